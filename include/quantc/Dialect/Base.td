@@ -1,0 +1,71 @@
+#ifndef QUANTC_DIALECT_BASE_TD
+#define QUANTC_DIALECT_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def QC_Dialect : Dialect {
+  let name = "qc";
+  let cppNamespace = "::mlir::qc";
+  let summary = "Tensor programs with explicit quantization";
+  let description = [{
+    A model is one `func.func` of straight-line ops on ranked tensors. `qc.name` attributes name
+    its arguments and results. An op's location names the source node that it came from.
+
+    Elements are `f32`, `i1`, or integers of 8 to 64 bits, where `i8` is signed and `ui8` is
+    unsigned. Integer arithmetic wraps. Each float operation rounds once, to nearest even.
+
+    A tensor with dynamic sizes lists them in its encoding, as expressions over the sizes of the
+    model's inputs: `tensor<?x?x384xf32, #qc.dims<batch, seq>>`. No size depends on tensor values.
+  }];
+  let hasConstantMaterializer = 1;
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def QC_DimAttr : AttrDef<QC_Dialect, "Dim"> {
+  let mnemonic = "dim";
+  let summary = "An integer that follows from the sizes of the inputs";
+  let description = [{
+    Integers and symbols, combined by `+`, `-`, `*`, `floordiv(a, b)`, `min(a, b)` and `max(a, b)`.
+    A symbol is an identifier or a string, and is never negative.
+  }];
+  let parameters = (ins "::mlir::qc::Dim":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def QC_DimsAttr : AttrDef<QC_Dialect, "Dims"> {
+  let mnemonic = "dims";
+  let summary = "A list of sizes, each written as in `#qc.dim`";
+  let parameters = (ins ArrayRefParameter<"DimAttr">:$elements);
+  let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    static DimsAttr fromDims(MLIRContext *context, ArrayRef<Dim> dims);
+    Dims toDims() const;
+  }];
+}
+
+class QC_TensorOf<list<Type> elements> : ConfinedType<RankedTensorOf<elements>,
+    [CPred<"::mlir::qc::namesDynamicSizes($_self)">],
+    RankedTensorOf<elements>.summary # " with named sizes", "::mlir::RankedTensorType">;
+
+def QC_Integer : AnyTypeOf<[I8, I16, I32, I64, UI8, UI16, UI32, UI64], "8- to 64-bit integer">;
+def QC_Tensor : QC_TensorOf<[F32, I1, QC_Integer]>;
+def QC_FloatTensor : QC_TensorOf<[F32]>;
+def QC_BoolTensor : QC_TensorOf<[I1]>;
+def QC_BitsTensor : QC_TensorOf<[I1, QC_Integer]>;
+def QC_NumberTensor : QC_TensorOf<[F32, QC_Integer]>;
+def QC_IndexTensor : QC_TensorOf<[I32, I64]>;
+
+class QC_Op<string mnemonic, list<Trait> traits = []> : Op<QC_Dialect, mnemonic, traits>;
+
+class QC_SameElements<list<string> names> : AllMatchSameOperatorTrait<names,
+    "::mlir::getElementTypeOrSelf($_self.getType())", "element type">;
+
+/// Each result element follows from one element of each operand; see getOperandAxes.
+def QC_Pointwise : NativeOpTrait<"Pointwise"> { let cppNamespace = "::mlir::qc"; }
+
+#endif

@@ -1,0 +1,96 @@
+// Symbolic tensor sizes.
+
+#ifndef QUANTC_DIALECT_DIM_H
+#define QUANTC_DIALECT_DIM_H
+
+#include "mlir/Support/LLVM.h"
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlir::qc {
+
+/// An integer that follows from the sizes of a model's inputs: a polynomial over atoms, kept in a
+/// canonical form so that `==` finds `batch * seq * 12 * 32` equal to `384 * seq * batch`.
+/// AffineExpr has neither a canonical product of symbols nor minimum and maximum.
+///
+/// Coefficients saturate, so a size that overflows stays too large to be accepted.
+class Dim {
+public:
+  /// A factor that polynomial arithmetic cannot open.
+  struct Atom {
+    enum class Kind : uint8_t { Symbol, FloorDiv, Min, Max };
+    Kind kind;
+    /// Set for a symbol, which is never negative.
+    std::string name;
+    /// Set for the other kinds.
+    std::shared_ptr<const Dim> lhs, rhs;
+
+    bool operator<(const Atom &other) const;
+    bool operator==(const Atom &other) const;
+  };
+  /// A sorted product of atoms. The empty product is 1.
+  using Monomial = std::vector<Atom>;
+  /// Maps each monomial to its coefficient, which is never zero.
+  using Terms = std::map<Monomial, int64_t>;
+
+  Dim(int64_t value = 0);
+  explicit Dim(const Atom &atom);
+  static Dim symbol(StringRef name);
+  /// Rounds toward negative infinity. Division by zero gives zero.
+  static Dim floorDiv(const Dim &lhs, const Dim &rhs);
+  static Dim ceilDiv(const Dim &lhs, int64_t rhs) { return floorDiv(lhs + (rhs - 1), rhs); }
+  static Dim min(const Dim &lhs, const Dim &rhs);
+  static Dim max(const Dim &lhs, const Dim &rhs);
+
+  friend Dim operator+(const Dim &lhs, const Dim &rhs);
+  friend Dim operator*(const Dim &lhs, const Dim &rhs);
+  friend Dim operator-(const Dim &lhs, const Dim &rhs) { return lhs + rhs * -1; }
+  friend bool operator==(const Dim &lhs, const Dim &rhs) { return lhs.terms == rhs.terms; }
+  friend bool operator!=(const Dim &lhs, const Dim &rhs) { return !(lhs == rhs); }
+  /// An arbitrary order for containers; it does not compare values.
+  friend bool operator<(const Dim &lhs, const Dim &rhs) { return lhs.terms < rhs.terms; }
+
+  const Terms &getTerms() const { return terms; }
+  std::optional<int64_t> getConstant() const;
+  /// The name, if this is one symbol and nothing more.
+  std::optional<StringRef> getSymbol() const;
+  /// The quotient, if `divisor` is a single term that divides every term.
+  std::optional<Dim> divideExactly(const Dim &divisor) const;
+  bool isKnownNonNegative() const;
+  bool isKnownNegative() const { return (Dim(-1) - *this).isKnownNonNegative(); }
+
+  /// Visits every atom, nested ones too.
+  void walk(function_ref<void(const Atom &)> visit) const;
+  /// Replaces each atom for which `replace` returns a value, and simplifies.
+  Dim substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const;
+
+  /// The syntax of the `#qc.dims` attribute.
+  std::string str() const;
+
+private:
+  void addTerm(const Monomial &monomial, int64_t coefficient);
+
+  Terms terms;
+};
+
+using Dims = SmallVector<Dim, 4>;
+
+Dim product(ArrayRef<Dim> dims);
+/// Formats a shape for messages, as in `[batch, 384]`.
+std::string formatDims(ArrayRef<Dim> dims);
+
+// NOLINTNEXTLINE(readability-identifier-naming): found by LLVM's hashing.
+inline llvm::hash_code hash_value(const Dim &dim) { return llvm::hash_value(dim.str()); }
+
+} // namespace mlir::qc
+
+#endif

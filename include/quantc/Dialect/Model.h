@@ -1,0 +1,59 @@
+// What a function must satisfy to be run, and what it asks of its callers.
+
+#ifndef QUANTC_DIALECT_MODEL_H
+#define QUANTC_DIALECT_MODEL_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "quantc/Dialect/Ops.h"
+
+namespace mlir::qc {
+
+/// The attribute that names an argument or a result.
+inline constexpr StringLiteral kNameAttr = "qc.name";
+/// The highest rank of any tensor in a model.
+inline constexpr int64_t kMaxRank = 8;
+
+/// The module's only function, or null after an error.
+func::FuncOp getModelFunction(ModuleOp module);
+
+/// False for a per-channel op whose axis is absent or has another size than its parameters.
+bool hasResolvedAxis(Operation *op);
+
+/// Checks what op verifiers leave open for passes to settle: that only executable ops remain, that
+/// channel axes are resolved, and that every symbol is the size of an input.
+LogicalResult verifyExecutable(func::FuncOp function);
+
+std::string getInputName(func::FuncOp function, unsigned index);
+std::string getOutputName(func::FuncOp function, unsigned index);
+
+/// The source node behind a location, such as `MatMul 'query'`; empty if there is none.
+std::string getNodeName(Location loc);
+/// The source node behind an op, or else the op's own name.
+std::string getNodeName(Operation *op);
+
+/// Where a symbol gets its value.
+struct SymbolSource {
+  unsigned input;
+  unsigned axis;
+};
+/// The first input axis whose size is each symbol.
+std::map<std::string, SymbolSource> getSymbolSources(func::FuncOp function);
+
+/// A condition that a run must meet: `margin >= 0`.
+struct Requirement {
+  Dim margin;
+  std::string message;
+};
+/// Every condition that is not known to hold, both stated by `qc.require` and implied by ops.
+std::vector<Requirement> collectRequirements(func::FuncOp function);
+
+/// A bound on `dim` that is constant or stated by a `qc.require` in the function.
+std::optional<int64_t> findUpperBound(func::FuncOp function, const Dim &dim);
+
+/// Replaces an atom in all types and attributes. Requirements keep the atom unless it is a symbol,
+/// since they may be what makes the replacement valid.
+void substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value);
+
+} // namespace mlir::qc
+
+#endif

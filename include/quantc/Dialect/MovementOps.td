@@ -1,0 +1,110 @@
+// Ops that move elements without changing them.
+
+#ifndef QUANTC_DIALECT_MOVEMENTOPS_TD
+#define QUANTC_DIALECT_MOVEMENTOPS_TD
+
+include "quantc/Dialect/Base.td"
+
+class QC_ViewOp<string mnemonic, string attributes = "">
+    : QC_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+  let results = (outs QC_Tensor:$result);
+  let assemblyFormat = "$input " # attributes # " attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+class QC_ResizingViewOp<string mnemonic> : QC_ViewOp<mnemonic> {
+  let arguments = (ins QC_Tensor:$input);
+  let builders = [OpBuilder<(ins "Value":$input, "ArrayRef<Dim>":$dims), [{
+    build($_builder, $_state, getTensorType(dims, getElementTypeOrSelf(input)), input);
+  }]>];
+}
+
+def QC_ReshapeOp : QC_ResizingViewOp<"reshape"> {
+  let summary = "The same elements in row-major order, under another shape";
+  let description = [{
+    The number of elements (C1) is unchanged. Where that depends on the sizes of the inputs, it is
+    checked when a run starts.
+
+        %y = qc.reshape %x : tensor<2x6xf32> -> tensor<2x2x3xf32>
+  }];
+}
+
+def QC_BroadcastOp : QC_ResizingViewOp<"broadcast"> {
+  let summary = "Repeats elements along new leading axes and axes of size 1";
+  let description = [{
+    The input (C1) broadcasts to the result's shape.
+
+        %y = qc.broadcast %x : tensor<1x4xf32> -> tensor<2x3x4xf32>
+  }];
+}
+
+def QC_TransposeOp : QC_ViewOp<"transpose", "$perm"> {
+  let summary = "Reorders axes";
+  let description = [{
+    `perm` (C1) is a permutation of the axes, and (C2) axis `i` of the result is axis `perm[i]` of
+    the input.
+
+        %y = qc.transpose %x [1, 0] : tensor<2x3xf32> -> tensor<3x2xf32>
+  }];
+  let arguments = (ins QC_Tensor:$input, DenseI64ArrayAttr:$perm);
+  let builders = [OpBuilder<(ins "Value":$input, "ArrayRef<int64_t>":$perm)>];
+}
+
+def QC_SliceOp : QC_ViewOp<"slice", "`axis` $axis `from` $start `step` $step"> {
+  let summary = "Evenly spaced positions along one axis";
+  let description = [{
+    `result[..., i, ...] = input[..., start + i * step, ...]`. Requires (C1) `0 <= axis < rank`,
+    (C2) equal sizes on the other axes, and (C3) positions inside the input. Where C3 depends on the
+    sizes of the inputs, it is checked when a run starts.
+
+        %y = qc.slice %x axis 1 from <1> step 2 : tensor<2x5xf32> -> tensor<2x2xf32>
+  }];
+  let arguments = (ins QC_Tensor:$input, SI64Attr:$axis, QC_DimAttr:$start, SI64Attr:$step);
+  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis, "const Dim &":$start,
+                                 "const Dim &":$count, CArg<"int64_t", "1">:$step)>];
+  let extraClassDeclaration = [{
+    /// Expressions that are all non-negative exactly when C3 holds.
+    Dims getMargins();
+  }];
+}
+
+def QC_ConcatOp : QC_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Joins tensors along one axis";
+  let description = [{
+    Requires (C1) `0 <= axis < rank`, (C2) equal sizes on the other axes, and (C3) a result as long
+    as the inputs together.
+
+        %y = qc.concat %a, %b axis 0 : tensor<2xf32>, tensor<3xf32> -> tensor<5xf32>
+  }];
+  let arguments = (ins Variadic<QC_Tensor>:$inputs, SI64Attr:$axis);
+  let results = (outs QC_Tensor:$result);
+  let builders = [OpBuilder<(ins "ValueRange":$inputs, "int64_t":$axis)>];
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` type($inputs) `->` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def QC_GatherOp : QC_Op<"gather", [Pure, QC_SameElements<["input", "result"]>]> {
+  let summary = "Looks up positions along one axis";
+  let description = [{
+    `result[a..., i..., b...] = input[a..., indices[i...], b...]`, which (C2) gives the result's
+    shape. Requires (C1) `0 <= axis < rank(input)`. A negative index counts from the end. An index
+    outside the axis fails the run.
+
+        %y = qc.gather %table, %ids axis 0 : tensor<9x4xf32>, tensor<2xi64> -> tensor<2x4xf32>
+  }];
+  let arguments = (ins QC_Tensor:$input, QC_IndexTensor:$indices, SI64Attr:$axis);
+  let results = (outs QC_Tensor:$result);
+  let builders = [OpBuilder<(ins "Value":$input, "Value":$indices, "int64_t":$axis)>];
+  let assemblyFormat = [{
+    $input `,` $indices `axis` $axis attr-dict `:` type($input) `,` type($indices) `->` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// What to say when an index is out of range. Names the inputs that the indices come from.
+    std::string describeBadIndex();
+  }];
+}
+
+#endif

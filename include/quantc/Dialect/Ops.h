@@ -1,0 +1,82 @@
+// The qc dialect, its attributes and its ops.
+
+#ifndef QUANTC_DIALECT_OPS_H
+#define QUANTC_DIALECT_OPS_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "quantc/Dialect/Types.h"
+
+namespace mlir::qc {
+
+/// Marks an op whose result elements each follow from one element of each operand.
+template <typename ConcreteOp>
+class Pointwise : public OpTrait::TraitBase<ConcreteOp, Pointwise> {};
+
+LogicalResult verifyBroadcasts(Operation *op);
+
+/// Marks an op whose result has its operands' shapes, broadcast.
+template <typename ConcreteOp>
+class Broadcasts : public OpTrait::TraitBase<ConcreteOp, Broadcasts> {
+public:
+  static LogicalResult verifyTrait(Operation *op) { return verifyBroadcasts(op); }
+};
+
+/// For an operand of a pointwise op, the result axis that its first axis runs along. Its other
+/// axes follow in order. The op's `axis`, if it needs one, must be resolved.
+int64_t getFirstResultAxis(OpOperand &operand);
+
+/// The attribute for an optional axis; null if there is none.
+IntegerAttr getAxisAttr(MLIRContext *context, std::optional<int64_t> axis);
+
+/// Checks `0 <= axis < rank`.
+LogicalResult verifyAxis(Operation *op, int64_t axis, int64_t rank);
+/// Checks the shape of an op's only result.
+LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
+
+} // namespace mlir::qc
+
+#include "quantc/Dialect/Dialect.h.inc"
+#include "quantc/Dialect/Enums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "quantc/Dialect/Attributes.h.inc"
+
+#define GET_OP_CLASSES
+#include "quantc/Dialect/Ops.h.inc"
+
+namespace mlir::qc {
+
+/// What `qc.dense` and `qc.batch_matmul` have in common.
+struct Product {
+  static std::optional<Product> match(Operation *op);
+
+  /// The axis of `rhs` that is summed over.
+  int64_t getRhsDepthAxis() const { return isa<DenseOp>(op) ? 1 : getRank(rhs) - 2; }
+  /// The axis of `rhs` that becomes the result's last.
+  int64_t getRhsColumnAxis() const { return isa<DenseOp>(op) ? 0 : getRank(rhs) - 1; }
+  /// The length of each sum.
+  Dim getDepth() const { return getDims(lhs).back(); }
+  Value getResult() const { return op->getResult(0); }
+  bool isInteger() const { return !getElementTypeOrSelf(getResult()).isF32(); }
+  /// Builds the same kind of product on other operands.
+  Value rebuild(OpBuilder &builder, Value newLhs, Value newRhs, Type element,
+                Value newLhsZeroPoint = {}, Value newRhsZeroPoint = {}) const;
+
+  Operation *op;
+  Value lhs, rhs, lhsZeroPoint, rhsZeroPoint;
+};
+
+/// A constant of rank 0. `value` must be exact in an integer `element`.
+Value createScalar(OpBuilder &builder, Location loc, Type element, double value);
+
+} // namespace mlir::qc
+
+#endif

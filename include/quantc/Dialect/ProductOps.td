@@ -1,0 +1,49 @@
+// Matrix products, in float or on 8-bit integers.
+
+#ifndef QUANTC_DIALECT_PRODUCTOPS_TD
+#define QUANTC_DIALECT_PRODUCTOPS_TD
+
+include "quantc/Dialect/Base.td"
+
+// Code generation widens a left operand to 16 bits for instructions that take that width.
+class QC_ProductOp<string mnemonic> : QC_Op<mnemonic, [Pure, SameVariadicOperandSize]> {
+  let arguments = (ins QC_TensorOf<[F32, I8, UI8, I16]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
+                       Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
+                       Optional<QC_TensorOf<[I8, UI8]>>:$rhsZeroPoint);
+  let results = (outs QC_TensorOf<[F32, I32, I64]>:$result);
+  let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "Type":$element,
+      CArg<"Value", "{}">:$lhsZeroPoint, CArg<"Value", "{}">:$rhsZeroPoint)>];
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`zero_points` $lhsZeroPoint^ `,` $rhsZeroPoint)? attr-dict `:` type($lhs) `,`
+    type($rhs) (`,` type($lhsZeroPoint)^ `,` type($rhsZeroPoint))? `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def QC_DenseOp : QC_ProductOp<"dense"> {
+  let summary = "Multiplies rows by a weight matrix";
+  let description = [{
+    `result[..., n]` is the sum over `k` of
+    `(lhs[..., k] - lhsZeroPoint) * (rhs[n, k] - rhsZeroPoint)`. A float sum is one chain of fused
+    multiply-adds, from zero and in order of `k`. An integer sum is exact if it fits the result.
+
+    Requires (C1) shapes as in the formula, (C2) operands and a result that are all float or all
+    integer, and (C3) both zero points or none. Each has its operand's type and (C4) broadcasts to
+    the result, the left one along rows only and the right one along columns only.
+
+        %y = qc.dense %x, %w : tensor<1x4x8xui8>, tensor<4x8xi8> -> tensor<1x4x4xi32>
+  }];
+}
+
+def QC_BatchMatmulOp : QC_ProductOp<"batch_matmul"> {
+  let summary = "Multiplies two stacks of matrices";
+  let description = [{
+    `result[..., m, n]` is the sum over `k` of
+    `(lhs[..., m, k] - lhsZeroPoint) * (rhs[..., k, n] - rhsZeroPoint)`. The arithmetic and
+    constraints C1 to C4 are those of `qc.dense`.
+
+        %y = qc.batch_matmul %a, %b : tensor<2x3x8xf32>, tensor<2x8x5xf32> -> tensor<2x3x5xf32>
+  }];
+}
+
+#endif

@@ -1,0 +1,101 @@
+// Ops that bring values and facts into a function: constants, sizes and module state.
+
+#ifndef QUANTC_DIALECT_SOURCEOPS_TD
+#define QUANTC_DIALECT_SOURCEOPS_TD
+
+include "quantc/Dialect/Base.td"
+
+def QC_ConstantOp : QC_Op<"constant", [ConstantLike, Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "A tensor known at compile time";
+  let description = [{
+    The value is (C1) a `dense` attribute, or a `dense_resource` whose data has the type's size.
+
+        %w = qc.constant dense<[1, 2]> : tensor<2xi8>
+  }];
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs QC_Tensor:$result);
+  let builders = [OpBuilder<(ins "ElementsAttr":$value),
+                            [{ build($_builder, $_state, value.getType(), value); }]>];
+  let assemblyFormat = "attr-dict $value";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def QC_SizesOp : QC_Op<"sizes", [Pure, QC_Pointwise]> {
+  let summary = "Integers that follow from the sizes of the inputs";
+  let description = [{
+    The result (C1) has rank 0 or 1 and one element for each of `values`.
+
+        %shape = qc.sizes <batch, seq, 384> : tensor<3xi64>
+  }];
+  let arguments = (ins QC_DimsAttr:$values);
+  let results = (outs QC_IndexTensor:$result);
+  let assemblyFormat = "$values attr-dict `:` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def QC_IotaOp : QC_Op<"iota", [Pure, QC_Pointwise]> {
+  let summary = "Counts from zero";
+  let description = [{
+    `result[i] = i`. The result (C1) has rank 1.
+
+        %positions = qc.iota : tensor<?xi64, #qc.dims<seq>>
+  }];
+  let results = (outs QC_IndexTensor:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def QC_RequireOp : QC_Op<"require"> {
+  let summary = "A condition on the sizes of the inputs";
+  let description = [{
+    A run is refused with `message`, before any op executes, if `margin` is negative.
+
+        qc.require <512 - seq>, "the position table has 512 rows"
+  }];
+  let arguments = (ins QC_DimAttr:$margin, StrAttr:$message);
+  let assemblyFormat = "$margin `,` $message attr-dict";
+  let hasCanonicalizeMethod = 1;
+}
+
+def QC_GlobalOp : QC_Op<"global", [Symbol, HasParent<"ModuleOp">]> {
+  let summary = "The state of a source module";
+  let description = [{
+    Dictionaries stand for submodules and arrays for tuples, such as packed parameters. The leaves
+    are tensors and numbers.
+
+        qc.global @model = {fc = {scale = 0.5 : f64, packed = [dense<1> : tensor<4x8xi8>]}}
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, AnyAttr:$value);
+  let assemblyFormat = "attr-dict $sym_name `=` $value";
+}
+
+def QC_StatePath : TypedArrayAttrBase<AnyAttrOf<[StrAttr, I64Attr]>, "names and tuple positions">;
+
+def QC_GetAttrOp : QC_Op<"get_attr", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads module state";
+  let description = [{
+    Follows `path` from a `qc.global`. A number is read as a tensor of rank 0. Only
+    `qc-inline-qparams` gives this op a value; it cannot be executed.
+
+        %scale = qc.get_attr @model ["fc", "scale"] : tensor<f32>
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global, QC_StatePath:$path);
+  let results = (outs QC_Tensor:$result);
+  let assemblyFormat = "$global $path attr-dict `:` type($result)";
+}
+
+def QC_SetAttrOp : QC_Op<"set_attr", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes module state";
+  let description = [{
+    Records that the source model changes its own state, so that the state is not mistaken for a
+    constant.
+
+        qc.set_attr @model ["fc", "scale"], %new : tensor<f32>
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global, QC_StatePath:$path, QC_Tensor:$value);
+  let assemblyFormat = "$global $path `,` $value attr-dict `:` type($value)";
+}
+
+#endif

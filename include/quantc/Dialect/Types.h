@@ -1,0 +1,38 @@
+// Tensor types with symbolic sizes.
+
+#ifndef QUANTC_DIALECT_TYPES_H
+#define QUANTC_DIALECT_TYPES_H
+
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/ValueRange.h"
+#include "quantc/Dialect/Dim.h"
+
+namespace mlir::qc {
+
+/// Whether the type is a ranked tensor whose encoding lists exactly its dynamic sizes.
+bool namesDynamicSizes(Type type);
+
+Dims getDims(Type type);
+inline Dims getDims(Value value) { return getDims(value.getType()); }
+inline int64_t getRank(Value value) { return cast<RankedTensorType>(value.getType()).getRank(); }
+RankedTensorType getTensorType(ArrayRef<Dim> dims, Type element);
+
+/// The shape that both broadcast to, if they do; see broadcastsTo.
+Dims broadcastDims(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs);
+/// Whether each size, counted from the last, is the constant 1 or equals that of `to`.
+bool broadcastsTo(ArrayRef<Dim> from, ArrayRef<Dim> to);
+RankedTensorType getBroadcastType(ValueRange operands, Type element);
+
+/// The storage size of an element. A boolean takes a byte.
+inline int64_t getByteWidth(Type element) { return (element.getIntOrFloatBitWidth() + 7) / 8; }
+inline bool isUnsigned(Type element) { return element.isUnsignedInteger() || element.isInteger(1); }
+/// The lowest and highest value of an integer type narrower than 64 bits.
+std::pair<int64_t, int64_t> getIntegerRange(Type element);
+
+/// The name that users see, such as `f32`, `u8` or `bool`.
+std::string getElementName(Type element);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,55 @@
+// The plain meaning of each op: the oracle for compiled code, and the constant folder.
+
+#ifndef QUANTC_INTERPRETER_INTERPRETER_H
+#define QUANTC_INTERPRETER_INTERPRETER_H
+
+#include "quantc/Dialect/Model.h"
+#include "quantc/Interpreter/Tensor.h"
+#include "llvm/Support/Error.h"
+
+namespace mlir::qc {
+
+/// The most elements that a tensor in the compiler's memory may have.
+inline constexpr int64_t kMaxElements = int64_t{1} << 32;
+
+using SymbolValues = std::map<std::string, int64_t>;
+
+/// `symbols` must hold every symbol in `dim`.
+int64_t evaluateDim(const Dim &dim, const SymbolValues &symbols);
+
+/// Evaluates an op that has one result.
+llvm::Expected<Tensor> evaluateOp(Operation *op, ArrayRef<Tensor> operands,
+                                  const SymbolValues &symbols = {});
+
+/// Holds each value's tensor until its last use.
+class LiveTensors {
+public:
+  void define(Value value, const Tensor &tensor);
+  SmallVector<Tensor> consumeOperands(Operation *op);
+
+  struct Entry {
+    Tensor tensor;
+    unsigned usesLeft;
+  };
+  /// The values that have uses left.
+  const DenseMap<Value, Entry> &getEntries() const { return entries; }
+
+private:
+  DenseMap<Value, Entry> entries;
+};
+
+/// Checks the inputs and runs a function that passed verifyExecutable.
+llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function,
+                                                     ArrayRef<Tensor> inputs);
+
+/// Whether the op can be evaluated from constant operands, without much growth in size.
+bool isFoldable(Operation *op);
+
+/// The value, if it follows from constants through foldable ops.
+std::optional<Tensor> evaluateConstant(Value value);
+/// The same, for a tensor of one element.
+std::optional<double> evaluateScalar(Value value);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,26 @@
+// The passes that work within the qc dialect.
+
+#ifndef QUANTC_TRANSFORMS_PASSES_H
+#define QUANTC_TRANSFORMS_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassManager.h"
+#include "quantc/Dialect/Model.h"
+
+namespace mlir::qc {
+
+#define GEN_PASS_DECL
+#include "quantc/Transforms/Passes.h.inc"
+
+/// Everything between import and code generation; `qc-optimize` in quant-opt.
+void buildOptimizePipeline(OpPassManager &modulePasses);
+
+/// Registers the passes and the pipeline by name.
+void registerPasses();
+
+/// Why qc-form-integer-ops leaves a float product as it is; nothing if it does not.
+std::optional<std::string> explainFloatProduct(const Product &product);
+
+} // namespace mlir::qc
+
+#endif

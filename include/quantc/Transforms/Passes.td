@@ -1,0 +1,71 @@
+#ifndef QUANTC_TRANSFORMS_PASSES_TD
+#define QUANTC_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class QC_FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp">;
+
+def InlineQParamsPass : Pass<"qc-inline-qparams", "::mlir::ModuleOp"> {
+  let summary = "Turns reads of module state into constants";
+  let description = [{
+    Replaces each `qc.get_attr` with the value at its path, and removes the globals. A number takes
+    the element type that is asked for, which covers `float()`, `int()` and `.item()`. State that
+    is missing, has another type, or is written by a `qc.set_attr` is an error that names its path.
+  }];
+}
+
+def FoldConstantsPass : QC_FunctionPass<"qc-fold-constants"> {
+  let summary = "Evaluates what depends on no input's values";
+  let description = [{
+    Shape computations become `qc.sizes`, and ops on constants become constants unless that would
+    take much more space. Quantized weights stay quantized.
+  }];
+  let options = [Option<"dequantize", "dequantize", "bool", "false",
+                        "Fold the dequantization of constants too">];
+}
+
+def RecognizeFunctionsPass : QC_FunctionPass<"qc-recognize-functions"> {
+  let summary = "Finds GELU and layer normalization that are spelled out in simpler ops";
+}
+
+def CheckScalesPass : QC_FunctionPass<"qc-check-scales"> {
+  let summary = "Warns of scales that destroy the tensor they quantize";
+}
+
+def PropagateBoundariesPass : QC_FunctionPass<"qc-propagate-boundaries"> {
+  let summary = "Keeps data in integers while it is only moved or clamped";
+  let description = [{
+    Moves `qc.dequantize` down through reshape, transpose, slice, broadcast, gather, concat and a
+    clamp at zero, and `qc.quantize` up through reshape, transpose and concat. Cancels a quantize
+    that undoes a dequantize. Every rewrite is exact.
+  }];
+}
+
+def FormIntegerOpsPass : QC_FunctionPass<"qc-form-integer-ops"> {
+  let summary = "Multiplies quantized operands as integers";
+  let description = [{
+    A product of two dequantized 8-bit tensors becomes an integer product and a `qc.requantize`,
+    unless a scale varies along the sum. A bias joins the accumulator where that is exact, and
+    follows the scaling otherwise. A quantize that comes next joins the requantize. A dense layer on
+    flattened rows takes the rank that its result is reshaped to. Channel axes are left unset.
+  }];
+}
+
+def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
+  let summary = "Points the channel ops after a product at its last axis";
+  let description = [{
+    Frontends that think in matrices give `qc.bias_add` and per-channel `qc.requantize` axis 1, or
+    none. On a product of higher rank that axis counts tokens, and it may well have the right size.
+    The producer decides: the channels of a product are its last axis.
+  }];
+}
+
+def HoistPointwisePass : QC_FunctionPass<"qc-hoist-pointwise"> {
+  let summary = "Moves arithmetic above reshapes and transposes, next to its producer";
+  let description = [{
+    Applies to a chain of pointwise ops whose other operands are scalars and whose result is no
+    wider than its source. Kernels end at views, so this lets the chain fuse with the producer.
+  }];
+}
+
+#endif

@@ -1,0 +1,16 @@
+# Builds the sources in a folder as a library. The first library owns the precompiled header.
+function(quantc_add_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${name} STATIC ${sources})
+  add_dependencies(${name} QuantcGenerated)
+  target_link_libraries(${name} PUBLIC ${ARGN})
+  if(name STREQUAL "QuantcDialect")
+    target_precompile_headers(${name} PRIVATE Precompiled.h)
+  else()
+    target_precompile_headers(${name} REUSE_FROM QuantcDialect)
+  endif()
+endfunction()
+
+quantc_add_library(QuantcDialect Dialect MLIR LLVM)
+quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
+quantc_add_library(QuantcTransforms Transforms QuantcInterpreter)

@@ -1,0 +1,169 @@
+#include "quantc/Dialect/Model.h"
+
+#include "mlir/IR/AttrTypeSubElements.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace mlir::qc;
+
+func::FuncOp qc::getModelFunction(ModuleOp module) {
+  auto functions = module.getOps<func::FuncOp>();
+  if (llvm::hasSingleElement(functions) && (*functions.begin()).getBody().hasOneBlock())
+    return *functions.begin();
+  emitError(module.getLoc(), "a model must be exactly one function, of one block");
+  return {};
+}
+
+std::string qc::getInputName(func::FuncOp function, unsigned index) {
+  auto name = function.getArgAttrOfType<StringAttr>(index, kNameAttr);
+  return name ? name.str() : "input_" + std::to_string(index);
+}
+
+std::string qc::getOutputName(func::FuncOp function, unsigned index) {
+  auto name = function.getResultAttrOfType<StringAttr>(index, kNameAttr);
+  return name ? name.str() : "output_" + std::to_string(index);
+}
+
+std::string qc::getNodeName(Location loc) {
+  auto named = loc->findInstanceOf<NameLoc>();
+  return named ? named.getName().str() : "";
+}
+
+std::string qc::getNodeName(Operation *op) {
+  std::string name = getNodeName(op->getLoc());
+  return name.empty() ? op->getName().getStringRef().str() : name;
+}
+
+std::map<std::string, SymbolSource> qc::getSymbolSources(func::FuncOp function) {
+  std::map<std::string, SymbolSource> sources;
+  for (BlockArgument input : function.getArguments())
+    for (auto [axis, dim] : llvm::enumerate(getDims(input)))
+      if (std::optional<StringRef> name = dim.getSymbol())
+        sources.try_emplace(name->str(),
+                            SymbolSource{input.getArgNumber(), static_cast<unsigned>(axis)});
+  return sources;
+}
+
+static LogicalResult verifyTensor(Value value) {
+  Type element = getElementTypeOrSelf(value);
+  bool isSupportedInteger = element.isInteger() && !element.isSignedInteger() &&
+                            llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                                               element.getIntOrFloatBitWidth());
+  if (!namesDynamicSizes(value.getType()) || !(element.isF32() || isSupportedInteger))
+    return emitError(value.getLoc()) << "type " << value.getType() << " is not a qc tensor";
+  if (getRank(value) > kMaxRank)
+    return emitError(value.getLoc())
+           << "rank " << getRank(value) << " is above the limit of " << kMaxRank;
+  return success();
+}
+
+bool qc::hasResolvedAxis(Operation *op) {
+  if (!isa<BiasAddOp, RequantizeOp>(op) || getRank(op->getOperand(1)) == 0)
+    return true;
+  auto axis = op->getAttrOfType<IntegerAttr>("axis");
+  return axis && getDims(op->getResult(0))[axis.getSInt()] == getDims(op->getOperand(1))[0];
+}
+
+static LogicalResult verifyExecutableOp(Operation *op) {
+  if (isa<GetAttrOp, SetAttrOp>(op))
+    return emitError(op->getLoc(), "module state is unresolved; run qc-inline-qparams");
+  if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
+    return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
+  if (!hasResolvedAxis(op))
+    return emitError(op->getLoc()) << "no channel axis of " << formatDims(getDims(op->getResult(0)))
+                                   << " is set for parameters of shape "
+                                   << formatDims(getDims(op->getOperand(1)))
+                                   << "; run qc-fix-dense-axes";
+  if (auto product = Product::match(op); product && getElementTypeOrSelf(product->lhs).isInteger(16))
+    return emitError(op->getLoc(), "products of 16-bit integers are not supported");
+  return success(llvm::all_of(op->getResults(), [](Value v) { return succeeded(verifyTensor(v)); }));
+}
+
+LogicalResult qc::verifyExecutable(func::FuncOp function) {
+  for (Value input : function.getArguments())
+    if (failed(verifyTensor(input)))
+      return failure();
+
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  std::optional<std::string> unbound;
+  AttrTypeWalker walker;
+  walker.addWalk([&](DimAttr dim) {
+    dim.getValue().walk([&](const Dim::Atom &atom) {
+      if (atom.kind == Dim::Atom::Kind::Symbol && !sources.count(atom.name))
+        unbound = atom.name;
+    });
+  });
+  walker.walk(function.getFunctionType());
+  for (Operation &op : function.front()) {
+    if (failed(verifyExecutableOp(&op)))
+      return failure();
+    walker.walk(op.getAttrDictionary());
+    for (Type type : op.getResultTypes())
+      walker.walk(type);
+    if (unbound)
+      return emitError(op.getLoc()) << "'" << *unbound << "' is not the size of any input";
+  }
+  return success();
+}
+
+std::vector<Requirement> qc::collectRequirements(func::FuncOp function) {
+  std::vector<Requirement> requirements;
+  std::set<Dim> seen;
+  auto add = [&](ArrayRef<Dim> margins, Operation *op, function_ref<std::string()> describe) {
+    for (const Dim &margin : margins)
+      if (!margin.isKnownNonNegative() && seen.insert(margin).second)
+        requirements.push_back({margin, getNodeName(op) + ": " + describe()});
+  };
+  for (RequireOp require : function.getOps<RequireOp>())
+    add(require.getMargin().getValue(), require, [&] { return require.getMessage().str(); });
+  for (Operation &op : function.front().without_terminator()) {
+    if (op.getNumResults() == 0)
+      continue;
+    Dims dims = getDims(op.getResult(0));
+    add(dims, &op, [&] { return "shape " + formatDims(dims) + " has a negative size"; });
+    if (auto reshape = dyn_cast<ReshapeOp>(op)) {
+      Dims from = getDims(reshape.getInput());
+      Dim surplus = product(from) - product(dims);
+      add({surplus, 0 - surplus}, &op,
+          [&] { return "cannot reshape " + formatDims(from) + " to " + formatDims(dims); });
+    } else if (auto slice = dyn_cast<SliceOp>(op)) {
+      add(slice.getMargins(), &op, [&] {
+        return "cannot take " + formatDims(dims) + " from " + formatDims(getDims(slice.getInput()));
+      });
+    }
+  }
+  return requirements;
+}
+
+std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim) {
+  if (std::optional<int64_t> constant = dim.getConstant())
+    return constant;
+  std::optional<int64_t> best;
+  for (RequireOp require : function.getOps<RequireOp>())
+    if (std::optional<int64_t> bound = (require.getMargin().getValue() + dim).getConstant())
+      best = std::min(*bound, best.value_or(*bound));
+  return best;
+}
+
+void qc::substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
+  auto substitute = [&](const Dim &dim) {
+    return dim.substitute([&](const Dim::Atom &candidate) {
+      return candidate == atom ? std::optional(value) : std::nullopt;
+    });
+  };
+  AttrTypeReplacer replacer;
+  replacer.addReplacement(
+      [&](DimAttr dim) { return DimAttr::get(dim.getContext(), substitute(dim.getValue())); });
+  replacer.addReplacement([&](RankedTensorType type) -> std::pair<Type, WalkResult> {
+    if (type.hasStaticShape())
+      return {type, WalkResult::skip()};
+    return {getTensorType(llvm::map_to_vector(getDims(type), substitute), type.getElementType()),
+            WalkResult::skip()};
+  });
+  function.walk([&](Operation *op) {
+    if (atom.kind == Dim::Atom::Kind::Symbol || !isa<RequireOp>(op))
+      replacer.replaceElementsIn(op, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                 /*replaceTypes=*/true);
+  });
+}

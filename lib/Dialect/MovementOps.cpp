@@ -1,0 +1,173 @@
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Dialect/Model.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// Folds an op that changes nothing, or that supersedes the same kind of op before it.
+template <typename Op>
+static OpFoldResult foldResizing(Op op) {
+  if (op.getInput().getType() == op.getType())
+    return op.getInput();
+  auto source = op.getInput().template getDefiningOp<Op>();
+  if (!source)
+    return {};
+  op.getInputMutable().assign(source.getInput());
+  return op.getResult();
+}
+
+static Dims withSize(Value value, int64_t axis, const Dim &size) {
+  Dims dims = getDims(value);
+  dims[axis] = size;
+  return dims;
+}
+
+LogicalResult ReshapeOp::verify() {
+  Dim surplus = product(getDims(getInput())) - product(getDims(getType()));
+  if (surplus.getConstant().value_or(0) != 0) // C1
+    return emitOpError() << "cannot reshape " << formatDims(getDims(getInput())) << " to "
+                         << formatDims(getDims(getType()));
+  return success();
+}
+
+OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldResizing(*this); }
+
+LogicalResult BroadcastOp::verify() {
+  if (!broadcastsTo(getDims(getInput()), getDims(getType()))) // C1
+    return emitOpError() << "cannot broadcast " << formatDims(getDims(getInput())) << " to "
+                         << formatDims(getDims(getType()));
+  return success();
+}
+
+OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldResizing(*this); }
+
+void TransposeOp::build(OpBuilder &builder, OperationState &state, Value input,
+                        ArrayRef<int64_t> perm) {
+  Type type = getTensorType(applyPermutation(getDims(input), perm), getElementTypeOrSelf(input));
+  build(builder, state, type, input, perm);
+}
+
+LogicalResult TransposeOp::verify() {
+  if (getRank(getInput()) != static_cast<int64_t>(getPerm().size()) ||
+      !isPermutationVector(getPerm())) // C1
+    return emitOpError() << "expects a permutation of " << getRank(getInput()) << " axes";
+  return verifyResultDims(*this, applyPermutation(getDims(getInput()), getPerm())); // C2
+}
+
+OpFoldResult TransposeOp::fold(FoldAdaptor) {
+  if (isIdentityPermutation(getPerm()))
+    return getInput();
+  auto source = getInput().getDefiningOp<TransposeOp>();
+  if (!source)
+    return {};
+  setPerm(applyPermutation(source.getPerm(), getPerm()));
+  getInputMutable().assign(source.getInput());
+  return getResult();
+}
+
+void SliceOp::build(OpBuilder &builder, OperationState &state, Value input, int64_t axis,
+                    const Dim &start, const Dim &count, int64_t step) {
+  build(builder, state, getTensorType(withSize(input, axis, count), getElementTypeOrSelf(input)),
+        input, axis, DimAttr::get(builder.getContext(), start), step);
+}
+
+Dims SliceOp::getMargins() {
+  Dim count = getDims(getType())[getAxis()];
+  Dim first = getStart().getValue();
+  Dim last = first + (count - 1) * getStep();
+  Dim end = getDims(getInput())[getAxis()] - 1;
+  if (getStep() < 0)
+    std::swap(first, last);
+  // With a unit step these also hold for an empty slice. With a longer one it must be excused.
+  Dims margins = {first, end - last};
+  if (count == 0 || llvm::AbsoluteValue(getStep()) != 1)
+    for (Dim &margin : margins)
+      margin = Dim::max(margin, 0 - count);
+  return margins;
+}
+
+LogicalResult SliceOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), std::min(getRank(getInput()), getType().getRank())))) // C1
+    return failure();
+  Dim count = getDims(getType())[getAxis()];
+  if (failed(verifyResultDims(*this, withSize(getInput(), getAxis(), count)))) // C2
+    return failure();
+  if (llvm::any_of(getMargins(), [](const Dim &margin) { return margin.isKnownNegative(); })) // C3
+    return emitOpError() << "reads outside axis " << getAxis() << " of "
+                         << formatDims(getDims(getInput()));
+  return success();
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor) {
+  if (getInput().getType() == getType() && getStart().getValue() == 0 && getStep() == 1)
+    return getInput();
+  return {};
+}
+
+static Dim sumSizes(ValueRange inputs, int64_t axis) {
+  Dim total;
+  for (Value input : inputs)
+    total = total + getDims(input)[axis];
+  return total;
+}
+
+void ConcatOp::build(OpBuilder &builder, OperationState &state, ValueRange inputs, int64_t axis) {
+  Dims dims = withSize(inputs[0], axis, sumSizes(inputs, axis));
+  build(builder, state, getTensorType(dims, getElementTypeOrSelf(inputs[0])), inputs, axis);
+}
+
+LogicalResult ConcatOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getType().getRank()))) // C1
+    return failure();
+  for (Value input : getInputs())
+    if (getRank(input) != getType().getRank() ||
+        withSize(input, getAxis(), 0) != withSize(getResult(), getAxis(), 0)) // C2
+      return emitOpError() << "cannot join " << formatDims(getDims(input)) << " into "
+                           << formatDims(getDims(getType())) << " along axis " << getAxis();
+  Dim total = sumSizes(getInputs(), getAxis());
+  return verifyResultDims(*this, withSize(getResult(), getAxis(), total)); // C3
+}
+
+OpFoldResult ConcatOp::fold(FoldAdaptor) {
+  // If one input has the result's size, the others are empty.
+  for (Value input : getInputs())
+    if (input.getType() == getType())
+      return input;
+  return {};
+}
+
+static Dims getGatherDims(Value input, Value indices, int64_t axis) {
+  Dims dims = getDims(input), inserted = getDims(indices);
+  dims.insert(dims.erase(dims.begin() + axis), inserted.begin(), inserted.end());
+  return dims;
+}
+
+void GatherOp::build(OpBuilder &builder, OperationState &state, Value input, Value indices,
+                     int64_t axis) {
+  Type type = getTensorType(getGatherDims(input, indices, axis), getElementTypeOrSelf(input));
+  build(builder, state, type, input, indices, axis);
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getRank(getInput())))) // C1
+    return failure();
+  return verifyResultDims(*this, getGatherDims(getInput(), getIndices(), getAxis())); // C2
+}
+
+std::string GatherOp::describeBadIndex() {
+  auto function = (*this)->getParentOfType<func::FuncOp>();
+  SmallVector<std::string> sources;
+  llvm::SetVector<Value> reached;
+  reached.insert(getIndices());
+  for (size_t next = 0; next < reached.size(); ++next) {
+    if (auto argument = dyn_cast<BlockArgument>(reached[next]))
+      sources.push_back("input '" + getInputName(function, argument.getArgNumber()) + "'");
+    else
+      reached.insert_range(reached[next].getDefiningOp()->getOperands());
+  }
+  return getNodeName(*this) + ": an index" + (sources.empty() ? "" : " from ") +
+         llvm::join(sources, " or ") + " is outside the table, whose size is " +
+         getDims(getInput())[getAxis()].str();
+}

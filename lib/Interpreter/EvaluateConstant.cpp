@@ -1,0 +1,59 @@
+// Evaluation at compile time.
+
+#include "quantc/Interpreter/Interpreter.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// A result up to this size may be larger than what it is made from.
+static constexpr int64_t kMaxGrownElements = 4096;
+
+static bool isConstant(const Dim &dim) { return dim.getConstant().has_value(); }
+
+static int64_t countElements(Value value) {
+  return product(getDims(value)).getConstant().value_or(INT64_MAX);
+}
+
+bool qc::isFoldable(Operation *op) {
+  if (isa<ConstantOp>(op))
+    return true;
+  if (!isa_and_present<QCDialect>(op->getDialect()) || !isPure(op) || op->getNumResults() != 1 ||
+      !llvm::all_of(getDims(op->getResult(0)), isConstant) || !hasResolvedAxis(op))
+    return false;
+  if (auto sizes = dyn_cast<SizesOp>(op))
+    return llvm::all_of(sizes.getValues().toDims(), isConstant);
+  if (auto slice = dyn_cast<SliceOp>(op); slice && !isConstant(slice.getStart().getValue()))
+    return false;
+  Dim budget = kMaxGrownElements;
+  for (Value operand : op->getOperands())
+    budget = budget + countElements(operand);
+  return (budget - countElements(op->getResult(0))).isKnownNonNegative();
+}
+
+std::optional<Tensor> qc::evaluateConstant(Value value) {
+  DenseMap<Value, Tensor> known;
+  SmallVector<Value> pending = {value};
+  while (!pending.empty()) {
+    Operation *op = pending.back().getDefiningOp();
+    if (!op || !isFoldable(op))
+      return std::nullopt;
+    auto missing = llvm::find_if(op->getOperands(), [&](Value v) { return !known.contains(v); });
+    if (missing != op->operand_end()) {
+      pending.push_back(*missing);
+      continue;
+    }
+    auto operands = llvm::map_to_vector<2>(op->getOperands(), [&](Value v) { return known[v]; });
+    std::optional<Tensor> result = llvm::expectedToOptional(evaluateOp(op, operands));
+    if (!result)
+      return std::nullopt;
+    known[pending.pop_back_val()] = *result;
+  }
+  return known[value];
+}
+
+std::optional<double> qc::evaluateScalar(Value value) {
+  if (countElements(value) != 1)
+    return std::nullopt;
+  std::optional<Tensor> tensor = evaluateConstant(value);
+  return tensor ? std::optional(tensor->getNumber(0)) : std::nullopt;
+}

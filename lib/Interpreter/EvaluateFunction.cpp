@@ -1,0 +1,104 @@
+// Whole runs: input checks, then each op in order.
+
+#include "quantc/Interpreter/Interpreter.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qc;
+
+template <typename... Args>
+static llvm::Error refuse(const char *format, Args &&...args) {
+  return llvm::createStringError(llvm::formatv(format, std::forward<Args>(args)...).str());
+}
+
+static llvm::Expected<SymbolValues> checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs) {
+  if (inputs.size() != function.getNumArguments())
+    return refuse("the model has {0} inputs, but {1} were given", function.getNumArguments(),
+                  inputs.size());
+  for (auto [index, argument, input] : llvm::enumerate(function.getArguments(), inputs)) {
+    std::string name = getInputName(function, index);
+    if (getElementTypeOrSelf(argument) != input.getElementType())
+      return refuse("input '{0}' has type {1}, expected {2}", name,
+                    getElementName(input.getElementType()),
+                    getElementName(getElementTypeOrSelf(argument)));
+    if (getRank(argument) != input.getRank())
+      return refuse("input '{0}' has rank {1}, expected {2}", name, input.getRank(),
+                    getRank(argument));
+  }
+
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  SymbolValues symbols;
+  for (const auto &[name, source] : sources)
+    symbols[name] = inputs[source.input].getShape()[source.axis];
+  auto explain = [&](const Dim &dim) {
+    std::string text;
+    dim.walk([&](const Dim::Atom &atom) {
+      if (atom.kind == Dim::Atom::Kind::Symbol && text.empty())
+        text = llvm::formatv("; input '{0}' has size {1} on axis {2}",
+                             getInputName(function, sources[atom.name].input), symbols[atom.name],
+                             sources[atom.name].axis);
+    });
+    return text;
+  };
+
+  for (auto [index, argument, input] : llvm::enumerate(function.getArguments(), inputs))
+    for (auto [axis, dim, size] : llvm::enumerate(getDims(argument), input.getShape()))
+      if (int64_t expected = evaluateDim(dim, symbols); size != expected)
+        return refuse("input '{0}' has size {1} on axis {2}, expected {3}{4}",
+                      getInputName(function, index), size, axis, expected, explain(dim));
+  for (const Requirement &requirement : collectRequirements(function))
+    if (evaluateDim(requirement.margin, symbols) < 0)
+      return llvm::createStringError(requirement.message + explain(requirement.margin));
+  return symbols;
+}
+
+/// Processors differ in the sign and payload that they give a NaN.
+static Tensor withCanonicalNans(const Tensor &tensor) {
+  if (!tensor.isFloat())
+    return tensor;
+  Tensor result(tensor.getElementType(), tensor.getShape());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    result.setFloat(i, std::isnan(tensor.getFloat(i)) ? NAN : tensor.getFloat(i));
+  return result;
+}
+
+llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
+                                                         ArrayRef<Tensor> inputs) {
+  llvm::Expected<SymbolValues> symbols = checkInputs(function, inputs);
+  if (!symbols)
+    return symbols.takeError();
+
+  LiveTensors live;
+  for (auto [argument, input] : llvm::zip(function.getArguments(), inputs))
+    live.define(argument, input);
+  for (Operation &op : function.front().without_terminator()) {
+    if (isa<RequireOp>(op))
+      continue;
+    llvm::Expected<Tensor> result = evaluateOp(&op, live.consumeOperands(&op), *symbols);
+    if (!result)
+      return result.takeError();
+    live.define(op.getResult(0), *result);
+  }
+
+  std::vector<Tensor> outputs;
+  for (const Tensor &output : live.consumeOperands(function.front().getTerminator()))
+    outputs.push_back(withCanonicalNans(output));
+  return outputs;
+}
+
+void LiveTensors::define(Value value, const Tensor &tensor) {
+  if (!value.use_empty())
+    entries[value] = {tensor, value.getNumUses()};
+}
+
+SmallVector<Tensor> LiveTensors::consumeOperands(Operation *op) {
+  return llvm::map_to_vector<2>(op->getOperands(), [&](Value operand) {
+    auto entry = entries.find(operand);
+    Tensor tensor = entry->second.tensor;
+    if (--entry->second.usesLeft == 0)
+      entries.erase(entry);
+    return tensor;
+  });
+}

@@ -1,0 +1,104 @@
+// Dispatch on the op, and the ops that only move elements.
+
+#include "OpFamilies.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::interpreter;
+
+int64_t qc::evaluateDim(const Dim &dim, const SymbolValues &symbols) {
+  Dim value = dim.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
+    if (atom.kind != Dim::Atom::Kind::Symbol)
+      return std::nullopt;
+    return symbols.at(atom.name);
+  });
+  return value.getConstant().value_or(0);
+}
+
+static void copyRun(Tensor &to, int64_t toIndex, const Tensor &from, int64_t fromIndex,
+                    int64_t count) {
+  int64_t width = getByteWidth(to.getElementType());
+  llvm::copy(from.getBytes().slice(fromIndex * width, count * width),
+             to.getMutableBytes().begin() + toIndex * width);
+}
+
+static void concat(ArrayRef<Tensor> inputs, int64_t axis, Tensor &result) {
+  int64_t next = 0;
+  for (int64_t before = 0; next < result.size(); ++before) {
+    for (const Tensor &input : inputs) {
+      int64_t run = ShapedType::getNumElements(input.getShape().drop_front(axis));
+      copyRun(result, next, input, before * run, run);
+      next += run;
+    }
+  }
+}
+
+static llvm::Error gather(GatherOp op, const Tensor &input, const Tensor &indices, Tensor &result) {
+  AxisSplit split(input.getShape(), op.getAxis());
+  for (int64_t run = 0; run * split.inner < result.size(); ++run) {
+    int64_t index = indices.getInt(run % indices.size());
+    if (index < -split.size || index >= split.size)
+      return llvm::createStringError(op.describeBadIndex());
+    int64_t from = split.index(run / indices.size(), index < 0 ? index + split.size : index, 0);
+    copyRun(result, run * split.inner, input, from, split.inner);
+  }
+  return llvm::Error::success();
+}
+
+static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operands,
+                                          ArrayRef<int64_t> shape, const SymbolValues &symbols) {
+  if (isa<ReshapeOp>(op))
+    return operands[0].reshape(shape);
+  if (isa<BroadcastOp>(op))
+    return operands[0].broadcast(shape);
+  if (auto transpose = dyn_cast<TransposeOp>(op))
+    return operands[0].copyStrided(shape,
+                                   applyPermutation(operands[0].getStrides(), transpose.getPerm()));
+  if (auto slice = dyn_cast<SliceOp>(op)) {
+    SmallVector<int64_t> strides = operands[0].getStrides();
+    int64_t offset = evaluateDim(slice.getStart().getValue(), symbols) * strides[slice.getAxis()];
+    strides[slice.getAxis()] *= shape[slice.getAxis()] > 1 ? slice.getStep() : 1;
+    return operands[0].copyStrided(shape, strides, offset);
+  }
+  return std::nullopt;
+}
+
+llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
+                                      const SymbolValues &symbols) {
+  if (auto constant = dyn_cast<ConstantOp>(op))
+    return Tensor::fromAttr(constant.getValue());
+
+  Dims dims = getDims(op->getResult(0));
+  if (evaluateDim(product(dims), symbols) > kMaxElements)
+    return llvm::createStringError(getNodeName(op) + ": the result has more than " +
+                                   Twine(kMaxElements) + " elements");
+  auto shape = llvm::map_to_vector(dims, [&](const Dim &dim) { return evaluateDim(dim, symbols); });
+  if (std::optional<Tensor> view = evaluateView(op, operands, shape, symbols))
+    return *view;
+
+  Tensor result(getElementTypeOrSelf(op->getResult(0)), shape);
+  if (auto sizes = dyn_cast<SizesOp>(op)) {
+    Dims values = sizes.getValues().toDims();
+    for (int64_t i = 0; i < result.size(); ++i)
+      result.setInt(i, evaluateDim(values[i], symbols));
+  } else if (isa<IotaOp>(op)) {
+    for (int64_t i = 0; i < result.size(); ++i)
+      result.setInt(i, i);
+  } else if (op->hasTrait<Pointwise>()) {
+    auto expanded = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
+      return operands[operand.getOperandNumber()].broadcast(shape, getFirstResultAxis(operand));
+    });
+    evaluatePointwise(op, expanded, result);
+  } else if (auto join = dyn_cast<ConcatOp>(op)) {
+    concat(operands, join.getAxis(), result);
+  } else if (auto lookup = dyn_cast<GatherOp>(op)) {
+    if (llvm::Error error = gather(lookup, operands[0], operands[1], result))
+      return error;
+  } else if (std::optional<Product> matrixProduct = Product::match(op)) {
+    evaluateProduct(*matrixProduct, operands, result);
+  } else {
+    evaluateReduction(op, operands[0], result);
+  }
+  return result;
+}

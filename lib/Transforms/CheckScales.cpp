@@ -1,0 +1,43 @@
+#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_CHECKSCALESPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// No activation has steps this large, but a range that spans a mask's fill value does.
+static constexpr double kCollapsingScale = 1e20;
+
+static std::optional<double> findBrokenScale(QuantizeOp op) {
+  std::optional<Tensor> scale = evaluateConstant(op.getScale());
+  for (int64_t i = 0; scale && i < scale->size(); ++i)
+    if (!(std::fabs(scale->getNumber(i)) < kCollapsingScale))
+      return scale->getNumber(i);
+  return std::nullopt;
+}
+
+namespace {
+
+struct CheckScales final : qc::impl::CheckScalesPassBase<CheckScales> {
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    auto broken = llvm::filter_to_vector(getOperation().getOps<QuantizeOp>(), findBrokenScale);
+    if (broken.empty())
+      return;
+    InFlightDiagnostic warning = emitWarning(broken.front().getLoc());
+    warning << llvm::formatv("scale {0:e} leaves nothing of ordinary values",
+                             findBrokenScale(broken.front()).value_or(0));
+    if (broken.size() > 1)
+      warning << ", and " << broken.size() - 1 << " more scales do the same";
+    warning << "; if calibration saw an attention mask, exclude the nodes that touch it";
+  }
+};
+
+} // namespace

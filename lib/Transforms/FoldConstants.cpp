@@ -1,0 +1,84 @@
+#include "mlir/Transforms/RegionUtils.h"
+#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/SizeEvaluator.h"
+#include "quantc/Transforms/Passes.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_FOLDCONSTANTSPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+static Value materializeSizes(OpBuilder &builder, Value like, ArrayRef<Dim> elements) {
+  auto type = cast<RankedTensorType>(like.getType());
+  Tensor constant(type.getElementType(), type.getShape());
+  for (auto [index, element] : llvm::enumerate(elements)) {
+    std::optional<int64_t> value = element.getConstant();
+    if (!value && (type.getRank() > 1 || type.getElementType().isInteger(1)))
+      return like;
+    if (!value)
+      return SizesOp::create(builder, like.getLoc(), type,
+                             DimsAttr::fromDims(builder.getContext(), elements));
+    constant.setInt(static_cast<int64_t>(index), *value);
+  }
+  return ConstantOp::create(builder, like.getLoc(), constant.toAttr());
+}
+
+static void foldSizes(Block &body) {
+  SizeEvaluator evaluator;
+  for (Operation &op : body) {
+    if (op.getNumResults() != 1 || isa<ConstantOp, SizesOp>(op) ||
+        !isa_and_present<QCDialect>(op.getDialect()))
+      continue;
+    Value result = op.getResult(0);
+    if (std::optional<Dims> elements = evaluator.evaluate(result)) {
+      OpBuilder builder(&op);
+      result.replaceAllUsesWith(materializeSizes(builder, result, *elements));
+    }
+  }
+}
+
+/// A context never frees an attribute, so only the ends of constant chains become attributes.
+static void foldTensors(Block &body, bool foldDequantize) {
+  LiveTensors live;
+  auto isKnown = [&](Value value) { return live.getEntries().contains(value); };
+  for (Operation &op : body) {
+    if (!isFoldable(&op) || !llvm::all_of(op.getOperands(), isKnown) || isa<BroadcastOp>(op) ||
+        (isa<DequantizeOp>(op) && !foldDequantize))
+      continue;
+    auto operands = llvm::map_to_vector<2>(
+        op.getOperands(), [&](Value operand) { return live.getEntries().at(operand).tensor; });
+    // An op that fails here is left to fail, with its message, when the model runs.
+    if (std::optional<Tensor> result = llvm::expectedToOptional(evaluateOp(&op, operands))) {
+      live.consumeOperands(&op);
+      live.define(op.getResult(0), *result);
+    }
+  }
+  for (Operation &op : body) {
+    if (op.getNumResults() != 1 || isa<ConstantOp>(op) || !isKnown(op.getResult(0)))
+      continue;
+    OpBuilder builder(&op);
+    ElementsAttr value = live.getEntries().at(op.getResult(0)).tensor.toAttr();
+    op.replaceAllUsesWith(ConstantOp::create(builder, op.getLoc(), value));
+  }
+}
+
+namespace {
+
+struct FoldConstants final : qc::impl::FoldConstantsPassBase<FoldConstants> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    for (Block &body : getOperation().getBody()) {
+      foldSizes(body);
+      (void)runRegionDCE(rewriter, getOperation().getBody());
+      foldTensors(body, dequantize);
+      (void)runRegionDCE(rewriter, getOperation().getBody());
+    }
+  }
+};
+
+} // namespace

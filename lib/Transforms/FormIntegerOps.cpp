@@ -1,0 +1,238 @@
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/Rewriting.h"
+
+#include <cmath>
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_FORMINTEGEROPSPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// Whether combining two constant scales keeps a float's full precision. The first has rank 0.
+static bool combinesWell(Value scalar, Value other, function_ref<double(double, double)> combine) {
+  std::optional<double> first = evaluateScalar(scalar);
+  return first && isConstantWhere(other, [&](double second) {
+           double exact = combine(*first, second);
+           return exact == 0 || std::isnormal(static_cast<float>(exact));
+         });
+}
+
+std::optional<std::string> qc::explainFloatProduct(const Product &product) {
+  auto lhs = product.lhs.getDefiningOp<DequantizeOp>();
+  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
+  if (!lhs && !rhs)
+    return "neither operand is quantized";
+  if (!lhs || !rhs)
+    return std::string("the ") + (lhs ? "right" : "left") + " operand is not quantized";
+  if (!getElementTypeOrSelf(lhs.getInput()).isInteger(8) ||
+      !getElementTypeOrSelf(rhs.getInput()).isInteger(8))
+    return "an operand is wider than 8 bits";
+  if (lhs.getAxis() == getRank(lhs) - 1 || rhs.getAxis() == product.getRhsDepthAxis())
+    return "scales vary along the summed axis";
+  if (lhs.getAxis() || (rhs.getAxis() && rhs.getAxis() != product.getRhsColumnAxis()))
+    return "scales vary along an axis other than the result's last";
+  if (evaluateConstant(lhs.getScale()) && evaluateConstant(rhs.getScale()) &&
+      !combinesWell(lhs.getScale(), rhs.getScale(), std::multiplies<>()))
+    return "the product of the scales is outside the range of float";
+  return std::nullopt;
+}
+
+/// The largest distance of an 8-bit value from its zero point.
+static double getLargestOffset(Value operand, Value zeroPoint) {
+  if (getElementTypeOrSelf(operand).isUnsignedInteger() || (zeroPoint && !isZero(zeroPoint)))
+    return 255;
+  return 128;
+}
+
+/// Whether every sum of an integer product, moved by up to `slack`, fits 32 bits.
+static bool fitsInt32(const Product &product, double slack) {
+  std::optional<int64_t> depth =
+      findUpperBound(product.op->getParentOfType<func::FuncOp>(), product.getDepth());
+  double term = getLargestOffset(product.lhs, product.lhsZeroPoint) *
+                getLargestOffset(product.rhs, product.rhsZeroPoint);
+  return depth && static_cast<double>(*depth) * term + slack <= INT32_MAX;
+}
+
+/// Whether `operand` has one element for each position of the last axis of `result`.
+static bool isPerChannel(Value operand, Value result) {
+  return getRank(operand) == 1 && getRank(result) >= 1 &&
+         getDims(operand).back() == getDims(result).back();
+}
+
+/// Whether the op's channels, if it has any, are the last axis of a product before it.
+static bool followsProduct(Operation *op) {
+  while (isa_and_present<BiasAddOp, RequantizeOp>(op)) {
+    auto axis = op->getAttrOfType<IntegerAttr>("axis");
+    if (axis && axis.getSInt() != getRank(op->getResult(0)) - 1)
+      return false;
+    op = op->getOperand(0).getDefiningOp();
+  }
+  return Product::match(op).has_value();
+}
+
+namespace {
+
+/// Before: product(qc.dequantize(%x, %sx, %zx), qc.dequantize(%w, %sw, %zw))
+/// After:  qc.requantize(product(%x, %w, %zx, %zw), %sx * %sw)
+template <typename ProductOp>
+struct FormIntegerProduct final : OpRewritePattern<ProductOp> {
+  using OpRewritePattern<ProductOp>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(ProductOp op, PatternRewriter &rewriter) const override {
+    std::optional<Product> real = Product::match(op);
+    if (!real || explainFloatProduct(*real))
+      return rewriter.notifyMatchFailure(op, "operands are not scaled 8-bit integers");
+    auto lhs = real->lhs.getDefiningOp<DequantizeOp>();
+    auto rhs = real->rhs.getDefiningOp<DequantizeOp>();
+    Product integer = {op, lhs.getInput(), rhs.getInput(), {}, {}};
+    if (!isZero(lhs.getZeroPoint()) || !isZero(rhs.getZeroPoint())) {
+      integer.lhsZeroPoint = lhs.getZeroPoint();
+      integer.rhsZeroPoint = rhs.getZeroPoint();
+    }
+    Type element = rewriter.getIntegerType(fitsInt32(integer, 0) ? 32 : 64);
+    Value sums = integer.rebuild(rewriter, integer.lhs, integer.rhs, element, integer.lhsZeroPoint,
+                                 integer.rhsZeroPoint);
+    Value scale = MulOp::create(rewriter, op.getLoc(), lhs.getScale(), rhs.getScale());
+    rewriter.replaceOpWithNewOp<RequantizeOp>(op, sums, scale);
+    return success();
+  }
+};
+
+/// The form that follows ONNX's MatMulInteger.
+///
+/// Before: qc.mul(qc.cast(integer product), %scale)
+/// After:  qc.requantize(integer product, %scale)
+struct FormRequantize final : OpRewritePattern<MulOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(MulOp op, PatternRewriter &rewriter) const override {
+    auto cast = op.getLhs().getDefiningOp<CastOp>();
+    auto product = Product::match(cast ? cast.getInput().getDefiningOp() : nullptr);
+    if (!product || !product->isInteger() || !op.getType().getElementType().isF32())
+      return rewriter.notifyMatchFailure(op, "does not scale an integer product");
+    if (getRank(op.getRhs()) != 0 && !isPerChannel(op.getRhs(), cast))
+      return rewriter.notifyMatchFailure(op, "the scale is neither one value nor one per channel");
+    rewriter.replaceOpWithNewOp<RequantizeOp>(op, cast.getInput(), op.getRhs());
+    return success();
+  }
+};
+
+/// Before: qc.add(qc.requantize(%sums, %s), %bias)
+/// After:  qc.requantize(qc.bias_add(%sums, %b), %s), if %bias is qc.dequantize(%b, %s) and the sum
+///         cannot overflow; otherwise qc.bias_add(qc.requantize(%sums, %s), %bias)
+struct FormBiasAdd final : OpRewritePattern<AddOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(AddOp op, PatternRewriter &rewriter) const override {
+    bool swapped = !op.getLhs().getDefiningOp<RequantizeOp>();
+    auto scaled = op->getOperand(swapped ? 1 : 0).getDefiningOp<RequantizeOp>();
+    Value bias = op->getOperand(swapped ? 0 : 1);
+    if (!scaled || scaled.getZeroPoint() || !followsProduct(scaled) || !isPerChannel(bias, scaled))
+      return rewriter.notifyMatchFailure(op, "does not add a bias to a scaled product");
+
+    if (Value integerBias = matchAccumulatorBias(scaled, bias)) {
+      Value biased = BiasAddOp::create(rewriter, op.getLoc(), scaled.getInput(), integerBias);
+      rewriter.replaceOp(op, clonePointwise(rewriter, scaled, scaled.getInput(), biased));
+    } else {
+      rewriter.replaceOpWithNewOp<BiasAddOp>(op, scaled, bias);
+    }
+    return success();
+  }
+
+  static Value matchAccumulatorBias(RequantizeOp scaled, Value bias) {
+    auto source = bias.getDefiningOp<DequantizeOp>();
+    auto product = Product::match(scaled.getInput().getDefiningOp());
+    if (!source || !product || !isZero(source.getZeroPoint()) ||
+        getElementTypeOrSelf(source.getInput()) != getElementTypeOrSelf(scaled.getInput()))
+      return {};
+    std::optional<Tensor> values = evaluateConstant(source.getInput());
+    std::optional<Tensor> scale = evaluateConstant(scaled.getScale());
+    std::optional<Tensor> biasScale = evaluateConstant(source.getScale());
+    if (!values || !scale || !biasScale ||
+        scale->broadcast(values->getShape()).getBytes() !=
+            biasScale->broadcast(values->getShape()).getBytes())
+      return {};
+    double largest = 0;
+    for (int64_t i = 0; i < values->size(); ++i)
+      largest = std::max(largest, std::fabs(values->getNumber(i)));
+    return fitsInt32(*product, largest) ? source.getInput() : Value();
+  }
+};
+
+/// The result is still rounded to an integer once.
+///
+/// Before: qc.quantize(qc.requantize(%sums, %s), %sy, %zy)
+/// After:  qc.requantize(%sums, %s / %sy, %zy)
+struct AbsorbQuantize final : OpRewritePattern<QuantizeOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(QuantizeOp op, PatternRewriter &rewriter) const override {
+    auto scaled = op.getInput().getDefiningOp<RequantizeOp>();
+    if (!scaled || !scaled->hasOneUse() || op.getAxis())
+      return rewriter.notifyMatchFailure(op, "not the only use of a requantize, with one scale");
+    if (!combinesWell(op.getScale(), scaled.getScale(), [](double to, double s) { return s / to; }))
+      return rewriter.notifyMatchFailure(op, "the ratio of the scales is not an ordinary constant");
+    Value ratio = DivOp::create(rewriter, op.getLoc(), scaled.getScale(), op.getScale());
+    rewriter.replaceOpWithNewOp<RequantizeOp>(op, scaled.getInput(), ratio, op.getZeroPoint(),
+                                              scaled.getAxis());
+    return success();
+  }
+};
+
+/// Exporters flatten rows for a two-dimensional Gemm. Rows are independent, so any shape will do.
+///
+/// Before: qc.reshape(per-channel ops(qc.dense(%x, %w))), keeping the last axis
+/// After:  per-channel ops(qc.dense(qc.reshape(%x), %w))
+struct AbsorbUnflatten final : OpRewritePattern<ReshapeOp> {
+  using Base::Base;
+
+  static bool ignoresLeadingAxes(Operation *op) {
+    if (isa<BiasAddOp, RequantizeOp, QuantizeOp>(op))
+      return !op->hasAttr("axis");
+    return isa<AddOp>(op) && isPerChannel(op->getOperand(1), op->getOperand(0));
+  }
+
+  LogicalResult matchAndRewrite(ReshapeOp op, PatternRewriter &rewriter) const override {
+    SmallVector<Operation *> chain;
+    Operation *source = op.getInput().getDefiningOp();
+    for (; source && source->hasOneUse() && ignoresLeadingAxes(source);
+         source = source->getOperand(0).getDefiningOp())
+      chain.push_back(source);
+    auto dense = dyn_cast_if_present<DenseOp>(source);
+    Dims dims = getDims(op.getType());
+    if (!dense || !dense->hasOneUse() || dims.empty() || dims.back() != getDims(dense).back() ||
+        !(dims.back() - 1).isKnownNonNegative())
+      return rewriter.notifyMatchFailure(op, "does not regroup the rows of a dense layer");
+    if (dense.getLhsZeroPoint() && getRank(dense.getLhsZeroPoint()) != 0)
+      return rewriter.notifyMatchFailure(op, "the zero points would need regrouping too");
+
+    dims.back() = getDims(dense.getLhs()).back();
+    Value rows = ReshapeOp::create(rewriter, op.getLoc(), dense.getLhs(), dims);
+    Operation *regrouped = rewriter.clone(*dense);
+    regrouped->setOperand(0, rows);
+    Value result = regrouped->getResult(0);
+    result.setType(getTensorType(getDims(op.getType()), getElementTypeOrSelf(result)));
+    for (Operation *link : llvm::reverse(chain))
+      result = clonePointwise(rewriter, link, link->getOperand(0), result);
+    rewriter.replaceOp(op, result);
+    return success();
+  }
+};
+
+struct FormIntegerOps final : qc::impl::FormIntegerOpsPassBase<FormIntegerOps> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add<FormIntegerProduct<DenseOp>, FormIntegerProduct<BatchMatmulOp>, FormRequantize,
+                 FormBiasAdd, AbsorbQuantize, AbsorbUnflatten>(&getContext());
+    // From the top, a product turns integer before a reshape comes between it and its operands.
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
+                                     GreedyRewriteConfig().setUseTopDownTraversal())))
+      signalPassFailure();
+  }
+};
+
+} // namespace

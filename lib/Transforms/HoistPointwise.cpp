@@ -1,0 +1,62 @@
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/Rewriting.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_HOISTPOINTWISEPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// The only operand of a pointwise op that is not a scalar; null if there is not exactly one.
+static Value getStreamedOperand(Operation *op) {
+  if (!op || !op->hasTrait<Pointwise>() || op->hasAttr("axis"))
+    return {};
+  auto tensors = llvm::filter_to_vector(op->getOperands(), [](Value v) { return getRank(v) > 0; });
+  bool isStreamed = tensors.size() == 1 && (op->hasTrait<Broadcasts>() ||
+                                            tensors.front() == op->getOperand(0));
+  return isStreamed && !isa<BiasAddOp>(op) ? tensors.front() : Value();
+}
+
+namespace {
+
+/// Before: f(g(view(%x)))
+/// After:  view(f(g(%x)))
+struct HoistChain final : OpTraitRewritePattern<Pointwise> {
+  using OpTraitRewritePattern::OpTraitRewritePattern;
+
+  LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
+    SmallVector<Operation *> chain;
+    Operation *source = op;
+    while (Value streamed = getStreamedOperand(source)) {
+      if (!streamed.hasOneUse())
+        return rewriter.notifyMatchFailure(op, "part of the chain has other uses");
+      chain.push_back(source);
+      source = streamed.getDefiningOp();
+    }
+    if (!isa_and_present<ReshapeOp, TransposeOp>(source))
+      return rewriter.notifyMatchFailure(op, "the chain does not start at a view");
+    Value result = source->getOperand(0);
+    if (getByteWidth(getElementTypeOrSelf(op->getResult(0))) >
+        getByteWidth(getElementTypeOrSelf(result)))
+      return rewriter.notifyMatchFailure(op, "more bytes would be stored");
+
+    for (Operation *link : llvm::reverse(chain))
+      result = clonePointwise(rewriter, link, getStreamedOperand(link), result);
+    rewriter.replaceOp(op, cloneMovement(rewriter, source, result));
+    return success();
+  }
+};
+
+struct HoistPointwise final : qc::impl::HoistPointwisePassBase<HoistPointwise> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add<HoistChain>(&getContext());
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace

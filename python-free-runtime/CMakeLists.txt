@@ -1,0 +1,29 @@
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+add_compile_definitions(_DEFAULT_SOURCE)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB file_sources CONFIGURE_DEPENDS files/*.c)
+
+# The part that the compiler and quantc-run share.
+add_library(QuantcFiles STATIC ${file_sources} src/processor.c src/types.c)
+
+add_executable(quantc-run run/main.c)
+target_link_libraries(quantc-run PRIVATE QuantcFiles)
+
+add_executable(quantc-run-aarch64 run/main.c ${file_sources} src/types.c)
+target_compile_options(quantc-run-aarch64 PRIVATE --target=aarch64-linux-gnu)
+target_link_options(quantc-run-aarch64 PRIVATE --target=aarch64-linux-gnu)
+
+# One relocatable object for each architecture, which the compiler embeds and links into models.
+# It must not call on the C compiler's support library.
+foreach(arch x86_64 aarch64)
+  add_executable(runtime-${arch} ${runtime_sources})
+  set_target_properties(runtime-${arch} PROPERTIES
+    SUFFIX .o RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(runtime-${arch} PRIVATE --target=${arch}-linux-gnu
+    -fPIC -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -fno-addrsig)
+  target_link_options(runtime-${arch} PRIVATE --target=${arch}-linux-gnu
+    -r -nostdlib LINKER:--build-id=none)
+endforeach()
+target_compile_options(runtime-aarch64 PRIVATE -mno-outline-atomics)

@@ -1,0 +1,76 @@
+/* The ELF note of a compiled model. */
+
+#include "quantc/abi.h"
+#include "quantc/files.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct note_header {
+  Elf64_Nhdr sizes;
+  char owner[8];
+  uint32_t version;
+} note_header_t;
+
+static bool read_at(int file, void *to, size_t bytes, uint64_t offset) {
+  return pread(file, to, bytes, (off_t)offset) == (ssize_t)bytes;
+}
+
+static bool read_strings(const char *path, int file, const Elf64_Phdr *segment,
+                         const note_header_t *header, qc_note_t *note) {
+  if (header->version > QC_API_VERSION)
+    return qc_complain(path, "compiled by a later quantc, with format %u; this one reads up to %d",
+                       header->version, QC_API_VERSION);
+  size_t bytes = segment->p_filesz - sizeof *header;
+  /* Two more zeros end both strings, whatever the file holds. */
+  note->entry = calloc(bytes + 2, 1);
+  if (!note->entry || !read_at(file, note->entry, bytes, segment->p_offset + sizeof *header))
+    return qc_complain(path, "cannot read the model's description");
+  note->summary = note->entry + strlen(note->entry) + 1;
+  return true;
+}
+
+static bool find_note(const char *path, int file, qc_note_t *note) {
+  Elf64_Ehdr elf;
+  struct stat status;
+  if (fstat(file, &status) != 0 || !read_at(file, &elf, sizeof elf, 0) ||
+      memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0 || elf.e_ident[EI_CLASS] != ELFCLASS64)
+    return qc_complain(path, "not a compiled model; make one with quantc compile");
+  note->machine = elf.e_machine;
+
+  uint64_t size = (uint64_t)status.st_size;
+  for (size_t i = 0; i < elf.e_phnum; ++i) {
+    Elf64_Phdr segment;
+    /* Loading a truncated library would end in SIGBUS. */
+    if (!read_at(file, &segment, sizeof segment, elf.e_phoff + i * sizeof segment) ||
+        segment.p_offset > size || segment.p_filesz > size - segment.p_offset)
+      return qc_complain(path, "the file is truncated");
+    note_header_t header;
+    if (!note->entry && segment.p_type == PT_NOTE && segment.p_filesz >= sizeof header &&
+        read_at(file, &header, sizeof header, segment.p_offset) &&
+        header.sizes.n_type == QC_NOTE_TYPE &&
+        memcmp(header.owner, QC_NOTE_OWNER, sizeof QC_NOTE_OWNER) == 0 &&
+        !read_strings(path, file, &segment, &header, note))
+      return false;
+  }
+  return note->entry || qc_complain(path, "this file was not compiled by quantc");
+}
+
+bool qc_read_note(const char *path, qc_note_t *note) {
+  *note = (qc_note_t){0};
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return qc_complain(path, "cannot open: %s", strerror(errno));
+  bool found = find_note(path, file, note);
+  close(file);
+  if (!found) {
+    free(note->entry);
+    *note = (qc_note_t){0};
+  }
+  return found;
+}

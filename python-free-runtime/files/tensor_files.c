@@ -1,0 +1,105 @@
+/* The --input and --output-dir flags. */
+
+#include "quantc/files.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool qc_complain(const char *subject, const char *format, ...) {
+  char message[2048];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  /* Names from a model must not steer the terminal. */
+  for (char *c = message; *c; ++c)
+    if ((unsigned char)*c < ' ' || *c == '\x7f')
+      *c = '?';
+  (void)fprintf(stderr, "%s: error: %s\n", subject, message);
+  return false;
+}
+
+/* The input that a flag names, or `count` if it is a bare path. */
+static size_t find_named(const char *flag, const char *const *names, size_t count) {
+  for (size_t i = 0; i < count; ++i)
+    if (strncmp(flag, names[i], strlen(names[i])) == 0 && flag[strlen(names[i])] == '=')
+      return i;
+  return count;
+}
+
+bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_count,
+                    const char *const *names, qc_tensor_t *tensors, size_t count) {
+  if (flag_count > count)
+    return qc_complain(model, "the model has %zu inputs, but %zu were given", count, flag_count);
+  for (size_t i = 0; i < flag_count; ++i) {
+    size_t named = find_named(flags[i], names, count);
+    if (named == count)
+      continue;
+    if (tensors[named].data)
+      return qc_complain(model, "input '%s' is given twice", names[named]);
+    if (!qc_read_npy(flags[i] + strlen(names[named]) + 1, &tensors[named]))
+      return false;
+  }
+  size_t next = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (tensors[i].data)
+      continue;
+    while (next < flag_count && find_named(flags[next], names, count) != count)
+      ++next;
+    if (next == flag_count)
+      return qc_complain(model, "input '%s' is missing; give it with --input", names[i]);
+    const char *flag = flags[next++];
+    if (strchr(flag, '=') && access(flag, F_OK) != 0)
+      return qc_complain(model, "'%s' is no file and names no input; expected '%s'", flag, names[i]);
+    if (!qc_read_npy(flag, &tensors[i]))
+      return false;
+  }
+  return true;
+}
+
+static bool make_folders(const char *folder) {
+  char path[PATH_MAX];
+  for (size_t end = 1; end <= strlen(folder); ++end) {
+    if (folder[end] != '/' && folder[end] != '\0')
+      continue;
+    (void)snprintf(path, sizeof path, "%.*s", (int)end, folder);
+    if (mkdir(path, 0777) != 0 && errno != EEXIST)
+      return qc_complain(path, "cannot create the folder: %s", strerror(errno));
+  }
+  return true;
+}
+
+typedef struct output_paths {
+  char final[PATH_MAX];
+  char partial[PATH_MAX];
+} output_paths_t;
+
+static output_paths_t paths_for(const char *folder, size_t index) {
+  output_paths_t paths;
+  (void)snprintf(paths.final, PATH_MAX, "%s/output_%zu.npy", folder, index);
+  (void)snprintf(paths.partial, PATH_MAX, "%s/output_%zu.npy.%d", folder, index, getpid());
+  return paths;
+}
+
+bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t count) {
+  if (!*folder || strlen(folder) > PATH_MAX - NAME_MAX)
+    return qc_complain("--output-dir", "the folder's name is empty or too long");
+  bool written = make_folders(folder);
+  for (size_t i = 0; written && i < count; ++i) {
+    output_paths_t paths = paths_for(folder, i);
+    written = qc_write_npy(paths.partial, &tensors[i]);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    output_paths_t paths = paths_for(folder, i);
+    if (written && rename(paths.partial, paths.final) != 0)
+      written = qc_complain(paths.final, "cannot write: %s", strerror(errno));
+    if (!written)
+      unlink(paths.partial);
+  }
+  return written;
+}

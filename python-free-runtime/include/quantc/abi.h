@@ -1,0 +1,141 @@
+/* The tables that the compiler writes and the runtime follows. Both ship in the same file, so only
+ * the note's layout has to stay stable. */
+
+#ifndef QUANTC_ABI_H
+#define QUANTC_ABI_H
+
+#include "quantc/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The ELF note holds QC_API_VERSION in 32 bits, then two NUL-terminated strings: the name of the
+ * exported function, and a JSON summary of the model. */
+#define QC_NOTE_OWNER "quantc"
+#define QC_NOTE_TYPE 1
+
+/* The alignment of the weights and of every buffer in the arena. */
+#define QC_ALIGNMENT 64
+/* Kernels may read, and ignore, this many bytes past a buffer in the arena or the weights. */
+#define QC_OVERREAD 64
+
+enum {
+  QC_FEATURE_AVX2 = 1 << 0,   /* With the rest of x86-64-v3. */
+  QC_FEATURE_AVX512 = 1 << 1, /* x86-64-v4. */
+  QC_FEATURE_AVX512_VNNI = 1 << 2,
+  QC_FEATURE_NEON = 1 << 3,
+  QC_FEATURE_DOTPROD = 1 << 4
+};
+
+/* The features that this processor has and the operating system enables. */
+uint32_t qc_detect_features(void);
+
+/* The size of an element; zero if the type is unknown. */
+size_t qc_type_size(qc_type_t type);
+const char *qc_type_name(qc_type_t type);
+
+/* Where a string or an array starts, in bytes from the start of the tables. */
+typedef uint32_t qc_offset_t;
+typedef struct qc_array {
+  qc_offset_t offset;
+  uint32_t count;
+} qc_array_t;
+
+/* A position in the list of sizes, which a run computes from its inputs' shapes. */
+typedef uint32_t qc_size_id_t;
+
+enum {
+  QC_SIZE_CONSTANT,
+  QC_SIZE_INPUT, /* Axis `rhs` of input `lhs`. */
+  QC_SIZE_ADD,   /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
+  QC_SIZE_MUL,
+  QC_SIZE_FLOORDIV,
+  QC_SIZE_MIN,
+  QC_SIZE_MAX
+};
+
+typedef struct qc_size_rule {
+  int64_t constant;
+  uint32_t op;
+  uint32_t lhs;
+  uint32_t rhs;
+  qc_size_id_t origin; /* A QC_SIZE_INPUT that this one depends on; itself if there is none. */
+} qc_size_rule_t;
+
+typedef struct qc_port_record {
+  qc_offset_t name;
+  uint32_t type;
+  uint32_t rank;
+  qc_size_id_t bytes;
+  qc_size_id_t shape[QC_MAX_RANK];
+  qc_offset_t size_names[QC_MAX_RANK];
+} qc_port_record_t;
+
+/* A run is refused if `margin` is negative. */
+typedef struct qc_requirement {
+  qc_size_id_t margin;
+  qc_offset_t message;
+} qc_requirement_t;
+
+enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_WEIGHTS };
+
+typedef struct qc_argument {
+  uint64_t place; /* One of QC_IN_*. */
+  uint64_t index; /* Of the input, output or arena slot; in the weights, a byte offset. */
+} qc_argument_t;
+
+/* Does tasks [begin, end), which share no output with other tasks. Nonzero means a bad index. */
+typedef int32_t (*qc_kernel_t)(const int64_t *sizes, void *const *arguments, void *scratch,
+                               int64_t begin, int64_t end);
+
+typedef struct qc_step {
+  uint32_t kernel;
+  uint32_t first_argument;
+  qc_size_id_t tasks;
+  qc_size_id_t cost;    /* A rough count of cycles for all the tasks. */
+  qc_size_id_t scratch; /* Bytes for each thread. */
+  qc_offset_t failure;  /* The message for a nonzero result. */
+} qc_step_t;
+
+/* The model as compiled for one target. */
+typedef struct qc_variant {
+  qc_offset_t target;
+  uint32_t features;
+  qc_array_t slots;     /* qc_size_id_t: the bytes of each slot in the arena. */
+  qc_array_t arguments; /* qc_argument_t */
+  qc_array_t steps;     /* qc_step_t */
+} qc_variant_t;
+
+/* A value that QUANTC_MAX_TARGET may have, and the features that it leaves. */
+typedef struct qc_target_cap {
+  qc_offset_t name;
+  uint32_t features;
+} qc_target_cap_t;
+
+/* The start of the tables. */
+typedef struct qc_tables {
+  qc_array_t inputs;       /* qc_port_record_t */
+  qc_array_t outputs;      /* qc_port_record_t */
+  qc_array_t sizes;        /* qc_size_rule_t */
+  qc_array_t requirements; /* qc_requirement_t */
+  qc_array_t variants;     /* qc_variant_t, best first. */
+  qc_array_t caps;         /* qc_target_cap_t */
+} qc_tables_t;
+
+struct qc_model {
+  const qc_api_t *api;
+  const qc_tables_t *tables;
+  const char *weights;
+  const qc_kernel_t *kernels;
+};
+
+/* The runtime's only entry. The version in its name keeps statically linked runtimes apart. */
+extern const qc_api_t qc_runtime_v1;
+#define QC_RUNTIME_SYMBOL "qc_runtime_v1"
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

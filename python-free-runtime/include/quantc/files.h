@@ -1,0 +1,47 @@
+/* The files that quantc and quantc-run both handle. No part of a compiled model. */
+
+#ifndef QUANTC_FILES_H
+#define QUANTC_FILES_H
+
+#include "quantc/runtime.h"
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each function prints one message to standard error when it fails. */
+
+/* Prints `subject: error: message` and returns false. */
+__attribute__((format(printf, 2, 3))) bool qc_complain(const char *subject, const char *format,
+                                                       ...);
+
+/* Reads a NumPy array. The caller frees `tensor->data`, even after a failure. */
+bool qc_read_npy(const char *path, qc_tensor_t *tensor);
+bool qc_write_npy(const char *path, const qc_tensor_t *tensor);
+
+/* Reads the values of `--input` flags, each a path or NAME=path, into one zeroed tensor for each of
+ * `names`. A bare path is for the first input that has none. The caller frees each `data`. */
+bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_count,
+                    const char *const *names, qc_tensor_t *tensors, size_t count);
+
+/* Creates the folder if needed, and writes output_0.npy and so on. Earlier files are replaced only
+ * once all the new ones are complete. */
+bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t count);
+
+/* What a compiled model says of itself. */
+typedef struct qc_note {
+  uint16_t machine; /* EM_X86_64 or EM_AARCH64. */
+  char *entry;      /* The exported function. The caller frees this, and so `summary`. */
+  const char *summary;
+} qc_note_t;
+
+/* Reads the note without loading the file. */
+bool qc_read_note(const char *path, qc_note_t *note);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,174 @@
+/* The C API of a compiled quantc model.
+ *
+ * A model exports one function, which returns its qc_model_t. The functions here call through a
+ * table in the model, so there is no library to link and any number of models can coexist. */
+
+#ifndef QUANTC_RUNTIME_H
+#define QUANTC_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later versions only add to the end of qc_api_t and of the enumerations. */
+#define QC_API_VERSION 1
+#define QC_MAX_RANK 8
+
+typedef enum qc_status {
+  QC_OK = 0,
+  QC_INVALID_ARGUMENT = 1,
+  QC_UNSUPPORTED_PROCESSOR = 2,
+  QC_OUT_OF_RESOURCES = 3,
+  QC_UNKNOWN_TARGET = 4
+} qc_status_t;
+
+typedef enum qc_type {
+  QC_F32 = 1,
+  QC_BOOL = 2, /* One byte each. */
+  QC_I8 = 3,
+  QC_U8 = 4,
+  QC_I16 = 5,
+  QC_U16 = 6,
+  QC_I32 = 7,
+  QC_U32 = 8,
+  QC_I64 = 9,
+  QC_U64 = 10
+} qc_type_t;
+
+/* Elements in row-major order, at any alignment. The caller owns `data`, which holds `bytes`. */
+typedef struct qc_tensor {
+  qc_type_t type;
+  size_t rank;
+  int64_t shape[QC_MAX_RANK];
+  void *data;
+  size_t bytes;
+} qc_tensor_t;
+
+/* An input or output. Its strings live as long as the model stays loaded. */
+typedef struct qc_port {
+  const char *name;
+  qc_type_t type;
+  size_t rank;
+  int64_t shape[QC_MAX_RANK];          /* -1 where the size is dynamic. */
+  const char *size_names[QC_MAX_RANK]; /* Such as "batch" or "384". */
+} qc_port_t;
+
+/* A compiled model. Immutable, so threads may share it. It is never freed. */
+typedef struct qc_model qc_model_t;
+
+/* The threads and memory of one run at a time. Concurrent runs each need their own. */
+typedef struct qc_context qc_context_t;
+
+/* Models and contexts start with a pointer to this. Call the functions below instead. */
+typedef struct qc_api {
+  uint32_t version;
+  size_t (*input_count)(const qc_model_t *);
+  size_t (*output_count)(const qc_model_t *);
+  qc_status_t (*input)(const qc_model_t *, size_t, qc_port_t *);
+  qc_status_t (*output)(const qc_model_t *, size_t, qc_port_t *);
+  qc_status_t (*create)(const qc_model_t *, size_t, qc_context_t **);
+  void (*destroy)(qc_context_t *);
+  const char *(*target)(const qc_context_t *);
+  size_t (*threads)(const qc_context_t *);
+  const char *(*error)(const qc_context_t *);
+  qc_status_t (*shape_outputs)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
+  qc_status_t (*run)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
+} qc_api_t;
+
+static inline const qc_api_t *qc_api_of(const void *handle) {
+  return *(const qc_api_t *const *)handle;
+}
+
+/* A description of the status that is never freed. */
+static inline const char *qc_status_message(qc_status_t status) {
+  switch (status) {
+  case QC_OK:
+    return "success";
+  case QC_INVALID_ARGUMENT:
+    return "an argument is invalid";
+  case QC_UNSUPPORTED_PROCESSOR:
+    return "this processor, within QUANTC_MAX_TARGET, runs none of the model's targets";
+  case QC_OUT_OF_RESOURCES:
+    return "out of memory or threads";
+  case QC_UNKNOWN_TARGET:
+    return "QUANTC_MAX_TARGET names no target of this architecture";
+  }
+  return "unknown status";
+}
+
+static inline size_t qc_model_input_count(const qc_model_t *model) {
+  return qc_api_of(model)->input_count(model);
+}
+
+static inline size_t qc_model_output_count(const qc_model_t *model) {
+  return qc_api_of(model)->output_count(model);
+}
+
+/* Describes an input. Returns QC_INVALID_ARGUMENT if there is none at `index`. */
+static inline qc_status_t qc_model_input(const qc_model_t *model, size_t index, qc_port_t *port) {
+  return qc_api_of(model)->input(model, index, port);
+}
+
+/* Describes an output. Returns QC_INVALID_ARGUMENT if there is none at `index`. */
+static inline qc_status_t qc_model_output(const qc_model_t *model, size_t index, qc_port_t *port) {
+  return qc_api_of(model)->output(model, index, port);
+}
+
+/* Picks the best target that this processor runs, and starts `threads - 1` workers. Zero threads
+ * means as many as the process's affinity and CPU quota allow; the most is 1024. The caller owns
+ * the context. On failure it is NULL, and qc_status_message says why. */
+static inline qc_status_t qc_context_create(const qc_model_t *model, size_t threads,
+                                            qc_context_t **context) {
+  return qc_api_of(model)->create(model, threads, context);
+}
+
+/* Ends the workers and frees the context, which must be idle. NULL is allowed. */
+static inline void qc_context_destroy(qc_context_t *context) {
+  if (context)
+    qc_api_of(context)->destroy(context);
+}
+
+/* The name of the chosen target. It lives as long as the model stays loaded. */
+static inline const char *qc_context_target(const qc_context_t *context) {
+  return qc_api_of(context)->target(context);
+}
+
+static inline size_t qc_context_threads(const qc_context_t *context) {
+  return qc_api_of(context)->threads(context);
+}
+
+/* Why the last call on the context failed. The text lasts until the next call. */
+static inline const char *qc_context_error(const qc_context_t *context) {
+  return qc_api_of(context)->error(context);
+}
+
+/* Sets the type, rank, shape and bytes that each output has for inputs of these shapes. No `data`
+ * is read or set. Returns QC_INVALID_ARGUMENT if the inputs do not fit the model. */
+static inline qc_status_t qc_context_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs,
+                                                   size_t input_count, qc_tensor_t *outputs,
+                                                   size_t output_count) {
+  return qc_api_of(context)->shape_outputs(context, inputs, input_count, outputs, output_count);
+}
+
+/* Runs one inference. Buffers are borrowed for the call; inputs are only read, and an output must
+ * overlap no other buffer. Each output needs `data` with at least the `bytes` that
+ * qc_context_shape_outputs gives, and has its type, rank and shape set. Memory is allocated only
+ * when the inputs need more than in any earlier run.
+ *
+ * Returns QC_INVALID_ARGUMENT if a count, type or size does not fit, or an index in the data is out
+ * of range, and QC_OUT_OF_RESOURCES if memory is short. The outputs' data is then unspecified, and
+ * the context stays usable. */
+static inline qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_t *inputs,
+                                         size_t input_count, qc_tensor_t *outputs,
+                                         size_t output_count) {
+  return qc_api_of(context)->run(context, inputs, input_count, outputs, output_count);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,127 @@
+/* Describing a model, and the life of a context. */
+
+#include "context.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_THREADS = 1024 };
+
+qc_status_t qc_fail(qc_context_t *context, qc_status_t status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(context->error, sizeof context->error, format, arguments);
+  va_end(arguments);
+  return status;
+}
+
+static qc_status_t describe(const qc_model_t *model, qc_array_t list, size_t index,
+                            qc_port_t *port) {
+  if (index >= list.count)
+    return QC_INVALID_ARGUMENT;
+  const qc_port_record_t *record = (const qc_port_record_t *)qc_table_at(model, list.offset) + index;
+  const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
+  *port = (qc_port_t){
+      .name = qc_string_at(model, record->name), .type = record->type, .rank = record->rank};
+  for (size_t axis = 0; axis < record->rank; ++axis) {
+    const qc_size_rule_t *rule = &rules[record->shape[axis]];
+    port->shape[axis] = rule->op == QC_SIZE_CONSTANT ? rule->constant : -1;
+    port->size_names[axis] = qc_string_at(model, record->size_names[axis]);
+  }
+  return QC_OK;
+}
+
+static size_t input_count(const qc_model_t *model) { return model->tables->inputs.count; }
+static size_t output_count(const qc_model_t *model) { return model->tables->outputs.count; }
+
+static qc_status_t describe_input(const qc_model_t *model, size_t index, qc_port_t *port) {
+  return describe(model, model->tables->inputs, index, port);
+}
+
+static qc_status_t describe_output(const qc_model_t *model, size_t index, qc_port_t *port) {
+  return describe(model, model->tables->outputs, index, port);
+}
+
+static qc_status_t apply_cap(const qc_model_t *model, uint32_t *features) {
+  const char *name = getenv("QUANTC_MAX_TARGET");
+  if (!name || !*name)
+    return QC_OK;
+  const qc_target_cap_t *caps = qc_table_at(model, model->tables->caps.offset);
+  for (size_t i = 0; i < model->tables->caps.count; ++i) {
+    if (strcmp(name, qc_string_at(model, caps[i].name)) == 0) {
+      *features &= caps[i].features;
+      return QC_OK;
+    }
+  }
+  return QC_UNKNOWN_TARGET;
+}
+
+static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t features) {
+  const qc_variant_t *variants = qc_table_at(model, model->tables->variants.offset);
+  for (size_t i = 0; i < model->tables->variants.count; ++i)
+    if ((variants[i].features & ~features) == 0)
+      return &variants[i];
+  return NULL;
+}
+
+static void destroy(qc_context_t *context) {
+  qc_pool_destroy(context->pool);
+  free(context->arena);
+  free((void *)context->arguments);
+  free(context->slot_offsets);
+  free(context->sizes);
+  free(context);
+}
+
+static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t **created) {
+  *created = NULL;
+  if (threads > MAX_THREADS)
+    return QC_INVALID_ARGUMENT;
+  uint32_t features = qc_detect_features();
+  if (apply_cap(model, &features))
+    return QC_UNKNOWN_TARGET;
+  const qc_variant_t *variant = choose_variant(model, features);
+  if (!variant)
+    return QC_UNSUPPORTED_PROCESSOR;
+
+  qc_context_t *context = calloc(1, sizeof *context);
+  if (!context)
+    return QC_OUT_OF_RESOURCES;
+  context->api = model->api;
+  context->model = model;
+  context->variant = variant;
+  context->threads = threads ? threads : qc_available_threads();
+  context->pool = qc_pool_create(context->threads);
+  /* One more than needed, since allocating nothing may give NULL. */
+  context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
+  context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
+  context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
+  if (!context->pool || !context->sizes || !context->slot_offsets || !context->arguments) {
+    destroy(context);
+    return QC_OUT_OF_RESOURCES;
+  }
+  *created = context;
+  return QC_OK;
+}
+
+static const char *target(const qc_context_t *context) {
+  return qc_string_at(context->model, context->variant->target);
+}
+
+static size_t thread_count(const qc_context_t *context) { return context->threads; }
+static const char *last_error(const qc_context_t *context) { return context->error; }
+
+const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
+                                .input_count = input_count,
+                                .output_count = output_count,
+                                .input = describe_input,
+                                .output = describe_output,
+                                .create = create,
+                                .destroy = destroy,
+                                .target = target,
+                                .threads = thread_count,
+                                .error = last_error,
+                                .shape_outputs = qc_shape_outputs,
+                                .run = qc_run};

@@ -1,0 +1,43 @@
+/* The state behind a qc_context_t, and the functions behind qc_api_t. */
+
+#ifndef QUANTC_CONTEXT_H
+#define QUANTC_CONTEXT_H
+
+#include "pool.h"
+
+struct qc_context {
+  const qc_api_t *api;
+  const qc_model_t *model;
+  const qc_variant_t *variant;
+  qc_pool_t *pool;
+  size_t threads;
+  int64_t *sizes;
+  size_t *slot_offsets;
+  void **arguments;
+  char *arena;
+  size_t arena_bytes;
+  char error[1024];
+};
+
+static inline const void *qc_table_at(const qc_model_t *model, qc_offset_t offset) {
+  return (const char *)model->tables + offset;
+}
+
+static inline const char *qc_string_at(const qc_model_t *model, qc_offset_t offset) {
+  return qc_table_at(model, offset);
+}
+
+/* Records a message for qc_context_error, and returns `status`. */
+__attribute__((format(printf, 3, 4))) qc_status_t qc_fail(qc_context_t *context, qc_status_t status,
+                                                          const char *format, ...);
+
+/* Checks the counts and the inputs' types and shapes, and computes `context->sizes`. */
+qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                          size_t output_count);
+
+qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                             qc_tensor_t *outputs, size_t output_count);
+qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                   qc_tensor_t *outputs, size_t output_count);
+
+#endif

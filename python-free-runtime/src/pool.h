@@ -1,0 +1,32 @@
+/* Threads that share the tasks of one kernel at a time. */
+
+#ifndef QUANTC_POOL_H
+#define QUANTC_POOL_H
+
+#include "quantc/abi.h"
+
+#include <stdbool.h>
+
+typedef struct qc_pool qc_pool_t;
+
+typedef struct qc_job {
+  qc_kernel_t kernel;
+  const int64_t *sizes;
+  void *const *arguments;
+  char *scratch; /* `scratch_bytes` for each thread. */
+  size_t scratch_bytes;
+  int64_t tasks;
+  int64_t cost;
+} qc_job_t;
+
+/* How many threads the process's affinity and CPU quota can keep busy. */
+size_t qc_available_threads(void);
+
+/* The calling thread counts as one. Returns NULL if memory or threads are short. */
+qc_pool_t *qc_pool_create(size_t threads);
+void qc_pool_destroy(qc_pool_t *pool);
+
+/* Returns when every task is done; false if the kernel failed on any. */
+bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job);
+
+#endif

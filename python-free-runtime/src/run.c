@@ -1,0 +1,124 @@
+/* One inference: check the buffers, lay out the arena, and run the steps. */
+
+#include "context.h"
+#include "processor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void set_shapes(const qc_context_t *context, qc_tensor_t *outputs) {
+  const qc_array_t list = context->model->tables->outputs;
+  const qc_port_record_t *ports = qc_table_at(context->model, list.offset);
+  for (size_t i = 0; i < list.count; ++i) {
+    outputs[i].type = ports[i].type;
+    outputs[i].rank = ports[i].rank;
+    for (size_t axis = 0; axis < ports[i].rank; ++axis)
+      outputs[i].shape[axis] = context->sizes[ports[i].shape[axis]];
+  }
+}
+
+qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                             qc_tensor_t *outputs, size_t output_count) {
+  if (qc_bind_sizes(context, inputs, input_count, output_count))
+    return QC_INVALID_ARGUMENT;
+  set_shapes(context, outputs);
+  const qc_port_record_t *ports =
+      qc_table_at(context->model, context->model->tables->outputs.offset);
+  for (size_t i = 0; i < output_count; ++i)
+    outputs[i].bytes = (size_t)context->sizes[ports[i].bytes];
+  return QC_OK;
+}
+
+static qc_status_t check_buffers(qc_context_t *context, const char *role, qc_array_t list,
+                                 const qc_tensor_t *tensors) {
+  const qc_port_record_t *ports = qc_table_at(context->model, list.offset);
+  for (size_t i = 0; i < list.count; ++i) {
+    size_t given = tensors[i].data ? tensors[i].bytes : 0;
+    size_t needed = (size_t)context->sizes[ports[i].bytes];
+    if (given < needed)
+      return qc_fail(context, QC_INVALID_ARGUMENT, "%s '%s' has %zu bytes of data, expected %zu",
+                     role, qc_string_at(context->model, ports[i].name), given, needed);
+  }
+  return QC_OK;
+}
+
+static size_t align_up(size_t bytes) { return (bytes + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT; }
+
+/* The arena holds each thread's scratch, then the slots. */
+static qc_status_t lay_out_arena(qc_context_t *context, size_t *scratch_bytes) {
+  const qc_variant_t *variant = context->variant;
+  const qc_step_t *steps = qc_table_at(context->model, variant->steps.offset);
+  for (size_t i = 0; i < variant->steps.count; ++i)
+    if ((size_t)context->sizes[steps[i].scratch] > *scratch_bytes)
+      *scratch_bytes = align_up((size_t)context->sizes[steps[i].scratch]);
+
+  size_t total = 0;
+  bool overflow = __builtin_mul_overflow(*scratch_bytes, context->threads, &total);
+  const qc_size_id_t *slots = qc_table_at(context->model, variant->slots.offset);
+  for (size_t i = 0; i < variant->slots.count; ++i) {
+    context->slot_offsets[i] = total;
+    overflow |= __builtin_add_overflow(total, align_up((size_t)context->sizes[slots[i]]), &total);
+  }
+  if (overflow || __builtin_add_overflow(total, QC_OVERREAD, &total))
+    return qc_fail(context, QC_OUT_OF_RESOURCES, "these inputs need more memory than can exist");
+
+  if (total > context->arena_bytes) {
+    free(context->arena);
+    context->arena = aligned_alloc(QC_ALIGNMENT, total);
+    context->arena_bytes = context->arena ? total : 0;
+    if (!context->arena)
+      return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes", total);
+  }
+  return QC_OK;
+}
+
+static void resolve_arguments(qc_context_t *context, const qc_tensor_t *inputs,
+                              const qc_tensor_t *outputs) {
+  const qc_array_t list = context->variant->arguments;
+  const qc_argument_t *arguments = qc_table_at(context->model, list.offset);
+  for (size_t i = 0; i < list.count; ++i) {
+    uint64_t index = arguments[i].index;
+    if (arguments[i].place == QC_IN_ARENA)
+      context->arguments[i] = context->arena + context->slot_offsets[index];
+    else if (arguments[i].place == QC_IN_WEIGHTS)
+      context->arguments[i] = (void *)(context->model->weights + index);
+    else
+      context->arguments[i] = (arguments[i].place == QC_IN_INPUT ? inputs : outputs)[index].data;
+  }
+}
+
+static qc_status_t run_steps(qc_context_t *context, size_t scratch_bytes) {
+  const qc_model_t *model = context->model;
+  const qc_step_t *steps = qc_table_at(model, context->variant->steps.offset);
+  for (size_t i = 0; i < context->variant->steps.count; ++i) {
+    const qc_job_t job = {.kernel = model->kernels[steps[i].kernel],
+                          .sizes = context->sizes,
+                          .arguments = context->arguments + steps[i].first_argument,
+                          .scratch = context->arena,
+                          .scratch_bytes = scratch_bytes,
+                          .tasks = context->sizes[steps[i].tasks],
+                          .cost = context->sizes[steps[i].cost]};
+    if (!qc_pool_run(context->pool, &job))
+      return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, steps[i].failure));
+  }
+  return QC_OK;
+}
+
+qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                   qc_tensor_t *outputs, size_t output_count) {
+  const qc_tables_t *tables = context->model->tables;
+  if (qc_bind_sizes(context, inputs, input_count, output_count) ||
+      check_buffers(context, "input", tables->inputs, inputs) ||
+      check_buffers(context, "output", tables->outputs, outputs))
+    return QC_INVALID_ARGUMENT;
+  size_t scratch_bytes = 0;
+  if (lay_out_arena(context, &scratch_bytes))
+    return QC_OUT_OF_RESOURCES;
+  set_shapes(context, outputs);
+  resolve_arguments(context, inputs, outputs);
+
+  uint64_t callers_mode = qc_enter_float_mode();
+  qc_status_t status = run_steps(context, scratch_bytes);
+  qc_restore_float_mode(callers_mode);
+  return status;
+}

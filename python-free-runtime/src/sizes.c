@@ -1,0 +1,123 @@
+/* From the shapes of a run's inputs to every size that it needs. */
+
+#include "context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char *input_name(const qc_model_t *model, size_t index) {
+  const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
+  return qc_string_at(model, ports[index].name);
+}
+
+/* Ends the current message with the input that a size comes from. */
+static qc_status_t blame_origin(qc_context_t *context, qc_size_id_t size) {
+  const qc_size_rule_t *rules = qc_table_at(context->model, context->model->tables->sizes.offset);
+  qc_size_id_t origin = rules[size].origin;
+  size_t used = strlen(context->error);
+  if (rules[origin].op == QC_SIZE_INPUT)
+    (void)snprintf(context->error + used, sizeof context->error - used,
+                   "; input '%s' has size %" PRId64 " on axis %" PRIu32,
+                   input_name(context->model, rules[origin].lhs), context->sizes[origin],
+                   rules[origin].rhs);
+  return QC_INVALID_ARGUMENT;
+}
+
+static int64_t floor_divide(int64_t a, int64_t b) {
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* Returns false on overflow. */
+static bool apply_rule(const qc_size_rule_t *rule, const qc_tensor_t *inputs, const int64_t *sizes,
+                       int64_t *size) {
+  if (rule->op == QC_SIZE_CONSTANT || rule->op == QC_SIZE_INPUT) {
+    *size = rule->op == QC_SIZE_INPUT ? inputs[rule->lhs].shape[rule->rhs] : rule->constant;
+    return true;
+  }
+  int64_t a = sizes[rule->lhs], b = sizes[rule->rhs];
+  switch (rule->op) {
+  case QC_SIZE_ADD:
+    return !__builtin_add_overflow(a, b, size);
+  case QC_SIZE_MUL:
+    return !__builtin_mul_overflow(a, b, size);
+  case QC_SIZE_FLOORDIV:
+    if (b == -1)
+      return !__builtin_mul_overflow(a, b, size);
+    *size = floor_divide(a, b);
+    return true;
+  default:
+    *size = (a < b) == (rule->op == QC_SIZE_MIN) ? a : b;
+    return true;
+  }
+}
+
+static qc_status_t check_form(qc_context_t *context, const qc_port_record_t *port,
+                              const qc_tensor_t *input) {
+  const char *name = qc_string_at(context->model, port->name);
+  if (input->type != port->type)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "input '%s' has type %s, expected %s", name,
+                   qc_type_name(input->type), qc_type_name(port->type));
+  if (input->rank != port->rank)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "input '%s' has rank %zu, expected %" PRIu32, name,
+                   input->rank, port->rank);
+  for (size_t axis = 0; axis < input->rank; ++axis)
+    if (input->shape[axis] < 0)
+      return qc_fail(context, QC_INVALID_ARGUMENT, "input '%s' has a negative size on axis %zu",
+                     name, axis);
+  return QC_OK;
+}
+
+static qc_status_t check_shape(qc_context_t *context, const qc_port_record_t *port,
+                               const qc_tensor_t *input) {
+  for (size_t axis = 0; axis < input->rank; ++axis) {
+    int64_t expected = context->sizes[port->shape[axis]];
+    if (input->shape[axis] != expected) {
+      qc_fail(context, QC_INVALID_ARGUMENT,
+              "input '%s' has size %" PRId64 " on axis %zu, expected %" PRId64,
+              qc_string_at(context->model, port->name), input->shape[axis], axis, expected);
+      return blame_origin(context, port->shape[axis]);
+    }
+  }
+  return QC_OK;
+}
+
+qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                          size_t output_count) {
+  const qc_model_t *model = context->model;
+  const qc_tables_t *tables = model->tables;
+  if (input_count != tables->inputs.count)
+    return qc_fail(context, QC_INVALID_ARGUMENT,
+                   "the model has %" PRIu32 " inputs, but %zu were given", tables->inputs.count,
+                   input_count);
+  if (output_count != tables->outputs.count)
+    return qc_fail(context, QC_INVALID_ARGUMENT,
+                   "the model has %" PRIu32 " outputs, but %zu were given", tables->outputs.count,
+                   output_count);
+
+  const qc_port_record_t *ports = qc_table_at(model, tables->inputs.offset);
+  for (size_t i = 0; i < input_count; ++i)
+    if (check_form(context, &ports[i], &inputs[i]))
+      return QC_INVALID_ARGUMENT;
+
+  const qc_size_rule_t *rules = qc_table_at(model, tables->sizes.offset);
+  for (qc_size_id_t id = 0; id < tables->sizes.count; ++id) {
+    if (!apply_rule(&rules[id], inputs, context->sizes, &context->sizes[id])) {
+      qc_fail(context, QC_INVALID_ARGUMENT, "a size does not fit 64 bits");
+      return blame_origin(context, id);
+    }
+  }
+
+  for (size_t i = 0; i < input_count; ++i)
+    if (check_shape(context, &ports[i], &inputs[i]))
+      return QC_INVALID_ARGUMENT;
+
+  const qc_requirement_t *requirements = qc_table_at(model, tables->requirements.offset);
+  for (size_t i = 0; i < tables->requirements.count; ++i) {
+    if (context->sizes[requirements[i].margin] < 0) {
+      qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, requirements[i].message));
+      return blame_origin(context, requirements[i].margin);
+    }
+  }
+  return QC_OK;
+}
