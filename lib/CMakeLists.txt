@@ -14,3 +14,18 @@ endfunction()
 quantc_add_library(QuantcDialect Dialect MLIR LLVM)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcTransforms Transforms QuantcInterpreter)
+quantc_add_library(QuantcImport Import QuantcInterpreter)
+quantc_add_library(QuantcImportONNX Import/ONNX QuantcImport onnx_proto protobuf::libprotobuf)
+quantc_add_library(QuantcTarget Target MLIR LLVM QuantcFiles)
+quantc_add_library(QuantcCodeGen CodeGen QuantcTarget QuantcTransforms)
+
+set(runtime_folder ${PROJECT_BINARY_DIR}/python-free-runtime)
+add_library(QuantcEmbedded STATIC Driver/Embedded.S)
+add_dependencies(QuantcEmbedded runtime-x86_64 runtime-aarch64)
+target_include_directories(QuantcEmbedded PRIVATE ${runtime_folder})
+set_property(SOURCE Driver/Embedded.S PROPERTY OBJECT_DEPENDS
+  ${runtime_folder}/runtime-x86_64.o ${runtime_folder}/runtime-aarch64.o
+  ${PROJECT_SOURCE_DIR}/python-free-runtime/include/quantc/runtime.h)
+
+quantc_add_library(QuantcDriver Driver
+  QuantcCodeGen QuantcEmbedded QuantcImportONNX ${LLD_ELF} ${LLD_COMMON} ZLIB::ZLIB zstd)

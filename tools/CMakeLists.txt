@@ -6,3 +6,5 @@ function(quantc_add_tool name)
 endfunction()
 
 quantc_add_tool(quant-opt QuantcTransforms)
+quantc_add_tool(quantc QuantcDriver)
+target_compile_definitions(quantc PRIVATE QUANTC_VERSION="${PROJECT_VERSION}")

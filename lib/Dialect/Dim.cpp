@@ -115,6 +115,12 @@ Dim Dim::floorDiv(const Dim &lhs, const Dim &rhs) {
   return rest.getConstant() ? whole : whole + makeOpaque(Kind::FloorDiv, rest, rhs);
 }
 
+Dim Dim::countSteps(const Dim &start, const Dim &limit, int64_t step) {
+  Dim span = step < 0 ? start - limit : limit - start;
+  Dim stride = Dim(step) * (step < 0 ? -1 : 1);
+  return max(floorDiv(span + stride - 1, stride), 0);
+}
+
 Dim Dim::min(const Dim &lhs, const Dim &rhs) {
   if ((lhs - rhs).isKnownNonNegative())
     return rhs;

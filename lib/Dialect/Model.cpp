@@ -65,7 +65,7 @@ bool qc::hasResolvedAxis(Operation *op) {
   return axis && getDims(op->getResult(0))[axis.getSInt()] == getDims(op->getOperand(1))[0];
 }
 
-static LogicalResult verifyExecutableOp(Operation *op) {
+LogicalResult qc::verifyExecutable(Operation *op) {
   if (isa<GetAttrOp, SetAttrOp>(op))
     return emitError(op->getLoc(), "module state is unresolved; run qc-inline-qparams");
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
@@ -80,10 +80,14 @@ static LogicalResult verifyExecutableOp(Operation *op) {
   return success(llvm::all_of(op->getResults(), [](Value v) { return succeeded(verifyTensor(v)); }));
 }
 
-LogicalResult qc::verifyExecutable(func::FuncOp function) {
-  for (Value input : function.getArguments())
-    if (failed(verifyTensor(input)))
-      return failure();
+LogicalResult qc::verifyInputs(func::FuncOp function) {
+  return success(llvm::all_of(function.getArguments(),
+                              [](Value input) { return succeeded(verifyTensor(input)); }));
+}
+
+LogicalResult qc::verifyModel(func::FuncOp function) {
+  if (failed(verifyInputs(function)))
+    return failure();
 
   std::map<std::string, SymbolSource> sources = getSymbolSources(function);
   std::optional<std::string> unbound;
@@ -96,7 +100,7 @@ LogicalResult qc::verifyExecutable(func::FuncOp function) {
   });
   walker.walk(function.getFunctionType());
   for (Operation &op : function.front()) {
-    if (failed(verifyExecutableOp(&op)))
+    if (failed(verifyExecutable(&op)))
       return failure();
     walker.walk(op.getAttrDictionary());
     for (Type type : op.getResultTypes())
@@ -147,11 +151,7 @@ std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim)
 }
 
 void qc::substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
-  auto substitute = [&](const Dim &dim) {
-    return dim.substitute([&](const Dim::Atom &candidate) {
-      return candidate == atom ? std::optional(value) : std::nullopt;
-    });
-  };
+  auto substitute = [&](const Dim &dim) { return dim.substitute(atom, value); };
   AttrTypeReplacer replacer;
   replacer.addReplacement(
       [&](DimAttr dim) { return DimAttr::get(dim.getContext(), substitute(dim.getValue())); });

@@ -8,6 +8,15 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+SymbolValues qc::guessSizes(func::FuncOp function) {
+  SymbolValues sizes;
+  for (const auto &[name, source] : getSymbolSources(function)) {
+    int64_t usual = source.axis == 0 && getRank(function.getArgument(source.input)) > 1 ? 1 : 128;
+    sizes[name] = std::min(usual, findUpperBound(function, Dim::symbol(name)).value_or(usual));
+  }
+  return sizes;
+}
+
 template <typename... Args>
 static llvm::Error refuse(const char *format, Args &&...args) {
   return llvm::createStringError(llvm::formatv(format, std::forward<Args>(args)...).str());

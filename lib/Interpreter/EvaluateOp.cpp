@@ -7,6 +7,13 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::interpreter;
 
+bool qc::fitsInMemory(ArrayRef<int64_t> shape) {
+  uint64_t count = 1;
+  for (int64_t size : shape)
+    count = llvm::SaturatingMultiply<uint64_t>(count, size == 0 ? 1 : size);
+  return count <= kMaxElements;
+}
+
 int64_t qc::evaluateDim(const Dim &dim, const SymbolValues &symbols) {
   Dim value = dim.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     if (atom.kind != Dim::Atom::Kind::Symbol)
@@ -69,11 +76,11 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
   if (auto constant = dyn_cast<ConstantOp>(op))
     return Tensor::fromAttr(constant.getValue());
 
-  Dims dims = getDims(op->getResult(0));
-  if (evaluateDim(product(dims), symbols) > kMaxElements)
+  auto shape = llvm::map_to_vector(getDims(op->getResult(0)),
+                                   [&](const Dim &dim) { return evaluateDim(dim, symbols); });
+  if (!fitsInMemory(shape))
     return llvm::createStringError(getNodeName(op) + ": the result has more than " +
                                    Twine(kMaxElements) + " elements");
-  auto shape = llvm::map_to_vector(dims, [&](const Dim &dim) { return evaluateDim(dim, symbols); });
   if (std::optional<Tensor> view = evaluateView(op, operands, shape, symbols))
     return *view;
 

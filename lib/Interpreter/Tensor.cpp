@@ -11,20 +11,21 @@ using namespace mlir::qc;
 /// Up to this size a constant is printed in place and merged with its equals.
 static constexpr int64_t kMaxInlineElements = 64;
 
-Tensor::Tensor(Type element, ArrayRef<int64_t> shape)
+Tensor::Tensor(Type element, ArrayRef<int64_t> shape, const std::shared_ptr<const char> &data)
     : element(element), shape(shape), count(ShapedType::getNumElements(shape)),
       width(getByteWidth(element)), zeroExtends(isUnsigned(element)),
-      data(static_cast<char *>(llvm::safe_calloc(count, width)), std::free) {}
+      data(std::const_pointer_cast<char>(data)) {}
+
+Tensor::Tensor(Type element, ArrayRef<int64_t> shape) : Tensor(element, shape, nullptr) {
+  data.reset(static_cast<char *>(llvm::safe_calloc(count, width)), std::free);
+}
 
 Tensor Tensor::fromAttr(ElementsAttr attr) {
   ShapedType type = attr.getShapedType();
   if (auto resource = dyn_cast<DenseResourceElementsAttr>(attr)) {
-    Tensor view(type.getElementType(), {});
-    view.shape.assign(type.getShape().begin(), type.getShape().end());
-    view.count = type.getNumElements();
     // The context owns the data.
-    view.data.reset(const_cast<char *>(resource.getData().data()), [](char *) {});
-    return view;
+    std::shared_ptr<const char> unowned(std::shared_ptr<void>(), resource.getData().data());
+    return {type.getElementType(), type.getShape(), unowned};
   }
   auto dense = cast<DenseElementsAttr>(attr);
   Tensor tensor(type.getElementType(), type.getShape());

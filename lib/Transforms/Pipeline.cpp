@@ -26,6 +26,7 @@ void qc::buildOptimizePipeline(OpPassManager &modulePasses) {
   addCleanup(passes);
   passes.addPass(createFormIntegerOpsPass());
   passes.addPass(createFixDenseAxesPass());
+  passes.addPass(createPropagateBoundariesPass());
   addCleanup(passes);
 }
 

@@ -44,10 +44,19 @@ public:
 
   Dim(int64_t value = 0);
   explicit Dim(const Atom &atom);
+  Dim(const Dim &) = default;
+  Dim(Dim &&) = default;
+  /// Survives a move onto itself, which SmallVector does when it inserts nothing.
+  Dim &operator=(Dim other) noexcept {
+    terms.swap(other.terms);
+    return *this;
+  }
   static Dim symbol(StringRef name);
   /// Rounds toward negative infinity. Division by zero gives zero.
   static Dim floorDiv(const Dim &lhs, const Dim &rhs);
   static Dim ceilDiv(const Dim &lhs, int64_t rhs) { return floorDiv(lhs + (rhs - 1), rhs); }
+  /// The length of Python's `range(start, limit, step)`.
+  static Dim countSteps(const Dim &start, const Dim &limit, int64_t step);
   static Dim min(const Dim &lhs, const Dim &rhs);
   static Dim max(const Dim &lhs, const Dim &rhs);
 
@@ -72,9 +81,17 @@ public:
   void walk(function_ref<void(const Atom &)> visit) const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const;
+  Dim substitute(const Atom &atom, const Dim &value) const {
+    return substitute([&](const Atom &a) { return a == atom ? std::optional(value) : std::nullopt; });
+  }
 
   /// The syntax of the `#qc.dims` attribute.
   std::string str() const;
+  /// The same, but a lone symbol is its plain name.
+  std::string getLabel() const {
+    std::optional<StringRef> name = getSymbol();
+    return name ? name->str() : str();
+  }
 
 private:
   void addTerm(const Monomial &monomial, int64_t coefficient);

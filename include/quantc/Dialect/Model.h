@@ -19,9 +19,12 @@ func::FuncOp getModelFunction(ModuleOp module);
 /// False for a per-channel op whose axis is absent or has another size than its parameters.
 bool hasResolvedAxis(Operation *op);
 
-/// Checks what op verifiers leave open for passes to settle: that only executable ops remain, that
-/// channel axes are resolved, and that every symbol is the size of an input.
-LogicalResult verifyExecutable(func::FuncOp function);
+/// Checks what op verifiers leave open for passes to settle, such as module state and channel axes.
+LogicalResult verifyExecutable(Operation *op);
+/// Checks that every argument is a qc tensor.
+LogicalResult verifyInputs(func::FuncOp function);
+/// Checks the inputs, that every op is executable, and that every symbol is the size of an input.
+LogicalResult verifyModel(func::FuncOp function);
 
 std::string getInputName(func::FuncOp function, unsigned index);
 std::string getOutputName(func::FuncOp function, unsigned index);

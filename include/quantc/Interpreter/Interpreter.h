@@ -12,7 +12,13 @@ namespace mlir::qc {
 /// The most elements that a tensor in the compiler's memory may have.
 inline constexpr int64_t kMaxElements = int64_t{1} << 32;
 
+/// Whether the sizes multiply to at most kMaxElements, even without those that are zero.
+bool fitsInMemory(ArrayRef<int64_t> shape);
+
 using SymbolValues = std::map<std::string, int64_t>;
+
+/// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other.
+SymbolValues guessSizes(func::FuncOp function);
 
 /// `symbols` must hold every symbol in `dim`.
 int64_t evaluateDim(const Dim &dim, const SymbolValues &symbols);
@@ -38,7 +44,7 @@ private:
   DenseMap<Value, Entry> entries;
 };
 
-/// Checks the inputs and runs a function that passed verifyExecutable.
+/// Checks the inputs and runs a function that passed verifyModel.
 llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function,
                                                      ArrayRef<Tensor> inputs);
 

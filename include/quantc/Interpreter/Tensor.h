@@ -17,6 +17,8 @@ public:
   Tensor() = default;
   /// All zeros.
   Tensor(Type element, ArrayRef<int64_t> shape);
+  /// Shares data that must not be written.
+  Tensor(Type element, ArrayRef<int64_t> shape, const std::shared_ptr<const char> &data);
   /// Refers to a resource's data without copying it.
   static Tensor fromAttr(ElementsAttr attr);
   /// A large tensor becomes a resource that shares this data.

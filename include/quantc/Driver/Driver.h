@@ -1,0 +1,39 @@
+// The commands of the quantc program. Each reports its errors on standard error.
+
+#ifndef QUANTC_DRIVER_DRIVER_H
+#define QUANTC_DRIVER_DRIVER_H
+
+#include "quantc/Import/Import.h"
+#include "quantc/Target/Target.h"
+
+namespace mlir::qc {
+
+/// A model file of any supported format, which is recognized by its content.
+struct ModelSource {
+  std::string path;
+  ShapeOptions shapes;
+};
+
+struct CompileOptions {
+  enum class Emit : uint8_t { SharedObject, Archive, QC, LLVM, Assembly };
+
+  std::string output;
+  Emit emit = Emit::SharedObject;
+  std::vector<Target> targets;
+  /// A C identifier; the library exports `<prefix>_get`. Empty means the output's name.
+  std::string prefix;
+};
+
+/// A library comes with a header of the same name. Earlier files stay as they are on failure.
+LogicalResult compileModel(const ModelSource &source, const CompileOptions &options);
+
+/// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`.
+LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
+                            const std::string &outputFolder);
+
+/// Describes a model, or a compiled one without loading it.
+LogicalResult inspectModel(const ModelSource &source, bool asJson, raw_ostream &os);
+
+} // namespace mlir::qc
+
+#endif

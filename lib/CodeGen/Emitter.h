@@ -1,0 +1,129 @@
+// Building one function of loops over vectors.
+
+#ifndef QUANTC_LIB_CODEGEN_EMITTER_H
+#define QUANTC_LIB_CODEGEN_EMITTER_H
+
+#include "Access.h"
+#include "SizeTable.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "quantc/Interpreter/Functions.h"
+
+namespace mlir::qc::codegen {
+
+class Emitter;
+
+/// An i64 value, with arithmetic that reads as in C. Division needs operands that are not negative.
+class Index {
+public:
+  Index(Emitter &emitter, Value value) : emitter(&emitter), value(value) {}
+  operator Value() const { return value; }
+
+  Index operator+(const Index &rhs) const { return apply<arith::AddIOp>(rhs); }
+  Index operator-(const Index &rhs) const { return apply<arith::SubIOp>(rhs); }
+  Index operator*(const Index &rhs) const { return apply<arith::MulIOp>(rhs); }
+  Index operator/(const Index &rhs) const { return apply<arith::DivUIOp>(rhs); }
+  Index operator%(const Index &rhs) const { return apply<arith::RemUIOp>(rhs); }
+  Index min(const Index &rhs) const { return apply<arith::MinSIOp>(rhs); }
+  Index operator+(const Dim &rhs) const { return *this + lift(rhs); }
+  Index operator*(const Dim &rhs) const { return *this * lift(rhs); }
+  Index operator/(const Dim &rhs) const { return *this / lift(rhs); }
+  Index operator%(const Dim &rhs) const { return *this % lift(rhs); }
+  Index min(const Dim &rhs) const { return min(lift(rhs)); }
+  /// These give an i1.
+  Value isLess(const Index &rhs) const;
+  Value isEqual(const Dim &rhs) const;
+
+private:
+  Index lift(const Dim &dim) const;
+  template <typename Op>
+  Index apply(const Index &rhs) const;
+
+  Emitter *emitter;
+  Value value;
+};
+
+/// Memory is reached through LLVM pointers, since strides are symbolic and buffers have no fixed
+/// type. Vector elements are signless.
+class Emitter : public ImplicitLocOpBuilder {
+public:
+  using Values = SmallVector<Value>;
+
+  /// Starts a function that belongs to no module. Its first parameter is the list of sizes.
+  Emitter(MLIRContext *context, SizeTable &sizes, TypeRange moreParameters, TypeRange results);
+  OwningOpRef<func::FuncOp> finish(ValueRange results);
+
+  /// Counts from after the list of sizes.
+  Value getParameter(unsigned position) { return function->getArgument(position + 1); }
+  Value getSizeList() { return function->getArgument(0); }
+  SizeTable &getSizeTable() { return sizes; }
+  Type getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
+
+  template <typename Op, typename... Args>
+  Value make(Args &&...args) {
+    return Op::create(*this, std::forward<Args>(args)...)->getResult(0);
+  }
+  /// Emits code that runs once, when the function starts.
+  Value atEntry(function_ref<Value()> emit);
+
+  Index size(const Dim &dim);
+  /// The coordinates of a row-major position.
+  SmallVector<Index> delinearize(Index position, ArrayRef<Dim> shape);
+
+  /// A scalar, or a vector with the value in each lane.
+  Value constant(Type type, double value);
+  Value splat(Value scalar, int64_t lanes = kLanes);
+  /// 0, 1, 2, ...
+  Value laneNumbers(Type element);
+  /// The lanes below `count`, which is at most kLanes.
+  Value firstLanes(const Index &count);
+  Value select(Value condition, Value onTrue, Value onFalse) {
+    return make<arith::SelectOp>(condition, onTrue, onFalse);
+  }
+  /// Combines the upper half of the lanes with the lower until one is left.
+  Value reduceLanes(Value vector, function_ref<Value(Value, Value)> combine);
+
+  /// Memory on the stack, aligned for any vector.
+  Value allocate(Type type, int64_t count);
+  Value advance(Value pointer, Type element, Value count);
+  /// Masked lanes load as zero. No alignment is assumed.
+  Value load(Type type, Value pointer, Value mask = {});
+  void store(Value value, Value pointer, Value mask = {});
+
+  Values loop(const Index &begin, const Index &end, int64_t step, ValueRange initial,
+              function_ref<Values(const Index &, ValueRange)> body);
+  void loop(const Index &begin, const Index &end, int64_t step,
+            function_ref<void(const Index &)> body);
+  void when(Value condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
+
+  /// Visits whole vectors with a null mask, and then what is left with a mask. `length` is the size
+  /// of the whole axis, and `begin` a multiple of kLanes.
+  Values forEachVector(const Index &begin, const Index &end, const Dim &length, ValueRange initial,
+                       function_ref<Values(const Index &, Value mask, ValueRange)> body);
+  void forEachVector(const Index &begin, const Index &end, const Dim &length,
+                     function_ref<void(const Index &, Value mask)> body);
+
+private:
+  SizeTable &sizes;
+  OwningOpRef<func::FuncOp> function;
+  /// Marks the end of the code emitted by atEntry.
+  Operation *entryEnd;
+  std::map<Dim, Value> loadedSizes;
+};
+
+template <typename Op>
+Index Index::apply(const Index &rhs) const {
+  return {*emitter, emitter->createOrFold<Op>(value, rhs.value)};
+}
+
+/// The type of a tensor's element in registers, and in memory, where a boolean is a byte.
+Type getRegisterType(Type element);
+Type getMemoryType(Type element);
+inline VectorType getVectorType(Type element) {
+  return VectorType::get(kLanes, getRegisterType(element));
+}
+
+} // namespace mlir::qc::codegen
+
+#endif

@@ -1,0 +1,118 @@
+#include "Image.h"
+
+#include "quantc/CodeGen/CodeGen.h"
+#include "llvm/Support/xxhash.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+static_assert(kMaxRank == QC_MAX_RANK);
+static_assert(llvm::endianness::native == llvm::endianness::little,
+              "records and weights are copied as they are in memory");
+
+qc_type_t qc::getRuntimeType(Type element) {
+  auto type = QC_F32;
+  while (getElementName(element) != qc_type_name(type))
+    type = static_cast<qc_type_t>(type + 1);
+  return type;
+}
+
+static uint64_t appendAligned(std::string &bytes, StringRef more, uint64_t alignment) {
+  uint64_t offset = llvm::alignTo(bytes.size(), alignment);
+  bytes.resize(offset);
+  bytes.append(more);
+  return offset;
+}
+
+ImageBuilder::ImageBuilder(func::FuncOp function, SizeTable &sizes, const SymbolValues &likelySizes)
+    : function(function), sizes(sizes), likelySizes(likelySizes) {
+  image.tables.resize(sizeof(qc_tables_t));
+}
+
+template <typename T>
+qc_array_t ImageBuilder::addArray(const std::vector<T> &records) {
+  static_assert(std::has_unique_object_representations_v<T>, "padding would vary between runs");
+  StringRef bytes(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(T));
+  return {static_cast<qc_offset_t>(appendAligned(image.tables, bytes, alignof(T))),
+          static_cast<uint32_t>(records.size())};
+}
+
+qc_offset_t ImageBuilder::addString(StringRef text) {
+  auto [entry, isNew] = strings.try_emplace(text, image.tables.size());
+  if (isNew)
+    image.tables.append(text).push_back('\0');
+  return entry->second;
+}
+
+uint64_t ImageBuilder::addWeights(const Tensor &data) {
+  StringRef bytes(data.getBytes().data(), data.getBytes().size());
+  auto [entry, isNew] = weightOffsets.try_emplace(llvm::xxh3_64bits(bytes));
+  if (isNew || !StringRef(image.weights).substr(entry->second).starts_with(bytes))
+    entry->second = appendAligned(image.weights, bytes, bytes.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT);
+  return entry->second;
+}
+
+void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps) {
+  ArenaLayout arena = planArena(steps, sizes, likelySizes);
+  auto locate = [&](const Buffer *buffer) -> qc_argument_t {
+    if (buffer->place == Buffer::Place::Arena)
+      return {QC_IN_ARENA, arena.slotOf.at(buffer)};
+    if (buffer->place == Buffer::Place::Weights)
+      return {QC_IN_WEIGHTS, addWeights(buffer->data)};
+    if (buffer->place == Buffer::Place::Input)
+      return {QC_IN_INPUT, buffer->index};
+    return {QC_IN_OUTPUT, buffer->index};
+  };
+
+  std::vector<qc_argument_t> arguments;
+  std::vector<qc_step_t> records;
+  for (const Step &step : steps) {
+    StringRef name = func::FuncOp(step.function).getName();
+    auto [kernel, isNew] = kernelIds.try_emplace(name, image.kernels.size());
+    if (isNew)
+      image.kernels.push_back(name.str());
+    records.push_back({kernel->second, static_cast<uint32_t>(arguments.size()), sizes.add(step.tasks),
+                       sizes.add(step.cost), sizes.add(step.scratchBytes), addString(step.failure)});
+    llvm::transform(step.arguments, std::back_inserter(arguments), locate);
+  }
+  variants.push_back({addString(target.name), target.machine.features, addArray(arena.slotBytes),
+                      addArray(arguments), addArray(records)});
+}
+
+qc_port_record_t ImageBuilder::describePort(StringRef name, Type type) {
+  Dims dims = getDims(type);
+  Type element = getElementTypeOrSelf(type);
+  qc_port_record_t port = {addString(name),
+                           getRuntimeType(element),
+                           static_cast<uint32_t>(dims.size()),
+                           sizes.add(product(dims) * getByteWidth(element)),
+                           {},
+                           {}};
+  for (auto [axis, dim] : llvm::enumerate(dims)) {
+    port.shape[axis] = sizes.add(dim);
+    port.size_names[axis] = addString(dim.getLabel());
+  }
+  return port;
+}
+
+Image ImageBuilder::finish(Architecture architecture) {
+  std::vector<qc_port_record_t> inputs, outputs;
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    inputs.push_back(describePort(getInputName(function, index), type));
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    outputs.push_back(describePort(getOutputName(function, index), type));
+  std::vector<qc_requirement_t> requirements;
+  for (const Requirement &requirement : collectRequirements(function))
+    requirements.push_back({sizes.add(requirement.margin), addString(requirement.message)});
+  std::vector<qc_target_cap_t> caps;
+  for (const Target &target : getAllTargets())
+    if (target.machine.architecture == architecture)
+      caps.push_back({addString(target.name), target.machine.features});
+
+  qc_tables_t header = {addArray(inputs),       addArray(outputs),  addArray(sizes.getRules().vec()),
+                        addArray(requirements), addArray(variants), addArray(caps)};
+  std::memcpy(image.tables.data(), &header, sizeof header);
+  image.weights.append(QC_OVERREAD, '\0');
+  return std::move(image);
+}

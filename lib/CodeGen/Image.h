@@ -1,0 +1,52 @@
+// The data of a compiled model: the tables of quantc/abi.h, and the weights.
+
+#ifndef QUANTC_LIB_CODEGEN_IMAGE_H
+#define QUANTC_LIB_CODEGEN_IMAGE_H
+
+#include "KernelEmitter.h"
+
+namespace mlir::qc::codegen {
+
+struct Image {
+  std::string tables, weights;
+  /// The functions that steps refer to, by position.
+  std::vector<std::string> kernels;
+};
+
+class ImageBuilder {
+public:
+  ImageBuilder(func::FuncOp function, SizeTable &sizes, const SymbolValues &likelySizes);
+
+  void addVariant(const Target &target, ArrayRef<Step> steps);
+  Image finish(Architecture architecture);
+
+private:
+  template <typename T>
+  qc_array_t addArray(const std::vector<T> &records);
+  qc_offset_t addString(StringRef text);
+  uint64_t addWeights(const Tensor &data);
+  qc_port_record_t describePort(StringRef name, Type type);
+
+  func::FuncOp function;
+  SizeTable &sizes;
+  const SymbolValues &likelySizes;
+  Image image;
+  std::vector<qc_variant_t> variants;
+  llvm::StringMap<qc_offset_t> strings;
+  llvm::StringMap<uint32_t> kernelIds;
+  /// Offsets in the weights, by the hash of what is there.
+  std::map<uint64_t, uint64_t> weightOffsets;
+};
+
+struct ArenaLayout {
+  /// The bytes of each slot: the most that any of its buffers needs.
+  std::vector<qc_size_id_t> slotBytes;
+  DenseMap<const Buffer *, unsigned> slotOf;
+};
+
+/// Gives buffers whose lifetimes do not overlap the same slot.
+ArenaLayout planArena(ArrayRef<Step> steps, SizeTable &sizes, const SymbolValues &likelySizes);
+
+} // namespace mlir::qc::codegen
+
+#endif

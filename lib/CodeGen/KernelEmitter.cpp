@@ -1,0 +1,252 @@
+#include "KernelEmitter.h"
+
+#include "Pointwise.h"
+#include "mlir/IR/OperationSupport.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+namespace {
+/// The parameters of qc_kernel_t after the list of sizes.
+enum Parameter : uint8_t { Arguments, Scratch, FirstTask, EndTask };
+} // namespace
+
+func::FuncOp FunctionLibrary::add(OwningOpRef<func::FuncOp> function, StringRef kind) {
+  for (func::FuncOp known : functions)
+    if (OperationEquivalence::isRegionEquivalentTo(&known.getBody(), &function->getBody(),
+                                                   OperationEquivalence::IgnoreLocations))
+      return known;
+  function->setName(prefix + "." + kind.str() + "." + std::to_string(functions.size()));
+  module.push_back(*function);
+  return functions.emplace_back(function.release());
+}
+
+static SmallVector<Type> getParameterTypes(MLIRContext *context) {
+  Type pointer = LLVM::LLVMPointerType::get(context), i64 = IntegerType::get(context, 64);
+  return {pointer, pointer, i64, i64};
+}
+
+KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes)
+    : Emitter(context, sizes, getParameterTypes(context), IntegerType::get(context, 32)),
+      kernel(kernel) {
+  auto zeroed = [&](Type type) {
+    Value variable = allocate(type, 1);
+    store(constant(type, 0), variable);
+    return variable;
+  };
+  failed = zeroed(getI32Type());
+  if (kernel.range) {
+    lowest = zeroed(getVectorType(getF32Type()));
+    highest = zeroed(getVectorType(getF32Type()));
+  }
+}
+
+void KernelEmitter::update(Value variable, Type type, function_ref<Value(Value)> change) {
+  store(change(load(type, variable)), variable);
+}
+
+/// On either side of zero, floats further out have larger bits.
+void KernelEmitter::publishRange() {
+  VectorArithmetic m{*this};
+  for (bool isUpper : {false, true}) {
+    Value end = reduceLanes(load(getVectorType(getF32Type()), isUpper ? highest : lowest),
+                            [&](Value a, Value b) { return isUpper ? m.higher(a, b) : m.lower(a, b); });
+    LLVM::AtomicRMWOp::create(*this, LLVM::AtomicBinOp::umax,
+                              advance(getBuffer(kernel.range), getF32Type(), size(isUpper ? 1 : 0)),
+                              make<arith::BitcastOp>(getI32Type(), end),
+                              LLVM::AtomicOrdering::monotonic);
+  }
+}
+
+Step KernelEmitter::finish(FunctionLibrary &library, StringRef kind) {
+  if (kernel.range)
+    publishRange();
+  step.function = library.add(Emitter::finish(load(getI32Type(), failed)), kind);
+  llvm::append_range(step.arguments, llvm::make_first_range(buffers));
+  // About a cycle for each vector of a term, and for each four vectors of multiply-adds.
+  Dim perPoint = 4 * static_cast<int64_t>(kernel.terms.size());
+  if (kernel.kind == Kernel::Kind::Product)
+    perPoint = perPoint + kernel.panels->depth;
+  step.cost = Dim::floorDiv(product(kernel.shape) * perPoint, int64_t{4} * kLanes);
+  return std::move(step);
+}
+
+void KernelEmitter::forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body) {
+  step.tasks = product(grid);
+  if (step.tasks != 0)
+    loop({*this, getParameter(FirstTask)}, {*this, getParameter(EndTask)}, 1,
+         [&](const Index &task) { body(delinearize(task, grid)); });
+}
+
+Value KernelEmitter::useScratch(const Dim &bytes) {
+  step.scratchBytes = bytes;
+  return getParameter(Scratch);
+}
+
+Value KernelEmitter::getBuffer(const Buffer *buffer) {
+  if (!buffers.contains(buffer)) {
+    Index position = size(static_cast<int64_t>(buffers.size()));
+    buffers[buffer] = atEntry([&] {
+      return load(getPointerType(), advance(getParameter(Arguments), getI64Type(), position));
+    });
+  }
+  return buffers[buffer];
+}
+
+Value KernelEmitter::getAddress(const Access &access, ArrayRef<Index> coordinates) {
+  Index offset = size(access.offset);
+  for (auto [coordinate, stride] : llvm::zip(coordinates, access.strides))
+    if (stride != 0)
+      offset = offset + coordinate * stride;
+  return advance(getBuffer(access.buffer), access.element, offset);
+}
+
+Value KernelEmitter::laneOffsets(const Dim &stride) {
+  Value numbers = laneNumbers(getI64Type());
+  return make<arith::MulIOp>(numbers, splat(size(stride)));
+}
+
+Value KernelEmitter::gatherLanes(Type element, Value address, Value offsets, Value mask) {
+  Type type = getVectorType(getMemoryType(element));
+  Value pointers = advance(address, element, offsets), zero = constant(type, 0);
+  return make<LLVM::masked_gather>(type, pointers, mask ? mask : firstLanes(size(kLanes)), zero,
+                                   /*alignment=*/1U);
+}
+
+Value KernelEmitter::readLanes(Type element, Value address, const Dim &stride, Value mask) {
+  if (stride == 1)
+    return load(getVectorType(getMemoryType(element)), address, mask);
+  return gatherLanes(element, address, laneOffsets(stride), mask);
+}
+
+Value KernelEmitter::read(const Access &access, const Points &points) {
+  Type stored = getMemoryType(access.element);
+  const Dim &stride = access.strides[points.laneAxis];
+  auto readOne = [&] { return load(stored, getAddress(access, points.first)); };
+  Value lanes;
+  if (stride != 0)
+    lanes = readLanes(access.element, getAddress(access, points.first), stride, points.mask);
+  else if (llvm::all_equal(access.strides) && access.offset == 0 &&
+           access.buffer->allowsOverread())
+    // LLVM cannot tell that no store changes the value, and would load it for each vector.
+    lanes = splat(atEntry(readOne));
+  else
+    lanes = splat(readOne());
+  return emitCast(*this, lanes, stored, access.element);
+}
+
+Value KernelEmitter::toStoredForm(const Access &access, Value vector) {
+  if (!access.element.isF32() || access.buffer->place != Buffer::Place::Output)
+    return emitCast(*this, vector, access.element, getMemoryType(access.element));
+  // Processors differ in the bits of a NaN, and LLVM may swap one float NaN for another.
+  Type words = getVectorType(getI32Type());
+  Value isNan = make<arith::CmpFOp>(arith::CmpFPredicate::UNO, vector, vector);
+  Value bits = make<arith::BitcastOp>(words, vector);
+  return select(isNan, constant(words, 0x7fc00000), bits);
+}
+
+void KernelEmitter::writeFirstLane(const Access &access, ArrayRef<Index> coordinates, Value vector) {
+  Value first = make<vector::ExtractOp>(toStoredForm(access, vector), 0);
+  store(first, getAddress(access, coordinates));
+}
+
+void KernelEmitter::write(const Access &access, const Points &points, Value vector) {
+  vector = toStoredForm(access, vector);
+  Value address = getAddress(access, points.first);
+  const Dim &stride = access.strides[points.laneAxis];
+  // Only an axis of one element is stored with stride 0.
+  if (stride == 0 || stride == 1)
+    return store(vector, address, points.mask);
+  Value pointers = advance(address, access.element, laneOffsets(stride));
+  LLVM::masked_scatter::create(*this, vector, pointers,
+                               points.mask ? points.mask : firstLanes(size(kLanes)),
+                               /*alignment=*/1U);
+}
+
+/// A bad index fails the kernel, and nothing is read through it.
+Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
+  auto op = cast<GatherOp>(gather.op);
+  step.failure = op.describeBadIndex();
+  const Access &indices = kernel.terms[gather.operands[0]].access, &table = gather.access;
+  Dim rows = getDims(op.getInput())[op.getAxis()];
+  Type i64 = getI64Type();
+
+  Value index = emitCast(*this, read(indices, points), indices.element, i64);
+  Value zero = constant(index.getType(), 0), limit = splat(size(rows));
+  Value isNegative = make<arith::CmpIOp>(arith::CmpIPredicate::slt, index, zero);
+  index = select(isNegative, make<arith::AddIOp>(index, limit), index);
+  Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, limit);
+  Value active = points.mask ? points.mask : firstLanes(size(kLanes));
+  Value usable = make<arith::AndIOp>(isValid, active);
+  Value isBad = make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
+  update(failed, getI32Type(), [&](Value old) { return select(isBad, constant(getI32Type(), 1), old); });
+
+  Value offsets = select(isValid, index, zero);
+  offsets = make<arith::MulIOp>(offsets, splat(size(gather.tableStride)));
+  Value address = getAddress(table, points.first), lanes;
+  const Dim &stride = table.strides[points.laneAxis];
+  if (indices.strides[points.laneAxis] != 0)
+    lanes = gatherLanes(table.element, address, make<arith::AddIOp>(offsets, laneOffsets(stride)),
+                        usable);
+  else // Row zero stands in for a bad one, if the table is sure to have it.
+    lanes = readLanes(table.element,
+                      advance(address, table.element, make<vector::ExtractOp>(offsets, 0)), stride,
+                      (rows - 1).isKnownNonNegative() ? points.mask : usable);
+  return emitCast(*this, lanes, getMemoryType(table.element), table.element);
+}
+
+Value KernelEmitter::evaluate(unsigned index, const Points &points, MutableArrayRef<Value> known) {
+  const Term &term = kernel.terms[index];
+  if (known[index])
+    return known[index];
+  if (!term.op)
+    return known[index] = read(term.access, points);
+  if (isa<GatherOp>(term.op))
+    return known[index] = lookUp(term, points);
+  auto operands = llvm::map_to_vector(
+      term.operands, [&](unsigned operand) { return evaluate(operand, points, known); });
+  return known[index] = emitPointwise(*this, term.op, operands, points.first[points.laneAxis]);
+}
+
+Value KernelEmitter::evaluate(unsigned term, const Points &points, Value anchor) {
+  SmallVector<Value> known(kernel.terms.size());
+  known[kernel.anchor] = anchor;
+  return evaluate(term, points, MutableArrayRef(known));
+}
+
+void KernelEmitter::finishPoints(const Points &points, Value anchor) {
+  Value result = evaluate(kernel.terms.size() - 1, points, anchor);
+  if (kernel.result.buffer)
+    write(kernel.result, points, result);
+  if (!kernel.range)
+    return;
+  VectorArithmetic m{*this};
+  if (points.mask)
+    result = select(points.mask, result, m.constant(0));
+  update(lowest, result.getType(), [&](Value old) { return m.lower(old, result); });
+  update(highest, result.getType(), [&](Value old) { return m.higher(old, result); });
+}
+
+Step codegen::emitKernel(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
+                         FunctionLibrary &library) {
+  KernelEmitter e(context, kernel, sizes);
+  switch (kernel.kind) {
+  case Kernel::Kind::Map:
+    emitMap(e);
+    return e.finish(library, "map");
+  case Kernel::Kind::Rows:
+    emitRows(e);
+    return e.finish(library, "rows");
+  case Kernel::Kind::Sum:
+    emitSum(e);
+    return e.finish(library, "sum");
+  case Kernel::Kind::Pack:
+    emitPack(e);
+    return e.finish(library, "pack");
+  case Kernel::Kind::Product:
+    emitProduct(e, library);
+    return e.finish(library, "product");
+  }
+  llvm_unreachable("unknown kind of kernel");
+}

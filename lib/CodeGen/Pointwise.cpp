@@ -1,0 +1,154 @@
+#include "Pointwise.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+using arith::CmpFPredicate;
+using arith::CmpIPredicate;
+
+static Value toBits(Emitter &e, Value x) {
+  return e.make<arith::BitcastOp>(getVectorType(e.getI32Type()), x);
+}
+
+Value VectorArithmetic::addToExponent(Value x, Value shifted) const {
+  Value bits = toBits(e, shifted);
+  Value exponent = e.make<arith::ShLIOp>(bits, e.constant(bits.getType(), 23));
+  return e.make<arith::BitcastOp>(x.getType(), e.make<arith::AddIOp>(toBits(e, x), exponent));
+}
+
+static Value emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
+  auto index = static_cast<size_t>(predicate);
+  if (element.isF32()) {
+    constexpr std::array kFloat = {CmpFPredicate::OEQ, CmpFPredicate::UNE, CmpFPredicate::OLT,
+                                   CmpFPredicate::OLE};
+    return e.make<arith::CmpFOp>(kFloat[index], a, b);
+  }
+  constexpr std::array kSigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::slt,
+                                  CmpIPredicate::sle};
+  constexpr std::array kUnsigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::ult,
+                                    CmpIPredicate::ule};
+  return e.make<arith::CmpIOp>((isUnsigned(element) ? kUnsigned : kSigned)[index], a, b);
+}
+
+Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
+  Type type = getVectorType(to);
+  if (type == x.getType())
+    return x;
+  if (to.isInteger(1))
+    return emitCompare(e, Predicate::NotEqual, from, x, e.constant(x.getType(), 0));
+  if (to.isF32())
+    return isUnsigned(from) ? e.make<arith::UIToFPOp>(type, x) : e.make<arith::SIToFPOp>(type, x);
+  if (from.isF32())
+    return e.make<LLVM::CallIntrinsicOp>(
+        type, e.getStringAttr(isUnsigned(to) ? "llvm.fptoui.sat" : "llvm.fptosi.sat"), x);
+  if (to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth())
+    return e.make<arith::TruncIOp>(type, x);
+  return isUnsigned(from) ? e.make<arith::ExtUIOp>(type, x) : e.make<arith::ExtSIOp>(type, x);
+}
+
+/// Avoids the two divisions that trap: by zero, and of the lowest value by -1.
+static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
+  auto equals = [&](double value) {
+    return e.make<arith::CmpIOp>(CmpIPredicate::eq, b, e.constant(b.getType(), value));
+  };
+  Value special = equals(0);
+  if (!isUnsigned(element))
+    special = e.make<arith::OrIOp>(special, equals(-1));
+  Value divisor = e.select(special, e.constant(b.getType(), 1), b);
+  Value quotient = isUnsigned(element) ? e.make<arith::DivUIOp>(a, divisor)
+                                       : e.make<arith::DivSIOp>(a, divisor);
+  return e.select(special, e.make<arith::MulIOp>(a, b), quotient);
+}
+
+/// Clamps first, which keeps the value small enough to be rounded by one addition.
+static Value emitRounding(Emitter &e, Value scaled, Value zeroPoint, Type element) {
+  VectorArithmetic m{e};
+  auto [lowest, highest] = getIntegerRange(element);
+  Value zero = emitCast(e, zeroPoint, element, e.getF32Type());
+  Value clamped = m.higher(m.sub(m.constant(static_cast<float>(lowest)), zero), scaled);
+  clamped = m.lower(m.sub(m.constant(static_cast<float>(highest)), zero), clamped);
+  Value rounded = toBits(e, m.add(clamped, m.constant(kRoundingShift)));
+  Value shifted = e.make<arith::AddIOp>(rounded, emitCast(e, zeroPoint, element, e.getI32Type()));
+  return emitCast(e, shifted, e.getI32Type(), element);
+}
+
+static Value emitSizes(Emitter &e, SizesOp op, Value positions) {
+  Value result = e.constant(positions.getType(), 0);
+  for (auto [index, size] : llvm::enumerate(op.getValues().toDims())) {
+    Value isHere = e.make<arith::CmpIOp>(
+        CmpIPredicate::eq, positions, e.constant(positions.getType(), static_cast<double>(index)));
+    result = e.select(isHere, e.splat(e.size(size)), result);
+  }
+  return result;
+}
+
+template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
+static Value emitByType(Emitter &e, Type element, ArrayRef<Value> x) {
+  if (element.isF32())
+    return e.make<FloatOp>(x[0], x[1]);
+  return isUnsigned(element) ? e.make<UnsignedOp>(x[0], x[1]) : e.make<SignedOp>(x[0], x[1]);
+}
+
+Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const Index &position) {
+  Type to = getElementTypeOrSelf(op->getResult(0)), i32 = e.getI32Type(), i64 = e.getI64Type();
+  if (isa<IotaOp, SizesOp>(op)) {
+    Value positions = e.make<arith::AddIOp>(e.splat(position), e.laneNumbers(i64));
+    auto sizes = dyn_cast<SizesOp>(op);
+    return emitCast(e, sizes ? emitSizes(e, sizes, positions) : positions, i64, to);
+  }
+
+  Type from = getElementTypeOrSelf(op->getOperand(0));
+  VectorArithmetic m{e};
+  Functions functions(m);
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](NegOp) {
+        return to.isF32() ? e.make<arith::NegFOp>(x[0])
+                          : e.make<arith::SubIOp>(e.constant(x[0].getType(), 0), x[0]);
+      })
+      .Case([&](AbsOp) {
+        if (to.isF32())
+          return m.abs(x[0]);
+        return isUnsigned(to) ? x[0] : e.make<math::AbsIOp>(x[0]);
+      })
+      .Case([&](SqrtOp) { return e.make<math::SqrtOp>(x[0]); })
+      .Case([&](RoundOp) { return e.make<math::RoundEvenOp>(x[0]); })
+      .Case([&](ExpOp) { return functions.exp(x[0]); })
+      .Case([&](ErfOp) { return functions.erf(x[0]); })
+      .Case([&](TanhOp) { return functions.tanh(x[0]); })
+      .Case([&](GeluOp) { return functions.gelu(x[0]); })
+      .Case<AddOp, BiasAddOp>([&](auto) { return emitByType<arith::AddFOp, arith::AddIOp>(e, to, x); })
+      .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
+      .Case([&](MulOp) { return emitByType<arith::MulFOp, arith::MulIOp>(e, to, x); })
+      .Case([&](DivOp) {
+        return to.isF32() ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
+      })
+      .Case([&](MinOp) {
+        return emitByType<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>(e, to, x);
+      })
+      .Case([&](MaxOp) {
+        return emitByType<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>(e, to, x);
+      })
+      .Case([&](AndOp) { return e.make<arith::AndIOp>(x[0], x[1]); })
+      .Case([&](OrOp) { return e.make<arith::OrIOp>(x[0], x[1]); })
+      .Case([&](XorOp) { return e.make<arith::XOrIOp>(x[0], x[1]); })
+      .Case([&](CompareOp compare) { return emitCompare(e, compare.getPredicate(), from, x[0], x[1]); })
+      .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
+      .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
+      .Case([&](QuantizeOp quantize) {
+        Value scaled =
+            quantize.getReciprocal() ? m.mul(x[0], m.div(m.constant(1), x[1])) : m.div(x[0], x[1]);
+        return emitRounding(e, scaled, x[2], to);
+      })
+      .Case([&](DequantizeOp) {
+        Value wide = emitCast(e, x[0], from, i32);
+        Value centered = e.make<arith::SubIOp>(wide, emitCast(e, x[2], from, i32));
+        return m.mul(emitCast(e, centered, i32, to), x[1]);
+      })
+      .Case([&](RequantizeOp) {
+        Value scaled = m.mul(emitCast(e, x[0], from, e.getF32Type()), x[1]);
+        return to.isF32() ? scaled : emitRounding(e, scaled, x[2], to);
+      })
+      .DefaultUnreachable("unknown pointwise op");
+}

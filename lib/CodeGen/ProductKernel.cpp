@@ -1,0 +1,143 @@
+// The loops around a product's tiles, and its epilogue.
+
+#include "Pointwise.h"
+#include "TileFunction.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+/// The rows that meet each group of panels in turn should stay in the second-level cache.
+static constexpr int64_t kBlockBytes = int64_t{512} * 1024;
+static constexpr int64_t kMaxBlockRows = 384;
+/// A sum of this many products of bytes cannot leave 32 bits.
+static constexpr int64_t kSafeDepth = 32768;
+
+namespace {
+
+class ProductEmitter {
+public:
+  ProductEmitter(KernelEmitter &e, FunctionLibrary &library)
+      : e(e), library(library), kernel(e.kernel), panels(*kernel.panels), tile(panels.tile),
+        rowAxis(kernel.shape.size() - 2), rows(kernel.shape[rowAxis]),
+        tileColumns(tile.panels * kPanelColumns),
+        element(getElementTypeOrSelf(kernel.terms[kernel.anchor].op->getResult(0))),
+        sums(e.allocate(element, tile.rows * tileColumns)) {}
+
+  /// A task is a block of rows times a group of panels.
+  void emit() {
+    int64_t rowBytes = panels.depth.getConstant().value_or(1) * getByteWidth(kernel.lhs.element);
+    int64_t blockRows = std::min(kBlockBytes / std::max<int64_t>(rowBytes, 1), kMaxBlockRows);
+    blockRows = std::max<int64_t>(blockRows / tile.rows, 1) * tile.rows;
+    Dims grid(ArrayRef(kernel.shape).drop_back(2));
+    grid.append({Dim::ceilDiv(rows, blockRows), panels.getGroups()});
+    e.forEachTask(grid, [&](SmallVector<Index> task) {
+      Index group = task.pop_back_val(), firstRow = task.pop_back_val() * blockRows;
+      emitTask(task, firstRow, (firstRow + blockRows).min(rows), group);
+    });
+  }
+
+private:
+  void emitTask(ArrayRef<Index> batch, const Index &firstRow, const Index &endRow,
+                const Index &group) {
+    Dim groupElements = panels.getPanelElements() * tile.panels;
+    Value rhs = e.advance(e.getAddress(kernel.rhs, batch), kernel.rhs.element, group * groupElements);
+
+    // Weights come from main memory, so the tiles share the work of prefetching the next group.
+    int64_t stepBytes = panels.getStepDepth() * tileColumns * panels.dot->getRhsBytes();
+    Index tileCount = (endRow - firstRow + (tile.rows - 1)) / tile.rows;
+    Index prefetchStride = (tileCount + (stepBytes - 1)) / tileCount;
+    Value nextGroup = e.advance(rhs, kernel.rhs.element, e.size(groupElements));
+
+    e.loop(e.size(0), tileCount, 1, [&](const Index &index) {
+      SmallVector<Index> point(batch);
+      point.push_back(firstRow + index * tile.rows);
+      Index height = (endRow - point.back()).min(tile.rows);
+      Value prefetch =
+          e.advance(nextGroup, e.getI8Type(), index * prefetchStride * panels.getSteps());
+      TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()), sums,
+                               prefetch,                        prefetchStride};
+      if (element.isInteger(64))
+        multiplyWide(height, operands);
+      else
+        multiply(height, operands, tile.rows);
+      emitEpilogue(point, height, group * tileColumns);
+    });
+  }
+
+  /// Calls the function for the actual height, trying each that can occur from `candidate` down.
+  void multiply(const Index &height, const TileOperands &operands, int64_t candidate) {
+    auto call = [&] {
+      callTileFunction(e, library, panels, candidate, kernel.lhs.strides[rowAxis], operands);
+    };
+    int64_t next = candidate - 1;
+    if (std::optional<int64_t> known = rows.getConstant()) {
+      candidate = std::min(candidate, *known);
+      next = candidate == tile.rows ? *known % tile.rows : 0;
+    }
+    if (next == 0)
+      return call();
+    e.when(height.isEqual(candidate), call, [&] { multiply(height, operands, next); });
+  }
+
+  /// Sums pieces of the depth in 32 bits, and the pieces in 64.
+  void multiplyWide(const Index &height, const TileOperands &whole) {
+    Type i32 = e.getI32Type();
+    auto forEachSum = [&](function_ref<Value(const Index &, Value address)> compute) {
+      e.loop(e.size(0), height * tileColumns, kLanes, [&](const Index &at) {
+        Value address = e.advance(sums, element, at);
+        e.store(compute(at, address), address);
+      });
+    };
+    forEachSum([&](const Index &, Value) { return e.constant(getVectorType(element), 0); });
+
+    TileOperands piece = whole;
+    piece.sums = e.allocate(i32, tile.rows * tileColumns);
+    int64_t pieceSteps = kSafeDepth / panels.getStepDepth();
+    e.loop(e.size(0), e.size(panels.getSteps()), pieceSteps, [&](const Index &step) {
+      Index depth = step * panels.getStepDepth();
+      piece.lhs = e.advance(whole.lhs, kernel.lhs.element, depth);
+      piece.panels = e.advance(whole.panels, kernel.rhs.element, depth * kPanelColumns);
+      piece.steps = (e.size(panels.getSteps()) - step).min(pieceSteps);
+      multiply(height, piece, tile.rows);
+      forEachSum([&](const Index &at, Value address) {
+        Value narrow = e.load(getVectorType(i32), e.advance(piece.sums, i32, at));
+        Value wide = emitCast(e, narrow, i32, element);
+        return e.make<arith::AddIOp>(e.load(wide.getType(), address), wide);
+      });
+    });
+  }
+
+  void emitEpilogue(ArrayRef<Index> tileStart, const Index &height, const Index &firstColumn) {
+    Index width = panels.columns.divideExactly(tileColumns)
+                      ? e.size(tileColumns)
+                      : (e.size(panels.columns) - firstColumn).min(tileColumns);
+    e.forEachVector(e.size(0), width, panels.columns, [&](const Index &column, Value mask) {
+      e.loop(e.size(0), height, 1, [&](const Index &row) {
+        Points points = {SmallVector<Index>(tileStart), rowAxis + 1, mask};
+        points.first.back() = tileStart.back() + row;
+        points.first.push_back(firstColumn + column);
+        Value address = e.advance(sums, element, row * tileColumns + column);
+        e.finishPoints(points, e.load(getVectorType(element), address));
+      });
+    });
+  }
+
+  KernelEmitter &e;
+  FunctionLibrary &library;
+  const Kernel &kernel;
+  const Panels &panels;
+  Tile tile;
+  size_t rowAxis;
+  Dim rows;
+  int64_t tileColumns;
+  Type element;
+  /// One tile of results.
+  Value sums;
+};
+
+} // namespace
+
+void codegen::emitProduct(KernelEmitter &e, FunctionLibrary &library) {
+  ProductEmitter(e, library).emit();
+}

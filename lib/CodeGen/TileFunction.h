@@ -1,0 +1,27 @@
+// The contraction generator: the inner loop of every product on every target.
+
+#ifndef QUANTC_LIB_CODEGEN_TILEFUNCTION_H
+#define QUANTC_LIB_CODEGEN_TILEFUNCTION_H
+
+#include "KernelEmitter.h"
+
+namespace mlir::qc::codegen {
+
+struct TileOperands {
+  /// The start of the first row, and of the first panel.
+  Value lhs, panels;
+  Value steps;
+  /// Receives the sums: 32 bits each, in rows as wide as the tile.
+  Value sums;
+  /// Each step prefetches from an address that starts here and grows by the stride.
+  Value prefetch, prefetchStride;
+};
+
+/// Calls the function that multiplies `rows` rows, `lhsStride` elements apart, by a tile's panels.
+/// It is a function of its own so that no epilogue competes for its registers.
+void callTileFunction(Emitter &caller, FunctionLibrary &library, const Panels &panels, int64_t rows,
+                      const Dim &lhsStride, const TileOperands &operands);
+
+} // namespace mlir::qc::codegen
+
+#endif

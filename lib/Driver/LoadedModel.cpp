@@ -1,0 +1,105 @@
+#include "LoadedModel.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "quantc/CodeGen/CodeGen.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+std::string qc::withoutControls(StringRef text) {
+  std::string safe = text.str();
+  std::replace_if(
+      safe.begin(), safe.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return safe;
+}
+
+static void printDiagnostic(StringRef path, Diagnostic &diagnostic) {
+  std::string text = path.str();
+  Location loc = diagnostic.getLocation();
+  if (auto position = loc->findInstanceOf<FileLineColLoc>(); position && position.getLine() > 0)
+    text += ":" + std::to_string(position.getLine()) + ":" + std::to_string(position.getColumn());
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  text += severity == DiagnosticSeverity::Error     ? ": error: "
+          : severity == DiagnosticSeverity::Warning ? ": warning: "
+                                                    : ": note: ";
+  if (std::string node = getNodeName(loc); !node.empty())
+    text += node + ": ";
+  llvm::errs() << withoutControls(text + diagnostic.str()) << "\n";
+  for (Diagnostic &note : diagnostic.getNotes())
+    printDiagnostic(path, note);
+}
+
+LoadedModel::LoadedModel() : context(MLIRContext::Threading::DISABLED) {
+  DialectRegistry registry;
+  registerCodeGen(registry);
+  context.appendDialectRegistry(registry);
+  context.loadDialect<QCDialect, func::FuncDialect>();
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler(
+      [this](Diagnostic &diagnostic) { printDiagnostic(path, diagnostic); });
+}
+
+/// Writers put the fields of a ModelProto in order, and the first is the varint `ir_version`.
+static bool isOnnx(StringRef content) { return content.starts_with("\x08"); }
+
+static bool isQC(const llvm::MemoryBuffer &file) {
+  StringRef start = file.getBuffer().take_front(1 << 16);
+  return isBytecode(file.getMemBufferRef()) || (!start.contains('\0') && start.contains("func.func"));
+}
+
+static StringRef describeOtherFile(StringRef content) {
+  if (content.empty())
+    return "the file is empty";
+  if (content.starts_with("version https://git-lfs"))
+    return "this is a Git LFS pointer; fetch the model with 'git lfs pull'";
+  if (content.starts_with("PK\x03\x04"))
+    return "this is a zip archive, such as PyTorch saves; export the model to ONNX";
+  if (llvm::identify_magic(content) == llvm::file_magic::elf_shared_object)
+    return "this is a compiled library; run it with quantc-run";
+  return "not an ONNX model or a qc file";
+}
+
+OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
+  auto file = llvm::MemoryBuffer::getFile(path);
+  if (!file) {
+    emitError() << "cannot open: " << file.getError().message();
+    return nullptr;
+  }
+  if (isOnnx((*file)->getBuffer()))
+    return importOnnx(context, std::move(*file), source.shapes);
+  if (!isQC(**file)) {
+    emitError() << describeOtherFile((*file)->getBuffer());
+    return nullptr;
+  }
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(*file), {});
+  OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(sources, &context);
+  func::FuncOp main = parsed ? getModelFunction(*parsed) : nullptr;
+  if (!main || failed(verifyInputs(main)) || failed(applyShapeOptions(main, source.shapes)))
+    return nullptr;
+  return parsed;
+}
+
+LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
+  path = source.path;
+  module = read(source);
+  if (!module || failed(verify(*module)))
+    return failure();
+  function = getModelFunction(*module);
+
+  PassManager repairs(&context);
+  repairs.addPass(createInlineQParamsPass());
+  repairs.addNestedPass<func::FuncOp>(createFixDenseAxesPass());
+  if (failed(repairs.run(*module)) || failed(verifyModel(function)))
+    return failure();
+  if (stage == Stage::Imported)
+    return success();
+  PassManager optimizations(&context);
+  buildOptimizePipeline(optimizations);
+  return success(succeeded(optimizations.run(*module)) && succeeded(verifyModel(function)));
+}

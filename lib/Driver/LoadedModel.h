@@ -1,0 +1,41 @@
+// A model in memory, with the context that holds it.
+
+#ifndef QUANTC_LIB_DRIVER_LOADEDMODEL_H
+#define QUANTC_LIB_DRIVER_LOADEDMODEL_H
+
+#include "quantc/Driver/Driver.h"
+
+namespace mlir::qc {
+
+/// While it lives, diagnostics are printed as `file: error: node: message`.
+class LoadedModel {
+public:
+  enum class Stage : uint8_t {
+    /// With only the repairs that any execution needs.
+    Imported,
+    Optimized
+  };
+
+  LoadedModel();
+  LogicalResult load(const ModelSource &source, Stage stage);
+
+  ModuleOp getModule() { return *module; }
+  func::FuncOp getFunction() { return function; }
+  MLIRContext *getContext() { return &context; }
+  InFlightDiagnostic emitError() { return mlir::emitError(UnknownLoc::get(&context)); }
+
+private:
+  OwningOpRef<ModuleOp> read(const ModelSource &source);
+
+  MLIRContext context;
+  std::string path;
+  OwningOpRef<ModuleOp> module;
+  func::FuncOp function;
+};
+
+/// Text from a model, made safe for a terminal.
+std::string withoutControls(StringRef text);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,38 @@
+#include "StagedFile.h"
+
+#include "llvm/Support/FileSystem.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace fs = llvm::sys::fs;
+
+static llvm::Error writeAndFlush(llvm::raw_fd_ostream &os, WriteFn write) {
+  llvm::Error error = write(os);
+  os.flush();
+  std::error_code failure = os.error();
+  os.clear_error();
+  return error ? std::move(error) : llvm::errorCodeToError(failure);
+}
+
+static llvm::Error stage(StringRef path, WriteFn write, function_ref<llvm::Error()> beforeRename) {
+  // A rename would replace a device or a pipe, instead of writing to it.
+  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
+    std::error_code failure;
+    llvm::raw_fd_ostream os(path, failure);
+    return failure ? llvm::errorCodeToError(failure) : writeAndFlush(os, write);
+  }
+  llvm::Expected<fs::TempFile> staged = fs::TempFile::create(path + ".%%%%%%.partial");
+  if (!staged)
+    return staged.takeError();
+  llvm::raw_fd_ostream os(staged->FD, /*shouldClose=*/false);
+  llvm::Error error = writeAndFlush(os, write);
+  if (!error && beforeRename)
+    error = beforeRename();
+  return error ? llvm::joinErrors(std::move(error), staged->discard()) : staged->keep(path);
+}
+
+llvm::Error qc::writeStaged(StringRef path, WriteFn write, function_ref<llvm::Error()> beforeRename) {
+  if (llvm::Error error = stage(path, write, beforeRename))
+    return llvm::createFileError(path, std::move(error));
+  return llvm::Error::success();
+}

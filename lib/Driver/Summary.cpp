@@ -1,0 +1,141 @@
+#include "Summary.h"
+
+#include "LoadedModel.h"
+#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace json = llvm::json;
+
+/// JSON holds only valid UTF-8, and a model's names may be any bytes.
+static std::string toText(const std::string &name) {
+  return json::isUTF8(name) ? name : json::fixUTF8(name);
+}
+
+static Summary::Port describePort(const std::string &name, Type type) {
+  Summary::Port port = {toText(name), getElementName(getElementTypeOrSelf(type)), {}};
+  for (const Dim &dim : getDims(type))
+    port.shape.push_back(toText(dim.getLabel()));
+  return port;
+}
+
+Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
+  Summary summary;
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    summary.inputs.push_back(describePort(getInputName(function, index), type));
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    summary.outputs.push_back(describePort(getOutputName(function, index), type));
+  for (const Target &target : targets)
+    summary.targets.push_back(target.name.str());
+  SymbolValues sizes = guessSizes(function);
+  for (const auto &[name, size] : sizes)
+    summary.assumedSizes[toText(name)] = size;
+
+  Dim total, quantized, int8;
+  for (Operation &op : function.front()) {
+    std::optional<Product> found = Product::match(&op);
+    if (!found)
+      continue;
+    Dim macs = product(getDims(found->getResult())) * found->getDepth();
+    total = total + macs;
+    if (found->isInteger() ||
+        (found->lhs.getDefiningOp<DequantizeOp>() && found->rhs.getDefiningOp<DequantizeOp>()))
+      quantized = quantized + macs;
+    if (found->isInteger())
+      int8 = int8 + macs;
+    else
+      summary.floatProducts.push_back(
+          {toText(getNodeName(&op)),
+           explainFloatProduct(*found).value_or("its operands were not seen as quantized in time"),
+           evaluateDim(macs, sizes)});
+  }
+  summary.totalMacs = evaluateDim(total, sizes);
+  summary.quantizedMacs = evaluateDim(quantized, sizes);
+  summary.int8Macs = evaluateDim(int8, sizes);
+  return summary;
+}
+
+static double getShare(int64_t part, int64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+namespace mlir::qc {
+
+// NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup.
+json::Value toJSON(const Summary::Port &port) {
+  return json::Object{{"name", port.name}, {"type", port.type}, {"shape", port.shape}};
+}
+
+bool fromJSON(const json::Value &value, Summary::Port &port, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", port.name) && object.map("type", port.type) &&
+         object.map("shape", port.shape);
+}
+
+json::Value toJSON(const Summary::FloatProduct &product) {
+  return json::Object{{"name", product.name}, {"reason", product.reason}, {"macs", product.macs}};
+}
+
+bool fromJSON(const json::Value &value, Summary::FloatProduct &product, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", product.name) && object.map("reason", product.reason) &&
+         object.map("macs", product.macs);
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+} // namespace mlir::qc
+
+json::Value qc::toJSON(const Summary &summary) {
+  json::Object sizes;
+  for (const auto &[name, size] : summary.assumedSizes)
+    sizes[name] = size;
+  return json::Object{{"inputs", summary.inputs},
+                      {"outputs", summary.outputs},
+                      {"targets", summary.targets},
+                      {"assumed_sizes", std::move(sizes)},
+                      {"total_macs", summary.totalMacs},
+                      {"quantized_macs", summary.quantizedMacs},
+                      {"int8_macs", summary.int8Macs},
+                      {"int8_share", getShare(summary.int8Macs, summary.totalMacs)},
+                      {"float_products", summary.floatProducts}};
+}
+
+bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("inputs", summary.inputs) && object.map("outputs", summary.outputs) &&
+         object.map("targets", summary.targets) &&
+         object.map("assumed_sizes", summary.assumedSizes) &&
+         object.map("total_macs", summary.totalMacs) &&
+         object.map("quantized_macs", summary.quantizedMacs) &&
+         object.map("int8_macs", summary.int8Macs) &&
+         object.map("float_products", summary.floatProducts);
+}
+
+void qc::printSummary(const Summary &summary, raw_ostream &os) {
+  auto printLine = [&](StringRef label, const std::string &text) {
+    os << llvm::left_justify(label, 9) << withoutControls(text) << "\n";
+  };
+  auto printPorts = [&](StringRef label, ArrayRef<Summary::Port> ports) {
+    for (const Summary::Port &port : ports)
+      printLine(label, port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]");
+  };
+  printPorts("input", summary.inputs);
+  printPorts("output", summary.outputs);
+  printLine("targets", summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
+
+  std::string share = llvm::formatv("{0:P1} of {1:N} multiply-adds",
+                                    getShare(summary.int8Macs, summary.totalMacs), summary.totalMacs);
+  llvm::ListSeparator separator;
+  share += summary.assumedSizes.empty() ? "" : " at ";
+  for (const auto &[name, size] : summary.assumedSizes)
+    share += StringRef(separator).str() + name + "=" + std::to_string(size);
+  printLine("int8", share);
+  if (summary.quantizedMacs != summary.totalMacs && summary.quantizedMacs != 0)
+    printLine("", llvm::formatv("{0:P1} of those that the file quantizes",
+                                getShare(summary.int8Macs, summary.quantizedMacs)));
+  for (const Summary::FloatProduct &product : summary.floatProducts)
+    printLine("float", llvm::formatv("{0} ({1:P1}): {2}", product.name,
+                                     getShare(product.macs, summary.totalMacs), product.reason));
+}

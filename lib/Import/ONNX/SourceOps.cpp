@@ -1,0 +1,77 @@
+// Operators that make a tensor from attributes or sizes.
+
+#include "OperatorTable.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::onnx_import;
+
+template <typename T>
+static ElementsAttr makeList(Type element, ArrayRef<T> values) {
+  return DenseElementsAttr::get(RankedTensorType::get({static_cast<int64_t>(values.size())}, element),
+                                values);
+}
+
+static LogicalResult importConstant(Node &node) {
+  Type i64 = node.getBuilder().getI64Type(), f32 = node.getBuilder().getF32Type();
+  ElementsAttr value = node.getTensor("value");
+  if (node.hasAttr("value_int"))
+    value = DenseElementsAttr::get(RankedTensorType::get({}, i64), node.getInt("value_int", 0));
+  if (node.hasAttr("value_float"))
+    value = DenseElementsAttr::get(RankedTensorType::get({}, f32), node.getFloat("value_float", 0));
+  if (node.hasAttr("value_ints"))
+    value = makeList<int64_t>(i64, node.getInts("value_ints"));
+  if (node.hasAttr("value_floats"))
+    value = makeList<float>(f32, node.getFloats("value_floats"));
+  if (!value)
+    return node.emitError() << "expected a dense tensor or numbers as the value";
+  return node.setOutputs(node.create<ConstantOp>(value));
+}
+
+static LogicalResult importConstantOfShape(Node &node) {
+  FailureOr<Dims> shape = node.getSizes(0);
+  if (failed(shape))
+    return failure();
+  for (const Dim &size : *shape)
+    node.requireAtLeast(size, 0);
+  OpBuilder &builder = node.getBuilder();
+  ElementsAttr given = node.getTensor("value");
+  Value fill = given ? node.create<ReshapeOp>(node.create<ConstantOp>(given), Dims())
+                     : createScalar(builder, node.getLoc(), builder.getF32Type(), 0);
+  return node.setOutputs(node.create<BroadcastOp>(fill, *shape));
+}
+
+static LogicalResult importShape(Node &node) {
+  Dims dims = getDims(node.getInput(0));
+  int64_t rank = getRank(node.getInput(0));
+  auto clampAxis = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  int64_t start = clampAxis(node.getInt("start", 0)), end = clampAxis(node.getInt("end", rank));
+  return node.setOutputs(node.sizeList(ArrayRef(dims).slice(start, std::max(end, start) - start)));
+}
+
+static LogicalResult importSize(Node &node) {
+  return node.setOutputs(node.sizeScalar(product(getDims(node.getInput(0)))));
+}
+
+static LogicalResult importRange(Node &node) {
+  FailureOr<Dims> start = node.getSizes(0), limit = node.getSizes(1);
+  FailureOr<SmallVector<int64_t>> delta = node.getConstantInts(2);
+  if (failed(start) || failed(limit) || failed(delta))
+    return failure();
+  if (start->size() != 1 || limit->size() != 1 || delta->size() != 1 || delta->front() == 0)
+    return node.emitError() << "expected one start, one limit and one nonzero delta";
+  Dim count = Dim::countSteps(start->front(), limit->front(), delta->front());
+  Value offsets = node.create<MulOp>(node.iota(count), node.sizeScalar(delta->front()));
+  Value values = node.create<AddOp>(offsets, node.sizeScalar(start->front()));
+  return node.setOutputs(node.create<CastOp>(values, getElementTypeOrSelf(node.getInput(0))));
+}
+
+void onnx_import::registerSourceOps(OperatorTable &table) {
+  table.add("Constant", Opsets{1}, Inputs{0}, importConstant);
+  table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
+  table.add("Range", Opsets{11}, Inputs{3}, importRange);
+  table.add("Shape", Opsets{1}, Inputs{1}, importShape);
+  table.add("Size", Opsets{1}, Inputs{1}, importSize);
+}

@@ -1,0 +1,148 @@
+#include "TensorData.h"
+
+#include "quantc/Interpreter/Interpreter.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+
+#include <onnx/onnx_pb.h>
+
+using namespace mlir;
+using namespace mlir::qc;
+using onnx::TensorProto;
+
+Type onnx_import::importElementType(Location loc, int64_t dataType) {
+  Builder builder(loc.getContext());
+  switch (dataType) {
+  case TensorProto::FLOAT:
+    return builder.getF32Type();
+  case TensorProto::BOOL:
+    return builder.getI1Type();
+  case TensorProto::INT8:
+    return builder.getI8Type();
+  case TensorProto::INT16:
+    return builder.getI16Type();
+  case TensorProto::INT32:
+    return builder.getI32Type();
+  case TensorProto::INT64:
+    return builder.getI64Type();
+  case TensorProto::UINT8:
+    return builder.getIntegerType(8, /*isSigned=*/false);
+  case TensorProto::UINT16:
+    return builder.getIntegerType(16, /*isSigned=*/false);
+  case TensorProto::UINT32:
+    return builder.getIntegerType(32, /*isSigned=*/false);
+  case TensorProto::UINT64:
+    return builder.getIntegerType(64, /*isSigned=*/false);
+  default:
+    std::string name = onnx::TensorProto_DataType_Name(static_cast<int>(dataType));
+    emitError(loc) << "element type " << (name.empty() ? std::to_string(dataType) : name)
+                   << " is not supported; expected FLOAT, BOOL or an 8- to 64-bit integer";
+    return {};
+  }
+}
+
+static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const TensorProto &proto,
+                                                           StringRef folder, uint64_t bytes) {
+  llvm::StringMap<StringRef> entries;
+  for (const onnx::StringStringEntryProto &entry : proto.external_data())
+    entries[entry.key()] = entry.value();
+  StringRef location = entries["location"];
+  uint64_t offset = 0, length = bytes;
+  if ((entries.contains("offset") && entries["offset"].getAsInteger(10, offset)) ||
+      (entries.contains("length") && entries["length"].getAsInteger(10, length)) ||
+      length != bytes) {
+    emitError(loc) << "the external data's offset or length does not fit " << bytes << " bytes";
+    return nullptr;
+  }
+  // Links are followed, since Hugging Face's cache is made of them.
+  namespace path = llvm::sys::path;
+  if (location.empty() || path::is_absolute(location) ||
+      llvm::is_contained(llvm::make_range(path::begin(location), path::end(location)), "..")) {
+    emitError(loc) << "external data '" << location << "' must lie inside the model's folder";
+    return nullptr;
+  }
+
+  SmallString<256> file(folder);
+  path::append(file, location);
+  uint64_t size = 0;
+  std::error_code error = llvm::sys::fs::file_size(file, size);
+  if (!error && (offset > size || length > size - offset)) {
+    emitError(loc) << "external data '" << location << "' is truncated";
+    return nullptr;
+  }
+  auto slice = error ? error : llvm::MemoryBuffer::getFileSlice(file, length, offset);
+  if (!slice) {
+    emitError(loc) << "cannot read external data '" << location
+                   << "': " << slice.getError().message();
+    return nullptr;
+  }
+  return std::move(*slice);
+}
+
+static ElementsAttr importRawData(Location loc, RankedTensorType type,
+                                  const std::shared_ptr<const char> &data, size_t bytes) {
+  Type element = type.getElementType();
+  int64_t expected = type.getNumElements() * getByteWidth(element);
+  if (static_cast<int64_t>(bytes) != expected) {
+    emitError(loc) << "the data has " << bytes << " bytes, but shape " << formatDims(getDims(type))
+                   << " needs " << expected;
+    return {};
+  }
+  Tensor tensor(element, type.getShape(), data);
+  if (!element.isInteger(1) && llvm::isAddrAligned(llvm::Align(getByteWidth(element)), data.get()))
+    return tensor.toAttr();
+  Tensor copy(element, type.getShape());
+  llvm::transform(tensor.getBytes(), copy.getMutableBytes().begin(), [&](char byte) {
+    return element.isInteger(1) ? static_cast<char>(byte != 0) : byte;
+  });
+  return copy.toAttr();
+}
+
+template <typename Field>
+static ElementsAttr importTypedData(Location loc, RankedTensorType type, const Field &values) {
+  if (values.size() != type.getNumElements()) {
+    emitError(loc) << "the data has " << values.size() << " elements, but shape "
+                   << formatDims(getDims(type)) << " needs " << type.getNumElements();
+    return {};
+  }
+  Tensor tensor(type.getElementType(), type.getShape());
+  for (int i = 0; i < values.size(); ++i) {
+    if constexpr (std::is_same_v<typename Field::value_type, float>)
+      tensor.setFloat(i, values[i]);
+    else
+      tensor.setInt(i, type.getElementType().isInteger(1) ? int64_t{values[i] != 0}
+                                                          : static_cast<int64_t>(values[i]));
+  }
+  return tensor.toAttr();
+}
+
+ElementsAttr onnx_import::importTensor(Location loc, TensorProto &proto, StringRef folder) {
+  Type element = importElementType(loc, proto.data_type());
+  if (!element)
+    return {};
+  Dims dims(proto.dims().begin(), proto.dims().end());
+  auto type = getTensorType(dims, element);
+  if (!type.hasStaticShape() || !fitsInMemory(type.getShape())) {
+    emitError(loc) << "shape " << formatDims(dims) << " is negative or has more than "
+                   << kMaxElements << " elements";
+    return {};
+  }
+
+  if (proto.data_location() == TensorProto::EXTERNAL) {
+    uint64_t bytes = type.getNumElements() * getByteWidth(element);
+    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, folder, bytes);
+    return file ? importRawData(loc, type, {file, file->getBufferStart()}, bytes) : nullptr;
+  }
+  if (proto.has_raw_data()) {
+    std::shared_ptr<std::string> raw(proto.release_raw_data());
+    return importRawData(loc, type, {raw, raw->data()}, raw->size());
+  }
+  if (element.isF32())
+    return importTypedData(loc, type, proto.float_data());
+  if (element.isSignlessInteger(64))
+    return importTypedData(loc, type, proto.int64_data());
+  if (element.isUnsignedInteger(32) || element.isUnsignedInteger(64))
+    return importTypedData(loc, type, proto.uint64_data());
+  return importTypedData(loc, type, proto.int32_data());
+}

@@ -1,0 +1,139 @@
+// What importers learn about symbolic sizes, from the user and from the model's own ops.
+
+#include "quantc/Import/Import.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+static void require(func::FuncOp function, Location loc, const Dim &margin, const Twine &message) {
+  if (margin.isKnownNonNegative())
+    return;
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  RequireOp::create(builder, loc, DimAttr::get(function.getContext(), margin),
+                    builder.getStringAttr(message));
+}
+
+/// Ranks the atoms that could be replaced: opaque ones first, then the symbols of later inputs.
+static std::pair<unsigned, unsigned> getReplacementRank(func::FuncOp function,
+                                                        const Dim::Atom &atom) {
+  if (atom.kind != Dim::Atom::Kind::Symbol)
+    return {UINT_MAX, 0};
+  SymbolSource source = getSymbolSources(function)[atom.name];
+  return {source.input, source.axis};
+}
+
+/// Solves `zero == 0` for one of its atoms.
+static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, const Dim &zero) {
+  std::optional<std::pair<Dim::Atom, Dim>> best;
+  for (const auto &[monomial, coefficient] : zero.getTerms()) {
+    if (monomial.size() != 1)
+      continue;
+    const Dim::Atom &atom = monomial.front();
+    std::optional<Dim> value = (Dim(atom) * coefficient - zero).divideExactly(coefficient);
+    if (!value || value->isKnownNegative())
+      continue;
+    bool isCircular = false;
+    value->walk([&](const Dim::Atom &other) { isCircular |= other == atom; });
+    if (!isCircular &&
+        (!best || getReplacementRank(function, best->first) < getReplacementRank(function, atom)))
+      best.emplace(atom, *value);
+  }
+  return best;
+}
+
+LogicalResult qc::unifySizes(func::FuncOp function, Location loc, const Dim &lhs, const Dim &rhs,
+                             MutableArrayRef<Dim> pending) {
+  if (lhs == rhs)
+    return success();
+  std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, lhs - rhs);
+  if (!solution)
+    return emitError(loc) << "sizes " << lhs.str() << " and " << rhs.str() << " must be equal"
+                          << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
+  const Dim::Atom &atom = solution->first;
+  const Dim &value = solution->second;
+
+  // A symbol needs no requirement, since each input's shape is checked against its type.
+  using Kind = Dim::Atom::Kind;
+  if ((atom.kind == Kind::Min || atom.kind == Kind::Max) &&
+      (value == *atom.lhs || value == *atom.rhs)) {
+    const Dim &other = value == *atom.lhs ? *atom.rhs : *atom.lhs;
+    bool isMin = atom.kind == Kind::Min;
+    require(function, loc, isMin ? other - value : value - other,
+            value.str() + (isMin ? " must be at most " : " must be at least ") + other.str());
+  } else if (atom.kind != Kind::Symbol) {
+    for (const Dim &margin : {lhs - rhs, rhs - lhs})
+      require(function, loc, margin, lhs.str() + " must equal " + rhs.str());
+  }
+
+  substituteAtom(function, atom, value);
+  for (Dim &dim : pending)
+    dim = dim.substitute(atom, value);
+  return success();
+}
+
+static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
+                                     const ShapeOptions::Input &given) {
+  Value input = function.getArgument(index);
+  auto mismatch = [&] {
+    return emitError(function.getLoc())
+           << "input '" << getInputName(function, index) << "' is "
+           << getElementName(getElementTypeOrSelf(input)) << formatDims(getDims(input))
+           << ", but --input-shape says " << given.elementName << formatDims(given.dims);
+  };
+  if (given.elementName != getElementName(getElementTypeOrSelf(input)) ||
+      given.dims.size() != getDims(input).size())
+    return mismatch();
+  for (auto [axis, size] : llvm::enumerate(given.dims)) {
+    Dim current = getDims(input)[axis];
+    if (current == size)
+      continue;
+    if (!current.getSymbol())
+      return mismatch();
+    substituteAtom(function, current.getTerms().begin()->first.front(), size);
+  }
+  return success();
+}
+
+static LogicalResult applyInputShapes(func::FuncOp function, ArrayRef<ShapeOptions::Input> shapes) {
+  SmallVector<const ShapeOptions::Input *> chosen(function.getNumArguments());
+  for (bool named : {true, false}) {
+    for (const ShapeOptions::Input &shape : shapes) {
+      if (shape.name.empty() == named)
+        continue;
+      auto inputs = llvm::seq(function.getNumArguments());
+      auto index = llvm::find_if(inputs, [&](unsigned i) {
+        return !chosen[i] && (!named || getInputName(function, i) == shape.name);
+      });
+      if (index == inputs.end())
+        return emitError(function.getLoc()) << "no input is left for --input-shape " << shape.name
+                                            << (named ? "=" : "") << formatDims(shape.dims);
+      chosen[*index] = &shape;
+    }
+  }
+  for (auto [index, shape] : llvm::enumerate(chosen))
+    if (shape && failed(applyInputShape(function, index, *shape)))
+      return failure();
+  return success();
+}
+
+LogicalResult qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &options) {
+  if (failed(applyInputShapes(function, options.inputs)))
+    return failure();
+  Location loc = NameLoc::get(StringAttr::get(function.getContext(), "--dim"));
+  for (const ShapeOptions::Range &range : options.ranges) {
+    std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+    if (!sources.count(range.symbol))
+      return emitError(loc) << "the model has no open size named '" << range.symbol << "'; it has "
+                            << (sources.empty() ? "none"
+                                                : llvm::join(llvm::make_first_range(sources), ", "));
+    Dim size = Dim::symbol(range.symbol);
+    if (range.min == range.max) {
+      substituteAtom(function, size.getTerms().begin()->first.front(), range.min);
+      continue;
+    }
+    for (const Dim &margin : {size - range.min, range.max - size})
+      require(function, loc, margin,
+              size.str() + " must be in " + Twine(range.min) + ".." + Twine(range.max));
+  }
+  return success();
+}

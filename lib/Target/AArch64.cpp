@@ -1,0 +1,29 @@
+#include "Families.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// LLVM picks the form by lane, since the left operand repeats one lane of a wider load.
+static Value sdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return callIntrinsic(builder, "llvm.aarch64.neon.sdot", sums.getType(), {sums, rhs, lhs});
+}
+
+static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  Value products = callIntrinsic(builder, "llvm.aarch64.neon.smull",
+                                 VectorType::get(8, builder.getI16Type()), {lhs, rhs});
+  return arith::AddIOp::create(
+      builder, sums, callIntrinsic(builder, "llvm.aarch64.neon.saddlp", sums.getType(), products));
+}
+
+std::vector<Target> qc::getAArch64Targets() {
+  Dot floatDot = makeFloatDot(4, {{5, 1}});
+  return {{"aarch64-dotprod",
+           {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
+            QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
+           floatDot,
+           {{Dot::Lhs::I8, /*lanes=*/4, /*depth=*/4, sdot, {{4, 1}}, /*unroll=*/4}}},
+          {"aarch64-neon",
+           {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
+           floatDot,
+           {{Dot::Lhs::I8, /*lanes=*/4, /*depth=*/2, smullSadalp, {{4, 1}}}}}};
+}

@@ -1,0 +1,63 @@
+#include "Families.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+Type Dot::getLhsType(MLIRContext *context) const {
+  if (lhs == Lhs::F32)
+    return Float32Type::get(context);
+  return IntegerType::get(context, lhs == Lhs::I16 ? 16 : 8,
+                          lhs == Lhs::U8 ? IntegerType::Unsigned : IntegerType::Signless);
+}
+
+ArrayRef<Target> qc::getAllTargets() {
+  static const std::vector<Target> targets = [] {
+    std::vector<Target> all = getX86Targets();
+    llvm::append_range(all, getAArch64Targets());
+    return all;
+  }();
+  return targets;
+}
+
+static const Target *findNativeTarget() {
+  uint32_t features = qc_detect_features();
+  const Target *found = llvm::find_if(
+      getAllTargets(), [&](const Target &target) { return !(target.machine.features & ~features); });
+  return found == getAllTargets().end() ? nullptr : found;
+}
+
+static bool selects(StringRef name, const Target &target) {
+  bool isX86 = target.machine.architecture == Architecture::X86_64;
+  return name == target.name || name == (isX86 ? "x86-64" : "aarch64") ||
+         (name == "native" && &target == findNativeTarget());
+}
+
+llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names, bool emulate) {
+  const Target *native = findNativeTarget();
+  if (!native && (emulate || llvm::is_contained(names, "native")))
+    return llvm::createStringError("this processor runs no target; name one with --target");
+  for (const std::string &name : names) {
+    if (llvm::none_of(getAllTargets(), [&](const Target &each) { return selects(name, each); })) {
+      auto known = llvm::map_range(getAllTargets(), [](const Target &each) { return each.name; });
+      return llvm::createStringError("unknown target '" + name +
+                                     "'; expected native, x86-64, aarch64, " +
+                                     llvm::join(known, ", "));
+    }
+  }
+
+  std::vector<Target> targets;
+  for (const Target &target : getAllTargets())
+    if (llvm::any_of(names, [&](StringRef name) { return selects(name, target); }))
+      targets.push_back(target);
+  if (targets.front().machine.architecture != targets.back().machine.architecture)
+    return llvm::createStringError("one file cannot hold targets of two architectures");
+  if (emulate && targets.size() > 1)
+    return llvm::createStringError("--emulate takes one target");
+  if (emulate) {
+    targets.front().machine = native->machine;
+    for (Dot &dot : targets.front().integerDots)
+      dot.accumulate = getEmulation(dot);
+  }
+  return targets;
+}

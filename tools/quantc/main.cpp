@@ -1,0 +1,143 @@
+// The quantc command line.
+
+#include "quantc/Driver/Driver.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace cl = llvm::cl;
+
+using Emit = CompileOptions::Emit;
+
+static constexpr int kExitUsage = 2;
+
+namespace {
+
+struct Flags {
+  cl::OptionCategory category{"Options"};
+  cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
+  cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
+  cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
+  cl::SubCommandGroup all{&compile, &eval, &inspect};
+
+  cl::opt<std::string> model{cl::Positional, cl::Required, cl::desc("MODEL"), cl::sub(all),
+                             cl::cat(category)};
+  cl::list<std::string> dims{"dim", cl::desc("Fix or bound an open size"),
+                             cl::value_desc("NAME=N|NAME=MIN..MAX"), cl::sub(all), cl::cat(category)};
+  cl::list<std::string> shapes{"input-shape", cl::desc("An input's type and sizes: i64:batch,128"),
+                               cl::value_desc("[NAME=]TYPE:SIZES"), cl::sub(all), cl::cat(category)};
+
+  cl::opt<std::string> output{"o",          cl::Required,     cl::desc("The file to write"),
+                              cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
+  cl::list<std::string> targets{
+      "target",         cl::CommaSeparated, cl::desc("native (the default), x86-64, aarch64 or targets"),
+      cl::value_desc("T,..."), cl::sub(compile), cl::cat(category)};
+  cl::opt<std::string> name{"name", cl::desc("Export PREFIX_get; the default is the output's name"),
+                            cl::value_desc("PREFIX"), cl::sub(compile), cl::cat(category)};
+  cl::opt<Emit> emit{
+      "emit",
+      cl::desc("What to write"),
+      cl::values(clEnumValN(Emit::SharedObject, "so", "a shared object (the default)"),
+                 clEnumValN(Emit::Archive, "static", "a static library"),
+                 clEnumValN(Emit::QC, "qc", "the optimized model; bytecode if FILE ends in .mlirbc"),
+                 clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
+                 clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
+      cl::sub(compile),
+      cl::cat(category)};
+  cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
+                        cl::sub(compile), cl::cat(category)};
+
+  cl::list<std::string> inputs{"input", cl::desc("An input array"), cl::value_desc("[NAME=]FILE.npy"),
+                               cl::sub(eval), cl::cat(category)};
+  cl::opt<std::string> outputFolder{"output-dir",          cl::Required,
+                                    cl::desc("Where to write output_0.npy and so on"),
+                                    cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
+
+  cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::cat(category)};
+};
+
+} // namespace
+
+static int refuseUsage(const Twine &message) {
+  llvm::errs() << "quantc: error: " << message << "\n";
+  return kExitUsage;
+}
+
+static bool isIdentifier(StringRef text) {
+  return !text.empty() && !llvm::isDigit(text.front()) &&
+         llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '_'; });
+}
+
+static std::optional<ShapeOptions::Range> parseRange(StringRef text) {
+  auto [symbol, values] = text.rsplit('=');
+  auto [low, high] = values.split("..");
+  ShapeOptions::Range range = {symbol.str(), 0, 0};
+  if (low.getAsInteger(10, range.min) || (low == values ? low : high).getAsInteger(10, range.max) ||
+      range.min < 0 || range.min > range.max)
+    return std::nullopt;
+  return range;
+}
+
+static std::optional<ShapeOptions::Input> parseShape(StringRef text) {
+  auto [name, shape] = text.contains('=') ? text.rsplit('=') : std::pair(StringRef(), text);
+  auto [type, sizes] = shape.split(':');
+  if (!shape.contains(':'))
+    return std::nullopt;
+  ShapeOptions::Input input = {name.str(), type.str(), {}};
+  for (StringRef size : llvm::split(sizes, ',')) {
+    if (int64_t number = 0; !size.trim().getAsInteger(10, number) && number >= 0)
+      input.dims.emplace_back(number);
+    else if (isIdentifier(size.trim()))
+      input.dims.push_back(Dim::symbol(size.trim()));
+    else if (!sizes.empty())
+      return std::nullopt;
+  }
+  return input;
+}
+
+static int toExitCode(LogicalResult result) { return succeeded(result) ? EXIT_SUCCESS : EXIT_FAILURE; }
+
+static int runCompile(const ModelSource &source, const Flags &flags) {
+  if (flags.name.getNumOccurrences() && !isIdentifier(flags.name))
+    return refuseUsage("--name takes a C identifier, not '" + flags.name + "'");
+  std::vector<std::string> names(flags.targets.begin(), flags.targets.end());
+  if (names.empty())
+    names.emplace_back("native");
+  llvm::Expected<std::vector<Target>> targets = resolveTargets(names, flags.emulate);
+  if (!targets)
+    return refuseUsage(llvm::toString(targets.takeError()));
+  return toExitCode(compileModel(source, {flags.output, flags.emit, *targets, flags.name}));
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  cl::HideUnrelatedOptions(flags.category);
+  cl::SetVersionPrinter([](raw_ostream &os) { os << "quantc " QUANTC_VERSION "\n"; });
+  if (!cl::ParseCommandLineOptions(argc, argv, "a compiler for int8 neural networks\n", &llvm::errs()))
+    return kExitUsage;
+
+  ModelSource source = {flags.model, {}};
+  for (const std::string &text : flags.dims) {
+    std::optional<ShapeOptions::Range> range = parseRange(text);
+    if (!range)
+      return refuseUsage("--dim takes NAME=N or NAME=MIN..MAX, not '" + text + "'");
+    source.shapes.ranges.push_back(*range);
+  }
+  for (const std::string &text : flags.shapes) {
+    std::optional<ShapeOptions::Input> input = parseShape(text);
+    if (!input)
+      return refuseUsage("--input-shape takes a form like i64:batch,128, not '" + text + "'");
+    source.shapes.inputs.push_back(*input);
+  }
+
+  if (flags.compile)
+    return runCompile(source, flags);
+  if (flags.eval)
+    return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder));
+  if (flags.inspect)
+    return toExitCode(inspectModel(source, flags.json, llvm::outs()));
+  return refuseUsage("expected a command: compile, eval or inspect");
+}
