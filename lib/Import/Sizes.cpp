@@ -74,10 +74,11 @@ LogicalResult qc::unifySizes(func::FuncOp function, Location loc, const Dim &lhs
 static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
                                      const ShapeOptions::Input &given) {
   Value input = function.getArgument(index);
+  std::string declared = getElementName(getElementTypeOrSelf(input)) + formatDims(getDims(input));
   auto mismatch = [&] {
     return emitError(function.getLoc())
            << "input '" << getInputName(function, index) << "' is "
-           << getElementName(getElementTypeOrSelf(input)) << formatDims(getDims(input))
+           << declared
            << ", but --input-shape says " << given.elementName << formatDims(given.dims);
   };
   if (given.elementName != getElementName(getElementTypeOrSelf(input)) ||

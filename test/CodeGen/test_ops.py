@@ -1,0 +1,144 @@
+"""Every other op on each target against the interpreter, bit for bit."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, compiled, interpreted
+from qc_text import DTYPES, Function, axis, extreme_integers
+
+SPECIAL_FLOATS = [0, -0.0, 0.5, 1.5, -2.5, 1e-42, 88.8, -87.4, 3e9, -1e19, 3e38, np.inf, -np.inf]
+LENGTHS = [0, 1, 15, 16, 17, 100]
+
+
+def awkward(rng, element, shape):
+    if element == "i1":
+        return rng.random(shape) < 0.5
+    if element == "f32":
+        values = rng.standard_normal(shape) * 10 ** rng.uniform(-2, 2, shape)
+        special = rng.choice([*SPECIAL_FLOATS, np.nan, -np.nan], shape)
+        return np.where(rng.random(shape) < 0.3, special, values).astype(np.float32)
+    small = rng.integers(-2, 3, shape).astype(DTYPES[element])
+    return np.where(rng.random(shape) < 0.4, small, extreme_integers(rng, element, shape))
+
+
+def ordinary(rng, element, shape):
+    if element == "f32":
+        return rng.standard_normal(shape, np.float32) * 3
+    return awkward(rng, element, shape)
+
+
+def check(f, results, tmp_path, target, lengths=LENGTHS, makers=(awkward,)):
+    """Runs with each length as the size `n`."""
+    model, rng = f.save(tmp_path / "model.mlir", results), np.random.default_rng(7)
+    program, oracle = compiled(model, target), interpreted(model)
+    for make in makers:
+        for n in lengths:
+            inputs = [make(rng, x.element, [n if s == "n" else s for s in x.shape]) for x in f.inputs]
+            assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), f"n={n}")
+
+
+@pytest.mark.parametrize("element", DTYPES)
+def test_elementwise(tmp_path, target, element):
+    f = Function()
+    a, b = f.input(element, "n"), f.input(element, "n")
+    unary, binary = ["neg", "abs"], ["add", "sub", "mul", "div", "min", "max"]
+    if element == "i1":
+        unary, binary = [], []
+    if element == "f32":
+        unary += ["sqrt", "round", "exp", "erf", "tanh", "gelu"]
+    else:
+        binary += ["and", "or", "xor"]
+    results = [f.op(name, a) for name in unary] + [f.op(name, a, b) for name in binary]
+    results += [f.op("cast", a, element=to) for to in DTYPES]
+    for predicate in range(4):
+        attribute = f"predicate = {predicate} : i32"
+        results.append(f.op("compare", a, b, element="i1", attributes=attribute))
+    results.append(f.op("select", results[-1], a, b, element=element))
+    check(f, results, tmp_path, target, lengths=[1, 5000])
+
+
+@pytest.mark.parametrize("element", ["i8", "ui8", "i16", "ui16"])
+def test_quantization(tmp_path, target, element):
+    f, results = Function(), []
+    x, q = f.input("f32", 3, "n"), f.input(element, 3, "n")
+    for shape, attribute in [((), ""), ((3,), axis(0)), (("n",), axis(1))]:
+        parameters = f.input("f32", *shape), f.input(element, *shape)
+        results.append(f.op("dequantize", q, *parameters, element="f32", attributes=attribute))
+        for flags in (attribute, ", ".join(filter(None, [attribute, "reciprocal"]))):
+            results.append(f.op("quantize", x, *parameters, element=element, attributes=flags))
+    check(f, results, tmp_path, target, makers=(awkward, ordinary))
+
+
+def test_reductions(tmp_path, target):
+    f = Function()
+    x, integers = f.input("f32", 5, 3, "n"), f.input("i32", 5, 3, "n")
+    results = [f.op("softmax", x), f.op("layer_norm", x, attributes="epsilon = 1.0e-5 : f32")]
+    results += [f.op("value_range", source, shape=(2,)) for source in (x, f.op("exp", x))]
+    for source in (x, integers):
+        turned = f.op("transpose", source, shape=("n", 3, 5), attributes="perm = array<i64: 2, 1, 0>")
+        for value in (source, turned):
+            for number in range(3):
+                shape = [1 if each == number else size for each, size in enumerate(value.shape)]
+                results.append(f.op("sum", value, shape=shape, attributes=axis(number)))
+    check(f, results, tmp_path, target, [*LENGTHS, 3000], makers=(awkward, ordinary))
+
+
+@pytest.mark.parametrize("element", ["f32", "i8", "i64", "i1"])
+def test_movement(tmp_path, target, element):
+    f = Function()
+    x, column = f.input(element, 2, 3, "n"), f.input(element, 2, 3, 1)
+
+    def view(name, source, shape, attributes=""):
+        return f.op(name, source, shape=shape, attributes=attributes)
+
+    def sliced(number, start, step):
+        return f"{axis(number)}, start = #qc.dim<{start}>, step = {step} : si64"
+
+    turned = view("transpose", x, ("n", 2, 3), "perm = array<i64: 2, 0, 1>")
+    positions = f.constant(np.array([[2, -1], [0, -3]], np.int32))
+    results = [
+        x,
+        turned,
+        view("reshape", turned, ("n", 6)),
+        view("reshape", turned, ("2 * n", 3)),
+        view("reshape", view("broadcast", column, (2, 3, "n")), (3, "2 * n")),
+        view("slice", x, (2, 3, "n"), sliced(2, "n - 1", -1)),
+        view("slice", x, (2, 3, "floordiv(n + 1, 2)"), sliced(2, 0, 2)),
+        view("slice", x, (2, 2, "n"), sliced(1, 1, 1)),
+        f.op("concat", x, column, x, shape=(2, 3, "2 * n + 1"), attributes=axis(2)),
+        f.op("concat", column, column, shape=(2, 3, 2), attributes=axis(2)),
+        f.op("gather", x, positions, shape=(2, 2, 2, "n"), attributes=axis(1)),
+        f.op("gather", turned, positions, shape=("n", 2, 2, 2), attributes=axis(2)),
+        f.op("gather", x, f.op("iota", element="i64", shape=("n",)), attributes=axis(2)),
+        f.op("sizes", element="i32", shape=(2,), attributes="values = #qc.dims<n, 7 - n * n>"),
+    ]
+    check(f, results, tmp_path, target)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs_fuse_without_changing_bits(tmp_path, target, seed):
+    rng, f = np.random.default_rng(seed), Function()
+    values = [f.input("f32", "n", 20), f.input("f32", "n", 20)]
+    weights = f.constant(rng.standard_normal((20, 20), np.float32) / 4)
+    bytes_ = f.constant(extreme_integers(rng, "i8", (20, 20)))
+    scale, zero = f.input("f32"), f.constant(np.int8(-3))
+
+    def through_integers(x):
+        q = f.op("quantize", x, scale, zero, element="i8")
+        sums = f.op("cast", f.op("dense", q, bytes_, element="i32"), element="f32")
+        return f.op("sub", sums, f.op("dequantize", q, scale, zero, element="f32"))
+
+    def pick():
+        return values[-1 - min(int(rng.exponential(2)), len(values) - 1)]
+
+    builders = [
+        lambda: f.op(str(rng.choice(["tanh", "gelu", "softmax"])), pick()),
+        lambda: f.op(str(rng.choice(["add", "sub", "max"])), pick(), pick()),
+        lambda: f.op("sub", pick(), f.op("sum", pick(), shape=("n", 1), attributes=axis(1))),
+        lambda: f.op("layer_norm", pick(), attributes="epsilon = 0.5 : f32"),
+        lambda: f.op("dense", pick(), weights),
+        lambda: through_integers(pick()),
+    ]
+    for _ in range(40):
+        values.append(rng.choice(builders, p=[0.2, 0.4, 0.1, 0.1, 0.1, 0.1])())
+    check(f, values[-1::-9], tmp_path, target, [1, 19], makers=(ordinary,))

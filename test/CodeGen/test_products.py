@@ -1,0 +1,152 @@
+"""Each target's products against the interpreter, bit for bit."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from harness import BIN, Program, assert_same_bits, compiled, interpreted, quantc
+from qc_text import DTYPES, Function, axis, extreme_integers
+
+# Around the tiles of all targets: 4, 5, 6 and 8 rows, in blocks of 380 or 384; 16, 32, 48 and 64
+# columns; steps of 1, 2, 4 and 16 along the depth, and transposed blocks of up to 64.
+ROWS = [*range(10), 12, 13, 16, 17, 379, 380, 381, 383, 384, 385]
+COLUMNS = [1, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65, 96, 127, 128, 129]
+DEPTHS = [1, 2, 3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 130]
+SIGNS = list(itertools.product(["ui8", "i8"], repeat=2))
+
+
+def random_values(rng, element, shape):
+    if element == "f32":
+        return rng.standard_normal(shape, np.float32)
+    return extreme_integers(rng, element, shape)
+
+
+def check(model, program, cases):
+    oracle = interpreted(model)
+    for inputs in cases:
+        shapes = str([array.shape for array in inputs])
+        assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), shapes)
+
+
+def dense_layers(path, rng, lhs, rhs, make_weights=random_values):
+    """One layer for each number of columns, going through the depths and kinds of zero point."""
+    f, results = Function(), []
+    for index, (columns, depth) in enumerate(zip(COLUMNS, itertools.cycle(DEPTHS))):
+        operands = [
+            f.input(lhs, "rows", depth),
+            f.constant(make_weights(rng, rhs, (columns, depth))),
+        ]
+        if lhs != "f32" and index % 3:
+            operands += [
+                f.constant(extreme_integers(rng, lhs, ())),
+                f.constant(extreme_integers(rng, rhs, () if index % 3 == 1 else (columns,))),
+            ]
+        element = "f32" if lhs == "f32" else "i32"
+        results.append(f.op("dense", *operands, element=element, shape=("rows", columns)))
+    cases = [[random_values(rng, lhs, (rows, x.shape[1])) for x in f.inputs] for rows in ROWS]
+    return f.save(path / "model.mlir", results), cases
+
+
+@pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
+def test_packed_weights(tmp_path, target, lhs, rhs):
+    model, cases = dense_layers(tmp_path, np.random.default_rng(1), lhs, rhs)
+    check(model, compiled(model, target), cases)
+
+
+@pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, -128), (64, 65), (-64, -65)])
+def test_weights_at_the_limit_of_16_bit_pairs(tmp_path, target, pair):
+    f = Function()
+    weights = np.tile(np.array(pair, np.int8), (20, 8))
+    y = f.op("dense", f.input("ui8", 3, 16), f.constant(weights), element="i32", shape=(3, 20))
+    x = np.array([[255, 255] * 8, [255, 0] * 8, [0, 255] * 8], np.uint8)
+    (result,) = compiled(f.save(tmp_path / "model.mlir", [y]), target)(x)
+    np.testing.assert_array_equal(result, x.astype(np.int64) @ weights.T)
+
+
+def test_seven_bit_weights(tmp_path, target):
+    def small(rng, element, shape):
+        return extreme_integers(rng, element, shape) // 2
+
+    model, cases = dense_layers(tmp_path, np.random.default_rng(2), "ui8", "i8", small)
+    check(model, compiled(model, target), cases)
+
+
+@pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
+def test_operands_packed_at_run_time(tmp_path, target, lhs, rhs):
+    f = Function()
+    a, b = f.input(lhs, 2, "m", "k"), f.input(rhs, 2, "k", "n")
+    stored = f.input(rhs, 2, "n", "k")
+    transposed = f.op("transpose", stored, shape=b.shape, attributes="perm = array<i64: 0, 2, 1>")
+    zeros = [] if lhs == "f32" else [f.input(lhs, 2, "m", 1), f.input(rhs, 2, 1, "n")]
+    element = "f32" if lhs == "f32" else "i32"
+    results = [
+        f.op("batch_matmul", a, right, *zeros, element=element, shape=(2, "m", "n"))
+        for right in (b, transposed)
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+
+    rng = np.random.default_rng(3)
+    cases = []
+    for m, n, k in zip(ROWS, itertools.cycle([*COLUMNS, 0]), itertools.cycle([*DEPTHS, 0])):
+        sizes = {"m": m or 7, "n": n, "k": k}
+        shapes = [[sizes.get(size, size) for size in x.shape] for x in f.inputs]
+        cases.append(
+            [random_values(rng, x.element, s) for x, s in zip(f.inputs, shapes, strict=True)]
+        )
+    check(model, compiled(model, target), cases)
+
+
+@pytest.mark.parametrize("element", ["ui8", "i8"])
+def test_integer_and_float_biases(tmp_path, target, element):
+    rng = np.random.default_rng(4)
+    f, columns, shape = Function(), 49, (2, "rows", 49)
+    weights = f.constant(extreme_integers(rng, "i8", (columns, 33)))
+    scale = f.constant(rng.uniform(1e-4, 1e-3, columns).astype(np.float32))
+    zero = f.constant(DTYPES[element](7))
+    sums = [
+        f.op("dense", f.input(element, 2, "rows", 33), weights, element="i32", shape=shape)
+        for _ in range(2)
+    ]
+    integer_bias = f.constant(rng.integers(-(10**5), 10**5, columns, np.int32))
+    biased = f.op("bias_add", sums[0], integer_bias, attributes=axis(2))
+    first = f.op("requantize", biased, scale, zero, element=element, attributes=axis(2))
+    real = f.op("requantize", sums[1], scale, element="f32", attributes=axis(2))
+    float_bias = f.constant(rng.standard_normal(columns, np.float32) * 30)
+    shifted = f.op("bias_add", real, float_bias, attributes=axis(2))
+    second = f.op("quantize", shifted, f.constant(np.float32(0.7)), zero, element=element)
+    model = f.save(tmp_path / "model.mlir", [first, second])
+    cases = [[extreme_integers(rng, element, (2, rows, 33))] * 2 for rows in (1, 7, 16)]
+    check(model, compiled(model, target), cases)
+
+
+@pytest.mark.parametrize(("lhs", "rhs"), SIGNS)
+def test_sum_too_long_for_int32(tmp_path, target, lhs, rhs):
+    depth, f = 140_001, Function()
+    left, right = np.iinfo(DTYPES[lhs]), np.iinfo(DTYPES[rhs])
+    x = np.array([[left.max], [left.min]], left.dtype).repeat(depth, 1)
+    w = np.array([[right.max], [right.min], [1]], right.dtype).repeat(depth, 1)
+    zeros = f.constant(left.dtype.type(left.min)), f.constant(right.dtype.type(right.max))
+    operands = f.input(lhs, 2, depth), f.constant(w)
+    results = [
+        f.op("dense", *operands, *each, element="i64", shape=(2, 3)) for each in ((), zeros)
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+
+    x64, w64 = x.astype(np.int64), w.astype(np.int64)
+    expected = [x64 @ w64.T, (x64 - left.min) @ (w64 - right.max).T]
+    assert all(np.abs(sums).max() > 2**31 for sums in expected)
+    assert_same_bits(interpreted(model)(x), expected)
+    assert_same_bits(compiled(model, target)(x), expected)
+
+
+def test_emulation_keeps_the_bits(tmp_path, target):
+    model, cases = dense_layers(tmp_path, np.random.default_rng(5), "i8", "ui8")
+    check(model, compiled(model, target, emulate=True), cases[7:10])
+
+
+def test_avx2_code_needs_no_avx512(tmp_path):
+    model, cases = dense_layers(tmp_path, np.random.default_rng(6), "ui8", "i8")
+    quantc("compile", model, "--target", "x86-avx2", "-o", tmp_path / "model.so")
+    without_avx512 = Program(["qemu-x86_64", "-cpu", "max", BIN / "quantc-run", tmp_path / "model.so"])
+    check(model, without_avx512, cases[7:10])

@@ -1,0 +1,289 @@
+// RUN: quant-opt %s --split-input-file --verify-diagnostics
+
+func.func @unnamed_dynamic_size(%x: tensor<?xf32>) {
+  // expected-error @below {{with named sizes}}
+  %y = qc.neg %x : tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @sizes_c1() {
+  // expected-error @below {{expects a result of shape [2], got [3]}}
+  %y = qc.sizes <1, n> : tensor<3xi64>
+  return
+}
+
+// -----
+
+func.func @iota_c1() {
+  // expected-error @below {{expects a result of rank 1, got rank 2}}
+  %y = qc.iota : tensor<2x2xi64>
+  return
+}
+
+// -----
+
+func.func @constant_c1() {
+  // expected-error @below {{expects 4 bytes of data, got 0}}
+  %y = qc.constant dense_resource<missing> : tensor<4xi8>
+  return
+}
+
+// -----
+
+func.func @unknown_size_function() {
+  // expected-error @below {{expected floordiv, min or max}}
+  %y = qc.sizes <mod(n, 2)> : tensor<i64>
+  return
+}
+
+// -----
+
+func.func @add_c1_operands(%a: tensor<2xf32>, %b: tensor<?xf32, #qc.dims<n>>) {
+  // expected-error @below {{cannot broadcast [n] to [2]}}
+  %y = qc.add %a, %b : tensor<2xf32>, tensor<?xf32, #qc.dims<n>> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @cast_c1(%x: tensor<2xf32>) {
+  // expected-error @below {{expects a result of shape [2], got [1, 2]}}
+  %y = qc.cast %x : tensor<2xf32> -> tensor<1x2xi8>
+  return
+}
+
+// -----
+
+func.func @reshape_c1(%x: tensor<6xf32>) {
+  // expected-error @below {{cannot reshape [6] to [4]}}
+  %y = qc.reshape %x : tensor<6xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @broadcast_c1(%x: tensor<2xf32>) {
+  // expected-error @below {{cannot broadcast [2] to [4]}}
+  %y = qc.broadcast %x : tensor<2xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_c1(%x: tensor<2x2xf32>) {
+  // expected-error @below {{expects a permutation of 2 axes}}
+  %y = qc.transpose %x [0, 0] : tensor<2x2xf32> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_c2(%x: tensor<2x3xf32>) {
+  // expected-error @below {{expects a result of shape [3, 2]}}
+  %y = qc.transpose %x [1, 0] : tensor<2x3xf32> -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c1(%x: tensor<4xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got -1}}
+  %y = qc.slice %x axis -1 from <0> step 1 : tensor<4xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c2(%x: tensor<4x2xf32>) {
+  // expected-error @below {{expects a result of shape [2, 2]}}
+  %y = qc.slice %x axis 0 from <0> step 1 : tensor<4x2xf32> -> tensor<2x1xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c3(%x: tensor<4xf32>) {
+  // expected-error @below {{reads outside axis 0 of [4]}}
+  %y = qc.slice %x axis 0 from <2> step 2 : tensor<4xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c1(%x: tensor<2xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.concat %x axis 1 : tensor<2xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c2(%x: tensor<2x2xf32>) {
+  // expected-error @below {{cannot join [2, 2] into [2, 3] along axis 0}}
+  %y = qc.concat %x axis 0 : tensor<2x2xf32> -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c3(%x: tensor<2xf32>) {
+  // expected-error @below {{expects a result of shape [4]}}
+  %y = qc.concat %x, %x axis 0 : tensor<2xf32>, tensor<2xf32> -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @gather_c1(%x: tensor<2xf32>, %i: tensor<i64>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.gather %x, %i axis 1 : tensor<2xf32>, tensor<i64> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @gather_c2(%x: tensor<2xf32>, %i: tensor<i64>) {
+  // expected-error @below {{expects a result of shape []}}
+  %y = qc.gather %x, %i axis 0 : tensor<2xf32>, tensor<i64> -> tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_c1(%x: tensor<2xf32>, %s: tensor<f32>, %z: tensor<i8>) {
+  // expected-error @below {{expects a result of shape [2]}}
+  %y = qc.quantize %x, %s, %z : tensor<2xf32>, tensor<f32>, tensor<i8> -> tensor<3xi8>
+  return
+}
+
+// -----
+
+func.func @quantize_c2(%x: tensor<2xf32>, %s: tensor<f32>, %z: tensor<i8>) {
+  // expected-error @below {{expects a zero point of type 'ui8'}}
+  %y = qc.quantize %x, %s, %z : tensor<2xf32>, tensor<f32>, tensor<i8> -> tensor<2xui8>
+  return
+}
+
+// -----
+
+func.func @dequantize_c3(%x: tensor<2xi8>, %s: tensor<3xf32>, %z: tensor<i8>) {
+  // expected-error @below {{expects a scale and zero point of shape [2], got [3]}}
+  %y = qc.dequantize %x, %s, %z axis 0 : tensor<2xi8>, tensor<3xf32>, tensor<i8> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @requantize_c2(%x: tensor<2xi32>, %s: tensor<f32>) {
+  // expected-error @below {{expects one zero point of an integer result's type}}
+  %y = qc.requantize %x, %s : tensor<2xi32>, tensor<f32> -> tensor<2xi8>
+  return
+}
+
+// -----
+
+func.func @requantize_c3(%x: tensor<2xi32>, %s: tensor<1x2xf32>) {
+  // expected-error @below {{expects a scale of rank 0 or 1}}
+  %y = qc.requantize %x, %s : tensor<2xi32>, tensor<1x2xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @requantize_c4(%x: tensor<2xi32>, %s: tensor<2xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.requantize %x, %s axis 1 : tensor<2xi32>, tensor<2xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @bias_add_c1(%x: tensor<2xi32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.bias_add %x, %x axis 1 : tensor<2xi32>, tensor<2xi32>
+  return
+}
+
+// -----
+
+func.func @bias_add_c2(%x: tensor<2x2xi32>) {
+  // expected-error @below {{expects a bias of rank 1}}
+  %y = qc.bias_add %x, %x : tensor<2x2xi32>, tensor<2x2xi32>
+  return
+}
+
+// -----
+
+func.func @dense_c1(%x: tensor<2x3xf32>, %w: tensor<3x4xf32>) {
+  // expected-error @below {{cannot multiply [2, 3] by [3, 4]}}
+  %y = qc.dense %x, %w : tensor<2x3xf32>, tensor<3x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @dense_c2(%x: tensor<2x2xf32>, %w: tensor<2x2xi8>) {
+  // expected-error @below {{all float or all integer}}
+  %y = qc.dense %x, %w : tensor<2x2xf32>, tensor<2x2xi8> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @dense_c3(%x: tensor<2x2xi8>, %z: tensor<ui8>) {
+  // expected-error @below {{expects a zero point of type 'i8'}}
+  %y = qc.dense %x, %x zero_points %z, %z
+      : tensor<2x2xi8>, tensor<2x2xi8>, tensor<ui8>, tensor<ui8> -> tensor<2x2xi32>
+  return
+}
+
+// -----
+
+func.func @dense_c4(%x: tensor<2x2xi8>, %z: tensor<2xi8>) {
+  // expected-error @below {{expects a zero point that broadcasts to [2, 1], got [2]}}
+  %y = qc.dense %x, %x zero_points %z, %z
+      : tensor<2x2xi8>, tensor<2x2xi8>, tensor<2xi8>, tensor<2xi8> -> tensor<2x2xi32>
+  return
+}
+
+// -----
+
+func.func @batch_matmul_c1(%a: tensor<2x1x1xf32>, %b: tensor<3x1x1xf32>) {
+  // expected-error @below {{cannot multiply [2, 1, 1] by [3, 1, 1]}}
+  %y = qc.batch_matmul %a, %b : tensor<2x1x1xf32>, tensor<3x1x1xf32> -> tensor<2x1x1xf32>
+  return
+}
+
+// -----
+
+func.func @sum_c1(%x: tensor<2xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.sum %x axis 1 : tensor<2xf32> -> tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @sum_c2(%x: tensor<2xf32>) {
+  // expected-error @below {{expects a result of shape [1]}}
+  %y = qc.sum %x axis 0 : tensor<2xf32> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @value_range_c1(%x: tensor<2xf32>) {
+  // expected-error @below {{expects a result of shape [2]}}
+  %y = qc.value_range %x : tensor<2xf32> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @softmax_of_scalar(%x: tensor<f32>) {
+  // expected-error @below {{input has an axis}}
+  %y = qc.softmax %x : tensor<f32>
+  return
+}

@@ -1,0 +1,118 @@
+/* Uses two models through the C API, as an application would. Both take i64[n] ids for a table of
+ * 10 rows and u8[n,5] bytes, and give f32[n,3]. The second doubles the result of the first. */
+
+#include "quantc/runtime.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+const qc_model_t *first_get(void);
+const qc_model_t *second_get(void);
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+
+static void expect(int holds, const char *text, int line) {
+  if (!holds) {
+    (void)fprintf(stderr, "line %d: expected %s\n", line, text);
+    abort();
+  }
+}
+
+/* Memory that ends where an unreadable page starts. */
+static void *before_guard_page(size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (bytes / page + 1) * page;
+  char *start = mmap(NULL, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT(start != MAP_FAILED && mprotect(start, usable, PROT_READ | PROT_WRITE) == 0);
+  return start + usable - bytes;
+}
+
+typedef struct call {
+  qc_tensor_t inputs[2];
+  qc_tensor_t output;
+} call_t;
+
+static call_t make_call(qc_context_t *context, size_t rows) {
+  int64_t n = (int64_t)rows;
+  call_t call = {.inputs = {{QC_I64, 1, {n}, before_guard_page(rows * 8), rows * 8},
+                            {QC_U8, 2, {n, 5}, before_guard_page(rows * 5), rows * 5}}};
+  for (size_t i = 0; i < rows; ++i)
+    ((int64_t *)call.inputs[0].data)[i] = (int64_t)(i % 10);
+  for (size_t i = 0; i < rows * 5; ++i)
+    ((uint8_t *)call.inputs[1].data)[i] = (uint8_t)(i * 37);
+  EXPECT(qc_context_shape_outputs(context, call.inputs, 2, &call.output, 1) == QC_OK);
+  EXPECT(call.output.type == QC_F32 && call.output.shape[0] == n && call.output.bytes == rows * 12);
+  call.output.data = before_guard_page(call.output.bytes);
+  return call;
+}
+
+static qc_status_t run(qc_context_t *context, call_t *call) {
+  return qc_context_run(context, call->inputs, 2, &call->output, 1);
+}
+
+static void *compare_models(void *unused) {
+  qc_context_t *first = NULL, *second = NULL;
+  EXPECT(qc_context_create(first_get(), 1, &first) == QC_OK);
+  EXPECT(qc_context_create(second_get(), 3, &second) == QC_OK);
+  const size_t sizes[] = {1, 20000, 0, 7, 16, 30001};
+  for (size_t turn = 0; turn < sizeof sizes / sizeof *sizes; ++turn) {
+    call_t once = make_call(first, sizes[turn]), twice = make_call(second, sizes[turn]);
+    EXPECT(run(first, &once) == QC_OK);
+    /* The caller's rounding mode neither changes results nor is changed. */
+    EXPECT(fesetround(FE_UPWARD) == 0 && run(second, &twice) == QC_OK);
+    volatile float one = 1, tiny = 1e-20F;
+    EXPECT(one + tiny > 1 && fesetround(FE_TONEAREST) == 0);
+    for (size_t i = 0; i < sizes[turn] * 3; ++i)
+      EXPECT(((float *)once.output.data)[i] * 2 == ((float *)twice.output.data)[i]);
+  }
+  qc_context_destroy(first);
+  qc_context_destroy(second);
+  return NULL;
+}
+
+static void expect_refusal(qc_context_t *context, call_t call, const char *words) {
+  EXPECT(run(context, &call) == QC_INVALID_ARGUMENT);
+  EXPECT(strstr(qc_context_error(context), words) != NULL);
+}
+
+static void check_refusals(void) {
+  qc_context_t *context = NULL;
+  EXPECT(qc_context_create(first_get(), 5000, &context) == QC_INVALID_ARGUMENT && !context);
+  EXPECT(qc_context_create(first_get(), 0, &context) == QC_OK && qc_context_threads(context) >= 1);
+  call_t good = make_call(context, 3), bad = good;
+  --bad.inputs[1].bytes;
+  expect_refusal(context, bad, "input 'bytes' has 14 bytes of data, expected 15");
+  bad = good;
+  bad.output.data = NULL;
+  expect_refusal(context, bad, "output 'y' has 0 bytes");
+  bad = good;
+  bad.inputs[0].shape[0] = -3;
+  expect_refusal(context, bad, "input 'ids' has a negative size");
+  bad.inputs[0].shape[0] = bad.inputs[1].shape[0] = INT64_MAX;
+  expect_refusal(context, bad, "does not fit 64 bits; input 'ids'");
+  bad = make_call(context, 30000);
+  ((int64_t *)bad.inputs[0].data)[29999] = 10;
+  expect_refusal(context, bad, "an index from input 'ids' is outside the table");
+  EXPECT(run(context, &good) == QC_OK);
+  qc_context_destroy(context);
+}
+
+int main(void) {
+  qc_port_t port;
+  EXPECT(qc_model_input_count(first_get()) == 2 && qc_model_output_count(first_get()) == 1);
+  EXPECT(qc_model_input(first_get(), 1, &port) == QC_OK && strcmp(port.name, "bytes") == 0);
+  EXPECT(port.shape[0] == -1 && strcmp(port.size_names[0], "n") == 0 && port.shape[1] == 5);
+  EXPECT(qc_model_output(first_get(), 1, &port) == QC_INVALID_ARGUMENT);
+  check_refusals();
+
+  pthread_t other;
+  EXPECT(pthread_create(&other, NULL, compare_models, NULL) == 0);
+  compare_models(NULL);
+  EXPECT(pthread_join(other, NULL) == 0);
+  puts("all expectations met");
+  return 0;
+}

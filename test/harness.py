@@ -1,0 +1,92 @@
+"""Drives quantc through its command line, on every target that this machine can run or emulate."""
+
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / "build/bin"
+
+X86_FLAGS = {"x86-avx512vnni": "avx512_vnni", "x86-avx512": "avx512bw", "x86-avx2": "avx2"}
+ARM_CPUS = {"aarch64-dotprod": "neoverse-n1", "aarch64-neon": "cortex-a53"}
+TARGETS = [*X86_FLAGS, *ARM_CPUS]
+HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+EMULATED = [target for target, flag in X86_FLAGS.items() if flag not in HOST_FLAGS]
+
+
+def call(*command, status=0, **options):
+    """Runs a command, which must end with the given status."""
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def quantc(*arguments, **options):
+    return call(BIN / "quantc", *arguments, **options)
+
+
+def arm_runner(cpu):
+    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu, BIN / "quantc-run-aarch64"]
+
+
+def save_inputs(folder, arrays):
+    """Returns the flags that pass the arrays."""
+    flags = []
+    for index, array in enumerate(arrays):
+        np.save(folder / f"input_{index}.npy", array)
+        flags += ["--input", folder / f"input_{index}.npy"]
+    return flags
+
+
+@dataclass
+class Program:
+    """A command that takes --input and --output-dir."""
+
+    command: list
+
+    def __call__(self, *arrays, flags=()):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            call(*self.command, *flags, *save_inputs(folder, arrays), "--output-dir", folder)
+            count = len(list(folder.glob("output_*")))
+            return [np.load(folder / f"output_{index}.npy") for index in range(count)]
+
+    def refusal(self, *arrays):
+        """Returns the one line with which the inputs are refused."""
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            inputs = save_inputs(folder, arrays)
+            done = call(*self.command, *inputs, "--output-dir", folder, status=1)
+            assert not list(folder.glob("output_*"))
+        (line,) = done.stderr.splitlines()
+        return line
+
+
+def interpreted(model, *flags):
+    return Program([BIN / "quantc", "eval", model, *flags])
+
+
+def compiled(model, target="native", *flags, emulate=False):
+    emulate = emulate or target in EMULATED
+    library = model.with_name(f"{model.stem}-{target}.so")
+    quantc("compile", model, "--target", target, *["--emulate"] * emulate, *flags, "-o", library)
+    if target in ARM_CPUS and not emulate:
+        return Program([*arm_runner(ARM_CPUS[target]), library])
+    return Program([BIN / "quantc-run", library])
+
+
+def assert_same_bits(actual, expected, context=""):
+    assert len(actual) == len(expected) > 0
+    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        where = f"output {index} {context}"
+        np.testing.assert_array_equal(got, want, where, strict=True)
+        assert got.tobytes() == want.tobytes(), where
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected)
