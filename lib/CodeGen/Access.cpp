@@ -21,7 +21,8 @@ Access Access::spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const
   return result;
 }
 
-/// A reshape keeps its data in place if each new axis lies within one evenly spaced run of old ones.
+/// A reshape keeps its data in place if each new axis lies within one evenly spaced run of old
+/// ones.
 static std::optional<Access> reshape(Access access, Dims runs, ArrayRef<Dim> to) {
   collapseAxes(runs, &access, 0);
   Dims runStrides = std::exchange(access.strides, Dims(to.size(), 0));

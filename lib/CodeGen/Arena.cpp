@@ -20,9 +20,11 @@ ArenaLayout codegen::planArena(ArrayRef<Step> steps, SizeTable &sizes,
   SmallVector<unsigned> freeSlots;
   auto allocate = [&](const Buffer *buffer) -> unsigned {
     qc_size_id_t bytes = sizes.add(buffer->bytes);
-    auto likely = static_cast<double>(std::max<int64_t>(evaluateDim(buffer->bytes, likelySizes), 1));
+    auto likely =
+        static_cast<double>(std::max<int64_t>(evaluateDim(buffer->bytes, likelySizes), 1));
     auto found = llvm::find_if(freeSlots, [&](unsigned slot) {
-      return likely < likelyBytes[slot] * kMaxSizeRatio && likelyBytes[slot] < likely * kMaxSizeRatio;
+      return likely < likelyBytes[slot] * kMaxSizeRatio &&
+             likelyBytes[slot] < likely * kMaxSizeRatio;
     });
     if (found == freeSlots.end()) {
       layout.slotBytes.push_back(bytes);

@@ -96,8 +96,9 @@ static llvm::GlobalVariable *declare(llvm::Module &module, StringRef name) {
 
 static llvm::GlobalVariable *defineBytes(llvm::Module &module, StringRef name, StringRef bytes,
                                          uint64_t alignment) {
-  llvm::GlobalVariable *global = define(
-      module, name, llvm::ConstantDataArray::getString(module.getContext(), bytes, /*AddNull=*/false));
+  llvm::GlobalVariable *global =
+      define(module, name,
+             llvm::ConstantDataArray::getString(module.getContext(), bytes, /*AddNull=*/false));
   global->setAlignment(llvm::Align(alignment));
   return global;
 }
@@ -107,8 +108,8 @@ static void addNote(llvm::Module &module, const CodeGenOptions &options) {
   auto pad = [](std::string text) { return text.append(-text.size() % 4, '\0'); };
   std::string owner(QC_NOTE_OWNER, sizeof QC_NOTE_OWNER);
   std::string description = word(QC_API_VERSION) + options.entry + '\0' + options.summary + '\0';
-  std::string note = word(owner.size()) + word(description.size()) + word(QC_NOTE_TYPE) + pad(owner) +
-                     pad(description);
+  std::string note = word(owner.size()) + word(description.size()) + word(QC_NOTE_TYPE) +
+                     pad(owner) + pad(description);
   defineBytes(module, "qc.note", note, 4)->setSection(".note.quantc");
 }
 
@@ -168,8 +169,9 @@ LogicalResult codegen::runBackend(ModuleOp kernels, const llvm::StringMap<Machin
   }
   llvm::legacy::PassManager passes;
   machine->addPassesToEmitFile(passes, os, nullptr,
-                               options.format == Format::Object ? llvm::CodeGenFileType::ObjectFile
-                                                                : llvm::CodeGenFileType::AssemblyFile);
+                               options.format == Format::Object
+                                   ? llvm::CodeGenFileType::ObjectFile
+                                   : llvm::CodeGenFileType::AssemblyFile);
   passes.run(*module);
   return success();
 }

@@ -12,7 +12,8 @@ Type codegen::getRegisterType(Type element) {
 }
 
 Type codegen::getMemoryType(Type element) {
-  return element.isInteger(1) ? IntegerType::get(element.getContext(), 8) : getRegisterType(element);
+  return element.isInteger(1) ? IntegerType::get(element.getContext(), 8)
+                              : getRegisterType(element);
 }
 
 Index Index::lift(const Dim &dim) const { return emitter->size(dim); }
@@ -74,8 +75,9 @@ Value Emitter::constant(Type type, double value) {
   if (element.isF32())
     attr = getF32FloatAttr(static_cast<float>(value));
   else
-    attr = getIntegerAttr(element, APInt(element.getIntOrFloatBitWidth(), static_cast<int64_t>(value),
-                                         /*isSigned=*/true, /*implicitTrunc=*/true));
+    attr =
+        getIntegerAttr(element, APInt(element.getIntOrFloatBitWidth(), static_cast<int64_t>(value),
+                                      /*isSigned=*/true, /*implicitTrunc=*/true));
   if (auto vector = dyn_cast<VectorType>(type))
     attr = DenseElementsAttr::get(vector, Attribute(attr));
   return make<arith::ConstantOp>(attr);
@@ -99,7 +101,8 @@ Value Emitter::firstLanes(const Index &count) {
 Value Emitter::reduceLanes(Value vector, function_ref<Value(Value, Value)> combine) {
   for (int64_t half = kLanes / 2; half > 0; half /= 2) {
     auto take = [&](int64_t first) {
-      return make<vector::ShuffleOp>(vector, vector, llvm::to_vector(llvm::seq(first, first + half)));
+      return make<vector::ShuffleOp>(vector, vector,
+                                     llvm::to_vector(llvm::seq(first, first + half)));
     };
     Value lower = take(0), upper = take(half);
     vector = combine(lower, upper);
@@ -109,7 +112,8 @@ Value Emitter::reduceLanes(Value vector, function_ref<Value(Value, Value)> combi
 
 Value Emitter::allocate(Type type, int64_t count) {
   Value length = size(count);
-  return atEntry([&] { return make<LLVM::AllocaOp>(getPointerType(), type, length, QC_ALIGNMENT); });
+  return atEntry(
+      [&] { return make<LLVM::AllocaOp>(getPointerType(), type, length, QC_ALIGNMENT); });
 }
 
 Value Emitter::advance(Value pointer, Type element, Value count) {
@@ -132,7 +136,8 @@ void Emitter::store(Value value, Value pointer, Value mask) {
     LLVM::StoreOp::create(*this, value, pointer, /*alignment=*/1U);
 }
 
-Emitter::Values Emitter::loop(const Index &begin, const Index &end, int64_t step, ValueRange initial,
+Emitter::Values Emitter::loop(const Index &begin, const Index &end, int64_t step,
+                              ValueRange initial,
                               function_ref<Values(const Index &, ValueRange)> body) {
   auto op = scf::ForOp::create(*this, Value(begin), Value(end), Value(size(step)), initial,
                                [](OpBuilder &, Location, Value, ValueRange) {});

@@ -49,7 +49,8 @@ uint64_t ImageBuilder::addWeights(const Tensor &data) {
   StringRef bytes(data.getBytes().data(), data.getBytes().size());
   auto [entry, isNew] = weightOffsets.try_emplace(llvm::xxh3_64bits(bytes));
   if (isNew || !StringRef(image.weights).substr(entry->second).starts_with(bytes))
-    entry->second = appendAligned(image.weights, bytes, bytes.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT);
+    entry->second =
+        appendAligned(image.weights, bytes, bytes.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT);
   return entry->second;
 }
 
@@ -72,8 +73,9 @@ void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps) {
     auto [kernel, isNew] = kernelIds.try_emplace(name, image.kernels.size());
     if (isNew)
       image.kernels.push_back(name.str());
-    records.push_back({kernel->second, static_cast<uint32_t>(arguments.size()), sizes.add(step.tasks),
-                       sizes.add(step.cost), sizes.add(step.scratchBytes), addString(step.failure)});
+    records.push_back({kernel->second, static_cast<uint32_t>(arguments.size()),
+                       sizes.add(step.tasks), sizes.add(step.cost), sizes.add(step.scratchBytes),
+                       addString(step.failure)});
     llvm::transform(step.arguments, std::back_inserter(arguments), locate);
   }
   variants.push_back({addString(target.name), target.machine.features, addArray(arena.slotBytes),
@@ -110,8 +112,9 @@ Image ImageBuilder::finish(Architecture architecture) {
     if (target.machine.architecture == architecture)
       caps.push_back({addString(target.name), target.machine.features});
 
-  qc_tables_t header = {addArray(inputs),       addArray(outputs),  addArray(sizes.getRules().vec()),
-                        addArray(requirements), addArray(variants), addArray(caps)};
+  qc_tables_t header = {
+      addArray(inputs),       addArray(outputs),  addArray(sizes.getRules().vec()),
+      addArray(requirements), addArray(variants), addArray(caps)};
   std::memcpy(image.tables.data(), &header, sizeof header);
   image.weights.append(QC_OVERREAD, '\0');
   return std::move(image);

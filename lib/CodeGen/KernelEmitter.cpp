@@ -50,8 +50,9 @@ void KernelEmitter::update(Value variable, Type type, function_ref<Value(Value)>
 void KernelEmitter::publishRange() {
   VectorArithmetic m{*this};
   for (bool isUpper : {false, true}) {
-    Value end = reduceLanes(load(getVectorType(getF32Type()), isUpper ? highest : lowest),
-                            [&](Value a, Value b) { return isUpper ? m.higher(a, b) : m.lower(a, b); });
+    Value end =
+        reduceLanes(load(getVectorType(getF32Type()), isUpper ? highest : lowest),
+                    [&](Value a, Value b) { return isUpper ? m.higher(a, b) : m.lower(a, b); });
     LLVM::AtomicRMWOp::create(*this, LLVM::AtomicBinOp::umax,
                               advance(getBuffer(kernel.range), getF32Type(), size(isUpper ? 1 : 0)),
                               make<arith::BitcastOp>(getI32Type(), end),
@@ -127,8 +128,7 @@ Value KernelEmitter::read(const Access &access, const Points &points) {
   Value lanes;
   if (stride != 0)
     lanes = readLanes(access.element, getAddress(access, points.first), stride, points.mask);
-  else if (llvm::all_equal(access.strides) && access.offset == 0 &&
-           access.buffer->allowsOverread())
+  else if (llvm::all_equal(access.strides) && access.offset == 0 && access.buffer->allowsOverread())
     // LLVM cannot tell that no store changes the value, and would load it for each vector.
     lanes = splat(atEntry(readOne));
   else
@@ -146,7 +146,8 @@ Value KernelEmitter::toStoredForm(const Access &access, Value vector) {
   return select(isNan, constant(words, 0x7fc00000), bits);
 }
 
-void KernelEmitter::writeFirstLane(const Access &access, ArrayRef<Index> coordinates, Value vector) {
+void KernelEmitter::writeFirstLane(const Access &access, ArrayRef<Index> coordinates,
+                                   Value vector) {
   Value first = make<vector::ExtractOp>(toStoredForm(access, vector), 0);
   store(first, getAddress(access, coordinates));
 }
@@ -179,8 +180,10 @@ Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
   Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, limit);
   Value active = points.mask ? points.mask : firstLanes(size(kLanes));
   Value usable = make<arith::AndIOp>(isValid, active);
-  Value isBad = make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
-  update(failed, getI32Type(), [&](Value old) { return select(isBad, constant(getI32Type(), 1), old); });
+  Value isBad =
+      make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
+  update(failed, getI32Type(),
+         [&](Value old) { return select(isBad, constant(getI32Type(), 1), old); });
 
   Value offsets = select(isValid, index, zero);
   offsets = make<arith::MulIOp>(offsets, splat(size(gather.tableStride)));

@@ -15,7 +15,8 @@ Panels::Panels(const Dot &dot, const Dim &depth, const Dim &columns, int64_t lik
     uint64_t padded = llvm::alignTo(likelyColumns, candidate.panels * kPanelColumns);
     return static_cast<double>(padded) * std::max(loadsPerInstruction, 0.5);
   };
-  tile = *llvm::min_element(dot.tiles, [&](const Tile &a, const Tile &b) { return cost(a) < cost(b); });
+  tile = *llvm::min_element(dot.tiles,
+                            [&](const Tile &a, const Tile &b) { return cost(a) < cost(b); });
 }
 
 Tensor Panels::pack(const Tensor &weights) const {

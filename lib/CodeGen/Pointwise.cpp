@@ -57,8 +57,8 @@ static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
   if (!isUnsigned(element))
     special = e.make<arith::OrIOp>(special, equals(-1));
   Value divisor = e.select(special, e.constant(b.getType(), 1), b);
-  Value quotient = isUnsigned(element) ? e.make<arith::DivUIOp>(a, divisor)
-                                       : e.make<arith::DivSIOp>(a, divisor);
+  Value quotient =
+      isUnsigned(element) ? e.make<arith::DivUIOp>(a, divisor) : e.make<arith::DivSIOp>(a, divisor);
   return e.select(special, e.make<arith::MulIOp>(a, b), quotient);
 }
 
@@ -118,7 +118,8 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
       .Case([&](ErfOp) { return functions.erf(x[0]); })
       .Case([&](TanhOp) { return functions.tanh(x[0]); })
       .Case([&](GeluOp) { return functions.gelu(x[0]); })
-      .Case<AddOp, BiasAddOp>([&](auto) { return emitByType<arith::AddFOp, arith::AddIOp>(e, to, x); })
+      .Case<AddOp, BiasAddOp>(
+          [&](auto) { return emitByType<arith::AddFOp, arith::AddIOp>(e, to, x); })
       .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
       .Case([&](MulOp) { return emitByType<arith::MulFOp, arith::MulIOp>(e, to, x); })
       .Case([&](DivOp) {
@@ -133,7 +134,9 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
       .Case([&](AndOp) { return e.make<arith::AndIOp>(x[0], x[1]); })
       .Case([&](OrOp) { return e.make<arith::OrIOp>(x[0], x[1]); })
       .Case([&](XorOp) { return e.make<arith::XOrIOp>(x[0], x[1]); })
-      .Case([&](CompareOp compare) { return emitCompare(e, compare.getPredicate(), from, x[0], x[1]); })
+      .Case([&](CompareOp compare) {
+        return emitCompare(e, compare.getPredicate(), from, x[0], x[1]);
+      })
       .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
       .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
       .Case([&](QuantizeOp quantize) {

@@ -16,7 +16,7 @@ struct VectorArithmetic {
   Value sub(Value a, Value b) const { return e.make<arith::SubFOp>(a, b); }
   Value mul(Value a, Value b) const { return e.make<arith::MulFOp>(a, b); }
   Value div(Value a, Value b) const { return e.make<arith::DivFOp>(a, b); }
-  Value fma(Value a, Value b, Value c) const { return e.make<vector::FMAOp>(a, b, c); }
+  Value fma(Value a, Value b, Value c) const { return e.make<math::FmaOp>(a, b, c); }
   Value abs(Value a) const { return e.make<math::AbsFOp>(a); }
   Value copySign(Value a, Value sign) const { return e.make<math::CopySignOp>(a, sign); }
   Value ifLess(Value a, Value b, Value then, Value otherwise) const {

@@ -41,7 +41,8 @@ private:
   void emitTask(ArrayRef<Index> batch, const Index &firstRow, const Index &endRow,
                 const Index &group) {
     Dim groupElements = panels.getPanelElements() * tile.panels;
-    Value rhs = e.advance(e.getAddress(kernel.rhs, batch), kernel.rhs.element, group * groupElements);
+    Value rhs =
+        e.advance(e.getAddress(kernel.rhs, batch), kernel.rhs.element, group * groupElements);
 
     // Weights come from main memory, so the tiles share the work of prefetching the next group.
     int64_t stepBytes = panels.getStepDepth() * tileColumns * panels.dot->getRhsBytes();
@@ -53,10 +54,13 @@ private:
       SmallVector<Index> point(batch);
       point.push_back(firstRow + index * tile.rows);
       Index height = (endRow - point.back()).min(tile.rows);
-      Value prefetch =
-          e.advance(nextGroup, e.getI8Type(), index * prefetchStride * panels.getSteps());
-      TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()), sums,
-                               prefetch,                        prefetchStride};
+      TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()),
+                               sums};
+      if (kernel.rhs.buffer->place == Buffer::Place::Weights) {
+        operands.prefetch =
+            e.advance(nextGroup, e.getI8Type(), index * prefetchStride * panels.getSteps());
+        operands.prefetchStride = prefetchStride;
+      }
       if (element.isInteger(64))
         multiplyWide(height, operands);
       else

@@ -13,7 +13,8 @@ using Values = Emitter::Values;
 using Combine = function_ref<Value(Value, Value)>;
 
 static Value add(Emitter &e, Value a, Value b) {
-  return getElementTypeOrSelf(a).isF32() ? e.make<arith::AddFOp>(a, b) : e.make<arith::AddIOp>(a, b);
+  return getElementTypeOrSelf(a).isF32() ? e.make<arith::AddFOp>(a, b)
+                                         : e.make<arith::AddIOp>(a, b);
 }
 
 /// Reduces the vectors of one axis, and returns the result in every lane.
@@ -41,9 +42,10 @@ void codegen::emitSum(KernelEmitter &e) {
   Type element = kernel.result.element;
   const Dim &length = kernel.shape[axis];
   // Integers may be added in any order, so their lanes follow the memory.
-  bool lanesAlongSum = axis == last || (!element.isF32() && llvm::any_of(kernel.terms, [&](auto &t) {
-                                          return !t.op && t.access.strides[axis] == 1;
-                                        }));
+  bool lanesAlongSum =
+      axis == last || (!element.isF32() && llvm::any_of(kernel.terms, [&](auto &t) {
+        return !t.op && t.access.strides[axis] == 1;
+      }));
   Dims grid = kernel.shape;
   grid[axis] = 1;
   if (!lanesAlongSum)
@@ -63,11 +65,11 @@ void codegen::emitSum(KernelEmitter &e) {
     e.forEachVector(e.size(0), e.size(kernel.shape[last]), kernel.shape[last],
                     [&](const Index &column, Value mask) {
                       point[last] = column;
-                      Values total = e.loop(
-                          e.size(0), e.size(length), 1, e.constant(getVectorType(element), 0),
-                          [&](const Index &at, ValueRange old) {
-                            return Values{add(e, old[0], addend(at, last, mask))};
-                          });
+                      Values total = e.loop(e.size(0), e.size(length), 1,
+                                            e.constant(getVectorType(element), 0),
+                                            [&](const Index &at, ValueRange old) {
+                                              return Values{add(e, old[0], addend(at, last, mask))};
+                                            });
                       e.write(kernel.result, {point, last, mask}, total[0]);
                     });
   });

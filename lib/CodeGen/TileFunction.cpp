@@ -12,13 +12,17 @@ namespace {
 
 class TileEmitter {
 public:
-  TileEmitter(Emitter &e, const Panels &panels, int64_t rows, const Dim &lhsStride)
+  TileEmitter(Emitter &e, const Panels &panels, int64_t rows, const Dim &lhsStride, bool prefetches)
       : e(e), panels(panels), dot(*panels.dot), rows(rows), lhsStride(lhsStride),
         registersPerRow(panels.tile.panels * kPanelColumns / dot.lanes),
         lhsElement(getRegisterType(dot.getLhsType(e.getContext()))),
         rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()),
-        operands{e.getParameter(0), e.getParameter(1), e.getParameter(2),
-                 e.getParameter(3), e.getParameter(4), e.getParameter(5)} {}
+        operands{e.getParameter(0),
+                 e.getParameter(1),
+                 e.getParameter(2),
+                 e.getParameter(3),
+                 prefetches ? e.getParameter(4) : Value(),
+                 prefetches ? e.getParameter(5) : Value()} {}
 
   void emit() {
     Type sumElement = lhsElement.isF32() ? lhsElement : e.getI32Type();
@@ -41,17 +45,19 @@ private:
   }
 
   Value loadRhs(int64_t column, const Index &group) {
-    Index offset = group * (kPanelColumns * dot.depth) +
-                   (panels.getPanelElements() * (column / kPanelColumns) +
-                    column % kPanelColumns * dot.depth);
+    Index offset =
+        group * (kPanelColumns * dot.depth) +
+        (panels.getPanelElements() * (column / kPanelColumns) + column % kPanelColumns * dot.depth);
     return e.load(VectorType::get(dot.lanes * dot.depth, rhsElement),
                   e.advance(operands.panels, rhsElement, offset));
   }
 
   Values emitStep(const Index &step, Values sums) {
-    Index ahead = step * Index(e, operands.prefetchStride);
-    LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
-                           /*hint=*/2U, /*cache=*/1U);
+    if (operands.prefetch) {
+      Index ahead = step * Index(e, operands.prefetchStride);
+      LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
+                             /*hint=*/2U, /*cache=*/1U);
+    }
     Values lhs(rows);
     for (int64_t turn = 0; turn < dot.unroll; ++turn) {
       auto rhs = llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
@@ -84,15 +90,17 @@ private:
 
 void codegen::callTileFunction(Emitter &caller, FunctionLibrary &library, const Panels &panels,
                                int64_t rows, const Dim &lhsStride, const TileOperands &operands) {
-  Values arguments = {operands.lhs,  operands.panels,   operands.steps,
-                      operands.sums, operands.prefetch, operands.prefetchStride};
+  Values arguments = {operands.lhs, operands.panels, operands.steps, operands.sums};
+  bool prefetches = operands.prefetch != nullptr;
+  if (prefetches)
+    arguments.append({operands.prefetch, operands.prefetchStride});
   std::string kind =
       llvm::formatv("tile_{0}_{1}x{2}", getElementName(panels.dot->getLhsType(caller.getContext())),
                     rows, panels.tile.panels * kPanelColumns);
-  func::FuncOp &function = library.tiles[kind + formatDims({lhsStride, panels.depth})];
+  func::FuncOp &function = library.tiles[kind + formatDims({lhsStride, panels.depth, prefetches})];
   if (!function) {
     Emitter e(caller.getContext(), caller.getSizeTable(), ValueRange(arguments).getTypes(), {});
-    TileEmitter(e, panels, rows, lhsStride).emit();
+    TileEmitter(e, panels, rows, lhsStride, prefetches).emit();
     function = library.add(e.finish({}), kind);
   }
   arguments.insert(arguments.begin(), caller.getSizeList());

@@ -13,8 +13,8 @@ struct TileOperands {
   Value steps;
   /// Receives the sums: 32 bits each, in rows as wide as the tile.
   Value sums;
-  /// Each step prefetches from an address that starts here and grows by the stride.
-  Value prefetch, prefetchStride;
+  /// Each step prefetches from an address that starts here and grows by the stride. Optional.
+  Value prefetch = {}, prefetchStride = {};
 };
 
 /// Calls the function that multiplies `rows` rows, `lhsStride` elements apart, by a tile's panels.

@@ -196,8 +196,9 @@ Dim Dim::substitute(function_ref<std::optional<Dim>(const Atom &)> replace) cons
 
 static std::string formatAtom(const Dim::Atom &atom) {
   if (atom.kind != Kind::Symbol) {
-    const char *name = atom.kind == Kind::FloorDiv ? "floordiv(" : atom.kind == Kind::Min ? "min("
-                                                                                          : "max(";
+    const char *name = atom.kind == Kind::FloorDiv ? "floordiv("
+                       : atom.kind == Kind::Min    ? "min("
+                                                   : "max(";
     return name + atom.lhs->str() + ", " + atom.rhs->str() + ")";
   }
   if (!atom.name.empty() && !llvm::isDigit(atom.name[0]) &&

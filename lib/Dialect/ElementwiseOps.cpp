@@ -26,8 +26,8 @@ OpFoldResult CastOp::fold(FoldAdaptor) {
     return getInput();
   // Widening an integer, or changing its signedness, loses no bits.
   auto source = getInput().getDefiningOp<CastOp>();
-  if (source && source.getInput().getType() == getType() && getType().getElementType().isInteger() &&
-      source.getType().getElementType().isInteger() &&
+  if (source && source.getInput().getType() == getType() &&
+      getType().getElementType().isInteger() && source.getType().getElementType().isInteger() &&
       source.getType().getElementTypeBitWidth() >= getType().getElementTypeBitWidth())
     return source.getInput();
   return {};

@@ -47,9 +47,9 @@ std::map<std::string, SymbolSource> qc::getSymbolSources(func::FuncOp function) 
 
 static LogicalResult verifyTensor(Value value) {
   Type element = getElementTypeOrSelf(value);
-  bool isSupportedInteger = element.isInteger() && !element.isSignedInteger() &&
-                            llvm::is_contained({1U, 8U, 16U, 32U, 64U},
-                                               element.getIntOrFloatBitWidth());
+  bool isSupportedInteger =
+      element.isInteger() && !element.isSignedInteger() &&
+      llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth());
   if (!namesDynamicSizes(value.getType()) || !(element.isF32() || isSupportedInteger))
     return emitError(value.getLoc()) << "type " << value.getType() << " is not a qc tensor";
   if (getRank(value) > kMaxRank)
@@ -71,13 +71,15 @@ LogicalResult qc::verifyExecutable(Operation *op) {
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
   if (!hasResolvedAxis(op))
-    return emitError(op->getLoc()) << "no channel axis of " << formatDims(getDims(op->getResult(0)))
-                                   << " is set for parameters of shape "
-                                   << formatDims(getDims(op->getOperand(1)))
-                                   << "; run qc-fix-dense-axes";
-  if (auto product = Product::match(op); product && getElementTypeOrSelf(product->lhs).isInteger(16))
+    return emitError(op->getLoc())
+           << "no channel axis of " << formatDims(getDims(op->getResult(0)))
+           << " is set for parameters of shape " << formatDims(getDims(op->getOperand(1)))
+           << "; run qc-fix-dense-axes";
+  if (auto product = Product::match(op);
+      product && getElementTypeOrSelf(product->lhs).isInteger(16))
     return emitError(op->getLoc(), "products of 16-bit integers are not supported");
-  return success(llvm::all_of(op->getResults(), [](Value v) { return succeeded(verifyTensor(v)); }));
+  return success(
+      llvm::all_of(op->getResults(), [](Value v) { return succeeded(verifyTensor(v)); }));
 }
 
 LogicalResult qc::verifyInputs(func::FuncOp function) {

@@ -89,7 +89,8 @@ Dims SliceOp::getMargins() {
 }
 
 LogicalResult SliceOp::verify() {
-  if (failed(verifyAxis(*this, getAxis(), std::min(getRank(getInput()), getType().getRank())))) // C1
+  if (failed(
+          verifyAxis(*this, getAxis(), std::min(getRank(getInput()), getType().getRank())))) // C1
     return failure();
   Dim count = getDims(getType())[getAxis()];
   if (failed(verifyResultDims(*this, withSize(getInput(), getAxis(), count)))) // C2

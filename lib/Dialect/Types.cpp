@@ -11,7 +11,8 @@ bool qc::namesDynamicSizes(Type type) {
     return !tensor.getEncoding();
   auto dims = dyn_cast_if_present<DimsAttr>(tensor.getEncoding());
   return dims && dims.getElements().size() == tensor.getNumDynamicDims() &&
-         llvm::none_of(dims.getElements(), [](DimAttr dim) { return dim.getValue().getConstant(); });
+         llvm::none_of(dims.getElements(),
+                       [](DimAttr dim) { return dim.getValue().getConstant(); });
 }
 
 Dims qc::getDims(Type type) {
@@ -37,8 +38,9 @@ RankedTensorType qc::getTensorType(ArrayRef<Dim> dims, Type element) {
     if (size < 0)
       dynamic.push_back(dim);
   }
-  return RankedTensorType::get(
-      shape, element, dynamic.empty() ? nullptr : DimsAttr::fromDims(element.getContext(), dynamic));
+  return RankedTensorType::get(shape, element,
+                               dynamic.empty() ? nullptr
+                                               : DimsAttr::fromDims(element.getContext(), dynamic));
 }
 
 Dims qc::broadcastDims(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) {

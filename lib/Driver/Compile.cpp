@@ -29,12 +29,14 @@ static std::string getHeaderPath(StringRef output) {
   return path.str().str();
 }
 
-static llvm::Error writeLibrary(StringRef object, const CodeGenOptions &code, const Summary &summary,
-                                const CompileOptions &options) {
+static llvm::Error writeLibrary(StringRef object, const CodeGenOptions &code,
+                                const Summary &summary, const CompileOptions &options) {
   auto package = options.emit == Emit::Archive ? writeArchive : linkSharedObject;
   return writeStaged(
       options.output,
-      [&](raw_ostream &os) { return package(object, code.targets.front().machine.architecture, os); },
+      [&](raw_ostream &os) {
+        return package(object, code.targets.front().machine.architecture, os);
+      },
       [&] { return writeStaged(getHeaderPath(options.output), makeHeader(code.entry, summary)); });
 }
 
@@ -67,7 +69,8 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
 
   using Format = CodeGenOptions::Format;
   Summary summary = Summary::of(model.getFunction(), options.targets);
-  CodeGenOptions code = {options.targets, getEntryName(options), llvm::formatv("{0}", toJSON(summary))};
+  CodeGenOptions code = {options.targets, getEntryName(options),
+                         llvm::formatv("{0}", toJSON(summary))};
   if (!isLibrary)
     code.format = options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly;
   SmallString<0> generated;

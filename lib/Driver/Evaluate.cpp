@@ -13,15 +13,16 @@ static Type getElementType(MLIRContext *context, qc_type_t type) {
   if (type == QC_BOOL)
     return IntegerType::get(context, 1);
   return IntegerType::get(context, 8 * qc_type_size(type),
-                          *qc_type_name(type) == 'u' ? IntegerType::Unsigned : IntegerType::Signless);
+                          *qc_type_name(type) == 'u' ? IntegerType::Unsigned
+                                                     : IntegerType::Signless);
 }
 
 static SmallVector<const char *> toCStrings(ArrayRef<std::string> strings) {
   return llvm::map_to_vector(strings, [](const std::string &text) { return text.c_str(); });
 }
 
-static FailureOr<std::vector<Tensor>> readInputs(func::FuncOp function, const std::string &modelPath,
-                                                 ArrayRef<std::string> flags) {
+static FailureOr<std::vector<Tensor>>
+readInputs(func::FuncOp function, const std::string &modelPath, ArrayRef<std::string> flags) {
   auto names = llvm::map_to_vector(llvm::seq(function.getNumArguments()),
                                    [&](unsigned index) { return getInputName(function, index); });
   std::vector<qc_tensor_t> arrays(names.size());

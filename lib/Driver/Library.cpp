@@ -87,7 +87,8 @@ std::string qc::makeHeader(StringRef entry, const Summary &summary) {
   auto describe = [&](StringRef role, ArrayRef<Summary::Port> ports) {
     for (auto [index, port] : llvm::enumerate(ports))
       os << " * " << role << " " << index << " is "
-         << toComment(port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]") << "\n";
+         << toComment(port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]")
+         << "\n";
   };
   os << "/* Returns the model. Never fails, and any thread may call it.\n";
   describe("Input", summary.inputs);

@@ -49,7 +49,8 @@ static bool isOnnx(StringRef content) { return content.starts_with("\x08"); }
 
 static bool isQC(const llvm::MemoryBuffer &file) {
   StringRef start = file.getBuffer().take_front(1 << 16);
-  return isBytecode(file.getMemBufferRef()) || (!start.contains('\0') && start.contains("func.func"));
+  return isBytecode(file.getMemBufferRef()) ||
+         (!start.contains('\0') && start.contains("func.func"));
 }
 
 static StringRef describeOtherFile(StringRef content) {

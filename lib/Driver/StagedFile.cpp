@@ -31,7 +31,8 @@ static llvm::Error stage(StringRef path, WriteFn write, function_ref<llvm::Error
   return error ? llvm::joinErrors(std::move(error), staged->discard()) : staged->keep(path);
 }
 
-llvm::Error qc::writeStaged(StringRef path, WriteFn write, function_ref<llvm::Error()> beforeRename) {
+llvm::Error qc::writeStaged(StringRef path, WriteFn write,
+                            function_ref<llvm::Error()> beforeRename) {
   if (llvm::Error error = stage(path, write, beforeRename))
     return llvm::createFileError(path, std::move(error));
   return llvm::Error::success();

@@ -123,10 +123,12 @@ void qc::printSummary(const Summary &summary, raw_ostream &os) {
   };
   printPorts("input", summary.inputs);
   printPorts("output", summary.outputs);
-  printLine("targets", summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
+  printLine("targets",
+            summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
 
-  std::string share = llvm::formatv("{0:P1} of {1:N} multiply-adds",
-                                    getShare(summary.int8Macs, summary.totalMacs), summary.totalMacs);
+  std::string share =
+      llvm::formatv("{0:P1} of {1:N} multiply-adds", getShare(summary.int8Macs, summary.totalMacs),
+                    summary.totalMacs);
   llvm::ListSeparator separator;
   share += summary.assumedSizes.empty() ? "" : " at ";
   for (const auto &[name, size] : summary.assumedSizes)

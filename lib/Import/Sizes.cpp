@@ -77,8 +77,7 @@ static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
   std::string declared = getElementName(getElementTypeOrSelf(input)) + formatDims(getDims(input));
   auto mismatch = [&] {
     return emitError(function.getLoc())
-           << "input '" << getInputName(function, index) << "' is "
-           << declared
+           << "input '" << getInputName(function, index) << "' is " << declared
            << ", but --input-shape says " << given.elementName << formatDims(given.dims);
   };
   if (given.elementName != getElementName(getElementTypeOrSelf(input)) ||
@@ -125,8 +124,9 @@ LogicalResult qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &o
     std::map<std::string, SymbolSource> sources = getSymbolSources(function);
     if (!sources.count(range.symbol))
       return emitError(loc) << "the model has no open size named '" << range.symbol << "'; it has "
-                            << (sources.empty() ? "none"
-                                                : llvm::join(llvm::make_first_range(sources), ", "));
+                            << (sources.empty()
+                                    ? "none"
+                                    : llvm::join(llvm::make_first_range(sources), ", "));
     Dim size = Dim::symbol(range.symbol);
     if (range.min == range.max) {
       substituteAtom(function, size.getTerms().begin()->first.front(), range.min);

@@ -27,7 +27,8 @@ static void sum(const Tensor &input, int64_t axis, Tensor &result) {
         total += input.getInt(index(k));
       result.setInt(i, static_cast<int64_t>(total));
     } else if (axis == input.getRank() - 1) {
-      result.setFloat(i, sumInLanes(split.size, [&](int64_t k) { return input.getFloat(index(k)); }));
+      result.setFloat(i,
+                      sumInLanes(split.size, [&](int64_t k) { return input.getFloat(index(k)); }));
     } else {
       for (int64_t k = 0; k < split.size; ++k)
         result.setFloat(i, result.getFloat(i) + input.getFloat(index(k)));
@@ -51,7 +52,8 @@ static void softmax(MutableArrayRef<float> row) {
     peak = std::fmax(peak, x);
   for (float &x : row)
     x = getFunctions().exp(x - peak);
-  float inverse = 1 / sumInLanes(static_cast<int64_t>(row.size()), [&](int64_t i) { return row[i]; });
+  float inverse =
+      1 / sumInLanes(static_cast<int64_t>(row.size()), [&](int64_t i) { return row[i]; });
   for (float &x : row)
     x *= inverse;
 }

@@ -74,10 +74,12 @@ static std::optional<Dims> evaluatePointwise(Operation *op, ArrayRef<Tensor> pos
       positions, [&](const Tensor &operand) { return operand.broadcast(type.getShape()); });
   Dims result;
   for (int64_t i = 0; i < type.getNumElements(); ++i) {
-    std::optional<Dim> element = combine(
-        op, llvm::map_to_vector(expanded, [&](const Tensor &from) { return pool[from.getInt(i)]; }));
+    std::optional<Dim> element = combine(op, llvm::map_to_vector(expanded, [&](const Tensor &from) {
+                                           return pool[from.getInt(i)];
+                                         }));
     if (!element || element->str().size() > kMaxSizeText ||
-        (type.getElementType().isInteger(32) && !llvm::isInt<32>(element->getConstant().value_or(0))))
+        (type.getElementType().isInteger(32) &&
+         !llvm::isInt<32>(element->getConstant().value_or(0))))
       return std::nullopt;
     result.push_back(*element);
   }

@@ -10,8 +10,8 @@ static Value addAdjacent(ImplicitLocOpBuilder &builder, Value terms) {
 
 static Value clampToWord(ImplicitLocOpBuilder &builder, Value sums) {
   auto bound = [&](int32_t value) {
-    return arith::ConstantOp::create(builder,
-                                     DenseElementsAttr::get(cast<ShapedType>(sums.getType()), value));
+    return arith::ConstantOp::create(
+        builder, DenseElementsAttr::get(cast<ShapedType>(sums.getType()), value));
   };
   return arith::MaxSIOp::create(builder, arith::MinSIOp::create(builder, sums, bound(INT16_MAX)),
                                 bound(INT16_MIN));

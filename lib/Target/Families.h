@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "quantc/Target/Target.h"
 #include "quantc/abi.h"
@@ -19,7 +20,8 @@ Dot::Accumulate getEmulation(const Dot &dot);
 
 inline Dot makeFloatDot(int64_t lanes, std::vector<Tile> tiles) {
   auto fma = [](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) -> Value {
-    return vector::FMAOp::create(builder, lhs, rhs, sums);
+    // vector.fma would leave LLVM free to round twice.
+    return math::FmaOp::create(builder, lhs, rhs, sums);
   };
   return {Dot::Lhs::F32, lanes, /*depth=*/1, fma, std::move(tiles)};
 }

@@ -22,8 +22,9 @@ ArrayRef<Target> qc::getAllTargets() {
 
 static const Target *findNativeTarget() {
   uint32_t features = qc_detect_features();
-  const Target *found = llvm::find_if(
-      getAllTargets(), [&](const Target &target) { return !(target.machine.features & ~features); });
+  const Target *found = llvm::find_if(getAllTargets(), [&](const Target &target) {
+    return !(target.machine.features & ~features);
+  });
   return found == getAllTargets().end() ? nullptr : found;
 }
 

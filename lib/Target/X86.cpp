@@ -3,7 +3,9 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-static int64_t getLanes(Value vector) { return cast<VectorType>(vector.getType()).getNumElements(); }
+static int64_t getLanes(Value vector) {
+  return cast<VectorType>(vector.getType()).getNumElements();
+}
 
 static VectorType getWordType(Builder &builder, Value sums) {
   return VectorType::get(2 * getLanes(sums), builder.getI16Type());
@@ -35,8 +37,9 @@ std::vector<Target> qc::getX86Targets() {
   // Eight rows are as many as have their addresses in registers.
   std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}};
   auto bytePairs = [](int64_t lanes, std::vector<Tile> tiles) {
-    return Dot{Dot::Lhs::U8,     lanes,        /*depth=*/4,            vpmaddubsw,
-               std::move(tiles), /*unroll=*/1, /*saturatesPairs=*/true};
+    return Dot{
+        Dot::Lhs::U8,           lanes, /*depth=*/4, vpmaddubsw, std::move(tiles), /*unroll=*/1,
+        /*saturatesPairs=*/true};
   };
   auto wordPairs = [](int64_t lanes, std::vector<Tile> tiles) {
     return Dot{Dot::Lhs::I16, lanes, /*depth=*/2, vpmaddwd, std::move(tiles)};

@@ -11,13 +11,14 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
+/// Null if no op can hold these sizes.
 static Value materializeSizes(OpBuilder &builder, Value like, ArrayRef<Dim> elements) {
   auto type = cast<RankedTensorType>(like.getType());
   Tensor constant(type.getElementType(), type.getShape());
   for (auto [index, element] : llvm::enumerate(elements)) {
     std::optional<int64_t> value = element.getConstant();
     if (!value && (type.getRank() > 1 || type.getElementType().isInteger(1)))
-      return like;
+      return {};
     if (!value)
       return SizesOp::create(builder, like.getLoc(), type,
                              DimsAttr::fromDims(builder.getContext(), elements));
@@ -35,7 +36,8 @@ static void foldSizes(Block &body) {
     Value result = op.getResult(0);
     if (std::optional<Dims> elements = evaluator.evaluate(result)) {
       OpBuilder builder(&op);
-      result.replaceAllUsesWith(materializeSizes(builder, result, *elements));
+      if (Value sizes = materializeSizes(builder, result, *elements))
+        result.replaceAllUsesWith(sizes);
     }
   }
 }

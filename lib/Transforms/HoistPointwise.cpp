@@ -15,8 +15,8 @@ static Value getStreamedOperand(Operation *op) {
   if (!op || !op->hasTrait<Pointwise>() || op->hasAttr("axis"))
     return {};
   auto tensors = llvm::filter_to_vector(op->getOperands(), [](Value v) { return getRank(v) > 0; });
-  bool isStreamed = tensors.size() == 1 && (op->hasTrait<Broadcasts>() ||
-                                            tensors.front() == op->getOperand(0));
+  bool isStreamed =
+      tensors.size() == 1 && (op->hasTrait<Broadcasts>() || tensors.front() == op->getOperand(0));
   return isStreamed && !isa<BiasAddOp>(op) ? tensors.front() : Value();
 }
 

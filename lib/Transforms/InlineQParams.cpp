@@ -53,9 +53,8 @@ static ElementsAttr convertLeaf(Attribute leaf, RankedTensorType type) {
 
 static bool overlaps(GetAttrOp read, SetAttrOp write) {
   size_t shared = std::min(read.getPath().size(), write.getPath().size());
-  return read.getGlobal() == write.getGlobal() &&
-         read.getPath().getValue().take_front(shared) ==
-             write.getPath().getValue().take_front(shared);
+  return read.getGlobal() == write.getGlobal() && read.getPath().getValue().take_front(shared) ==
+                                                      write.getPath().getValue().take_front(shared);
 }
 
 static FailureOr<ElementsAttr> resolve(GetAttrOp read, const SymbolTable &globals,

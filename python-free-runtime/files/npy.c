@@ -99,9 +99,9 @@ static bool read_data(const char *path, FILE *file, layout_t layout, qc_tensor_t
   if (complete)
     convert(stored, layout, tensor);
   free(stored);
-  return complete || qc_complain(path, "%s: the shape needs %zu bytes of data",
-                                 allocated ? "the file is truncated" : "out of memory",
-                                 tensor->bytes);
+  return complete ||
+         qc_complain(path, "%s: the shape needs %zu bytes of data",
+                     allocated ? "the file is truncated" : "out of memory", tensor->bytes);
 }
 
 bool qc_read_npy(const char *path, qc_tensor_t *tensor) {

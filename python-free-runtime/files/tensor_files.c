@@ -55,7 +55,8 @@ bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_cou
       return qc_complain(model, "input '%s' is missing; give it with --input", names[i]);
     const char *flag = flags[next++];
     if (strchr(flag, '=') && access(flag, F_OK) != 0)
-      return qc_complain(model, "'%s' is no file and names no input; expected '%s'", flag, names[i]);
+      return qc_complain(model, "'%s' is no file and names no input; expected '%s'", flag,
+                         names[i]);
     if (!qc_read_npy(flag, &tensors[i]))
       return false;
   }

@@ -116,10 +116,9 @@ static bool prepare(const options_t *options, const qc_model_t *model, request_t
   bool read = qc_read_inputs(request->path, options->inputs, options->input_count, names,
                              request->inputs, request->input_count);
   free((void *)names);
-  if (!read ||
-      !check(request,
-             qc_context_shape_outputs(request->context, request->inputs, request->input_count,
-                                      request->outputs, request->output_count)))
+  if (!read || !check(request, qc_context_shape_outputs(request->context, request->inputs,
+                                                        request->input_count, request->outputs,
+                                                        request->output_count)))
     return false;
   for (size_t i = 0; i < request->output_count; ++i)
     request->outputs[i].data = allocate(request->outputs[i].bytes, 1);

@@ -21,7 +21,8 @@ static qc_status_t describe(const qc_model_t *model, qc_array_t list, size_t ind
                             qc_port_t *port) {
   if (index >= list.count)
     return QC_INVALID_ARGUMENT;
-  const qc_port_record_t *record = (const qc_port_record_t *)qc_table_at(model, list.offset) + index;
+  const qc_port_record_t *record =
+      (const qc_port_record_t *)qc_table_at(model, list.offset) + index;
   const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
   *port = (qc_port_t){
       .name = qc_string_at(model, record->name), .type = record->type, .rank = record->rank};

@@ -33,7 +33,9 @@ def check(f, results, tmp_path, target, lengths=LENGTHS, makers=(awkward,)):
     program, oracle = compiled(model, target), interpreted(model)
     for make in makers:
         for n in lengths:
-            inputs = [make(rng, x.element, [n if s == "n" else s for s in x.shape]) for x in f.inputs]
+            inputs = [
+                make(rng, x.element, [n if s == "n" else s for s in x.shape]) for x in f.inputs
+            ]
             assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), f"n={n}")
 
 
@@ -75,7 +77,9 @@ def test_reductions(tmp_path, target):
     results = [f.op("softmax", x), f.op("layer_norm", x, attributes="epsilon = 1.0e-5 : f32")]
     results += [f.op("value_range", source, shape=(2,)) for source in (x, f.op("exp", x))]
     for source in (x, integers):
-        turned = f.op("transpose", source, shape=("n", 3, 5), attributes="perm = array<i64: 2, 1, 0>")
+        turned = f.op(
+            "transpose", source, shape=("n", 3, 5), attributes="perm = array<i64: 2, 1, 0>"
+        )
         for value in (source, turned):
             for number in range(3):
                 shape = [1 if each == number else size for each, size in enumerate(value.shape)]

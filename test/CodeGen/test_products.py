@@ -128,9 +128,7 @@ def test_sum_too_long_for_int32(tmp_path, target, lhs, rhs):
     w = np.array([[right.max], [right.min], [1]], right.dtype).repeat(depth, 1)
     zeros = f.constant(left.dtype.type(left.min)), f.constant(right.dtype.type(right.max))
     operands = f.input(lhs, 2, depth), f.constant(w)
-    results = [
-        f.op("dense", *operands, *each, element="i64", shape=(2, 3)) for each in ((), zeros)
-    ]
+    results = [f.op("dense", *operands, *each, element="i64", shape=(2, 3)) for each in ((), zeros)]
     model = f.save(tmp_path / "model.mlir", results)
 
     x64, w64 = x.astype(np.int64), w.astype(np.int64)
@@ -148,5 +146,7 @@ def test_emulation_keeps_the_bits(tmp_path, target):
 def test_avx2_code_needs_no_avx512(tmp_path):
     model, cases = dense_layers(tmp_path, np.random.default_rng(6), "ui8", "i8")
     quantc("compile", model, "--target", "x86-avx2", "-o", tmp_path / "model.so")
-    without_avx512 = Program(["qemu-x86_64", "-cpu", "max", BIN / "quantc-run", tmp_path / "model.so"])
+    without_avx512 = Program(
+        ["qemu-x86_64", "-cpu", "max", BIN / "quantc-run", tmp_path / "model.so"]
+    )
     check(model, without_avx512, cases[7:10])

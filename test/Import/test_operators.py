@@ -52,7 +52,8 @@ CASES = {
         X,
         "int64 zero = {0}, int64 two = {2}, int64 back = {-3}, int64 big = {9}",
         """out1 = Shape<start=-2>(x) out2 = Shape<end=1>(x) out3 = Size(x) n = Gather(out2,zero)
-           out4 = Range(two,n,two) out5 = Range(out3,n,back) gap = Sub(n,big) out6 = Div(gap,two)""",
+           out4 = Range(two,n,two) out5 = Range(out3,n,back)
+           gap = Sub(n,big) out6 = Div(gap,two)""",
     ),
     "reshapes": (
         X,
@@ -93,7 +94,8 @@ CASES = {
         X,
         "int64[2] axes = {0,-1}",
         """out1 = ReduceMean(x,axes) out2 = ReduceSum<keepdims=0>(x,axes) out3 = ReduceMean(x)
-           out4 = ReduceSum<noop_with_empty_axes=1>(x) out5 = Softmax(x) out6 = Softmax<axis=0>(x)""",
+           out4 = ReduceSum<noop_with_empty_axes=1>(x)
+           out5 = Softmax(x) out6 = Softmax<axis=0>(x)""",
     ),
     "layer_norms": (
         "float[n,3,4] x, float[4] g, float[3,4] g2",
@@ -142,7 +144,9 @@ CASES = {
 
 
 def build(folder, inputs, initializers, nodes, opset=21):
-    model = parse(f"({inputs}) => () {f'<{initializers}>' if initializers else ''} {{{nodes}}}", opset)
+    model = parse(
+        f"({inputs}) => () {f'<{initializers}>' if initializers else ''} {{{nodes}}}", opset
+    )
     names = [name for node in model.graph.node for name in node.output if name.startswith("out")]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save(model, folder / "model.onnx")
@@ -169,7 +173,9 @@ def check(path, sizes):
             for index, (got, want) in enumerate(zip(program(*inputs), expected, strict=True)):
                 where = f"output {index} at n={n}"
                 tolerance = 1e-5 if want.dtype.kind == "f" else 0
-                np.testing.assert_allclose(got, want, tolerance, tolerance, True, where, strict=True)
+                np.testing.assert_allclose(
+                    got, want, tolerance, tolerance, True, where, strict=True
+                )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -45,7 +45,10 @@ def test_a_c_program_links_two_models(tmp_path, target, emit, suffix):
 
 @pytest.mark.parametrize(
     ("family", "libc"),
-    [("x86-64", "/lib/x86_64-linux-gnu/libc.so.6"), ("aarch64", "/usr/aarch64-linux-gnu/lib/libc.so.6")],
+    [
+        ("x86-64", "/lib/x86_64-linux-gnu/libc.so.6"),
+        ("aarch64", "/usr/aarch64-linux-gnu/lib/libc.so.6"),
+    ],
 )
 def test_needs_only_libc_and_exports_one_function(tmp_path, family, libc):
     library = tmp_path / "model.so"
@@ -109,7 +112,15 @@ def test_the_readme_example(tmp_path):
     assert f"```c\n{source}```" in (ROOT / "README.md").read_text()
     quantc("compile", EXAMPLE / "classifier.mlir", "-o", tmp_path / "classifier.so")
     program = tmp_path / "classify"
-    call("clang-22", EXAMPLE / "classify.c", "-I", tmp_path, tmp_path / "classifier.so", "-o", program)
+    call(
+        "clang-22",
+        EXAMPLE / "classify.c",
+        "-I",
+        tmp_path,
+        tmp_path / "classifier.so",
+        "-o",
+        program,
+    )
     scores = np.array(re.findall(r"\d\.\d+", call(program).stdout), float).reshape(2, 3)
     weights = np.exp([[2.8, -2.8, 0], [-2.8, 2.8, 0]])
     np.testing.assert_allclose(scores, weights / weights.sum(1, keepdims=True), atol=1e-3)

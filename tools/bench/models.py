@@ -48,7 +48,7 @@ def _cached(path: Path, write: Callable[[Path], object]) -> Path:
     return path
 
 
-class _HiddenStates(torch.nn.Module):
+class _HiddenStates(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, encoder: torch.nn.Module) -> None:
         super().__init__()
         self.encoder = encoder

@@ -25,35 +25,43 @@ struct Flags {
   cl::opt<std::string> model{cl::Positional, cl::Required, cl::desc("MODEL"), cl::sub(all),
                              cl::cat(category)};
   cl::list<std::string> dims{"dim", cl::desc("Fix or bound an open size"),
-                             cl::value_desc("NAME=N|NAME=MIN..MAX"), cl::sub(all), cl::cat(category)};
+                             cl::value_desc("NAME=N|NAME=MIN..MAX"), cl::sub(all),
+                             cl::cat(category)};
   cl::list<std::string> shapes{"input-shape", cl::desc("An input's type and sizes: i64:batch,128"),
-                               cl::value_desc("[NAME=]TYPE:SIZES"), cl::sub(all), cl::cat(category)};
+                               cl::value_desc("[NAME=]TYPE:SIZES"), cl::sub(all),
+                               cl::cat(category)};
 
-  cl::opt<std::string> output{"o",          cl::Required,     cl::desc("The file to write"),
-                              cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
-  cl::list<std::string> targets{
-      "target",         cl::CommaSeparated, cl::desc("native (the default), x86-64, aarch64 or targets"),
-      cl::value_desc("T,..."), cl::sub(compile), cl::cat(category)};
+  cl::opt<std::string> output{"o",
+                              cl::Required,
+                              cl::desc("The file to write"),
+                              cl::value_desc("FILE"),
+                              cl::sub(compile),
+                              cl::cat(category)};
+  cl::list<std::string> targets{"target",
+                                cl::CommaSeparated,
+                                cl::desc("native (the default), x86-64, aarch64 or targets"),
+                                cl::value_desc("T,..."),
+                                cl::sub(compile),
+                                cl::cat(category)};
   cl::opt<std::string> name{"name", cl::desc("Export PREFIX_get; the default is the output's name"),
                             cl::value_desc("PREFIX"), cl::sub(compile), cl::cat(category)};
   cl::opt<Emit> emit{
-      "emit",
-      cl::desc("What to write"),
-      cl::values(clEnumValN(Emit::SharedObject, "so", "a shared object (the default)"),
-                 clEnumValN(Emit::Archive, "static", "a static library"),
-                 clEnumValN(Emit::QC, "qc", "the optimized model; bytecode if FILE ends in .mlirbc"),
-                 clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
-                 clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
-      cl::sub(compile),
-      cl::cat(category)};
+      "emit", cl::desc("What to write"),
+      cl::values(
+          clEnumValN(Emit::SharedObject, "so", "a shared object (the default)"),
+          clEnumValN(Emit::Archive, "static", "a static library"),
+          clEnumValN(Emit::QC, "qc", "the optimized model; bytecode if FILE ends in .mlirbc"),
+          clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
+          clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
+      cl::sub(compile), cl::cat(category)};
   cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
                         cl::sub(compile), cl::cat(category)};
 
-  cl::list<std::string> inputs{"input", cl::desc("An input array"), cl::value_desc("[NAME=]FILE.npy"),
-                               cl::sub(eval), cl::cat(category)};
-  cl::opt<std::string> outputFolder{"output-dir",          cl::Required,
-                                    cl::desc("Where to write output_0.npy and so on"),
-                                    cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
+  cl::list<std::string> inputs{"input", cl::desc("An input array"),
+                               cl::value_desc("[NAME=]FILE.npy"), cl::sub(eval), cl::cat(category)};
+  cl::opt<std::string> outputFolder{
+      "output-dir",          cl::Required,  cl::desc("Where to write output_0.npy and so on"),
+      cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
 
   cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::cat(category)};
 };
@@ -97,7 +105,9 @@ static std::optional<ShapeOptions::Input> parseShape(StringRef text) {
   return input;
 }
 
-static int toExitCode(LogicalResult result) { return succeeded(result) ? EXIT_SUCCESS : EXIT_FAILURE; }
+static int toExitCode(LogicalResult result) {
+  return succeeded(result) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
 
 static int runCompile(const ModelSource &source, const Flags &flags) {
   if (flags.name.getNumOccurrences() && !isIdentifier(flags.name))
@@ -116,7 +126,8 @@ int main(int argc, char **argv) {
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
   cl::SetVersionPrinter([](raw_ostream &os) { os << "quantc " QUANTC_VERSION "\n"; });
-  if (!cl::ParseCommandLineOptions(argc, argv, "a compiler for int8 neural networks\n", &llvm::errs()))
+  if (!cl::ParseCommandLineOptions(argc, argv, "a compiler for int8 neural networks\n",
+                                   &llvm::errs()))
     return kExitUsage;
 
   ModelSource source = {flags.model, {}};

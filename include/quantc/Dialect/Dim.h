@@ -82,7 +82,8 @@ public:
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const;
   Dim substitute(const Atom &atom, const Dim &value) const {
-    return substitute([&](const Atom &a) { return a == atom ? std::optional(value) : std::nullopt; });
+    return substitute(
+        [&](const Atom &a) { return a == atom ? std::optional(value) : std::nullopt; });
   }
 
   /// The syntax of the `#qc.dims` attribute.

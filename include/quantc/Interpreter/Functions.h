@@ -30,8 +30,8 @@ public:
     // ln 2 comes in two parts, of which the first multiplies without error.
     Float r = m.fma(n, constant(-0x1.63p-1F), x);
     r = m.fma(n, constant(0x1.bd0106p-13F), r);
-    Float p = polynomial(r, {0.00138436642F, 0.00837415829F, 0.0416680016F, 0.166664317F,
-                             0.49999994F, 1.0F, 1.0F});
+    Float p = polynomial(
+        r, {0.00138436642F, 0.00837415829F, 0.0416680016F, 0.166664317F, 0.49999994F, 1.0F, 1.0F});
     Float y = m.addToExponent(p, shifted);
     Float overflowOrNan = m.add(x, constant(std::numeric_limits<float>::infinity()));
     y = m.ifLess(x, constant(88.72283F), y, overflowOrNan);
@@ -43,17 +43,17 @@ public:
                                        -0.026853811F, 0.112835854F, -0.37612626F, 0.128379166F});
     Float near = m.fma(p, x, x);
     Float a = m.abs(x);
-    Float logTail = polynomial(atMost(a, 4), {0.000267729192F, -0.00424098223F, 0.0314585306F,
-                                              -0.148651734F, -0.920764744F, -1.62597525F,
-                                              -0.000510265003F});
+    Float logTail =
+        polynomial(atMost(a, 4), {0.000267729192F, -0.00424098223F, 0.0314585306F, -0.148651734F,
+                                  -0.920764744F, -1.62597525F, -0.000510265003F});
     Float far = m.copySign(m.sub(constant(1), exp2(logTail)), x);
     return m.ifLess(constant(1), a, far, near);
   }
 
   Float tanh(Float x) {
     Float square = m.mul(x, x);
-    Float p = polynomial(square, {-0.00570493378F, 0.0206390414F, -0.0537397005F, 0.133314416F,
-                                  -0.333332807F});
+    Float p = polynomial(
+        square, {-0.00570493378F, 0.0206390414F, -0.0537397005F, 0.133314416F, -0.333332807F});
     Float a = m.abs(x);
     Float near = m.fma(m.mul(p, square), a, a);
     Float growth = m.add(exp(m.add(a, a)), constant(1));
@@ -64,9 +64,9 @@ public:
   /// `max(x, 0) - |x| * Q(|x|)`, where Q is the upper tail of the normal distribution.
   Float gelu(Float x) {
     Float a = atMost(m.abs(x), 9);
-    Float logTail = polynomial(a, {6.11965652e-06F, -3.24829161e-05F, -0.000494691019F,
-                                   0.0075082439F, -0.0527846515F, -0.459120303F, -1.15111494F,
-                                   -0.999999821F});
+    Float logTail =
+        polynomial(a, {6.11965652e-06F, -3.24829161e-05F, -0.000494691019F, 0.0075082439F,
+                       -0.0527846515F, -0.459120303F, -1.15111494F, -0.999999821F});
     Float positive = m.ifLess(x, constant(0), constant(0), x);
     return m.fma(m.mul(a, constant(-1)), exp2(logTail), positive);
   }
@@ -89,8 +89,8 @@ private:
   Float exp2(Float x) {
     Float shifted = m.add(x, constant(kRoundingShift));
     Float r = m.sub(x, m.sub(shifted, constant(kRoundingShift)));
-    Float p = polynomial(r, {0.00132647355F, 0.00967151765F, 0.0555073395F, 0.240222424F,
-                             0.693147004F, 1.0F});
+    Float p = polynomial(
+        r, {0.00132647355F, 0.00967151765F, 0.0555073395F, 0.240222424F, 0.693147004F, 1.0F});
     return m.addToExponent(p, shifted);
   }
 

@@ -19,7 +19,8 @@ inline Value cloneOnto(OpBuilder &builder, Operation *op, Value from, Value to, 
 inline Value cloneMovement(OpBuilder &builder, Operation *op, Value input) {
   Operation *clone = builder.clone(*op);
   clone->setOperand(0, input);
-  clone->getResult(0).setType(getTensorType(getDims(op->getResult(0)), getElementTypeOrSelf(input)));
+  clone->getResult(0).setType(
+      getTensorType(getDims(op->getResult(0)), getElementTypeOrSelf(input)));
   return clone->getResult(0);
 }
 

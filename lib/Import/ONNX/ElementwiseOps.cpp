@@ -21,7 +21,8 @@ static LogicalResult importChain(Node &node) {
 
 template <Predicate Test, size_t Left = 0>
 static LogicalResult importComparison(Node &node) {
-  return node.setOutputs(node.combine<CompareOp>(Test, node.getInput(Left), node.getInput(1 - Left)));
+  return node.setOutputs(
+      node.combine<CompareOp>(Test, node.getInput(Left), node.getInput(1 - Left)));
 }
 
 static LogicalResult importIdentity(Node &node) { return node.setOutputs(node.getInput(0)); }
@@ -114,7 +115,8 @@ static LogicalResult importGelu(Node &node) {
     return node.create<MulOp>(value, node.scalarLike(x, factor));
   };
   Value cube = node.create<MulOp>(node.create<MulOp>(x, x), x);
-  Value inner = times(node.create<AddOp>(x, times(cube, 0.044715)), std::sqrt(2 / llvm::numbers::pi));
+  Value inner =
+      times(node.create<AddOp>(x, times(cube, 0.044715)), std::sqrt(2 / llvm::numbers::pi));
   Value gate = node.create<AddOp>(node.create<TanhOp>(inner), node.scalarLike(x, 1));
   return node.setOutputs(node.create<MulOp>(times(x, 0.5), gate));
 }

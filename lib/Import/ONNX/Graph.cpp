@@ -25,9 +25,9 @@ public:
   GraphImporter(onnx::GraphProto &proto, ModuleOp module, int64_t opset, StringRef folder)
       : proto(proto), module(module),
         graph{nullptr, OpBuilder(module.getBodyRegion()), opset, folder.str(), {}} {
-    for (auto *add : {registerElementwiseOps, registerIndexingOps, registerProductOps,
-                      registerQuantizationOps, registerReductionOps, registerShapeOps,
-                      registerSourceOps})
+    for (auto *add :
+         {registerElementwiseOps, registerIndexingOps, registerProductOps, registerQuantizationOps,
+          registerReductionOps, registerShapeOps, registerSourceOps})
       add(table);
     for (onnx::TensorProto &tensor : *proto.mutable_initializer())
       initializers[tensor.name()] = &tensor;
@@ -172,8 +172,8 @@ LogicalResult GraphImporter::importOutputs() {
   SmallVector<Value> results;
   for (const onnx::ValueInfoProto &output : proto.output()) {
     Value value = lookUp(locate("output '" + output.name() + "'"), output.name());
-    if (!value ||
-        failed(graph.function.insertResult(results.size(), value.getType(), nameAttr(output.name()))))
+    if (!value || failed(graph.function.insertResult(results.size(), value.getType(),
+                                                     nameAttr(output.name()))))
       return failure();
     results.push_back(value);
   }

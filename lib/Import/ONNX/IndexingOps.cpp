@@ -109,7 +109,8 @@ static Value gatherAtPositions(Node &node, Value data, ArrayRef<Value> positions
   Dims dims = getDims(data);
   Value flat = positions.front();
   for (size_t axis = 1; axis < positions.size(); ++axis)
-    flat = node.create<AddOp>(node.create<MulOp>(flat, node.sizeScalar(dims[axis])), positions[axis]);
+    flat =
+        node.create<AddOp>(node.create<MulOp>(flat, node.sizeScalar(dims[axis])), positions[axis]);
   Dims merged = {product(ArrayRef(dims).take_front(positions.size()))};
   merged.append(dims.begin() + positions.size(), dims.end());
   return node.create<GatherOp>(node.create<ReshapeOp>(data, merged), flat, 0);

@@ -21,7 +21,8 @@ static LogicalResult importProduct(Node &node, Type element, Value lhsZeroPoint 
   Value lhs = node.getInput(0), rhs = node.getInput(1);
   Dims left = getDims(lhs), right = getDims(rhs);
   if (left.empty() || right.empty())
-    return node.emitError() << "cannot multiply " << formatDims(left) << " by " << formatDims(right);
+    return node.emitError() << "cannot multiply " << formatDims(left) << " by "
+                            << formatDims(right);
   node.requireEqual(left.back(), right[right.size() == 1 ? 0 : right.size() - 2]);
 
   if (right.size() <= 2) {
@@ -35,7 +36,8 @@ static LogicalResult importProduct(Node &node, Type element, Value lhsZeroPoint 
 
   if (left.size() == 1)
     lhs = node.create<ReshapeOp>(lhs, Dims{1, left[0]});
-  Dims batch = broadcastDims(ArrayRef<Dim>(getDims(lhs)).drop_back(2), ArrayRef(right).drop_back(2));
+  Dims batch =
+      broadcastDims(ArrayRef<Dim>(getDims(lhs)).drop_back(2), ArrayRef(right).drop_back(2));
   lhs = broadcastBatch(node, lhs, batch);
   rhs = broadcastBatch(node, rhs, batch);
   Value result = node.create<BatchMatmulOp>(lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);

@@ -22,11 +22,11 @@ static FailureOr<Parameters> getParameters(Node &node, Type defaultElement) {
   if (node.getInt("block_size", 0) != 0)
     return node.emitError() << "blocked quantization is not supported";
   Value zeroPoint = node.getInput(2);
-  Parameters parameters = {
-      squeezeSingle(node, node.getInput(1)),
-      zeroPoint ? squeezeSingle(node, zeroPoint)
-                : createScalar(node.getBuilder(), node.getLoc(), defaultElement, 0),
-      std::nullopt};
+  Parameters parameters = {squeezeSingle(node, node.getInput(1)),
+                           zeroPoint
+                               ? squeezeSingle(node, zeroPoint)
+                               : createScalar(node.getBuilder(), node.getLoc(), defaultElement, 0),
+                           std::nullopt};
   node.getInt("axis", 1);
   if (getRank(parameters.scale) == 0 && getRank(parameters.zeroPoint) == 0)
     return parameters;
@@ -87,7 +87,8 @@ static LogicalResult importDynamicQuantizeLinear(Node &node) {
   Value scale = node.create<SelectOp>(isEmpty, node.scalarLike(range, 1), step);
 
   OpBuilder &builder = node.getBuilder();
-  Value zero = createScalar(builder, node.getLoc(), builder.getIntegerType(8, /*isSigned=*/false), 0);
+  Value zero =
+      createScalar(builder, node.getLoc(), builder.getIntegerType(8, /*isSigned=*/false), 0);
   Value zeroPoint = node.create<QuantizeOp>(node.create<NegOp>(low), scale, zero);
   return node.setOutputs({node.create<QuantizeOp>(input, scale, zeroPoint), scale, zeroPoint});
 }

@@ -67,7 +67,8 @@ static LogicalResult importReduce(Node &node) {
   if (IsMean)
     result = node.create<DivOp>(
         result, node.create<CastOp>(node.sizeScalar(count), getElementTypeOrSelf(result)));
-  return node.setOutputs(node.getInt("keepdims", 1) ? result : node.create<ReshapeOp>(result, kept));
+  return node.setOutputs(node.getInt("keepdims", 1) ? result
+                                                    : node.create<ReshapeOp>(result, kept));
 }
 
 void onnx_import::registerReductionOps(OperatorTable &table) {

@@ -82,9 +82,8 @@ static LogicalResult importUnsqueeze(Node &node) {
 
 static LogicalResult importTranspose(Node &node) {
   int64_t rank = getRank(node.getInput(0));
-  SmallVector<int64_t> perm = node.hasAttr("perm")
-                                  ? node.getInts("perm")
-                                  : llvm::to_vector(llvm::reverse(llvm::seq(rank)));
+  SmallVector<int64_t> perm =
+      node.hasAttr("perm") ? node.getInts("perm") : llvm::to_vector(llvm::reverse(llvm::seq(rank)));
   if (static_cast<int64_t>(perm.size()) != rank || !isPermutationVector(perm))
     return node.emitError() << "'perm' is not a permutation of " << rank << " axes";
   return node.setOutputs(node.create<TransposeOp>(node.getInput(0), perm));

@@ -8,8 +8,8 @@ using namespace mlir::qc::onnx_import;
 
 template <typename T>
 static ElementsAttr makeList(Type element, ArrayRef<T> values) {
-  return DenseElementsAttr::get(RankedTensorType::get({static_cast<int64_t>(values.size())}, element),
-                                values);
+  return DenseElementsAttr::get(
+      RankedTensorType::get({static_cast<int64_t>(values.size())}, element), values);
 }
 
 static LogicalResult importConstant(Node &node) {
