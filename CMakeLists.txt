@@ -9,6 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 find_package(MLIR REQUIRED CONFIG)
 find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED CONFIG)
+find_library(MINIZIP minizip REQUIRED)
 find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIR})
 find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIR})
 

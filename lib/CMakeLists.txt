@@ -15,7 +15,9 @@ quantc_add_library(QuantcDialect Dialect MLIR LLVM)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcTransforms Transforms QuantcInterpreter)
 quantc_add_library(QuantcImport Import QuantcInterpreter)
-quantc_add_library(QuantcImportONNX Import/ONNX QuantcImport onnx_proto protobuf::libprotobuf)
+quantc_add_library(QuantcCompose Import/Compose QuantcImport)
+quantc_add_library(QuantcImportONNX Import/ONNX QuantcCompose onnx_proto protobuf::libprotobuf)
+quantc_add_library(QuantcImportTorch Import/Torch QuantcCompose ${MINIZIP})
 quantc_add_library(QuantcTarget Target MLIR LLVM QuantcFiles)
 quantc_add_library(QuantcCodeGen CodeGen QuantcTarget QuantcTransforms)
 
@@ -28,4 +30,5 @@ set_property(SOURCE Driver/Embedded.S PROPERTY OBJECT_DEPENDS
   ${PROJECT_SOURCE_DIR}/python-free-runtime/include/quantc/runtime.h)
 
 quantc_add_library(QuantcDriver Driver
-  QuantcCodeGen QuantcEmbedded QuantcImportONNX ${LLD_ELF} ${LLD_COMMON} ZLIB::ZLIB zstd)
+  QuantcCodeGen QuantcEmbedded QuantcImportONNX QuantcImportTorch
+  ${LLD_ELF} ${LLD_COMMON} ZLIB::ZLIB zstd)

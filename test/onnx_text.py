@@ -1,11 +1,15 @@
 """Makes ONNX files from ONNX's own text syntax, and runs them in ONNX Runtime."""
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
+from harness import compiled, interpreted
+
 
 def parse(graph, opset=21):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> main {graph}')
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+    return onnx.parser.parse_model(f"{header} main {graph}")
 
 
 def save(folder, graph, opset=21):
@@ -50,3 +54,41 @@ def run_reference(path, *inputs):
     session = ort.InferenceSession(exact, options)
     names = [port.name for port in session.get_inputs()]
     return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def build(folder, inputs, initializers, nodes, opset=21):
+    """Names that start with "out" are the outputs."""
+    model = parse(
+        f"({inputs}) => () {f'<{initializers}>' if initializers else ''} {{{nodes}}}", opset
+    )
+    names = [name for node in model.graph.node for name in node.output if name.startswith("out")]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def random_inputs(path, n):
+    rng, arrays = np.random.default_rng(n), []
+    for port in onnx.load(path).graph.input:
+        tensor = port.type.tensor_type
+        shape = [dim.dim_value or n for dim in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        # An input named like "ids_below_5" stays in that range.
+        bounds = (int(port.name.split("_below_")[1]),) if "_below_" in port.name else (-128, 128)
+        is_float = dtype.kind == "f"
+        values = rng.standard_normal(shape) if is_float else rng.integers(*bounds, size=shape)
+        arrays.append(values.astype(dtype))
+    return arrays
+
+
+def check(path, sizes, steps=0):
+    """Compares with ONNX Runtime. Integers may differ by `steps`, for values near a tie."""
+    programs = interpreted(path), compiled(path)
+    for n in sizes:
+        inputs = random_inputs(path, n)
+        expected = run_reference(path, *inputs)
+        for program in programs:
+            for index, (got, want) in enumerate(zip(program(*inputs), expected, strict=True)):
+                where = f"output {index} at n={n}"
+                tolerances = (2e-5, 2e-5) if want.dtype.kind == "f" else (0, steps)
+                np.testing.assert_allclose(got, want, *tolerances, True, where, strict=True)

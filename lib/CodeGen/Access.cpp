@@ -13,6 +13,13 @@ Access Access::contiguous(const Buffer *buffer, Type element, ArrayRef<Dim> dims
   return access;
 }
 
+Access Access::moveTo(ArrayRef<Dim> index) const {
+  Access result = *this;
+  for (auto [position, stride] : llvm::zip_equal(index, strides))
+    result.offset = result.offset + position * stride;
+  return result;
+}
+
 Access Access::spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const {
   Access result = {buffer, element, offset, Dims(rank, 0)};
   for (auto [axis, size] : llvm::enumerate(dims))
@@ -51,6 +58,12 @@ std::optional<Access> Access::view(Operation *op) const {
   Access result = *this;
   if (auto transpose = dyn_cast<TransposeOp>(op)) {
     result.strides = applyPermutation(strides, transpose.getPerm());
+    return result;
+  }
+  if (auto window = dyn_cast<WindowOp>(op)) {
+    int64_t axis = window.getAxis();
+    result.strides[axis] = strides[axis] * window.getDilation();
+    result.strides.insert(result.strides.begin() + axis, strides[axis] * window.getStep());
     return result;
   }
   auto slice = cast<SliceOp>(op);

@@ -28,8 +28,10 @@ struct Access {
   /// Row-major from the start of the buffer.
   static Access contiguous(const Buffer *buffer, Type element, ArrayRef<Dim> dims);
 
-  /// Applies a reshape, broadcast, transpose or slice. Only a reshape can be impossible.
+  /// Applies a reshape, broadcast, transpose, slice or window. Only a reshape can be impossible.
   std::optional<Access> view(Operation *op) const;
+  /// Starts at another element.
+  Access moveTo(ArrayRef<Dim> index) const;
   /// For a tensor of shape `dims` whose axes run along a larger space from `firstAxis` on.
   Access spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const;
 
@@ -39,7 +41,9 @@ struct Access {
   Dims strides;
 };
 
-inline bool isView(Operation *op) { return isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp>(op); }
+inline bool isView(Operation *op) {
+  return isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp, WindowOp>(op);
+}
 
 /// Drops axes of size 1, and merges neighbours that every access walks as one. The last `keep`
 /// axes stay as they are.

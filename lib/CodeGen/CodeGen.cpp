@@ -35,6 +35,9 @@ LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &opti
   OwningOpRef<func::FuncOp> simplified = function.clone();
   if (failed(simplify(*simplified)))
     return failure();
+  lowerConvolutions(*simplified);
+  if (failed(simplify(*simplified)))
+    return failure();
 
   SymbolValues likelySizes = guessSizes(function);
   SizeTable sizes(function);
@@ -46,7 +49,7 @@ LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &opti
     legalizeProducts(*legal, target);
     if (failed(simplify(*legal)))
       return failure();
-    Plan plan = planKernels(*legal, target, likelySizes);
+    Plan plan = planKernels(*legal, target);
     FunctionLibrary library(*kernels, target.name);
     image.addVariant(target, llvm::map_to_vector<0>(plan.kernels, [&](const Kernel &kernel) {
                        return emitKernel(context, kernel, sizes, library);

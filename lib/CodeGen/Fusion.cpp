@@ -16,7 +16,7 @@ static bool isAnchor(Operation *op) {
 /// Whether the user's kernel can compute the operand, point by point, instead of loading it.
 static bool canCompute(OpOperand &use) {
   Operation *user = use.getOwner();
-  return isa<SoftmaxOp, LayerNormOp, SumOp>(user) ||
+  return isa<SoftmaxOp, LayerNormOp, RunningSumOp>(user) || user->hasTrait<Reduction>() ||
          (user->hasTrait<Pointwise>() && getDims(user->getResult(0)) == getDims(use.get()));
 }
 

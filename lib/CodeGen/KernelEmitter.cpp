@@ -68,7 +68,7 @@ Step KernelEmitter::finish(FunctionLibrary &library, StringRef kind) {
   // About a cycle for each vector of a term, and for each four vectors of multiply-adds.
   Dim perPoint = 4 * static_cast<int64_t>(kernel.terms.size());
   if (kernel.kind == Kernel::Kind::Product)
-    perPoint = perPoint + kernel.panels->depth;
+    perPoint = perPoint + kernel.panels->depth * kernel.panels->runs;
   step.cost = Dim::floorDiv(product(kernel.shape) * perPoint, int64_t{4} * kLanes);
   return std::move(step);
 }
@@ -165,12 +165,10 @@ void KernelEmitter::write(const Access &access, const Points &points, Value vect
                                /*alignment=*/1U);
 }
 
-/// A bad index fails the kernel, and nothing is read through it.
-Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
-  auto op = cast<GatherOp>(gather.op);
-  step.failure = op.describeBadIndex();
-  const Access &indices = kernel.terms[gather.operands[0]].access, &table = gather.access;
-  Dim rows = getDims(op.getInput())[op.getAxis()];
+std::pair<Value, Value> KernelEmitter::readIndices(const Term &term, const Dim &rows,
+                                                   const Points &points) {
+  step.failure = describeBadIndex(term.op);
+  const Access &indices = kernel.terms[term.operands[0]].access;
   Type i64 = getI64Type();
 
   Value index = emitCast(*this, read(indices, points), indices.element, i64);
@@ -185,8 +183,14 @@ Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
   update(failed, getI32Type(),
          [&](Value old) { return select(isBad, constant(getI32Type(), 1), old); });
 
-  Value offsets = select(isValid, index, zero);
-  offsets = make<arith::MulIOp>(offsets, splat(size(gather.tableStride)));
+  return {select(isValid, index, zero), usable};
+}
+
+Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
+  const Access &indices = kernel.terms[gather.operands[0]].access, &table = gather.access;
+  Dim rows = getDims(gather.op->getOperand(0))[getAxis(gather.op)];
+  auto [positions, usable] = readIndices(gather, rows, points);
+  Value offsets = make<arith::MulIOp>(positions, splat(size(gather.tableStride)));
   Value address = getAddress(table, points.first), lanes;
   const Dim &stride = table.strides[points.laneAxis];
   if (indices.strides[points.laneAxis] != 0)
@@ -241,9 +245,15 @@ Step codegen::emitKernel(MLIRContext *context, const Kernel &kernel, SizeTable &
   case Kernel::Kind::Rows:
     emitRows(e);
     return e.finish(library, "rows");
-  case Kernel::Kind::Sum:
-    emitSum(e);
-    return e.finish(library, "sum");
+  case Kernel::Kind::Reduction:
+    emitReduction(e);
+    return e.finish(library, "reduction");
+  case Kernel::Kind::TopK:
+    emitTopK(e);
+    return e.finish(library, "top_k");
+  case Kernel::Kind::Scatter:
+    emitScatter(e);
+    return e.finish(library, "scatter");
   case Kernel::Kind::Pack:
     emitPack(e);
     return e.finish(library, "pack");

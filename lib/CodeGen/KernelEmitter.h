@@ -60,6 +60,10 @@ public:
   void write(const Access &access, const Points &points, Value vector);
   void writeFirstLane(const Access &access, ArrayRef<Index> coordinates, Value vector);
 
+  /// Reads the indices of a gather or scatter, and counts negative ones from `rows`. Returns them
+  /// and the lanes that can be used. A bad index becomes zero, and fails the kernel.
+  std::pair<Value, Value> readIndices(const Term &term, const Dim &rows, const Points &points);
+
   /// Computes a term. `anchor` is the anchor's value, if the caller has computed it.
   Value evaluate(unsigned term, const Points &points, Value anchor = {});
   /// Computes the last term, stores it and widens the range.
@@ -86,7 +90,9 @@ private:
 
 void emitMap(KernelEmitter &e);
 void emitRows(KernelEmitter &e);
-void emitSum(KernelEmitter &e);
+void emitReduction(KernelEmitter &e);
+void emitTopK(KernelEmitter &e);
+void emitScatter(KernelEmitter &e);
 void emitPack(KernelEmitter &e);
 void emitProduct(KernelEmitter &e, FunctionLibrary &library);
 

@@ -10,17 +10,32 @@ static int64_t getShift(Type from, Type to) {
   return to.isInteger(8) ? getIntegerRange(to).first - getIntegerRange(from).first : 0;
 }
 
+/// The matrices that a right operand repeats along its batch axes.
+static Value withoutRepeats(Value rhs) {
+  auto repeat = rhs.getDefiningOp<BroadcastOp>();
+  bool keepsMatrices = repeat && getRank(repeat.getInput()) == getRank(rhs) &&
+                       ArrayRef<Dim>(getDims(repeat.getInput())).take_back(2) ==
+                           ArrayRef<Dim>(getDims(rhs)).take_back(2);
+  return keepsMatrices ? repeat.getInput() : rhs;
+}
+
 /// Whether no pair of products with unsigned bytes can leave 16 bits.
 static bool pairsFitWords(const Product &product) {
-  std::optional<Tensor> weights = evaluateConstant(product.rhs);
-  if (!weights || !isa<DenseOp>(product.op))
+  std::optional<Tensor> weights = evaluateConstant(withoutRepeats(product.rhs));
+  if (!weights)
     return false;
   int64_t shift = getShift(weights->getElementType(), Builder(product.op).getI8Type());
-  int64_t depth = weights->getShape()[1];
-  for (int64_t row = 0; row < weights->size(); row += depth)
-    for (int64_t k = row; k + 1 < row + depth; k += 2)
-      if (std::abs(weights->getInt(k) + weights->getInt(k + 1) + 2 * shift) > 128)
-        return false;
+  int64_t stride = weights->getStrides()[product.getRhsDepthAxis()];
+  int64_t depth = weights->getShape()[product.getRhsDepthAxis()];
+  // The rows of a convolution are paired anew from the start of each run.
+  auto merge = product.lhs.getDefiningOp<ReshapeOp>();
+  bool mayHaveOddRuns = merge && getRank(merge.getInput()) > getRank(merge) &&
+                        !getDims(merge.getInput()).back().divideExactly(2);
+  for (int64_t matrix = 0; matrix < weights->size(); matrix += depth * stride)
+    for (int64_t k = 0; k + 1 < depth; k += mayHaveOddRuns ? 1 : 2)
+      for (int64_t i = matrix + k * stride; i < matrix + (k + 1) * stride; ++i)
+        if (std::abs(weights->getInt(i) + weights->getInt(i + stride) + 2 * shift) > 128)
+          return false;
   return true;
 }
 
@@ -71,6 +86,12 @@ Value Legalizer::convertOperand(Value operand, Type to) {
     return cloneMovement(rewriter, producer, source);
   }
 
+  if (auto pad = dyn_cast_if_present<PadOp>(producer)) {
+    Value source = convertOperand(pad.getInput(), to);
+    return PadOp::create(rewriter, pad.getLoc(), source, recode(pad.getFill(), to),
+                         pad.getBefore().toDims(), pad.getAfter());
+  }
+
   auto uses = llvm::to_vector(llvm::make_pointer_range(operand.getUses()));
   rewriter.setInsertionPointAfterValue(operand);
   Value converted = recode(operand, to);
@@ -117,7 +138,7 @@ void Legalizer::legalize(Operation *op) {
 
   SmallVector<Value> corrections;
   if (!isZero(lhsZero)) {
-    Value sums = sumAlong(loc, rhs, product->getRhsDepthAxis(), element);
+    Value sums = sumAlong(loc, withoutRepeats(rhs), product->getRhsDepthAxis(), element);
     if (isa<DenseOp>(op))
       sums = ReshapeOp::create(rewriter, loc, sums, getDims(rhs).front());
     if (!isZero(rhsZero)) {

@@ -11,22 +11,27 @@ namespace mlir::qc::codegen {
 /// A matrix as `[panel][k / dot.depth][column in panel][k % dot.depth]`, padded with zeros, so that
 /// each instruction's operand is one load and each panel one stream.
 struct Panels {
-  /// Picks the tile that does the least work on a matrix with about this many columns.
-  Panels(const Dot &dot, const Dim &depth, const Dim &columns, int64_t likelyColumns);
+  /// Picks the tile that does the least work.
+  Panels(const Dot &dot, const Dim &depth, int64_t runs, const Dim &columns);
 
   /// The summed elements that one turn of the inner loop takes.
   int64_t getStepDepth() const { return dot->depth * dot->unroll; }
+  /// The turns for one run.
   Dim getSteps() const { return Dim::ceilDiv(depth, getStepDepth()); }
-  Dim getPanelElements() const { return getSteps() * getStepDepth() * kPanelColumns; }
+  Dim getPanelElements() const { return getSteps() * getStepDepth() * runs * kPanelColumns; }
   /// A group is the panels of one tile.
   Dim getGroups() const { return Dim::ceilDiv(columns, kPanelColumns * tile.panels); }
   Dim getMatrixElements() const { return getGroups() * tile.panels * getPanelElements(); }
 
-  /// Packs `[columns, depth]` weights.
-  Tensor pack(const Tensor &weights) const;
+  /// Packs `[columns, runs * depth]` weights.
+  void pack(const Tensor &weights, Tensor &packed, int64_t start) const;
 
   const Dot *dot;
-  Dim depth, columns;
+  /// A sum takes `runs` stretches of the left operand, each contiguous and `depth` long. Each is
+  /// padded to whole steps. Only a convolution has more than one.
+  Dim depth;
+  int64_t runs;
+  Dim columns;
   Tile tile;
 };
 

@@ -15,12 +15,17 @@ namespace mlir::qc::codegen {
 struct Term {
   /// Null for a load.
   Operation *op;
-  /// Earlier terms. A product has none, and a gather only its indices.
+  /// Earlier terms. A product has none, and a gather or scatter lacks its table.
   SmallVector<unsigned> operands;
   /// What a load reads, or a gather's table at index zero.
   Access access = {};
   /// From one position of a gather's table to the next.
   Dim tableStride = 0;
+};
+
+/// Where the contiguous stretches of one row of a product's left operand start.
+struct Runs {
+  Dims shape, strides;
 };
 
 /// One loop nest. Every access has a stride for each axis of `shape`.
@@ -30,8 +35,12 @@ struct Kernel {
     Map,
     /// A softmax or layer norm, with pointwise ops before and after.
     Rows,
-    /// `shape` is that of the summed tensor.
-    Sum,
+    /// A reduction or a running sum, with pointwise ops before. `shape` is that of its input.
+    Reduction,
+    /// `shape` is that of the input.
+    TopK,
+    /// Changes the result, which starts as a copy. `shape` is that of the updates.
+    Scatter,
     /// A product, with pointwise ops after. `shape` ends in rows and columns.
     Product,
     /// Copies the only term into panels. `shape` ends in depth and columns.
@@ -39,6 +48,9 @@ struct Kernel {
   };
 
   SmallVector<Access *> getAccesses();
+  bool endsInPointwiseOps() const {
+    return kind == Kind::Map || kind == Kind::Rows || kind == Kind::Product;
+  }
 
   Kind kind = Kind::Map;
   Dims shape;
@@ -53,6 +65,7 @@ struct Kernel {
 
   /// The starts of a product's rows, and of its packed matrices.
   Access lhs = {}, rhs = {};
+  Runs lhsRuns;
   /// Set for Product and Pack.
   std::shared_ptr<const Panels> panels;
 };
@@ -62,6 +75,9 @@ struct Plan {
   std::vector<Kernel> kernels;
 };
 
+/// Rewrites each convolution as a product of windows or, if it is depthwise, as pointwise ops.
+void lowerConvolutions(func::FuncOp function);
+
 /// Rewrites each integer product to the operand types of one of the target's instructions, with
 /// zero points corrected by other ops.
 void legalizeProducts(func::FuncOp function, const Target &target);
@@ -70,7 +86,7 @@ void legalizeProducts(func::FuncOp function, const Target &target);
 DenseSet<Operation *> findFusedOps(func::FuncOp function);
 
 /// The plan refers to the function's ops. Its products must be legal.
-Plan planKernels(func::FuncOp function, const Target &target, const SymbolValues &likelySizes);
+Plan planKernels(func::FuncOp function, const Target &target);
 
 } // namespace mlir::qc::codegen
 

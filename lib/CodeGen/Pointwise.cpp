@@ -12,13 +12,20 @@ static Value toBits(Emitter &e, Value x) {
   return e.make<arith::BitcastOp>(getVectorType(e.getI32Type()), x);
 }
 
+Value VectorArithmetic::nearestExponent(Value x) const {
+  Value bits = toBits(e, x);
+  Value offset = e.make<arith::SubIOp>(bits, e.constant(bits.getType(), kRootHalfBits));
+  Value exponent = e.make<arith::ShRSIOp>(offset, e.constant(bits.getType(), 23));
+  return e.make<arith::SIToFPOp>(x.getType(), exponent);
+}
+
 Value VectorArithmetic::addToExponent(Value x, Value shifted) const {
   Value bits = toBits(e, shifted);
   Value exponent = e.make<arith::ShLIOp>(bits, e.constant(bits.getType(), 23));
   return e.make<arith::BitcastOp>(x.getType(), e.make<arith::AddIOp>(toBits(e, x), exponent));
 }
 
-static Value emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
+Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
   auto index = static_cast<size_t>(predicate);
   if (element.isF32()) {
     constexpr std::array kFloat = {CmpFPredicate::OEQ, CmpFPredicate::UNE, CmpFPredicate::OLT,
@@ -91,6 +98,27 @@ static Value emitByType(Emitter &e, Type element, ArrayRef<Value> x) {
   return isUnsigned(element) ? e.make<UnsignedOp>(x[0], x[1]) : e.make<SignedOp>(x[0], x[1]);
 }
 
+Value codegen::emitCombine(Emitter &e, Combiner combiner, Type element, Value a, Value b) {
+  switch (combiner) {
+  case Combiner::Replace:
+    return b;
+  case Combiner::Add:
+    return emitByType<arith::AddFOp, arith::AddIOp>(e, element, {a, b});
+  case Combiner::Mul:
+    return emitByType<arith::MulFOp, arith::MulIOp>(e, element, {a, b});
+  case Combiner::Min:
+    return emitByType<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>(e, element, {a, b});
+  case Combiner::Max:
+    return emitByType<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>(e, element, {a, b});
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+Value codegen::emitNeutral(Emitter &e, Combiner combiner, Type element) {
+  DenseElementsAttr neutral = getNeutralValue(combiner, element).bitcast(getRegisterType(element));
+  return e.make<arith::ConstantOp>(neutral.resizeSplat(getVectorType(element)));
+}
+
 Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const Index &position) {
   Type to = getElementTypeOrSelf(op->getResult(0)), i32 = e.getI32Type(), i64 = e.getI64Type();
   if (isa<IotaOp, SizesOp>(op)) {
@@ -102,6 +130,7 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
   Type from = getElementTypeOrSelf(op->getOperand(0));
   VectorArithmetic m{e};
   Functions functions(m);
+  auto combine = [&](Combiner combiner) { return emitCombine(e, combiner, to, x[0], x[1]); };
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](NegOp) {
         return to.isF32() ? e.make<arith::NegFOp>(x[0])
@@ -118,19 +147,22 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
       .Case([&](ErfOp) { return functions.erf(x[0]); })
       .Case([&](TanhOp) { return functions.tanh(x[0]); })
       .Case([&](GeluOp) { return functions.gelu(x[0]); })
-      .Case<AddOp, BiasAddOp>(
-          [&](auto) { return emitByType<arith::AddFOp, arith::AddIOp>(e, to, x); })
+      .Case([&](FloorOp) { return e.make<math::FloorOp>(x[0]); })
+      .Case([&](LogOp) { return functions.log(x[0]); })
+      .Case([&](SinOp) { return functions.sin(x[0]); })
+      .Case([&](CosOp) { return functions.cos(x[0]); })
+      .Case<AddOp, BiasAddOp>([&](auto) { return combine(Combiner::Add); })
       .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
-      .Case([&](MulOp) { return emitByType<arith::MulFOp, arith::MulIOp>(e, to, x); })
+      .Case([&](MulOp) { return combine(Combiner::Mul); })
+      .Case([&](MulAddOp) {
+        return to.isF32() ? m.fma(x[0], x[1], x[2])
+                          : e.make<arith::AddIOp>(combine(Combiner::Mul), x[2]);
+      })
       .Case([&](DivOp) {
         return to.isF32() ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
       })
-      .Case([&](MinOp) {
-        return emitByType<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>(e, to, x);
-      })
-      .Case([&](MaxOp) {
-        return emitByType<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>(e, to, x);
-      })
+      .Case([&](MinOp) { return combine(Combiner::Min); })
+      .Case([&](MaxOp) { return combine(Combiner::Max); })
       .Case([&](AndOp) { return e.make<arith::AndIOp>(x[0], x[1]); })
       .Case([&](OrOp) { return e.make<arith::OrIOp>(x[0], x[1]); })
       .Case([&](XorOp) { return e.make<arith::XOrIOp>(x[0], x[1]); })

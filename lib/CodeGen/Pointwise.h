@@ -22,6 +22,7 @@ struct VectorArithmetic {
   Value ifLess(Value a, Value b, Value then, Value otherwise) const {
     return e.select(e.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, a, b), then, otherwise);
   }
+  Value nearestExponent(Value x) const;
   Value addToExponent(Value x, Value shifted) const;
 
   /// These ignore a NaN in `next`.
@@ -33,6 +34,11 @@ struct VectorArithmetic {
 
 /// Computes a pointwise op from one vector for each operand. `position` is that of the first lane.
 Value emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> operands, const Index &position);
+
+/// These take the tensor's element type, which has the signedness that vectors lack.
+Value emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b);
+Value emitCombine(Emitter &e, Combiner combiner, Type element, Value a, Value b);
+Value emitNeutral(Emitter &e, Combiner combiner, Type element);
 
 /// Converts a vector as qc.cast does.
 Value emitCast(Emitter &e, Value x, Type from, Type to);

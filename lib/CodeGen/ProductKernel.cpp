@@ -24,56 +24,71 @@ public:
         element(getElementTypeOrSelf(kernel.terms[kernel.anchor].op->getResult(0))),
         sums(e.allocate(element, tile.rows * tileColumns)) {}
 
-  /// A task is a block of rows times a group of panels.
+  /// A task is a block of rows times a group of panels. Where rows are not evenly spaced but meet
+  /// one matrix, as in the lines of an image, a block takes several lines.
   void emit() {
-    int64_t rowBytes = panels.depth.getConstant().value_or(1) * getByteWidth(kernel.lhs.element);
+    int64_t rowBytes =
+        panels.depth.getConstant().value_or(1) * panels.runs * getByteWidth(kernel.lhs.element);
     int64_t blockRows = std::min(kBlockBytes / std::max<int64_t>(rowBytes, 1), kMaxBlockRows);
     blockRows = std::max<int64_t>(blockRows / tile.rows, 1) * tile.rows;
     Dims grid(ArrayRef(kernel.shape).drop_back(2));
+    Dim lines = 1, blockLines = 1;
+    if (!grid.empty() && kernel.rhs.strides[rowAxis - 1] == 0) {
+      blockLines = Dim::max(Dim::floorDiv(blockRows, rows), 1);
+      lines = std::exchange(grid.back(), Dim::floorDiv(grid.back() + blockLines - 1, blockLines));
+    }
     grid.append({Dim::ceilDiv(rows, blockRows), panels.getGroups()});
     e.forEachTask(grid, [&](SmallVector<Index> task) {
       Index group = task.pop_back_val(), firstRow = task.pop_back_val() * blockRows;
-      emitTask(task, firstRow, (firstRow + blockRows).min(rows), group);
+      Index lineCount = e.size(1);
+      if (lines != 1) {
+        task.back() = task.back() * blockLines;
+        lineCount = (e.size(lines) - task.back()).min(blockLines);
+      }
+      emitTask(task, lineCount, firstRow, (firstRow + blockRows).min(rows), group);
     });
   }
 
 private:
-  void emitTask(ArrayRef<Index> batch, const Index &firstRow, const Index &endRow,
-                const Index &group) {
+  void emitTask(ArrayRef<Index> batch, const Index &lines, const Index &firstRow,
+                const Index &endRow, const Index &group) {
     Dim groupElements = panels.getPanelElements() * tile.panels;
     Value rhs =
         e.advance(e.getAddress(kernel.rhs, batch), kernel.rhs.element, group * groupElements);
-
+    Index tilesInLine = (endRow - firstRow + (tile.rows - 1)) / tile.rows;
+    Index tileCount = tilesInLine * lines;
     // Weights come from main memory, so the tiles share the work of prefetching the next group.
     int64_t stepBytes = panels.getStepDepth() * tileColumns * panels.dot->getRhsBytes();
-    Index tileCount = (endRow - firstRow + (tile.rows - 1)) / tile.rows;
     Index prefetchStride = (tileCount + (stepBytes - 1)) / tileCount;
     Value nextGroup = e.advance(rhs, kernel.rhs.element, e.size(groupElements));
 
-    e.loop(e.size(0), tileCount, 1, [&](const Index &index) {
-      SmallVector<Index> point(batch);
-      point.push_back(firstRow + index * tile.rows);
-      Index height = (endRow - point.back()).min(tile.rows);
-      TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()),
-                               sums};
-      if (kernel.rhs.buffer->place == Buffer::Place::Weights) {
-        operands.prefetch =
-            e.advance(nextGroup, e.getI8Type(), index * prefetchStride * panels.getSteps());
-        operands.prefetchStride = prefetchStride;
-      }
-      if (element.isInteger(64))
-        multiplyWide(height, operands);
-      else
-        multiply(height, operands, tile.rows);
-      emitEpilogue(point, height, group * tileColumns);
+    e.loop(e.size(0), lines, 1, [&](const Index &line) {
+      e.loop(e.size(0), tilesInLine, 1, [&](const Index &index) {
+        SmallVector<Index> point(batch);
+        if (!point.empty())
+          point.back() = point.back() + line;
+        point.push_back(firstRow + index * tile.rows);
+        Index height = (endRow - point.back()).min(tile.rows);
+        TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()),
+                                 sums};
+        if (kernel.rhs.buffer->place == Buffer::Place::Weights) {
+          Index share = prefetchStride * (panels.getSteps() * panels.runs);
+          operands.prefetch =
+              e.advance(nextGroup, e.getI8Type(), (line * tilesInLine + index) * share);
+          operands.prefetchStride = prefetchStride;
+        }
+        if (element.isInteger(64))
+          multiplyWide(height, operands);
+        else
+          multiply(height, operands, tile.rows);
+        emitEpilogue(point, height, group * tileColumns);
+      });
     });
   }
 
   /// Calls the function for the actual height, trying each that can occur from `candidate` down.
   void multiply(const Index &height, const TileOperands &operands, int64_t candidate) {
-    auto call = [&] {
-      callTileFunction(e, library, panels, candidate, kernel.lhs.strides[rowAxis], operands);
-    };
+    auto call = [&] { callTileFunction(e, library, candidate, operands); };
     int64_t next = candidate - 1;
     if (std::optional<int64_t> known = rows.getConstant()) {
       candidate = std::min(candidate, *known);

@@ -1,4 +1,4 @@
-// Sums, softmax and layer norm, in the order of operations that docs/numerics.md gives.
+// Reductions, softmax and layer norm, in the order of operations that docs/numerics.md gives.
 
 #include "KernelEmitter.h"
 #include "Pointwise.h"
@@ -12,11 +12,6 @@ using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 using Combine = function_ref<Value(Value, Value)>;
 
-static Value add(Emitter &e, Value a, Value b) {
-  return getElementTypeOrSelf(a).isF32() ? e.make<arith::AddFOp>(a, b)
-                                         : e.make<arith::AddIOp>(a, b);
-}
-
 /// Reduces the vectors of one axis, and returns the result in every lane.
 static Value reduceAxis(Emitter &e, const Dim &length, Value initial, Combine combine,
                         function_ref<Value(const Index &, Value mask)> next) {
@@ -28,50 +23,105 @@ static Value reduceAxis(Emitter &e, const Dim &length, Value initial, Combine co
   return e.splat(e.reduceLanes(lanes[0], combine));
 }
 
-static Value sumAxis(Emitter &e, const Dim &length, Type element,
-                     function_ref<Value(const Index &, Value mask)> next) {
+static Value reduceAxis(Emitter &e, const Dim &length, Combiner combiner, Type element,
+                        function_ref<Value(const Index &, Value mask)> next) {
   return reduceAxis(
-      e, length, e.constant(getVectorType(element), 0),
-      [&](Value a, Value b) { return add(e, a, b); }, next);
+      e, length, emitNeutral(e, combiner, element),
+      [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); }, next);
 }
 
-void codegen::emitSum(KernelEmitter &e) {
+/// Whether the lanes should run along the reduced axis, and not along the last.
+static bool reducesAcrossLanes(const Kernel &kernel, size_t axis) {
+  // Integers may be combined in any order, so their lanes follow the memory.
+  auto isContiguous = [&](const Term &term) { return !term.op && term.access.strides[axis] == 1; };
+  return axis == kernel.shape.size() - 1 ||
+         (!kernel.result.element.isF32() && llvm::any_of(kernel.terms, isContiguous));
+}
+
+void codegen::emitReduction(KernelEmitter &e) {
+  // The columns of one task share their pages and cache lines.
+  constexpr int64_t kTaskColumns = 64;
   const Kernel &kernel = e.kernel;
-  const Term &sum = kernel.terms.back();
-  size_t axis = cast<SumOp>(sum.op).getAxis(), last = kernel.shape.size() - 1;
+  const Term &term = kernel.terms.back();
+  size_t axis = getAxis(term.op), last = kernel.shape.size() - 1;
   Type element = kernel.result.element;
+  Combiner combiner = getCombiner(term.op);
+  bool isRunning = isa<RunningSumOp>(term.op);
+  bool acrossLanes = !isRunning && reducesAcrossLanes(kernel, axis);
   const Dim &length = kernel.shape[axis];
-  // Integers may be added in any order, so their lanes follow the memory.
-  bool lanesAlongSum =
-      axis == last || (!element.isF32() && llvm::any_of(kernel.terms, [&](auto &t) {
-        return !t.op && t.access.strides[axis] == 1;
-      }));
+  Dim columns = axis == last ? 1 : kernel.shape[last];
   Dims grid = kernel.shape;
   grid[axis] = 1;
-  if (!lanesAlongSum)
-    grid[last] = 1;
+  if (!acrossLanes)
+    grid[last] = Dim::ceilDiv(columns, kTaskColumns);
 
   e.forEachTask(grid, [&](SmallVector<Index> point) {
-    auto addend = [&](const Index &position, size_t laneAxis, Value mask) {
+    auto getPoints = [&](const Index &position, size_t laneAxis, Value mask) {
       Points points = {point, laneAxis, mask};
       points.first[axis] = position;
-      return e.evaluate(sum.operands[0], points);
+      return points;
     };
-    if (lanesAlongSum) {
-      Value total = sumAxis(e, length, element,
-                            [&](const Index &at, Value mask) { return addend(at, axis, mask); });
+    if (acrossLanes) {
+      Value total = reduceAxis(e, length, combiner, element, [&](const Index &at, Value mask) {
+        return e.evaluate(term.operands[0], getPoints(at, axis, mask));
+      });
       return e.writeFirstLane(kernel.result, point, total);
     }
-    e.forEachVector(e.size(0), e.size(kernel.shape[last]), kernel.shape[last],
-                    [&](const Index &column, Value mask) {
-                      point[last] = column;
-                      Values total = e.loop(e.size(0), e.size(length), 1,
-                                            e.constant(getVectorType(element), 0),
-                                            [&](const Index &at, ValueRange old) {
-                                              return Values{add(e, old[0], addend(at, last, mask))};
-                                            });
-                      e.write(kernel.result, {point, last, mask}, total[0]);
-                    });
+    Index begin = point[last] * kTaskColumns, end = (begin + kTaskColumns).min(columns);
+    e.forEachVector(begin, end, columns, [&](const Index &column, Value mask) {
+      point[last] = column;
+      Values total = e.loop(e.size(0), e.size(length), 1, emitNeutral(e, combiner, element),
+                            [&](const Index &at, ValueRange old) {
+                              Points points = getPoints(at, last, mask);
+                              Value next = e.evaluate(term.operands[0], points);
+                              next = emitCombine(e, combiner, element, old[0], next);
+                              if (isRunning)
+                                e.write(kernel.result, points, next);
+                              return Values{next};
+                            });
+      if (!isRunning)
+        e.write(kernel.result, {point, last, mask}, total[0]);
+    });
+  });
+}
+
+/// Each place goes to the best of the elements that rank below the one before.
+void codegen::emitTopK(KernelEmitter &e) {
+  const Term &term = e.kernel.terms.back();
+  Type element = getElementTypeOrSelf(term.op->getOperand(0)), i64 = e.getI64Type();
+  const Dim &length = e.kernel.shape.back();
+  Value highest = emitNeutral(e, Combiner::Min, element);
+  e.forEachTask(ArrayRef(e.kernel.shape).drop_back(), [&](SmallVector<Index> row) {
+    auto with = [&](const Index &last) {
+      return llvm::to_vector(llvm::concat<const Index>(row, ArrayRef(last)));
+    };
+    auto findNext = [&](const Index &place, ValueRange previous) {
+      auto compare = [&](Predicate predicate, Value a, Value b) {
+        return emitCompare(e, predicate, element, a, b);
+      };
+      auto getCandidates = [&](const Index &at, Value mask) {
+        Value key = e.evaluate(term.operands[0], {with(at), row.size(), mask});
+        key = e.select(compare(Predicate::Equal, key, key), key, highest);
+        Value position = e.make<arith::AddIOp>(e.splat(at), e.laneNumbers(i64));
+        Value remains = e.select(compare(Predicate::Equal, key, previous[0]),
+                                 emitCompare(e, Predicate::Less, i64, previous[1], position),
+                                 compare(Predicate::Less, key, previous[0]));
+        return std::pair(e.select(remains, key, emitNeutral(e, Combiner::Max, element)),
+                         e.select(remains, position, emitNeutral(e, Combiner::Min, i64)));
+      };
+      Value best = reduceAxis(e, length, Combiner::Max, element, [&](const Index &at, Value mask) {
+        return getCandidates(at, mask).first;
+      });
+      Value first = reduceAxis(e, length, Combiner::Min, i64, [&](const Index &at, Value mask) {
+        auto [key, position] = getCandidates(at, mask);
+        return e.select(compare(Predicate::Equal, key, best), position,
+                        emitNeutral(e, Combiner::Min, i64));
+      });
+      e.writeFirstLane(e.kernel.result, with(place), first);
+      return Values{best, first};
+    };
+    e.loop(e.size(0), e.size(getDims(term.op->getResult(0)).back()), 1,
+           {highest, e.constant(getVectorType(i64), -1)}, findNext);
   });
 }
 
@@ -88,7 +138,7 @@ public:
     Value peak = reduceAxis(
         e, length, m.constant(-INFINITY), [&](Value a, Value b) { return m.higher(a, b); },
         [&](const Index &at, Value mask) { return fetch(at, mask); });
-    Value total = sumAxis(e, length, e.getF32Type(), [&](const Index &at, Value) {
+    Value total = reduceAxis(e, length, Combiner::Add, e.getF32Type(), [&](const Index &at, Value) {
       return keep(at, Functions(m).exp(m.sub(recall(at), peak)));
     });
     finishScaled(m.div(m.constant(1), total));
@@ -96,13 +146,14 @@ public:
 
   void layerNorm(float epsilon) {
     Value count = emitCast(e, e.splat(e.size(length)), e.getI64Type(), e.getF32Type());
-    Value total = sumAxis(e, length, e.getF32Type(),
-                          [&](const Index &at, Value mask) { return fetch(at, mask); });
+    Value total = reduceAxis(e, length, Combiner::Add, e.getF32Type(),
+                             [&](const Index &at, Value mask) { return fetch(at, mask); });
     Value mean = m.div(total, count);
-    Value squares = sumAxis(e, length, e.getF32Type(), [&](const Index &at, Value) {
-      Value centered = keep(at, m.sub(recall(at), mean));
-      return m.mul(centered, centered);
-    });
+    Value squares =
+        reduceAxis(e, length, Combiner::Add, e.getF32Type(), [&](const Index &at, Value) {
+          Value centered = keep(at, m.sub(recall(at), mean));
+          return m.mul(centered, centered);
+        });
     Value variance = m.div(squares, count);
     Value deviation = e.make<math::SqrtOp>(m.add(variance, m.constant(epsilon)));
     finishScaled(m.div(m.constant(1), deviation));

@@ -17,10 +17,10 @@ struct TileOperands {
   Value prefetch = {}, prefetchStride = {};
 };
 
-/// Calls the function that multiplies `rows` rows, `lhsStride` elements apart, by a tile's panels.
+/// Calls the function that multiplies `rows` rows of a product kernel by a tile's panels.
 /// It is a function of its own so that no epilogue competes for its registers.
-void callTileFunction(Emitter &caller, FunctionLibrary &library, const Panels &panels, int64_t rows,
-                      const Dim &lhsStride, const TileOperands &operands);
+void callTileFunction(KernelEmitter &caller, FunctionLibrary &library, int64_t rows,
+                      const TileOperands &operands);
 
 } // namespace mlir::qc::codegen
 

@@ -71,23 +71,33 @@ Dim operator*(const Dim &lhs, const Dim &rhs) {
 
 } // namespace mlir::qc
 
+/// The term of the highest degree; of several, the last. Products keep this order.
+static std::pair<Dim::Monomial, int64_t> getLeadingTerm(const Dim &dim) {
+  return *llvm::max_element(dim.getTerms(), [](const auto &a, const auto &b) {
+    return a.first.size() == b.first.size() ? a.first < b.first : a.first.size() < b.first.size();
+  });
+}
+
+/// Long division.
 std::optional<Dim> Dim::divideExactly(const Dim &divisor) const {
-  if (*this == divisor && divisor != 0)
-    return Dim(1);
-  if (divisor == -1)
-    return *this * -1;
-  if (divisor.terms.size() != 1)
+  constexpr int kMaxQuotientTerms = 256;
+  if (divisor == 0)
     return std::nullopt;
-  const auto &[factors, scale] = *divisor.terms.begin();
-  Dim quotient;
-  for (const auto &[monomial, coefficient] : terms) {
-    Monomial rest;
+  auto [factors, scale] = getLeadingTerm(divisor);
+  Dim quotient, rest = *this;
+  for (int count = 0; rest != 0; ++count) {
+    auto [monomial, coefficient] = getLeadingTerm(rest);
+    Monomial missing;
     std::set_difference(monomial.begin(), monomial.end(), factors.begin(), factors.end(),
-                        std::back_inserter(rest));
-    if (rest.size() + factors.size() != monomial.size() ||
-        static_cast<__int128>(coefficient) % scale != 0)
+                        std::back_inserter(missing));
+    if (missing.size() + factors.size() != monomial.size() ||
+        static_cast<__int128>(coefficient) % scale != 0 || count == kMaxQuotientTerms)
       return std::nullopt;
-    quotient.addTerm(rest, saturate(static_cast<__int128>(coefficient) / scale));
+    Dim term;
+    term.addTerm(missing, saturate(static_cast<__int128>(coefficient) / scale));
+    quotient = quotient + term;
+    rest = rest - term * divisor;
+    rest.terms.erase(monomial);
   }
   return quotient;
 }
@@ -111,6 +121,15 @@ Dim Dim::floorDiv(const Dim &lhs, const Dim &rhs) {
     } else {
       rest.addTerm(monomial, coefficient);
     }
+  }
+  // Dividing twice is dividing once, which keeps the sizes after many strided layers short.
+  for (const auto &[monomial, coefficient] : rest.terms) {
+    if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Kind::FloorDiv)
+      continue;
+    int64_t inner = monomial[0].rhs->getConstant().value_or(0);
+    if (inner > 0 && *divisor > 0 && llvm::isUInt<20>(inner) && llvm::isUInt<20>(*divisor))
+      return whole +
+             floorDiv(*monomial[0].lhs + (rest - Dim(monomial[0])) * inner, inner * *divisor);
   }
   return rest.getConstant() ? whole : whole + makeOpaque(Kind::FloorDiv, rest, rhs);
 }

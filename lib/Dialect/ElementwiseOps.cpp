@@ -17,7 +17,7 @@ int64_t qc::getFirstResultAxis(OpOperand &operand) {
   int64_t rank = getRank(operand.get());
   if (isa<QuantizeOp, DequantizeOp, RequantizeOp, BiasAddOp>(op) &&
       operand.getOperandNumber() > 0 && rank == 1)
-    return op->getAttrOfType<IntegerAttr>("axis").getSInt();
+    return getAxis(op);
   return getRank(op->getResult(0)) - rank;
 }
 

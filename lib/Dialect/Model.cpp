@@ -137,6 +137,13 @@ std::vector<Requirement> qc::collectRequirements(func::FuncOp function) {
       add(slice.getMargins(), &op, [&] {
         return "cannot take " + formatDims(dims) + " from " + formatDims(getDims(slice.getInput()));
       });
+    } else if (auto pad = dyn_cast<PadOp>(op)) {
+      for (const Dims &borders : {pad.getBefore().toDims(), pad.getAfter()})
+        add(borders, &op, [&] { return "the padding " + formatDims(borders) + " is negative"; });
+    } else if (auto top = dyn_cast<TopKOp>(op)) {
+      Dim length = getDims(top.getInput()).back();
+      add(length - dims.back(), &op,
+          [&] { return "cannot take " + dims.back().str() + " of " + length.str() + " elements"; });
     }
   }
   return requirements;

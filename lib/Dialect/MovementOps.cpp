@@ -18,12 +18,6 @@ static OpFoldResult foldResizing(Op op) {
   return op.getResult();
 }
 
-static Dims withSize(Value value, int64_t axis, const Dim &size) {
-  Dims dims = getDims(value);
-  dims[axis] = size;
-  return dims;
-}
-
 LogicalResult ReshapeOp::verify() {
   Dim surplus = product(getDims(getInput())) - product(getDims(getType()));
   if (surplus.getConstant().value_or(0) != 0) // C1
@@ -69,8 +63,8 @@ OpFoldResult TransposeOp::fold(FoldAdaptor) {
 
 void SliceOp::build(OpBuilder &builder, OperationState &state, Value input, int64_t axis,
                     const Dim &start, const Dim &count, int64_t step) {
-  build(builder, state, getTensorType(withSize(input, axis, count), getElementTypeOrSelf(input)),
-        input, axis, DimAttr::get(builder.getContext(), start), step);
+  build(builder, state, withSize(input, axis, count), input, axis,
+        DimAttr::get(builder.getContext(), start), step);
 }
 
 Dims SliceOp::getMargins() {
@@ -93,7 +87,7 @@ LogicalResult SliceOp::verify() {
           verifyAxis(*this, getAxis(), std::min(getRank(getInput()), getType().getRank())))) // C1
     return failure();
   Dim count = getDims(getType())[getAxis()];
-  if (failed(verifyResultDims(*this, withSize(getInput(), getAxis(), count)))) // C2
+  if (failed(verifyResultDims(*this, getDims(withSize(getInput(), getAxis(), count))))) // C2
     return failure();
   if (llvm::any_of(getMargins(), [](const Dim &margin) { return margin.isKnownNegative(); })) // C3
     return emitOpError() << "reads outside axis " << getAxis() << " of "
@@ -107,6 +101,61 @@ OpFoldResult SliceOp::fold(FoldAdaptor) {
   return {};
 }
 
+static Dims getWindowDims(Value input, int64_t axis, const Window &window) {
+  Dims dims = getDims(input);
+  dims[axis] = window.countIn(dims[axis]);
+  dims.insert(dims.begin() + axis + 1, window.size);
+  return dims;
+}
+
+void WindowOp::build(OpBuilder &builder, OperationState &state, Value input, int64_t axis,
+                     const Window &window) {
+  Type type = getTensorType(getWindowDims(input, axis, window), getElementTypeOrSelf(input));
+  build(builder, state, type, input, axis, window.step, window.dilation);
+}
+
+LogicalResult WindowOp::verify() {
+  int64_t rank = std::min(getRank(getInput()), getRank(*this) - 1);
+  if (failed(verifyAxis(*this, getAxis(), rank))) // C1
+    return failure();
+  Window window = {getType().getDimSize(getAxis() + 1), getStep(), getDilation()};
+  if (!window.isValid()) // C2
+    return emitOpError("expects a positive step, dilation and constant window size");
+  return verifyResultDims(*this, getWindowDims(getInput(), getAxis(), window)); // C3
+}
+
+void PadOp::build(OpBuilder &builder, OperationState &state, Value input, Value fill,
+                  ArrayRef<Dim> before, ArrayRef<Dim> after) {
+  Dims dims = getDims(input);
+  for (auto [size, first, last] : llvm::zip_equal(dims, before, after))
+    size = first + size + last;
+  build(builder, state, getTensorType(dims, getElementTypeOrSelf(input)), input, fill,
+        DimsAttr::fromDims(builder.getContext(), before));
+}
+
+Dims PadOp::getAfter() {
+  Dims after = getDims(getType());
+  for (auto [rest, first, size] : llvm::zip(after, getBefore().toDims(), getDims(getInput())))
+    rest = rest - first - size;
+  return after;
+}
+
+LogicalResult PadOp::verify() {
+  if (getRank(getFill()) != 0) // C1
+    return emitOpError("expects a fill of rank 0");
+  Dims borders = getBefore().toDims();
+  if (getRank(getInput()) != getRank(*this) || getRank(*this) != llvm::size(borders)) // C2
+    return emitOpError() << "expects " << getRank(getInput()) << " amounts and sizes";
+  borders.append(getAfter());
+  if (llvm::any_of(borders, [](const Dim &border) { return border.isKnownNegative(); })) // C3
+    return emitOpError("expects no negative border");
+  return success();
+}
+
+OpFoldResult PadOp::fold(FoldAdaptor) {
+  return getInput().getType() == getType() ? getInput() : OpFoldResult();
+}
+
 static Dim sumSizes(ValueRange inputs, int64_t axis) {
   Dim total;
   for (Value input : inputs)
@@ -115,8 +164,7 @@ static Dim sumSizes(ValueRange inputs, int64_t axis) {
 }
 
 void ConcatOp::build(OpBuilder &builder, OperationState &state, ValueRange inputs, int64_t axis) {
-  Dims dims = withSize(inputs[0], axis, sumSizes(inputs, axis));
-  build(builder, state, getTensorType(dims, getElementTypeOrSelf(inputs[0])), inputs, axis);
+  build(builder, state, withSize(inputs[0], axis, sumSizes(inputs, axis)), inputs, axis);
 }
 
 LogicalResult ConcatOp::verify() {
@@ -128,7 +176,7 @@ LogicalResult ConcatOp::verify() {
       return emitOpError() << "cannot join " << formatDims(getDims(input)) << " into "
                            << formatDims(getDims(getType())) << " along axis " << getAxis();
   Dim total = sumSizes(getInputs(), getAxis());
-  return verifyResultDims(*this, withSize(getResult(), getAxis(), total)); // C3
+  return verifyResultDims(*this, getDims(withSize(getResult(), getAxis(), total))); // C3
 }
 
 OpFoldResult ConcatOp::fold(FoldAdaptor) {
@@ -157,18 +205,28 @@ LogicalResult GatherOp::verify() {
   return verifyResultDims(*this, getGatherDims(getInput(), getIndices(), getAxis())); // C2
 }
 
-std::string GatherOp::describeBadIndex() {
-  auto function = (*this)->getParentOfType<func::FuncOp>();
+LogicalResult ScatterOp::verify() {
+  Dims input = getDims(getInput()), indices = getDims(getIndices());
+  if (input.size() != 2 || indices.size() != 1 ||
+      getDims(getUpdates()) != Dims{indices[0], input[1]}) // C1
+    return emitOpError("expects shapes [n, w], [m] and [m, w]");
+  if (getType().getElementType().isInteger(1) && getCombiner() != Combiner::Replace) // C2
+    return emitOpError("can only replace booleans");
+  return success();
+}
+
+std::string qc::describeBadIndex(Operation *op) {
+  auto function = op->getParentOfType<func::FuncOp>();
   SmallVector<std::string> sources;
   llvm::SetVector<Value> reached;
-  reached.insert(getIndices());
+  reached.insert(op->getOperand(1));
   for (size_t next = 0; next < reached.size(); ++next) {
     if (auto argument = dyn_cast<BlockArgument>(reached[next]))
       sources.push_back("input '" + getInputName(function, argument.getArgNumber()) + "'");
     else
       reached.insert_range(reached[next].getDefiningOp()->getOperands());
   }
-  return getNodeName(*this) + ": an index" + (sources.empty() ? "" : " from ") +
+  return getNodeName(op) + ": an index" + (sources.empty() ? "" : " from ") +
          llvm::join(sources, " or ") + " is outside the table, whose size is " +
-         getDims(getInput())[getAxis()].str();
+         getDims(op->getOperand(0))[isa<GatherOp>(op) ? getAxis(op) : 0].str();
 }

@@ -65,3 +65,24 @@ LogicalResult BiasAddOp::verify() {
   std::optional<int64_t> axis = getAxis();
   return axis ? verifyAxis(*this, *axis, getType().getRank()) : success(); // C1
 }
+
+std::pair<Value, Value> qc::createRangeEnds(OpBuilder &builder, Location loc, Value input) {
+  Value range = ValueRangeOp::create(builder, loc, input);
+  auto takeEnd = [&](int64_t index) -> Value {
+    Value end = SliceOp::create(builder, loc, range, 0, Dim(index), Dim(1));
+    return ReshapeOp::create(builder, loc, end, Dims());
+  };
+  return {takeEnd(0), takeEnd(1)};
+}
+
+std::pair<Value, Value> qc::chooseByteParameters(OpBuilder &builder, Location loc, Value input) {
+  auto real = [&](double value) { return createScalar(builder, loc, builder.getF32Type(), value); };
+  auto [low, high] = createRangeEnds(builder, loc, input);
+  Value span = SubOp::create(builder, loc, high, low);
+  Value step = DivOp::create(builder, loc, span, real(255));
+  // A tensor of zeros gets scale 1, as in ONNX Runtime, where the formula would divide by zero.
+  Value isEmpty = CompareOp::create(builder, loc, Predicate::Equal, step, real(0));
+  Value scale = SelectOp::create(builder, loc, isEmpty, real(1), step);
+  Value zero = createScalar(builder, loc, builder.getIntegerType(8, /*isSigned=*/false), 0);
+  return {scale, QuantizeOp::create(builder, loc, NegOp::create(builder, loc, low), scale, zero)};
+}

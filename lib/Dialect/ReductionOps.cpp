@@ -3,21 +3,40 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-static Dims getSumDims(Value input, int64_t axis) {
-  Dims dims = getDims(input);
-  dims[axis] = 1;
-  return dims;
-}
-
-void SumOp::build(OpBuilder &builder, OperationState &state, Value input, int64_t axis) {
-  build(builder, state, getTensorType(getSumDims(input, axis), getElementTypeOrSelf(input)), input,
-        axis);
-}
-
-LogicalResult SumOp::verify() {
-  if (failed(verifyAxis(*this, getAxis(), getRank(getInput())))) // C1
+LogicalResult qc::verifyReduction(Operation *op) {
+  Value input = op->getOperand(0);
+  if (failed(verifyAxis(op, getAxis(op), getRank(input)))) // C1
     return failure();
-  return verifyResultDims(*this, getSumDims(getInput(), getAxis())); // C2
+  return verifyResultDims(op, getDims(withSize(input, getAxis(op), 1))); // C2
+}
+
+Combiner qc::getCombiner(Operation *op) {
+  if (isa<ReduceMinOp, ReduceMaxOp>(op))
+    return isa<ReduceMinOp>(op) ? Combiner::Min : Combiner::Max;
+  return isa<ReduceMulOp>(op) ? Combiner::Mul : Combiner::Add;
+}
+
+DenseElementsAttr qc::getNeutralValue(Combiner combiner, Type element) {
+  auto type = RankedTensorType::get({}, element);
+  bool isArithmetic = combiner == Combiner::Add || combiner == Combiner::Mul;
+  int unit = combiner == Combiner::Mul ? 1 : 0;
+  if (element.isF32()) {
+    float extreme = combiner == Combiner::Min ? INFINITY : -INFINITY;
+    return DenseElementsAttr::get(type, isArithmetic ? static_cast<float>(unit) : extreme);
+  }
+  unsigned width = element.getIntOrFloatBitWidth();
+  auto extreme = combiner == Combiner::Min ? APSInt::getMaxValue : APSInt::getMinValue;
+  APInt value = isArithmetic ? APInt(width, unit) : APInt(extreme(width, isUnsigned(element)));
+  return DenseElementsAttr::get(type, value);
+}
+
+LogicalResult RunningSumOp::verify() { return verifyAxis(*this, getAxis(), getRank(*this)); } // C1
+
+LogicalResult TopKOp::verify() { // C1
+  if (getRank(getInput()) == 0 || getRank(*this) == 0)
+    return emitOpError("expects an input and a result that have an axis");
+  Type expected = withSize(getInput(), getRank(getInput()) - 1, getDims(getType()).back());
+  return verifyResultDims(*this, getDims(expected));
 }
 
 LogicalResult ValueRangeOp::verify() { return verifyResultDims(*this, Dim(2)); } // C1

@@ -43,6 +43,12 @@ RankedTensorType qc::getTensorType(ArrayRef<Dim> dims, Type element) {
                                                : DimsAttr::fromDims(element.getContext(), dynamic));
 }
 
+RankedTensorType qc::withSize(Value value, int64_t axis, const Dim &size) {
+  Dims dims = getDims(value);
+  dims[axis] = size;
+  return getTensorType(dims, getElementTypeOrSelf(value));
+}
+
 Dims qc::broadcastDims(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) {
   if (lhs.size() < rhs.size())
     std::swap(lhs, rhs);

@@ -3,19 +3,10 @@
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/abi.h"
 #include "quantc/files.h"
+#include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-
-static Type getElementType(MLIRContext *context, qc_type_t type) {
-  if (type == QC_F32)
-    return Float32Type::get(context);
-  if (type == QC_BOOL)
-    return IntegerType::get(context, 1);
-  return IntegerType::get(context, 8 * qc_type_size(type),
-                          *qc_type_name(type) == 'u' ? IntegerType::Unsigned
-                                                     : IntegerType::Signless);
-}
 
 static SmallVector<const char *> toCStrings(ArrayRef<std::string> strings) {
   return llvm::map_to_vector(strings, [](const std::string &text) { return text.c_str(); });
@@ -32,7 +23,7 @@ readInputs(func::FuncOp function, const std::string &modelPath, ArrayRef<std::st
   for (const qc_tensor_t &array : arrays) {
     std::shared_ptr<char> data(static_cast<char *>(array.data), std::free);
     if (complete)
-      tensors.emplace_back(getElementType(function.getContext(), array.type),
+      tensors.emplace_back(parseElementName(function.getContext(), qc_type_name(array.type)),
                            ArrayRef(array.shape, array.rank), data);
   }
   if (!complete)
@@ -62,4 +53,17 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
     return array;
   });
   return success(qc_write_outputs(outputFolder.c_str(), arrays.data(), arrays.size()));
+}
+
+std::optional<ShapeOptions::Input> qc::readExampleInput(StringRef flag) {
+  auto [name, path] = flag.contains('=') && !llvm::sys::fs::exists(flag)
+                          ? flag.split('=')
+                          : std::pair(StringRef(), flag);
+  qc_tensor_t array = {};
+  bool complete = qc_read_npy(path.str().c_str(), &array);
+  std::free(array.data);
+  if (!complete)
+    return std::nullopt;
+  return ShapeOptions::Input{name.str(), qc_type_name(array.type),
+                             Dims(array.shape, array.shape + array.rank)};
 }

@@ -58,17 +58,23 @@ static StringRef describeOtherFile(StringRef content) {
     return "the file is empty";
   if (content.starts_with("version https://git-lfs"))
     return "this is a Git LFS pointer; fetch the model with 'git lfs pull'";
-  if (content.starts_with("PK\x03\x04"))
-    return "this is a zip archive, such as PyTorch saves; export the model to ONNX";
+  if (content.starts_with("\x80"))
+    return "this is a bare pickle; save the model with torch.export.save or torch.jit.save";
   if (llvm::identify_magic(content) == llvm::file_magic::elf_shared_object)
     return "this is a compiled library; run it with quantc-run";
-  return "not an ONNX model or a qc file";
+  return "not an ONNX model, a PyTorch archive or a qc file";
 }
 
 OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
     emitError() << "cannot open: " << file.getError().message();
+    return nullptr;
+  }
+  if ((*file)->getBuffer().starts_with("PK\x03\x04"))
+    return importTorch(context, path, source.shapes, source.torch);
+  if (!source.torch.stateDict.empty()) {
+    emitError() << "--quantized-state-dict goes with a TorchScript model";
     return nullptr;
   }
   if (isOnnx((*file)->getBuffer()))
@@ -96,11 +102,12 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   PassManager repairs(&context);
   repairs.addPass(createInlineQParamsPass());
   repairs.addNestedPass<func::FuncOp>(createFixDenseAxesPass());
+  repairs.addNestedPass<func::FuncOp>(createRestoreIndicesPass({source.unquantizeIndices}));
   if (failed(repairs.run(*module)) || failed(verifyModel(function)))
     return failure();
-  if (stage == Stage::Imported)
+  if (stage == Stage::Imported && !source.quantizeDynamically)
     return success();
   PassManager optimizations(&context);
-  buildOptimizePipeline(optimizations);
+  buildOptimizePipeline(optimizations, source.quantizeDynamically);
   return success(succeeded(optimizations.run(*module)) && succeeded(verifyModel(function)));
 }

@@ -11,7 +11,7 @@ namespace mlir::qc {
 class LoadedModel {
 public:
   enum class Stage : uint8_t {
-    /// With only the repairs that any execution needs.
+    /// With only the repairs that any execution needs, unless a flag asks for a later pass.
     Imported,
     Optimized
   };

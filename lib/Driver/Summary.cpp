@@ -40,8 +40,7 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
       continue;
     Dim macs = product(getDims(found->getResult())) * found->getDepth();
     total = total + macs;
-    if (found->isInteger() ||
-        (found->lhs.getDefiningOp<DequantizeOp>() && found->rhs.getDefiningOp<DequantizeOp>()))
+    if (found->isInteger() || (isQuantized(found->lhs) && isQuantized(found->rhs)))
       quantized = quantized + macs;
     if (found->isInteger())
       int8 = int8 + macs;

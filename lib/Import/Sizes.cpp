@@ -1,6 +1,6 @@
 // What importers learn about symbolic sizes, from the user and from the model's own ops.
 
-#include "quantc/Import/Import.h"
+#include "quantc/Import/Composer.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -41,8 +41,13 @@ static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, con
   return best;
 }
 
-LogicalResult qc::unifySizes(func::FuncOp function, Location loc, const Dim &lhs, const Dim &rhs,
-                             MutableArrayRef<Dim> pending) {
+Dim Draft::update(Dim dim) const {
+  for (const auto &[atom, value] : rewrites)
+    dim = dim.substitute(atom, value);
+  return dim;
+}
+
+LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
   if (lhs == rhs)
     return success();
   std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, lhs - rhs);
@@ -66,9 +71,18 @@ LogicalResult qc::unifySizes(func::FuncOp function, Location loc, const Dim &lhs
   }
 
   substituteAtom(function, atom, value);
-  for (Dim &dim : pending)
-    dim = dim.substitute(atom, value);
+  rewrites.push_back(*solution);
+  sizes.substitute(atom, value);
   return success();
+}
+
+Type qc::parseElementName(MLIRContext *context, StringRef name) {
+  SmallVector<Type> known = {Float32Type::get(context), IntegerType::get(context, 1)};
+  for (unsigned width : {8, 16, 32, 64})
+    known.append({IntegerType::get(context, width),
+                  IntegerType::get(context, width, IntegerType::Unsigned)});
+  Type *found = llvm::find_if(known, [&](Type each) { return getElementName(each) == name; });
+  return found == known.end() ? Type() : *found;
 }
 
 static LogicalResult applyInputShape(func::FuncOp function, unsigned index,

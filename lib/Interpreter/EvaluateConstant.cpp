@@ -24,6 +24,11 @@ bool qc::isFoldable(Operation *op) {
     return llvm::all_of(sizes.getValues().toDims(), isConstant);
   if (auto slice = dyn_cast<SliceOp>(op); slice && !isConstant(slice.getStart().getValue()))
     return false;
+  if (auto pad = dyn_cast<PadOp>(op); pad && !llvm::all_of(pad.getBefore().toDims(), isConstant))
+    return false;
+  if (isa<TopKOp>(op) && countElements(op->getResult(0)) > countElements(op->getOperand(0)))
+    return false;
+
   Dim budget = kMaxGrownElements;
   for (Value operand : op->getOperands())
     budget = budget + countElements(operand);

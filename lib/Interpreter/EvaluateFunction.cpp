@@ -14,6 +14,18 @@ SymbolValues qc::guessSizes(func::FuncOp function) {
     int64_t usual = source.axis == 0 && getRank(function.getArgument(source.input)) > 1 ? 1 : 128;
     sizes[name] = std::min(usual, findUpperBound(function, Dim::symbol(name)).value_or(usual));
   }
+  // A model that takes sound, say, needs a longer input.
+  constexpr int kMaxDoublings = 16;
+  for (const Requirement &requirement : collectRequirements(function)) {
+    SymbolValues larger = sizes;
+    for (int turn = 0; turn < kMaxDoublings && evaluateDim(requirement.margin, larger) < 0; ++turn)
+      requirement.margin.walk([&, before = larger](const Dim::Atom &atom) {
+        if (atom.kind == Dim::Atom::Kind::Symbol)
+          larger[atom.name] = 2 * before.at(atom.name);
+      });
+    if (evaluateDim(requirement.margin, larger) >= 0)
+      sizes = larger;
+  }
   return sizes;
 }
 

@@ -23,19 +23,12 @@ int64_t qc::evaluateDim(const Dim &dim, const SymbolValues &symbols) {
   return value.getConstant().value_or(0);
 }
 
-static void copyRun(Tensor &to, int64_t toIndex, const Tensor &from, int64_t fromIndex,
-                    int64_t count) {
-  int64_t width = getByteWidth(to.getElementType());
-  llvm::copy(from.getBytes().slice(fromIndex * width, count * width),
-             to.getMutableBytes().begin() + toIndex * width);
-}
-
 static void concat(ArrayRef<Tensor> inputs, int64_t axis, Tensor &result) {
   int64_t next = 0;
   for (int64_t before = 0; next < result.size(); ++before) {
     for (const Tensor &input : inputs) {
       int64_t run = ShapedType::getNumElements(input.getShape().drop_front(axis));
-      copyRun(result, next, input, before * run, run);
+      result.copyRun(next, input, before * run, run);
       next += run;
     }
   }
@@ -46,11 +39,38 @@ static llvm::Error gather(GatherOp op, const Tensor &input, const Tensor &indice
   for (int64_t run = 0; run * split.inner < result.size(); ++run) {
     int64_t index = indices.getInt(run % indices.size());
     if (index < -split.size || index >= split.size)
-      return llvm::createStringError(op.describeBadIndex());
+      return llvm::createStringError(describeBadIndex(op));
     int64_t from = split.index(run / indices.size(), index < 0 ? index + split.size : index, 0);
-    copyRun(result, run * split.inner, input, from, split.inner);
+    result.copyRun(run * split.inner, input, from, split.inner);
   }
   return llvm::Error::success();
+}
+
+static llvm::Error scatter(ScatterOp op, ArrayRef<Tensor> operands, Tensor &result) {
+  const Tensor &indices = operands[1], &updates = operands[2];
+  int64_t rows = result.getShape()[0], width = result.getShape()[1];
+  result.copyRun(0, operands[0], 0, result.size());
+  for (int64_t i = 0; i < indices.size() && width > 0; ++i) {
+    int64_t row = indices.getInt(i);
+    if (row < -rows || row >= rows)
+      return llvm::createStringError(describeBadIndex(op));
+    int64_t start = (row < 0 ? row + rows : row) * width;
+    Tensor changed = combine(op.getCombiner(), result.copyStrided(width, 1, start),
+                             updates.copyStrided(width, 1, i * width));
+    result.copyRun(start, changed, 0, width);
+  }
+  return llvm::Error::success();
+}
+
+static void pad(const Tensor &input, const Tensor &fill, ArrayRef<int64_t> before, Tensor &result) {
+  for (int64_t i = 0; i < result.size(); ++i)
+    result.copyRun(i, fill, 0, 1);
+  if (input.size() == 0)
+    return;
+  SmallVector<int64_t> from = input.getStrides(), to = result.getStrides();
+  int64_t run = input.getRank() ? input.getShape().back() : 1;
+  for (int64_t i = 0; i < input.size(); i += run)
+    result.copyRun(linearize(before, to) + linearize(delinearize(i, from), to), input, i, run);
 }
 
 static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operands,
@@ -62,6 +82,13 @@ static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operan
   if (auto transpose = dyn_cast<TransposeOp>(op))
     return operands[0].copyStrided(shape,
                                    applyPermutation(operands[0].getStrides(), transpose.getPerm()));
+  if (auto window = dyn_cast<WindowOp>(op)) {
+    SmallVector<int64_t> strides = operands[0].getStrides();
+    int64_t axis = window.getAxis();
+    strides.insert(strides.begin() + axis + 1, strides[axis] * window.getDilation());
+    strides[axis] *= window.getStep();
+    return operands[0].copyStrided(shape, strides);
+  }
   if (auto slice = dyn_cast<SliceOp>(op)) {
     SmallVector<int64_t> strides = operands[0].getStrides();
     int64_t offset = evaluateDim(slice.getStart().getValue(), symbols) * strides[slice.getAxis()];
@@ -76,8 +103,10 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
   if (auto constant = dyn_cast<ConstantOp>(op))
     return Tensor::fromAttr(constant.getValue());
 
-  auto shape = llvm::map_to_vector(getDims(op->getResult(0)),
-                                   [&](const Dim &dim) { return evaluateDim(dim, symbols); });
+  auto evaluateDims = [&](ArrayRef<Dim> dims) {
+    return llvm::map_to_vector(dims, [&](const Dim &dim) { return evaluateDim(dim, symbols); });
+  };
+  SmallVector<int64_t> shape = evaluateDims(getDims(op->getResult(0)));
   if (!fitsInMemory(shape))
     return llvm::createStringError(getNodeName(op) + ": the result has more than " +
                                    Twine(kMaxElements) + " elements");
@@ -102,6 +131,11 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
   } else if (auto lookup = dyn_cast<GatherOp>(op)) {
     if (llvm::Error error = gather(lookup, operands[0], operands[1], result))
       return error;
+  } else if (auto update = dyn_cast<ScatterOp>(op)) {
+    if (llvm::Error error = scatter(update, operands, result))
+      return error;
+  } else if (auto padding = dyn_cast<PadOp>(op)) {
+    pad(operands[0], operands[1], evaluateDims(padding.getBefore().toDims()), result);
   } else if (std::optional<Product> matrixProduct = Product::match(op)) {
     evaluateProduct(*matrixProduct, operands, result);
   } else {

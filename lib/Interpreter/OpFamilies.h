@@ -23,6 +23,10 @@ struct ScalarArithmetic {
   static float ifLess(float a, float b, float then, float otherwise) {
     return a < b ? then : otherwise;
   }
+  static float nearestExponent(float x) {
+    return static_cast<float>(static_cast<int32_t>(llvm::bit_cast<uint32_t>(x) - kRootHalfBits) >>
+                              23);
+  }
   static float addToExponent(float x, float shifted) {
     return llvm::bit_cast<float>(llvm::bit_cast<uint32_t>(x) +
                                  (llvm::bit_cast<uint32_t>(shifted) << 23));
@@ -46,6 +50,8 @@ struct AxisSplit {
 
 /// The operands already have the result's shape.
 void evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result);
+/// Combines two tensors of one shape, element by element.
+Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
 void evaluateProduct(const Product &product, ArrayRef<Tensor> operands, Tensor &result);
 void evaluateReduction(Operation *op, const Tensor &input, Tensor &result);
 

@@ -19,6 +19,7 @@ public:
         unsigned64(operands[0].getElementType().isUnsignedInteger(64)) {}
 
   void evaluate(Operation *op);
+  void combine(Combiner combiner);
 
 private:
   float real(int operand, int64_t i) const { return operands[operand].getFloat(i); }
@@ -98,6 +99,22 @@ void PointwiseEvaluator::compare(Predicate predicate) {
   }
 }
 
+void PointwiseEvaluator::combine(Combiner combiner) {
+  switch (combiner) {
+  case Combiner::Replace:
+    return zip([](auto, auto b) { return b; });
+  case Combiner::Add:
+    return zip(std::plus<>());
+  case Combiner::Mul:
+    return zip(std::multiplies<>(), std::multiplies<UnsignedWide>());
+  case Combiner::Min:
+    return zip([](float a, float b) { return -maximum(-a, -b); },
+               [](Wide a, Wide b) { return std::min(a, b); });
+  case Combiner::Max:
+    return zip(maximum, [](Wide a, Wide b) { return std::max(a, b); });
+  }
+}
+
 void PointwiseEvaluator::convert() {
   Type to = result.getElementType();
   auto isNonZero = [](auto x) { return x != 0; };
@@ -123,19 +140,26 @@ void PointwiseEvaluator::evaluate(Operation *op) {
       .Case([&](AbsOp) { map(ScalarArithmetic::abs, [](Wide x) { return x < 0 ? -x : x; }); })
       .Case([&](SqrtOp) { mapFloats([](float x) { return std::sqrt(x); }); })
       .Case([&](RoundOp) { mapFloats([](float x) { return std::nearbyint(x); }); })
+      .Case([&](FloorOp) { mapFloats([](float x) { return std::floor(x); }); })
+      .Case([&](LogOp) { mapFloats([&](float x) { return functions.log(x); }); })
+      .Case([&](SinOp) { mapFloats([&](float x) { return functions.sin(x); }); })
+      .Case([&](CosOp) { mapFloats([&](float x) { return functions.cos(x); }); })
       .Case([&](ExpOp) { mapFloats([&](float x) { return functions.exp(x); }); })
       .Case([&](ErfOp) { mapFloats([&](float x) { return functions.erf(x); }); })
       .Case([&](TanhOp) { mapFloats([&](float x) { return functions.tanh(x); }); })
       .Case([&](GeluOp) { mapFloats([&](float x) { return functions.gelu(x); }); })
-      .Case<AddOp, BiasAddOp>([&](auto) { zip(std::plus<>()); })
+      .Case<AddOp, BiasAddOp>([&](auto) { combine(Combiner::Add); })
       .Case([&](SubOp) { zip(std::minus<>()); })
-      .Case([&](MulOp) { zip(std::multiplies<>(), std::multiplies<UnsignedWide>()); })
-      .Case([&](DivOp) { zip(std::divides<>(), [](Wide a, Wide b) { return b ? a / b : 0; }); })
-      .Case([&](MinOp) {
-        zip([](float a, float b) { return -maximum(-a, -b); },
-            [](Wide a, Wide b) { return std::min(a, b); });
+      .Case([&](MulOp) { combine(Combiner::Mul); })
+      .Case([&](MulAddOp) {
+        if (result.isFloat())
+          fill([&](int64_t i) { return std::fma(real(0, i), real(1, i), real(2, i)); });
+        else
+          fill([&](int64_t i) { return UnsignedWide(whole(0, i)) * whole(1, i) + whole(2, i); });
       })
-      .Case([&](MaxOp) { zip(maximum, [](Wide a, Wide b) { return std::max(a, b); }); })
+      .Case([&](DivOp) { zip(std::divides<>(), [](Wide a, Wide b) { return b ? a / b : 0; }); })
+      .Case([&](MinOp) { combine(Combiner::Min); })
+      .Case([&](MaxOp) { combine(Combiner::Max); })
       .Case([&](AndOp) { zipIntegers(std::bit_and<>()); })
       .Case([&](OrOp) { zipIntegers(std::bit_or<>()); })
       .Case([&](XorOp) { zipIntegers(std::bit_xor<>()); })
@@ -170,4 +194,10 @@ void PointwiseEvaluator::evaluate(Operation *op) {
 
 void interpreter::evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result) {
   PointwiseEvaluator(operands, result).evaluate(op);
+}
+
+Tensor interpreter::combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs) {
+  Tensor result(lhs.getElementType(), lhs.getShape());
+  PointwiseEvaluator({lhs, rhs}, result).combine(combiner);
+  return result;
 }

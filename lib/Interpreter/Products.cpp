@@ -1,39 +1,91 @@
+// Each row of results is a row of the left operand times a matrix. The loops run along the columns,
+// so that the C++ compiler can vectorize them: whole layers are folded at compile time.
+
 #include "OpFamilies.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
+#ifdef __x86_64__
+// Without the instruction, each std::fma is a call.
+[[gnu::target_clones("fma", "default")]]
+#endif
+static void addMultiple(float *sums, float factor, const float *row, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    sums[i] = std::fma(factor, row[i], sums[i]);
+}
+
+static void addMultiple(int64_t *sums, int16_t factor, const int16_t *row, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    sums[i] += int32_t{factor} * row[i];
+}
+
+/// The real values of the elements, in units of the scale. The zero point may be null.
+template <typename Element>
+static std::vector<Element> center(const Tensor &operand, const Tensor *zeroPoint) {
+  std::vector<Element> values(operand.size());
+  Tensor zeros = zeroPoint ? zeroPoint->broadcast(operand.getShape()) : Tensor();
+  for (int64_t i = 0; i < operand.size(); ++i)
+    values[i] = static_cast<Element>(operand.getNumber(i) - (zeroPoint ? zeros.getNumber(i) : 0));
+  return values;
+}
+
+/// Where each element under a convolution's window is, from the window's first, in order of the
+/// sum.
+static SmallVector<int64_t> getTapOffsets(ConvOp conv, ArrayRef<int64_t> lhsStrides) {
+  ArrayRef<int64_t> taps = conv.getRhs().getType().getShape().drop_front();
+  SmallVector<int64_t> strides(lhsStrides.drop_front()), tapStrides = computeSuffixProduct(taps);
+  for (auto [stride, dilation] : llvm::zip(strides, conv.getDilations()))
+    stride *= dilation;
+  return llvm::map_to_vector(llvm::seq(computeProduct(taps)), [&](int64_t tap) {
+    return linearize(delinearize(tap, tapStrides), strides);
+  });
+}
+
+template <typename Element, typename Sum>
+static void multiply(const Product &product, ArrayRef<Tensor> operands, Tensor &result) {
+  ArrayRef<int64_t> shape = result.getShape();
+  auto conv = dyn_cast<ConvOp>(product.op);
+  bool isBatched = isa<BatchMatmulOp>(product.op), hasZeroPoints = operands.size() > 2;
+  int64_t columns = shape.back(), groups = conv ? conv.getGroups() : 1, width = columns / groups;
+  int64_t depth = isBatched ? operands[0].getShape().back() : operands[1].size() / columns;
+  Tensor matrices = isBatched ? operands[1] : operands[1].copyStrided({depth, columns}, {1, depth});
+  auto lhs = center<Element>(operands[0], hasZeroPoints ? &operands[2] : nullptr);
+  auto rhs = center<Element>(matrices, hasZeroPoints ? &operands[3] : nullptr);
+
+  SmallVector<int64_t> rowStrides = operands[0].getStrides();
+  SmallVector<int64_t> taps =
+      conv ? getTapOffsets(conv, rowStrides) : llvm::to_vector(llvm::seq(depth));
+  if (conv)
+    for (auto [stride, step] : llvm::zip(llvm::drop_begin(rowStrides), conv.getSteps()))
+      stride *= step;
+
+  SmallVector<int64_t> resultStrides = result.getStrides();
+  for (int64_t first = 0; first < result.size(); first += columns) {
+    int64_t row = linearize(delinearize(first, resultStrides), rowStrides);
+    int64_t matrix = isBatched ? first / columns / shape.drop_back().back() * depth * columns : 0;
+    std::vector<Sum> sums(columns);
+    for (int64_t group = 0; group < groups; ++group, row += operands[1].getShape().back())
+      for (int64_t k = 0; k < depth; ++k)
+        addMultiple(&sums[group * width], lhs[row + taps[k]],
+                    &rhs[matrix + k * columns + group * width], width);
+    for (int64_t column = 0; column < columns; ++column) {
+      if constexpr (std::is_same_v<Sum, float>)
+        result.setFloat(first + column, sums[column]);
+      else
+        result.setInt(first + column, sums[column]);
+    }
+  }
+}
+
 void interpreter::evaluateProduct(const Product &product, ArrayRef<Tensor> operands,
                                   Tensor &result) {
-  const Tensor &lhs = operands[0], &rhs = operands[1];
-  bool isDense = isa<DenseOp>(product.op);
-  int64_t depth = lhs.getShape().back(), columns = result.getShape().back();
-  SmallVector<int64_t> strides = rhs.getStrides();
-  int64_t depthStride = strides[product.getRhsDepthAxis()];
-  int64_t columnStride = strides[product.getRhsColumnAxis()];
-
-  Tensor lhsZero, rhsZero;
-  if (product.lhsZeroPoint) {
-    lhsZero = operands[2].broadcast(result.getShape());
-    rhsZero = operands[3].broadcast(result.getShape());
-  }
-
-  for (int64_t i = 0; i < result.size(); ++i) {
-    int64_t row = i / columns;
-    int64_t matrix = isDense ? 0 : row / result.getShape().drop_back().back();
-    int64_t left = row * depth, right = matrix * depth * columns + i % columns * columnStride;
-    if (result.isFloat()) {
-      float sum = 0;
-      for (int64_t k = 0; k < depth; ++k)
-        sum = std::fma(lhs.getFloat(left + k), rhs.getFloat(right + k * depthStride), sum);
-      result.setFloat(i, sum);
-      continue;
-    }
-    int64_t leftZero = product.lhsZeroPoint ? lhsZero.getInt(i) : 0;
-    int64_t rightZero = product.lhsZeroPoint ? rhsZero.getInt(i) : 0;
-    int64_t sum = 0;
-    for (int64_t k = 0; k < depth; ++k)
-      sum += (lhs.getInt(left + k) - leftZero) * (rhs.getInt(right + k * depthStride) - rightZero);
-    result.setInt(i, sum);
-  }
+  if (result.size() == 0 || operands[0].size() == 0)
+    return;
+  if (result.isFloat())
+    multiply<float, float>(product, operands, result);
+  else
+    multiply<int16_t, int64_t>(product, operands, result);
 }

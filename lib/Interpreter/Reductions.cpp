@@ -17,22 +17,53 @@ static float sumInLanes(int64_t count, function_ref<float(int64_t)> element) {
   return lanes[0];
 }
 
-static void sum(const Tensor &input, int64_t axis, Tensor &result) {
+/// The elements at one position of an axis.
+static Tensor takeSlab(const Tensor &input, const AxisSplit &split, int64_t position) {
+  return input.copyStrided({split.outer, split.inner}, {split.size * split.inner, 1},
+                           position * split.inner);
+}
+
+static Tensor reduce(Combiner combiner, const Tensor &input, int64_t axis) {
   AxisSplit split(input.getShape(), axis);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    auto index = [&](int64_t k) { return split.index(i / split.inner, k, i % split.inner); };
-    if (!input.isFloat()) {
-      uint64_t total = 0;
-      for (int64_t k = 0; k < split.size; ++k)
-        total += input.getInt(index(k));
-      result.setInt(i, static_cast<int64_t>(total));
-    } else if (axis == input.getRank() - 1) {
-      result.setFloat(i,
-                      sumInLanes(split.size, [&](int64_t k) { return input.getFloat(index(k)); }));
-    } else {
-      for (int64_t k = 0; k < split.size; ++k)
-        result.setFloat(i, result.getFloat(i) + input.getFloat(index(k)));
-    }
+  Tensor neutral = Tensor::fromAttr(getNeutralValue(combiner, input.getElementType()));
+  int64_t count = axis == input.getRank() - 1 ? kLanes : 1;
+  std::vector<Tensor> lanes(count, neutral.broadcast({split.outer, split.inner}));
+  for (int64_t k = 0; k < split.size; ++k)
+    lanes[k % count] = combine(combiner, lanes[k % count], takeSlab(input, split, k));
+  for (int64_t half = count / 2; half > 0; half /= 2)
+    for (int64_t lane = 0; lane < half; ++lane)
+      lanes[lane] = combine(combiner, lanes[lane], lanes[lane + half]);
+  return lanes[0];
+}
+
+static void runningSum(const Tensor &input, int64_t axis, Tensor &result) {
+  AxisSplit split(input.getShape(), axis);
+  Tensor total(input.getElementType(), {split.outer, split.inner});
+  for (int64_t k = 0; k < split.size; ++k) {
+    total = combine(Combiner::Add, total, takeSlab(input, split, k));
+    for (int64_t before = 0; before < split.outer; ++before)
+      result.copyRun(split.index(before, k, 0), total, before * split.inner, split.inner);
+  }
+}
+
+static void topK(const Tensor &input, Tensor &result) {
+  int64_t length = input.getShape().back(), count = result.getShape().back();
+  auto key = [&](int64_t i) {
+    return std::isnan(input.getFloat(i)) ? INFINITY : input.getFloat(i);
+  };
+  auto isLarger = [&](int64_t a, int64_t b) {
+    if (input.isFloat())
+      return key(a) > key(b);
+    if (isUnsigned(input.getElementType()))
+      return static_cast<uint64_t>(input.getInt(a)) > static_cast<uint64_t>(input.getInt(b));
+    return input.getInt(a) > input.getInt(b);
+  };
+  for (int64_t row = 0; row * count < result.size(); ++row) {
+    auto order = llvm::to_vector(llvm::seq(row * length, (row + 1) * length));
+    llvm::sort(order,
+               [&](int64_t a, int64_t b) { return a < b ? !isLarger(b, a) : isLarger(a, b); });
+    for (int64_t place = 0; place < count; ++place)
+      result.setInt(row * count + place, order[place] - row * length);
   }
 }
 
@@ -83,8 +114,13 @@ static void mapRows(const Tensor &input, Tensor &result,
 }
 
 void interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &result) {
+  if (op->hasTrait<Reduction>()) {
+    result = reduce(getCombiner(op), input, getAxis(op)).reshape(result.getShape());
+    return;
+  }
   TypeSwitch<Operation *>(op)
-      .Case([&](SumOp total) { sum(input, total.getAxis(), result); })
+      .Case([&](RunningSumOp total) { runningSum(input, total.getAxis(), result); })
+      .Case([&](TopKOp) { topK(input, result); })
       .Case([&](ValueRangeOp) { valueRange(input, result); })
       .Case([&](SoftmaxOp) { mapRows(input, result, softmax); })
       .Case([&](LayerNormOp norm) {

@@ -18,20 +18,23 @@ static bool mayHoldSizes(Value value) {
          type.hasStaticShape();
 }
 
-static std::optional<Dim> compare(Predicate predicate, const Dim &lhs, const Dim &rhs) {
-  Dim gap = rhs - lhs;
+static std::optional<Dim> compare(Predicate predicate, const Dim &lhs, const Dim &rhs,
+                                  const std::set<Dim> &axisSizes) {
+  auto isAtLeast = [&](const Dim &a, const Dim &b) {
+    return (a - b).isKnownNonNegative() || (axisSizes.count(a) && (0 - b).isKnownNonNegative());
+  };
+  auto isAbove = [&](const Dim &a, const Dim &b) { return isAtLeast(a, b + 1); };
   if (predicate == Predicate::Less || predicate == Predicate::LessOrEqual) {
-    Dim margin = predicate == Predicate::Less ? gap - 1 : gap;
-    if (!margin.isKnownNonNegative() && !margin.isKnownNegative())
-      return std::nullopt;
-    return Dim(margin.isKnownNonNegative() ? 1 : 0);
+    bool holds = predicate == Predicate::Less ? isAbove(rhs, lhs) : isAtLeast(rhs, lhs);
+    bool fails = predicate == Predicate::Less ? isAtLeast(lhs, rhs) : isAbove(lhs, rhs);
+    return holds || fails ? std::optional<Dim>(holds ? 1 : 0) : std::nullopt;
   }
-  if (gap != 0 && !gap.isKnownNegative() && !(0 - gap).isKnownNegative())
+  if (lhs != rhs && !isAbove(lhs, rhs) && !isAbove(rhs, lhs))
     return std::nullopt;
-  return Dim((gap == 0) == (predicate == Predicate::Equal) ? 1 : 0);
+  return Dim((lhs == rhs) == (predicate == Predicate::Equal) ? 1 : 0);
 }
 
-static std::optional<Dim> combine(Operation *op, ArrayRef<Dim> x) {
+static std::optional<Dim> combine(Operation *op, ArrayRef<Dim> x, const std::set<Dim> &axisSizes) {
   using Result = std::optional<Dim>;
   return TypeSwitch<Operation *, Result>(op)
       .Case([&](NegOp) { return 0 - x[0]; })
@@ -39,6 +42,12 @@ static std::optional<Dim> combine(Operation *op, ArrayRef<Dim> x) {
       .Case([&](AddOp) { return x[0] + x[1]; })
       .Case([&](SubOp) { return x[0] - x[1]; })
       .Case([&](MulOp) { return x[0] * x[1]; })
+      .Case<AndOp, OrOp, XorOp>([&](auto logic) -> Result {
+        if (!logic.getType().getElementType().isInteger(1))
+          return std::nullopt;
+        Dim both = x[0] * x[1];
+        return isa<AndOp>(op) ? both : x[0] + x[1] - both * (isa<OrOp>(op) ? 1 : 2);
+      })
       .Case([&](MinOp) { return Dim::min(x[0], x[1]); })
       .Case([&](MaxOp) { return Dim::max(x[0], x[1]); })
       .Case([&](DivOp) -> Result {
@@ -47,11 +56,14 @@ static std::optional<Dim> combine(Operation *op, ArrayRef<Dim> x) {
         // The op truncates toward zero.
         return Dim::floorDiv(Dim::max(x[0], 0), x[1]) - Dim::floorDiv(Dim::max(0 - x[0], 0), x[1]);
       })
-      .Case([&](CompareOp comparison) { return compare(comparison.getPredicate(), x[0], x[1]); })
+      .Case([&](CompareOp comparison) {
+        return compare(comparison.getPredicate(), x[0], x[1], axisSizes);
+      })
       .Case([&](SelectOp) { return x[0] * x[1] + (1 - x[0]) * x[2]; })
       .Case([&](CastOp cast) {
-        return cast.getType().getElementType().isInteger(1) ? compare(Predicate::NotEqual, x[0], 0)
-                                                            : x[0];
+        return cast.getType().getElementType().isInteger(1)
+                   ? compare(Predicate::NotEqual, x[0], 0, axisSizes)
+                   : x[0];
       })
       .Default(Result());
 }
@@ -68,15 +80,15 @@ static Tensor numberElements(Value value, size_t first) {
 }
 
 static std::optional<Dims> evaluatePointwise(Operation *op, ArrayRef<Tensor> positions,
-                                             ArrayRef<Dim> pool) {
+                                             ArrayRef<Dim> pool, const std::set<Dim> &axisSizes) {
   auto type = cast<ShapedType>(op->getResult(0).getType());
   auto expanded = llvm::map_to_vector<2>(
       positions, [&](const Tensor &operand) { return operand.broadcast(type.getShape()); });
   Dims result;
   for (int64_t i = 0; i < type.getNumElements(); ++i) {
-    std::optional<Dim> element = combine(op, llvm::map_to_vector(expanded, [&](const Tensor &from) {
-                                           return pool[from.getInt(i)];
-                                         }));
+    std::optional<Dim> element = combine(
+        op, llvm::map_to_vector(expanded, [&](const Tensor &from) { return pool[from.getInt(i)]; }),
+        axisSizes);
     if (!element || element->str().size() > kMaxSizeText ||
         (type.getElementType().isInteger(32) &&
          !llvm::isInt<32>(element->getConstant().value_or(0))))
@@ -86,11 +98,30 @@ static std::optional<Dims> evaluatePointwise(Operation *op, ArrayRef<Tensor> pos
   return result;
 }
 
+/// Handles a reduction of a whole list.
+static std::optional<Dims> evaluateReduction(Operation *op, std::optional<Dims> list) {
+  if (!list || list->empty() || getRank(op->getResult(0)) != 1)
+    return std::nullopt;
+  Dim total = list->pop_back_val();
+  for (const Dim &size : *list) {
+    if (isa<ReduceMinOp, ReduceMaxOp>(op))
+      total = (isa<ReduceMinOp>(op) ? Dim::min : Dim::max)(total, size);
+    else
+      total = isa<SumOp>(op) ? total + size : total * size;
+    if (total.str().size() > kMaxSizeText)
+      return std::nullopt;
+  }
+  return Dims{total};
+}
+
 std::optional<Dims> SizeEvaluator::evaluateOp(Operation *op) {
   if (auto sizes = dyn_cast<SizesOp>(op))
     return sizes.getValues().toDims();
-  bool moves = isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp>(op) &&
-               !getElementTypeOrSelf(op->getResult(0)).isInteger(1) && isFoldable(op);
+  if (op->hasTrait<Reduction>())
+    return evaluateReduction(op, evaluate(op->getOperand(0)));
+  bool moves =
+      isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp>(op) && isFoldable(op) &&
+      !(isa<ConcatOp, GatherOp>(op) && getElementTypeOrSelf(op->getResult(0)).isInteger(1));
   if (!moves && !op->hasTrait<Broadcasts>())
     return std::nullopt;
 
@@ -104,7 +135,7 @@ std::optional<Dims> SizeEvaluator::evaluateOp(Operation *op) {
     pool.append(*elements);
   }
   if (!moves)
-    return evaluatePointwise(op, positions, pool);
+    return evaluatePointwise(op, positions, pool, axisSizes);
 
   if (isa<GatherOp>(op)) {
     Tensor &indices = positions[1];
@@ -122,14 +153,31 @@ std::optional<Dims> SizeEvaluator::evaluateOp(Operation *op) {
                                 [&](int64_t i) { return pool[moved->getInt(i)]; });
 }
 
+static Dims toDims(const Tensor &tensor) {
+  return llvm::map_to_vector<4>(llvm::seq(tensor.size()),
+                                [&](int64_t i) { return Dim(tensor.getInt(i)); });
+}
+
+void SizeEvaluator::substitute(const Dim::Atom &atom, const Dim &value) {
+  known.clear();
+  for (const Dim &size : std::exchange(axisSizes, {}))
+    axisSizes.insert(size.substitute(atom, value));
+}
+
+void SizeEvaluator::assume(Value value, const Tensor &elements) {
+  if (mayHoldSizes(value))
+    assumed[value] = toDims(elements);
+}
+
 std::optional<Dims> SizeEvaluator::evaluate(Value value) {
+  if (auto found = assumed.find(value); found != assumed.end())
+    return found->second;
   if (auto found = known.find(value); found != known.end())
     return found->second;
   std::optional<Dims> result;
   if (Operation *op = value.getDefiningOp(); op && mayHoldSizes(value)) {
     if (std::optional<Tensor> constant = evaluateConstant(value))
-      result = llvm::map_to_vector<4>(llvm::seq(constant->size()),
-                                      [&](int64_t i) { return Dim(constant->getInt(i)); });
+      result = toDims(*constant);
     else
       result = evaluateOp(op);
   }

@@ -133,3 +133,14 @@ Tensor Tensor::broadcast(ArrayRef<int64_t> newShape, int64_t firstAxis) const {
     strides[firstAxis + axis] = size == 1 ? 0 : stride;
   return copyStrided(newShape, strides);
 }
+
+Tensor qc::widenFloats(const Tensor &bits, const llvm::fltSemantics &format) {
+  Tensor result(Float32Type::get(bits.getElementType().getContext()), bits.getShape());
+  for (int64_t i = 0; i < bits.size(); ++i) {
+    APFloat value(format, APInt(64, bits.getInt(i)).trunc(APFloat::getSizeInBits(format)));
+    bool losesInfo = false;
+    value.convert(APFloat::IEEEsingle(), APFloat::rmNearestTiesToEven, &losesInfo);
+    result.setFloat(i, value.convertToFloat());
+  }
+  return result;
+}

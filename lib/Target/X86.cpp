@@ -37,9 +37,9 @@ std::vector<Target> qc::getX86Targets() {
   // Eight rows are as many as have their addresses in registers.
   std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}};
   auto bytePairs = [](int64_t lanes, std::vector<Tile> tiles) {
-    return Dot{
-        Dot::Lhs::U8,           lanes, /*depth=*/4, vpmaddubsw, std::move(tiles), /*unroll=*/1,
-        /*saturatesPairs=*/true};
+    return Dot{Dot::Lhs::U8,           lanes,        /*depth=*/4, vpmaddubsw,
+               std::move(tiles),       /*unroll=*/1,
+               /*saturatesPairs=*/true};
   };
   auto wordPairs = [](int64_t lanes, std::vector<Tile> tiles) {
     return Dot{Dot::Lhs::I16, lanes, /*depth=*/2, vpmaddwd, std::move(tiles)};

@@ -1,5 +1,5 @@
-#include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/Rewriting.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -23,11 +23,26 @@ static std::optional<double> findBrokenScale(QuantizeOp op) {
   return std::nullopt;
 }
 
+/// An observer that saw no data gives scale 1 and zero point 0.
+static void checkCalibration(func::FuncOp function) {
+  auto fixed = llvm::filter_to_vector(
+      function.getOps<QuantizeOp>(), [](QuantizeOp op) { return evaluateConstant(op.getScale()); });
+  auto untouched = llvm::filter_to_vector(fixed, [](QuantizeOp op) {
+    return evaluateScalar(op.getScale()) == 1 && isZero(op.getZeroPoint());
+  });
+  if (untouched.size() > 1 && 2 * untouched.size() > fixed.size())
+    emitWarning(untouched.front().getLoc())
+        << "the model looks uncalibrated: " << untouched.size() << " of " << fixed.size()
+        << " scales are 1.0 with zero point 0; run sample inputs through it between prepare and "
+           "convert";
+}
+
 namespace {
 
 struct CheckScales final : qc::impl::CheckScalesPassBase<CheckScales> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
+    checkCalibration(getOperation());
     auto broken = llvm::filter_to_vector(getOperation().getOps<QuantizeOp>(), findBrokenScale);
     if (broken.empty())
       return;

@@ -21,20 +21,43 @@ static bool combinesWell(Value scalar, Value other, function_ref<double(double, 
          });
 }
 
+bool qc::isQuantized(Value value) {
+  Operation *op = value.getDefiningOp();
+  while (isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp>(op))
+    op = op->getOperand(0).getDefiningOp();
+  return isa_and_present<DequantizeOp>(op);
+}
+
+bool qc::hasInt8Weights(const Product &product) {
+  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
+  return rhs && getElementTypeOrSelf(rhs.getInput()).isInteger(8) &&
+         rhs.getInput().getDefiningOp<ConstantOp>() &&
+         rhs.getAxis().value_or(product.getRhsColumnAxis()) == product.getRhsColumnAxis();
+}
+
 std::optional<std::string> qc::explainFloatProduct(const Product &product) {
   auto lhs = product.lhs.getDefiningOp<DequantizeOp>();
   auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
-  if (!lhs && !rhs)
+  bool isLhsQuantized = isQuantized(product.lhs), isRhsQuantized = isQuantized(product.rhs);
+  if (!isLhsQuantized && !isRhsQuantized)
     return "neither operand is quantized";
+  if (!isRhsQuantized)
+    return "the right operand is not quantized";
+  if (!isLhsQuantized)
+    return std::string("the left operand is not quantized") +
+           (hasInt8Weights(product) ? "; --quantize-dynamically would quantize it" : "");
   if (!lhs || !rhs)
-    return std::string("the ") + (lhs ? "right" : "left") + " operand is not quantized";
+    return "scales vary by block, or along an axis that is then split or merged";
   if (!getElementTypeOrSelf(lhs.getInput()).isInteger(8) ||
       !getElementTypeOrSelf(rhs.getInput()).isInteger(8))
     return "an operand is wider than 8 bits";
   if (lhs.getAxis() == getRank(lhs) - 1 || rhs.getAxis() == product.getRhsDepthAxis())
     return "scales vary along the summed axis";
-  if (lhs.getAxis() || (rhs.getAxis() && rhs.getAxis() != product.getRhsColumnAxis()))
+  if ((lhs.getAxis() && isa<ConvOp>(product.op)) ||
+      (rhs.getAxis() && rhs.getAxis() != product.getRhsColumnAxis()))
     return "scales vary along an axis other than the result's last";
+  if (lhs.getAxis())
+    return std::nullopt;
   if (evaluateConstant(lhs.getScale()) && evaluateConstant(rhs.getScale()) &&
       !combinesWell(lhs.getScale(), rhs.getScale(), std::multiplies<>()))
     return "the product of the scales is outside the range of float";
@@ -74,6 +97,15 @@ static bool followsProduct(Operation *op) {
   return Product::match(op).has_value();
 }
 
+/// A parameter of a left operand, in a shape that broadcasts to the product.
+static Value alongRows(OpBuilder &builder, DequantizeOp lhs, Value parameter) {
+  if (getRank(parameter) == 0)
+    return parameter;
+  Dims dims(getRank(lhs) - getAxis(lhs), 1);
+  dims.front() = getDims(parameter).front();
+  return ReshapeOp::create(builder, lhs.getLoc(), parameter, dims);
+}
+
 namespace {
 
 /// Before: product(qc.dequantize(%x, %sx, %zx), qc.dequantize(%w, %sw, %zw))
@@ -90,12 +122,17 @@ struct FormIntegerProduct final : OpRewritePattern<ProductOp> {
     auto rhs = real->rhs.getDefiningOp<DequantizeOp>();
     Product integer = {op, lhs.getInput(), rhs.getInput(), {}, {}};
     if (!isZero(lhs.getZeroPoint()) || !isZero(rhs.getZeroPoint())) {
-      integer.lhsZeroPoint = lhs.getZeroPoint();
+      integer.lhsZeroPoint = alongRows(rewriter, lhs, lhs.getZeroPoint());
       integer.rhsZeroPoint = rhs.getZeroPoint();
     }
     Type element = rewriter.getIntegerType(fitsInt32(integer, 0) ? 32 : 64);
     Value sums = integer.rebuild(rewriter, integer.lhs, integer.rhs, element, integer.lhsZeroPoint,
                                  integer.rhsZeroPoint);
+    if (lhs.getAxis()) {
+      Value scaled = RequantizeOp::create(rewriter, op.getLoc(), sums, rhs.getScale());
+      rewriter.replaceOpWithNewOp<MulOp>(op, scaled, alongRows(rewriter, lhs, lhs.getScale()));
+      return success();
+    }
     Value scale = MulOp::create(rewriter, op.getLoc(), lhs.getScale(), rhs.getScale());
     rewriter.replaceOpWithNewOp<RequantizeOp>(op, sums, scale);
     return success();
@@ -226,8 +263,9 @@ struct AbsorbUnflatten final : OpRewritePattern<ReshapeOp> {
 struct FormIntegerOps final : qc::impl::FormIntegerOpsPassBase<FormIntegerOps> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<FormIntegerProduct<DenseOp>, FormIntegerProduct<BatchMatmulOp>, FormRequantize,
-                 FormBiasAdd, AbsorbQuantize, AbsorbUnflatten>(&getContext());
+    patterns.add<FormIntegerProduct<DenseOp>, FormIntegerProduct<BatchMatmulOp>,
+                 FormIntegerProduct<ConvOp>, FormRequantize, FormBiasAdd, AbsorbQuantize,
+                 AbsorbUnflatten>(&getContext());
     // From the top, a product turns integer before a reshape comes between it and its operands.
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
                                      GreedyRewriteConfig().setUseTopDownTraversal())))

@@ -16,14 +16,21 @@ static void addCleanup(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-void qc::buildOptimizePipeline(OpPassManager &modulePasses) {
+void qc::buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
   modulePasses.addPass(createInlineQParamsPass());
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   addCleanup(passes);
   passes.addPass(createCheckScalesPass());
   passes.addPass(createRecognizeFunctionsPass());
+  passes.addPass(createSinkTransposesPass());
+  addCleanup(passes);
   passes.addPass(createPropagateBoundariesPass());
   addCleanup(passes);
+  if (quantizeDynamically) {
+    passes.addPass(createQuantizeDynamicallyPass());
+    passes.addPass(createPropagateBoundariesPass());
+    addCleanup(passes);
+  }
   passes.addPass(createFormIntegerOpsPass());
   passes.addPass(createFixDenseAxesPass());
   passes.addPass(createPropagateBoundariesPass());
@@ -33,5 +40,5 @@ void qc::buildOptimizePipeline(OpPassManager &modulePasses) {
 void qc::registerPasses() {
   registerQCPasses();
   PassPipelineRegistration<>("qc-optimize", "Repairs and fuses a model's quantization",
-                             buildOptimizePipeline);
+                             [](OpPassManager &passes) { buildOptimizePipeline(passes); });
 }

@@ -32,8 +32,8 @@ static Axis findAxisAfter(Operation *op, int64_t axis) {
       .Case([&](TransposeOp view) { return invertPermutationVector(view.getPerm())[axis]; })
       .Case([&](SliceOp view) { return view.getAxis() == axis ? Axis() : axis; })
       .Case([&](BroadcastOp) { return to[shifted] == from[axis] ? shifted : Axis(); })
-      .Case([&](GatherOp gather) {
-        return gather.getAxis() == axis ? Axis() : axis < gather.getAxis() ? axis : shifted;
+      .Case<GatherOp, WindowOp>([&](auto along) {
+        return along.getAxis() == axis ? Axis() : axis < along.getAxis() ? axis : shifted;
       });
 }
 
@@ -48,10 +48,18 @@ static bool hasOrdinaryScale(Value scale) {
   return isConstantWhere(scale, [](double s) { return s > 0x1p-120 && s < 0x1p110; });
 }
 
+static bool keepsOrder(DequantizeOp op) {
+  return op && !op.getAxis() && hasOrdinaryScale(op.getScale()) &&
+         !getElementTypeOrSelf(op.getInput()).isInteger(32);
+}
+
+static bool isPositiveZero(Value value) {
+  return isConstantWhere(value, [](double x) { return x == 0 && !std::signbit(x); });
+}
+
 /// For `max(x, 0)`, returns `x`.
 static Value matchRelu(MaxOp op) {
-  bool isRelu = op && op.getLhs().getType() == op.getType() &&
-                isConstantWhere(op.getRhs(), [](double x) { return x == 0 && !std::signbit(x); });
+  bool isRelu = op && op.getLhs().getType() == op.getType() && isPositiveZero(op.getRhs());
   return isRelu ? op.getLhs() : Value();
 }
 
@@ -101,6 +109,41 @@ struct SinkDequantizeBelowConcat final : OpRewritePattern<ConcatOp> {
   }
 };
 
+/// Before: qc.pad(qc.dequantize(%x), 0)
+/// After:  qc.dequantize(qc.pad(%x, zero point))
+struct SinkDequantizeBelowPad final : OpRewritePattern<PadOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(PadOp op, PatternRewriter &rewriter) const override {
+    auto source = op.getInput().getDefiningOp<DequantizeOp>();
+    if (!source || source.getAxis() || !isPositiveZero(op.getFill()))
+      return rewriter.notifyMatchFailure(op, "does not pad with zeros a tensor of one scale");
+    if (evaluateConstant(source.getScale()) && !hasOrdinaryScale(source.getScale()))
+      return rewriter.notifyMatchFailure(op, "the zero point may not stand for zero");
+    Value padded = PadOp::create(rewriter, op.getLoc(), source.getInput(), source.getZeroPoint(),
+                                 op.getBefore().toDims(), op.getAfter());
+    rewriter.replaceOp(op, clonePointwise(rewriter, source, source.getInput(), padded));
+    return success();
+  }
+};
+
+/// Exact, since a positive scale keeps the order.
+///
+/// Before: qc.reduce_max(qc.dequantize(%x))
+/// After:  qc.dequantize(qc.reduce_max(%x))
+struct SinkDequantizeBelowMaximum final : OpRewritePattern<ReduceMaxOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(ReduceMaxOp op, PatternRewriter &rewriter) const override {
+    auto source = op.getInput().getDefiningOp<DequantizeOp>();
+    if (!keepsOrder(source) || !(getDims(source)[op.getAxis()] - 1).isKnownNonNegative())
+      return rewriter.notifyMatchFailure(op, "not a maximum of narrow integers with one scale");
+    Value largest = cloneMovement(rewriter, op, source.getInput());
+    rewriter.replaceOp(op, clonePointwise(rewriter, source, source.getInput(), largest));
+    return success();
+  }
+};
+
 /// Exact, since a positive scale keeps the order and maps the zero point to zero.
 ///
 /// Before: qc.max(qc.dequantize(%x), 0)
@@ -111,8 +154,7 @@ struct SinkDequantizeBelowRelu final : OpRewritePattern<MaxOp> {
   LogicalResult matchAndRewrite(MaxOp op, PatternRewriter &rewriter) const override {
     Value input = matchRelu(op);
     auto source = input ? input.getDefiningOp<DequantizeOp>() : nullptr;
-    if (!source || source.getAxis() || !hasOrdinaryScale(source.getScale()) ||
-        getElementTypeOrSelf(source.getInput()).isInteger(32))
+    if (!keepsOrder(source))
       return rewriter.notifyMatchFailure(op, "not a ReLU of narrow integers with one scale");
     Value clamped = MaxOp::create(rewriter, op.getLoc(), source.getInput(), source.getZeroPoint());
     rewriter.replaceOp(op, clonePointwise(rewriter, source, source.getInput(), clamped));
@@ -200,7 +242,8 @@ struct PropagateBoundaries final : qc::impl::PropagateBoundariesPassBase<Propaga
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
     patterns.add<SinkDequantize<ReshapeOp>, SinkDequantize<TransposeOp>, SinkDequantize<SliceOp>,
-                 SinkDequantize<BroadcastOp>, SinkDequantize<GatherOp>, SinkDequantizeBelowConcat,
+                 SinkDequantize<BroadcastOp>, SinkDequantize<GatherOp>, SinkDequantize<WindowOp>,
+                 SinkDequantizeBelowPad, SinkDequantizeBelowMaximum, SinkDequantizeBelowConcat,
                  SinkDequantizeBelowRelu, HoistQuantizeAboveView, HoistQuantizeAboveConcat,
                  AbsorbRelu, CancelRoundTrip>(&getContext());
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),

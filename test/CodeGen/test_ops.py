@@ -47,10 +47,11 @@ def test_elementwise(tmp_path, target, element):
     if element == "i1":
         unary, binary = [], []
     if element == "f32":
-        unary += ["sqrt", "round", "exp", "erf", "tanh", "gelu"]
+        unary += ["sqrt", "round", "exp", "erf", "tanh", "gelu", "floor", "log", "sin", "cos"]
     else:
         binary += ["and", "or", "xor"]
     results = [f.op(name, a) for name in unary] + [f.op(name, a, b) for name in binary]
+    results += [f.op("mul_add", a, b, a)] if element != "i1" else []
     results += [f.op("cast", a, element=to) for to in DTYPES]
     for predicate in range(4):
         attribute = f"predicate = {predicate} : i32"
@@ -87,6 +88,21 @@ def test_reductions(tmp_path, target):
     check(f, results, tmp_path, target, [*LENGTHS, 3000], makers=(awkward, ordinary))
 
 
+@pytest.mark.parametrize("element", ["f32", "ui8", "i64"])
+def test_ordered_reductions_and_scatters(tmp_path, target, element):
+    f, results = Function(), []
+    x, rows = f.input(element, 3, "n"), f.input(element, 4, "n")
+    for number, shape in enumerate([(1, "n"), (3, 1)]):
+        results.append(f.op("running_sum", x, attributes=axis(number)))
+        for name in ("reduce_mul", "reduce_min", "reduce_max"):
+            results.append(f.op(name, x, shape=shape, attributes=axis(number)))
+    results.append(f.op("top_k", x, element="i64", shape=(3, "min(20, n)")))
+    indices = f.constant(np.array([2, 0, -1, 2]))
+    for combiner in range(5):
+        results.append(f.op("scatter", x, indices, rows, attributes=f"combiner = {combiner} : i32"))
+    check(f, results, tmp_path, target, makers=(awkward, ordinary))
+
+
 @pytest.mark.parametrize("element", ["f32", "i8", "i64", "i1"])
 def test_movement(tmp_path, target, element):
     f = Function()
@@ -97,6 +113,10 @@ def test_movement(tmp_path, target, element):
 
     def sliced(number, start, step):
         return f"{axis(number)}, start = #qc.dim<{start}>, step = {step} : si64"
+
+    def padded(source, shape, before):
+        fill = f.input(source.element)
+        return f.op("pad", source, fill, shape=shape, attributes=f"before = #qc.dims<{before}>")
 
     turned = view("transpose", x, ("n", 2, 3), "perm = array<i64: 2, 0, 1>")
     positions = f.constant(np.array([[2, -1], [0, -3]], np.int32))
@@ -114,6 +134,16 @@ def test_movement(tmp_path, target, element):
         f.op("gather", x, positions, shape=(2, 2, 2, "n"), attributes=axis(1)),
         f.op("gather", turned, positions, shape=("n", 2, 2, 2), attributes=axis(2)),
         f.op("gather", x, f.op("iota", element="i64", shape=("n",)), attributes=axis(2)),
+        view("window", x, (2, 1, 2, "n"), f"{axis(1)}, step = 2 : si64, dilation = 2 : si64"),
+        padded(x, (3, 3, "2 * n + 1"), "1, 0, n"),
+        padded(f.op("cast", turned, element="i8"), ("n", 4, 5), "0, 1, 1"),
+        f.op(
+            "concat",
+            f.op("cast", x, element="i16"),
+            f.op("cast", column, element="i16"),
+            shape=(2, 3, "n + 1"),
+            attributes=axis(2),
+        ),
         f.op("sizes", element="i32", shape=(2,), attributes="values = #qc.dims<n, 7 - n * n>"),
     ]
     check(f, results, tmp_path, target)

@@ -287,3 +287,101 @@ func.func @softmax_of_scalar(%x: tensor<f32>) {
   %y = qc.softmax %x : tensor<f32>
   return
 }
+
+// -----
+
+func.func @window_axis(%x: tensor<4xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.window %x axis 1 step 1 dilation 1 : tensor<4xf32> -> tensor<3x2xf32>
+  return
+}
+
+// -----
+
+func.func @window_step(%x: tensor<4xf32>) {
+  // expected-error @below {{expects a positive step}}
+  %y = qc.window %x axis 0 step 0 dilation 1 : tensor<4xf32> -> tensor<3x2xf32>
+  return
+}
+
+// -----
+
+func.func @window_count(%x: tensor<4xf32>) {
+  // expected-error @below {{expects a result of shape [3, 2]}}
+  %y = qc.window %x axis 0 step 1 dilation 1 : tensor<4xf32> -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @pad_fill(%x: tensor<4xf32>) {
+  // expected-error @below {{expects a fill of rank 0}}
+  %y = qc.pad %x, %x before <1> : tensor<4xf32>, tensor<4xf32> -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @pad_amounts(%x: tensor<4xf32>, %f: tensor<f32>) {
+  // expected-error @below {{expects 1 amounts and sizes}}
+  %y = qc.pad %x, %f before <1, 1> : tensor<4xf32>, tensor<f32> -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @pad_border(%x: tensor<4xf32>, %f: tensor<f32>) {
+  // expected-error @below {{expects no negative border}}
+  %y = qc.pad %x, %f before <2> : tensor<4xf32>, tensor<f32> -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_shapes(%x: tensor<4xf32>, %i: tensor<4xi64>) {
+  // expected-error @below {{expects shapes [n, w], [m] and [m, w]}}
+  %y = qc.scatter add %x, %i, %x : tensor<4xf32>, tensor<4xi64>, tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_booleans(%x: tensor<4x1xi1>, %i: tensor<4xi64>) {
+  // expected-error @below {{can only replace booleans}}
+  %y = qc.scatter add %x, %i, %x : tensor<4x1xi1>, tensor<4xi64>, tensor<4x1xi1>
+  return
+}
+
+// -----
+
+func.func @running_sum_axis(%x: tensor<4xf32>) {
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  %y = qc.running_sum %x axis 1 : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @top_k_shape(%x: tensor<2x4xf32>) {
+  // expected-error @below {{expects a result of shape [2, 3]}}
+  %y = qc.top_k %x : tensor<2x4xf32> -> tensor<3x3xi64>
+  return
+}
+
+// -----
+
+func.func @conv_steps(%x: tensor<1x4x2xf32>) {
+  // expected-error @below {{a positive size, step and dilation}}
+  %y = qc.conv %x, %x steps [] dilations []
+      : tensor<1x4x2xf32>, tensor<1x4x2xf32> -> tensor<1x1x1xf32>
+  return
+}
+
+// -----
+
+func.func @conv_groups(%x: tensor<1x4x2xf32>, %w: tensor<3x1x1xf32>) {
+  // expected-error @below {{cannot multiply [1, 4, 2] by [3, 1, 1]}}
+  %y = qc.conv %x, %w steps [1] dilations [1]
+      : tensor<1x4x2xf32>, tensor<3x1x1xf32> -> tensor<1x4x3xf32>
+  return
+}

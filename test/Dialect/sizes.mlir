@@ -14,6 +14,9 @@ func.func @canonical_form() {
   %d = qc.sizes <min(seq, seq + 1), max(seq, seq + 1), min(seq, 512), min(512, seq)> : tensor<4xi64>
   // CHECK: qc.sizes <"batch size", "s\C3\A9q", min>
   %e = qc.sizes <"batch size", "séq", min> : tensor<3xi64>
+  // CHECK: qc.sizes <16 * batch, floordiv(seq + 3, 6)>
+  %f = qc.sizes <floordiv(16 * batch * seq - 16 * batch, seq - 1), floordiv(floordiv(seq, 3) + 1, 2)>
+      : tensor<2xi64>
   return
 }
 

@@ -149,3 +149,8 @@ def test_generated_pages_are_current(page):
     generated = ROOT / "build/include/quantc" / page
     committed = ROOT / "docs" / generated.name
     assert committed.read_text() == generated.read_text(), f"copy {generated} to docs"
+
+
+def test_the_operator_page_is_current():
+    committed = (ROOT / "docs/operators.md").read_text()
+    assert committed == quantc("operators").stdout, "run quantc operators > docs/operators.md"

@@ -11,6 +11,8 @@ from qc_text import Function
 EXACT = {
     "exp": np.exp,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "erf": np.vectorize(math.erf),
     "gelu": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
 }
@@ -35,6 +37,22 @@ def test_relative_error(tmp_path, name, ulps):
     assert error.max() <= ulps
 
 
+def test_log_error(tmp_path):
+    x = np.concatenate([np.geomspace(1e-45, 3e38, 400_000), np.linspace(0.5, 2, 200_000)]).astype(
+        "f4"
+    )
+    exact = np.log(x.astype(np.float64))
+    error = np.abs(evaluate(tmp_path, "log", x) - exact) / np.spacing(np.abs(exact).astype("f4"))
+    assert error.max() <= 1.5
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_wave_error(tmp_path, name):
+    x = np.concatenate([samples(), np.linspace(-(2**22) + 1, 2**22 - 1, 400_000, dtype="f4")])
+    assert np.abs(evaluate(tmp_path, name, x) - EXACT[name](x.astype(np.float64))).max() <= 2e-7
+    assert np.isnan(evaluate(tmp_path, name, [2**22, -np.inf, np.nan])).all()
+
+
 def test_gelu_error(tmp_path):
     x = samples()
     error = np.abs(evaluate(tmp_path, "gelu", x) - EXACT["gelu"](x.astype(np.float64)))
@@ -45,6 +63,7 @@ def test_gelu_error(tmp_path):
     ("name", "expected"),
     [
         ("exp", [0, 0, 1, np.inf, np.inf, np.nan]),
+        ("log", [np.nan, np.nan, -np.inf, np.float32(np.log(1000)), np.inf, np.nan]),
         ("erf", [-1, -1, 0, 1, 1, np.nan]),
         ("tanh", [-1, -1, 0, 1, 1, np.nan]),
         ("gelu", [0, 0, 0, 1000, np.inf, np.nan]),

@@ -95,3 +95,28 @@ func.func @relu_goes_only_if_the_clamp_repeats_it(%x: tensor<2xf32>) -> (tensor<
   %b = qc.quantize %relu, %s, %middle : tensor<2xf32>, tensor<f32>, tensor<i8> -> tensor<2xi8>
   return %a, %b : tensor<2xui8>, tensor<2xi8>
 }
+
+// CHECK-LABEL: func @padding_and_pooling(
+// CHECK:         %[[ZERO:.+]] = qc.constant dense<7>
+// CHECK:         qc.pad %{{.+}}, %[[ZERO]]
+// CHECK:         qc.reduce_max {{.+}} -> tensor<2x1xui8>
+// CHECK:         qc.dequantize
+func.func @padding_and_pooling(%x: tensor<3xui8>) -> tensor<2x1xf32> {
+  %s = qc.constant dense<0.5> : tensor<f32>
+  %z = qc.constant dense<7> : tensor<ui8>
+  %fill = qc.constant dense<0.0> : tensor<f32>
+  %d = qc.dequantize %x, %s, %z : tensor<3xui8>, tensor<f32>, tensor<ui8> -> tensor<3xf32>
+  %p = qc.pad %d, %fill before <1> : tensor<3xf32>, tensor<f32> -> tensor<4xf32>
+  %w = qc.window %p axis 0 step 2 dilation 1 : tensor<4xf32> -> tensor<2x2xf32>
+  %y = qc.reduce_max %w axis 1 : tensor<2x2xf32> -> tensor<2x1xf32>
+  return %y : tensor<2x1xf32>
+}
+
+// CHECK-LABEL: func @negative_padding_is_not_zero(
+// CHECK:         qc.pad {{.+}} -> tensor<4xf32>
+func.func @negative_padding_is_not_zero(%x: tensor<3xui8>, %z: tensor<ui8>) -> tensor<4xf32> {
+  %s = qc.constant dense<0.5> : tensor<f32>
+  %d = qc.dequantize %x, %s, %z : tensor<3xui8>, tensor<f32>, tensor<ui8> -> tensor<3xf32>
+  %p = qc.pad %d, %s before <1> : tensor<3xf32>, tensor<f32> -> tensor<4xf32>
+  return %p : tensor<4xf32>
+}

@@ -1,9 +1,7 @@
 """The engines under comparison, behind one interface."""
 
 import json
-import statistics
 import subprocess
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,10 +10,13 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from measure import CPU_INFO, median_ms
+
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
 
 BIN = Path(__file__).resolve().parents[2] / "build/bin"
+ORT_SATURATES = "avx2" in CPU_INFO and "vnni" not in CPU_INFO
 
 
 class Engine(Protocol):
@@ -69,13 +70,10 @@ class OnnxRuntime:
         self._session = ort.InferenceSession(model, options)
 
     def run(self, feed: Feed) -> Array:
-        output: Array = self._session.run(None, feed)[0]
-        return output
+        return self.run_all(feed)[0]
+
+    def run_all(self, feed: Feed) -> list[Array]:
+        return list(self._session.run(None, feed))
 
     def time(self, feed: Feed, runs: int) -> float:
-        warm_up, times = 3, []
-        for _ in range(warm_up + runs):
-            start = time.perf_counter()
-            self.run(feed)
-            times.append(time.perf_counter() - start)
-        return statistics.median(times[warm_up:]) * 1000
+        return median_ms(lambda: self.run(feed), runs)

@@ -1,8 +1,9 @@
 """Fetches or builds the benchmark's models, each as a float and an int8 ONNX file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -40,7 +41,7 @@ def tokenize(texts: list[str], tokens: int | None = None) -> Feed:
     return {name: encoded[name].astype(np.int64) for name in INPUTS}
 
 
-def _cached(path: Path, write: Callable[[Path], object]) -> Path:
+def cached(path: Path, write: Callable[[Path], object]) -> Path:
     if not path.exists():
         partial = path.with_suffix(".partial.onnx")
         write(partial)
@@ -73,22 +74,20 @@ def _export_bert(path: Path) -> None:
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self) -> None:
-        texts = sentences.CALIBRATION
-        batches = [texts[first : first + 4] for first in range(0, len(texts), 4)]
-        self._feeds = (tokenize(batch) for batch in [*batches, [sentences.passage(texts, 0)]])
+    def __init__(self, feeds: Sequence[Mapping[str, Any]]) -> None:
+        self._feeds = iter(feeds)
 
-    def get_next(self) -> Feed | None:
+    def get_next(self) -> Mapping[str, Any] | None:
         return next(self._feeds, None)
 
 
-def _mask_nodes(path: Path) -> list[str]:
+def mask_nodes(path: Path, feed: Mapping[str, Any]) -> list[str]:
     """The nodes that touch the attention mask's fill value, which no 8-bit scale can span."""
     model = onnx.load(path)
     names = [name for node in model.graph.node for name in node.output]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = ort.InferenceSession(model.SerializeToString())
-    values = session.run(names, tokenize(sentences.CALIBRATION[:2]))
+    values = session.run(names, feed)
     huge = {
         name
         for name, value in zip(names, values, strict=True)
@@ -97,17 +96,25 @@ def _mask_nodes(path: Path) -> list[str]:
     return [node.name for node in model.graph.node if huge & {*node.input, *node.output}]
 
 
-def _quantize_qdq(source: Path, path: Path) -> None:
+def quantize_qdq(source: Path, path: Path, feeds: Sequence[Mapping[str, Any]]) -> None:
     quantization.quantize_static(
         source,
         path,
-        _Calibration(),
+        _Calibration(feeds),
         quant_format=quantization.QuantFormat.QDQ,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
         per_channel=True,
-        op_types_to_quantize=["MatMul", "Gemm"],
-        nodes_to_exclude=_mask_nodes(source),
+        op_types_to_quantize=["MatMul", "Gemm", "Conv"],
+        nodes_to_exclude=mask_nodes(source, feeds[0]),
+    )
+
+
+def _quantize_qdq(source: Path, path: Path) -> None:
+    texts = sentences.CALIBRATION
+    batches = [texts[first : first + 4] for first in range(0, len(texts), 4)]
+    quantize_qdq(
+        source, path, [tokenize(each) for each in [*batches, [sentences.passage(texts, 0)]]]
     )
 
 
@@ -117,8 +124,8 @@ def _minilm_dynamic(_cache: Path) -> Model:
 
 
 def _bert(cache: Path, name: str, quantize: Callable[[Path, Path], object]) -> Model:
-    source = _cached(cache / "bert-base-float.onnx", _export_bert)
-    return Model(source, _cached(cache / f"{name}.onnx", lambda path: quantize(source, path)))
+    source = cached(cache / "bert-base-float.onnx", _export_bert)
+    return Model(source, cached(cache / f"{name}.onnx", lambda path: quantize(source, path)))
 
 
 MODELS: dict[str, Callable[[Path], Model]] = {

@@ -20,6 +20,7 @@ struct Flags {
   cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
   cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
   cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
+  cl::SubCommand operators{"operators", "List the operators that can be imported"};
   cl::SubCommandGroup all{&compile, &eval, &inspect};
 
   cl::opt<std::string> model{cl::Positional, cl::Required, cl::desc("MODEL"), cl::sub(all),
@@ -30,6 +31,22 @@ struct Flags {
   cl::list<std::string> shapes{"input-shape", cl::desc("An input's type and sizes: i64:batch,128"),
                                cl::value_desc("[NAME=]TYPE:SIZES"), cl::sub(all),
                                cl::cat(category)};
+
+  cl::list<std::string> examples{
+      "example-input", cl::desc("An array that fixes an input's type and sizes"),
+      cl::value_desc("[NAME=]FILE.npy"), cl::sub(all), cl::cat(category)};
+  cl::opt<std::string> stateDict{
+      "quantized-state-dict",
+      cl::desc("The quantized weights and scales for a float TorchScript model"),
+      cl::value_desc("FILE"), cl::sub(all), cl::cat(category)};
+  cl::opt<bool> quantizeDynamically{
+      "quantize-dynamically",
+      cl::desc("Quantize the float inputs of layers that have 8-bit weights"), cl::sub(all),
+      cl::cat(category)};
+  cl::opt<bool> unquantizeIndices{
+      "unquantize-indices",
+      cl::desc("Remove a quantization that destroys token ids or other indices"), cl::sub(all),
+      cl::cat(category)};
 
   cl::opt<std::string> output{"o",
                               cl::Required,
@@ -130,7 +147,19 @@ int main(int argc, char **argv) {
                                    &llvm::errs()))
     return kExitUsage;
 
-  ModelSource source = {flags.model, {}};
+  if (flags.operators) {
+    describeOperators(llvm::outs());
+    return EXIT_SUCCESS;
+  }
+
+  ModelSource source = {
+      flags.model, {}, {flags.stateDict}, flags.quantizeDynamically, flags.unquantizeIndices};
+  for (const std::string &text : flags.examples) {
+    std::optional<ShapeOptions::Input> input = readExampleInput(text);
+    if (!input)
+      return EXIT_FAILURE;
+    source.shapes.inputs.push_back(*input);
+  }
   for (const std::string &text : flags.dims) {
     std::optional<ShapeOptions::Range> range = parseRange(text);
     if (!range)
@@ -150,5 +179,5 @@ int main(int argc, char **argv) {
     return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder));
   if (flags.inspect)
     return toExitCode(inspectModel(source, flags.json, llvm::outs()));
-  return refuseUsage("expected a command: compile, eval or inspect");
+  return refuseUsage("expected a command: compile, eval, inspect or operators");
 }

@@ -26,6 +26,10 @@ def QC_NegOp : QC_UnaryOp<"neg", QC_NumberTensor, "Negation">;
 def QC_AbsOp : QC_UnaryOp<"abs", QC_NumberTensor, "Absolute value">;
 def QC_SqrtOp : QC_UnaryOp<"sqrt", QC_FloatTensor, "Square root, correctly rounded">;
 def QC_RoundOp : QC_UnaryOp<"round", QC_FloatTensor, "The nearest whole number, ties to even">;
+def QC_FloorOp : QC_UnaryOp<"floor", QC_FloatTensor, "The largest whole number that is not larger">;
+def QC_LogOp : QC_UnaryOp<"log", QC_FloatTensor, "The natural logarithm, as in numerics.md">;
+def QC_SinOp : QC_UnaryOp<"sin", QC_FloatTensor, "The sine, as in numerics.md">;
+def QC_CosOp : QC_UnaryOp<"cos", QC_FloatTensor, "The cosine, as in numerics.md">;
 def QC_ExpOp : QC_UnaryOp<"exp", QC_FloatTensor, "The exponential, as in numerics.md">;
 def QC_ErfOp : QC_UnaryOp<"erf", QC_FloatTensor, "The error function, as in numerics.md">;
 def QC_TanhOp : QC_UnaryOp<"tanh", QC_FloatTensor, "The hyperbolic tangent, as in numerics.md">;
@@ -56,6 +60,22 @@ def QC_MaxOp : QC_BinaryOp<"max", QC_NumberTensor, "Maximum; NaN wins, and -0 is
 def QC_AndOp : QC_BinaryOp<"and", QC_BitsTensor, "Bitwise and", "i1">;
 def QC_OrOp : QC_BinaryOp<"or", QC_BitsTensor, "Bitwise or", "i1">;
 def QC_XorOp : QC_BinaryOp<"xor", QC_BitsTensor, "Bitwise exclusive or", "i1">;
+
+def QC_MulAddOp : QC_ElementwiseOp<"mul_add", [SameOperandsAndResultElementType]> {
+  let summary = "`lhs * rhs + addend`, rounded once";
+  let description = [{
+    The operands (C1) broadcast to the result's shape.
+
+        %y = qc.mul_add %a, %b, %c : tensor<4xf32>, tensor<f32>, tensor<4xf32> -> tensor<4xf32>
+  }];
+  let arguments = (ins QC_NumberTensor:$lhs, QC_NumberTensor:$rhs, QC_NumberTensor:$addend);
+  let results = (outs QC_NumberTensor:$result);
+  let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "Value":$addend), [{
+    Type type = getBroadcastType({lhs, rhs, addend}, getElementTypeOrSelf(lhs));
+    build($_builder, $_state, type, lhs, rhs, addend);
+  }]>];
+  let assemblyFormat = "operands attr-dict `:` type(operands) `->` type($result)";
+}
 
 def QC_Predicate : I32EnumAttr<"Predicate", "a comparison", [
     I32EnumAttrCase<"Equal", 0, "eq">, I32EnumAttrCase<"NotEqual", 1, "ne">,

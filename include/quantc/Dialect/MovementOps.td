@@ -69,6 +69,41 @@ def QC_SliceOp : QC_ViewOp<"slice", "`axis` $axis `from` $start `step` $step"> {
   }];
 }
 
+def QC_WindowOp : QC_ViewOp<"window", "`axis` $axis `step` $step `dilation` $dilation"> {
+  let summary = "Sliding windows along one axis";
+  let description = [{
+    `result[..., i, k, ...] = input[..., i * step + k * dilation, ...]`. Requires (C1)
+    `0 <= axis < rank(input)`, (C2) a positive step, dilation and constant window size, and (C3) as
+    many windows as fit.
+
+        %y = qc.window %x axis 1 step 2 dilation 1 : tensor<2x7xf32> -> tensor<2x3x3xf32>
+  }];
+  let arguments = (ins QC_Tensor:$input, SI64Attr:$axis, SI64Attr:$step, SI64Attr:$dilation);
+  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis, "const Window &":$window)>];
+  let hasFolder = 0;
+}
+
+def QC_PadOp : QC_Op<"pad", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Surrounds a tensor with one value";
+  let description = [{
+    Requires (C1) a fill of rank 0, and (C2) an amount `before` and a result's size for each axis.
+    (C3) Neither border is negative; where that depends on the sizes of the inputs, it is checked
+    when a run starts.
+
+        %y = qc.pad %x, %zero before <0, 1> : tensor<2x3xf32>, tensor<f32> -> tensor<2x6xf32>
+  }];
+  let arguments = (ins QC_Tensor:$input, QC_Tensor:$fill, QC_DimsAttr:$before);
+  let results = (outs QC_Tensor:$result);
+  let builders = [OpBuilder<(ins "Value":$input, "Value":$fill, "ArrayRef<Dim>":$before,
+                                 "ArrayRef<Dim>":$after)>];
+  let assemblyFormat = "operands `before` $before attr-dict `:` type(operands) `->` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Dims getAfter();
+  }];
+}
+
 def QC_ConcatOp : QC_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along one axis";
   let description = [{
@@ -101,10 +136,33 @@ def QC_GatherOp : QC_Op<"gather", [Pure, QC_SameElements<["input", "result"]>]> 
     $input `,` $indices `axis` $axis attr-dict `:` type($input) `,` type($indices) `->` type($result)
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    /// What to say when an index is out of range. Names the inputs that the indices come from.
-    std::string describeBadIndex();
+}
+
+def QC_Combiner : I32EnumAttr<"Combiner", "a way to combine two values", [
+    I32EnumAttrCase<"Replace", 0, "replace">, I32EnumAttrCase<"Add", 1, "add">,
+    I32EnumAttrCase<"Mul", 2, "mul">, I32EnumAttrCase<"Min", 3, "min">,
+    I32EnumAttrCase<"Max", 4, "max">]> {
+  let cppNamespace = "::mlir::qc";
+}
+
+def QC_ScatterOp : QC_Op<"scatter", [Pure, AllTypesMatch<["input", "result"]>,
+                                     QC_SameElements<["input", "updates"]>]> {
+  let summary = "Changes some rows of a matrix";
+  let description = [{
+    Combines row `indices[i]` with `updates[i]`, in order of `i`, by `replace`, `add`, `mul`, `min`
+    or `max`. Indices are treated as in `qc.gather`. Requires (C1) shapes `[n, w]`, `[m]` and
+    `[m, w]`, and (C2) `replace` for booleans.
+
+        %y = qc.scatter add %x, %rows, %new : tensor<9x4xf32>, tensor<2xi64>, tensor<2x4xf32>
   }];
+  let arguments = (ins QC_Combiner:$combiner, QC_Tensor:$input, QC_IndexTensor:$indices,
+                       QC_Tensor:$updates);
+  let results = (outs QC_Tensor:$result);
+  let assemblyFormat = [{
+    $combiner $input `,` $indices `,` $updates attr-dict `:` type($input) `,` type($indices) `,`
+    type($updates)
+  }];
+  let hasVerifier = 1;
 }
 
 #endif

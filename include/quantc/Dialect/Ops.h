@@ -29,6 +29,32 @@ public:
   static LogicalResult verifyTrait(Operation *op) { return verifyBroadcasts(op); }
 };
 
+LogicalResult verifyReduction(Operation *op);
+
+/// Marks an op that combines the elements along its `axis` into one.
+template <typename ConcreteOp>
+class Reduction : public OpTrait::TraitBase<ConcreteOp, Reduction> {
+public:
+  static LogicalResult verifyTrait(Operation *op) { return verifyReduction(op); }
+};
+
+/// A window that slides along one axis.
+struct Window {
+  /// Each must be below this, so that no product of two overflows.
+  static constexpr int64_t kLimit = int64_t{1} << 31;
+
+  bool isValid() const {
+    return std::min({size, step, dilation}) > 0 && std::max({size, step, dilation}) < kLimit;
+  }
+  int64_t getSpan() const { return (size - 1) * dilation + 1; }
+  Dim countIn(const Dim &length) const { return Dim::floorDiv(length - getSpan(), step) + 1; }
+
+  int64_t size, step = 1, dilation = 1;
+};
+
+/// The attribute `axis` of an op that has one.
+inline int64_t getAxis(Operation *op) { return op->getAttrOfType<IntegerAttr>("axis").getSInt(); }
+
 /// For an operand of a pointwise op, the result axis that its first axis runs along. Its other
 /// axes follow in order. The op's `axis`, if it needs one, must be resolved.
 int64_t getFirstResultAxis(OpOperand &operand);
@@ -54,16 +80,16 @@ LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
 
 namespace mlir::qc {
 
-/// What `qc.dense` and `qc.batch_matmul` have in common.
+/// What `qc.dense`, `qc.batch_matmul` and `qc.conv` have in common.
 struct Product {
   static std::optional<Product> match(Operation *op);
 
-  /// The axis of `rhs` that is summed over.
-  int64_t getRhsDepthAxis() const { return isa<DenseOp>(op) ? 1 : getRank(rhs) - 2; }
+  /// The last axis of `rhs` that is summed over.
+  int64_t getRhsDepthAxis() const { return getRank(rhs) - (isa<BatchMatmulOp>(op) ? 2 : 1); }
   /// The axis of `rhs` that becomes the result's last.
-  int64_t getRhsColumnAxis() const { return isa<DenseOp>(op) ? 0 : getRank(rhs) - 1; }
+  int64_t getRhsColumnAxis() const { return isa<BatchMatmulOp>(op) ? getRank(rhs) - 1 : 0; }
   /// The length of each sum.
-  Dim getDepth() const { return getDims(lhs).back(); }
+  Dim getDepth() const;
   Value getResult() const { return op->getResult(0); }
   bool isInteger() const { return !getElementTypeOrSelf(getResult()).isF32(); }
   /// Builds the same kind of product on other operands.
@@ -73,6 +99,20 @@ struct Product {
   Operation *op;
   Value lhs, rhs, lhsZeroPoint, rhsZeroPoint;
 };
+
+/// How a reduction or a running sum combines its elements.
+Combiner getCombiner(Operation *op);
+/// The value of rank 0 that leaves any other as it is. `combiner` is not Replace.
+DenseElementsAttr getNeutralValue(Combiner combiner, Type element);
+
+/// What to say when an index of a gather or scatter is out of range. Names the inputs that the
+/// indices come from.
+std::string describeBadIndex(Operation *op);
+
+/// The lowest and the highest of the elements and zero, each of rank 0.
+std::pair<Value, Value> createRangeEnds(OpBuilder &builder, Location loc, Value input);
+/// The scale and `ui8` zero point that span the input, as in ONNX's DynamicQuantizeLinear.
+std::pair<Value, Value> chooseByteParameters(OpBuilder &builder, Location loc, Value input);
 
 /// A constant of rank 0. `value` must be exact in an integer `element`.
 Value createScalar(OpBuilder &builder, Location loc, Type element, double value);

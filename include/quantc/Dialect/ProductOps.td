@@ -1,4 +1,4 @@
-// Matrix products, in float or on 8-bit integers.
+// Matrix products and convolution, in float or on 8-bit integers.
 
 #ifndef QUANTC_DIALECT_PRODUCTOPS_TD
 #define QUANTC_DIALECT_PRODUCTOPS_TD
@@ -6,17 +6,18 @@
 include "quantc/Dialect/Base.td"
 
 // Code generation widens a left operand to 16 bits for instructions that take that width.
-class QC_ProductOp<string mnemonic> : QC_Op<mnemonic, [Pure, SameVariadicOperandSize]> {
-  let arguments = (ins QC_TensorOf<[F32, I8, UI8, I16]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
-                       Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
-                       Optional<QC_TensorOf<[I8, UI8]>>:$rhsZeroPoint);
+class QC_ProductOp<string mnemonic, string attributes = "">
+    : QC_Op<mnemonic, [Pure, SameVariadicOperandSize]> {
+  dag tensors = (ins QC_TensorOf<[F32, I8, UI8, I16]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
+                     Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
+                     Optional<QC_TensorOf<[I8, UI8]>>:$rhsZeroPoint);
+  let arguments = tensors;
   let results = (outs QC_TensorOf<[F32, I32, I64]>:$result);
   let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "Type":$element,
       CArg<"Value", "{}">:$lhsZeroPoint, CArg<"Value", "{}">:$rhsZeroPoint)>];
-  let assemblyFormat = [{
-    $lhs `,` $rhs (`zero_points` $lhsZeroPoint^ `,` $rhsZeroPoint)? attr-dict `:` type($lhs) `,`
-    type($rhs) (`,` type($lhsZeroPoint)^ `,` type($rhsZeroPoint))? `->` type($result)
-  }];
+  let assemblyFormat = "$lhs `,` $rhs (`zero_points` $lhsZeroPoint^ `,` $rhsZeroPoint)? "
+      # attributes # [{ attr-dict `:` type($lhs) `,` type($rhs)
+      (`,` type($lhsZeroPoint)^ `,` type($rhsZeroPoint))? `->` type($result)}];
   let hasVerifier = 1;
 }
 
@@ -43,6 +44,33 @@ def QC_BatchMatmulOp : QC_ProductOp<"batch_matmul"> {
     constraints C1 to C4 are those of `qc.dense`.
 
         %y = qc.batch_matmul %a, %b : tensor<2x3x8xf32>, tensor<2x8x5xf32> -> tensor<2x3x5xf32>
+  }];
+}
+
+def QC_ConvOp : QC_ProductOp<"conv", "`steps` $steps `dilations` $dilations"> {
+  let summary = "Convolution with channels last, and no padding";
+  let description = [{
+    `result[b, i..., n]` is the sum over `k...` and then `c` of
+    `(lhs[b, i * step + k * dilation..., first + c] - lhsZeroPoint) * (rhs[n, k..., c] - rhsZeroPoint)`.
+    The channels of `lhs` form groups as wide as the last axis of `rhs`. Each group has an equal
+    share of the results' channels, and `first` is where the group of `n` starts.
+
+    The arithmetic and constraints C1 to C4 are those of `qc.dense`, but the left zero point has
+    rank 0. Requires (C5) a constant shape of `rhs`, and a positive step and dilation for each of
+    its inner axes.
+
+        %y = qc.conv %x, %w steps [2] dilations [1]
+            : tensor<1x9x4xf32>, tensor<6x3x2xf32> -> tensor<1x4x6xf32>
+  }];
+  let arguments = !con(tensors, (ins DenseI64ArrayAttr:$steps, DenseI64ArrayAttr:$dilations));
+  let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "ArrayRef<Window>":$windows,
+      "Type":$element, CArg<"Value", "{}">:$lhsZeroPoint, CArg<"Value", "{}">:$rhsZeroPoint)>];
+  let extraClassDeclaration = [{
+    /// One for each inner axis.
+    SmallVector<Window> getWindows();
+    int64_t getGroups() {
+      return getLhs().getType().getShape().back() / getRhs().getType().getShape().back();
+    }
   }];
 }
 

@@ -5,18 +5,56 @@
 
 include "quantc/Dialect/Base.td"
 
-def QC_SumOp : QC_Op<"sum", [Pure, SameOperandsAndResultElementType]> {
-  let summary = "Adds the elements along one axis";
-  let description = [{
-    The last axis is summed in 16 lanes, as in numerics.md, and any other in order. Requires (C1)
-    `0 <= axis < rank`, and (C2) the input's shape with size 1 on `axis`.
+/// Combines the elements along `axis` into one.
+def QC_Reduction : NativeOpTrait<"Reduction"> { let cppNamespace = "::mlir::qc"; }
 
-        %y = qc.sum %x axis 1 : tensor<2x8xf32> -> tensor<2x1xf32>
+class QC_ReductionOp<string mnemonic, string what>
+    : QC_Op<mnemonic, [Pure, SameOperandsAndResultElementType, QC_Reduction]> {
+  let summary = what;
+  let description = [{
+    The last axis is reduced in 16 lanes, as in numerics.md, and any other in order. An empty axis
+    gives the neutral value. Requires (C1) `0 <= axis < rank`, and (C2) the input's shape with size
+    1 on `axis`.
+
+        %y = qc.}] # mnemonic # " %x axis 1 : tensor<2x8xf32> -> tensor<2x1xf32>";
+  let arguments = (ins QC_NumberTensor:$input, SI64Attr:$axis);
+  let results = (outs QC_NumberTensor:$result);
+  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis), [{
+    build($_builder, $_state, withSize(input, axis, 1), input, axis);
+  }]>];
+  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `->` type($result)";
+}
+
+def QC_SumOp : QC_ReductionOp<"sum", "Adds the elements along one axis">;
+def QC_ReduceMulOp : QC_ReductionOp<"reduce_mul", "Multiplies the elements along one axis">;
+def QC_ReduceMinOp : QC_ReductionOp<"reduce_min", "`qc.min` of the elements along one axis">;
+def QC_ReduceMaxOp : QC_ReductionOp<"reduce_max", "`qc.max` of the elements along one axis">;
+
+def QC_RunningSumOp : QC_Op<"running_sum", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The sum of the elements up to each position of one axis";
+  let description = [{
+    Adds in order, from zero. Requires (C1) `0 <= axis < rank`.
+
+        %y = qc.running_sum %x axis 1 : tensor<2x8xf32>
   }];
   let arguments = (ins QC_NumberTensor:$input, SI64Attr:$axis);
   let results = (outs QC_NumberTensor:$result);
-  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis)>];
-  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def QC_TopKOp : QC_Op<"top_k", [Pure]> {
+  let summary = "The positions of the largest elements along the last axis";
+  let description = [{
+    Largest first, and of equal elements the earlier. NaN counts as infinity. The result has (C1)
+    the input's shape but for its last size, which a run checks to be no larger. Each position
+    takes one pass over its row.
+
+        %positions = qc.top_k %x : tensor<2x8xf32> -> tensor<2x3xi64>
+  }];
+  let arguments = (ins QC_NumberTensor:$input);
+  let results = (outs QC_TensorOf<[I64]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 

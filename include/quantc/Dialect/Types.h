@@ -18,6 +18,9 @@ inline Dims getDims(Value value) { return getDims(value.getType()); }
 inline int64_t getRank(Value value) { return cast<RankedTensorType>(value.getType()).getRank(); }
 RankedTensorType getTensorType(ArrayRef<Dim> dims, Type element);
 
+/// The value's type with another size on one axis.
+RankedTensorType withSize(Value value, int64_t axis, const Dim &size);
+
 /// The shape that both broadcast to, if they do; see broadcastsTo.
 Dims broadcastDims(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs);
 /// Whether each size, counted from the last, is the constant 1 or equals that of `to`.

@@ -12,6 +12,11 @@ namespace mlir::qc {
 struct ModelSource {
   std::string path;
   ShapeOptions shapes;
+  TorchOptions torch = {};
+  /// Runs qc-quantize-dynamically.
+  bool quantizeDynamically = false;
+  /// Lets qc-restore-indices remove a quantization.
+  bool unquantizeIndices = false;
 };
 
 struct CompileOptions {
@@ -30,6 +35,12 @@ LogicalResult compileModel(const ModelSource &source, const CompileOptions &opti
 /// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`.
 LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
                             const std::string &outputFolder);
+
+/// The type and sizes of an array. `flag` is its path, optionally after `NAME=`.
+std::optional<ShapeOptions::Input> readExampleInput(StringRef flag);
+
+/// Prints docs/operators.md.
+void describeOperators(raw_ostream &os);
 
 /// Describes a model, or a compiled one without loading it.
 LogicalResult inspectModel(const ModelSource &source, bool asJson, raw_ostream &os);

@@ -25,17 +25,28 @@ struct ShapeOptions {
   std::vector<Range> ranges;
 };
 
+/// The element type that getElementName calls so, or null.
+Type parseElementName(MLIRContext *context, StringRef name);
+
 /// Narrows the types of the function's inputs, and of all that follows from them.
 LogicalResult applyShapeOptions(func::FuncOp function, const ShapeOptions &options);
-
-/// Rewrites the function so that two sizes are the same expression, and has each run check what
-/// that assumes. Reports an error if no such rewrite exists. `pending` sizes are rewritten too.
-LogicalResult unifySizes(func::FuncOp function, Location loc, const Dim &lhs, const Dim &rhs,
-                         MutableArrayRef<Dim> pending = {});
 
 /// Reads a serialized ModelProto. External data is found beside the buffer's file.
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
                                  const ShapeOptions &options);
+
+struct TorchOptions {
+  /// A file whose quantized modules replace those of a float TorchScript model; empty for none.
+  std::string stateDict;
+};
+
+/// Reads a torch.export or TorchScript archive.
+OwningOpRef<ModuleOp> importTorch(MLIRContext &context, StringRef path, const ShapeOptions &shapes,
+                                  const TorchOptions &options);
+
+/// Lists in Markdown the operators of the ONNX importer, or of the PyTorch one.
+void describeOnnxOperators(raw_ostream &os);
+void describeTorchOperators(raw_ostream &os);
 
 } // namespace mlir::qc
 

@@ -5,6 +5,7 @@
 #ifndef QUANTC_INTERPRETER_FUNCTIONS_H
 #define QUANTC_INTERPRETER_FUNCTIONS_H
 
+#include <cstdint>
 #include <initializer_list>
 #include <limits>
 
@@ -12,11 +13,15 @@ namespace mlir::qc {
 
 /// Adding this to a float below 2^22 rounds it to a whole number, which lands in the low bits.
 inline constexpr float kRoundingShift = 0x1.8p23F;
+/// The bits of sqrt(1/2), at which nearestExponent steps.
+inline constexpr int32_t kRootHalfBits = 0x3f3504f3;
+
 /// The lanes in which a row is reduced, whatever the width of the processor's vectors.
 inline constexpr int kLanes = 16;
 
 /// `Arithmetic` has a type `Float` and these members: constant, add, sub, mul, div, fma, abs,
-/// copySign, ifLess(a, b, then, otherwise), and addToExponent(x, n + kRoundingShift).
+/// copySign, ifLess(a, b, then, otherwise), addToExponent(x, n + kRoundingShift), and
+/// nearestExponent(x): the whole number n for which a normal x / 2^n lies within sqrt(2) of 1.
 template <typename Arithmetic>
 class Functions {
 public:
@@ -37,6 +42,29 @@ public:
     y = m.ifLess(x, constant(88.72283F), y, overflowOrNan);
     return m.ifLess(x, constant(-87.3365F), constant(0), y);
   }
+
+  /// Of the mantissa 1 + f it takes 2 * atanh(s), with s = f / (2 + f), by Taylor's series.
+  Float log(Float x) {
+    Float smallest = constant(std::numeric_limits<float>::min());
+    Float normal = m.ifLess(x, smallest, m.mul(x, constant(0x1p23F)), x);
+    Float n = m.nearestExponent(normal);
+    Float f = m.sub(m.addToExponent(normal, m.sub(constant(kRoundingShift), n)), constant(1));
+    n = m.ifLess(x, smallest, m.sub(n, constant(23)), n);
+    Float s = m.div(f, m.add(f, constant(2)));
+    Float square = m.mul(s, s);
+    Float series = polynomial(square, {2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3});
+    Float y = m.fma(s, m.fma(series, square, m.mul(f, constant(-1))), f);
+    y = m.fma(n, constant(-0x1.bd0106p-13F), y);
+    y = m.fma(n, constant(0x1.63p-1F), y);
+    Float infinity = constant(std::numeric_limits<float>::infinity());
+    y = m.ifLess(x, infinity, y, x);
+    Float nan = constant(std::numeric_limits<float>::quiet_NaN());
+    Float outside = m.ifLess(x, constant(0), nan, m.sub(x, infinity));
+    return m.ifLess(constant(0), x, y, outside);
+  }
+
+  Float sin(Float x) { return sinAfterQuarterTurns(x, 0); }
+  Float cos(Float x) { return sinAfterQuarterTurns(x, 1); }
 
   Float erf(Float x) {
     Float p = polynomial(m.mul(x, x), {7.8538098e-05F, -0.000801017974F, 0.00518832635F,
@@ -83,6 +111,34 @@ private:
     for (const float *next = coefficients.begin() + 1; next != coefficients.end(); ++next)
       sum = m.fma(sum, x, constant(*next));
     return sum;
+  }
+
+  /// Requires a magnitude below 2^22.
+  Float round(Float x) {
+    return m.sub(m.add(x, constant(kRoundingShift)), constant(kRoundingShift));
+  }
+
+  /// Reduces by pi / 2 in three parts, and then takes Taylor's series.
+  Float sinAfterQuarterTurns(Float x, float turns) {
+    Float shifted = m.fma(x, constant(0x1.45f306p-1F), constant(kRoundingShift));
+    Float n = m.sub(shifted, constant(kRoundingShift));
+    Float r = x;
+    for (float part : {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F})
+      r = m.fma(n, constant(-part), r);
+    Float square = m.mul(r, r);
+    Float odd = polynomial(square, {1.F / 362880, -1.F / 5040, 1.F / 120, -1.F / 6});
+    Float sine = m.fma(m.mul(odd, square), r, r);
+    Float cosine =
+        polynomial(square, {-1.F / 3628800, 1.F / 40320, -1.F / 720, 1.F / 24, -1.F / 2, 1});
+    // One of -1, 0, 1 and 2.
+    n = m.add(n, constant(turns));
+    Float quadrant = m.fma(round(m.fma(n, constant(0.25F), constant(-0.125F))), constant(-4), n);
+    Float isEven = m.abs(m.sub(m.abs(quadrant), constant(1)));
+    Float y = m.ifLess(constant(0.5F), isEven, sine, cosine);
+    Float offCenter = m.abs(m.sub(quadrant, constant(0.5F)));
+    y = m.ifLess(offCenter, constant(1), y, m.mul(y, constant(-1)));
+    Float nan = constant(std::numeric_limits<float>::quiet_NaN());
+    return m.ifLess(m.abs(x), constant(0x1p22F), y, nan);
   }
 
   /// Requires a result that is a normal float.

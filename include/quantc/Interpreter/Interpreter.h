@@ -17,7 +17,8 @@ bool fitsInMemory(ArrayRef<int64_t> shape);
 
 using SymbolValues = std::map<std::string, int64_t>;
 
-/// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other.
+/// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other, or
+/// more if the model requires it.
 SymbolValues guessSizes(func::FuncOp function);
 
 /// `symbols` must hold every symbol in `dim`.

@@ -46,6 +46,11 @@ public:
   }
   bool allOf(function_ref<bool(double)> predicate) const;
 
+  /// Overwrites `length` consecutive elements with those of a tensor of the same type.
+  void copyRun(int64_t index, const Tensor &from, int64_t fromIndex, int64_t length) {
+    std::memcpy(data.get() + index * width, from.data.get() + fromIndex * width, length * width);
+  }
+
   Tensor reshape(ArrayRef<int64_t> newShape) const;
   /// Copies the elements at `offset + dot(index, strides)` for each index in `newShape`.
   Tensor copyStrided(ArrayRef<int64_t> newShape, ArrayRef<int64_t> strides,
@@ -75,6 +80,9 @@ private:
   bool zeroExtends = false;
   std::shared_ptr<char> data;
 };
+
+/// Converts integers that hold the bits of another float format to f32.
+Tensor widenFloats(const Tensor &bits, const llvm::fltSemantics &format);
 
 } // namespace mlir::qc
 

@@ -13,10 +13,16 @@ namespace mlir::qc {
 #include "quantc/Transforms/Passes.h.inc"
 
 /// Everything between import and code generation; `qc-optimize` in quant-opt.
-void buildOptimizePipeline(OpPassManager &modulePasses);
+void buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false);
 
 /// Registers the passes and the pipeline by name.
 void registerPasses();
+
+/// Whether the value is a dequantized tensor, perhaps moved or padded.
+bool isQuantized(Value value);
+
+/// Whether a float product lacks only a quantized left operand to run in integers.
+bool hasInt8Weights(const Product &product);
 
 /// Why qc-form-integer-ops leaves a float product as it is; nothing if it does not.
 std::optional<std::string> explainFloatProduct(const Product &product);

@@ -29,15 +29,44 @@ def RecognizeFunctionsPass : QC_FunctionPass<"qc-recognize-functions"> {
 }
 
 def CheckScalesPass : QC_FunctionPass<"qc-check-scales"> {
-  let summary = "Warns of scales that destroy the tensor they quantize";
+  let summary = "Warns of scales that destroy a tensor, or that were never calibrated";
+}
+
+def RestoreIndicesPass : QC_FunctionPass<"qc-restore-indices"> {
+  let summary = "Computes in integers the indices that a model computes in floats";
+  let description = [{
+    Applies where the indices of a gather are floats that come from integers and whole constants,
+    through sums, products, clamps and views. Floats agree with the result below 2^24, and lose the
+    index above. If the floats are also quantized on their way, the indices are destroyed: that is
+    an error which names the node.
+  }];
+  let options = [Option<"unquantize", "unquantize", "bool", "false",
+                        "Remove the quantization of indices">];
+}
+
+def SinkTransposesPass : QC_FunctionPass<"qc-sink-transposes"> {
+  let summary = "Keeps channels last between convolutions";
+  let description = [{
+    Moves a transpose that changes the last axis down through pointwise ops, reductions, slices,
+    pads and concats, until it meets its inverse.
+  }];
+}
+
+def QuantizeDynamicallyPass : QC_FunctionPass<"qc-quantize-dynamically"> {
+  let summary = "Quantizes the float inputs of layers that have 8-bit weights";
+  let description = [{
+    Each such input is quantized to `ui8` from its own range in each run. This adds a rounding, so
+    only `--quantize-dynamically` runs the pass.
+  }];
 }
 
 def PropagateBoundariesPass : QC_FunctionPass<"qc-propagate-boundaries"> {
   let summary = "Keeps data in integers while it is only moved or clamped";
   let description = [{
-    Moves `qc.dequantize` down through reshape, transpose, slice, broadcast, gather, concat and a
-    clamp at zero, and `qc.quantize` up through reshape, transpose and concat. Cancels a quantize
-    that undoes a dequantize. Every rewrite is exact.
+    Moves `qc.dequantize` down through reshape, transpose, slice, window, broadcast, gather,
+    concat, padding with zeros, a maximum along an axis and a clamp at zero,
+    and `qc.quantize` up through reshape, transpose and concat. Cancels a quantize that undoes a
+    dequantize. Every rewrite is exact.
   }];
 }
 

@@ -1,15 +1,31 @@
-// The model and its graph: inputs, initializers, nodes in order, and outputs.
+#include "Graph.h"
 
-#include "OperatorTable.h"
 #include "TensorData.h"
-#include "llvm/ADT/MapVector.h"
-#include "llvm/Support/Path.h"
+#include "llvm/Support/SaveAndRestore.h"
 
-#include <onnx/onnx_pb.h>
+#include <queue>
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::onnx_import;
+
+static constexpr int kMaxNesting = 32;
+/// Counts the nodes of a function once for each call.
+static constexpr int64_t kMaxNodes = 1000000;
+
+// The numbers of fields that are later than the protobuf classes that are linked.
+static constexpr int kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13;
+
+template <typename Message>
+static SmallVector<std::string> readLaterField(const Message &message, int number) {
+  SmallVector<std::string> values;
+  for (int i = 0; i < message.unknown_fields().field_count(); ++i) {
+    const google::protobuf::UnknownField &field = message.unknown_fields().field(i);
+    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED)
+      values.push_back(field.length_delimited());
+  }
+  return values;
+}
 
 static bool isStandardDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -18,193 +34,256 @@ static std::string getLabel(const onnx::NodeProto &node) {
   return "'" + (node.name().empty() && node.output_size() ? node.output(0) : node.name()) + "'";
 }
 
-namespace {
-
-class GraphImporter {
-public:
-  GraphImporter(onnx::GraphProto &proto, ModuleOp module, int64_t opset, StringRef folder)
-      : proto(proto), module(module),
-        graph{nullptr, OpBuilder(module.getBodyRegion()), opset, folder.str(), {}} {
-    for (auto *add :
-         {registerElementwiseOps, registerIndexingOps, registerProductOps, registerQuantizationOps,
-          registerReductionOps, registerShapeOps, registerSourceOps})
-      add(table);
-    for (onnx::TensorProto &tensor : *proto.mutable_initializer())
-      initializers[tensor.name()] = &tensor;
-  }
-
-  LogicalResult run(const ShapeOptions &options) {
-    if (failed(checkOperators()) || failed(importInputs()) ||
-        failed(applyShapeOptions(graph.function, options)))
-      return failure();
-    for (onnx::NodeProto &node : *proto.mutable_node())
-      if (failed(importNode(node)))
-        return failure();
-    return importOutputs();
-  }
-
-private:
-  Location locate(const Twine &name) { return NameLoc::get(graph.builder.getStringAttr(name)); }
-  DictionaryAttr nameAttr(StringRef name) {
-    return graph.builder.getDictionaryAttr(
-        graph.builder.getNamedAttr(kNameAttr, graph.builder.getStringAttr(name)));
-  }
-
-  LogicalResult checkOperators();
-  LogicalResult importInputs();
-  LogicalResult importNode(onnx::NodeProto &node);
-  LogicalResult importOutputs();
-  /// Imports an initializer when it is first used. Returns null after an error.
-  Value lookUp(Location user, StringRef name);
-
-  onnx::GraphProto &proto;
-  ModuleOp module;
-  GraphState graph;
-  OperatorTable table;
-  llvm::StringMap<onnx::TensorProto *> initializers;
-  llvm::StringMap<Value> values;
-};
-
-} // namespace
-
-LogicalResult GraphImporter::checkOperators() {
-  std::map<std::string, SmallVector<std::string>> unsupported;
-  for (const onnx::NodeProto &node : proto.node()) {
-    const OperatorTable::Entry *entry = table.find(node.op_type());
-    if (!isStandardDomain(node.domain()))
-      unsupported[node.domain() + "." + node.op_type()].push_back(getLabel(node));
-    else if (!entry)
-      unsupported[node.op_type()].push_back(getLabel(node));
-    else if (graph.opset < entry->opsets.first || graph.opset > entry->opsets.last)
-      unsupported[node.op_type() + " of opset " + std::to_string(graph.opset)].push_back(
-          getLabel(node));
-  }
-  constexpr size_t kMaxListed = 5;
-  for (const auto &[name, nodes] : unsupported) {
-    InFlightDiagnostic error = emitError(module.getLoc());
-    error << "operator " << name << " is not supported; used by "
-          << llvm::join(ArrayRef(nodes).take_front(kMaxListed), ", ");
-    if (nodes.size() > kMaxListed)
-      error << " and " << nodes.size() - kMaxListed << " more";
-  }
-  return success(unsupported.empty());
+static std::string qualify(const std::string &domain, const std::string &name) {
+  return isStandardDomain(domain) ? name : domain + "." + name;
 }
 
-static Type importInputType(Location loc, const onnx::ValueInfoProto &input) {
-  const onnx::TypeProto::Tensor &tensor = input.type().tensor_type();
-  if (!input.type().has_tensor_type() || !tensor.has_shape()) {
-    emitError(loc, "expected a tensor of known rank");
-    return {};
-  }
-  Type element = importElementType(loc, tensor.elem_type());
-  Dims dims;
-  for (const onnx::TensorShapeProto::Dimension &dim : tensor.shape().dim()) {
-    if (dim.has_dim_value() && dim.dim_value() >= 0)
-      dims.emplace_back(dim.dim_value());
-    else if (!dim.dim_param().empty())
-      dims.push_back(Dim::symbol(dim.dim_param()));
-    else
-      dims.push_back(Dim::symbol(input.name() + "." + std::to_string(dims.size())));
-  }
-  return element ? getTensorType(dims, element) : nullptr;
+std::optional<int64_t> onnx_import::getStandardOpset(
+    const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto> &imports) {
+  for (const onnx::OperatorSetIdProto &entry : imports)
+    if (isStandardDomain(entry.domain()))
+      return entry.version();
+  return std::nullopt;
 }
 
-LogicalResult GraphImporter::importInputs() {
-  OpBuilder &builder = graph.builder;
-  graph.function =
-      func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
-  builder.setInsertionPointToEnd(graph.function.addEntryBlock());
-  for (const onnx::ValueInfoProto &input : proto.input()) {
-    if (initializers.contains(input.name()))
-      continue;
-    Location loc = locate("input '" + input.name() + "'");
-    Type type = importInputType(loc, input);
-    unsigned index = graph.function.getNumArguments();
-    if (!type || failed(graph.function.insertArgument(index, type, nameAttr(input.name()), loc)))
-      return failure();
-    if (!values.try_emplace(input.name(), graph.function.getArgument(index)).second)
-      return emitError(loc, "declared twice");
+Scope::Scope(onnx::GraphProto &graph, int64_t opset) : opset(opset) {
+  for (onnx::TensorProto &tensor : *graph.mutable_initializer())
+    initializers[tensor.name()] = &tensor;
+}
+
+GraphImporter::GraphImporter(const onnx::ModelProto &proto, ModelState &model) : model(model) {
+  for (const onnx::FunctionProto &function : proto.functions())
+    functions[qualify(function.domain(), function.name()) + ":" +
+              llvm::join(readLaterField(function, kFunctionOverload), "")] = &function;
+}
+
+const onnx::FunctionProto *GraphImporter::findFunction(const onnx::NodeProto &node) const {
+  auto found = functions.find(qualify(node.domain(), node.op_type()) + ":" +
+                              llvm::join(readLaterField(node, kNodeOverload), ""));
+  return found == functions.end() ? nullptr : found->second;
+}
+
+void GraphImporter::findUnsupported(const Nodes &nodes, int64_t opset, Unsupported &found) {
+  SmallVector<std::pair<const Nodes *, int64_t>> pending = {{&nodes, opset}};
+  while (!pending.empty()) {
+    auto [body, version] = pending.pop_back_val();
+    for (const onnx::NodeProto &node : *body) {
+      std::string name = qualify(node.domain(), node.op_type());
+      auto entry = OperatorTable::get().entries.find(name);
+      if (const onnx::FunctionProto *function = findFunction(node)) {
+        if (checkedFunctions.insert(function).second)
+          pending.emplace_back(&function->node(),
+                               getStandardOpset(function->opset_import()).value_or(version));
+      } else if (entry == OperatorTable::get().entries.end()) {
+        found[name].push_back(getLabel(node));
+      } else if (isStandardDomain(node.domain()) &&
+                 (version < entry->second.opsets.first || version > kLatestOpset)) {
+        found[name + " of opset " + std::to_string(version)].push_back(getLabel(node));
+      }
+    }
   }
+}
+
+LogicalResult GraphImporter::checkOperators(const onnx::GraphProto &graph, int64_t opset) {
+  Unsupported unsupported;
+  findUnsupported(graph.node(), opset, unsupported);
+  return reportUnsupported(model.draft.function.getLoc(), unsupported);
+}
+
+FailureOr<Value> GraphImporter::lookUp(Location user, StringRef name, Scope &scope) {
+  if (name.empty())
+    return Value();
+  if (auto found = scope.values.find(name); found != scope.values.end())
+    return found->second;
+  if (onnx::TensorProto *initializer = scope.initializers.lookup(name)) {
+    Value value =
+        importConstant(model.draft.locate("initializer '" + name + "'"), *initializer, model);
+    if (!value)
+      return failure();
+    return scope.values[name] = value;
+  }
+  if (scope.outer)
+    return lookUp(user, name, *scope.outer);
+  return emitError(user) << "'" << name << "' is not an input, an initializer or an earlier output";
+}
+
+/// Visits the names that a node reads, also inside its branches.
+static void forEachUse(const onnx::NodeProto &node, function_ref<void(StringRef)> visit) {
+  llvm::for_each(node.input(), visit);
+  for (const onnx::AttributeProto &attribute : node.attribute()) {
+    for (const onnx::NodeProto &inner : attribute.g().node())
+      forEachUse(inner, visit);
+    for (const onnx::ValueInfoProto &output : attribute.g().output())
+      visit(output.name());
+  }
+}
+
+/// Some tools append the nodes that they add, so a node waits until its inputs exist.
+LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
+  llvm::StringMap<int> producers;
+  for (int i = nodes.size(); i-- > 0;)
+    for (const std::string &name : nodes[i].output())
+      if (!name.empty() && !scope.values.contains(name))
+        producers[name] = i;
+  std::vector<SmallVector<int>> consumers(nodes.size());
+  std::vector<int> missing(nodes.size());
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int i = 0; i < nodes.size(); ++i) {
+    forEachUse(nodes[i], [&](StringRef name) {
+      // A branch may give its result the name of the If's own.
+      auto producer = producers.find(name);
+      if (producer != producers.end() &&
+          (producer->second != i || llvm::is_contained(nodes[i].input(), name))) {
+        consumers[producer->second].push_back(i);
+        ++missing[i];
+      }
+    });
+    if (missing[i] == 0)
+      ready.push(i);
+  }
+  while (!ready.empty()) {
+    int next = ready.top();
+    ready.pop();
+    if (failed(importNode(nodes[next], scope)))
+      return failure();
+    for (int consumer : consumers[next])
+      if (--missing[consumer] == 0)
+        ready.push(consumer);
+  }
+  for (auto [node, count] : llvm::zip(nodes, missing))
+    if (count > 0)
+      return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)),
+                       "its inputs depend on a cycle");
   return success();
 }
 
-Value GraphImporter::lookUp(Location user, StringRef name) {
-  if (Value value = values.lookup(name))
-    return value;
-  onnx::TensorProto *initializer = initializers.lookup(name);
-  if (!initializer) {
-    emitError(user) << "'" << name << "' is not an input, an initializer or an earlier output";
-    return {};
+FailureOr<SmallVector<Value>> GraphImporter::importGraph(const onnx::GraphProto &graph,
+                                                         Scope &scope) {
+  if (failed(importNodes(graph.node(), scope)))
+    return failure();
+  SmallVector<Value> outputs;
+  for (const onnx::ValueInfoProto &output : graph.output()) {
+    Location loc = model.draft.locate("output '" + output.name() + "'");
+    FailureOr<Value> value = lookUp(loc, output.name(), scope);
+    if (failed(value))
+      return failure();
+    if (!*value)
+      return emitError(loc, "has no value");
+    outputs.push_back(*value);
   }
-  Location loc = locate("initializer '" + name + "'");
-  ElementsAttr data = importTensor(loc, *initializer, graph.folder);
-  return data ? values[name] = ConstantOp::create(graph.builder, loc, data) : Value();
+  return outputs;
 }
 
-LogicalResult GraphImporter::importNode(onnx::NodeProto &source) {
-  Location loc = locate(source.op_type() + " " + getLabel(source));
-  const OperatorTable::Entry &entry = *table.find(source.op_type());
+/// Replaces references to the attributes of a call with their values, also inside branches.
+static void resolveReferences(onnx::NodeProto &node, const Scope &scope) {
+  google::protobuf::RepeatedPtrField<onnx::AttributeProto> given;
+  given.Swap(node.mutable_attribute());
+  for (onnx::AttributeProto &attribute : given) {
+    if (attribute.has_g())
+      for (onnx::NodeProto &inner : *attribute.mutable_g()->mutable_node())
+        resolveReferences(inner, scope);
+    if (attribute.ref_attr_name().empty()) {
+      node.add_attribute()->Swap(&attribute);
+    } else if (auto value = scope.attributes.find(attribute.ref_attr_name());
+               value != scope.attributes.end()) {
+      (*node.add_attribute() = value->second).set_name(attribute.name());
+    }
+  }
+}
+
+FailureOr<SmallVector<Value>> GraphImporter::importCall(const onnx::NodeProto &call, Location loc,
+                                                        ArrayRef<Value> inputs,
+                                                        const Scope &caller) {
+  const onnx::FunctionProto &function = *findFunction(call);
+  if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
+    return emitError(loc, "has more inputs or outputs than its function");
+  Scope scope(getStandardOpset(function.opset_import()).value_or(caller.opset));
+  for (auto [index, name] : llvm::enumerate(function.input()))
+    scope.values[name] = index < inputs.size() ? inputs[index] : Value();
+  for (const std::string &bytes : readLaterField(function, kFunctionDefaults)) {
+    onnx::AttributeProto attribute;
+    if (!attribute.ParseFromString(bytes))
+      return emitError(loc, "a default of its function is damaged");
+    scope.attributes[attribute.name()] = attribute;
+  }
+  for (const onnx::AttributeProto &attribute : call.attribute())
+    scope.attributes[attribute.name()] = attribute;
+
+  Nodes body = function.node();
+  for (onnx::NodeProto &node : body)
+    resolveReferences(node, scope);
+  if (failed(importNodes(body, scope)))
+    return failure();
+  return llvm::map_to_vector(function.output(),
+                             [&](const std::string &name) { return scope.values.lookup(name); });
+}
+
+FailureOr<SmallVector<Value>> GraphImporter::importIf(const onnx::NodeProto &source, Node &node,
+                                                      Scope &scope) {
+  std::optional<Dims> condition = model.draft.sizes.evaluate(node.getInput(0));
+  if (!condition || condition->size() != 1 || !condition->front().getConstant())
+    return node.emitError() << "the condition depends on tensor values or open sizes; expected one "
+                               "that follows from constants, or from sizes that --dim fixes";
+  StringRef taken = condition->front() == 0 ? "else_branch" : "then_branch";
+  auto branch = llvm::find_if(source.attribute(), [&](auto &each) { return each.name() == taken; });
+  if (branch == source.attribute().end())
+    return node.emitError() << "attribute '" << taken << "' is missing";
+  onnx::GraphProto graph = branch->g();
+  Scope inner(graph, scope.opset);
+  inner.outer = &scope;
+  if (failed(checkOperators(graph, scope.opset)))
+    return failure();
+  return importGraph(graph, inner);
+}
+
+FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProto &source,
+                                                            Location loc, SmallVector<Value> inputs,
+                                                            Scope &scope) {
+  std::string name = qualify(source.domain(), source.op_type());
+  const OperatorTable::Entry &entry = OperatorTable::get().entries.at(name);
   if (source.input_size() > entry.inputs.most)
     return emitError(loc) << "has " << source.input_size() << " inputs, expected at most "
                           << entry.inputs.most;
-  SmallVector<Value> inputs(std::max(source.input_size(), entry.inputs.required));
-  for (int i = 0; i < static_cast<int>(inputs.size()); ++i) {
-    if (i >= source.input_size() || source.input(i).empty()) {
-      if (i < entry.inputs.required || entry.inputs.most == Inputs::kAny)
-        return emitError(loc) << "input " << i << " is missing";
-      continue;
-    }
-    inputs[i] = lookUp(loc, source.input(i));
-    if (!inputs[i])
-      return failure();
+  inputs.resize(std::max(source.input_size(), entry.inputs.required));
+  for (int i = 0; i < llvm::size(inputs); ++i) {
+    if (!inputs[i] && (i < entry.inputs.required || entry.inputs.most == Inputs::kAny))
+      return emitError(loc) << "input " << i << " is missing";
+    if (model.narrowWidths.contains(inputs[i]) && !StringRef(name).ends_with("uantizeLinear") &&
+        name != "Cast")
+      return emitError(loc) << "input " << i << " has fewer than 8 bits; such integers can only be "
+                            << "quantized to, dequantized or cast";
   }
 
-  Node node(source, loc, inputs, graph);
-  if (failed(entry.import(node)) || failed(node.finish()))
+  Node node(source, loc, std::move(inputs), scope.opset, model);
+  if (!entry.import)
+    return importIf(source, node, scope);
+  if (failed(entry.import(node)) || failed(node.checkComplete()) || failed(node.finish()))
     return failure();
-  for (auto [name, value] : llvm::zip(source.output(), node.getOutputs()))
-    if (!name.empty() && !values.try_emplace(name, value).second)
+  return llvm::to_vector(node.getOutputs());
+}
+
+LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
+  Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
+  llvm::SaveAndRestore nesting(depth, depth + 1);
+  if (depth > kMaxNesting)
+    return emitError(loc) << "functions and branches nest deeper than " << kMaxNesting;
+  if (++nodeCount > kMaxNodes)
+    return emitError(loc) << "the model has more than " << kMaxNodes << " nodes";
+
+  SmallVector<Value> inputs;
+  for (const std::string &name : source.input()) {
+    FailureOr<Value> input = lookUp(loc, name, scope);
+    if (failed(input))
+      return failure();
+    inputs.push_back(*input);
+  }
+  FailureOr<SmallVector<Value>> outputs = findFunction(source)
+                                              ? importCall(source, loc, inputs, scope)
+                                              : importOperator(source, loc, inputs, scope);
+  if (failed(outputs))
+    return failure();
+  for (auto [name, value] : llvm::zip(source.output(), *outputs))
+    if (!name.empty() && !scope.values.try_emplace(name, value).second)
       return emitError(loc) << "output '" << name << "' is already defined";
   return success();
-}
-
-LogicalResult GraphImporter::importOutputs() {
-  SmallVector<Value> results;
-  for (const onnx::ValueInfoProto &output : proto.output()) {
-    Value value = lookUp(locate("output '" + output.name() + "'"), output.name());
-    if (!value || failed(graph.function.insertResult(results.size(), value.getType(),
-                                                     nameAttr(output.name()))))
-      return failure();
-    results.push_back(value);
-  }
-  func::ReturnOp::create(graph.builder, module.getLoc(), results);
-  return success();
-}
-
-OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                     const ShapeOptions &options) {
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
-  auto refuse = [&](const Twine &message) {
-    emitError(module->getLoc(), message);
-    return nullptr;
-  };
-  if (file->getBufferSize() > INT_MAX)
-    return refuse("an ONNX file cannot exceed 2 GB; save its weights as external data");
-  onnx::ModelProto model;
-  if (!model.ParseFromArray(file->getBufferStart(), static_cast<int>(file->getBufferSize())))
-    return refuse("the ONNX file is truncated or damaged");
-  std::string folder = llvm::sys::path::parent_path(file->getBufferIdentifier()).str();
-  file.reset();
-
-  auto opset = llvm::find_if(model.opset_import(), [](const onnx::OperatorSetIdProto &entry) {
-    return isStandardDomain(entry.domain());
-  });
-  if (model.graph().output().empty() || opset == model.opset_import().end())
-    return refuse("the ONNX file is truncated or incomplete: it lacks outputs or an opset");
-  if (opset->version() > kLatestOpset)
-    return refuse("opset " + Twine(opset->version()) + " is later than " + Twine(kLatestOpset) +
-                  ", the latest supported");
-  if (failed(GraphImporter(*model.mutable_graph(), *module, opset->version(), folder).run(options)))
-    return nullptr;
-  return module;
 }

@@ -1,49 +1,11 @@
-// Operators that pick some of a tensor's elements.
+// Operators that pick or change some of a tensor's elements.
 
 #include "OperatorTable.h"
 
 using namespace mlir;
 using namespace mlir::qc;
+using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
-
-/// Exporters write the limits of int32 or int64 to mean "to the end".
-static constexpr int64_t kOpenBound = INT32_MAX;
-
-/// Counts a negative bound from the end, and clamps it to [low, high].
-static Dim resolveBound(Node &node, const Dim &bound, const Dim &size, const Dim &low,
-                        const Dim &high) {
-  if (std::optional<int64_t> constant = bound.getConstant();
-      constant && (*constant >= kOpenBound || *constant <= -kOpenBound))
-    return *constant > 0 ? high : low;
-  if (bound == 0)
-    return 0;
-  Dim position = bound.isKnownNegative() ? bound + size : bound;
-  // Assuming an axis that is not empty keeps the sizes of x[1:] and x[:-1] simple.
-  if ((bound == 1 || bound == -1) && !size.getConstant() && (high == size || bound == -1)) {
-    node.requireAtLeast(size, 1);
-    return position;
-  }
-  if (bound.isKnownNegative())
-    return Dim::max(position, low);
-  node.requireAtLeast(bound, 0);
-  return Dim::min(position, high);
-}
-
-static Value sliceAxis(Node &node, Value input, int64_t axis, const Dim &start, const Dim &end,
-                       int64_t step) {
-  Dim size = getDims(input)[axis];
-  if (size == 0)
-    return input;
-  if (step < 0)
-    node.requireAtLeast(size, 1);
-  Dim high = step > 0 ? size : size - 1;
-  Dim first = resolveBound(node, start, size, 0, high);
-  Dim limit = resolveBound(node, end, size, step > 0 ? 0 : -1, high);
-  // Both are clamped, so a span that starts or ends at the edge is never negative.
-  Dim count = step == 1 && (first == 0 || limit == size) ? limit - first
-                                                         : Dim::countSteps(first, limit, step);
-  return node.create<SliceOp>(input, axis, first, count, step);
-}
 
 static LogicalResult importSlice(Node &node) {
   Value result = node.getInput(0);
@@ -61,102 +23,113 @@ static LogicalResult importSlice(Node &node) {
   if (!llvm::all_equal({starts->size(), ends->size(), axes->size(), steps->size()}) ||
       llvm::is_contained(*steps, 0))
     return node.emitError() << "expected one start, end and nonzero step for each axis";
+
   for (auto [axis, start, end, step] : llvm::zip(*axes, *starts, *ends, *steps))
-    result = sliceAxis(node, result, axis, start, end, std::clamp(step, -kOpenBound, kOpenBound));
-  return node.setOutputs(result);
+    result = slice(node, result, axis, start, end, step);
+  return node.setOutput(result);
 }
 
 static LogicalResult importSplit(Node &node) {
-  Value input = node.getInput(0);
-  FailureOr<int64_t> axis = node.getAxis(0, getRank(input));
+  FailureOr<int64_t> axis = node.getAxis(0, getRank(node[0]));
   FailureOr<Dims> lengths = node.getList("split", 1, /*since=*/13);
   if (failed(axis) || failed(lengths))
     return failure();
   auto count = static_cast<int64_t>(node.getOutputCount());
-  Dim size = getDims(input)[*axis];
+  Dim size = getDims(node[0])[*axis];
   if (lengths->empty() && count > 0) {
     lengths->assign(count, Dim::ceilDiv(size, count));
     lengths->back() = size - lengths->back() * (count - 1);
   }
   if (lengths->size() != node.getOutputCount() || node.getInt("num_outputs", count) != count)
     return node.emitError() << "the number of parts differs from the " << count << " outputs";
-
-  SmallVector<Value> parts;
-  Dim start = 0;
-  for (const Dim &length : *lengths) {
-    node.requireAtLeast(length, 0);
-    parts.push_back(node.create<SliceOp>(input, *axis, start, length));
-    start = start + length;
-  }
-  node.requireEqual(start, size);
-  return node.setOutputs(parts);
+  return node.setOutputs(split(node, node[0], *axis, *lengths));
 }
 
 static LogicalResult importGather(Node &node) {
-  FailureOr<int64_t> axis = node.getAxis(0, getRank(node.getInput(0)));
+  FailureOr<int64_t> axis = node.getAxis(0, getRank(node[0]));
   if (failed(axis))
     return failure();
-  return node.setOutputs(node.create<GatherOp>(node.getInput(0), node.getInput(1), *axis));
+  return node.setOutput(node.create<GatherOp>(node[0], node[1], *axis));
 }
 
-/// A lookup in 0, 1, 2, ... checks an index against its own axis, and resolves a negative one.
-static Value checkPosition(Node &node, Value index, const Dim &size) {
-  return node.create<GatherOp>(node.iota(size), index, 0);
+static SmallVector<Value> getElementIndices(Node &node) {
+  FailureOr<int64_t> axis = node.getAxis(0, getRank(node[0]));
+  return failed(axis) ? SmallVector<Value>() : indicesAlongAxis(node, node[0], node[1], *axis);
 }
 
-/// Gathers from the leading axes of `data`, given one tensor of valid positions for each.
-static Value gatherAtPositions(Node &node, Value data, ArrayRef<Value> positions) {
-  Dims dims = getDims(data);
-  Value flat = positions.front();
-  for (size_t axis = 1; axis < positions.size(); ++axis)
-    flat =
-        node.create<AddOp>(node.create<MulOp>(flat, node.sizeScalar(dims[axis])), positions[axis]);
-  Dims merged = {product(ArrayRef(dims).take_front(positions.size()))};
-  merged.append(dims.begin() + positions.size(), dims.end());
-  return node.create<GatherOp>(node.create<ReshapeOp>(data, merged), flat, 0);
+/// Splits the last axis of the indices, after the positions along the shared batch axes.
+static SmallVector<Value> getTupleIndices(Node &node, int64_t batchRank) {
+  Dims dims = getDims(node[1]);
+  int64_t depth = dims.empty() ? 0 : dims.pop_back_val().getConstant().value_or(0);
+  if (!node.check(batchRank >= 0 && batchRank <= llvm::size(dims) && depth >= 1 &&
+                      depth <= getRank(node[0]) - batchRank,
+                  "indices of shape " + formatDims(getDims(node[1])) + " do not fit the data"))
+    return {};
+  SmallVector<Value> indices;
+  for (int64_t axis : llvm::seq(batchRank)) {
+    node.requireEqual(dims[axis], getDims(node[0])[axis]);
+    indices.push_back(alongAxis(node, node.iota(dims[axis]), axis, llvm::size(dims)));
+  }
+  for (Value column : split(node, node[1], llvm::size(dims), Dims(depth, 1)))
+    indices.push_back(node.reshape(column, dims));
+  return indices;
 }
 
 static LogicalResult importGatherElements(Node &node) {
-  Value data = node.getInput(0), indices = node.getInput(1);
-  FailureOr<int64_t> axis = node.getAxis(0, getRank(data));
-  if (failed(axis))
-    return failure();
-  if (getRank(indices) != getRank(data))
-    return node.emitError() << "expected indices of rank " << getRank(data);
-  SmallVector<Value> positions;
-  for (int64_t each : llvm::seq(getRank(data))) {
-    Dim size = getDims(data)[each];
-    if (each == *axis) {
-      positions.push_back(checkPosition(node, indices, size));
-      continue;
-    }
-    Dims column(getRank(data), 1);
-    column[each] = getDims(indices)[each];
-    node.requireAtLeast(size, column[each]);
-    positions.push_back(node.create<ReshapeOp>(node.iota(column[each]), column));
-  }
-  return node.setOutputs(gatherAtPositions(node, data, positions));
+  return node.setOutput(gatherAt(node, node[0], getElementIndices(node)));
 }
 
 static LogicalResult importGatherND(Node &node) {
-  if (node.getInt("batch_dims", 0) != 0)
-    return node.emitError() << "only batch_dims = 0 is supported";
-  Value data = node.getInput(0), indices = node.getInput(1);
-  Dims dims = getDims(indices);
-  int64_t depth = dims.empty() ? 0 : dims.pop_back_val().getConstant().value_or(0);
-  if (depth < 1 || depth > getRank(data))
-    return node.emitError() << "expected indices whose last size is from 1 to " << getRank(data);
-  auto positions = llvm::map_to_vector(llvm::seq(depth), [&](int64_t axis) {
-    Value column = node.create<SliceOp>(indices, getRank(indices) - 1, Dim(axis), Dim(1));
-    return checkPosition(node, node.create<ReshapeOp>(column, dims), getDims(data)[axis]);
-  });
-  return node.setOutputs(gatherAtPositions(node, data, positions));
+  return node.setOutput(
+      gatherAt(node, node[0], getTupleIndices(node, node.getInt("batch_dims", 0))));
+}
+
+static LogicalResult importScatter(Node &node, ArrayRef<Value> indices) {
+  auto combiner =
+      static_cast<Combiner>(node.getChoice("reduction", {"none", "add", "mul", "min", "max"}));
+  return node.setOutput(scatterAt(node, node[0], indices, node[2], combiner));
+}
+
+static LogicalResult importScatterElements(Node &node) {
+  return importScatter(node, getElementIndices(node));
+}
+
+static LogicalResult importScatterND(Node &node) {
+  return importScatter(node, getTupleIndices(node, 0));
+}
+
+static LogicalResult importOneHot(Node &node) {
+  int64_t rank = getRank(node[0]) + 1;
+  FailureOr<int64_t> axis = node.getAxis(-1, rank);
+  std::optional<double> constant = evaluateScalar(node[1]);
+  FailureOr<Dims> depth = constant && std::abs(*constant) <= kMaxElements
+                              ? Dims{static_cast<int64_t>(*constant)}
+                              : node.getSizes(1);
+  if (failed(axis) || failed(depth) || !node.check(depth->size() == 1, "expected one depth"))
+    return failure();
+  node.requireAtLeast(depth->front(), 0);
+  Expr indices =
+      Expr(node, replaceAxes(node, node[0], *axis, *axis, Dim(1))).cast(node.getI64Type());
+  if (node.getOpset() >= 11)
+    indices = select(indices < 0, indices + indices.with(node.sizeScalar(depth->front())), indices);
+  Expr classes(node, alongAxis(node, node.iota(depth->front()), *axis, rank));
+  SmallVector<Value> values = split(node, node.reshape(node[2], Dim(2)), 0, {1, 1});
+  return node.setOutput(select(equal(indices, classes), {node, values[1]}, {node, values[0]}));
+}
+
+static LogicalResult importTrilu(Node &node) {
+  Value diagonal = node.getInput(1) ? node.reshape(node[1], {}) : node.sizeScalar(0);
+  return node.setOutput(triangle(node, node[0], diagonal, node.getFlag("upper", true)));
 }
 
 void onnx_import::registerIndexingOps(OperatorTable &table) {
   table.add("Gather", Opsets{1}, Inputs{2}, importGather);
   table.add("GatherElements", Opsets{11}, Inputs{2}, importGatherElements);
   table.add("GatherND", Opsets{11}, Inputs{2}, importGatherND);
+  table.add("OneHot", Opsets{9}, Inputs{3}, importOneHot);
+  table.add("ScatterElements", Opsets{11}, Inputs{3}, importScatterElements);
+  table.add("ScatterND", Opsets{11}, Inputs{3}, importScatterND);
   table.add("Slice", Opsets{1}, Inputs{1, 5}, importSlice);
   table.add("Split", Opsets{2}, Inputs{1, 2}, importSplit);
+  table.add("Trilu", Opsets{14}, Inputs{1, 2}, importTrilu);
 }

@@ -1,8 +1,6 @@
 #include "Node.h"
 
 #include "TensorData.h"
-#include "mlir/IR/Verifier.h"
-#include "quantc/Interpreter/Interpreter.h"
 
 #include <onnx/onnx_pb.h>
 
@@ -11,22 +9,16 @@ using namespace mlir::qc;
 using namespace mlir::qc::onnx_import;
 using onnx::AttributeProto;
 
-Node::Node(onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs, GraphState &graph)
-    : proto(proto), loc(loc), inputs(std::move(inputs)), outputs(proto.output_size()), graph(graph),
-      lastEarlierOp(graph.function.front().empty() ? nullptr : &graph.function.front().back()) {}
-
-InFlightDiagnostic Node::emitError() {
-  InFlightDiagnostic error = mlir::emitError(loc);
-  if (std::exchange(hasFailed, true))
-    error.abandon();
-  return error;
-}
+Node::Node(const onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs, int64_t opset,
+           ModelState &model)
+    : Composer(model.draft, loc), proto(proto), inputs(std::move(inputs)),
+      outputs(proto.output_size()), opset(opset), model(model) {}
 
 FailureOr<Dims> Node::getSizes(size_t index) {
   Value input = getInput(index);
   if (!input)
     return emitError() << "input " << index << " is missing";
-  if (std::optional<Dims> sizes = graph.sizes.evaluate(input))
+  if (std::optional<Dims> sizes = draft.sizes.evaluate(input))
     return *sizes;
   InFlightDiagnostic error = emitError();
   error << "'" << proto.input(static_cast<int>(index)) << "' decides a shape but depends on tensor "
@@ -36,21 +28,21 @@ FailureOr<Dims> Node::getSizes(size_t index) {
   return error;
 }
 
-FailureOr<SmallVector<int64_t>> Node::toConstants(FailureOr<Dims> sizes, const Twine &what) {
+FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
+  FailureOr<Dims> sizes = getSizes(index);
   if (failed(sizes))
     return failure();
-  SmallVector<int64_t> constants;
-  for (const Dim &size : *sizes) {
-    std::optional<int64_t> constant = size.getConstant();
-    if (!constant)
-      return emitError() << "expected constants for " << what << ", got " << formatDims(*sizes);
-    constants.push_back(*constant);
-  }
-  return constants;
+  return toConstants(*sizes, "input " + Twine(index));
 }
 
-FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
-  return toConstants(getSizes(index), "input " + Twine(index));
+FailureOr<SmallVector<double>> Node::getConstantNumbers(size_t index) {
+  if (!getInput(index))
+    return SmallVector<double>();
+  std::optional<Tensor> tensor = evaluateConstant(getInput(index));
+  if (!tensor)
+    return emitError() << "'" << proto.input(static_cast<int>(index)) << "' must be constant";
+  return llvm::map_to_vector(llvm::seq(tensor->size()),
+                             [&](int64_t i) { return tensor->getNumber(i); });
 }
 
 FailureOr<Dims> Node::getList(StringRef attribute, size_t index, int64_t since) {
@@ -61,39 +53,25 @@ FailureOr<Dims> Node::getList(StringRef attribute, size_t index, int64_t since) 
   return getInput(index) ? getSizes(index) : Dims();
 }
 
-FailureOr<int64_t> Node::normalizeAxis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank)
-    return emitError() << "axis " << axis << " does not exist at rank " << rank;
-  return axis < 0 ? axis + rank : axis;
-}
-
 FailureOr<int64_t> Node::getAxis(int64_t fallback, int64_t rank) {
   return normalizeAxis(getInt("axis", fallback), rank);
 }
 
 FailureOr<SmallVector<int64_t>> Node::getAxes(size_t index, int64_t since, int64_t rank) {
-  FailureOr<SmallVector<int64_t>> given = toConstants(getList("axes", index, since), "the axes");
-  if (failed(given))
+  FailureOr<Dims> listed = getList("axes", index, since);
+  if (failed(listed))
     return failure();
-  SmallVector<int64_t> axes;
-  for (int64_t axis : *given) {
-    FailureOr<int64_t> normal = normalizeAxis(axis, rank);
-    if (failed(normal))
-      return failure();
-    if (llvm::is_contained(axes, *normal))
-      return emitError() << "axis " << *normal << " is listed twice";
-    axes.push_back(*normal);
-  }
-  return axes;
+  FailureOr<SmallVector<int64_t>> given = toConstants(*listed, "the axes");
+  return failed(given) ? given : normalizeAxes(*given, rank);
 }
 
 bool Node::hasAttr(StringRef name) const {
   return llvm::any_of(proto.attribute(), [&](const AttributeProto &a) { return a.name() == name; });
 }
 
-AttributeProto *Node::takeAttr(StringRef name, int type) {
+const AttributeProto *Node::takeAttr(StringRef name, int type) {
   readAttrs.insert(name);
-  for (AttributeProto &attribute : *proto.mutable_attribute()) {
+  for (const AttributeProto &attribute : proto.attribute()) {
     if (attribute.name() != name)
       continue;
     if (attribute.type() == type)
@@ -106,82 +84,63 @@ AttributeProto *Node::takeAttr(StringRef name, int type) {
 }
 
 int64_t Node::getInt(StringRef name, int64_t fallback) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::INT);
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::INT);
   return attribute ? attribute->i() : fallback;
 }
 
 float Node::getFloat(StringRef name, float fallback) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::FLOAT);
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::FLOAT);
   return attribute ? attribute->f() : fallback;
 }
 
 std::string Node::getString(StringRef name, StringRef fallback) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::STRING);
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::STRING);
   return attribute ? attribute->s() : fallback.str();
 }
 
 SmallVector<int64_t> Node::getInts(StringRef name) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::INTS);
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::INTS);
   return attribute ? llvm::to_vector(attribute->ints()) : SmallVector<int64_t>();
 }
 
 SmallVector<float> Node::getFloats(StringRef name) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::FLOATS);
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::FLOATS);
   return attribute ? llvm::to_vector(attribute->floats()) : SmallVector<float>();
 }
 
-ElementsAttr Node::getTensor(StringRef name) {
-  AttributeProto *attribute = takeAttr(name, AttributeProto::TENSOR);
+size_t Node::getChoice(StringRef name, ArrayRef<StringRef> choices) {
+  std::string given = getString(name, choices.front());
+  const StringRef *found = llvm::find(choices, given);
+  return check(found != choices.end(),
+               name + " '" + given + "' is not one of " + llvm::join(choices, ", "))
+             ? found - choices.begin()
+             : 0;
+}
+
+Value Node::getTensor(StringRef name) {
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::TENSOR);
   if (!attribute)
     return {};
-  ElementsAttr tensor = importTensor(loc, *attribute->mutable_t(), graph.folder);
+  // A function's nodes may be imported again, so their data stays where it is.
+  onnx::TensorProto copy = attribute->t();
+  Value tensor = importConstant(getLoc(), copy, model);
   hasFailed |= !tensor;
   return tensor;
 }
 
+void Node::requireDefault(StringRef name, int64_t fallback) {
+  check(getInt(name, fallback) == fallback,
+        "only " + name + " = " + Twine(fallback) + " is supported");
+}
+
 FailureOr<Type> Node::getElementType(int64_t dataType) {
-  if (Type element = hasFailed ? Type() : importElementType(loc, dataType))
+  if (Type element = hasFailed ? Type() : importElementType(getLoc(), dataType))
     return element;
   return failure();
 }
 
-Value Node::scalarLike(Value like, double value) {
-  return createScalar(graph.builder, loc, getElementTypeOrSelf(like), value);
-}
-
-Value Node::sizeList(ArrayRef<Dim> sizes) {
-  return create<SizesOp>(
-      RankedTensorType::get({static_cast<int64_t>(sizes.size())}, graph.builder.getI64Type()),
-      DimsAttr::fromDims(loc.getContext(), sizes));
-}
-
-Value Node::sizeScalar(const Dim &size) {
-  return create<SizesOp>(RankedTensorType::get({}, graph.builder.getI64Type()),
-                         DimsAttr::fromDims(loc.getContext(), size));
-}
-
-Value Node::iota(const Dim &count) {
-  return create<IotaOp>(getTensorType(count, graph.builder.getI64Type()));
-}
-
-void Node::requireEqual(const Dim &lhs, const Dim &rhs) {
-  if (lhs != rhs)
-    equalities.append({lhs, rhs});
-}
-
-void Node::requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to) {
-  for (auto [size, other] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
-    if (size != 1)
-      requireEqual(size, other);
-}
-
-void Node::requireAtLeast(const Dim &size, const Dim &bound) {
-  Dim margin = size - bound;
-  std::string message = size.str() + " must be at least " + bound.str();
-  if (margin.isKnownNegative())
-    emitError() << "size " << message;
-  else if (!margin.isKnownNonNegative())
-    RequireOp::create(graph.builder, loc, DimAttr::get(loc.getContext(), margin), message);
+bool Node::wantsOutput(size_t index) const {
+  return index < outputs.size() && !proto.output(static_cast<int>(index)).empty();
 }
 
 LogicalResult Node::setOutputs(ArrayRef<Value> values) {
@@ -189,27 +148,12 @@ LogicalResult Node::setOutputs(ArrayRef<Value> values) {
   return success();
 }
 
-LogicalResult Node::finish() {
-  if (hasFailed)
-    return failure();
+LogicalResult Node::checkComplete() {
   for (const AttributeProto &attribute : proto.attribute())
     if (!readAttrs.contains(attribute.name()))
       return emitError() << "attribute '" << attribute.name() << "' is not supported";
   for (auto [name, value] : llvm::zip(proto.output(), outputs))
     if (!name.empty() && !value)
       return emitError() << "output '" << name << "' is not supported";
-
-  for (size_t i = 0; i < equalities.size(); i += 2) {
-    if (failed(unifySizes(graph.function, loc, equalities[i], equalities[i + 1],
-                          MutableArrayRef(equalities).drop_front(i + 2))))
-      return failure();
-    graph.sizes = SizeEvaluator();
-  }
-
-  Block &body = graph.function.front();
-  auto firstNew = lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : body.begin();
-  for (Operation &op : llvm::make_range(firstNew, body.end()))
-    if (failed(verify(&op)) || failed(verifyExecutable(&op)))
-      return failure();
   return success();
 }

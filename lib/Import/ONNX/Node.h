@@ -3,8 +3,7 @@
 #ifndef QUANTC_LIB_IMPORT_ONNX_NODE_H
 #define QUANTC_LIB_IMPORT_ONNX_NODE_H
 
-#include "quantc/Import/Import.h"
-#include "quantc/Interpreter/SizeEvaluator.h"
+#include "quantc/Import/Compositions.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace onnx {
@@ -14,35 +13,36 @@ class NodeProto;
 
 namespace mlir::qc::onnx_import {
 
-/// What the nodes of one graph share.
-struct GraphState {
-  func::FuncOp function;
-  OpBuilder builder;
-  int64_t opset;
+/// What the nodes of one model share.
+struct ModelState {
+  ModelState(ModuleOp module, StringRef folder) : draft(module), folder(folder) {}
+
+  Draft draft;
   /// The folder that external data must lie in.
   std::string folder;
-  SizeEvaluator sizes;
+  /// The bits of each value that ONNX keeps in less than the byte that it has here.
+  DenseMap<Value, unsigned> narrowWidths;
 };
 
-/// Accessors report their own errors. One that cannot return failure gives its fallback, and the
-/// node fails when it is finished. Element types are left to the verifiers of the ops created.
-class Node {
+/// Accessors report their own errors. One that cannot return failure gives its fallback.
+class Node : public Composer {
 public:
   /// An omitted optional input is null.
-  Node(onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs, GraphState &graph);
+  Node(const onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs, int64_t opset,
+       ModelState &model);
 
-  int64_t getOpset() const { return graph.opset; }
-  Location getLoc() const { return loc; }
-  OpBuilder &getBuilder() { return graph.builder; }
-  /// Only a node's first error is shown.
-  InFlightDiagnostic emitError();
+  int64_t getOpset() const { return opset; }
+  ModelState &getModel() { return model; }
 
   ArrayRef<Value> getInputs() const { return inputs; }
   /// Null if omitted. The operator table guarantees the required ones.
   Value getInput(size_t index) const { return index < inputs.size() ? inputs[index] : Value(); }
+  Expr operator[](size_t index) { return {*this, getInput(index)}; }
   /// An input's elements, which must follow from the sizes of the model's inputs.
   FailureOr<Dims> getSizes(size_t index);
   FailureOr<SmallVector<int64_t>> getConstantInts(size_t index);
+  /// An input's elements, which must be constant; empty if it is omitted.
+  FailureOr<SmallVector<double>> getConstantNumbers(size_t index);
   /// A list that is an attribute before opset `since`, and an input from then on; empty if absent.
   FailureOr<Dims> getList(StringRef attribute, size_t index, int64_t since);
   /// The list `axes`, made non-negative and checked to be distinct.
@@ -50,63 +50,42 @@ public:
 
   bool hasAttr(StringRef name) const;
   int64_t getInt(StringRef name, int64_t fallback);
+  bool getFlag(StringRef name, bool fallback = false) {
+    return getInt(name, fallback ? 1 : 0) != 0;
+  }
   float getFloat(StringRef name, float fallback);
   std::string getString(StringRef name, StringRef fallback);
+  /// The position of a string attribute among its choices, of which the first is the default.
+  size_t getChoice(StringRef name, ArrayRef<StringRef> choices);
   /// These are empty or null if the attribute is absent.
   SmallVector<int64_t> getInts(StringRef name);
   SmallVector<float> getFloats(StringRef name);
-  ElementsAttr getTensor(StringRef name);
+  Value getTensor(StringRef name);
+  /// Refuses an integer attribute unless it has its default.
+  void requireDefault(StringRef name, int64_t fallback);
   /// The attribute `axis`, made non-negative.
   FailureOr<int64_t> getAxis(int64_t fallback, int64_t rank);
   /// The element type for a TensorProto.DataType.
   FailureOr<Type> getElementType(int64_t dataType);
 
-  template <typename Op, typename... Args>
-  Value create(Args &&...args) {
-    return Op::create(graph.builder, loc, std::forward<Args>(args)...);
-  }
-  /// Creates an elementwise op, and requires that its operands broadcast.
-  template <typename Op, typename... Args>
-  Value combine(Args... args) {
-    Value result = create<Op>(args...);
-    for (Value operand : result.getDefiningOp()->getOperands())
-      requireBroadcast(getDims(operand), getDims(result));
-    return result;
-  }
-  /// A constant of rank 0 with the element type of `like`.
-  Value scalarLike(Value like, double value);
-  /// An i64 tensor of rank 1, or of rank 0 for `sizeScalar`.
-  Value sizeList(ArrayRef<Dim> sizes);
-  Value sizeScalar(const Dim &size);
-  Value iota(const Dim &count);
-
-  /// Equal sizes become the same expression when the node is finished.
-  void requireEqual(const Dim &lhs, const Dim &rhs);
-  void requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to);
-  void requireAtLeast(const Dim &size, const Dim &bound);
-
   size_t getOutputCount() const { return outputs.size(); }
+  bool wantsOutput(size_t index) const;
   /// Always succeeds, so that an import function can end with it.
   LogicalResult setOutputs(ArrayRef<Value> values);
+  LogicalResult setOutput(Value value) { return setOutputs(value); }
   ArrayRef<Value> getOutputs() const { return outputs; }
 
-  /// Checks that all attributes were read and all outputs set, and verifies the new ops.
-  LogicalResult finish();
+  /// Checks that all attributes were read and all outputs set.
+  LogicalResult checkComplete();
 
 private:
-  onnx::AttributeProto *takeAttr(StringRef name, int type);
-  FailureOr<int64_t> normalizeAxis(int64_t axis, int64_t rank);
-  FailureOr<SmallVector<int64_t>> toConstants(FailureOr<Dims> sizes, const Twine &what);
+  const onnx::AttributeProto *takeAttr(StringRef name, int type);
 
-  onnx::NodeProto &proto;
-  Location loc;
+  const onnx::NodeProto &proto;
   SmallVector<Value> inputs, outputs;
-  GraphState &graph;
-  Operation *lastEarlierOp;
+  int64_t opset;
+  ModelState &model;
   llvm::StringSet<> readAttrs;
-  /// Pairs of sizes, flattened.
-  Dims equalities;
-  bool hasFailed = false;
 };
 
 } // namespace mlir::qc::onnx_import

@@ -4,14 +4,13 @@
 #define QUANTC_LIB_IMPORT_ONNX_OPERATORTABLE_H
 
 #include "Node.h"
-#include "llvm/ADT/StringMap.h"
 
 namespace mlir::qc::onnx_import {
 
-inline constexpr int64_t kLatestOpset = 25;
+inline constexpr int64_t kLatestOpset = 29;
 
 struct Opsets {
-  int64_t first, last = kLatestOpset;
+  int64_t first;
 };
 
 struct Inputs {
@@ -19,33 +18,66 @@ struct Inputs {
   int required, most = required;
 };
 
+/// A name outside the standard domain starts with its domain and a dot.
 class OperatorTable {
 public:
   struct Entry {
     Opsets opsets;
     Inputs inputs;
+    /// Null for If, which the graph resolves.
     LogicalResult (*import)(Node &);
+    /// For the manual: what the operator needs beyond ONNX's own rules.
+    StringRef limit;
   };
 
-  void add(StringRef name, Opsets opsets, Inputs inputs, LogicalResult (*import)(Node &)) {
-    entries.try_emplace(name, Entry{opsets, inputs, import});
+  static const OperatorTable &get();
+
+  void add(const Twine &name, Opsets opsets, Inputs inputs, LogicalResult (*import)(Node &),
+           StringRef limit = "") {
+    entries.try_emplace(name.str(), Entry{opsets, inputs, import, limit});
   }
-  const Entry *find(StringRef name) const {
-    auto found = entries.find(name);
-    return found == entries.end() ? nullptr : &found->second;
+  void addMicrosoft(StringRef name, Inputs inputs, LogicalResult (*import)(Node &),
+                    StringRef limit = "") {
+    add("com.microsoft." + name, Opsets{1}, inputs, import, limit);
   }
 
-private:
-  llvm::StringMap<Entry> entries;
+  std::map<std::string, Entry> entries;
 };
 
+void registerActivationOps(OperatorTable &table);
+void registerAttentionOps(OperatorTable &table);
 void registerElementwiseOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
+void registerNormalizationOps(OperatorTable &table);
 void registerProductOps(OperatorTable &table);
+void registerQLinearOps(OperatorTable &table);
 void registerQuantizationOps(OperatorTable &table);
 void registerReductionOps(OperatorTable &table);
+void registerResizeOps(OperatorTable &table);
 void registerShapeOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);
+void registerWindowOps(OperatorTable &table);
+
+// The float operators that quantized ones are built on. They read the node's attributes.
+
+Value gemm(Node &node, Value lhs, Value rhs, Value bias);
+Value convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint = {},
+               Value weightZeroPoint = {});
+Value averagePool(Node &node, Value x);
+Value softmax(Node &node, Value x, int64_t opset, bool logarithmic = false);
+
+/// Dequantizes by a scale and an optional zero point, which are single values or run along `axis`.
+Value dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis = 0);
+/// The same, for an input that its scale and zero point follow.
+inline Value dequantizeInput(Node &node, size_t first, int64_t axis = 0) {
+  return dequantize(node, node.getInput(first), node.getInput(first + 1), node.getInput(first + 2),
+                    axis);
+}
+/// A missing zero point is zero, of the type `element`.
+Value quantize(Node &node, Value input, Value scale, Value zeroPoint, Type element,
+               int64_t axis = 0);
+/// A zero point as the integer products take it. Quantizers write a single value at any rank.
+Value getProductZeroPoint(Node &node, Value operand, Value zeroPoint);
 
 } // namespace mlir::qc::onnx_import
 

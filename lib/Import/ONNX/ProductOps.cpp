@@ -2,97 +2,99 @@
 
 using namespace mlir;
 using namespace mlir::qc;
+using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-static Value transposeMatrix(Node &node, Value matrix) {
-  return node.create<TransposeOp>(matrix, ArrayRef<int64_t>{1, 0});
-}
-
-static Value broadcastBatch(Node &node, Value matrices, ArrayRef<Dim> batch) {
-  Dims from = getDims(matrices), to(batch);
-  to.append(from.end() - 2, from.end());
-  node.requireBroadcast(from, to);
-  return node.create<BroadcastOp>(matrices, to);
-}
-
-/// NumPy's matmul.
-static LogicalResult importProduct(Node &node, Type element, Value lhsZeroPoint = {},
-                                   Value rhsZeroPoint = {}) {
-  Value lhs = node.getInput(0), rhs = node.getInput(1);
-  Dims left = getDims(lhs), right = getDims(rhs);
-  if (left.empty() || right.empty())
-    return node.emitError() << "cannot multiply " << formatDims(left) << " by "
-                            << formatDims(right);
-  node.requireEqual(left.back(), right[right.size() == 1 ? 0 : right.size() - 2]);
-
-  if (right.size() <= 2) {
-    Value weights = right.size() == 2 ? transposeMatrix(node, rhs)
-                                      : node.create<ReshapeOp>(rhs, Dims{1, right[0]});
-    Value result = node.create<DenseOp>(lhs, weights, element, lhsZeroPoint, rhsZeroPoint);
-    if (right.size() == 1)
-      result = node.create<ReshapeOp>(result, ArrayRef(left).drop_back());
-    return node.setOutputs(result);
-  }
-
-  if (left.size() == 1)
-    lhs = node.create<ReshapeOp>(lhs, Dims{1, left[0]});
-  Dims batch =
-      broadcastDims(ArrayRef<Dim>(getDims(lhs)).drop_back(2), ArrayRef(right).drop_back(2));
-  lhs = broadcastBatch(node, lhs, batch);
-  rhs = broadcastBatch(node, rhs, batch);
-  Value result = node.create<BatchMatmulOp>(lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
-  if (left.size() == 1) {
-    batch.push_back(right.back());
-    result = node.create<ReshapeOp>(result, batch);
-  }
-  return node.setOutputs(result);
-}
-
 static LogicalResult importMatMul(Node &node) {
-  return importProduct(node, node.getBuilder().getF32Type());
+  return node.setOutput(matmul(node, node[0], node[1]));
 }
 
-static Value getZeroPoint(Node &node, size_t operand) {
-  Value zeroPoint = node.getInput(operand + 2);
+Value onnx_import::getProductZeroPoint(Node &node, Value operand, Value zeroPoint) {
   if (!zeroPoint)
-    return node.scalarLike(node.getInput(operand), 0);
-  Dims dims = getDims(zeroPoint);
-  if (product(dims) == 1)
-    return node.create<ReshapeOp>(zeroPoint, Dims());
-  if (operand == 0 && dims.size() == 1)
-    return node.create<ReshapeOp>(zeroPoint, Dims{dims[0], 1});
-  return zeroPoint;
+    return node.scalarLike(operand, 0);
+  return product(getDims(zeroPoint)) == 1 ? node.reshape(zeroPoint, {}) : zeroPoint;
+}
+
+/// A list of left zero points runs along the rows.
+static Expr multiplyIntegers(Node &node, Value lhs, Value lhsZeroPoint, Value rhsZeroPoint) {
+  lhsZeroPoint = getProductZeroPoint(node, lhs, lhsZeroPoint);
+  if (getRank(lhsZeroPoint) == 1)
+    lhsZeroPoint = alongAxis(node, lhsZeroPoint, 0, 2);
+  rhsZeroPoint = getProductZeroPoint(node, node[1], rhsZeroPoint);
+  return {node, matmulInteger(node, lhs, node[1], lhsZeroPoint, rhsZeroPoint)};
 }
 
 static LogicalResult importMatMulInteger(Node &node) {
-  Value lhsZeroPoint = getZeroPoint(node, 0), rhsZeroPoint = getZeroPoint(node, 1);
-  return importProduct(node, node.getBuilder().getI32Type(), lhsZeroPoint, rhsZeroPoint);
+  return node.setOutput(multiplyIntegers(node, node[0], node.getInput(2), node.getInput(3)));
+}
+
+static LogicalResult finishIntegerProduct(Node &node, Expr sums, Value lhsScale, Value rhsScale,
+                                          Value bias) {
+  auto squeeze = [&](Value scale) { return Expr(node, getProductZeroPoint(node, scale, scale)); };
+  Expr scale = squeeze(lhsScale);
+  scale = scale * squeeze(rhsScale);
+  return node.setOutput(scaleAndShift(sums.cast(node.getF32Type()), scale, bias));
+}
+
+static LogicalResult importMatMulIntegerToFloat(Node &node) {
+  Expr sums = multiplyIntegers(node, node[0], node.getInput(4), node.getInput(5));
+  return finishIntegerProduct(node, sums, node[2], node[3], node.getInput(6));
+}
+
+static LogicalResult importDynamicQuantizeMatMul(Node &node) {
+  auto [scale, zeroPoint] = chooseByteParameters(node.getBuilder(), node.getLoc(), node[0]);
+  Value bytes = node.create<QuantizeOp>(node[0], scale, zeroPoint);
+  Expr sums = multiplyIntegers(node, bytes, zeroPoint, node.getInput(3));
+  return finishIntegerProduct(node, sums, scale, node[2], node.getInput(4));
+}
+
+static Expr scaleBy(Expr x, float factor) {
+  if (factor == 1)
+    return x;
+  Type element = x.getElement();
+  if (!element.isF32() && factor != std::floor(factor))
+    return (x.cast(x.getComposer().getF32Type()) * factor).cast(element);
+  return x * factor;
+}
+
+Value onnx_import::gemm(Node &node, Value lhs, Value rhs, Value bias) {
+  if (!node.checkRank(lhs, 1, kMaxRank, "a left operand") ||
+      !node.checkRank(rhs, 2, 2, "a right operand"))
+    return lhs;
+  if (node.getFlag("transA") && getRank(lhs) > 1)
+    lhs = swapAxes(node, lhs, getRank(lhs) - 2, getRank(lhs) - 1);
+  if (node.getFlag("transB"))
+    rhs = swapAxes(node, rhs, 0, 1);
+  Expr result = scaleBy({node, matmul(node, lhs, rhs)}, node.getFloat("alpha", 1));
+  float beta = node.getFloat("beta", 1);
+  return bias && beta != 0 ? result + scaleBy({node, bias}, beta) : result;
 }
 
 static LogicalResult importGemm(Node &node) {
-  Value lhs = node.getInput(0), rhs = node.getInput(1);
-  if (getRank(lhs) != 2 || getRank(rhs) != 2)
-    return node.emitError() << "expected two matrices, got " << formatDims(getDims(lhs)) << " and "
-                            << formatDims(getDims(rhs));
-  if (node.getInt("transA", 0))
-    lhs = transposeMatrix(node, lhs);
-  if (!node.getInt("transB", 0))
-    rhs = transposeMatrix(node, rhs);
-  node.requireEqual(getDims(lhs)[1], getDims(rhs)[1]);
+  return node.setOutput(gemm(node, node[0], node[1], node.getInput(2)));
+}
 
-  auto scale = [&](Value value, float factor) {
-    return factor == 1 ? value : node.create<MulOp>(value, node.scalarLike(value, factor));
+static LogicalResult importFusedMatMul(Node &node) {
+  auto orient = [&](Value x, StringRef side) {
+    int64_t last = getRank(x) - 1;
+    if (node.getFlag(("transBatch" + side).str()) && last > 1)
+      x = moveAxis(node, x, 0, last - 1);
+    return node.getFlag(("trans" + side).str()) && last > 0 ? swapAxes(node, x, last - 1, last) : x;
   };
-  Value result = node.create<DenseOp>(lhs, rhs, node.getBuilder().getF32Type());
-  result = scale(result, node.getFloat("alpha", 1));
-  float beta = node.getFloat("beta", 1);
-  if (Value bias = node.getInput(2); bias && beta != 0)
-    result = node.combine<AddOp>(result, scale(bias, beta));
-  return node.setOutputs(result);
+  Value lhs = orient(node[0], "A"), rhs = orient(node[1], "B");
+  return node.setOutput(scaleBy({node, matmul(node, lhs, rhs)}, node.getFloat("alpha", 1)));
+}
+
+static LogicalResult importEinsum(Node &node) {
+  return node.setOutput(einsum(node, node.getString("equation", ""), node.getInputs()));
 }
 
 void onnx_import::registerProductOps(OperatorTable &table) {
+  table.add("Einsum", Opsets{12}, Inputs{1, Inputs::kAny}, importEinsum);
   table.add("Gemm", Opsets{7}, Inputs{2, 3}, importGemm);
   table.add("MatMul", Opsets{1}, Inputs{2}, importMatMul);
   table.add("MatMulInteger", Opsets{10}, Inputs{2, 4}, importMatMulInteger);
+  table.addMicrosoft("DynamicQuantizeMatMul", Inputs{3, 5}, importDynamicQuantizeMatMul);
+  table.addMicrosoft("FusedMatMul", Inputs{2}, importFusedMatMul);
+  table.addMicrosoft("MatMulIntegerToFloat", Inputs{4, 7}, importMatMulIntegerToFloat);
 }

@@ -1,100 +1,113 @@
 #include "OperatorTable.h"
+#include "TensorData.h"
 
 using namespace mlir;
 using namespace mlir::qc;
+using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-namespace {
+using Conversion =
+    function_ref<Value(Value input, Value scale, Value zeroPoint, std::optional<int64_t> axis)>;
 
-struct Parameters {
-  Value scale, zeroPoint;
-  std::optional<int64_t> axis;
-};
+/// Quantizers write a single value at any rank, as they please. Parameters that are neither single
+/// nor a list get one value for each element.
+static Value convert(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis,
+                     Conversion build) {
+  if (!node.check(scale != nullptr, "a scale is missing"))
+    return input;
+  scale = getProductZeroPoint(node, scale, scale);
+  zeroPoint = getProductZeroPoint(node, zeroPoint, zeroPoint);
+  if (getRank(scale) == 0 && getRank(zeroPoint) == 0)
+    return build(input, scale, zeroPoint, std::nullopt);
 
-} // namespace
-
-/// Quantizers write a single value with rank 0 or rank 1, as they please.
-static Value squeezeSingle(Node &node, Value parameter) {
-  return getDims(parameter) == Dims{1} ? node.create<ReshapeOp>(parameter, Dims()) : parameter;
+  Dims dims = getDims(input);
+  if (getRank(scale) > 1 || getRank(zeroPoint) > 1) {
+    auto flatten = [&](Value x) { return node.reshape(broadcast(node, x, dims), product(dims)); };
+    Value values = flatten(input), scales = flatten(scale);
+    return node.reshape(build(values, scales, flatten(zeroPoint), 0), dims);
+  }
+  FailureOr<int64_t> normal = node.normalizeAxis(axis, getRank(input));
+  if (failed(normal))
+    return input;
+  if (getRank(scale) == 1)
+    node.requireEqual(dims[*normal], getDims(scale)[0]);
+  return build(input, scale, zeroPoint, *normal);
 }
 
-static FailureOr<Parameters> getParameters(Node &node, Type defaultElement) {
-  if (node.getInt("block_size", 0) != 0)
-    return node.emitError() << "blocked quantization is not supported";
-  Value zeroPoint = node.getInput(2);
-  Parameters parameters = {squeezeSingle(node, node.getInput(1)),
-                           zeroPoint
-                               ? squeezeSingle(node, zeroPoint)
-                               : createScalar(node.getBuilder(), node.getLoc(), defaultElement, 0),
-                           std::nullopt};
-  node.getInt("axis", 1);
-  if (getRank(parameters.scale) == 0 && getRank(parameters.zeroPoint) == 0)
-    return parameters;
-
-  FailureOr<int64_t> axis = node.getAxis(1, getRank(node.getInput(0)));
-  if (failed(axis))
-    return failure();
-  parameters.axis = *axis;
-  if (getRank(parameters.scale) == 1)
-    node.requireEqual(getDims(node.getInput(0))[*axis], getDims(parameters.scale)[0]);
-  return parameters;
+Value onnx_import::dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis) {
+  if (!node.check(input != nullptr, "a quantized input is missing"))
+    return node.getInput(0);
+  return convert(node, input, scale, zeroPoint ? zeroPoint : node.scalarLike(input, 0), axis,
+                 [&](auto... operands) { return node.create<DequantizeOp>(operands...); });
 }
 
-/// The type that an attribute names, or `fallback` if it is absent or zero.
-static FailureOr<Type> getTypeAttr(Node &node, StringRef name, Type fallback) {
+Value onnx_import::quantize(Node &node, Value input, Value scale, Value zeroPoint, Type element,
+                            int64_t axis) {
+  return convert(node, input, scale, zeroPoint ? zeroPoint : node.scalar(element, 0), axis,
+                 [&](auto... operands) { return node.create<QuantizeOp>(operands...); });
+}
+
+/// Repeats the parameters of each block along the axis. `parameter` may be null.
+static Value expandBlocks(Node &node, Value parameter) {
+  int64_t blockSize = node.getInt("block_size", 0), rank = getRank(node[0]);
+  if (blockSize == 0 || !parameter)
+    return parameter;
+  FailureOr<int64_t> axis = node.getAxis(1, rank);
+  if (failed(axis) || !node.check(blockSize > 0, "block_size is negative") ||
+      !node.checkRank(parameter, rank, rank, "blocked parameters"))
+    return parameter;
+  Dims dims = getDims(parameter);
+  Dim length = getDims(node[0])[*axis];
+  node.requireEqual(dims[*axis], Dim::ceilDiv(length, blockSize));
+  dims.insert(dims.begin() + *axis + 1, blockSize);
+  Value blocks = broadcast(node, replaceAxes(node, parameter, *axis + 1, *axis + 1, Dim(1)), dims);
+  return node.create<SliceOp>(mergeAxes(node, blocks, *axis, *axis + 2), *axis, Dim(0), length);
+}
+
+static void requireFloatAttr(Node &node, StringRef name) {
   int64_t dataType = node.getInt(name, 0);
-  return dataType ? node.getElementType(dataType) : fallback;
-}
-
-static LogicalResult requireFloatAttr(Node &node, StringRef name) {
-  FailureOr<Type> type = getTypeAttr(node, name, node.getBuilder().getF32Type());
-  if (succeeded(type) && !type->isF32())
-    return node.emitError() << "'" << name << "' must be FLOAT";
-  return type;
+  node.check(dataType == 0 || dataType == 1, "'" + name + "' must be FLOAT");
 }
 
 static LogicalResult importQuantizeLinear(Node &node) {
   node.getInt("saturate", 1); // Concerns only 8-bit floats.
-  FailureOr<Type> element =
-      getTypeAttr(node, "output_dtype", node.getBuilder().getIntegerType(8, /*isSigned=*/false));
-  if (failed(element) || failed(requireFloatAttr(node, "precision")))
-    return failure();
-  FailureOr<Parameters> given = getParameters(node, *element);
-  if (failed(given))
-    return failure();
-  return node.setOutputs(
-      node.create<QuantizeOp>(node.getInput(0), given->scale, given->zeroPoint, given->axis));
+  requireFloatAttr(node, "precision");
+  int64_t dataType = node.getInt("output_dtype", 0);
+  auto [width, element] = getNarrowType(node.getLoc().getContext(), dataType);
+  if (!width) {
+    FailureOr<Type> type = dataType ? node.getElementType(dataType)
+                                    : node.getBuilder().getIntegerType(8, /*isSigned=*/false);
+    if (failed(type))
+      return failure();
+    element = *type;
+    width = node.getModel().narrowWidths.lookup(node.getInput(2));
+  }
+  Value scale = expandBlocks(node, node[1]), zeroPoint = expandBlocks(node, node.getInput(2));
+  Expr result(node, quantize(node, node[0].cast(node.getF32Type()), scale, zeroPoint, element,
+                             node.getInt("axis", 1)));
+  if (width) {
+    double lowest = isUnsigned(result.getElement()) ? 0 : -std::ldexp(0.5, static_cast<int>(width));
+    result = min(max(result, lowest), lowest + std::ldexp(1, static_cast<int>(width)) - 1);
+    node.getModel().narrowWidths[result] = width;
+  }
+  return node.setOutput(result);
 }
 
 static LogicalResult importDequantizeLinear(Node &node) {
-  FailureOr<Parameters> given = getParameters(node, getElementTypeOrSelf(node.getInput(0)));
-  if (failed(given) || failed(requireFloatAttr(node, "output_dtype")))
-    return failure();
-  return node.setOutputs(
-      node.create<DequantizeOp>(node.getInput(0), given->scale, given->zeroPoint, given->axis));
+  requireFloatAttr(node, "output_dtype");
+  Value scale = expandBlocks(node, node[1]), zeroPoint = expandBlocks(node, node.getInput(2));
+  return node.setOutput(dequantize(node, node[0], scale, zeroPoint, node.getInt("axis", 1)));
 }
 
 static LogicalResult importDynamicQuantizeLinear(Node &node) {
-  Value input = node.getInput(0);
-  Value range = node.create<ValueRangeOp>(input);
-  auto takeEnd = [&](int64_t index) {
-    return node.create<ReshapeOp>(node.create<SliceOp>(range, 0, Dim(index), Dim(1)), Dims());
-  };
-  Value low = takeEnd(0), high = takeEnd(1);
-  Value step = node.create<DivOp>(node.create<SubOp>(high, low), node.scalarLike(range, 255));
-  // A tensor of zeros gets scale 1, as in ONNX Runtime, where the formula would divide by zero.
-  Value isEmpty = node.create<CompareOp>(Predicate::Equal, step, node.scalarLike(range, 0));
-  Value scale = node.create<SelectOp>(isEmpty, node.scalarLike(range, 1), step);
-
-  OpBuilder &builder = node.getBuilder();
-  Value zero =
-      createScalar(builder, node.getLoc(), builder.getIntegerType(8, /*isSigned=*/false), 0);
-  Value zeroPoint = node.create<QuantizeOp>(node.create<NegOp>(low), scale, zero);
-  return node.setOutputs({node.create<QuantizeOp>(input, scale, zeroPoint), scale, zeroPoint});
+  auto [scale, zeroPoint] = chooseByteParameters(node.getBuilder(), node.getLoc(), node[0]);
+  return node.setOutputs({node.create<QuantizeOp>(node[0], scale, zeroPoint), scale, zeroPoint});
 }
 
 void onnx_import::registerQuantizationOps(OperatorTable &table) {
   table.add("DequantizeLinear", Opsets{10}, Inputs{2, 3}, importDequantizeLinear);
   table.add("DynamicQuantizeLinear", Opsets{11}, Inputs{1}, importDynamicQuantizeLinear);
   table.add("QuantizeLinear", Opsets{10}, Inputs{2, 3}, importQuantizeLinear);
+  table.addMicrosoft("DequantizeLinear", Inputs{2, 3}, importDequantizeLinear);
+  table.addMicrosoft("QuantizeLinear", Inputs{2, 3}, importQuantizeLinear);
 }

@@ -2,78 +2,93 @@
 
 using namespace mlir;
 using namespace mlir::qc;
+using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-/// Applies a function of rows to the axes from `axis` on, taken as one.
-static Value onTrailingAxes(Node &node, Value input, int64_t axis,
-                            function_ref<Value(Value)> onRows) {
-  Dims dims = getDims(input), merged(ArrayRef(dims).take_front(axis));
-  merged.push_back(product(ArrayRef(dims).drop_front(axis)));
-  if (merged == dims)
-    return onRows(input);
-  return node.create<ReshapeOp>(onRows(node.create<ReshapeOp>(input, merged)), dims);
+using Axes = ArrayRef<int64_t>;
+
+static Expr reduceSum(Expr x, Axes axes) { return reduce(x, Combiner::Add, axes); }
+static Expr reduceProd(Expr x, Axes axes) { return reduce(x, Combiner::Mul, axes); }
+static Expr reduceMin(Expr x, Axes axes) { return reduce(x, Combiner::Min, axes); }
+static Expr reduceMax(Expr x, Axes axes) { return reduce(x, Combiner::Max, axes); }
+static Expr reduceL1(Expr x, Axes axes) { return reduceSum(abs(x), axes); }
+static Expr reduceSumSquare(Expr x, Axes axes) { return reduceSum(x * x, axes); }
+
+static Expr reduceL2(Expr x, Axes axes) {
+  return sqrt(reduceSumSquare(x.cast(x.getComposer().getF32Type()), axes)).cast(x.getElement());
 }
 
-static LogicalResult importSoftmax(Node &node) {
-  Value input = node.getInput(0);
-  bool mergesAxes = node.getOpset() < 13;
-  FailureOr<int64_t> axis = node.getAxis(mergesAxes ? 1 : -1, getRank(input));
-  if (failed(axis))
-    return failure();
-  auto softmax = [&](Value rows) { return node.create<SoftmaxOp>(rows.getType(), rows); };
-  if (mergesAxes || *axis == getRank(input) - 1)
-    return node.setOutputs(onTrailingAxes(node, input, *axis, softmax));
-  SmallVector<int64_t> swap = llvm::to_vector(llvm::seq(getRank(input)));
-  std::swap(swap[*axis], swap.back());
-  return node.setOutputs(
-      node.create<TransposeOp>(softmax(node.create<TransposeOp>(input, swap)), swap));
+static Expr reduceLogSumExp(Expr x, Axes axes) {
+  Expr real = x.cast(x.getComposer().getF32Type()), peak = reduceMax(real, axes);
+  peak = select(abs(peak) < INFINITY, peak, 0);
+  return (log(reduceSum(exp(real - peak), axes)) + peak).cast(x.getElement());
 }
 
-static LogicalResult importLayerNormalization(Node &node) {
-  Value input = node.getInput(0);
-  FailureOr<int64_t> axis = node.getAxis(-1, getRank(input));
-  if (failed(axis))
-    return failure();
-  if (node.getInt("stash_type", 1) != 1)
-    return node.emitError() << "'stash_type' must be FLOAT";
-  APFloat epsilon(node.getFloat("epsilon", 1e-5F));
-  Value result = onTrailingAxes(node, input, *axis, [&](Value rows) {
-    return node.create<LayerNormOp>(rows.getType(), rows, epsilon);
-  });
-  result = node.combine<MulOp>(result, node.getInput(1));
-  if (Value shift = node.getInput(2))
-    result = node.combine<AddOp>(result, shift);
-  return node.setOutputs(result);
-}
-
-template <bool IsMean>
+template <Expr (*Reduce)(Expr, Axes), int64_t AxesAreInputSince = 18>
 static LogicalResult importReduce(Node &node) {
-  Value result = node.getInput(0);
-  Dims dims = getDims(result), kept;
-  FailureOr<SmallVector<int64_t>> axes = node.getAxes(1, IsMean ? 18 : 13, getRank(result));
+  FailureOr<SmallVector<int64_t>> axes = node.getAxes(1, AxesAreInputSince, getRank(node[0]));
   if (failed(axes))
     return failure();
-  bool reducesAll = !node.getInt("noop_with_empty_axes", 0) && axes->empty();
+  if (!node.getFlag("noop_with_empty_axes") && axes->empty())
+    *axes = llvm::to_vector(llvm::seq(getRank(node[0])));
+  Value result = Reduce(node[0], *axes);
+  return node.setOutput(node.getFlag("keepdims", true) ? result : dropAxes(node, result, *axes));
+}
 
-  Dim count = 1;
-  for (int64_t axis : llvm::reverse(llvm::seq(getRank(result)))) {
-    if (reducesAll || llvm::is_contained(*axes, axis)) {
-      result = node.create<SumOp>(result, axis);
-      count = count * dims[axis];
-    } else {
-      kept.insert(kept.begin(), dims[axis]);
-    }
+template <bool Largest>
+static LogicalResult importArgExtreme(Node &node) {
+  FailureOr<int64_t> axis = node.getAxis(0, getRank(node[0]));
+  if (failed(axis))
+    return failure();
+  bool prefersLast = node.getFlag("select_last_index");
+  Value x = prefersLast ? flip(node, node[0], *axis) : node[0];
+  Expr result(node, topPositions(node, x, *axis, 1, Largest));
+  if (prefersLast)
+    result = result.with(node.sizeScalar(getDims(x)[*axis] - 1)) - result;
+  return node.setOutput(node.getFlag("keepdims", true) ? result : dropAxes(node, result, *axis));
+}
+
+static LogicalResult importTopK(Node &node) {
+  node.getFlag("sorted");
+  FailureOr<int64_t> axis = node.getAxis(-1, getRank(node[0]));
+  FailureOr<Dims> count = node.getOpset() < 10 ? Dims{node.getInt("k", -1)} : node.getSizes(1);
+  if (failed(axis) || failed(count) || !node.check(count->size() == 1, "expected one K"))
+    return failure();
+  Value positions =
+      topPositions(node, node[0], *axis, count->front(), node.getFlag("largest", true));
+  Value values = gatherAt(node, node[0], indicesAlongAxis(node, node[0], positions, *axis));
+  return node.setOutputs({values, positions});
+}
+
+static LogicalResult importCumSum(Node &node) {
+  FailureOr<SmallVector<int64_t>> given = node.getConstantInts(1);
+  if (failed(given) || !node.check(given->size() == 1, "expected one axis"))
+    return failure();
+  FailureOr<int64_t> axis = node.normalizeAxis(given->front(), getRank(node[0]));
+  if (failed(axis))
+    return failure();
+  auto orient = [&](Value x) { return node.getFlag("reverse") ? flip(node, x, *axis) : x; };
+  Value x = orient(node[0]);
+  if (node.getFlag("exclusive")) {
+    Dims none(getRank(x), 0), one = none;
+    one[*axis] = 1;
+    x = node.create<SliceOp>(pad(node, x, one, none), *axis, Dim(0), getDims(x)[*axis]);
   }
-  if (IsMean)
-    result = node.create<DivOp>(
-        result, node.create<CastOp>(node.sizeScalar(count), getElementTypeOrSelf(result)));
-  return node.setOutputs(node.getInt("keepdims", 1) ? result
-                                                    : node.create<ReshapeOp>(result, kept));
+  return node.setOutput(orient(node.create<RunningSumOp>(x.getType(), x, *axis)));
 }
 
 void onnx_import::registerReductionOps(OperatorTable &table) {
-  table.add("LayerNormalization", Opsets{17}, Inputs{2, 3}, importLayerNormalization);
-  table.add("ReduceMean", Opsets{1}, Inputs{1, 2}, importReduce</*IsMean=*/true>);
-  table.add("ReduceSum", Opsets{1}, Inputs{1, 2}, importReduce</*IsMean=*/false>);
-  table.add("Softmax", Opsets{1}, Inputs{1}, importSoftmax);
+  table.add("ArgMax", Opsets{1}, Inputs{1}, importArgExtreme</*Largest=*/true>);
+  table.add("ArgMin", Opsets{1}, Inputs{1}, importArgExtreme</*Largest=*/false>);
+  table.add("CumSum", Opsets{11}, Inputs{2}, importCumSum);
+  table.add("ReduceL1", Opsets{1}, Inputs{1, 2}, importReduce<reduceL1>);
+  table.add("ReduceL2", Opsets{1}, Inputs{1, 2}, importReduce<reduceL2>);
+  table.add("ReduceLogSumExp", Opsets{1}, Inputs{1, 2}, importReduce<reduceLogSumExp>);
+  table.add("ReduceMax", Opsets{1}, Inputs{1, 2}, importReduce<reduceMax>);
+  table.add("ReduceMean", Opsets{1}, Inputs{1, 2}, importReduce<mean>);
+  table.add("ReduceMin", Opsets{1}, Inputs{1, 2}, importReduce<reduceMin>);
+  table.add("ReduceProd", Opsets{1}, Inputs{1, 2}, importReduce<reduceProd>);
+  table.add("ReduceSum", Opsets{1}, Inputs{1, 2}, importReduce<reduceSum, 13>);
+  table.add("ReduceSumSquare", Opsets{1}, Inputs{1, 2}, importReduce<reduceSumSquare>);
+  table.add("TopK", Opsets{1}, Inputs{1, 2}, importTopK);
 }

@@ -1,10 +1,12 @@
 // Operators that keep all of a tensor's elements and change its shape.
 
 #include "OperatorTable.h"
+
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace mlir::qc;
+using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
 static LogicalResult importReshape(Node &node) {
@@ -15,24 +17,15 @@ static LogicalResult importReshape(Node &node) {
     return failure();
 
   Dims to = *requested;
-  std::optional<size_t> inferred;
   for (auto [axis, size] : llvm::enumerate(to)) {
-    if (size == -1 && !inferred) {
-      inferred = axis;
-      size = 1;
-    } else if (size == 0 && !zeroIsLiteral && axis < from.size()) {
+    if (zeroIsLiteral || size.isKnownNegative() || (axis < from.size() && size == from[axis]))
+      continue;
+    if (size == 0 && axis < from.size())
       size = from[axis];
-    } else if (size.isKnownNegative() || (size == 0 && !zeroIsLiteral)) {
-      return node.emitError() << "cannot reshape " << formatDims(from) << " to "
-                              << formatDims(*requested);
-    } else if (!zeroIsLiteral && (axis >= from.size() || size != from[axis])) {
-      // A size that came out as zero would mean "copy" instead.
+    else // A size that came out as zero would mean "copy" instead.
       node.requireAtLeast(size, 1);
-    }
   }
-  if (inferred)
-    to[*inferred] = Dim::floorDiv(product(from), product(to));
-  return node.setOutputs(node.create<ReshapeOp>(node.getInput(0), to));
+  return node.setOutput(reshapeInferring(node, node[0], to));
 }
 
 static LogicalResult importFlatten(Node &node) {
@@ -43,7 +36,7 @@ static LogicalResult importFlatten(Node &node) {
     return failure();
   Dims matrix = {product(ArrayRef(dims).take_front(*split)),
                  product(ArrayRef(dims).drop_front(*split))};
-  return node.setOutputs(node.create<ReshapeOp>(node.getInput(0), matrix));
+  return node.setOutput(node.create<ReshapeOp>(node.getInput(0), matrix));
 }
 
 static LogicalResult importSqueeze(Node &node) {
@@ -61,7 +54,7 @@ static LogicalResult importSqueeze(Node &node) {
     else
       kept.push_back(size);
   }
-  return node.setOutputs(node.create<ReshapeOp>(input, kept));
+  return node.setOutput(node.create<ReshapeOp>(input, kept));
 }
 
 static LogicalResult importUnsqueeze(Node &node) {
@@ -77,28 +70,54 @@ static LogicalResult importUnsqueeze(Node &node) {
   Dims dims = getDims(input);
   for (int64_t axis : *axes)
     dims.insert(dims.begin() + axis, 1);
-  return node.setOutputs(node.create<ReshapeOp>(input, dims));
+  return node.setOutput(node.create<ReshapeOp>(input, dims));
 }
 
 static LogicalResult importTranspose(Node &node) {
   int64_t rank = getRank(node.getInput(0));
   SmallVector<int64_t> perm =
       node.hasAttr("perm") ? node.getInts("perm") : llvm::to_vector(llvm::reverse(llvm::seq(rank)));
-  if (static_cast<int64_t>(perm.size()) != rank || !isPermutationVector(perm))
-    return node.emitError() << "'perm' is not a permutation of " << rank << " axes";
-  return node.setOutputs(node.create<TransposeOp>(node.getInput(0), perm));
+  return node.setOutput(permute(node, node[0], perm));
 }
 
 static LogicalResult importExpand(Node &node) {
   FailureOr<Dims> shape = node.getSizes(1);
   if (failed(shape))
     return failure();
-  Dims from = getDims(node.getInput(0)), to = broadcastDims(from, *shape);
-  for (const Dim &size : *shape)
-    node.requireAtLeast(size, 0);
-  node.requireBroadcast(from, to);
+  Dims to = broadcastDims(getDims(node[0]), *shape);
   node.requireBroadcast(*shape, to);
-  return node.setOutputs(node.create<BroadcastOp>(node.getInput(0), to));
+  return node.setOutput(broadcast(node, node[0], to));
+}
+
+static LogicalResult importTile(Node &node) {
+  FailureOr<Dims> repeats = node.getSizes(1);
+  return failed(repeats) ? failure() : node.setOutput(tile(node, node[0], *repeats));
+}
+
+/// Both directions see the deep tensor as six axes: batch, channels, two of a block, two of space.
+template <bool ToSpace>
+static LogicalResult importBlockShuffle(Node &node) {
+  int64_t block = node.getInt("blocksize", 0);
+  if (!node.checkRank(node[0], 4, 4, "an input") ||
+      !node.check(block > 0, "blocksize must be positive"))
+    return failure();
+  bool channelsLead = node.getChoice("mode", {"DCR", "CRD"}) == 1;
+  SmallVector<int64_t> order = {0, 3, 4, 1, 5, 2};
+  if (channelsLead)
+    order = {0, 1, 4, 2, 5, 3};
+  Dims dims = getDims(node[0]);
+  Dim area = Dim(block) * block;
+  if (ToSpace) {
+    Dim channels = Dim::floorDiv(dims[1], area);
+    Value deep =
+        replaceAxes(node, node[0], 1, 2,
+                    channelsLead ? Dims{channels, block, block} : Dims{block, block, channels});
+    return node.setOutput(node.reshape(permute(node, deep, order),
+                                       {dims[0], channels, dims[2] * block, dims[3] * block}));
+  }
+  Dim height = Dim::floorDiv(dims[2], block), width = Dim::floorDiv(dims[3], block);
+  Value wide = replaceAxes(node, node[0], 2, 4, {height, block, width, block});
+  return node.setOutput(mergeAxes(node, permute(node, wide, invertPermutationVector(order)), 1, 4));
 }
 
 static LogicalResult importConcat(Node &node) {
@@ -108,61 +127,42 @@ static LogicalResult importConcat(Node &node) {
   FailureOr<int64_t> axis = node.getAxis(0, getRank(first));
   if (failed(axis))
     return failure();
-  for (Value input : node.getInputs()) {
-    if (getRank(input) != getRank(first))
-      return node.emitError() << "cannot join " << formatDims(getDims(first)) << " and "
-                              << formatDims(getDims(input));
-    for (int64_t other : llvm::seq(getRank(first)))
-      if (other != *axis)
-        node.requireEqual(getDims(first)[other], getDims(input)[other]);
-  }
-  return node.setOutputs(node.create<ConcatOp>(node.getInputs(), *axis));
-}
-
-/// Positive amounts add `fill`, and negative ones cut.
-static Value padAxis(Node &node, Value input, Value fill, int64_t axis, const Dim &before,
-                     const Dim &after) {
-  auto border = [&](const Dim &amount) {
-    Dims dims = getDims(input);
-    dims[axis] = Dim::max(amount, 0);
-    return node.create<BroadcastOp>(fill, dims);
-  };
-  Value padded = node.create<ConcatOp>(ValueRange{border(before), input, border(after)}, axis);
-  Dim size = getDims(input)[axis] + before + after;
-  node.requireAtLeast(size, 0);
-  return node.create<SliceOp>(padded, axis, Dim::max(0 - before, 0), size);
+  return node.setOutput(concat(node, node.getInputs(), *axis));
 }
 
 static LogicalResult importPad(Node &node) {
-  if (std::string mode = node.getString("mode", "constant"); mode != "constant")
-    return node.emitError() << "mode '" << mode << "' is not supported; expected 'constant'";
-  Value result = node.getInput(0);
-  FailureOr<Dims> pads = node.getSizes(1);
-  FailureOr<SmallVector<int64_t>> axes = node.getAxes(3, /*since=*/11, getRank(result));
+  auto border =
+      static_cast<Border>(node.getChoice("mode", {"constant", "edge", "reflect", "wrap"}));
+  int64_t rank = getRank(node[0]);
+  FailureOr<Dims> pads = node.getList("pads", 1, /*since=*/11);
+  FailureOr<SmallVector<int64_t>> axes = node.getAxes(3, /*since=*/1, rank);
   if (failed(pads) || failed(axes))
     return failure();
   if (!node.getInput(3))
-    *axes = llvm::to_vector(llvm::seq(getRank(result)));
+    *axes = llvm::to_vector(llvm::seq(rank));
   if (pads->size() != 2 * axes->size())
     return node.emitError() << "expected " << 2 * axes->size() << " pads, got " << pads->size();
 
-  Value fill = node.getInput(2) ? node.create<ReshapeOp>(node.getInput(2), Dims())
-                                : node.scalarLike(result, 0);
+  Dims before(rank, 0), after(rank, 0);
   for (auto [index, axis] : llvm::enumerate(*axes)) {
-    const Dim &before = (*pads)[index], &after = (*pads)[index + axes->size()];
-    if (before != 0 || after != 0)
-      result = padAxis(node, result, fill, axis, before, after);
+    before[axis] = (*pads)[index];
+    after[axis] = (*pads)[index + axes->size()];
   }
-  return node.setOutputs(result);
+  Value fill =
+      node.getOpset() < 11 ? node.scalarLike(node[0], node.getFloat("value", 0)) : node.getInput(2);
+  return node.setOutput(pad(node, node[0], before, after, border, fill));
 }
 
 void onnx_import::registerShapeOps(OperatorTable &table) {
   table.add("Concat", Opsets{4}, Inputs{1, Inputs::kAny}, importConcat);
+  table.add("DepthToSpace", Opsets{1}, Inputs{1}, importBlockShuffle</*ToSpace=*/true>);
   table.add("Expand", Opsets{8}, Inputs{2}, importExpand);
   table.add("Flatten", Opsets{1}, Inputs{1}, importFlatten);
-  table.add("Pad", Opsets{11}, Inputs{2, 4}, importPad);
+  table.add("Pad", Opsets{2}, Inputs{1, 4}, importPad);
   table.add("Reshape", Opsets{5}, Inputs{2}, importReshape);
+  table.add("SpaceToDepth", Opsets{1}, Inputs{1}, importBlockShuffle</*ToSpace=*/false>);
   table.add("Squeeze", Opsets{1}, Inputs{1, 2}, importSqueeze);
+  table.add("Tile", Opsets{6}, Inputs{2}, importTile);
   table.add("Transpose", Opsets{1}, Inputs{1}, importTranspose);
   table.add("Unsqueeze", Opsets{1}, Inputs{1, 2}, importUnsqueeze);
 }

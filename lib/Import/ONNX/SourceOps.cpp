@@ -12,9 +12,11 @@ static ElementsAttr makeList(Type element, ArrayRef<T> values) {
       RankedTensorType::get({static_cast<int64_t>(values.size())}, element), values);
 }
 
-static LogicalResult importConstant(Node &node) {
+static LogicalResult importConstantNode(Node &node) {
   Type i64 = node.getBuilder().getI64Type(), f32 = node.getBuilder().getF32Type();
-  ElementsAttr value = node.getTensor("value");
+  if (Value tensor = node.getTensor("value"))
+    return node.setOutput(tensor);
+  ElementsAttr value;
   if (node.hasAttr("value_int"))
     value = DenseElementsAttr::get(RankedTensorType::get({}, i64), node.getInt("value_int", 0));
   if (node.hasAttr("value_float"))
@@ -25,37 +27,48 @@ static LogicalResult importConstant(Node &node) {
     value = makeList<float>(f32, node.getFloats("value_floats"));
   if (!value)
     return node.emitError() << "expected a dense tensor or numbers as the value";
-  return node.setOutputs(node.create<ConstantOp>(value));
+  return node.setOutput(node.create<ConstantOp>(value));
 }
 
 static LogicalResult importConstantOfShape(Node &node) {
   FailureOr<Dims> shape = node.getSizes(0);
   if (failed(shape))
     return failure();
-  for (const Dim &size : *shape)
-    node.requireAtLeast(size, 0);
-  OpBuilder &builder = node.getBuilder();
-  ElementsAttr given = node.getTensor("value");
-  Value fill = given ? node.create<ReshapeOp>(node.create<ConstantOp>(given), Dims())
-                     : createScalar(builder, node.getLoc(), builder.getF32Type(), 0);
-  return node.setOutputs(node.create<BroadcastOp>(fill, *shape));
+  Value given = node.getTensor("value");
+  Value fill = given ? node.reshape(given, {}) : node.scalar(node.getF32Type(), 0);
+  return node.setOutput(compose::broadcast(node, fill, *shape));
 }
 
 static LogicalResult importShape(Node &node) {
   Dims dims = getDims(node.getInput(0));
   int64_t rank = getRank(node.getInput(0));
+  for (const Dim &size : dims)
+    node.getModel().draft.sizes.assumeSize(size);
   auto clampAxis = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
   int64_t start = clampAxis(node.getInt("start", 0)), end = clampAxis(node.getInt("end", rank));
-  return node.setOutputs(node.sizeList(ArrayRef(dims).slice(start, std::max(end, start) - start)));
+  return node.setOutput(node.sizeList(ArrayRef(dims).slice(start, std::max(end, start) - start)));
 }
 
 static LogicalResult importSize(Node &node) {
-  return node.setOutputs(node.sizeScalar(product(getDims(node.getInput(0)))));
+  return node.setOutput(node.sizeScalar(product(getDims(node.getInput(0)))));
+}
+
+static LogicalResult importFloatRange(Node &node) {
+  std::optional<double> start = evaluateScalar(node[0]), limit = evaluateScalar(node[1]),
+                        delta = evaluateScalar(node[2]);
+  double count = start && limit && delta ? std::ceil((*limit - *start) / *delta) : NAN;
+  if (!(std::abs(count) <= kMaxElements))
+    return node.emitError() << "expected constant floats that give a finite range";
+  Expr steps(node, node.iota(std::max<int64_t>(std::llround(count), 0)));
+  return node.setOutput(node[0] + steps.cast(node.getF32Type()) * node[2]);
 }
 
 static LogicalResult importRange(Node &node) {
+  node.getInt("stash_type", 1); // Concerns only 16-bit floats.
+  if (node[0].getElement().isF32())
+    return importFloatRange(node);
   FailureOr<Dims> start = node.getSizes(0), limit = node.getSizes(1);
   FailureOr<SmallVector<int64_t>> delta = node.getConstantInts(2);
   if (failed(start) || failed(limit) || failed(delta))
@@ -65,13 +78,13 @@ static LogicalResult importRange(Node &node) {
   Dim count = Dim::countSteps(start->front(), limit->front(), delta->front());
   Value offsets = node.create<MulOp>(node.iota(count), node.sizeScalar(delta->front()));
   Value values = node.create<AddOp>(offsets, node.sizeScalar(start->front()));
-  return node.setOutputs(node.create<CastOp>(values, getElementTypeOrSelf(node.getInput(0))));
+  return node.setOutput(node.create<CastOp>(values, getElementTypeOrSelf(node.getInput(0))));
 }
 
 void onnx_import::registerSourceOps(OperatorTable &table) {
-  table.add("Constant", Opsets{1}, Inputs{0}, importConstant);
+  table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "Not sparse");
   table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
-  table.add("Range", Opsets{11}, Inputs{3}, importRange);
+  table.add("Range", Opsets{11}, Inputs{3}, importRange, "Floats are constant");
   table.add("Shape", Opsets{1}, Inputs{1}, importShape);
   table.add("Size", Opsets{1}, Inputs{1}, importSize);
 }

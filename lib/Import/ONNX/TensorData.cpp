@@ -80,8 +80,8 @@ static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const T
   return std::move(*slice);
 }
 
-static ElementsAttr importRawData(Location loc, RankedTensorType type,
-                                  const std::shared_ptr<const char> &data, size_t bytes) {
+static std::optional<Tensor> importRawData(Location loc, RankedTensorType type,
+                                           const std::shared_ptr<const char> &data, size_t bytes) {
   Type element = type.getElementType();
   int64_t expected = type.getNumElements() * getByteWidth(element);
   if (static_cast<int64_t>(bytes) != expected) {
@@ -91,16 +91,17 @@ static ElementsAttr importRawData(Location loc, RankedTensorType type,
   }
   Tensor tensor(element, type.getShape(), data);
   if (!element.isInteger(1) && llvm::isAddrAligned(llvm::Align(getByteWidth(element)), data.get()))
-    return tensor.toAttr();
+    return tensor;
   Tensor copy(element, type.getShape());
   llvm::transform(tensor.getBytes(), copy.getMutableBytes().begin(), [&](char byte) {
     return element.isInteger(1) ? static_cast<char>(byte != 0) : byte;
   });
-  return copy.toAttr();
+  return copy;
 }
 
 template <typename Field>
-static ElementsAttr importTypedData(Location loc, RankedTensorType type, const Field &values) {
+static std::optional<Tensor> importTypedData(Location loc, RankedTensorType type,
+                                             const Field &values) {
   if (values.size() != type.getNumElements()) {
     emitError(loc) << "the data has " << values.size() << " elements, but shape "
                    << formatDims(getDims(type)) << " needs " << type.getNumElements();
@@ -114,11 +115,11 @@ static ElementsAttr importTypedData(Location loc, RankedTensorType type, const F
       tensor.setInt(i, type.getElementType().isInteger(1) ? int64_t{values[i] != 0}
                                                           : static_cast<int64_t>(values[i]));
   }
-  return tensor.toAttr();
+  return tensor;
 }
 
-ElementsAttr onnx_import::importTensor(Location loc, TensorProto &proto, StringRef folder) {
-  Type element = importElementType(loc, proto.data_type());
+static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, StringRef folder) {
+  Type element = onnx_import::importElementType(loc, proto.data_type());
   if (!element)
     return {};
   Dims dims(proto.dims().begin(), proto.dims().end());
@@ -132,7 +133,7 @@ ElementsAttr onnx_import::importTensor(Location loc, TensorProto &proto, StringR
   if (proto.data_location() == TensorProto::EXTERNAL) {
     uint64_t bytes = type.getNumElements() * getByteWidth(element);
     std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, folder, bytes);
-    return file ? importRawData(loc, type, {file, file->getBufferStart()}, bytes) : nullptr;
+    return file ? importRawData(loc, type, {file, file->getBufferStart()}, bytes) : std::nullopt;
   }
   if (proto.has_raw_data()) {
     std::shared_ptr<std::string> raw(proto.release_raw_data());
@@ -145,4 +146,60 @@ ElementsAttr onnx_import::importTensor(Location loc, TensorProto &proto, StringR
   if (element.isUnsignedInteger(32) || element.isUnsignedInteger(64))
     return importTypedData(loc, type, proto.uint64_data());
   return importTypedData(loc, type, proto.int32_data());
+}
+
+std::pair<unsigned, Type> onnx_import::getNarrowType(MLIRContext *context, int64_t dataType) {
+  // These are later than the protobuf classes that are linked.
+  enum : uint8_t { kUInt4 = 21, kInt4 = 22, kUInt2 = 25, kInt2 = 26 };
+  bool isSigned = dataType == kInt4 || dataType == kInt2;
+  if (!isSigned && dataType != kUInt4 && dataType != kUInt2)
+    return {};
+  return {dataType <= kInt4 ? 4 : 2,
+          IntegerType::get(context, 8, isSigned ? IntegerType::Signless : IntegerType::Unsigned)};
+}
+
+static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, StringRef folder) {
+  const llvm::fltSemantics &format =
+      proto.data_type() == TensorProto::FLOAT16 ? APFloat::IEEEhalf() : APFloat::BFloat();
+  proto.set_data_type(TensorProto::UINT16);
+  std::optional<Tensor> bits = importTensor(loc, proto, folder);
+  return bits ? std::optional(widenFloats(*bits, format)) : std::nullopt;
+}
+
+static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, StringRef folder,
+                                          unsigned width, Type element) {
+  SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+  if (llvm::any_of(shape, [](int64_t size) { return size < 0; }) || !fitsInMemory(shape)) {
+    emitError(loc) << "the shape is negative or has more than " << kMaxElements << " elements";
+    return {};
+  }
+  proto.set_data_type(TensorProto::UINT8);
+  proto.clear_dims();
+  proto.add_dims(llvm::divideCeilSigned(ShapedType::getNumElements(shape) * width, 8));
+  std::optional<Tensor> bytes = importTensor(loc, proto, folder);
+  if (!bytes)
+    return {};
+  Tensor tensor(element, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    int64_t bits = bytes->getInt(i * width / 8) >> (i * width % 8) & llvm::maxUIntN(width);
+    tensor.setInt(i, isUnsigned(element) ? bits : llvm::SignExtend64(bits, width));
+  }
+  return tensor;
+}
+
+Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &model) {
+  auto [width, byte] = getNarrowType(loc.getContext(), proto.data_type());
+  std::optional<Tensor> tensor;
+  if (width)
+    tensor = importPacked(loc, proto, model.folder, width, byte);
+  else if (proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16)
+    tensor = importHalves(loc, proto, model.folder);
+  else
+    tensor = importTensor(loc, proto, model.folder);
+  if (!tensor)
+    return {};
+  Value constant = ConstantOp::create(model.draft.builder, loc, tensor->toAttr());
+  if (width)
+    model.narrowWidths[constant] = width;
+  return constant;
 }

@@ -3,17 +3,16 @@
 import itertools
 
 import numpy as np
-import onnx
 import pytest
 
 from harness import compiled, interpreted
-from onnx_text import parse, run_reference
+from onnx_text import build, check
 
 X = "float[n,3,4] x"
 XY = "float[n,3,4] x, float[3,1] y"
 Q = "float s = {0.02}, uint8 z = {121}, float[3] s3 = {0.01, 0.02, 0.04}, int8[3] z3 = {0, -9, 9}"
 
-# Inputs, initializers, nodes and optionally an opset. Names that start with "out" are outputs.
+# Inputs, initializers, nodes and optionally an opset.
 CASES = {
     "unary": (X, "", "a = Abs(x) out1 = Sqrt(a) out2 = Neg(x) out3 = Exp(x) out4 = Reciprocal(x)"),
     "activations": (
@@ -21,6 +20,132 @@ CASES = {
         "",
         """out1 = Erf(x) out2 = Tanh(x) out3 = Relu(x) out4 = Sigmoid(x) out5 = Gelu(x)
            out6 = Gelu<approximate="tanh">(x) out7 = Round(x) out8 = Identity(x)""",
+    ),
+    "more_activations": (
+        XY,
+        "",
+        """out1 = Elu<alpha=2.0>(x) out2 = Selu(x) out3 = LeakyRelu(x) out4 = PRelu(x,y)
+           out5 = HardSigmoid(x) out6 = HardSwish(x) out7 = Mish(x) out8 = Softplus(x)
+           out9 = LogSoftmax<axis=1>(x)""",
+    ),
+    "roundings_and_waves": (
+        XY,
+        "",
+        """out1 = Floor(x) out2 = Ceil(x) out3 = Sign(x) out4 = Sin(x) out5 = Cos(x) out6 = Log(x)
+           out7 = Sum(x,y,x) out8 = Mean(x,x,x) big = Div(x,out1) out9 = IsInf(big)
+           out10, out11 = Dropout(x)""",
+    ),
+    "remainders": (
+        "float[n,3] x, int32[n,3] i",
+        "float[3] y = {0.3, -1e-30, 1e-42}, int32[3] j = {7, -7, 1}, float huge = {1e30}",
+        """out1 = Mod<fmod=1>(x,y) out2 = Mod(i,j) out3 = Mod<fmod=1>(i,j) far = Mul(x,huge)
+           rest = Mod<fmod=1>(far,y) out4 = Div(rest,y)""",
+    ),
+    "general_powers": (
+        "float[n,3] x, float[3] y, int64[n,3] i_below_9, int64[3] j_below_9",
+        "float[3] whole = {-3, 0, 4}",
+        "out1 = Pow(x,y) out2 = Pow(x,whole) out3 = Pow(i_below_9,j_below_9)",
+    ),
+    "old_attributes": (
+        "float[n,2,3,4] x",
+        "float[4] scales = {1,1,2,0.5}",
+        """out1 = Clip<min=-0.5>(x) out2 = Pad<pads=[0,0,1,0,0,0,0,2],value=3.0>(x)
+           out3 = Resize(x,scales) out4 = Resize<mode="linear">(x,scales)""",
+        10,
+    ),
+    "opset_7": (
+        "float[n,2,4,4] x, float[2,2,3,3] w, float[2] c",
+        "float[2] v = {0.5,2}",
+        """a = Conv<pads=[1,1,1,1]>(x,w,c) b = BatchNormalization<spatial=1>(a,c,c,c,v)
+           out1 = LRN<size=3>(b) out2 = Dropout<ratio=0.5>(b) out3, out4 = TopK<k=2>(x)""",
+        7,
+    ),
+    "borders": (
+        X,
+        "int64[6] pads = {0,2,1,0,1,3}, int64[3] repeats = {2,1,3}, int64 k = {-1}",
+        """out1 = Pad<mode="edge">(x,pads) out2 = Pad<mode="reflect">(x,pads)
+           out3 = Pad<mode="wrap">(x,pads) out4 = Tile(x,repeats) out5 = Trilu(x,k)
+           out6 = Trilu<upper=0>(x)""",
+    ),
+    "block_shuffles": (
+        "float[n,8,2,4] x",
+        "",
+        """out1 = DepthToSpace<blocksize=2>(x) out2 = DepthToSpace<blocksize=2,mode="CRD">(x)
+           out3 = SpaceToDepth<blocksize=2>(x)""",
+    ),
+    "scatters": (
+        "float[n,3,4] x, float[n,3,2] u, int64[n,3,2] i_below_4, int64[n,2] j_below_3",
+        "int64[2,2] nd = {0,2,-1,0}, float[2,4] rows = {1,2,3,4,5,6,7,8}, float[2] hot = {-1,2},"
+        "int64 depth = {4}",
+        """out1 = ScatterElements<axis=2,reduction="add">(x,i_below_4,u) out2 = ScatterND(x,nd,rows)
+           out3 = ScatterND<reduction="max">(x,nd,rows) out4 = GatherND<batch_dims=1>(x,j_below_3)
+           out5 = OneHot<axis=1>(i_below_4,depth,hot)""",
+    ),
+    "more_reductions": (
+        "float[n,3,4] x, int32[n,20] ties_below_4",
+        "int64[2] axes = {0,-1}, int64[1] k = {3}, int64 last = {-1}, int64 first = {0}",
+        """out1 = ReduceMax(x,axes) out2 = ReduceMin(x,axes) out3 = ReduceProd(x,axes)
+           out4 = ReduceL1(x,axes) out5 = ReduceL2(x) out6 = ReduceSumSquare(x,axes)
+           out7 = ReduceLogSumExp(x,axes) out8 = ArgMax<axis=1>(ties_below_4)
+           out9 = ArgMin<axis=1,select_last_index=1,keepdims=0>(ties_below_4)
+           out10, out11 = TopK<largest=0>(ties_below_4,k) out12, out13 = TopK<axis=1>(x,k)
+           out14 = CumSum(x,first) out15 = CumSum<exclusive=1,reverse=1>(ties_below_4,last)""",
+    ),
+    "norms": (
+        "float[n,4,3,5] x, float[4] c, float[5] g",
+        "",
+        """out1 = InstanceNormalization(x,c,c) out2 = GroupNormalization<num_groups=2>(x,c,c)
+           out3 = LpNormalization<axis=1,p=1>(x) out4 = LpNormalization(x)
+           out5, out6, out7 = LayerNormalization(x,g) out8 = RMSNormalization(x,g)""",
+        23,
+    ),
+    "einsums": (
+        "float[n,3,4] x, float[n,4,4] y, int32[n,3] i",
+        "",
+        """out1 = Einsum<equation="bij,bjk->bik">(x,y) out2 = Einsum<equation="...ii->...i">(y)
+           out3 = Einsum<equation="bij,bkj,bkl">(x,y,y) out4 = Einsum<equation="ab,ac->cb">(i,i)
+           turned = Transpose(i) out5 = MatMul(turned,i)""",
+    ),
+    "convolutions": (
+        "float[2,4,n,9] x, float[6,2,3,2] w, float[6] b, float[4,3,2,3] t, float[2,4,n] line,"
+        "float[4,1,3] taps",
+        "",
+        """out1 = Conv<group=2,pads=[1,0,1,2],strides=[2,1],dilations=[1,3]>(x,w,b)
+           out2 = Conv<group=2,auto_pad="SAME_LOWER",strides=[2,2]>(x,w)
+           out3 = Conv<group=4,pads=[2,1]>(line,taps)
+           out4 = ConvTranspose<group=2,strides=[2,3],pads=[1,0,0,1],output_padding=[1,0]>(x,t,b)""",
+    ),
+    "pools": (
+        "float[2,3,n,8] x",
+        "",
+        """out1 = MaxPool<kernel_shape=[3,2],pads=[1,0,1,1],strides=[2,3],ceil_mode=1>(x)
+           out2 = MaxPool<kernel_shape=[1,2],pads=[0,1,0,1],dilations=[1,3]>(x)
+           out3 = AveragePool<kernel_shape=[3,3],pads=[1,1,1,1],strides=[2,2]>(x)
+           out4 = AveragePool<kernel_shape=[2,3],pads=[1,0,0,2],count_include_pad=1>(x)
+           out5 = GlobalAveragePool(x) out6 = GlobalMaxPool(x)""",
+    ),
+    "resizes": (
+        "float[1,2,n,5] x",
+        "float[4] scales = {1,1,2,1.5}, int64[4] sizes = {1,2,7,3}",
+        """out1 = Resize(x,,scales) out2 = Resize<mode="linear">(x,,,sizes)
+           out3 = Resize<mode="cubic">(x,,scales)
+           out4 = Resize<mode="linear",coordinate_transformation_mode="align_corners">(x,,,sizes)""",
+    ),
+    "attention": (
+        "float[2,n,16] q, float[2,n,8] k, float[2,2,3,4] past, float[n,n] mask, float[2,n,2] turn",
+        "",
+        """out1 = Attention<q_num_heads=4,kv_num_heads=2,softcap=2.0>(q,k,k,mask)
+           out2, out3, out4 = Attention<q_num_heads=4,kv_num_heads=2,is_causal=1>(q,k,k,,past,past)
+           out5 = RotaryEmbedding<num_heads=2,rotary_embedding_dim=4>(q,turn,turn)
+           out6 = RotaryEmbedding<num_heads=4,interleaved=1>(q,turn,turn)""",
+        23,
+    ),
+    "blocks_and_16_bits": (
+        "float[n,6] x, int8[2,5] w",
+        "float[2,3] s = {1,2,3,4,5,6}, int8[2,3] z = {1,0,-1,5,6,7}, float fine = {0.001},"
+        "uint16 middle = {30000}",
+        """out1 = DequantizeLinear<block_size=2>(w,s,z) out2 = QuantizeLinear(x,fine,middle)
+           out3 = DequantizeLinear(out2,fine,middle) out4 = QuantizeLinear<block_size=2>(out1,s,z)""",
     ),
     "binary": (XY, "", "out1 = Add(x,y) out2 = Sub(y,x) out3 = Mul(x,y) out4 = Div(x,y)"),
     "extremes": (
@@ -141,41 +266,6 @@ CASES = {
            along_sum = DequantizeLinear<axis=0>(v,s3,z3) out3 = MatMul(t,along_sum)""",
     ),
 }
-
-
-def build(folder, inputs, initializers, nodes, opset=21):
-    model = parse(
-        f"({inputs}) => () {f'<{initializers}>' if initializers else ''} {{{nodes}}}", opset
-    )
-    names = [name for node in model.graph.node for name in node.output if name.startswith("out")]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    onnx.save(model, folder / "model.onnx")
-    return folder / "model.onnx"
-
-
-def random_inputs(path, n):
-    rng, arrays = np.random.default_rng(n), []
-    for port in onnx.load(path).graph.input:
-        tensor = port.type.tensor_type
-        shape = [dim.dim_value or n for dim in tensor.shape.dim]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        values = rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(-128, 128, shape)
-        arrays.append(values.astype(dtype))
-    return arrays
-
-
-def check(path, sizes):
-    programs = interpreted(path), compiled(path)
-    for n in sizes:
-        inputs = random_inputs(path, n)
-        expected = run_reference(path, *inputs)
-        for program in programs:
-            for index, (got, want) in enumerate(zip(program(*inputs), expected, strict=True)):
-                where = f"output {index} at n={n}"
-                tolerance = 1e-5 if want.dtype.kind == "f" else 0
-                np.testing.assert_allclose(
-                    got, want, tolerance, tolerance, True, where, strict=True
-                )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,10 +1,10 @@
 """Compares quantc with ONNX Runtime on pretrained models. docs/performance.md gives the method."""
 
 import argparse
-import re
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,8 @@ import onnxruntime as ort
 
 import models
 import sentences
-from engines import BIN, Engine, Feed, OnnxRuntime, Quantc
-
-CPU_INFO = Path("/proc/cpuinfo").read_text()
-ORT_SATURATES = "avx2" in CPU_INFO and "vnni" not in CPU_INFO
+from engines import BIN, ORT_SATURATES, Engine, OnnxRuntime, Quantc
+from measure import distance, print_processor, time_in_turns
 
 
 def distances(engines: dict[str, Engine], float_model: Engine) -> dict[str, float]:
@@ -27,19 +25,8 @@ def distances(engines: dict[str, Engine], float_model: Engine) -> dict[str, floa
     def states(engine: Engine) -> np.ndarray:
         return np.concatenate([engine.run(feed)[feed["attention_mask"] == 1] for feed in feeds])
 
-    expected = states(float_model).astype(np.float64)
-    return {
-        name: float(np.linalg.norm(states(engine) - expected) / np.linalg.norm(expected))
-        for name, engine in engines.items()
-    }
-
-
-def time_in_turns(engines: dict[str, Engine], feed: Feed, rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in engines}
-    for _ in range(rounds):
-        for name, engine in engines.items():
-            times[name].append(engine.time(feed, runs=10))
-    return times
+    expected = states(float_model)
+    return {name: distance(states(engine), expected) for name, engine in engines.items()}
 
 
 def compare(model: models.Model, folder: Path, tokens: int, rounds: int) -> bool:
@@ -52,7 +39,9 @@ def compare(model: models.Model, folder: Path, tokens: int, rounds: int) -> bool
 
     feed = models.tokenize([sentences.passage(sentences.EVALUATION, 0)], tokens)
     errors = distances(engines, OnnxRuntime(model.float_file))
-    times = time_in_turns(engines, feed, rounds)
+    times = time_in_turns(
+        {name: partial(each.time, feed, 10) for name, each in engines.items()}, rounds
+    )
     print(f"  {'engine':26}{'ms':>8}{'quantc is':>12}{'distance to float':>20}")
     for name in engines:
         ratio = statistics.median(np.divide(times[name], times["quantc"]))
@@ -70,15 +59,14 @@ def compare(model: models.Model, folder: Path, tokens: int, rounds: int) -> bool
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/dev bench speed", description=__doc__)
     parser.add_argument("--model", action="append", choices=models.MODELS, help="default: all")
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
     flags = parser.parse_args()
 
-    processor = re.findall(r"^(?:model name|cpu family|model)\s*: (.*)", CPU_INFO, re.MULTILINE)[:3]
-    print(f"Processor (family, model, name): {', '.join(processor)}")
+    print_processor()
     print(f"ONNX Runtime {ort.__version__}{', in its exact mode' if ORT_SATURATES else ''}")
     flags.cache.mkdir(parents=True, exist_ok=True)
     sound = True

@@ -41,7 +41,9 @@ def test_not_onnx(tmp_path, content, cause):
 
 
 def test_truncated_anywhere(tmp_path):
-    content = parse(GOOD).SerializeToString()
+    model = parse(GOOD)
+    del model.opset_import[1:]
+    content = model.SerializeToString()
     for length in range(1, len(content), 3):
         (tmp_path / "model.onnx").write_bytes(content[:length])
         (line,) = refusal(tmp_path / "model.onnx")
@@ -71,6 +73,15 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("float[2] x, int8[2] w", "y = Add(x,w)", "Add 'y': 'qc.add' op requires the same element"),
         ("double[2] x", "y = Relu(x)", "input 'x': element type DOUBLE is not supported"),
         ("float[1,1,1,1,1,1,1,1,1] x", "y = Relu(x)", "rank 9 is above the limit of 8"),
+        ("float[2] x", "y = Add(x,z) z = Relu(y)", "Add 'y': its inputs depend on a cycle"),
+        ("float[1,1,2] x", "y, i = MaxPool<kernel_shape=[1]>(x)", "output 'i' is not supported"),
+        ("float[1,1,2] x", "y = MaxPool<kernel_shape=[3]>(x)", "size 2 must be at least 3"),
+        ("float[1,1,2] x", "y = Conv<strides=[0]>(x,x)", "expected 1 strides, each at least 1"),
+        ("float[2] x", 'y = Gelu<approximate="x">(x)', "approximate 'x' is not one of none, tanh"),
+        ("float[2] x", 'y = Einsum<equation="ij">(x)', "equation 'ij' does not fit the operands"),
+        ("float[2] x", "y = Cast<to=10>(x)", "Cast 'y': element type FLOAT16 is not supported"),
+        ("float[2] x, bool c", "y = If(c)", "If 'y': the condition depends on tensor values"),
+        ("float[2] x, bool t", "y = Dropout(x,,t)", "Dropout 'y': training mode is random"),
         ("float[n,1] x", "y = Squeeze(x)", "Squeeze 'y': without axes, the rank would depend on n"),
         ("float[2] x, int64[1] s", "y = Reshape(x,s)", "Reshape 'y': 's' decides a shape"),
     ],

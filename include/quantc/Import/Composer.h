@@ -1,0 +1,179 @@
+// What every importer builds with: the function so far, and the ops of one source node.
+
+#ifndef QUANTC_IMPORT_COMPOSER_H
+#define QUANTC_IMPORT_COMPOSER_H
+
+#include "quantc/Import/Import.h"
+#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/SizeEvaluator.h"
+
+namespace mlir::qc {
+
+/// The function that an importer is building.
+class Draft {
+public:
+  explicit Draft(ModuleOp module);
+
+  Location locate(const Twine &name) { return NameLoc::get(builder.getStringAttr(name)); }
+  /// Returns null after an error.
+  Value addInput(StringRef name, Type type);
+  LogicalResult finish(ArrayRef<std::string> names, ArrayRef<Value> outputs);
+
+  /// Rewrites the function so that two sizes are the same expression, and has each run check what
+  /// that assumes. Reports an error if no such rewrite exists.
+  LogicalResult unify(Location loc, const Dim &lhs, const Dim &rhs);
+  /// Applies those rewrites to a size that was kept outside the function.
+  Dim update(Dim dim) const;
+
+  OpBuilder builder;
+  func::FuncOp function;
+  SizeEvaluator sizes;
+
+private:
+  std::vector<std::pair<Dim::Atom, Dim>> rewrites;
+};
+
+/// Builds the ops of one source node. After an error the node goes on with any value at hand, and
+/// fails when it is finished. Element types are left to the verifiers of the ops created.
+class Composer {
+public:
+  Composer(Draft &draft, Location loc);
+
+  Location getLoc() const { return loc; }
+  OpBuilder &getBuilder() { return draft.builder; }
+  Type getF32Type() { return draft.builder.getF32Type(); }
+  Type getI64Type() { return draft.builder.getI64Type(); }
+
+  /// Only a node's first error is shown.
+  InFlightDiagnostic emitError();
+  /// For an error that was reported elsewhere.
+  void markFailed() { hasFailed = true; }
+  /// Reports the message unless the condition holds, and returns the condition.
+  bool check(bool condition, const Twine &message);
+  bool checkRank(Value value, int64_t least, int64_t most, const Twine &what);
+  FailureOr<int64_t> normalizeAxis(int64_t axis, int64_t rank);
+  /// The axes made non-negative, and checked to be distinct.
+  FailureOr<SmallVector<int64_t>> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank);
+  FailureOr<SmallVector<int64_t>> toConstants(ArrayRef<Dim> sizes, const Twine &what);
+
+  template <typename Op, typename... Args>
+  Value create(Args &&...args) {
+    return Op::create(draft.builder, loc, std::forward<Args>(args)...);
+  }
+  /// Creates an elementwise op, and requires that its operands broadcast.
+  template <typename Op, typename... Args>
+  Value combine(Args... args) {
+    Value result = create<Op>(args...);
+    for (Value operand : result.getDefiningOp()->getOperands())
+      requireBroadcast(getDims(operand), getDims(result));
+    return result;
+  }
+  Value scalar(Type element, double value) {
+    return createScalar(draft.builder, loc, element, value);
+  }
+  Value scalarLike(Value like, double value) { return scalar(getElementTypeOrSelf(like), value); }
+  /// An i64 tensor of rank 1, or of rank 0 for `sizeScalar`.
+  Value sizeList(ArrayRef<Dim> sizes);
+  Value sizeScalar(const Dim &size);
+  Value iota(const Dim &count);
+  Value cast(Value value, Type element);
+  Value reshape(Value value, ArrayRef<Dim> dims) { return create<ReshapeOp>(value, dims); }
+
+  /// Equal sizes become the same expression when the node is finished.
+  void requireEqual(const Dim &lhs, const Dim &rhs);
+  void requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to);
+  void requireAtLeast(const Dim &size, const Dim &bound) {
+    require(size - bound, size.str() + " must be at least " + bound.str());
+  }
+  void requireAtMost(const Dim &size, const Dim &bound) {
+    require(bound - size, size.str() + " must be at most " + bound.str());
+  }
+
+  /// Unifies sizes and verifies the new ops.
+  LogicalResult finish();
+
+protected:
+  Draft &draft;
+  bool hasFailed = false;
+
+private:
+  void require(const Dim &margin, const std::string &message);
+
+  Location loc;
+  Operation *lastEarlierOp;
+  SmallVector<std::pair<Dim, Dim>> equalities;
+};
+
+/// Reports each operator with some of the nodes that use it. Fails if there is any.
+LogicalResult
+reportUnsupported(Location loc,
+                  const std::map<std::string, SmallVector<std::string>> &nodesByOperator);
+
+/// A tensor with elementwise operators, so that formulas read as they are published. A number takes
+/// the element type of the tensor that it meets.
+class Expr {
+public:
+  Expr(Composer &composer, Value value) : composer(&composer), value(value) {}
+  Expr(double number) : number(number) {}
+  operator Value() const { return value; }
+
+  Composer &getComposer() const { return *composer; }
+  Expr with(Value other) const { return {*composer, other}; }
+  Type getElement() const { return getElementTypeOrSelf(value); }
+  Expr cast(Type element) const { return with(composer->cast(value, element)); }
+  template <typename Op>
+  Expr apply() const {
+    return with(composer->create<Op>(value));
+  }
+
+  friend Expr operator-(Expr x) { return x.apply<NegOp>(); }
+  friend Expr operator+(Expr a, Expr b) { return combine<AddOp>(a, b); }
+  friend Expr operator-(Expr a, Expr b) { return combine<SubOp>(a, b); }
+  friend Expr operator*(Expr a, Expr b) { return combine<MulOp>(a, b); }
+  friend Expr operator/(Expr a, Expr b) { return combine<DivOp>(a, b); }
+  friend Expr operator&(Expr a, Expr b) { return combine<AndOp>(a, b); }
+  friend Expr operator|(Expr a, Expr b) { return combine<OrOp>(a, b); }
+  friend Expr operator^(Expr a, Expr b) { return combine<XorOp>(a, b); }
+  friend Expr operator<(Expr a, Expr b) { return combine<CompareOp>(a, b, Predicate::Less); }
+  friend Expr operator<=(Expr a, Expr b) {
+    return combine<CompareOp>(a, b, Predicate::LessOrEqual);
+  }
+  friend Expr operator>(Expr a, Expr b) { return b < a; }
+  friend Expr operator>=(Expr a, Expr b) { return b <= a; }
+  friend Expr equal(Expr a, Expr b) { return combine<CompareOp>(a, b, Predicate::Equal); }
+  friend Expr differ(Expr a, Expr b) { return combine<CompareOp>(a, b, Predicate::NotEqual); }
+  friend Expr min(Expr a, Expr b) { return combine<MinOp>(a, b); }
+  friend Expr max(Expr a, Expr b) { return combine<MaxOp>(a, b); }
+  friend Expr abs(Expr x) { return x.apply<AbsOp>(); }
+  friend Expr sqrt(Expr x) { return x.apply<SqrtOp>(); }
+  friend Expr floor(Expr x) { return x.apply<FloorOp>(); }
+  friend Expr exp(Expr x) { return x.apply<ExpOp>(); }
+  friend Expr log(Expr x) { return x.apply<LogOp>(); }
+  friend Expr tanh(Expr x) { return x.apply<TanhOp>(); }
+  /// Two numbers become floats.
+  friend Expr select(Expr condition, Expr a, Expr b) {
+    if (!a.composer && !b.composer)
+      a = condition.with(condition.composer->scalar(condition.composer->getF32Type(), a.number));
+    Value onTrue = a.like(b), onFalse = b.like(a);
+    return condition.with(condition.composer->combine<SelectOp>(condition.value, onTrue, onFalse));
+  }
+
+private:
+  Value like(Expr other) const {
+    return composer ? value : other.composer->scalarLike(other.value, number);
+  }
+  template <typename Op, typename... Attributes>
+  static Expr combine(Expr a, Expr b, Attributes... attributes) {
+    Composer &composer = *(a.composer ? a.composer : b.composer);
+    Value lhs = a.like(b), rhs = b.like(a);
+    return {composer, composer.combine<Op>(attributes..., lhs, rhs)};
+  }
+
+  Composer *composer = nullptr;
+  Value value;
+  double number = 0;
+};
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,202 @@
+#include "quantc/Import/Compositions.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+
+/// Exporters write the limits of int32 or int64 to mean "to the end".
+static constexpr int64_t kOpenBound = INT32_MAX;
+
+Value compose::reshapeInferring(Composer &c, Value x, Dims sizes) {
+  auto isNegative = [](const Dim &size) { return size.isKnownNegative(); };
+  if (!c.check(llvm::count_if(sizes, isNegative) == (llvm::is_contained(sizes, -1) ? 1 : 0),
+               "cannot reshape " + formatDims(getDims(x)) + " to " + formatDims(sizes)))
+    return x;
+  if (Dim *inferred = llvm::find(sizes, -1); inferred != sizes.end()) {
+    *inferred = 1;
+    *inferred = Dim::floorDiv(product(getDims(x)), product(sizes));
+  }
+  return c.reshape(x, sizes);
+}
+
+Value compose::replaceAxes(Composer &c, Value x, int64_t first, int64_t end, ArrayRef<Dim> sizes) {
+  Dims dims = getDims(x);
+  dims.insert(dims.erase(dims.begin() + first, dims.begin() + end), sizes.begin(), sizes.end());
+  return dims == getDims(x) ? x : c.reshape(x, dims);
+}
+
+Value compose::mergeAxes(Composer &c, Value x, int64_t first, int64_t end) {
+  return replaceAxes(c, x, first, end,
+                     product(ArrayRef<Dim>(getDims(x)).slice(first, end - first)));
+}
+
+Value compose::splitAxis(Composer &c, Value x, int64_t axis, const Dim &count) {
+  c.requireAtLeast(count, 1);
+  return replaceAxes(c, x, axis, axis + 1, {count, Dim::floorDiv(getDims(x)[axis], count)});
+}
+
+Value compose::moveAxis(Composer &c, Value x, int64_t from, int64_t to) {
+  auto order = llvm::to_vector(llvm::seq(getRank(x)));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return permute(c, x, order);
+}
+
+Value compose::swapAxes(Composer &c, Value x, int64_t first, int64_t second) {
+  auto order = llvm::to_vector(llvm::seq(getRank(x)));
+  std::swap(order[first], order[second]);
+  return permute(c, x, order);
+}
+
+Value compose::permute(Composer &c, Value x, ArrayRef<int64_t> order) {
+  if (!c.check(llvm::size(order) == getRank(x) && isPermutationVector(order),
+               "the order is not a permutation of " + Twine(getRank(x)) + " axes"))
+    return x;
+  return isIdentityPermutation(order) ? x : c.create<TransposeOp>(x, order);
+}
+
+Value compose::alongAxis(Composer &c, Value list, int64_t axis, int64_t rank) {
+  Dims dims(rank - axis, 1);
+  dims.front() = product(getDims(list));
+  return c.reshape(list, dims);
+}
+
+Value compose::broadcast(Composer &c, Value x, ArrayRef<Dim> dims) {
+  for (const Dim &size : dims)
+    c.requireAtLeast(size, 0);
+  c.requireBroadcast(getDims(x), dims);
+  return c.create<BroadcastOp>(x, dims);
+}
+
+Value compose::tile(Composer &c, Value x, ArrayRef<Dim> repeats) {
+  if (!c.check(llvm::size(repeats) == getRank(x), "expected " + Twine(getRank(x)) + " repeats"))
+    return x;
+  for (auto [axis, count] : llvm::enumerate(repeats)) {
+    if (count == 1)
+      continue;
+    auto at = static_cast<int64_t>(axis);
+    Dims dims = getDims(x);
+    if (dims[at] == 1) {
+      dims[at] = count;
+      x = broadcast(c, x, dims);
+      continue;
+    }
+    dims.insert(dims.begin() + at, count);
+    x = mergeAxes(c, broadcast(c, replaceAxes(c, x, at, at, Dim(1)), dims), at, at + 2);
+  }
+  return x;
+}
+
+Value compose::concat(Composer &c, ArrayRef<Value> parts, int64_t axis) {
+  Value first = parts.front();
+  for (Value part : parts) {
+    if (!c.check(getRank(part) == getRank(first),
+                 "cannot join " + formatDims(getDims(first)) + " and " + formatDims(getDims(part))))
+      return first;
+    for (int64_t other : llvm::seq(getRank(first)))
+      if (other != axis)
+        c.requireEqual(getDims(first)[other], getDims(part)[other]);
+  }
+  return c.create<ConcatOp>(parts, axis);
+}
+
+SmallVector<Value> compose::split(Composer &c, Value x, int64_t axis, ArrayRef<Dim> lengths) {
+  SmallVector<Value> parts;
+  Dim start = 0;
+  for (const Dim &length : lengths) {
+    c.requireAtLeast(length, 0);
+    parts.push_back(c.create<SliceOp>(x, axis, start, length));
+    start = start + length;
+  }
+  c.requireEqual(start, getDims(x)[axis]);
+  return parts;
+}
+
+/// Counts a negative bound from the end, and clamps it to [low, high].
+static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Dim &low,
+                        const Dim &high) {
+  if (std::optional<int64_t> constant = bound.getConstant();
+      constant && (*constant >= kOpenBound || *constant <= -kOpenBound))
+    return *constant > 0 ? high : low;
+  if (bound == 0)
+    return 0;
+  Dim position = bound.isKnownNegative() ? bound + size : bound;
+  // Assuming an axis that is not empty keeps the sizes of x[1:] and x[:-1] simple.
+  if ((bound == 1 || bound == -1) && !size.getConstant() && (high == size || bound == -1)) {
+    c.requireAtLeast(size, 1);
+    return position;
+  }
+  if (bound.isKnownNegative())
+    return Dim::max(position, low);
+  c.requireAtLeast(bound, 0);
+  return Dim::min(position, high);
+}
+
+Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const Dim &end,
+                     int64_t step) {
+  Dim size = getDims(x)[axis];
+  step = std::clamp(step, -kOpenBound, kOpenBound);
+  if (size == 0 || !c.check(step != 0, "the step is zero"))
+    return x;
+  if (step < 0)
+    c.requireAtLeast(size, 1);
+  Dim high = step > 0 ? size : size - 1;
+  Dim first = resolveBound(c, start, size, 0, high);
+  Dim limit = resolveBound(c, end, size, step > 0 ? 0 : -1, high);
+  // Both are clamped, so a span that starts or ends at the edge is never negative.
+  Dim count = step == 1 && (first == 0 || limit == size) ? limit - first
+                                                         : Dim::countSteps(first, limit, step);
+  return c.create<SliceOp>(x, axis, first, count, step);
+}
+
+Value compose::flip(Composer &c, Value x, int64_t axis) {
+  Dim size = getDims(x)[axis];
+  return c.create<SliceOp>(x, axis, size - 1, size, -1);
+}
+
+static Value padFromItself(Composer &c, Value x, int64_t axis, const Dim &before, const Dim &after,
+                           Border border) {
+  Dim size = getDims(x)[axis];
+  c.requireAtLeast(size, 1);
+  if (border == Border::Edge) {
+    auto repeat = [&](const Dim &position, const Dim &count) {
+      Value edge = c.create<SliceOp>(x, axis, position, Dim(1));
+      return c.create<BroadcastOp>(edge, getDims(withSize(x, axis, count)));
+    };
+    SmallVector<Value> parts = {x};
+    if (before != 0)
+      parts.insert(parts.begin(), repeat(0, before));
+    if (after != 0)
+      parts.push_back(repeat(size - 1, after));
+    return c.create<ConcatOp>(parts, axis);
+  }
+  Expr offsets = Expr(c, c.iota(before + size + after)) - Expr(c, c.sizeScalar(before));
+  Expr period(c, c.sizeScalar(border == Border::Wrap ? size : Dim::max(2 * size - 2, 1)));
+  Expr positions = modulo(offsets, period, /*floors=*/true);
+  if (border == Border::Reflect)
+    positions = min(positions, period - positions);
+  return c.create<GatherOp>(x, positions, axis);
+}
+
+Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> after, Border border,
+                   Value fill) {
+  Dims first(before), last(after);
+  for (int64_t axis : llvm::seq(getRank(x))) {
+    first[axis] = Dim::max(before[axis], 0);
+    last[axis] = Dim::max(after[axis], 0);
+    if (first[axis] == before[axis] && last[axis] == after[axis])
+      continue;
+    Dim start = first[axis] - before[axis];
+    Dim kept = getDims(x)[axis] - start - (last[axis] - after[axis]);
+    c.requireAtLeast(kept, 0);
+    x = c.create<SliceOp>(x, axis, start, kept);
+  }
+  if (border == Border::Fill)
+    return c.create<PadOp>(x, fill ? c.reshape(fill, {}) : c.scalarLike(x, 0), first, last);
+  for (int64_t axis : llvm::seq(getRank(x)))
+    if (first[axis] != 0 || last[axis] != 0)
+      x = padFromItself(c, x, axis, first[axis], last[axis], border);
+  return x;
+}

@@ -1,0 +1,118 @@
+#include "quantc/Import/Compositions.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+
+Expr compose::reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
+  Composer &c = x.getComposer();
+  if (Type element = x.getElement(); element.isInteger(1)) {
+    Expr bytes = x.cast(c.getBuilder().getIntegerType(8, /*isSigned=*/false));
+    return reduce(bytes, combiner == Combiner::Add ? Combiner::Max : combiner, axes).cast(element);
+  }
+  Value result = x;
+  for (int64_t axis : llvm::reverse(llvm::seq(getRank(x)))) {
+    if (!llvm::is_contained(axes, axis))
+      continue;
+    if (combiner == Combiner::Add)
+      result = c.create<SumOp>(result, axis);
+    else if (combiner == Combiner::Mul)
+      result = c.create<ReduceMulOp>(result, axis);
+    else if (combiner == Combiner::Min)
+      result = c.create<ReduceMinOp>(result, axis);
+    else
+      result = c.create<ReduceMaxOp>(result, axis);
+  }
+  return x.with(result);
+}
+
+Expr compose::mean(Expr x, ArrayRef<int64_t> axes) {
+  Dim count = 1;
+  for (int64_t axis : axes)
+    count = count * getDims(x)[axis];
+  Expr total = reduce(x, Combiner::Add, axes);
+  return total / x.with(x.getComposer().sizeScalar(count)).cast(x.getElement());
+}
+
+Value compose::dropAxes(Composer &c, Value x, ArrayRef<int64_t> axes) {
+  Dims kept;
+  for (auto [axis, size] : llvm::enumerate(getDims(x))) {
+    if (llvm::is_contained(axes, axis))
+      c.requireEqual(size, 1);
+    else
+      kept.push_back(size);
+  }
+  return c.reshape(x, kept);
+}
+
+/// Applies a function of rows to the axes `[first, end)`, taken as one.
+static Expr onRows(Expr x, int64_t first, int64_t end, function_ref<Value(Value)> function) {
+  Composer &c = x.getComposer();
+  Value merged = mergeAxes(c, x, first, end);
+  int64_t last = getRank(merged) - 1;
+  Value result = swapAxes(c, function(swapAxes(c, merged, first, last)), first, last);
+  return x.with(merged == x ? result : c.reshape(result, getDims(x)));
+}
+
+Expr compose::softmax(Expr x, int64_t first, int64_t end) {
+  return onRows(x, first, end, [&](Value rows) {
+    return x.getComposer().create<SoftmaxOp>(rows.getType(), rows);
+  });
+}
+
+Expr compose::logSoftmax(Expr x, int64_t first, int64_t end) {
+  auto axes = llvm::to_vector(llvm::seq(first, end));
+  Expr shifted = x - reduce(x, Combiner::Max, axes);
+  return shifted - log(reduce(exp(shifted), Combiner::Add, axes));
+}
+
+Expr compose::layerNorm(Expr x, int64_t axis, double epsilon) {
+  return onRows(x, axis, getRank(x), [&](Value rows) {
+    return x.getComposer().create<LayerNormOp>(rows.getType(), rows,
+                                               APFloat(static_cast<float>(epsilon)));
+  });
+}
+
+Expr compose::rmsNorm(Expr x, int64_t axis, double epsilon) {
+  return x * (1 / sqrt(mean(x * x, llvm::to_vector(llvm::seq(axis, getRank(x)))) + epsilon));
+}
+
+Expr compose::scaleAndShift(Expr x, Value scale, Value shift) {
+  if (scale)
+    x = x * x.with(scale);
+  return shift ? x + x.with(shift) : x;
+}
+
+Expr compose::scaleAndShiftChannels(Expr x, Value scale, Value shift) {
+  Composer &c = x.getComposer();
+  if (!c.checkRank(x, 2, kMaxRank, "an input"))
+    return x;
+  auto perChannel = [&](Value list) { return list ? alongAxis(c, list, 1, getRank(x)) : list; };
+  scale = perChannel(scale);
+  return scaleAndShift(x, scale, perChannel(shift));
+}
+
+/// Every step keeps the input's shape or reduces it, so the channels can stay last in memory.
+Expr compose::groupNorm(Expr x, const Dim &groups, double epsilon) {
+  Composer &c = x.getComposer();
+  if (!c.checkRank(x, 2, kMaxRank, "an input"))
+    return x;
+  auto groupMean = [&](Expr values) {
+    Expr perChannel = mean(values, getPositionAxes(x));
+    if (groups == getDims(x)[1])
+      return perChannel;
+    Value grouped = splitAxis(c, perChannel, 1, groups);
+    Value spread = c.create<BroadcastOp>(mean(x.with(grouped), 2), getDims(grouped));
+    return x.with(c.reshape(spread, getDims(perChannel)));
+  };
+  Expr average = groupMean(x), centered = x - average;
+  Expr factor = 1 / sqrt(groupMean(centered * centered) + epsilon);
+  return centered * factor;
+}
+
+/// The statistics fold into one scale and one shift, which join the layer before.
+Expr compose::batchNorm(Expr x, Value scale, Value shift, Value average, Value variance,
+                        double epsilon) {
+  Expr factor = scaleAndShift(1 / sqrt(x.with(variance) + epsilon), scale, {});
+  return scaleAndShiftChannels(x, factor, scaleAndShift(-x.with(average), factor, shift));
+}

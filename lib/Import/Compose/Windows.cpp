@@ -1,0 +1,113 @@
+// Each of these works with the channels last. qc-sink-transposes cancels the transposes between.
+
+#include "quantc/Import/Compositions.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+
+SmallVector<int64_t> compose::getPositionAxes(Value x) {
+  return llvm::to_vector(llvm::seq(std::min<int64_t>(2, getRank(x)), getRank(x)));
+}
+
+static Value toChannelsLast(Composer &c, Value x) { return moveAxis(c, x, 1, getRank(x) - 1); }
+static Value toChannelsFirst(Composer &c, Value x) { return moveAxis(c, x, getRank(x) - 1, 1); }
+
+/// Pads the position axes of a tensor whose channels are last.
+static Value padPositions(Composer &c, Value x, const Sliding &sliding, Border border, Value fill) {
+  auto surround = [](Dims amounts) {
+    amounts.insert(amounts.begin(), 0);
+    amounts.push_back(0);
+    return amounts;
+  };
+  x = pad(c, x, surround(sliding.before), surround(sliding.after), border, fill);
+  for (auto [size, window] :
+       llvm::zip(ArrayRef<Dim>(getDims(x)).drop_front().vec(), sliding.windows))
+    c.requireAtLeast(size, window.getSpan());
+  return x;
+}
+
+Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const Sliding &sliding,
+                        int64_t groups, Value zeroPoint, Value weightZeroPoint) {
+  if (!c.checkRank(weights, getRank(x), getRank(x), "weights"))
+    return x;
+  c.requireEqual(getDims(x)[1], getDims(weights)[1] * groups);
+  Value padded = padPositions(c, toChannelsLast(c, x), sliding, Border::Fill, zeroPoint);
+  Type element = zeroPoint ? c.getBuilder().getI32Type() : c.getF32Type();
+  Value sums = c.create<ConvOp>(padded, toChannelsLast(c, weights), sliding.windows, element,
+                                zeroPoint, weightZeroPoint);
+  return toChannelsFirst(c, scaleAndShift({c, sums}, {}, bias));
+}
+
+/// A plain convolution, with mirrored weights, of the input with zeros between its positions.
+Value compose::convolveTransposed(Composer &c, Value x, Value weights, Value bias,
+                                  const Sliding &sliding, int64_t groups) {
+  if (!c.checkRank(weights, getRank(x), getRank(x), "weights"))
+    return x;
+  Sliding plain = sliding;
+  for (auto [axis, window, before, after] :
+       llvm::zip(getPositionAxes(x), plain.windows, plain.before, plain.after)) {
+    Value column = replaceAxes(c, x, axis + 1, axis + 1, Dim(1));
+    Dims none(getRank(column), 0), gap = none;
+    gap[axis + 1] = window.step - 1;
+    x = mergeAxes(c, pad(c, column, none, gap), axis, axis + 2);
+    weights = flip(c, weights, axis);
+    before = window.getSpan() - 1 - before;
+    after = window.getSpan() - window.step - after;
+    window.step = 1;
+  }
+  weights = groups == 1 ? swapAxes(c, weights, 0, 1)
+                        : mergeAxes(c, swapAxes(c, splitAxis(c, weights, 0, groups), 1, 2), 0, 2);
+  return convolve(c, x, weights, bias, plain, groups);
+}
+
+/// Extends the padding to the end of the last window, which must start inside the input.
+static Sliding roundUp(Value x, Sliding sliding) {
+  for (auto [axis, window, before, after] :
+       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
+    if (!sliding.roundsUp)
+      break;
+    Dim reach = before + getDims(x)[axis];
+    Dim count =
+        Dim::min(window.countIn(reach + after + window.step - 1), Dim::ceilDiv(reach, window.step));
+    after = Dim::max((count - 1) * window.step + window.getSpan() - reach, 0);
+  }
+  return sliding;
+}
+
+static Value reduceWindows(Composer &c, Value x, int64_t axis, const Window &window,
+                           Combiner combiner) {
+  Expr windows(c, c.create<WindowOp>(x, axis, window));
+  return dropAxes(c, reduce(windows, combiner, axis + 1), axis + 1);
+}
+
+static Value pool(Composer &c, Value x, const Sliding &sliding, Combiner combiner, Border border) {
+  Value neutral = c.create<ConstantOp>(getNeutralValue(combiner, getElementTypeOrSelf(x)));
+  Value result = padPositions(c, toChannelsLast(c, x), roundUp(x, sliding), border, neutral);
+  for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), sliding.windows))
+    result = reduceWindows(c, result, axis, window, combiner);
+  return toChannelsFirst(c, result);
+}
+
+Value compose::maxPool(Composer &c, Value x, const Sliding &sliding) {
+  // A window that touches the edge is unchanged by copies of it, and those can stay quantized.
+  bool touchesEdges = true;
+  for (auto [window, before, after] : llvm::zip(sliding.windows, sliding.before, sliding.after))
+    touchesEdges &= window.dilation == 1 && (window.size - 1 - before).isKnownNonNegative() &&
+                    (window.size - 1 - after).isKnownNonNegative();
+  return pool(c, x, sliding, Combiner::Max, touchesEdges ? Border::Edge : Border::Fill);
+}
+
+Value compose::averagePool(Composer &c, Value x, const Sliding &sliding, bool countsPadding) {
+  Expr counts(c, c.scalarLike(x, 1));
+  for (auto [axis, window, before, after, reach] :
+       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after,
+                 roundUp(x, sliding).after)) {
+    Dim first = countsPadding ? before : 0, last = countsPadding ? Dim::min(after, reach) : 0;
+    Value ones = broadcast(c, c.scalarLike(x, 1), first + getDims(x)[axis] + last);
+    Value counted =
+        reduceWindows(c, pad(c, ones, before - first, reach - last), 0, window, Combiner::Add);
+    counts = counts * counts.with(alongAxis(c, counted, axis, getRank(x)));
+  }
+  return Expr(c, pool(c, x, sliding, Combiner::Add, Border::Fill)) / counts;
+}

@@ -1,0 +1,153 @@
+#include "quantc/Import/Composer.h"
+
+#include "mlir/IR/Verifier.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+Draft::Draft(ModuleOp module) : builder(module.getBodyRegion()) {
+  function =
+      func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
+  builder.setInsertionPointToEnd(function.addEntryBlock());
+}
+
+static DictionaryAttr getNameAttr(Builder &builder, StringRef name) {
+  return builder.getDictionaryAttr(builder.getNamedAttr(kNameAttr, builder.getStringAttr(name)));
+}
+
+Value Draft::addInput(StringRef name, Type type) {
+  if (failed(function.insertArgument(function.getNumArguments(), type, getNameAttr(builder, name),
+                                     locate("input '" + name + "'"))) ||
+      failed(verifyInputs(function)))
+    return {};
+  return function.getArguments().back();
+}
+
+LogicalResult Draft::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
+  func::ReturnOp::create(builder, function.getLoc(), outputs);
+  for (auto [index, name, output] : llvm::enumerate(names, outputs))
+    if (failed(function.insertResult(index, output.getType(), getNameAttr(builder, name))))
+      return failure();
+  return success();
+}
+
+Composer::Composer(Draft &draft, Location loc)
+    : draft(draft), loc(loc),
+      lastEarlierOp(draft.function.front().empty() ? nullptr : &draft.function.front().back()) {}
+
+InFlightDiagnostic Composer::emitError() {
+  InFlightDiagnostic error = mlir::emitError(loc);
+  if (std::exchange(hasFailed, true))
+    error.abandon();
+  return error;
+}
+
+bool Composer::check(bool condition, const Twine &message) {
+  if (!condition)
+    emitError() << message;
+  return condition;
+}
+
+bool Composer::checkRank(Value value, int64_t least, int64_t most, const Twine &what) {
+  std::string range = std::to_string(least);
+  if (most != least)
+    range += most >= kMaxRank ? " or more" : " to " + std::to_string(most);
+  return check(getRank(value) >= least && getRank(value) <= most,
+               "expected " + what + " of rank " + range + ", got " + formatDims(getDims(value)));
+}
+
+FailureOr<int64_t> Composer::normalizeAxis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank)
+    return emitError() << "axis " << axis << " does not exist at rank " << rank;
+  return axis < 0 ? axis + rank : axis;
+}
+
+FailureOr<SmallVector<int64_t>> Composer::normalizeAxes(ArrayRef<int64_t> axes, int64_t rank) {
+  SmallVector<int64_t> result;
+  for (int64_t axis : axes) {
+    FailureOr<int64_t> normal = normalizeAxis(axis, rank);
+    if (failed(normal))
+      return failure();
+    if (llvm::is_contained(result, *normal))
+      return emitError() << "axis " << *normal << " is listed twice";
+    result.push_back(*normal);
+  }
+  return result;
+}
+
+FailureOr<SmallVector<int64_t>> Composer::toConstants(ArrayRef<Dim> sizes, const Twine &what) {
+  SmallVector<int64_t> constants;
+  for (const Dim &size : sizes) {
+    std::optional<int64_t> constant = size.getConstant();
+    if (!constant)
+      return emitError() << "expected constants for " << what << ", got " << formatDims(sizes)
+                         << "; --dim can fix a size";
+    constants.push_back(*constant);
+  }
+  return constants;
+}
+
+Value Composer::sizeList(ArrayRef<Dim> sizes) {
+  return create<SizesOp>(RankedTensorType::get({llvm::size(sizes)}, getI64Type()),
+                         DimsAttr::fromDims(loc.getContext(), sizes));
+}
+
+Value Composer::sizeScalar(const Dim &size) {
+  return create<SizesOp>(RankedTensorType::get({}, getI64Type()),
+                         DimsAttr::fromDims(loc.getContext(), size));
+}
+
+Value Composer::iota(const Dim &count) {
+  return create<IotaOp>(getTensorType(count, getI64Type()));
+}
+
+Value Composer::cast(Value value, Type element) {
+  return getElementTypeOrSelf(value) == element ? value : create<CastOp>(value, element);
+}
+
+void Composer::requireEqual(const Dim &lhs, const Dim &rhs) {
+  if (lhs != rhs)
+    equalities.emplace_back(lhs, rhs);
+}
+
+void Composer::requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to) {
+  for (auto [size, other] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
+    if (size != 1)
+      requireEqual(size, other);
+}
+
+void Composer::require(const Dim &margin, const std::string &message) {
+  if (margin.isKnownNegative())
+    emitError() << "size " << message;
+  else if (!margin.isKnownNonNegative())
+    RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message);
+}
+
+LogicalResult Composer::finish() {
+  if (hasFailed)
+    return failure();
+  for (const auto &[lhs, rhs] : equalities)
+    if (failed(draft.unify(loc, draft.update(lhs), draft.update(rhs))))
+      return failure();
+
+  Block &body = draft.function.front();
+  auto firstNew = lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : body.begin();
+  for (Operation &op : llvm::make_range(firstNew, body.end()))
+    if (failed(verify(&op)) || (!isa<GetAttrOp, SetAttrOp>(op) && failed(verifyExecutable(&op))))
+      return failure();
+  return success();
+}
+
+LogicalResult
+qc::reportUnsupported(Location loc,
+                      const std::map<std::string, SmallVector<std::string>> &nodesByOperator) {
+  constexpr size_t kMaxListed = 5;
+  for (const auto &[name, nodes] : nodesByOperator) {
+    InFlightDiagnostic error = emitError(loc);
+    error << "operator " << name << " is not supported; used by "
+          << llvm::join(ArrayRef(nodes).take_front(kMaxListed), ", ");
+    if (nodes.size() > kMaxListed)
+      error << " and " << nodes.size() - kMaxListed << " more";
+  }
+  return success(nodesByOperator.empty());
+}

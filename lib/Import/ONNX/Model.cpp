@@ -1,0 +1,94 @@
+// The file, and the inputs and outputs of its main graph.
+
+#include "Graph.h"
+#include "TensorData.h"
+
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::onnx_import;
+
+static Type importInputType(Location loc, const onnx::ValueInfoProto &input) {
+  const onnx::TypeProto::Tensor &tensor = input.type().tensor_type();
+  if (!input.type().has_tensor_type() || !tensor.has_shape()) {
+    emitError(loc, "expected a tensor of known rank");
+    return {};
+  }
+  Type element = importElementType(loc, tensor.elem_type());
+  Dims dims;
+  for (const onnx::TensorShapeProto::Dimension &dim : tensor.shape().dim()) {
+    if (dim.has_dim_value() && dim.dim_value() >= 0)
+      dims.emplace_back(dim.dim_value());
+    else if (!dim.dim_param().empty())
+      dims.push_back(Dim::symbol(dim.dim_param()));
+    else
+      dims.push_back(Dim::symbol(input.name() + "." + std::to_string(dims.size())));
+  }
+  return element ? getTensorType(dims, element) : nullptr;
+}
+
+static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
+                                 const ShapeOptions &options) {
+  Draft &draft = model.draft;
+  GraphImporter importer(proto, model);
+  Scope scope(*proto.mutable_graph(), getStandardOpset(proto.opset_import()).value_or(0));
+  if (failed(importer.checkOperators(proto.graph(), scope.opset)))
+    return failure();
+
+  for (const onnx::ValueInfoProto &input : proto.graph().input()) {
+    if (scope.initializers.contains(input.name()))
+      continue;
+    Location loc = draft.locate("input '" + input.name() + "'");
+    Type type = importInputType(loc, input);
+    Value value = type ? draft.addInput(input.name(), type) : Value();
+    if (!value)
+      return failure();
+    if (!scope.values.try_emplace(input.name(), value).second)
+      return emitError(loc, "declared twice");
+  }
+  if (failed(applyShapeOptions(draft.function, options)))
+    return failure();
+
+  FailureOr<SmallVector<Value>> outputs = importer.importGraph(proto.graph(), scope);
+  if (failed(outputs))
+    return failure();
+  for (const onnx::ValueInfoProto &output : proto.graph().output()) {
+    // What was widened inside the model must not change the type that callers get.
+    int declared = output.type().tensor_type().elem_type();
+    Location loc = draft.locate("output '" + output.name() + "'");
+    if (declared != onnx::TensorProto::UNDEFINED && !importElementType(loc, declared))
+      return failure();
+  }
+  return draft.finish(
+      llvm::map_to_vector(proto.graph().output(), [](const auto &output) { return output.name(); }),
+      *outputs);
+}
+
+OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
+                                     const ShapeOptions &options) {
+  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
+  auto refuse = [&](const Twine &message) {
+    emitError(module->getLoc(), message);
+    return nullptr;
+  };
+  if (file->getBufferSize() > INT_MAX)
+    return refuse("an ONNX file cannot exceed 2 GB; save its weights as external data");
+  onnx::ModelProto model;
+  if (!model.ParseFromArray(file->getBufferStart(), static_cast<int>(file->getBufferSize())))
+    return refuse("the ONNX file is truncated or damaged");
+  std::string folder = llvm::sys::path::parent_path(file->getBufferIdentifier()).str();
+  file.reset();
+
+  std::optional<int64_t> opset = getStandardOpset(model.opset_import());
+  if (model.graph().output().empty() || model.opset_import().empty())
+    return refuse("the ONNX file is truncated or incomplete: it lacks outputs or an opset");
+  if (opset > kLatestOpset)
+    return refuse("opset " + Twine(opset.value_or(0)) + " is later than " + Twine(kLatestOpset) +
+                  ", the latest supported");
+
+  ModelState state(*module, folder);
+  if (failed(importModel(model, state, options)))
+    return nullptr;
+  return module;
+}

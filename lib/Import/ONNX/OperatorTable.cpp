@@ -1,0 +1,25 @@
+#include "OperatorTable.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::onnx_import;
+
+const OperatorTable &OperatorTable::get() {
+  static const OperatorTable table = [] {
+    OperatorTable all;
+    for (auto *add : {registerActivationOps, registerAttentionOps, registerElementwiseOps,
+                      registerIndexingOps, registerNormalizationOps, registerProductOps,
+                      registerQLinearOps, registerQuantizationOps, registerReductionOps,
+                      registerResizeOps, registerShapeOps, registerSourceOps, registerWindowOps})
+      add(all);
+    all.add("If", Opsets{1}, Inputs{1}, nullptr, "The condition follows from constants or sizes");
+    return all;
+  }();
+  return table;
+}
+
+void qc::describeOnnxOperators(raw_ostream &os) {
+  os << "Up to opset " << kLatestOpset << ".\n\n| Operator | From opset | Limit |\n|---|--:|---|\n";
+  for (const auto &[name, entry] : OperatorTable::get().entries)
+    os << "| " << name << " | " << entry.opsets.first << " | " << entry.limit << " |\n";
+}

@@ -1,0 +1,232 @@
+// Resize, one axis at a time: a gather of each position's neighbours, and their weighted sum.
+
+#include "OperatorTable.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::onnx_import;
+
+namespace {
+
+// In the order of the attributes' choices.
+enum class Filter : uint8_t { Nearest, Linear, Cubic };
+enum class Mapping : uint8_t {
+  HalfPixel,
+  Symmetric,
+  PyTorch,
+  AlignCorners,
+  Asymmetric,
+  ForNearest,
+  Crop
+};
+enum class Rounding : uint8_t { PreferFloor, PreferCeil, Floor, Ceil };
+
+struct ResizedAxis {
+  int64_t axis;
+  Dim from, to = 0;
+  /// Unset where it is the ratio of two open sizes.
+  std::optional<double> scale = std::nullopt;
+  double cropStart = 0, cropEnd = 1;
+};
+
+class Resizer {
+public:
+  explicit Resizer(Node &node)
+      : node(node),
+        filter(static_cast<Filter>(node.getChoice("mode", {"nearest", "linear", "cubic"}))),
+        mapping(static_cast<Mapping>(node.getChoice(
+            "coordinate_transformation_mode",
+            {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+             "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}))),
+        rounding(static_cast<Rounding>(node.getChoice(
+            "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
+        cubicSlope(node.getFloat("cubic_coeff_a", -0.75F)),
+        outsideValue(node.getFloat("extrapolation_value", 0)), antialias(node.getFlag("antialias")),
+        excludesOutside(node.getFlag("exclude_outside")) {
+    if (node.getOpset() < 11)
+      mapping = Mapping::Asymmetric;
+  }
+
+  bool crops() const { return mapping == Mapping::Crop; }
+
+  Value resize(Value x, const ResizedAxis &along) {
+    if (along.from == along.to && along.scale.value_or(1) == 1 && along.cropStart == 0 &&
+        along.cropEnd == 1)
+      return x;
+    Expr source = getSourcePositions(along);
+    Expr result(node, filter == Filter::Nearest ? lookUp(x, along, round(source, along))
+                                                : blend(x, along, source));
+    if (!crops())
+      return result;
+    Expr isInside = (source >= 0) & (source <= real(along.from - 1));
+    return select(source.with(alongAxis(node, isInside, along.axis, getRank(x))), result,
+                  outsideValue);
+  }
+
+private:
+  Expr real(const Dim &size) { return Expr(node, node.sizeScalar(size)).cast(node.getF32Type()); }
+  Expr count(const Dim &size) { return Expr(node, node.iota(size)).cast(node.getF32Type()); }
+
+  Expr getSourcePositions(const ResizedAxis &along) {
+    Expr target = count(along.to), from = real(along.from), to = real(along.to);
+    Expr scale = along.scale ? to.with(node.scalarLike(to, *along.scale)) : to / from;
+    Expr centered = (target + 0.5) / scale - 0.5;
+    switch (mapping) {
+    case Mapping::HalfPixel:
+      return centered;
+    case Mapping::Symmetric:
+      return from * 0.5 * (1 - to / (scale * from)) + centered;
+    case Mapping::PyTorch:
+      return select(to > 1, centered, 0);
+    case Mapping::AlignCorners:
+      return select(to > 1, target * (from - 1) / (to - 1), 0);
+    case Mapping::Asymmetric:
+      return target / scale;
+    case Mapping::ForNearest:
+      return (target + 0.5) / scale;
+    case Mapping::Crop:
+      Expr offset = target * (along.cropEnd - along.cropStart) * (from - 1) / (to - 1);
+      return select(to > 1, (from - 1) * along.cropStart + offset,
+                    (from - 1) * ((along.cropStart + along.cropEnd) / 2) + target);
+    }
+    llvm_unreachable("unknown mapping");
+  }
+
+  Expr round(Expr source, const ResizedAxis &along) {
+    Rounding mode = rounding;
+    if (node.getOpset() < 11)
+      mode = along.scale < 1 ? Rounding::Ceil : Rounding::Floor;
+    if (mode == Rounding::Floor || mode == Rounding::Ceil)
+      return mode == Rounding::Floor ? floor(source) : ceiling(source);
+    return mode == Rounding::PreferFloor ? ceiling(source - 0.5) : floor(source + 0.5);
+  }
+
+  Value lookUp(Value x, const ResizedAxis &along, Expr positions) {
+    Expr inside = max(min(positions, real(along.from - 1)), 0);
+    return node.create<GatherOp>(x, inside.cast(node.getI64Type()), along.axis);
+  }
+
+  Expr getWeights(Expr distance) const {
+    if (filter == Filter::Linear)
+      return max(1 - distance, 0);
+    Expr near = (distance * (cubicSlope + 2) - (cubicSlope + 3)) * distance * distance + 1;
+    Expr far = (((distance - 5) * distance + 8) * distance - 4) * cubicSlope;
+    return select(distance <= 1, near, select(distance < 2, far, 0));
+  }
+
+  Value blend(Value x, const ResizedAxis &along, Expr source) {
+    node.check(getElementTypeOrSelf(x).isF32(), "only floats can be interpolated");
+    node.check(!antialias || along.scale, "antialias needs constant sizes; --dim can fix them");
+    double stretch = antialias ? std::clamp(along.scale.value_or(1), 1e-6, 1.0) : 1;
+    int64_t reach = std::llround(std::ceil((filter == Filter::Linear ? 1 : 2) / stretch));
+    Expr centers = source.with(alongAxis(node, source, 0, 2));
+    Expr positions = floor(centers) + (count(2 * reach) - static_cast<double>(reach - 1));
+    Expr weights = getWeights(abs(positions - centers) * stretch);
+    if (antialias)
+      weights = weights / reduce(weights, Combiner::Add, 1);
+    if (excludesOutside) {
+      weights = select((positions >= 0) & (positions < real(along.from)), weights, 0);
+      weights = weights / reduce(weights, Combiner::Add, 1);
+    }
+    weights = weights.with(replaceAxes(node, weights, 2, 2, Dims(getRank(x) - along.axis - 1, 1)));
+    Expr terms = weights * weights.with(lookUp(x, along, positions));
+    return dropAxes(node, reduce(terms, Combiner::Add, along.axis + 1), along.axis + 1);
+  }
+
+  Node &node;
+  Filter filter;
+  Mapping mapping;
+  Rounding rounding;
+  double cubicSlope, outsideValue;
+  bool antialias, excludesOutside;
+};
+
+} // namespace
+
+/// `floor(size * factor)`, exactly. The factor is a float, so 24 bits hold it.
+static Dim scaleSize(const Dim &size, double factor) {
+  int exponent = 0;
+  std::frexp(factor, &exponent);
+  int shift = std::max(24 - exponent, 0);
+  return Dim::floorDiv(size * std::llround(std::ldexp(factor, shift)), int64_t{1} << shift);
+}
+
+static LogicalResult applyScales(Node &node, MutableArrayRef<ResizedAxis> axes,
+                                 ArrayRef<double> scales) {
+  for (auto [along, scale] : llvm::zip(axes, scales)) {
+    auto factor = static_cast<float>(scale * (along.cropEnd - along.cropStart));
+    if (!node.check(factor > 1e-6 && factor < 1e6, "a scale is outside 1e-6 to 1e6"))
+      return failure();
+    along.scale = scale;
+    // ONNX Runtime multiplies in float, which may round up to a whole number.
+    std::optional<int64_t> size = along.from.getConstant();
+    along.to = size ? static_cast<int64_t>(static_cast<float>(*size) * factor)
+                    : scaleSize(along.from, factor);
+  }
+  return success();
+}
+
+static LogicalResult applySizes(Node &node, MutableArrayRef<ResizedAxis> axes, ArrayRef<Dim> sizes,
+                                size_t policy) {
+  for (auto [along, size] : llvm::zip(axes, sizes)) {
+    node.requireAtLeast(size, 0);
+    along.to = size;
+    std::optional<int64_t> from = along.from.getConstant(), to = size.getConstant();
+    if (from > 0 && to)
+      along.scale = static_cast<double>(*to) / static_cast<double>(from.value_or(1));
+    else if (policy != 0)
+      return node.emitError()
+             << "keeping the aspect ratio needs constant sizes; --dim can fix them";
+  }
+  if (policy == 0 || axes.empty())
+    return success();
+  auto [least, most] = std::minmax_element(axes.begin(), axes.end(),
+                                           [](auto &a, auto &b) { return a.scale < b.scale; });
+  double scale = (policy == 1 ? least : most)->scale.value_or(1);
+  for (ResizedAxis &along : axes) {
+    along.scale = scale;
+    along.to = std::llround(scale * static_cast<double>(evaluateDim(along.from, {})));
+  }
+  return success();
+}
+
+static LogicalResult importResize(Node &node) {
+  Value result = node[0];
+  Resizer resizer(node);
+  size_t policy =
+      node.getChoice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  FailureOr<SmallVector<int64_t>> listed =
+      node.normalizeAxes(node.getInts("axes"), getRank(result));
+  FailureOr<SmallVector<double>> scales = node.getConstantNumbers(node.getOpset() < 11 ? 1 : 2);
+  FailureOr<SmallVector<double>> crop =
+      resizer.crops() ? node.getConstantNumbers(1) : SmallVector<double>();
+  FailureOr<Dims> sizes = node.getInput(3) ? node.getSizes(3) : Dims();
+  if (failed(listed) || failed(scales) || failed(crop) || failed(sizes))
+    return failure();
+  if (listed->empty())
+    *listed = llvm::to_vector(llvm::seq(getRank(result)));
+  size_t count = listed->size();
+  if (std::max(scales->size(), sizes->size()) != count || scales->size() + sizes->size() != count ||
+      (resizer.crops() && crop->size() != 2 * count))
+    return node.emitError() << "expected either scales or sizes, and any region, for " << count
+                            << " axes";
+
+  std::vector<ResizedAxis> axes;
+  for (auto [index, axis] : llvm::enumerate(*listed)) {
+    ResizedAxis &along = axes.emplace_back(ResizedAxis{axis, getDims(result)[axis]});
+    if (resizer.crops())
+      std::tie(along.cropStart, along.cropEnd) = std::pair((*crop)[index], (*crop)[count + index]);
+  }
+  if (failed(sizes->empty() ? applyScales(node, axes, *scales)
+                            : applySizes(node, axes, *sizes, policy)))
+    return failure();
+  for (const ResizedAxis &along : axes)
+    result = resizer.resize(result, along);
+  return node.setOutput(result);
+}
+
+void onnx_import::registerResizeOps(OperatorTable &table) {
+  table.add("Resize", Opsets{10}, Inputs{1, 4}, importResize,
+            "Scales and region are constant; only `nearest` takes integers");
+}

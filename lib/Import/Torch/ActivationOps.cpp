@@ -1,0 +1,109 @@
+#include "Call.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::torch_import;
+
+/// PyTorch's quantized kernels give functions of a known range a fixed grid.
+static Object roundToRange(Call &call, Value result, double lowest) {
+  const std::optional<Grid> &grid = call.getCell("self").grid;
+  if (!grid)
+    return result;
+  Type integer = getElementTypeOrSelf(grid->zeroPoint);
+  double zeroPoint = static_cast<double>(getIntegerRange(integer).first) - lowest * 128;
+  return call.roundImplicitly(result, {call.scalar(call.getF32Type(), (1 - lowest) / 256),
+                                       call.scalar(integer, zeroPoint)});
+}
+
+static Object applySigmoid(Call &call) {
+  return roundToRange(call, sigmoid(call.getReal("self")), 0);
+}
+static Object applyTanh(Call &call) { return roundToRange(call, tanh(call.getReal("self")), -1); }
+static Object applyHardSigmoid(Call &call) {
+  return roundToRange(call, hardSigmoid(call.getReal("self")), 0);
+}
+static Object applyRelu(Call &call) { return max(call["self"], 0); }
+static Object applyRelu6(Call &call) { return min(max(call["self"], 0), 6); }
+static Object applySilu(Call &call) { return call["self"] * sigmoid(call.getReal("self")); }
+static Object applyMish(Call &call) { return call["self"] * tanh(softplus(call.getReal("self"))); }
+static Object applyHardSwish(Call &call) {
+  return call["self"] * hardSigmoid(call.getReal("self"));
+}
+static Object applyLeakyRelu(Call &call) {
+  return leakyRelu(call.getReal("self"), call.getFloat("negative_slope"));
+}
+
+static Object applyHardTanh(Call &call) {
+  return min(max(call["self"], call.getFloat("min_val")), call.getFloat("max_val"));
+}
+
+static Object applyGelu(Call &call) {
+  return call.getString("approximate") == "tanh" ? geluByTanh(call.getReal("self"))
+                                                 : call["self"].apply<GeluOp>();
+}
+
+static Object applyElu(Call &call) {
+  call.check(call.getFloat("input_scale") == 1, "only an input_scale of 1 is supported");
+  return elu(call.getReal("self"), call.getFloat("alpha")) * call.getFloat("scale");
+}
+
+static Object applySoftplus(Call &call) {
+  Expr scaled = call.getReal("self") * call.getFloat("beta");
+  return select(scaled > call.getFloat("threshold"), call["self"],
+                softplus(scaled) / call.getFloat("beta"));
+}
+
+static Object applyPRelu(Call &call) {
+  int64_t rank = std::max<int64_t>(getRank(call["self"]), 2);
+  return leakyRelu(call["self"], {call, alongAxis(call, call["weight"], 1, rank)});
+}
+
+static Object applyGlu(Call &call) {
+  int64_t axis = call.getInt("dim");
+  Dim half = Dim::floorDiv(getDims(call["self"])[axis], 2);
+  SmallVector<Value> halves = split(call, call["self"], axis, {half, half});
+  return Expr(call, halves[0]) * sigmoid({call, halves[1]});
+}
+
+template <Expr (*Function)(Expr, int64_t, int64_t)>
+static Object applyAlongAxis(Call &call) {
+  return Function(call.getReal("self"), call.getInt("dim"), call.getInt("dim") + 1);
+}
+
+static Object applySafeSoftmax(Call &call) {
+  int64_t axis = call.getInt("dim"), last = getRank(call["self"]) - 1;
+  return swapAxes(call, maskedSoftmax({call, swapAxes(call, call["self"], axis, last)}), axis,
+                  last);
+}
+
+static Object applyDropout(Call &call) {
+  call.check(!call.getFlag("train") || call.getFloat("p") == 0,
+             "dropout in training mode is random; call model.eval() before saving");
+  return call.get("self");
+}
+
+void torch_import::registerActivationOps(OperatorTable &table) {
+  table.add("sigmoid", "Tensor self", applySigmoid, Kinship::Own);
+  table.add("tanh", "Tensor self", applyTanh, Kinship::Own);
+  table.add("hardsigmoid", "Tensor self", applyHardSigmoid, Kinship::Own);
+  table.add("relu", "Tensor self", applyRelu, Kinship::Grid);
+  table.add("relu6 quantized::relu6", "Tensor self, ...", applyRelu6, Kinship::Rounded);
+  table.add("hardtanh", "Tensor self, float min_val=-1, float max_val=1", applyHardTanh,
+            Kinship::Rounded);
+  table.add("leaky_relu", "Tensor self, float negative_slope=0.01", applyLeakyRelu,
+            Kinship::Rounded);
+  table.add("gelu", "Tensor self, str approximate=none", applyGelu, Kinship::Rounded);
+  table.add("silu", "Tensor self", applySilu);
+  table.add("mish", "Tensor self", applyMish);
+  table.add("hardswish", "Tensor self", applyHardSwish);
+  table.add("elu", "Tensor self, float alpha=1, float scale=1, float input_scale=1", applyElu);
+  table.add("softplus", "Tensor self, float beta=1, float threshold=20", applySoftplus);
+  table.add("prelu", "Tensor self, Tensor weight", applyPRelu);
+  table.add("glu", "Tensor self, axis dim=-1", applyGlu);
+  table.add("softmax _softmax", "Tensor self, axis dim, ...", applyAlongAxis<softmax>);
+  table.add("log_softmax _log_softmax", "Tensor self, axis dim, ...", applyAlongAxis<logSoftmax>);
+  table.add("_safe_softmax", "Tensor self, axis dim, ...", applySafeSoftmax);
+  table.add("dropout feature_dropout", "Tensor self, float p, int train", applyDropout,
+            Kinship::Own);
+}

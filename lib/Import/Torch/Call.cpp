@@ -1,0 +1,196 @@
+#include "Call.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+/// Where and how PyTorch would store a result is no concern here.
+static bool isAboutStorage(StringRef keyword) {
+  return llvm::is_contained({"layout", "device", "pin_memory", "memory_format", "non_blocking",
+                             "copy", "requires_grad", "implicit"},
+                            keyword);
+}
+
+std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
+  const Cell *cell = given.getShared<Cell>();
+  bool isTensor = cell || given.getShared<Stored>();
+  bool isNumber = given.get<Dim>() || given.get<double>() || given.get<Truth>();
+  if (type == "any" || (type == "list" && given.getShared<List>()) ||
+      (type == "str" && given.get<std::string>()) ||
+      (type == "Operand" && (isTensor || isNumber)) ||
+      ((type == "Tensor" || type == "Shaped") && isTensor))
+    return given;
+
+  std::optional<Dim> integer;
+  if (given.get<Dim>() || given.get<Truth>()) {
+    integer = draft.update(given.get<Dim>() ? *given.get<Dim>() : given.get<Truth>()->value);
+  } else if (cell && cell->isNumber) {
+    if (std::optional<Dims> sizes = draft.sizes.evaluate(cell->value))
+      integer = sizes->front();
+  }
+  bool isConstant = integer && integer->getConstant();
+  if (integer &&
+      (type == "size" || (isConstant && (type == "int" || type == "axis" || type == "float"))))
+    return Object(*integer);
+  if (type == "float" && cell && cell->isNumber)
+    if (std::optional<Tensor> known = program.peek(cell->value))
+      return Object(known->getNumber(0));
+  return type == "float" && given.get<double>() ? std::optional(given) : std::nullopt;
+}
+
+bool Call::match(const Overload &overload, const Arguments &arguments) {
+  const auto &parameters = overload.parameters;
+  bool isOpen = overload.signature.ends_with("...");
+  if (arguments.positional.size() > parameters.size() && !isOpen)
+    return false;
+  std::vector<std::optional<Object>> given(arguments.positional.begin(),
+                                           arguments.positional.end());
+  given.resize(parameters.size());
+  for (const auto &argument : arguments.named) {
+    auto found =
+        llvm::find_if(parameters, [&](const auto &each) { return each.name == argument.first; });
+    if (found != parameters.end())
+      given[found - parameters.begin()] = argument.second;
+    else if (!isOpen && !isAboutStorage(argument.first))
+      return false;
+  }
+
+  matched = &overload;
+  values.clear();
+  for (auto [parameter, argument] : llvm::zip(parameters, given)) {
+    std::optional<Object> value = argument ? argument : parameter.fallback;
+    if (!value)
+      return false;
+    if (value->isNone() && parameter.isOptional) {
+      values.emplace_back();
+      continue;
+    }
+    List items = {*value};
+    if (parameter.isList && value->getShared<List>())
+      items = *value->getShared<List>();
+    for (Object &item : items) {
+      std::optional<Object> fitting =
+          item.isNone() && parameter.isOptional ? item : matchOne(parameter.type, item);
+      if (!fitting)
+        return false;
+      item = *fitting;
+    }
+    values.push_back(parameter.isList ? Object(items) : items.front());
+  }
+  return true;
+}
+
+Object Call::convertOne(StringRef type, const Object &given) {
+  if (given.isNone())
+    return given;
+  if (type == "axis") {
+    const Object &first = values.front();
+    const List *list = first.getShared<List>();
+    const Cell *cell = (list && !list->empty() ? list->back() : first).getShared<Cell>();
+    return Dim(
+        normalizeAxis(given.getInt().value_or(0), cell ? getRank(cell->value) : 0).value_or(0));
+  }
+  if (type != "Tensor" && type != "Operand" && type != "Shaped")
+    return given;
+  std::shared_ptr<Cell> cell = program.toCell(*this, given);
+  if (!cell) {
+    hasFailed = true;
+    return {};
+  }
+  check(type == "Shaped" || cell->writesSeen == *cell->writes,
+        "reads a tensor that may share memory with one that was changed in place; clone it first");
+  return cell;
+}
+
+LogicalResult Call::convert() {
+  for (auto [parameter, value] : llvm::zip(matched->parameters, values)) {
+    if (List *items = parameter.isList ? value.getShared<List>() : nullptr) {
+      for (Object &item : *items)
+        item = convertOne(parameter.type, item);
+    } else {
+      value = convertOne(parameter.type, value);
+    }
+  }
+  return failure(hasFailed);
+}
+
+const Object &Call::get(StringRef parameter) const {
+  auto found =
+      llvm::find_if(matched->parameters, [&](const auto &each) { return each.name == parameter; });
+  assert(found != matched->parameters.end() && "the signature has no such parameter");
+  return values[found - matched->parameters.begin()];
+}
+
+Expr Call::operator[](StringRef parameter) {
+  return {*this, has(parameter) ? getCell(parameter).value : Value()};
+}
+
+SmallVector<Value> Call::getTensors(StringRef parameter) const {
+  return llvm::map_to_vector(get(parameter).getItems(), [](const Object &item) {
+    return item.isNone() ? Value() : item.getShared<Cell>()->value;
+  });
+}
+
+Dims Call::getSizes(StringRef parameter) const {
+  return llvm::map_to_vector<4>(get(parameter).getItems(), [](const Object &item) {
+    return item.isNone() ? 0 : *item.get<Dim>();
+  });
+}
+
+SmallVector<int64_t> Call::getInts(StringRef parameter) const {
+  return llvm::map_to_vector(get(parameter).getItems(),
+                             [](const Object &item) { return item.getInt().value_or(0); });
+}
+
+Type Call::getDType(Type fallback) {
+  if (!has("dtype"))
+    return fallback;
+  Type element = getElementType(getLoc().getContext(), getInt("dtype"));
+  check(element != nullptr, "dtype " + Twine(getInt("dtype")) +
+                                " is not supported; expected float32, bool or an integer type");
+  return element ? element : getF32Type();
+}
+
+static int getCategory(Type element) { return element.isF32() ? 2 : element.isInteger(1) ? 0 : 1; }
+
+Type Call::getCommonType(ArrayRef<const Cell *> operands) {
+  // Within the highest category, tensors with axes outrank those without, and those numbers.
+  auto getStanding = [](const Cell *cell) {
+    return std::pair(getCategory(getElementTypeOrSelf(cell->value)), cell->isNumber ? 0
+                                                                     : getRank(cell->value) == 0
+                                                                         ? 1
+                                                                         : 2);
+  };
+  const Cell *best = *llvm::max_element(
+      operands, [&](const Cell *a, const Cell *b) { return getStanding(a) < getStanding(b); });
+  Type common = getElementTypeOrSelf(best->value);
+  for (const Cell *cell : operands) {
+    Type other = getElementTypeOrSelf(cell->value);
+    if (getStanding(cell) != getStanding(best) || other == common)
+      continue;
+    if (getByteWidth(other) == getByteWidth(common))
+      common = getBuilder().getIntegerType(std::min<int64_t>(16 * getByteWidth(other), 64));
+    else if (getByteWidth(other) > getByteWidth(common))
+      common = other;
+  }
+  return common;
+}
+
+std::pair<Expr, Expr> Call::promote(StringRef lhs, StringRef rhs) {
+  Type common = getCommonType({&getCell(lhs), &getCell(rhs)});
+  return {(*this)[lhs].cast(common), (*this)[rhs].cast(common)};
+}
+
+Object Call::round(Value value, const Grid &grid) {
+  Value integers = create<QuantizeOp>(cast(value, getF32Type()), grid.scale, grid.zeroPoint,
+                                      std::nullopt, /*reciprocal=*/true);
+  return std::make_shared<Cell>(
+      Cell{create<DequantizeOp>(integers, grid.scale, grid.zeroPoint), grid});
+}
+
+Object Call::roundImplicitly(Value value, const Grid &grid) {
+  Object rounded = round(value, grid);
+  program.impliedRoundings.push_back(
+      rounded.getShared<Cell>()->value.getDefiningOp<DequantizeOp>());
+  return rounded;
+}

@@ -1,0 +1,148 @@
+// One use of an ATen operator, with its arguments checked against a signature.
+
+#ifndef QUANTC_LIB_IMPORT_TORCH_CALL_H
+#define QUANTC_LIB_IMPORT_TORCH_CALL_H
+
+#include "Program.h"
+#include "quantc/Import/Compositions.h"
+
+namespace mlir::qc::torch_import {
+
+class Call;
+
+/// What a result has in common with the operator's first argument.
+enum class Kinship : uint8_t {
+  /// Nothing. PyTorch has no kernel for a quantized argument.
+  None,
+  /// Nothing, and the operator itself deals with quantized arguments.
+  Own,
+  /// Its values lie on the same grid.
+  Grid,
+  /// It is rounded to the same grid.
+  Rounded,
+  /// The grid, and perhaps the memory.
+  Alias,
+  /// The grid and the memory.
+  View
+};
+
+/// A signature lists `TYPE name` or `TYPE name=default`, and ends in `...` if later arguments do
+/// not matter. With `?` a type also takes None, and with `[]` a list or one value. The types are:
+///
+///   Tensor   a tensor                        size   an integer, which may depend on sizes
+///   Operand  a tensor or a number            int    a constant integer or boolean
+///   Shaped   a tensor whose values are       axis   an axis of the first argument
+///            not read                        float  a constant number
+///   list     a list of anything              str    a string
+///   any      anything
+struct Overload {
+  struct Parameter {
+    StringRef type, name;
+    bool isList, isOptional;
+    std::optional<Object> fallback;
+  };
+
+  StringRef signature;
+  std::vector<Parameter> parameters;
+  Object (*apply)(Call &);
+  Kinship kinship;
+};
+
+class OperatorTable {
+public:
+  static const OperatorTable &get();
+
+  /// `names` are separated by spaces, and are in `aten` unless they say otherwise. Overloads are
+  /// tried in order. The in-place form of each, with a trailing underscore, is implied.
+  void add(StringRef names, StringRef signature, Object (*apply)(Call &),
+           Kinship kinship = Kinship::None);
+
+  std::map<std::string, std::vector<Overload>> overloads;
+};
+
+/// Accessors take the name of a parameter of the matching type, and cannot fail.
+class Call : public Composer {
+public:
+  Call(Program &program, Location loc, StringRef name)
+      : Composer(program.draft, loc), program(program), name(name) {}
+
+  /// Whether the arguments fit. This creates no ops.
+  bool match(const Overload &overload, const Arguments &arguments);
+  /// Brings the matched arguments into their canonical forms.
+  LogicalResult convert();
+
+  ArrayRef<Object> getArguments() const { return values; }
+  const Object &get(StringRef parameter) const;
+  bool has(StringRef parameter) const { return !get(parameter).isNone(); }
+  Cell &getCell(StringRef parameter) const { return *get(parameter).getShared<Cell>(); }
+  /// Holds null for None.
+  Expr operator[](StringRef parameter);
+  /// The same, as floats.
+  Expr getReal(StringRef parameter) { return (*this)[parameter].cast(getF32Type()); }
+  SmallVector<Value> getTensors(StringRef parameter) const;
+  Dim getSize(StringRef parameter) const { return *get(parameter).get<Dim>(); }
+  /// Lists are empty for None.
+  Dims getSizes(StringRef parameter) const;
+  int64_t getInt(StringRef parameter) const { return get(parameter).getInt().value_or(0); }
+  bool getFlag(StringRef parameter) const { return getInt(parameter) != 0; }
+  SmallVector<int64_t> getInts(StringRef parameter) const;
+  double getFloat(StringRef parameter) const { return get(parameter).getNumber().value_or(0); }
+  StringRef getString(StringRef parameter) const { return *get(parameter).get<std::string>(); }
+  /// The element type that the parameter `dtype` names, or `fallback` if it is None.
+  Type getDType(Type fallback);
+
+  /// The element type that PyTorch gives a result of these operands, and the operands in it.
+  Type getCommonType(ArrayRef<const Cell *> operands);
+  std::pair<Expr, Expr> promote(StringRef lhs, StringRef rhs);
+
+  /// A quantized tensor: the value, rounded to the grid.
+  Object round(Value value, const Grid &grid);
+  /// The same, where no observer chose the grid.
+  Object roundImplicitly(Value value, const Grid &grid);
+
+  Program &program;
+  /// With its namespace, and without a trailing underscore.
+  StringRef name;
+
+private:
+  std::optional<Object> matchOne(StringRef type, const Object &given);
+  Object convertOne(StringRef type, const Object &given);
+
+  const Overload *matched = nullptr;
+  List values;
+};
+
+void registerActivationOps(OperatorTable &table);
+void registerArithmeticOps(OperatorTable &table);
+void registerIndexingOps(OperatorTable &table);
+void registerLayerOps(OperatorTable &table);
+void registerMovementOps(OperatorTable &table);
+void registerPythonOps(OperatorTable &table);
+void registerQuantizationOps(OperatorTable &table);
+void registerQuantizedOps(OperatorTable &table);
+void registerReductionOps(OperatorTable &table);
+void registerSourceOps(OperatorTable &table);
+
+// The float operators that quantized ones are built on. They read the call's parameters.
+
+Expr layerNorm(Call &call);
+Expr groupNorm(Call &call);
+Object lookUpEmbedding(Call &call, const Object &table);
+
+struct Geometry {
+  SmallVector<int64_t> stride, padding, dilation;
+  int64_t groups;
+  /// Set for a transposed convolution.
+  std::optional<SmallVector<int64_t>> outputPadding = std::nullopt;
+};
+Value convolve(Call &call, Value x, Value weights, Value bias, const Geometry &geometry);
+
+/// The grid that the parameters `scale` and `zero_point` give.
+Grid getGrid(Call &call, Type integer);
+
+/// Rounds to 8 bits, or to 7, from the tensor's own range, as PyTorch's dynamic layers do.
+Object quantizeDynamically(Call &call, Value x, bool reducesRange);
+
+} // namespace mlir::qc::torch_import
+
+#endif

@@ -1,0 +1,184 @@
+// Finds an operator's overload, and keeps track of grids and of shared memory around it.
+
+#include "Call.h"
+
+#include "quantc/Transforms/Rewriting.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+static Object parseDefault(StringRef text) {
+  if (int64_t integer = 0; llvm::to_integer(text, integer))
+    return Dim(integer);
+  if (double real = 0; llvm::to_float(text, real))
+    return Object(real);
+  if (text == "None" || text == "[]")
+    return text == "[]" ? Object(List()) : Object();
+  return text.str();
+}
+
+void OperatorTable::add(StringRef names, StringRef signature, Object (*apply)(Call &),
+                        Kinship kinship) {
+  Overload overload = {signature, {}, apply, kinship};
+  for (StringRef text : llvm::split(signature, ", ")) {
+    auto [type, rest] = text.split(' ');
+    auto [name, fallback] = rest.split('=');
+    if (name.empty())
+      continue;
+    bool isList = type.consume_back("[]"), isOptional = type.consume_back("?");
+    overload.parameters.push_back(
+        {type, name, isList, isOptional,
+         fallback.empty() ? std::nullopt : std::optional(parseDefault(fallback))});
+  }
+  for (StringRef name : llvm::split(names, ' '))
+    overloads[(name.contains("::") ? "" : "aten::") + name.str()].push_back(overload);
+}
+
+const OperatorTable &OperatorTable::get() {
+  static const OperatorTable table = [] {
+    OperatorTable all;
+    // Python's own arithmetic comes first, since the tensors' would take numbers too.
+    for (auto *add :
+         {registerPythonOps, registerActivationOps, registerArithmeticOps, registerIndexingOps,
+          registerLayerOps, registerMovementOps, registerQuantizationOps, registerQuantizedOps,
+          registerReductionOps, registerSourceOps})
+      add(all);
+    return all;
+  }();
+  return table;
+}
+
+void qc::describeTorchOperators(raw_ostream &os) {
+  std::map<StringRef, SmallVector<std::string>> byNamespace;
+  for (StringRef name : llvm::make_first_range(OperatorTable::get().overloads))
+    byNamespace[name.split("::").first].push_back("`" + name.split("::").second.str() + "`");
+  os << "Each also in its in-place form.\n";
+  for (const auto &[space, names] : byNamespace)
+    os << "\n**" << space << ":** " << llvm::join(names, ", ") << "\n";
+}
+
+/// The name of the operator that computes what an in-place one writes, or the name itself.
+static std::string withoutInPlace(StringRef name) {
+  if (OperatorTable::get().overloads.count(name.str()))
+    return name.str();
+  if (name.consume_front("aten::__i"))
+    return "aten::__" + name.str();
+  return name.drop_back(name.ends_with("_") ? 1 : 0).str();
+}
+
+bool Program::supports(StringRef name) {
+  return OperatorTable::get().overloads.count(withoutInPlace(name));
+}
+
+static bool hasQuantizedOperand(ArrayRef<Object> arguments) {
+  return llvm::any_of(arguments, [](const Object &argument) {
+    return argument.getShared<Cell>() && argument.getShared<Cell>()->grid;
+  });
+}
+
+static void inherit(Call &call, Kinship kinship, Object &result) {
+  if (auto *parts = result.getShared<List>())
+    for (Object &part : *parts)
+      inherit(call, kinship, part);
+  const auto *source = call.getArguments().front().get<std::shared_ptr<Cell>>();
+  Cell *cell = result.getShared<Cell>();
+  if (!cell || !source || cell == source->get())
+    return;
+  const Cell &from = **source;
+  if (kinship == Kinship::Rounded && from.grid)
+    result = call.roundImplicitly(cell->value, *from.grid);
+  else if (getElementTypeOrSelf(cell->value).isF32())
+    cell->grid = from.grid;
+  if (kinship >= Kinship::Alias) {
+    cell->writes = from.writes;
+    cell->writesSeen = from.writesSeen;
+    cell->statePath = from.statePath;
+    cell->base = kinship == Kinship::View ? *source : nullptr;
+  }
+}
+
+/// The base with the elements of a view replaced, or null. The view's ops are repeated on the
+/// positions of the base's elements.
+static Value writeThrough(Call &call, Value base, Value view, Value updates) {
+  SmallVector<Operation *> steps;
+  for (; view != base; view = steps.back()->getOperand(0)) {
+    steps.push_back(view.getDefiningOp());
+    if (!isa_and_present<ReshapeOp, TransposeOp, SliceOp>(steps.back()))
+      return {};
+  }
+  Dims dims = getDims(base);
+  Value positions = call.reshape(call.iota(product(dims)), dims);
+  for (Operation *step : llvm::reverse(steps))
+    positions = cloneMovement(call.getBuilder(), step, positions);
+  Value flat = call.reshape(base, product(dims));
+  return call.reshape(compose::scatterAt(call, flat, positions, updates, Combiner::Replace), dims);
+}
+
+static void overwrite(Call &call, Cell &target, const Cell &result) {
+  Value value = compose::broadcast(
+      call, call.cast(result.value, getElementTypeOrSelf(target.value)), getDims(target.value));
+  if (target.statePath)
+    call.program.writeState(call, *target.statePath, value);
+  int64_t before = (*target.writes)++;
+  Cell *root = &target;
+  while (root->base)
+    root = root->base.get();
+  if (root != &target && root->writesSeen == before) {
+    if (Value updated = writeThrough(call, root->value, target.value, value)) {
+      root->value = updated;
+      root->writesSeen = *root->writes;
+    }
+  }
+  target.value = value;
+  target.grid = result.grid;
+  target.writesSeen = *target.writes;
+}
+
+static void refuseArguments(Call &call, ArrayRef<Overload> overloads, const Arguments &arguments) {
+  auto kinds = llvm::map_to_vector(arguments.positional,
+                                   [](const Object &each) { return each.describe().str(); });
+  for (const auto &[keyword, value] : arguments.named)
+    kinds.push_back(keyword + "=" + value.describe().str());
+  auto signatures = llvm::map_range(overloads, [](const Overload &each) { return each.signature; });
+  call.emitError() << "the arguments (" << llvm::join(kinds, ", ") << ") do not fit ("
+                   << llvm::join(signatures, ") or (")
+                   << "); a size cannot depend on tensor values, nor an int on open sizes";
+}
+
+FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine &label) {
+  std::string plain = withoutInPlace(name);
+  Call call(*this, draft.locate(name + " '" + label + "'"), plain);
+  if (!supports(name))
+    return call.emitError() << "operator " << name << " is not supported";
+  const std::vector<Overload> &overloads = OperatorTable::get().overloads.at(plain);
+  auto overload =
+      llvm::find_if(overloads, [&](const Overload &each) { return call.match(each, arguments); });
+  if (overload == overloads.end())
+    refuseArguments(call, overloads, arguments);
+  if (overload == overloads.end() || failed(call.convert()))
+    return failure();
+
+  ArrayRef<Object> given = call.getArguments();
+  Object result = overload->apply(call);
+  if (overload->kinship == Kinship::None && hasQuantizedOperand(given))
+    noteRefusal(call.getLoc(), "a quantized tensor reaches a float operator");
+  if (overload->kinship >= Kinship::Grid)
+    inherit(call, overload->kinship, result);
+  if (Cell *cell = result.getShared<Cell>()) {
+    Cell *first = given.empty() ? nullptr : given.front().getShared<Cell>();
+    auto isTensor = [](const Object &each) {
+      return each.getShared<Cell>() && !each.getShared<Cell>()->isNumber;
+    };
+    if (first && overload->kinship == Kinship::None && getRank(cell->value) == 0 &&
+        llvm::none_of(given, isTensor))
+      cell->isNumber = true;
+    if (first && first != cell && plain != name) {
+      overwrite(call, *first, *cell);
+      result = given.front();
+    }
+  }
+  if (failed(call.finish()))
+    return failure();
+  return result;
+}

@@ -1,0 +1,427 @@
+// The graph of a torch.export archive.
+
+#include "Script.h"
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/Regex.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+namespace json = llvm::json;
+
+static constexpr int64_t kSchemaMajor = 8;
+
+namespace {
+
+/// A JSON value in which whatever is missing reads as empty.
+class Json {
+public:
+  Json(const json::Value *value = nullptr) : value(value) {}
+  Json operator[](StringRef key) const {
+    return value && value->getAsObject() ? value->getAsObject()->get(key) : nullptr;
+  }
+  explicit operator bool() const { return value && value->kind() != json::Value::Null; }
+  StringRef getText() const { return value ? value->getAsString().value_or("") : ""; }
+  std::optional<int64_t> getInt() const { return value ? value->getAsInteger() : std::nullopt; }
+  bool isTrue() const { return value && value->getAsBoolean() == true; }
+  /// Infinities and NaN are strings.
+  double getFloat() const {
+    return value && value->getAsNumber() ? value->getAsNumber().value_or(0)
+                                         : std::strtod(getText().str().c_str(), nullptr);
+  }
+  std::vector<Json> getItems() const {
+    if (!value || !value->getAsArray())
+      return {};
+    auto items = llvm::make_pointer_range(*value->getAsArray());
+    return {items.begin(), items.end()};
+  }
+  /// A variant is an object with one key, which names it.
+  std::pair<StringRef, Json> getVariant() const {
+    const json::Object *object = value ? value->getAsObject() : nullptr;
+    if (!object || object->size() != 1)
+      return {};
+    return {object->begin()->first, &object->begin()->second};
+  }
+
+private:
+  const json::Value *value;
+};
+
+class ExportImporter {
+public:
+  ExportImporter(Program &program, const std::shared_ptr<Archive> &archive)
+      : program(program), draft(program.draft), archive(archive) {}
+
+  LogicalResult run(const ShapeOptions &shapes);
+
+private:
+  FailureOr<Json> readJson(const Twine &entry);
+  LogicalResult bindState(Json spec, StringRef kind);
+  LogicalResult bindInput(Json argument, Json graph);
+  FailureOr<Dim> importSize(const Syntax &size, const std::string &axisName, Location loc);
+  LogicalResult importConditions(Json model);
+  FailureOr<Object> importArgument(Json argument, const Variables &values, Location loc);
+  FailureOr<Object> importNode(Json node, const Variables &values, int depth);
+  FailureOr<List> importGraph(Json graph, Variables &values, int depth);
+
+  Program &program;
+  Draft &draft;
+  std::shared_ptr<Archive> archive;
+  std::map<std::string, json::Value> documents;
+  Variables topValues;
+  std::shared_ptr<Instance> inputs = std::make_shared<Instance>();
+  std::map<std::string, Dim> symbols;
+};
+
+} // namespace
+
+/// The codes here are one more than TorchScript's, but for these.
+static int64_t toScriptDType(Json code) {
+  constexpr int64_t kBFloat16 = 13;
+  return code.getInt() == kBFloat16 ? llvm::to_underlying(DType::BFloat16)
+                                    : code.getInt().value_or(0) - 1;
+}
+
+/// From `torch.ops.aten.add.Tensor` or `_operator.add` to `aten::add`.
+static std::string getOperatorName(Json node) {
+  StringRef target = node["target"].getText();
+  if (!target.consume_front("torch.ops."))
+    return "aten::" + target.substr(target.rfind('.') + 1).str();
+  auto [space, rest] = target.split('.');
+  return (space + "::" + rest.split('.').first).str();
+}
+
+/// Visits the names of the values in an argument.
+static void forEachName(Json argument, function_ref<void(StringRef)> visit) {
+  auto [kind, content] = argument.getVariant();
+  if (kind == "as_name" || kind == "name")
+    visit(content.getText());
+  else if (content.getVariant().second)
+    forEachName(content, visit);
+  for (Json item : content.getItems())
+    forEachName(item, visit);
+}
+
+/// Drops the nodes that nothing reads; those may even be random.
+static std::vector<Json> getLiveNodes(Json graph) {
+  llvm::StringSet<> needed;
+  auto need = [&](StringRef name) { needed.insert(name); };
+  for (Json output : graph["outputs"].getItems())
+    forEachName(output, need);
+  std::vector<Json> live, nodes = graph["nodes"].getItems();
+  for (Json node : llvm::reverse(nodes)) {
+    std::string name = getOperatorName(node);
+    bool isLive = name == "aten::_assert_scalar" || StringRef(name).starts_with("aten::__i") ||
+                  (StringRef(name).ends_with("_") && !StringRef(name).ends_with("__")) ||
+                  StringRef(name).starts_with("higher_order::");
+    for (Json output : node["outputs"].getItems())
+      forEachName(output, [&](StringRef each) { isLive |= needed.contains(each); });
+    if (!isLive)
+      continue;
+    live.push_back(node);
+    for (Json input : node["inputs"].getItems())
+      forEachName(input["arg"], need);
+  }
+  std::reverse(live.begin(), live.end());
+  return live;
+}
+
+static StringRef getLabel(Json node) {
+  StringRef label;
+  for (Json output : node["outputs"].getItems())
+    forEachName(output, [&](StringRef name) { label = label.empty() ? name : label; });
+  return label;
+}
+
+FailureOr<Json> ExportImporter::readJson(const Twine &entry) {
+  if (!documents.count(entry.str())) {
+    std::shared_ptr<const std::string> text = archive->read(entry);
+    if (!text)
+      return failure();
+    llvm::Expected<json::Value> document = json::parse(*text);
+    if (!document)
+      return emitError(archive->getLoc())
+             << "'" << entry << "' is damaged: " << llvm::toString(document.takeError());
+    documents.emplace(entry.str(), std::move(*document));
+  }
+  return Json(&documents.at(entry.str()));
+}
+
+LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
+  StringRef name = spec[(kind + "_name").str()].getText();
+  Location loc = draft.locate(kind + " '" + name + "'");
+  for (StringRef group : {"weights", "constants"}) {
+    std::string folder = ("data/" + group + "/").str(),
+                entry = (folder + "model_" + group + "_config.json").str();
+    FailureOr<Json> document = archive->has(entry) ? readJson(entry) : Json();
+    if (failed(document))
+      return failure();
+    Json record = (*document)["config"][name], meta = record["tensor_meta"];
+    if (!record)
+      continue;
+    if (record["use_pickle"].isTrue())
+      return emitError(loc, "is a tensor subclass, which only Python can load; quantize with PT2E");
+    auto toInt = [](Json size) { return size["as_int"].getInt().value_or(-1); };
+    Object tensor = std::make_shared<Stored>(
+        Stored{archive, folder + record["path_name"].getText().str(), toScriptDType(meta["dtype"]),
+               toInt(meta["storage_offset"]), llvm::map_to_vector(meta["sizes"].getItems(), toInt),
+               llvm::map_to_vector(meta["strides"].getItems(), toInt)});
+    tensor.path.emplace();
+    for (StringRef part : llvm::split(name, '.'))
+      tensor.path->push_back(part.str());
+    topValues[spec["arg"]["name"].getText()] = tensor;
+    return success();
+  }
+  return emitError(loc, "the archive has no data for it");
+}
+
+/// A symbol is named after the first axis that has it as its size.
+FailureOr<Dim> ExportImporter::importSize(const Syntax &size, const std::string &axisName,
+                                          Location loc) {
+  StringRef function = size.children.size() > 1 ? size.children[0].text : StringRef();
+  if (function == "Symbol" && (!axisName.empty() || symbols.count(size.children[1].text)))
+    return symbols.try_emplace(size.children[1].text, Dim::symbol(axisName)).first->second;
+  if (int64_t number = 0;
+      function == "Integer" && llvm::to_integer(size.children[1].text, number, 10))
+    return Dim(number);
+  if (function != "Add" && function != "Mul")
+    return emitError(
+        loc, "a size is derived from one that no earlier axis has; export it as Dim.DYNAMIC");
+  Dim result = function == "Add" ? 0 : 1;
+  for (const Syntax &operand : llvm::drop_begin(size.children)) {
+    FailureOr<Dim> next = importSize(operand, "", loc);
+    if (failed(next))
+      return failure();
+    result = function == "Add" ? result + *next : result * *next;
+  }
+  return result;
+}
+
+LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
+  std::string name = argument["as_tensor"]["name"].getText().str();
+  Location loc = draft.locate("input '" + name + "'");
+  Json meta = graph["tensor_values"][name];
+  Type element = getElementType(loc.getContext(), toScriptDType(meta["dtype"]));
+  if (!element)
+    return emitError(loc, "expected a tensor of float32, bool or integers");
+  Dims dims;
+  for (Json size : meta["sizes"].getItems()) {
+    FailureOr<Dim> dim = Dim(size["as_int"].getInt().value_or(-1));
+    if (Json expression = size["as_expr"]) {
+      FailureOr<Syntax> parsed = parseExpression(loc, expression["expr_str"].getText());
+      if (failed(parsed))
+        return failure();
+      dim = importSize(*parsed, name + "." + std::to_string(dims.size()), loc);
+    }
+    if (failed(dim))
+      return failure();
+    dims.push_back(*dim);
+  }
+  Value input = draft.addInput(name, getTensorType(dims, element));
+  inputs->members[name] = topValues[name] = input;
+  return success(input != nullptr);
+}
+
+/// The graph holds only for the sizes that export assumed. It assumes by habit that no size is 0 or
+/// 1, and that is left out.
+LogicalResult ExportImporter::importConditions(Json model) {
+  Location loc = draft.locate("export");
+  Composer c(draft, loc);
+  for (const auto &[name, size] : symbols) {
+    Json range = model["range_constraints"][name];
+    if (std::optional<int64_t> least = range["min_val"].getInt(); least > 2)
+      c.requireAtLeast(size, least.value_or(0));
+    if (std::optional<int64_t> most = range["max_val"].getInt())
+      c.requireAtMost(size, *most);
+  }
+
+  ScriptRunner runner(program, archive);
+  Variables scope = {{"L", inputs}};
+  llvm::Regex byHabit("(!= [01]|>= 2)$|\\.stride\\(|\\.storage_offset\\(");
+  for (Json guard : model["guards_code"].getItems()) {
+    StringRef text = guard.getText();
+    auto isInput = [&](StringRef rest) {
+      return inputs->members.count(rest.split("'").first.str());
+    };
+    if (byHabit.match(text) || !llvm::all_of(llvm::drop_begin(llvm::split(text, "L['")), isInput))
+      continue;
+    FailureOr<Syntax> condition = parseExpression(loc, text);
+    if (failed(condition))
+      return failure();
+    bool isEquality = condition->children.size() == 3 && condition->children[0].text == "torch.eq";
+    FailureOr<Object> value = runner.evaluate(*condition, scope);
+    if (failed(value))
+      return failure();
+    if (isEquality) {
+      FailureOr<Object> lhs = runner.evaluate(condition->children[1], scope),
+                        rhs = runner.evaluate(condition->children[2], scope);
+      if (lhs->get<Dim>() && rhs->get<Dim>() && lhs->get<Dim>()->getSymbol() &&
+          rhs->get<Dim>()->getSymbol() &&
+          failed(draft.unify(loc, *lhs->get<Dim>(), *rhs->get<Dim>())))
+        return failure();
+    }
+    if (failed(program.require(loc, *value, "the graph assumes " + text)))
+      return failure();
+  }
+  return c.finish();
+}
+
+FailureOr<Object> ExportImporter::importArgument(Json argument, const Variables &values,
+                                                 Location loc) {
+  auto [kind, content] = argument.getVariant();
+  if (kind == "name" || kind == "as_name") {
+    auto found = values.find(content.getText());
+    if (found == values.end())
+      return emitError(loc) << "'" << content.getText() << "' is not defined";
+    return found->second;
+  }
+  auto importLiteral = [&, kind = kind](Json literal) -> FailureOr<Object> {
+    if (kind.starts_with("as_int"))
+      return Object(Dim(literal.getInt().value_or(0)));
+    if (kind.starts_with("as_float"))
+      return Object(literal.getFloat());
+    if (kind.starts_with("as_bool"))
+      return Object::fromBool(literal.isTrue());
+    if (kind.starts_with("as_string"))
+      return Object(literal.getText().str());
+    return importArgument(literal, values, loc);
+  };
+  if (kind == "as_scalar_type")
+    return Object(Dim(toScriptDType(content)));
+  if (kind == "as_device")
+    return Object(std::string("cpu"));
+  if (kind == "as_none" || kind == "as_layout" || kind == "as_memory_format")
+    return Object();
+  if (kind.empty())
+    return emitError(loc, "an argument is of a kind that is not supported");
+  if (!kind.ends_with("s"))
+    return importLiteral(content);
+  List items;
+  for (Json each : content.getItems()) {
+    FailureOr<Object> item = importLiteral(each);
+    if (failed(item))
+      return failure();
+    items.push_back(*item);
+  }
+  return Object(items);
+}
+
+FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values, int depth) {
+  constexpr int64_t kKeyword = 2, kMaxNesting = 16;
+  std::string name = getOperatorName(node);
+  Location loc = draft.locate(name + " '" + getLabel(node) + "'");
+  Arguments arguments;
+  Json body;
+  for (Json input : node["inputs"].getItems()) {
+    if (Json graph = input["arg"]["as_graph"]) {
+      // What comes before the body only sets a mode for training.
+      body = graph["graph"];
+      arguments = {};
+      continue;
+    }
+    FailureOr<Object> value = importArgument(input["arg"], values, loc);
+    if (failed(value))
+      return failure();
+    if (input["kind"].getInt() == kKeyword)
+      arguments.named.emplace_back(input["name"].getText(), *value);
+    else
+      arguments.positional.push_back(*value);
+  }
+  if (!body)
+    return program.call(name, std::move(arguments), getLabel(node));
+  if (depth > kMaxNesting)
+    return emitError(loc) << "graphs nest deeper than " << kMaxNesting;
+  Variables inner;
+  for (auto [input, value] : llvm::zip(body["inputs"].getItems(), arguments.positional))
+    forEachName(input, [&, &value = value](StringRef each) { inner[each] = value; });
+  FailureOr<List> results = importGraph(body, inner, depth + 1);
+  if (failed(results))
+    return failure();
+  return results->size() == 1 ? results->front() : Object(*results);
+}
+
+static LogicalResult checkOperators(Location loc, ArrayRef<Json> nodes) {
+  std::map<std::string, SmallVector<std::string>> unsupported;
+  for (Json node : nodes) {
+    std::string name = getOperatorName(node);
+    if (name == "higher_order::cond" || name == "higher_order::while_loop")
+      return emitError(loc) << name << " '" << getLabel(node)
+                            << "': control flow depends on tensor "
+                            << "values; use torch.where, or export the path that your inputs take";
+    if (!Program::supports(name) && name != "higher_order::wrap_with_set_grad_enabled")
+      unsupported[name].push_back("'" + getLabel(node).str() + "'");
+  }
+  return reportUnsupported(loc, unsupported);
+}
+
+FailureOr<List> ExportImporter::importGraph(Json graph, Variables &values, int depth) {
+  std::vector<Json> nodes = getLiveNodes(graph);
+  if (failed(checkOperators(archive->getLoc(), nodes)))
+    return failure();
+  for (Json node : nodes) {
+    FailureOr<Object> result = importNode(node, values, depth);
+    if (failed(result))
+      return failure();
+    std::vector<Json> outputs = node["outputs"].getItems();
+    bool isList = outputs.size() > 1;
+    if (outputs.size() == 1 && outputs[0]["as_tensors"]) {
+      outputs = outputs[0]["as_tensors"].getItems();
+      isList = true;
+    }
+    List parts = isList && result->getShared<List>() ? *result->getShared<List>() : List{*result};
+    for (auto [output, part] : llvm::zip(outputs, parts))
+      forEachName(output, [&, &part = part](StringRef name) { values[name] = part; });
+  }
+  List results;
+  for (Json output : graph["outputs"].getItems()) {
+    FailureOr<Object> result = importArgument(output, values, archive->getLoc());
+    if (failed(result))
+      return failure();
+    results.push_back(*result);
+  }
+  return results;
+}
+
+LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
+  FailureOr<Json> model = readJson("models/model.json");
+  if (failed(model))
+    return failure();
+  if (int64_t major = (*model)["schema_version"]["major"].getInt().value_or(0);
+      major != kSchemaMajor)
+    return emitError(archive->getLoc())
+           << "schema version " << major << " is not supported; expected " << kSchemaMajor
+           << ", so save the model again with PyTorch 2.10";
+  Json graph = (*model)["graph_module"]["graph"], signature = (*model)["graph_module"]["signature"];
+  for (Json input : signature["input_specs"].getItems()) {
+    auto [kind, spec] = input.getVariant();
+    // A constant input is already part of the graph.
+    if (kind != "constant_input" &&
+        failed(kind == "user_input" ? bindInput(spec["arg"], graph) : bindState(spec, kind)))
+      return failure();
+  }
+  if (failed(importConditions(*model)) || failed(applyShapeOptions(draft.function, shapes)))
+    return failure();
+
+  FailureOr<List> results = importGraph(graph, topValues, 0);
+  if (failed(results))
+    return failure();
+  List outputs;
+  for (auto [output, result] : llvm::zip(signature["output_specs"].getItems(), *results)) {
+    auto [kind, spec] = output.getVariant();
+    if (kind == "user_output")
+      outputs.push_back(result);
+    else if (kind != "user_input_mutation")
+      return emitError(draft.locate("buffer '" + spec["buffer_name"].getText() + "'"),
+                       "changes while the model runs; export the model in evaluation mode");
+  }
+  return program.finish(outputs);
+}
+
+LogicalResult torch_import::importExported(Program &program,
+                                           const std::shared_ptr<Archive> &archive,
+                                           const ShapeOptions &shapes) {
+  return ExportImporter(program, archive).run(shapes);
+}

@@ -1,0 +1,152 @@
+// Operators that pick or change some of a tensor's elements.
+
+#include "Call.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::torch_import;
+
+/// Float indices are what a quantizer left of integers. qc-restore-indices takes it from here.
+static Value toIndices(Call &call, Value indices) {
+  Type element = getElementTypeOrSelf(indices);
+  call.check(!element.isInteger(1), "a boolean index gives a size that depends on tensor values; "
+                                    "use torch.where or masked_fill instead");
+  return element.isSignlessInteger(32) ? indices : call.cast(indices, call.getI64Type());
+}
+
+/// A table with a scale for each row stays in bytes, and only the rows that are used are scaled.
+Object torch_import::lookUpEmbedding(Call &call, const Object &table) {
+  Value indices = toIndices(call, call["indices"]);
+  auto lookUp = [&](Value rows) {
+    if (!call.check(rows != nullptr, "expected a table") || !call.checkRank(rows, 1, 2, "a table"))
+      return Expr(call, indices);
+    return Expr(call, call.create<GatherOp>(rows, indices, 0));
+  };
+  auto read = [&](const Object &tensor) {
+    std::shared_ptr<Cell> cell = call.program.toCell(call, tensor);
+    return cell ? cell->value : Value();
+  };
+  const auto *stored = table.getShared<Stored>();
+  if (!stored || stored->axis != 0)
+    return lookUp(read(table));
+  auto perRow = [&](const Object &list, StringRef name) {
+    Expr values = lookUp(read(list.under(table, name))).cast(call.getF32Type());
+    return values.with(replaceAxes(call, values, getRank(values), getRank(values), Dim(1)));
+  };
+  Expr zeroPoints = perRow(stored->zeroPoint, "zero_point"),
+       scales = perRow(stored->scale, "scale");
+  Expr rows = lookUp(call.program.readStored(call, table.under(table, "int_repr")));
+  return (rows.cast(call.getF32Type()) - zeroPoints) * scales;
+}
+
+static Object embed(Call &call) { return lookUpEmbedding(call, call.get("weight")); }
+
+static Object selectIndices(Call &call) {
+  Value indices = toIndices(call, call["index"]);
+  return call.create<GatherOp>(call["self"], call.reshape(indices, product(getDims(indices))),
+                               call.getInt("dim"));
+}
+
+static Object fillIndices(Call &call) {
+  Value rows = moveAxis(call, call["self"], call.getInt("dim"), 0);
+  rows = scatterAt(call, rows, toIndices(call, call["index"]),
+                   call["value"].cast(call["self"].getElement()), Combiner::Replace);
+  return moveAxis(call, rows, 0, call.getInt("dim"));
+}
+
+static SmallVector<Value> getElementIndices(Call &call) {
+  return indicesAlongAxis(call, call["self"], toIndices(call, call["index"]), call.getInt("dim"));
+}
+
+static Object gather(Call &call) { return gatherAt(call, call["self"], getElementIndices(call)); }
+
+static Object scatter(Call &call) {
+  Value updates = call["src"].cast(call["self"].getElement());
+  // The source may be larger than the indices.
+  if (getRank(updates) == getRank(call["index"]))
+    for (auto [axis, size] : llvm::enumerate(getDims(call["index"])))
+      updates = call.create<SliceOp>(updates, static_cast<int64_t>(axis), Dim(0), size);
+  return scatterAt(call, call["self"], getElementIndices(call), updates,
+                   call.name == "aten::scatter_add" ? Combiner::Add : Combiner::Replace);
+}
+
+namespace {
+
+/// NumPy's indexing by arrays, with the indexed axes brought to the front.
+struct ArrayIndex {
+  explicit ArrayIndex(Call &call) {
+    SmallVector<Value> given = call.getTensors("indices");
+    call.check(llvm::size(given) <= getRank(call["self"]), "there are more indices than axes");
+    given.resize(getRank(call["self"]));
+    SmallVector<int64_t> others;
+    for (int64_t axis : llvm::seq(getRank(call["self"]))) {
+      (given[axis] ? order : others).push_back(axis);
+      if (given[axis])
+        rank = std::max(rank, getRank(indices.emplace_back(toIndices(call, given[axis]))));
+    }
+    if (!order.empty() && order.back() - order.front() + 1 == llvm::size(order))
+      position = order.front();
+    order.append(others);
+  }
+
+  /// Takes the axes of a gathered tensor to where NumPy puts them.
+  SmallVector<int64_t> getResultOrder() const {
+    auto axes = llvm::to_vector(llvm::seq(rank + llvm::size(order) - llvm::size(indices)));
+    std::rotate(axes.begin(), axes.begin() + rank, axes.begin() + rank + position);
+    return axes;
+  }
+
+  SmallVector<Value> indices;
+  SmallVector<int64_t> order;
+  /// Of the indices together, and where their axes go in the result.
+  int64_t rank = 0, position = 0;
+};
+
+} // namespace
+
+static Object indexByArrays(Call &call) {
+  ArrayIndex index(call);
+  if (index.indices.size() == 1)
+    return call.create<GatherOp>(call["self"], index.indices.front(), index.position);
+  Value gathered = gatherAt(call, permute(call, call["self"], index.order), index.indices);
+  return permute(call, gathered, index.getResultOrder());
+}
+
+static Object putByArrays(Call &call) {
+  Expr x = call["self"], updates = call["values"].cast(x.getElement());
+  SmallVector<Value> given = call.getTensors("indices");
+  if (given.size() == 1 && given[0] && getElementTypeOrSelf(given[0]).isInteger(1) &&
+      getRank(given[0]) + getRank(updates) <= getRank(x)) {
+    int64_t rank = getRank(given[0]);
+    Expr mask(call, replaceAxes(call, given[0], rank, rank, Dims(getRank(x) - rank, 1)));
+    return select(mask, call.getFlag("accumulate") ? x + updates : updates, x);
+  }
+  ArrayIndex index(call);
+  SmallVector<int64_t> resultOrder = index.getResultOrder();
+  Dims leading(std::max<int64_t>(llvm::size(resultOrder) - getRank(updates), 0), 1);
+  Value rows = permute(call, replaceAxes(call, updates, 0, 0, leading),
+                       invertPermutationVector(resultOrder));
+  Value changed = scatterAt(call, permute(call, x, index.order), index.indices, rows,
+                            call.getFlag("accumulate") ? Combiner::Add : Combiner::Replace);
+  return permute(call, changed, invertPermutationVector(index.order));
+}
+
+static Object keepTriangle(Call &call) {
+  return triangle(call, call["self"], call.sizeScalar(call.getSize("diagonal")),
+                  call.name == "aten::triu");
+}
+
+void torch_import::registerIndexingOps(OperatorTable &table) {
+  table.add("embedding", "any weight, Tensor indices, ...", embed, Kinship::Own);
+  table.add("index_select", "Tensor self, axis dim, Tensor index", selectIndices, Kinship::Grid);
+  table.add("gather", "Tensor self, axis dim, Tensor index, ...", gather, Kinship::Grid);
+  table.add("index _unsafe_index", "Tensor self, Tensor?[] indices", indexByArrays, Kinship::Grid);
+  table.add("index_fill", "Tensor self, axis dim, Tensor index, Operand value", fillIndices);
+  table.add("index_put", "Tensor self, Tensor?[] indices, Tensor values, int accumulate=0",
+            putByArrays);
+  table.add("scatter scatter_add", "Tensor self, axis dim, Tensor index, Operand src", scatter);
+  table.add("tril triu", "Tensor self, size diagonal=0", keepTriangle);
+}

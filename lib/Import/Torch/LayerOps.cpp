@@ -1,0 +1,296 @@
+// Products, convolution, pooling, norms and attention.
+
+#include "Call.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::torch_import;
+
+static Object applyLinear(Call &call) {
+  return linear(call, call["input"], call["weight"], call["bias"]);
+}
+static Object multiply(Call &call) { return matmul(call, call["self"], call["other"]); }
+
+static Object multiplyAndAdd(Call &call) {
+  auto scale = [&](Expr x, StringRef factor) {
+    return call.getFloat(factor) == 1 ? x : x * call.getFloat(factor);
+  };
+  Expr result = scale({call, matmul(call, call["lhs"], call["rhs"])}, "alpha");
+  return call.getFloat("beta") == 0 ? result : result + scale(call["self"], "beta");
+}
+
+static Object contract(Call &call) {
+  SmallVector<Value> operands = call.getTensors("tensors");
+  if (!call.check(!operands.empty(), "expected a tensor"))
+    return {};
+  return einsum(call, call.getString("equation"), operands);
+}
+
+/// A list of one value serves every axis.
+static FailureOr<Sliding> getSliding(Call &call, size_t rank, ArrayRef<int64_t> kernel,
+                                     const Geometry &geometry) {
+  for (ArrayRef<int64_t> list :
+       {kernel, {geometry.stride}, {geometry.padding}, {geometry.dilation}})
+    if (!call.check(list.size() == 1 || list.size() == rank,
+                    "expected settings for " + Twine(rank) + " axes"))
+      return failure();
+  Sliding sliding;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    auto pick = [&](ArrayRef<int64_t> list) { return list[axis % list.size()]; };
+    sliding.windows.push_back({pick(kernel), pick(geometry.stride), pick(geometry.dilation)});
+    sliding.before.push_back(pick(geometry.padding));
+    if (!call.check(sliding.windows.back().isValid(),
+                    "expected positive sizes, strides and dilations"))
+      return failure();
+  }
+  sliding.after = sliding.before;
+  return sliding;
+}
+
+/// Applies a function of batches, also to a tensor that lacks the batch axis.
+static Value onBatch(Call &call, Value x, int64_t rank, function_ref<Value(Value)> function) {
+  if (!call.checkRank(x, rank - 1, rank, "an input"))
+    return x;
+  if (getRank(x) == rank)
+    return function(x);
+  return dropAxes(call, function(replaceAxes(call, x, 0, 0, Dim(1))), 0);
+}
+
+static FailureOr<Sliding> getConvSliding(Call &call, Value weights, const Geometry &geometry) {
+  if (!call.checkRank(weights, 3, 5, "weights") ||
+      !call.check(geometry.groups > 0, "groups must be positive"))
+    return failure();
+  ArrayRef<int64_t> kernel = cast<ShapedType>(weights.getType()).getShape().drop_front(2);
+  return getSliding(call, kernel.size(), kernel, geometry);
+}
+
+Value torch_import::convolve(Call &call, Value x, Value weights, Value bias,
+                             const Geometry &geometry) {
+  FailureOr<Sliding> sliding = getConvSliding(call, weights, geometry);
+  if (failed(sliding))
+    return x;
+  const std::optional<SmallVector<int64_t>> &extra = geometry.outputPadding;
+  for (auto [axis, after] : llvm::enumerate(sliding->after))
+    if (extra && !extra->empty())
+      after = after - (*extra)[axis % extra->size()];
+  return onBatch(call, x, getRank(weights), [&](Value batch) {
+    return extra ? convolveTransposed(call, batch, weights, bias, *sliding, geometry.groups)
+                 : compose::convolve(call, batch, weights, bias, *sliding, geometry.groups);
+  });
+}
+
+static Object applyConvolution(Call &call) {
+  Geometry geometry = {call.getInts("stride"), call.getInts("padding"), call.getInts("dilation"),
+                       call.getInt("groups")};
+  if (call.getFlag("transposed"))
+    geometry.outputPadding = call.getInts("output_padding");
+  return convolve(call, call["input"], call["weight"], call["bias"], geometry);
+}
+
+static Object applyNamedPadding(Call &call) {
+  FailureOr<Sliding> sliding = getConvSliding(
+      call, call["weight"],
+      {call.getInts("stride"), {0}, call.getInts("dilation"), call.getInt("groups")});
+  if (failed(sliding))
+    return {};
+  for (auto [window, before, after] :
+       llvm::zip(sliding->windows, sliding->before, sliding->after)) {
+    int64_t total = call.getString("padding") == "same" ? window.getSpan() - 1 : 0;
+    before = total / 2;
+    after = total - total / 2;
+  }
+  return onBatch(call, call["input"], getRank(call["weight"]), [&](Value batch) {
+    return compose::convolve(call, batch, call["weight"], call["bias"], *sliding,
+                             call.getInt("groups"));
+  });
+}
+
+/// The digit in a name such as max_pool2d.
+static int64_t getPooledRank(const Call &call) {
+  return call.name[call.name.find_first_of("123")] - '0';
+}
+
+static Object applyPool(Call &call) {
+  SmallVector<int64_t> kernel = call.getInts("kernel_size"), stride = call.getInts("stride");
+  FailureOr<Sliding> sliding = getSliding(
+      call, getPooledRank(call), kernel,
+      {stride.empty() ? kernel : stride, call.getInts("padding"), call.getInts("dilation"), 1});
+  if (failed(sliding))
+    return {};
+  sliding->roundsUp = call.getFlag("ceil_mode");
+  Value result = onBatch(call, call["self"], getPooledRank(call) + 2, [&](Value batch) {
+    if (call.name.contains("max"))
+      return maxPool(call, batch, *sliding);
+    call.check(!call.has("divisor_override"), "divisor_override is not supported");
+    return averagePool(call, batch, *sliding, call.getFlag("count_include_pad"));
+  });
+  return call.name.ends_with("indices") ? Object(List{result, {}}) : result;
+}
+
+static Object applyAdaptivePool(Call &call) {
+  constexpr int64_t kMaxBins = 256;
+  Value result = call["self"];
+  SmallVector<int64_t> counts = call.getInts("output_size");
+  if (counts.size() == 1)
+    counts.assign(getPooledRank(call), counts.front());
+  if (!call.checkRank(result, llvm::size(counts) + 1, llvm::size(counts) + 2, "an input"))
+    return {};
+  int64_t axis = getRank(result);
+  for (int64_t count : llvm::reverse(counts)) {
+    Dim size = getDims(result)[--axis];
+    if (!call.check(count > 0 && count <= kMaxBins, "expected 1 to " + Twine(kMaxBins) + " bins"))
+      return {};
+    auto bins = llvm::map_to_vector(llvm::seq(count), [&](int64_t bin) -> Value {
+      Dim first = Dim::floorDiv(size * bin, count), end = Dim::ceilDiv(size * (bin + 1), count);
+      return mean({call, call.create<SliceOp>(result, axis, first, end - first)}, axis);
+    });
+    result = concat(call, bins, axis);
+  }
+  return result;
+}
+
+static int64_t getFirstNormalizedAxis(Call &call) {
+  Dims shape = call.getSizes("normalized_shape");
+  if (!call.checkRank(call["input"], llvm::size(shape), kMaxRank, "an input"))
+    return 0;
+  call.requireBroadcast(shape, getDims(call["input"]));
+  return getRank(call["input"]) - llvm::size(shape);
+}
+
+Expr torch_import::layerNorm(Call &call) {
+  Expr normal =
+      compose::layerNorm(call["input"], getFirstNormalizedAxis(call), call.getFloat("eps"));
+  return scaleAndShift(normal, call["weight"], call["bias"]);
+}
+
+Expr torch_import::groupNorm(Call &call) {
+  Expr normal = compose::groupNorm(call["input"], call.getInt("num_groups"), call.getFloat("eps"));
+  return scaleAndShiftChannels(normal, call["weight"], call["bias"]);
+}
+
+/// The native forms also return statistics, which only training reads.
+static Object finishNorm(const Call &call, Value result) {
+  return call.name.contains("native") ? Object(List{result, {}, {}}) : result;
+}
+
+static Object applyLayerNorm(Call &call) { return finishNorm(call, layerNorm(call)); }
+static Object applyGroupNorm(Call &call) { return finishNorm(call, groupNorm(call)); }
+
+static Object applyRmsNorm(Call &call) {
+  double epsilon = call.has("eps") ? call.getFloat("eps") : std::numeric_limits<float>::epsilon();
+  return scaleAndShift(rmsNorm(call["input"], getFirstNormalizedAxis(call), epsilon),
+                       call["weight"], {});
+}
+
+static Object applyBatchNorm(Call &call) {
+  Expr x = call["input"];
+  double epsilon = call.getFloat("eps");
+  if (!call.checkRank(x, 2, kMaxRank, "an input"))
+    return {};
+  if (call.name == "aten::instance_norm" && call.getFlag("training"))
+    return scaleAndShiftChannels(groupNorm(x, getDims(x)[1], epsilon), call["weight"],
+                                 call["bias"]);
+  if (!call.check(!call.getFlag("training") && call.has("mean") && call.has("variance"),
+                  "batch norm in training mode is not supported; call model.eval() before saving"))
+    return {};
+  return finishNorm(
+      call, batchNorm(x, call["weight"], call["bias"], call["mean"], call["variance"], epsilon));
+}
+
+static Object applyWeightNorm(Call &call) {
+  Expr direction = call["v"];
+  auto axes = llvm::to_vector(llvm::seq(getRank(direction)));
+  llvm::erase(axes, call.getInt("dim"));
+  Value weights =
+      direction * (call["g"] / sqrt(reduce(direction * direction, Combiner::Add, axes)));
+  return call.name.ends_with("interface") ? Object(List{weights, {}}) : weights;
+}
+
+static Object applyAttention(Call &call) {
+  Value queries = call["query"], keys = call["key"], values = call["value"];
+  for (Value each : {queries, keys, values})
+    if (!call.checkRank(each, call.getFlag("enable_gqa") ? 3 : 2, kMaxRank,
+                        "queries, keys and values"))
+      return {};
+  call.check(call.getFloat("dropout_p") == 0, "dropout is random; call model.eval() before saving");
+  if (call.getFlag("enable_gqa")) {
+    keys = shareHeads(call, keys, getDims(queries)[getRank(queries) - 3]);
+    values = shareHeads(call, values, getDims(queries)[getRank(queries) - 3]);
+  }
+  Expr scores = attentionScores(call, queries, keys, call.get("scale").getNumber());
+  int64_t rank = getRank(scores);
+  if (call.getFlag("is_causal"))
+    scores = applyMask(scores,
+                       keyOffsets(call, getDims(scores)[rank - 2], getDims(scores)[rank - 1]) <= 0);
+  return matmul(call,
+                call.has("attn_mask") ? maskedSoftmax(applyMask(scores, call["attn_mask"]))
+                                      : softmax(scores, rank - 1, rank),
+                values);
+}
+
+void torch_import::registerLayerOps(OperatorTable &table) {
+  table.add("linear", "Tensor input, Tensor weight, Tensor? bias=None", applyLinear);
+  table.add("matmul mm bmm", "Tensor self, Tensor other", multiply);
+  table.add("addmm baddbmm", "Tensor self, Tensor lhs, Tensor rhs, float beta=1, float alpha=1",
+            multiplyAndAdd);
+  table.add("einsum", "str equation, Tensor[] tensors, ...", contract);
+  table.add("scaled_dot_product_attention",
+            "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, "
+            "int is_causal=0, float? scale=None, int enable_gqa=0",
+            applyAttention);
+
+  table.add("conv1d conv2d conv3d",
+            "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, "
+            "int[] dilation=1, int groups=1, int transposed=0",
+            applyConvolution);
+  table.add("conv1d conv2d conv3d _convolution_mode",
+            "Tensor input, Tensor weight, Tensor? bias, int[] stride, str padding, "
+            "int[] dilation=1, int groups=1",
+            applyNamedPadding);
+  table.add("convolution _convolution",
+            "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, "
+            "int[] dilation, int transposed, int[] output_padding, int groups, ...",
+            applyConvolution);
+  table.add("conv_transpose1d conv_transpose2d",
+            "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, "
+            "int[] output_padding=0, int groups=1, int[] dilation=1, int transposed=1",
+            applyConvolution);
+  table.add("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices",
+            "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int[] dilation=1, "
+            "int ceil_mode=0",
+            applyPool, Kinship::Grid);
+  table.add("avg_pool1d avg_pool2d avg_pool3d",
+            "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int ceil_mode=0, "
+            "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
+            applyPool, Kinship::Rounded);
+  table.add("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d",
+            "Tensor self, int[] output_size", applyAdaptivePool, Kinship::Rounded);
+
+  table.add("layer_norm native_layer_norm",
+            "Tensor input, size[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "
+            "float eps=1e-5, ...",
+            applyLayerNorm);
+  table.add("rms_norm",
+            "Tensor input, size[] normalized_shape, Tensor? weight=None, float? eps=None",
+            applyRmsNorm);
+  table.add(
+      "group_norm",
+      "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, ...",
+      applyGroupNorm);
+  table.add(
+      "native_group_norm",
+      "Tensor input, Tensor? weight, Tensor? bias, size batch, size channels, size positions, "
+      "int num_groups, float eps",
+      applyGroupNorm);
+  table.add("batch_norm native_batch_norm _native_batch_norm_legit instance_norm",
+            "Tensor input, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? variance, "
+            "int training, float momentum, float eps, ...",
+            applyBatchNorm);
+  table.add("_native_batch_norm_legit_no_training",
+            "Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, "
+            "float momentum, float eps, int training=0",
+            applyBatchNorm);
+  table.add("_weight_norm _weight_norm_interface", "Tensor v, Tensor g, int dim=0",
+            applyWeightNorm);
+}

@@ -1,0 +1,86 @@
+#include "Object.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+Type torch_import::getElementType(MLIRContext *context, int64_t dtype) {
+  static const std::map<DType, StringRef> names = {
+      {DType::UInt8, "u8"},  {DType::Int8, "i8"},     {DType::Int16, "i16"}, {DType::Int32, "i32"},
+      {DType::Int64, "i64"}, {DType::Float32, "f32"}, {DType::Bool, "bool"}, {DType::QInt8, "i8"},
+      {DType::QUInt8, "u8"}, {DType::QInt32, "i32"},  {DType::UInt16, "u16"}};
+  auto found = llvm::isUInt<8>(dtype) ? names.find(static_cast<DType>(dtype)) : names.end();
+  return found == names.end() ? Type() : parseElementName(context, found->second);
+}
+
+Object::Object(Value tensor) : data(std::make_shared<Cell>(Cell{tensor})) {}
+
+ArrayRef<Object> Object::getItems() const {
+  return getShared<List>() ? ArrayRef(*getShared<List>()) : ArrayRef<Object>();
+}
+
+std::optional<int64_t> Object::getInt() const {
+  if (const auto *truth = get<Truth>())
+    return truth->value.getConstant();
+  return get<Dim>() ? get<Dim>()->getConstant() : std::nullopt;
+}
+
+std::optional<double> Object::getNumber() const {
+  return get<double>() ? std::optional(*get<double>()) : std::optional<double>(getInt());
+}
+
+StringRef Object::describe() const {
+  constexpr std::array kNames = {"None",     "int",  "float",  "bool",   "str",
+                                 "function", "list", "object", "Tensor", "Tensor"};
+  return kNames[data.index()];
+}
+
+Object Object::under(const Object &parent, StringRef name) const {
+  Object member = *this;
+  if (parent.path)
+    member.path.emplace(*parent.path).push_back(name.str());
+  return member;
+}
+
+static const llvm::fltSemantics *getOtherFloatFormat(int64_t dtype) {
+  if (dtype == llvm::to_underlying(DType::Float16))
+    return &APFloat::IEEEhalf();
+  if (dtype == llvm::to_underlying(DType::BFloat16))
+    return &APFloat::BFloat();
+  return dtype == llvm::to_underlying(DType::Float64) ? &APFloat::IEEEdouble() : nullptr;
+}
+
+std::optional<Tensor> Stored::load(Location loc) const {
+  auto refuse = [&](const Twine &problem) {
+    emitError(loc) << "the tensor in '" << entry << "' " << problem;
+    return std::nullopt;
+  };
+  const llvm::fltSemantics *format = getOtherFloatFormat(dtype);
+  Type element = format ? IntegerType::get(loc.getContext(), APFloat::getSizeInBits(*format))
+                        : getElementType(loc.getContext(), dtype);
+  if (!element)
+    return refuse("has the element type " + Twine(dtype) + ", which is not supported");
+  auto isNegative = [](int64_t number) { return number < 0; };
+  if (sizes.size() != strides.size() || llvm::any_of(sizes, isNegative) ||
+      llvm::any_of(strides, isNegative) || offset < 0 || !fitsInMemory(sizes))
+    return refuse("has an impossible shape");
+  if (llvm::is_contained(sizes, 0))
+    return Tensor(format ? Float32Type::get(loc.getContext()) : element, sizes);
+
+  std::shared_ptr<const std::string> bytes = archive->read(entry);
+  if (!bytes)
+    return std::nullopt;
+  int64_t width = getByteWidth(element), count = llvm::size(*bytes) / width;
+  Dim last = offset;
+  for (auto [size, stride] : llvm::zip(sizes, strides))
+    last = last + Dim(size - 1) * stride;
+  if ((last - count).isKnownNonNegative())
+    return refuse("is larger than its storage");
+
+  Tensor tensor(element, sizes, {bytes, bytes->data() + offset * width});
+  if (tensor.getStrides() != strides)
+    tensor = tensor.copyStrided(sizes, strides);
+  if (element.isInteger(1) && !tensor.allOf([](double byte) { return byte <= 1; }))
+    return refuse("has booleans other than 0 and 1");
+  return format ? widenFloats(tensor, *format) : tensor;
+}

@@ -1,0 +1,173 @@
+#include "Program.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+static constexpr StringLiteral kStateName = "model";
+static constexpr int kMaxOutputNesting = 16;
+
+static ArrayAttr toPathAttr(OpBuilder &builder, const Path &path) {
+  return builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(path));
+}
+
+Value Program::readState(Composer &c, const Path &path, Attribute value, Type type) {
+  state.try_emplace(path, value);
+  return c.create<GetAttrOp>(type, kStateName, toPathAttr(c.getBuilder(), path));
+}
+
+void Program::writeState(Composer &c, const Path &path, Value value) {
+  SetAttrOp::create(c.getBuilder(), c.getLoc(), kStateName, toPathAttr(c.getBuilder(), path),
+                    value);
+}
+
+Value Program::readStored(Composer &c, const Object &stored) {
+  std::optional<Tensor> tensor = stored.getShared<Stored>()->load(c.getLoc());
+  if (!tensor) {
+    c.markFailed();
+    return {};
+  }
+  ElementsAttr data = tensor->toAttr();
+  if (!stored.path)
+    return c.create<ConstantOp>(data);
+  Value value = readState(c, *stored.path, data, data.getType());
+  stateValues[value] = *tensor;
+  draft.sizes.assume(value, *tensor);
+  return value;
+}
+
+std::optional<Tensor> Program::peek(Value value) const {
+  auto found = stateValues.find(value);
+  return found == stateValues.end() ? evaluateConstant(value) : found->second;
+}
+
+std::shared_ptr<Cell> Program::readTensor(Composer &c, const Object &object) {
+  const Stored &stored = *object.getShared<Stored>();
+  bool isQuantized = !stored.scale.isNone();
+  Value values = readStored(c, isQuantized ? object.under(object, "int_repr") : object);
+  if (!values || !isQuantized)
+    return values ? std::make_shared<Cell>(Cell{values}) : nullptr;
+  Type integer = getElementTypeOrSelf(values);
+  std::shared_ptr<Cell> scale = toCell(c, stored.scale.under(object, "scale"), c.getF32Type());
+  std::shared_ptr<Cell> zero = toCell(c, stored.zeroPoint.under(object, "zero_point"), integer);
+  if (!c.check(scale && zero && getElementTypeOrSelf(zero->value).isInteger(),
+               "expected a scale and a whole zero point; only embeddings may have a float one"))
+    return nullptr;
+  Grid grid = {scale->value, c.cast(zero->value, integer)};
+  return std::make_shared<Cell>(
+      Cell{c.create<DequantizeOp>(values, grid.scale, grid.zeroPoint, stored.axis),
+           stored.axis ? std::nullopt : std::optional(grid)});
+}
+
+std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type element) {
+  if (const auto *cell = object.get<std::shared_ptr<Cell>>())
+    return *cell;
+  if (object.getShared<Stored>()) {
+    if (!object.path)
+      return readTensor(c, object);
+    if (!stateCells[*object.path])
+      if (std::shared_ptr<Cell> cell = readTensor(c, object))
+        (stateCells[*object.path] = cell)->statePath = object.path;
+    return stateCells[*object.path];
+  }
+
+  OpBuilder &builder = c.getBuilder();
+  Value value;
+  if (element && object.path && object.getNumber()) {
+    Attribute number = builder.getF64FloatAttr(object.getNumber().value_or(0));
+    if (std::optional<int64_t> integer = object.getInt())
+      number = builder.getI64IntegerAttr(*integer);
+    value = readState(c, *object.path, number, RankedTensorType::get({}, element));
+  } else if (const auto *real = object.get<double>()) {
+    value = c.scalar(c.getF32Type(), *real);
+  } else if (const auto *integer = object.get<Dim>()) {
+    value = c.sizeScalar(draft.update(*integer));
+  } else if (const auto *truth = object.get<Truth>()) {
+    value = c.cast(c.sizeScalar(draft.update(truth->value)), builder.getI1Type());
+  }
+  return value ? std::make_shared<Cell>(Cell{value, std::nullopt, /*isNumber=*/true}) : nullptr;
+}
+
+LogicalResult Program::require(Location loc, const Object &condition, const Twine &message) {
+  const auto *truth = condition.get<Truth>();
+  if (!truth)
+    return emitError(loc, "a condition depends on tensor values; expected one on sizes");
+  Dim margin = draft.update(truth->value) - 1;
+  if (margin.isKnownNegative())
+    return emitError(loc, message);
+  if (!margin.isKnownNonNegative())
+    RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message.str());
+  return success();
+}
+
+void Program::noteRefusal(Location loc, StringRef cause) {
+  if (!toleratesMixing)
+    refusals.emplace_back(loc, cause);
+}
+
+LogicalResult Program::collectOutputs(const Object &result, const std::string &name,
+                                      std::vector<std::string> &names, SmallVector<Value> &values,
+                                      int depth) {
+  Composer c(draft, draft.locate("output " + Twine(values.size())));
+  if (depth > kMaxOutputNesting)
+    return c.emitError() << "the outputs nest deeper than " << kMaxOutputNesting;
+  auto collect = [&](const Object &item, const std::string &itemName) {
+    return succeeded(collectOutputs(item, itemName, names, values, depth + 1));
+  };
+  if (auto *items = result.getShared<List>())
+    return success(llvm::all_of(*items, [&](const Object &item) { return collect(item, ""); }));
+  if (auto *dictionary = result.getShared<Instance>())
+    return success(llvm::all_of(dictionary->members, [&](const auto &member) {
+      return collect(member.second, member.first);
+    }));
+  if (result.isNone())
+    return success();
+  // This also checks that a tensor is not stale.
+  FailureOr<Object> copy = call("prim::NumToTensor", {{result}}, "output");
+  if (failed(copy))
+    return failure();
+  bool hasOwnName = !name.empty() && !llvm::is_contained(names, name);
+  names.push_back(hasOwnName ? name : "output_" + std::to_string(values.size()));
+  values.push_back(copy->getShared<Cell>()->value);
+  return c.finish();
+}
+
+using StateIterator = std::map<Path, Attribute>::const_iterator;
+
+/// Nests the entries, which share their first `depth` names, into dictionaries.
+static Attribute nestState(Builder &builder, StateIterator first, StateIterator end, size_t depth) {
+  if (first != end && first->first.size() == depth)
+    return first->second;
+  SmallVector<NamedAttribute> members;
+  while (first != end) {
+    const std::string &name = first->first[depth];
+    auto next =
+        std::find_if(first, end, [&](const auto &entry) { return entry.first[depth] != name; });
+    members.push_back(builder.getNamedAttr(name, nestState(builder, first, next, depth + 1)));
+    first = next;
+  }
+  return builder.getDictionaryAttr(members);
+}
+
+LogicalResult Program::finish(const Object &result) {
+  std::vector<std::string> names;
+  SmallVector<Value> outputs;
+  if (failed(collectOutputs(result, "", names, outputs, 0)) || failed(draft.finish(names, outputs)))
+    return failure();
+  if (outputs.empty())
+    return emitError(draft.function.getLoc(), "the model returns no tensor");
+  OpBuilder builder(draft.function);
+  GlobalOp::create(builder, draft.function.getLoc(), kStateName,
+                   nestState(builder, state.begin(), state.end(), 0));
+  if (refusals.empty())
+    return success();
+
+  for (DequantizeOp rounded : impliedRoundings)
+    rounded.replaceAllUsesWith(rounded.getInput().getDefiningOp()->getOperand(0));
+  InFlightDiagnostic warning = emitWarning(refusals.front().first);
+  warning << "PyTorch would refuse here, since " << refusals.front().second;
+  if (refusals.size() > 1)
+    warning << ", and at " << refusals.size() - 1 << " more nodes";
+  warning << "; quantc computes on real values, and rounds where the model has a scale";
+  return success();
+}

@@ -1,0 +1,66 @@
+// What the operators of one PyTorch model share, whichever file it comes from.
+
+#ifndef QUANTC_LIB_IMPORT_TORCH_PROGRAM_H
+#define QUANTC_LIB_IMPORT_TORCH_PROGRAM_H
+
+#include "Object.h"
+
+namespace mlir::qc::torch_import {
+
+struct Arguments {
+  List positional;
+  std::vector<std::pair<std::string, Object>> named = {};
+};
+
+class Program {
+public:
+  explicit Program(ModuleOp module) : draft(module) {}
+
+  /// Applies an operator, named as in `aten::add`, at the source node that `label` names.
+  FailureOr<Object> call(StringRef name, Arguments arguments, const Twine &label);
+  static bool supports(StringRef name);
+
+  /// A tensor or a number as a tensor. State is read through qc.get_attr, and a number from there
+  /// takes the type `element` if that is given. Returns null for other objects, or after an error.
+  std::shared_ptr<Cell> toCell(Composer &c, const Object &object, Type element = {});
+  /// The stored elements alone, also of a quantized tensor. Returns null after an error.
+  Value readStored(Composer &c, const Object &stored);
+  /// The value of a tensor that is a constant or comes straight from the state.
+  std::optional<Tensor> peek(Value value) const;
+  void writeState(Composer &c, const Path &path, Value value);
+
+  /// Has each run check that a boolean holds.
+  LogicalResult require(Location loc, const Object &condition, const Twine &message);
+  /// Notes a node at which PyTorch would stop, because floats and quantized tensors meet.
+  void noteRefusal(Location loc, StringRef cause);
+
+  /// Ends the function with the tensors in `result`, and adds the state that was read.
+  LogicalResult finish(const Object &result);
+
+  Draft draft;
+  /// Roundings that no observer chose. A graph that PyTorch refuses goes without them.
+  SmallVector<DequantizeOp> impliedRoundings;
+  /// Set while a float trace stands in for a quantized module.
+  bool toleratesMixing = false;
+
+private:
+  Value readState(Composer &c, const Path &path, Attribute value, Type type);
+  std::shared_ptr<Cell> readTensor(Composer &c, const Object &object);
+  LogicalResult collectOutputs(const Object &result, const std::string &name,
+                               std::vector<std::string> &names, SmallVector<Value> &values,
+                               int depth);
+
+  std::map<Path, Attribute> state;
+  std::map<Path, std::shared_ptr<Cell>> stateCells;
+  DenseMap<Value, Tensor> stateValues;
+  std::vector<std::pair<Location, std::string>> refusals;
+};
+
+LogicalResult importExported(Program &program, const std::shared_ptr<Archive> &archive,
+                             const ShapeOptions &shapes);
+LogicalResult importScript(Program &program, const std::shared_ptr<Archive> &archive,
+                           const ShapeOptions &shapes, const TorchOptions &options);
+
+} // namespace mlir::qc::torch_import
+
+#endif

@@ -1,0 +1,107 @@
+#include "Call.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::torch_import;
+
+/// No axes mean all of them.
+static SmallVector<int64_t> getAxes(Call &call) {
+  SmallVector<int64_t> axes = call.getInts("dim");
+  return axes.empty() ? llvm::to_vector(llvm::seq(getRank(call["self"]))) : axes;
+}
+
+static Value finishReduction(Call &call, Value result, ArrayRef<int64_t> axes) {
+  return call.getFlag("keepdim") ? result : dropAxes(call, result, axes);
+}
+
+/// Integers are added in 64 bits.
+static Expr getAddends(Call &call) {
+  Expr x = call["self"];
+  return x.cast(call.getDType(x.getElement().isF32() ? x.getElement() : call.getI64Type()));
+}
+
+static Object sum(Call &call) {
+  return finishReduction(call, reduce(getAddends(call), Combiner::Add, getAxes(call)),
+                         getAxes(call));
+}
+
+static Object average(Call &call) {
+  return finishReduction(call, mean(call.getReal("self"), getAxes(call)), getAxes(call));
+}
+
+template <Combiner Kind>
+static Object takeExtreme(Call &call) {
+  return finishReduction(call, reduce(call["self"], Kind, getAxes(call)), getAxes(call));
+}
+
+template <Combiner Kind>
+static Object testAll(Call &call) {
+  Expr truths = call["self"].cast(call.getBuilder().getI1Type());
+  return finishReduction(call, reduce(truths, Kind, getAxes(call)), getAxes(call));
+}
+
+static Object takeVariance(Call &call) {
+  SmallVector<int64_t> axes = getAxes(call);
+  Dim count = 1;
+  for (int64_t axis : axes)
+    count = count * getDims(call["self"])[axis];
+  Expr centered = call["self"] - mean(call["self"], axes);
+  Expr freedom =
+      Expr(call, call.sizeScalar(count)).cast(call.getF32Type()) - call.getFloat("correction");
+  Expr variance = reduce(centered * centered, Combiner::Add, axes) / max(freedom, 0);
+  return finishReduction(call, call.name == "aten::std" ? sqrt(variance) : variance, axes);
+}
+
+static Object takeNorm(Call &call) {
+  double order = call.has("ord") ? call.getFloat("ord") : 2;
+  call.check(order == 1 || order == 2, "only the orders 1 and 2 are supported");
+  Expr x = call["self"], total = reduce(order == 1 ? abs(x) : x * x, Combiner::Add, getAxes(call));
+  return finishReduction(call, order == 1 ? total : sqrt(total), getAxes(call));
+}
+
+static Value findExtreme(Call &call) {
+  int64_t axis = call.getInt("dim");
+  return finishReduction(
+      call, topPositions(call, call["self"], axis, 1, call.name.ends_with("max")), axis);
+}
+
+static Object takePosition(Call &call) { return findExtreme(call); }
+
+template <Combiner Kind>
+static Object takeExtremeAndPosition(Call &call) {
+  int64_t axis = call.getInt("dim");
+  return List{finishReduction(call, reduce(call["self"], Kind, axis), axis), findExtreme(call)};
+}
+
+static Object takeTop(Call &call) {
+  Value x = call["self"];
+  int64_t axis = call.getInt("dim");
+  Value positions = topPositions(call, x, axis, call.getSize("k"), call.getFlag("largest"));
+  return List{gatherAt(call, x, indicesAlongAxis(call, x, positions, axis)), positions};
+}
+
+static Object accumulate(Call &call) {
+  Value x = getAddends(call);
+  return call.create<RunningSumOp>(x.getType(), x, call.getInt("dim"));
+}
+
+void torch_import::registerReductionOps(OperatorTable &table) {
+  StringRef plain = "Tensor self, axis?[] dim=None, int keepdim=0";
+  StringRef typed = "Tensor self, axis?[] dim=None, int keepdim=0, int? dtype=None";
+  StringRef single = "Tensor self, axis dim, int keepdim=0";
+  table.add("sum", typed, sum);
+  table.add("mean", typed, average, Kinship::Rounded);
+  table.add("min", single, takeExtremeAndPosition<Combiner::Min>, Kinship::Grid);
+  table.add("max", single, takeExtremeAndPosition<Combiner::Max>, Kinship::Grid);
+  table.add("amin min", plain, takeExtreme<Combiner::Min>, Kinship::Grid);
+  table.add("amax max", plain, takeExtreme<Combiner::Max>, Kinship::Grid);
+  table.add("all", plain, testAll<Combiner::Min>);
+  table.add("any", plain, testAll<Combiner::Max>);
+  table.add("var std", "Tensor self, axis[] dim, float correction=1, int keepdim=0", takeVariance);
+  table.add("linalg_vector_norm norm", "Tensor self, float? ord=2, axis?[] dim=None, int keepdim=0",
+            takeNorm);
+  table.add("argmin argmax", single, takePosition);
+  table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop, Kinship::Grid);
+  table.add("cumsum", "Tensor self, axis dim, int? dtype=None", accumulate);
+}

@@ -1,0 +1,66 @@
+// Operators that make a tensor from numbers and sizes.
+
+#include "Call.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::torch_import;
+
+static Value getFill(Call &call, Type element) {
+  if (call.name.contains("full") || call.name == "aten::scalar_tensor" ||
+      call.name == "aten::tensor")
+    return call["value"].cast(element);
+  return call.scalar(element, call.name.contains("ones") ? 1 : 0);
+}
+
+static Object fillShape(Call &call) {
+  bool isTyped = call.name == "aten::full" || call.name == "aten::tensor";
+  Type element = call.getDType(isTyped ? call["value"].getElement() : call.getF32Type());
+  return broadcast(call, getFill(call, element), call.getSizes("size"));
+}
+
+static Object fillNew(Call &call) {
+  Type element = call.getDType(call["self"].getElement());
+  return broadcast(call, getFill(call, element),
+                   call.name.contains("new") ? call.getSizes("size") : getDims(call["self"]));
+}
+
+static Object countIntegers(Call &call) {
+  Dim start = call.getSize("start");
+  int64_t step = call.getInt("step");
+  if (!call.check(step != 0, "the step is zero"))
+    return {};
+  Expr values(call, call.iota(Dim::countSteps(start, call.getSize("end"), step)));
+  if (step != 1)
+    values = values * values.with(call.sizeScalar(step));
+  if (start != 0)
+    values = values + values.with(call.sizeScalar(start));
+  return values.cast(call.getDType(call.getI64Type()));
+}
+
+static Object countFloats(Call &call) {
+  double start = call.getFloat("start"), step = call.getFloat("step");
+  double count = std::ceil((call.getFloat("end") - start) / step);
+  if (!call.check(count >= 0 && count <= kMaxElements, "expected a finite range"))
+    return {};
+  Expr steps = Expr(call, call.iota(std::llround(count))).cast(call.getF32Type());
+  return (steps * step + start).cast(call.getDType(call.getF32Type()));
+}
+
+void torch_import::registerSourceOps(OperatorTable &table) {
+  auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
+    table.add(names, signature, apply, Kinship::Own);
+  };
+  add("zeros ones empty", "size[] size, int? dtype=None", fillShape);
+  add("full", "size[] size, Operand value, int? dtype=None", fillShape);
+  add("scalar_tensor tensor", "Operand value, size[] size=[], int? dtype=None", fillShape);
+  add("zeros_like ones_like empty_like zero", "Shaped self, int? dtype=None", fillNew);
+  add("full_like", "Shaped self, Operand value, int? dtype=None", fillNew);
+  add("new_zeros new_ones new_empty", "Shaped self, size[] size, int? dtype=None", fillNew);
+  add("new_full", "Shaped self, size[] size, Operand value, int? dtype=None", fillNew);
+  add("arange", "size start, size end, int step=1, int? dtype=None", countIntegers);
+  add("arange", "float start, float end, float step=1, int? dtype=None", countFloats);
+  add("arange", "size end, size start=0, int step=1, int? dtype=None", countIntegers);
+  add("arange", "float end, float start=0, float step=1, int? dtype=None", countFloats);
+}

@@ -1,0 +1,126 @@
+#include "StateDict.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::torch_import;
+
+static std::string getKey(Path module, StringRef name) {
+  module.push_back(name.str());
+  return llvm::join(module, ".");
+}
+
+std::unique_ptr<StateDict> StateDict::read(Program &program, StringRef path) {
+  Location loc = program.draft.locate("state dict '" + path + "'");
+  std::shared_ptr<Archive> archive = Archive::open(loc, path);
+  if (!archive)
+    return nullptr;
+  FailureOr<Object> entries = unpickle(archive, "data.pkl", "data");
+  if (failed(entries))
+    return nullptr;
+  if (!entries->getShared<Instance>() || !entries->getShared<Instance>()->className.empty()) {
+    emitError(loc, "expected what torch.save(model.state_dict(), path) writes");
+    return nullptr;
+  }
+  return std::make_unique<StateDict>(program, *entries);
+}
+
+static Object findMember(const Object &dictionary, const std::string &key) {
+  const auto *instance = dictionary.getShared<Instance>();
+  return instance ? instance->members.lookup(key) : Object();
+}
+
+Object StateDict::find(const Path &module, StringRef name) const {
+  Object parent;
+  parent.path = module;
+  return findMember(entries, getKey(module, name)).under(parent, name);
+}
+
+/// A dynamic layer has the same keys as a static one. Only the version that it records differs.
+bool StateDict::isDynamicLinear(const Path &module) const {
+  constexpr int64_t kDynamicVersion = 4;
+  Object versions = findMember(entries.getShared<Instance>()->state, "_metadata");
+  return !find(module, "_packed_params._packed_params").isNone() &&
+         findMember(findMember(versions, llvm::join(module, ".")), "version").getInt() ==
+             kDynamicVersion;
+}
+
+FailureOr<Object> StateDict::replace(const Object &attribute) {
+  if (!attribute.getShared<Stored>() || !attribute.path)
+    return attribute;
+  Path module = *attribute.path;
+  std::string name = module.back();
+  module.pop_back();
+  // A fused float module keeps its layer as a first child, and the quantized one does not.
+  for (bool isFused : {false, true}) {
+    if (isFused && (module.empty() || module.back() != "0"))
+      break;
+    module.resize(module.size() - (isFused ? 1 : 0));
+    Object found = find(module, name);
+    if (found.isNone() && name == "weight")
+      found = find(module, "_packed_params._packed_weight");
+    Object pair = find(module, "_packed_params._packed_params");
+    if (auto *items = pair.getShared<List>(); found.isNone() && items && items->size() == 2)
+      found = (*items)[name == "bias" ? 1 : 0];
+    if (const auto *stored = found.getShared<Stored>()) {
+      if (stored->sizes != attribute.getShared<Stored>()->sizes)
+        return emitError(
+            program.draft.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
+            "the state dict has another shape for it");
+      found.path = attribute.path;
+      return found;
+    }
+  }
+  // Buffers that a state dict leaves out keep their values.
+  if (name != "weight" && name != "bias")
+    return attribute;
+  return emitError(
+      program.draft.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
+      "the state dict lacks it; save the float model as it was quantized, after any fusing");
+}
+
+FailureOr<Object> StateDict::runModule(const Path &module, Arguments arguments,
+                                       function_ref<FailureOr<Object>(Arguments)> run) {
+  Object scale = find(module, "scale"), zeroPoint = find(module, "zero_point");
+  if (scale.isNone() || zeroPoint.isNone())
+    return run(std::move(arguments));
+  std::string label = llvm::join(module, ".");
+  Object unsignedBytes = Dim(llvm::to_underlying(DType::QUInt8));
+  bool isDynamic = isDynamicLinear(module);
+  bool hasWeights =
+      !find(module, "weight").isNone() || !find(module, "_packed_params.dtype").isNone();
+  for (Object &argument : arguments.positional) {
+    const auto *input = argument.getShared<Cell>();
+    if (input && isDynamic) {
+      FailureOr<Object> rounded =
+          program.call("aten::quantize_per_tensor_dynamic",
+                       {{argument, unsignedBytes, Object::fromBool(true)}}, label);
+      if (failed(rounded))
+        return failure();
+      argument = *rounded;
+    } else if (input && hasWeights && !input->grid) {
+      program.noteRefusal(program.draft.locate("module '" + label + "'"),
+                          "a float tensor reaches a quantized module");
+    }
+  }
+
+  bool tolerated = std::exchange(program.toleratesMixing, true);
+  FailureOr<Object> result = run(std::move(arguments));
+  program.toleratesMixing = tolerated;
+  if (failed(result) || !result->getShared<Cell>())
+    return result;
+  usedScales.insert(getKey(module, "scale"));
+  return isDynamic ? result
+                   : program.call("aten::quantize_per_tensor",
+                                  {{*result, scale, zeroPoint, unsignedBytes}}, label);
+}
+
+void StateDict::reportUnused() const {
+  SmallVector<StringRef> unused;
+  for (StringRef key : llvm::make_first_range(entries.getShared<Instance>()->members))
+    if (key.ends_with(".zero_point") && !usedScales.count((key.rsplit('.').first + ".scale").str()))
+      unused.push_back(key.rsplit('.').first);
+  if (!unused.empty())
+    emitWarning(program.draft.locate("module '" + unused.front() + "'"))
+        << "the float model never shows its result, so its scale goes unused (" << unused.size()
+        << " such modules); a trace drops a QuantStub, and torch.jit.script keeps it";
+}

@@ -1,0 +1,95 @@
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/Rewriting.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_SINKTRANSPOSESPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// The transpose behind the value, if it changes the last axis.
+static TransposeOp matchCostlyTranspose(Value value) {
+  auto op = value.getDefiningOp<TransposeOp>();
+  return op && getRank(op) > 0 && op.getPerm().back() != getRank(op) - 1 ? op : nullptr;
+}
+
+/// The operands whose axes run along the result's. The others are scalars, or follow `axis`.
+static MutableArrayRef<OpOperand> getAlignedOperands(Operation *op) {
+  MutableArrayRef<OpOperand> operands = op->getOpOperands();
+  if (op->hasTrait<Broadcasts>() || isa<ConcatOp>(op))
+    return operands;
+  bool movesOn = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op);
+  return operands.take_front(movesOn ? 1 : 0);
+}
+
+namespace {
+
+/// Before: op(qc.transpose(%x), %y), where %y is transposed alike or is smaller
+/// After:  qc.transpose(op(%x, %y with the transpose undone))
+struct SinkTranspose final : RewritePattern {
+  explicit SinkTranspose(MLIRContext *context) : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
+    ArrayRef<int64_t> order;
+    for (OpOperand &operand : getAlignedOperands(op)) {
+      if (op->hasTrait<Broadcasts>() && getDims(operand.get()) != getDims(op->getResult(0)))
+        continue;
+      TransposeOp source = matchCostlyTranspose(operand.get());
+      if (!source || (!order.empty() && order != source.getPerm()))
+        return rewriter.notifyMatchFailure(op, "the operands are not all transposed alike");
+      order = source.getPerm();
+    }
+    if (order.empty())
+      return rewriter.notifyMatchFailure(op, "no operand is transposed");
+
+    SmallVector<int64_t> inverse = invertPermutationVector(order);
+    SmallVector<Value> operands = op->getOperands();
+    for (OpOperand &operand : getAlignedOperands(op))
+      operands[operand.getOperandNumber()] = undo(rewriter, op->getLoc(), operand.get(), inverse);
+    Operation *moved = rewriter.clone(*op);
+    moved->setOperands(operands);
+    Value result = moved->getResult(0);
+    result.setType(
+        getTensorType(applyPermutation(getDims(result), inverse), getElementTypeOrSelf(result)));
+    if (op->hasAttr("axis"))
+      moved->setAttr("axis", getAxisAttr(op->getContext(), order[getAxis(op)]));
+    if (auto pad = dyn_cast<PadOp>(moved))
+      pad.setBeforeAttr(DimsAttr::fromDims(op->getContext(),
+                                           applyPermutation(pad.getBefore().toDims(), inverse)));
+    rewriter.replaceOp(op, TransposeOp::create(rewriter, op->getLoc(), result, order));
+    return success();
+  }
+
+  static Value undo(OpBuilder &builder, Location loc, Value value, ArrayRef<int64_t> inverse) {
+    Dims dims = getDims(value);
+    if (dims.empty())
+      return value;
+    dims.insert(dims.begin(), inverse.size() - dims.size(), 1);
+    auto source = value.getDefiningOp<TransposeOp>();
+    if (source && llvm::equal(invertPermutationVector(source.getPerm()), inverse))
+      return source.getInput();
+    // What runs along one axis stays a plain list, as biases and scales are expected to be.
+    Dims turned = applyPermutation(dims, inverse);
+    if (llvm::count(dims, 1) + 1 >= llvm::size(dims)) {
+      auto kept = ArrayRef(turned).drop_while([](const Dim &size) { return size == 1; });
+      return ReshapeOp::create(builder, loc, value, kept);
+    }
+    return TransposeOp::create(builder, loc, ReshapeOp::create(builder, loc, value, dims), inverse);
+  }
+};
+
+struct SinkTransposes final : qc::impl::SinkTransposesPassBase<SinkTransposes> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add<SinkTranspose>(&getContext());
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
+                                     GreedyRewriteConfig().setUseTopDownTraversal())))
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,85 @@
+"""Each target's convolutions against the interpreter, bit for bit."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, compiled, interpreted
+from qc_text import Function, extreme_integers
+
+# Channels, outputs, groups, and for each axis the window's size, step and dilation.
+LAYERS = [
+    (3, 20, 1, [(7, 2, 1), (7, 2, 1)]),  # Runs of an odd length.
+    (16, 49, 1, [(3, 1, 1), (3, 1, 1)]),
+    (32, 16, 1, [(1, 2, 1), (1, 2, 1)]),
+    (40, 5, 1, [(2, 1, 3), (3, 2, 2)]),
+    (1, 33, 1, [(10, 5, 1)]),
+    (2, 4, 1, [(2, 1, 1), (2, 3, 2)]),  # Runs too short to read in place.
+    (96, 36, 2, [(4, 1, 1)]),
+    (6, 12, 6, [(3, 2, 1), (2, 1, 1)]),
+    (19, 19, 19, [(3, 2, 1), (3, 1, 2)]),
+    (4, 4, 4, [(10, 1, 1), (9, 1, 1)]),  # Depthwise, with too many taps to unroll.
+]
+
+
+def add_layer(f, rng, elements, layer, index, divisor):
+    channels, outputs, groups, windows = layer
+    lhs, rhs = elements
+    sizes = ["h", "w"][-len(windows) :]
+    shape = (outputs, *(size for size, _, _ in windows), channels // groups)
+    weights = (
+        rng.standard_normal(shape, "f4")
+        if rhs == "f32"
+        else extreme_integers(rng, rhs, shape) // divisor
+    )
+    operands = [f.input(lhs, "batch", *sizes, channels), f.constant(weights)]
+    if lhs != "f32" and index % 3:
+        per_channel = () if index % 3 == 1 else (outputs,)
+        operands += [
+            f.constant(extreme_integers(rng, each, s))
+            for each, s in ((lhs, ()), (rhs, per_channel))
+        ]
+    counts = [
+        f"floordiv({name} - {(size - 1) * dilation + 1}, {step}) + 1"
+        for name, (size, step, dilation) in zip(sizes, windows, strict=True)
+    ]
+    steps, dilations = (", ".join(str(window[part]) for window in windows) for part in (1, 2))
+    return f.op(
+        "conv",
+        *operands,
+        element="f32" if lhs == "f32" else "i32",
+        shape=("batch", *counts, outputs),
+        attributes=f"steps = array<i64: {steps}>, dilations = array<i64: {dilations}>",
+    )
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "divisor"),
+    [("f32", "f32", 1), ("ui8", "i8", 1), ("ui8", "i8", 2), ("i8", "ui8", 1)],
+)
+def test_layers(tmp_path, target, lhs, rhs, divisor):
+    rng, f = np.random.default_rng(0), Function()
+    results = [
+        add_layer(f, rng, (lhs, rhs), layer, index, divisor) for index, layer in enumerate(LAYERS)
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+    program, oracle = compiled(model, target), interpreted(model)
+    for sizes in ({"batch": 1, "h": 10, "w": 10}, {"batch": 2, "h": 29, "w": 19}):
+        shapes = [[sizes.get(size, size) for size in x.shape] for x in f.inputs]
+        inputs = [
+            rng.standard_normal(s, "f4") if lhs == "f32" else extreme_integers(rng, lhs, s)
+            for s in shapes
+        ]
+        assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
+
+
+def test_pairs_that_only_an_odd_run_brings_together(tmp_path, target):
+    weights = np.zeros((1, 2, 3, 3), np.int8)
+    weights[0, 1, 0, :2] = 127
+    f = Function()
+    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
+    operands = f.input("ui8", 1, 2, 4, 3), f.constant(weights)
+    y = f.op("conv", *operands, element="i32", shape=(1, 1, 2, 1), attributes=attributes)
+    (result,) = compiled(f.save(tmp_path / "model.mlir", [y]), target)(
+        np.full((1, 2, 4, 3), 255, "u1")
+    )
+    assert result.ravel().tolist() == [2 * 127 * 255] * 2

@@ -1,0 +1,182 @@
+"""PyTorch's files on the command line: those of PyTorch 2.10, and those that cannot be taken."""
+
+import collections
+import shutil
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.jit._script import script
+from torch.jit._trace import trace
+
+import torch_models as m
+from harness import TARGETS, assert_same_bits, compiled, distance, interpreted, quantc
+
+FOLDER = Path(__file__).with_name("archives")
+ARCHIVES = sorted(FOLDER.glob("*.pt*"))
+SHAPES = {"tagger": "i64:batch,8", "classifier": "f32:batch,3,8,8"}
+
+
+def refusal(path, *flags):
+    (line,) = quantc("inspect", path, *flags, status=1).stderr.splitlines()
+    return line
+
+
+def rewritten(source, path, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(*change(name, old.read(name)))
+    return path
+
+
+def test_the_fixtures_are_there():
+    assert len(ARCHIVES) == 5
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
+def test_archive_of_pytorch_2_10(tmp_path, archive):
+    model, data = Path(shutil.copy(archive, tmp_path)), np.load(archive.with_suffix(".npz"))
+    flags = ["--input-shape", SHAPES[archive.stem.split("-")[0]]]
+    results = [compiled(model, target, *flags)(data["input"]) for target in TARGETS]
+    for result in results:
+        assert_same_bits(result, results[0])
+    limit = 1.5 * distance(data["quantized"], data["float"])
+    for (got,) in results[0], interpreted(model, *flags)(data["input"]):
+        assert max(distance(got, data["quantized"]), distance(got, data["float"])) <= limit
+    assert "warning" not in quantc("inspect", model, *flags).stderr
+
+
+def test_an_example_input_and_a_folder_zipped_again(tmp_path):
+    x = np.load(FOLDER / "tagger-scripted.npz")["input"]
+    np.save(tmp_path / "x.npy", x)
+    model = rewritten(
+        FOLDER / "tagger-scripted.pt",
+        tmp_path / "again.zip",
+        lambda name, data: (f"outer/{name}", data),
+    )
+    summary = quantc("inspect", model, "--example-input", tmp_path / "x.npy").stdout
+    assert "input    ids: i64[3, 8]" in summary
+
+
+@pytest.mark.parametrize("form", ["static", "dynamic"])
+def test_a_state_dict_over_the_float_model(tmp_path, form):
+    model = m.fuse(m.create(m.Classifier))
+    if form == "static":
+        quantized = torch.ao.quantization.convert(m.calibrate(m.prepare_eager(model), model))
+    else:
+        quantized = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    script(model).save(str(tmp_path / "float.pt"))
+    torch.save(quantized.state_dict(), tmp_path / "state.pth")
+    flags = [
+        "--input-shape",
+        SHAPES["classifier"],
+        "--quantized-state-dict",
+        tmp_path / "state.pth",
+    ]
+    x = model.draw(5)
+    (got,) = compiled(tmp_path / "float.pt", "native", *flags)(x.numpy())
+    with torch.no_grad():
+        assert distance(got, quantized(x).numpy()) < distance(
+            model(x).numpy(), quantized(x).numpy()
+        )
+
+    if form == "static":
+        script(m.create(m.Classifier)).save(str(tmp_path / "unfused.pt"))
+        assert "the state dict lacks it" in refusal(tmp_path / "unfused.pt", *flags)
+        trace(model, x).save(str(tmp_path / "traced.pt"))
+        assert (
+            "a trace drops a QuantStub" in quantc("inspect", tmp_path / "traced.pt", *flags).stderr
+        )
+
+
+def test_files_that_hold_no_graph(tmp_path):
+    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "state.pth")
+    assert "--quantized-state-dict" in refusal(tmp_path / "state.pth")
+    torch.save(nn.Linear(2, 2), tmp_path / "whole.pth")
+    assert "pickled whole; save it with torch.export.save" in refusal(tmp_path / "whole.pth")
+    torch.save({"counts": collections.Counter("a")}, tmp_path / "other.pth")
+    assert "needs Python code (collections.Counter)" in refusal(tmp_path / "other.pth")
+    torch.save({}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    assert "a bare pickle" in refusal(tmp_path / "old.pth")
+
+
+@pytest.mark.parametrize("name", ["tagger-scripted.pt", "tagger-exported.pt2"])
+def test_unknown_versions_and_damage(tmp_path, name):
+    path, flags = tmp_path / name, ["--input-shape", SHAPES["tagger"]]
+
+    def replacing(ending, make):
+        return rewritten(
+            FOLDER / name,
+            path,
+            lambda entry, data: (entry, make(data) if entry.endswith(ending) else data),
+        )
+
+    assert "archive version '99' is not supported" in refusal(
+        replacing("version", lambda _: "99"), *flags
+    )
+    assert "is damaged" in refusal(
+        replacing(("data.pkl", "model.json"), lambda data: data[:500]), *flags
+    )
+    weights = tuple(f"{stem}{index}" for index in range(50) for stem in ("data/", "weight_"))
+    assert "larger than its storage" in refusal(replacing(weights, lambda data: data[:-1]), *flags)
+    path.write_bytes((FOLDER / name).read_bytes()[:-30])
+    assert "truncated" in refusal(path, *flags)
+
+
+def test_missing_input_types():
+    assert "for 'ids' pass --input-shape" in refusal(FOLDER / "tagger-scripted.pt")
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return -x if bool(x.sum() > 0) else x
+
+
+class BranchingOnSize(nn.Module):
+    def forward(self, x):
+        assert x.size(0) < 5
+        total = x
+        for _ in range(x.dim() + 1):
+            total = total + x
+        return -total if x.size(1) > 2 else total
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        return x * self.calls
+
+
+class Conditional(nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, torch.neg, torch.abs, (x,))
+
+
+def test_control_flow_and_state_that_changes(tmp_path):
+    path, flags = tmp_path / "model.pt", ["--input-shape", "f32:n,m"]
+    for module, cause in [
+        (Branching(), "control flow depends on tensor values; use torch.where"),
+        (BranchingOnSize(), "control flow depends on an open size"),
+    ]:
+        script(module).save(str(path))
+        assert cause in refusal(path, *flags)
+    program = compiled(path, "native", "--input-shape", "f32:n,3")
+    assert program(np.ones((4, 3), np.float32))[0].tolist() == [[-4] * 3] * 4
+    assert "raises an exception" in program.refusal(np.ones((5, 3), np.float32))
+
+    script(Counting()).save(str(path))
+    assert (
+        "'model.calls' changes while the model runs"
+        in quantc("inspect", path, *flags, status=1).stderr
+    )
+    with warnings.catch_warnings(action="ignore"):
+        torch.export.save(torch.export.export(Conditional(), (torch.ones(2),)), path)
+    assert "control flow depends on tensor values" in refusal(path)

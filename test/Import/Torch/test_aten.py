@@ -1,0 +1,157 @@
+"""ATen operators against PyTorch, through both kinds of archive."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as f
+
+import quantc
+
+DYNAMIC = ({0: torch.export.Dim.DYNAMIC},)
+
+
+def in_place(x):
+    y = x.clone()
+    y += 1
+    y[:, 1] = 7
+    y[:, :, 1:3] *= x[:, :, :2]
+    z = torch.zeros_like(x)
+    z[x > 0] = 2
+    z[:, torch.tensor([2, 0]), 1] = -1.0
+    return y, z.masked_fill_(x < -1, 5).relu_()
+
+
+def promotion(x):
+    small, whole = (x * 9).to(torch.int8), (x * 9).long()
+    return (
+        *(small + 1, small * 0.5, small + whole, small.abs().to(torch.uint8) + small, whole / 2),
+        *(whole // 4, whole % -4, torch.fmod(whole, 4), x // 0.25, (x > 0) * 3, ~whole, ~(x > 0)),
+        *(small + torch.tensor(300), (x > 0) + (x > 1), whole.clamp(-2.5, 3), whole**2, 2 - x),
+    )
+
+
+# Each takes a tensor of shape [batch, 3, 4].
+FUNCTIONS = {
+    "in_place": in_place,
+    "promotion": promotion,
+    "functions": lambda x: (
+        *(
+            x.abs().log(),
+            x.exp().rsqrt(),
+            x.sin() + x.cos(),
+            x.erf(),
+            x.floor(),
+            x.ceil(),
+            x.sign(),
+        ),
+        *(f.gelu(x), f.gelu(x, approximate="tanh"), f.silu(x), f.mish(x), f.elu(x), f.softplus(x)),
+        *(f.hardswish(x), f.relu6(x * 5), f.leaky_relu(x), f.glu(x), f.log_softmax(x, 1), x.tanh()),
+        *(torch.where(x > 0, x, 0.5), torch.maximum(x, -x), x.abs() ** 1.7, x.sqrt().isnan()),
+    ),
+    "movements": lambda x: (
+        *(x.flatten(1), x.unflatten(2, (2, -1)), x.permute(2, 0, 1).reshape(-1, 3), x.mT, x[:, -1]),
+        *(x[:, 1:, ::2], x.unsqueeze(1).expand(-1, 2, -1, -1), x.repeat(2, 1, 1, 2), x.flip(1, 2)),
+        *(*x.chunk(3, 2), *x.split([1, 2], 1), *x.unbind(1), torch.stack([x, -x], 2), x.triu(1)),
+        *(f.pad(x, (1, -1, 0, 2), value=3), f.pad(x, (2, 1), "reflect"), x.unfold(2, 2, 1)),
+        *(x.repeat_interleave(2, 1), x.narrow(2, -3, 2), torch.cat([x, x[:, :1]], 1)),
+    ),
+    "indexing": lambda x: (
+        *(
+            x[:, torch.tensor([[2, 0]]), torch.tensor([[1], [-1]])],
+            x.index_select(2, torch.tensor([3])),
+        ),
+        *(x[torch.tensor([0, 0]), :, torch.tensor([1, 2])], x.gather(2, (x > 0).long())),
+        x.scatter_add(1, (x > 0).long()[:, :2], x),
+    ),
+    "reductions": lambda x: (
+        *(
+            x.sum(),
+            x.mean((0, 2)),
+            x.amax(1, True),
+            *x.min(2),
+            x.argmax(1),
+            *x.topk(2),
+            x.cumsum(1),
+        ),
+        *((x > 0).sum(1), (x > 1).any(2), (x > -1).all(1), x.var(2), f.normalize(x, dim=2)),
+    ),
+    "sources": lambda x: (
+        *(
+            torch.arange(x.size(0)),
+            torch.arange(1, 9, 3),
+            torch.arange(0.5, 2, 0.25),
+            x.new_ones(2),
+        ),
+        *(torch.full((x.size(0), 2), 7), torch.zeros(x.size(0) * 2), x / x.size(0) ** 0.5),
+    ),
+    "layers": lambda x: (
+        *(x @ x.mT, torch.einsum("bij,bkj->ik", x, x), torch.addmm(x[0, 0], x[0].T, x[0], beta=2)),
+        f.scaled_dot_product_attention(x, x, x, is_causal=True),
+        f.scaled_dot_product_attention(x, x, x, x[:, :, :3] > 0.5, scale=0.3),
+        *(f.layer_norm(x, (3, 4)), f.group_norm(x.reshape(-1, 4, 3), 2), f.instance_norm(x)),
+        *(
+            f.conv1d(x, x[:1, :, :2], padding="same"),
+            f.conv_transpose1d(x, x[0, :, None], None, 2, 1, 1),
+        ),
+        *(f.conv2d(x[:, None], x[:1, None, :2, :2], None, (1, 2), 1), f.max_pool1d(x, 2, 1, 1)),
+        *(f.avg_pool2d(x[:, None], 2, 2, 1, True), f.adaptive_avg_pool1d(x, 3)),
+    ),
+}
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("route", ["traced", "exported"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_operators(name, route):
+    torch.manual_seed(0)
+    module, example = Function(FUNCTIONS[name]), (torch.randn(2, 3, 4),)
+    source = (
+        module
+        if route == "traced"
+        else torch.export.export(module, example, dynamic_shapes=DYNAMIC)
+    )
+    model = quantc.compile(source, example, DYNAMIC)
+    for batch in (1, 5):
+        x = torch.randn(batch, 3, 4)
+        torch.testing.assert_close(model(x), module(x), rtol=2e-5, atol=2e-5)
+
+
+def stale_view(x):
+    y = x.clone()
+    first = y[:, 0]
+    y += 1
+    return first
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (stale_view, "may share memory with one that was changed in place"),
+        (lambda x: x[x > 0], "a boolean index gives a size that depends on tensor values"),
+        (lambda x: x.double(), "dtype 7 is not supported"),
+        (lambda x: x.acosh(), "operator aten::acosh is not supported"),
+        (lambda x: f.dropout(x, 0.5, True), "call model.eval()"),
+    ],
+)
+def test_refusals(function, cause):
+    with pytest.raises(quantc.CompileError, match=cause):
+        quantc.compile(Function(function), torch.ones(2, 3))
+
+
+def test_the_sizes_that_export_assumed_are_checked():
+    module = Function(lambda x: x + 1 if x.size(0) % 3 == 0 and x.size(0) < 10 else x)
+    program = torch.export.export(module, (torch.ones(6),), dynamic_shapes=DYNAMIC)
+    for source in program, program.module():
+        model = quantc.compile(source)
+        assert model(torch.ones(9)).tolist() == [2] * 9
+        for size in (7, 12):
+            with pytest.raises(quantc.RunError, match=f"has size {size}"):
+                model(torch.ones(size))

@@ -1,0 +1,52 @@
+// RUN: quant-opt %s --qc-sink-transposes --split-input-file | FileCheck %s
+
+// CHECK-LABEL: func @meets_its_inverse(
+// CHECK-NOT:     qc.transpose
+// CHECK:         qc.add {{.+}} : tensor<1x5x3xf32>, tensor<3xf32>
+// CHECK:         qc.sum {{.+}} axis 1
+// CHECK:         qc.pad {{.+}} before <0, 2, 0>
+// CHECK-NOT:     qc.transpose
+func.func @meets_its_inverse(%x: tensor<1x5x3xf32>, %bias: tensor<3x1xf32>, %fill: tensor<f32>)
+    -> tensor<1x3x3xf32> {
+  %first = qc.transpose %x [0, 2, 1] : tensor<1x5x3xf32> -> tensor<1x3x5xf32>
+  %biased = qc.add %first, %bias : tensor<1x3x5xf32>, tensor<3x1xf32> -> tensor<1x3x5xf32>
+  %total = qc.sum %biased axis 2 : tensor<1x3x5xf32> -> tensor<1x3x1xf32>
+  %padded = qc.pad %total, %fill before <0, 0, 2>
+      : tensor<1x3x1xf32>, tensor<f32> -> tensor<1x3x3xf32>
+  %last = qc.transpose %padded [0, 2, 1] : tensor<1x3x3xf32> -> tensor<1x3x3xf32>
+  return %last : tensor<1x3x3xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func @scales_keep_their_axis(
+// CHECK:         qc.dequantize {{.+}} axis 1
+// CHECK:         qc.transpose
+func.func @scales_keep_their_axis(%x: tensor<2x2xi8>, %s: tensor<2xf32>, %z: tensor<i8>)
+    -> tensor<2x2xf32> {
+  %t = qc.transpose %x [1, 0] : tensor<2x2xi8> -> tensor<2x2xi8>
+  %y = qc.dequantize %t, %s, %z axis 0 : tensor<2x2xi8>, tensor<2xf32>, tensor<i8> -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func @negative_other_operand_is_as_large(
+// CHECK:         %[[T:.+]] = qc.transpose
+// CHECK:         qc.add %[[T]]
+func.func @negative_other_operand_is_as_large(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %t = qc.transpose %x [1, 0] : tensor<2x2xf32> -> tensor<2x2xf32>
+  %y = qc.add %t, %x : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func @negative_last_axis_stays(
+// CHECK:         %[[T:.+]] = qc.transpose
+// CHECK:         qc.exp %[[T]]
+func.func @negative_last_axis_stays(%x: tensor<2x2x2xf32>) -> tensor<2x2x2xf32> {
+  %t = qc.transpose %x [1, 0, 2] : tensor<2x2x2xf32> -> tensor<2x2x2xf32>
+  %y = qc.exp %t : tensor<2x2x2xf32>
+  return %y : tensor<2x2x2xf32>
+}

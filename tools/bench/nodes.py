@@ -1,0 +1,146 @@
+"""Compiles and runs ONNX's own node tests that use only supported operators and types."""
+
+import argparse
+import fnmatch
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from os import cpu_count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx.backend.test.case.node import collect_testcases
+
+from engines import BIN
+
+REQUIRED_SHARE = 0.98
+TYPES = {"FLOAT", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))}
+
+# The inputs that give shapes or axes, by position.
+SHAPE_INPUTS = {
+    **dict.fromkeys(["Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split"], (1,)),
+    **dict.fromkeys(["CumSum", "TopK", "OneHot"], (1,)),
+    "ConstantOfShape": (0,),
+    "Dropout": (1, 2),
+    "Pad": (1, 3),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+    "If": (0,),
+}
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def is_in_scope(model: onnx.ModelProto, operators: set[str]) -> bool:
+    types = {port.type.tensor_type.elem_type for port in (*model.graph.input, *model.graph.output)}
+    return {onnx.TensorProto.DataType.Name(each) for each in types} <= TYPES and all(
+        node.op_type in operators and not node.domain for node in all_nodes(model.graph)
+    )
+
+
+def names_behind_shapes(graph: onnx.GraphProto) -> set[str]:
+    names: set[str] = set()
+    for node in reversed(graph.node):
+        positions = (
+            (1,) if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, ())
+        )
+        names.update(name for index, name in enumerate(node.input) if index in positions)
+        if names.intersection(node.output) and node.op_type not in ("Shape", "Size"):
+            names.update(node.input)
+    return names
+
+
+def to_array(value: Any) -> Any:
+    return (
+        onnx.numpy_helper.to_array(value)
+        if isinstance(value, onnx.TensorProto)
+        else np.asarray(value)
+    )
+
+
+def run_peer(model: onnx.ModelProto, inputs: Any) -> Any:
+    feed = {
+        port.name: to_array(value) for port, value in zip(model.graph.input, inputs, strict=True)
+    }
+    return ort.InferenceSession(model.SerializeToString()).run(None, feed)
+
+
+def run_case(case: Any, folder: Path) -> tuple[str, str]:
+    """The outcome, and what there is to say of it."""
+    inputs, outputs = case.data_sets[0]
+    graph, frozen, flags = case.model.graph, names_behind_shapes(case.model.graph), []
+    for index, (port, value) in enumerate(zip(graph.input, inputs, strict=True)):
+        if port.name in frozen:
+            graph.initializer.append(onnx.numpy_helper.from_array(to_array(value), port.name))
+        else:
+            np.save(folder / f"{index}.npy", to_array(value))
+            flags.append(f"--input={index}.npy")
+    onnx.save(case.model, folder / "model.onnx")
+    for command in (
+        [f"{BIN}/quantc", "compile", "model.onnx", "-o", "model.so"],
+        [f"{BIN}/quantc-run", "model.so", *flags, "--output-dir=."],
+    ):
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            is_refusal = done.returncode == 1 and "error: " in done.stderr
+            return "refused" if is_refusal else "crashed", done.stderr.partition("\n")[0]
+    for index, expected in enumerate(map(to_array, outputs)):
+        actual = np.load(folder / f"output_{index}.npy")
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            return "wrong", f"output {index} is {actual.dtype}{list(actual.shape)}"
+        tolerances = (case.rtol, case.atol) if expected.dtype.kind == "f" else (0, 0)
+        if not np.allclose(actual, expected, *tolerances, equal_nan=True):
+            remark = f"output {index} differs by {np.abs(actual * 1.0 - expected).max():.3g}"
+            if np.allclose(actual, run_peer(case.model, inputs)[index], 1e-5, 1e-6):
+                return "disputed", f"{remark}, and ONNX Runtime gives what quantc gives"
+            return "wrong", remark
+    return "passed", ""
+
+
+def check(case: Any) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        outcome, remark = run_case(case, Path(folder))
+    if remark:
+        print(f"{outcome} {case.name}: {remark}", flush=True)
+    return outcome
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="of the tests' names")
+    patterns = parser.parse_args().patterns
+    page = subprocess.check_output([BIN / "quantc", "operators"], text=True)
+    operators = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE))
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    chosen = [
+        case
+        for case in cases
+        if is_in_scope(case.model, operators)
+        and any(fnmatch.fnmatch(case.name, pattern) for pattern in patterns)
+    ]
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        counts = Counter(pool.map(check, chosen))
+    kinds = ("passed", "refused", "disputed", "wrong", "crashed")
+    outcomes = ", ".join(f"{counts[each]} {each}" for each in kinds)
+    print(f"onnx {onnx.__version__}, {len(chosen)} tests: {outcomes}")
+    is_sound = counts["wrong"] + counts["crashed"] == 0
+    return 0 if is_sound and counts["passed"] >= REQUIRED_SHARE * len(chosen) > 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

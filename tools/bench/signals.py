@@ -1,0 +1,28 @@
+"""Synthetic speech and pictures, since the benchmarks download no data set."""
+
+import subprocess
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_RATE = 16000
+
+
+def speak(text: str, seconds: int = 5) -> NDArray[np.float32]:
+    """The text as eSpeak NG says it, padded with silence, at zero mean and unit variance."""
+    wave = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "160", "--stdout", text])
+    to_samples = f"sox -V1 -t wav - -t f32 - vol 0.8 rate {SAMPLE_RATE} pad 0.2 {seconds}"
+    raw = subprocess.check_output(to_samples.split(), input=wave)
+    samples = np.frombuffer(raw, np.float32)[: seconds * SAMPLE_RATE]
+    normal: NDArray[np.float32] = (samples - samples.mean()) / samples.std()
+    return normal
+
+
+def draw_pictures(count: int, seed: int, size: int = 224) -> NDArray[np.float32]:
+    """Random pictures whose spectrum falls off as that of photographs does."""
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size)) + 1 / size
+    noise = np.random.default_rng(seed).standard_normal((count, 4, size, size))
+    layers = np.fft.irfft2(np.fft.rfft2(noise) / frequency**1.2)
+    pictures = layers[:, :1] + 0.4 * layers[:, 1:]
+    clipped: NDArray[np.float32] = np.clip(pictures / pictures.std(), -2, 2).astype(np.float32)
+    return clipped

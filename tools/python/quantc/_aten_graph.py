@@ -1,0 +1,197 @@
+"""Writes a graph of ATen operators in the format of torch.export.save, without running it.
+
+The compiler infers shapes, so only those of the inputs are written.
+"""
+
+import json
+import math
+import operator
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._sympy.printers import PythonPrinter
+
+Json = dict[str, Any]
+
+_DTYPE_CODES = {
+    torch.uint8: 1,
+    torch.int8: 2,
+    torch.int16: 3,
+    torch.int32: 4,
+    torch.int64: 5,
+    torch.float16: 6,
+    torch.float32: 7,
+    torch.float64: 8,
+    torch.bool: 12,
+    torch.bfloat16: 13,
+    torch.uint16: 28,
+}
+
+
+def is_aten_graph(model: Any) -> bool:
+    return (
+        isinstance(model, torch.fx.GraphModule)
+        and all("val" in node.meta for node in model.graph.find_nodes(op="placeholder"))
+        and any(isinstance(node.target, torch._ops.OpOverload) for node in model.graph.nodes)
+    )
+
+
+def _name(name: str) -> Json:
+    return {"as_tensor": {"name": name}}
+
+
+def _size(size: Any) -> Json:
+    if isinstance(size, int) or size.node.expr.is_number:
+        return {"as_int": int(size)}
+    return {"as_expr": {"expr_str": sympy.srepr(size.node.expr)}}
+
+
+def _describe(tensor: Any) -> Json:
+    return {"dtype": _DTYPE_CODES[tensor.dtype], "sizes": [_size(size) for size in tensor.shape]}
+
+
+def _conditions(inputs: dict[str, Any]) -> Json:
+    """What export assumed of the open sizes."""
+    spellings: dict[Any, Any] = {}
+    environment = None
+    for name, tensor in inputs.items():
+        for axis, size in enumerate(tensor.shape):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_symbol:
+                spellings.setdefault(size.node.expr, sympy.Symbol(f"L['{name}'].size()[{axis}]"))
+                environment = size.node.shape_env
+    if environment is None:
+        return {}
+    ranges = {symbol: environment.var_to_range[symbol] for symbol in spellings}
+    guards = [environment.replace(guard.expr) for guard in environment.guards]
+    return {
+        "range_constraints": {
+            str(symbol): {
+                "min_val": int(bounds.lower),
+                "max_val": int(bounds.upper) if bounds.upper.is_Integer else None,
+            }
+            for symbol, bounds in ranges.items()
+        },
+        "guards_code": [
+            PythonPrinter().doprint(guard.xreplace(spellings))
+            for guard in guards
+            if guard.free_symbols and guard.free_symbols <= spellings.keys()
+        ],
+    }
+
+
+class _Writer:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+        self.weights: Json = {}
+        self.specs: list[Json] = []
+
+    def add_tensor(self, name: str, path: str, tensor: Any) -> None:
+        if path not in self.weights:
+            data = tensor.detach().cpu().contiguous()
+            entry = f"weight_{len(self.weights)}"
+            content = data.reshape(-1).view(torch.uint8).numpy().tobytes()
+            self.archive.writestr(f"model/data/weights/{entry}", content)
+            layout = {
+                "strides": [_size(each) for each in data.stride()],
+                "storage_offset": _size(0),
+            }
+            self.weights[path] = {"path_name": entry, "tensor_meta": _describe(data) | layout}
+        self.specs.append({"buffer": {"arg": {"name": name}, "buffer_name": path}})
+
+    def argument(self, value: Any, owner: Any) -> Json:
+        if isinstance(value, torch.fx.Node):
+            target = operator.attrgetter(value.target)(owner) if value.op == "get_attr" else None
+            if isinstance(target, torch.fx.GraphModule):
+                return {"as_graph": {"graph": self.graph(target)}}
+            return _name(value.name)
+        if isinstance(value, list | tuple):
+            return {"as_arguments": [self.argument(each, owner) for each in value]}
+        if isinstance(value, torch.dtype):
+            return {"as_scalar_type": _DTYPE_CODES[value]}
+        if isinstance(value, torch.device):
+            return {"as_device": {}}
+        if isinstance(value, float):
+            return {"as_float": value if math.isfinite(value) else str(value)}
+        if isinstance(value, bool | int | str):
+            return {f"as_{'string' if isinstance(value, str) else type(value).__name__}": value}
+        if value is None or isinstance(value, torch.layout | torch.memory_format):
+            return {"as_none": True}
+        raise TypeError(f"the graph holds a {type(value).__name__} as an argument")
+
+    def call(self, name: str, target: str, arguments: list[Json], named: Json) -> Json:
+        inputs = [{"arg": each, "kind": 1} for each in arguments]
+        inputs += [{"name": key, "arg": each, "kind": 2} for key, each in named.items()]
+        return {"target": target, "inputs": inputs, "outputs": [_name(name)]}
+
+    def fake_quantize(self, node: Any, owner: Any) -> Json:
+        """A fake quantizer stands for the rounding that conversion would put in its place."""
+        module = owner.get_submodule(node.target)
+        if not hasattr(module, "fake_quant_enabled"):
+            raise TypeError(f"the graph calls the module '{node.target}'; convert the model first")
+        arguments = [self.argument(node.args[0], owner)]
+        if not module.fake_quant_enabled:
+            return self.call(node.name, "torch.ops.aten.clone", arguments, {})
+        for part, tensor in zip(("scale", "zero_point"), module.calculate_qparams(), strict=True):
+            self.add_tensor(f"{node.name}.{part}", f"{node.target}.{part}", tensor)
+            arguments.append(_name(f"{node.name}.{part}"))
+        axis = [module.ch_axis] if module.is_per_channel else []
+        arguments += [{"as_int": each} for each in (*axis, module.quant_min, module.quant_max)]
+        kind = "channel" if axis else "tensor"
+        return self.call(
+            node.name, f"torch.ops.aten.fake_quantize_per_{kind}_affine", arguments, {}
+        )
+
+    def graph(self, module: Any) -> Json:
+        graph: Json = {"inputs": [], "nodes": []}
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                graph["inputs"].append(_name(node.name))
+            elif node.op == "output":
+                results = node.args[0] if isinstance(node.args[0], list | tuple) else node.args
+                graph["outputs"] = [self.argument(each, module) for each in results]
+            elif node.op == "get_attr":
+                value = operator.attrgetter(node.target)(module)
+                if torch.is_tensor(value) and node.users:
+                    self.add_tensor(node.name, node.target, value)
+            elif node.op == "call_module":
+                if node.target != "_guards_fn":
+                    graph["nodes"].append(self.fake_quantize(node, module))
+            else:
+                arguments = [self.argument(each, module) for each in node.args]
+                named = {key: self.argument(each, module) for key, each in node.kwargs.items()}
+                graph["nodes"].append(self.call(node.name, _target(node), arguments, named))
+        return graph
+
+
+def _target(node: Any) -> str:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return f"torch.ops.{node.target}"
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return f"torch.ops.higher_order.{node.target.name()}"
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def save(module: Any, path: Path) -> list[str]:
+    """Returns the names of the inputs."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    inputs = {n.name: n.meta["val"] for n in placeholders if torch.is_tensor(n.meta["val"])}
+    with zipfile.ZipFile(path, "w") as archive:
+        writer = _Writer(archive)
+        graph = writer.graph(module)
+        graph["tensor_values"] = {name: _describe(tensor) for name, tensor in inputs.items()}
+        signature = {
+            "input_specs": writer.specs + [{"user_input": {"arg": _name(name)}} for name in inputs],
+            "output_specs": [{"user_output": {"arg": each}} for each in graph["outputs"]],
+        }
+        model: Json = {"graph_module": {"graph": graph, "signature": signature}}
+        model |= {"schema_version": {"major": 8}} | _conditions(inputs)
+        archive.writestr("model/archive_format", "pt2")
+        archive.writestr("model/archive_version", "0")
+        archive.writestr("model/models/model.json", json.dumps(model))
+        archive.writestr(
+            "model/data/weights/model_weights_config.json", json.dumps({"config": writer.weights})
+        )
+    return [*inputs]

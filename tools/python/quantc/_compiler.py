@@ -1,0 +1,66 @@
+"""Saves a live model, and runs the quantc program on the file."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ._model import Model, load
+
+
+class CompileError(RuntimeError):
+    """The message is the compiler's."""
+
+
+class CompileWarning(UserWarning):
+    """The message is the compiler's."""
+
+
+def _find_program() -> str:
+    in_checkout = Path(__file__).resolve().parents[3] / "build/bin"
+    program = shutil.which("quantc", path=in_checkout) or shutil.which("quantc")
+    if not program:
+        raise CompileError("the quantc program is not on PATH; build it with tools/dev build")
+    return program
+
+
+def compile(
+    model: Any,
+    example_inputs: Any = (),
+    dynamic_shapes: Any = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    target: str = "native",
+    quantize_dynamically: bool = False,
+    unquantize_indices: bool = False,
+    threads: int = 0,
+) -> Model:
+    """Compiles a module, GraphModule, ScriptModule or ExportedProgram, and loads the result.
+
+    `example_inputs` is a tuple of tensors, or a dictionary of them by name. `dynamic_shapes` is as
+    in torch.export, and also takes names: `({0: "batch"},)`. The library is kept at `output`, if
+    that is given. The other options are the compiler's flags, and the threads of `load`.
+    """
+    from ._capture import save  # Imports PyTorch.
+
+    with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
+        source = Path(folder, "model.pt")
+        flags = save(model, example_inputs, dynamic_shapes, source)
+        flags += ["--quantize-dynamically"] * quantize_dynamically
+        flags += ["--unquantize-indices"] * unquantize_indices
+        library = Path(output or Path(folder, "model.so"))
+        done = subprocess.run(
+            [_find_program(), "compile", source, f"--target={target}", *flags, "-o", library],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        messages = done.stderr.replace(f"{source}: ", "").strip()
+        if done.returncode:
+            raise CompileError(messages)
+        for line in messages.splitlines():
+            warnings.warn(line.removeprefix("warning: "), CompileWarning, stacklevel=2)
+        return load(library, threads=threads)
