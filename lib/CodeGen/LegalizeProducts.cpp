@@ -7,7 +7,7 @@ using namespace mlir::qc::codegen;
 
 /// What is added to an 8-bit value to bring it into the range of another type.
 static int64_t getShift(Type from, Type to) {
-  return to.isInteger(8) ? getIntegerRange(to).first - getIntegerRange(from).first : 0;
+  return getIntegerRange(to).first - getIntegerRange(from).first;
 }
 
 /// The matrices that a right operand repeats along its batch axes.
@@ -52,6 +52,7 @@ private:
   Value recode(Value value, Type to);
   Value convertOperand(Value operand, Type to);
   Value convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, Type to);
+  Value chooseBandStart(Location loc, Value zeroPoint);
   Value sumAlong(Location loc, Value operand, int64_t axis, Type element);
 
   IRRewriter rewriter;
@@ -62,13 +63,12 @@ private:
 
 } // namespace
 
-/// Between signed and unsigned bytes this adds or subtracts 128; otherwise it keeps the value.
+/// Between signed and unsigned bytes, this adds or subtracts 128.
 Value Legalizer::recode(Value value, Type to) {
   Location loc = value.getLoc();
   Type from = getElementTypeOrSelf(value);
-  if (from.isInteger(8) && to.isInteger(8))
-    value = XorOp::create(rewriter, loc, value,
-                          createScalar(rewriter, loc, from, isUnsigned(from) ? 128 : -128));
+  value = XorOp::create(rewriter, loc, value,
+                        createScalar(rewriter, loc, from, isUnsigned(from) ? 128 : -128));
   return CastOp::create(rewriter, loc, value, to);
 }
 
@@ -111,19 +111,30 @@ Value Legalizer::convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, 
   return AddOp::create(rewriter, loc, CastOp::create(rewriter, loc, zeroPoint, to), offset);
 }
 
+/// Activations cluster around their zero point.
+Value Legalizer::chooseBandStart(Location loc, Value zeroPoint) {
+  auto number = [&](int64_t value) {
+    return createScalar(rewriter, loc, getElementTypeOrSelf(zeroPoint), static_cast<double>(value));
+  };
+  if (getRank(zeroPoint) != 0)
+    return number(kBandWidth / 2);
+  Value start = SubOp::create(rewriter, loc, zeroPoint, number(kBandWidth / 2));
+  start = MaxOp::create(rewriter, loc, start, number(0));
+  return MinOp::create(rewriter, loc, start, number(UINT8_MAX - kBandWidth));
+}
+
 Value Legalizer::sumAlong(Location loc, Value operand, int64_t axis, Type element) {
   return SumOp::create(rewriter, loc, CastOp::create(rewriter, loc, operand, element), axis);
 }
 
-/// sum((a - za) * (b - zb)) = sum(a * b) - za * (sum(b) - depth * zb) - zb * sum(a). The terms may
+/// sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * (sum(a) - depth * za). The terms may
 /// wrap, since the total is right modulo the result's width.
 void Legalizer::legalize(Operation *op) {
   std::optional<Product> product = Product::match(op);
   if (!product || !product->isInteger())
     return;
-  const Dot &dot = *llvm::find_if(target.integerDots, [&](const Dot &candidate) {
-    return !candidate.saturatesPairs || pairsFitWords(*product);
-  });
+  const Dot &dot = target.integerDot;
+  bool maySaturate = dot.saturatesPairs && !pairsFitWords(*product);
   Location loc = op->getLoc();
   Type lhsType = dot.getLhsType(op->getContext()), rhsType = rewriter.getI8Type();
   Type element = getElementTypeOrSelf(product->getResult());
@@ -136,23 +147,28 @@ void Legalizer::legalize(Operation *op) {
   Value lhs = convertOperand(op->getOperand(0), lhsType);
   Value rhs = convertOperand(op->getOperand(1), rhsType);
 
+  // The kernel subtracts the start of the band itself, so that much of the zero point is settled.
+  Value bandStart = maySaturate ? chooseBandStart(loc, lhsZero) : Value();
+  Value uncorrected = bandStart ? SubOp::create(rewriter, loc, lhsZero, bandStart) : lhsZero;
+
   SmallVector<Value> corrections;
-  if (!isZero(lhsZero)) {
+  if (!isZero(uncorrected)) {
     Value sums = sumAlong(loc, withoutRepeats(rhs), product->getRhsDepthAxis(), element);
     if (isa<DenseOp>(op))
       sums = ReshapeOp::create(rewriter, loc, sums, getDims(rhs).front());
-    if (!isZero(rhsZero)) {
-      Value depth = SizesOp::create(rewriter, loc, RankedTensorType::get({}, element),
-                                    DimsAttr::fromDims(op->getContext(), product->getDepth()));
-      sums = SubOp::create(rewriter, loc, sums, MulOp::create(rewriter, loc, depth, rhsZero));
-    }
-    corrections.push_back(MulOp::create(rewriter, loc, sums, lhsZero));
+    corrections.push_back(MulOp::create(rewriter, loc, sums, uncorrected));
   }
-  if (!isZero(rhsZero))
-    corrections.push_back(
-        MulOp::create(rewriter, loc, sumAlong(loc, lhs, getRank(lhs) - 1, element), rhsZero));
+  if (!isZero(rhsZero)) {
+    Value depth = SizesOp::create(rewriter, loc, RankedTensorType::get({}, element),
+                                  DimsAttr::fromDims(op->getContext(), product->getDepth()));
+    Value centered = SubOp::create(rewriter, loc, sumAlong(loc, lhs, getRank(lhs) - 1, element),
+                                   MulOp::create(rewriter, loc, depth, lhsZero));
+    corrections.push_back(MulOp::create(rewriter, loc, centered, rhsZero));
+  }
 
-  Value result = product->rebuild(rewriter, lhs, rhs, element);
+  Value kept = bandStart ? CastOp::create(rewriter, loc, bandStart, lhsType) : Value();
+  Value result = product->rebuild(rewriter, lhs, rhs, element, kept,
+                                  kept ? createScalar(rewriter, loc, rhsType, 0) : Value());
   for (Value correction : corrections)
     result = SubOp::create(rewriter, loc, result, correction);
   rewriter.replaceOp(op, result);

@@ -19,6 +19,10 @@ struct Panels {
   /// The turns for one run.
   Dim getSteps() const { return Dim::ceilDiv(depth, getStepDepth()); }
   Dim getPanelElements() const { return getSteps() * getStepDepth() * runs * kPanelColumns; }
+  /// Where a column's first elements are, from the start of the matrix.
+  Dim getColumnOffset(int64_t column) const {
+    return getPanelElements() * (column / kPanelColumns) + column % kPanelColumns * dot->depth;
+  }
   /// A group is the panels of one tile.
   Dim getGroups() const { return Dim::ceilDiv(columns, kPanelColumns * tile.panels); }
   Dim getMatrixElements() const { return getGroups() * tile.panels * getPanelElements(); }

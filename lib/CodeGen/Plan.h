@@ -23,6 +23,9 @@ struct Term {
   Dim tableStride = 0;
 };
 
+/// Two products of any weights with bytes up to this value cannot leave 16 bits; see Band.h.
+inline constexpr int64_t kBandWidth = 128;
+
 /// Where the contiguous stretches of one row of a product's left operand start.
 struct Runs {
   Dims shape, strides;
@@ -66,6 +69,8 @@ struct Kernel {
   /// The starts of a product's rows, and of its packed matrices.
   Access lhs = {}, rhs = {};
   Runs lhsRuns;
+  /// One byte, if the instruction could saturate on these weights.
+  Access bandStart = {};
   /// Set for Product and Pack.
   std::shared_ptr<const Panels> panels;
 };
@@ -78,8 +83,8 @@ struct Plan {
 /// Rewrites each convolution as a product of windows or, if it is depthwise, as pointwise ops.
 void lowerConvolutions(func::FuncOp function);
 
-/// Rewrites each integer product to the operand types of one of the target's instructions, with
-/// zero points corrected by other ops.
+/// Rewrites each integer product to the operand types of the target's instruction, with zero points
+/// corrected by other ops. A left zero point that remains is the start of a band.
 void legalizeProducts(func::FuncOp function, const Target &target);
 
 /// The ops whose results are never stored, since the kernels of their users compute them.

@@ -1,7 +1,7 @@
 // The loops around a product's tiles, and its epilogue.
 
+#include "Band.h"
 #include "Pointwise.h"
-#include "TileFunction.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -69,7 +69,12 @@ private:
           point.back() = point.back() + line;
         point.push_back(firstRow + index * tile.rows);
         Index height = (endRow - point.back()).min(tile.rows);
-        TileOperands operands = {e.getAddress(kernel.lhs, point), rhs, e.size(panels.getSteps()),
+        TileOperands operands = {kernel.lhs.strides[rowAxis],
+                                 kernel.lhsRuns,
+                                 /*accumulates=*/false,
+                                 e.getAddress(kernel.lhs, point),
+                                 rhs,
+                                 e.size(panels.getSteps()),
                                  sums};
         if (kernel.rhs.buffer->place == Buffer::Place::Weights) {
           Index share = prefetchStride * (panels.getSteps() * panels.runs);
@@ -80,14 +85,19 @@ private:
         if (element.isInteger(64))
           multiplyWide(height, operands);
         else
-          multiply(height, operands, tile.rows);
+          multiply(height, operands);
         emitEpilogue(point, height, group * tileColumns);
       });
     });
   }
 
+  void multiply(const Index &height, const TileOperands &operands) {
+    callTile(height, kernel.bandStart.buffer ? confineToBand(e, height, operands) : operands,
+             tile.rows);
+  }
+
   /// Calls the function for the actual height, trying each that can occur from `candidate` down.
-  void multiply(const Index &height, const TileOperands &operands, int64_t candidate) {
+  void callTile(const Index &height, const TileOperands &operands, int64_t candidate) {
     auto call = [&] { callTileFunction(e, library, candidate, operands); };
     int64_t next = candidate - 1;
     if (std::optional<int64_t> known = rows.getConstant()) {
@@ -96,7 +106,7 @@ private:
     }
     if (next == 0)
       return call();
-    e.when(height.isEqual(candidate), call, [&] { multiply(height, operands, next); });
+    e.when(height.isEqual(candidate), call, [&] { callTile(height, operands, next); });
   }
 
   /// Sums pieces of the depth in 32 bits, and the pieces in 64.
@@ -118,7 +128,7 @@ private:
       piece.lhs = e.advance(whole.lhs, kernel.lhs.element, depth);
       piece.panels = e.advance(whole.panels, kernel.rhs.element, depth * kPanelColumns);
       piece.steps = (e.size(panels.getSteps()) - step).min(pieceSteps);
-      multiply(height, piece, tile.rows);
+      multiply(height, piece);
       forEachSum([&](const Index &at, Value address) {
         Value narrow = e.load(getVectorType(i32), e.advance(piece.sums, i32, at));
         Value wide = emitCast(e, narrow, i32, element);

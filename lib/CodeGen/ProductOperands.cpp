@@ -67,9 +67,10 @@ static bool mergesLastAxes(ReshapeOp op) {
 
 Dim Planner::placeLhs(Kernel &kernel, const Product &product, const Dot &dot, bool allowsRuns) {
   // A row is read in whole steps. The excess meets the zeros that pad the panels.
+  int64_t readSize = dot.depth * (kernel.bandStart.buffer ? dot.lanes : dot.unroll);
   auto canRead = [&](const Access &access, const Dim &length, const Dim &stride) {
     return (stride == 1 || length == 1) &&
-           (access.buffer->allowsOverread() || length.divideExactly(dot.depth * dot.unroll));
+           (access.buffer->allowsOverread() || length.divideExactly(readSize));
   };
 
   // The windows of a convolution are read where they lie, unless their runs are mostly padding.
@@ -97,10 +98,9 @@ Dim Planner::placeLhs(Kernel &kernel, const Product &product, const Dot &dot, bo
 }
 
 void Planner::addProductOperands(Kernel &kernel, const Product &product) {
-  Type lhsType = getElementTypeOrSelf(product.lhs);
-  auto takesLhs = [&](const Dot &each) { return each.getLhsType(lhsType.getContext()) == lhsType; };
-  const Dot &dot =
-      product.isInteger() ? *llvm::find_if(target.integerDots, takesLhs) : target.floatDot;
+  const Dot &dot = product.isInteger() ? target.integerDot : target.floatDot;
+  if (product.lhsZeroPoint)
+    kernel.bandStart = getHome(product.lhsZeroPoint);
 
   Access rhs = getHome(product.rhs);
   Dims rhsShape = getDims(product.rhs);

@@ -8,42 +8,46 @@ using namespace mlir::qc::codegen;
 
 using Values = Emitter::Values;
 
-static const Dim &getRowStride(const Kernel &kernel) {
-  return kernel.lhs.strides[kernel.shape.size() - 2];
+static SmallVector<Value *> getParameters(TileOperands &operands) {
+  SmallVector<Value *> parameters = {&operands.lhs, &operands.panels, &operands.steps,
+                                     &operands.sums};
+  if (operands.prefetch)
+    parameters.append({&operands.prefetch, &operands.prefetchStride});
+  return parameters;
 }
 
 namespace {
 
 class TileEmitter {
 public:
-  TileEmitter(Emitter &e, const Kernel &kernel, int64_t rows, bool prefetches)
-      : e(e), panels(*kernel.panels), dot(*panels.dot), rows(rows), lhsStride(getRowStride(kernel)),
-        runs(kernel.lhsRuns), registersPerRow(panels.tile.panels * kPanelColumns / dot.lanes),
+  TileEmitter(Emitter &e, const Panels &panels, int64_t rows, TileOperands given)
+      : e(e), panels(panels), dot(*panels.dot), rows(rows),
+        registersPerRow(panels.tile.panels * kPanelColumns / dot.lanes),
         lhsElement(getRegisterType(dot.getLhsType(e.getContext()))),
-        rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()),
-        operands{e.getParameter(0),
-                 e.getParameter(1),
-                 e.getParameter(2),
-                 e.getParameter(3),
-                 prefetches ? e.getParameter(4) : Value(),
-                 prefetches ? e.getParameter(5) : Value()} {}
+        rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()), operands(std::move(given)) {
+    for (auto [position, parameter] : llvm::enumerate(getParameters(operands)))
+      *parameter = e.getParameter(position);
+  }
 
   void emit() {
     Type sumElement = lhsElement.isF32() ? lhsElement : e.getI32Type();
-    Values zeros(rows * registersPerRow, e.constant(VectorType::get(dot.lanes, sumElement), 0));
-    Values sums = e.loop(e.size(0), e.size(panels.runs), 1, zeros,
-                         [&](const Index &run, ValueRange old) { return emitRun(run, old); });
-    for (auto [index, sum] : llvm::enumerate(sums))
-      e.store(sum, e.advance(operands.sums, sumElement,
-                             e.size(static_cast<int64_t>(index) * dot.lanes)));
+    auto type = VectorType::get(dot.lanes, sumElement);
+    auto addresses = llvm::map_to_vector(llvm::seq(rows * registersPerRow), [&](int64_t index) {
+      return e.advance(operands.sums, sumElement, e.size(index * dot.lanes));
+    });
+    Values sums = llvm::map_to_vector(addresses, [&](Value address) {
+      return operands.accumulates ? e.load(type, address) : e.constant(type, 0);
+    });
+    sums = e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, sums,
+                  [&](const Index &run, ValueRange old) { return emitRun(run, old); });
+    for (auto [sum, address] : llvm::zip(sums, addresses))
+      e.store(sum, address);
   }
 
 private:
   Values emitRun(const Index &run, ValueRange sums) {
-    Index offset = e.size(0), steps(e, operands.steps);
-    for (auto [position, stride] : llvm::zip(e.delinearize(run, runs.shape), runs.strides))
-      offset = offset + position * stride;
-    runStart = e.advance(operands.lhs, lhsElement, offset);
+    Index steps(e, operands.steps);
+    runStart = e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
     return e.loop(e.size(0), steps, 1, sums, [&](const Index &step, ValueRange old) {
       return emitStep(step, run * steps + step, old);
     });
@@ -54,14 +58,12 @@ private:
     Type group = lhsElement.isF32()
                      ? lhsElement
                      : e.getIntegerType(dot.depth * lhsElement.getIntOrFloatBitWidth());
-    Index offset = step * panels.getStepDepth() + lhsStride * row;
+    Index offset = step * panels.getStepDepth() + operands.rowStride * row;
     return e.load(VectorType::get(dot.unroll, group), e.advance(runStart, lhsElement, offset));
   }
 
   Value loadRhs(int64_t column, const Index &group) {
-    Index offset =
-        group * (kPanelColumns * dot.depth) +
-        (panels.getPanelElements() * (column / kPanelColumns) + column % kPanelColumns * dot.depth);
+    Index offset = group * (kPanelColumns * dot.depth) + panels.getColumnOffset(column);
     return e.load(VectorType::get(dot.lanes * dot.depth, rhsElement),
                   e.advance(operands.panels, rhsElement, offset));
   }
@@ -94,8 +96,6 @@ private:
   const Panels &panels;
   const Dot &dot;
   int64_t rows;
-  const Dim &lhsStride;
-  const Runs &runs;
   int64_t registersPerRow;
   Type lhsElement, rhsElement;
   TileOperands operands;
@@ -104,23 +104,28 @@ private:
 
 } // namespace
 
+Index codegen::getRunOffset(Emitter &e, const Runs &runs, const Index &run) {
+  Index offset = e.size(0);
+  for (auto [position, stride] : llvm::zip(e.delinearize(run, runs.shape), runs.strides))
+    offset = offset + position * stride;
+  return offset;
+}
+
 void codegen::callTileFunction(KernelEmitter &caller, FunctionLibrary &library, int64_t rows,
-                               const TileOperands &operands) {
-  const Kernel &kernel = caller.kernel;
-  const Panels &panels = *kernel.panels;
-  Values arguments = {operands.lhs, operands.panels, operands.steps, operands.sums};
-  bool prefetches = operands.prefetch != nullptr;
-  if (prefetches)
-    arguments.append({operands.prefetch, operands.prefetchStride});
+                               TileOperands operands) {
+  const Panels &panels = *caller.kernel.panels;
+  Values arguments = llvm::to_vector(llvm::make_pointee_range(getParameters(operands)));
   std::string kind =
       llvm::formatv("tile_{0}_{1}x{2}", getElementName(panels.dot->getLhsType(caller.getContext())),
                     rows, panels.tile.panels * kPanelColumns);
+  Dims layout = {operands.rowStride, panels.getPanelElements(), operands.accumulates,
+                 llvm::size(arguments)};
   func::FuncOp &function =
-      library.tiles[kind + formatDims({getRowStride(kernel), panels.depth, prefetches}) +
-                    formatDims(kernel.lhsRuns.shape) + formatDims(kernel.lhsRuns.strides)];
+      library.tiles[kind + formatDims(layout) + formatDims(operands.runs.shape) +
+                    formatDims(operands.runs.strides)];
   if (!function) {
     Emitter e(caller.getContext(), caller.getSizeTable(), ValueRange(arguments).getTypes(), {});
-    TileEmitter(e, kernel, rows, prefetches).emit();
+    TileEmitter(e, panels, rows, operands).emit();
     function = library.add(e.finish({}), kind);
   }
   arguments.insert(arguments.begin(), caller.getSizeList());

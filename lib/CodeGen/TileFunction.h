@@ -8,8 +8,14 @@
 namespace mlir::qc::codegen {
 
 struct TileOperands {
+  /// How the left operand lies in memory.
+  Dim rowStride;
+  Runs runs;
+  /// Whether the sums start from what is in their buffer, and not from zero.
+  bool accumulates;
   /// The start of the first row, and of the first panel.
   Value lhs, panels;
+  /// Of one run.
   Value steps;
   /// Receives the sums: 32 bits each, in rows as wide as the tile.
   Value sums;
@@ -17,10 +23,13 @@ struct TileOperands {
   Value prefetch = {}, prefetchStride = {};
 };
 
+/// Where a run starts, from the start of its row.
+Index getRunOffset(Emitter &e, const Runs &runs, const Index &run);
+
 /// Calls the function that multiplies `rows` rows of a product kernel by a tile's panels.
 /// It is a function of its own so that no epilogue competes for its registers.
 void callTileFunction(KernelEmitter &caller, FunctionLibrary &library, int64_t rows,
-                      const TileOperands &operands);
+                      TileOperands operands);
 
 } // namespace mlir::qc::codegen
 

@@ -21,9 +21,9 @@ std::vector<Target> qc::getAArch64Targets() {
            {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
             QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
            floatDot,
-           {{Dot::Lhs::I8, /*lanes=*/4, /*depth=*/4, sdot, {{4, 1}}, /*unroll=*/4}}},
+           {Dot::Lhs::I8, /*lanes=*/4, /*depth=*/4, sdot, {{4, 1}}, /*unroll=*/4}},
           {"aarch64-neon",
            {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
            floatDot,
-           {{Dot::Lhs::I8, /*lanes=*/4, /*depth=*/2, smullSadalp, {{4, 1}}}}}};
+           {Dot::Lhs::I8, /*lanes=*/4, /*depth=*/2, smullSadalp, {{4, 1}}}}};
 }

@@ -7,7 +7,7 @@ using namespace mlir::qc;
 Type Dot::getLhsType(MLIRContext *context) const {
   if (lhs == Lhs::F32)
     return Float32Type::get(context);
-  return IntegerType::get(context, lhs == Lhs::I16 ? 16 : 8,
+  return IntegerType::get(context, 8,
                           lhs == Lhs::U8 ? IntegerType::Unsigned : IntegerType::Signless);
 }
 
@@ -57,8 +57,7 @@ llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> nam
     return llvm::createStringError("--emulate takes one target");
   if (emulate) {
     targets.front().machine = native->machine;
-    for (Dot &dot : targets.front().integerDots)
-      dot.accumulate = getEmulation(dot);
+    targets.front().integerDot.accumulate = getEmulation(targets.front().integerDot);
   }
   return targets;
 }

@@ -7,26 +7,17 @@ static int64_t getLanes(Value vector) {
   return cast<VectorType>(vector.getType()).getNumElements();
 }
 
-static VectorType getWordType(Builder &builder, Value sums) {
-  return VectorType::get(2 * getLanes(sums), builder.getI16Type());
-}
-
-static Value addWordProducts(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  StringRef name = getLanes(sums) == 16 ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd";
-  return arith::AddIOp::create(builder, sums,
-                               callIntrinsic(builder, name, sums.getType(), {lhs, rhs}));
-}
-
-static Value vpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  return addWordProducts(builder, sums, lhs, arith::ExtSIOp::create(builder, lhs.getType(), rhs));
-}
-
 static Value vpmaddubsw(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  VectorType words = getWordType(builder, sums);
-  StringRef name =
-      getLanes(sums) == 16 ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw";
+  bool isWide = getLanes(sums) == 16;
+  auto words = VectorType::get(2 * getLanes(sums), builder.getI16Type());
+  Value pairs = callIntrinsic(
+      builder, isWide ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw", words,
+      {lhs, rhs});
   Value ones = arith::ConstantOp::create(builder, DenseElementsAttr::get(words, int16_t{1}));
-  return addWordProducts(builder, sums, callIntrinsic(builder, name, words, {lhs, rhs}), ones);
+  Value quads =
+      callIntrinsic(builder, isWide ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd",
+                    sums.getType(), {pairs, ones});
+  return arith::AddIOp::create(builder, sums, quads);
 }
 
 static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
@@ -41,21 +32,18 @@ std::vector<Target> qc::getX86Targets() {
                std::move(tiles),       /*unroll=*/1,
                /*saturatesPairs=*/true};
   };
-  auto wordPairs = [](int64_t lanes, std::vector<Tile> tiles) {
-    return Dot{Dot::Lhs::I16, lanes, /*depth=*/2, vpmaddwd, std::move(tiles)};
-  };
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
   return {{"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
             kAvx512 | QC_FEATURE_AVX512_VNNI},
            makeFloatDot(16, zmmTiles),
-           {{Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, vpdpbusd, zmmTiles}}},
+           {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, vpdpbusd, zmmTiles}},
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
            makeFloatDot(16, zmmTiles),
-           {bytePairs(16, zmmTiles), wordPairs(16, zmmTiles)}},
+           bytePairs(16, zmmTiles)},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
            makeFloatDot(8, {{6, 1}}),
-           {bytePairs(8, {{5, 1}}), wordPairs(8, {{6, 1}})}}};
+           bytePairs(8, {{5, 1}})}};
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted
+from harness import assert_same_bits, compiled, interpreted, quantc
 from qc_text import DTYPES, Function, axis, extreme_integers
 
 SPECIAL_FLOATS = [0, -0.0, 0.5, 1.5, -2.5, 1e-42, 88.8, -87.4, 3e9, -1e19, 3e38, np.inf, -np.inf]
@@ -27,10 +27,13 @@ def ordinary(rng, element, shape):
     return awkward(rng, element, shape)
 
 
-def check(f, results, tmp_path, target, lengths=LENGTHS, makers=(awkward,)):
-    """Runs with each length as the size `n`."""
+def check(f, results, tmp_path, target, lengths=LENGTHS, makers=(awkward,), reorders=False):
+    """Runs with each length as the size `n`. With `reorders`, the oracle runs after the passes."""
     model, rng = f.save(tmp_path / "model.mlir", results), np.random.default_rng(7)
-    program, oracle = compiled(model, target), interpreted(model)
+    program = compiled(model, target)
+    if reorders:
+        quantc("compile", model, "--emit", "qc", "-o", model.with_name("optimized.mlir"))
+    oracle = interpreted(model.with_name("optimized.mlir") if reorders else model)
     for make in makers:
         for n in lengths:
             inputs = [
@@ -81,11 +84,12 @@ def test_reductions(tmp_path, target):
         turned = f.op(
             "transpose", source, shape=("n", 3, 5), attributes="perm = array<i64: 2, 1, 0>"
         )
-        for value in (source, turned):
+        backward = f"{axis(2)}, start = #qc.dim<n - 1>, step = -1 : si64"
+        for value in (source, turned, f.op("slice", source, attributes=backward)):
             for number in range(3):
                 shape = [1 if each == number else size for each, size in enumerate(value.shape)]
                 results.append(f.op("sum", value, shape=shape, attributes=axis(number)))
-    check(f, results, tmp_path, target, [*LENGTHS, 3000], makers=(awkward, ordinary))
+    check(f, results, tmp_path, target, [*LENGTHS, 3000], makers=(awkward, ordinary), reorders=True)
 
 
 @pytest.mark.parametrize("element", ["f32", "ui8", "i64"])

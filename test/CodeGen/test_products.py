@@ -64,6 +64,19 @@ def test_weights_at_the_limit_of_16_bit_pairs(tmp_path, target, pair):
     np.testing.assert_array_equal(result, x.astype(np.int64) @ weights.T)
 
 
+@pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
+def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target):
+    f = Function()
+    weights = np.repeat(np.array([[127], [-128]], np.int8), 70, axis=1)
+    operands = f.input("ui8", 256, 70), f.constant(weights), f.input("ui8"), f.constant(np.int8(0))
+    y = f.op("dense", *operands, element="i32", shape=(256, 2))
+    program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
+    x = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 70, axis=1)
+    for zero_point in (0, 64, 65, 128, 191, 192, 255):
+        (result,) = program(x, np.uint8(zero_point))
+        np.testing.assert_array_equal(result, (x.astype(np.int64) - zero_point) @ weights.T)
+
+
 def test_seven_bit_weights(tmp_path, target):
     def small(rng, element, shape):
         return extreme_integers(rng, element, shape) // 2

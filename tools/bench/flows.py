@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,11 @@ MBERT, WAV2VEC2 = "google-bert/bert-base-multilingual-cased", "facebook/wav2vec2
 class Flow:
     original: Any
     quantized: Any
-    # Of batch 1, which is also timed, and of batch 3.
+    # Of size 1 or 3. The first is also timed.
     batches: list[Batch]
     dynamic_shapes: Any = None
     runs_in_pytorch: bool = True
-    options: dict[str, Any] = field(default_factory=dict)
+    unquantize_indices: bool = False
     # What PyTorch runs, if that is not the quantized model itself.
     reference: Any = None
     # The words that logits spell, for a speech model.
@@ -135,7 +135,7 @@ def mbert_eager_static() -> Flow:
         batches,
         _OPEN_TOKENS,
         False,
-        {"unquantize_indices": True},
+        unquantize_indices=True,
         reference=networks.Encoder(quantized.model),
     )
 
@@ -184,7 +184,9 @@ def wav2vec2_qat() -> Flow:
     prepared = quantize_pt2e.prepare_qat_pt2e(graph, x86.X86InductorQuantizer().set_global(config))
     quantized = quantize_pt2e.convert_pt2e(_fine_tune(prepared, original, training))
     decode = transformers.AutoTokenizer.from_pretrained(WAV2VEC2).decode
-    batches = [speak(sentences.EVALUATION[:1], 5), speak(sentences.EVALUATION[1:4], 3)]
+    # On one sentence, a change in the input's last bit moves PyTorch's own distance by a quarter.
+    batches = [speak([text], 5) for text in sentences.EVALUATION[:4]]
+    batches.append(speak(sentences.EVALUATION[1:4], 3))
     exported = _export(quantized, training[0], strict=False)
     return Flow(
         original,

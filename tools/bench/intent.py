@@ -1,4 +1,4 @@
-"""Runs an eager model in which float and quantized tensors meet, with the meaning quantc gives it."""
+"""Runs an eager model in which floats and quantized tensors meet, as quantc understands it."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -58,7 +58,7 @@ class TraceableMobileBert(nn.Module):  # type: ignore[misc]
 
 
 class Encoder(nn.Module):  # type: ignore[misc]
-    """A transformers encoder with positional inputs. `stubbed` sends the ids through a QuantStub."""
+    """A transformers encoder with positional inputs. `stubbed` gives the ids a QuantStub."""
 
     def __init__(self, model: Any, stubbed: bool = False) -> None:
         super().__init__()

@@ -102,8 +102,8 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
         actual = np.load(folder / f"output_{index}.npy")
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return "wrong", f"output {index} is {actual.dtype}{list(actual.shape)}"
-        tolerances = (case.rtol, case.atol) if expected.dtype.kind == "f" else (0, 0)
-        if not np.allclose(actual, expected, *tolerances, equal_nan=True):
+        rtol, atol = (case.rtol, case.atol) if expected.dtype.kind == "f" else (0, 0)
+        if not np.allclose(actual, expected, rtol, atol, equal_nan=True):
             remark = f"output {index} differs by {np.abs(actual * 1.0 - expected).max():.3g}"
             if np.allclose(actual, run_peer(case.model, inputs)[index], 1e-5, 1e-6):
                 return "disputed", f"{remark}, and ONNX Runtime gives what quantc gives"
@@ -130,7 +130,8 @@ def main() -> int:
     chosen = [
         case
         for case in cases
-        if is_in_scope(case.model, operators)
+        if case.model
+        and is_in_scope(case.model, operators)
         and any(fnmatch.fnmatch(case.name, pattern) for pattern in patterns)
     ]
     with ThreadPoolExecutor(cpu_count()) as pool:

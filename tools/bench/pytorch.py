@@ -30,8 +30,15 @@ MAX_DISTANCE_RATIOS = {True: 1.2, False: 1.5}
 
 def build(flow: Flow, folder: Path, dynamic: bool) -> tuple[quantc.Model, Any]:
     library = folder / f"model-{dynamic}.so"
-    options = flow.options | {"quantize_dynamically": dynamic, "threads": 1}
-    model = quantc.compile(flow.quantized, flow.batches[0], flow.dynamic_shapes, library, **options)
+    model = quantc.compile(
+        flow.quantized,
+        flow.batches[0],
+        flow.dynamic_shapes,
+        library,
+        quantize_dynamically=dynamic,
+        unquantize_indices=flow.unquantize_indices,
+        threads=1,
+    )
     return model, json.loads(
         subprocess.check_output([BIN / "quantc", "inspect", "--json", library])
     )
@@ -45,20 +52,19 @@ def count_words_heard(heard: str) -> int:
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def check_accuracy(flow: Flow, reference: Any, models: dict[str, quantc.Model]) -> bool:
-    passed = True
-    for batch in flow.batches:
-        expected = flow.original(*batch)
+    """Batches of one size are measured together."""
+    passed, peer = True, "PyTorch" if flow.runs_in_pytorch else "intent"
+    for size in (1, 3):
+        batches = [batch for batch in flow.batches if len(batch[0]) == size]
+        expected = torch.cat([flow.original(*batch) for batch in batches])
         with contextlib.nullcontext() if flow.runs_in_pytorch else Intent():
-            theirs = reference(*batch)
+            theirs = torch.cat([reference(*batch) for batch in batches])
         for name, model in models.items():
-            ours = model(*batch)
+            ours = torch.cat([model(*batch) for batch in batches])
             errors = distance(ours, expected), distance(theirs, expected)
             passed &= errors[0] <= MAX_DISTANCE_RATIOS[flow.runs_in_pytorch] * errors[1]
-            peer = "PyTorch" if flow.runs_in_pytorch else "intent"
-            print(
-                f"  batch {len(batch[0])}, from float: {name} {errors[0]:.4f}, {peer} {errors[1]:.4f}"
-            )
-            if flow.transcribe and len(batch[0]) == 1:
+            print(f"  batch {size}: {name} {errors[0]:.4f}, {peer} {errors[1]:.4f}")
+            if flow.transcribe and size == 1:
                 heard = flow.transcribe(ours), flow.transcribe(theirs)
                 passed &= count_words_heard(heard[0]) >= count_words_heard(heard[1])
                 print(f"  quantc heard:  {heard[0]}\n  PyTorch heard: {heard[1]}")
@@ -90,9 +96,7 @@ def compare(flow: Flow, rounds: int) -> bool:
         for name in ["quantc", "quantc dynamic"][: 1 if flow.runs_in_pytorch else 2]:
             models[name], summary = build(flow, Path(folder), dynamic=name != "quantc")
             share = summary["int8_macs"] / max(summary["quantized_macs"], 1)
-            print(
-                f"  {name}: int8 has {summary['int8_share']:.1%} of multiply-adds, {share:.1%} of those quantized"
-            )
+            print(f"  {name}: {summary['int8_share']:.1%} in int8, {share:.1%} of the quantized")
     reference = flow.reference or flow.quantized
     passed = check_accuracy(flow, reference, models) and share >= 0.95
     if rounds:
@@ -108,7 +112,7 @@ def main() -> int:
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     print_processor()
-    print(f"PyTorch {torch.__version__}")
+    print(f"PyTorch {torch.__version__}. Each batch shows distances to float.")
     passed = True
     for name in flags.flow or FLOWS:
         print(f"\n{name}", flush=True)

@@ -20,7 +20,7 @@ struct Tile {
 
 /// An instruction, or a short sequence, that adds a few products to each lane of an accumulator.
 struct Dot {
-  enum class Lhs : uint8_t { F32, U8, I8, I16 };
+  enum class Lhs : uint8_t { F32, U8, I8 };
   /// `lhs` and `rhs` are vectors of `lanes * depth` elements, with those of one lane adjacent.
   using Accumulate = Value (*)(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 
@@ -55,9 +55,7 @@ struct Machine {
 struct Target {
   StringRef name;
   Machine machine;
-  Dot floatDot;
-  /// Best first. The last is exact on all operands, and no two have the same left type.
-  std::vector<Dot> integerDots;
+  Dot floatDot, integerDot;
 };
 
 /// Every target, best first within an architecture.

@@ -37,8 +37,8 @@ static std::string expandEllipsis(StringRef term, int64_t count) {
 }
 
 static Value arrange(Composer &c, const Labeled &x, StringRef order) {
-  return permute(c, x.value, llvm::map_to_vector(order, [&](char each) -> int64_t {
-                   return x.labels.find(each);
+  return permute(c, x.value, llvm::map_to_vector(order, [&](char each) {
+                   return static_cast<int64_t>(x.labels.find(each));
                  }));
 }
 

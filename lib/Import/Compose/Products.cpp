@@ -91,7 +91,7 @@ Expr compose::keyOffsets(Composer &c, const Dim &queries, const Dim &keys) {
 }
 
 Expr compose::applyMask(Expr scores, Expr mask) {
-  return scores + (mask.getElement().isInteger(1) ? select(mask, 0, -INFINITY)
+  return scores + (mask.getElement().isInteger(1) ? select(mask, 0, -HUGE_VAL)
                                                   : mask.cast(scores.getElement()));
 }
 

@@ -14,7 +14,7 @@ static Expr extendMask(Node &node, Expr mask, const Dim &length) {
   node.requireAtLeast(missing.back(), 0);
   bool isFloat = mask.getElement().isF32();
   return mask.with(
-      pad(node, mask, none, missing, Border::Fill, node.scalarLike(mask, isFloat ? -INFINITY : 0)));
+      pad(node, mask, none, missing, Border::Fill, node.scalarLike(mask, isFloat ? -HUGE_VAL : 0)));
 }
 
 static Expr maskByPosition(Node &node, Expr scores, const Dim &pastLength) {

@@ -58,7 +58,7 @@ static LogicalResult importIsInf(Node &node) {
   auto matches = [&](StringRef flag, double infinity) {
     return equal(node[0], node.getFlag(flag, true) ? infinity : NAN);
   };
-  Expr isLow = matches("detect_negative", -INFINITY);
+  Expr isLow = matches("detect_negative", -HUGE_VAL);
   return node.setOutput(isLow | matches("detect_positive", INFINITY));
 }
 

@@ -31,7 +31,7 @@ static Value convert(Node &node, Value input, Value scale, Value zeroPoint, int6
     return input;
   if (getRank(scale) == 1)
     node.requireEqual(dims[*normal], getDims(scale)[0]);
-  return build(input, scale, zeroPoint, *normal);
+  return build(input, scale, zeroPoint, normal);
 }
 
 Value onnx_import::dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis) {

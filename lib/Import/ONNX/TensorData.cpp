@@ -181,7 +181,7 @@ static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, Stri
     return {};
   Tensor tensor(element, shape);
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    int64_t bits = bytes->getInt(i * width / 8) >> (i * width % 8) & llvm::maxUIntN(width);
+    int64_t bits = bytes->getInt(i * width / 8) >> (i * width % 8) & ((1 << width) - 1);
     tensor.setInt(i, isUnsigned(element) ? bits : llvm::SignExtend64(bits, width));
   }
   return tensor;

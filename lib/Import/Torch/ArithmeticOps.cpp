@@ -137,16 +137,11 @@ static Object maskedFill(Call &call) {
   return select(call["mask"].cast(call.getBuilder().getI1Type()), fill, x);
 }
 
-/// PyTorch returns the very tensor if its type is right.
-static Object convertTo(Call &call, Type element) {
-  bool copies = call.name == "aten::_to_copy" || element != call["self"].getElement();
-  return copies ? call["self"].cast(element) : call.get("self");
+static Object convert(Call &call) {
+  return call["self"].cast(call.getDType(call["self"].getElement()));
 }
 
-static Object convert(Call &call) {
-  return convertTo(call, call.getDType(call["self"].getElement()));
-}
-static Object convertLike(Call &call) { return convertTo(call, call["other"].getElement()); }
+static Object convertLike(Call &call) { return call["self"].cast(call["other"].getElement()); }
 
 static Object copyFrom(Call &call) {
   return broadcast(call, call["other"].cast(call["self"].getElement()), getDims(call["self"]));
@@ -203,8 +198,9 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("clamp_max", "Tensor self, Operand max, Operand? min=None", clamp, Kinship::Rounded);
   table.add("where", "Tensor condition, Operand self, Operand other", where);
   table.add("masked_fill", "Tensor self, Tensor mask, Operand value", maskedFill, Kinship::Rounded);
-  table.add("to _to_copy", "Tensor self, int? dtype=None, ...", convert, Kinship::Own);
-  table.add("to", "Tensor self, str device, int? dtype=None, ...", convert, Kinship::Own);
-  table.add("to type_as", "Tensor self, Shaped other, ...", convertLike, Kinship::Own);
+  table.add("_to_copy", "Tensor self, int? dtype=None, ...", convert, Kinship::Grid);
+  table.add("to", "Tensor self, int? dtype=None, ...", convert, Kinship::Alias);
+  table.add("to", "Tensor self, str device, int? dtype=None, ...", convert, Kinship::Alias);
+  table.add("to type_as", "Tensor self, Shaped other, ...", convertLike, Kinship::Alias);
   table.add("copy fill", "Shaped self, Operand other, ...", copyFrom);
 }

@@ -13,8 +13,9 @@ static bool isAboutStorage(StringRef keyword) {
 
 std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
   const Cell *cell = given.getShared<Cell>();
-  bool isTensor = cell || given.getShared<Stored>();
-  bool isNumber = given.get<Dim>() || given.get<double>() || given.get<Truth>();
+  bool isTensor = (cell && !cell->isNumber) || given.getShared<Stored>();
+  bool isNumber =
+      (cell && cell->isNumber) || given.get<Dim>() || given.get<double>() || given.get<Truth>();
   if (type == "any" || (type == "list" && given.getShared<List>()) ||
       (type == "str" && given.get<std::string>()) ||
       (type == "Operand" && (isTensor || isNumber)) ||

@@ -86,9 +86,11 @@ static void inherit(Call &call, Kinship kinship, Object &result) {
   if (!cell || !source || cell == source->get())
     return;
   const Cell &from = **source;
+  if (getElementTypeOrSelf(cell->value) != getElementTypeOrSelf(from.value))
+    return;
   if (kinship == Kinship::Rounded && from.grid)
     result = call.roundImplicitly(cell->value, *from.grid);
-  else if (getElementTypeOrSelf(cell->value).isF32())
+  else
     cell->grid = from.grid;
   if (kinship >= Kinship::Alias) {
     cell->writes = from.writes;

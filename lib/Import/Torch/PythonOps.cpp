@@ -74,6 +74,16 @@ static Object applyToFloat(Call &call) {
                                  : std::exp(a));
 }
 
+static Object raiseSize(Call &call) {
+  constexpr int64_t kMaxExponent = 8;
+  int64_t exponent = call.getInt("b");
+  if (call.getSize("a").getConstant())
+    return applyToFloats(call);
+  if (!call.check(exponent >= 0 && exponent <= kMaxExponent, "a size's exponent must be 0 to 8"))
+    return {};
+  return product(Dims(exponent, call.getSize("a")));
+}
+
 static Object negateSize(Call &call) { return 0 - call.getSize("a"); }
 static Object invert(Call &call) { return areEqual(call.getSize("a"), 0); }
 
@@ -243,6 +253,7 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   };
   add("add sub mul floordiv remainder mod min max sym_min sym_max prim::min prim::max",
       "size a, size b", applyToSizes);
+  add("pow", "size a, int b", raiseSize);
   add("eq ne lt le gt ge", "size a, size b", compareSizes);
   add("add sub mul div truediv pow min max prim::min prim::max eq ne lt le gt ge",
       "float a, float b", applyToFloats);
@@ -281,14 +292,13 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   add("warn _assert_tensor_metadata sym_constrain_range_for_size set_grad_enabled", "...", ignore);
   add("_assert_scalar", "size self, str message", requireTruth);
 
-  add("Int", "Tensor self", tensorToInt);
   add("Int", "size a", getFirst);
   add("Int", "float a", floatToInt);
-  add("Float", "Tensor self", tensorToFloat);
+  add("Int", "Operand self", tensorToInt);
   add("Float", "float a", numberToFloat);
   add("Float sym_float", "Operand self", tensorToFloat);
   add("Bool", "size a", sizeToBool);
-  add("Bool", "Tensor self", tensorToBool);
+  add("Bool", "Operand self", tensorToBool);
   add("item _local_scalar_dense", "Operand self", tensorToNumber);
   add("prim::NumToTensor", "Operand self", numberToTensor);
 }

@@ -22,8 +22,9 @@ std::optional<StringRef> ScriptRunner::findDefinition(StringRef owner, StringRef
   std::string entry = "code/" + llvm::join(llvm::split(module, '.'), "/") + ".py";
   auto [file, isNew] = files.try_emplace(entry);
   if (isNew && archive->has(entry))
-    if ((file->second.text = archive->read(entry)))
-      file->second.definitions = indexDefinitions(*file->second.text);
+    file->second.text = archive->read(entry);
+  if (isNew && file->second.text)
+    file->second.definitions = indexDefinitions(*file->second.text);
   auto found = file->second.definitions.find((name + (member.empty() ? "" : ".") + member).str());
   return found == file->second.definitions.end() ? std::nullopt : std::optional(found->second);
 }
@@ -350,5 +351,5 @@ ScriptRunner::Outcome ScriptRunner::execute(const Syntax &statement, Variables &
   if (failed(value) ||
       (statement.kind == Kind::Assign && failed(assign(statement.children[0], *value, variables))))
     return failure();
-  return statement.kind == Kind::Return ? std::optional(*value) : std::nullopt;
+  return statement.kind == Kind::Return ? std::optional<Object>(value) : std::nullopt;
 }

@@ -277,7 +277,7 @@ std::map<std::string, StringRef> torch_import::indexDefinitions(StringRef code) 
     StringRef words = line.ltrim(' ');
     size_t indent = line.size() - words.size();
     if (open && indent > openIndent) {
-      *open = {open->data(), static_cast<size_t>(line.end() - open->data())};
+      *open = code.slice(open->begin() - code.begin(), line.end() - code.begin());
       continue;
     }
     open = nullptr;

@@ -34,7 +34,8 @@ def test_empty_tensors(tmp_path):
     model = parse(
         """(float[n,2] x) => (float[n,2] joined, float[1,1] total, float[n,n] square)
         <float[0,2] none = {}> {
-          joined = Concat<axis=0>(none,x) total = ReduceSum(joined) square = Gemm<transB=1>(x,x) }"""
+          joined = Concat<axis=0>(none,x) total = ReduceSum(joined)
+          square = Gemm<transB=1>(x,x) }"""
     )
     assert results(tmp_path, model, X[:0]) == [[], [[0]], []]
 
@@ -97,7 +98,8 @@ def test_local_functions(tmp_path):
     model = with_functions(
         """(float[2,2] x) => (float[2,2] a, float[2,2] b, float[2,2] c)
         { a = local.Leak(x) b = local.Twice<by=0.25>(x) c = local.Leak(x) }""",
-        "Leak <slope: float = 0.5> (x, top) => (y) { t = LeakyRelu<alpha: float = @slope>(x) y = Clip(t,,top) }",
+        "Leak <slope: float = 0.5> (x, top) => (y)"
+        "{ t = LeakyRelu<alpha: float = @slope>(x) y = Clip(t,,top) }",
         "Twice <by> (x) => (y) { t = local.Leak<slope: float = @by>(x) y = Add(t,t) }",
         "Leak (x) => (y) { y = Neg(x) }",
     )

@@ -77,8 +77,10 @@ CASES = {
         "float[n,3,4] x, float[n,3,2] u, int64[n,3,2] i_below_4, int64[n,2] j_below_3",
         "int64[2,2] nd = {0,2,-1,0}, float[2,4] rows = {1,2,3,4,5,6,7,8}, float[2] hot = {-1,2},"
         "int64 depth = {4}",
-        """out1 = ScatterElements<axis=2,reduction="add">(x,i_below_4,u) out2 = ScatterND(x,nd,rows)
-           out3 = ScatterND<reduction="max">(x,nd,rows) out4 = GatherND<batch_dims=1>(x,j_below_3)
+        """out1 = ScatterElements<axis=2,reduction="add">(x,i_below_4,u)
+           out2 = ScatterND(x,nd,rows)
+           out3 = ScatterND<reduction="max">(x,nd,rows)
+           out4 = GatherND<batch_dims=1>(x,j_below_3)
            out5 = OneHot<axis=1>(i_below_4,depth,hot)""",
     ),
     "more_reductions": (
@@ -113,7 +115,8 @@ CASES = {
         """out1 = Conv<group=2,pads=[1,0,1,2],strides=[2,1],dilations=[1,3]>(x,w,b)
            out2 = Conv<group=2,auto_pad="SAME_LOWER",strides=[2,2]>(x,w)
            out3 = Conv<group=4,pads=[2,1]>(line,taps)
-           out4 = ConvTranspose<group=2,strides=[2,3],pads=[1,0,0,1],output_padding=[1,0]>(x,t,b)""",
+           out4 = ConvTranspose<group=2,strides=[2,3],pads=[1,0,0,1],
+                                output_padding=[1,0]>(x,t,b)""",
     ),
     "pools": (
         "float[2,3,n,8] x",
@@ -129,7 +132,8 @@ CASES = {
         "float[4] scales = {1,1,2,1.5}, int64[4] sizes = {1,2,7,3}",
         """out1 = Resize(x,,scales) out2 = Resize<mode="linear">(x,,,sizes)
            out3 = Resize<mode="cubic">(x,,scales)
-           out4 = Resize<mode="linear",coordinate_transformation_mode="align_corners">(x,,,sizes)""",
+           out4 = Resize<mode="linear",
+                         coordinate_transformation_mode="align_corners">(x,,,sizes)""",
     ),
     "attention": (
         "float[2,n,16] q, float[2,n,8] k, float[2,2,3,4] past, float[n,n] mask, float[2,n,2] turn",
@@ -145,7 +149,8 @@ CASES = {
         "float[2,3] s = {1,2,3,4,5,6}, int8[2,3] z = {1,0,-1,5,6,7}, float fine = {0.001},"
         "uint16 middle = {30000}",
         """out1 = DequantizeLinear<block_size=2>(w,s,z) out2 = QuantizeLinear(x,fine,middle)
-           out3 = DequantizeLinear(out2,fine,middle) out4 = QuantizeLinear<block_size=2>(out1,s,z)""",
+           out3 = DequantizeLinear(out2,fine,middle)
+           out4 = QuantizeLinear<block_size=2>(out1,s,z)""",
     ),
     "binary": (XY, "", "out1 = Add(x,y) out2 = Sub(y,x) out3 = Mul(x,y) out4 = Div(x,y)"),
     "extremes": (

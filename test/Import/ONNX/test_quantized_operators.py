@@ -70,7 +70,8 @@ CASES = {
     "attention": (
         "float[2,n,4] x, float[4,12] w, float[12] b, int32[2,n] mask_below_2, uint8[2,n,4] q,"
         "uint8[4,12] qw, float[2,2,2,3,2] past, float[2,2,n,n] bias",
-        f"{Q}, int32[2] ends = {{1,1}}, int32[4] spans = {{1,1,0,0}}, int32 one = {{1}}, float fine = {{0.004}}",
+        f"{Q}, int32[2] ends = {{1,1}}, int32[4] spans = {{1,1,0,0}},"
+        "int32 one = {1}, float fine = {0.004}",
         f"""keep = Max(mask_below_2,one)
             out1 = {MS}.Attention<num_heads=2,mask_filter_value=-3.0>(x,w,b,mask_below_2,,bias)
             out2 = {MS}.Attention<num_heads=2,scale=0.3>(x,w,b,ends)

@@ -135,6 +135,7 @@ def stale_view(x):
     ("function", "cause"),
     [
         (stale_view, "may share memory with one that was changed in place"),
+        (lambda x: x.to(torch.float32, copy=True).add_(1) * x, "may share memory"),
         (lambda x: x[x > 0], "a boolean index gives a size that depends on tensor values"),
         (lambda x: x.double(), "dtype 7 is not supported"),
         (lambda x: x.acosh(), "operator aten::acosh is not supported"),
