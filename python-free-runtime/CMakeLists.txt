@@ -4,14 +4,15 @@ add_compile_definitions(_DEFAULT_SOURCE)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB file_sources CONFIGURE_DEPENDS files/*.c)
+file(GLOB runner_sources CONFIGURE_DEPENDS run/*.c)
 
 # The part that the compiler and quantc-run share.
 add_library(QuantcFiles STATIC ${file_sources} src/processor.c src/types.c)
 
-add_executable(quantc-run run/main.c)
+add_executable(quantc-run ${runner_sources})
 target_link_libraries(quantc-run PRIVATE QuantcFiles)
 
-add_executable(quantc-run-aarch64 run/main.c ${file_sources} src/types.c)
+add_executable(quantc-run-aarch64 ${runner_sources} ${file_sources} src/types.c)
 target_compile_options(quantc-run-aarch64 PRIVATE --target=aarch64-linux-gnu)
 target_link_options(quantc-run-aarch64 PRIVATE --target=aarch64-linux-gnu)
 

@@ -9,15 +9,16 @@
 namespace mlir::qc::codegen {
 
 struct Buffer {
-  enum class Place : uint8_t { Input, Output, Arena, Weights };
+  /// A block is some rows that pass between the stages of a chain, in a thread's own memory.
+  enum class Place : uint8_t { Input, Output, Arena, Weights, Block };
 
   /// Whether a kernel may read up to QC_OVERREAD bytes past the end.
-  bool allowsOverread() const { return place == Place::Arena || place == Place::Weights; }
+  bool allowsOverread() const { return place != Place::Input && place != Place::Output; }
 
   Place place;
   /// Of the input or output.
   unsigned index = 0;
-  /// Of a buffer in the arena.
+  /// Of a buffer in the arena, or of one row of a block.
   Dim bytes = 0;
   /// Of a buffer in the weights.
   Tensor data = {};

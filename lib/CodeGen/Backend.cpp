@@ -125,9 +125,13 @@ static void addModel(llvm::Module &module, Image image, const CodeGenOptions &op
       image.kernels, [&](StringRef name) -> llvm::Constant * { return module.getFunction(name); });
   llvm::Constant *kernelList =
       llvm::ConstantArray::get(llvm::ArrayType::get(builder.getPtrTy(), kernels.size()), kernels);
+  // Weights may pass 2 GB, so they must not lie between code and the data that it refers to.
+  llvm::GlobalVariable *weights = addData("qc.weights", std::move(image.weights));
+  weights->setCodeModel(llvm::CodeModel::Large);
+  weights->setSection(".lrodata");
   llvm::Constant *model = llvm::ConstantStruct::getAnon(
-      {declare(module, QC_RUNTIME_SYMBOL), addData("qc.tables", std::move(image.tables)),
-       addData("qc.weights", std::move(image.weights)), define(module, "qc.kernels", kernelList)});
+      {declare(module, QC_RUNTIME_SYMBOL), addData("qc.tables", std::move(image.tables)), weights,
+       define(module, "qc.kernels", kernelList)});
 
   llvm::Function *entry =
       llvm::Function::Create(llvm::FunctionType::get(builder.getPtrTy(), /*isVarArg=*/false),

@@ -51,9 +51,15 @@ LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &opti
       return failure();
     Plan plan = planKernels(*legal, target);
     FunctionLibrary library(*kernels, target.name);
-    image.addVariant(target, llvm::map_to_vector<0>(plan.kernels, [&](const Kernel &kernel) {
-                       return emitKernel(context, kernel, sizes, library);
-                     }));
+    auto steps = llvm::map_to_vector<0>(plan.kernels, [&](const Kernel &kernel) {
+      return emitKernel(context, kernel, sizes, library);
+    });
+    SmallVector<Step, 2> bareLoops;
+    if (llvm::any_of(steps, [](const Step &step) { return step.work.int8Macs != 0; }))
+      bareLoops.push_back(emitBareLoop(context, target.integerDot, sizes, library));
+    if (llvm::any_of(steps, [](const Step &step) { return step.work.floatMacs != 0; }))
+      bareLoops.push_back(emitBareLoop(context, target.floatDot, sizes, library));
+    image.addVariant(target, steps, bareLoops);
     for (func::FuncOp kernel : library.getFunctions())
       machines.try_emplace(kernel.getName(), target.machine);
   }

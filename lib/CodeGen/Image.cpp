@@ -54,7 +54,14 @@ uint64_t ImageBuilder::addWeights(const Tensor &data) {
   return entry->second;
 }
 
-void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps) {
+uint32_t ImageBuilder::addKernel(func::FuncOp kernel) {
+  auto [entry, isNew] = kernelIds.try_emplace(kernel.getName(), image.kernels.size());
+  if (isNew)
+    image.kernels.push_back(kernel.getName().str());
+  return entry->second;
+}
+
+void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps, ArrayRef<Step> bareLoops) {
   ArenaLayout arena = planArena(steps, sizes, likelySizes);
   auto locate = [&](const Buffer *buffer) -> qc_argument_t {
     if (buffer->place == Buffer::Place::Arena)
@@ -69,17 +76,19 @@ void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps) {
   std::vector<qc_argument_t> arguments;
   std::vector<qc_step_t> records;
   for (const Step &step : steps) {
-    StringRef name = func::FuncOp(step.function).getName();
-    auto [kernel, isNew] = kernelIds.try_emplace(name, image.kernels.size());
-    if (isNew)
-      image.kernels.push_back(name.str());
-    records.push_back({kernel->second, static_cast<uint32_t>(arguments.size()),
-                       sizes.add(step.tasks), sizes.add(step.cost), sizes.add(step.scratchBytes),
-                       addString(step.failure)});
+    records.push_back({addKernel(step.function), static_cast<uint32_t>(arguments.size()),
+                       sizes.add(product(step.grid)), sizes.add(step.work.cycles),
+                       sizes.add(step.scratchBytes), addString(step.failure),
+                       addString(step.work.name), sizes.add(step.work.int8Macs),
+                       sizes.add(step.work.floatMacs)});
     llvm::transform(step.arguments, std::back_inserter(arguments), locate);
   }
+  std::vector<qc_bare_loop_t> loops;
+  for (const Step &loop : bareLoops)
+    loops.push_back({addKernel(loop.function), loop.work.int8Macs == 0 ? QC_F32 : QC_I8,
+                     evaluateDim(loop.work.int8Macs + loop.work.floatMacs, {})});
   variants.push_back({addString(target.name), target.machine.features, addArray(arena.slotBytes),
-                      addArray(arguments), addArray(records)});
+                      addArray(arguments), addArray(records), addArray(loops)});
 }
 
 qc_port_record_t ImageBuilder::describePort(StringRef name, Type type) {

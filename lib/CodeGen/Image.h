@@ -17,13 +17,14 @@ class ImageBuilder {
 public:
   ImageBuilder(func::FuncOp function, SizeTable &sizes, const SymbolValues &likelySizes);
 
-  void addVariant(const Target &target, ArrayRef<Step> steps);
+  void addVariant(const Target &target, ArrayRef<Step> steps, ArrayRef<Step> bareLoops);
   Image finish(Architecture architecture);
 
 private:
   template <typename T>
   qc_array_t addArray(const std::vector<T> &records);
   qc_offset_t addString(StringRef text);
+  uint32_t addKernel(func::FuncOp kernel);
   uint64_t addWeights(const Tensor &data);
   qc_port_record_t describePort(StringRef name, Type type);
 

@@ -65,19 +65,38 @@ Step KernelEmitter::finish(FunctionLibrary &library, StringRef kind) {
     publishRange();
   step.function = library.add(Emitter::finish(load(getI32Type(), failed)), kind);
   llvm::append_range(step.arguments, llvm::make_first_range(buffers));
-  // About a cycle for each vector of a term, and for each four vectors of multiply-adds.
-  Dim perPoint = 4 * static_cast<int64_t>(kernel.terms.size());
-  if (kernel.kind == Kernel::Kind::Product)
-    perPoint = perPoint + kernel.panels->depth * kernel.panels->runs;
-  step.cost = Dim::floorDiv(product(kernel.shape) * perPoint, int64_t{4} * kLanes);
   return std::move(step);
 }
 
 void KernelEmitter::forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body) {
-  step.tasks = product(grid);
-  if (step.tasks != 0)
-    loop({*this, getParameter(FirstTask)}, {*this, getParameter(EndTask)}, 1,
-         [&](const Index &task) { body(delinearize(task, grid)); });
+  step.grid.assign(grid);
+  if (product(grid) == 0)
+    return;
+  // A task may take less time than the divisions that would find its point.
+  Index first(*this, getParameter(FirstTask));
+  loop(first, {*this, getParameter(EndTask)}, 1, llvm::to_vector_of<Value>(delinearize(first, grid)),
+       [&](const Index &, ValueRange carried) {
+         auto point = llvm::map_to_vector(llvm::zip(carried, grid), [&](auto pair) {
+           return std::get<1>(pair) == 1 ? size(0) : Index(*this, std::get<0>(pair));
+         });
+         body(point);
+         Values next(grid.size());
+         Index carry = size(1);
+         for (size_t axis = grid.size(); axis-- > 0;) {
+           Index moved = point[axis] + carry;
+           Value wraps = moved.isEqual(grid[axis]);
+           next[axis] = select(wraps, size(0), moved);
+           carry = {*this, make<arith::ExtUIOp>(getI64Type(), wraps)};
+         }
+         return next;
+       });
+}
+
+void KernelEmitter::failIf(Value condition, StringRef message) {
+  if (!StringRef(step.failure).contains(message))
+    step.failure += (step.failure.empty() ? "" : ", or ") + message.str();
+  update(failed, getI32Type(),
+         [&](Value old) { return select(condition, constant(getI32Type(), 1), old); });
 }
 
 Value KernelEmitter::useScratch(const Dim &bytes) {
@@ -167,7 +186,6 @@ void KernelEmitter::write(const Access &access, const Points &points, Value vect
 
 std::pair<Value, Value> KernelEmitter::readIndices(const Term &term, const Dim &rows,
                                                    const Points &points) {
-  step.failure = describeBadIndex(term.op);
   const Access &indices = kernel.terms[term.operands[0]].access;
   Type i64 = getI64Type();
 
@@ -180,9 +198,7 @@ std::pair<Value, Value> KernelEmitter::readIndices(const Term &term, const Dim &
   Value usable = make<arith::AndIOp>(isValid, active);
   Value isBad =
       make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
-  update(failed, getI32Type(),
-         [&](Value old) { return select(isBad, constant(getI32Type(), 1), old); });
-
+  failIf(isBad, describeBadIndex(term.op));
   return {select(isValid, index, zero), usable};
 }
 
@@ -235,31 +251,32 @@ void KernelEmitter::finishPoints(const Points &points, Value anchor) {
   update(highest, result.getType(), [&](Value old) { return m.higher(old, result); });
 }
 
+static void emitBody(KernelEmitter &e, FunctionLibrary &library) {
+  switch (e.kernel.kind) {
+  case Kernel::Kind::Map:
+    return emitMap(e);
+  case Kernel::Kind::Rows:
+    return emitRows(e);
+  case Kernel::Kind::Reduction:
+    return emitReduction(e);
+  case Kernel::Kind::TopK:
+    return emitTopK(e);
+  case Kernel::Kind::Scatter:
+    return emitScatter(e);
+  case Kernel::Kind::Pack:
+    return emitPack(e);
+  case Kernel::Kind::Product:
+    return emitProduct(e, library);
+  case Kernel::Kind::Chain:
+    return emitChain(e, library);
+  }
+}
+
 Step codegen::emitKernel(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
                          FunctionLibrary &library) {
   KernelEmitter e(context, kernel, sizes);
-  switch (kernel.kind) {
-  case Kernel::Kind::Map:
-    emitMap(e);
-    return e.finish(library, "map");
-  case Kernel::Kind::Rows:
-    emitRows(e);
-    return e.finish(library, "rows");
-  case Kernel::Kind::Reduction:
-    emitReduction(e);
-    return e.finish(library, "reduction");
-  case Kernel::Kind::TopK:
-    emitTopK(e);
-    return e.finish(library, "top_k");
-  case Kernel::Kind::Scatter:
-    emitScatter(e);
-    return e.finish(library, "scatter");
-  case Kernel::Kind::Pack:
-    emitPack(e);
-    return e.finish(library, "pack");
-  case Kernel::Kind::Product:
-    emitProduct(e, library);
-    return e.finish(library, "product");
-  }
-  llvm_unreachable("unknown kind of kernel");
+  emitBody(e, library);
+  Step step = e.finish(library, getKindName(kernel));
+  step.work = Work::of(kernel);
+  return step;
 }

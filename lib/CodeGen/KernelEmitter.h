@@ -4,7 +4,7 @@
 #define QUANTC_LIB_CODEGEN_KERNELEMITTER_H
 
 #include "Emitter.h"
-#include "Plan.h"
+#include "Work.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::qc::codegen {
@@ -31,8 +31,11 @@ private:
 struct Step {
   func::FuncOp function;
   SmallVector<const Buffer *> arguments;
-  Dim tasks, cost, scratchBytes;
+  /// Each point is a task.
+  Dims grid;
+  Dim scratchBytes;
   std::string failure;
+  Work work;
 };
 
 /// kLanes neighbouring points of a kernel's shape.
@@ -53,6 +56,9 @@ public:
   void forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body);
   /// The calling thread's own memory.
   Value useScratch(const Dim &bytes);
+  Value getBuffer(const Buffer *buffer);
+  /// Lets the kernel go on, and fail when it ends.
+  void failIf(Value condition, StringRef message);
 
   /// Coordinates that are left out at the end count as zero.
   Value getAddress(const Access &access, ArrayRef<Index> coordinates);
@@ -72,7 +78,6 @@ public:
   const Kernel &kernel;
 
 private:
-  Value getBuffer(const Buffer *buffer);
   Value readLanes(Type element, Value address, const Dim &stride, Value mask);
   Value gatherLanes(Type element, Value address, Value offsets, Value mask);
   Value toStoredForm(const Access &access, Value vector);
@@ -95,6 +100,10 @@ void emitTopK(KernelEmitter &e);
 void emitScatter(KernelEmitter &e);
 void emitPack(KernelEmitter &e);
 void emitProduct(KernelEmitter &e, FunctionLibrary &library);
+void emitChain(KernelEmitter &e, FunctionLibrary &library);
+
+/// Its one task needs no sizes, arguments or scratch.
+Step emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &sizes, FunctionLibrary &library);
 
 Step emitKernel(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
                 FunctionLibrary &library);

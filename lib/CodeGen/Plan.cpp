@@ -14,6 +14,8 @@ SmallVector<Access *> Kernel::getAccesses() {
   SmallVector<Access *> accesses = {&result, &lhs, &rhs};
   for (Term &term : terms)
     accesses.push_back(&term.access);
+  for (Kernel &stage : stages)
+    accesses.append(stage.getAccesses());
   llvm::erase_if(accesses, [](const Access *access) { return !access->buffer; });
   return accesses;
 }
@@ -61,7 +63,7 @@ static void findRangeOps(Value value, SmallVectorImpl<Operation *> &found) {
 }
 
 void Planner::addKernel(Kernel kernel) {
-  simplifyLoops(kernel);
+  kernel.source = planned;
   plan.kernels.push_back(std::move(kernel));
 }
 
@@ -170,6 +172,7 @@ void Planner::planScatter(ScatterOp op) {
 }
 
 void Planner::planOp(Operation *op) {
+  planned = op;
   Value result = op->getResult(0);
   if (auto constant = dyn_cast<ConstantOp>(op)) {
     homes[result] = placeInWeights(Tensor::fromAttr(constant.getValue()));
@@ -201,11 +204,14 @@ Plan Planner::run() {
   for (Operation &op : function.front())
     if (op.getNumResults() == 1 && !fused.contains(&op) && !isView(&op))
       planOp(&op);
-  for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
+  planned = function.front().getTerminator();
+  for (OpOperand &returned : planned->getOpOperands()) {
     Access home = getHome(returned.get());
     if (home.buffer->place != Place::Output || home.buffer->index != returned.getOperandNumber())
       addCopy(getDims(returned.get()), home, placeOutput(returned));
   }
+  chainKernels(plan);
+  llvm::for_each(plan.kernels, simplifyLoops);
   return std::move(plan);
 }
 

@@ -47,7 +47,9 @@ struct Kernel {
     /// A product, with pointwise ops after. `shape` ends in rows and columns.
     Product,
     /// Copies the only term into panels. `shape` ends in depth and columns.
-    Pack
+    Pack,
+    /// Runs its stages in turn on each block of rows. `shape` is that of the first.
+    Chain
   };
 
   SmallVector<Access *> getAccesses();
@@ -56,6 +58,8 @@ struct Kernel {
   }
 
   Kind kind = Kind::Map;
+  /// The op for which it was planned.
+  Operation *source = nullptr;
   Dims shape;
   /// The last is the result.
   std::vector<Term> terms;
@@ -73,6 +77,10 @@ struct Kernel {
   Access bandStart = {};
   /// Set for Product and Pack.
   std::shared_ptr<const Panels> panels;
+
+  std::vector<Kernel> stages;
+  /// Set for a chain and its stages.
+  int64_t blockRows = 0;
 };
 
 struct Plan {
@@ -89,6 +97,8 @@ void legalizeProducts(func::FuncOp function, const Target &target);
 
 /// The ops whose results are never stored, since the kernels of their users compute them.
 DenseSet<Operation *> findFusedOps(func::FuncOp function);
+
+void chainKernels(Plan &plan);
 
 /// The plan refers to the function's ops. Its products must be legal.
 Plan planKernels(func::FuncOp function, const Target &target);

@@ -51,6 +51,7 @@ private:
   const Target &target;
   DenseSet<Operation *> fused;
   DenseMap<Value, Access> homes;
+  Operation *planned = nullptr;
   Plan plan;
 };
 

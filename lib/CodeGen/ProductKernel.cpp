@@ -22,7 +22,7 @@ public:
         rowAxis(kernel.shape.size() - 2), rows(kernel.shape[rowAxis]),
         tileColumns(tile.panels * kPanelColumns),
         element(getElementTypeOrSelf(kernel.terms[kernel.anchor].op->getResult(0))),
-        sums(e.allocate(element, tile.rows * tileColumns)) {}
+        sums(e.allocate(element, tile.rows * tileColumns)), registers(e) {}
 
   /// A task is a block of rows times a group of panels. Where rows are not evenly spaced but meet
   /// one matrix, as in the lines of an image, a block takes several lines.
@@ -31,9 +31,11 @@ public:
         panels.depth.getConstant().value_or(1) * panels.runs * getByteWidth(kernel.lhs.element);
     int64_t blockRows = std::min(kBlockBytes / std::max<int64_t>(rowBytes, 1), kMaxBlockRows);
     blockRows = std::max<int64_t>(blockRows / tile.rows, 1) * tile.rows;
+    if (kernel.blockRows)
+      blockRows = kernel.blockRows;
     Dims grid(ArrayRef(kernel.shape).drop_back(2));
     Dim lines = 1, blockLines = 1;
-    if (!grid.empty() && kernel.rhs.strides[rowAxis - 1] == 0) {
+    if (!kernel.blockRows && !grid.empty() && kernel.rhs.strides[rowAxis - 1] == 0) {
       blockLines = Dim::max(Dim::floorDiv(blockRows, rows), 1);
       lines = std::exchange(grid.back(), Dim::floorDiv(grid.back() + blockLines - 1, blockLines));
     }
@@ -47,6 +49,7 @@ public:
       }
       emitTask(task, lineCount, firstRow, (firstRow + blockRows).min(rows), group);
     });
+    registers.release();
   }
 
 private:
@@ -76,7 +79,8 @@ private:
                                  rhs,
                                  e.size(panels.getSteps()),
                                  sums};
-        if (kernel.rhs.buffer->place == Buffer::Place::Weights) {
+        operands.unitState = registers.prepare(height);
+        if (kernel.rhs.buffer->place == Buffer::Place::Weights && !operands.unitState) {
           Index share = prefetchStride * (panels.getSteps() * panels.runs);
           operands.prefetch =
               e.advance(nextGroup, e.getI8Type(), (line * tilesInLine + index) * share);
@@ -92,6 +96,11 @@ private:
   }
 
   void multiply(const Index &height, const TileOperands &operands) {
+    if (operands.unitState)
+      return e.when(
+          e.size(MatrixUnit::kRows).isLess(height),
+          [&] { callTileFunction(e, library, tile.rows, operands); },
+          [&] { callTileFunction(e, library, MatrixUnit::kRows, operands); });
     callTile(height, kernel.bandStart.buffer ? confineToBand(e, height, operands) : operands,
              tile.rows);
   }
@@ -163,10 +172,49 @@ private:
   Type element;
   /// One tile of results.
   Value sums;
+  MatrixRegisters registers;
 };
 
 } // namespace
 
 void codegen::emitProduct(KernelEmitter &e, FunctionLibrary &library) {
   ProductEmitter(e, library).emit();
+}
+
+Step codegen::emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &sizes,
+                           FunctionLibrary &library) {
+  // A panel is then 4 KB, and a tile's operands fit any first-level cache.
+  constexpr int64_t kDepthBytes = 256, kRepeats = 1024;
+  int64_t depth = kDepthBytes / dot.getRhsBytes();
+  Tile tile = dot.tiles.front();
+  int64_t columns = tile.panels * kPanelColumns;
+  Kernel kernel;
+  kernel.panels = std::make_shared<Panels>(dot, depth, 1, columns);
+  KernelEmitter e(context, kernel, sizes);
+  auto allocateZeros = [&](int64_t bytes) {
+    Value memory = e.allocate(e.getI8Type(), bytes);
+    VectorType type = getVectorType(e.getI8Type());
+    e.loop(e.size(0), e.size(bytes), kLanes, [&](const Index &at) {
+      e.store(e.constant(type, 0), e.advance(memory, e.getI8Type(), at));
+    });
+    return memory;
+  };
+  TileOperands operands = {depth,
+                           {},
+                           /*accumulates=*/true,
+                           allocateZeros(tile.rows * kDepthBytes),
+                           allocateZeros(columns * kDepthBytes),
+                           e.size(kernel.panels->getSteps()),
+                           allocateZeros(tile.rows * columns * 4)};
+  MatrixRegisters registers(e);
+  operands.unitState = registers.prepare(e.size(tile.rows));
+  e.loop(e.size(0), e.size(kRepeats), 1,
+         [&](const Index &) { callTileFunction(e, library, tile.rows, operands); });
+  registers.release();
+  // Sums that nothing reads would be optimized away.
+  e.failIf(e.load(e.getI1Type(), operands.sums), "");
+  Step step = e.finish(library, "bare_loop");
+  (dot.lhs == Dot::Lhs::F32 ? step.work.floatMacs : step.work.int8Macs) =
+      kRepeats * tile.rows * columns * depth;
+  return step;
 }

@@ -13,7 +13,44 @@ static SmallVector<Value *> getParameters(TileOperands &operands) {
                                      &operands.sums};
   if (operands.prefetch)
     parameters.append({&operands.prefetch, &operands.prefetchStride});
+  if (operands.unitState)
+    parameters.push_back(&operands.unitState);
   return parameters;
+}
+
+// The registers of a matrix unit, for two blocks of rows and two panels.
+static int64_t getSumRegister(int64_t block, int64_t panel) { return 2 * block + panel; }
+static int64_t getLhsRegister(int64_t block) { return 4 + block; }
+static int64_t getRhsRegister(int64_t panel) { return 6 + panel; }
+
+MatrixRegisters::MatrixRegisters(KernelEmitter &e) : e(e), unit(e.kernel.panels->dot->matrixUnit) {
+  if (!unit)
+    return;
+  state = e.allocate(e.getI8Type(), MatrixUnit::kStateBytes);
+  currentHeight = e.allocate(e.getI64Type(), 1);
+  e.store(e.size(0), currentHeight);
+}
+
+Value MatrixRegisters::prepare(const Index &height) {
+  if (!unit)
+    return {};
+  Value current = e.load(e.getI64Type(), currentHeight);
+  e.when(e.make<arith::CmpIOp>(arith::CmpIPredicate::ne, current, height), [&] {
+    Values rows(MatrixUnit::kRegisters, e.size(MatrixUnit::kRows));
+    for (int64_t block : {0, 1}) {
+      Index left = (height + -block * MatrixUnit::kRows).min(MatrixUnit::kRows);
+      rows[getLhsRegister(block)] = rows[getSumRegister(block, 0)] =
+          rows[getSumRegister(block, 1)] = e.make<arith::MaxSIOp>(left, e.size(1));
+    }
+    unit->configure(e, state, rows);
+    e.store(height, currentHeight);
+  });
+  return state;
+}
+
+void MatrixRegisters::release() {
+  if (unit)
+    unit->release(e);
 }
 
 namespace {
@@ -24,32 +61,85 @@ public:
       : e(e), panels(panels), dot(*panels.dot), rows(rows),
         registersPerRow(panels.tile.panels * kPanelColumns / dot.lanes),
         lhsElement(getRegisterType(dot.getLhsType(e.getContext()))),
-        rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()), operands(std::move(given)) {
+        rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()),
+ sumElement(lhsElement.isF32() ? lhsElement : e.getI32Type()), operands(std::move(given)) {
     for (auto [position, parameter] : llvm::enumerate(getParameters(operands)))
       *parameter = e.getParameter(position);
   }
 
   void emit() {
-    Type sumElement = lhsElement.isF32() ? lhsElement : e.getI32Type();
-    auto type = VectorType::get(dot.lanes, sumElement);
-    auto addresses = llvm::map_to_vector(llvm::seq(rows * registersPerRow), [&](int64_t index) {
-      return e.advance(operands.sums, sumElement, e.size(index * dot.lanes));
+    if (dot.matrixUnit)
+      return emitOnMatrixUnit(*dot.matrixUnit);
+    auto type = VectorType::get(dot.lanes * dot.rows, sumElement);
+    Values sums;
+    for (int64_t row = 0; row < rows; row += dot.rows)
+      for (int64_t index : llvm::seq(registersPerRow))
+        sums.push_back(operands.accumulates ? e.load(type, getSums(row, index * dot.lanes))
+                                            : e.constant(type, 0));
+    sums = forEachStep(sums, [&](const Index &stepInRun, const Index &step, ValueRange old) {
+      return emitStep(stepInRun, step, old);
     });
-    Values sums = llvm::map_to_vector(addresses, [&](Value address) {
-      return operands.accumulates ? e.load(type, address) : e.constant(type, 0);
-    });
-    sums = e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, sums,
-                  [&](const Index &run, ValueRange old) { return emitRun(run, old); });
-    for (auto [sum, address] : llvm::zip(sums, addresses))
-      e.store(sum, address);
+    for (int64_t row : llvm::seq(rows)) {
+      int64_t first = row % dot.rows * dot.lanes;
+      for (int64_t index : llvm::seq(registersPerRow)) {
+        Value sum = sums[row / dot.rows * registersPerRow + index];
+        sum = e.make<vector::ShuffleOp>(sum, sum, llvm::to_vector(llvm::seq(first, first + dot.lanes)));
+        e.store(sum, getSums(row, index * dot.lanes));
+      }
+    }
   }
 
 private:
-  Values emitRun(const Index &run, ValueRange sums) {
+  Value getSums(int64_t row, int64_t column) {
+    return e.advance(operands.sums, sumElement, e.size(row * registersPerRow * dot.lanes + column));
+  }
+
+  Values forEachStep(ValueRange initial,
+                     function_ref<Values(const Index &, const Index &, ValueRange)> body) {
     Index steps(e, operands.steps);
-    runStart = e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
-    return e.loop(e.size(0), steps, 1, sums, [&](const Index &step, ValueRange old) {
-      return emitStep(step, run * steps + step, old);
+    auto emitRun = [&](const Index &run, ValueRange carried) {
+      runStart = e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
+      return e.loop(e.size(0), steps, 1, carried, [&](const Index &step, ValueRange old) {
+        return body(step, run * steps + step, old);
+      });
+    };
+    return e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, initial, emitRun);
+  }
+
+  Value getLhs(int64_t row, const Index &step) {
+    return e.advance(runStart, lhsElement, step * panels.getStepDepth() + operands.rowStride * row);
+  }
+
+  Value getRhs(int64_t column, const Index &group) {
+    Index offset = group * (kPanelColumns * dot.depth) + panels.getColumnOffset(column);
+    return e.advance(operands.panels, rhsElement, offset);
+  }
+
+  void emitOnMatrixUnit(const MatrixUnit &unit) {
+    auto forEachBlock = [&](function_ref<void(int64_t, int64_t)> body) {
+      for (int64_t block : llvm::seq(rows / MatrixUnit::kRows))
+        for (int64_t panel : llvm::seq(panels.tile.panels))
+          body(block, panel);
+    };
+    Value state = operands.unitState;
+    forEachBlock([&](int64_t block, int64_t panel) { unit.zero(e, state, getSumRegister(block, panel)); });
+    forEachStep({}, [&](const Index &stepInRun, const Index &step, ValueRange) {
+      forEachBlock([&](int64_t block, int64_t panel) {
+        if (panel == 0)
+          unit.load(e, state, getLhsRegister(block),
+                    {getLhs(block * MatrixUnit::kRows, stepInRun), e.size(operands.rowStride)});
+        if (block == 0)
+          unit.load(e, state, getRhsRegister(panel),
+                    {getRhs(panel * kPanelColumns, step * dot.unroll), e.size(kPanelColumns * dot.depth)});
+        unit.accumulate(e, state, getSumRegister(block, panel), getLhsRegister(block),
+                        getRhsRegister(panel));
+      });
+      return Values();
+    });
+    forEachBlock([&](int64_t block, int64_t panel) {
+      unit.store(e, state, getSumRegister(block, panel),
+                 {getSums(block * MatrixUnit::kRows, panel * kPanelColumns),
+                  e.size(registersPerRow * dot.lanes * 4)});
     });
   }
 
@@ -58,14 +148,7 @@ private:
     Type group = lhsElement.isF32()
                      ? lhsElement
                      : e.getIntegerType(dot.depth * lhsElement.getIntOrFloatBitWidth());
-    Index offset = step * panels.getStepDepth() + operands.rowStride * row;
-    return e.load(VectorType::get(dot.unroll, group), e.advance(runStart, lhsElement, offset));
-  }
-
-  Value loadRhs(int64_t column, const Index &group) {
-    Index offset = group * (kPanelColumns * dot.depth) + panels.getColumnOffset(column);
-    return e.load(VectorType::get(dot.lanes * dot.depth, rhsElement),
-                  e.advance(operands.panels, rhsElement, offset));
+    return e.load(VectorType::get(dot.unroll, group), getLhs(row, step));
   }
 
   Values emitStep(const Index &stepInRun, const Index &step, Values sums) {
@@ -75,18 +158,24 @@ private:
                              /*hint=*/2U, /*cache=*/1U);
     }
     Values lhs(rows);
+    auto type = VectorType::get(dot.lanes * dot.depth, rhsElement);
     for (int64_t turn = 0; turn < dot.unroll; ++turn) {
       auto rhs = llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
-        return loadRhs(index * dot.lanes, step * dot.unroll + turn);
+        return e.load(type, getRhs(index * dot.lanes, step * dot.unroll + turn));
       });
-      for (int64_t row = 0; row < rows; ++row) {
-        if (turn == 0)
-          lhs[row] = loadLhs(row, stepInRun);
-        Value repeated = e.make<vector::BitCastOp>(
-            VectorType::get(dot.lanes * dot.depth, lhsElement),
-            e.splat(e.make<vector::ExtractOp>(lhs[row], turn), dot.lanes));
-        for (auto [sum, right] : llvm::zip(llvm::drop_begin(sums, row * registersPerRow), rhs))
-          sum = dot.accumulate(e, sum, repeated, right);
+      for (int64_t row = 0; row < rows; row += dot.rows) {
+        // A row without a partner stands in for it.
+        int64_t last = std::min(row + dot.rows, rows) - 1;
+        for (int64_t each = row; turn == 0 && each <= last; ++each)
+          lhs[each] = loadLhs(each, stepInRun);
+        SmallVector<int64_t> lanes(dot.lanes, turn);
+        if (dot.rows == 2)
+          lanes.back() += dot.unroll;
+        Value left =
+            e.make<vector::BitCastOp>(type, e.make<vector::ShuffleOp>(lhs[row], lhs[last], lanes));
+        for (auto [sum, right] :
+             llvm::zip(llvm::drop_begin(sums, row / dot.rows * registersPerRow), rhs))
+          sum = dot.accumulate(e, sum, left, right);
       }
     }
     return sums;
@@ -97,7 +186,7 @@ private:
   const Dot &dot;
   int64_t rows;
   int64_t registersPerRow;
-  Type lhsElement, rhsElement;
+  Type lhsElement, rhsElement, sumElement;
   TileOperands operands;
   Value runStart;
 };

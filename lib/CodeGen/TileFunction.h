@@ -21,6 +21,23 @@ struct TileOperands {
   Value sums;
   /// Each step prefetches from an address that starts here and grows by the stride. Optional.
   Value prefetch = {}, prefetchStride = {};
+  /// From MatrixRegisters, if the target has a matrix unit.
+  Value unitState = {};
+};
+
+/// Keeps a matrix unit configured for the height of the tile at hand. Does nothing without one.
+class MatrixRegisters {
+public:
+  explicit MatrixRegisters(KernelEmitter &e);
+  /// Returns the unit's state.
+  Value prepare(const Index &height);
+  /// Spares the operating system from saving the registers.
+  void release();
+
+private:
+  KernelEmitter &e;
+  const MatrixUnit *unit;
+  Value state, currentHeight;
 };
 
 /// Where a run starts, from the start of its row.

@@ -75,9 +75,6 @@ LogicalResult qc::verifyExecutable(Operation *op) {
            << "no channel axis of " << formatDims(getDims(op->getResult(0)))
            << " is set for parameters of shape " << formatDims(getDims(op->getOperand(1)))
            << "; run qc-fix-dense-axes";
-  if (auto product = Product::match(op);
-      product && getElementTypeOrSelf(product->lhs).isInteger(16))
-    return emitError(op->getLoc(), "products of 16-bit integers are not supported");
   return success(
       llvm::all_of(op->getResults(), [](Value v) { return succeeded(verifyTensor(v)); }));
 }

@@ -52,7 +52,8 @@ static llvm::Error writeQC(ModuleOp module, StringRef path) {
 
 LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options) {
   LoadedModel model;
-  if (failed(model.load(source, LoadedModel::Stage::Optimized)))
+  using Stage = LoadedModel::Stage;
+  if (failed(model.load(source, options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized)))
     return failure();
   auto check = [&](llvm::Error error) -> LogicalResult {
     if (error)
@@ -64,7 +65,7 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
     return model.emitError() << "the output would replace the model";
   if (isLibrary && (options.output == "-" || options.output == getHeaderPath(options.output)))
     return model.emitError() << "a library needs a file name that its header can stand beside";
-  if (options.emit == Emit::QC)
+  if (options.emit == Emit::Imported || options.emit == Emit::QC)
     return check(writeQC(model.getModule(), options.output));
 
   using Format = CodeGenOptions::Format;

@@ -34,7 +34,7 @@ readInputs(func::FuncOp function, const std::string &modelPath, ArrayRef<std::st
 LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
                                 const std::string &outputFolder) {
   LoadedModel model;
-  if (failed(model.load(source, LoadedModel::Stage::Imported)))
+  if (failed(model.load(source, LoadedModel::Stage::Executable)))
     return failure();
   FailureOr<std::vector<Tensor>> tensors = readInputs(model.getFunction(), source.path, inputs);
   if (failed(tensors))

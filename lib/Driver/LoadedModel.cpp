@@ -98,6 +98,8 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   if (!module || failed(verify(*module)))
     return failure();
   function = getModelFunction(*module);
+  if (stage == Stage::Imported)
+    return success();
 
   PassManager repairs(&context);
   repairs.addPass(createInlineQParamsPass());
@@ -105,7 +107,7 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   repairs.addNestedPass<func::FuncOp>(createRestoreIndicesPass({source.unquantizeIndices}));
   if (failed(repairs.run(*module)) || failed(verifyModel(function)))
     return failure();
-  if (stage == Stage::Imported && !source.quantizeDynamically)
+  if (stage == Stage::Executable && !source.quantizeDynamically)
     return success();
   PassManager optimizations(&context);
   buildOptimizePipeline(optimizations, source.quantizeDynamically);

@@ -11,8 +11,10 @@ namespace mlir::qc {
 class LoadedModel {
 public:
   enum class Stage : uint8_t {
-    /// With only the repairs that any execution needs, unless a flag asks for a later pass.
+    /// As the importer left it.
     Imported,
+    /// With only the repairs that any execution needs, unless a flag asks for a later pass.
+    Executable,
     Optimized
   };
 

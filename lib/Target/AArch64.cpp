@@ -8,6 +8,10 @@ static Value sdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rh
   return callIntrinsic(builder, "llvm.aarch64.neon.sdot", sums.getType(), {sums, rhs, lhs});
 }
 
+static Value smmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return callIntrinsic(builder, "llvm.aarch64.neon.smmla", sums.getType(), {sums, lhs, rhs});
+}
+
 static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   Value products = callIntrinsic(builder, "llvm.aarch64.neon.smull",
                                  VectorType::get(8, builder.getI16Type()), {lhs, rhs});
@@ -17,7 +21,14 @@ static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, V
 
 std::vector<Target> qc::getAArch64Targets() {
   Dot floatDot = makeFloatDot(4, {{5, 1}});
-  return {{"aarch64-dotprod",
+  Dot blocks = {Dot::Lhs::I8, /*lanes=*/2, /*depth=*/8, smmla, {{4, 1}}, /*unroll=*/2};
+  blocks.rows = 2;
+  return {{"aarch64-i8mm",
+           {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
+            QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
+           floatDot,
+           blocks},
+          {"aarch64-dotprod",
            {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
             QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
            floatDot,

@@ -30,8 +30,28 @@ static Value emulate(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value
   return arith::AddIOp::create(builder, sums, terms);
 }
 
-Dot::Accumulate qc::getEmulation(const Dot &dot) {
-  if (dot.lhs != Dot::Lhs::U8)
-    return emulate<arith::ExtSIOp, false>;
-  return dot.saturatesPairs ? emulate<arith::ExtUIOp, true> : emulate<arith::ExtUIOp, false>;
+Value qc::emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return emulate<arith::ExtUIOp, false>(builder, sums, lhs, rhs);
+}
+
+/// Each of two rows meets each of two columns.
+static Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  auto spread = [&](Value operand, ArrayRef<int64_t> halves) {
+    SmallVector<int64_t> positions;
+    for (int64_t half : halves)
+      llvm::append_range(positions, llvm::seq(8 * half, 8 * half + 8));
+    return vector::ShuffleOp::create(builder, operand, operand, positions);
+  };
+  Value rows = spread(lhs, {0, 0, 1, 1}), columns = spread(rhs, {0, 1, 0, 1});
+  return emulate<arith::ExtSIOp, false>(builder, sums, rows, columns);
+}
+
+Dot qc::getEmulation(Dot dot) {
+  if (dot.matrixUnit)
+    dot.matrixUnit = getAmx(/*emulated=*/true);
+  else if (dot.lhs == Dot::Lhs::U8)
+    dot.accumulate = dot.saturatesPairs ? emulate<arith::ExtUIOp, true> : emulateVpdpbusd;
+  else
+    dot.accumulate = dot.rows == 2 ? emulateSmmla : emulate<arith::ExtSIOp, false>;
+  return dot;
 }

@@ -16,7 +16,10 @@ std::vector<Target> getX86Targets();
 std::vector<Target> getAArch64Targets();
 
 /// The same arithmetic as `dot`, in ops that every processor has.
-Dot::Accumulate getEmulation(const Dot &dot);
+Dot getEmulation(Dot dot);
+Value emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
+
+const MatrixUnit *getAmx(bool emulated);
 
 inline Dot makeFloatDot(int64_t lanes, std::vector<Tile> tiles) {
   auto fma = [](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) -> Value {

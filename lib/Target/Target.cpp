@@ -57,7 +57,7 @@ llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> nam
     return llvm::createStringError("--emulate takes one target");
   if (emulate) {
     targets.front().machine = native->machine;
-    targets.front().integerDot.accumulate = getEmulation(targets.front().integerDot);
+    targets.front().integerDot = getEmulation(targets.front().integerDot);
   }
   return targets;
 }

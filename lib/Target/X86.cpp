@@ -21,7 +21,9 @@ static Value vpmaddubsw(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Va
 }
 
 static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  return callIntrinsic(builder, "llvm.x86.avx512.vpdpbusd.512", sums.getType(), {sums, lhs, rhs});
+  StringRef name =
+      getLanes(sums) == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256";
+  return callIntrinsic(builder, name, sums.getType(), {sums, lhs, rhs});
 }
 
 std::vector<Target> qc::getX86Targets() {
@@ -33,11 +35,23 @@ std::vector<Target> qc::getX86Targets() {
                /*saturatesPairs=*/true};
   };
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
-  return {{"x86-avx512vnni",
+  Dot amx = {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, nullptr, {{32, 2}, {32, 1}}, /*unroll=*/16};
+  amx.matrixUnit = getAmx(/*emulated=*/false);
+  return {{"x86-amx",
+           {Architecture::X86_64, "x86-64-v4", "sapphirerapids", "+amx-tile,+amx-int8",
+            kAvx512 | QC_FEATURE_AVX512_VNNI | QC_FEATURE_AVX_VNNI | QC_FEATURE_AMX},
+           makeFloatDot(16, zmmTiles),
+           amx},
+          {"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
             kAvx512 | QC_FEATURE_AVX512_VNNI},
            makeFloatDot(16, zmmTiles),
            {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, vpdpbusd, zmmTiles}},
+          {"x86-avxvnni",
+           {Architecture::X86_64, "x86-64-v3", "alderlake", "+avxvnni",
+            QC_FEATURE_AVX2 | QC_FEATURE_AVX_VNNI},
+           makeFloatDot(8, {{6, 1}}),
+           {Dot::Lhs::U8, /*lanes=*/8, /*depth=*/4, vpdpbusd, {{6, 1}}}},
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
            makeFloatDot(16, zmmTiles),

@@ -1,6 +1,6 @@
 /* quantc-run: runs or times a compiled model on .npy files. */
 
-#include "quantc/files.h"
+#include "request.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -8,9 +8,8 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-enum { EXIT_USAGE = 2, WARM_UP_RUNS = 3, MAX_THREADS = 1024, MAX_BENCH_RUNS = 100000000 };
+enum { EXIT_USAGE = 2, MAX_THREADS = 1024, MAX_BENCH_RUNS = 100000000 };
 
 #ifdef __x86_64__
 enum { THIS_MACHINE = EM_X86_64 };
@@ -22,7 +21,8 @@ static const char usage[] =
     "usage: quantc-run model.so --input [NAME=]a.npy ... [options]\n"
     "  --output-dir DIR  write DIR/output_0.npy and so on\n"
     "  --threads N       the default is as many as are available\n"
-    "  --bench N         warm up, time N runs, and print one line of JSON\n";
+    "  --bench N         warm up, time N runs, and print one line of JSON\n"
+    "  --profile         print the time and the rate of each kernel\n";
 
 typedef struct options {
   const char *model;
@@ -31,25 +31,8 @@ typedef struct options {
   const char *output_dir;
   size_t threads;
   size_t bench_runs;
+  bool profiles;
 } options_t;
-
-typedef struct request {
-  const char *path;
-  qc_context_t *context;
-  qc_tensor_t *inputs;
-  size_t input_count;
-  qc_tensor_t *outputs;
-  size_t output_count;
-} request_t;
-
-static void *allocate(size_t count, size_t size) {
-  void *memory = calloc(count + 1, size);
-  if (!memory) {
-    qc_complain("quantc-run", "out of memory");
-    exit(EXIT_FAILURE);
-  }
-  return memory;
-}
 
 static bool parse_count(const char *flag, const char *text, long most, size_t *count) {
   char *end = NULL;
@@ -63,7 +46,7 @@ static bool parse_options(int argc, char **argv, options_t *options) {
   static const struct option flags[] = {
       {"input", required_argument, NULL, 'i'},   {"output-dir", required_argument, NULL, 'o'},
       {"threads", required_argument, NULL, 't'}, {"bench", required_argument, NULL, 'b'},
-      {"help", no_argument, NULL, 'h'},          {0}};
+      {"profile", no_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},          {0}};
   for (int flag = 0; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     if (flag == 'h')
       exit(fputs(usage, stdout) < 0);
@@ -71,6 +54,7 @@ static bool parse_options(int argc, char **argv, options_t *options) {
       options->inputs[options->input_count++] = optarg;
     if (flag == 'o')
       options->output_dir = optarg;
+    options->profiles |= flag == 'p';
     if (flag == '?' ||
         (flag == 't' && !parse_count("--threads", optarg, MAX_THREADS, &options->threads)) ||
         (flag == 'b' && !parse_count("--bench", optarg, MAX_BENCH_RUNS, &options->bench_runs)))
@@ -100,10 +84,6 @@ static const qc_model_t *load_model(const char *path) {
   return entry ? entry() : NULL;
 }
 
-static bool check(const request_t *request, qc_status_t status) {
-  return !status || qc_complain(request->path, "%s", qc_context_error(request->context));
-}
-
 static bool prepare(const options_t *options, const qc_model_t *model, request_t *request) {
   qc_status_t status = qc_context_create(model, options->threads, &request->context);
   if (status)
@@ -125,40 +105,6 @@ static bool prepare(const options_t *options, const qc_model_t *model, request_t
   return true;
 }
 
-static bool run_once(const request_t *request) {
-  return check(request, qc_context_run(request->context, request->inputs, request->input_count,
-                                       request->outputs, request->output_count));
-}
-
-static double now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-static int compare_times(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static bool bench(const request_t *request, size_t runs) {
-  double *all_times = allocate(WARM_UP_RUNS + runs, sizeof *all_times);
-  bool ran = true;
-  for (size_t i = 0; ran && i < WARM_UP_RUNS + runs; ++i) {
-    double start = now_ms();
-    ran = run_once(request);
-    all_times[i] = now_ms() - start;
-  }
-  double *times = all_times + WARM_UP_RUNS;
-  qsort(times, runs, sizeof *times, compare_times);
-  if (ran)
-    printf("{\"min_ms\": %.6f, \"median_ms\": %.6f, \"p99_ms\": %.6f, \"threads\": %zu, "
-           "\"target\": \"%s\"}\n",
-           times[0], (times[(runs - 1) / 2] + times[runs / 2]) / 2, times[(runs * 99 - 1) / 100],
-           qc_context_threads(request->context), qc_context_target(request->context));
-  free(all_times);
-  return ran;
-}
-
 static void free_tensors(qc_tensor_t *tensors, size_t count) {
   for (size_t i = 0; i < count; ++i)
     free(tensors[i].data);
@@ -176,6 +122,7 @@ static bool run_model(const options_t *options) {
   request.outputs = allocate(request.output_count, sizeof *request.outputs);
   bool done = prepare(options, model, &request) &&
               (options->bench_runs ? bench(&request, options->bench_runs) : run_once(&request)) &&
+              (!options->profiles || profile(&request)) &&
               (!options->output_dir ||
                qc_write_outputs(options->output_dir, request.outputs, request.output_count));
   free_tensors(request.inputs, request.input_count);

@@ -62,7 +62,7 @@ static qc_status_t apply_cap(const qc_model_t *model, uint32_t *features) {
 static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t features) {
   const qc_variant_t *variants = qc_table_at(model, model->tables->variants.offset);
   for (size_t i = 0; i < model->tables->variants.count; ++i)
-    if ((variants[i].features & ~features) == 0)
+    if ((variants[i].features & ~features) == 0 && qc_request_features(variants[i].features))
       return &variants[i];
   return NULL;
 }
@@ -114,6 +114,23 @@ static const char *target(const qc_context_t *context) {
 static size_t thread_count(const qc_context_t *context) { return context->threads; }
 static const char *last_error(const qc_context_t *context) { return context->error; }
 
+static void observe(qc_context_t *context, qc_observer_t observer, void *user) {
+  context->observer = observer;
+  context->observers_user = user;
+}
+
+static int64_t run_bare_loop(qc_context_t *context, qc_type_t type) {
+  const qc_array_t list = context->variant->bare_loops;
+  const qc_bare_loop_t *loops = qc_table_at(context->model, list.offset);
+  for (size_t i = 0; i < list.count; ++i) {
+    if (loops[i].type == type) {
+      context->model->kernels[loops[i].kernel](NULL, NULL, NULL, 0, 1);
+      return loops[i].macs;
+    }
+  }
+  return 0;
+}
+
 const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
                                 .input_count = input_count,
                                 .output_count = output_count,
@@ -125,4 +142,6 @@ const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
                                 .threads = thread_count,
                                 .error = last_error,
                                 .shape_outputs = qc_shape_outputs,
-                                .run = qc_run};
+                                .run = qc_run,
+.observe = observe,
+.run_bare_loop = run_bare_loop};

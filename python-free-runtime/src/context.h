@@ -16,6 +16,8 @@ struct qc_context {
   void **arguments;
   char *arena;
   size_t arena_bytes;
+  qc_observer_t observer;
+  void *observers_user;
   char error[1024];
 };
 

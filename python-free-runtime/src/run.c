@@ -100,6 +100,11 @@ static qc_status_t run_steps(qc_context_t *context, size_t scratch_bytes) {
                           .cost = context->sizes[steps[i].cost]};
     if (!qc_pool_run(context->pool, &job))
       return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, steps[i].failure));
+    if (context->observer)
+      context->observer(context->observers_user,
+                        &(qc_kernel_report_t){qc_string_at(model, steps[i].name),
+                                              context->sizes[steps[i].int8_macs],
+                                              context->sizes[steps[i].float_macs]});
   }
   return QC_OK;
 }

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-import torch
 import transformers
 from onnxruntime import quantization
 
@@ -21,7 +20,7 @@ import sentences
 import signals
 from engines import BIN, ORT_SATURATES, Array, OnnxRuntime, Quantc
 from measure import distance, print_processor
-from models import cached, quantize_qdq
+from onnx_files import cached, export, quantize_qdq
 
 MAX_DISTANCE_RATIO, MIN_INT8_SHARE = 1.2, 0.95
 Feeds = list[dict[str, Array]]
@@ -75,29 +74,10 @@ SUBJECTS = {
 }
 
 
-class _FirstOutput(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Any, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
-
-
-def export(subject: Subject, example: dict[str, Array], path: Path) -> None:
+def export_subject(subject: Subject, example: dict[str, Array], path: Path) -> None:
     model = getattr(transformers, f"AutoModel{subject.kind}").from_pretrained(subject.name)
-    axes = dict(enumerate(["batch", "length"][: subject.open_axes]))
-    torch.onnx.export(
-        _FirstOutput(
-            model.encoder if model.config.is_encoder_decoder else model, [*example]
-        ).eval(),
-        tuple(map(torch.from_numpy, example.values())),
-        path,
-        input_names=[*example],
-        dynamic_axes=dict.fromkeys(example, axes),
-        opset_version=17,
-        dynamo=False,
-    )
+    encoder = model.encoder if model.config.is_encoder_decoder else model
+    export(encoder, example, subject.open_axes, path)
 
 
 def check(label: str, source: Path, quantized: Path, feeds: Feeds) -> bool:
@@ -121,7 +101,7 @@ def check(label: str, source: Path, quantized: Path, feeds: Feeds) -> bool:
 def check_subject(key: str, cache: Path) -> bool:
     subject = SUBJECTS[key]
     calibration = subject.feeds(subject.name, sentences.CALIBRATION)
-    source = cached(cache / f"{key}.onnx", partial(export, subject, calibration[0]))
+    source = cached(cache / f"{key}.onnx", partial(export_subject, subject, calibration[0]))
     forms: dict[str, Callable[[Path], object]] = {
         "dynamic": partial(quantization.quantize_dynamic, source),
         "static": partial(quantize_qdq, source, feeds=calibration),

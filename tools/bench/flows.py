@@ -95,13 +95,7 @@ _OPEN_TOKENS = ({0: "batch", 1: "sequence"},) * 2
 
 
 def mobilebert_fx() -> Flow:
-    """Seeded weights. Each branch is scaled to count, without the sum growing out of range."""
-    model = transformers.MobileBertForQuestionAnswering(transformers.MobileBertConfig())
-    for module in model.modules():
-        if isinstance(module, nn.Linear | nn.Embedding):
-            inputs = module.in_features if isinstance(module, nn.Linear) else 1
-            nn.init.normal_(module.weight, std=0.5 * inputs**-0.5)
-    original = networks.TraceableMobileBert(model).eval()
+    original = networks.TraceableMobileBert(networks.seeded_mobilebert()).eval()
     vocabulary = "google-bert/bert-base-uncased"
     calibration = _tokens(sentences.CALIBRATION, 384, vocabulary)
     mapping = quantization.get_default_qconfig_mapping("x86").set_module_name(
@@ -198,21 +192,7 @@ def wav2vec2_qat() -> Flow:
 
 
 def mdeberta_xnnpack() -> Flow:
-    """Seeded weights, at the sizes of mDeBERTa-v3-base."""
-    config = transformers.DebertaV2Config(
-        vocab_size=251000,
-        hidden_size=768,
-        num_hidden_layers=12,
-        num_attention_heads=12,
-        intermediate_size=3072,
-        relative_attention=True,
-        position_buckets=256,
-        pos_att_type=["p2c", "c2p"],
-        share_att_key=True,
-        norm_rel_ebd="layer_norm",
-        position_biased_input=False,
-    )
-    original = networks.Encoder(transformers.DebertaV2Model(config)).eval()
+    original = networks.Encoder(networks.seeded_deberta(vocabulary=251000)).eval()
     calibration = _tokens(sentences.CALIBRATION, 128)
     quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config())
     graph = _export(copy.deepcopy(original), calibration[1], strict=False).module()

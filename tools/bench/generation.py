@@ -14,7 +14,7 @@ from onnxruntime import quantization
 import quantc
 import sentences
 from engines import ORT_SATURATES, Array, OnnxRuntime, Quantc
-from models import cached, quantize_qdq
+from onnx_files import cached, quantize_qdq
 
 NAME, LAYERS, HEADS, WIDTH = "distilbert/distilgpt2", 6, 12, 64
 PAST = [f"past_{layer}_{part}" for layer in range(LAYERS) for part in ("key", "value")]

@@ -1,137 +1,119 @@
-"""Fetches or builds the benchmark's models, each as a float and an int8 ONNX file."""
+"""The models of the speed suite: how each is fetched or built, quantized and fed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
 from onnxruntime import quantization
 
+import networks
 import sentences
+import signals
+from engines import Feed
+from onnx_files import PRODUCTS, cached, export, quantize_qdq
 
-Feed = dict[str, NDArray[np.int64]]
-
-MINILM = "Xenova/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+Size = tuple[int, int]
+
+
+def text_feed(texts: list[str], size: Size) -> Feed:
+    """Each row is a passage, from another sentence on. All the models share a vocabulary."""
+    batch, tokens = size
+    passages = [" ".join([sentences.passage(texts, row)] * 5) for row in range(batch)]
+    encode = transformers.AutoTokenizer.from_pretrained(BERT)
+    return _as_feed(encode(passages, truncation=True, max_length=tokens, return_tensors="np"))
+
+
+def _as_feed(encoded: Any) -> Feed:
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return {name: encoded[name].astype(np.int64) for name in names}
+
+
+def wave_feed(texts: list[str], size: Size) -> Feed:
+    batch, seconds = size
+    passages = [sentences.passage(texts, row) for row in range(batch)]
+    return {"input_values": np.stack([signals.speak(text, seconds) for text in passages])}
+
+
+def picture_feed(texts: list[str], size: Size) -> Feed:
+    return {"pixel_values": signals.draw_pictures(size[0], seed=len(texts[0]), size=size[1])}
 
 
 @dataclass(frozen=True)
 class Model:
-    float_file: Path
-    int8_file: Path
+    network: Callable[[], Any]
+    make_feed: Callable[[list[str], Size], Feed] = text_feed
+    # The batch, and the tokens, seconds or pixels of a side.
+    size: Size = (1, 128)
+    is_dynamic: bool = False
+    operators: Sequence[str] = PRODUCTS
+    # Of float and int8 files that are taken as they were published.
+    repository: str | None = None
+    unused_input: str | None = None
+
+    def feed(self, size: Size, first: int = 0) -> Feed:
+        texts = sentences.EVALUATION
+        return self._used(self.make_feed(texts[first:] + texts[:first], size))
+
+    def _used(self, feed: Feed) -> Feed:
+        return {name: array for name, array in feed.items() if name != self.unused_input}
+
+    def load(self) -> Any:
+        torch.manual_seed(0)
+        return self.network()
+
+    def other_sizes(self) -> list[Size]:
+        return [(1, 16), (1, 64), (1, 512), (8, 128)] if self.make_feed is text_feed else []
+
+    def calibration(self) -> list[Feed]:
+        texts = sentences.CALIBRATION
+        feeds = [self.make_feed(texts[first:] + texts[:first], self.size) for first in (0, 4)]
+        if self.make_feed is text_feed:
+            # Padding shows which nodes touch the mask.
+            encode = transformers.AutoTokenizer.from_pretrained(BERT)
+            feeds.insert(0, _as_feed(encode(texts[:8], padding=True, return_tensors="np")))
+        return [self._used(feed) for feed in feeds]
+
+    def files(self, name: str, cache: Path) -> tuple[Path, Path]:
+        """The float file and the int8 one."""
+        if self.repository:
+            fetch = partial(hf_hub_download, self.repository, subfolder="onnx")
+            return Path(fetch("model.onnx")), Path(fetch("model_quantized.onnx"))
+        feeds = self.calibration()
+        source = cached(
+            cache / f"{name.rpartition('-')[0]}-float.onnx",
+            lambda path: export(self.load(), feeds[0], 1 if self.make_feed is picture_feed else 2, path),
+        )
+        qdq = partial(quantize_qdq, feeds=feeds, operators=self.operators)
+        quantize = quantization.quantize_dynamic if self.is_dynamic else qdq
+        return source, cached(cache / f"{name}.onnx", lambda path: quantize(source, path))
 
 
-def tokenize(texts: list[str], tokens: int | None = None) -> Feed:
-    """Encodes a batch, cut or padded to `tokens` if given. All the models share a vocabulary."""
-    encoded = transformers.AutoTokenizer.from_pretrained(BERT)(
-        texts,
-        padding="max_length" if tokens else "longest",
-        truncation=True,
-        max_length=tokens,
-        return_tensors="np",
-    )
-    return {name: encoded[name].astype(np.int64) for name in INPUTS}
+def _pretrained(name: str, kind: str = "") -> Callable[[], Any]:
+    return partial(getattr(transformers, f"AutoModel{kind}").from_pretrained, name)
 
 
-def cached(path: Path, write: Callable[[Path], object]) -> Path:
-    if not path.exists():
-        partial = path.with_suffix(".partial.onnx")
-        write(partial)
-        partial.rename(path)
-    return path
-
-
-class _HiddenStates(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = self.encoder(**dict(zip(INPUTS, inputs, strict=True)))[0]
-        return hidden
-
-
-def _export_bert(path: Path) -> None:
-    example = tokenize(sentences.CALIBRATION[:2])
-    torch.onnx.export(
-        _HiddenStates(transformers.AutoModel.from_pretrained(BERT)).eval(),
-        tuple(torch.from_numpy(example[name]) for name in INPUTS),
-        path,
-        input_names=list(INPUTS),
-        output_names=["last_hidden_state"],
-        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in INPUTS},
-        opset_version=17,
-        dynamo=False,
-    )
-
-
-class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, feeds: Sequence[Mapping[str, Any]]) -> None:
-        self._feeds = iter(feeds)
-
-    def get_next(self) -> Mapping[str, Any] | None:
-        return next(self._feeds, None)
-
-
-def mask_nodes(path: Path, feed: Mapping[str, Any]) -> list[str]:
-    """The nodes that touch the attention mask's fill value, which no 8-bit scale can span."""
-    model = onnx.load(path)
-    names = [name for node in model.graph.node for name in node.output]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = ort.InferenceSession(model.SerializeToString())
-    values = session.run(names, feed)
-    huge = {
-        name
-        for name, value in zip(names, values, strict=True)
-        if value.dtype == np.float32 and (np.abs(value) > 1e30).any()
-    }
-    return [node.name for node in model.graph.node if huge & {*node.input, *node.output}]
-
-
-def quantize_qdq(source: Path, path: Path, feeds: Sequence[Mapping[str, Any]]) -> None:
-    quantization.quantize_static(
-        source,
-        path,
-        _Calibration(feeds),
-        quant_format=quantization.QuantFormat.QDQ,
-        activation_type=quantization.QuantType.QUInt8,
-        weight_type=quantization.QuantType.QInt8,
-        per_channel=True,
-        op_types_to_quantize=["MatMul", "Gemm", "Conv"],
-        nodes_to_exclude=mask_nodes(source, feeds[0]),
-    )
-
-
-def _quantize_qdq(source: Path, path: Path) -> None:
-    texts = sentences.CALIBRATION
-    batches = [texts[first : first + 4] for first in range(0, len(texts), 4)]
-    quantize_qdq(
-        source, path, [tokenize(each) for each in [*batches, [sentences.passage(texts, 0)]]]
-    )
-
-
-def _minilm_dynamic(_cache: Path) -> Model:
-    names = ("onnx/model.onnx", "onnx/model_quantized.onnx")
-    return Model(*(Path(hf_hub_download(MINILM, name)) for name in names))
-
-
-def _bert(cache: Path, name: str, quantize: Callable[[Path, Path], object]) -> Model:
-    source = cached(cache / "bert-base-float.onnx", _export_bert)
-    return Model(source, cached(cache / f"{name}.onnx", lambda path: quantize(source, path)))
-
-
-MODELS: dict[str, Callable[[Path], Model]] = {
-    "minilm-dynamic": _minilm_dynamic,
-    "bert-base-dynamic": lambda cache: _bert(
-        cache, "bert-base-dynamic", quantization.quantize_dynamic
+MODELS = {
+    "minilm-dynamic": Model(
+        _pretrained("sentence-transformers/all-MiniLM-L6-v2"),
+        is_dynamic=True,
+        repository="Xenova/all-MiniLM-L6-v2",
     ),
-    "bert-base-qdq": lambda cache: _bert(cache, "bert-base-qdq", _quantize_qdq),
+    "bert-base-dynamic": Model(_pretrained(BERT), is_dynamic=True),
+    "bert-base-qdq": Model(_pretrained(BERT)),
+    "mobilebert-qdq": Model(networks.seeded_mobilebert, size=(1, 384)),
+    "deberta-qdq": Model(partial(networks.seeded_deberta, vocabulary=128100), unused_input="token_type_ids"),
+    "wav2vec2-qdq": Model(_pretrained("facebook/wav2vec2-base-960h", "ForCTC"), wave_feed, (1, 5)),
+    "resnet-50-qdq": Model(
+        _pretrained("microsoft/resnet-50", "ForImageClassification"),
+        picture_feed,
+        (1, 224),
+        operators=(),
+    ),
 }

@@ -1,11 +1,40 @@
-"""The networks of the PyTorch benchmark that transformers does not supply as they are needed."""
+"""The networks of the benchmarks that transformers does not supply as they are needed."""
 
 import math
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 from torch.ao import quantization
+
+
+def seeded_mobilebert() -> Any:
+    """Each branch is scaled to count, without the sum growing out of range."""
+    model = transformers.MobileBertForQuestionAnswering(transformers.MobileBertConfig())
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            inputs = module.in_features if isinstance(module, nn.Linear) else 1
+            nn.init.normal_(module.weight, std=0.5 * inputs**-0.5)
+    return model
+
+
+def seeded_deberta(vocabulary: int) -> Any:
+    """At the sizes of DeBERTa-v3-base."""
+    config = transformers.DebertaV2Config(
+        vocab_size=vocabulary,
+        hidden_size=768,
+        num_hidden_layers=12,
+        num_attention_heads=12,
+        intermediate_size=3072,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+        position_biased_input=False,
+    )
+    return transformers.DebertaV2Model(config)
 
 
 def split_heads(x: Tensor, heads: int, width: int) -> Tensor:

@@ -68,6 +68,7 @@ struct Flags {
           clEnumValN(Emit::SharedObject, "so", "a shared object (the default)"),
           clEnumValN(Emit::Archive, "static", "a static library"),
           clEnumValN(Emit::QC, "qc", "the optimized model; bytecode if FILE ends in .mlirbc"),
+          clEnumValN(Emit::Imported, "imported", "the same, before any pass"),
           clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
           clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
       cl::sub(compile), cl::cat(category)};

@@ -5,10 +5,9 @@
 
 include "quantc/Dialect/Base.td"
 
-// Code generation widens a left operand to 16 bits for instructions that take that width.
 class QC_ProductOp<string mnemonic, string attributes = "">
     : QC_Op<mnemonic, [Pure, SameVariadicOperandSize]> {
-  dag tensors = (ins QC_TensorOf<[F32, I8, UI8, I16]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
+  dag tensors = (ins QC_TensorOf<[F32, I8, UI8]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
                      Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
                      Optional<QC_TensorOf<[I8, UI8]>>:$rhsZeroPoint);
   let arguments = tensors;

@@ -20,7 +20,7 @@ struct ModelSource {
 };
 
 struct CompileOptions {
-  enum class Emit : uint8_t { SharedObject, Archive, QC, LLVM, Assembly };
+  enum class Emit : uint8_t { SharedObject, Archive, Imported, QC, LLVM, Assembly };
 
   std::string output;
   Emit emit = Emit::SharedObject;

@@ -18,6 +18,27 @@ struct Tile {
   int64_t rows, panels;
 };
 
+/// Registers that each hold up to kRows rows of 64 bytes, and are named by number. `state` is
+/// kStateBytes of memory, the same from `configure` to `release`.
+struct MatrixUnit {
+  static constexpr int64_t kRegisters = 8, kRows = 16, kStateBytes = 8256;
+  /// The stride is in bytes.
+  struct Rows {
+    Value start, stride;
+  };
+
+  virtual ~MatrixUnit() = default;
+  /// Gives each register its number of rows, which is at least one.
+  virtual void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) const = 0;
+  virtual void release(ImplicitLocOpBuilder &b) const = 0;
+  virtual void zero(ImplicitLocOpBuilder &b, Value state, int64_t to) const = 0;
+  virtual void load(ImplicitLocOpBuilder &b, Value state, int64_t to, Rows from) const = 0;
+  virtual void store(ImplicitLocOpBuilder &b, Value state, int64_t from, Rows to) const = 0;
+  /// `rhs` holds one step of a panel, and `lhs` and `sums` have equally many rows.
+  virtual void accumulate(ImplicitLocOpBuilder &b, Value state, int64_t sums, int64_t lhs,
+                          int64_t rhs) const = 0;
+};
+
 /// An instruction, or a short sequence, that adds a few products to each lane of an accumulator.
 struct Dot {
   enum class Lhs : uint8_t { F32, U8, I8 };
@@ -40,6 +61,10 @@ struct Dot {
   int64_t unroll = 1;
   /// Whether each pair of products is first added in 16 bits, with saturation.
   bool saturatesPairs = false;
+  /// The rows in one register of sums. If there are two, `lhs` has a lane for each.
+  int64_t rows = 1;
+  /// Takes the place of `accumulate`.
+  const MatrixUnit *matrixUnit = nullptr;
 };
 
 enum class Architecture : uint8_t { X86_64, AArch64 };

@@ -6,6 +6,8 @@
 
 #include "quantc/runtime.h"
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -25,11 +27,16 @@ enum {
   QC_FEATURE_AVX512 = 1 << 1, /* x86-64-v4. */
   QC_FEATURE_AVX512_VNNI = 1 << 2,
   QC_FEATURE_NEON = 1 << 3,
-  QC_FEATURE_DOTPROD = 1 << 4
+  QC_FEATURE_DOTPROD = 1 << 4,
+  QC_FEATURE_AVX_VNNI = 1 << 5,
+  QC_FEATURE_AMX = 1 << 6,
+  QC_FEATURE_I8MM = 1 << 7
 };
 
 /* The features that this processor has and the operating system enables. */
 uint32_t qc_detect_features(void);
+/* Asks Linux to let this process use detected features that need its permission. */
+bool qc_request_features(uint32_t features);
 
 /* The size of an element; zero if the type is unknown. */
 size_t qc_type_size(qc_type_t type);
@@ -96,7 +103,17 @@ typedef struct qc_step {
   qc_size_id_t cost;    /* A rough count of cycles for all the tasks. */
   qc_size_id_t scratch; /* Bytes for each thread. */
   qc_offset_t failure;  /* The message for a nonzero result. */
+  qc_offset_t name;
+  qc_size_id_t int8_macs;
+  qc_size_id_t float_macs;
 } qc_step_t;
+
+/* A kernel of one task, which needs no sizes, arguments or scratch. */
+typedef struct qc_bare_loop {
+  uint32_t kernel;
+  uint32_t type; /* QC_I8 or QC_F32. */
+  int64_t macs;
+} qc_bare_loop_t;
 
 /* The model as compiled for one target. */
 typedef struct qc_variant {
@@ -105,6 +122,7 @@ typedef struct qc_variant {
   qc_array_t slots;     /* qc_size_id_t: the bytes of each slot in the arena. */
   qc_array_t arguments; /* qc_argument_t */
   qc_array_t steps;     /* qc_step_t */
+  qc_array_t bare_loops; /* qc_bare_loop_t */
 } qc_variant_t;
 
 /* A value that QUANTC_MAX_TARGET may have, and the features that it leaves. */

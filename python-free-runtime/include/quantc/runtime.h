@@ -56,6 +56,16 @@ typedef struct qc_port {
   const char *size_names[QC_MAX_RANK]; /* Such as "batch" or "384". */
 } qc_port_t;
 
+/* The work of one kernel in one run. */
+typedef struct qc_kernel_report {
+  const char *name; /* Its kind and source nodes. Lives as long as the model stays loaded. */
+  int64_t int8_macs;
+  int64_t float_macs;
+} qc_kernel_report_t;
+
+/* `report` lasts for the call only. */
+typedef void (*qc_observer_t)(void *user, const qc_kernel_report_t *report);
+
 /* A compiled model. Immutable, so threads may share it. It is never freed. */
 typedef struct qc_model qc_model_t;
 
@@ -76,6 +86,8 @@ typedef struct qc_api {
   const char *(*error)(const qc_context_t *);
   qc_status_t (*shape_outputs)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
   qc_status_t (*run)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
+  void (*observe)(qc_context_t *, qc_observer_t, void *);
+  int64_t (*run_bare_loop)(qc_context_t *, qc_type_t);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -165,6 +177,19 @@ static inline qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_
                                          size_t input_count, qc_tensor_t *outputs,
                                          size_t output_count) {
   return qc_api_of(context)->run(context, inputs, input_count, outputs, output_count);
+}
+
+/* From now on each run calls `observer` as each kernel ends, in the same order every time and on the
+ * thread that called the run. It must not use the context. NULL stops the calls. */
+static inline void qc_context_observe(qc_context_t *context, qc_observer_t observer, void *user) {
+  qc_api_of(context)->observe(context, observer, user);
+}
+
+/* For measuring the processor's peak: runs the inner loop of QC_I8 or QC_F32 products on the calling
+ * thread, with no traffic beyond the first-level cache, for about a millisecond. Returns the number
+ * of multiply-adds, which is zero if the model has no product of that type. */
+static inline int64_t qc_context_run_bare_loop(qc_context_t *context, qc_type_t type) {
+  return qc_api_of(context)->run_bare_loop(context, type);
 }
 
 #ifdef __cplusplus

@@ -14,7 +14,7 @@ from torch.jit._script import script
 from torch.jit._trace import trace
 
 import torch_models as m
-from harness import TARGETS, assert_same_bits, compiled, distance, interpreted, quantc
+from harness import BIN, TARGETS, assert_same_bits, call, compiled, distance, interpreted, quantc
 
 FOLDER = Path(__file__).with_name("archives")
 ARCHIVES = sorted(FOLDER.glob("*.pt*"))
@@ -48,6 +48,16 @@ def test_archive_of_pytorch_2_10(tmp_path, archive):
     for (got,) in results[0], interpreted(model, *flags)(data["input"]):
         assert max(distance(got, data["quantized"]), distance(got, data["float"])) <= limit
     assert "warning" not in quantc("inspect", model, *flags).stderr
+
+
+def test_the_passes_and_not_the_importer_resolve_module_state(tmp_path):
+    model, flags = FOLDER / "tagger-scripted.pt", ["--input-shape", SHAPES["tagger"]]
+    imported = tmp_path / "imported.mlir"
+    quantc("compile", model, *flags, "--emit", "imported", "-o", imported)
+    assert "qc.get_attr" in imported.read_text()
+    assert "qc.get_attr" not in call(BIN / "quant-opt", imported, "--qc-inline-qparams").stdout
+    x = np.load(model.with_suffix(".npz"))["input"]
+    assert_same_bits(interpreted(imported)(x), interpreted(model, *flags)(x))
 
 
 def test_an_example_input_and_a_folder_zipped_again(tmp_path):

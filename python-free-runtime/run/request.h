@@ -1,0 +1,26 @@
+/* A model with its tensors, and the ways in which quantc-run runs it. */
+
+#ifndef QUANTC_REQUEST_H
+#define QUANTC_REQUEST_H
+
+#include "quantc/files.h"
+
+typedef struct request {
+  const char *path;
+  qc_context_t *context;
+  qc_tensor_t *inputs;
+  size_t input_count;
+  qc_tensor_t *outputs;
+  size_t output_count;
+} request_t;
+
+/* Zeroed memory. Ends the program if there is none. */
+void *allocate(size_t count, size_t size);
+
+/* These print their errors, and then return false. */
+bool check(const request_t *request, qc_status_t status);
+bool run_once(const request_t *request);
+bool bench(const request_t *request, size_t runs);
+bool profile(const request_t *request);
+
+#endif

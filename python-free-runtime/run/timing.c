@@ -1,0 +1,135 @@
+/* --bench and --profile. */
+
+#include "request.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { WARM_UP_RUNS = 3, PROFILED_RUNS = 9, BARE_LOOP_RUNS = 51 };
+
+static double now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static int compare_times(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double sort_for_median(double *times, size_t count) {
+  qsort(times, count, sizeof *times, compare_times);
+  return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+bool bench(const request_t *request, size_t runs) {
+  double *all_times = allocate(WARM_UP_RUNS + runs, sizeof *all_times);
+  bool ran = true;
+  for (size_t i = 0; ran && i < WARM_UP_RUNS + runs; ++i) {
+    double start = now_ms();
+    ran = run_once(request);
+    all_times[i] = now_ms() - start;
+  }
+  double *times = all_times + WARM_UP_RUNS;
+  double median = sort_for_median(times, runs);
+  if (ran)
+    printf("{\"min_ms\": %.6f, \"median_ms\": %.6f, \"p99_ms\": %.6f, \"threads\": %zu, "
+           "\"target\": \"%s\"}\n",
+           times[0], median, times[(runs * 99 - 1) / 100],
+           qc_context_threads(request->context), qc_context_target(request->context));
+  free(all_times);
+  return ran;
+}
+
+typedef struct kernel_times {
+  qc_kernel_report_t report;
+  double ms[PROFILED_RUNS];
+} kernel_times_t;
+
+typedef struct recorder {
+  kernel_times_t *kernels; /* NULL while they are only counted. */
+  size_t count;
+  size_t run;
+  double start;
+} recorder_t;
+
+static void record(void *user, const qc_kernel_report_t *report) {
+  recorder_t *recorder = user;
+  double end = now_ms();
+  if (recorder->kernels) {
+    recorder->kernels[recorder->count].report = *report;
+    recorder->kernels[recorder->count].ms[recorder->run] = end - recorder->start;
+  }
+  ++recorder->count;
+  recorder->start = end;
+}
+
+/* In GMAC/s of one thread; zero if the model has no such product. */
+static double measure_peak(qc_context_t *context, qc_type_t type) {
+  double times[BARE_LOOP_RUNS], macs = 0;
+  for (size_t i = 0; i < BARE_LOOP_RUNS; ++i) {
+    double start = now_ms();
+    macs = (double)qc_context_run_bare_loop(context, type);
+    times[i] = now_ms() - start;
+  }
+  return macs > 0 ? macs / sort_for_median(times, BARE_LOOP_RUNS) / 1e6 : 0;
+}
+
+typedef struct peaks {
+  double int8;
+  double floats;
+} peaks_t;
+
+static void print_row(const qc_kernel_report_t *work, double ms, double total_ms, peaks_t peaks) {
+  printf("%10.3f %6.1f%%", ms, 100 * ms / total_ms);
+  double int8_rate = (double)work->int8_macs / ms / 1e6;
+  double float_rate = (double)work->float_macs / ms / 1e6;
+  if (work->int8_macs || work->float_macs)
+    printf(" %8.1f %6.1f%%", int8_rate + float_rate,
+           100 * ((work->int8_macs ? int8_rate / peaks.int8 : 0) +
+                  (work->float_macs ? float_rate / peaks.floats : 0)));
+  else
+    printf("%17s", "");
+  printf("  ");
+  for (const char *next = work->name; *next; ++next)
+    putchar(iscntrl((unsigned char)*next) ? '?' : *next);
+  putchar('\n');
+}
+
+static void print_profile(qc_context_t *context, kernel_times_t *kernels, size_t count) {
+  size_t threads = qc_context_threads(context);
+  peaks_t peaks = {measure_peak(context, QC_I8), measure_peak(context, QC_F32)};
+  printf("target %s, threads %zu, peak GMAC/s of one thread: int8 %.1f, float %.1f\n",
+         qc_context_target(context), threads, peaks.int8, peaks.floats);
+  peaks = (peaks_t){peaks.int8 * (double)threads, peaks.floats * (double)threads};
+
+  qc_kernel_report_t total = {.name = "total"};
+  double total_ms = 0;
+  for (size_t i = 0; i < count; ++i) {
+    total_ms += sort_for_median(kernels[i].ms, PROFILED_RUNS);
+    total.int8_macs += kernels[i].report.int8_macs;
+    total.float_macs += kernels[i].report.float_macs;
+  }
+  printf("%10s %7s %8s %7s  %s\n", "ms", "time", "GMAC/s", "peak", "kernel");
+  for (size_t i = 0; i < count; ++i)
+    print_row(&kernels[i].report, kernels[i].ms[PROFILED_RUNS / 2], total_ms, peaks);
+  print_row(&total, total_ms, total_ms, peaks);
+}
+
+bool profile(const request_t *request) {
+  recorder_t recorder = {0};
+  qc_context_observe(request->context, record, &recorder);
+  bool ran = run_once(request);
+  kernel_times_t *kernels = allocate(recorder.count, sizeof *kernels);
+  for (size_t run = 0; ran && run < PROFILED_RUNS; ++run) {
+    recorder = (recorder_t){.kernels = kernels, .run = run, .start = now_ms()};
+    ran = run_once(request);
+  }
+  qc_context_observe(request->context, NULL, NULL);
+  if (ran)
+    print_profile(request->context, kernels, recorder.count);
+  free(kernels);
+  return ran;
+}
