@@ -2,11 +2,20 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import EMULATED, TARGETS  # noqa: E402
+from harness import ALL_TARGETS, EMULATED, TARGETS  # noqa: E402
 
 
-@pytest.fixture(params=TARGETS, ids=lambda name: name + "-emulated" * (name in EMULATED))
+def describe(name):
+    return name + "-emulated" * (name in EMULATED)
+
+
+@pytest.fixture(params=TARGETS, ids=describe)
 def target(request):
+    return request.param
+
+
+@pytest.fixture(params=ALL_TARGETS, ids=describe)
+def product_target(request):
     return request.param
 
 

@@ -10,9 +10,17 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / "build/bin"
 
-X86_FLAGS = {"x86-avx512vnni": "avx512_vnni", "x86-avx512": "avx512bw", "x86-avx2": "avx2"}
-ARM_CPUS = {"aarch64-dotprod": "neoverse-n1", "aarch64-neon": "cortex-a53"}
-TARGETS = [*X86_FLAGS, *ARM_CPUS]
+X86_FLAGS = {
+    "x86-amx": "amx_int8",
+    "x86-avx512vnni": "avx512_vnni",
+    "x86-avxvnni": "avx_vnni",
+    "x86-avx512": "avx512bw",
+    "x86-avx2": "avx2",
+}
+ARM_CPUS = {"aarch64-i8mm": "max", "aarch64-dotprod": "neoverse-n1", "aarch64-neon": "cortex-a53"}
+ALL_TARGETS = [*X86_FLAGS, *ARM_CPUS]
+# Each of the others differs from one of these only in its integer products.
+TARGETS = ["x86-avx512vnni", "x86-avx512", "x86-avx2", "aarch64-dotprod", "aarch64-neon"]
 HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 EMULATED = [target for target, flag in X86_FLAGS.items() if flag not in HOST_FLAGS]
 

@@ -1,16 +1,15 @@
 // Calls the stages of a chain in turn, for each block of rows.
 
 #include "KernelEmitter.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-void codegen::emitChain(KernelEmitter &e, FunctionLibrary &library) {
+void codegen::emitChain(KernelEmitter &e) {
   const Kernel &chain = e.kernel;
   auto steps = llvm::map_to_vector<0>(chain.stages, [&](const Kernel &stage) {
-    return emitKernel(e.getContext(), stage, e.getSizeTable(), library);
+    return emitKernel(e.getContext(), stage, e.getSizeTable(), e.library);
   });
 
   // The scratch memory holds the blocks, and then what a stage needs for itself.
@@ -37,7 +36,9 @@ void codegen::emitChain(KernelEmitter &e, FunctionLibrary &library) {
       return e.advance(scratch, e.getI8Type(),
                        e.size(blockOffsets.at(buffer)) - firstRow * buffer->bytes);
     };
-    for (auto [stage, step] : llvm::zip(chain.stages, steps)) {
+    for (size_t number = 0; number < steps.size(); ++number) {
+      const Kernel &stage = chain.stages[number];
+      const Step &step = steps[number];
       Value arguments = e.allocate(e.getPointerType(), llvm::size(step.arguments));
       for (auto [index, buffer] : llvm::enumerate(step.arguments))
         e.store(locate(buffer),
@@ -50,12 +51,14 @@ void codegen::emitChain(KernelEmitter &e, FunctionLibrary &library) {
         end = begin + (e.size(rows) - firstRow).min(chain.blockRows);
       }
       Dim tasksInRow = product(ArrayRef(step.grid).drop_front(stage.shape.size() - 1));
+      e.when(e.size(0).isLess(e.size(tasksInRow)), [&] {
       Value status = e.make<func::CallOp>(
           step.function,
           ValueRange{e.getSizeList(), arguments, e.advance(scratch, e.getI8Type(), e.size(blockBytes)),
                      begin * tasksInRow, end * tasksInRow});
       if (!step.failure.empty())
         e.failIf(e.make<arith::TruncIOp>(e.getI1Type(), status), step.failure);
+      });
     }
   });
 }

@@ -49,7 +49,7 @@ static bool followsRows(const Kernel &kernel, const Access &access, const Dim &l
   });
   const Dim &stride = access.strides.back();
   return !isTable && &access != &kernel.rhs &&
-         (length == 1 ? stride == 0 || getResultLength(kernel) == 1
+         (length == 1 ? stride == 0 || kernel.shape.back() == 1 || &access == &kernel.result
                       : stride == 1 && kernel.shape.back() == length);
 }
 

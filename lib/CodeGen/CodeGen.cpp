@@ -50,7 +50,7 @@ LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &opti
     if (failed(simplify(*legal)))
       return failure();
     Plan plan = planKernels(*legal, target);
-    FunctionLibrary library(*kernels, target.name);
+    FunctionLibrary library(*kernels, target);
     auto steps = llvm::map_to_vector<0>(plan.kernels, [&](const Kernel &kernel) {
       return emitKernel(context, kernel, sizes, library);
     });

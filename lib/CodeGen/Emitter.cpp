@@ -1,6 +1,9 @@
 #include "Emitter.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+#include <set>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -83,19 +86,30 @@ Value Emitter::constant(Type type, double value) {
   return make<arith::ConstantOp>(attr);
 }
 
-Value Emitter::splat(Value scalar, int64_t lanes) {
-  return make<vector::BroadcastOp>(VectorType::get(lanes, scalar.getType()), scalar);
+VectorType Emitter::getVectorType(Type element) const {
+  return VectorType::get(lanes, getRegisterType(element));
+}
+
+Value Emitter::splat(Value scalar, int64_t count) {
+  return make<vector::BroadcastOp>(VectorType::get(count, scalar.getType()), scalar);
 }
 
 Value Emitter::laneNumbers(Type element) {
   auto numbers = llvm::map_to_vector(
-      llvm::seq(kLanes), [&](int lane) { return APInt(element.getIntOrFloatBitWidth(), lane); });
+      llvm::seq(lanes), [&](int64_t lane) { return APInt(element.getIntOrFloatBitWidth(), lane); });
   return make<arith::ConstantOp>(DenseElementsAttr::get(getVectorType(element), numbers));
 }
 
 Value Emitter::firstLanes(const Index &count) {
   Value narrow = make<arith::TruncIOp>(getI32Type(), Value(count));
   return make<arith::CmpIOp>(arith::CmpIPredicate::slt, laneNumbers(getI32Type()), splat(narrow));
+}
+
+Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine) {
+  for (int64_t first = 0; first < lanes; first += kLanes)
+    total = combine(total, make<vector::ShuffleOp>(vector, vector,
+                                                   llvm::to_vector(llvm::seq(first, first + kLanes))));
+  return total;
 }
 
 Value Emitter::reduceLanes(Value vector, function_ref<Value(Value, Value)> combine) {
@@ -118,8 +132,8 @@ Value Emitter::allocate(Type type, int64_t count) {
 
 Value Emitter::advance(Value pointer, Type element, Value count) {
   Type type = getPointerType();
-  if (auto lanes = dyn_cast<VectorType>(count.getType()))
-    type = lanes.clone(type);
+  if (auto counts = dyn_cast<VectorType>(count.getType()))
+    type = counts.clone(type);
   return make<LLVM::GEPOp>(type, getMemoryType(element), pointer, ValueRange(count));
 }
 
@@ -166,24 +180,30 @@ void Emitter::when(Value condition, function_ref<void()> then, function_ref<void
   }
 }
 
-Emitter::Values
-Emitter::forEachVector(const Index &begin, const Index &end, const Dim &length, ValueRange initial,
+Emitter::Values Emitter::forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value, ValueRange)> body) {
-  auto whole = [&](const Index &at, ValueRange carried) { return body(at, nullptr, carried); };
-  if (length.divideExactly(kLanes))
-    return loop(begin, end, kLanes, initial, whole);
-  Index rest = end % kLanes, split = end - rest;
-  Values carried = (kLanes - 1 - length).isKnownNonNegative()
-                       ? Values(initial)
-                       : loop(begin, split, kLanes, initial, whole);
+  Values carried = initial;
+  for (int64_t width : std::set<int64_t, std::greater<>>{span.widest, kLanes}) {
+    if ((width - 1 - span.length).isKnownNonNegative())
+      continue;
+    bool isLast = span.length.divideExactly(width).has_value();
+    Index split = isLast ? span.end : span.end - (span.end - span.begin) % width;
+    llvm::SaveAndRestore widened(lanes, width);
+    carried = loop(span.begin, split, width, carried,
+                   [&](const Index &at, ValueRange old) { return body(at, nullptr, old); });
+    if (isLast)
+      return carried;
+    span.begin = split;
+  }
   // A loop of at most one turn.
-  return loop(size(0), rest.min(1), 1, carried,
-              [&](const Index &, ValueRange last) { return body(split, firstLanes(rest), last); });
+  Index rest = span.end - span.begin;
+  return loop(size(0), rest.min(1), 1, carried, [&](const Index &, ValueRange last) {
+    return body(span.begin, firstLanes(rest), last);
+  });
 }
 
-void Emitter::forEachVector(const Index &begin, const Index &end, const Dim &length,
-                            function_ref<void(const Index &, Value)> body) {
-  forEachVector(begin, end, length, {}, [&](const Index &at, Value mask, ValueRange) {
+void Emitter::forEachVector(const Span &span, function_ref<void(const Index &, Value)> body) {
+  forEachVector(span, {}, [&](const Index &at, Value mask, ValueRange) {
     body(at, mask);
     return Values();
   });

@@ -71,9 +71,13 @@ public:
   /// The coordinates of a row-major position.
   SmallVector<Index> delinearize(Index position, ArrayRef<Dim> shape);
 
+  /// The length of the vectors being emitted: kLanes, or more inside forEachVector.
+  int64_t getLanes() const { return lanes; }
+  VectorType getVectorType(Type element) const;
   /// A scalar, or a vector with the value in each lane.
   Value constant(Type type, double value);
-  Value splat(Value scalar, int64_t lanes = kLanes);
+  Value splat(Value scalar, int64_t count);
+  Value splat(Value scalar) { return splat(scalar, lanes); }
   /// 0, 1, 2, ...
   Value laneNumbers(Type element);
   /// The lanes below `count`, which is at most kLanes.
@@ -81,6 +85,8 @@ public:
   Value select(Value condition, Value onTrue, Value onFalse) {
     return make<arith::SelectOp>(condition, onTrue, onFalse);
   }
+  /// Combines a vector of kLanes with each kLanes of another in turn.
+  Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine);
   /// Combines the upper half of the lanes with the lower until one is left.
   Value reduceLanes(Value vector, function_ref<Value(Value, Value)> combine);
 
@@ -97,15 +103,26 @@ public:
             function_ref<void(const Index &)> body);
   void when(Value condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
 
-  /// Visits whole vectors with a null mask, and then what is left with a mask. `length` is the size
-  /// of the whole axis, and `begin` a multiple of kLanes.
-  Values forEachVector(const Index &begin, const Index &end, const Dim &length, ValueRange initial,
+  /// Part of an axis.
+  struct Span {
+    Index begin, end;
+    /// Of the whole axis. `begin` is a multiple of every vector's length, and so is `end` unless it
+    /// is the axis's.
+    Dim length;
+    /// A multiple of kLanes. Vectors of several registers let the processor overlap long chains of
+    /// dependent instructions.
+    int64_t widest = kLanes;
+  };
+
+  /// Visits the widest vectors and then those of kLanes, with a null mask, and then what is left with
+  /// a mask.
+  Values forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value mask, ValueRange)> body);
-  void forEachVector(const Index &begin, const Index &end, const Dim &length,
-                     function_ref<void(const Index &, Value mask)> body);
+  void forEachVector(const Span &span, function_ref<void(const Index &, Value mask)> body);
 
 private:
   SizeTable &sizes;
+  int64_t lanes = kLanes;
   OwningOpRef<func::FuncOp> function;
   /// Marks the end of the code emitted by atEntry.
   Operation *entryEnd;
@@ -120,9 +137,6 @@ Index Index::apply(const Index &rhs) const {
 /// The type of a tensor's element in registers, and in memory, where a boolean is a byte.
 Type getRegisterType(Type element);
 Type getMemoryType(Type element);
-inline VectorType getVectorType(Type element) {
-  return VectorType::get(kLanes, getRegisterType(element));
-}
 
 } // namespace mlir::qc::codegen
 

@@ -16,8 +16,10 @@ static bool isAnchor(Operation *op) {
 /// Whether the user's kernel can compute the operand, point by point, instead of loading it.
 static bool canCompute(OpOperand &use) {
   Operation *user = use.getOwner();
-  return isa<SoftmaxOp, LayerNormOp, RunningSumOp>(user) || user->hasTrait<Reduction>() ||
-         (user->hasTrait<Pointwise>() && getDims(user->getResult(0)) == getDims(use.get()));
+  if (isa<SoftmaxOp, LayerNormOp, RunningSumOp>(user) || user->hasTrait<Reduction>())
+    return true;
+  bool isIndices = isa<GatherOp>(user) && use.getOperandNumber() == 1;
+  return (user->hasTrait<Pointwise>() || isIndices) && getDims(user->getResult(0)) == getDims(use.get());
 }
 
 static bool isFusible(Operation *op) {
@@ -28,6 +30,8 @@ static bool isFusible(Operation *op) {
 static bool isCheap(Operation *op) {
   return isa<DequantizeOp, IotaOp, SizesOp>(op) ||
          (isa<CastOp>(op) && getElementTypeOrSelf(op->getOperand(0)).isInteger()) ||
+         (isa<SubOp>(op) && op->getOperand(0).getDefiningOp<DequantizeOp>() &&
+          getDims(op->getOperand(1)) != getDims(op->getResult(0))) ||
          (isa<XorOp>(op) && getRank(op->getOperand(1)) == 0);
 }
 

@@ -17,7 +17,7 @@ func::FuncOp FunctionLibrary::add(OwningOpRef<func::FuncOp> function, StringRef 
     if (OperationEquivalence::isRegionEquivalentTo(&known.getBody(), &function->getBody(),
                                                    OperationEquivalence::IgnoreLocations))
       return known;
-  function->setName(prefix + "." + kind.str() + "." + std::to_string(functions.size()));
+  function->setName(target.name.str() + "." + kind.str() + "." + std::to_string(functions.size()));
   module.push_back(*function);
   return functions.emplace_back(function.release());
 }
@@ -27,9 +27,9 @@ static SmallVector<Type> getParameterTypes(MLIRContext *context) {
   return {pointer, pointer, i64, i64};
 }
 
-KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes)
+KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes, FunctionLibrary &library)
     : Emitter(context, sizes, getParameterTypes(context), IntegerType::get(context, 32)),
-      kernel(kernel) {
+      kernel(kernel), library(library) {
   auto zeroed = [&](Type type) {
     Value variable = allocate(type, 1);
     store(constant(type, 0), variable);
@@ -40,6 +40,12 @@ KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTab
     lowest = zeroed(getVectorType(getF32Type()));
     highest = zeroed(getVectorType(getF32Type()));
   }
+}
+
+int64_t KernelEmitter::getWidest() const {
+  // A longer expression is a sum of many taps, whose loads overlap as it is.
+  constexpr size_t kMaxTerms = 64;
+  return kernel.terms.size() > kMaxTerms ? kLanes : 4 * library.target.floatDot.lanes;
 }
 
 void KernelEmitter::update(Value variable, Type type, function_ref<Value(Value)> change) {
@@ -60,7 +66,7 @@ void KernelEmitter::publishRange() {
   }
 }
 
-Step KernelEmitter::finish(FunctionLibrary &library, StringRef kind) {
+Step KernelEmitter::finish(StringRef kind) {
   if (kernel.range)
     publishRange();
   step.function = library.add(Emitter::finish(load(getI32Type(), failed)), kind);
@@ -127,17 +133,21 @@ Value KernelEmitter::laneOffsets(const Dim &stride) {
   return make<arith::MulIOp>(numbers, splat(size(stride)));
 }
 
-Value KernelEmitter::gatherLanes(Type element, Value address, Value offsets, Value mask) {
-  Type type = getVectorType(getMemoryType(element));
-  Value pointers = advance(address, element, offsets), zero = constant(type, 0);
-  return make<LLVM::masked_gather>(type, pointers, mask ? mask : firstLanes(size(kLanes)), zero,
-                                   /*alignment=*/1U);
+Value KernelEmitter::gatherLanes(const Access &access, Value address, Value offsets, Value mask) {
+  // No processor gathers anything narrower than 32 bits.
+  Type stored = getMemoryType(access.element);
+  bool widens = getByteWidth(stored) < 4 && access.buffer->allowsOverread();
+  Type loaded = widens ? getI32Type() : stored, type = getVectorType(loaded);
+  Value pointers = advance(address, stored, offsets), zero = constant(type, 0);
+  Value lanes = make<LLVM::masked_gather>(type, pointers, mask ? mask : firstLanes(size(getLanes())),
+                                          zero, /*alignment=*/1U);
+  return emitCast(*this, lanes, loaded, stored);
 }
 
-Value KernelEmitter::readLanes(Type element, Value address, const Dim &stride, Value mask) {
+Value KernelEmitter::readLanes(const Access &access, Value address, const Dim &stride, Value mask) {
   if (stride == 1)
-    return load(getVectorType(getMemoryType(element)), address, mask);
-  return gatherLanes(element, address, laneOffsets(stride), mask);
+    return load(getVectorType(getMemoryType(access.element)), address, mask);
+  return gatherLanes(access, address, laneOffsets(stride), mask);
 }
 
 Value KernelEmitter::read(const Access &access, const Points &points) {
@@ -146,7 +156,7 @@ Value KernelEmitter::read(const Access &access, const Points &points) {
   auto readOne = [&] { return load(stored, getAddress(access, points.first)); };
   Value lanes;
   if (stride != 0)
-    lanes = readLanes(access.element, getAddress(access, points.first), stride, points.mask);
+    lanes = readLanes(access, getAddress(access, points.first), stride, points.mask);
   else if (llvm::all_equal(access.strides) && access.offset == 0 && access.buffer->allowsOverread())
     // LLVM cannot tell that no store changes the value, and would load it for each vector.
     lanes = splat(atEntry(readOne));
@@ -165,9 +175,8 @@ Value KernelEmitter::toStoredForm(const Access &access, Value vector) {
   return select(isNan, constant(words, 0x7fc00000), bits);
 }
 
-void KernelEmitter::writeFirstLane(const Access &access, ArrayRef<Index> coordinates,
-                                   Value vector) {
-  Value first = make<vector::ExtractOp>(toStoredForm(access, vector), 0);
+void KernelEmitter::writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar) {
+  Value first = make<vector::ExtractOp>(toStoredForm(access, splat(scalar)), 0);
   store(first, getAddress(access, coordinates));
 }
 
@@ -180,21 +189,19 @@ void KernelEmitter::write(const Access &access, const Points &points, Value vect
     return store(vector, address, points.mask);
   Value pointers = advance(address, access.element, laneOffsets(stride));
   LLVM::masked_scatter::create(*this, vector, pointers,
-                               points.mask ? points.mask : firstLanes(size(kLanes)),
+                               points.mask ? points.mask : firstLanes(size(getLanes())),
                                /*alignment=*/1U);
 }
 
 std::pair<Value, Value> KernelEmitter::readIndices(const Term &term, const Dim &rows,
                                                    const Points &points) {
-  const Access &indices = kernel.terms[term.operands[0]].access;
-  Type i64 = getI64Type();
-
-  Value index = emitCast(*this, read(indices, points), indices.element, i64);
+  Value index = emitCast(*this, evaluate(term.operands[0], points),
+                         getElementTypeOrSelf(term.op->getOperand(1)), getI64Type());
   Value zero = constant(index.getType(), 0), limit = splat(size(rows));
   Value isNegative = make<arith::CmpIOp>(arith::CmpIPredicate::slt, index, zero);
   index = select(isNegative, make<arith::AddIOp>(index, limit), index);
   Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, limit);
-  Value active = points.mask ? points.mask : firstLanes(size(kLanes));
+  Value active = points.mask ? points.mask : firstLanes(size(getLanes()));
   Value usable = make<arith::AndIOp>(isValid, active);
   Value isBad =
       make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
@@ -203,17 +210,18 @@ std::pair<Value, Value> KernelEmitter::readIndices(const Term &term, const Dim &
 }
 
 Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
-  const Access &indices = kernel.terms[gather.operands[0]].access, &table = gather.access;
+  const Term &indices = kernel.terms[gather.operands[0]];
+  const Access &table = gather.access;
   Dim rows = getDims(gather.op->getOperand(0))[getAxis(gather.op)];
   auto [positions, usable] = readIndices(gather, rows, points);
   Value offsets = make<arith::MulIOp>(positions, splat(size(gather.tableStride)));
   Value address = getAddress(table, points.first), lanes;
   const Dim &stride = table.strides[points.laneAxis];
-  if (indices.strides[points.laneAxis] != 0)
-    lanes = gatherLanes(table.element, address, make<arith::AddIOp>(offsets, laneOffsets(stride)),
+  if (indices.op || indices.access.strides[points.laneAxis] != 0)
+    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)),
                         usable);
   else // Row zero stands in for a bad one, if the table is sure to have it.
-    lanes = readLanes(table.element,
+    lanes = readLanes(table,
                       advance(address, table.element, make<vector::ExtractOp>(offsets, 0)), stride,
                       (rows - 1).isKnownNonNegative() ? points.mask : usable);
   return emitCast(*this, lanes, getMemoryType(table.element), table.element);
@@ -227,8 +235,14 @@ Value KernelEmitter::evaluate(unsigned index, const Points &points, MutableArray
     return known[index] = read(term.access, points);
   if (isa<GatherOp>(term.op))
     return known[index] = lookUp(term, points);
-  auto operands = llvm::map_to_vector(
-      term.operands, [&](unsigned operand) { return evaluate(operand, points, known); });
+  auto evaluateOperands = [&](const Term &user) {
+    return llvm::map_to_vector(user.operands,
+                               [&](unsigned operand) { return evaluate(operand, points, known); });
+  };
+  Values operands = evaluateOperands(term);
+  if (const Term *source = isRoundTrip(term.op) ? &kernel.terms[term.operands[0]] : nullptr;
+      source && source->op)
+    return known[index] = emitRoundTrip(*this, source->op, evaluateOperands(*source), operands[1]);
   return known[index] = emitPointwise(*this, term.op, operands, points.first[points.laneAxis]);
 }
 
@@ -247,11 +261,16 @@ void KernelEmitter::finishPoints(const Points &points, Value anchor) {
   VectorArithmetic m{*this};
   if (points.mask)
     result = select(points.mask, result, m.constant(0));
-  update(lowest, result.getType(), [&](Value old) { return m.lower(old, result); });
-  update(highest, result.getType(), [&](Value old) { return m.higher(old, result); });
+  Type type = VectorType::get(kLanes, getF32Type());
+  update(lowest, type, [&](Value old) {
+    return combineParts(old, result, [&](Value a, Value b) { return m.lower(a, b); });
+  });
+  update(highest, type, [&](Value old) {
+    return combineParts(old, result, [&](Value a, Value b) { return m.higher(a, b); });
+  });
 }
 
-static void emitBody(KernelEmitter &e, FunctionLibrary &library) {
+static void emitBody(KernelEmitter &e) {
   switch (e.kernel.kind) {
   case Kernel::Kind::Map:
     return emitMap(e);
@@ -266,17 +285,17 @@ static void emitBody(KernelEmitter &e, FunctionLibrary &library) {
   case Kernel::Kind::Pack:
     return emitPack(e);
   case Kernel::Kind::Product:
-    return emitProduct(e, library);
+    return emitProduct(e);
   case Kernel::Kind::Chain:
-    return emitChain(e, library);
+    return emitChain(e);
   }
 }
 
 Step codegen::emitKernel(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
                          FunctionLibrary &library) {
-  KernelEmitter e(context, kernel, sizes);
-  emitBody(e, library);
-  Step step = e.finish(library, getKindName(kernel));
+  KernelEmitter e(context, kernel, sizes, library);
+  emitBody(e);
+  Step step = e.finish(getKindName(kernel));
   step.work = Work::of(kernel);
   return step;
 }

@@ -12,18 +12,18 @@ namespace mlir::qc::codegen {
 /// The functions for one target. Layers that differ only in their weights share theirs.
 class FunctionLibrary {
 public:
-  FunctionLibrary(ModuleOp module, StringRef targetName) : module(module), prefix(targetName) {}
+  FunctionLibrary(ModuleOp module, const Target &target) : target(target), module(module) {}
 
   /// Returns an equal function if there is one, and otherwise adds this one under a new name.
   func::FuncOp add(OwningOpRef<func::FuncOp> function, StringRef kind);
   ArrayRef<func::FuncOp> getFunctions() const { return functions; }
 
+  const Target &target;
   /// Tile functions by a description of their parameters, so that each is built once.
   llvm::StringMap<func::FuncOp> tiles;
 
 private:
   ModuleOp module;
-  std::string prefix;
   SmallVector<func::FuncOp> functions;
 };
 
@@ -38,7 +38,7 @@ struct Step {
   Work work;
 };
 
-/// kLanes neighbouring points of a kernel's shape.
+/// One neighbouring point of a kernel's shape for each lane.
 struct Points {
   SmallVector<Index> first;
   size_t laneAxis;
@@ -49,8 +49,8 @@ struct Points {
 /// Builds a function of type qc_kernel_t.
 class KernelEmitter : public Emitter {
 public:
-  KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes);
-  Step finish(FunctionLibrary &library, StringRef kind);
+  KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes, FunctionLibrary &library);
+  Step finish(StringRef kind);
 
   /// Emits the loop over this call's tasks, which are the points of `grid`.
   void forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body);
@@ -64,7 +64,7 @@ public:
   Value getAddress(const Access &access, ArrayRef<Index> coordinates);
   Value read(const Access &access, const Points &points);
   void write(const Access &access, const Points &points, Value vector);
-  void writeFirstLane(const Access &access, ArrayRef<Index> coordinates, Value vector);
+  void writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar);
 
   /// Reads the indices of a gather or scatter, and counts negative ones from `rows`. Returns them
   /// and the lanes that can be used. A bad index becomes zero, and fails the kernel.
@@ -75,11 +75,15 @@ public:
   /// Computes the last term, stores it and widens the range.
   void finishPoints(const Points &points, Value anchor = {});
 
+  /// The lanes in which to compute the terms where there are enough points.
+  int64_t getWidest() const;
+
   const Kernel &kernel;
+  FunctionLibrary &library;
 
 private:
-  Value readLanes(Type element, Value address, const Dim &stride, Value mask);
-  Value gatherLanes(Type element, Value address, Value offsets, Value mask);
+  Value readLanes(const Access &access, Value address, const Dim &stride, Value mask);
+  Value gatherLanes(const Access &access, Value address, Value offsets, Value mask);
   Value toStoredForm(const Access &access, Value vector);
   Value laneOffsets(const Dim &stride);
   Value evaluate(unsigned term, const Points &points, MutableArrayRef<Value> known);
@@ -99,8 +103,8 @@ void emitReduction(KernelEmitter &e);
 void emitTopK(KernelEmitter &e);
 void emitScatter(KernelEmitter &e);
 void emitPack(KernelEmitter &e);
-void emitProduct(KernelEmitter &e, FunctionLibrary &library);
-void emitChain(KernelEmitter &e, FunctionLibrary &library);
+void emitProduct(KernelEmitter &e);
+void emitChain(KernelEmitter &e);
 
 /// Its one task needs no sizes, arguments or scratch.
 Step emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &sizes, FunctionLibrary &library);

@@ -12,7 +12,7 @@ void codegen::emitMap(KernelEmitter &e) {
   Dim length = std::exchange(grid.back(), Dim::ceilDiv(grid.back(), kTaskElements));
   e.forEachTask(grid, [&](SmallVector<Index> point) {
     Index begin = grid.back() == 1 ? e.size(0) : point.back() * kTaskElements;
-    e.forEachVector(begin, (begin + kTaskElements).min(length), length,
+    e.forEachVector({begin, (begin + kTaskElements).min(length), length, e.getWidest()},
                     [&](const Index &at, Value mask) {
                       point.back() = at;
                       e.finishPoints({point, point.size() - 1, mask});

@@ -63,7 +63,11 @@ Access Planner::getHome(Value value) {
   if (auto found = homes.find(value); found != homes.end())
     return found->second;
   Operation *op = value.getDefiningOp();
-  std::optional<Access> view = getHome(op->getOperand(0)).view(op);
+  Access source = getHome(op->getOperand(0));
+  // Windows read an element several times, so it pays to make their channels adjacent first.
+  if (isa<WindowOp>(op) && source.strides.back() != 1 && getDims(op->getOperand(0)).back() != 1)
+    source = copyToArena(op->getOperand(0));
+  std::optional<Access> view = source.view(op);
   if (!view) {
     Access copy = copyToArena(op->getOperand(0));
     view = Access::contiguous(copy.buffer, copy.element, getDims(value));

@@ -84,10 +84,10 @@ const Buffer *Planner::addZeroedRange(ArrayRef<Operation *> rangeOps) {
   return range.buffer;
 }
 
-unsigned Planner::addGatherTerm(Kernel &kernel, GatherOp op) {
+unsigned Planner::addGatherTerm(Kernel &kernel, GatherOp op, DenseMap<Operation *, unsigned> &added) {
   Value indices = op.getIndices();
   int64_t axis = op.getAxis();
-  unsigned index = addLoad(kernel, getHome(indices).spread(getDims(indices), getRank(op), axis));
+  unsigned index = fused.contains(indices.getDefiningOp()) ? addOpTerm(kernel, indices.getDefiningOp(), added) : addLoad(kernel, getHome(indices).spread(getDims(indices), getRank(op), axis));
   Access table = getHome(op.getInput());
   Dim stride = table.strides[axis];
   table.strides.insert(table.strides.erase(table.strides.begin() + axis), getRank(indices), 0);
@@ -99,7 +99,7 @@ unsigned Planner::addOpTerm(Kernel &kernel, Operation *op, DenseMap<Operation *,
     return found->second;
   unsigned term = 0;
   if (auto gather = dyn_cast<GatherOp>(op)) {
-    term = addGatherTerm(kernel, gather);
+    term = addGatherTerm(kernel, gather, added);
   } else if (std::optional<Product> product = Product::match(op)) {
     addProductOperands(kernel, *product);
     term = addTerm(kernel, {op, {}});

@@ -39,7 +39,7 @@ private:
   void planScatter(ScatterOp op);
   void planComputation(Operation *root);
   unsigned addOpTerm(Kernel &kernel, Operation *op, DenseMap<Operation *, unsigned> &added);
-  unsigned addGatherTerm(Kernel &kernel, GatherOp op);
+  unsigned addGatherTerm(Kernel &kernel, GatherOp op, DenseMap<Operation *, unsigned> &added);
 
   // The operands of products, in ProductOperands.cpp.
   void addProductOperands(Kernel &kernel, const Product &product);

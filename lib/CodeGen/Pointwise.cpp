@@ -1,6 +1,9 @@
 #include "Pointwise.h"
 
+#include "quantc/Transforms/Rewriting.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -9,7 +12,7 @@ using arith::CmpFPredicate;
 using arith::CmpIPredicate;
 
 static Value toBits(Emitter &e, Value x) {
-  return e.make<arith::BitcastOp>(getVectorType(e.getI32Type()), x);
+  return e.make<arith::BitcastOp>(e.getVectorType(e.getI32Type()), x);
 }
 
 Value VectorArithmetic::nearestExponent(Value x) const {
@@ -40,7 +43,7 @@ Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value 
 }
 
 Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
-  Type type = getVectorType(to);
+  Type type = e.getVectorType(to);
   if (type == x.getType())
     return x;
   if (to.isInteger(1))
@@ -69,16 +72,46 @@ static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
   return e.select(special, e.make<arith::MulIOp>(a, b), quotient);
 }
 
-/// Clamps first, which keeps the value small enough to be rounded by one addition.
-static Value emitRounding(Emitter &e, Value scaled, Value zeroPoint, Type element) {
+/// What a quantize or requantize rounds.
+static Value emitScaling(Emitter &e, Operation *op, ArrayRef<Value> x) {
   VectorArithmetic m{e};
+  auto quantize = dyn_cast<QuantizeOp>(op);
+  if (!quantize)
+    return m.mul(emitCast(e, x[0], getElementTypeOrSelf(op->getOperand(0)), e.getF32Type()), x[1]);
+  return quantize.getReciprocal() ? m.mul(x[0], m.div(m.constant(1), x[1])) : m.div(x[0], x[1]);
+}
+
+/// The distance of a quantize's or requantize's result from the zero point, plus kRoundingShift.
+/// Clamping first keeps the value small enough to be rounded by that one addition.
+static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
+  VectorArithmetic m{e};
+  Type element = getElementTypeOrSelf(op->getResult(0));
   auto [lowest, highest] = getIntegerRange(element);
-  Value zero = emitCast(e, zeroPoint, element, e.getF32Type());
+  Value zero = emitCast(e, x[2], element, e.getF32Type()), scaled = emitScaling(e, op, x);
   Value clamped = m.higher(m.sub(m.constant(static_cast<float>(lowest)), zero), scaled);
   clamped = m.lower(m.sub(m.constant(static_cast<float>(highest)), zero), clamped);
-  Value rounded = toBits(e, m.add(clamped, m.constant(kRoundingShift)));
-  Value shifted = e.make<arith::AddIOp>(rounded, emitCast(e, zeroPoint, element, e.getI32Type()));
-  return emitCast(e, shifted, e.getI32Type(), element);
+  return m.add(clamped, m.constant(kRoundingShift));
+}
+
+bool codegen::isRoundTrip(Operation *op) {
+  auto dequantize = dyn_cast<DequantizeOp>(op);
+  Operation *source = dequantize ? dequantize.getInput().getDefiningOp() : nullptr;
+  return isa_and_present<QuantizeOp, RequantizeOp>(source) &&
+         getRank(dequantize.getZeroPoint()) == 0 &&
+         areIdentical(dequantize.getZeroPoint(), source->getOperand(2));
+}
+
+Value codegen::emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> operands,
+                             Value scale) {
+  VectorArithmetic m{e};
+  return m.mul(m.sub(emitRounding(e, rounding, operands), m.constant(kRoundingShift)), scale);
+}
+
+static bool hasExactReciprocal(Value divisor) {
+  return getRank(divisor) == 0 && isConstantWhere(divisor, [](double value) {
+           int exponent = 0;
+           return std::frexp(value, &exponent) == 0.5 && std::abs(exponent) < 100;
+         });
 }
 
 static Value emitSizes(Emitter &e, SizesOp op, Value positions) {
@@ -116,7 +149,7 @@ Value codegen::emitCombine(Emitter &e, Combiner combiner, Type element, Value a,
 
 Value codegen::emitNeutral(Emitter &e, Combiner combiner, Type element) {
   DenseElementsAttr neutral = getNeutralValue(combiner, element).bitcast(getRegisterType(element));
-  return e.make<arith::ConstantOp>(neutral.resizeSplat(getVectorType(element)));
+  return e.make<arith::ConstantOp>(neutral.resizeSplat(e.getVectorType(element)));
 }
 
 Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const Index &position) {
@@ -158,8 +191,11 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
         return to.isF32() ? m.fma(x[0], x[1], x[2])
                           : e.make<arith::AddIOp>(combine(Combiner::Mul), x[2]);
       })
-      .Case([&](DivOp) {
-        return to.isF32() ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
+      .Case([&](DivOp divide) {
+        if (!to.isF32())
+          return emitIntegerDivision(e, to, x[0], x[1]);
+        return hasExactReciprocal(divide.getRhs()) ? m.mul(x[0], m.div(m.constant(1), x[1]))
+                                                   : m.div(x[0], x[1]);
       })
       .Case([&](MinOp) { return combine(Combiner::Min); })
       .Case([&](MaxOp) { return combine(Combiner::Max); })
@@ -171,19 +207,16 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x, const
       })
       .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
       .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
-      .Case([&](QuantizeOp quantize) {
-        Value scaled =
-            quantize.getReciprocal() ? m.mul(x[0], m.div(m.constant(1), x[1])) : m.div(x[0], x[1]);
-        return emitRounding(e, scaled, x[2], to);
+      .Case<QuantizeOp, RequantizeOp>([&](auto) {
+        if (to.isF32())
+          return emitScaling(e, op, x);
+        Value rounded = toBits(e, emitRounding(e, op, x));
+        return emitCast(e, e.make<arith::AddIOp>(rounded, emitCast(e, x[2], to, i32)), i32, to);
       })
       .Case([&](DequantizeOp) {
         Value wide = emitCast(e, x[0], from, i32);
         Value centered = e.make<arith::SubIOp>(wide, emitCast(e, x[2], from, i32));
         return m.mul(emitCast(e, centered, i32, to), x[1]);
-      })
-      .Case([&](RequantizeOp) {
-        Value scaled = m.mul(emitCast(e, x[0], from, e.getF32Type()), x[1]);
-        return to.isF32() ? scaled : emitRounding(e, scaled, x[2], to);
       })
       .DefaultUnreachable("unknown pointwise op");
 }

@@ -11,7 +11,7 @@ namespace mlir::qc::codegen {
 /// Lets Functions emit its operations.
 struct VectorArithmetic {
   using Float = Value;
-  Value constant(float value) const { return e.constant(getVectorType(e.getF32Type()), value); }
+  Value constant(float value) const { return e.constant(e.getVectorType(e.getF32Type()), value); }
   Value add(Value a, Value b) const { return e.make<arith::AddFOp>(a, b); }
   Value sub(Value a, Value b) const { return e.make<arith::SubFOp>(a, b); }
   Value mul(Value a, Value b) const { return e.make<arith::MulFOp>(a, b); }
@@ -34,6 +34,11 @@ struct VectorArithmetic {
 
 /// Computes a pointwise op from one vector for each operand. `position` is that of the first lane.
 Value emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> operands, const Index &position);
+
+/// Whether the op dequantizes what was just rounded, and the two zero points cancel.
+bool isRoundTrip(Operation *op);
+/// Computes such an op, without leaving floats, from the operands of the op that rounds.
+Value emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> operands, Value scale);
 
 /// These take the tensor's element type, which has the signedness that vectors lack.
 Value emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b);

@@ -17,8 +17,8 @@ namespace {
 
 class ProductEmitter {
 public:
-  ProductEmitter(KernelEmitter &e, FunctionLibrary &library)
-      : e(e), library(library), kernel(e.kernel), panels(*kernel.panels), tile(panels.tile),
+  explicit ProductEmitter(KernelEmitter &e)
+      : e(e), kernel(e.kernel), panels(*kernel.panels), tile(panels.tile),
         rowAxis(kernel.shape.size() - 2), rows(kernel.shape[rowAxis]),
         tileColumns(tile.panels * kPanelColumns),
         element(getElementTypeOrSelf(kernel.terms[kernel.anchor].op->getResult(0))),
@@ -40,74 +40,117 @@ public:
       lines = std::exchange(grid.back(), Dim::floorDiv(grid.back() + blockLines - 1, blockLines));
     }
     grid.append({Dim::ceilDiv(rows, blockRows), panels.getGroups()});
+    Value isFirstTask = e.allocate(e.getI1Type(), 1);
+    e.store(e.constant(e.getI1Type(), 1), isFirstTask);
+    if (kernel.bandStart.buffer) {
+      Dim maxRows = Dim::min(rows, blockRows), maxLines = Dim::min(lines, blockLines);
+      band.emplace(e, maxRows * maxLines, Dim::ceilDiv(maxRows, tile.rows) * maxLines);
+    }
     e.forEachTask(grid, [&](SmallVector<Index> task) {
       Index group = task.pop_back_val(), firstRow = task.pop_back_val() * blockRows;
-      Index lineCount = e.size(1);
+      Block block = {task, e.size(1), firstRow, (e.size(rows) - firstRow).min(blockRows)};
       if (lines != 1) {
-        task.back() = task.back() * blockLines;
-        lineCount = (e.size(lines) - task.back()).min(blockLines);
+        block.batch.back() = task.back() * blockLines;
+        block.lines = (e.size(lines) - block.batch.back()).min(blockLines);
       }
-      emitTask(task, lineCount, firstRow, (firstRow + blockRows).min(rows), group);
+      if (band) {
+        // The tasks of a block follow each other.
+        e.when(e.make<arith::OrIOp>(group.isEqual(0), e.load(e.getI1Type(), isFirstTask)), [&] {
+          forEachTile(block, [&](const PlacedTile &at) {
+            band->confine(at.number, at.firstRow, at.height, getLhsOperands(at));
+          });
+        });
+        e.store(e.constant(e.getI1Type(), 0), isFirstTask);
+      }
+      emitTask(block, group);
     });
     registers.release();
   }
 
 private:
-  void emitTask(ArrayRef<Index> batch, const Index &lines, const Index &firstRow,
-                const Index &endRow, const Index &group) {
+  struct Block {
+    /// Of the first line.
+    SmallVector<Index> batch;
+    /// The same rows are taken from each line.
+    Index lines, firstRow, rows;
+  };
+
+  struct PlacedTile {
+    /// Of its first row, in the kernel's shape.
+    SmallVector<Index> point;
+    /// These count from the start of the block.
+    Index number, firstRow;
+    Index height;
+  };
+
+  Index countTilesInLine(const Block &block) const {
+    return (block.rows + (tile.rows - 1)) / tile.rows;
+  }
+
+  void forEachTile(const Block &block, function_ref<void(const PlacedTile &)> body) {
+    Index tilesInLine = countTilesInLine(block);
+    e.loop(e.size(0), block.lines, 1, [&](const Index &line) {
+      e.loop(e.size(0), tilesInLine, 1, [&](const Index &index) {
+        SmallVector<Index> point = block.batch;
+        if (!point.empty())
+          point.back() = point.back() + line;
+        Index row = index * tile.rows;
+        point.push_back(block.firstRow + row);
+        body({point, line * tilesInLine + index, line * block.rows + row,
+              (block.rows - row).min(tile.rows)});
+      });
+    });
+  }
+
+  TileOperands getLhsOperands(const PlacedTile &at) {
+    return {kernel.lhs.strides[rowAxis],        kernel.lhsRuns,
+            e.getAddress(kernel.lhs, at.point), /*panels=*/{},
+            e.size(panels.getSteps()),          sums};
+  }
+
+  void emitTask(const Block &block, const Index &group) {
     Dim groupElements = panels.getPanelElements() * tile.panels;
     Value rhs =
-        e.advance(e.getAddress(kernel.rhs, batch), kernel.rhs.element, group * groupElements);
-    Index tilesInLine = (endRow - firstRow + (tile.rows - 1)) / tile.rows;
-    Index tileCount = tilesInLine * lines;
+        e.advance(e.getAddress(kernel.rhs, block.batch), kernel.rhs.element, group * groupElements);
+    Index tileCount = countTilesInLine(block) * block.lines;
     // Weights come from main memory, so the tiles share the work of prefetching the next group.
     int64_t stepBytes = panels.getStepDepth() * tileColumns * panels.dot->getRhsBytes();
     Index prefetchStride = (tileCount + (stepBytes - 1)) / tileCount;
     Value nextGroup = e.advance(rhs, kernel.rhs.element, e.size(groupElements));
 
-    e.loop(e.size(0), lines, 1, [&](const Index &line) {
-      e.loop(e.size(0), tilesInLine, 1, [&](const Index &index) {
-        SmallVector<Index> point(batch);
-        if (!point.empty())
-          point.back() = point.back() + line;
-        point.push_back(firstRow + index * tile.rows);
-        Index height = (endRow - point.back()).min(tile.rows);
-        TileOperands operands = {kernel.lhs.strides[rowAxis],
-                                 kernel.lhsRuns,
-                                 /*accumulates=*/false,
-                                 e.getAddress(kernel.lhs, point),
-                                 rhs,
-                                 e.size(panels.getSteps()),
-                                 sums};
-        operands.unitState = registers.prepare(height);
-        if (kernel.rhs.buffer->place == Buffer::Place::Weights && !operands.unitState) {
-          Index share = prefetchStride * (panels.getSteps() * panels.runs);
-          operands.prefetch =
-              e.advance(nextGroup, e.getI8Type(), (line * tilesInLine + index) * share);
-          operands.prefetchStride = prefetchStride;
-        }
-        if (element.isInteger(64))
-          multiplyWide(height, operands);
-        else
-          multiply(height, operands);
-        emitEpilogue(point, height, group * tileColumns);
-      });
+    forEachTile(block, [&](const PlacedTile &at) {
+      TileOperands operands = getLhsOperands(at);
+      operands.panels = rhs;
+      operands.unitState = registers.prepare(at.height);
+      if (kernel.rhs.buffer->place == Buffer::Place::Weights && !operands.unitState) {
+        Index share = prefetchStride * (panels.getSteps() * panels.runs);
+        operands.prefetch = e.advance(nextGroup, e.getI8Type(), at.number * share);
+        operands.prefetchStride = prefetchStride;
+      }
+      if (band)
+        operands = band->redirect(operands, at.firstRow);
+      if (element.isInteger(64))
+        multiplyWide(at.height, operands);
+      else
+        multiply(at.height, operands);
+      if (band)
+        band->addExcess(at.number, operands, element);
+      emitEpilogue(at.point, at.height, group * tileColumns);
     });
   }
 
   void multiply(const Index &height, const TileOperands &operands) {
-    if (operands.unitState)
-      return e.when(
-          e.size(MatrixUnit::kRows).isLess(height),
-          [&] { callTileFunction(e, library, tile.rows, operands); },
-          [&] { callTileFunction(e, library, MatrixUnit::kRows, operands); });
-    callTile(height, kernel.bandStart.buffer ? confineToBand(e, height, operands) : operands,
-             tile.rows);
+    if (!operands.unitState)
+      return callTile(height, operands, tile.rows);
+    e.when(
+        e.size(MatrixUnit::kRows).isLess(height),
+        [&] { callTileFunction(e, tile.rows, operands); },
+        [&] { callTileFunction(e, MatrixUnit::kRows, operands); });
   }
 
   /// Calls the function for the actual height, trying each that can occur from `candidate` down.
   void callTile(const Index &height, const TileOperands &operands, int64_t candidate) {
-    auto call = [&] { callTileFunction(e, library, candidate, operands); };
+    auto call = [&] { callTileFunction(e, candidate, operands); };
     int64_t next = candidate - 1;
     if (std::optional<int64_t> known = rows.getConstant()) {
       candidate = std::min(candidate, *known);
@@ -127,7 +170,7 @@ private:
         e.store(compute(at, address), address);
       });
     };
-    forEachSum([&](const Index &, Value) { return e.constant(getVectorType(element), 0); });
+    forEachSum([&](const Index &, Value) { return e.constant(e.getVectorType(element), 0); });
 
     TileOperands piece = whole;
     piece.sums = e.allocate(i32, tile.rows * tileColumns);
@@ -139,7 +182,7 @@ private:
       piece.steps = (e.size(panels.getSteps()) - step).min(pieceSteps);
       multiply(height, piece);
       forEachSum([&](const Index &at, Value address) {
-        Value narrow = e.load(getVectorType(i32), e.advance(piece.sums, i32, at));
+        Value narrow = e.load(e.getVectorType(i32), e.advance(piece.sums, i32, at));
         Value wide = emitCast(e, narrow, i32, element);
         return e.make<arith::AddIOp>(e.load(wide.getType(), address), wide);
       });
@@ -150,19 +193,19 @@ private:
     Index width = panels.columns.divideExactly(tileColumns)
                       ? e.size(tileColumns)
                       : (e.size(panels.columns) - firstColumn).min(tileColumns);
-    e.forEachVector(e.size(0), width, panels.columns, [&](const Index &column, Value mask) {
+    Emitter::Span span = {e.size(0), width, panels.columns, std::min(e.getWidest(), tileColumns)};
+    e.forEachVector(span, [&](const Index &column, Value mask) {
       e.loop(e.size(0), height, 1, [&](const Index &row) {
         Points points = {SmallVector<Index>(tileStart), rowAxis + 1, mask};
         points.first.back() = tileStart.back() + row;
         points.first.push_back(firstColumn + column);
         Value address = e.advance(sums, element, row * tileColumns + column);
-        e.finishPoints(points, e.load(getVectorType(element), address));
+        e.finishPoints(points, e.load(e.getVectorType(element), address));
       });
     });
   }
 
   KernelEmitter &e;
-  FunctionLibrary &library;
   const Kernel &kernel;
   const Panels &panels;
   Tile tile;
@@ -173,12 +216,13 @@ private:
   /// One tile of results.
   Value sums;
   MatrixRegisters registers;
+  std::optional<Band> band;
 };
 
 } // namespace
 
-void codegen::emitProduct(KernelEmitter &e, FunctionLibrary &library) {
-  ProductEmitter(e, library).emit();
+void codegen::emitProduct(KernelEmitter &e) {
+  ProductEmitter(e).emit();
 }
 
 Step codegen::emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &sizes,
@@ -190,10 +234,10 @@ Step codegen::emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &size
   int64_t columns = tile.panels * kPanelColumns;
   Kernel kernel;
   kernel.panels = std::make_shared<Panels>(dot, depth, 1, columns);
-  KernelEmitter e(context, kernel, sizes);
+  KernelEmitter e(context, kernel, sizes, library);
   auto allocateZeros = [&](int64_t bytes) {
     Value memory = e.allocate(e.getI8Type(), bytes);
-    VectorType type = getVectorType(e.getI8Type());
+    VectorType type = e.getVectorType(e.getI8Type());
     e.loop(e.size(0), e.size(bytes), kLanes, [&](const Index &at) {
       e.store(e.constant(type, 0), e.advance(memory, e.getI8Type(), at));
     });
@@ -201,19 +245,18 @@ Step codegen::emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &size
   };
   TileOperands operands = {depth,
                            {},
-                           /*accumulates=*/true,
                            allocateZeros(tile.rows * kDepthBytes),
                            allocateZeros(columns * kDepthBytes),
                            e.size(kernel.panels->getSteps()),
-                           allocateZeros(tile.rows * columns * 4)};
+                           e.allocate(e.getI32Type(), tile.rows * columns)};
   MatrixRegisters registers(e);
   operands.unitState = registers.prepare(e.size(tile.rows));
   e.loop(e.size(0), e.size(kRepeats), 1,
-         [&](const Index &) { callTileFunction(e, library, tile.rows, operands); });
+         [&](const Index &) { callTileFunction(e, tile.rows, operands); });
   registers.release();
   // Sums that nothing reads would be optimized away.
   e.failIf(e.load(e.getI1Type(), operands.sums), "");
-  Step step = e.finish(library, "bare_loop");
+  Step step = e.finish("bare_loop");
   (dot.lhs == Dot::Lhs::F32 ? step.work.floatMacs : step.work.int8Macs) =
       kRepeats * tile.rows * columns * depth;
   return step;

@@ -12,18 +12,18 @@ using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 using Combine = function_ref<Value(Value, Value)>;
 
-/// Reduces the vectors of one axis, and returns the result in every lane.
-static Value reduceAxis(Emitter &e, const Dim &length, Value initial, Combine combine,
+/// Reduces the vectors of one axis to a scalar.
+static Value reduceAxis(KernelEmitter &e, const Dim &length, Value initial, Combine combine,
                         function_ref<Value(const Index &, Value mask)> next) {
-  Values lanes = e.forEachVector(
-      e.size(0), e.size(length), length, initial, [&](const Index &at, Value mask, ValueRange old) {
-        Value combined = combine(old[0], next(at, mask));
+  Values lanes = e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, initial,
+      [&](const Index &at, Value mask, ValueRange old) {
+        Value combined = e.combineParts(old[0], next(at, mask), combine);
         return Values{mask ? e.select(mask, combined, old[0]) : combined};
       });
-  return e.splat(e.reduceLanes(lanes[0], combine));
+  return e.reduceLanes(lanes[0], combine);
 }
 
-static Value reduceAxis(Emitter &e, const Dim &length, Combiner combiner, Type element,
+static Value reduceAxis(KernelEmitter &e, const Dim &length, Combiner combiner, Type element,
                         function_ref<Value(const Index &, Value mask)> next) {
   return reduceAxis(
       e, length, emitNeutral(e, combiner, element),
@@ -65,10 +65,10 @@ void codegen::emitReduction(KernelEmitter &e) {
       Value total = reduceAxis(e, length, combiner, element, [&](const Index &at, Value mask) {
         return e.evaluate(term.operands[0], getPoints(at, axis, mask));
       });
-      return e.writeFirstLane(kernel.result, point, total);
+      return e.writeOne(kernel.result, point, total);
     }
     Index begin = point[last] * kTaskColumns, end = (begin + kTaskColumns).min(columns);
-    e.forEachVector(begin, end, columns, [&](const Index &column, Value mask) {
+    e.forEachVector({begin, end, columns, e.getWidest()}, [&](const Index &column, Value mask) {
       point[last] = column;
       Values total = e.loop(e.size(0), e.size(length), 1, emitNeutral(e, combiner, element),
                             [&](const Index &at, ValueRange old) {
@@ -90,7 +90,7 @@ void codegen::emitTopK(KernelEmitter &e) {
   const Term &term = e.kernel.terms.back();
   Type element = getElementTypeOrSelf(term.op->getOperand(0)), i64 = e.getI64Type();
   const Dim &length = e.kernel.shape.back();
-  Value highest = emitNeutral(e, Combiner::Min, element);
+  Value highest = e.make<vector::ExtractOp>(emitNeutral(e, Combiner::Min, element), 0);
   e.forEachTask(ArrayRef(e.kernel.shape).drop_back(), [&](SmallVector<Index> row) {
     auto with = [&](const Index &last) {
       return llvm::to_vector(llvm::concat<const Index>(row, ArrayRef(last)));
@@ -101,11 +101,11 @@ void codegen::emitTopK(KernelEmitter &e) {
       };
       auto getCandidates = [&](const Index &at, Value mask) {
         Value key = e.evaluate(term.operands[0], {with(at), row.size(), mask});
-        key = e.select(compare(Predicate::Equal, key, key), key, highest);
+        key = e.select(compare(Predicate::Equal, key, key), key, e.splat(highest));
         Value position = e.make<arith::AddIOp>(e.splat(at), e.laneNumbers(i64));
-        Value remains = e.select(compare(Predicate::Equal, key, previous[0]),
-                                 emitCompare(e, Predicate::Less, i64, previous[1], position),
-                                 compare(Predicate::Less, key, previous[0]));
+        Value remains = e.select(compare(Predicate::Equal, key, e.splat(previous[0])),
+                                 emitCompare(e, Predicate::Less, i64, e.splat(previous[1]), position),
+                                 compare(Predicate::Less, key, e.splat(previous[0])));
         return std::pair(e.select(remains, key, emitNeutral(e, Combiner::Max, element)),
                          e.select(remains, position, emitNeutral(e, Combiner::Min, i64)));
       };
@@ -114,14 +114,14 @@ void codegen::emitTopK(KernelEmitter &e) {
       });
       Value first = reduceAxis(e, length, Combiner::Min, i64, [&](const Index &at, Value mask) {
         auto [key, position] = getCandidates(at, mask);
-        return e.select(compare(Predicate::Equal, key, best), position,
+        return e.select(compare(Predicate::Equal, key, e.splat(best)), position,
                         emitNeutral(e, Combiner::Min, i64));
       });
-      e.writeFirstLane(e.kernel.result, with(place), first);
+      e.writeOne(e.kernel.result, with(place), first);
       return Values{best, first};
     };
     e.loop(e.size(0), e.size(getDims(term.op->getResult(0)).back()), 1,
-           {highest, e.constant(getVectorType(i64), -1)}, findNext);
+           {highest, e.size(-1)}, findNext);
   });
 }
 
@@ -139,24 +139,24 @@ public:
         e, length, m.constant(-INFINITY), [&](Value a, Value b) { return m.higher(a, b); },
         [&](const Index &at, Value mask) { return fetch(at, mask); });
     Value total = reduceAxis(e, length, Combiner::Add, e.getF32Type(), [&](const Index &at, Value) {
-      return keep(at, Functions(m).exp(m.sub(recall(at), peak)));
+      return keep(at, Functions(m).exp(m.sub(recall(at), e.splat(peak))));
     });
-    finishScaled(m.div(m.constant(1), total));
+    finishDivided(total);
   }
 
   void layerNorm(float epsilon) {
-    Value count = emitCast(e, e.splat(e.size(length)), e.getI64Type(), e.getF32Type());
+    Value count = e.make<arith::SIToFPOp>(e.getF32Type(), e.size(length));
     Value total = reduceAxis(e, length, Combiner::Add, e.getF32Type(),
                              [&](const Index &at, Value mask) { return fetch(at, mask); });
     Value mean = m.div(total, count);
     Value squares =
         reduceAxis(e, length, Combiner::Add, e.getF32Type(), [&](const Index &at, Value) {
-          Value centered = keep(at, m.sub(recall(at), mean));
+          Value centered = keep(at, m.sub(recall(at), e.splat(mean)));
           return m.mul(centered, centered);
         });
     Value variance = m.div(squares, count);
-    Value deviation = e.make<math::SqrtOp>(m.add(variance, m.constant(epsilon)));
-    finishScaled(m.div(m.constant(1), deviation));
+    Value deviation = e.make<math::SqrtOp>(m.add(variance, e.constant(e.getF32Type(), epsilon)));
+    finishDivided(deviation);
   }
 
 private:
@@ -170,14 +170,15 @@ private:
     return vector;
   }
   Value recall(const Index &at) {
-    return e.load(getVectorType(e.getF32Type()), e.advance(scratch, e.getF32Type(), at));
+    return e.load(e.getVectorType(e.getF32Type()), e.advance(scratch, e.getF32Type(), at));
   }
   Value fetch(const Index &at, Value mask) {
     return keep(at, e.evaluate(e.kernel.terms[e.kernel.anchor].operands[0], getPoints(at, mask)));
   }
-  void finishScaled(Value factor) {
-    e.forEachVector(e.size(0), e.size(length), length, [&](const Index &at, Value mask) {
-      e.finishPoints(getPoints(at, mask), m.mul(recall(at), factor));
+  void finishDivided(Value divisor) {
+    Value factor = m.div(e.constant(e.getF32Type(), 1), divisor);
+    e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, [&](const Index &at, Value mask) {
+      e.finishPoints(getPoints(at, mask), m.mul(recall(at), e.splat(factor)));
     });
   }
 

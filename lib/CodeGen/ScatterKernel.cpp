@@ -16,7 +16,7 @@ void codegen::emitScatter(KernelEmitter &e) {
       auto [rows, isValid] = e.readIndices(term, getDims(op).front(), {{update, e.size(0)}, 1, {}});
       Index row(e, e.make<vector::ExtractOp>(rows, 0));
       e.when(e.make<vector::ExtractOp>(isValid, 0), [&] {
-        e.forEachVector(e.size(0), e.size(width), width, [&](const Index &at, Value mask) {
+        e.forEachVector({e.size(0), e.size(width), width}, [&](const Index &at, Value mask) {
           Points place = {{row, at}, 1, mask};
           Value old = e.read(kernel.result, place);
           Value next = e.evaluate(term.operands[1], {{update, at}, 1, mask});

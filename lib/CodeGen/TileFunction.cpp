@@ -71,11 +71,7 @@ public:
     if (dot.matrixUnit)
       return emitOnMatrixUnit(*dot.matrixUnit);
     auto type = VectorType::get(dot.lanes * dot.rows, sumElement);
-    Values sums;
-    for (int64_t row = 0; row < rows; row += dot.rows)
-      for (int64_t index : llvm::seq(registersPerRow))
-        sums.push_back(operands.accumulates ? e.load(type, getSums(row, index * dot.lanes))
-                                            : e.constant(type, 0));
+    Values sums(llvm::divideCeil(rows, dot.rows) * registersPerRow, e.constant(type, 0));
     sums = forEachStep(sums, [&](const Index &stepInRun, const Index &step, ValueRange old) {
       return emitStep(stepInRun, step, old);
     });
@@ -200,22 +196,22 @@ Index codegen::getRunOffset(Emitter &e, const Runs &runs, const Index &run) {
   return offset;
 }
 
-void codegen::callTileFunction(KernelEmitter &caller, FunctionLibrary &library, int64_t rows,
+void codegen::callTileFunction(KernelEmitter &caller, int64_t rows,
                                TileOperands operands) {
   const Panels &panels = *caller.kernel.panels;
   Values arguments = llvm::to_vector(llvm::make_pointee_range(getParameters(operands)));
   std::string kind =
       llvm::formatv("tile_{0}_{1}x{2}", getElementName(panels.dot->getLhsType(caller.getContext())),
                     rows, panels.tile.panels * kPanelColumns);
-  Dims layout = {operands.rowStride, panels.getPanelElements(), operands.accumulates,
+  Dims layout = {operands.rowStride, panels.getPanelElements(),
                  llvm::size(arguments)};
   func::FuncOp &function =
-      library.tiles[kind + formatDims(layout) + formatDims(operands.runs.shape) +
+      caller.library.tiles[kind + formatDims(layout) + formatDims(operands.runs.shape) +
                     formatDims(operands.runs.strides)];
   if (!function) {
     Emitter e(caller.getContext(), caller.getSizeTable(), ValueRange(arguments).getTypes(), {});
     TileEmitter(e, panels, rows, operands).emit();
-    function = library.add(e.finish({}), kind);
+    function = caller.library.add(e.finish({}), kind);
   }
   arguments.insert(arguments.begin(), caller.getSizeList());
   func::CallOp::create(caller, function, arguments);

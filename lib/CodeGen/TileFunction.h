@@ -11,8 +11,6 @@ struct TileOperands {
   /// How the left operand lies in memory.
   Dim rowStride;
   Runs runs;
-  /// Whether the sums start from what is in their buffer, and not from zero.
-  bool accumulates;
   /// The start of the first row, and of the first panel.
   Value lhs, panels;
   /// Of one run.
@@ -45,7 +43,7 @@ Index getRunOffset(Emitter &e, const Runs &runs, const Index &run);
 
 /// Calls the function that multiplies `rows` rows of a product kernel by a tile's panels.
 /// It is a function of its own so that no epilogue competes for its registers.
-void callTileFunction(KernelEmitter &caller, FunctionLibrary &library, int64_t rows,
+void callTileFunction(KernelEmitter &caller, int64_t rows,
                       TileOperands operands);
 
 } // namespace mlir::qc::codegen

@@ -50,10 +50,29 @@ struct HoistChain final : OpTraitRewritePattern<Pointwise> {
   }
 };
 
+/// Before: f(qc.broadcast(%x)), or a lookup of broadcast indices in a list
+/// After:  qc.broadcast(f(%x))
+struct HoistAboveBroadcast final : RewritePattern {
+  explicit HoistAboveBroadcast(MLIRContext *context)
+      : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/1, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
+    auto gather = dyn_cast<GatherOp>(op);
+    Value streamed =
+        gather && getRank(gather.getInput()) == 1 ? gather.getIndices() : getStreamedOperand(op);
+    auto source = streamed ? streamed.getDefiningOp<BroadcastOp>() : nullptr;
+    if (!source || llvm::count(op->getOperands(), streamed) != 1)
+      return rewriter.notifyMatchFailure(op, "the elements do not come from a broadcast");
+    Value once = clonePointwise(rewriter, op, source, source.getInput());
+    rewriter.replaceOp(op, cloneMovement(rewriter, source, once));
+    return success();
+  }
+};
+
 struct HoistPointwise final : qc::impl::HoistPointwisePassBase<HoistPointwise> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<HoistChain>(&getContext());
+    patterns.add<HoistChain, HoistAboveBroadcast>(&getContext());
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

@@ -1,7 +1,7 @@
 // RUN: quantc compile %s --target x86-avx512vnni --emit llvm -o - | FileCheck %s
 
 // Two layers with all that follows their products fused in, in one kernel that both share.
-// CHECK:      @qc.kernels = internal constant [1 x ptr] [ptr @x86-avx512vnni.product.
+// CHECK:      @qc.kernels = internal constant [2 x ptr] [ptr @x86-avx512vnni.product.{{.+}}.bare_loop.
 
 !bytes = tensor<?x64xui8, #qc.dims<rows>>
 !sums = tensor<?x64xi32, #qc.dims<rows>>

@@ -1,5 +1,6 @@
 """The inner loops of real objects, disassembled. No processor of the target's kind is needed."""
 
+import math
 import re
 
 import numpy as np
@@ -40,9 +41,12 @@ def count(loop, pattern):
     return sum(bool(re.search(pattern, text)) for text in loop)
 
 
+def tile_shape(name):
+    return [int(size) for size in re.search(r"_(\d+)x(\d+)\.", name).groups()]
+
+
 def tile_size(name):
-    rows, columns = re.search(r"_(\d+)x(\d+)\.", name).groups()
-    return int(rows) * int(columns)
+    return math.prod(tile_shape(name))
 
 
 def test_vnni_loops_use_vpdpbusd_without_spills(tmp_path):
@@ -57,11 +61,47 @@ def test_dotprod_loops_use_sdot_by_lane_without_spills(tmp_path):
         assert count(loop, r"\[sp|\[x29|^st") == 0, name
 
 
+def test_amx_loops_load_each_block_once(tmp_path):
+    for name, loop in inner_loops(tmp_path, "x86-amx").items():
+        rows, columns = (size // 16 for size in tile_shape(name))
+        assert count(loop, "tdpbusd") == rows * columns, name
+        assert count(loop, "tileloadd") == rows + columns, name
+    listing = call("llvm-objdump-22", "-d", tmp_path / "model.so").stdout
+    assert "ldtilecfg" in listing
+    assert "tilerelease" in listing
+
+
+@pytest.mark.parametrize(
+    ("target", "processor", "instruction", "per_cycle"),
+    [
+        ("x86-avx512vnni", "cascadelake", "vpdpbusd", 2),
+        ("x86-avx512vnni", "znver4", "vpdpbusd", 1),
+        ("aarch64-dotprod", "neoverse-n1", "sdot", 2),
+        ("aarch64-dotprod", "neoverse-v1", "sdot", 4),
+    ],
+)
+def test_the_largest_tile_is_near_the_issue_limit(
+    tmp_path, target, processor, instruction, per_cycle
+):
+    loops = inner_loops(tmp_path, target)
+    largest = max(map(tile_size, loops))
+    triple = "x86_64" if target.startswith("x86") else "aarch64"
+    for name in (name for name in loops if tile_size(name) == largest):
+        # The closing branch has a target that only the disassembler can name.
+        source = "\n".join(loops[name][:-1])
+        flags = [f"-mtriple={triple}", f"-mcpu={processor}", "-iterations=1000"]
+        report = call("llvm-mca-22", *flags, input=source).stdout
+        cycles = int(re.search(r"Total Cycles:\s*(\d+)", report)[1]) / 1000
+        assert cycles <= 1.1 * count(loops[name], instruction) / per_cycle, name
+
+
 @pytest.mark.parametrize(
     ("target", "wanted", "unwanted"),
     [
+        ("x86-avxvnni", r"\{vex\}\s+vpdpbusd.*%ymm", "%zmm"),
         ("x86-avx512", "vpmaddubsw.*%zmm", "vpdpbusd"),
         ("x86-avx2", "vpmaddubsw.*%ymm", "%zmm"),
+        ("aarch64-i8mm", "smmla", "sdot"),
         ("aarch64-neon", "sadalp", "sdot"),
     ],
 )

@@ -75,6 +75,25 @@ def test_quantization(tmp_path, target, element):
     check(f, results, tmp_path, target, makers=(awkward, ordinary))
 
 
+@pytest.mark.parametrize("element", ["i8", "ui16"])
+def test_round_trips_and_divisions_by_constants(tmp_path, target, element):
+    f, results = Function(), []
+    x, scale = f.input("f32", "n"), f.constant(np.float32(0.5))
+    for there, back in (3, 3), (0, 0), (3, 4):
+        zeros = [f.constant(DTYPES[element](zero)) for zero in (there, back)]
+        q = f.op("quantize", x, scale, zeros[0], element=element)
+        results.append(f.op("dequantize", q, f.input("f32"), zeros[1], element="f32"))
+    results += [f.op("div", x, f.constant(np.float32(d))) for d in (8, 0.25, -2, 3, 2.0**-140)]
+    check(f, results, tmp_path, target, makers=(awkward, ordinary))
+
+
+def test_lookups_of_bytes_by_computed_indices(tmp_path, target):
+    f = Function()
+    table = f.constant(np.arange(-128, 128, dtype=np.int8)[::-1])
+    indices = f.op("cast", f.op("neg", f.input("i8", 3, "n")), element="i32")
+    check(f, [f.op("gather", table, indices, element="i8", attributes=axis(0))], tmp_path, target)
+
+
 def test_reductions(tmp_path, target):
     f = Function()
     x, integers = f.input("f32", 5, 3, "n"), f.input("i32", 5, 3, "n")

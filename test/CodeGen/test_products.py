@@ -8,9 +8,9 @@ import pytest
 from harness import BIN, Program, assert_same_bits, compiled, interpreted, quantc
 from qc_text import DTYPES, Function, axis, extreme_integers
 
-# Around the tiles of all targets: 4, 5, 6 and 8 rows, in blocks of 380 or 384; 16, 32, 48 and 64
-# columns; steps of 1, 2, 4 and 16 along the depth, and transposed blocks of up to 64.
-ROWS = [*range(10), 12, 13, 16, 17, 379, 380, 381, 383, 384, 385]
+# Around the tiles of all targets: 4, 5, 6, 8, 16 and 32 rows, in blocks of 380 or 384; 16, 32, 48
+# and 64 columns; steps of 1, 2, 4, 16 and 64 along the depth.
+ROWS = [*range(10), 12, 15, 16, 17, 31, 32, 33, 379, 380, 381, 383, 384, 385]
 COLUMNS = [1, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65, 96, 127, 128, 129]
 DEPTHS = [1, 2, 3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 130]
 SIGNS = list(itertools.product(["ui8", "i8"], repeat=2))
@@ -49,9 +49,9 @@ def dense_layers(path, rng, lhs, rhs, make_weights=random_values):
 
 
 @pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
-def test_packed_weights(tmp_path, target, lhs, rhs):
+def test_packed_weights(tmp_path, product_target, lhs, rhs):
     model, cases = dense_layers(tmp_path, np.random.default_rng(1), lhs, rhs)
-    check(model, compiled(model, target), cases)
+    check(model, compiled(model, product_target), cases)
 
 
 @pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, -128), (64, 65), (-64, -65)])
@@ -86,7 +86,7 @@ def test_seven_bit_weights(tmp_path, target):
 
 
 @pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
-def test_operands_packed_at_run_time(tmp_path, target, lhs, rhs):
+def test_operands_packed_at_run_time(tmp_path, product_target, lhs, rhs):
     f = Function()
     a, b = f.input(lhs, 2, "m", "k"), f.input(rhs, 2, "k", "n")
     stored = f.input(rhs, 2, "n", "k")
@@ -107,11 +107,11 @@ def test_operands_packed_at_run_time(tmp_path, target, lhs, rhs):
         cases.append(
             [random_values(rng, x.element, s) for x, s in zip(f.inputs, shapes, strict=True)]
         )
-    check(model, compiled(model, target), cases)
+    check(model, compiled(model, product_target), cases)
 
 
 @pytest.mark.parametrize("element", ["ui8", "i8"])
-def test_integer_and_float_biases(tmp_path, target, element):
+def test_integer_and_float_biases(tmp_path, product_target, element):
     rng = np.random.default_rng(4)
     f, columns, shape = Function(), 49, (2, "rows", 49)
     weights = f.constant(extreme_integers(rng, "i8", (columns, 33)))
@@ -130,11 +130,11 @@ def test_integer_and_float_biases(tmp_path, target, element):
     second = f.op("quantize", shifted, f.constant(np.float32(0.7)), zero, element=element)
     model = f.save(tmp_path / "model.mlir", [first, second])
     cases = [[extreme_integers(rng, element, (2, rows, 33))] * 2 for rows in (1, 7, 16)]
-    check(model, compiled(model, target), cases)
+    check(model, compiled(model, product_target), cases)
 
 
 @pytest.mark.parametrize(("lhs", "rhs"), SIGNS)
-def test_sum_too_long_for_int32(tmp_path, target, lhs, rhs):
+def test_sum_too_long_for_int32(tmp_path, product_target, lhs, rhs):
     depth, f = 140_001, Function()
     left, right = np.iinfo(DTYPES[lhs]), np.iinfo(DTYPES[rhs])
     x = np.array([[left.max], [left.min]], left.dtype).repeat(depth, 1)
@@ -148,12 +148,12 @@ def test_sum_too_long_for_int32(tmp_path, target, lhs, rhs):
     expected = [x64 @ w64.T, (x64 - left.min) @ (w64 - right.max).T]
     assert all(np.abs(sums).max() > 2**31 for sums in expected)
     assert_same_bits(interpreted(model)(x), expected)
-    assert_same_bits(compiled(model, target)(x), expected)
+    assert_same_bits(compiled(model, product_target)(x), expected)
 
 
-def test_emulation_keeps_the_bits(tmp_path, target):
+def test_emulation_keeps_the_bits(tmp_path, product_target):
     model, cases = dense_layers(tmp_path, np.random.default_rng(5), "i8", "ui8")
-    check(model, compiled(model, target, emulate=True), cases[7:10])
+    check(model, compiled(model, product_target, emulate=True), cases[7:10])
 
 
 def test_avx2_code_needs_no_avx512(tmp_path):

@@ -1,6 +1,7 @@
 """The command line's contract: statuses, files and printed forms."""
 
 import json
+import re
 import resource
 import signal
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import BIN, ROOT, Program, assert_same_bits, call, compiled, interpreted, quantc
+from harness import BIN, ROOT, Program, assert_same_bits, call, compiled, interpreted, quantc, save_inputs
 from onnx_text import parse, save
 
 GRAPH = """(float[batch,4] x, float[3,2] v) => (float[batch,2] y)
@@ -86,7 +87,7 @@ def test_inspect(model):
         "input    x: f32[batch, 4]",
         "input    v: f32[3, 2]",
         "output   y: f32[batch, 2]",
-        "targets  aarch64-dotprod, aarch64-neon",
+        "targets  aarch64-i8mm, aarch64-dotprod, aarch64-neon",
         "int8     66.7% of 18 multiply-adds at batch=1",
         "         100.0% of those that the file quantizes",
         "float    MatMul 'head' (33.3%): neither operand is quantized",
@@ -142,6 +143,16 @@ def test_bench_prints_one_json_line(model, tmp_path):
     report = json.loads(line)
     assert 0 < report.pop("min_ms") <= report.pop("median_ms") <= report.pop("p99_ms")
     assert report == {"threads": 2, "target": "x86-avx2"}
+
+
+def test_profile_names_the_nodes_and_rates_the_products(model, tmp_path):
+    flags = [*save_inputs(tmp_path, INPUTS), "--profile", "--threads", 1]
+    peaks, _, *rows, total = call(*compiled(model).command, *flags).stdout.splitlines()
+    assert all(0 < float(rate) < 1e5 for rate in re.findall(r"(?:int8|float) ([\d.]+)", peaks))
+    (head,) = (row for row in rows if "product: MatMul 'head'" in row)
+    assert head.count("%") == total.count("%") == 2
+    assert total.split()[1::3] == ["100.0%", "total"]
+    assert sum(float(row.split()[1].rstrip("%")) for row in rows) == pytest.approx(100, abs=1)
 
 
 @pytest.mark.parametrize("page", ["Dialect/dialect.md", "Transforms/passes.md"])

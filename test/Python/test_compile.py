@@ -122,6 +122,23 @@ class Stubbed(nn.Module):
         return self.words(self.quant(ids))
 
 
+class ExpandedPositions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        table = nn.Embedding(5, 4)
+        table.qconfig = torch.ao.quantization.float_qparams_weight_only_qconfig
+        self.table = torch.ao.nn.quantized.Embedding.from_float(table)
+
+    def forward(self, ids):
+        return self.table(ids.expand(3, -1))
+
+
+def test_a_quantized_embedding_takes_indices_that_pytorch_needs_contiguous():
+    model, ids = ExpandedPositions(), torch.tensor([[1, 4]])
+    expected = model.table.weight().dequantize()[ids.expand(3, -1)]
+    torch.testing.assert_close(quantc.compile(model, ids)(ids), expected)
+
+
 def test_ids_through_a_quant_stub():
     model, ids = Stubbed(), torch.tensor([[1, 998, 501]])
     with pytest.raises(quantc.CompileError, match=r"'quant': quantizing destroys .* 'words'"):

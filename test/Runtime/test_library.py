@@ -82,6 +82,7 @@ def x86_runner(cpu):
 @pytest.mark.parametrize(
     ("targets", "runner", "cap", "chosen"),
     [
+        ("aarch64", arm_runner("max"), "", "aarch64-i8mm"),
         ("aarch64", arm_runner("neoverse-n1"), "", "aarch64-dotprod"),
         ("aarch64", arm_runner("neoverse-n1"), "aarch64-neon", "aarch64-neon"),
         ("aarch64", arm_runner("cortex-a53"), "", "aarch64-neon"),
@@ -98,6 +99,7 @@ def test_the_best_target_that_fits_is_chosen(tmp_path, targets, runner, cap, cho
     [
         ("aarch64-dotprod", arm_runner("cortex-a53"), "", "runs none of the model's targets"),
         ("x86-avx512vnni", x86_runner("max"), "", "runs none of the model's targets"),
+        ("x86-amx,x86-avxvnni", x86_runner("Haswell"), "", "runs none of the model's targets"),
         ("x86-64", x86_runner("qemu64"), "", "runs none of the model's targets"),
         ("x86-64", [BIN / "quantc-run"], "x86-avx3", "QUANTC_MAX_TARGET names no target"),
         ("aarch64", [BIN / "quantc-run"], "", "compiled for aarch64"),

@@ -18,7 +18,7 @@ from onnxruntime import quantization
 import generation
 import sentences
 import signals
-from engines import BIN, ORT_SATURATES, Array, OnnxRuntime, Quantc
+from engines import BIN, ORT_SATURATES, Array, Compiled, OnnxRuntime, Quantc
 from measure import distance, print_processor
 from onnx_files import cached, export, quantize_qdq
 
@@ -87,11 +87,11 @@ def check(label: str, source: Path, quantized: Path, feeds: Feeds) -> bool:
     expected = outputs(OnnxRuntime(source))
     theirs = distance(outputs(OnnxRuntime(quantized, exact=ORT_SATURATES)), expected)
     with tempfile.TemporaryDirectory() as folder:
-        quantc = Quantc(quantized, Path(folder))
-        ours = distance(outputs(quantc), expected)
-    share = quantc.summary["int8_macs"] / quantc.summary["quantized_macs"]
+        compiled = Compiled(quantized, Path(folder))
+        ours = distance(outputs(Quantc(compiled)), expected)
+    share = compiled.summary["int8_macs"] / compiled.summary["quantized_macs"]
     passed = ours <= MAX_DISTANCE_RATIO * theirs and share >= MIN_INT8_SHARE
-    reasons = Counter(each["reason"] for each in quantc.summary["float_products"])
+    reasons = Counter(each["reason"] for each in compiled.summary["float_products"])
     rest = "; ".join(f"{count} in float: {reason}" for reason, count in reasons.items())
     verdict = "ok" if passed else "FAILED"
     print(f"{label:26}{ours:8.4f}{theirs:8.4f}{share:8.1%}  {verdict}  {rest}", flush=True)

@@ -1,4 +1,4 @@
-"""The engines under comparison, behind one interface."""
+"""The engines that run ONNX files, behind one interface."""
 
 import json
 import subprocess
@@ -10,7 +10,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from measure import CPU_INFO, median_ms
+import quantc
+from measure import CPU_INFO
 
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
@@ -23,48 +24,53 @@ class Engine(Protocol):
     def run(self, feed: Feed) -> Array:
         """The first output."""
 
-    def time(self, feed: Feed, runs: int) -> float:
-        """The median of `runs` warm runs on one thread, in milliseconds."""
 
-
-def _output_of(*command: str | Path) -> str:
+def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-class Quantc:
+def measure_command(folder: Path, *command: str | Path) -> tuple[float, float]:
+    """Seconds, and peak bytes. GNU time's child inherits none of this process's memory."""
+    usage = folder / "usage.txt"
+    output_of("time", "--format=%e %M", f"--output={usage}", *command)
+    seconds, kibibytes = map(float, usage.read_text().split())
+    return seconds, kibibytes * 1024
+
+
+class Compiled:
+    """A library that quantc has made of a model."""
+
     def __init__(self, model: Path, folder: Path) -> None:
-        self._folder = folder
-        self.library = folder / "model.so"
-        # GNU time measures in a child of its own, which inherits none of this process's memory.
-        usage = folder / "usage.txt"
-        compile_command = (BIN / "quantc", "compile", model, "-o", self.library)
-        _output_of("time", "--format=%e %M", f"--output={usage}", *compile_command)
-        self.compile_seconds, kibibytes = map(float, usage.read_text().split())
-        self.compile_bytes = kibibytes * 1024
-        self.summary = json.loads(_output_of(BIN / "quantc", "inspect", "--json", self.library))
+        self.folder, self.library = folder, folder / "model.so"
+        self.seconds, self.peak_bytes = measure_command(
+            folder, BIN / "quantc", "compile", model, "-o", self.library
+        )
+        self.summary = json.loads(output_of(BIN / "quantc", "inspect", "--json", self.library))
 
-    def _call(self, feed: Feed, *flags: str) -> str:
-        inputs = []
+    def command(self, feed: Feed) -> list[str | Path]:
+        """Runs it once, on one thread."""
+        command: list[str | Path] = [BIN / "quantc-run", self.library, "--threads=1"]
         for index, (name, array) in enumerate(feed.items()):
-            path = self._folder / f"input_{index}.npy"
+            path = self.folder / f"input_{index}.npy"
             np.save(path, array)
-            inputs.append(f"--input={name}={path}")
-        return _output_of(BIN / "quantc-run", self.library, *inputs, *flags)
+            command.append(f"--input={name}={path}")
+        return command
 
-    def run(self, feed: Feed, threads: int = 1) -> Array:
-        self._call(feed, f"--threads={threads}", f"--output-dir={self._folder}")
-        output: Array = np.load(self._folder / "output_0.npy")
+
+class Quantc:
+    def __init__(self, compiled: Compiled, threads: int = 1) -> None:
+        self._model = quantc.load(compiled.library, threads=threads)
+
+    def run(self, feed: Feed) -> Array:
+        output: Array = self._model.run([feed[name] for name in self._model.input_names])[0]
         return output
-
-    def time(self, feed: Feed, runs: int) -> float:
-        return float(json.loads(self._call(feed, "--threads=1", f"--bench={runs}"))["median_ms"])
 
 
 class OnnxRuntime:
-    def __init__(self, model: Path, exact: bool = False) -> None:
+    def __init__(self, model: Path, threads: int = 1, exact: bool = False) -> None:
         """Without VNNI, only `exact` keeps pairs of products from saturating."""
         options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = threads
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = ort.InferenceSession(model, options)
@@ -74,6 +80,3 @@ class OnnxRuntime:
 
     def run_all(self, feed: Feed) -> list[Array]:
         return list(self._session.run(None, feed))
-
-    def time(self, feed: Feed, runs: int) -> float:
-        return median_ms(lambda: self.run(feed), runs)

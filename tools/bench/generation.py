@@ -13,7 +13,7 @@ from onnxruntime import quantization
 
 import quantc
 import sentences
-from engines import ORT_SATURATES, Array, OnnxRuntime, Quantc
+from engines import ORT_SATURATES, Array, Compiled, OnnxRuntime
 from onnx_files import cached, quantize_qdq
 
 NAME, LAYERS, HEADS, WIDTH = "distilbert/distilgpt2", 6, 12, 64
@@ -108,7 +108,7 @@ def check(cache: Path) -> bool:
     for form, quantize in forms.items():
         file = cached(cache / f"distilgpt2-{form}.onnx", quantize)
         with tempfile.TemporaryDirectory() as folder:
-            built = Quantc(file, Path(folder))
+            built = Compiled(file, Path(folder))
             model = quantc.load(built.library)
         theirs = OnnxRuntime(file, exact=ORT_SATURATES).run_all
         verdicts = [

@@ -25,6 +25,8 @@ class Intent(TorchDispatchMode):  # type: ignore[misc]
             return _snap(*values[:3])
         if name == "quantized::layer_norm":
             return _snap(functional.layer_norm(*values[:5]), *values[5:])
+        if name == "quantized::embedding_byte":
+            return operator(args[0], args[1].contiguous(), *args[2:], **kwargs or {})
         if name == "quantized::linear":
             weight, bias = torch.ops.quantized.linear_unpack(args[1])
             return _snap(functional.linear(args[0], weight.dequantize(), bias), *args[2:])

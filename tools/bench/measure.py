@@ -12,9 +12,13 @@ from numpy.typing import ArrayLike
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 
 
+def describe_processor() -> str:
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", CPU_INFO, re.MULTILINE))
+    return ", ".join(f"{key} {value}".removeprefix("model name ") for key, value in fields.items())
+
+
 def print_processor() -> None:
-    fields = re.findall(r"^(?:model name|cpu family|model)\s*: (.*)", CPU_INFO, re.MULTILINE)
-    print(f"Processor (family, model, name): {', '.join(fields[:3])}")
+    print(f"Processor: {describe_processor()}")
 
 
 def distance(actual: ArrayLike, expected: ArrayLike) -> float:
@@ -23,13 +27,16 @@ def distance(actual: ArrayLike, expected: ArrayLike) -> float:
     return float(np.linalg.norm(np.asarray(actual) - exact) / np.linalg.norm(exact))
 
 
-def median_ms(run: Callable[[], object], runs: int, warm_up: int = 3) -> float:
-    times = []
-    for _ in range(warm_up + runs):
+def time_briefly(run: Callable[[], object]) -> float:
+    """The median, in milliseconds, of the runs that fit a quarter of a second; at least one."""
+    # The threads of the engine before may still be spinning.
+    time.sleep(0.1)
+    times: list[float] = []
+    while sum(times) < 0.25:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[warm_up:]) * 1000
+    return statistics.median(times) * 1000
 
 
 def time_in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

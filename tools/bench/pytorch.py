@@ -22,7 +22,7 @@ import sentences
 from engines import BIN
 from flows import FLOWS, Flow
 from intent import Intent
-from measure import distance, median_ms, print_processor, time_in_turns
+from measure import distance, print_processor, time_briefly, time_in_turns
 
 # Of the distance to float, against PyTorch's own and against the intent's.
 MAX_DISTANCE_RATIOS = {True: 1.2, False: 1.5}
@@ -80,7 +80,7 @@ def compare_speed(flow: Flow, reference: Any, models: dict[str, quantc.Model], r
     torch.set_num_threads(1)
     runs = {name: partial(each, *flow.batches[0]) for name, each in (models | peers).items()}
     times = time_in_turns(
-        {name: partial(median_ms, run, 2, 1) for name, run in runs.items()}, rounds
+        {name: partial(time_briefly, run) for name, run in runs.items()}, rounds
     )
     torch.set_num_threads(threads)
     for name in models:
@@ -108,7 +108,7 @@ def compare(flow: Flow, rounds: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench pytorch", description=__doc__)
     parser.add_argument("--flow", action="append", choices=FLOWS, help="default: all")
-    parser.add_argument("--rounds", type=int, default=3, help="0 leaves out the timing")
+    parser.add_argument("--rounds", type=int, default=5, help="0 leaves out the timing")
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     print_processor()

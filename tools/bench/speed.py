@@ -1,82 +1,182 @@
-"""Compares quantc with ONNX Runtime on pretrained models. docs/performance.md gives the method."""
+"""Compares quantc's speed with other engines'. docs/performance.md gives the method."""
 
 import argparse
 import statistics
 import sys
 import tempfile
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
-import models
-import sentences
-from engines import BIN, ORT_SATURATES, Engine, OnnxRuntime, Quantc
-from measure import distance, print_processor, time_in_turns
+import chart
+from engines import (
+    BIN,
+    ORT_SATURATES,
+    Array,
+    Compiled,
+    Engine,
+    Feed,
+    OnnxRuntime,
+    Quantc,
+    measure_command,
+    output_of,
+)
+from measure import describe_processor, distance, print_processor, time_briefly, time_in_turns
+from models import MODELS, Model, Size
+from peers import Inductor, OpenVino
 
-
-def distances(engines: dict[str, Engine], float_model: Engine) -> dict[str, float]:
-    """Relative L2 distances over the real tokens of single sentences, a batch and a passage."""
-    texts = sentences.EVALUATION
-    batches = [*([text] for text in texts), texts, [sentences.passage(texts, 0)]]
-    feeds = [models.tokenize(batch) for batch in batches]
-
-    def states(engine: Engine) -> np.ndarray:
-        return np.concatenate([engine.run(feed)[feed["attention_mask"] == 1] for feed in feeds])
-
-    expected = states(float_model)
-    return {name: distance(states(engine), expected) for name, engine in engines.items()}
-
-
-def compare(model: models.Model, folder: Path, tokens: int, rounds: int) -> bool:
-    """Prints one model's figures. Returns whether two threads give the bits of one."""
-    quantc = Quantc(model.int8_file, folder)
-    engines: dict[str, Engine] = {"quantc": quantc}
-    engines["ONNX Runtime"] = OnnxRuntime(model.int8_file, exact=ORT_SATURATES)
-    if ORT_SATURATES:
-        engines["ONNX Runtime, saturating"] = OnnxRuntime(model.int8_file)
-
-    feed = models.tokenize([sentences.passage(sentences.EVALUATION, 0)], tokens)
-    errors = distances(engines, OnnxRuntime(model.float_file))
-    times = time_in_turns(
-        {name: partial(each.time, feed, 10) for name, each in engines.items()}, rounds
-    )
-    print(f"  {'engine':26}{'ms':>8}{'quantc is':>12}{'distance to float':>20}")
-    for name in engines:
-        ratio = statistics.median(np.divide(times[name], times["quantc"]))
-        print(f"  {name:26}{statistics.median(times[name]):8.1f}{ratio:11.2f}x{errors[name]:20.4f}")
-
-    summary = quantc.summary
-    same_bits = quantc.run(feed).tobytes() == quantc.run(feed, threads=2).tobytes()
-    size_ratio = quantc.library.stat().st_size / model.int8_file.stat().st_size
-    int8_share = summary["int8_macs"] / summary["quantized_macs"]
-    print(f"  {summary['targets'][0]}, with {int8_share:.1%} of quantized multiply-adds in int8")
-    print(f"  two threads give {'the same' if same_bits else 'OTHER'} bits")
-    print(f"  compiled in {quantc.compile_seconds:.1f} s and {quantc.compile_bytes / 1e6:.0f} MB")
-    print(f"  the library is {size_ratio:.2f} times the ONNX file", flush=True)
-    return same_bits
+MAX_DISTANCE_RATIO = 1.2
+PARTS = ("peers", "threads", "sizes", "start")
+Makers = dict[str, Callable[[], Engine]]
+# For each peer, its time divided by quantc's.
+Ratios = dict[str, float]
 
 
-def main() -> int:
+def start_engines(makers: Makers, feed: Feed) -> dict[str, Engine]:
+    engines = {}
+    for name, make in makers.items():
+        try:
+            engine = make()
+            engine.run(feed)
+            engines[name] = engine
+        except Exception as error:
+            if name == "quantc":
+                raise
+            print(f"  {name} cannot run it: {str(error).strip().splitlines()[0][:120]}")
+    return engines
+
+
+class Contest:
+    """One model, compiled once."""
+
+    def __init__(self, name: str, folder: Path, flags: argparse.Namespace) -> None:
+        self.model: Model = MODELS[name]
+        self.rounds: int = flags.rounds
+        self.float_file, self.file = self.model.files(name, flags.cache)
+        self.compiled = Compiled(self.file, folder)
+        self.feed = self.model.feed(self.model.size)
+
+    def onnx_engines(self, threads: int) -> Makers:
+        makers: Makers = {"quantc": partial(Quantc, self.compiled, threads)}
+        makers["ONNX Runtime"] = partial(OnnxRuntime, self.file, threads, exact=ORT_SATURATES)
+        if ORT_SATURATES:
+            makers["ONNX Runtime, saturating"] = partial(OnnxRuntime, self.file, threads)
+        return makers
+
+    def race(self, engines: dict[str, Engine], feed: Feed, label: str) -> Ratios:
+        timers = {
+            name: partial(time_briefly, partial(engine.run, feed))
+            for name, engine in engines.items()
+        }
+        times = time_in_turns(timers, self.rounds)
+        ours = times.pop("quantc")
+        ratios = {name: float(np.median(np.divide(each, ours))) for name, each in times.items()}
+        listed = "; ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
+        print(f"  {label}: quantc {statistics.median(ours):.1f} ms; {listed}", flush=True)
+        return ratios
+
+    def compare_accuracy(self, engines: dict[str, Engine]) -> None:
+        feeds = [self.model.feed(self.model.size, first) for first in (0, 3, 6)]
+
+        def answer(engine: Engine) -> Array:
+            return np.concatenate([engine.run(feed).flatten() for feed in feeds])
+
+        expected = answer(OnnxRuntime(self.float_file))
+        errors = {name: distance(answer(engine), expected) for name, engine in engines.items()}
+        limit = MAX_DISTANCE_RATIO * errors["quantc"]
+        listed = (f"{name} {x:.4f}{' (too far)' * (x > limit)}" for name, x in errors.items())
+        print(f"  distance to float: {'; '.join(listed)}")
+
+    def describe_library(self) -> None:
+        compiled, summary = self.compiled, self.compiled.summary
+        share = summary["int8_macs"] / summary["quantized_macs"]
+        size = compiled.library.stat().st_size / self.file.stat().st_size
+        print(f"  {summary['targets'][0]}, with {share:.1%} of quantized multiply-adds in int8")
+        print(f"  compiled in {compiled.seconds:.1f} s and {compiled.peak_bytes / 1e6:.0f} MB")
+        print(f"  the library is {size:.2f} times the ONNX file")
+        total = output_of(*compiled.command(self.feed), "--profile").splitlines()[-1].split()
+        print(f"  {total[2]} GMAC/s, {total[3]} of the peak")
+
+    def compare_start(self) -> None:
+        folder, command = self.compiled.folder, self.compiled.command(self.feed)
+        np.savez(folder / "feed.npz", allow_pickle=False, **self.feed)
+        script = Path(__file__).with_name("first_answer.py")
+        rounds = []
+        for _ in range(3):
+            start = time.perf_counter()
+            _, our_bytes = measure_command(folder, *command)
+            ours = time.perf_counter() - start
+            theirs = output_of(sys.executable, script, self.file, folder / "feed.npz").split()
+            rounds.append([ours * 1000, our_bytes / 1e6, *np.array(theirs, float) * [1000, 1e-6]])
+        form = "  first answer: quantc {:.0f} ms, {:.0f} MB; ONNX Runtime {:.0f} ms, {:.0f} MB"
+        print(form.format(*np.median(rounds, axis=0)))
+
+    def run(self, parts: list[str]) -> dict[str, Ratios]:
+        """Returns the ratios at the model's own size, by the number of threads."""
+        self.describe_library()
+        makers = self.onnx_engines(threads=1)
+        ours_and_ort = list(makers)
+        if "peers" in parts:
+            makers["OpenVINO"] = partial(OpenVino, self.file, self.feed)
+            makers["PyTorch Inductor"] = partial(Inductor, self.model, self.feed)
+        engines = start_engines(makers, self.feed)
+        self.compare_accuracy(engines)
+        ratios = {"one thread": self.race(engines, self.feed, "one thread")}
+        if "threads" in parts:
+            pairs = start_engines(self.onnx_engines(threads=2), self.feed)
+            if len({each["quantc"].run(self.feed).tobytes() for each in (engines, pairs)}) > 1:
+                raise AssertionError("two threads give other bits than one")
+            ratios["two threads"] = self.race(pairs, self.feed, "two threads, same bits")
+        # The first peer that runs is the one that counts.
+        rivals = [name for name in ours_and_ort if name in engines][:2]
+        sizes: list[Size] = self.model.other_sizes() if "sizes" in parts else []
+        for size in sizes:
+            label = "batch {}, {} tokens".format(*size)
+            self.race({name: engines[name] for name in rivals}, self.model.feed(size), label)
+        if "start" in parts:
+            self.compare_start()
+        return ratios
+
+
+def print_means(ratios: dict[str, Ratios], label: str) -> None:
+    for peer in dict.fromkeys(peer for row in ratios.values() for peer in row):
+        values = [row[peer] for row in ratios.values() if peer in row]
+        mean = statistics.geometric_mean(values)
+        print(f"Geometric mean of {len(values)}, {label}: {peer} {mean:.2f}x")
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev bench speed", description=__doc__)
-    parser.add_argument("--model", action="append", choices=models.MODELS, help="default: all")
-    parser.add_argument("--tokens", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--model", action="append", choices=MODELS, help="default: all")
+    parser.add_argument("--skip", action="append", choices=PARTS, default=[])
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    parser.add_argument("--chart", type=Path, help="draws the ratios on one thread")
     flags = parser.parse_args()
 
+    warnings.simplefilter("ignore")
     print_processor()
-    print(f"ONNX Runtime {ort.__version__}{', in its exact mode' if ORT_SATURATES else ''}")
+    print(", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch")))
     flags.cache.mkdir(parents=True, exist_ok=True)
-    sound = True
-    for name in flags.model or models.MODELS:
-        model = models.MODELS[name](flags.cache)
-        print(f"\n{name}, {flags.tokens} tokens, one thread")
+    results: dict[str, dict[str, Ratios]] = defaultdict(dict)
+    for name in flags.model or MODELS:
+        print(f"\n{name}, at size {MODELS[name].size}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            sound &= compare(model, Path(folder), flags.tokens, flags.rounds)
-    return 0 if sound else 1
+            contest = Contest(name, Path(folder), flags)
+            for label, ratios in contest.run([p for p in PARTS if p not in flags.skip]).items():
+                results[label][name] = ratios
+    print()
+    for label, table in results.items():
+        print_means(table, label)
+    if flags.chart:
+        chart.draw(results["one thread"], f"One thread, {describe_processor()}", flags.chart)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

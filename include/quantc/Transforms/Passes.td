@@ -90,10 +90,11 @@ def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
 }
 
 def HoistPointwisePass : QC_FunctionPass<"qc-hoist-pointwise"> {
-  let summary = "Moves arithmetic above reshapes and transposes, next to its producer";
+  let summary = "Moves arithmetic above views, next to its producer";
   let description = [{
     Applies to a chain of pointwise ops whose other operands are scalars and whose result is no
     wider than its source. Kernels end at views, so this lets the chain fuse with the producer.
+    Any such op, and a lookup in a list, also moves above a broadcast, where it has less to do.
   }];
 }
 

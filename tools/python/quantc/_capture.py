@@ -43,6 +43,7 @@ class _StandIns(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         if operator.overloadpacket is torch.ops.aten.quantize_per_tensor:
             return args[0].clone()
+        args = [each.contiguous() if isinstance(each, torch.Tensor) else each for each in args]
         for count in itertools.count():
             try:
                 result = operator(*map(_quantize, args[:count]), *args[count:], **kwargs or {})

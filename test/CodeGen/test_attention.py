@@ -1,0 +1,85 @@
+"""Kernels that run as a chain, on a block of rows at a time."""
+
+import resource
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, call, compiled, interpreted, save_inputs
+from qc_text import Function, extreme_integers
+
+HEADS, WIDTH = 2, 20
+# Around the blocks of all targets, which have 24 to 96 rows.
+SIZES = [(1, 1), (23, 70), (25, 3), (41, 64), (49, 17), (97, 130), (0, 5), (5, 0)]
+
+
+def attention(path, element, variant="plain"):
+    f, is_float = Function(), element == "f32"
+    q, k = f.input(element, HEADS, "m", WIDTH), f.input(element, HEADS, WIDTH, "n")
+    v, mask = f.input(element, HEADS, "n", WIDTH), f.input("f32", "n")
+    zero, scale = f.constant(np.uint8(121)), f.constant(np.float32(1e-4))
+    square = (HEADS, "m", "n")
+
+    def multiply(a, b, sums, shape):
+        if is_float:
+            return f.op("batch_matmul", a, b, shape=shape)
+        product = f.op("batch_matmul", a, b, zero, zero, element=sums, shape=shape)
+        return f.op("requantize", product, scale, element="f32")
+
+    scores = f.op("add", multiply(q, k, "i32", square), mask)
+    if variant == "by columns":
+        flip, flipped = "perm = array<i64: 0, 2, 1>", (HEADS, "n", "m")
+        columns = f.op("softmax", f.op("transpose", scores, shape=flipped, attributes=flip))
+        weights = f.op("transpose", columns, shape=square, attributes=flip)
+    else:
+        weights = f.op("softmax", scores)
+    kept = [f.op("neg", weights)] if variant == "weights returned" else []
+    if not is_float:
+        weights = f.op("quantize", weights, f.constant(np.float32(0.004)), zero, element=element)
+    return f, f.save(path / "model.mlir", [multiply(weights, v, "i64", q.shape), *kept])
+
+
+def make_inputs(f, m, n):
+    rng, sizes = np.random.default_rng(m), {"m": m, "n": n}
+    shapes = [[sizes.get(size, size) for size in x.shape] for x in f.inputs]
+    return [
+        rng.standard_normal(shape, np.float32)
+        if x.element == "f32"
+        else extreme_integers(rng, x.element, shape)
+        for x, shape in zip(f.inputs, shapes, strict=True)
+    ]
+
+
+def kernel_kinds(program, folder, inputs):
+    rows = call(*program.command, *save_inputs(folder, inputs), "--profile").stdout.splitlines()
+    return {word for row in rows[2:] for word in row.split() if word.endswith(":")}
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8"])
+def test_blocks_give_the_bits_of_the_whole(tmp_path, product_target, element):
+    f, model = attention(tmp_path, element)
+    program, oracle = compiled(model, product_target), interpreted(model)
+    for size in SIZES:
+        inputs = make_inputs(f, *size)
+        assert_same_bits(program(*inputs, flags=["--threads", 3]), oracle(*inputs), str(size))
+
+
+@pytest.mark.parametrize("variant", ["plain", "by columns", "weights returned"])
+def test_only_what_passes_row_by_row_is_chained(tmp_path, variant):
+    f, model = attention(tmp_path, "ui8", variant)
+    program, inputs = compiled(model), make_inputs(f, 60, 60)
+    assert ("chain:" in kernel_kinds(program, tmp_path, inputs)) == (variant == "plain")
+    assert_same_bits(program(*inputs), interpreted(model)(*inputs))
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8"])
+def test_memory_is_not_quadratic(tmp_path, element):
+    length, limit = 12000, 200 << 20
+    assert HEADS * length**2 > limit
+    f, model = attention(tmp_path, element)
+    inputs = save_inputs(tmp_path, make_inputs(f, length, length))
+    call(
+        *[*compiled(model).command, *inputs, "--threads", 1, "--output-dir", tmp_path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (limit, limit)),
+    )
+    assert np.isfinite(np.load(tmp_path / "output_0.npy")).all()

@@ -1,0 +1,52 @@
+"""The peers that are compiled for one size, on one thread."""
+
+from pathlib import Path
+
+import openvino
+import torch
+from torch._inductor import config as inductor
+from torchao.quantization.pt2e import quantize_pt2e
+from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+from engines import Array, Feed
+from models import Model
+from onnx_files import FirstOutput
+
+
+class OpenVino:
+    def __init__(self, model: Path, example: Feed) -> None:
+        core = openvino.Core()
+        graph = core.read_model(model)
+        graph.reshape({name: list(array.shape) for name, array in example.items()})
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": 1}
+        self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
+
+    def run(self, feed: Feed) -> Array:
+        output: Array = self._request.infer(dict(feed))[0]
+        return output
+
+
+def _tensors(feed: Feed) -> tuple[torch.Tensor, ...]:
+    return tuple(map(torch.from_numpy, feed.values()))
+
+
+class Inductor:
+    """PyTorch runs no ONNX file, so it quantizes the same float network in its own way."""
+
+    def __init__(self, model: Model, example: Feed) -> None:
+        torch.set_num_threads(1)
+        torch.compiler.reset()
+        inductor.freezing = inductor.cpp_wrapper = True
+        graph = torch.export.export(FirstOutput(model.load(), [*example]), _tensors(example))
+        config = x86.get_default_x86_inductor_quantization_config(is_dynamic=model.is_dynamic)
+        quantizer = x86.X86InductorQuantizer().set_global(config)
+        with torch.no_grad():
+            prepared = quantize_pt2e.prepare_pt2e(graph.module(), quantizer)
+            for feed in model.calibration()[-2:]:
+                prepared(*_tensors(feed))
+            self._compiled = torch.compile(quantize_pt2e.convert_pt2e(prepared))
+
+    def run(self, feed: Feed) -> Array:
+        with torch.no_grad():
+            output: Array = self._compiled(*_tensors(feed)).numpy()
+        return output
