@@ -25,6 +25,15 @@ HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 EMULATED = [target for target, flag in X86_FLAGS.items() if flag not in HOST_FLAGS]
 
 
+def on_each_target(cases):
+    """Pairs the cases with TARGETS, and the first with the others, which convert operands alike."""
+    return [
+        (target, *case)
+        for target in ALL_TARGETS
+        for case in (cases if target in TARGETS else cases[:1])
+    ]
+
+
 def call(*command, status=0, **options):
     """Runs a command, which must end with the given status."""
     done = subprocess.run(

@@ -31,7 +31,8 @@ Band::Band(KernelEmitter &e, const Dim &maxRows, const Dim &maxTiles)
 }
 
 Value Band::getBound(int64_t offset, int64_t lanes) {
-  return e.splat(e.make<arith::AddIOp>(start, e.constant(byte, static_cast<double>(offset))), lanes);
+  return e.splat(e.make<arith::AddIOp>(start, e.constant(byte, static_cast<double>(offset))),
+                 lanes);
 }
 
 Value Band::getEntry(size_t side, const Index &number) {
@@ -99,7 +100,8 @@ Value Band::findChangedSteps(Value values, Value inside, const Index &stepsLeft)
   return e.make<arith::AndIOp>(bits, limit + -1);
 }
 
-/// Writes an entry to both lists, and keeps it where it is not zero. A branch would be mispredicted.
+/// Writes an entry to both lists, and keeps it where it is not zero. A branch would be
+/// mispredicted.
 Values Band::listExcess(Value group, const Index &position, ValueRange ends) {
   Value values = e.load(VectorType::get(dot.depth, byte), group);
   Values next;
@@ -140,7 +142,8 @@ void Band::addExcess(const Index &tile, const TileOperands &operands, Type sumEl
                              position / kPositionsInStep * (kPanelColumns * dot.depth));
       Value row = e.advance(operands.sums, sumElement, position % kPositionsInStep * columns);
       for (int64_t column = 0; column < columns; column += dot.lanes) {
-        Value weights = e.load(bytes, e.advance(step, byte, e.size(panels.getColumnOffset(column))));
+        Value weights =
+            e.load(bytes, e.advance(step, byte, e.size(panels.getColumnOffset(column))));
         Value change = dot.accumulate(e, e.constant(words, 0), excess, weights);
         if (sumType != words)
           change = e.make<arith::ExtSIOp>(sumType, change);

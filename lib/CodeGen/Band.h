@@ -7,9 +7,9 @@
 
 namespace mlir::qc::codegen {
 
-/// A block of rows, clamped to a band of kBandWidth values on which no weights saturate, and counted
-/// from its start. What the clamp cut off is rare in real activations, and is kept in lists.
-/// All of it lies in the thread's scratch memory.
+/// A block of rows, clamped to a band of kBandWidth values on which no weights saturate, and
+/// counted from its start. What the clamp cut off is rare in real activations, and is kept in
+/// lists. All of it lies in the thread's scratch memory.
 class Band {
 public:
   Band(KernelEmitter &e, const Dim &maxRows, const Dim &maxTiles);

@@ -18,8 +18,9 @@ void codegen::emitChain(KernelEmitter &e) {
   for (const Kernel &stage : ArrayRef(chain.stages).drop_back()) {
     const Buffer *block = stage.result.buffer;
     blockOffsets[block] = blockBytes;
-    blockBytes = blockBytes + Dim::ceilDiv(block->bytes * chain.blockRows + QC_OVERREAD,
-                                           QC_ALIGNMENT) * QC_ALIGNMENT;
+    blockBytes =
+        blockBytes +
+        Dim::ceilDiv(block->bytes * chain.blockRows + QC_OVERREAD, QC_ALIGNMENT) * QC_ALIGNMENT;
   }
   for (const Step &step : steps)
     stageBytes = Dim::max(stageBytes, step.scratchBytes);
@@ -52,12 +53,12 @@ void codegen::emitChain(KernelEmitter &e) {
       }
       Dim tasksInRow = product(ArrayRef(step.grid).drop_front(stage.shape.size() - 1));
       e.when(e.size(0).isLess(e.size(tasksInRow)), [&] {
-      Value status = e.make<func::CallOp>(
-          step.function,
-          ValueRange{e.getSizeList(), arguments, e.advance(scratch, e.getI8Type(), e.size(blockBytes)),
-                     begin * tasksInRow, end * tasksInRow});
-      if (!step.failure.empty())
-        e.failIf(e.make<arith::TruncIOp>(e.getI1Type(), status), step.failure);
+        Value status = e.make<func::CallOp>(
+            step.function, ValueRange{e.getSizeList(), arguments,
+                                      e.advance(scratch, e.getI8Type(), e.size(blockBytes)),
+                                      begin * tasksInRow, end * tasksInRow});
+        if (!step.failure.empty())
+          e.failIf(e.make<arith::TruncIOp>(e.getI1Type(), status), step.failure);
       });
     }
   });

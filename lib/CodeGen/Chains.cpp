@@ -44,9 +44,8 @@ static bool followsRows(const Kernel &kernel, const Access &access, const Dim &l
     return false;
   if (&access == &kernel.lhs)
     return kernel.panels->runs == 1 && kernel.panels->depth == length;
-  bool isTable = llvm::any_of(kernel.terms, [&](const Term &term) {
-    return term.op && &term.access == &access;
-  });
+  bool isTable = llvm::any_of(kernel.terms,
+                              [&](const Term &term) { return term.op && &term.access == &access; });
   const Dim &stride = access.strides.back();
   return !isTable && &access != &kernel.rhs &&
          (length == 1 ? stride == 0 || kernel.shape.back() == 1 || &access == &kernel.result

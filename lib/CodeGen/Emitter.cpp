@@ -107,8 +107,8 @@ Value Emitter::firstLanes(const Index &count) {
 
 Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine) {
   for (int64_t first = 0; first < lanes; first += kLanes)
-    total = combine(total, make<vector::ShuffleOp>(vector, vector,
-                                                   llvm::to_vector(llvm::seq(first, first + kLanes))));
+    total = combine(total, make<vector::ShuffleOp>(
+                               vector, vector, llvm::to_vector(llvm::seq(first, first + kLanes))));
   return total;
 }
 
@@ -180,7 +180,8 @@ void Emitter::when(Value condition, function_ref<void()> then, function_ref<void
   }
 }
 
-Emitter::Values Emitter::forEachVector(Span span, ValueRange initial,
+Emitter::Values
+Emitter::forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value, ValueRange)> body) {
   Values carried = initial;
   for (int64_t width : std::set<int64_t, std::greater<>>{span.widest, kLanes}) {

@@ -114,8 +114,8 @@ public:
     int64_t widest = kLanes;
   };
 
-  /// Visits the widest vectors and then those of kLanes, with a null mask, and then what is left with
-  /// a mask.
+  /// Visits the widest vectors and then those of kLanes, with a null mask, and then what is left
+  /// with a mask.
   Values forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value mask, ValueRange)> body);
   void forEachVector(const Span &span, function_ref<void(const Index &, Value mask)> body);

@@ -19,7 +19,8 @@ static bool canCompute(OpOperand &use) {
   if (isa<SoftmaxOp, LayerNormOp, RunningSumOp>(user) || user->hasTrait<Reduction>())
     return true;
   bool isIndices = isa<GatherOp>(user) && use.getOperandNumber() == 1;
-  return (user->hasTrait<Pointwise>() || isIndices) && getDims(user->getResult(0)) == getDims(use.get());
+  return (user->hasTrait<Pointwise>() || isIndices) &&
+         getDims(user->getResult(0)) == getDims(use.get());
 }
 
 static bool isFusible(Operation *op) {

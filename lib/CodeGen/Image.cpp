@@ -61,7 +61,8 @@ uint32_t ImageBuilder::addKernel(func::FuncOp kernel) {
   return entry->second;
 }
 
-void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps, ArrayRef<Step> bareLoops) {
+void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps,
+                              ArrayRef<Step> bareLoops) {
   ArenaLayout arena = planArena(steps, sizes, likelySizes);
   auto locate = [&](const Buffer *buffer) -> qc_argument_t {
     if (buffer->place == Buffer::Place::Arena)

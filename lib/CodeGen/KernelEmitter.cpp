@@ -27,7 +27,8 @@ static SmallVector<Type> getParameterTypes(MLIRContext *context) {
   return {pointer, pointer, i64, i64};
 }
 
-KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes, FunctionLibrary &library)
+KernelEmitter::KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
+                             FunctionLibrary &library)
     : Emitter(context, sizes, getParameterTypes(context), IntegerType::get(context, 32)),
       kernel(kernel), library(library) {
   auto zeroed = [&](Type type) {
@@ -80,8 +81,8 @@ void KernelEmitter::forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVecto
     return;
   // A task may take less time than the divisions that would find its point.
   Index first(*this, getParameter(FirstTask));
-  loop(first, {*this, getParameter(EndTask)}, 1, llvm::to_vector_of<Value>(delinearize(first, grid)),
-       [&](const Index &, ValueRange carried) {
+  loop(first, {*this, getParameter(EndTask)}, 1,
+       llvm::to_vector_of<Value>(delinearize(first, grid)), [&](const Index &, ValueRange carried) {
          auto point = llvm::map_to_vector(llvm::zip(carried, grid), [&](auto pair) {
            return std::get<1>(pair) == 1 ? size(0) : Index(*this, std::get<0>(pair));
          });
@@ -139,8 +140,8 @@ Value KernelEmitter::gatherLanes(const Access &access, Value address, Value offs
   bool widens = getByteWidth(stored) < 4 && access.buffer->allowsOverread();
   Type loaded = widens ? getI32Type() : stored, type = getVectorType(loaded);
   Value pointers = advance(address, stored, offsets), zero = constant(type, 0);
-  Value lanes = make<LLVM::masked_gather>(type, pointers, mask ? mask : firstLanes(size(getLanes())),
-                                          zero, /*alignment=*/1U);
+  Value lanes = make<LLVM::masked_gather>(
+      type, pointers, mask ? mask : firstLanes(size(getLanes())), zero, /*alignment=*/1U);
   return emitCast(*this, lanes, loaded, stored);
 }
 
@@ -218,12 +219,10 @@ Value KernelEmitter::lookUp(const Term &gather, const Points &points) {
   Value address = getAddress(table, points.first), lanes;
   const Dim &stride = table.strides[points.laneAxis];
   if (indices.op || indices.access.strides[points.laneAxis] != 0)
-    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)),
-                        usable);
+    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
   else // Row zero stands in for a bad one, if the table is sure to have it.
-    lanes = readLanes(table,
-                      advance(address, table.element, make<vector::ExtractOp>(offsets, 0)), stride,
-                      (rows - 1).isKnownNonNegative() ? points.mask : usable);
+    lanes = readLanes(table, advance(address, table.element, make<vector::ExtractOp>(offsets, 0)),
+                      stride, (rows - 1).isKnownNonNegative() ? points.mask : usable);
   return emitCast(*this, lanes, getMemoryType(table.element), table.element);
 }
 

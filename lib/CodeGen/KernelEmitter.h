@@ -49,7 +49,8 @@ struct Points {
 /// Builds a function of type qc_kernel_t.
 class KernelEmitter : public Emitter {
 public:
-  KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes, FunctionLibrary &library);
+  KernelEmitter(MLIRContext *context, const Kernel &kernel, SizeTable &sizes,
+                FunctionLibrary &library);
   Step finish(StringRef kind);
 
   /// Emits the loop over this call's tasks, which are the points of `grid`.

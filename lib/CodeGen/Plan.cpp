@@ -84,10 +84,14 @@ const Buffer *Planner::addZeroedRange(ArrayRef<Operation *> rangeOps) {
   return range.buffer;
 }
 
-unsigned Planner::addGatherTerm(Kernel &kernel, GatherOp op, DenseMap<Operation *, unsigned> &added) {
+unsigned Planner::addGatherTerm(Kernel &kernel, GatherOp op,
+                                DenseMap<Operation *, unsigned> &added) {
   Value indices = op.getIndices();
   int64_t axis = op.getAxis();
-  unsigned index = fused.contains(indices.getDefiningOp()) ? addOpTerm(kernel, indices.getDefiningOp(), added) : addLoad(kernel, getHome(indices).spread(getDims(indices), getRank(op), axis));
+  unsigned index =
+      fused.contains(indices.getDefiningOp())
+          ? addOpTerm(kernel, indices.getDefiningOp(), added)
+          : addLoad(kernel, getHome(indices).spread(getDims(indices), getRank(op), axis));
   Access table = getHome(op.getInput());
   Dim stride = table.strides[axis];
   table.strides.insert(table.strides.erase(table.strides.begin() + axis), getRank(indices), 0);

@@ -143,8 +143,7 @@ private:
     if (!operands.unitState)
       return callTile(height, operands, tile.rows);
     e.when(
-        e.size(MatrixUnit::kRows).isLess(height),
-        [&] { callTileFunction(e, tile.rows, operands); },
+        e.size(MatrixUnit::kRows).isLess(height), [&] { callTileFunction(e, tile.rows, operands); },
         [&] { callTileFunction(e, MatrixUnit::kRows, operands); });
   }
 
@@ -221,9 +220,7 @@ private:
 
 } // namespace
 
-void codegen::emitProduct(KernelEmitter &e) {
-  ProductEmitter(e).emit();
-}
+void codegen::emitProduct(KernelEmitter &e) { ProductEmitter(e).emit(); }
 
 Step codegen::emitBareLoop(MLIRContext *context, const Dot &dot, SizeTable &sizes,
                            FunctionLibrary &library) {

@@ -15,11 +15,12 @@ using Combine = function_ref<Value(Value, Value)>;
 /// Reduces the vectors of one axis to a scalar.
 static Value reduceAxis(KernelEmitter &e, const Dim &length, Value initial, Combine combine,
                         function_ref<Value(const Index &, Value mask)> next) {
-  Values lanes = e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, initial,
-      [&](const Index &at, Value mask, ValueRange old) {
-        Value combined = e.combineParts(old[0], next(at, mask), combine);
-        return Values{mask ? e.select(mask, combined, old[0]) : combined};
-      });
+  Values lanes =
+      e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, initial,
+                      [&](const Index &at, Value mask, ValueRange old) {
+                        Value combined = e.combineParts(old[0], next(at, mask), combine);
+                        return Values{mask ? e.select(mask, combined, old[0]) : combined};
+                      });
   return e.reduceLanes(lanes[0], combine);
 }
 
@@ -103,9 +104,10 @@ void codegen::emitTopK(KernelEmitter &e) {
         Value key = e.evaluate(term.operands[0], {with(at), row.size(), mask});
         key = e.select(compare(Predicate::Equal, key, key), key, e.splat(highest));
         Value position = e.make<arith::AddIOp>(e.splat(at), e.laneNumbers(i64));
-        Value remains = e.select(compare(Predicate::Equal, key, e.splat(previous[0])),
-                                 emitCompare(e, Predicate::Less, i64, e.splat(previous[1]), position),
-                                 compare(Predicate::Less, key, e.splat(previous[0])));
+        Value remains =
+            e.select(compare(Predicate::Equal, key, e.splat(previous[0])),
+                     emitCompare(e, Predicate::Less, i64, e.splat(previous[1]), position),
+                     compare(Predicate::Less, key, e.splat(previous[0])));
         return std::pair(e.select(remains, key, emitNeutral(e, Combiner::Max, element)),
                          e.select(remains, position, emitNeutral(e, Combiner::Min, i64)));
       };
@@ -120,8 +122,8 @@ void codegen::emitTopK(KernelEmitter &e) {
       e.writeOne(e.kernel.result, with(place), first);
       return Values{best, first};
     };
-    e.loop(e.size(0), e.size(getDims(term.op->getResult(0)).back()), 1,
-           {highest, e.size(-1)}, findNext);
+    e.loop(e.size(0), e.size(getDims(term.op->getResult(0)).back()), 1, {highest, e.size(-1)},
+           findNext);
   });
 }
 
@@ -177,9 +179,10 @@ private:
   }
   void finishDivided(Value divisor) {
     Value factor = m.div(e.constant(e.getF32Type(), 1), divisor);
-    e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, [&](const Index &at, Value mask) {
-      e.finishPoints(getPoints(at, mask), m.mul(recall(at), e.splat(factor)));
-    });
+    e.forEachVector({e.size(0), e.size(length), length, e.getWidest()},
+                    [&](const Index &at, Value mask) {
+                      e.finishPoints(getPoints(at, mask), m.mul(recall(at), e.splat(factor)));
+                    });
   }
 
   KernelEmitter &e;

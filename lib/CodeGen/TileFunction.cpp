@@ -62,7 +62,7 @@ public:
         registersPerRow(panels.tile.panels * kPanelColumns / dot.lanes),
         lhsElement(getRegisterType(dot.getLhsType(e.getContext()))),
         rhsElement(lhsElement.isF32() ? lhsElement : e.getI8Type()),
- sumElement(lhsElement.isF32() ? lhsElement : e.getI32Type()), operands(std::move(given)) {
+        sumElement(lhsElement.isF32() ? lhsElement : e.getI32Type()), operands(std::move(given)) {
     for (auto [position, parameter] : llvm::enumerate(getParameters(operands)))
       *parameter = e.getParameter(position);
   }
@@ -79,7 +79,8 @@ public:
       int64_t first = row % dot.rows * dot.lanes;
       for (int64_t index : llvm::seq(registersPerRow)) {
         Value sum = sums[row / dot.rows * registersPerRow + index];
-        sum = e.make<vector::ShuffleOp>(sum, sum, llvm::to_vector(llvm::seq(first, first + dot.lanes)));
+        sum = e.make<vector::ShuffleOp>(sum, sum,
+                                        llvm::to_vector(llvm::seq(first, first + dot.lanes)));
         e.store(sum, getSums(row, index * dot.lanes));
       }
     }
@@ -118,7 +119,8 @@ private:
           body(block, panel);
     };
     Value state = operands.unitState;
-    forEachBlock([&](int64_t block, int64_t panel) { unit.zero(e, state, getSumRegister(block, panel)); });
+    forEachBlock(
+        [&](int64_t block, int64_t panel) { unit.zero(e, state, getSumRegister(block, panel)); });
     forEachStep({}, [&](const Index &stepInRun, const Index &step, ValueRange) {
       forEachBlock([&](int64_t block, int64_t panel) {
         if (panel == 0)
@@ -126,7 +128,8 @@ private:
                     {getLhs(block * MatrixUnit::kRows, stepInRun), e.size(operands.rowStride)});
         if (block == 0)
           unit.load(e, state, getRhsRegister(panel),
-                    {getRhs(panel * kPanelColumns, step * dot.unroll), e.size(kPanelColumns * dot.depth)});
+                    {getRhs(panel * kPanelColumns, step * dot.unroll),
+                     e.size(kPanelColumns * dot.depth)});
         unit.accumulate(e, state, getSumRegister(block, panel), getLhsRegister(block),
                         getRhsRegister(panel));
       });
@@ -196,18 +199,16 @@ Index codegen::getRunOffset(Emitter &e, const Runs &runs, const Index &run) {
   return offset;
 }
 
-void codegen::callTileFunction(KernelEmitter &caller, int64_t rows,
-                               TileOperands operands) {
+void codegen::callTileFunction(KernelEmitter &caller, int64_t rows, TileOperands operands) {
   const Panels &panels = *caller.kernel.panels;
   Values arguments = llvm::to_vector(llvm::make_pointee_range(getParameters(operands)));
   std::string kind =
       llvm::formatv("tile_{0}_{1}x{2}", getElementName(panels.dot->getLhsType(caller.getContext())),
                     rows, panels.tile.panels * kPanelColumns);
-  Dims layout = {operands.rowStride, panels.getPanelElements(),
-                 llvm::size(arguments)};
+  Dims layout = {operands.rowStride, panels.getPanelElements(), llvm::size(arguments)};
   func::FuncOp &function =
       caller.library.tiles[kind + formatDims(layout) + formatDims(operands.runs.shape) +
-                    formatDims(operands.runs.strides)];
+                           formatDims(operands.runs.strides)];
   if (!function) {
     Emitter e(caller.getContext(), caller.getSizeTable(), ValueRange(arguments).getTypes(), {});
     TileEmitter(e, panels, rows, operands).emit();

@@ -43,8 +43,7 @@ Index getRunOffset(Emitter &e, const Runs &runs, const Index &run);
 
 /// Calls the function that multiplies `rows` rows of a product kernel by a tile's panels.
 /// It is a function of its own so that no epilogue competes for its registers.
-void callTileFunction(KernelEmitter &caller, int64_t rows,
-                      TileOperands operands);
+void callTileFunction(KernelEmitter &caller, int64_t rows, TileOperands operands);
 
 } // namespace mlir::qc::codegen
 

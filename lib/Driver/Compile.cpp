@@ -53,7 +53,8 @@ static llvm::Error writeQC(ModuleOp module, StringRef path) {
 LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options) {
   LoadedModel model;
   using Stage = LoadedModel::Stage;
-  if (failed(model.load(source, options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized)))
+  if (failed(
+          model.load(source, options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized)))
     return failure();
   auto check = [&](llvm::Error error) -> LogicalResult {
     if (error)

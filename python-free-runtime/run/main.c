@@ -17,12 +17,11 @@ enum { THIS_MACHINE = EM_X86_64 };
 enum { THIS_MACHINE = EM_AARCH64 };
 #endif
 
-static const char usage[] =
-    "usage: quantc-run model.so --input [NAME=]a.npy ... [options]\n"
-    "  --output-dir DIR  write DIR/output_0.npy and so on\n"
-    "  --threads N       the default is as many as are available\n"
-    "  --bench N         warm up, time N runs, and print one line of JSON\n"
-    "  --profile         print the time and the rate of each kernel\n";
+static const char usage[] = "usage: quantc-run model.so --input [NAME=]a.npy ... [options]\n"
+                            "  --output-dir DIR  write DIR/output_0.npy and so on\n"
+                            "  --threads N       the default is as many as are available\n"
+                            "  --bench N         warm up, time N runs, and print one line of JSON\n"
+                            "  --profile         print the time and the rate of each kernel\n";
 
 typedef struct options {
   const char *model;
@@ -43,10 +42,13 @@ static bool parse_count(const char *flag, const char *text, long most, size_t *c
 }
 
 static bool parse_options(int argc, char **argv, options_t *options) {
-  static const struct option flags[] = {
-      {"input", required_argument, NULL, 'i'},   {"output-dir", required_argument, NULL, 'o'},
-      {"threads", required_argument, NULL, 't'}, {"bench", required_argument, NULL, 'b'},
-      {"profile", no_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},          {0}};
+  static const struct option flags[] = {{"input", required_argument, NULL, 'i'},
+                                        {"output-dir", required_argument, NULL, 'o'},
+                                        {"threads", required_argument, NULL, 't'},
+                                        {"bench", required_argument, NULL, 'b'},
+                                        {"profile", no_argument, NULL, 'p'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {0}};
   for (int flag = 0; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     if (flag == 'h')
       exit(fputs(usage, stdout) < 0);

@@ -37,8 +37,8 @@ bool bench(const request_t *request, size_t runs) {
   if (ran)
     printf("{\"min_ms\": %.6f, \"median_ms\": %.6f, \"p99_ms\": %.6f, \"threads\": %zu, "
            "\"target\": \"%s\"}\n",
-           times[0], median, times[(runs * 99 - 1) / 100],
-           qc_context_threads(request->context), qc_context_target(request->context));
+           times[0], median, times[(runs * 99 - 1) / 100], qc_context_threads(request->context),
+           qc_context_target(request->context));
   free(all_times);
   return ran;
 }

@@ -143,5 +143,5 @@ const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
                                 .error = last_error,
                                 .shape_outputs = qc_shape_outputs,
                                 .run = qc_run,
-.observe = observe,
-.run_bare_loop = run_bare_loop};
+                                .observe = observe,
+                                .run_bare_loop = run_bare_loop};

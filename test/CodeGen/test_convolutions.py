@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted
+from harness import assert_same_bits, compiled, interpreted, on_each_target
 from qc_text import Function, extreme_integers
 
 # Channels, outputs, groups, and for each axis the window's size, step and dilation.
@@ -53,16 +53,16 @@ def add_layer(f, rng, elements, layer, index, divisor):
 
 
 @pytest.mark.parametrize(
-    ("lhs", "rhs", "divisor"),
-    [("f32", "f32", 1), ("ui8", "i8", 1), ("ui8", "i8", 2), ("i8", "ui8", 1)],
+    ("target", "lhs", "rhs", "divisor"),
+    on_each_target([("ui8", "i8", 1), ("ui8", "i8", 2), ("i8", "ui8", 1), ("f32", "f32", 1)]),
 )
-def test_layers(tmp_path, product_target, lhs, rhs, divisor):
+def test_layers(tmp_path, target, lhs, rhs, divisor):
     rng, f = np.random.default_rng(0), Function()
     results = [
         add_layer(f, rng, (lhs, rhs), layer, index, divisor) for index, layer in enumerate(LAYERS)
     ]
     model = f.save(tmp_path / "model.mlir", results)
-    program, oracle = compiled(model, product_target), interpreted(model)
+    program, oracle = compiled(model, target), interpreted(model)
     for sizes in ({"batch": 1, "h": 10, "w": 10}, {"batch": 2, "h": 29, "w": 19}):
         shapes = [[sizes.get(size, size) for size in x.shape] for x in f.inputs]
         inputs = [

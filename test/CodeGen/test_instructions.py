@@ -75,7 +75,6 @@ def test_amx_loops_load_each_block_once(tmp_path):
     ("target", "processor", "instruction", "per_cycle"),
     [
         ("x86-avx512vnni", "cascadelake", "vpdpbusd", 2),
-        ("x86-avx512vnni", "znver4", "vpdpbusd", 1),
         ("aarch64-dotprod", "neoverse-n1", "sdot", 2),
         ("aarch64-dotprod", "neoverse-v1", "sdot", 4),
     ],

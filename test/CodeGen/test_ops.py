@@ -91,7 +91,8 @@ def test_lookups_of_bytes_by_computed_indices(tmp_path, target):
     f = Function()
     table = f.constant(np.arange(-128, 128, dtype=np.int8)[::-1])
     indices = f.op("cast", f.op("neg", f.input("i8", 3, "n")), element="i32")
-    check(f, [f.op("gather", table, indices, element="i8", attributes=axis(0))], tmp_path, target)
+    found = f.op("gather", table, indices, shape=indices.shape, attributes=axis(0))
+    check(f, [found], tmp_path, target)
 
 
 def test_reductions(tmp_path, target):

@@ -5,7 +5,17 @@ import itertools
 import numpy as np
 import pytest
 
-from harness import BIN, Program, assert_same_bits, compiled, interpreted, quantc
+from harness import (
+    ALL_TARGETS,
+    BIN,
+    EMULATED,
+    Program,
+    assert_same_bits,
+    compiled,
+    interpreted,
+    on_each_target,
+    quantc,
+)
 from qc_text import DTYPES, Function, axis, extreme_integers
 
 # Around the tiles of all targets: 4, 5, 6, 8, 16 and 32 rows, in blocks of 380 or 384; 16, 32, 48
@@ -48,10 +58,10 @@ def dense_layers(path, rng, lhs, rhs, make_weights=random_values):
     return f.save(path / "model.mlir", results), cases
 
 
-@pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
-def test_packed_weights(tmp_path, product_target, lhs, rhs):
+@pytest.mark.parametrize(("target", "lhs", "rhs"), on_each_target([*SIGNS, ("f32", "f32")]))
+def test_packed_weights(tmp_path, target, lhs, rhs):
     model, cases = dense_layers(tmp_path, np.random.default_rng(1), lhs, rhs)
-    check(model, compiled(model, product_target), cases)
+    check(model, compiled(model, target), cases)
 
 
 @pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, -128), (64, 65), (-64, -65)])
@@ -85,8 +95,8 @@ def test_seven_bit_weights(tmp_path, target):
     check(model, compiled(model, target), cases)
 
 
-@pytest.mark.parametrize(("lhs", "rhs"), [*SIGNS, ("f32", "f32")])
-def test_operands_packed_at_run_time(tmp_path, product_target, lhs, rhs):
+@pytest.mark.parametrize(("target", "lhs", "rhs"), on_each_target([*SIGNS, ("f32", "f32")]))
+def test_operands_packed_at_run_time(tmp_path, target, lhs, rhs):
     f = Function()
     a, b = f.input(lhs, 2, "m", "k"), f.input(rhs, 2, "k", "n")
     stored = f.input(rhs, 2, "n", "k")
@@ -107,7 +117,7 @@ def test_operands_packed_at_run_time(tmp_path, product_target, lhs, rhs):
         cases.append(
             [random_values(rng, x.element, s) for x, s in zip(f.inputs, shapes, strict=True)]
         )
-    check(model, compiled(model, product_target), cases)
+    check(model, compiled(model, target), cases)
 
 
 @pytest.mark.parametrize("element", ["ui8", "i8"])
@@ -133,8 +143,8 @@ def test_integer_and_float_biases(tmp_path, product_target, element):
     check(model, compiled(model, product_target), cases)
 
 
-@pytest.mark.parametrize(("lhs", "rhs"), SIGNS)
-def test_sum_too_long_for_int32(tmp_path, product_target, lhs, rhs):
+@pytest.mark.parametrize(("target", "lhs", "rhs"), on_each_target(SIGNS))
+def test_sum_too_long_for_int32(tmp_path, target, lhs, rhs):
     depth, f = 140_001, Function()
     left, right = np.iinfo(DTYPES[lhs]), np.iinfo(DTYPES[rhs])
     x = np.array([[left.max], [left.min]], left.dtype).repeat(depth, 1)
@@ -148,12 +158,13 @@ def test_sum_too_long_for_int32(tmp_path, product_target, lhs, rhs):
     expected = [x64 @ w64.T, (x64 - left.min) @ (w64 - right.max).T]
     assert all(np.abs(sums).max() > 2**31 for sums in expected)
     assert_same_bits(interpreted(model)(x), expected)
-    assert_same_bits(compiled(model, product_target)(x), expected)
+    assert_same_bits(compiled(model, target)(x), expected)
 
 
-def test_emulation_keeps_the_bits(tmp_path, product_target):
+@pytest.mark.parametrize("target", [each for each in ALL_TARGETS if each not in EMULATED])
+def test_emulation_keeps_the_bits(tmp_path, target):
     model, cases = dense_layers(tmp_path, np.random.default_rng(5), "i8", "ui8")
-    check(model, compiled(model, product_target, emulate=True), cases[7:10])
+    check(model, compiled(model, target, emulate=True), cases[7:10])
 
 
 def test_avx2_code_needs_no_avx512(tmp_path):

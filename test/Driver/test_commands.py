@@ -9,7 +9,17 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import BIN, ROOT, Program, assert_same_bits, call, compiled, interpreted, quantc, save_inputs
+from harness import (
+    BIN,
+    ROOT,
+    Program,
+    assert_same_bits,
+    call,
+    compiled,
+    interpreted,
+    quantc,
+    save_inputs,
+)
 from onnx_text import parse, save
 
 GRAPH = """(float[batch,4] x, float[3,2] v) => (float[batch,2] y)

@@ -88,7 +88,9 @@ class Model:
         feeds = self.calibration()
         source = cached(
             cache / f"{name.rpartition('-')[0]}-float.onnx",
-            lambda path: export(self.load(), feeds[0], 1 if self.make_feed is picture_feed else 2, path),
+            lambda path: export(
+                self.load(), feeds[0], 1 if self.make_feed is picture_feed else 2, path
+            ),
         )
         qdq = partial(quantize_qdq, feeds=feeds, operators=self.operators)
         quantize = quantization.quantize_dynamic if self.is_dynamic else qdq
@@ -108,7 +110,9 @@ MODELS = {
     "bert-base-dynamic": Model(_pretrained(BERT), is_dynamic=True),
     "bert-base-qdq": Model(_pretrained(BERT)),
     "mobilebert-qdq": Model(networks.seeded_mobilebert, size=(1, 384)),
-    "deberta-qdq": Model(partial(networks.seeded_deberta, vocabulary=128100), unused_input="token_type_ids"),
+    "deberta-qdq": Model(
+        partial(networks.seeded_deberta, vocabulary=128100), unused_input="token_type_ids"
+    ),
     "wav2vec2-qdq": Model(_pretrained("facebook/wav2vec2-base-960h", "ForCTC"), wave_feed, (1, 5)),
     "resnet-50-qdq": Model(
         _pretrained("microsoft/resnet-50", "ForImageClassification"),

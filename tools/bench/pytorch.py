@@ -79,9 +79,7 @@ def compare_speed(flow: Flow, reference: Any, models: dict[str, quantc.Model], r
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     runs = {name: partial(each, *flow.batches[0]) for name, each in (models | peers).items()}
-    times = time_in_turns(
-        {name: partial(time_briefly, run) for name, run in runs.items()}, rounds
-    )
+    times = time_in_turns({name: partial(time_briefly, run) for name, run in runs.items()}, rounds)
     torch.set_num_threads(threads)
     for name in models:
         for peer in peers:

@@ -32,7 +32,7 @@ from models import MODELS, Model, Size
 from peers import Inductor, OpenVino
 
 MAX_DISTANCE_RATIO = 1.2
-PARTS = ("peers", "threads", "sizes", "start")
+PARTS = ("openvino", "inductor", "threads", "sizes", "start")
 Makers = dict[str, Callable[[], Engine]]
 # For each peer, its time divided by quantc's.
 Ratios = dict[str, float]
@@ -122,8 +122,9 @@ class Contest:
         self.describe_library()
         makers = self.onnx_engines(threads=1)
         ours_and_ort = list(makers)
-        if "peers" in parts:
+        if "openvino" in parts:
             makers["OpenVINO"] = partial(OpenVino, self.file, self.feed)
+        if "inductor" in parts:
             makers["PyTorch Inductor"] = partial(Inductor, self.model, self.feed)
         engines = start_engines(makers, self.feed)
         self.compare_accuracy(engines)

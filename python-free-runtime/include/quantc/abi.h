@@ -119,9 +119,9 @@ typedef struct qc_bare_loop {
 typedef struct qc_variant {
   qc_offset_t target;
   uint32_t features;
-  qc_array_t slots;     /* qc_size_id_t: the bytes of each slot in the arena. */
-  qc_array_t arguments; /* qc_argument_t */
-  qc_array_t steps;     /* qc_step_t */
+  qc_array_t slots;      /* qc_size_id_t: the bytes of each slot in the arena. */
+  qc_array_t arguments;  /* qc_argument_t */
+  qc_array_t steps;      /* qc_step_t */
   qc_array_t bare_loops; /* qc_bare_loop_t */
 } qc_variant_t;
 

@@ -179,15 +179,15 @@ static inline qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_
   return qc_api_of(context)->run(context, inputs, input_count, outputs, output_count);
 }
 
-/* From now on each run calls `observer` as each kernel ends, in the same order every time and on the
- * thread that called the run. It must not use the context. NULL stops the calls. */
+/* From now on each run calls `observer` as each kernel ends, in the same order every time and on
+ * the thread that called the run. It must not use the context. NULL stops the calls. */
 static inline void qc_context_observe(qc_context_t *context, qc_observer_t observer, void *user) {
   qc_api_of(context)->observe(context, observer, user);
 }
 
-/* For measuring the processor's peak: runs the inner loop of QC_I8 or QC_F32 products on the calling
- * thread, with no traffic beyond the first-level cache, for about a millisecond. Returns the number
- * of multiply-adds, which is zero if the model has no product of that type. */
+/* For measuring the processor's peak: runs the inner loop of QC_I8 or QC_F32 products on the
+ * calling thread, with no traffic beyond the first-level cache, for about a millisecond. Returns
+ * the number of multiply-adds, which is zero if the model has no product of that type. */
 static inline int64_t qc_context_run_bare_loop(qc_context_t *context, qc_type_t type) {
   return qc_api_of(context)->run_bare_loop(context, type);
 }
