@@ -116,7 +116,7 @@ static void addNote(llvm::Module &module, const CodeGenOptions &options) {
 /// Defines a `struct qc_model` and the function that returns it.
 static void addModel(llvm::Module &module, Image image, const CodeGenOptions &options) {
   llvm::IRBuilder<> builder(module.getContext());
-  auto addData = [&](StringRef name, std::string bytes) {
+  auto addData = [&](StringRef name, StringRef bytes) {
     if (options.format != Format::Object)
       return declare(module, name);
     return defineBytes(module, name, bytes, QC_ALIGNMENT);
@@ -126,11 +126,11 @@ static void addModel(llvm::Module &module, Image image, const CodeGenOptions &op
   llvm::Constant *kernelList =
       llvm::ConstantArray::get(llvm::ArrayType::get(builder.getPtrTy(), kernels.size()), kernels);
   // Weights may pass 2 GB, so they must not lie between code and the data that it refers to.
-  llvm::GlobalVariable *weights = addData("qc.weights", std::move(image.weights));
+  llvm::GlobalVariable *weights = addData("qc.weights", std::exchange(image.weights, {}));
   weights->setCodeModel(llvm::CodeModel::Large);
   weights->setSection(".lrodata");
   llvm::Constant *model = llvm::ConstantStruct::getAnon(
-      {declare(module, QC_RUNTIME_SYMBOL), addData("qc.tables", std::move(image.tables)), weights,
+      {declare(module, QC_RUNTIME_SYMBOL), addData("qc.tables", image.tables), weights,
        define(module, "qc.kernels", kernelList)});
 
   llvm::Function *entry =

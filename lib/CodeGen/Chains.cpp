@@ -126,7 +126,7 @@ private:
     chain.kind = Kind::Chain;
     chain.shape = stages.front()->shape;
     chain.source = stages.back()->source;
-    chain.blockRows = llvm::alignTo(kMinBlockRows, tileRows);
+    chain.blockRows = llvm::divideCeilSigned(kMinBlockRows, tileRows) * tileRows;
     DenseMap<const Buffer *, const Buffer *> blocks;
     for (Kernel *stage : stages.drop_back()) {
       Dim rowBytes = getResultLength(*stage) * getByteWidth(stage->result.element);

@@ -6,33 +6,32 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-namespace {
-
 /// The operand of `ldtilecfg`. In emulation the registers follow it.
-constexpr int64_t kPaletteAt = 0, kRowBytesAt = 16, kRowCountsAt = 48, kConfigurationBytes = 64;
-constexpr int64_t kRowBytes = 64, kRegisterBytes = MatrixUnit::kRows * kRowBytes;
+static constexpr int64_t kPaletteAt = 0, kRowBytesAt = 16, kRowCountsAt = 48,
+                         kConfigurationBytes = 64;
+static constexpr int64_t kRowBytes = 64, kRegisterBytes = MatrixUnit::kRows * kRowBytes;
 static_assert(kConfigurationBytes + MatrixUnit::kRegisters * kRegisterBytes <=
               MatrixUnit::kStateBytes);
 
-Value integer(ImplicitLocOpBuilder &b, int64_t value, unsigned width = 64) {
+static Value integer(ImplicitLocOpBuilder &b, int64_t value, unsigned width = 64) {
   return arith::ConstantIntOp::create(b, value, width);
 }
 
-Value advance(ImplicitLocOpBuilder &b, Value pointer, Value bytes) {
+static Value advance(ImplicitLocOpBuilder &b, Value pointer, Value bytes) {
   return LLVM::GEPOp::create(b, pointer.getType(), b.getI8Type(), pointer, ValueRange(bytes));
 }
 
-void store(ImplicitLocOpBuilder &b, Value value, Value pointer, int64_t at = 0) {
+static void store(ImplicitLocOpBuilder &b, Value value, Value pointer, int64_t at = 0) {
   LLVM::StoreOp::create(b, value, advance(b, pointer, integer(b, at)), /*alignment=*/1U);
 }
 
-VectorType getRowType(Builder &b) { return VectorType::get(kRowBytes / 4, b.getI32Type()); }
+static VectorType getRowType(Builder &b) { return VectorType::get(kRowBytes / 4, b.getI32Type()); }
 
-Value getZeroRow(ImplicitLocOpBuilder &b) {
+static Value getZeroRow(ImplicitLocOpBuilder &b) {
   return arith::ConstantOp::create(b, b.getZeroAttr(getRowType(b)));
 }
 
-void writeConfiguration(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) {
+static void writeConfiguration(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) {
   store(b, getZeroRow(b), state);
   store(b, integer(b, 1, 8), state, kPaletteAt);
   for (int64_t index : llvm::seq(llvm::size(rows))) {
@@ -40,6 +39,8 @@ void writeConfiguration(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> ro
     store(b, arith::TruncIOp::create(b, b.getI8Type(), rows[index]), state, kRowCountsAt + index);
   }
 }
+
+namespace {
 
 struct Amx final : MatrixUnit {
   static void call(ImplicitLocOpBuilder &b, StringRef name, ValueRange operands) {

@@ -58,12 +58,21 @@ struct HoistAboveBroadcast final : RewritePattern {
 
   LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
     auto gather = dyn_cast<GatherOp>(op);
-    Value streamed =
-        gather && getRank(gather.getInput()) == 1 ? gather.getIndices() : getStreamedOperand(op);
+    Dims table = gather ? getDims(gather.getInput()) : Dims();
+    bool isLookup = table.size() == 1 && (table.front() - 1).isKnownNonNegative();
+    Value streamed = isLookup ? gather.getIndices() : getStreamedOperand(op);
     auto source = streamed ? streamed.getDefiningOp<BroadcastOp>() : nullptr;
     if (!source || llvm::count(op->getOperands(), streamed) != 1)
       return rewriter.notifyMatchFailure(op, "the elements do not come from a broadcast");
-    Value once = clonePointwise(rewriter, op, source, source.getInput());
+    Value input = source.getInput();
+    // Indices that an empty broadcast drops must not fail the run, so they become zeros.
+    if (Dim isUsed = Dim::min(product(getDims(source)), 1); isLookup && isUsed != 1) {
+      Value factor = SizesOp::create(rewriter, op->getLoc(),
+                                     RankedTensorType::get({}, getElementTypeOrSelf(input)),
+                                     DimsAttr::fromDims(getContext(), isUsed));
+      input = MulOp::create(rewriter, op->getLoc(), input, factor);
+    }
+    Value once = clonePointwise(rewriter, op, source, input);
     rewriter.replaceOp(op, cloneMovement(rewriter, source, once));
     return success();
   }

@@ -95,6 +95,17 @@ def test_lookups_of_bytes_by_computed_indices(tmp_path, target):
     check(f, [found], tmp_path, target)
 
 
+def test_a_bad_index_that_is_broadcast_fails_only_if_it_is_used(tmp_path):
+    f = Function()
+    index, table = f.input("i64", 1), f.constant(np.arange(5, dtype=np.float32))
+    indices = f.op("broadcast", index, shape=f.input("i8", "n").shape)
+    found = f.op("gather", table, indices, shape=indices.shape, attributes=axis(0))
+    program = compiled(f.save(tmp_path / "model.mlir", [found]))
+    assert program(np.array([3]), np.zeros(2, np.int8))[0].tolist() == [3, 3]
+    assert program(np.array([9]), np.zeros(0, np.int8))[0].size == 0
+    assert "outside the table" in program.refusal(np.array([9]), np.zeros(2, np.int8))
+
+
 def test_reductions(tmp_path, target):
     f = Function()
     x, integers = f.input("f32", 5, 3, "n"), f.input("i32", 5, 3, "n")

@@ -41,7 +41,7 @@ def export(model: Any, example: Feed, open_axes: int, path: Path) -> None:
         tuple(map(torch.from_numpy, example.values())),
         path,
         input_names=[*example],
-        dynamic_axes=dict.fromkeys(example, dict(enumerate(["batch", "length"][:open_axes]))),
+        dynamic_axes={name: dict(enumerate(["batch", "length"][:open_axes])) for name in example},
         opset_version=17,
         dynamo=False,
     )
