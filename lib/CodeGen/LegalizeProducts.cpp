@@ -1,5 +1,8 @@
 #include "Plan.h"
+#include "WordSums.h"
 #include "quantc/Transforms/Rewriting.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -19,24 +22,31 @@ static Value withoutRepeats(Value rhs) {
   return keepsMatrices ? repeat.getInput() : rhs;
 }
 
-/// Whether no pair of products with unsigned bytes can leave 16 bits.
-static bool pairsFitWords(const Product &product) {
+namespace {
+/// How a product is kept exact on an instruction that adds in 16 bits.
+struct WordPlan {
+  bool needsBand = false;
+  int64_t steps = 1;
+};
+} // namespace
+
+static WordPlan planWords(const Product &product) {
   std::optional<Tensor> weights = evaluateConstant(withoutRepeats(product.rhs));
   if (!weights)
-    return false;
-  int64_t shift = getShift(weights->getElementType(), Builder(product.op).getI8Type());
-  int64_t stride = weights->getStrides()[product.getRhsDepthAxis()];
+    return {/*needsBand=*/true};
+  // The windows of a convolution may be read in runs of whole channels.
+  Dim run = product.getDepth();
+  if (auto merge = product.lhs.getDefiningOp<ReshapeOp>();
+      merge && getRank(merge.getInput()) > getRank(merge))
+    run = getDims(merge.getInput()).back();
   int64_t depth = weights->getShape()[product.getRhsDepthAxis()];
-  // The rows of a convolution are paired anew from the start of each run.
-  auto merge = product.lhs.getDefiningOp<ReshapeOp>();
-  bool mayHaveOddRuns = merge && getRank(merge.getInput()) > getRank(merge) &&
-                        !getDims(merge.getInput()).back().divideExactly(2);
-  for (int64_t matrix = 0; matrix < weights->size(); matrix += depth * stride)
-    for (int64_t k = 0; k + 1 < depth; k += mayHaveOddRuns ? 1 : 2)
-      for (int64_t i = matrix + k * stride; i < matrix + (k + 1) * stride; ++i)
-        if (std::abs(weights->getInt(i) + weights->getInt(i + stride) + 2 * shift) > 128)
-          return false;
-  return true;
+  WordSums sums(*weights, product.getRhsDepthAxis(),
+                std::gcd(run.getConstant().value_or(1), depth));
+  int64_t plain = sums.countSafeSteps(UINT8_MAX), banded = sums.countSafeSteps(kBandWidth);
+  // A band that is not needed pays only if it saves most of the widening.
+  if (plain > 1 || (plain == 1 && banded < 4))
+    return {/*needsBand=*/false, plain};
+  return {/*needsBand=*/true, std::max<int64_t>(banded, 1)};
 }
 
 namespace {
@@ -134,7 +144,7 @@ void Legalizer::legalize(Operation *op) {
   if (!product || !product->isInteger())
     return;
   const Dot &dot = target.integerDot;
-  bool maySaturate = dot.saturatesPairs && !pairsFitWords(*product);
+  WordPlan words = dot.words ? planWords(*product) : WordPlan();
   Location loc = op->getLoc();
   Type lhsType = dot.getLhsType(op->getContext()), rhsType = rewriter.getI8Type();
   Type element = getElementTypeOrSelf(product->getResult());
@@ -148,7 +158,7 @@ void Legalizer::legalize(Operation *op) {
   Value rhs = convertOperand(op->getOperand(1), rhsType);
 
   // The kernel subtracts the start of the band itself, so that much of the zero point is settled.
-  Value bandStart = maySaturate ? chooseBandStart(loc, lhsZero) : Value();
+  Value bandStart = words.needsBand ? chooseBandStart(loc, lhsZero) : Value();
   Value uncorrected = bandStart ? SubOp::create(rewriter, loc, lhsZero, bandStart) : lhsZero;
 
   SmallVector<Value> corrections;
@@ -169,6 +179,8 @@ void Legalizer::legalize(Operation *op) {
   Value kept = bandStart ? CastOp::create(rewriter, loc, bandStart, lhsType) : Value();
   Value result = product->rebuild(rewriter, lhs, rhs, element, kept,
                                   kept ? createScalar(rewriter, loc, rhsType, 0) : Value());
+  if (words.steps > 1)
+    result.getDefiningOp()->setAttr(kWordStepsAttr, rewriter.getI64IntegerAttr(words.steps));
   for (Value correction : corrections)
     result = SubOp::create(rewriter, loc, result, correction);
   rewriter.replaceOp(op, result);

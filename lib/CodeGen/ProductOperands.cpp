@@ -101,6 +101,8 @@ void Planner::addProductOperands(Kernel &kernel, const Product &product) {
   const Dot &dot = product.isInteger() ? target.integerDot : target.floatDot;
   if (product.lhsZeroPoint)
     kernel.bandStart = getHome(product.lhsZeroPoint);
+  if (auto steps = product.op->getAttrOfType<IntegerAttr>(kWordStepsAttr))
+    kernel.wordSteps = steps.getInt();
 
   Access rhs = getHome(product.rhs);
   Dims rhsShape = getDims(product.rhs);

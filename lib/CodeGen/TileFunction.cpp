@@ -13,8 +13,9 @@ static SmallVector<Value *> getParameters(TileOperands &operands) {
                                      &operands.sums};
   if (operands.prefetch)
     parameters.append({&operands.prefetch, &operands.prefetchStride});
-  if (operands.unitState)
-    parameters.push_back(&operands.unitState);
+  for (Value *optional : {&operands.unitState, &operands.wordSteps})
+    if (*optional)
+      parameters.push_back(optional);
   return parameters;
 }
 
@@ -70,10 +71,12 @@ public:
   void emit() {
     if (dot.matrixUnit)
       return emitOnMatrixUnit(*dot.matrixUnit);
+    if (operands.wordSteps)
+      return emitThroughWords(*dot.words);
     auto type = VectorType::get(dot.lanes * dot.rows, sumElement);
     Values sums(llvm::divideCeil(rows, dot.rows) * registersPerRow, e.constant(type, 0));
     sums = forEachStep(sums, [&](const Index &stepInRun, const Index &step, ValueRange old) {
-      return emitStep(stepInRun, step, old);
+      return emitStep(stepInRun, step, old, dot.accumulate);
     });
     for (int64_t row : llvm::seq(rows)) {
       int64_t first = row % dot.rows * dot.lanes;
@@ -93,11 +96,12 @@ private:
 
   Values forEachStep(ValueRange initial,
                      function_ref<Values(const Index &, const Index &, ValueRange)> body) {
-    Index steps(e, operands.steps);
+    Index steps(e, operands.steps), stride(e, operands.wordSteps ? operands.wordSteps : e.size(1));
+    Index turns = steps / stride;
     auto emitRun = [&](const Index &run, ValueRange carried) {
       runStart = e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
-      return e.loop(e.size(0), steps, 1, carried, [&](const Index &step, ValueRange old) {
-        return body(step, run * steps + step, old);
+      return e.loop(e.size(0), turns, 1, carried, [&](const Index &turn, ValueRange old) {
+        return body(turn * stride, run * steps + turn * stride, old);
       });
     };
     return e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, initial, emitRun);
@@ -110,6 +114,34 @@ private:
   Value getRhs(int64_t column, const Index &group) {
     Index offset = group * (kPanelColumns * dot.depth) + panels.getColumnOffset(column);
     return e.advance(operands.panels, rhsElement, offset);
+  }
+
+  /// The words stay in registers, and the sums in memory.
+  void emitThroughWords(const Dot::Words &halves) {
+    auto type = VectorType::get(dot.lanes, sumElement);
+    auto addresses = llvm::map_to_vector(llvm::seq(rows * registersPerRow), [&](int64_t index) {
+      return getSums(0, index * dot.lanes);
+    });
+    // Unless the stores are volatile, LLVM moves the sums to registers and then has to spill them.
+    auto store = [&](Value sum, Value address) {
+      LLVM::StoreOp::create(e, sum, address, /*alignment=*/1U, /*isVolatile=*/true);
+    };
+    for (Value address : addresses)
+      store(e.constant(type, 0), address);
+    auto addWords = [&](ImplicitLocOpBuilder &, Value words, Value lhs, Value rhs) {
+      Value next = halves.multiply(e, lhs, rhs);
+      return words ? e.make<arith::AddIOp>(words, next) : next;
+    };
+    forEachStep({}, [&](const Index &stepInRun, const Index &step, ValueRange) {
+      Values words = emitStep(stepInRun, step, Values(addresses.size()), addWords);
+      words = e.loop(e.size(1), {e, operands.wordSteps}, 1, words,
+                     [&](const Index &later, ValueRange old) {
+                       return emitStep(stepInRun + later, step + later, old, addWords);
+                     });
+      for (auto [address, word] : llvm::zip(addresses, words))
+        store(halves.widen(e, e.load(type, address), word), address);
+      return Values();
+    });
   }
 
   void emitOnMatrixUnit(const MatrixUnit &unit) {
@@ -150,7 +182,8 @@ private:
     return e.load(VectorType::get(dot.unroll, group), getLhs(row, step));
   }
 
-  Values emitStep(const Index &stepInRun, const Index &step, Values sums) {
+  Values emitStep(const Index &stepInRun, const Index &step, Values sums,
+                  function_ref<Value(ImplicitLocOpBuilder &, Value, Value, Value)> accumulate) {
     if (operands.prefetch) {
       Index ahead = step * Index(e, operands.prefetchStride);
       LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
@@ -174,7 +207,7 @@ private:
             e.make<vector::BitCastOp>(type, e.make<vector::ShuffleOp>(lhs[row], lhs[last], lanes));
         for (auto [sum, right] :
              llvm::zip(llvm::drop_begin(sums, row / dot.rows * registersPerRow), rhs))
-          sum = dot.accumulate(e, sum, left, right);
+          sum = accumulate(e, sum, left, right);
       }
     }
     return sums;

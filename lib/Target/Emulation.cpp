@@ -17,21 +17,42 @@ static Value clampToWord(ImplicitLocOpBuilder &builder, Value sums) {
                                 bound(INT16_MIN));
 }
 
-template <typename ExtendLhsOp, bool SaturatesPairs>
-static Value emulate(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  Type wide = cast<VectorType>(lhs.getType()).clone(builder.getI32Type());
+static Type withElement(Value vector, Type element) {
+  return cast<VectorType>(vector.getType()).clone(element);
+}
+
+template <typename ExtendLhsOp>
+static Value multiply(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+  Type wide = withElement(lhs, builder.getI32Type());
   Value left = ExtendLhsOp::create(builder, wide, lhs);
-  Value right = arith::ExtSIOp::create(builder, wide, rhs);
-  Value terms = addAdjacent(builder, arith::MulIOp::create(builder, left, right));
-  if (SaturatesPairs)
-    terms = clampToWord(builder, terms);
+  return arith::MulIOp::create(builder, left, arith::ExtSIOp::create(builder, wide, rhs));
+}
+
+static Value addToLanes(ImplicitLocOpBuilder &builder, Value sums, Value terms) {
   while (terms.getType() != sums.getType())
     terms = addAdjacent(builder, terms);
   return arith::AddIOp::create(builder, sums, terms);
 }
 
+template <typename ExtendLhsOp>
+static Value emulate(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return addToLanes(builder, sums, multiply<ExtendLhsOp>(builder, lhs, rhs));
+}
+
+static Value emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+  Value pairs = addAdjacent(builder, multiply<arith::ExtUIOp>(builder, lhs, rhs));
+  return arith::TruncIOp::create(builder, withElement(pairs, builder.getI16Type()),
+                                 clampToWord(builder, pairs));
+}
+
+static Value emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
+  return addToLanes(
+      builder, sums,
+      arith::ExtSIOp::create(builder, withElement(words, builder.getI32Type()), words));
+}
+
 Value qc::emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  return emulate<arith::ExtUIOp, false>(builder, sums, lhs, rhs);
+  return emulate<arith::ExtUIOp>(builder, sums, lhs, rhs);
 }
 
 /// Each of two rows meets each of two columns.
@@ -43,15 +64,17 @@ static Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, 
     return vector::ShuffleOp::create(builder, operand, operand, positions);
   };
   Value rows = spread(lhs, {0, 0, 1, 1}), columns = spread(rhs, {0, 1, 0, 1});
-  return emulate<arith::ExtSIOp, false>(builder, sums, rows, columns);
+  return emulate<arith::ExtSIOp>(builder, sums, rows, columns);
 }
 
 Dot qc::getEmulation(Dot dot) {
+  if (dot.words)
+    return throughWords<emulateVpmaddubsw, emulateVpmaddwd>(dot);
   if (dot.matrixUnit)
     dot.matrixUnit = getAmx(/*emulated=*/true);
   else if (dot.lhs == Dot::Lhs::U8)
-    dot.accumulate = dot.saturatesPairs ? emulate<arith::ExtUIOp, true> : emulateVpdpbusd;
+    dot.accumulate = emulateVpdpbusd;
   else
-    dot.accumulate = dot.rows == 2 ? emulateSmmla : emulate<arith::ExtSIOp, false>;
+    dot.accumulate = dot.rows == 2 ? emulateSmmla : emulate<arith::ExtSIOp>;
   return dot;
 }

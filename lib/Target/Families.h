@@ -29,6 +29,15 @@ inline Dot makeFloatDot(int64_t lanes, std::vector<Tile> tiles) {
   return {Dot::Lhs::F32, lanes, /*depth=*/1, fma, std::move(tiles)};
 }
 
+template <auto Multiply, auto Widen>
+Dot throughWords(Dot dot) {
+  dot.words = {Multiply, Widen};
+  dot.accumulate = [](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+    return Widen(builder, sums, Multiply(builder, lhs, rhs));
+  };
+  return dot;
+}
+
 inline Value callIntrinsic(ImplicitLocOpBuilder &builder, StringRef name, Type result,
                            ValueRange operands) {
   return LLVM::CallIntrinsicOp::create(builder, result, builder.getStringAttr(name), operands)

@@ -7,17 +7,18 @@ static int64_t getLanes(Value vector) {
   return cast<VectorType>(vector.getType()).getNumElements();
 }
 
-static Value vpmaddubsw(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  bool isWide = getLanes(sums) == 16;
-  auto words = VectorType::get(2 * getLanes(sums), builder.getI16Type());
-  Value pairs = callIntrinsic(
-      builder, isWide ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw", words,
-      {lhs, rhs});
-  Value ones = arith::ConstantOp::create(builder, DenseElementsAttr::get(words, int16_t{1}));
-  Value quads =
-      callIntrinsic(builder, isWide ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd",
-                    sums.getType(), {pairs, ones});
-  return arith::AddIOp::create(builder, sums, quads);
+static Value vpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+  StringRef name =
+      getLanes(lhs) == 64 ? "llvm.x86.avx512.pmaddubs.w.512" : "llvm.x86.avx2.pmadd.ub.sw";
+  return callIntrinsic(builder, name, VectorType::get(getLanes(lhs) / 2, builder.getI16Type()),
+                       {lhs, rhs});
+}
+
+static Value vpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
+  StringRef name = getLanes(sums) == 16 ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd";
+  Value ones = arith::ConstantOp::create(builder, builder.getOneAttr(words.getType()));
+  return arith::AddIOp::create(builder, sums,
+                               callIntrinsic(builder, name, sums.getType(), {words, ones}));
 }
 
 static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
@@ -30,9 +31,8 @@ std::vector<Target> qc::getX86Targets() {
   // Eight rows are as many as have their addresses in registers.
   std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}};
   auto bytePairs = [](int64_t lanes, std::vector<Tile> tiles) {
-    return Dot{Dot::Lhs::U8,           lanes,        /*depth=*/4, vpmaddubsw,
-               std::move(tiles),       /*unroll=*/1,
-               /*saturatesPairs=*/true};
+    Dot dot = {Dot::Lhs::U8, lanes, /*depth=*/4, nullptr, std::move(tiles)};
+    return throughWords<vpmaddubsw, vpmaddwd>(dot);
   };
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
   Dot amx = {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, nullptr, {{32, 2}, {32, 1}}, /*unroll=*/16};

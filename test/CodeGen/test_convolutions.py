@@ -54,7 +54,9 @@ def add_layer(f, rng, elements, layer, index, divisor):
 
 @pytest.mark.parametrize(
     ("target", "lhs", "rhs", "divisor"),
-    on_each_target([("ui8", "i8", 1), ("ui8", "i8", 2), ("i8", "ui8", 1), ("f32", "f32", 1)]),
+    on_each_target(
+        [("ui8", "i8", 1), ("ui8", "i8", 2), ("ui8", "i8", 6), ("i8", "ui8", 1), ("f32", "f32", 1)]
+    ),
 )
 def test_layers(tmp_path, target, lhs, rhs, divisor):
     rng, f = np.random.default_rng(0), Function()

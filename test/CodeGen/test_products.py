@@ -87,6 +87,28 @@ def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target):
         np.testing.assert_array_equal(result, (x.astype(np.int64) - zero_point) @ weights.T)
 
 
+@pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
+@pytest.mark.parametrize("element", ["i8", "ui8"])
+def test_weights_at_the_limit_of_several_steps_in_16_bits(tmp_path, target, element):
+    """In each layer, the weights of one word add up to about what a band or a byte allows."""
+    f, layers = Function(), []
+    x, zero = f.input("ui8", 3, 96), f.input("ui8")
+    for steps, total, sign in itertools.product([2, 4, 8], [128, 129, 255, 256, 257], [1, -1]):
+        weights = np.zeros((17, 96), np.int64)
+        word = [k for k in range(64, 64 + 4 * steps) if k % 4 >= 2]
+        weights[16, word] = sign * np.diff(np.linspace(0, total, len(word) + 1).astype(int))
+        layers.append(weights)
+    shift = 128 * (element == "ui8")
+    zeros = zero, f.constant(DTYPES[element](shift))
+    constants = [f.constant((weights + shift).astype(DTYPES[element])) for weights in layers]
+    results = [f.op("dense", x, w, *zeros, element="i32", shape=(3, 17)) for w in constants]
+    program = compiled(f.save(tmp_path / "model.mlir", results), target)
+    rows = np.array([[255] * 96, [128] * 96, [0] * 96], np.uint8)
+    for zero_point in (0, 255):
+        expected = [((rows.astype(int) - zero_point) @ w.T).astype(np.int32) for w in layers]
+        assert_same_bits(program(rows, np.uint8(zero_point)), expected)
+
+
 def test_seven_bit_weights(tmp_path, target):
     def small(rng, element, shape):
         return extreme_integers(rng, element, shape) // 2

@@ -37,11 +37,14 @@ class Inductor:
         torch.set_num_threads(1)
         torch.compiler.reset()
         inductor.freezing = inductor.cpp_wrapper = True
-        graph = torch.export.export(FirstOutput(model.load(), [*example]), _tensors(example))
+        network = FirstOutput(model.load(), [*example])
+        graph = torch.export.export(network, _tensors(example)).module()
+        # The quantizer fails on a layer whose result is not used.
+        graph.graph.eliminate_dead_code()
         config = x86.get_default_x86_inductor_quantization_config(is_dynamic=model.is_dynamic)
         quantizer = x86.X86InductorQuantizer().set_global(config)
         with torch.no_grad():
-            prepared = quantize_pt2e.prepare_pt2e(graph.module(), quantizer)
+            prepared = quantize_pt2e.prepare_pt2e(graph, quantizer)
             for feed in model.calibration()[-2:]:
                 prepared(*_tensors(feed))
             self._compiled = torch.compile(quantize_pt2e.convert_pt2e(prepared))

@@ -45,6 +45,13 @@ struct Dot {
   /// `lhs` and `rhs` are vectors of `lanes * depth` elements, with those of one lane adjacent.
   using Accumulate = Value (*)(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 
+  /// The two halves of an `accumulate` that first adds each pair of products in a word of 16 bits,
+  /// with saturation.
+  struct Words {
+    Value (*multiply)(ImplicitLocOpBuilder &builder, Value lhs, Value rhs);
+    Value (*widen)(ImplicitLocOpBuilder &builder, Value sums, Value words);
+  };
+
   Type getLhsType(MLIRContext *context) const;
   int64_t getRhsBytes() const { return lhs == Lhs::F32 ? 4 : 1; }
 
@@ -59,8 +66,7 @@ struct Dot {
   std::vector<Tile> tiles;
   /// The instructions in a row that take their left operand from one load.
   int64_t unroll = 1;
-  /// Whether each pair of products is first added in 16 bits, with saturation.
-  bool saturatesPairs = false;
+  std::optional<Words> words = {};
   /// The rows in one register of sums. If there are two, `lhs` has a lane for each.
   int64_t rows = 1;
   /// Takes the place of `accumulate`.
