@@ -169,6 +169,24 @@ void Emitter::loop(const Index &begin, const Index &end, int64_t step,
   });
 }
 
+Emitter::Values
+Emitter::loopInLeaps(const Index &begin, const Index &end, ValueRange initial,
+                     function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body) {
+  Values carried = initial;
+  carried.push_back(begin);
+  auto op = scf::WhileOp::create(*this, ValueRange(carried).getTypes(), carried, nullptr, nullptr);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(op.getBeforeBody());
+  scf::ConditionOp::create(*this, Index(*this, op.getBeforeArguments().back()).isLess(end),
+                           op.getBeforeArguments());
+  setInsertionPointToEnd(op.getAfterBody());
+  auto [position, next] =
+      body({*this, op.getAfterArguments().back()}, op.getAfterArguments().drop_back());
+  next.push_back(position);
+  scf::YieldOp::create(*this, next);
+  return op.getResults().drop_back();
+}
+
 void Emitter::when(Value condition, function_ref<void()> then, function_ref<void()> otherwise) {
   auto op = scf::IfOp::create(*this, condition, static_cast<bool>(otherwise));
   InsertionGuard guard(*this);

@@ -101,6 +101,9 @@ public:
               function_ref<Values(const Index &, ValueRange)> body);
   void loop(const Index &begin, const Index &end, int64_t step,
             function_ref<void(const Index &)> body);
+  /// The body also returns the next position.
+  Values loopInLeaps(const Index &begin, const Index &end, ValueRange initial,
+                     function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body);
   void when(Value condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
 
   /// Part of an axis.

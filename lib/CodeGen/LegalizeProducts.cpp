@@ -22,31 +22,19 @@ static Value withoutRepeats(Value rhs) {
   return keepsMatrices ? repeat.getInput() : rhs;
 }
 
-namespace {
-/// How a product is kept exact on an instruction that adds in 16 bits.
-struct WordPlan {
-  bool needsBand = false;
-  int64_t steps = 1;
-};
-} // namespace
-
-static WordPlan planWords(const Product &product) {
+/// Whether an instruction that adds pairs in 16 bits could saturate on the product.
+static bool needsBand(const Product &product) {
   std::optional<Tensor> weights = evaluateConstant(withoutRepeats(product.rhs));
   if (!weights)
-    return {/*needsBand=*/true};
+    return true;
   // The windows of a convolution may be read in runs of whole channels.
   Dim run = product.getDepth();
   if (auto merge = product.lhs.getDefiningOp<ReshapeOp>();
       merge && getRank(merge.getInput()) > getRank(merge))
     run = getDims(merge.getInput()).back();
   int64_t depth = weights->getShape()[product.getRhsDepthAxis()];
-  WordSums sums(*weights, product.getRhsDepthAxis(),
-                std::gcd(run.getConstant().value_or(1), depth));
-  int64_t plain = sums.countSafeSteps(UINT8_MAX), banded = sums.countSafeSteps(kBandWidth);
-  // A band that is not needed pays only if it saves most of the widening.
-  if (plain > 1 || (plain == 1 && banded < 4))
-    return {/*needsBand=*/false, plain};
-  return {/*needsBand=*/true, std::max<int64_t>(banded, 1)};
+  return canSaturate(*weights, product.getRhsDepthAxis(),
+                     std::gcd(run.getConstant().value_or(1), depth));
 }
 
 namespace {
@@ -144,7 +132,6 @@ void Legalizer::legalize(Operation *op) {
   if (!product || !product->isInteger())
     return;
   const Dot &dot = target.integerDot;
-  WordPlan words = dot.words ? planWords(*product) : WordPlan();
   Location loc = op->getLoc();
   Type lhsType = dot.getLhsType(op->getContext()), rhsType = rewriter.getI8Type();
   Type element = getElementTypeOrSelf(product->getResult());
@@ -158,7 +145,7 @@ void Legalizer::legalize(Operation *op) {
   Value rhs = convertOperand(op->getOperand(1), rhsType);
 
   // The kernel subtracts the start of the band itself, so that much of the zero point is settled.
-  Value bandStart = words.needsBand ? chooseBandStart(loc, lhsZero) : Value();
+  Value bandStart = dot.words && needsBand(*product) ? chooseBandStart(loc, lhsZero) : Value();
   Value uncorrected = bandStart ? SubOp::create(rewriter, loc, lhsZero, bandStart) : lhsZero;
 
   SmallVector<Value> corrections;
@@ -179,8 +166,6 @@ void Legalizer::legalize(Operation *op) {
   Value kept = bandStart ? CastOp::create(rewriter, loc, bandStart, lhsType) : Value();
   Value result = product->rebuild(rewriter, lhs, rhs, element, kept,
                                   kept ? createScalar(rewriter, loc, rhsType, 0) : Value());
-  if (words.steps > 1)
-    result.getDefiningOp()->setAttr(kWordStepsAttr, rewriter.getI64IntegerAttr(words.steps));
   for (Value correction : corrections)
     result = SubOp::create(rewriter, loc, result, correction);
   rewriter.replaceOp(op, result);

@@ -26,9 +26,6 @@ struct Term {
 /// Two products of any weights with bytes up to this value cannot leave 16 bits; see Band.h.
 inline constexpr int64_t kBandWidth = 128;
 
-/// On a legal product: how many steps may be summed in 16 bits before they are widened.
-inline constexpr llvm::StringLiteral kWordStepsAttr = "qc.word_steps";
-
 /// Where the contiguous stretches of one row of a product's left operand start.
 struct Runs {
   Dims shape, strides;
@@ -78,7 +75,8 @@ struct Kernel {
   Runs lhsRuns;
   /// One byte, if the instruction could saturate on these weights.
   Access bandStart = {};
-  int64_t wordSteps = 1;
+  /// From findStepPairs, if steps of this product can be added in 16 bits.
+  Access stepPairs = {};
   /// Set for Product and Pack.
   std::shared_ptr<const Panels> panels;
 

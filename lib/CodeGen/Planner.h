@@ -45,6 +45,7 @@ private:
   void addProductOperands(Kernel &kernel, const Product &product);
   /// Returns the length of a run.
   Dim placeLhs(Kernel &kernel, const Product &product, const Dot &dot, bool allowsRuns);
+  void addStepPairs(Kernel &kernel);
   Access packRhs(Access source, Dims shape, const std::shared_ptr<const Panels> &panels);
 
   func::FuncOp function;

@@ -127,8 +127,8 @@ private:
         operands.prefetch = e.advance(nextGroup, e.getI8Type(), at.number * share);
         operands.prefetchStride = prefetchStride;
       }
-      if (kernel.wordSteps > 1)
-        operands.wordSteps = e.size(kernel.wordSteps);
+      if (kernel.stepPairs.buffer)
+        operands.stepPairs = e.getAddress(kernel.stepPairs, group);
       if (band)
         operands = band->redirect(operands, at.firstRow);
       if (element.isInteger(64))

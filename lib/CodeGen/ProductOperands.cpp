@@ -1,6 +1,7 @@
 // Brings the operands of a product into the forms that tiles read.
 
 #include "Planner.h"
+#include "WordSums.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -97,12 +98,20 @@ Dim Planner::placeLhs(Kernel &kernel, const Product &product, const Dot &dot, bo
   return product.getDepth();
 }
 
+void Planner::addStepPairs(Kernel &kernel) {
+  const Panels &panels = *kernel.panels;
+  // A band gathers the runs of a row into one.
+  bool hasBand = kernel.bandStart.buffer;
+  int64_t runSteps = evaluateDim(panels.getSteps(), {}) * (hasBand ? panels.runs : 1);
+  if (std::optional<Tensor> pairs = findStepPairs(kernel.rhs.buffer->data, panels, runSteps,
+                                                  hasBand ? kBandWidth : UINT8_MAX))
+    kernel.stepPairs = placeInWeights(*pairs);
+}
+
 void Planner::addProductOperands(Kernel &kernel, const Product &product) {
   const Dot &dot = product.isInteger() ? target.integerDot : target.floatDot;
   if (product.lhsZeroPoint)
     kernel.bandStart = getHome(product.lhsZeroPoint);
-  if (auto steps = product.op->getAttrOfType<IntegerAttr>(kWordStepsAttr))
-    kernel.wordSteps = steps.getInt();
 
   Access rhs = getHome(product.rhs);
   Dims rhsShape = getDims(product.rhs);
@@ -124,4 +133,7 @@ void Planner::addProductOperands(Kernel &kernel, const Product &product) {
       dot, depth, evaluateDim(qc::product(kernel.lhsRuns.shape), {}), columns);
   kernel.rhs = packRhs(rhs, rhsShape, kernel.panels);
   kernel.rhs.strides.resize(kernel.shape.size(), 0);
+  if (dot.words && !isWide && isKnownNow(rhs, rhsShape) &&
+      qc::product(ArrayRef(rhsShape).drop_back(2)) == 1)
+    addStepPairs(kernel);
 }

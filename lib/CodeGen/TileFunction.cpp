@@ -13,7 +13,7 @@ static SmallVector<Value *> getParameters(TileOperands &operands) {
                                      &operands.sums};
   if (operands.prefetch)
     parameters.append({&operands.prefetch, &operands.prefetchStride});
-  for (Value *optional : {&operands.unitState, &operands.wordSteps})
+  for (Value *optional : {&operands.unitState, &operands.stepPairs})
     if (*optional)
       parameters.push_back(optional);
   return parameters;
@@ -71,13 +71,14 @@ public:
   void emit() {
     if (dot.matrixUnit)
       return emitOnMatrixUnit(*dot.matrixUnit);
-    if (operands.wordSteps)
-      return emitThroughWords(*dot.words);
     auto type = VectorType::get(dot.lanes * dot.rows, sumElement);
     Values sums(llvm::divideCeil(rows, dot.rows) * registersPerRow, e.constant(type, 0));
-    sums = forEachStep(sums, [&](const Index &stepInRun, const Index &step, ValueRange old) {
-      return emitStep(stepInRun, step, old, dot.accumulate);
-    });
+    if (operands.stepPairs)
+      sums = emitStretches(sums);
+    else
+      sums = forEachStep(sums, [&](const Index &stepInRun, const Index &step, ValueRange old) {
+        return emitStep(stepInRun, step, old);
+      });
     for (int64_t row : llvm::seq(rows)) {
       int64_t first = row % dot.rows * dot.lanes;
       for (int64_t index : llvm::seq(registersPerRow)) {
@@ -94,17 +95,23 @@ private:
     return e.advance(operands.sums, sumElement, e.size(row * registersPerRow * dot.lanes + column));
   }
 
+  /// Passes the number of the run's first step.
+  Values forEachRun(ValueRange initial, function_ref<Values(const Index &, ValueRange)> body) {
+    return e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, initial,
+                  [&](const Index &run, ValueRange carried) {
+                    runStart =
+                        e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
+                    return body(run * Index(e, operands.steps), carried);
+                  });
+  }
+
   Values forEachStep(ValueRange initial,
                      function_ref<Values(const Index &, const Index &, ValueRange)> body) {
-    Index steps(e, operands.steps), stride(e, operands.wordSteps ? operands.wordSteps : e.size(1));
-    Index turns = steps / stride;
-    auto emitRun = [&](const Index &run, ValueRange carried) {
-      runStart = e.advance(operands.lhs, lhsElement, getRunOffset(e, operands.runs, run));
-      return e.loop(e.size(0), turns, 1, carried, [&](const Index &turn, ValueRange old) {
-        return body(turn * stride, run * steps + turn * stride, old);
-      });
-    };
-    return e.loop(e.size(0), e.size(product(operands.runs.shape)), 1, initial, emitRun);
+    return forEachRun(initial, [&](const Index &first, ValueRange carried) {
+      return e.loop(
+          e.size(0), {e, operands.steps}, 1, carried,
+          [&](const Index &step, ValueRange old) { return body(step, first + step, old); });
+    });
   }
 
   Value getLhs(int64_t row, const Index &step) {
@@ -116,32 +123,49 @@ private:
     return e.advance(operands.panels, rhsElement, offset);
   }
 
-  /// The words stay in registers, and the sums in memory.
-  void emitThroughWords(const Dot::Words &halves) {
-    auto type = VectorType::get(dot.lanes, sumElement);
-    auto addresses = llvm::map_to_vector(llvm::seq(rows * registersPerRow), [&](int64_t index) {
-      return getSums(0, index * dot.lanes);
+  /// Walks the stretches of findStepPairs.
+  Values emitStretches(ValueRange initial) {
+    Index steps(e, operands.steps);
+    return forEachRun(initial, [&](const Index &first, ValueRange carried) {
+      return e.loopInLeaps(e.size(0), steps, carried, [&](const Index &start, ValueRange before) {
+        Value pairs =
+            e.load(e.getI8Type(), e.advance(operands.stepPairs, e.getI8Type(), first + start));
+        Index single = start + Index(e, e.make<arith::ExtUIOp>(e.getI64Type(), pairs)) * 2;
+        Values sums = e.loop(start, single, 2, before, [&](const Index &step, ValueRange old) {
+          return emitPair(step, first + step, old);
+        });
+        // A loop of at most one turn.
+        sums =
+            e.loop(e.size(0), (steps - single).min(1), 1, sums, [&](const Index &, ValueRange old) {
+              return emitStep(single, first + single, old);
+            });
+        return std::pair(single + 1, sums);
+      });
     });
-    // Unless the stores are volatile, LLVM moves the sums to registers and then has to spill them.
-    auto store = [&](Value sum, Value address) {
-      LLVM::StoreOp::create(e, sum, address, /*alignment=*/1U, /*isVolatile=*/true);
-    };
-    for (Value address : addresses)
-      store(e.constant(type, 0), address);
-    auto addWords = [&](ImplicitLocOpBuilder &, Value words, Value lhs, Value rhs) {
-      Value next = halves.multiply(e, lhs, rhs);
-      return words ? e.make<arith::AddIOp>(words, next) : next;
-    };
-    forEachStep({}, [&](const Index &stepInRun, const Index &step, ValueRange) {
-      Values words = emitStep(stepInRun, step, Values(addresses.size()), addWords);
-      words = e.loop(e.size(1), {e, operands.wordSteps}, 1, words,
-                     [&](const Index &later, ValueRange old) {
-                       return emitStep(stepInRun + later, step + later, old, addWords);
-                     });
-      for (auto [address, word] : llvm::zip(addresses, words))
-        store(halves.widen(e, e.load(type, address), word), address);
-      return Values();
-    });
+  }
+
+  /// Widens the words of two steps once.
+  Values emitPair(const Index &stepInRun, const Index &step, Values sums) {
+    prefetch(step);
+    std::array<Values, 2> rhs = {loadRhs(step), loadRhs(step + 1)};
+    for (int64_t row : llvm::seq(rows)) {
+      auto lhs = llvm::map_to_vector(llvm::seq<int64_t>(2), [&](int64_t turn) {
+        Value group = loadLhs(row, stepInRun + turn);
+        return spread(group, group, SmallVector<int64_t>(dot.lanes, 0));
+      });
+      for (int64_t index : llvm::seq(registersPerRow)) {
+        Value first = dot.words->multiply(e, lhs[0], rhs[0][index]);
+        // Sixteen registers are one too few. Only a volatile load is kept from being shared.
+        if (index == registersPerRow - 1)
+          rhs[1][index] =
+              LLVM::LoadOp::create(e, getOperandType(), getRhs(index * dot.lanes, step + 1),
+                                   /*alignment=*/1U, /*isVolatile=*/true);
+        Value second = dot.words->multiply(e, lhs[1], rhs[1][index]);
+        Value &sum = sums[row * registersPerRow + index];
+        sum = dot.words->widen(e, sum, e.make<arith::AddIOp>(first, second));
+      }
+    }
+    return sums;
   }
 
   void emitOnMatrixUnit(const MatrixUnit &unit) {
@@ -182,19 +206,33 @@ private:
     return e.load(VectorType::get(dot.unroll, group), getLhs(row, step));
   }
 
-  Values emitStep(const Index &stepInRun, const Index &step, Values sums,
-                  function_ref<Value(ImplicitLocOpBuilder &, Value, Value, Value)> accumulate) {
-    if (operands.prefetch) {
-      Index ahead = step * Index(e, operands.prefetchStride);
-      LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
-                             /*hint=*/2U, /*cache=*/1U);
-    }
+  VectorType getOperandType() const { return VectorType::get(dot.lanes * dot.depth, rhsElement); }
+
+  /// The left operand of an instruction, from the lanes of two results of loadLhs.
+  Value spread(Value first, Value second, ArrayRef<int64_t> lanes) {
+    return e.make<vector::BitCastOp>(getOperandType(),
+                                     e.make<vector::ShuffleOp>(first, second, lanes));
+  }
+
+  Values loadRhs(const Index &group) {
+    return llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
+      return e.load(getOperandType(), getRhs(index * dot.lanes, group));
+    });
+  }
+
+  void prefetch(const Index &step) {
+    if (!operands.prefetch)
+      return;
+    Index ahead = step * Index(e, operands.prefetchStride);
+    LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
+                           /*hint=*/2U, /*cache=*/1U);
+  }
+
+  Values emitStep(const Index &stepInRun, const Index &step, Values sums) {
+    prefetch(step);
     Values lhs(rows);
-    auto type = VectorType::get(dot.lanes * dot.depth, rhsElement);
     for (int64_t turn = 0; turn < dot.unroll; ++turn) {
-      auto rhs = llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
-        return e.load(type, getRhs(index * dot.lanes, step * dot.unroll + turn));
-      });
+      Values rhs = loadRhs(step * dot.unroll + turn);
       for (int64_t row = 0; row < rows; row += dot.rows) {
         // A row without a partner stands in for it.
         int64_t last = std::min(row + dot.rows, rows) - 1;
@@ -203,11 +241,10 @@ private:
         SmallVector<int64_t> lanes(dot.lanes, turn);
         if (dot.rows == 2)
           lanes.back() += dot.unroll;
-        Value left =
-            e.make<vector::BitCastOp>(type, e.make<vector::ShuffleOp>(lhs[row], lhs[last], lanes));
+        Value left = spread(lhs[row], lhs[last], lanes);
         for (auto [sum, right] :
              llvm::zip(llvm::drop_begin(sums, row / dot.rows * registersPerRow), rhs))
-          sum = accumulate(e, sum, left, right);
+          sum = dot.accumulate(e, sum, left, right);
       }
     }
     return sums;

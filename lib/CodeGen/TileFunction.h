@@ -21,8 +21,8 @@ struct TileOperands {
   Value prefetch = {}, prefetchStride = {};
   /// From MatrixRegisters, if the target has a matrix unit.
   Value unitState = {};
-  /// How many steps are summed in 16 bits before they are widened; divides `steps`. Optional.
-  Value wordSteps = {};
+  /// The group's row of the result of findStepPairs. Optional.
+  Value stepPairs = {};
 };
 
 /// Keeps a matrix unit configured for the height of the tile at hand. Does nothing without one.

@@ -1,28 +1,23 @@
-// What constant weights prove about sums in 16 bits.
+// What constant weights prove about sums in 16 bits. A step gives each column two words: the sums
+// of its first two products and of its last two.
 
 #ifndef QUANTC_LIB_CODEGEN_WORDSUMS_H
 #define QUANTC_LIB_CODEGEN_WORDSUMS_H
 
-#include "quantc/Interpreter/Tensor.h"
-
-#include <map>
+#include "Panels.h"
 
 namespace mlir::qc::codegen {
 
-/// A step gives each column two words: the sums of its first two products and of its last two.
-class WordSums {
-public:
-  /// `weights` are bytes, summed along `axis` from the start of each run of `runLength`.
-  WordSums(const Tensor &weights, int64_t axis, int64_t runLength);
+/// Whether one word could leave 16 bits. `weights` are bytes, summed along `axis` from the start of
+/// each run of `runLength`.
+bool canSaturate(const Tensor &weights, int64_t axis, int64_t runLength);
 
-  /// The most steps whose words can be added up, whatever the activations from zero to `largest`.
-  /// Zero if even one could saturate.
-  int64_t countSafeSteps(int64_t largest) const;
-
-private:
-  /// By number of steps: the most that the weights of one sign add up to in any word.
-  std::map<int64_t, int64_t> magnitudes;
-};
+/// Finds the pairs of steps whose words can be added in 16 bits, whatever the activations from zero
+/// to `largest`. A group's steps are taken in stretches: some pairs, and then a single step unless
+/// a multiple of `runSteps` is reached. The result has a byte for each group and step: the pairs in
+/// the stretch that starts there. It is empty if pairs are too rare to pay.
+std::optional<Tensor> findStepPairs(const Tensor &packed, const Panels &panels, int64_t runSteps,
+                                    int64_t largest);
 
 } // namespace mlir::qc::codegen
 

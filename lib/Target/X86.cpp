@@ -30,6 +30,7 @@ static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Valu
 std::vector<Target> qc::getX86Targets() {
   // Eight rows are as many as have their addresses in registers.
   std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}};
+  // These have smaller tiles, which leave registers for the weights of two steps.
   auto bytePairs = [](int64_t lanes, std::vector<Tile> tiles) {
     Dot dot = {Dot::Lhs::U8, lanes, /*depth=*/4, nullptr, std::move(tiles)};
     return throughWords<vpmaddubsw, vpmaddwd>(dot);
@@ -55,9 +56,9 @@ std::vector<Target> qc::getX86Targets() {
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
            makeFloatDot(16, zmmTiles),
-           bytePairs(16, zmmTiles)},
+           bytePairs(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}})},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
            makeFloatDot(8, {{6, 1}}),
-           bytePairs(8, {{5, 1}})}};
+           bytePairs(8, {{4, 1}})}};
 }

@@ -89,14 +89,18 @@ def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target):
 
 @pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
 @pytest.mark.parametrize("element", ["i8", "ui8"])
-def test_weights_at_the_limit_of_several_steps_in_16_bits(tmp_path, target, element):
+def test_weights_at_the_limit_of_two_steps_in_16_bits(tmp_path, target, element):
     """In each layer, the weights of one word add up to about what a band or a byte allows."""
     f, layers = Function(), []
     x, zero = f.input("ui8", 3, 96), f.input("ui8")
-    for steps, total, sign in itertools.product([2, 4, 8], [128, 129, 255, 256, 257], [1, -1]):
+    totals = [128, 129, 255, 256, 257]
+    for step, total, sign, is_banded in itertools.product([15, 22], totals, [1, -1], [0, 1]):
         weights = np.zeros((17, 96), np.int64)
-        word = [k for k in range(64, 64 + 4 * steps) if k % 4 >= 2]
-        weights[16, word] = sign * np.diff(np.linspace(0, total, len(word) + 1).astype(int))
+        weights[0, :2] = 127 * is_banded
+        # An early step that pairs with none makes later pairs start at odd steps.
+        weights[16, [0, 1, 4, 5]] = 64 * (step % 2)
+        word = [4 * step + k for k in (2, 3, 6, 7)]
+        weights[16, word] = sign * np.diff(np.linspace(0, total, 5).astype(int))
         layers.append(weights)
     shift = 128 * (element == "ui8")
     zeros = zero, f.constant(DTYPES[element](shift))
@@ -107,6 +111,21 @@ def test_weights_at_the_limit_of_several_steps_in_16_bits(tmp_path, target, elem
     for zero_point in (0, 255):
         expected = [((rows.astype(int) - zero_point) @ w.T).astype(np.int32) for w in layers]
         assert_same_bits(program(rows, np.uint8(zero_point)), expected)
+
+
+@pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
+@pytest.mark.parametrize("spread", [4, 20, 40])
+def test_bell_shaped_weights_whose_steps_pair_in_stretches(tmp_path, target, spread):
+    """A stretch has at most 255 pairs, and the depth ends in a single step."""
+    rng, f = np.random.default_rng(spread), Function()
+    weights = rng.normal(0, spread, (70, 2 * 2048 + 3)).clip(-128, 127).astype(np.int8)
+    x = f.input("ui8", 9, weights.shape[1])
+    y = f.op("dense", x, f.constant(weights), element="i32", shape=(9, 70))
+    rows = rng.integers(0, 256, (9, weights.shape[1]), np.uint8)
+    rows[:2] = np.where(weights[:2] > 0, 255, 0)
+    rows[2] = 255
+    (result,) = compiled(f.save(tmp_path / "model.mlir", [y]), target)(rows)
+    np.testing.assert_array_equal(result, rows.astype(np.int64) @ weights.T)
 
 
 def test_seven_bit_weights(tmp_path, target):
