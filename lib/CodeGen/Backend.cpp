@@ -114,23 +114,17 @@ static void addNote(llvm::Module &module, const CodeGenOptions &options) {
 }
 
 /// Defines a `struct qc_model` and the function that returns it.
-static void addModel(llvm::Module &module, Image image, const CodeGenOptions &options) {
+static void addModel(llvm::Module &module, const Image &image, const CodeGenOptions &options) {
   llvm::IRBuilder<> builder(module.getContext());
-  auto addData = [&](StringRef name, StringRef bytes) {
-    if (options.format != Format::Object)
-      return declare(module, name);
-    return defineBytes(module, name, bytes, QC_ALIGNMENT);
-  };
+  llvm::GlobalVariable *tables = options.format == Format::Object
+                                     ? defineBytes(module, "qc.tables", image.tables, QC_ALIGNMENT)
+                                     : declare(module, "qc.tables");
   auto kernels = llvm::map_to_vector(
       image.kernels, [&](StringRef name) -> llvm::Constant * { return module.getFunction(name); });
   llvm::Constant *kernelList =
       llvm::ConstantArray::get(llvm::ArrayType::get(builder.getPtrTy(), kernels.size()), kernels);
-  // Weights may pass 2 GB, so they must not lie between code and the data that it refers to.
-  llvm::GlobalVariable *weights = addData("qc.weights", std::exchange(image.weights, {}));
-  weights->setCodeModel(llvm::CodeModel::Large);
-  weights->setSection(".lrodata");
   llvm::Constant *model = llvm::ConstantStruct::getAnon(
-      {declare(module, QC_RUNTIME_SYMBOL), addData("qc.tables", image.tables), weights,
+      {declare(module, QC_RUNTIME_SYMBOL), tables, declare(module, getWeightsSymbol(options.entry)),
        define(module, "qc.kernels", kernelList)});
 
   llvm::Function *entry =
@@ -141,7 +135,7 @@ static void addModel(llvm::Module &module, Image image, const CodeGenOptions &op
 }
 
 LogicalResult codegen::runBackend(ModuleOp kernels, const llvm::StringMap<Machine> &machines,
-                                  Image image, const CodeGenOptions &options,
+                                  const Image &image, const CodeGenOptions &options,
                                   llvm::raw_pwrite_stream &os) {
   if (failed(lowerToLLVMDialect(kernels)))
     return failure();
@@ -164,7 +158,7 @@ LogicalResult codegen::runBackend(ModuleOp kernels, const llvm::StringMap<Machin
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
-  addModel(*module, std::move(image), options);
+  addModel(*module, image, options);
   addNote(*module, options);
 
   if (options.format == Format::LLVM) {

@@ -28,7 +28,7 @@ static LogicalResult simplify(func::FuncOp function) {
 }
 
 LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &options,
-                               llvm::raw_pwrite_stream &os) {
+                               llvm::raw_pwrite_stream &os, raw_ostream &weights) {
   MLIRContext *context = function.getContext();
   context->loadDialect<arith::ArithDialect, LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
                        vector::VectorDialect>();
@@ -63,6 +63,8 @@ LogicalResult qc::generateCode(func::FuncOp function, const CodeGenOptions &opti
     for (func::FuncOp kernel : library.getFunctions())
       machines.try_emplace(kernel.getName(), target.machine);
   }
-  return runBackend(*kernels, machines, image.finish(options.targets.front().machine.architecture),
-                    options, os);
+  Architecture architecture = options.targets.front().machine.architecture;
+  Image data = image.finish(architecture);
+  data.weights.writeObject(getWeightsSymbol(options.entry), architecture, weights);
+  return runBackend(*kernels, machines, data, options, os);
 }

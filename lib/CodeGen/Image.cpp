@@ -1,7 +1,6 @@
 #include "Image.h"
 
 #include "quantc/CodeGen/CodeGen.h"
-#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -18,13 +17,6 @@ qc_type_t qc::getRuntimeType(Type element) {
   return type;
 }
 
-static uint64_t appendAligned(std::string &bytes, StringRef more, uint64_t alignment) {
-  uint64_t offset = llvm::alignTo(bytes.size(), alignment);
-  bytes.resize(offset);
-  bytes.append(more);
-  return offset;
-}
-
 ImageBuilder::ImageBuilder(func::FuncOp function, SizeTable &sizes, const SymbolValues &likelySizes)
     : function(function), sizes(sizes), likelySizes(likelySizes) {
   image.tables.resize(sizeof(qc_tables_t));
@@ -33,24 +25,16 @@ ImageBuilder::ImageBuilder(func::FuncOp function, SizeTable &sizes, const Symbol
 template <typename T>
 qc_array_t ImageBuilder::addArray(const std::vector<T> &records) {
   static_assert(std::has_unique_object_representations_v<T>, "padding would vary between runs");
-  StringRef bytes(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(T));
-  return {static_cast<qc_offset_t>(appendAligned(image.tables, bytes, alignof(T))),
-          static_cast<uint32_t>(records.size())};
+  auto offset = static_cast<qc_offset_t>(llvm::alignTo(image.tables.size(), alignof(T)));
+  image.tables.resize(offset);
+  image.tables.append(reinterpret_cast<const char *>(records.data()), records.size() * sizeof(T));
+  return {offset, static_cast<uint32_t>(records.size())};
 }
 
 qc_offset_t ImageBuilder::addString(StringRef text) {
   auto [entry, isNew] = strings.try_emplace(text, image.tables.size());
   if (isNew)
     image.tables.append(text).push_back('\0');
-  return entry->second;
-}
-
-uint64_t ImageBuilder::addWeights(const Tensor &data) {
-  StringRef bytes(data.getBytes().data(), data.getBytes().size());
-  auto [entry, isNew] = weightOffsets.try_emplace(llvm::xxh3_64bits(bytes));
-  if (isNew || !StringRef(image.weights).substr(entry->second).starts_with(bytes))
-    entry->second =
-        appendAligned(image.weights, bytes, bytes.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT);
   return entry->second;
 }
 
@@ -68,7 +52,7 @@ void ImageBuilder::addVariant(const Target &target, ArrayRef<Step> steps,
     if (buffer->place == Buffer::Place::Arena)
       return {QC_IN_ARENA, arena.slotOf.at(buffer)};
     if (buffer->place == Buffer::Place::Weights)
-      return {QC_IN_WEIGHTS, addWeights(buffer->data)};
+      return {QC_IN_WEIGHTS, image.weights.add(buffer->data)};
     if (buffer->place == Buffer::Place::Input)
       return {QC_IN_INPUT, buffer->index};
     return {QC_IN_OUTPUT, buffer->index};
@@ -126,6 +110,5 @@ Image ImageBuilder::finish(Architecture architecture) {
       addArray(inputs),       addArray(outputs),  addArray(sizes.getRules().vec()),
       addArray(requirements), addArray(variants), addArray(caps)};
   std::memcpy(image.tables.data(), &header, sizeof header);
-  image.weights.append(QC_OVERREAD, '\0');
   return std::move(image);
 }

@@ -4,11 +4,13 @@
 #define QUANTC_LIB_CODEGEN_IMAGE_H
 
 #include "KernelEmitter.h"
+#include "Weights.h"
 
 namespace mlir::qc::codegen {
 
 struct Image {
-  std::string tables, weights;
+  std::string tables;
+  Weights weights;
   /// The functions that steps refer to, by position.
   std::vector<std::string> kernels;
 };
@@ -25,7 +27,6 @@ private:
   qc_array_t addArray(const std::vector<T> &records);
   qc_offset_t addString(StringRef text);
   uint32_t addKernel(func::FuncOp kernel);
-  uint64_t addWeights(const Tensor &data);
   qc_port_record_t describePort(StringRef name, Type type);
 
   func::FuncOp function;
@@ -35,8 +36,6 @@ private:
   std::vector<qc_variant_t> variants;
   llvm::StringMap<qc_offset_t> strings;
   llvm::StringMap<uint32_t> kernelIds;
-  /// Offsets in the weights, by the hash of what is there.
-  std::map<uint64_t, uint64_t> weightOffsets;
 };
 
 struct ArenaLayout {

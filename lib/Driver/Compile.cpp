@@ -1,9 +1,5 @@
 #include "Library.h"
 #include "LoadedModel.h"
-#include "StagedFile.h"
-#include "mlir/Bytecode/BytecodeWriter.h"
-#include "quantc/CodeGen/CodeGen.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
@@ -29,25 +25,14 @@ static std::string getHeaderPath(StringRef output) {
   return path.str().str();
 }
 
-static llvm::Error writeLibrary(StringRef object, const CodeGenOptions &code,
-                                const Summary &summary, const CompileOptions &options) {
-  auto package = options.emit == Emit::Archive ? writeArchive : linkSharedObject;
+static llvm::Error writeLibrary(Objects &objects, StringRef header, const CompileOptions &options) {
   return writeStaged(
       options.output,
       [&](raw_ostream &os) {
-        return package(object, code.targets.front().machine.architecture, os);
+        return options.emit == Emit::Archive ? objects.writeArchive(os)
+                                             : objects.writeSharedObject(os);
       },
-      [&] { return writeStaged(getHeaderPath(options.output), makeHeader(code.entry, summary)); });
-}
-
-static llvm::Error writeQC(ModuleOp module, StringRef path) {
-  return writeStaged(path, [&](raw_ostream &os) -> llvm::Error {
-    if (!path.ends_with(".mlirbc"))
-      module.print(os, OpPrintingFlags().enableDebugInfo());
-    else if (failed(writeBytecodeToFile(module, os)))
-      return llvm::createStringError("the model has no bytecode form");
-    return llvm::Error::success();
-  });
+      [&] { return writeStaged(getHeaderPath(options.output), header); });
 }
 
 LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options) {
@@ -56,30 +41,28 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
   if (failed(
           model.load(source, options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized)))
     return failure();
-  auto check = [&](llvm::Error error) -> LogicalResult {
-    if (error)
-      return model.emitError() << "cannot write " << llvm::toString(std::move(error));
-    return success();
-  };
   bool isLibrary = options.emit == Emit::SharedObject || options.emit == Emit::Archive;
-  if (llvm::sys::fs::equivalent(source.path, options.output))
-    return model.emitError() << "the output would replace the model";
+  if (failed(model.checkOutputPath(options.output)))
+    return failure();
   if (isLibrary && (options.output == "-" || options.output == getHeaderPath(options.output)))
     return model.emitError() << "a library needs a file name that its header can stand beside";
   if (options.emit == Emit::Imported || options.emit == Emit::QC)
-    return check(writeQC(model.getModule(), options.output));
+    return model.checkWritten(writeQC(model.getModule(), options.output));
 
   using Format = CodeGenOptions::Format;
   Summary summary = Summary::of(model.getFunction(), options.targets);
   CodeGenOptions code = {options.targets, getEntryName(options),
                          llvm::formatv("{0}", toJSON(summary))};
-  if (!isLibrary)
-    code.format = options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly;
-  SmallString<0> generated;
-  llvm::raw_svector_ostream stream(generated);
+  if (isLibrary) {
+    Objects objects;
+    if (failed(objects.generate(model.getFunction(), code)))
+      return failure();
+    return model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options));
+  }
+  code.format = options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly;
+  SmallString<0> text;
+  llvm::raw_svector_ostream stream(text);
   if (failed(generateCode(model.getFunction(), code, stream)))
     return failure();
-  if (isLibrary)
-    return check(writeLibrary(generated, code, summary, options));
-  return check(writeStaged(options.output, generated.str()));
+  return model.checkWritten(writeStaged(options.output, text.str()));
 }

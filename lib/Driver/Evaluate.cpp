@@ -1,7 +1,6 @@
+#include "Arrays.h"
 #include "LoadedModel.h"
-#include "quantc/CodeGen/CodeGen.h"
 #include "quantc/Interpreter/Interpreter.h"
-#include "quantc/abi.h"
 #include "quantc/files.h"
 #include "llvm/Support/FileSystem.h"
 
@@ -21,10 +20,10 @@ readInputs(func::FuncOp function, const std::string &modelPath, ArrayRef<std::st
                                  toCStrings(names).data(), arrays.data(), arrays.size());
   std::vector<Tensor> tensors;
   for (const qc_tensor_t &array : arrays) {
-    std::shared_ptr<char> data(static_cast<char *>(array.data), std::free);
     if (complete)
-      tensors.emplace_back(parseElementName(function.getContext(), qc_type_name(array.type)),
-                           ArrayRef(array.shape, array.rank), data);
+      tensors.push_back(adoptArray(function.getContext(), array));
+    else
+      std::free(array.data);
   }
   if (!complete)
     return failure();
@@ -43,15 +42,7 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   if (!outputs)
     return model.emitError() << llvm::toString(outputs.takeError());
 
-  auto arrays = llvm::map_to_vector(*outputs, [](Tensor &output) {
-    qc_tensor_t array = {getRuntimeType(output.getElementType()),
-                         output.getShape().size(),
-                         {},
-                         output.getMutableBytes().data(),
-                         output.getBytes().size()};
-    llvm::copy(output.getShape(), array.shape);
-    return array;
-  });
+  auto arrays = llvm::map_to_vector<0>(*outputs, viewAsArray);
   return success(qc_write_outputs(outputFolder.c_str(), arrays.data(), arrays.size()));
 }
 

@@ -1,10 +1,7 @@
 #include "Library.h"
 
-#include "StagedFile.h"
 #include "lld/Common/Driver.h"
 #include "llvm/Object/ArchiveWriter.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -21,51 +18,58 @@ static StringRef getRuntimeObject(Architecture architecture) {
   return {quantcRuntimeAArch64, quantcRuntimeAArch64Size};
 }
 
-namespace {
+LogicalResult Objects::generate(func::FuncOp function, const CodeGenOptions &options) {
+  SmallString<0> object;
+  llvm::raw_svector_ostream stream(object);
+  LogicalResult generated = failure();
+  llvm::Error error = weights.create([&](raw_ostream &os) {
+    generated = generateCode(function, options, stream, os);
+    return llvm::Error::success();
+  });
+  if (!error)
+    error = code.create(object);
+  if (!error)
+    error = runtime.create(getRuntimeObject(options.targets.front().machine.architecture));
+  if (error)
+    return emitError(UnknownLoc::get(function.getContext()))
+           << "cannot write " << llvm::toString(std::move(error));
+  return generated;
+}
 
-/// LLD reads and writes only named files.
-struct TemporaryFile {
-  llvm::Error create(StringRef content) {
-    if (std::error_code error = llvm::sys::fs::createTemporaryFile("quantc", "o", path))
-      return llvm::createStringError("cannot create a temporary file: " + error.message());
-    remover.setFile(path);
-    return writeStaged(path, content);
-  }
-
-  SmallString<128> path;
-  llvm::FileRemover remover;
-};
-
-} // namespace
-
-llvm::Error qc::linkSharedObject(StringRef object, Architecture architecture, raw_ostream &os) {
-  TemporaryFile model, runtime, linked;
-  if (llvm::Error error = model.create(object))
+llvm::Error Objects::link(TemporaryFile &library) {
+  if (llvm::Error error = library.create(""))
     return error;
-  if (llvm::Error error = runtime.create(getRuntimeObject(architecture)))
-    return error;
-  if (llvm::Error error = linked.create(""))
-    return error;
-
   std::string messages;
   llvm::raw_string_ostream log(messages);
   lld::Result result =
       lld::lldMain({"ld.lld", "-shared", "-z", "now", "-z", "noexecstack", "--threads=1",
-                    model.path.c_str(), runtime.path.c_str(), "-o", linked.path.c_str()},
+                    code.getPath(), weights.getPath(), runtime.getPath(), "-o", library.getPath()},
                    log, log, {{lld::Gnu, &lld::elf::link}});
   if (result.retCode != 0)
     return llvm::createStringError("cannot link: " + StringRef(messages).trim());
-  auto library = llvm::MemoryBuffer::getFile(linked.path);
-  if (!library)
-    return llvm::errorCodeToError(library.getError());
-  os << (*library)->getBuffer();
   return llvm::Error::success();
 }
 
-llvm::Error qc::writeArchive(StringRef object, Architecture architecture, raw_ostream &os) {
-  std::array<llvm::NewArchiveMember, 2> members = {
-      llvm::MemoryBufferRef(object, "model.o"),
-      llvm::MemoryBufferRef(getRuntimeObject(architecture), "runtime.o")};
+llvm::Error Objects::writeSharedObject(raw_ostream &os) {
+  TemporaryFile library;
+  if (llvm::Error error = link(library))
+    return error;
+  auto content = llvm::MemoryBuffer::getFile(library.getPath());
+  if (!content)
+    return llvm::errorCodeToError(content.getError());
+  os << (*content)->getBuffer();
+  return llvm::Error::success();
+}
+
+llvm::Error Objects::writeArchive(raw_ostream &os) {
+  std::vector<llvm::NewArchiveMember> members;
+  for (auto [file, name] : {std::pair(&code, "model.o"), std::pair(&weights, "weights.o"),
+                            std::pair(&runtime, "runtime.o")}) {
+    auto member = llvm::NewArchiveMember::getFile(file->getPath(), /*Deterministic=*/true);
+    if (!member)
+      return member.takeError();
+    members.emplace_back(std::move(*member)).MemberName = name;
+  }
   return llvm::writeArchiveToStream(os, members, llvm::SymtabWritingMode::NormalSymtab,
                                     llvm::object::Archive::K_GNU, /*Deterministic=*/true,
                                     /*Thin=*/false);

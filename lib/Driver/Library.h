@@ -1,17 +1,28 @@
-// From a model's object file to the files that a program builds with.
+// From a model's object files to the files that a program builds with.
 
 #ifndef QUANTC_LIB_DRIVER_LIBRARY_H
 #define QUANTC_LIB_DRIVER_LIBRARY_H
 
+#include "StagedFile.h"
 #include "Summary.h"
+#include "quantc/CodeGen/CodeGen.h"
 
 namespace mlir::qc {
 
-/// Links the object with the runtime. No library is named, so libc is the one that loads it.
-llvm::Error linkSharedObject(StringRef object, Architecture architecture, raw_ostream &os);
+/// A model's code and weights, and the runtime.
+class Objects {
+public:
+  /// Reports why it fails.
+  LogicalResult generate(func::FuncOp function, const CodeGenOptions &options);
 
-/// Writes an archive of the object and the runtime.
-llvm::Error writeArchive(StringRef object, Architecture architecture, raw_ostream &os);
+  /// Creates `library`. No other is named in it, so libc is the one that loads it.
+  llvm::Error link(TemporaryFile &library);
+  llvm::Error writeSharedObject(raw_ostream &os);
+  llvm::Error writeArchive(raw_ostream &os);
+
+private:
+  TemporaryFile code, weights, runtime;
+};
 
 /// The whole C API, and the declaration of `entry`.
 std::string makeHeader(StringRef entry, const Summary &summary);

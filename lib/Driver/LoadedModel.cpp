@@ -1,11 +1,14 @@
 #include "LoadedModel.h"
 
+#include "StagedFile.h"
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "quantc/CodeGen/CodeGen.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -110,6 +113,30 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   if (stage == Stage::Executable && !source.quantizeDynamically)
     return success();
   PassManager optimizations(&context);
-  buildOptimizePipeline(optimizations, source.quantizeDynamically);
+  buildPreparePipeline(optimizations, source.quantizeDynamically);
+  if (stage != Stage::Prepared)
+    buildFusePipeline(optimizations);
   return success(succeeded(optimizations.run(*module)) && succeeded(verifyModel(function)));
+}
+
+LogicalResult LoadedModel::checkOutputPath(StringRef output) {
+  if (llvm::sys::fs::equivalent(path, output))
+    return emitError() << "the output would replace the model";
+  return success();
+}
+
+LogicalResult LoadedModel::checkWritten(llvm::Error error) {
+  if (error)
+    return emitError() << "cannot write " << llvm::toString(std::move(error));
+  return success();
+}
+
+llvm::Error qc::writeQC(ModuleOp module, StringRef path) {
+  return writeStaged(path, [&](raw_ostream &os) -> llvm::Error {
+    if (!path.ends_with(".mlirbc"))
+      module.print(os, OpPrintingFlags().enableDebugInfo());
+    else if (failed(writeBytecodeToFile(module, os)))
+      return llvm::createStringError("the model has no bytecode form");
+    return llvm::Error::success();
+  });
 }

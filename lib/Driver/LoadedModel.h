@@ -15,6 +15,8 @@ public:
     Imported,
     /// With only the repairs that any execution needs, unless a flag asks for a later pass.
     Executable,
+    /// Simplified, with its quantization still as the file has it.
+    Prepared,
     Optimized
   };
 
@@ -25,6 +27,10 @@ public:
   func::FuncOp getFunction() { return function; }
   MLIRContext *getContext() { return &context; }
   InFlightDiagnostic emitError() { return mlir::emitError(UnknownLoc::get(&context)); }
+  /// Refuses the path of the model itself.
+  LogicalResult checkOutputPath(StringRef output);
+  /// Reports the result of writing a file.
+  LogicalResult checkWritten(llvm::Error error);
 
 private:
   OwningOpRef<ModuleOp> read(const ModelSource &source);
@@ -34,6 +40,9 @@ private:
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
 };
+
+/// As bytecode if the path ends in `.mlirbc`.
+llvm::Error writeQC(ModuleOp module, StringRef path);
 
 /// Text from a model, made safe for a terminal.
 std::string withoutControls(StringRef text);

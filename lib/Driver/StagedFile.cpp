@@ -37,3 +37,17 @@ llvm::Error qc::writeStaged(StringRef path, WriteFn write,
     return llvm::createFileError(path, std::move(error));
   return llvm::Error::success();
 }
+
+llvm::Error TemporaryFile::create(WriteFn write) {
+  if (std::error_code error = fs::createTemporaryFile("quantc", "o", path))
+    return llvm::createStringError("a temporary file: " + error.message());
+  remover.setFile(path);
+  return writeStaged(path, write);
+}
+
+llvm::Error TemporaryFile::create(StringRef content) {
+  return create([&](raw_ostream &os) {
+    os << content;
+    return llvm::Error::success();
+  });
+}

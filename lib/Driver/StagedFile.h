@@ -5,6 +5,7 @@
 
 #include "mlir/Support/LLVM.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/FileUtilities.h"
 
 namespace mlir::qc {
 
@@ -22,6 +23,18 @@ inline llvm::Error writeStaged(StringRef path, StringRef content) {
     return llvm::Error::success();
   });
 }
+
+/// A file that lasts as long as this object.
+class TemporaryFile {
+public:
+  llvm::Error create(WriteFn write);
+  llvm::Error create(StringRef content);
+  const char *getPath() { return path.c_str(); }
+
+private:
+  SmallString<128> path;
+  llvm::FileRemover remover;
+};
 
 } // namespace mlir::qc
 

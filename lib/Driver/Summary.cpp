@@ -9,8 +9,7 @@ using namespace mlir;
 using namespace mlir::qc;
 namespace json = llvm::json;
 
-/// JSON holds only valid UTF-8, and a model's names may be any bytes.
-static std::string toText(const std::string &name) {
+std::string qc::toText(const std::string &name) {
   return json::isUTF8(name) ? name : json::fixUTF8(name);
 }
 
@@ -60,6 +59,8 @@ static double getShare(int64_t part, int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
+double Summary::getInt8Share() const { return getShare(int8Macs, totalMacs); }
+
 namespace mlir::qc {
 
 // NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup.
@@ -97,7 +98,7 @@ json::Value qc::toJSON(const Summary &summary) {
                       {"total_macs", summary.totalMacs},
                       {"quantized_macs", summary.quantizedMacs},
                       {"int8_macs", summary.int8Macs},
-                      {"int8_share", getShare(summary.int8Macs, summary.totalMacs)},
+                      {"int8_share", summary.getInt8Share()},
                       {"float_products", summary.floatProducts}};
 }
 
@@ -112,31 +113,34 @@ bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
          object.map("float_products", summary.floatProducts);
 }
 
+void qc::printField(raw_ostream &os, StringRef label, const std::string &text) {
+  os << llvm::left_justify(label, 9) << withoutControls(text) << "\n";
+}
+
 void qc::printSummary(const Summary &summary, raw_ostream &os) {
-  auto printLine = [&](StringRef label, const std::string &text) {
-    os << llvm::left_justify(label, 9) << withoutControls(text) << "\n";
-  };
   auto printPorts = [&](StringRef label, ArrayRef<Summary::Port> ports) {
     for (const Summary::Port &port : ports)
-      printLine(label, port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]");
+      printField(os, label,
+                 port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]");
   };
   printPorts("input", summary.inputs);
   printPorts("output", summary.outputs);
-  printLine("targets",
-            summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
+  printField(os, "targets",
+             summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
 
   std::string share =
-      llvm::formatv("{0:P1} of {1:N} multiply-adds", getShare(summary.int8Macs, summary.totalMacs),
-                    summary.totalMacs);
+      llvm::formatv("{0:P1} of {1:N} multiply-adds", summary.getInt8Share(), summary.totalMacs);
   llvm::ListSeparator separator;
   share += summary.assumedSizes.empty() ? "" : " at ";
   for (const auto &[name, size] : summary.assumedSizes)
     share += StringRef(separator).str() + name + "=" + std::to_string(size);
-  printLine("int8", share);
+  printField(os, "int8", share);
   if (summary.quantizedMacs != summary.totalMacs && summary.quantizedMacs != 0)
-    printLine("", llvm::formatv("{0:P1} of those that the file quantizes",
-                                getShare(summary.int8Macs, summary.quantizedMacs)));
+    printField(os, "",
+               llvm::formatv("{0:P1} of those that the file quantizes",
+                             getShare(summary.int8Macs, summary.quantizedMacs)));
   for (const Summary::FloatProduct &product : summary.floatProducts)
-    printLine("float", llvm::formatv("{0} ({1:P1}): {2}", product.name,
-                                     getShare(product.macs, summary.totalMacs), product.reason));
+    printField(os, "float",
+               llvm::formatv("{0} ({1:P1}): {2}", product.name,
+                             getShare(product.macs, summary.totalMacs), product.reason));
 }

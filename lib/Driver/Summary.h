@@ -21,6 +21,7 @@ struct Summary {
 
   /// The function must be optimized.
   static Summary of(func::FuncOp function, ArrayRef<Target> targets);
+  double getInt8Share() const;
 
   std::vector<Port> inputs, outputs;
   std::vector<std::string> targets;
@@ -36,6 +37,11 @@ struct Summary {
 llvm::json::Value toJSON(const Summary &summary);
 bool fromJSON(const llvm::json::Value &json, Summary &summary, llvm::json::Path path);
 void printSummary(const Summary &summary, raw_ostream &os);
+
+/// One line of a summary, which may hold text from a model.
+void printField(raw_ostream &os, StringRef label, const std::string &text);
+/// JSON and HTML hold only valid UTF-8, and a model's names may be any bytes.
+std::string toText(const std::string &name);
 
 } // namespace mlir::qc
 

@@ -34,7 +34,7 @@ static llvm::Error refuse(const char *format, Args &&...args) {
   return llvm::createStringError(llvm::formatv(format, std::forward<Args>(args)...).str());
 }
 
-static llvm::Expected<SymbolValues> checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs) {
+llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs) {
   if (inputs.size() != function.getNumArguments())
     return refuse("the model has {0} inputs, but {1} were given", function.getNumArguments(),
                   inputs.size());

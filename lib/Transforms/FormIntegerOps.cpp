@@ -139,6 +139,32 @@ struct FormIntegerProduct final : OpRewritePattern<ProductOp> {
   }
 };
 
+/// A factor that is the same all along a sum can follow it, which changes only float rounding.
+///
+/// Before: product(qc.mul(qc.dequantize(%x), %rowScales), qc.dequantize(%w))
+/// After:  qc.mul(product(qc.dequantize(%x), qc.dequantize(%w)), %rowScales)
+template <typename ProductOp>
+struct SinkRowScales final : OpRewritePattern<ProductOp> {
+  using OpRewritePattern<ProductOp>::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(ProductOp op, PatternRewriter &rewriter) const override {
+    auto scaled = op.getLhs().template getDefiningOp<MulOp>();
+    if (!scaled || scaled.getLhs().getType() != scaled.getType() ||
+        evaluateConstant(scaled.getRhs()))
+      return rewriter.notifyMatchFailure(op, "the left operand is not scaled as the model runs");
+    Dims dims = getDims(scaled.getRhs());
+    size_t summedAxes = std::is_same_v<ProductOp, ConvOp> ? getRank(scaled) - 1 : 1;
+    if (product(ArrayRef(dims).take_back(summedAxes)) != 1)
+      return rewriter.notifyMatchFailure(op, "the scales vary along the sum");
+    Product unscaled = {op, scaled.getLhs(), op.getRhs(), {}, {}};
+    if (explainFloatProduct(unscaled))
+      return rewriter.notifyMatchFailure(op, "the product would still be in float");
+    Value sums = unscaled.rebuild(rewriter, unscaled.lhs, unscaled.rhs, rewriter.getF32Type());
+    rewriter.replaceOpWithNewOp<MulOp>(op, sums, scaled.getRhs());
+    return success();
+  }
+};
+
 /// The form that follows ONNX's MatMulInteger.
 ///
 /// Before: qc.mul(qc.cast(integer product), %scale)
@@ -263,9 +289,11 @@ struct AbsorbUnflatten final : OpRewritePattern<ReshapeOp> {
 struct FormIntegerOps final : qc::impl::FormIntegerOpsPassBase<FormIntegerOps> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<FormIntegerProduct<DenseOp>, FormIntegerProduct<BatchMatmulOp>,
-                 FormIntegerProduct<ConvOp>, FormRequantize, FormBiasAdd, AbsorbQuantize,
-                 AbsorbUnflatten>(&getContext());
+    patterns
+        .add<FormIntegerProduct<DenseOp>, FormIntegerProduct<BatchMatmulOp>,
+             FormIntegerProduct<ConvOp>, SinkRowScales<DenseOp>, SinkRowScales<BatchMatmulOp>,
+             SinkRowScales<ConvOp>, FormRequantize, FormBiasAdd, AbsorbQuantize, AbsorbUnflatten>(
+            &getContext());
     // From the top, a product turns integer before a reshape comes between it and its operands.
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
                                      GreedyRewriteConfig().setUseTopDownTraversal())))

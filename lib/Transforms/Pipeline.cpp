@@ -16,7 +16,7 @@ static void addCleanup(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-void qc::buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
+void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
   modulePasses.addPass(createInlineQParamsPass());
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   addCleanup(passes);
@@ -24,13 +24,17 @@ void qc::buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamic
   passes.addPass(createRecognizeFunctionsPass());
   passes.addPass(createSinkTransposesPass());
   addCleanup(passes);
-  passes.addPass(createPropagateBoundariesPass());
-  addCleanup(passes);
   if (quantizeDynamically) {
-    passes.addPass(createQuantizeDynamicallyPass());
     passes.addPass(createPropagateBoundariesPass());
     addCleanup(passes);
+    passes.addPass(createQuantizeDynamicallyPass());
   }
+}
+
+void qc::buildFusePipeline(OpPassManager &modulePasses) {
+  OpPassManager &passes = modulePasses.nest<func::FuncOp>();
+  passes.addPass(createPropagateBoundariesPass());
+  addCleanup(passes);
   passes.addPass(createFormIntegerOpsPass());
   passes.addPass(createFixDenseAxesPass());
   passes.addPass(createPropagateBoundariesPass());
@@ -40,5 +44,8 @@ void qc::buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamic
 void qc::registerPasses() {
   registerQCPasses();
   PassPipelineRegistration<>("qc-optimize", "Repairs and fuses a model's quantization",
-                             [](OpPassManager &passes) { buildOptimizePipeline(passes); });
+                             [](OpPassManager &passes) {
+                               buildPreparePipeline(passes);
+                               buildFusePipeline(passes);
+                             });
 }

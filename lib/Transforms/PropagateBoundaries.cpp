@@ -88,6 +88,27 @@ struct SinkDequantize final : OpRewritePattern<MovementOp> {
   }
 };
 
+/// Before: qc.transpose(qc.mul(qc.dequantize(%x), %rowScales))
+/// After:  qc.mul(qc.transpose(qc.dequantize(%x)), qc.transpose(%rowScales))
+struct SinkRowScalesBelowTranspose final : OpRewritePattern<TransposeOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(TransposeOp op, PatternRewriter &rewriter) const override {
+    auto scaled = op.getInput().getDefiningOp<MulOp>();
+    if (!scaled || !scaled.getLhs().getDefiningOp<DequantizeOp>() ||
+        scaled.getLhs().getType() != scaled.getType() ||
+        scaled.getRhs().getType() == scaled.getType() || evaluateConstant(scaled.getRhs()))
+      return rewriter.notifyMatchFailure(op, "input is not a dequantize with scales for its rows");
+    Dims dims = getDims(scaled.getRhs());
+    dims.insert(dims.begin(), getRank(op) - dims.size(), 1);
+    Value scales = ReshapeOp::create(rewriter, scaled.getLoc(), scaled.getRhs(), dims);
+    scales = TransposeOp::create(rewriter, scaled.getLoc(), scales, op.getPerm());
+    Value moved = cloneMovement(rewriter, op, scaled.getLhs());
+    rewriter.replaceOp(op, MulOp::create(rewriter, scaled.getLoc(), moved, scales));
+    return success();
+  }
+};
+
 /// Before: qc.concat(qc.dequantize(%a), qc.dequantize(%b)), with equal parameters
 /// After:  qc.dequantize(qc.concat(%a, %b))
 struct SinkDequantizeBelowConcat final : OpRewritePattern<ConcatOp> {
@@ -244,8 +265,8 @@ struct PropagateBoundaries final : qc::impl::PropagateBoundariesPassBase<Propaga
     patterns.add<SinkDequantize<ReshapeOp>, SinkDequantize<TransposeOp>, SinkDequantize<SliceOp>,
                  SinkDequantize<BroadcastOp>, SinkDequantize<GatherOp>, SinkDequantize<WindowOp>,
                  SinkDequantizeBelowPad, SinkDequantizeBelowMaximum, SinkDequantizeBelowConcat,
-                 SinkDequantizeBelowRelu, HoistQuantizeAboveView, HoistQuantizeAboveConcat,
-                 AbsorbRelu, CancelRoundTrip>(&getContext());
+                 SinkDequantizeBelowRelu, SinkRowScalesBelowTranspose, HoistQuantizeAboveView,
+                 HoistQuantizeAboveConcat, AbsorbRelu, CancelRoundTrip>(&getContext());
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
                                      GreedyRewriteConfig().setUseTopDownTraversal())))
       signalPassFailure();

@@ -104,14 +104,21 @@ static bool read_data(const char *path, FILE *file, layout_t layout, qc_tensor_t
                      allocated ? "the file is truncated" : "out of memory", tensor->bytes);
 }
 
-bool qc_read_npy(const char *path, qc_tensor_t *tensor) {
-  FILE *file = fopen(path, "rb");
+static bool read_and_close(const char *path, FILE *file, qc_tensor_t *tensor) {
   if (!file)
     return qc_complain(path, "cannot open: %s", strerror(errno));
   layout_t layout = {0};
   bool read = read_header(path, file, tensor, &layout) && read_data(path, file, layout, tensor);
   (void)fclose(file);
   return read;
+}
+
+bool qc_read_npy(const char *path, qc_tensor_t *tensor) {
+  return read_and_close(path, fopen(path, "rb"), tensor);
+}
+
+bool qc_parse_npy(const char *name, const char *content, size_t bytes, qc_tensor_t *tensor) {
+  return read_and_close(name, fmemopen((void *)content, bytes, "rb"), tensor);
 }
 
 bool qc_write_npy(const char *path, const qc_tensor_t *tensor) {

@@ -107,3 +107,32 @@ func.func @flattened_rows(%x: tensor<3x4x8xui8>, %w: tensor<2x8xi8>, %s: tensor<
   %y = qc.reshape %sum : tensor<12x2xf32> -> tensor<3x4x2xf32>
   return %y : tensor<3x4x2xf32>
 }
+
+// CHECK-LABEL: func @a_scale_for_each_row(
+// CHECK-SAME:      %[[ROWS:[^ ]+]]: tensor<2x4x1xf32>
+// CHECK:         qc.dense {{.+}} -> tensor<2x4x3xi32>
+// CHECK:         %[[REAL:.+]] = qc.requantize
+// CHECK:         qc.mul %[[REAL]], %[[ROWS]]
+func.func @a_scale_for_each_row(%rows: tensor<2x4x1xf32>, %x: tensor<2x4x8xi8>, %w: tensor<3x8xi8>) -> tensor<2x4x3xf32> {
+  %s = qc.constant dense<0.5> : tensor<f32>
+  %z = qc.constant dense<0> : tensor<i8>
+  %unit = qc.dequantize %x, %s, %z : tensor<2x4x8xi8>, tensor<f32>, tensor<i8> -> tensor<2x4x8xf32>
+  %lhs = qc.mul %unit, %rows : tensor<2x4x8xf32>, tensor<2x4x1xf32> -> tensor<2x4x8xf32>
+  %rhs = qc.dequantize %w, %s, %z : tensor<3x8xi8>, tensor<f32>, tensor<i8> -> tensor<3x8xf32>
+  %y = qc.dense %lhs, %rhs : tensor<2x4x8xf32>, tensor<3x8xf32> -> tensor<2x4x3xf32>
+  return %y : tensor<2x4x3xf32>
+}
+
+// A convolution sums over positions too.
+// CHECK-LABEL: func @negative_a_scale_for_each_position(
+// CHECK:         %[[LHS:.+]] = qc.mul
+// CHECK:         qc.conv %[[LHS]]
+func.func @negative_a_scale_for_each_position(%rows: tensor<2x4x1xf32>, %x: tensor<2x4x8xi8>, %w: tensor<3x2x8xi8>) -> tensor<2x3x3xf32> {
+  %s = qc.constant dense<0.5> : tensor<f32>
+  %z = qc.constant dense<0> : tensor<i8>
+  %unit = qc.dequantize %x, %s, %z : tensor<2x4x8xi8>, tensor<f32>, tensor<i8> -> tensor<2x4x8xf32>
+  %lhs = qc.mul %unit, %rows : tensor<2x4x8xf32>, tensor<2x4x1xf32> -> tensor<2x4x8xf32>
+  %rhs = qc.dequantize %w, %s, %z : tensor<3x2x8xi8>, tensor<f32>, tensor<i8> -> tensor<3x2x8xf32>
+  %y = qc.conv %lhs, %rhs steps [1] dilations [1] : tensor<2x4x8xf32>, tensor<3x2x8xf32> -> tensor<2x3x3xf32>
+  return %y : tensor<2x3x3xf32>
+}

@@ -120,3 +120,14 @@ func.func @negative_padding_is_not_zero(%x: tensor<3xui8>, %z: tensor<ui8>) -> t
   %p = qc.pad %d, %s before <1> : tensor<3xf32>, tensor<f32> -> tensor<4xf32>
   return %p : tensor<4xf32>
 }
+
+// CHECK-LABEL: func @row_scales_sink_below_a_transpose(
+// CHECK:         %[[BYTES:.+]] = qc.transpose {{.+}} -> tensor<2x4x3xi8>
+// CHECK:         %[[UNIT:.+]] = qc.dequantize %[[BYTES]]
+// CHECK:         qc.mul %[[UNIT]]
+func.func @row_scales_sink_below_a_transpose(%x: tensor<2x3x4xi8>, %s: tensor<f32>, %z: tensor<i8>, %rows: tensor<2x1x1xf32>) -> tensor<2x4x3xf32> {
+  %unit = qc.dequantize %x, %s, %z : tensor<2x3x4xi8>, tensor<f32>, tensor<i8> -> tensor<2x3x4xf32>
+  %real = qc.mul %unit, %rows : tensor<2x3x4xf32>, tensor<2x1x1xf32> -> tensor<2x3x4xf32>
+  %y = qc.transpose %real [0, 2, 1] : tensor<2x3x4xf32> -> tensor<2x4x3xf32>
+  return %y : tensor<2x4x3xf32>
+}

@@ -17,7 +17,7 @@ PRODUCTS = ("MatMul", "Gemm", "Conv")
 
 def cached(path: Path, write: Callable[[Path], object]) -> Path:
     if not path.exists():
-        partial = path.with_suffix(".partial.onnx")
+        partial = path.with_suffix(f".partial{path.suffix}")
         write(partial)
         partial.rename(path)
     return path
@@ -71,9 +71,15 @@ def _mask_nodes(path: Path, feed: Feed) -> list[str]:
 
 
 def quantize_qdq(
-    source: Path, path: Path, feeds: Sequence[Feed], operators: Sequence[str] = PRODUCTS
+    source: Path,
+    path: Path,
+    feeds: Sequence[Feed],
+    operators: Sequence[str] = PRODUCTS,
+    method: str = "MinMax",
+    rounds_results: bool = True,
 ) -> None:
     """No `operators` means all that ONNX Runtime can quantize."""
+    float_results = [] if rounds_results else list(PRODUCTS)
     quantization.quantize_static(
         source,
         path,
@@ -84,4 +90,6 @@ def quantize_qdq(
         per_channel=True,
         op_types_to_quantize=list(operators),
         nodes_to_exclude=_mask_nodes(source, feeds[0]),
+        calibrate_method=quantization.CalibrationMethod[method],
+        extra_options={"OpTypesToExcludeOutputQuantization": float_results},
     )

@@ -10,18 +10,22 @@ using namespace mlir::qc;
 namespace cl = llvm::cl;
 
 using Emit = CompileOptions::Emit;
+using RangeKind = RangeRule::Kind;
 
 static constexpr int kExitUsage = 2;
 
 namespace {
 
+/// LLD resets every flag when it links, so commands get copies of the values.
 struct Flags {
   cl::OptionCategory category{"Options"};
   cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
   cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
   cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
+  cl::SubCommand quantize{"quantize", "Make an int8 model of a float one"};
+  cl::SubCommand compare{"compare", "Show where a quantized model departs from its float original"};
   cl::SubCommand operators{"operators", "List the operators that can be imported"};
-  cl::SubCommandGroup all{&compile, &eval, &inspect};
+  cl::SubCommandGroup all{&compile, &eval, &inspect, &quantize, &compare};
 
   cl::opt<std::string> model{cl::Positional, cl::Required, cl::desc("MODEL"), cl::sub(all),
                              cl::cat(category)};
@@ -53,6 +57,7 @@ struct Flags {
                               cl::desc("The file to write"),
                               cl::value_desc("FILE"),
                               cl::sub(compile),
+                              cl::sub(quantize),
                               cl::cat(category)};
   cl::list<std::string> targets{"target",
                                 cl::CommaSeparated,
@@ -81,7 +86,40 @@ struct Flags {
       "output-dir",          cl::Required,  cl::desc("Where to write output_0.npy and so on"),
       cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
 
-  cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::cat(category)};
+  cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::sub(compare),
+                     cl::cat(category)};
+
+  cl::opt<std::string> calibration{"calibration", cl::desc("A folder of samples of real input"),
+                                   cl::value_desc("DIR"), cl::sub(quantize), cl::cat(category)};
+  cl::opt<bool> dynamic{"dynamic", cl::desc("Scale each token as the model runs; needs no samples"),
+                        cl::sub(quantize), cl::cat(category)};
+  cl::opt<RangeKind> ranges{
+      "ranges", cl::desc("How to choose the range of an activation"),
+      cl::values(clEnumValN(RangeKind::LeastError, "least-error", "by squared error (the default)"),
+                 clEnumValN(RangeKind::MinMax, "min-max", "span every value"),
+                 clEnumValN(RangeKind::Percentile, "percentile", "clip what --percentile allows")),
+      cl::sub(quantize), cl::cat(category)};
+  cl::opt<double> percentile{"percentile",
+                             cl::desc("The share to keep on each side (default 99.99)"),
+                             cl::init(RangeRule().percentile),
+                             cl::value_desc("P"),
+                             cl::sub(quantize),
+                             cl::cat(category)};
+  cl::list<std::string> keepFloat{"keep-float",
+                                  cl::desc("Leave the layers with such names in float"),
+                                  cl::value_desc("GLOB"), cl::sub(quantize), cl::cat(category)};
+  cl::opt<double> maxError{"max-error",
+                           cl::desc("Leave layers in float until the outputs are this near"),
+                           cl::value_desc("E"), cl::sub(quantize), cl::cat(category)};
+
+  cl::opt<std::string> reference{
+      "reference",      cl::Required,     cl::desc("The float model"), cl::value_desc("MODEL"),
+      cl::sub(compare), cl::cat(category)};
+  cl::opt<std::string> data{
+      "data",           cl::Required,     cl::desc("A folder of samples"), cl::value_desc("DIR"),
+      cl::sub(compare), cl::cat(category)};
+  cl::opt<std::string> report{"report", cl::desc("Also write a web page"),
+                              cl::value_desc("FILE.html"), cl::sub(compare), cl::cat(category)};
 };
 
 } // namespace
@@ -139,6 +177,35 @@ static int runCompile(const ModelSource &source, const Flags &flags) {
   return toExitCode(compileModel(source, {flags.output, flags.emit, *targets, flags.name}));
 }
 
+static int runQuantize(const ModelSource &source, const Flags &flags) {
+  QuantizerOptions options = {{flags.ranges, flags.percentile},
+                              flags.dynamic,
+                              {flags.keepFloat.begin(), flags.keepFloat.end()},
+                              {}};
+  bool hasPercentile = flags.percentile.getNumOccurrences(),
+       hasRanges = flags.ranges.getNumOccurrences();
+  if (hasPercentile && !hasRanges)
+    options.ranges.kind = RangeKind::Percentile;
+  if (flags.maxError.getNumOccurrences())
+    options.maxError = flags.maxError;
+  if (flags.calibration.empty() && !flags.dynamic)
+    return refuseUsage("quantize needs --calibration DIR, or --dynamic");
+  if (flags.calibration.empty() && options.maxError)
+    return refuseUsage("--max-error needs --calibration DIR");
+  if (flags.dynamic && (hasRanges || hasPercentile))
+    return refuseUsage("--dynamic has no ranges to choose");
+  if (hasPercentile && options.ranges.kind != RangeKind::Percentile)
+    return refuseUsage("--percentile goes with --ranges percentile");
+  if (!(flags.percentile > 50 && flags.percentile <= 100))
+    return refuseUsage("--percentile takes a number above 50, up to 100");
+  if (!(flags.maxError >= 0))
+    return refuseUsage("--max-error takes a relative distance, such as 0.02");
+  if (StringRef(flags.output).ends_with(".so") || StringRef(flags.output).ends_with(".onnx"))
+    return refuseUsage("quantize writes a qc file; name it model.mlirbc, and then compile that");
+  return toExitCode(
+      quantizeModel(source, {options, flags.calibration, flags.output}, llvm::outs()));
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
@@ -180,5 +247,10 @@ int main(int argc, char **argv) {
     return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder));
   if (flags.inspect)
     return toExitCode(inspectModel(source, flags.json, llvm::outs()));
-  return refuseUsage("expected a command: compile, eval, inspect or operators");
+  if (flags.quantize)
+    return runQuantize(source, flags);
+  if (flags.compare)
+    return toExitCode(compareModels(source, {flags.reference, flags.data, flags.report, flags.json},
+                                    llvm::outs()));
+  return refuseUsage("expected a command: compile, eval, inspect, quantize, compare or operators");
 }

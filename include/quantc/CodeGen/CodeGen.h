@@ -10,7 +10,7 @@
 namespace mlir::qc {
 
 struct CodeGenOptions {
-  /// Only an object file holds the weights and tables.
+  /// Only an object file holds the tables.
   enum class Format : uint8_t { Object, LLVM, Assembly };
 
   /// Of one architecture, best first.
@@ -25,9 +25,10 @@ struct CodeGenOptions {
 /// Registers what generateCode needs in a context.
 void registerCodeGen(DialectRegistry &registry);
 
-/// The function must have passed verifyModel. It is left unchanged.
+/// The function must have passed verifyModel. It is left unchanged. The code refers to an object
+/// of its own that holds the weights.
 LogicalResult generateCode(func::FuncOp function, const CodeGenOptions &options,
-                           llvm::raw_pwrite_stream &os);
+                           llvm::raw_pwrite_stream &os, raw_ostream &weights = llvm::nulls());
 
 qc_type_t getRuntimeType(Type element);
 

@@ -4,6 +4,7 @@
 #define QUANTC_DRIVER_DRIVER_H
 
 #include "quantc/Import/Import.h"
+#include "quantc/Quantizer/Quantizer.h"
 #include "quantc/Target/Target.h"
 
 namespace mlir::qc {
@@ -35,6 +36,27 @@ LogicalResult compileModel(const ModelSource &source, const CompileOptions &opti
 /// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`.
 LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
                             const std::string &outputFolder);
+
+struct QuantizeOptions {
+  QuantizerOptions method;
+  /// The folder may be empty text.
+  std::string sampleFolder, output;
+};
+
+/// Writes a `qc` file, and prints what was done.
+LogicalResult quantizeModel(const ModelSource &source, const QuantizeOptions &options,
+                            raw_ostream &os);
+
+struct CompareOptions {
+  /// The float model, and the folder of samples.
+  std::string reference, sampleFolder;
+  /// Where to write a web page, if anywhere.
+  std::string report;
+  bool asJson = false;
+};
+
+LogicalResult compareModels(const ModelSource &source, const CompareOptions &options,
+                            raw_ostream &os);
 
 /// The type and sizes of an array. `flag` is its path, optionally after `NAME=`.
 std::optional<ShapeOptions::Input> readExampleInput(StringRef flag);

@@ -45,6 +45,9 @@ private:
   DenseMap<Value, Entry> entries;
 };
 
+/// Returns the sizes that the inputs give, if they fit the function.
+llvm::Expected<SymbolValues> checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs);
+
 /// Checks the inputs and runs a function that passed verifyModel.
 llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function,
                                                      ArrayRef<Tensor> inputs);

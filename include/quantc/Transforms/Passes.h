@@ -12,8 +12,10 @@ namespace mlir::qc {
 #define GEN_PASS_DECL
 #include "quantc/Transforms/Passes.h.inc"
 
-/// Everything between import and code generation; `qc-optimize` in quant-opt.
-void buildOptimizePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false);
+/// Folds and simplifies, but moves no quantization unless it is asked to add some.
+void buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false);
+/// What follows, up to code generation. The two together are `qc-optimize` in quant-opt.
+void buildFusePipeline(OpPassManager &modulePasses);
 
 /// Registers the passes and the pipeline by name.
 void registerPasses();

@@ -76,7 +76,8 @@ def FormIntegerOpsPass : QC_FunctionPass<"qc-form-integer-ops"> {
     A product of two dequantized 8-bit tensors becomes an integer product and a `qc.requantize`,
     unless a scale varies along the sum. A bias joins the accumulator where that is exact, and
     follows the scaling otherwise. A quantize that comes next joins the requantize. A dense layer on
-    flattened rows takes the rank that its result is reshaped to. Channel axes are left unset.
+    flattened rows takes the rank that its result is reshaped to. A factor for each row of the left
+    operand moves below the product. Channel axes are left unset.
   }];
 }
 

@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_IMPORT_TORCH_OBJECT_H
 #define QUANTC_LIB_IMPORT_TORCH_OBJECT_H
 
-#include "Archive.h"
+#include "quantc/Import/Archive.h"
 #include "quantc/Import/Composer.h"
 #include "llvm/ADT/MapVector.h"
 

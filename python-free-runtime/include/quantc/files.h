@@ -19,6 +19,8 @@ __attribute__((format(printf, 2, 3))) bool qc_complain(const char *subject, cons
 
 /* Reads a NumPy array. The caller frees `tensor->data`, even after a failure. */
 bool qc_read_npy(const char *path, qc_tensor_t *tensor);
+/* The same, from memory. `name` is for messages. */
+bool qc_parse_npy(const char *name, const char *content, size_t bytes, qc_tensor_t *tensor);
 bool qc_write_npy(const char *path, const qc_tensor_t *tensor);
 
 /* Reads the values of `--input` flags, each a path or NAME=path, into one zeroed tensor for each of

@@ -1,7 +1,8 @@
-"""Compiles int8 PyTorch models, and runs compiled models. See docs/pytorch.md."""
+"""Quantizes and compiles PyTorch models, and runs compiled models. See docs/pytorch.md."""
 
 from ._compiler import CompileError, CompileWarning, compile
 from ._model import Model, RunError, load
+from ._quantizer import quantize
 from ._repair import repair_index_paths
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "RunError",
     "compile",
     "load",
+    "quantize",
     "repair_index_paths",
 ]

@@ -27,6 +27,18 @@ def _find_program() -> str:
     return program
 
 
+def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
+    """Its warnings point at the caller's caller."""
+    done = subprocess.run(
+        [_find_program(), command, source, *flags], capture_output=True, text=True, errors="replace"
+    )
+    messages = done.stderr.replace(f"{source}: ", "").strip()
+    if done.returncode:
+        raise CompileError(messages)
+    for line in messages.splitlines():
+        warnings.warn(line.removeprefix("warning: "), CompileWarning, stacklevel=3)
+
+
 def compile(
     model: Any,
     example_inputs: Any = (),
@@ -52,15 +64,5 @@ def compile(
         flags += ["--quantize-dynamically"] * quantize_dynamically
         flags += ["--unquantize-indices"] * unquantize_indices
         library = Path(output or Path(folder, "model.so"))
-        done = subprocess.run(
-            [_find_program(), "compile", source, f"--target={target}", *flags, "-o", library],
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        messages = done.stderr.replace(f"{source}: ", "").strip()
-        if done.returncode:
-            raise CompileError(messages)
-        for line in messages.splitlines():
-            warnings.warn(line.removeprefix("warning: "), CompileWarning, stacklevel=2)
+        run_compiler("compile", source, f"--target={target}", *flags, "-o", library)
         return load(library, threads=threads)

@@ -1,14 +1,14 @@
-// A zip file as PyTorch writes it, with all its entries in one folder.
+// A zip file as NumPy writes it, or as PyTorch does, with all its entries in one folder.
 
-#ifndef QUANTC_LIB_IMPORT_TORCH_ARCHIVE_H
-#define QUANTC_LIB_IMPORT_TORCH_ARCHIVE_H
+#ifndef QUANTC_IMPORT_ARCHIVE_H
+#define QUANTC_IMPORT_ARCHIVE_H
 
 #include "mlir/IR/Location.h"
 #include "llvm/ADT/StringMap.h"
 
 #include <memory>
 
-namespace mlir::qc::torch_import {
+namespace mlir::qc {
 
 class Archive {
 public:
@@ -35,6 +35,6 @@ private:
   llvm::StringMap<Entry> entries;
 };
 
-} // namespace mlir::qc::torch_import
+} // namespace mlir::qc
 
 #endif

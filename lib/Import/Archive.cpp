@@ -1,4 +1,4 @@
-#include "Archive.h"
+#include "quantc/Import/Archive.h"
 
 #include "mlir/IR/Diagnostics.h"
 
@@ -6,7 +6,6 @@
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::torch_import;
 
 /// The most that deflate can expand, and the most bytes in one entry.
 static constexpr uint64_t kMaxExpansion = 1032, kMaxEntryBytes = uint64_t{1} << 34;

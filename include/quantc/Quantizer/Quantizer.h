@@ -1,0 +1,50 @@
+// From a float model to an int8 one. docs/quantization.md gives the method.
+
+#ifndef QUANTC_QUANTIZER_QUANTIZER_H
+#define QUANTC_QUANTIZER_QUANTIZER_H
+
+#include "quantc/Quantizer/Workbench.h"
+
+namespace mlir::qc {
+
+/// How the range of an activation follows from its histogram.
+struct RangeRule {
+  enum class Kind : uint8_t { LeastError, MinMax, Percentile };
+
+  Kind kind = Kind::LeastError;
+  double percentile = 99.99;
+};
+
+struct QuantizerOptions {
+  RangeRule ranges;
+  /// Scales every activation as the model runs, and needs no samples.
+  bool isDynamic = false;
+  /// Globs for the names of nodes.
+  std::vector<std::string> keepFloat;
+  /// The most that an output may differ from float on held-out samples, as a relative distance.
+  std::optional<double> maxError;
+};
+
+struct QuantizedModel {
+  struct FloatLayer {
+    std::string name, reason;
+  };
+
+  OwningOpRef<ModuleOp> module;
+  size_t int8Layers = 0, perTokenLayers = 0;
+  std::vector<FloatLayer> floatLayers;
+  /// These are set with `maxError`.
+  std::optional<double> heldOutError;
+  OwningOpRef<ModuleOp> withoutErrorLimit;
+};
+
+/// Refuses a model that is already quantized.
+LogicalResult verifyFloatModel(func::FuncOp function);
+
+/// `function` has been through buildPreparePipeline and verifyFloatModel, and is left unchanged.
+FailureOr<QuantizedModel> quantize(func::FuncOp function, const QuantizerOptions &options,
+                                   Workbench &workbench);
+
+} // namespace mlir::qc
+
+#endif

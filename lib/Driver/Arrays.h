@@ -1,0 +1,32 @@
+// Between the compiler's tensors and the runtime's.
+
+#ifndef QUANTC_LIB_DRIVER_ARRAYS_H
+#define QUANTC_LIB_DRIVER_ARRAYS_H
+
+#include "quantc/CodeGen/CodeGen.h"
+#include "quantc/Import/Import.h"
+#include "quantc/Interpreter/Tensor.h"
+#include "quantc/abi.h"
+
+namespace mlir::qc {
+
+/// Takes over `array.data`, which is from malloc.
+inline Tensor adoptArray(MLIRContext *context, const qc_tensor_t &array) {
+  return {parseElementName(context, qc_type_name(array.type)), ArrayRef(array.shape, array.rank),
+          std::shared_ptr<char>(static_cast<char *>(array.data), std::free)};
+}
+
+/// The result refers to the tensor's data.
+inline qc_tensor_t viewAsArray(Tensor tensor) {
+  qc_tensor_t array = {getRuntimeType(tensor.getElementType()),
+                       tensor.getShape().size(),
+                       {},
+                       tensor.getMutableBytes().data(),
+                       tensor.getBytes().size()};
+  llvm::copy(tensor.getShape(), array.shape);
+  return array;
+}
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,94 @@
+#include "LoadedModel.h"
+#include "NativeWorkbench.h"
+#include "Report.h"
+#include "StagedFile.h"
+#include "Summary.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace json = llvm::json;
+
+/// JSON has no infinity.
+static json::Value toNumber(double value) {
+  return std::isfinite(value) ? json::Value(value) : json::Value(nullptr);
+}
+
+static json::Value toJSON(const Comparison::Layer &layer) {
+  json::Object object{{"name", toText(layer.name)},
+                      {"own_error", toNumber(layer.ownError)},
+                      {"error_so_far", toNumber(layer.errorSoFar)},
+                      {"clipped_share", layer.clippedShare},
+                      {"advice", toText(layer.advice)},
+                      {"worst_rounding", nullptr}};
+  if (const std::optional<Comparison::Rounding> &rounding = layer.worstRounding)
+    object["worst_rounding"] = json::Object{{"name", toText(rounding->name)},
+                                            {"error", toNumber(rounding->error)},
+                                            {"low", toNumber(rounding->low)},
+                                            {"high", toNumber(rounding->high)}};
+  return object;
+}
+
+static void printJson(const Comparison &comparison, raw_ostream &os) {
+  json::Array outputs, layers, ranking;
+  for (const Comparison::Output &output : comparison.outputs)
+    outputs.push_back(
+        json::Object{{"name", toText(output.name)}, {"error", toNumber(output.error)}});
+  for (const Comparison::Layer &layer : comparison.layers)
+    layers.push_back(toJSON(layer));
+  for (const Comparison::Layer *layer : comparison.getWorstLayers(comparison.layers.size()))
+    ranking.push_back(layer - comparison.layers.data());
+  json::Value all =
+      json::Object{{"samples", comparison.samples},
+                   {"outputs", std::move(outputs)},
+                   {"layers", std::move(layers)},
+                   {"ranking", std::move(ranking)},
+                   {"unmatched", json::Array(llvm::map_range(comparison.unmatched, toText))}};
+  os << llvm::formatv("{0:2}\n", all);
+}
+
+static void printText(const Comparison &comparison, raw_ostream &os) {
+  os << "     own   so far  clipped  layer\n";
+  for (const Comparison::Layer &layer : comparison.layers)
+    os << llvm::formatv("{0,8:F4} {1,8:F4} {2,8:P2}  {3}\n", layer.ownError, layer.errorSoFar,
+                        layer.clippedShare, withoutControls(layer.name));
+  os << "\n";
+  for (const std::string &name : comparison.unmatched)
+    printField(os, "skipped", name + ": the reference has no such product");
+  for (const Comparison::Layer *layer : comparison.getWorstLayers(kWorstLayers)) {
+    printField(os, "worst", llvm::formatv("{0} adds {1:F4}", layer->name, layer->ownError));
+    printField(os, "", layer->advice);
+  }
+  for (const Comparison::Output &output : comparison.outputs)
+    printField(os, "output",
+               llvm::formatv("{0}: {1:F4} from float, over {2} samples", output.name, output.error,
+                             comparison.samples));
+}
+
+LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions &options,
+                                raw_ostream &os) {
+  LoadedModel model, reference;
+  ModelSource floatSource = {options.reference, {}};
+  floatSource.shapes.inputs = source.shapes.inputs;
+  floatSource.unquantizeIndices = source.unquantizeIndices;
+  if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
+      failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
+      failed(model.checkOutputPath(options.report)) ||
+      failed(reference.checkOutputPath(options.report)))
+    return failure();
+  Samples samples(model.getFunction());
+  if (failed(samples.open(options.sampleFolder)))
+    return failure();
+  NativeWorkbench workbench(samples);
+  FailureOr<Comparison> comparison =
+      compare(model.getFunction(), reference.getFunction(), workbench);
+  if (failed(comparison))
+    return failure();
+  (options.asJson ? printJson : printText)(*comparison, os);
+  if (options.report.empty())
+    return success();
+  return model.checkWritten(
+      writeStaged(options.report, makeReport(*comparison, source.path, options.reference)));
+}

@@ -1,0 +1,123 @@
+#include "NativeWorkbench.h"
+
+#include "Arrays.h"
+#include "Library.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <chrono>
+#include <dlfcn.h>
+
+using namespace mlir;
+using namespace mlir::qc;
+
+namespace {
+
+/// A line of a terminal that is rewritten, and cleared in the end or by a diagnostic.
+class StatusLine {
+public:
+  explicit StatusLine(MLIRContext *context)
+      : clearer(context, [](Diagnostic &) {
+          show("");
+          return failure();
+        }) {}
+  ~StatusLine() { show(""); }
+
+  static void show(const Twine &text) {
+    if (llvm::errs().is_displayed())
+      llvm::errs() << "\r\033[K" << text;
+  }
+
+private:
+  ScopedDiagnosticHandler clearer;
+};
+
+class LoadedLibrary {
+public:
+  static constexpr StringLiteral kEntry = "experiment_get";
+
+  llvm::Error open(Objects &objects) {
+    TemporaryFile file;
+    if (llvm::Error error = objects.link(file))
+      return error;
+    library.reset(dlopen(file.getPath(), RTLD_NOW));
+    if (!library)
+      return llvm::createStringError(Twine(dlerror()) + "; TMPDIR must allow programs to run");
+    model = reinterpret_cast<const qc_model_t *(*)()>(dlsym(library.get(), kEntry.data()))();
+    qc_context_t *created = nullptr;
+    qc_status_t status = qc_context_create(model, /*threads=*/0, &created);
+    context.reset(created);
+    return status == QC_OK ? llvm::Error::success()
+                           : llvm::createStringError(qc_status_message(status));
+  }
+
+  /// The outputs' types belong to the context of `loc`.
+  FailureOr<Tensors> run(Location loc, ArrayRef<Tensor> inputs) {
+    auto given = llvm::map_to_vector<0>(inputs, viewAsArray);
+    std::vector<qc_tensor_t> results(qc_model_output_count(model));
+    auto call = [&](auto function) {
+      return function(context.get(), given.data(), given.size(), results.data(), results.size());
+    };
+    if (call(qc_context_shape_outputs) != QC_OK)
+      return emitError(loc, qc_context_error(context.get()));
+    Tensors outputs;
+    for (qc_tensor_t &result : results) {
+      result.data = llvm::safe_malloc(result.bytes);
+      outputs.push_back(adoptArray(loc.getContext(), result));
+    }
+    if (call(qc_context_run) != QC_OK)
+      return emitError(loc, qc_context_error(context.get()));
+    return outputs;
+  }
+
+private:
+  std::unique_ptr<void, int (*)(void *)> library = {nullptr, dlclose};
+  const qc_model_t *model = nullptr;
+  std::unique_ptr<qc_context_t, void (*)(qc_context_t *)> context = {nullptr, qc_context_destroy};
+};
+
+} // namespace
+
+FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> model) {
+  MLIRContext *context = model->getContext();
+  StatusLine status(context);
+  StatusLine::show("compiling");
+  llvm::Expected<std::vector<Target>> targets = resolveTargets({"native"}, /*emulate=*/false);
+  if (!targets)
+    return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
+  PassManager passes(context);
+  buildFusePipeline(passes);
+  func::FuncOp function = getModelFunction(*model);
+  Objects objects;
+  if (failed(passes.run(*model)) || failed(verifyModel(function)) ||
+      failed(objects.generate(function, {*targets, LoadedLibrary::kEntry.str(), ""})))
+    return failure();
+  auto library = std::make_shared<LoadedLibrary>();
+  if (llvm::Error error = library->open(objects))
+    return emitError(UnknownLoc::get(context), llvm::toString(std::move(error)));
+  return Program([this, library](ArrayRef<Tensor> inputs) {
+    return library->run(samples.getLoc(currentSample), inputs);
+  });
+}
+
+LogicalResult NativeWorkbench::forEachSample(StringRef activity, ArrayRef<size_t> numbers,
+                                             Visitor visit) {
+  using Clock = std::chrono::steady_clock;
+  StatusLine status(samples.getLoc(0).getContext());
+  Clock::time_point start = Clock::now();
+  for (auto [done, number] : llvm::enumerate(numbers)) {
+    std::string left;
+    if (done > 0)
+      left = llvm::formatv(
+          ", {0:F0} s left",
+          std::chrono::duration<double>((Clock::now() - start) * (numbers.size() - done) / done)
+              .count());
+    StatusLine::show(
+        llvm::formatv("{0}: sample {1} of {2}{3}", activity, done + 1, numbers.size(), left));
+    currentSample = number;
+    FailureOr<Tensors> inputs = samples.read(number);
+    if (failed(inputs) || failed(visit(*inputs)))
+      return failure();
+  }
+  return success();
+}

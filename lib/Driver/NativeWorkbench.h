@@ -1,0 +1,28 @@
+// Runs the quantizer's experiments as compiled code in this process.
+
+#ifndef QUANTC_LIB_DRIVER_NATIVEWORKBENCH_H
+#define QUANTC_LIB_DRIVER_NATIVEWORKBENCH_H
+
+#include "Samples.h"
+
+namespace mlir::qc {
+
+/// Shows its progress if standard error is a terminal.
+class NativeWorkbench final : public Workbench {
+public:
+  explicit NativeWorkbench(const Samples &samples) : samples(samples) {}
+
+  FailureOr<Program> compile(OwningOpRef<ModuleOp> model) override;
+  SmallVector<size_t> listSamples() const override {
+    return llvm::to_vector(llvm::seq(samples.size()));
+  }
+  LogicalResult forEachSample(StringRef activity, ArrayRef<size_t> numbers, Visitor visit) override;
+
+private:
+  const Samples &samples;
+  size_t currentSample = 0;
+};
+
+} // namespace mlir::qc
+
+#endif

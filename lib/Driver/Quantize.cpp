@@ -1,0 +1,56 @@
+#include "LoadedModel.h"
+#include "NativeWorkbench.h"
+#include "Summary.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// The share of multiply-adds that would run in int8. Changes the model.
+static FailureOr<double> measureInt8Share(ModuleOp model) {
+  PassManager passes(model.getContext());
+  buildFusePipeline(passes);
+  if (failed(passes.run(model)))
+    return failure();
+  return Summary::of(getModelFunction(model), {}).getInt8Share();
+}
+
+static LogicalResult describe(QuantizedModel &model, raw_ostream &os) {
+  FailureOr<double> share = measureInt8Share(*model.module);
+  if (failed(share))
+    return failure();
+  printField(os, "int8",
+             llvm::formatv("{0} of {1} layers, with {2:P1} of the multiply-adds", model.int8Layers,
+                           model.int8Layers + model.floatLayers.size(), *share));
+  if (model.perTokenLayers != 0)
+    printField(os, "",
+               llvm::formatv("{0} of them scale their input as they run", model.perTokenLayers));
+  for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
+    printField(os, "float", layer.name + ": " + layer.reason);
+  if (!model.heldOutError)
+    return success();
+  FailureOr<double> unlimited = measureInt8Share(*model.withoutErrorLimit);
+  if (succeeded(unlimited))
+    printField(os, "error",
+               llvm::formatv("{0:F4} on held-out samples, at a cost of {1:P1} of the multiply-adds",
+                             *model.heldOutError, *unlimited - *share));
+  return unlimited;
+}
+
+LogicalResult qc::quantizeModel(const ModelSource &source, const QuantizeOptions &options,
+                                raw_ostream &os) {
+  const auto &[method, sampleFolder, output] = options;
+  LoadedModel model;
+  if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
+      failed(model.checkOutputPath(output)) || failed(verifyFloatModel(model.getFunction())))
+    return failure();
+  Samples samples(model.getFunction());
+  if (!sampleFolder.empty() && failed(samples.open(sampleFolder)))
+    return failure();
+  NativeWorkbench workbench(samples);
+  FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);
+  if (failed(quantized) || failed(model.checkWritten(writeQC(*quantized->module, output))))
+    return failure();
+  return describe(*quantized, output == "-" ? llvm::errs() : os);
+}

@@ -1,0 +1,219 @@
+// Runs the float model, the quantized one, and a copy of that whose layers read the float values.
+
+#include "Checkpoints.h"
+#include "Roundings.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::quantizer;
+using Program = Workbench::Program;
+
+static std::string describePorts(TypeRange types) {
+  return llvm::join(llvm::map_range(types,
+                                    [](Type type) {
+                                      return getElementName(getElementTypeOrSelf(type)) +
+                                             " of rank " + std::to_string(getDims(type).size());
+                                    }),
+                    ", ");
+}
+
+static LogicalResult checkSamePorts(func::FuncOp quantized, func::FuncOp reference) {
+  auto check = [&](StringRef role, TypeRange ours, TypeRange theirs) -> LogicalResult {
+    if (describePorts(ours) == describePorts(theirs))
+      return success();
+    return emitError(UnknownLoc::get(quantized.getContext()))
+           << "the " << role << " are (" << describePorts(ours) << "), but the reference's are ("
+           << describePorts(theirs) << ")";
+  };
+  return success(
+      succeeded(check("inputs", quantized.getArgumentTypes(), reference.getArgumentTypes())) &&
+      succeeded(check("outputs", quantized.getResultTypes(), reference.getResultTypes())));
+}
+
+namespace {
+
+class Comparer {
+public:
+  Comparer(func::FuncOp quantized, func::FuncOp reference, Workbench &workbench)
+      : quantized(quantized), reference(reference), workbench(workbench) {}
+
+  FailureOr<Comparison> run() {
+    SmallVector<size_t> samples = workbench.listSamples();
+    auto match = [&](ArrayRef<Tensor> inputs) {
+      findLayers(matchCheckpoints(quantized, reference, inputs));
+      return success();
+    };
+    if (failed(workbench.forEachSample("matching layers", samples.front(), match)) ||
+        failed(compilePrograms()) ||
+        failed(workbench.forEachSample("comparing", samples,
+                                       [&](ArrayRef<Tensor> inputs) { return add(inputs); })))
+      return failure();
+    result.samples = samples.size();
+    for (auto [index, distance] : llvm::enumerate(outputErrors))
+      result.outputs.push_back({getOutputName(quantized, index), distance.get()});
+    for (const Layer &layer : layers)
+      result.layers.push_back(describe(layer));
+    return std::move(result);
+  }
+
+private:
+  struct Layer {
+    Checkpoint checkpoint;
+    /// Those between it and the checkpoints before it.
+    SmallVector<Operation *> roundings = {};
+    Distance ownError = {}, errorSoFar = {};
+  };
+
+  void findLayers(Checkpoints checkpoints) {
+    result.unmatched = checkpoints.unmatchedProducts;
+    DenseSet<Value> ends;
+    for (const Checkpoint &checkpoint : checkpoints.matched)
+      ends.insert(checkpoint.quantized);
+    for (auto [index, ours, theirs] :
+         llvm::enumerate(quantized.front().getTerminator()->getOperands(),
+                         reference.front().getTerminator()->getOperands()))
+      if (getElementTypeOrSelf(ours).isF32() && ours.getDefiningOp() && ends.insert(ours).second)
+        checkpoints.matched.push_back(
+            {"output '" + getOutputName(quantized, index) + "'", ours, theirs});
+    outputErrors.resize(quantized.getNumResults());
+
+    DenseMap<Value, Origin> origins = findOrigins(quantized);
+    for (const Checkpoint &checkpoint : checkpoints.matched) {
+      Layer &layer = layers.emplace_back(Layer{checkpoint});
+      llvm::SetVector<Operation *> ops;
+      ops.insert(checkpoint.quantized.getDefiningOp());
+      for (size_t next = 0; next < ops.size(); ++next) {
+        for (Value operand : ops[next]->getOperands())
+          if (operand.getDefiningOp() && !ends.contains(operand))
+            ops.insert(operand.getDefiningOp());
+        if (auto op = dyn_cast<QuantizeOp>(ops[next]); op && !op.getAxis()) {
+          layer.roundings.push_back(op);
+          observers.try_emplace(op, op, origins);
+        }
+      }
+    }
+  }
+
+  /// Each layer reads inputs that follow the model's own, in place of the layers before it.
+  FailureOr<Program> compileIsolated(SmallVector<Value> exposed) {
+    Experiment isolated(quantized);
+    for (Value end : exposed)
+      isolated.copies.lookup(end).replaceAllUsesWith(isolated.addInput(end.getType()));
+    // The operands of a rounding may have just been replaced.
+    for (auto &[op, observer] : observers) {
+      for (OpOperand &operand : isolated.copies.lookup(op)->getOpOperands()) {
+        isolated.copies.map(operand.get(), operand.get());
+        exposed.push_back(operand.get());
+      }
+    }
+    isolated.expose(exposed);
+    return workbench.compile(std::move(isolated.module));
+  }
+
+  LogicalResult compilePrograms() {
+    SmallVector<Value> ours, theirs;
+    for (const Layer &layer : layers) {
+      ours.push_back(layer.checkpoint.quantized);
+      theirs.push_back(layer.checkpoint.reference);
+    }
+    llvm::append_range(theirs, reference.front().getTerminator()->getOperands());
+    auto keep = [](Program &program, FailureOr<Program> compiled) {
+      if (succeeded(compiled))
+        program = std::move(*compiled);
+      return succeeded(compiled);
+    };
+    return success(keep(runReference, probe(reference, theirs, workbench)) &&
+                   keep(runWhole, workbench.compile(Experiment(quantized).module)) &&
+                   keep(runProbed, probe(quantized, ours, workbench)) &&
+                   keep(runIsolated, compileIsolated(ours)));
+  }
+
+  LogicalResult checkSizes(ArrayRef<Tensor> actual, ArrayRef<Tensor> expected,
+                           function_ref<std::string(size_t)> getName) {
+    for (auto [index, got] : llvm::enumerate(actual))
+      if (got.size() != expected[index].size())
+        return emitError(UnknownLoc::get(quantized.getContext()))
+               << getName(index) << " has " << got.size() << " elements, but "
+               << expected[index].size() << " in the reference";
+    return success();
+  }
+
+  LogicalResult add(ArrayRef<Tensor> inputs) {
+    FailureOr<Tensors> expected = runReference(inputs);
+    if (failed(expected))
+      return failure();
+    FailureOr<Tensors> outputs = runWhole(inputs);
+    if (failed(outputs))
+      return failure();
+    FailureOr<Tensors> soFar = runProbed(inputs);
+    if (failed(soFar))
+      return failure();
+    ArrayRef<Tensor> expectedOutputs = ArrayRef(*expected).drop_front(layers.size());
+    if (failed(
+            checkSizes(*outputs, expectedOutputs,
+                       [&](size_t i) { return "output '" + getOutputName(quantized, i) + "'"; })) ||
+        failed(checkSizes(*soFar, *expected, [&](size_t i) { return layers[i].checkpoint.name; })))
+      return failure();
+
+    Tensors arguments = inputs;
+    for (auto [actual, wanted] : llvm::zip(*soFar, *expected))
+      arguments.push_back(wanted.reshape(actual.getShape()));
+    FailureOr<Tensors> alone = runIsolated(arguments);
+    if (failed(alone))
+      return failure();
+    for (auto [distance, actual, wanted] : llvm::zip(outputErrors, *outputs, expectedOutputs))
+      distance.add(actual, wanted);
+    for (auto [index, layer] : llvm::enumerate(layers)) {
+      layer.errorSoFar.add((*soFar)[index], (*expected)[index]);
+      layer.ownError.add((*alone)[index], (*expected)[index]);
+    }
+    ArrayRef<Tensor> operands = ArrayRef(*alone).drop_front(layers.size());
+    for (auto &[op, observer] : observers) {
+      observer.add(operands.take_front(op->getNumOperands()));
+      operands = operands.drop_front(op->getNumOperands());
+    }
+    return success();
+  }
+
+  Comparison::Layer describe(const Layer &layer) {
+    Comparison::Layer report = {layer.checkpoint.name, layer.ownError.get(),
+                                layer.errorSoFar.get()};
+    for (Operation *op : layer.roundings) {
+      Comparison::Rounding rounding = observers.find(op)->second.finish();
+      report.clippedShare = std::max(report.clippedShare, rounding.clippedShare);
+      if (!report.worstRounding || rounding.error > report.worstRounding->error)
+        report.worstRounding = rounding;
+    }
+    report.advice = advise(report);
+    return report;
+  }
+
+  func::FuncOp quantized, reference;
+  Workbench &workbench;
+  std::vector<Layer> layers;
+  llvm::MapVector<Operation *, RoundingObserver> observers;
+  std::vector<Distance> outputErrors;
+  Program runReference, runWhole, runProbed, runIsolated;
+  Comparison result;
+};
+
+} // namespace
+
+std::vector<const Comparison::Layer *> Comparison::getWorstLayers(size_t count) const {
+  std::vector<const Layer *> worst;
+  llvm::append_range(worst, llvm::make_pointer_range(layers));
+  llvm::sort(worst, [](const Layer *a, const Layer *b) {
+    return std::pair(-a->ownError, a) < std::pair(-b->ownError, b);
+  });
+  worst.resize(std::min(count, worst.size()));
+  return worst;
+}
+
+FailureOr<Comparison> qc::compare(func::FuncOp quantized, func::FuncOp reference,
+                                  Workbench &workbench) {
+  if (failed(checkSamePorts(quantized, reference)))
+    return failure();
+  return Comparer(quantized, reference, workbench).run();
+}

@@ -1,0 +1,136 @@
+// Finds the layers of a model, and those that must stay in float whatever the data.
+
+#include "Origins.h"
+#include "Recipe.h"
+#include "llvm/Support/GlobPattern.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::quantizer;
+using Role = Activation::Role;
+
+/// A shorter sum costs less than converting its operands.
+static constexpr int64_t kMinDepth = 16;
+/// A table with fewer rows, such as one of positions, adds more error than it saves space.
+static constexpr int64_t kMinTableRows = 1024;
+
+static bool isOrdinary(double weight) { return std::fabs(weight) < kMaskMagnitude; }
+
+static std::optional<Tensor> matchEmbeddingTable(Operation *op) {
+  auto gather = dyn_cast<GatherOp>(op);
+  if (!gather || gather.getAxis() != 0 || getRank(gather.getInput()) != 2 ||
+      !getElementTypeOrSelf(gather.getInput()).isF32())
+    return std::nullopt;
+  std::optional<Tensor> table = evaluateConstant(gather.getInput());
+  // Whole numbers are indices or flags.
+  if (!table || table->getShape()[0] < kMinTableRows || table->getShape()[1] < kMinDepth ||
+      table->allOf([](double value) { return value == std::floor(value); }))
+    return std::nullopt;
+  return table;
+}
+
+/// The name between the quotes of `MatMul 'query'`.
+static std::string getBareName(Operation *op) {
+  std::string name = getNodeName(op);
+  size_t quote = name.find('\'');
+  return quote == std::string::npos ? name : name.substr(quote + 1, name.size() - quote - 2);
+}
+
+static LogicalResult keepFloat(Recipe &recipe, StringRef pattern) {
+  Location loc = UnknownLoc::get(recipe.function.getContext());
+  llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(pattern);
+  if (!glob)
+    return emitError(loc) << "--keep-float '" << pattern
+                          << "': " << llvm::toString(glob.takeError());
+  bool matches = false;
+  for (Layer &layer : recipe.layers) {
+    if (glob->match(getBareName(layer.op))) {
+      layer.reasonForFloat = "--keep-float";
+      matches = true;
+    }
+  }
+  if (!matches)
+    return emitError(loc) << "--keep-float '" << pattern << "' matches no layer; the first is '"
+                          << getBareName(recipe.layers.front().op)
+                          << "', and * stands for any text";
+  return success();
+}
+
+static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, Origin> &origins,
+                                      bool isDynamic) {
+  if (layer.weights && !layer.weights->allOf(isOrdinary))
+    return "its weights are infinite, NaN or a mask";
+  std::optional<Product> product = Product::match(layer.op);
+  if (!product)
+    return "";
+  if (origins.at(product->lhs) == Origin::Control || origins.at(product->rhs) == Origin::Control)
+    return "an operand is a mask or an index";
+  if (product->getDepth().getConstant().value_or(kMinDepth) < kMinDepth ||
+      getDims(product->getResult()).back() == 0)
+    return "its sums are too short to gain from int8";
+  if (isDynamic && !layer.weights)
+    return "a product of two activations needs calibration";
+  return "";
+}
+
+static void addActivations(Recipe &recipe) {
+  DenseMap<std::pair<Value, Role>, Activation *> known;
+  for (Layer &layer : recipe.layers) {
+    std::optional<Product> product = Product::match(layer.op);
+    if (!product || !layer.isInt8())
+      continue;
+    auto read = [&](Value value, Role role) {
+      Activation *&activation = known[{value, role}];
+      if (!activation)
+        activation = &recipe.activations.emplace_back(Activation{value, role});
+      activation->readers.push_back(&layer);
+      return activation;
+    };
+    if (isa<ConvOp>(layer.op)) {
+      // Bytes are padded, so that the producer can store them in place.
+      auto pad = product->lhs.getDefiningOp<PadOp>();
+      bool padsPositions = pad && evaluateScalar(pad.getFill()) == 0 &&
+                           getDims(pad).back() == getDims(pad.getInput()).back();
+      layer.lhs = read(padsPositions ? pad.getInput() : product->lhs, Role::ConvInput);
+    } else {
+      layer.lhs = read(product->lhs, layer.weights ? Role::DenseInput : Role::LeftOperand);
+    }
+    if (!layer.weights)
+      layer.rhs = read(product->rhs, Role::RightOperand);
+  }
+}
+
+LogicalResult qc::verifyFloatModel(func::FuncOp function) {
+  for (Operation &op : function.front()) {
+    std::optional<Product> product = Product::match(&op);
+    if (isa<QuantizeOp, DequantizeOp>(op) || (product && product->isInteger()))
+      return emitError(op.getLoc()) << "the model is already quantized; compile it as it is, or "
+                                       "quantize its float original";
+  }
+  return success();
+}
+
+LogicalResult quantizer::findLayers(Recipe &recipe, const QuantizerOptions &options) {
+  DenseMap<Value, Origin> origins = findOrigins(recipe.function);
+  for (Operation &op : recipe.function.front()) {
+    std::optional<Product> product = Product::match(&op);
+    if (product)
+      recipe.layers.push_back(
+          {&op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product->rhs)});
+    else if (std::optional<Tensor> table = matchEmbeddingTable(&op))
+      recipe.layers.push_back({&op, table});
+  }
+  if (recipe.layers.empty())
+    return emitError(UnknownLoc::get(recipe.function.getContext()))
+           << "the model has no product or embedding table to quantize";
+  for (Layer &layer : recipe.layers) {
+    layer.reasonForFloat = findReasonForFloat(layer, origins, options.isDynamic);
+    if (isa<ConvOp>(layer.op) && !layer.weights)
+      layer.reasonForFloat = "its filters are not constant";
+  }
+  for (const std::string &pattern : options.keepFloat)
+    if (failed(keepFloat(recipe, pattern)))
+      return failure();
+  addActivations(recipe);
+  return success();
+}

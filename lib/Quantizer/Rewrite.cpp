@@ -1,0 +1,196 @@
+// Writes a recipe into a copy of the model, in the form that importers give quantized models.
+
+#include "Recipe.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "quantc/Transforms/Rewriting.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::quantizer;
+using Role = Activation::Role;
+
+/// The scale of a row of zeros.
+static constexpr double kMinRowScale = 1e-30;
+
+namespace {
+
+class Rewriter {
+public:
+  Rewriter(const Recipe &recipe, bool isSwitched)
+      : recipe(recipe), model(recipe.function),
+        b(recipe.function->getLoc(), recipe.function->getContext()) {
+    if (isSwitched)
+      switches = model.addInput(getTensorType(Dim(llvm::size(recipe.layers)), b.getI1Type()));
+  }
+
+  OwningOpRef<ModuleOp> run() {
+    for (const Activation &activation : recipe.activations)
+      if (llvm::any_of(activation.readers, [](const Layer *reader) { return reader->isInt8(); }))
+        round(activation);
+    for (auto [index, layer] : llvm::enumerate(recipe.layers))
+      if (layer.isInt8())
+        replace(layer, static_cast<int64_t>(index));
+    IRRewriter rewriter(b);
+    (void)runRegionDCE(rewriter, model.function.getBody());
+    for (MulAddOp migration : migrations)
+      foldIntoNorm(migration);
+    (void)runRegionDCE(rewriter, model.function.getBody());
+    return std::move(model.module);
+  }
+
+private:
+  /// The activation is `values`, times `rowScales` if it has those.
+  struct Rounded {
+    Value values, rowScales;
+  };
+
+  Value scalar(double value) { return createScalar(b, b.getLoc(), b.getF32Type(), value); }
+  Value constant(ElementsAttr value) { return ConstantOp::create(b, value); }
+  Value list(ArrayRef<float> values) {
+    return constant(
+        DenseElementsAttr::get(RankedTensorType::get(llvm::size(values), b.getF32Type()), values));
+  }
+
+  /// The least divisor that brings each row onto the grid. A convolution mixes the positions of a
+  /// picture, so they share theirs.
+  Value measureRows(Value x, const Activation &activation) {
+    const Grid &grid = activation.grid;
+    Value fill = MulOp::create(b, x, scalar(1 / grid.getHigh()));
+    if (grid.zeroPoint != 0)
+      fill = MaxOp::create(b, fill, MulOp::create(b, x, scalar(1 / grid.getLow())));
+    int64_t firstAxis = activation.role == Role::ConvInput ? 1 : getRank(x) - 1;
+    for (int64_t axis = getRank(x) - 1; axis >= firstAxis; --axis)
+      fill = ReduceMaxOp::create(b, fill, axis);
+    return MaxOp::create(b, fill, scalar(kMinRowScale));
+  }
+
+  void round(const Activation &activation) {
+    Value original = model.copies.lookup(activation.value), x = original;
+    auto uses = llvm::to_vector(llvm::make_pointer_range(original.getUses()));
+    b.setInsertionPointAfterValue(x);
+    b.setLoc(activation.readers.front()->op->getLoc());
+    const Migration &migration = activation.migration;
+    if (!migration.isIdentity())
+      x = migrations.emplace_back(
+          MulAddOp::create(b, x, list(migration.factors), list(migration.offsets)));
+    Rounded &result = rounded[&activation];
+    if (activation.isPerToken) {
+      result.rowScales = measureRows(x, activation);
+      x = MulOp::create(b, x, DivOp::create(b, scalar(1), result.rowScales));
+    }
+
+    bool isSigned = activation.role == Role::RightOperand;
+    const Grid &grid = activation.grid;
+    Value scale = scalar(grid.scale);
+    Value zeroPoint =
+        createScalar(b, b.getLoc(), isSigned ? b.getI8Type() : b.getIntegerType(8, false),
+                     static_cast<double>(grid.zeroPoint - (isSigned ? Grid::kMiddle : 0)));
+    Value bytes = QuantizeOp::create(b, x, scale, zeroPoint, std::nullopt, /*reciprocal=*/true);
+    result.values = DequantizeOp::create(b, bytes, scale, zeroPoint);
+    if (activation.role == Role::ConvInput && !activation.isPerToken && !switches &&
+        llvm::all_of(activation.readers, [](const Layer *reader) { return reader->isInt8(); }))
+      shareWithResiduals(uses, bytes, zeroPoint, activation);
+  }
+
+  /// Feature maps are too large for the cache, so a residual sum reads the bytes too, and the
+  /// floats are never stored.
+  void shareWithResiduals(ArrayRef<OpOperand *> uses, Value bytes, Value zeroPoint,
+                          const Activation &activation) {
+    Value real = rounded[&activation].values;
+    if (!activation.migration.isIdentity()) {
+      auto scales = llvm::map_to_vector(activation.migration.factors,
+                                        [&](float each) { return activation.grid.scale / each; });
+      real = DequantizeOp::create(b, bytes, list(scales), zeroPoint, getRank(bytes) - 1);
+    }
+    for (OpOperand *use : uses)
+      if (isa<AddOp>(use->getOwner()))
+        use->set(real);
+  }
+
+  Value getOperand(const Activation &activation, Value floatOperand) {
+    auto [values, rowScales] = rounded.at(&activation);
+    if (floatOperand != model.copies.lookup(activation.value))
+      values = cloneMovement(b, floatOperand.getDefiningOp<PadOp>(), values);
+    return rowScales ? MulOp::create(b, values, rowScales) : values;
+  }
+
+  Value lookUp(const Layer &layer, GatherOp gather) {
+    Value scales = constant(layer.scales);
+    scales = ReshapeOp::create(b, scales, Dims{getDims(scales).front(), 1});
+    Value rows = GatherOp::create(b, constant(layer.bytes), gather.getIndices(), 0);
+    return MulOp::create(b, CastOp::create(b, rows, b.getF32Type()),
+                         GatherOp::create(b, scales, gather.getIndices(), 0));
+  }
+
+  Value multiply(const Layer &layer, const Product &product) {
+    Value lhs = getOperand(*layer.lhs, product.lhs);
+    Value rhs = layer.rhs ? getOperand(*layer.rhs, product.rhs)
+                          : DequantizeOp::create(b, constant(layer.bytes), constant(layer.scales),
+                                                 createScalar(b, b.getLoc(), b.getI8Type(), 0), 0);
+    return product.rebuild(b, lhs, rhs, b.getF32Type());
+  }
+
+  /// Adds the correction to the layer's bias, if it has one.
+  bool correctBias(const Layer &layer, Value result) {
+    auto add = result.hasOneUse() ? dyn_cast<AddOp>(*result.user_begin()) : nullptr;
+    if (!add || switches)
+      return false;
+    OpOperand &bias = add->getOpOperand(add.getLhs() == result ? 1 : 0);
+    if (getDims(bias.get()) != Dims{getDims(result).back()} || !evaluateConstant(bias.get()))
+      return false;
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(add);
+    bias.set(AddOp::create(b, bias.get(), constant(layer.correction)));
+    return true;
+  }
+
+  void replace(const Layer &layer, int64_t index) {
+    Operation *op = model.copies.lookup(layer.op);
+    Value old = op->getResult(0);
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    std::optional<Product> product = Product::match(op);
+    Value result = product ? multiply(layer, *product) : lookUp(layer, cast<GatherOp>(op));
+    if (layer.correction && !correctBias(layer, old))
+      result = AddOp::create(b, result, constant(layer.correction));
+    if (switches) {
+      b.setInsertionPointAfter(op);
+      result = SelectOp::create(b, SliceOp::create(b, switches, 0, index, 1, 1), result, old);
+    }
+    old.replaceAllUsesExcept(result, result.getDefiningOp());
+    // The result may be the next layer's activation.
+    model.copies.map(layer.op->getResult(0), result);
+  }
+
+  /// (norm * gain + shift) * factor + offset needs one multiply-add, if nothing else reads it.
+  void foldIntoNorm(MulAddOp migration) {
+    auto add = migration.getLhs().getDefiningOp<AddOp>();
+    auto mul = add ? add.getLhs().getDefiningOp<MulOp>() : nullptr;
+    if (!mul || !add->hasOneUse() || !mul->hasOneUse() ||
+        !mul.getLhs().getDefiningOp<LayerNormOp>() || !evaluateConstant(mul.getRhs()) ||
+        !evaluateConstant(add.getRhs()))
+      return;
+    b.setInsertionPoint(migration);
+    b.setLoc(migration.getLoc());
+    migration->setOperands(
+        {mul.getLhs(), MulOp::create(b, mul.getRhs(), migration.getRhs()),
+         MulAddOp::create(b, add.getRhs(), migration.getRhs(), migration.getAddend())});
+  }
+
+  const Recipe &recipe;
+  Experiment model;
+  ImplicitLocOpBuilder b;
+  Value switches;
+  DenseMap<const Activation *, Rounded> rounded;
+  SmallVector<MulAddOp> migrations;
+};
+
+} // namespace
+
+OwningOpRef<ModuleOp> quantizer::buildModel(const Recipe &recipe) {
+  return Rewriter(recipe, /*isSwitched=*/false).run();
+}
+
+OwningOpRef<ModuleOp> quantizer::buildSwitchedModel(const Recipe &recipe) {
+  return Rewriter(recipe, /*isSwitched=*/true).run();
+}

@@ -1,0 +1,180 @@
+"""What each of the quantizer's methods and flags is for."""
+
+import re
+
+import numpy as np
+import pytest
+
+import float_models as m
+from harness import TARGETS, assert_same_bits, compiled, distance, interpreted, quantc
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
+def rows(draw, count=8):
+    return [{"x": draw().astype(np.float32)} for _ in range(count)]
+
+
+def float_layers(printed):
+    return dict(re.findall(r"^float +\w+ '(.*)': (.*)", printed, re.MULTILINE))
+
+
+def optimized_text(model):
+    return quantc("compile", model, "--emit", "qc", "-o", "-").stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--dynamic"]])
+def test_an_encoder_is_near_float_with_the_same_bits_everywhere(tmp_path, flags):
+    model = m.encoder(tmp_path / "float.onnx")
+    quantized, printed = m.quantize(model, [] if flags else m.sentences(0), *flags)
+    in_float = [*float_layers(printed)]
+    assert in_float == ["scores0", "mixed0", "scores1", "mixed1"] * len(flags)
+    assert len(m.inspect(quantized)["float_products"]) == len(in_float)
+    assert quantized.stat().st_size < 0.45 * model.stat().st_size
+
+    # Longer than any sample.
+    (held_out,) = m.sentences(1, [33])
+    assert 1e-4 < m.error(quantized, model, [held_out]) < 0.02
+    results = [compiled(quantized, target)(*held_out.values()) for target in TARGETS]
+    for result in results:
+        assert_same_bits(result, results[0])
+    assert distance(interpreted(quantized)(*held_out.values())[0], results[0][0]) < 0.01
+
+
+def test_quantizing_twice_gives_the_same_bytes(tmp_path):
+    model = m.encoder(tmp_path / "float.onnx")
+    first, second = (m.quantize(model, m.sentences(0))[0].read_bytes() for _ in range(2))
+    assert first == second
+
+
+@pytest.mark.parametrize("flags", [[], ["--dynamic"]])
+def test_convolutions_with_groups_padding_outliers_and_a_residual(tmp_path, rng, flags):
+    nodes = """first = Conv<pads=[1, 1, 1, 1]>(x, w1, b)
+        active = Relu(first)
+        grouped = Conv<pads=[1, 1, 1, 1], group=2>(active, w2)
+        out = Add(grouped, active)"""
+    gains = np.where(np.arange(8) == 5, 1 if flags else 30, 1)[:, None, None, None]
+    weights = {
+        "w1": rng.standard_normal((8, 3, 3, 3)) * gains / 5,
+        "w2": rng.standard_normal((8, 4, 3, 3)) / 6,
+        "b": rng.standard_normal(8),
+    }
+    model = m.save(tmp_path / "float.onnx", "float[n, 3, h, 9] x", nodes, weights)
+    samples = rows(lambda: rng.standard_normal((2, 3, 7, 9)) + 1, 10)
+    quantized, _ = m.quantize(model, [] if flags else samples[:8], *flags)
+    assert m.inspect(quantized)["int8_share"] == 1
+    assert m.error(quantized, model, samples[8:]) < (0.02 if flags else 0.04)
+
+
+def test_outlier_channels_move_into_the_weights_by_way_of_the_norm(tmp_path, rng):
+    gain, shift, weights = np.ones(m.WIDTH), np.zeros(m.WIDTH), m.matrix(rng)
+    gain[3], shift[7] = 100, 80
+    weights[[3, 7]] /= 100
+    nodes = "n = LayerNormalization(x, gain, shift) out = MatMul(n, w)"
+    constants = {"gain": gain, "shift": shift, "w": weights}
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, constants)
+    samples = rows(lambda: rng.standard_normal((64, m.WIDTH)), 10)
+    quantized, _ = m.quantize(model, samples[:8])
+    assert m.error(quantized, model, samples[8:]) < 0.02
+    ops = re.findall(r"= qc\.(?!constant)(\w+)", optimized_text(quantized))
+    assert ops[:4] == ["layer_norm", "mul_add", "quantize", "dense"]
+    # Scales for each token do nothing about channels.
+    assert m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:]) > 0.1
+
+
+def test_outlier_tokens_get_scales_of_their_own(tmp_path, rng):
+    model = m.dense(tmp_path / "float.onnx")
+    sizes = np.where(np.arange(200) == 0, 100, 1)[:, None]
+    quantized, printed = m.quantize(model, rows(lambda: rng.standard_normal((200, 32)) * sizes))
+    assert "1 of them scale their input as they run" in printed
+    assert m.inspect(quantized)["int8_share"] == 1
+    ordinary = rows(lambda: rng.standard_normal((9, 32)) * (np.arange(9) > 0)[:, None], 1)
+    assert m.error(quantized, model, ordinary) < 0.015
+
+
+def test_the_bias_restores_the_mean_that_rounding_the_weights_lost(tmp_path, rng):
+    # Beside the first row, the others round to zero.
+    weights = np.full((m.WIDTH, 4), 0.003)
+    weights[0] = 1
+    model = m.dense(tmp_path / "float.onnx", weights)
+    samples = rows(lambda: rng.uniform(0, 1, (256, m.WIDTH)), 9)
+    quantized, _ = m.quantize(model, samples[:8])
+    (result,) = compiled(quantized)(samples[8]["x"])
+    lost = 0.003 * 0.5 * (m.WIDTH - 1)
+    assert abs(np.mean(result - samples[8]["x"] @ weights)) < 0.05 * lost
+
+
+def test_each_rule_for_ranges(tmp_path, rng):
+    model = m.dense(tmp_path / "float.onnx", np.eye(m.WIDTH))
+    samples = rows(lambda: rng.standard_normal((4096, m.WIDTH)))
+    values = np.concatenate([sample["x"] for sample in samples])
+
+    def round_trip(*flags):
+        return compiled(m.quantize(model, samples, *flags)[0])(values)[0]
+
+    widest, best = round_trip("--ranges", "min-max"), round_trip()
+    assert widest.max() == pytest.approx(values.max(), rel=0.01)
+    assert distance(best, values) < 0.9 * distance(widest, values)
+    clipped = round_trip("--percentile", 99)
+    assert clipped.max() == pytest.approx(np.percentile(values, 99), rel=0.05)
+
+
+@pytest.mark.parametrize("value", [0, 3, -1e-30])
+def test_a_constant_tensor_gets_a_usable_scale(tmp_path, value):
+    model = m.dense(tmp_path / "float.onnx")
+    quantized, _ = m.quantize(model, rows(lambda: np.full((4, m.WIDTH), value)))
+    assert m.error(quantized, model, rows(lambda: np.linspace(0, 1, 64).reshape(2, 32), 1)) < 0.05
+
+
+def test_masks_and_indices_are_never_rounded(tmp_path, rng):
+    nodes = """weights = Cast<to=1>(mask)
+        out_pooled = MatMul(weights, x)
+        out_filled = MatMul(fill, x)
+        out_positions = Gather(positions, mask)"""
+    inputs = "int64[2, 32] mask, float[32, 8] x, float[2, 32] fill"
+    constants = {"positions": np.arange(1024.0 * 16).reshape(1024, 16)}
+    model = m.save(tmp_path / "float.onnx", inputs, nodes, constants)
+    mask, x = rng.integers(0, 2, (2, 32)), np.float32(rng.standard_normal((32, 8)))
+    sample = {"mask": mask, "x": x, "fill": np.float32(mask * -1e30)}
+    quantized, printed = m.quantize(model, [sample])
+    assert [*float_layers(printed)] == ["out_pooled", "out_filled"]
+    assert_same_bits(compiled(quantized)(*sample.values()), compiled(model)(*sample.values()))
+
+
+def test_keep_float(tmp_path):
+    model = m.encoder(tmp_path / "float.onnx")
+    quantized, printed = m.quantize(model, m.sentences(0), "--keep-float=up*", "--keep-float=q1")
+    assert float_layers(printed) == dict.fromkeys(["up0", "q1", "up1"], "--keep-float")
+    names = [each["name"] for each in m.inspect(quantized)["float_products"]]
+    assert names == ["MatMul 'up0'", "MatMul 'q1'", "MatMul 'up1'"]
+
+
+def test_max_error_keeps_only_the_sensitive_layer(tmp_path, rng):
+    """One layer makes two nearly equal halves, whose difference is the result."""
+    half = m.matrix(rng)
+    weights = {
+        "w1": m.matrix(rng),
+        "w2": np.hstack([half, half + m.matrix(rng) / 20]),
+        "w3": m.matrix(rng),
+    }
+    nodes = """first = MatMul(x, w1)
+        halves = MatMul(first, w2)
+        left, right = Split<axis=1, num_outputs=2>(halves)
+        difference = Sub(left, right)
+        out = MatMul(difference, w3)"""
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, weights)
+    samples = rows(lambda: rng.standard_normal((64, m.WIDTH)), 10)
+
+    def attempt(limit):
+        quantized, printed = m.quantize(model, samples[:8], "--max-error", limit)
+        assert m.error(quantized, model, samples[8:]) <= limit + 1e-5
+        return [*float_layers(printed)], printed
+
+    assert attempt(0.5)[0] == []
+    kept, printed = attempt(0.04)
+    assert kept == ["halves"]
+    assert "at a cost of 50.0% of the multiply-adds" in printed
+    assert attempt(0)[0] == ["first", "halves", "out"]

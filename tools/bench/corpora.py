@@ -1,0 +1,62 @@
+"""Real inputs from packages: Debian's fortunes and MATE wallpapers, and scikit-image's photographs.
+
+Each function gives samples for calibration, and others that are held out.
+"""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import skimage
+from PIL import Image
+
+import signals
+from engines import Array
+
+FORTUNES = Path("/usr/share/games/fortunes")
+WALLPAPERS = Path("/usr/share/backgrounds/mate/nature")
+PHOTOGRAPHS = (
+    "astronaut.png",
+    "chelsea.png",
+    "coffee.png",
+    "motorcycle_left.png",
+    "rocket.jpg",
+    "camera.png",
+    "coins.png",
+    "clock_motion.png",
+)
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def texts(calibration: int, held_out: int) -> tuple[list[str], list[str]]:
+    topics = ("people", "politics", "literature", "science", "wisdom", "work", "education")
+    entries = (each for name in topics for each in (FORTUNES / name).read_text().split("\n%\n"))
+    usable = sorted({" ".join(entry.split()) for entry in entries if 60 <= len(entry) <= 240})
+    chosen = random.Random(0).sample(usable, calibration + held_out)
+    return chosen[:calibration], chosen[calibration:]
+
+
+def utterances(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
+    """The first three seconds of each text."""
+    first, second = texts(calibration, held_out)
+    return [signals.speak(text, 3) for text in first], [signals.speak(text, 3) for text in second]
+
+
+def _crop(picture: Image.Image, rng: random.Random) -> Array:
+    side = min(picture.size) * rng.uniform(0.4, 1)
+    left, top = (rng.uniform(0, length - side) for length in picture.size)
+    box = left, top, left + side, top + side
+    pixels = np.asarray(picture.resize((224, 224), box=box, reducing_gap=2)) / 255
+    normal: Array = (pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    return normal.transpose(2, 0, 1).astype(np.float32)
+
+
+def crops(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
+    """No picture gives crops to both."""
+    paths = [*sorted(WALLPAPERS.glob("*.jpg")), *(Path(skimage.data_dir, n) for n in PHOTOGRAPHS)]
+    pictures, rng = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
+
+    def take(sources: list[Image.Image], count: int) -> list[Array]:
+        return [_crop(sources[index % len(sources)], rng) for index in range(count)]
+
+    return take(pictures[::3], calibration), take(pictures[1::3] + pictures[2::3], held_out)
