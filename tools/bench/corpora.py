@@ -4,10 +4,10 @@ Each function gives samples for calibration, and others that are held out.
 """
 
 import random
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
-import skimage
 from PIL import Image
 
 import signals
@@ -53,7 +53,8 @@ def _crop(picture: Image.Image, rng: random.Random) -> Array:
 
 def crops(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
     """No picture gives crops to both."""
-    paths = [*sorted(WALLPAPERS.glob("*.jpg")), *(Path(skimage.data_dir, n) for n in PHOTOGRAPHS)]
+    folder = str(resources.files("skimage.data"))
+    paths = [*sorted(WALLPAPERS.glob("*.jpg")), *(Path(folder, name) for name in PHOTOGRAPHS)]
     pictures, rng = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
 
     def take(sources: list[Image.Image], count: int) -> list[Array]:

@@ -26,7 +26,8 @@ def _save_sample(inputs: Any, path: Path) -> Shapes:
     keyed = dict(inputs if isinstance(inputs, dict) else enumerate(inputs))
     arrays = {key: tensor.numpy(force=True) for key, tensor in keyed.items()}
     if isinstance(inputs, dict):
-        np.savez(path.with_suffix(".npz"), allow_pickle=False, **arrays)
+        named = {str(key): array for key, array in arrays.items()}
+        np.savez(path.with_suffix(".npz"), allow_pickle=False, **named)
     else:
         path.mkdir()
         for index, array in arrays.items():
