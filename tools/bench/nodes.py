@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from os import cpu_count
 from pathlib import Path
@@ -52,9 +52,13 @@ def is_in_scope(model: onnx.ModelProto, operators: set[str]) -> bool:
     )
 
 
-def names_behind_shapes(graph: onnx.GraphProto) -> set[str]:
-    names: set[str] = set()
+def names_behind_shapes(graph: onnx.GraphProto, outputs: Iterable[str] = ()) -> set[str]:
+    """`outputs` are those of a branch that give shapes after it."""
+    names = set(outputs)
     for node in reversed(graph.node):
+        for branch in (each.g for each in node.attribute if each.HasField("g")):
+            results = zip(branch.output, node.output, strict=True)
+            names |= names_behind_shapes(branch, (x.name for x, name in results if name in names))
         positions = (
             (1,) if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, ())
         )
@@ -126,7 +130,7 @@ def main() -> int:
     page = subprocess.check_output([BIN / "quantc", "operators"], text=True)
     operators = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE))
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     chosen = [
         case
         for case in cases

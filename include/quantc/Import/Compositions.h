@@ -14,6 +14,8 @@ Expr ceiling(Expr x);
 Expr truncate(Expr x);
 Expr sign(Expr x);
 Expr sigmoid(Expr x);
+/// `log(1 + x)`, accurate for a small `x` too.
+Expr logOfOnePlus(Expr x);
 Expr softplus(Expr x);
 Expr geluByTanh(Expr x);
 Expr leakyRelu(Expr x, Expr slope);

@@ -14,11 +14,13 @@ Expr compose::sign(Expr x) {
 
 Expr compose::sigmoid(Expr x) { return 1 / (1 + exp(-x)); }
 
-Expr compose::softplus(Expr x) {
-  Expr small = exp(-abs(x)), rounded = 1 + small;
+Expr compose::logOfOnePlus(Expr x) {
+  Expr rounded = 1 + x;
   // The quotient makes up for what the addition rounded away.
-  return max(x, 0) + select(equal(rounded, 1), small, log(rounded) * small / (rounded - 1));
+  return select(equal(rounded, 1), x, log(rounded) * x / (rounded - 1));
 }
+
+Expr compose::softplus(Expr x) { return max(x, 0) + logOfOnePlus(exp(-abs(x))); }
 
 Expr compose::geluByTanh(Expr x) {
   return x * 0.5 * (tanh((x + x * x * x * 0.044715) * std::sqrt(2 / llvm::numbers::pi)) + 1);

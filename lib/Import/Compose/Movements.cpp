@@ -182,19 +182,31 @@ static Value padFromItself(Composer &c, Value x, int64_t axis, const Dim &before
 
 Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> after, Border border,
                    Value fill) {
+  auto addFill = [&](const Dims &atStart, const Dims &atEnd) -> Value {
+    return c.create<PadOp>(x, fill ? c.reshape(fill, {}) : c.scalarLike(x, 0), atStart, atEnd);
+  };
   Dims first(before), last(after);
   for (int64_t axis : llvm::seq(getRank(x))) {
     first[axis] = Dim::max(before[axis], 0);
     last[axis] = Dim::max(after[axis], 0);
     if (first[axis] == before[axis] && last[axis] == after[axis])
       continue;
+    if (border == Border::Fill && (first[axis] != 0 || last[axis] != 0)) {
+      // The cut at one end may reach into what is added at the other.
+      Dims atStart(getRank(x), 0), atEnd = atStart;
+      atStart[axis] = first[axis];
+      atEnd[axis] = last[axis];
+      x = addFill(atStart, atEnd);
+    }
     Dim start = first[axis] - before[axis];
     Dim kept = getDims(x)[axis] - start - (last[axis] - after[axis]);
     c.requireAtLeast(kept, 0);
     x = c.create<SliceOp>(x, axis, start, kept);
+    if (border == Border::Fill)
+      first[axis] = last[axis] = 0;
   }
   if (border == Border::Fill)
-    return c.create<PadOp>(x, fill ? c.reshape(fill, {}) : c.scalarLike(x, 0), first, last);
+    return addFill(first, last);
   for (int64_t axis : llvm::seq(getRank(x)))
     if (first[axis] != 0 || last[axis] != 0)
       x = padFromItself(c, x, axis, first[axis], last[axis], border);

@@ -63,7 +63,11 @@ Expr compose::softmax(Expr x, int64_t first, int64_t end) {
 Expr compose::logSoftmax(Expr x, int64_t first, int64_t end) {
   auto axes = llvm::to_vector(llvm::seq(first, end));
   Expr shifted = x - reduce(x, Combiner::Max, axes);
-  return shifted - log(reduce(exp(shifted), Combiner::Add, axes));
+  // The largest term is one, and would round the others away.
+  Expr isLargest = equal(shifted, 0);
+  Expr ties = reduce(select(isLargest, 1, 0), Combiner::Add, axes) - 1;
+  Expr smaller = reduce(select(isLargest, 0, exp(shifted)), Combiner::Add, axes);
+  return shifted - logOfOnePlus(ties + smaller);
 }
 
 Expr compose::layerNorm(Expr x, int64_t axis, double epsilon) {

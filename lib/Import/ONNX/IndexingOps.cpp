@@ -84,10 +84,31 @@ static LogicalResult importGatherND(Node &node) {
       gatherAt(node, node[0], getTupleIndices(node, node.getInt("batch_dims", 0))));
 }
 
+/// Of each element and its updates. Integers are added in 64 bits, and rounded down.
+static Value scatterMean(Node &node, ArrayRef<Value> indices) {
+  Type element = node[0].getElement();
+  node.check(!element.isInteger(1), "booleans have no mean");
+  Type wide =
+      element.getIntOrFloatBitWidth() == 64 || element.isF32() ? element : node.getI64Type();
+  Expr data = node[0].cast(wide);
+  Expr sums(node, scatterAt(node, data, indices, node[2].cast(wide), Combiner::Add));
+  Value one = node.scalarLike(data, 1);
+  Expr counts(node,
+              scatterAt(node, broadcast(node, one, getDims(data)), indices, one, Combiner::Add));
+  if (element.isF32())
+    return sums / counts;
+  Expr quotient = sums / counts;
+  return select(quotient * counts > sums, quotient - 1, quotient).cast(element);
+}
+
 static LogicalResult importScatter(Node &node, ArrayRef<Value> indices) {
-  auto combiner =
-      static_cast<Combiner>(node.getChoice("reduction", {"none", "add", "mul", "min", "max"}));
-  return node.setOutput(scatterAt(node, node[0], indices, node[2], combiner));
+  // All but the last are in the order of Combiner.
+  constexpr size_t kMean = 5;
+  size_t reduction = node.getChoice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (reduction == kMean)
+    return node.setOutput(scatterMean(node, indices));
+  return node.setOutput(
+      scatterAt(node, node[0], indices, node[2], static_cast<Combiner>(reduction)));
 }
 
 static LogicalResult importScatterElements(Node &node) {

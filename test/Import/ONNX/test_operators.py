@@ -295,3 +295,33 @@ def test_every_kind_of_slice_bound(tmp_path, step, size):
                 # Going backward, ONNX clamps the start to the first element, and Python does not.
                 start = max(bounds[a], -n)
                 assert got.tolist() == x[start : bounds[b] : step].tolist(), (n, a, b)
+
+
+def assert_results(path, inputs, *expected, rtol=0):
+    for program in interpreted(path), compiled(path):
+        for got, wanted in zip(program(*inputs), expected, strict=True):
+            np.testing.assert_allclose(got, wanted, rtol)
+
+
+def test_log_softmax_keeps_a_probability_near_one(tmp_path):
+    path = build(tmp_path, "float[n,3] x", "", "out = LogSoftmax(x)")
+    x = np.float32([[0, -18, -18], [4, 4, -np.inf], [1, np.nan, 2]])
+    rest = np.array([[2 * np.exp(-18)], [1], [np.nan]])
+    assert_results(path, [x], x - [[0], [4], [0]] - np.log1p(rest), rtol=1e-6)
+
+
+def test_a_cut_may_reach_into_the_padding(tmp_path):
+    pads = "int64[2] late = {-4, 2}, int64[2] early = {3, -4}, int32 v = {9}"
+    path = build(tmp_path, "int32[n] x", pads, "out1 = Pad(x,late,v) out2 = Pad(x,early,v)")
+    assert_results(path, [np.int32([1, 2, 3])], [9], [9, 9])
+    assert_results(path, [np.int32([1, 2, 3, 4, 5])], [5, 9, 9], [9, 9, 9, 1])
+
+
+def test_scattered_means(tmp_path):
+    nodes = """out1 = ScatterElements<reduction="mean">(x, at, updates)
+        reals = Cast<to=1>(x) more = Cast<to=1>(updates) rows = Unsqueeze(at, last)
+        out2 = ScatterND<reduction="mean">(reals, rows, more)"""
+    inputs = "int8[3] x, int64[3] at, int8[3] updates"
+    path = build(tmp_path, inputs, "int64[1] last = {1}", nodes, opset=29)
+    arrays = np.int8([-2, 120, 9]), np.int64([0, 0, 1]), np.int8([-3, -3, 125])
+    assert_results(path, arrays, [-3, 122, 9], [-8 / 3, 122.5, 9], rtol=1e-6)
