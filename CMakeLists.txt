@@ -1,18 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
-project(quantc VERSION 0.1.0 LANGUAGES C CXX ASM)
+include(tools/cmake/Toolchain.cmake)
+project(quantc VERSION 0.1.0 LANGUAGES C CXX ASM
+  DESCRIPTION "Ahead-of-time compiler for int8 neural networks")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-find_package(MLIR REQUIRED CONFIG)
-find_package(Protobuf REQUIRED)
-find_package(ONNX REQUIRED CONFIG)
-find_library(MINIZIP minizip REQUIRED)
-find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIR})
-find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIR})
-
+include(tools/cmake/Dependencies.cmake)
 list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 include(TableGen)
 include(AddLLVM)
@@ -22,9 +18,11 @@ include_directories(include ${PROJECT_BINARY_DIR}/include python-free-runtime/in
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 # The interpreter must round where the source says, so the C++ compiler may not fuse operations.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -ffp-contract=off)
+add_link_options(-fuse-ld=lld)
 
 add_subdirectory(python-free-runtime)
 add_subdirectory(include/quantc)
 add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(test)
+include(tools/cmake/Packaging.cmake)

@@ -11,15 +11,15 @@ function(quantc_add_library name folder)
   endif()
 endfunction()
 
-quantc_add_library(QuantcDialect Dialect MLIR LLVM)
+quantc_add_library(QuantcDialect Dialect QuantcMLIR)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcTransforms Transforms QuantcInterpreter)
-quantc_add_library(QuantcImport Import QuantcInterpreter ${MINIZIP})
+quantc_add_library(QuantcImport Import QuantcInterpreter QuantcFiles ${QUANTC_MINIZIP})
 quantc_add_library(QuantcCompose Import/Compose QuantcImport)
-quantc_add_library(QuantcImportONNX Import/ONNX QuantcCompose onnx_proto protobuf::libprotobuf)
+quantc_add_library(QuantcImportONNX Import/ONNX QuantcCompose QuantcONNXSchema)
 quantc_add_library(QuantcImportTorch Import/Torch QuantcCompose)
 quantc_add_library(QuantcQuantizer Quantizer QuantcInterpreter)
-quantc_add_library(QuantcTarget Target MLIR LLVM QuantcFiles)
+quantc_add_library(QuantcTarget Target QuantcMLIR QuantcFiles)
 quantc_add_library(QuantcCodeGen CodeGen QuantcTarget QuantcTransforms)
 
 set(runtime_folder ${PROJECT_BINARY_DIR}/python-free-runtime)
@@ -31,5 +31,4 @@ set_property(SOURCE Driver/Embedded.S PROPERTY OBJECT_DEPENDS
   ${PROJECT_SOURCE_DIR}/python-free-runtime/include/quantc/runtime.h)
 
 quantc_add_library(QuantcDriver Driver
-  QuantcCodeGen QuantcEmbedded QuantcImportONNX QuantcImportTorch QuantcQuantizer
-  ${LLD_ELF} ${LLD_COMMON} ZLIB::ZLIB zstd)
+  QuantcCodeGen QuantcEmbedded QuantcImportONNX QuantcImportTorch QuantcQuantizer QuantcLLD)

@@ -2,7 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import ALL_TARGETS, EMULATED, TARGETS  # noqa: E402
+from harness import ALL_TARGETS, BIN, EMULATED, TARGETS, call  # noqa: E402
 
 
 def describe(name):
@@ -17,6 +17,14 @@ def target(request):
 @pytest.fixture(params=ALL_TARGETS, ids=describe)
 def product_target(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The prefix of an installation."""
+    prefix = tmp_path_factory.mktemp("prefix")
+    call("cmake", "--install", BIN.parent, "--prefix", prefix)
+    return prefix
 
 
 def pytest_terminal_summary(terminalreporter):

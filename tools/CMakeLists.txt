@@ -7,4 +7,3 @@ endfunction()
 
 quantc_add_tool(quant-opt QuantcTransforms)
 quantc_add_tool(quantc QuantcDriver)
-target_compile_definitions(quantc PRIVATE QUANTC_VERSION="${PROJECT_VERSION}")

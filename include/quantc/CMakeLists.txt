@@ -1,5 +1,7 @@
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect ${CMAKE_CURRENT_BINARY_DIR}/Transforms)
 
+configure_file(Version.h.in Version.h)
+
 set(LLVM_TARGET_DEFINITIONS Dialect/Ops.td)
 mlir_tablegen(Dialect/Dialect.h.inc -gen-dialect-decls)
 mlir_tablegen(Dialect/Dialect.cpp.inc -gen-dialect-defs)

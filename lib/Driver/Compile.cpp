@@ -1,5 +1,7 @@
 #include "Library.h"
 #include "LoadedModel.h"
+#include "StatusLine.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
@@ -35,34 +37,81 @@ static llvm::Error writeLibrary(Objects &objects, StringRef header, const Compil
       [&] { return writeStaged(getHeaderPath(options.output), header); });
 }
 
-LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options) {
-  LoadedModel model;
-  using Stage = LoadedModel::Stage;
-  if (failed(
-          model.load(source, options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized)))
-    return failure();
-  bool isLibrary = options.emit == Emit::SharedObject || options.emit == Emit::Archive;
-  if (failed(model.checkOutputPath(options.output)))
-    return failure();
-  if (isLibrary && (options.output == "-" || options.output == getHeaderPath(options.output)))
-    return model.emitError() << "a library needs a file name that its header can stand beside";
-  if (options.emit == Emit::Imported || options.emit == Emit::QC)
-    return model.checkWritten(writeQC(model.getModule(), options.output));
-
-  using Format = CodeGenOptions::Format;
-  Summary summary = Summary::of(model.getFunction(), options.targets);
-  CodeGenOptions code = {options.targets, getEntryName(options),
-                         llvm::formatv("{0}", toJSON(summary))};
-  if (isLibrary) {
-    Objects objects;
-    if (failed(objects.generate(model.getFunction(), code)))
-      return failure();
-    return model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options));
+static std::string escapeForMake(StringRef path) {
+  std::string escaped;
+  for (char c : path) {
+    if (c == ' ' || c == '#' || c == '$')
+      escaped += c == '$' ? '$' : '\\';
+    escaped += c;
   }
-  code.format = options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly;
+  return escaped;
+}
+
+static LogicalResult writeDepfile(LoadedModel &model, const CompileOptions &options) {
+  if (options.depfile.empty())
+    return success();
+  std::string rule = escapeForMake(options.output) + ":";
+  for (const LoadedModel::File &file : model.getFiles()) {
+    SmallString<256> path(file.path);
+    // Without a current folder the path stays relative, which is the best there is.
+    (void)llvm::sys::fs::make_absolute(path);
+    rule += " " + escapeForMake(path);
+  }
+  return model.checkWritten(writeStaged(options.depfile, rule + "\n"));
+}
+
+static LogicalResult writeListing(LoadedModel &model, const CompileOptions &options) {
+  using Format = CodeGenOptions::Format;
+  CodeGenOptions code = {options.targets, getEntryName(options), "",
+                         options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly};
   SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   if (failed(generateCode(model.getFunction(), code, stream)))
     return failure();
   return model.checkWritten(writeStaged(options.output, text.str()));
+}
+
+static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
+                                  const CompileOptions &options, raw_ostream &os) {
+  if (options.output == "-" || options.output == getHeaderPath(options.output))
+    return model.emitError() << "a library needs a file name that its header can stand beside";
+  Summary summary = Summary::of(model.getFunction(), options.targets);
+  std::string targets = llvm::join(summary.targets, ", ");
+  StatusLine::show("generating code for " + targets);
+  summary.provenance = Provenance::of(model, source, options);
+  CodeGenOptions code = {options.targets, getEntryName(options),
+                         llvm::formatv("{0}", toJSON(summary))};
+  Objects objects;
+  if (!summary.provenance || failed(model.checkOutputPath(getHeaderPath(options.output))) ||
+      failed(objects.generate(model.getFunction(), code)))
+    return failure();
+  StatusLine::show("linking");
+  if (failed(model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options))))
+    return failure();
+  StatusLine::show("");
+  // A pipe or a device has no size, and may be standard output itself.
+  if (llvm::sys::fs::file_status file;
+      !llvm::sys::fs::status(options.output, file) && llvm::sys::fs::is_regular_file(file))
+    os << llvm::formatv("{0}: {1:F2} MB for {2}, with {3:P1} of the multiply-adds in int8\n",
+                        options.output, static_cast<double>(file.getSize()) / 1e6, targets,
+                        summary.getInt8Share());
+  return success();
+}
+
+LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options,
+                               raw_ostream &os) {
+  LoadedModel model;
+  StatusLine status(model.getContext());
+  StatusLine::show("importing and optimizing");
+  using Stage = LoadedModel::Stage;
+  Stage stage = options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized;
+  if (failed(model.load(source, stage)) || failed(model.checkOutputPath(options.output)) ||
+      failed(model.checkOutputPath(options.depfile)) || failed(writeDepfile(model, options)))
+    return failure();
+  StatusLine::show("");
+  if (options.emit == Emit::Imported || options.emit == Emit::QC)
+    return model.checkWritten(writeQC(model.getModule(), options.output));
+  if (options.emit == Emit::LLVM || options.emit == Emit::Assembly)
+    return writeListing(model, options);
+  return buildLibrary(model, source, options, os);
 }

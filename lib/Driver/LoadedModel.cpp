@@ -9,6 +9,7 @@
 #include "quantc/Transforms/Passes.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -80,8 +81,14 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
     emitError() << "--quantized-state-dict goes with a TorchScript model";
     return nullptr;
   }
-  if (isOnnx((*file)->getBuffer()))
-    return importOnnx(context, std::move(*file), source.shapes);
+  if (isOnnx((*file)->getBuffer())) {
+    SideFiles sideFiles = {llvm::sys::path::parent_path(path).str()};
+    OwningOpRef<ModuleOp> imported =
+        importOnnx(context, std::move(*file), source.shapes, sideFiles);
+    for (const auto &[name, sidePath] : sideFiles.pathsRead)
+      files.push_back({name, sidePath});
+    return imported;
+  }
   if (!isQC(**file)) {
     emitError() << describeOtherFile((*file)->getBuffer());
     return nullptr;
@@ -97,6 +104,9 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
 
 LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   path = source.path;
+  for (const std::string &given : {path, source.torch.stateDict})
+    if (!given.empty())
+      files.push_back({llvm::sys::path::filename(given).str(), given});
   module = read(source);
   if (!module || failed(verify(*module)))
     return failure();
@@ -120,8 +130,9 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
 }
 
 LogicalResult LoadedModel::checkOutputPath(StringRef output) {
-  if (llvm::sys::fs::equivalent(path, output))
-    return emitError() << "the output would replace the model";
+  for (const File &file : files)
+    if (llvm::sys::fs::equivalent(file.path, output))
+      return emitError() << "the output would replace the model's file '" << file.name << "'";
   return success();
 }
 

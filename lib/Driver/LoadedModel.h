@@ -20,14 +20,21 @@ public:
     Optimized
   };
 
+  struct File {
+    /// An ONNX model's side file is named as the model names it.
+    std::string name, path;
+  };
+
   LoadedModel();
   LogicalResult load(const ModelSource &source, Stage stage);
 
   ModuleOp getModule() { return *module; }
   func::FuncOp getFunction() { return function; }
+  /// All that were read, the model first.
+  ArrayRef<File> getFiles() const { return files; }
   MLIRContext *getContext() { return &context; }
   InFlightDiagnostic emitError() { return mlir::emitError(UnknownLoc::get(&context)); }
-  /// Refuses the path of the model itself.
+  /// Refuses the path of a file that was read.
   LogicalResult checkOutputPath(StringRef output);
   /// Reports the result of writing a file.
   LogicalResult checkWritten(llvm::Error error);
@@ -37,6 +44,7 @@ private:
 
   MLIRContext context;
   std::string path;
+  std::vector<File> files;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
 };

@@ -2,6 +2,7 @@
 
 #include "Arrays.h"
 #include "Library.h"
+#include "StatusLine.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -13,28 +14,9 @@ using namespace mlir::qc;
 
 namespace {
 
-/// A line of a terminal that is rewritten, and cleared in the end or by a diagnostic.
-class StatusLine {
-public:
-  explicit StatusLine(MLIRContext *context)
-      : clearer(context, [](Diagnostic &) {
-          show("");
-          return failure();
-        }) {}
-  ~StatusLine() { show(""); }
-
-  static void show(const Twine &text) {
-    if (llvm::errs().is_displayed())
-      llvm::errs() << "\r\033[K" << text;
-  }
-
-private:
-  ScopedDiagnosticHandler clearer;
-};
-
 class LoadedLibrary {
 public:
-  static constexpr StringLiteral kEntry = "experiment_get";
+  static constexpr const char *kEntry = "experiment_get";
 
   llvm::Error open(Objects &objects) {
     TemporaryFile file;
@@ -43,7 +25,7 @@ public:
     library.reset(dlopen(file.getPath(), RTLD_NOW));
     if (!library)
       return llvm::createStringError(Twine(dlerror()) + "; TMPDIR must allow programs to run");
-    model = reinterpret_cast<const qc_model_t *(*)()>(dlsym(library.get(), kEntry.data()))();
+    model = reinterpret_cast<const qc_model_t *(*)()>(dlsym(library.get(), kEntry))();
     qc_context_t *created = nullptr;
     qc_status_t status = qc_context_create(model, /*threads=*/0, &created);
     context.reset(created);
@@ -90,7 +72,7 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   func::FuncOp function = getModelFunction(*model);
   Objects objects;
   if (failed(passes.run(*model)) || failed(verifyModel(function)) ||
-      failed(objects.generate(function, {*targets, LoadedLibrary::kEntry.str(), ""})))
+      failed(objects.generate(function, {*targets, LoadedLibrary::kEntry, ""})))
     return failure();
   auto library = std::make_shared<LoadedLibrary>();
   if (llvm::Error error = library->open(objects))

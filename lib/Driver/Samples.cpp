@@ -40,8 +40,9 @@ Location Samples::getLoc(size_t index) const {
 FailureOr<Tensors> Samples::read(size_t index) const {
   const std::string &path = paths[index];
   Location loc = getLoc(index);
-  std::shared_ptr<Archive> archive;
-  if (!fs::is_directory(path) && !(archive = Archive::open(loc, path)))
+  bool isFolder = fs::is_directory(path);
+  std::shared_ptr<Archive> archive = isFolder ? nullptr : Archive::open(loc, path);
+  if (!isFolder && !archive)
     return failure();
 
   Tensors inputs;

@@ -99,7 +99,8 @@ json::Value qc::toJSON(const Summary &summary) {
                       {"quantized_macs", summary.quantizedMacs},
                       {"int8_macs", summary.int8Macs},
                       {"int8_share", summary.getInt8Share()},
-                      {"float_products", summary.floatProducts}};
+                      {"float_products", summary.floatProducts},
+                      {"built", summary.provenance}};
 }
 
 bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
@@ -110,7 +111,8 @@ bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
          object.map("total_macs", summary.totalMacs) &&
          object.map("quantized_macs", summary.quantizedMacs) &&
          object.map("int8_macs", summary.int8Macs) &&
-         object.map("float_products", summary.floatProducts);
+         object.map("float_products", summary.floatProducts) &&
+         object.map("built", summary.provenance);
 }
 
 void qc::printField(raw_ostream &os, StringRef label, const std::string &text) {
@@ -143,4 +145,6 @@ void qc::printSummary(const Summary &summary, raw_ostream &os) {
     printField(os, "float",
                llvm::formatv("{0} ({1:P1}): {2}", product.name,
                              getShare(product.macs, summary.totalMacs), product.reason));
+  if (summary.provenance)
+    printProvenance(*summary.provenance, os);
 }

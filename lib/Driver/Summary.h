@@ -3,6 +3,7 @@
 #ifndef QUANTC_LIB_DRIVER_SUMMARY_H
 #define QUANTC_LIB_DRIVER_SUMMARY_H
 
+#include "Provenance.h"
 #include "quantc/Dialect/Model.h"
 #include "quantc/Target/Target.h"
 #include "llvm/Support/JSON.h"
@@ -32,6 +33,8 @@ struct Summary {
   int64_t quantizedMacs = 0;
   int64_t int8Macs = 0;
   std::vector<FloatProduct> floatProducts;
+  /// Only a compiled model has it.
+  std::optional<Provenance> provenance;
 };
 
 llvm::json::Value toJSON(const Summary &summary);

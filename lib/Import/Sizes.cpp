@@ -1,6 +1,7 @@
 // What importers learn about symbolic sizes, from the user and from the model's own ops.
 
 #include "quantc/Import/Composer.h"
+#include "quantc/Suggestion.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -110,14 +111,19 @@ static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
 
 static LogicalResult applyInputShapes(func::FuncOp function, ArrayRef<ShapeOptions::Input> shapes) {
   SmallVector<const ShapeOptions::Input *> chosen(function.getNumArguments());
+  auto names = llvm::map_to_vector(llvm::seq(function.getNumArguments()),
+                                   [&](unsigned i) { return getInputName(function, i); });
+  for (const ShapeOptions::Input &shape : shapes)
+    if (!shape.name.empty() && !llvm::is_contained(names, shape.name))
+      return emitError(function.getLoc()) << "the model has no input named '" << shape.name << "'"
+                                          << suggestName(shape.name, names);
   for (bool named : {true, false}) {
     for (const ShapeOptions::Input &shape : shapes) {
       if (shape.name.empty() == named)
         continue;
       auto inputs = llvm::seq(function.getNumArguments());
-      auto index = llvm::find_if(inputs, [&](unsigned i) {
-        return !chosen[i] && (!named || getInputName(function, i) == shape.name);
-      });
+      auto index = llvm::find_if(
+          inputs, [&](unsigned i) { return !chosen[i] && (!named || names[i] == shape.name); });
       if (index == inputs.end())
         return emitError(function.getLoc()) << "no input is left for --input-shape " << shape.name
                                             << (named ? "=" : "") << formatDims(shape.dims);

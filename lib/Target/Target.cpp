@@ -1,4 +1,5 @@
 #include "Families.h"
+#include "quantc/Suggestion.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -20,7 +21,7 @@ ArrayRef<Target> qc::getAllTargets() {
   return targets;
 }
 
-static const Target *findNativeTarget() {
+const Target *qc::findNativeTarget() {
   uint32_t features = qc_detect_features();
   const Target *found = llvm::find_if(getAllTargets(), [&](const Target &target) {
     return !(target.machine.features & ~features);
@@ -40,10 +41,11 @@ llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> nam
     return llvm::createStringError("this processor runs no target; name one with --target");
   for (const std::string &name : names) {
     if (llvm::none_of(getAllTargets(), [&](const Target &each) { return selects(name, each); })) {
-      auto known = llvm::map_range(getAllTargets(), [](const Target &each) { return each.name; });
-      return llvm::createStringError("unknown target '" + name +
-                                     "'; expected native, x86-64, aarch64, " +
-                                     llvm::join(known, ", "));
+      SmallVector<std::string> known = {"native", "x86-64", "aarch64"};
+      for (const Target &each : getAllTargets())
+        known.push_back(each.name.str());
+      return llvm::createStringError("unknown target '" + name + "'" + suggestName(name, known) +
+                                     "; expected " + llvm::join(known, ", "));
     }
   }
 

@@ -38,6 +38,9 @@ bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_cou
     return qc_complain(model, "the model has %zu inputs, but %zu were given", count, flag_count);
   for (size_t i = 0; i < flag_count; ++i) {
     size_t named = find_named(flags[i], names, count);
+    if (named == count && strchr(flags[i], '=') && access(flags[i], F_OK) != 0)
+      return qc_complain(model, "'%s' is no file and names no input%s", flags[i],
+                         qc_suggest(flags[i], strcspn(flags[i], "="), names, count).text);
     if (named == count)
       continue;
     if (tensors[named].data)
@@ -53,11 +56,7 @@ bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_cou
       ++next;
     if (next == flag_count)
       return qc_complain(model, "input '%s' is missing; give it with --input", names[i]);
-    const char *flag = flags[next++];
-    if (strchr(flag, '=') && access(flag, F_OK) != 0)
-      return qc_complain(model, "'%s' is no file and names no input; expected '%s'", flag,
-                         names[i]);
-    if (!qc_read_npy(flag, &tensors[i]))
+    if (!qc_read_npy(flags[next++], &tensors[i]))
       return false;
   }
   return true;

@@ -14,11 +14,20 @@ typedef struct request {
   size_t output_count;
 } request_t;
 
+/* From --dim. The name does not end in a zero. */
+typedef struct given_size {
+  const char *name;
+  size_t name_length;
+  size_t value;
+} given_size_t;
+
 /* Zeroed memory. Ends the program if there is none. */
 void *allocate(size_t count, size_t size);
 
 /* These print their errors, and then return false. */
 bool check(const request_t *request, qc_status_t status);
+bool make_inputs(const request_t *request, const qc_model_t *model, const given_size_t *sizes,
+                 size_t size_count);
 bool run_once(const request_t *request);
 bool bench(const request_t *request, size_t runs);
 bool profile(const request_t *request);

@@ -69,16 +69,18 @@ static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t feat
 
 static void destroy(qc_context_t *context) {
   qc_pool_destroy(context->pool);
-  free(context->arena);
+  qc_set_scratch(context, NULL, 0);
   free((void *)context->arguments);
   free(context->slot_offsets);
   free(context->sizes);
   free(context);
 }
 
-static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t **created) {
+/* Starts threads of its own if `threads` has no function. */
+static qc_status_t make_context(const qc_model_t *model, qc_thread_pool_t threads,
+                                qc_context_t **created) {
   *created = NULL;
-  if (threads > MAX_THREADS)
+  if (threads.threads == 0 || threads.threads > MAX_THREADS)
     return QC_INVALID_ARGUMENT;
   uint32_t features = qc_detect_features();
   if (apply_cap(model, &features))
@@ -93,8 +95,8 @@ static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t 
   context->api = model->api;
   context->model = model;
   context->variant = variant;
-  context->threads = threads ? threads : qc_available_threads();
-  context->pool = qc_pool_create(context->threads);
+  context->threads = threads.threads;
+  context->pool = qc_pool_create(threads);
   /* One more than needed, since allocating nothing may give NULL. */
   context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
   context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
@@ -105,6 +107,17 @@ static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t 
   }
   *created = context;
   return QC_OK;
+}
+
+static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t **created) {
+  size_t available = threads ? threads : qc_available_threads();
+  size_t count = !threads && available > MAX_THREADS ? MAX_THREADS : available;
+  return make_context(model, (qc_thread_pool_t){.threads = count}, created);
+}
+
+static qc_status_t create_on(const qc_model_t *model, const qc_thread_pool_t *pool,
+                             qc_context_t **created) {
+  return make_context(model, pool && pool->parallel_for ? *pool : (qc_thread_pool_t){0}, created);
 }
 
 static const char *target(const qc_context_t *context) {
@@ -144,4 +157,7 @@ const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
                                 .shape_outputs = qc_shape_outputs,
                                 .run = qc_run,
                                 .observe = observe,
-                                .run_bare_loop = run_bare_loop};
+                                .run_bare_loop = run_bare_loop,
+                                .create_on = create_on,
+                                .scratch_bytes = qc_scratch_bytes,
+                                .set_scratch = qc_set_scratch};

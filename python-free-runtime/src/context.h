@@ -14,12 +14,20 @@ struct qc_context {
   int64_t *sizes;
   size_t *slot_offsets;
   void **arguments;
-  char *arena;
-  size_t arena_bytes;
+  /* Holds the arena, from its first aligned byte. */
+  char *memory;
+  size_t memory_bytes;
+  bool borrows_memory;
   qc_observer_t observer;
   void *observers_user;
   char error[1024];
 };
+
+/* Each thread's scratch, then the slots. */
+typedef struct qc_arena {
+  char *start;
+  size_t bytes_per_thread;
+} qc_arena_t;
 
 static inline const void *qc_table_at(const qc_model_t *model, qc_offset_t offset) {
   return (const char *)model->tables + offset;
@@ -39,6 +47,12 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
 
 qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                              qc_tensor_t *outputs, size_t output_count);
+qc_status_t qc_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                             size_t *bytes);
+void qc_set_scratch(qc_context_t *context, void *scratch, size_t bytes);
+/* Places the slots for the bound sizes, and makes sure of the memory. */
+qc_status_t qc_prepare_arena(qc_context_t *context, qc_arena_t *arena);
+
 qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                    qc_tensor_t *outputs, size_t output_count);
 

@@ -27,6 +27,7 @@ typedef struct worker {
 } worker_t;
 
 struct qc_pool {
+  qc_thread_pool_t threads;
   /* A thread reads these only while it holds a chunk, which keeps the job from ending. */
   const qc_job_t *job;
   int64_t chunks;
@@ -88,9 +89,20 @@ static void *work(void *argument) {
   }
 }
 
-qc_pool_t *qc_pool_create(size_t threads) {
-  qc_pool_t *pool = calloc(1, sizeof *pool + (threads - 1) * sizeof(worker_t));
-  for (; pool && pool->started + 1 < threads; ++pool->started) {
+/* One of the caller's threads, whose float mode is the caller's too. */
+static void work_as_guest(void *pool, size_t index) {
+  uint64_t mode = qc_enter_float_mode();
+  run_chunks(pool, index);
+  qc_restore_float_mode(mode);
+}
+
+qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
+  size_t workers = threads.parallel_for ? 0 : threads.threads - 1;
+  qc_pool_t *pool = calloc(1, sizeof *pool + workers * sizeof(worker_t));
+  if (!pool)
+    return NULL;
+  pool->threads = threads;
+  for (; pool->started < workers; ++pool->started) {
     worker_t *worker = &pool->workers[pool->started];
     *worker = (worker_t){.pool = pool, .index = pool->started + 1};
     if (pthread_create(&worker->thread, NULL, work, worker)) {
@@ -113,16 +125,7 @@ void qc_pool_destroy(qc_pool_t *pool) {
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
-  int64_t most = pool->started ? (int64_t)(pool->started + 1) * CHUNKS_PER_THREAD : 1;
-  int64_t chunks = smaller(smaller(most, job->tasks), job->cost / MIN_CHUNK_COST);
-  if (chunks <= 1)
-    return job->tasks == 0 || !job->kernel(job->sizes, job->arguments, job->scratch, 0, job->tasks);
-
-  pool->job = job;
-  pool->chunks = chunks;
-  atomic_store(&pool->unfinished, chunks);
-  atomic_store(&pool->unclaimed, chunks);
+static void run_on_workers(qc_pool_t *pool) {
   announce(pool);
   run_chunks(pool, 0);
   for (int64_t spin = 0; atomic_load(&pool->unfinished); ++spin) {
@@ -131,5 +134,23 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
     else
       sched_yield();
   }
+}
+
+bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
+  int64_t threads = (int64_t)pool->threads.threads;
+  int64_t most = threads > 1 ? threads * CHUNKS_PER_THREAD : 1;
+  int64_t chunks = smaller(smaller(most, job->tasks), job->cost / MIN_CHUNK_COST);
+  if (chunks <= 1)
+    return job->tasks == 0 || !job->kernel(job->sizes, job->arguments, job->scratch, 0, job->tasks);
+
+  pool->job = job;
+  pool->chunks = chunks;
+  atomic_store(&pool->unfinished, chunks);
+  atomic_store(&pool->unclaimed, chunks);
+  if (pool->threads.parallel_for)
+    pool->threads.parallel_for(pool->threads.user, work_as_guest, pool,
+                               (size_t)smaller(threads, chunks));
+  else
+    run_on_workers(pool);
   return !atomic_exchange(&pool->failed, false);
 }

@@ -22,8 +22,9 @@ typedef struct qc_job {
 /* How many threads the process's affinity and CPU quota can keep busy. */
 size_t qc_available_threads(void);
 
-/* The calling thread counts as one. Returns NULL if memory or threads are short. */
-qc_pool_t *qc_pool_create(size_t threads);
+/* Starts workers unless `threads` has a function; the calling thread then counts as one. Returns
+ * NULL if memory or threads are short. */
+qc_pool_t *qc_pool_create(qc_thread_pool_t threads);
 void qc_pool_destroy(qc_pool_t *pool);
 
 /* Returns when every task is done; false if the kernel failed on any. */

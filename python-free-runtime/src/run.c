@@ -1,10 +1,7 @@
-/* One inference: check the buffers, lay out the arena, and run the steps. */
+/* One inference: check the buffers, and run the steps. */
 
 #include "context.h"
 #include "processor.h"
-
-#include <inttypes.h>
-#include <stdlib.h>
 
 static void set_shapes(const qc_context_t *context, qc_tensor_t *outputs) {
   const qc_array_t list = context->model->tables->outputs;
@@ -42,44 +39,14 @@ static qc_status_t check_buffers(qc_context_t *context, const char *role, qc_arr
   return QC_OK;
 }
 
-static size_t align_up(size_t bytes) { return (bytes + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT; }
-
-/* The arena holds each thread's scratch, then the slots. */
-static qc_status_t lay_out_arena(qc_context_t *context, size_t *scratch_bytes) {
-  const qc_variant_t *variant = context->variant;
-  const qc_step_t *steps = qc_table_at(context->model, variant->steps.offset);
-  for (size_t i = 0; i < variant->steps.count; ++i)
-    if ((size_t)context->sizes[steps[i].scratch] > *scratch_bytes)
-      *scratch_bytes = align_up((size_t)context->sizes[steps[i].scratch]);
-
-  size_t total = 0;
-  bool overflow = __builtin_mul_overflow(*scratch_bytes, context->threads, &total);
-  const qc_size_id_t *slots = qc_table_at(context->model, variant->slots.offset);
-  for (size_t i = 0; i < variant->slots.count; ++i) {
-    context->slot_offsets[i] = total;
-    overflow |= __builtin_add_overflow(total, align_up((size_t)context->sizes[slots[i]]), &total);
-  }
-  if (overflow || __builtin_add_overflow(total, QC_OVERREAD, &total))
-    return qc_fail(context, QC_OUT_OF_RESOURCES, "these inputs need more memory than can exist");
-
-  if (total > context->arena_bytes) {
-    free(context->arena);
-    context->arena = aligned_alloc(QC_ALIGNMENT, total);
-    context->arena_bytes = context->arena ? total : 0;
-    if (!context->arena)
-      return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes", total);
-  }
-  return QC_OK;
-}
-
-static void resolve_arguments(qc_context_t *context, const qc_tensor_t *inputs,
+static void resolve_arguments(qc_context_t *context, qc_arena_t arena, const qc_tensor_t *inputs,
                               const qc_tensor_t *outputs) {
   const qc_array_t list = context->variant->arguments;
   const qc_argument_t *arguments = qc_table_at(context->model, list.offset);
   for (size_t i = 0; i < list.count; ++i) {
     uint64_t index = arguments[i].index;
     if (arguments[i].place == QC_IN_ARENA)
-      context->arguments[i] = context->arena + context->slot_offsets[index];
+      context->arguments[i] = arena.start + context->slot_offsets[index];
     else if (arguments[i].place == QC_IN_WEIGHTS)
       context->arguments[i] = (void *)(context->model->weights + index);
     else
@@ -87,15 +54,15 @@ static void resolve_arguments(qc_context_t *context, const qc_tensor_t *inputs,
   }
 }
 
-static qc_status_t run_steps(qc_context_t *context, size_t scratch_bytes) {
+static qc_status_t run_steps(qc_context_t *context, qc_arena_t arena) {
   const qc_model_t *model = context->model;
   const qc_step_t *steps = qc_table_at(model, context->variant->steps.offset);
   for (size_t i = 0; i < context->variant->steps.count; ++i) {
     const qc_job_t job = {.kernel = model->kernels[steps[i].kernel],
                           .sizes = context->sizes,
                           .arguments = context->arguments + steps[i].first_argument,
-                          .scratch = context->arena,
-                          .scratch_bytes = scratch_bytes,
+                          .scratch = arena.start,
+                          .scratch_bytes = arena.bytes_per_thread,
                           .tasks = context->sizes[steps[i].tasks],
                           .cost = context->sizes[steps[i].cost]};
     if (!qc_pool_run(context->pool, &job))
@@ -116,14 +83,14 @@ qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t inpu
       check_buffers(context, "input", tables->inputs, inputs) ||
       check_buffers(context, "output", tables->outputs, outputs))
     return QC_INVALID_ARGUMENT;
-  size_t scratch_bytes = 0;
-  if (lay_out_arena(context, &scratch_bytes))
+  qc_arena_t arena;
+  if (qc_prepare_arena(context, &arena))
     return QC_OUT_OF_RESOURCES;
   set_shapes(context, outputs);
-  resolve_arguments(context, inputs, outputs);
+  resolve_arguments(context, arena, inputs, outputs);
 
   uint64_t callers_mode = qc_enter_float_mode();
-  qc_status_t status = run_steps(context, scratch_bytes);
+  qc_status_t status = run_steps(context, arena);
   qc_restore_float_mode(callers_mode);
   return status;
 }

@@ -93,7 +93,7 @@ def test_a_saved_qc_file_is_the_same_model(model, name):
 def test_inspect(model):
     library = model.with_name("model.so")
     quantc("compile", model, "--target", "aarch64", "-o", library)
-    assert quantc("inspect", library).stdout.splitlines() == [
+    assert quantc("inspect", library).stdout.splitlines()[:-2] == [
         "input    x: f32[batch, 4]",
         "input    v: f32[3, 2]",
         "output   y: f32[batch, 2]",
@@ -103,7 +103,7 @@ def test_inspect(model):
         "float    MatMul 'head' (33.3%): neither operand is quantized",
     ]
     source, built = (json.loads(quantc("inspect", p, "--json").stdout) for p in (model, library))
-    assert source == {**built, "targets": []}
+    assert source == {**built, "targets": [], "built": None}
     assert built["float_products"] == [
         {"name": "MatMul 'head'", "reason": "neither operand is quantized", "macs": 6}
     ]

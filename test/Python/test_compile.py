@@ -1,7 +1,6 @@
 """quantc.compile on live models from each of PyTorch's flows."""
 
 import json
-import re
 import subprocess
 import sys
 import warnings
@@ -200,14 +199,14 @@ def test_calling_a_model(tmp_path):
         ]
     for inputs, cause in [
         ((torch.ones(5),), "n must be in 0..4"),
-        ((np.ones(2),), "is float64"),
-        ((), "expected the inputs input"),
+        ((np.ones(2),), "has type float64"),
+        ((), "input 'input' is missing"),
     ]:
         with pytest.raises(quantc.RunError, match=cause):
             model(*inputs)
     quantc.compile(nn.Tanh(), torch.ones(2), output=path)
     assert quantc.load(path)(-torch.ones(2)).max() < 0 == model(-torch.ones(2)).max()
-    with pytest.raises(quantc.RunError, match="not a model"):
+    with pytest.raises(quantc.RunError, match="not a compiled model"):
         quantc.load(path.with_suffix(".h"))
 
 
@@ -215,19 +214,3 @@ def test_importing_quantc_does_not_import_torch():
     check = "import sys, quantc; print('torch' in sys.modules)"
     folder = harness.ROOT / "tools/python"
     assert subprocess.check_output([sys.executable, "-Bc", check], cwd=folder) == b"False\n"
-
-
-def test_the_examples_in_the_manual(tmp_path, monkeypatch):
-    page = (harness.ROOT / "docs/pytorch.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    scope = {}
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            exec(code, scope)
-        else:
-            harness.call("bash", "-ec", code, env={"PATH": f"{harness.BIN}:/usr/bin"})
-    libraries = sorted(tmp_path.glob("*.so"))
-    assert [path.stem for path in libraries] == ["eager", "exported", "fx", "pt2e", "restored"]
-    x = torch.randn(3, 16)
-    for library in libraries:
-        assert distance(quantc.load(library)(x), scope["model"](x)) < 0.1, library

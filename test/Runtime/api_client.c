@@ -54,24 +54,105 @@ static qc_status_t run(qc_context_t *context, call_t *call) {
   return qc_context_run(context, call->inputs, 2, &call->output, 1);
 }
 
-static void *compare_models(void *unused) {
+enum { CALLERS = 8, POOL_THREADS = 3 };
+static const size_t row_counts[] = {1, 20000, 0, 7, 16, 30001};
+enum { TURNS = sizeof row_counts / sizeof *row_counts };
+/* The first model's, from one thread alone. */
+static const float *serial_results[TURNS];
+
+static void run_serially(void) {
+  qc_context_t *context = NULL;
+  EXPECT(qc_context_create(first_get(), 1, &context) == QC_OK);
+  for (size_t turn = 0; turn < TURNS; ++turn) {
+    call_t call = make_call(context, row_counts[turn]);
+    EXPECT(run(context, &call) == QC_OK);
+    serial_results[turn] = call.output.data;
+  }
+  qc_context_destroy(context);
+}
+
+static int rounds_up(void) {
+  volatile float one = 1, tiny = 1e-20F;
+  return one + tiny > 1;
+}
+
+static void expect_serial_result(qc_context_t *context, size_t turn, float factor) {
+  call_t call = make_call(context, row_counts[turn]);
+  /* The caller's rounding mode neither changes results nor is changed. */
+  EXPECT(fesetround(FE_UPWARD) == 0 && run(context, &call) == QC_OK);
+  EXPECT(rounds_up() && fesetround(FE_TONEAREST) == 0);
+  for (size_t i = 0; i < row_counts[turn] * 3; ++i)
+    EXPECT(serial_results[turn][i] * factor == ((float *)call.output.data)[i]);
+}
+
+static void *use_both_models(void *unused) {
   qc_context_t *first = NULL, *second = NULL;
   EXPECT(qc_context_create(first_get(), 1, &first) == QC_OK);
   EXPECT(qc_context_create(second_get(), 3, &second) == QC_OK);
-  const size_t sizes[] = {1, 20000, 0, 7, 16, 30001};
-  for (size_t turn = 0; turn < sizeof sizes / sizeof *sizes; ++turn) {
-    call_t once = make_call(first, sizes[turn]), twice = make_call(second, sizes[turn]);
-    EXPECT(run(first, &once) == QC_OK);
-    /* The caller's rounding mode neither changes results nor is changed. */
-    EXPECT(fesetround(FE_UPWARD) == 0 && run(second, &twice) == QC_OK);
-    volatile float one = 1, tiny = 1e-20F;
-    EXPECT(one + tiny > 1 && fesetround(FE_TONEAREST) == 0);
-    for (size_t i = 0; i < sizes[turn] * 3; ++i)
-      EXPECT(((float *)once.output.data)[i] * 2 == ((float *)twice.output.data)[i]);
+  for (size_t turn = 0; turn < TURNS; ++turn) {
+    expect_serial_result(first, turn, 1);
+    expect_serial_result(second, turn, 2);
   }
   qc_context_destroy(first);
   qc_context_destroy(second);
   return NULL;
+}
+
+typedef struct assignment {
+  qc_task_t task;
+  void *argument;
+  size_t index;
+  pthread_t thread;
+} assignment_t;
+
+static void *do_assignment(void *given) {
+  const assignment_t *assignment = given;
+  EXPECT(fesetround(FE_UPWARD) == 0);
+  assignment->task(assignment->argument, assignment->index);
+  EXPECT(rounds_up());
+  return NULL;
+}
+
+static void run_on_new_threads(void *calls, qc_task_t task, void *argument, size_t count) {
+  ++*(int *)calls;
+  assignment_t assignments[POOL_THREADS];
+  EXPECT(count <= POOL_THREADS);
+  for (size_t i = 0; i < count; ++i) {
+    assignments[i] = (assignment_t){.task = task, .argument = argument, .index = i};
+    EXPECT(pthread_create(&assignments[i].thread, NULL, do_assignment, &assignments[i]) == 0);
+  }
+  for (size_t i = 0; i < count; ++i)
+    EXPECT(pthread_join(assignments[i].thread, NULL) == 0);
+}
+
+static void run_backwards(void *calls, qc_task_t task, void *argument, size_t count) {
+  ++*(int *)calls;
+  while (count > 0)
+    task(argument, --count);
+}
+
+static void check_own_resources(qc_thread_pool_t pool) {
+  qc_context_t *context = NULL;
+  EXPECT(qc_context_create_on(first_get(), &pool, &context) == QC_INVALID_ARGUMENT && !context);
+  int calls = 0;
+  pool.threads = POOL_THREADS;
+  pool.user = &calls;
+  EXPECT(qc_context_create_on(first_get(), &pool, &context) == QC_OK);
+  for (size_t turn = 0; turn < TURNS; ++turn) {
+    call_t call = make_call(context, row_counts[turn]);
+    size_t bytes = 0;
+    EXPECT(qc_context_scratch_bytes(context, call.inputs, 2, &bytes) == QC_OK);
+    void *scratch = memset(before_guard_page(bytes), 0xff, bytes);
+    qc_context_set_scratch(context, scratch, bytes - 1);
+    EXPECT(run(context, &call) == QC_OUT_OF_RESOURCES);
+    EXPECT(strstr(qc_context_error(context), "bytes of scratch memory") != NULL);
+    qc_context_set_scratch(context, scratch, bytes);
+    expect_serial_result(context, turn, 1);
+    qc_context_set_scratch(context, NULL, 0);
+    expect_serial_result(context, turn, 1);
+  }
+  EXPECT(calls > 0);
+  qc_context_destroy(context);
 }
 
 static void expect_refusal(qc_context_t *context, call_t call, const char *words) {
@@ -109,10 +190,14 @@ int main(void) {
   EXPECT(qc_model_output(first_get(), 1, &port) == QC_INVALID_ARGUMENT);
   check_refusals();
 
-  pthread_t other;
-  EXPECT(pthread_create(&other, NULL, compare_models, NULL) == 0);
-  compare_models(NULL);
-  EXPECT(pthread_join(other, NULL) == 0);
+  run_serially();
+  pthread_t callers[CALLERS];
+  for (size_t i = 0; i < CALLERS; ++i)
+    EXPECT(pthread_create(&callers[i], NULL, use_both_models, NULL) == 0);
+  for (size_t i = 0; i < CALLERS; ++i)
+    EXPECT(pthread_join(callers[i], NULL) == 0);
+  check_own_resources((qc_thread_pool_t){.parallel_for = run_on_new_threads});
+  check_own_resources((qc_thread_pool_t){.parallel_for = run_backwards});
   puts("all expectations met");
   return 0;
 }

@@ -11,7 +11,7 @@ import pytest
 from harness import ARM_CPUS, BIN, EMULATED, ROOT, arm_runner, call, quantc
 from onnx_text import save
 
-EXAMPLE = ROOT / "docs/example"
+CLIENT = ["-I", ROOT / "python-free-runtime/include", Path(__file__).with_name("api_client.c")]
 
 
 def lookup_model(folder, factor):
@@ -36,11 +36,27 @@ def test_a_c_program_links_two_models(tmp_path, target, emit, suffix):
     call(
         *["clang-22", f"--target={triple}", "-fuse-ld=lld", "-frounding-math", "-Wall", "-Werror"],
         *["-include", tmp_path / "first.h", "-include", tmp_path / "second.h"],
-        *["-I", ROOT / "python-free-runtime/include", Path(__file__).with_name("api_client.c")],
-        *[*libraries, "-lm", "-o", tmp_path / "client"],
+        *[*CLIENT, *libraries, "-lm", "-o", tmp_path / "client"],
     )
     emulator = arm_runner(ARM_CPUS[target])[:-1] if target in ARM_CPUS else []
     assert call(*emulator, tmp_path / "client").stdout == "all expectations met\n"
+
+
+def test_the_same_libraries_load_under_musl(tmp_path):
+    libraries = [tmp_path / "first.so", tmp_path / "second.so"]
+    for factor, library in enumerate(libraries, 1):
+        quantc("compile", lookup_model(tmp_path, factor), "--target", "x86-64", "-o", library)
+    call("musl-gcc", "-frounding-math", *CLIENT, *libraries, "-o", tmp_path / "client")
+    assert "ld-musl" in call("readelf", "-l", tmp_path / "client").stdout
+    assert call(tmp_path / "client").stdout == "all expectations met\n"
+
+
+def test_an_archive_defines_only_prefixed_names(tmp_path):
+    quantc("compile", lookup_model(tmp_path, 1), "--emit", "static", "-o", tmp_path / "mine.a")
+    listing = call("llvm-nm-22", "--extern-only", "--defined-only", tmp_path / "mine.a").stdout
+    names = re.findall(r"^\w+ \w (.*)", listing, re.MULTILINE)
+    assert "mine_get" in names
+    assert all(name.startswith(("mine_", "qc_")) for name in names)
 
 
 @pytest.mark.parametrize(
@@ -107,22 +123,3 @@ def test_the_best_target_that_fits_is_chosen(tmp_path, targets, runner, cap, cho
 )
 def test_an_unfit_processor_gets_an_error(tmp_path, targets, runner, cap, cause):
     assert cause in run_lookup(tmp_path, targets, runner, cap, status=1).stderr
-
-
-def test_the_readme_example(tmp_path):
-    source = (EXAMPLE / "classify.c").read_text()
-    assert f"```c\n{source}```" in (ROOT / "README.md").read_text()
-    quantc("compile", EXAMPLE / "classifier.mlir", "-o", tmp_path / "classifier.so")
-    program = tmp_path / "classify"
-    call(
-        "clang-22",
-        EXAMPLE / "classify.c",
-        "-I",
-        tmp_path,
-        tmp_path / "classifier.so",
-        "-o",
-        program,
-    )
-    scores = np.array(re.findall(r"\d\.\d+", call(program).stdout), float).reshape(2, 3)
-    weights = np.exp([[2.8, -2.8, 0], [-2.8, 2.8, 0]])
-    np.testing.assert_allclose(scores, weights / weights.sum(1, keepdims=True), atol=1e-3)

@@ -1,9 +1,10 @@
 """Real inputs from packages: Debian's fortunes and MATE wallpapers, and scikit-image's photographs.
 
-Each function gives samples for calibration, and others that are held out.
+A function with two counts gives samples for calibration, and others that are held out.
 """
 
 import random
+import re
 from importlib import resources
 from pathlib import Path
 
@@ -34,6 +35,13 @@ def texts(calibration: int, held_out: int) -> tuple[list[str], list[str]]:
     usable = sorted({" ".join(entry.split()) for entry in entries if 60 <= len(entry) <= 240})
     chosen = random.Random(0).sample(usable, calibration + held_out)
     return chosen[:calibration], chosen[calibration:]
+
+
+def sentences(count: int) -> list[str]:
+    files = sorted(path.with_suffix("") for path in FORTUNES.glob("*.dat"))
+    text = " ".join(" ".join(path.read_text().split()) for path in files)
+    found = {each for each in re.findall(r"[A-Z][^.?!%]*[.?!]", text) if 30 <= len(each) <= 120}
+    return random.Random(0).sample(sorted(found), count)
 
 
 def utterances(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:

@@ -1,5 +1,6 @@
 // The quantc command line.
 
+#include "Help.h"
 #include "quantc/Driver/Driver.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
@@ -18,7 +19,7 @@ namespace {
 
 /// LLD resets every flag when it links, so commands get copies of the values.
 struct Flags {
-  cl::OptionCategory category{"Options"};
+  cl::OptionCategory category{"Of this command"};
   cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
   cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
   cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
@@ -77,6 +78,9 @@ struct Flags {
           clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
           clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
       cl::sub(compile), cl::cat(category)};
+  cl::opt<std::string> depfile{"depfile",
+                               cl::desc("Also write a Make rule that lists the files read"),
+                               cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
   cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
                         cl::sub(compile), cl::cat(category)};
 
@@ -174,7 +178,9 @@ static int runCompile(const ModelSource &source, const Flags &flags) {
   llvm::Expected<std::vector<Target>> targets = resolveTargets(names, flags.emulate);
   if (!targets)
     return refuseUsage(llvm::toString(targets.takeError()));
-  return toExitCode(compileModel(source, {flags.output, flags.emit, *targets, flags.name}));
+  return toExitCode(compileModel(
+      source, {flags.output, flags.emit, *targets, flags.name, flags.emulate, flags.depfile},
+      llvm::outs()));
 }
 
 static int runQuantize(const ModelSource &source, const Flags &flags) {
@@ -196,7 +202,7 @@ static int runQuantize(const ModelSource &source, const Flags &flags) {
     return refuseUsage("--dynamic has no ranges to choose");
   if (hasPercentile && options.ranges.kind != RangeKind::Percentile)
     return refuseUsage("--percentile goes with --ranges percentile");
-  if (!(flags.percentile > 50 && flags.percentile <= 100))
+  if (bool isValid = flags.percentile > 50 && flags.percentile <= 100; !isValid)
     return refuseUsage("--percentile takes a number above 50, up to 100");
   if (!(flags.maxError >= 0))
     return refuseUsage("--max-error takes a relative distance, such as 0.02");
@@ -209,8 +215,10 @@ static int runQuantize(const ModelSource &source, const Flags &flags) {
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
-  cl::HideUnrelatedOptions(flags.category);
-  cl::SetVersionPrinter([](raw_ostream &os) { os << "quantc " QUANTC_VERSION "\n"; });
+  keepOnlyOptionsOf(flags.category);
+  std::string examples = describeExamples(argc > 1 ? argv[1] : "");
+  cl::extrahelp closingHelp(examples);
+  cl::SetVersionPrinter(printVersion);
   if (!cl::ParseCommandLineOptions(argc, argv, "a compiler for int8 neural networks\n",
                                    &llvm::errs()))
     return kExitUsage;

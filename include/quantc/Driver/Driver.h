@@ -28,10 +28,16 @@ struct CompileOptions {
   std::vector<Target> targets;
   /// A C identifier; the library exports `<prefix>_get`. Empty means the output's name.
   std::string prefix;
+  /// Whether the targets came from --emulate.
+  bool isEmulated = false;
+  /// Where to write a Make rule for the output, if anywhere.
+  std::string depfile = {};
 };
 
-/// A library comes with a header of the same name. Earlier files stay as they are on failure.
-LogicalResult compileModel(const ModelSource &source, const CompileOptions &options);
+/// A library comes with a header of the same name, and a line about it on `os`. Earlier files stay
+/// as they are on failure.
+LogicalResult compileModel(const ModelSource &source, const CompileOptions &options,
+                           raw_ostream &os);
 
 /// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`.
 LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,

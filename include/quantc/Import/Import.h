@@ -31,9 +31,17 @@ Type parseElementName(MLIRContext *context, StringRef name);
 /// Narrows the types of the function's inputs, and of all that follows from them.
 LogicalResult applyShapeOptions(func::FuncOp function, const ShapeOptions &options);
 
-/// Reads a serialized ModelProto. External data is found beside the buffer's file.
+/// The external data of an ONNX model.
+struct SideFiles {
+  /// They must lie in it.
+  std::string folder;
+  /// By the names that the model uses.
+  std::map<std::string, std::string> pathsRead = {};
+};
+
+/// Reads a serialized ModelProto.
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                 const ShapeOptions &options);
+                                 const ShapeOptions &options, SideFiles &sideFiles);
 
 struct TorchOptions {
   /// A file whose quantized modules replace those of a float TorchScript model; empty for none.

@@ -92,6 +92,9 @@ struct Target {
 /// Every target, best first within an architecture.
 ArrayRef<Target> getAllTargets();
 
+/// The best that this processor runs, or null.
+const Target *findNativeTarget();
+
 /// Resolves `native`, architectures and target names to targets of one architecture, best first.
 /// With `emulate`, they keep their layouts and tiles but run on this processor.
 llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names, bool emulate);

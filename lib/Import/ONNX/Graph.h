@@ -5,7 +5,7 @@
 
 #include "OperatorTable.h"
 
-#include <onnx/onnx_pb.h>
+#include <onnx.pb.h>
 
 namespace mlir::qc::onnx_import {
 

@@ -3,8 +3,6 @@
 #include "Graph.h"
 #include "TensorData.h"
 
-#include "llvm/Support/Path.h"
-
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::onnx_import;
@@ -66,7 +64,7 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
 }
 
 OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                     const ShapeOptions &options) {
+                                     const ShapeOptions &options, SideFiles &sideFiles) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
   auto refuse = [&](const Twine &message) {
     emitError(module->getLoc(), message);
@@ -77,7 +75,6 @@ OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm:
   onnx::ModelProto model;
   if (!model.ParseFromArray(file->getBufferStart(), static_cast<int>(file->getBufferSize())))
     return refuse("the ONNX file is truncated or damaged");
-  std::string folder = llvm::sys::path::parent_path(file->getBufferIdentifier()).str();
   file.reset();
 
   std::optional<int64_t> opset = getStandardOpset(model.opset_import());
@@ -87,7 +84,7 @@ OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm:
     return refuse("opset " + Twine(opset.value_or(0)) + " is later than " + Twine(kLatestOpset) +
                   ", the latest supported");
 
-  ModelState state(*module, folder);
+  ModelState state(*module, sideFiles);
   if (failed(importModel(model, state, options)))
     return nullptr;
   return module;

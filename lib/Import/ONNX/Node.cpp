@@ -2,7 +2,7 @@
 
 #include "TensorData.h"
 
-#include <onnx/onnx_pb.h>
+#include <onnx.pb.h>
 
 using namespace mlir;
 using namespace mlir::qc;

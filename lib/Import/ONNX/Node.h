@@ -15,11 +15,10 @@ namespace mlir::qc::onnx_import {
 
 /// What the nodes of one model share.
 struct ModelState {
-  ModelState(ModuleOp module, StringRef folder) : draft(module), folder(folder) {}
+  ModelState(ModuleOp module, SideFiles &sideFiles) : draft(module), sideFiles(sideFiles) {}
 
   Draft draft;
-  /// The folder that external data must lie in.
-  std::string folder;
+  SideFiles &sideFiles;
   /// The bits of each value that ONNX keeps in less than the byte that it has here.
   DenseMap<Value, unsigned> narrowWidths;
 };

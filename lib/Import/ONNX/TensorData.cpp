@@ -5,7 +5,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
-#include <onnx/onnx_pb.h>
+#include <onnx.pb.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -43,7 +43,7 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
 }
 
 static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const TensorProto &proto,
-                                                           StringRef folder, uint64_t bytes) {
+                                                           SideFiles &sideFiles, uint64_t bytes) {
   llvm::StringMap<StringRef> entries;
   for (const onnx::StringStringEntryProto &entry : proto.external_data())
     entries[entry.key()] = entry.value();
@@ -63,7 +63,7 @@ static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const T
     return nullptr;
   }
 
-  SmallString<256> file(folder);
+  SmallString<256> file(sideFiles.folder);
   path::append(file, location);
   uint64_t size = 0;
   std::error_code error = llvm::sys::fs::file_size(file, size);
@@ -77,6 +77,7 @@ static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const T
                    << "': " << slice.getError().message();
     return nullptr;
   }
+  sideFiles.pathsRead.emplace(location, file.str());
   return std::move(*slice);
 }
 
@@ -118,7 +119,7 @@ static std::optional<Tensor> importTypedData(Location loc, RankedTensorType type
   return tensor;
 }
 
-static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, StringRef folder) {
+static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, SideFiles &sideFiles) {
   Type element = onnx_import::importElementType(loc, proto.data_type());
   if (!element)
     return {};
@@ -132,7 +133,7 @@ static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, Stri
 
   if (proto.data_location() == TensorProto::EXTERNAL) {
     uint64_t bytes = type.getNumElements() * getByteWidth(element);
-    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, folder, bytes);
+    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, sideFiles, bytes);
     return file ? importRawData(loc, type, {file, file->getBufferStart()}, bytes) : std::nullopt;
   }
   if (proto.has_raw_data()) {
@@ -158,15 +159,15 @@ std::pair<unsigned, Type> onnx_import::getNarrowType(MLIRContext *context, int64
           IntegerType::get(context, 8, isSigned ? IntegerType::Signless : IntegerType::Unsigned)};
 }
 
-static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, StringRef folder) {
+static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, SideFiles &sideFiles) {
   const llvm::fltSemantics &format =
       proto.data_type() == TensorProto::FLOAT16 ? APFloat::IEEEhalf() : APFloat::BFloat();
   proto.set_data_type(TensorProto::UINT16);
-  std::optional<Tensor> bits = importTensor(loc, proto, folder);
+  std::optional<Tensor> bits = importTensor(loc, proto, sideFiles);
   return bits ? std::optional(widenFloats(*bits, format)) : std::nullopt;
 }
 
-static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, StringRef folder,
+static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, SideFiles &sideFiles,
                                           unsigned width, Type element) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   if (llvm::any_of(shape, [](int64_t size) { return size < 0; }) || !fitsInMemory(shape)) {
@@ -176,7 +177,7 @@ static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, Stri
   proto.set_data_type(TensorProto::UINT8);
   proto.clear_dims();
   proto.add_dims(llvm::divideCeilSigned(ShapedType::getNumElements(shape) * width, 8));
-  std::optional<Tensor> bytes = importTensor(loc, proto, folder);
+  std::optional<Tensor> bytes = importTensor(loc, proto, sideFiles);
   if (!bytes)
     return {};
   Tensor tensor(element, shape);
@@ -191,11 +192,11 @@ Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &
   auto [width, byte] = getNarrowType(loc.getContext(), proto.data_type());
   std::optional<Tensor> tensor;
   if (width)
-    tensor = importPacked(loc, proto, model.folder, width, byte);
+    tensor = importPacked(loc, proto, model.sideFiles, width, byte);
   else if (proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16)
-    tensor = importHalves(loc, proto, model.folder);
+    tensor = importHalves(loc, proto, model.sideFiles);
   else
-    tensor = importTensor(loc, proto, model.folder);
+    tensor = importTensor(loc, proto, model.sideFiles);
   if (!tensor)
     return {};
   Value constant = ConstantOp::create(model.draft.builder, loc, tensor->toAttr());

@@ -17,6 +17,13 @@ extern "C" {
 __attribute__((format(printf, 2, 3))) bool qc_complain(const char *subject, const char *format,
                                                        ...);
 
+typedef struct qc_suggestion {
+  char text[256];
+} qc_suggestion_t;
+
+/* " (did you mean 'name'?)" for the name nearest to `word`; empty if none is near. */
+qc_suggestion_t qc_suggest(const char *word, size_t length, const char *const *names, size_t count);
+
 /* Reads a NumPy array. The caller frees `tensor->data`, even after a failure. */
 bool qc_read_npy(const char *path, qc_tensor_t *tensor);
 /* The same, from memory. `name` is for messages. */

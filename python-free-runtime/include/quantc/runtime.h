@@ -66,6 +66,17 @@ typedef struct qc_kernel_report {
 /* `report` lasts for the call only. */
 typedef void (*qc_observer_t)(void *user, const qc_kernel_report_t *report);
 
+typedef void (*qc_task_t)(void *argument, size_t index);
+
+/* Threads that the caller owns. `parallel_for` must call `task(argument, i)` once for each i below
+ * `count`, which is at most `threads`, and return when all have returned. It may use any threads in
+ * any order: no task waits for another. */
+typedef struct qc_thread_pool {
+  size_t threads;
+  void (*parallel_for)(void *user, qc_task_t task, void *argument, size_t count);
+  void *user;
+} qc_thread_pool_t;
+
 /* A compiled model. Immutable, so threads may share it. It is never freed. */
 typedef struct qc_model qc_model_t;
 
@@ -88,6 +99,9 @@ typedef struct qc_api {
   qc_status_t (*run)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
   void (*observe)(qc_context_t *, qc_observer_t, void *);
   int64_t (*run_bare_loop)(qc_context_t *, qc_type_t);
+  qc_status_t (*create_on)(const qc_model_t *, const qc_thread_pool_t *, qc_context_t **);
+  qc_status_t (*scratch_bytes)(qc_context_t *, const qc_tensor_t *, size_t, size_t *);
+  void (*set_scratch)(qc_context_t *, void *, size_t);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -137,6 +151,14 @@ static inline qc_status_t qc_context_create(const qc_model_t *model, size_t thre
   return qc_api_of(model)->create(model, threads, context);
 }
 
+/* As qc_context_create, but starts no thread: runs go through `pool`, which is copied. Returns
+ * QC_INVALID_ARGUMENT unless it has a function and 1 to 1024 threads. */
+static inline qc_status_t qc_context_create_on(const qc_model_t *model,
+                                               const qc_thread_pool_t *pool,
+                                               qc_context_t **context) {
+  return qc_api_of(model)->create_on(model, pool, context);
+}
+
 /* Ends the workers and frees the context, which must be idle. NULL is allowed. */
 static inline void qc_context_destroy(qc_context_t *context) {
   if (context)
@@ -163,6 +185,21 @@ static inline qc_status_t qc_context_shape_outputs(qc_context_t *context, const 
                                                    size_t input_count, qc_tensor_t *outputs,
                                                    size_t output_count) {
   return qc_api_of(context)->shape_outputs(context, inputs, input_count, outputs, output_count);
+}
+
+/* Sets `bytes` to the scratch memory that a run on inputs of these shapes needs, at any alignment.
+ * It depends on the context's target and threads. Fails as qc_context_shape_outputs does, or with
+ * QC_OUT_OF_RESOURCES if no memory could be that large. */
+static inline qc_status_t qc_context_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs,
+                                                   size_t input_count, size_t *bytes) {
+  return qc_api_of(context)->scratch_bytes(context, inputs, input_count, bytes);
+}
+
+/* From now on runs allocate nothing: they use this memory, or return QC_OUT_OF_RESOURCES if it is
+ * too small. The caller owns it, and may use it for anything between runs. With NULL the context
+ * allocates its own again. */
+static inline void qc_context_set_scratch(qc_context_t *context, void *scratch, size_t bytes) {
+  qc_api_of(context)->set_scratch(context, scratch, bytes);
 }
 
 /* Runs one inference. Buffers are borrowed for the call; inputs are only read, and an output must

@@ -144,7 +144,8 @@ def test_external_data_outside_the_folder(external):
     [
         (["--dim", "m=2"], "the model has no open size named 'm'; it has n"),
         (["--input-shape", "f32:1,3"], "input 'x' is f32[n, 2], but --input-shape says f32[1, 3]"),
-        (["--input-shape", "w=f32:1,2"], "no input is left for --input-shape w=[1, 2]"),
+        (["--input-shape", "w=f32:1,2"], "the model has no input named 'w'"),
+        (["--input-shape=f32:1,2"] * 2, "no input is left for --input-shape [1, 2]"),
     ],
 )
 def test_flags_that_do_not_fit_the_model(tmp_path, flags, message):

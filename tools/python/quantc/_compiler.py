@@ -1,10 +1,11 @@
-"""Saves a live model, and runs the quantc program on the file."""
+"""Runs the quantc program on a file, or on a live model that it saves."""
 
 import os
 import shutil
 import subprocess
 import tempfile
 import warnings
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,22 @@ class CompileWarning(UserWarning):
     """The message is the compiler's."""
 
 
-def _find_program() -> str:
-    in_checkout = Path(__file__).resolve().parents[3] / "build/bin"
-    program = shutil.which("quantc", path=in_checkout) or shutil.which("quantc")
+def find_program() -> Path:
+    """The one that came with this package, in a checkout or a wheel, or else the one on PATH."""
+    package = Path(__file__).resolve().parent
+    candidates = [package / "../../../build/bin/quantc"]
+    for wheel in metadata.distributions(name="quantc", path=[str(package.parent)]):
+        candidates += [Path(str(x.locate())) for x in wheel.files or () if x.name == "quantc"]
+    program = next(filter(Path.is_file, candidates), None) or shutil.which("quantc")
     if not program:
-        raise CompileError("the quantc program is not on PATH; build it with tools/dev build")
-    return program
+        raise CompileError("the quantc program is not on PATH")
+    return Path(program)
 
 
 def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
     """Its warnings point at the caller's caller."""
     done = subprocess.run(
-        [_find_program(), command, source, *flags], capture_output=True, text=True, errors="replace"
+        [find_program(), command, source, *flags], capture_output=True, text=True, errors="replace"
     )
     messages = done.stderr.replace(f"{source}: ", "").strip()
     if done.returncode:

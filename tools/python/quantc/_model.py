@@ -1,170 +1,198 @@
-"""A compiled model, through the C API of quantc/runtime.h."""
+"""Runs a compiled model on arrays."""
 
 import ctypes
+import difflib
 import os
-import queue
-import struct
 import sys
 import weakref
-from collections.abc import Sequence
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MAX_RANK = 8
+from ._library import Library, PortRecord, RunError, Tensor
+
 # In the order of qc_type_t, which starts at 1.
 _TYPES = [np.dtype(code) for code in ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
+_OUT_OF_RESOURCES = 3
 _CREATE_FAILURES = {
+    1: "threads must be from 0 to 1024",
     2: "this processor, within QUANTC_MAX_TARGET, runs none of the model's targets",
-    3: "out of memory or threads",
+    _OUT_OF_RESOURCES: "out of memory or threads",
     4: "QUANTC_MAX_TARGET names no target of this architecture",
 }
 
 
-class RunError(ValueError):
-    """A file that is no compiled model, or inputs that the model refuses."""
+@dataclass(frozen=True)
+class Port:
+    """An input or output. An open size is given by its name."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("type", c_int),
-        ("rank", c_size_t),
-        ("shape", c_int64 * _MAX_RANK),
-        ("data", c_void_p),
-        ("bytes", c_size_t),
-    )
+def _read_ports(model: int, describe: Any) -> list[Port]:
+    ports: list[Port] = []
+    record = PortRecord()
+    while describe(model, len(ports), record) == 0:
+        sizes = zip(record.shape[: record.rank], record.size_names, strict=False)
+        shape = tuple(name.decode(errors="replace") if size < 0 else size for size, name in sizes)
+        ports.append(Port(record.name.decode(errors="replace"), _TYPES[record.type - 1], shape))
+    return ports
 
 
-class _Port(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("type", c_int),
-        ("rank", c_size_t),
-        ("shape", c_int64 * _MAX_RANK),
-        ("size_names", c_char_p * _MAX_RANK),
-    )
+def refuse_name(role: str, name: str, known: Iterable[str]) -> RunError:
+    near = difflib.get_close_matches(str(name), known, n=1)
+    advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(map(repr, known))}"
+    return RunError(f"the model has no {role} named {name!r}; {advice}")
 
 
-_Count = CFUNCTYPE(c_size_t, c_void_p)
-_Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(_Port))
-_Text = CFUNCTYPE(c_char_p, c_void_p)
-_Run = CFUNCTYPE(c_int, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Tensor), c_size_t)
+def _to_array(port: Port, value: Any) -> NDArray[Any]:
+    """Copies only what is not contiguous, in this machine's byte order, or an array at all."""
+    try:
+        if not isinstance(value, np.ndarray | np.generic):
+            value = _share(value) if hasattr(value, "__dlpack__") else _convert(port, value)
+    except (ValueError, TypeError, BufferError, RuntimeError, OverflowError) as error:
+        raise RunError(f"input {port.name!r} is no array of {port.dtype}: {error}") from error
+    if value.dtype != port.dtype and value.dtype.newbyteorder() != port.dtype:
+        raise RunError(f"input {port.name!r} has type {value.dtype}, expected {port.dtype}")
+    if value.ndim != len(port.shape):
+        raise RunError(f"input {port.name!r} has rank {value.ndim}, expected {len(port.shape)}")
+    return np.asarray(value, port.dtype, order="C")
 
 
-class _Api(ctypes.Structure):
-    _fields_ = (
-        ("version", c_uint32),
-        ("input_count", _Count),
-        ("output_count", _Count),
-        ("input", _Describe),
-        ("output", _Describe),
-        ("create", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))),
-        ("destroy", CFUNCTYPE(None, c_void_p)),
-        ("target", _Text),
-        ("threads", _Count),
-        ("error", _Text),
-        ("shape_outputs", _Run),
-        ("run", _Run),
-    )
+def _share(tensor: Any) -> NDArray[Any]:
+    # PyTorch exports no tensor that records gradients.
+    return np.from_dlpack(tensor.detach() if getattr(tensor, "requires_grad", False) else tensor)
 
 
-def _read_entry_name(descriptor: int) -> str:
-    """The exported function, as the ELF note names it."""
-    note_segment, owner = 4, b"quantc\0\0"
-    table, entry_size, count = struct.unpack("<32xQ14xHH", os.pread(descriptor, 58, 0))
-    for index in range(count):
-        header = os.pread(descriptor, 40, table + index * entry_size)
-        kind, offset, size = struct.unpack("<I4xQ16xQ", header)
-        notes = os.pread(descriptor, size, offset) if kind == note_segment else b""
-        if owner in notes:
-            return notes.partition(owner)[2][4:].partition(b"\0")[0].decode()
-    raise struct.error
+def _convert(port: Port, value: Any) -> NDArray[Any]:
+    """Python's numbers have no width, so they take the input's."""
+    array = np.asarray(value)
+    if not isinstance(value, list | tuple | int | float) or array.dtype.kind not in "biuf":
+        return array
+    converted = array.astype(port.dtype)
+    return converted if port.dtype.kind == "f" or np.array_equal(converted, array) else array
 
 
-def _destroy_all(api: _Api, idle: dict[int, "queue.SimpleQueue[c_void_p]"]) -> None:
-    contexts = idle.get(os.getpid())
-    while contexts and not contexts.empty():
-        api.destroy(contexts.get())
+class _Context:
+    """For one run at a time. It remembers the sizes of the last."""
 
+    def __init__(self, library: Library, threads: int, inputs: list[Port], outputs: int) -> None:
+        self._api, self._handle = library.api, ctypes.c_void_p()
+        if status := self._api.create(library.model, threads, self._handle):
+            raise RunError(_CREATE_FAILURES[status])
+        tensors = (Tensor * (len(inputs) + outputs))()
+        self._tensors = list(tensors)
+        self._inputs, self._outputs = self._tensors[: len(inputs)], self._tensors[len(inputs) :]
+        for tensor, port in zip(self._inputs, inputs, strict=True):
+            tensor.type, tensor.rank = _TYPES.index(port.dtype) + 1, len(port.shape)
+        first_output = ctypes.byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
+        self._arguments = self._handle, tensors, len(inputs), first_output, outputs
+        self._input_shapes: list[tuple[int, ...]] | None = None
+        self._output_forms: list[tuple[list[int], np.dtype[Any]]] = []
 
-class Model:
-    """Call it with arrays or PyTorch tensors, in order or by name, from any number of threads."""
+    def destroy(self) -> None:
+        self._api.destroy(self._handle)
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
-        # The loader knows a library by its name, so a path that was compiled again would give the
-        # old model. An open descriptor has a name of its own.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            name = _read_entry_name(descriptor)
-            entry = ctypes.CDLL(f"/proc/self/fd/{descriptor}")[name]
-        except (OSError, struct.error) as error:
-            os.close(descriptor)
-            raise RunError(f"{path} is not a model compiled for this architecture") from error
-        entry.restype = c_void_p
-        self._model = entry()
-        self._api = ctypes.cast(self._model, POINTER(POINTER(_Api)))[0][0]
-        self._threads = threads
-        # By process, since a context's threads do not survive a fork.
-        self._idle: dict[int, queue.SimpleQueue[c_void_p]] = {}
-        weakref.finalize(self, _destroy_all, self._api, self._idle)
-        self.input_names = self._read_names(self._api.input_count, self._api.input)
-        self.output_names = self._read_names(self._api.output_count, self._api.output)
+    def get_target(self) -> str:
+        return str(self._api.target(self._handle).decode())
 
-    def _read_names(self, count: Any, describe: Any) -> list[str]:
-        ports = [_Port() for _ in range(count(self._model))]
-        for index, port in enumerate(ports):
-            describe(self._model, index, port)
-        return [port.name.decode(errors="replace") for port in ports]
+    def _check(self, status: int) -> None:
+        if status:
+            kind = MemoryError if status == _OUT_OF_RESOURCES else RunError
+            raise kind(self._api.error(self._handle).decode(errors="replace"))
 
-    def __call__(self, *inputs: Any, **named: Any) -> Any:
-        """Returns one output, or a tuple of several: tensors for tensors, and else arrays."""
-        remaining = self.input_names[len(inputs) :]
-        if sorted(named) != sorted(remaining):
-            raise RunError(f"expected the inputs {', '.join(self.input_names)}")
-        given = [*inputs, *(named[name] for name in remaining)]
-        torch = sys.modules.get("torch")
-        if torch and any(torch.is_tensor(each) for each in given):
-            arrays = [each.detach() if torch.is_tensor(each) else each for each in given]
-            outputs = [torch.from_numpy(array) for array in self.run(arrays)]
-        else:
-            outputs = self.run(given)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def run(self, inputs: Sequence[Any]) -> list[NDArray[Any]]:
-        idle = self._idle.setdefault(os.getpid(), queue.SimpleQueue())
-        try:
-            context = idle.get_nowait()
-        except queue.Empty:
-            context = c_void_p()
-            if status := self._api.create(self._model, self._threads, context):
-                raise RunError(_CREATE_FAILURES.get(status, "too many threads")) from None
-        try:
-            return self._run_in(context, [np.asarray(each, order="C") for each in inputs])
-        finally:
-            idle.put(context)
-
-    def _run_in(self, context: c_void_p, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        inputs, outputs = (_Tensor * len(arrays))(), (_Tensor * len(self.output_names))()
-        for name, tensor, array in zip(self.input_names, inputs, arrays, strict=False):
-            if array.dtype not in _TYPES or array.ndim > _MAX_RANK:
-                raise RunError(f"input '{name}' is {array.dtype}{list(array.shape)}")
-            tensor.type, tensor.rank = _TYPES.index(array.dtype) + 1, array.ndim
-            tensor.shape, tensor.data, tensor.bytes = array.shape, array.ctypes.data, array.nbytes
-
-        def call(function: Any) -> None:
-            if function(context, inputs, len(inputs), outputs, len(outputs)):
-                raise RunError(self._api.error(context).decode(errors="replace"))
-
-        call(self._api.shape_outputs)
-        results = [np.empty(each.shape[: each.rank], _TYPES[each.type - 1]) for each in outputs]
-        for tensor, result in zip(outputs, results, strict=True):
-            tensor.data = result.ctypes.data
-        call(self._api.run)
+    def run(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        shapes = [array.shape for array in arrays]
+        if shapes != self._input_shapes:
+            self._input_shapes = None
+            for tensor, array in zip(self._inputs, arrays, strict=True):
+                tensor.shape, tensor.bytes = array.shape, array.nbytes
+            self._check(self._api.shape_outputs(*self._arguments))
+            self._output_forms = [(x.shape[: x.rank], _TYPES[x.type - 1]) for x in self._outputs]
+            self._input_shapes = shapes
+        results = [np.empty(*form) for form in self._output_forms]
+        for tensor, array in zip(self._tensors, arrays + results, strict=True):
+            tensor.data = array.ctypes.data
+        self._check(self._api.run(*self._arguments))
         return results
 
 
+def _release(library: Library, idle: dict[int, list[_Context]]) -> None:
+    for context in idle.get(os.getpid(), []):
+        context.destroy()
+    library.close()
+
+
+class Model:
+    """Call it with arrays or DLPack tensors, in order or by name, from any number of threads.
+
+    `target` is the one that runs on this processor, and `summary` what `quantc inspect --json`
+    prints.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
+        self._library, self._threads = Library(path), threads
+        # By process, since a context's threads do not survive a fork.
+        self._idle: dict[int, list[_Context]] = {}
+        # At exit, a daemon thread may still be running the model.
+        weakref.finalize(self, _release, self._library, self._idle).atexit = False
+        self.summary: dict[str, Any] = self._library.summary
+        self.inputs = _read_ports(self._library.model, self._library.api.input)
+        self.outputs = _read_ports(self._library.model, self._library.api.output)
+        self.input_names = [port.name for port in self.inputs]
+        self.output_names = [port.name for port in self.outputs]
+        first = self._make_context()
+        self._idle[os.getpid()] = [first]
+        self.target = first.get_target()
+
+    def _make_context(self) -> _Context:
+        return _Context(self._library, self._threads, self.inputs, len(self.outputs))
+
+    def _put_in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if len(inputs) > len(self.inputs):
+            raise RunError(f"{len(inputs)} inputs were given for {', '.join(self.input_names)}")
+        remaining = self.input_names[len(inputs) :]
+        for name in named:
+            if name not in self.input_names:
+                raise refuse_name("input", name, self.input_names)
+            if name not in remaining:
+                raise RunError(f"input {name!r} is given twice")
+        try:
+            return [*inputs, *[named[name] for name in remaining]]
+        except KeyError as error:
+            raise RunError(f"input {error} is missing") from None
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Returns one output, or a tuple of several: PyTorch's tensors for such, else arrays."""
+        given = self._put_in_order(inputs, named)
+        outputs: list[Any] = self.run(given)
+        if (torch := sys.modules.get("torch")) and any(map(torch.is_tensor, given)):
+            outputs = [torch.from_numpy(array) for array in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[NDArray[Any]]:
+        """Returns every output, as an array."""
+        if isinstance(inputs, Mapping):
+            inputs = self._put_in_order((), inputs)
+        elif len(inputs) != len(self.inputs):
+            inputs = self._put_in_order(inputs, {})
+        arrays = list(map(_to_array, self.inputs, inputs))
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            context = idle.pop()
+        except IndexError:
+            context = self._make_context()
+        try:
+            return context.run(arrays)
+        finally:
+            idle.append(context)
+
+
 def load(path: str | os.PathLike[str], *, threads: int = 0) -> Model:
-    """Loads a compiled model. Zero threads means as many as are available."""
+    """Loads a compiled model. Each call that is under way has this many threads; zero means all."""
     return Model(path, threads)

@@ -1,0 +1,84 @@
+#include "Provenance.h"
+
+#include "Summary.h"
+#include "quantc/Version.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SHA256.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace json = llvm::json;
+
+static std::vector<std::string> listOptions(const ModelSource &source,
+                                            const CompileOptions &options) {
+  auto names = llvm::map_range(options.targets, [](const Target &each) { return each.name; });
+  std::vector<std::string> flags = {"--target=" + llvm::join(names, ",")};
+  auto addIf = [&](bool isGiven, const Twine &flag) {
+    if (isGiven)
+      flags.push_back(toText(flag.str()));
+  };
+  addIf(options.isEmulated, "--emulate");
+  addIf(!options.prefix.empty(), "--name=" + options.prefix);
+  for (const ShapeOptions::Input &input : source.shapes.inputs) {
+    auto sizes = llvm::map_range(input.dims, [](const Dim &dim) { return dim.getLabel(); });
+    addIf(true, "--input-shape=" + input.name + (input.name.empty() ? "" : "=") +
+                    input.elementName + ":" + llvm::join(sizes, ","));
+  }
+  for (const ShapeOptions::Range &range : source.shapes.ranges)
+    addIf(true, "--dim=" + range.symbol + "=" + Twine(range.min) +
+                    (range.min == range.max ? "" : ".." + std::to_string(range.max)));
+  addIf(!source.torch.stateDict.empty(),
+        "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
+  addIf(source.quantizeDynamically, "--quantize-dynamically");
+  addIf(source.unquantizeIndices, "--unquantize-indices");
+  return flags;
+}
+
+FailureOr<Provenance> Provenance::of(LoadedModel &model, const ModelSource &source,
+                                     const CompileOptions &options) {
+  Provenance provenance = {QUANTC_VERSION, {}, listOptions(source, options)};
+  for (const LoadedModel::File &file : model.getFiles()) {
+    auto content = llvm::MemoryBuffer::getFile(file.path, /*IsText=*/false,
+                                               /*RequiresNullTerminator=*/false);
+    if (!content)
+      return model.emitError() << "cannot read '" << file.path
+                               << "': " << content.getError().message();
+    auto hash = llvm::SHA256::hash(llvm::arrayRefFromStringRef((*content)->getBuffer()));
+    provenance.sources.push_back({toText(file.name), llvm::toHex(hash, /*LowerCase=*/true)});
+  }
+  return provenance;
+}
+
+namespace mlir::qc {
+
+// NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup.
+json::Value toJSON(const Provenance::Source &source) {
+  return json::Object{{"name", source.name}, {"sha256", source.sha256}};
+}
+
+bool fromJSON(const json::Value &value, Provenance::Source &source, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", source.name) && object.map("sha256", source.sha256);
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+} // namespace mlir::qc
+
+json::Value qc::toJSON(const Provenance &provenance) {
+  return json::Object{{"version", provenance.version},
+                      {"sources", provenance.sources},
+                      {"options", provenance.options}};
+}
+
+bool qc::fromJSON(const json::Value &value, Provenance &provenance, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("version", provenance.version) &&
+         object.map("sources", provenance.sources) && object.map("options", provenance.options);
+}
+
+void qc::printProvenance(const Provenance &provenance, raw_ostream &os) {
+  printField(os, "built",
+             "by quantc " + provenance.version + " with " + llvm::join(provenance.options, " "));
+  for (const Provenance::Source &source : provenance.sources)
+    printField(os, "source", source.name + ", SHA-256 " + source.sha256);
+}

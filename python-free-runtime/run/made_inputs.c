@@ -1,0 +1,81 @@
+/* Inputs for timing a model when only their sizes are given. */
+
+#include "quantc/abi.h"
+#include "request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool has_name(const given_size_t *size, const char *name) {
+  return strlen(name) == size->name_length && strncmp(name, size->name, size->name_length) == 0;
+}
+
+static bool check_names(const request_t *request, const qc_model_t *model,
+                        const given_size_t *sizes, size_t size_count) {
+  const char **names = (const char **)allocate(request->input_count * QC_MAX_RANK, sizeof *names);
+  size_t count = 0;
+  qc_port_t port;
+  for (size_t i = 0; qc_model_input(model, i, &port) == QC_OK; ++i)
+    for (size_t axis = 0; axis < port.rank; ++axis)
+      if (port.shape[axis] < 0)
+        names[count++] = port.size_names[axis];
+  bool known = true;
+  for (const given_size_t *size = sizes; known && size < sizes + size_count; ++size) {
+    size_t i = 0;
+    while (i < count && !has_name(size, names[i]))
+      ++i;
+    known = i < count || qc_complain(request->path, "no input has an open size named '%.*s'%s",
+                                     (int)size->name_length, size->name,
+                                     qc_suggest(size->name, size->name_length, names, count).text);
+  }
+  free((void *)names);
+  return known;
+}
+
+/* Without VNNI the time depends on the values, so they are bell-shaped, as activations are. Wider
+ * integers are ones, which are valid both as ids and as a mask. */
+static void fill(qc_tensor_t *tensor) {
+  unsigned short seed[3] = {1, 2, 3};
+  size_t width = qc_type_size(tensor->type);
+  for (size_t i = 0; i < tensor->bytes / width; ++i) {
+    double normal = 2 * (erand48(seed) + erand48(seed) + erand48(seed)) - 3;
+    if (tensor->type == QC_F32)
+      ((float *)tensor->data)[i] = (float)normal;
+    else if (tensor->type == QC_I8)
+      ((int8_t *)tensor->data)[i] = (int8_t)(32 * normal);
+    else if (tensor->type == QC_U8)
+      ((uint8_t *)tensor->data)[i] = (uint8_t)(128 + 32 * normal);
+    else
+      ((uint8_t *)tensor->data)[i * width] = 1;
+  }
+}
+
+static bool make_input(const request_t *request, const qc_port_t *port, const given_size_t *sizes,
+                       size_t size_count, qc_tensor_t *tensor) {
+  *tensor = (qc_tensor_t){port->type, port->rank, .bytes = qc_type_size(port->type)};
+  for (size_t axis = 0; axis < port->rank; ++axis) {
+    const char *name = port->size_names[axis];
+    tensor->shape[axis] = port->shape[axis];
+    for (size_t i = 0; i < size_count; ++i)
+      if (has_name(&sizes[i], name))
+        tensor->shape[axis] = (int64_t)sizes[i].value;
+    if (tensor->shape[axis] < 0)
+      return qc_complain(request->path, "input '%s' needs --dim %s=N, or an array from --input",
+                         port->name, name);
+    if (__builtin_mul_overflow(tensor->bytes, tensor->shape[axis], &tensor->bytes) ||
+        tensor->bytes > PTRDIFF_MAX)
+      return qc_complain(request->path, "input '%s' would not fit in memory", port->name);
+  }
+  tensor->data = allocate(tensor->bytes, 1);
+  fill(tensor);
+  return true;
+}
+
+bool make_inputs(const request_t *request, const qc_model_t *model, const given_size_t *sizes,
+                 size_t size_count) {
+  bool made = check_names(request, model, sizes, size_count);
+  qc_port_t port;
+  for (size_t i = 0; made && qc_model_input(model, i, &port) == QC_OK; ++i)
+    made = make_input(request, &port, sizes, size_count, &request->inputs[i]);
+  return made;
+}

@@ -1,0 +1,106 @@
+"""Every command and code sample of the manual and of --help."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import quantc
+from harness import BIN, ROOT, call, distance
+from manual import EXAMPLE, read_blocks, run_page
+from onnx_text import run_reference
+
+# Their commands download, and run in `tools/dev bench install`.
+DOWNLOADING = {"install.md", "search.md"}
+SCORES = "rises 0.939, falls 0.003, flat 0.057\nrises 0.003, falls 0.939, flat 0.057\n"
+
+
+def test_no_page_is_left_out():
+    tested = set(re.findall(r'run_page\("docs/(\w+\.md)"', Path(__file__).read_text()))
+    for page in (ROOT / "docs").glob("*.md"):
+        blocks = [code for language, code in read_blocks(page) if language in ("sh", "python")]
+        if not all(code.startswith("tools/dev") for code in blocks):
+            assert page.name in tested | DOWNLOADING
+
+
+def test_links_lead_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"\W+", "-", title.lower()) for title in titles]
+
+
+def test_readme(workspace):
+    model = torch.nn.Sequential(torch.nn.Embedding(9, 4))
+    ids = torch.ones((2, 3), dtype=torch.int64)
+    scope, printed = run_page("README.md", {"quantc": quantc, "converted": model, "ids": ids})
+    assert "from float, over 8 samples" in printed
+    assert np.load("out/output_0.npy").shape == (4, 5, 32)
+    assert torch.equal(scope["run"](ids[:1]), model(ids[:1]))
+    assert (EXAMPLE / "classify.c").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_usage(workspace):
+    assert '"median_ms"' in run_page("docs/usage.md")[1]
+
+
+def test_onnx(workspace):
+    printed = run_page("docs/onnx.md")[1]
+    assert all(text in printed for text in ('"median_ms"', "GMAC/s", "from float"))
+
+
+def test_embedding(workspace):
+    printed = run_page("docs/embedding.md")[1]
+    assert printed.count(SCORES) == 2
+    assert "rises 0.939\n" in printed
+
+
+def test_python(workspace):
+    scope = run_page("docs/python.md")[0]
+    inputs = scope["ids"], np.ones_like(scope["ids"])
+    assert distance(scope["states"], run_reference("model.onnx", *inputs)[0]) < 0.05
+    np.testing.assert_array_equal(scope["states"], scope["model"](*inputs))
+
+
+def test_pytorch(workspace):
+    model = run_page("docs/pytorch.md")[0]["model"]
+    libraries = sorted(workspace.glob("*.so"))
+    assert [path.stem for path in libraries] == ["eager", "exported", "fx", "pt2e", "restored"]
+    x = torch.randn(3, 16)
+    for library in libraries:
+        assert distance(quantc.load(library)(x).numpy(), model(x).detach().numpy()) < 0.1, library
+
+
+def test_quantization(workspace):
+    module, batches = torch.nn.Linear(32, 8), list(torch.randn(8, 16, 32))
+    names = {"quantc": quantc, "module": module, "batches": batches}
+    run = run_page("docs/quantization.md", names)[0]["run"]
+    assert distance(run(batches[0]).numpy(), module(batches[0]).detach().numpy()) < 0.02
+    assert "<svg" in Path("report.html").read_text()
+
+
+def test_scale(workspace):
+    rows = run_page("docs/scale.md")[0]["embedded"].to_pylist()
+    assert len(rows) == 2
+    for row in rows:
+        ids = np.array([row["ids"]])
+        expected = run_reference("model.onnx", ids, np.ones_like(ids))[0][0].mean(0)
+        assert distance(np.array(row["embedding"]), expected) < 0.05
+
+
+def test_the_examples_in_help(workspace):
+    commands = re.findall(r"^  (\w+) +- ", call("quantc", "--help").stdout, re.MULTILINE)
+    assert len(commands) == 6
+    # Later examples use what earlier ones write.
+    commands.sort(key=lambda name: name not in ("compile", "quantize"))
+    for program in [*(["quantc", name] for name in commands), ["quantc-run"]]:
+        examples = re.findall(r"^  (quantc.*)", call(*program, "--help").stdout, re.MULTILINE)
+        assert examples
+        for example in map(shlex.split, examples):
+            assert example[: len(program)] == program
+            call(BIN / example[0], *example[1:])

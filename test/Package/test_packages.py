@@ -1,0 +1,46 @@
+"""What `tools/dev package` wrote. Run these with `tools/dev test -m packages`."""
+
+import os
+import re
+import sys
+
+import pytest
+
+from harness import ROOT, call
+from manual import EXAMPLE
+
+pytestmark = pytest.mark.packages
+DIST = ROOT / "build/dist"
+SCRIPT = """
+import sys, quantc
+scores, = quantc.InferenceSession(sys.argv[1]).run(None, {"signals": [[-1, -0.5, 0.5, 1]]})
+print(quantc._compiler.find_program().resolve(), scores.argmax())
+"""
+
+
+def check_prefix(prefix, folder):
+    for program in "quantc", "quant-opt", "quantc-run":
+        dynamic = call("readelf", "-d", prefix / "bin" / program).stdout
+        needed = set(re.findall(r"NEEDED.*\[(\w+)", dynamic))
+        assert {"libc"} <= needed <= {"libc", "libm", "ld"}
+    call("cmake", "-S", EXAMPLE, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", folder)
+    assert call(folder / "classify").stdout.startswith("rises 0.939")
+
+
+def test_the_wheel(tmp_path):
+    (wheel,) = DIST.glob("*.whl")
+    assert wheel.stat().st_size < 100e6
+    prefix = tmp_path / "env"
+    call(sys.executable, "-m", "venv", prefix)
+    call(prefix / "bin/pip", "install", wheel)
+    check_prefix(prefix, tmp_path / "build")
+    environment = {"PATH": os.defpath, "HOME": str(tmp_path)}
+    done = call(prefix / "bin/python", "-c", SCRIPT, EXAMPLE / "classifier.mlir", env=environment)
+    assert done.stdout == f"{prefix / 'bin/quantc'} 0\n"
+
+
+def test_the_debian_package(tmp_path):
+    (package,) = DIST.glob("*.deb")
+    call("dpkg-deb", "--extract", package, tmp_path)
+    check_prefix(tmp_path / "usr", tmp_path / "build")

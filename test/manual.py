@@ -1,0 +1,33 @@
+"""Runs the code blocks of a page of the manual."""
+
+import re
+import shutil
+from pathlib import Path
+
+from harness import ROOT, call
+
+EXAMPLE = ROOT / "docs/example"
+
+
+def read_blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_page(page, scope=None):
+    """Runs it in the current folder. Returns its Python names, and what its commands printed.
+
+    A block of text must have been printed, and one of C or CMake must be part of an example.
+    """
+    shutil.copytree(EXAMPLE, Path.cwd(), dirs_exist_ok=True)
+    scope, printed = scope or {}, ""
+    for language, code in read_blocks(page):
+        if language == "python":
+            exec(code, scope)
+        elif language == "text":
+            assert code in printed
+        elif language != "sh":
+            assert any(code in path.read_text() for path in EXAMPLE.iterdir()), code
+        # CI itself runs those.
+        elif not code.startswith("tools/dev"):
+            printed += call("bash", "-ec", code).stdout
+    return scope, printed

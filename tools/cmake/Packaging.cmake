@@ -1,0 +1,23 @@
+# What `cmake --install`, the wheel and the Debian package all hold.
+
+install(TARGETS quantc quant-opt quantc-run DESTINATION bin)
+install(FILES python-free-runtime/include/quantc/runtime.h DESTINATION include/quantc)
+install(FILES README.md DESTINATION share/doc/quantc)
+install(DIRECTORY docs DESTINATION share/doc/quantc)
+
+include(CMakePackageConfigHelpers)
+# The programs run on the host, whatever a project builds for.
+write_basic_package_version_file(quantcConfigVersion.cmake
+  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+install(FILES tools/cmake/quantcConfig.cmake ${PROJECT_BINARY_DIR}/quantcConfigVersion.cmake
+  DESTINATION share/cmake/quantc)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The quantc project")
+set(CPACK_PACKAGE_DESCRIPTION
+  "Compiles an ONNX or PyTorch model into one shared object that needs only libc.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36)")
+set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
+set(CPACK_STRIP_FILES ON)
+include(CPack)

@@ -1,0 +1,121 @@
+"""A compiled model's file, and the C API of quantc/runtime.h behind it."""
+
+import ctypes
+import json
+import os
+import platform
+import struct
+import tempfile
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any, BinaryIO
+
+API_VERSION = 1
+MAX_RANK = 8
+_MACHINES = {62: "x86_64", 183: "aarch64"}
+
+
+class RunError(ValueError):
+    """A file that is no compiled model, or inputs that the model refuses."""
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("rank", c_size_t),
+        ("shape", c_int64 * MAX_RANK),
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+    )
+
+
+class PortRecord(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int),
+        ("rank", c_size_t),
+        ("shape", c_int64 * MAX_RANK),
+        ("size_names", c_char_p * MAX_RANK),
+    )
+
+
+_Count = CFUNCTYPE(c_size_t, c_void_p)
+_Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
+_Text = CFUNCTYPE(c_char_p, c_void_p)
+_Run = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
+
+
+class Api(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("input_count", _Count),
+        ("output_count", _Count),
+        ("input", _Describe),
+        ("output", _Describe),
+        ("create", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))),
+        ("destroy", CFUNCTYPE(None, c_void_p)),
+        ("target", _Text),
+        ("threads", _Count),
+        ("error", _Text),
+        ("shape_outputs", _Run),
+        ("run", _Run),
+    )
+
+
+def _read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
+    """The exported function, and the summary. This needs no program of quantc's on the machine."""
+    size = os.fstat(file.fileno()).st_size
+
+    def read(offset: int, count: int) -> bytes:
+        if offset + count > size:
+            raise RunError(f"{file.name} is truncated")
+        return os.pread(file.fileno(), count, offset)
+
+    if file.read(5) != b"\x7fELF\x02":
+        raise RunError(f"{file.name} is not a compiled model; make one with quantc compile")
+    machine, table, entry_size, count = struct.unpack("<18xH12xQ14xHH", read(0, 58))
+    note_segment, owner, note = 4, b"quantc\0\0", b""
+    for index in range(count):
+        kind, offset, length = struct.unpack("<I4xQ16xQ", read(table + index * entry_size, 40))
+        # Loading a truncated library would end in SIGBUS.
+        read(offset + length, 0)
+        if kind == note_segment and (segment := read(offset, length))[12:20] == owner:
+            note = segment[20:]
+    if not note:
+        raise RunError(f"{file.name} was not compiled by quantc")
+    if (version := int.from_bytes(note[:4], "little")) > API_VERSION:
+        raise RunError(
+            f"{file.name} was compiled by a later quantc, with format {version};"
+            f" this one reads up to {API_VERSION}"
+        )
+    if (architecture := _MACHINES.get(machine, "another architecture")) != platform.machine():
+        raise RunError(f"{file.name} is compiled for {architecture}, not {platform.machine()}")
+    try:
+        entry, summary, *_ = note[4:].split(b"\0")
+        return entry.decode(), json.loads(summary)
+    except ValueError as error:
+        raise RunError(f"{file.name} has a damaged description") from error
+
+
+class Library:
+    """Stays loaded until `close`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        with Path(path).open("rb") as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
+            name, self.summary = _read_note(file)
+            # The loader knows a library by its name, so a path that was compiled again would give
+            # the old model. This name is new, and leads to the very file that was checked.
+            link = Path(folder, "model.so")
+            link.symlink_to(f"/proc/self/fd/{file.fileno()}")
+            try:
+                self._library = ctypes.CDLL(str(link))
+                entry = self._library[name]
+            except (OSError, AttributeError) as error:
+                cause = str(error).removeprefix(f"{link}: ")
+                raise RunError(f"cannot load {path}: {cause}") from error
+        entry.restype = c_void_p
+        self.model: int = entry()
+        self.api: Api = ctypes.cast(self.model, POINTER(POINTER(Api)))[0][0]
+
+    def close(self) -> None:
+        ctypes.CDLL(None).dlclose(c_void_p(self._library._handle))

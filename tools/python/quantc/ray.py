@@ -1,0 +1,223 @@
+"""Batch inference on Ray Data, from Parquet to Parquet. See docs/scale.md."""
+
+import contextlib
+import math
+import os
+import pickle
+import shutil
+import site
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+import ray
+from numpy.typing import NDArray
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockMetadata
+
+from ._session import InferenceSession, SessionOptions
+
+__all__ = ["infer"]
+
+Arrays = Mapping[str, NDArray[Any]]
+# Enough to hide the cost of a task, and little to lose with a worker.
+_BATCHES_PER_TASK = 16
+
+
+def _to_numpy(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
+    """Each level of lists becomes an axis."""
+    values, shape = column.combine_chunks(), [len(column)]
+    if isinstance(values, pa.FixedShapeTensorArray):
+        return np.asarray(values.to_numpy_ndarray())
+    while not values.null_count and hasattr(values, "value_lengths"):
+        lengths = values.value_lengths().unique()
+        if len(lengths) > 1:
+            raise ValueError(f"column {name!r} has lists of several lengths; pad them in `prepare`")
+        values, shape = values.flatten(), [*shape, lengths[0].as_py() if lengths else 0]
+    if values.null_count:
+        raise ValueError(f"column {name!r} has nulls")
+    return np.asarray(values.to_numpy(zero_copy_only=False).reshape(shape))
+
+
+def _to_arrow(name: str, array: NDArray[Any], rows: int) -> pa.Array:
+    if array.shape[:1] != (rows,):
+        raise ValueError(f"result {name!r} has shape {array.shape}, but the batch has {rows} rows")
+    values = pa.array(array.ravel())
+    for axis in reversed(range(1, array.ndim)):
+        offsets = np.arange(np.prod(array.shape[:axis]) + 1) * array.shape[axis]
+        values = pa.LargeListArray.from_arrays(offsets, values)
+    return values
+
+
+def _cut_into_batches(row_group: Any, schema: pa.Schema, batch_size: int) -> list[pa.Table]:
+    """Each batch travels as one row, so nothing that Ray does to its blocks can change it."""
+    table = row_group.to_table(schema=schema)
+    # A slice would be pickled with the whole table.
+    rows = np.split(np.arange(len(table)), range(batch_size, len(table), batch_size))
+    batches = [pickle.dumps(table.take(each)) for each in rows]
+    return [pa.table({"batch": pa.array(batches, pa.large_binary())})]
+
+
+class _Batches(Datasource):  # type: ignore[misc]
+    def __init__(self, source: str, batch_size: int) -> None:
+        super().__init__()
+        dataset = pyarrow.dataset.dataset(source, format="parquet", partitioning="hive")
+        self._tasks, self.count = [], 0
+        for file in dataset.get_fragments():
+            for row_group in file.split_by_row_group():
+                (about,) = row_group.row_groups
+                if count := math.ceil(about.num_rows / batch_size):
+                    read = partial(_cut_into_batches, row_group, dataset.schema, batch_size)
+                    sizes = BlockMetadata(
+                        num_rows=count,
+                        size_bytes=about.total_byte_size,
+                        input_files=None,
+                        exec_stats=None,
+                    )
+                    self._tasks.append(ReadTask(read, sizes))
+                    self.count += count
+        if not self.count:
+            raise ValueError(f"{source} holds no rows")
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *arguments: Any, **options: Any) -> list[ReadTask]:
+        return self._tasks
+
+
+class _Worker:
+    def __init__(
+        self,
+        open_session: Callable[[], InferenceSession],
+        prepare: Callable[[pa.Table], Arrays] | None,
+        finish: Callable[[Arrays, Arrays], Arrays] | None,
+    ) -> None:
+        self.session, self.prepare, self.finish = open_session(), prepare, finish
+        self.input_names = [port.name for port in self.session.get_inputs()]
+        self.output_names = [port.name for port in self.session.get_outputs()]
+
+    def __call__(self, batches: pa.Table) -> pa.Table:
+        return pa.concat_tables(self.extend(pickle.loads(x)) for x in batches["batch"].to_pylist())
+
+    def extend(self, batch: pa.Table) -> pa.Table:
+        if self.prepare:
+            inputs = self.prepare(batch)
+        else:
+            present = (name for name in self.input_names if name in batch.column_names)
+            inputs = {name: _to_numpy(name, batch[name]) for name in present}
+        outputs = dict(zip(self.output_names, self.session.run(None, dict(inputs)), strict=True))
+        for name, array in (self.finish(outputs, inputs) if self.finish else outputs).items():
+            if name in batch.column_names:
+                raise ValueError(f"the source already has a column {name!r}; rename it in `finish`")
+            batch = batch.append_column(name, _to_arrow(name, np.asarray(array), len(batch)))
+        return batch
+
+
+@contextlib.contextmanager
+def _staying_local() -> Iterator[None]:
+    """A Ray that is started in here listens on loopback only, and reports to nobody."""
+    with tempfile.TemporaryDirectory(prefix="quantc-") as home:
+        # Without this file in its home, Ray's head asks the clouds' metadata services where it is.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Every process must find the same access token, whichever home it has.
+        ensure_token_if_auth_enabled()
+        if (tokens := Path.home() / ".ray").is_dir():
+            shutil.copytree(tokens, Path(home, ".ray"))
+        settings = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        with (
+            mock.patch.dict(os.environ, settings),
+            # This process has read that variable already.
+            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        ):
+            yield
+
+
+@contextlib.contextmanager
+def _connect(address: str | None) -> Iterator[None]:
+    if address is None and ray.is_initialized():
+        yield
+        return
+    workers: dict[str, Any] = {"py_modules": [str(Path(__file__).parent)]}
+    with contextlib.ExitStack() as stack:
+        if address is None:
+            workers["env_vars"] = {"HOME": str(Path.home())}
+            stack.enter_context(_staying_local())
+        ray.init(address or "local", include_dashboard=False, runtime_env=workers)
+        stack.callback(ray.shutdown)
+        yield
+
+
+def _run_pipeline(
+    worker_arguments: tuple[Any, ...],
+    batches: _Batches,
+    destination: str,
+    workers: int | None,
+    threads: int,
+) -> None:
+    count = workers or max(int(ray.cluster_resources()["CPU"]) // threads, 1)
+    blocks = max(min(count, batches.count), batches.count // _BATCHES_PER_TASK)
+    # The workers take every processor, so the light stages around them reserve none.
+    ray.data.read_datasource(batches, override_num_blocks=blocks, num_cpus=0).map_batches(
+        _Worker,
+        fn_constructor_args=worker_arguments,
+        batch_format="pyarrow",
+        batch_size=None,
+        compute=ray.data.ActorPoolStrategy(size=count),
+        num_cpus=threads,
+    ).write_parquet(destination, mode="error", ray_remote_args={"num_cpus": 0})
+
+
+def _absolute(location: str | os.PathLike[str]) -> str:
+    """Workers have other current folders."""
+    return str(location if "://" in str(location) else Path(location).absolute())
+
+
+def infer(
+    model: str | os.PathLike[str],
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    prepare: Callable[[pa.Table], Arrays] | None = None,
+    finish: Callable[[Arrays, Arrays], Arrays] | None = None,
+    batch_size: int = 32,
+    address: str | None = None,
+    workers: int | None = None,
+    threads: int = 1,
+) -> None:
+    """Writes the rows of `source`, with a column for each result, to the new folder `destination`.
+
+    `model` is a compiled library, which is sent to the workers. `prepare(batch)` gives the inputs
+    by name; without it they are the columns of those names. `finish(outputs, inputs)` gives the new
+    columns; without it they are the outputs. A batch is `batch_size` consecutive rows of one row
+    group. Without `address`, the Ray that this process has joined is used, or else a local one.
+    """
+    if min(batch_size, threads, 1 if workers is None else workers) < 1:
+        raise ValueError("batch_size, workers and threads must be at least 1")
+    content = Path(model).read_bytes()
+    if not content.startswith(b"\x7fELF"):
+        raise ValueError(f"{model} is not a compiled model; make one with quantc compile")
+    batches = _Batches(_absolute(source), batch_size)
+    with _connect(address):
+        shipped = ray.put(content)
+
+        def open_session() -> InferenceSession:
+            options = SessionOptions()
+            options.intra_op_num_threads = threads
+            return InferenceSession(ray.get(shipped), options)
+
+        _run_pipeline(
+            (open_session, prepare, finish), batches, _absolute(destination), workers, threads
+        )
