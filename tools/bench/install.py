@@ -62,7 +62,7 @@ class Trial:
     def __init__(self, folder: Path, mirror: list[str]) -> None:
         self.folder, self.mirror = folder, mirror
         self.example = Path(shutil.copytree(CHECKOUT / "docs/example", folder / "example"))
-        _, self.wheel, self.deb, self.git, self.cmake = read_blocks("install.md")
+        self.wheel, self.deb, self.git, self.cmake = read_blocks("install.md")
         shell(self.cmake, folder, HOME=str(folder))
         path = f"{folder}/.local/bin:{os.environ['PATH']}"
         self.printed = shell(
