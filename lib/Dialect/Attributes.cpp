@@ -1,4 +1,4 @@
-// The syntax of symbolic sizes.
+// The syntax of symbolic sizes, and the version of a file.
 
 #include "quantc/Dialect/Ops.h"
 
@@ -39,6 +39,9 @@ static ParseResult parseSum(AsmParser &parser, Dim &sum) {
       if (parseFactor(parser, factor))
         return failure();
       term = term * factor;
+      if (term.countFactors() > kMaxSizeFactors)
+        return parser.emitError(parser.getCurrentLocation())
+               << "a size has more than " << kMaxSizeFactors << " factors";
     } while (succeeded(parser.parseOptionalStar()));
     sum = sum + term;
     negative = succeeded(parser.parseOptionalMinus());
@@ -76,4 +79,11 @@ DimsAttr DimsAttr::fromDims(MLIRContext *context, ArrayRef<Dim> dims) {
 
 Dims DimsAttr::toDims() const {
   return llvm::map_to_vector<4>(getElements(), [](DimAttr dim) { return dim.getValue(); });
+}
+
+LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError, unsigned version) {
+  if (version > kCurrent)
+    return emitError() << "written by a later quantc, with format " << version
+                       << "; this one reads up to " << kCurrent;
+  return success();
 }

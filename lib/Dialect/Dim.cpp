@@ -194,6 +194,12 @@ void Dim::walk(function_ref<void(const Atom &)> visit) const {
   }
 }
 
+int64_t Dim::countFactors() const {
+  int64_t count = 0;
+  walk([&](const Atom &) { ++count; });
+  return count;
+}
+
 Dim Dim::substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const {
   auto rebuild = [&](const Atom &atom) {
     if (std::optional<Dim> replacement = replace(atom))

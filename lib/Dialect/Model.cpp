@@ -55,6 +55,12 @@ static LogicalResult verifyTensor(Value value) {
   if (getRank(value) > kMaxRank)
     return emitError(value.getLoc())
            << "rank " << getRank(value) << " is above the limit of " << kMaxRank;
+  // The number of elements is the product of the sizes, multiplied out.
+  int64_t factors = 1;
+  for (const Dim &dim : getDims(value))
+    if (factors *= std::max<int64_t>(dim.countFactors(), 1); factors > kMaxSizeFactors)
+      return emitError(value.getLoc()) << "the shape is an expression of more than "
+                                       << kMaxSizeFactors << " factors; --dim can fix a size";
   return success();
 }
 

@@ -5,6 +5,8 @@ using namespace mlir;
 using namespace mlir::qc;
 
 LogicalResult ConstantOp::verify() { // C1
+  if (!getType().hasStaticShape() || !fitsInMemory(getType().getShape()))
+    return emitOpError() << "expects a fixed shape of at most " << kMaxElements << " elements";
   if (isa<DenseIntOrFPElementsAttr>(getValue()))
     return success();
   auto resource = dyn_cast<DenseResourceElementsAttr>(getValue());

@@ -3,6 +3,13 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+bool qc::fitsInMemory(ArrayRef<int64_t> shape) {
+  uint64_t count = 1;
+  for (int64_t size : shape)
+    count = llvm::SaturatingMultiply<uint64_t>(count, size == 0 ? 1 : size);
+  return count <= kMaxElements;
+}
+
 bool qc::namesDynamicSizes(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)

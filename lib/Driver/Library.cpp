@@ -41,10 +41,10 @@ llvm::Error Objects::link(TemporaryFile &library) {
     return error;
   std::string messages;
   llvm::raw_string_ostream log(messages);
-  lld::Result result =
-      lld::lldMain({"ld.lld", "-shared", "-z", "now", "-z", "noexecstack", "--threads=1",
-                    code.getPath(), weights.getPath(), runtime.getPath(), "-o", library.getPath()},
-                   log, log, {{lld::Gnu, &lld::elf::link}});
+  lld::Result result = lld::lldMain({"ld.lld", "-shared", "-z", "now", "-z", "noexecstack",
+                                     "--threads=1", "--no-mmap-output-file", code.getPath(),
+                                     weights.getPath(), runtime.getPath(), "-o", library.getPath()},
+                                    log, log, {{lld::Gnu, &lld::elf::link}});
   if (result.retCode != 0)
     return llvm::createStringError("cannot link: " + StringRef(messages).trim());
   return llvm::Error::success();

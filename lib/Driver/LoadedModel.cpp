@@ -48,6 +48,14 @@ LoadedModel::LoadedModel() : context(MLIRContext::Threading::DISABLED) {
       [this](Diagnostic &diagnostic) { printDiagnostic(path, diagnostic); });
 }
 
+/// Reads only the start of a file, and nothing of a pipe.
+static bool isZipFile(const std::string &path) {
+  if (!llvm::sys::fs::is_regular_file(path))
+    return false;
+  auto start = llvm::MemoryBuffer::getFileSlice(path, /*MapSize=*/4, /*Offset=*/0);
+  return start && (*start)->getBuffer() == "PK\x03\x04";
+}
+
 /// Writers put the fields of a ModelProto in order, and the first is the varint `ir_version`.
 static bool isOnnx(StringRef content) { return content.starts_with("\x08"); }
 
@@ -70,13 +78,13 @@ static StringRef describeOtherFile(StringRef content) {
 }
 
 OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
+  if (isZipFile(path))
+    return importTorch(context, path, source.shapes, source.torch);
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
     emitError() << "cannot open: " << file.getError().message();
     return nullptr;
   }
-  if ((*file)->getBuffer().starts_with("PK\x03\x04"))
-    return importTorch(context, path, source.shapes, source.torch);
   if (!source.torch.stateDict.empty()) {
     emitError() << "--quantized-state-dict goes with a TorchScript model";
     return nullptr;
@@ -93,6 +101,8 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
     emitError() << describeOtherFile((*file)->getBuffer());
     return nullptr;
   }
+  if (!isBytecode(**file) && failed(checkNesting(UnknownLoc::get(&context), (*file)->getBuffer())))
+    return nullptr;
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(std::move(*file), {});
   OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(sources, &context);
@@ -143,6 +153,7 @@ LogicalResult LoadedModel::checkWritten(llvm::Error error) {
 }
 
 llvm::Error qc::writeQC(ModuleOp module, StringRef path) {
+  module->setAttr("qc.format", FormatAttr::get(module.getContext(), FormatAttr::kCurrent));
   return writeStaged(path, [&](raw_ostream &os) -> llvm::Error {
     if (!path.ends_with(".mlirbc"))
       module.print(os, OpPrintingFlags().enableDebugInfo());

@@ -54,6 +54,7 @@ FailureOr<Tensors> Samples::read(size_t index) const {
       return emitError(loc) << "input '" << name << "' is missing; expected " << member;
     std::string subject = withoutControls((Twine(path) + ": input '" + name + "'").str());
     qc_tensor_t array = {};
+    array.type = getRuntimeType(getElementTypeOrSelf(function->getRegion(0).getArgument(input)));
     bool complete = false;
     if (!archive)
       complete = qc_read_npy(file.c_str(), &array);

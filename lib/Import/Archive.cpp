@@ -1,14 +1,17 @@
 #include "quantc/Import/Archive.h"
 
 #include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <minizip/unzip.h>
 
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The most that deflate can expand, and the most bytes in one entry.
-static constexpr uint64_t kMaxExpansion = 1032, kMaxEntryBytes = uint64_t{1} << 34;
+/// The most that deflate can expand.
+static constexpr uint64_t kMaxExpansion = 1032;
+/// From here on a zip file has 64-bit sizes and offsets, which Debian's minizip misreads.
+static constexpr uint64_t kByteLimit = UINT32_MAX;
 
 Archive::Archive(Location loc, void *zip) : loc(loc), zip(zip, unzClose) {}
 
@@ -16,15 +19,28 @@ std::shared_ptr<Archive> Archive::open(Location loc, StringRef path) {
   auto archive = std::make_shared<Archive>(loc, unzOpen64(path.str().c_str()));
   void *zip = archive->zip.get();
   int status = zip ? unzGoToFirstFile(zip) : UNZ_BADZIPFILE;
+  uint64_t fileBytes = 0, total = 0;
+  if (llvm::sys::fs::file_size(path, fileBytes))
+    status = UNZ_ERRNO;
+  if (fileBytes >= kByteLimit) {
+    emitError(loc, "a zip archive must be below 4 GB");
+    return nullptr;
+  }
   llvm::StringMap<Entry> all;
   for (; status == UNZ_OK; status = unzGoToNextFile(zip)) {
     unz_file_info64 info;
     unz64_file_pos position;
     std::array<char, 4096> name = {};
     if (unzGetCurrentFileInfo64(zip, &info, name.data(), name.size() - 1, nullptr, 0, nullptr, 0) ||
-        unzGetFilePos64(zip, &position) || info.uncompressed_size > kMaxEntryBytes ||
-        info.uncompressed_size / kMaxExpansion > info.compressed_size)
+        unzGetFilePos64(zip, &position))
       break;
+    // Entries may overlap, so only their sum bounds the work.
+    total = llvm::SaturatingAdd<uint64_t>(total, info.uncompressed_size);
+    if (info.uncompressed_size >= kByteLimit || total / kMaxExpansion > fileBytes) {
+      emitError(loc) << "the archive's entry '" << name.data() << "' is too large; each must be "
+                     << "below 4 GB, and all within " << kMaxExpansion << " times the file's size";
+      return nullptr;
+    }
     all[name.data()] = {position.pos_in_zip_directory, position.num_of_file, info.uncompressed_size,
                         info.crc != 0};
   }

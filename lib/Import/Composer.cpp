@@ -127,7 +127,7 @@ LogicalResult Composer::finish() {
   if (hasFailed)
     return failure();
   for (const auto &[lhs, rhs] : equalities)
-    if (failed(draft.unify(loc, draft.update(lhs), draft.update(rhs))))
+    if (failed(draft.unify(loc, lhs, rhs)))
       return failure();
 
   Block &body = draft.function.front();

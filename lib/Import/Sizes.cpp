@@ -14,13 +14,20 @@ static void require(func::FuncOp function, Location loc, const Dim &margin, cons
                     builder.getStringAttr(message));
 }
 
-/// Ranks the atoms that could be replaced: opaque ones first, then the symbols of later inputs.
-static std::pair<unsigned, unsigned> getReplacementRank(func::FuncOp function,
-                                                        const Dim::Atom &atom) {
+/// Whether a minimum or maximum is replaced by one of its operands.
+static bool picksOperand(const Dim::Atom &atom, const Dim &value) {
+  using Kind = Dim::Atom::Kind;
+  return (atom.kind == Kind::Min || atom.kind == Kind::Max) &&
+         (value == *atom.lhs || value == *atom.rhs);
+}
+
+/// Ranks the replacements: those that pick an operand first, then the symbols of later inputs.
+static std::tuple<int, unsigned, unsigned>
+rankReplacement(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
   if (atom.kind != Dim::Atom::Kind::Symbol)
-    return {UINT_MAX, 0};
+    return {picksOperand(atom, value) ? 2 : 0, 0, 0};
   SymbolSource source = getSymbolSources(function)[atom.name];
-  return {source.input, source.axis};
+  return {1, source.input, source.axis};
 }
 
 /// Solves `zero == 0` for one of its atoms.
@@ -35,8 +42,8 @@ static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, con
       continue;
     bool isCircular = false;
     value->walk([&](const Dim::Atom &other) { isCircular |= other == atom; });
-    if (!isCircular &&
-        (!best || getReplacementRank(function, best->first) < getReplacementRank(function, atom)))
+    if (!isCircular && (!best || rankReplacement(function, best->first, best->second) <
+                                     rankReplacement(function, atom, *value)))
       best.emplace(atom, *value);
   }
   return best;
@@ -48,7 +55,41 @@ Dim Draft::update(Dim dim) const {
   return dim;
 }
 
-LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
+/// The number of windows has one spelling. Where that was replaced, a reshape gives the new one.
+static void respellWindowCounts(func::FuncOp function) {
+  for (Operation &op : function.front()) {
+    if (!isa<ConvOp, WindowOp>(op))
+      continue;
+    Value result = op.getResult(0);
+    Dims replaced = getDims(result);
+    Dims own = replaced, input = getDims(op.getOperand(0));
+    if (auto slide = dyn_cast<WindowOp>(op)) {
+      int64_t axis = slide.getAxis();
+      own[axis] = Window{slide.getType().getDimSize(axis + 1), slide.getStep(), slide.getDilation()}
+                      .countIn(input[axis]);
+    } else {
+      for (auto [index, window] : llvm::enumerate(cast<ConvOp>(op).getWindows()))
+        own[index + 1] = window.countIn(input[index + 1]);
+    }
+    if (own == replaced)
+      continue;
+    OpBuilder builder(op.getContext());
+    builder.setInsertionPointAfter(&op);
+    result.setType(getTensorType(own, getElementTypeOrSelf(result)));
+    auto reshape = ReshapeOp::create(builder, op.getLoc(), result, replaced);
+    result.replaceAllUsesExcept(reshape, reshape);
+  }
+}
+
+LogicalResult Draft::unify(Location loc, Dim lhs, Dim rhs) {
+  // A later op may have spelled out again what an earlier one had replaced.
+  for (const auto &[atom, value] : rewrites) {
+    Dim newLhs = lhs.substitute(atom, value), newRhs = rhs.substitute(atom, value);
+    if (atom.kind != Dim::Atom::Kind::Symbol && (newLhs != lhs || newRhs != rhs))
+      replace(atom, value);
+    lhs = newLhs;
+    rhs = newRhs;
+  }
   if (lhs == rhs)
     return success();
   std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, lhs - rhs);
@@ -60,8 +101,7 @@ LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
 
   // A symbol needs no requirement, since each input's shape is checked against its type.
   using Kind = Dim::Atom::Kind;
-  if ((atom.kind == Kind::Min || atom.kind == Kind::Max) &&
-      (value == *atom.lhs || value == *atom.rhs)) {
+  if (picksOperand(atom, value)) {
     const Dim &other = value == *atom.lhs ? *atom.rhs : *atom.lhs;
     bool isMin = atom.kind == Kind::Min;
     require(function, loc, isMin ? other - value : value - other,
@@ -71,10 +111,15 @@ LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
       require(function, loc, margin, lhs.str() + " must equal " + rhs.str());
   }
 
-  substituteAtom(function, atom, value);
+  replace(atom, value);
   rewrites.push_back(*solution);
-  sizes.substitute(atom, value);
   return success();
+}
+
+void Draft::replace(const Dim::Atom &atom, const Dim &value) {
+  substituteAtom(function, atom, value);
+  respellWindowCounts(function);
+  sizes.substitute(atom, value);
 }
 
 Type qc::parseElementName(MLIRContext *context, StringRef name) {

@@ -7,6 +7,8 @@ using namespace mlir::qc;
 
 /// A result up to this size may be larger than what it is made from.
 static constexpr int64_t kMaxGrownElements = 4096;
+/// One that is larger than each of its operands stops here, or repeated joining would never end.
+static constexpr int64_t kMaxJoinedBytes = int64_t{1} << 26;
 
 static bool isConstant(const Dim &dim) { return dim.getConstant().has_value(); }
 
@@ -29,10 +31,13 @@ bool qc::isFoldable(Operation *op) {
   if (isa<TopKOp>(op) && countElements(op->getResult(0)) > countElements(op->getOperand(0)))
     return false;
 
+  int64_t count = countElements(op->getResult(0));
+  if (count > kMaxJoinedBytes / getByteWidth(getElementTypeOrSelf(op->getResult(0))))
+    return llvm::any_of(op->getOperands(), [&](Value v) { return countElements(v) >= count; });
   Dim budget = kMaxGrownElements;
   for (Value operand : op->getOperands())
     budget = budget + countElements(operand);
-  return (budget - countElements(op->getResult(0))).isKnownNonNegative();
+  return (budget - count).isKnownNonNegative();
 }
 
 std::optional<Tensor> qc::evaluateConstant(Value value) {

@@ -7,13 +7,6 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::interpreter;
 
-bool qc::fitsInMemory(ArrayRef<int64_t> shape) {
-  uint64_t count = 1;
-  for (int64_t size : shape)
-    count = llvm::SaturatingMultiply<uint64_t>(count, size == 0 ? 1 : size);
-  return count <= kMaxElements;
-}
-
 int64_t qc::evaluateDim(const Dim &dim, const SymbolValues &symbols) {
   Dim value = dim.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     if (atom.kind != Dim::Atom::Kind::Symbol)

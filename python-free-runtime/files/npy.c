@@ -1,5 +1,6 @@
 /* NumPy's .npy format, versions 1 to 3. */
 
+#include "elements.h"
 #include "quantc/abi.h"
 #include "quantc/files.h"
 
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAGIC_BYTES = 6, PREFIX_BYTES = 10, MAX_HEADER_BYTES = 4096 };
+enum { MAGIC_BYTES = 6, PREFIX_BYTES = 10, MAX_HEADER_BYTES = 4096, FIRST_READ_BYTES = 1 << 20 };
 
 static const char magic[] = "\x93NUMPY";
 static const char *const type_codes[] = {
@@ -17,7 +18,7 @@ static const char *const type_codes[] = {
     [QC_U16] = "u2", [QC_I32] = "i4",  [QC_U32] = "u4", [QC_I64] = "i8", [QC_U64] = "u8"};
 
 typedef struct layout {
-  bool big_endian;
+  element_t element;
   bool column_major;
 } layout_t;
 
@@ -30,24 +31,29 @@ static const char *find_value(const char *header, const char *key) {
 static bool parse_shape(const char *path, const char *text, qc_tensor_t *tensor) {
   if (*text++ != '(')
     return qc_complain(path, "the header has no shape");
-  tensor->bytes = qc_type_size(tensor->type);
+  /* Counted in the widest type, so that the array has a size in any. */
+  size_t widest = sizeof(int64_t);
   for (tensor->rank = 0; *text != ')'; text += strspn(text, ", ")) {
     if (tensor->rank == QC_MAX_RANK)
       return qc_complain(path, "the array's rank is above the limit of %d", QC_MAX_RANK);
     char *end = NULL;
     int64_t size = strtoll(text, &end, 10);
-    if (end == text || size < 0 || __builtin_mul_overflow(tensor->bytes, size, &tensor->bytes))
+    if (end == text || size < 0 || __builtin_mul_overflow(widest, size, &widest))
       return qc_complain(path, "the header's shape is invalid");
     tensor->shape[tensor->rank++] = size;
     text = end;
   }
+  tensor->bytes = widest / sizeof(int64_t) * qc_type_size(tensor->type);
   return true;
 }
 
 static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layout_t *layout) {
   char header[MAX_HEADER_BYTES + 1] = "";
   if (fread(header, MAGIC_BYTES + 2, 1, file) != 1 || memcmp(header, magic, MAGIC_BYTES) != 0)
-    return qc_complain(path, "not a .npy file");
+    return qc_complain(path, "not a .npy file%s",
+                       strncmp(header, "PK", 2) == 0 ? "; an .npz holds one for each array" : "");
+  if (header[MAGIC_BYTES] < 1 || header[MAGIC_BYTES] > 3)
+    return qc_complain(path, ".npy version %d is not supported", header[MAGIC_BYTES]);
   uint32_t length = 0;
   if (fread(&length, header[MAGIC_BYTES] == 1 ? 2 : 4, 1, file) != 1 || length > MAX_HEADER_BYTES ||
       fread(header, length, 1, file) != 1)
@@ -56,11 +62,17 @@ static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layou
 
   /* A type reads like '<f4'. */
   const char *descr = find_value(header, "'descr'");
+  const char *code = strlen(descr) >= 5 && descr[4] == '\'' ? descr + 2 : "";
+  bool is_double = strncmp(code, "f8", 2) == 0;
   for (qc_type_t type = QC_F32; type <= QC_U64; ++type) {
-    if (strlen(descr) >= 5 && strncmp(descr + 2, type_codes[type], 2) == 0 && descr[4] == '\'') {
-      tensor->type = type;
-      layout->big_endian = descr[1] == '>';
-      layout->column_major = *find_value(header, "'fortran_order'") == 'T';
+    if (is_double || strncmp(code, type_codes[type], 2) == 0) {
+      *layout = (layout_t){{type, is_double, .is_big_endian = descr[1] == '>'},
+                           .column_major = *find_value(header, "'fortran_order'") == 'T'};
+      if (is_double && tensor->type > QC_F32)
+        return qc_complain(path, "the array has type f64, expected %s", qc_type_name(tensor->type));
+      /* Between floats and integers, whoever uses the tensor reports the difference. */
+      if (!tensor->type || tensor->type == QC_F32 || type == QC_F32)
+        tensor->type = type;
       return parse_shape(path, find_value(header, "'shape'"), tensor);
     }
   }
@@ -78,30 +90,50 @@ static size_t column_major_index(const qc_tensor_t *tensor, size_t index) {
   return stored;
 }
 
-static void convert(const char *stored, layout_t layout, qc_tensor_t *tensor) {
-  size_t width = qc_type_size(tensor->type);
-  char *to = tensor->data;
+static bool convert(const char *path, const char *stored, layout_t layout, qc_tensor_t *tensor) {
+  size_t width = qc_type_size(tensor->type), stored_width = element_size(layout.element);
   for (size_t i = 0; i < tensor->bytes / width; ++i) {
-    const char *from = stored + (layout.column_major ? column_major_index(tensor, i) : i) * width;
-    for (size_t byte = 0; byte < width; ++byte)
-      *to++ = from[layout.big_endian ? width - 1 - byte : byte];
-    if (tensor->type == QC_BOOL)
-      to[-1] = (char)(to[-1] != 0);
+    size_t from = layout.column_major ? column_major_index(tensor, i) : i;
+    if (!convert_element(stored + from * stored_width, layout.element,
+                         (char *)tensor->data + i * width, tensor->type))
+      return qc_complain(path, "element %zu does not fit the input's type, %s", i,
+                         qc_type_name(tensor->type));
   }
+  static bool has_noted = false;
+  if (layout.element.is_double && !has_noted) {
+    (void)fprintf(stderr, "%s: note: float64 is rounded to float32\n", path);
+    has_noted = true;
+  }
+  return true;
+}
+
+/* Grows with what the file really holds, whatever its header claims. */
+static char *read_bytes(const char *path, FILE *file, size_t count) {
+  char *bytes = NULL;
+  for (size_t done = 0, more = 0; !bytes || done < count; done += more) {
+    more = count - done < done + FIRST_READ_BYTES ? count - done : done + FIRST_READ_BYTES;
+    char *grown = realloc(bytes, done + more + 1);
+    if (!grown || fread(grown + done, 1, more, file) != more) {
+      qc_complain(path, "%s: the shape needs %zu bytes of data",
+                  grown ? "the file is truncated" : "out of memory", count);
+      free(grown ? grown : bytes);
+      return NULL;
+    }
+    bytes = grown;
+  }
+  return bytes;
 }
 
 static bool read_data(const char *path, FILE *file, layout_t layout, qc_tensor_t *tensor) {
-  size_t capacity = tensor->bytes ? tensor->bytes : 1;
-  char *stored = malloc(capacity);
-  tensor->data = malloc(capacity);
-  bool allocated = stored && tensor->data;
-  bool complete = allocated && fread(stored, 1, tensor->bytes, file) == tensor->bytes;
-  if (complete)
-    convert(stored, layout, tensor);
+  size_t count = tensor->bytes / qc_type_size(tensor->type);
+  char *stored = read_bytes(path, file, count * element_size(layout.element));
+  if (!stored)
+    return false;
+  tensor->data = malloc(tensor->bytes + 1);
+  bool converted =
+      tensor->data ? convert(path, stored, layout, tensor) : qc_complain(path, "out of memory");
   free(stored);
-  return complete ||
-         qc_complain(path, "%s: the shape needs %zu bytes of data",
-                     allocated ? "the file is truncated" : "out of memory", tensor->bytes);
+  return converted;
 }
 
 static bool read_and_close(const char *path, FILE *file, qc_tensor_t *tensor) {

@@ -40,8 +40,10 @@ static bool get_inputs(const options_t *options, const qc_model_t *model, reques
     return make_inputs(request, model, options->sizes, options->size_count);
   const char **names = (const char **)allocate(request->input_count, sizeof *names);
   qc_port_t port;
-  for (size_t i = 0; qc_model_input(model, i, &port) == QC_OK; ++i)
+  for (size_t i = 0; qc_model_input(model, i, &port) == QC_OK; ++i) {
     names[i] = port.name;
+    request->inputs[i].type = port.type;
+  }
   bool read = qc_read_inputs(request->path, options->inputs, options->input_count, names,
                              request->inputs, request->input_count);
   free((void *)names);

@@ -199,7 +199,7 @@ def test_calling_a_model(tmp_path):
         ]
     for inputs, cause in [
         ((torch.ones(5),), "n must be in 0..4"),
-        ((np.ones(2),), "has type float64"),
+        ((np.ones(2, int),), "has type int64"),
         ((), "input 'input' is missing"),
     ]:
         with pytest.raises(quantc.RunError, match=cause):

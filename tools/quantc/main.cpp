@@ -5,6 +5,9 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Signals.h"
+
+#include <csignal>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -89,6 +92,10 @@ struct Flags {
   cl::opt<std::string> outputFolder{
       "output-dir",          cl::Required,  cl::desc("Where to write output_0.npy and so on"),
       cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
+
+  cl::opt<bool> eachPass{"each-pass",
+                         cl::desc("Also run it after each pass, and write the results that differ"),
+                         cl::sub(eval), cl::cat(category)};
 
   cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::sub(compare),
                      cl::cat(category)};
@@ -212,8 +219,17 @@ static int runQuantize(const ModelSource &source, const Flags &flags) {
       quantizeModel(source, {options, flags.calibration, flags.output}, llvm::outs()));
 }
 
+static void exitForLackOfMemory(void *, const char *, bool) {
+  llvm::errs() << "quantc: error: out of memory\n";
+  llvm::sys::RunInterruptHandlers();
+  std::_Exit(EXIT_FAILURE);
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  llvm::install_bad_alloc_error_handler(exitForLackOfMemory);
+  // A limit on the size of files then fails a write, as a full disk does.
+  (void)std::signal(SIGXFSZ, SIG_IGN);
   Flags flags;
   keepOnlyOptionsOf(flags.category);
   std::string examples = describeExamples(argc > 1 ? argv[1] : "");
@@ -252,7 +268,7 @@ int main(int argc, char **argv) {
   if (flags.compile)
     return runCompile(source, flags);
   if (flags.eval)
-    return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder));
+    return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder, flags.eachPass));
   if (flags.inspect)
     return toExitCode(inspectModel(source, flags.json, llvm::outs()));
   if (flags.quantize)

@@ -48,6 +48,21 @@ def QC_DimsAttr : AttrDef<QC_Dialect, "Dims"> {
   }];
 }
 
+def QC_FormatAttr : AttrDef<QC_Dialect, "Format"> {
+  let mnemonic = "format";
+  let summary = "The version of a file";
+  let description = [{
+    A saved module has this as its `qc.format`. It is read before the ops, so a file from a later
+    quantc is refused as such. A file without it is of version 1.
+  }];
+  let parameters = (ins "unsigned":$version);
+  let assemblyFormat = "`<` $version `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static constexpr unsigned kCurrent = 1;
+  }];
+}
+
 class QC_TensorOf<list<Type> elements> : ConfinedType<RankedTensorOf<elements>,
     [CPred<"::mlir::qc::namesDynamicSizes($_self)">],
     RankedTensorOf<elements>.summary # " with named sizes", "::mlir::RankedTensorType">;

@@ -18,6 +18,9 @@
 
 namespace mlir::qc {
 
+/// Each op could double the expression for a size, so a model's are held to this many factors.
+inline constexpr int64_t kMaxSizeFactors = 4096;
+
 /// An integer that follows from the sizes of a model's inputs: a polynomial over atoms, kept in a
 /// canonical form so that `==` finds `batch * seq * 12 * 32` equal to `384 * seq * batch`.
 /// AffineExpr has neither a canonical product of symbols nor minimum and maximum.
@@ -79,6 +82,8 @@ public:
 
   /// Visits every atom, nested ones too.
   void walk(function_ref<void(const Atom &)> visit) const;
+  /// The atoms that `walk` visits.
+  int64_t countFactors() const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const;
   Dim substitute(const Atom &atom, const Dim &value) const {

@@ -10,6 +10,12 @@
 
 namespace mlir::qc {
 
+/// The most elements that a tensor in the compiler's memory may have.
+inline constexpr int64_t kMaxElements = int64_t{1} << 32;
+
+/// Whether the sizes multiply to at most kMaxElements, even without those that are zero.
+bool fitsInMemory(ArrayRef<int64_t> shape);
+
 /// Whether the type is a ranked tensor whose encoding lists exactly its dynamic sizes.
 bool namesDynamicSizes(Type type);
 

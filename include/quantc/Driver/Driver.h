@@ -39,9 +39,10 @@ struct CompileOptions {
 LogicalResult compileModel(const ModelSource &source, const CompileOptions &options,
                            raw_ostream &os);
 
-/// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`.
+/// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`. With
+/// `eachPass`, a pass that changes the results gets a folder for them inside `outputFolder`.
 LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
-                            const std::string &outputFolder);
+                            const std::string &outputFolder, bool eachPass = false);
 
 struct QuantizeOptions {
   QuantizerOptions method;

@@ -21,7 +21,7 @@ public:
 
   /// Rewrites the function so that two sizes are the same expression, and has each run check what
   /// that assumes. Reports an error if no such rewrite exists.
-  LogicalResult unify(Location loc, const Dim &lhs, const Dim &rhs);
+  LogicalResult unify(Location loc, Dim lhs, Dim rhs);
   /// Applies those rewrites to a size that was kept outside the function.
   Dim update(Dim dim) const;
 
@@ -30,6 +30,8 @@ public:
   SizeEvaluator sizes;
 
 private:
+  void replace(const Dim::Atom &atom, const Dim &value);
+
   std::vector<std::pair<Dim::Atom, Dim>> rewrites;
 };
 

@@ -31,6 +31,9 @@ Type parseElementName(MLIRContext *context, StringRef name);
 /// Narrows the types of the function's inputs, and of all that follows from them.
 LogicalResult applyShapeOptions(func::FuncOp function, const ShapeOptions &options);
 
+/// Refuses JSON or MLIR text whose brackets nest so deep that its parser would run out of stack.
+LogicalResult checkNesting(Location loc, StringRef text);
+
 /// The external data of an ONNX model.
 struct SideFiles {
   /// They must lie in it.

@@ -9,12 +9,6 @@
 
 namespace mlir::qc {
 
-/// The most elements that a tensor in the compiler's memory may have.
-inline constexpr int64_t kMaxElements = int64_t{1} << 32;
-
-/// Whether the sizes multiply to at most kMaxElements, even without those that are zero.
-bool fitsInMemory(ArrayRef<int64_t> shape);
-
 using SymbolValues = std::map<std::string, int64_t>;
 
 /// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other, or

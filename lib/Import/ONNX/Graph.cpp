@@ -1,7 +1,6 @@
 #include "Graph.h"
 
 #include "TensorData.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 #include <queue>
 
@@ -9,8 +8,9 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::onnx_import;
 
-static constexpr int kMaxNesting = 32;
-/// Counts the nodes of a function once for each call.
+/// Protobuf reads messages 100 deep, and each branch takes three.
+static constexpr int kMaxNesting = 30;
+/// Counts the nodes of a function once for each call, and those of both branches.
 static constexpr int64_t kMaxNodes = 1000000;
 
 // The numbers of fields that are later than the protobuf classes that are linked.
@@ -61,6 +61,34 @@ const onnx::FunctionProto *GraphImporter::findFunction(const onnx::NodeProto &no
   auto found = functions.find(qualify(node.domain(), node.op_type()) + ":" +
                               llvm::join(readLaterField(node, kNodeOverload), ""));
   return found == functions.end() ? nullptr : found->second;
+}
+
+LogicalResult GraphImporter::countNodes(const Nodes &nodes, int depth, int64_t &count) {
+  for (const onnx::NodeProto &node : nodes) {
+    if (depth > kMaxNesting)
+      return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)))
+             << "functions and branches nest deeper than " << kMaxNesting;
+    if (++count > kMaxNodes)
+      return emitError(model.draft.function.getLoc())
+             << "the model has more than " << kMaxNodes << " nodes";
+    const onnx::FunctionProto *function = findFunction(node);
+    if (function && failed(countNodes(function->node(), depth + 1, count)))
+      return failure();
+    for (const onnx::AttributeProto &attribute : node.attribute()) {
+      // A function could use it any number of times.
+      if (function && attribute.has_g())
+        return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)),
+                         "a graph cannot be passed to a function");
+      if (failed(countNodes(attribute.g().node(), depth + 1, count)))
+        return failure();
+    }
+  }
+  return success();
+}
+
+LogicalResult GraphImporter::checkExtent(const onnx::GraphProto &graph) {
+  int64_t count = 0;
+  return countNodes(graph.node(), 1, count);
 }
 
 void GraphImporter::findUnsupported(const Nodes &nodes, int64_t opset, Unsupported &found) {
@@ -202,8 +230,8 @@ FailureOr<SmallVector<Value>> GraphImporter::importCall(const onnx::NodeProto &c
     scope.values[name] = index < inputs.size() ? inputs[index] : Value();
   for (const std::string &bytes : readLaterField(function, kFunctionDefaults)) {
     onnx::AttributeProto attribute;
-    if (!attribute.ParseFromString(bytes))
-      return emitError(loc, "a default of its function is damaged");
+    if (!attribute.ParseFromString(bytes) || attribute.has_g())
+      return emitError(loc, "a default of its function is damaged, or a graph");
     scope.attributes[attribute.name()] = attribute;
   }
   for (const onnx::AttributeProto &attribute : call.attribute())
@@ -264,12 +292,6 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
   Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
-  llvm::SaveAndRestore nesting(depth, depth + 1);
-  if (depth > kMaxNesting)
-    return emitError(loc) << "functions and branches nest deeper than " << kMaxNesting;
-  if (++nodeCount > kMaxNodes)
-    return emitError(loc) << "the model has more than " << kMaxNodes << " nodes";
-
   SmallVector<Value> inputs;
   for (const std::string &name : source.input()) {
     FailureOr<Value> input = lookUp(loc, name, scope);

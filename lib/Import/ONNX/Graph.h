@@ -34,6 +34,8 @@ class GraphImporter {
 public:
   GraphImporter(const onnx::ModelProto &proto, ModelState &model);
 
+  /// Refuses too many nodes, or too deep ones, before any is imported.
+  LogicalResult checkExtent(const onnx::GraphProto &graph);
   /// Reports every operator that is not supported. Branches are checked only if they are taken.
   LogicalResult checkOperators(const onnx::GraphProto &graph, int64_t opset);
   FailureOr<SmallVector<Value>> importGraph(const onnx::GraphProto &graph, Scope &scope);
@@ -42,6 +44,7 @@ private:
   using Unsupported = std::map<std::string, SmallVector<std::string>>;
 
   const onnx::FunctionProto *findFunction(const onnx::NodeProto &node) const;
+  LogicalResult countNodes(const Nodes &nodes, int depth, int64_t &count);
   void findUnsupported(const Nodes &nodes, int64_t opset, Unsupported &found);
   FailureOr<Value> lookUp(Location user, StringRef name, Scope &scope);
   LogicalResult importNodes(const Nodes &nodes, Scope &scope);
@@ -55,8 +58,6 @@ private:
   ModelState &model;
   std::map<std::string, const onnx::FunctionProto *> functions;
   DenseSet<const onnx::FunctionProto *> checkedFunctions;
-  int depth = 0;
-  int64_t nodeCount = 0;
 };
 
 } // namespace mlir::qc::onnx_import

@@ -31,7 +31,8 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
   Draft &draft = model.draft;
   GraphImporter importer(proto, model);
   Scope scope(*proto.mutable_graph(), getStandardOpset(proto.opset_import()).value_or(0));
-  if (failed(importer.checkOperators(proto.graph(), scope.opset)))
+  if (failed(importer.checkExtent(proto.graph())) ||
+      failed(importer.checkOperators(proto.graph(), scope.opset)))
     return failure();
 
   for (const onnx::ValueInfoProto &input : proto.graph().input()) {
@@ -74,7 +75,7 @@ OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm:
     return refuse("an ONNX file cannot exceed 2 GB; save its weights as external data");
   onnx::ModelProto model;
   if (!model.ParseFromArray(file->getBufferStart(), static_cast<int>(file->getBufferSize())))
-    return refuse("the ONNX file is truncated or damaged");
+    return refuse("the ONNX file is truncated or damaged, or its branches nest too deep");
   file.reset();
 
   std::optional<int64_t> opset = getStandardOpset(model.opset_import());

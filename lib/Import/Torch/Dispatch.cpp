@@ -148,9 +148,22 @@ static void refuseArguments(Call &call, ArrayRef<Overload> overloads, const Argu
                    << "); a size cannot depend on tensor values, nor an int on open sizes";
 }
 
+/// A loop could otherwise double a list, or the expression for a size, in each turn.
+static void checkGrowth(Call &call, const Object &value) {
+  constexpr size_t kMaxItems = 65536;
+  const Dim *size = value.get<Truth>() ? &value.get<Truth>()->value : value.get<Dim>();
+  if (value.getItems().size() > kMaxItems)
+    call.emitError() << "a list has more than " << kMaxItems << " items";
+  if (size && size->countFactors() > kMaxSizeFactors)
+    call.emitError() << "a size has more than " << kMaxSizeFactors << " factors";
+}
+
 FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine &label) {
   std::string plain = withoutInPlace(name);
   Call call(*this, draft.locate(name + " '" + label + "'"), plain);
+  constexpr int64_t kMaxCalls = 100000;
+  if (++calls > kMaxCalls)
+    return call.emitError() << "the model takes more than " << kMaxCalls << " operations";
   if (!supports(name))
     return call.emitError() << "operator " << name << " is not supported";
   const std::vector<Overload> &overloads = OperatorTable::get().overloads.at(plain);
@@ -163,6 +176,8 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
 
   ArrayRef<Object> given = call.getArguments();
   Object result = overload->apply(call);
+  checkGrowth(call, result);
+  checkGrowth(call, given.empty() ? Object() : given.front());
   if (overload->kinship == Kinship::None && hasQuantizedOperand(given))
     noteRefusal(call.getLoc(), "a quantized tensor reaches a float operator");
   if (overload->kinship >= Kinship::Grid)

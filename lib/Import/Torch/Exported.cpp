@@ -139,7 +139,7 @@ static StringRef getLabel(Json node) {
 FailureOr<Json> ExportImporter::readJson(const Twine &entry) {
   if (!documents.count(entry.str())) {
     std::shared_ptr<const std::string> text = archive->read(entry);
-    if (!text)
+    if (!text || failed(checkNesting(program.draft.locate(entry), *text)))
       return failure();
     llvm::Expected<json::Value> document = json::parse(*text);
     if (!document)

@@ -13,6 +13,23 @@ Type torch_import::getElementType(MLIRContext *context, int64_t dtype) {
   return found == names.end() ? Type() : parseElementName(context, found->second);
 }
 
+Object::~Object() {
+  constexpr int kMaxDepth = 64;
+  thread_local int depth = 0;
+  thread_local std::vector<decltype(data)> postponed;
+  if (depth == kMaxDepth) {
+    postponed.push_back(std::move(data));
+    return;
+  }
+  ++depth;
+  data = {};
+  while (depth == 1 && !postponed.empty()) {
+    auto next = std::move(postponed.back());
+    postponed.pop_back();
+  }
+  --depth;
+}
+
 Object::Object(Value tensor) : data(std::make_shared<Cell>(Cell{tensor})) {}
 
 ArrayRef<Object> Object::getItems() const {

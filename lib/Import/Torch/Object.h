@@ -64,6 +64,12 @@ struct Object {
   Object(Expr tensor) : Object(Value(tensor)) {}
   template <typename T>
   Object(std::shared_ptr<T> shared) : data(std::move(shared)) {}
+  Object(const Object &) = default;
+  Object(Object &&) = default;
+  Object &operator=(const Object &) = default;
+  Object &operator=(Object &&) = default;
+  /// Takes little stack, however deep the lists nest.
+  ~Object();
   static Object fromBool(bool value) { return Truth{value ? 1 : 0}; }
 
   bool isNone() const { return data.index() == 0; }

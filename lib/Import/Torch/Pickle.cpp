@@ -93,7 +93,7 @@ private:
   Object readLong() {
     StringRef bytes = data.getBytes(cursor, data.getU8(cursor));
     uint64_t bits = 0;
-    std::memcpy(&bits, bytes.data(), std::min(bytes.size(), sizeof bits));
+    llvm::copy(bytes.take_front(sizeof bits), reinterpret_cast<char *>(&bits));
     if (bytes.size() > sizeof bits)
       refuse("holds an integer of more than 64 bits");
     return Dim(llvm::SignExtend64(bits, std::clamp<size_t>(bytes.size(), 1, sizeof bits) * 8));

@@ -54,6 +54,7 @@ private:
   std::map<Path, std::shared_ptr<Cell>> stateCells;
   DenseMap<Value, Tensor> stateValues;
   std::vector<std::pair<Location, std::string>> refusals;
+  int64_t calls = 0;
 };
 
 LogicalResult importExported(Program &program, const std::shared_ptr<Archive> &archive,

@@ -10,7 +10,7 @@ using namespace mlir::qc::torch_import;
 using Kind = Syntax::Kind;
 
 static constexpr int kMaxCallDepth = 64;
-static constexpr int64_t kMaxSteps = 2000000;
+static constexpr int64_t kMaxSteps = 1000000;
 
 InFlightDiagnostic ScriptRunner::emitError() {
   return mlir::emitError(program.draft.locate("code of '" + place + "'"));
@@ -116,9 +116,10 @@ FailureOr<Object> ScriptRunner::getAttribute(const Object &object, const std::st
   if (!text)
     return emitError() << "attribute '" << name << "' does not exist";
   FailureOr<Syntax> constant = parseExpression(program.draft.locate(name), *text);
-  Variables none;
   if (failed(constant))
     return failure();
+  // Without variables it cannot reach itself again.
+  Variables none;
   return evaluate(*constant, none);
 }
 

@@ -30,6 +30,8 @@ public:
       refuse();
     if (!unexpected)
       return result;
+    if (isTooDeep)
+      return emitError(loc) << "the code nests deeper than " << kMaxNesting;
     return emitError(loc) << "cannot parse the code at '" << *unexpected << "'";
   }
 
@@ -78,8 +80,10 @@ private:
     rest = "";
   }
   bool deepen() {
-    if (++depth > kMaxNesting)
+    if (++depth > kMaxNesting && !unexpected) {
+      isTooDeep = true;
       refuse();
+    }
     return !unexpected;
   }
   void skipSpace() { rest = rest.ltrim(brackets ? " \r\n" : " \r"); }
@@ -254,6 +258,7 @@ private:
   StringRef rest;
   int brackets = 0, depth = 0;
   std::optional<std::string> unexpected;
+  bool isTooDeep = false;
 };
 
 } // namespace

@@ -24,14 +24,17 @@ typedef struct qc_suggestion {
 /* " (did you mean 'name'?)" for the name nearest to `word`; empty if none is near. */
 qc_suggestion_t qc_suggest(const char *word, size_t length, const char *const *names, size_t count);
 
-/* Reads a NumPy array. The caller frees `tensor->data`, even after a failure. */
+/* Reads a NumPy array. If `tensor->type` is set, integers are converted to it where no value
+ * changes. float64 becomes float32, with a note. The caller frees `tensor->data`, even after a
+ * failure. */
 bool qc_read_npy(const char *path, qc_tensor_t *tensor);
 /* The same, from memory. `name` is for messages. */
 bool qc_parse_npy(const char *name, const char *content, size_t bytes, qc_tensor_t *tensor);
 bool qc_write_npy(const char *path, const qc_tensor_t *tensor);
 
-/* Reads the values of `--input` flags, each a path or NAME=path, into one zeroed tensor for each of
- * `names`. A bare path is for the first input that has none. The caller frees each `data`. */
+/* Reads the values of `--input` flags, each a path or NAME=path, into one tensor for each of
+ * `names`, which has only its type set. A bare path is for the first input that has none. The
+ * caller frees each `data`. */
 bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_count,
                     const char *const *names, qc_tensor_t *tensors, size_t count);
 

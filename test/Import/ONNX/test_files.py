@@ -112,7 +112,7 @@ def test_a_function_that_calls_itself(tmp_path):
         "(float[2] x) => (float[2] y) { y = local.F(x) }", "F (x) => (y) { y = local.F(x) }"
     )
     onnx.save(model, tmp_path / "model.onnx")
-    assert "nest deeper than 32" in quantc("inspect", tmp_path / "model.onnx", status=1).stderr
+    assert "nest deeper than 30" in quantc("inspect", tmp_path / "model.onnx", status=1).stderr
 
 
 def test_a_branch_that_sizes_decide(tmp_path):

@@ -4,6 +4,7 @@ import ctypes
 import difflib
 import os
 import sys
+import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,17 +52,35 @@ def refuse_name(role: str, name: str, known: Iterable[str]) -> RunError:
 
 
 def _to_array(port: Port, value: Any) -> NDArray[Any]:
-    """Copies only what is not contiguous, in this machine's byte order, or an array at all."""
+    """Copies only what is not contiguous, of the input's very type, or an array at all."""
     try:
         if not isinstance(value, np.ndarray | np.generic):
             value = _share(value) if hasattr(value, "__dlpack__") else _convert(port, value)
     except (ValueError, TypeError, BufferError, RuntimeError, OverflowError) as error:
         raise RunError(f"input {port.name!r} is no array of {port.dtype}: {error}") from error
-    if value.dtype != port.dtype and value.dtype.newbyteorder() != port.dtype:
-        raise RunError(f"input {port.name!r} has type {value.dtype}, expected {port.dtype}")
+    if value.dtype != port.dtype:
+        value = _retype(port, value)
     if value.ndim != len(port.shape):
         raise RunError(f"input {port.name!r} has rank {value.ndim}, expected {len(port.shape)}")
     return np.asarray(value, port.dtype, order="C")
+
+
+def _retype(port: Port, array: NDArray[Any]) -> NDArray[Any]:
+    """Integers change their type where no value changes, and float64 is rounded."""
+    rounds = array.dtype.type is np.float64 and port.dtype.kind == "f"
+    are_integers = array.dtype.kind in "biu" and port.dtype.kind in "biu"
+    if not (rounds or are_integers or array.dtype.type is port.dtype.type):
+        raise RunError(f"input {port.name!r} has type {array.dtype}, expected {port.dtype}")
+    with np.errstate(over="ignore"):
+        converted = array.astype(port.dtype)
+    changed = (
+        np.isinf(converted) != np.isinf(array) if port.dtype.kind == "f" else converted != array
+    )
+    if changed.any():
+        raise RunError(f"input {port.name!r} holds {array[changed][0]}, which is no {port.dtype}")
+    if rounds:
+        warnings.warn(f"input {port.name!r}: float64 is rounded to float32", stacklevel=3)
+    return converted
 
 
 def _share(tensor: Any) -> NDArray[Any]:
