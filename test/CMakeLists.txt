@@ -7,7 +7,27 @@ add_custom_command(OUTPUT classifier.h classifier.so minilm.h minilm.so
   # A header's declarations depend only on its name.
   COMMAND quantc compile ${example}/classifier.mlir -o minilm.so
   DEPENDS quantc ${example}/classifier.mlir)
-file(GLOB clients CONFIGURE_DEPENDS Runtime/*.c ${example}/*.c)
+file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Compatibility/*/*.c ${example}/*.c)
 add_library(QuantcClients OBJECT ${clients} classifier.h)
 target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)
+
+set(runtime ${PROJECT_SOURCE_DIR}/python-free-runtime)
+file(GLOB guarded_sources CONFIGURE_DEPENDS ${runtime}/run/*.c ${runtime}/src/*.c)
+add_executable(quantc-run-guarded Runtime/guard_pages.c ${guarded_sources})
+target_compile_definitions(quantc-run-guarded PRIVATE _DEFAULT_SOURCE)
+target_link_libraries(quantc-run-guarded PRIVATE QuantcFiles)
+target_link_options(quantc-run-guarded PRIVATE
+  LINKER:--wrap=dlsym,--wrap=qc_prepare_arena,--wrap=qc_run)
+
+# Only the fuzz preset links these. Others compile them, so that they keep up with the code.
+foreach(parser archive npy onnx)
+  if(QUANTC_FUZZ)
+    add_executable(fuzz-${parser} Fuzz/${parser}.cpp)
+    target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz-${parser} OBJECT Fuzz/${parser}.cpp)
+  endif()
+  target_link_libraries(fuzz-${parser} PRIVATE QuantcImportONNX QuantcImportTorch)
+  target_precompile_headers(fuzz-${parser} REUSE_FROM QuantcDialect)
+endforeach()

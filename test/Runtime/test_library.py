@@ -51,6 +51,17 @@ def test_the_same_libraries_load_under_musl(tmp_path):
     assert call(tmp_path / "client").stdout == "all expectations met\n"
 
 
+def test_the_threads_have_no_data_race(tmp_path):
+    """The runtime's sources come first, so the archives give only their kernels."""
+    libraries = [tmp_path / "first.a", tmp_path / "second.a"]
+    for factor, library in enumerate(libraries, 1):
+        quantc("compile", lookup_model(tmp_path, factor), "--emit", "static", "-o", library)
+    sources = (ROOT / "python-free-runtime/src").glob("*.c")
+    flags = ["-O1", "-fsanitize=thread", "-frounding-math", "-fuse-ld=lld", "-lm"]
+    call("clang-22", *flags, *CLIENT, *sources, *libraries, "-o", tmp_path / "client")
+    assert call(tmp_path / "client").stdout == "all expectations met\n"
+
+
 def test_an_archive_defines_only_prefixed_names(tmp_path):
     quantc("compile", lookup_model(tmp_path, 1), "--emit", "static", "-o", tmp_path / "mine.a")
     listing = call("llvm-nm-22", "--extern-only", "--defined-only", tmp_path / "mine.a").stdout

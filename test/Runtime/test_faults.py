@@ -1,0 +1,85 @@
+"""A compiled model in a process that is short of something, or that runs for long."""
+
+import resource
+import shutil
+import signal
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from harness import BIN, ROOT, call, compiled, save_inputs
+from onnx_text import save
+
+OUTER_PRODUCT = """(float[n,1] x) => (float[1,n] y) <int64[1] first = {0}> {
+    t = Transpose(x) all = Mul(x,t) s = CumSum(all,first) y = ReduceMax(s,first) }"""
+
+
+def capped(megabytes):
+    return lambda: resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
+
+
+def run_python(code, *arguments):
+    environment = {"PYTHONPATH": ROOT / "tools/python"}
+    return call(sys.executable, "-c", textwrap.dedent(code), *arguments, env=environment).stdout
+
+
+@pytest.mark.parametrize(
+    ("rows", "threads", "message"),
+    [(40000, 1, "cannot allocate"), (4, 1000, "out of memory or threads")],
+)
+def test_no_memory_for_the_arena_or_for_threads(tmp_path, rows, threads, message):
+    program = compiled(save(tmp_path, OUTER_PRODUCT))
+    flags = [*save_inputs(tmp_path, [np.ones((rows, 1), np.float32)]), "--threads", threads]
+    output = ["--output-dir", tmp_path / "out"]
+    done = call(*program.command, *flags, *output, status=1, preexec_fn=capped(300))
+    assert message in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_caller_that_flushes_subnormals_to_zero(tmp_path):
+    library = compiled(save(tmp_path, "(float[n] x) => (float[n] y) { y = Mul(x,x) }")).command[1]
+    code = """
+        import sys, numpy as np, quantc, torch
+        x = np.full(100000, 2.0**-70, np.float32)
+        assert torch.set_flush_denormal(True)
+        print(*set(quantc.load(sys.argv[1], threads=2)(x).view(np.uint32).tolist()), (x * x)[0])"""
+    assert run_python(code, library).split() == [str(2 ** (149 - 140)), "0.0"]
+
+
+def test_memory_stays_flat_and_results_the_same(tmp_path):
+    """100,000 runs from eight threads. The first fifth lets every context grow to its full size."""
+    shutil.copy(ROOT / "test/EndToEnd/models/bert-dynamo.onnx", tmp_path / "model.onnx")
+    code = """
+        import resource, sys, numpy as np, quantc
+        from concurrent.futures import ThreadPoolExecutor
+        model, rng = quantc.load(sys.argv[1], threads=1), np.random.default_rng(0)
+        shapes = [(batch, tokens) for batch in (1, 2, 3) for tokens in range(1, 25)]
+        feeds = [(rng.integers(0, 40, shape), np.ones(shape, np.int64)) for shape in shapes]
+        expected = [model.run(feed)[0].tobytes() for feed in feeds]
+
+        def work(seed):
+            picks = np.random.default_rng(seed).integers(0, len(feeds), 2500)
+            return sum(model.run(feeds[at])[0].tobytes() == expected[at] for at in picks)
+
+        with ThreadPoolExecutor(8) as pool:
+            for first in range(0, 40, 8):
+                same = sum(pool.map(work, range(first, first + 8)))
+                print(same, open("/proc/self/statm").read().split()[1])"""
+    printed = run_python(code, compiled(tmp_path / "model.onnx").command[1])
+    same, pages = np.array(printed.split(), int).reshape(5, 2).T
+    assert same.sum() == 100000
+    # Less than a leak of the smallest allocation in each run.
+    assert (pages[-1] - pages[0]) * resource.getpagesize() < 80000 * 16
+
+
+def test_the_guarded_runner_catches_a_stray_access(tmp_path):
+    """The library is patched to ask for half the bytes that its kernel writes."""
+    graph = "(float[1234] x) => (float[1234] y) { y = Relu(x) }"
+    library = compiled(save(tmp_path, graph)).command[1]
+    flags = save_inputs(tmp_path, [np.ones(1234, np.float32)])
+    call(BIN / "quantc-run-guarded", library, *flags)
+    size, half = (np.int64(count * 4).tobytes() for count in (1234, 617))
+    library.write_bytes(library.read_bytes().replace(size, half))
+    call(BIN / "quantc-run-guarded", library, *flags, status=-signal.SIGSEGV)

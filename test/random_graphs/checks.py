@@ -1,0 +1,134 @@
+"""Each check raises an AssertionError that says what differs."""
+
+import numpy as np
+import onnx
+
+from harness import (
+    ALL_TARGETS,
+    ARM_CPUS,
+    BIN,
+    assert_same_bits,
+    compiled,
+    interpreted,
+    quantc,
+    save_inputs,
+)
+from onnx_text import run_reference
+
+# Float results may differ by this share of the numbers that their step rounds.
+TOLERANCE = 4e-6
+# Squares and products of larger numbers overflow, each engine's in its own order.
+LARGEST, SMALLEST = 1e18, 1e-36
+
+
+def save(graph, outputs, folder):
+    onnx.save(graph.to_onnx(outputs), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def all_values(graph):
+    return [name for step in graph.steps for name in step.defined]
+
+
+def interpret(graph, outputs, folder):
+    arrays = interpreted(save(graph, outputs, folder))(*graph.feeds.values())
+    return dict(zip(outputs, arrays, strict=True))
+
+
+def run_onnx_runtime(graph, outputs, folder):
+    arrays = run_reference(save(graph, outputs, folder), *graph.feeds.values())
+    return dict(zip(outputs, arrays, strict=True))
+
+
+def is_tame(array):
+    return array.dtype.kind != "f" or bool((np.abs(array) < LARGEST).all())
+
+
+def compare_step(step, got, arrays, context):
+    """`arrays` are the reference's, computed from the very operands that gave `got`."""
+    want = arrays[step.result.name]
+    where = f"{'+'.join(node.op_type for node in step.nodes)} '{step.result.name}' {context}"
+    if step.magnitude is None or not want.size:
+        np.testing.assert_array_equal(got, want, where, strict=True)
+        return
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), where
+    if not all(is_tame(arrays[name]) for name in (*step.operands, *step.defined) if name in arrays):
+        return
+    allowed = TOLERANCE * np.asarray(step.magnitude(arrays), np.float64) + SMALLEST
+    if step.rounds:
+        real, scale = step.rounds(arrays)
+        exact, slack = real / scale.astype(np.float64), allowed / scale
+        # Nothing, unless a tie lies within the slack.
+        allowed = np.floor(exact + slack + 0.5) - np.ceil(exact - slack - 0.5)
+    is_near = (np.abs(got.astype(np.float64) - want) <= allowed) | np.isinf(allowed)
+    assert is_near.all(), f"{where}: got {got[~is_near][:4]}, expected {want[~is_near][:4]}"
+
+
+def check_import(graph, folder):
+    """The interpreter against ONNX Runtime, each step on the interpreter's operands."""
+    ours = interpret(graph, graph.results, folder)
+    for step in graph.steps:
+        array, value = ours[step.result.name], step.result
+        assert (array.shape, array.dtype) == (value.shape, value.dtype), value.name
+    known = graph.feeds | graph.constants | ours
+
+    def is_specified(step):
+        """ONNX Runtime refuses many empty tensors, and ONNX says little of NaN."""
+        arrays = [known[name] for name in (*step.operands, step.result.name)]
+        return all(array.size and is_tame(array) for array in arrays)
+
+    if steps := list(filter(is_specified, graph.steps)):
+        part = graph.with_steps(steps, ours)
+        cut = part.cut({name: ours[name] for name in part.results})
+        theirs = run_onnx_runtime(cut, all_values(part), folder)
+        for step in steps:
+            arrays = known | {name: theirs[name] for name in step.defined}
+            compare_step(step, ours[step.result.name], arrays, "against ONNX Runtime")
+
+
+def check_passes(graph, folder):
+    """The interpreter after each pass against the interpreter before all of them.
+
+    The steps that a pass may round otherwise are outputs, and the reference goes on from those.
+    """
+    leaves = graph.leaves
+    steps = [step for step in graph.steps if step.is_rewritten or step.result.name in leaves]
+    outputs = [step.result.name for step in steps]
+    stages = folder / "stages"
+    flags = [*save_inputs(folder, graph.feeds.values()), "--output-dir", stages, "--each-pass"]
+    quantc("eval", save(graph, outputs, folder), *flags)
+    for stage in sorted(path for path in stages.iterdir() if path.is_dir()):
+        got = {name: np.load(stage / f"output_{at}.npy") for at, name in enumerate(outputs)}
+        wanted = interpret(graph.cut(got), all_values(graph), folder)
+        known = graph.feeds | graph.constants | wanted | got
+        for step in steps:
+            name, context = step.result.name, f"after {stage.name}"
+            if step.is_rewritten:
+                compare_step(step, got[name], known | {name: wanted[name]}, context)
+            else:
+                np.testing.assert_array_equal(got[name], wanted[name], f"'{name}' {context}")
+
+
+def check_compiled(graph, folder, targets=("native",)):
+    """Compiled code against the interpreter, bit for bit: on one thread, then three and guarded."""
+    optimized, inputs = folder / "optimized.mlirbc", list(graph.feeds.values())
+    quantc("compile", save(graph, graph.leaves, folder), "--emit", "qc", "-o", optimized)
+    expected = interpreted(optimized)(*inputs)
+    for target in targets:
+        program = compiled(optimized, target)
+        assert_same_bits(program(*inputs, flags=["--threads", 1]), expected, f"on {target}")
+        if target not in ARM_CPUS:
+            program.command[0] = BIN / "quantc-run-guarded"
+        assert_same_bits(program(*inputs, flags=["--threads", 3]), expected, f"on {target}")
+
+
+def check_targets(graph, folder):
+    check_compiled(graph, folder, ALL_TARGETS)
+
+
+CHECKS = {
+    "import": check_import,
+    "passes": check_passes,
+    "native": check_compiled,
+    "targets": check_targets,
+}
