@@ -8,6 +8,9 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+/// A kernel's expression is walked recursively, so a longer chain is cut into several kernels.
+static constexpr size_t kMaxChain = 256;
+
 /// Whether the op leads a loop nest in which pointwise ops can follow it.
 static bool isAnchor(Operation *op) {
   return isa<DenseOp, BatchMatmulOp, SoftmaxOp, LayerNormOp, GatherOp>(op);
@@ -53,7 +56,7 @@ static SmallVector<Operation *> findEpilogue(Operation *anchor,
       waiting[use.getOwner()].push_back(&use);
       ++openUses;
     }
-    if (waiting.empty())
+    if (waiting.empty() || run.size() == kMaxChain)
       break;
     auto next = waiting.extract(waiting.begin());
     op = next.key();
@@ -79,10 +82,14 @@ DenseSet<Operation *> codegen::findFusedOps(func::FuncOp function) {
   }
 
   DenseSet<Operation *> fused;
+  DenseMap<Operation *, size_t> distanceFromRoot;
   for (Operation &op : llvm::reverse(function.front())) {
     if (!rootOf.contains(&op)) {
       Operation *root = &op;
-      if (isFusible(&op) && !op.use_empty()) {
+      size_t distance = 0;
+      for (Operation *user : op.getUsers())
+        distance = std::max(distance, distanceFromRoot.lookup(user) + 1);
+      if (isFusible(&op) && !op.use_empty() && distance < kMaxChain) {
         auto roots = llvm::map_to_vector(op.getUsers(), [&](Operation *u) { return rootOf[u]; });
         if (roots.front() && llvm::all_equal(roots))
           root = roots.front();
@@ -90,6 +97,7 @@ DenseSet<Operation *> codegen::findFusedOps(func::FuncOp function) {
           root = nullptr;
       }
       rootOf[&op] = root;
+      distanceFromRoot[&op] = root == &op ? 0 : distance;
     }
     if (rootOf[&op] != &op)
       fused.insert(&op);

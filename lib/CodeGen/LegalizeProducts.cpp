@@ -1,6 +1,6 @@
 #include "Plan.h"
 #include "WordSums.h"
-#include "quantc/Transforms/Rewriting.h"
+#include "quantc/Interpreter/Rewriting.h"
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 #include "Pointwise.h"
 
-#include "quantc/Transforms/Rewriting.h"
+#include "quantc/Interpreter/Rewriting.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>

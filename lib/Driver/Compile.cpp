@@ -98,6 +98,15 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   return success();
 }
 
+static LogicalResult writeOutput(LoadedModel &model, const ModelSource &source,
+                                 const CompileOptions &options, raw_ostream &os) {
+  if (options.emit == Emit::Imported || options.emit == Emit::QC)
+    return model.checkWritten(writeQC(model.getModule(), options.output));
+  if (options.emit == Emit::LLVM || options.emit == Emit::Assembly)
+    return writeListing(model, options);
+  return buildLibrary(model, source, options, os);
+}
+
 LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &options,
                                raw_ostream &os) {
   LoadedModel model;
@@ -106,12 +115,11 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
   using Stage = LoadedModel::Stage;
   Stage stage = options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized;
   if (failed(model.load(source, stage)) || failed(model.checkOutputPath(options.output)) ||
-      failed(model.checkOutputPath(options.depfile)) || failed(writeDepfile(model, options)))
+      failed(model.checkOutputPath(options.depfile)))
     return failure();
+  if (options.depfile == options.output)
+    return model.emitError() << "--depfile would replace the output";
   StatusLine::show("");
-  if (options.emit == Emit::Imported || options.emit == Emit::QC)
-    return model.checkWritten(writeQC(model.getModule(), options.output));
-  if (options.emit == Emit::LLVM || options.emit == Emit::Assembly)
-    return writeListing(model, options);
-  return buildLibrary(model, source, options, os);
+  return success(succeeded(writeOutput(model, source, options, os)) &&
+                 succeeded(writeDepfile(model, options)));
 }

@@ -4,7 +4,6 @@
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Transforms/Passes.h"
 #include "quantc/files.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -96,17 +95,4 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   buildFusePipeline(passes);
   passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *outputs, outputFolder));
   return passes.run(model.getModule());
-}
-
-std::optional<ShapeOptions::Input> qc::readExampleInput(StringRef flag) {
-  auto [name, path] = flag.contains('=') && !llvm::sys::fs::exists(flag)
-                          ? flag.split('=')
-                          : std::pair(StringRef(), flag);
-  qc_tensor_t array = {};
-  bool complete = qc_read_npy(path.str().c_str(), &array);
-  std::free(array.data);
-  if (!complete)
-    return std::nullopt;
-  return ShapeOptions::Input{name.str(), qc_type_name(array.type),
-                             Dims(array.shape, array.shape + array.rank)};
 }

@@ -62,7 +62,7 @@ static bool isOnnx(StringRef content) { return content.starts_with("\x08"); }
 static bool isQC(const llvm::MemoryBuffer &file) {
   StringRef start = file.getBuffer().take_front(1 << 16);
   return isBytecode(file.getMemBufferRef()) ||
-         (!start.contains('\0') && start.contains("func.func"));
+         (!start.contains('\0') && file.getBuffer().contains("func.func"));
 }
 
 static StringRef describeOtherFile(StringRef content) {
@@ -85,6 +85,8 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
     emitError() << "cannot open: " << file.getError().message();
     return nullptr;
   }
+  if (!llvm::sys::fs::is_regular_file(path))
+    files.front().pipedContent = (*file)->getBuffer();
   if (!source.torch.stateDict.empty()) {
     emitError() << "--quantized-state-dict goes with a TorchScript model";
     return nullptr;
@@ -134,7 +136,7 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
     return success();
   PassManager optimizations(&context);
   buildPreparePipeline(optimizations, source.quantizeDynamically);
-  if (stage != Stage::Prepared)
+  if (stage == Stage::Optimized)
     buildFusePipeline(optimizations);
   return success(succeeded(optimizations.run(*module)) && succeeded(verifyModel(function)));
 }

@@ -23,6 +23,8 @@ public:
   struct File {
     /// An ONNX model's side file is named as the model names it.
     std::string name, path;
+    /// Kept, since a pipe cannot be read again.
+    std::string pipedContent = {};
   };
 
   LoadedModel();

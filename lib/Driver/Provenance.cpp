@@ -38,8 +38,10 @@ FailureOr<Provenance> Provenance::of(LoadedModel &model, const ModelSource &sour
                                      const CompileOptions &options) {
   Provenance provenance = {QUANTC_VERSION, {}, listOptions(source, options)};
   for (const LoadedModel::File &file : model.getFiles()) {
-    auto content = llvm::MemoryBuffer::getFile(file.path, /*IsText=*/false,
-                                               /*RequiresNullTerminator=*/false);
+    auto content = file.pipedContent.empty()
+                       ? llvm::MemoryBuffer::getFile(file.path, /*IsText=*/false,
+                                                     /*RequiresNullTerminator=*/false)
+                       : llvm::MemoryBuffer::getMemBuffer(file.pipedContent);
     if (!content)
       return model.emitError() << "cannot read '" << file.path
                                << "': " << content.getError().message();

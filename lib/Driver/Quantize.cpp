@@ -1,6 +1,7 @@
 #include "LoadedModel.h"
 #include "NativeWorkbench.h"
 #include "Summary.h"
+#include "mlir/IR/Verifier.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -50,7 +51,8 @@ LogicalResult qc::quantizeModel(const ModelSource &source, const QuantizeOptions
     return failure();
   NativeWorkbench workbench(samples);
   FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);
-  if (failed(quantized) || failed(model.checkWritten(writeQC(*quantized->module, output))))
+  if (failed(quantized) || failed(verify(*quantized->module)) ||
+      failed(model.checkWritten(writeQC(*quantized->module, output))))
     return failure();
   return describe(*quantized, output == "-" ? llvm::errs() : os);
 }

@@ -1,6 +1,6 @@
 #include "StagedFile.h"
 
-#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -38,11 +38,22 @@ llvm::Error qc::writeStaged(StringRef path, WriteFn write,
   return llvm::Error::success();
 }
 
+TemporaryFile::~TemporaryFile() {
+  if (file)
+    llvm::consumeError(file->discard());
+}
+
 llvm::Error TemporaryFile::create(WriteFn write) {
-  if (std::error_code error = fs::createTemporaryFile("quantc", "o", path))
-    return llvm::createStringError("a temporary file: " + error.message());
-  remover.setFile(path);
-  return writeStaged(path, write);
+  SmallString<128> pattern;
+  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, pattern);
+  pattern += "/quantc-%%%%%%%%.o";
+  if (llvm::Error error =
+          fs::TempFile::create(pattern, fs::owner_read | fs::owner_write).moveInto(file))
+    return llvm::createStringError("a temporary file: " + llvm::toString(std::move(error)));
+  llvm::raw_fd_ostream os(file->FD, /*shouldClose=*/false);
+  if (llvm::Error error = writeAndFlush(os, write))
+    return llvm::createFileError(file->TmpName, std::move(error));
+  return llvm::Error::success();
 }
 
 llvm::Error TemporaryFile::create(StringRef content) {

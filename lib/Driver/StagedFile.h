@@ -5,7 +5,7 @@
 
 #include "mlir/Support/LLVM.h"
 #include "llvm/Support/Error.h"
-#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/FileSystem.h"
 
 namespace mlir::qc {
 
@@ -24,16 +24,16 @@ inline llvm::Error writeStaged(StringRef path, StringRef content) {
   });
 }
 
-/// A file that lasts as long as this object.
+/// A private file that lasts as long as this object, or until a signal ends the process.
 class TemporaryFile {
 public:
+  ~TemporaryFile();
   llvm::Error create(WriteFn write);
   llvm::Error create(StringRef content);
-  const char *getPath() { return path.c_str(); }
+  const char *getPath() { return file->TmpName.c_str(); }
 
 private:
-  SmallString<128> path;
-  llvm::FileRemover remover;
+  std::optional<llvm::sys::fs::TempFile> file;
 };
 
 } // namespace mlir::qc

@@ -20,16 +20,30 @@ static std::string describePorts(TypeRange types) {
 }
 
 static LogicalResult checkSamePorts(func::FuncOp quantized, func::FuncOp reference) {
-  auto check = [&](StringRef role, TypeRange ours, TypeRange theirs) -> LogicalResult {
-    if (describePorts(ours) == describePorts(theirs))
-      return success();
-    return emitError(UnknownLoc::get(quantized.getContext()))
-           << "the " << role << " are (" << describePorts(ours) << "), but the reference's are ("
-           << describePorts(theirs) << ")";
+  auto check = [&](StringRef role, TypeRange ours, TypeRange theirs,
+                   std::string (*getName)(func::FuncOp, unsigned)) -> LogicalResult {
+    auto refuse = [&](const std::string &found, const std::string &expected) {
+      return emitError(UnknownLoc::get(quantized.getContext()))
+             << "the " << role << " are (" << found << "), but the reference's are (" << expected
+             << ")";
+    };
+    if (describePorts(ours) != describePorts(theirs))
+      return refuse(describePorts(ours), describePorts(theirs));
+    // They are paired by position, since exporters rename them.
+    SmallVector<std::string> ourNames, theirNames;
+    for (unsigned index = 0; index < ours.size(); ++index) {
+      ourNames.push_back(getName(quantized, index));
+      theirNames.push_back(getName(reference, index));
+    }
+    if (ourNames != theirNames &&
+        std::is_permutation(ourNames.begin(), ourNames.end(), theirNames.begin()))
+      return refuse(llvm::join(ourNames, ", "), llvm::join(theirNames, ", "));
+    return success();
   };
-  return success(
-      succeeded(check("inputs", quantized.getArgumentTypes(), reference.getArgumentTypes())) &&
-      succeeded(check("outputs", quantized.getResultTypes(), reference.getResultTypes())));
+  return success(succeeded(check("inputs", quantized.getArgumentTypes(),
+                                 reference.getArgumentTypes(), getInputName)) &&
+                 succeeded(check("outputs", quantized.getResultTypes(), reference.getResultTypes(),
+                                 getOutputName)));
 }
 
 namespace {

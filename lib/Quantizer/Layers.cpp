@@ -90,6 +90,7 @@ static void addActivations(Recipe &recipe) {
       // Bytes are padded, so that the producer can store them in place.
       auto pad = product->lhs.getDefiningOp<PadOp>();
       bool padsPositions = pad && evaluateScalar(pad.getFill()) == 0 &&
+                           getDims(pad).front() == getDims(pad.getInput()).front() &&
                            getDims(pad).back() == getDims(pad.getInput()).back();
       layer.lhs = read(padsPositions ? pad.getInput() : product->lhs, Role::ConvInput);
     } else {

@@ -2,7 +2,7 @@
 
 #include "Recipe.h"
 #include "mlir/Transforms/RegionUtils.h"
-#include "quantc/Transforms/Rewriting.h"
+#include "quantc/Interpreter/Rewriting.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -102,8 +102,11 @@ private:
                                         [&](float each) { return activation.grid.scale / each; });
       real = DequantizeOp::create(b, bytes, list(scales), zeroPoint, getRank(bytes) - 1);
     }
+    auto isFeatureMap = [&](Value value) {
+      return value.getType() == real.getType() && !value.getDefiningOp<ConstantOp>();
+    };
     for (OpOperand *use : uses)
-      if (isa<AddOp>(use->getOwner()))
+      if (isa<AddOp>(use->getOwner()) && llvm::all_of(use->getOwner()->getOperands(), isFeatureMap))
         use->set(real);
   }
 

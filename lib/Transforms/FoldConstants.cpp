@@ -27,14 +27,31 @@ static Value materializeSizes(OpBuilder &builder, Value like, ArrayRef<Dim> elem
   return ConstantOp::create(builder, like.getLoc(), constant.toAttr());
 }
 
+/// A formula for a size never wraps at 32 bits, and takes `n / n` to be 1.
+static bool mayDifferFromFormula(Operation &op, SizeEvaluator &evaluator) {
+  auto isOpen = [&](Value value) {
+    return llvm::any_of(evaluator.evaluate(value).value_or(Dims()),
+                        [](const Dim &size) { return !size.getConstant(); });
+  };
+  if (isa<DivOp>(op))
+    return isOpen(op.getOperand(1));
+  return isa<AddOp, SubOp, MulOp>(op) && getElementTypeOrSelf(op.getResult(0)).isInteger(32) &&
+         isOpen(op.getResult(0));
+}
+
 static void foldSizes(Block &body) {
   SizeEvaluator evaluator;
+  DenseSet<Value> leftToTheRun;
   for (Operation &op : body) {
     if (op.getNumResults() != 1 || isa<ConstantOp, SizesOp>(op) ||
         !isa_and_present<QCDialect>(op.getDialect()))
       continue;
     Value result = op.getResult(0);
-    if (std::optional<Dims> elements = evaluator.evaluate(result)) {
+    std::optional<Dims> elements = evaluator.evaluate(result);
+    if (mayDifferFromFormula(op, evaluator) ||
+        llvm::any_of(op.getOperands(), [&](Value v) { return leftToTheRun.contains(v); })) {
+      leftToTheRun.insert(result);
+    } else if (elements) {
       OpBuilder builder(&op);
       if (Value sizes = materializeSizes(builder, result, *elements))
         result.replaceAllUsesWith(sizes);

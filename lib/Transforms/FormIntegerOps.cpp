@@ -1,6 +1,6 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Transforms/Passes.h"
-#include "quantc/Transforms/Rewriting.h"
 
 #include <cmath>
 
@@ -11,58 +11,6 @@ namespace mlir::qc {
 
 using namespace mlir;
 using namespace mlir::qc;
-
-/// Whether combining two constant scales keeps a float's full precision. The first has rank 0.
-static bool combinesWell(Value scalar, Value other, function_ref<double(double, double)> combine) {
-  std::optional<double> first = evaluateScalar(scalar);
-  return first && isConstantWhere(other, [&](double second) {
-           double exact = combine(*first, second);
-           return exact == 0 || std::isnormal(static_cast<float>(exact));
-         });
-}
-
-bool qc::isQuantized(Value value) {
-  Operation *op = value.getDefiningOp();
-  while (isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp>(op))
-    op = op->getOperand(0).getDefiningOp();
-  return isa_and_present<DequantizeOp>(op);
-}
-
-bool qc::hasInt8Weights(const Product &product) {
-  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
-  return rhs && getElementTypeOrSelf(rhs.getInput()).isInteger(8) &&
-         rhs.getInput().getDefiningOp<ConstantOp>() &&
-         rhs.getAxis().value_or(product.getRhsColumnAxis()) == product.getRhsColumnAxis();
-}
-
-std::optional<std::string> qc::explainFloatProduct(const Product &product) {
-  auto lhs = product.lhs.getDefiningOp<DequantizeOp>();
-  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
-  bool isLhsQuantized = isQuantized(product.lhs), isRhsQuantized = isQuantized(product.rhs);
-  if (!isLhsQuantized && !isRhsQuantized)
-    return "neither operand is quantized";
-  if (!isRhsQuantized)
-    return "the right operand is not quantized";
-  if (!isLhsQuantized)
-    return std::string("the left operand is not quantized") +
-           (hasInt8Weights(product) ? "; --quantize-dynamically would quantize it" : "");
-  if (!lhs || !rhs)
-    return "scales vary by block, or along an axis that is then split or merged";
-  if (!getElementTypeOrSelf(lhs.getInput()).isInteger(8) ||
-      !getElementTypeOrSelf(rhs.getInput()).isInteger(8))
-    return "an operand is wider than 8 bits";
-  if (lhs.getAxis() == getRank(lhs) - 1 || rhs.getAxis() == product.getRhsDepthAxis())
-    return "scales vary along the summed axis";
-  if ((lhs.getAxis() && isa<ConvOp>(product.op)) ||
-      (rhs.getAxis() && rhs.getAxis() != product.getRhsColumnAxis()))
-    return "scales vary along an axis other than the result's last";
-  if (lhs.getAxis())
-    return std::nullopt;
-  if (evaluateConstant(lhs.getScale()) && evaluateConstant(rhs.getScale()) &&
-      !combinesWell(lhs.getScale(), rhs.getScale(), std::multiplies<>()))
-    return "the product of the scales is outside the range of float";
-  return std::nullopt;
-}
 
 /// The largest distance of an 8-bit value from its zero point.
 static double getLargestOffset(Value operand, Value zeroPoint) {

@@ -1,5 +1,5 @@
+#include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Transforms/Passes.h"
-#include "quantc/Transforms/Rewriting.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_QUANTIZEDYNAMICALLYPASS

@@ -1,5 +1,5 @@
+#include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Transforms/Passes.h"
-#include "quantc/Transforms/Rewriting.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_RESTOREINDICESPASS
@@ -9,47 +9,81 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
+static QuantizeOp matchRoundTrip(Operation *op) {
+  auto dequantize = dyn_cast<DequantizeOp>(op);
+  return dequantize ? dequantize.getInput().getDefiningOp<QuantizeOp>() : nullptr;
+}
+
+/// What a float follows from by an exact step, or by quantization.
+static ValueRange getSources(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !getElementTypeOrSelf(value).isF32())
+    return {};
+  if (QuantizeOp rounding = matchRoundTrip(op))
+    return rounding->getOperands().take_front();
+  bool isExact = isa<CastOp, AddOp, SubOp, MulOp, NegOp, AbsOp, MinOp, MaxOp, SelectOp, ReshapeOp,
+                     TransposeOp, BroadcastOp, SliceOp, ConcatOp, PadOp, GatherOp>(op);
+  return isExact ? op->getOperands() : ValueRange();
+}
+
+/// Computes the value's entry after those of its sources. A chain may be longer than the stack.
+template <typename T, typename ComputeFn>
+static T memoize(DenseMap<Value, T> &known, Value value, ComputeFn compute) {
+  for (SmallVector<Value> pending = {value}; !pending.empty();) {
+    Value next = pending.back();
+    for (Value source : getSources(next))
+      if (!known.contains(source))
+        pending.push_back(source);
+    if (pending.back() != next)
+      continue;
+    pending.pop_back();
+    if (!known.contains(next))
+      known.insert({next, compute(next)});
+  }
+  return known.at(value);
+}
+
+/// A cast from floats saturates, where one from integers would wrap.
+static Value clampToResult(CastOp cast, Value integers) {
+  if (cast.getType().getElementType().isSignlessInteger(64))
+    return integers;
+  OpBuilder builder(cast);
+  auto bound = [&](int64_t value) {
+    return createScalar(builder, cast.getLoc(), builder.getI64Type(), static_cast<double>(value));
+  };
+  Type element = cast.getType().getElementType();
+  integers = MaxOp::create(builder, cast.getLoc(), integers,
+                           bound(element.isUnsignedInteger() ? 0 : getIntegerRange(element).first));
+  if (element.isInteger(64))
+    return integers;
+  return MinOp::create(builder, cast.getLoc(), integers, bound(getIntegerRange(element).second));
+}
+
 namespace {
 
 class IndexRestorer {
 public:
   /// Whether a float follows from integers by exact steps, and perhaps by quantization.
   bool comesFromIntegers(Value value) {
-    if (auto found = checked.find(value); found != checked.end())
-      return found->second;
-    bool result = check(value);
-    return checked[value] = result;
+    return memoize(checked, value, [&](Value each) { return check(each); });
   }
 
   /// The value in i64, without its quantization, which is noted in `roundings`.
   Value restore(Value value) {
-    if (!restored.contains(value)) {
-      Value integers = rebuild(value);
-      restored[value] = integers;
-    }
-    return restored[value];
+    return memoize(restored, value, [&](Value each) { return rebuild(each); });
   }
 
   SmallVector<QuantizeOp> roundings;
 
 private:
-  static QuantizeOp matchRoundTrip(Operation *op) {
-    auto dequantize = dyn_cast<DequantizeOp>(op);
-    return dequantize ? dequantize.getInput().getDefiningOp<QuantizeOp>() : nullptr;
-  }
-
   bool check(Value value) {
-    Operation *op = value.getDefiningOp();
-    if (!op || !getElementTypeOrSelf(value).isF32())
-      return !getElementTypeOrSelf(value).isF32();
-    if (QuantizeOp rounding = matchRoundTrip(op))
-      return comesFromIntegers(rounding.getInput());
-    if (isa<ConstantOp>(op))
+    if (!getElementTypeOrSelf(value).isF32())
+      return true;
+    if (value.getDefiningOp<ConstantOp>())
       return isConstantWhere(value,
                              [](double x) { return std::abs(x) < 0x1p24 && x == std::floor(x); });
-    return isa<CastOp, AddOp, SubOp, MulOp, NegOp, AbsOp, MinOp, MaxOp, SelectOp, ReshapeOp,
-               TransposeOp, BroadcastOp, SliceOp, ConcatOp, PadOp, GatherOp>(op) &&
-           llvm::all_of(op->getOperands(), [&](Value v) { return comesFromIntegers(v); });
+    ValueRange sources = getSources(value);
+    return !sources.empty() && llvm::all_of(sources, [&](Value v) { return checked.at(v); });
   }
 
   Value rebuild(Value value) {
@@ -58,9 +92,9 @@ private:
       return value;
     if (QuantizeOp rounding = matchRoundTrip(op)) {
       roundings.push_back(rounding);
-      return restore(rounding.getInput());
+      return restored.at(rounding.getInput());
     }
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return restore(v); });
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return restored.at(v); });
     OpBuilder builder(op->getContext());
     builder.setInsertionPointAfter(op);
     if (isa<ConstantOp, CastOp>(op))
@@ -94,7 +128,7 @@ struct RestoreIndices final : qc::impl::RestoreIndicesPassBase<RestoreIndices> {
         if (!cast || !getElementTypeOrSelf(cast.getInput()).isF32())
           llvm::append_range(pending, op->getOperands());
         else if (restorer.comesFromIntegers(cast.getInput()))
-          cast.getInputMutable().assign(restorer.restore(cast.getInput()));
+          cast.getInputMutable().assign(clampToResult(cast, restorer.restore(cast.getInput())));
       }
       if (!restorer.roundings.empty() && !unquantize) {
         emitError(restorer.roundings.front().getLoc())

@@ -1,7 +1,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Transforms/Passes.h"
-#include "quantc/Transforms/Rewriting.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_SINKTRANSPOSESPASS

@@ -1,5 +1,6 @@
 """The command line's contract: statuses, files and printed forms."""
 
+import hashlib
 import json
 import re
 import resource
@@ -70,6 +71,8 @@ def test_a_failed_compile_leaves_earlier_files(model):
     quantc("compile", broken, "-o", output, status=1)
     quantc("compile", model, "-o", model, status=1)
     quantc("compile", model, "-o", output, status=1, preexec_fn=limit_file_size)
+    quantc("compile", model, "-o", output, "--depfile", output, status=1)
+    quantc("compile", model, "-o", output / "nowhere.so", "--depfile", broken, status=1)
     assert {path: path.read_bytes() for path in model.parent.iterdir()} == before
 
 
@@ -88,6 +91,25 @@ def test_a_saved_qc_file_is_the_same_model(model, name):
     assert_same_bits(compiled(saved)(*INPUTS), expected)
     assert_same_bits(interpreted(saved)(*INPUTS), expected)
     assert quantc("inspect", saved).stdout == quantc("inspect", model).stdout
+
+
+def test_a_qc_file_whose_function_comes_late(model):
+    saved = model.with_name("saved.mlir")
+    saved.write_text("//\n" * 50000 + quantc("compile", model, "--emit", "qc", "-o", "-").stdout)
+    assert quantc("inspect", saved).stdout == quantc("inspect", model).stdout
+
+
+def test_a_model_from_a_pipe_has_the_hash_of_its_content(model):
+    script = '"$0" compile <(cat "$1") -o "$1.so" && "$0" inspect "$1.so"'
+    printed = call("bash", "-c", script, BIN / "quantc", model).stdout
+    assert hashlib.sha256(model.read_bytes()).hexdigest() in printed
+
+
+def test_shapes_and_examples_count_in_the_order_given(tmp_path):
+    model = save(tmp_path, "(float[n] a, float[m] b) => (float[k] y) { y = Concat<axis=0>(a,b) }")
+    np.save(tmp_path / "b.npy", np.ones(7, np.float32))
+    flags = "--input-shape", "f32:3", "--example-input", tmp_path / "b.npy"
+    assert "b: f32[7]" in quantc("inspect", model, *flags).stdout
 
 
 def test_inspect(model):

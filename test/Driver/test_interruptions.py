@@ -62,14 +62,18 @@ def test_a_kill_just_before_the_output_is_replaced(tmp_path, output, number):
     header.unlink()
     os.mkfifo(header)
     command = [BIN / "quantc", "compile", save_scaling(tmp_path / "new.onnx", 2), "-o", output]
-    with subprocess.Popen(command) as process:
+    (temporary := tmp_path / "temporary").mkdir()
+    with subprocess.Popen(command, env={"TMPDIR": temporary}) as process:
         while not any(path.stat().st_size for path in output.parent.glob("*.partial")):
             assert process.poll() is None
+        modes = {path.stat().st_mode & 0o777 for path in temporary.iterdir()}
         process.send_signal(number)
+    assert 0o600 in modes
     assert process.returncode == -number
     assert output.read_bytes() == before
     # Nothing can act on SIGKILL.
     assert len(list(output.parent.glob("*.partial"))) == (number == signal.SIGKILL)
+    assert any(temporary.iterdir()) == (number == signal.SIGKILL)
 
 
 def test_compiles_that_race_leave_one_whole_library(tmp_path, output):

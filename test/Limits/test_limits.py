@@ -11,7 +11,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from harness import BIN, ROOT, call
+from harness import BIN, ROOT, Program, call
 from onnx_text import parse, save
 
 ARCHIVES = ROOT / "test/Import/Torch/archives"
@@ -147,3 +147,13 @@ def test_an_array_whose_header_claims_more_than_the_file_holds(tmp_path):
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
         assert message in refusal(save(tmp_path, RELU), "--example-input", tmp_path / "x.npy")
+
+
+def test_chains_may_be_longer_than_the_stack(tmp_path):
+    steps = " ".join(f"x{i + 1} = Sub(first,x{i})" for i in range(4001))
+    graph = f"""(int64[2] ids, float[3] table) => (float[2] y) {{ first = Cast<to=1>(ids)
+        x0 = Neg(first) {steps} index = Cast<to=7>(x4001) y = Gather(table,index) }}"""
+    model, library = save(tmp_path, graph), tmp_path / "model.so"
+    call("prlimit", f"--stack={1 << 20}", BIN / "quantc", "compile", model, "-o", library)
+    (got,) = Program([BIN / "quantc-run", library])(np.arange(2), np.float32([5, 6, 7]))
+    assert got.tolist() == [5, 7]

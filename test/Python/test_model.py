@@ -85,6 +85,7 @@ def test_inputs_are_not_copied(tmp_path, wrap):
         ((X.astype(int), IDS), {}, "input 'x' has type int64, expected float32"),
         ((X, np.array([0, 2**63], np.uint64)), {}, "input 'ids' holds 9223372036854775808"),
         ((np.full(X.shape, 1e39), IDS), {}, r"input 'x' holds 1e\+39, which is no float32"),
+        (([[1e300]], IDS), {}, r"input 'x' holds 1e\+300, which is no float32"),
         ((X, [0.5, 1]), {}, "input 'ids' has type float64, expected int64"),
         ((X, None), {}, "input 'ids' has type object"),
         (([[1], [2, 3]], IDS), {}, "input 'x' is no array of float32"),

@@ -119,6 +119,15 @@ def test_a_reference_that_is_another_model(model, tmp_path):
     assert "would replace" in run_compare(quantized, model, "--report", model, status=1).stderr
 
 
+def test_a_reference_whose_inputs_are_in_another_order(model, tmp_path):
+    swapped = onnx.load(model)
+    swapped.graph.input.reverse()
+    onnx.save(swapped, model.with_name("swapped.onnx"))
+    message = run_compare(quantize_static(model), model.with_name("swapped.onnx"), status=1).stderr
+    names = ", ".join(each.name for each in swapped.graph.input)
+    assert f"but the reference's are ({names})" in message
+
+
 def test_the_report_in_a_browser(model, tmp_path):
     name = '</title></svg><script>document.title="x"</script><img src=a> & 層'
     quantized = rescale(quantize_static(model), "active1", 0.25)

@@ -69,6 +69,24 @@ def test_convolutions_with_groups_padding_outliers_and_a_residual(tmp_path, rng,
     assert m.error(quantized, model, samples[8:]) < (0.02 if flags else 0.04)
 
 
+def test_a_batch_that_is_padded_before_a_convolution(tmp_path, rng):
+    nodes = """pads = Constant<value_ints=[1, 0, 1, 1, 0, 0, 1, 1]>()
+        padded = Pad(x, pads) out = Conv(padded, w)"""
+    weights = {"w": rng.standard_normal((4, 8, 3, 3))}
+    model = m.save(tmp_path / "float.onnx", "float[2, 8, 5, 5] x", nodes, weights)
+    quantized, _ = m.quantize(model, [], "--dynamic")
+    assert m.error(quantized, model, rows(lambda: rng.standard_normal((2, 8, 5, 5)))) < 0.02
+
+
+def test_a_sum_beside_a_convolution_that_is_no_residual_stays_exact(tmp_path, rng):
+    nodes = "other = Add(x, b) features = Conv(x, w) out = Concat<axis=1>(other, features)"
+    weights = {"w": rng.standard_normal((4, 16, 1)), "b": np.ones(1)}
+    model = m.save(tmp_path / "float.onnx", "float[n, 16, 9] x", nodes, weights)
+    samples = rows(lambda: rng.standard_normal((2, 16, 9)))
+    (got,) = compiled(m.quantize(model, samples)[0])(samples[0]["x"])
+    np.testing.assert_array_equal(got[:, :16], samples[0]["x"] + 1)
+
+
 def test_outlier_channels_move_into_the_weights_by_way_of_the_norm(tmp_path, rng):
     gain, shift, weights = np.ones(m.WIDTH), np.zeros(m.WIDTH), m.matrix(rng)
     gain[3], shift[7] = 100, 80

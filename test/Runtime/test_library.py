@@ -67,7 +67,7 @@ def test_an_archive_defines_only_prefixed_names(tmp_path):
     listing = call("llvm-nm-22", "--extern-only", "--defined-only", tmp_path / "mine.a").stdout
     names = re.findall(r"^\w+ \w (.*)", listing, re.MULTILINE)
     assert "mine_get" in names
-    assert all(name.startswith(("mine_", "qc_")) for name in names)
+    assert [name for name in names if not name.startswith("mine_")] == ["qc_runtime_v1"]
 
 
 @pytest.mark.parametrize(

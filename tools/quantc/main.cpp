@@ -246,11 +246,13 @@ int main(int argc, char **argv) {
 
   ModelSource source = {
       flags.model, {}, {flags.stateDict}, flags.quantizeDynamically, flags.unquantizeIndices};
-  for (const std::string &text : flags.examples) {
+  // Inputs without a name count in the order of the command line, whichever flag gives them.
+  std::map<unsigned, ShapeOptions::Input> inputs;
+  for (auto [index, text] : llvm::enumerate(flags.examples)) {
     std::optional<ShapeOptions::Input> input = readExampleInput(text);
     if (!input)
       return EXIT_FAILURE;
-    source.shapes.inputs.push_back(*input);
+    inputs[flags.examples.getPosition(index)] = *input;
   }
   for (const std::string &text : flags.dims) {
     std::optional<ShapeOptions::Range> range = parseRange(text);
@@ -258,12 +260,13 @@ int main(int argc, char **argv) {
       return refuseUsage("--dim takes NAME=N or NAME=MIN..MAX, not '" + text + "'");
     source.shapes.ranges.push_back(*range);
   }
-  for (const std::string &text : flags.shapes) {
+  for (auto [index, text] : llvm::enumerate(flags.shapes)) {
     std::optional<ShapeOptions::Input> input = parseShape(text);
     if (!input)
       return refuseUsage("--input-shape takes a form like i64:batch,128, not '" + text + "'");
-    source.shapes.inputs.push_back(*input);
+    inputs[flags.shapes.getPosition(index)] = *input;
   }
+  llvm::append_range(source.shapes.inputs, llvm::make_second_range(inputs));
 
   if (flags.compile)
     return runCompile(source, flags);

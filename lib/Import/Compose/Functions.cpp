@@ -60,7 +60,10 @@ static Expr floatPower(Expr base, Expr exponent) {
   Expr magnitude = select(isOne, 1, exp(exponent * log(abs(base))));
   Expr isWhole = equal(floor(exponent), exponent);
   Expr isOdd = isWhole & differ(floor(exponent * 0.5) * 2, exponent);
-  return select(base < 0, select(isWhole, select(isOdd, -magnitude, magnitude), NAN), magnitude);
+  Expr hasSign = (base < 0) | (1 / base < 0);
+  Expr isReal = isWhole | equal(base, -HUGE_VAL);
+  Expr result = select(hasSign & isOdd, -magnitude, magnitude);
+  return select(base < 0, select(isReal, result, NAN), result);
 }
 
 Expr compose::power(Expr base, Expr exponent) {

@@ -97,5 +97,5 @@ Expr compose::applyMask(Expr scores, Expr mask) {
 
 Expr compose::maskedSoftmax(Expr scores) {
   Expr weights = softmax(scores, getRank(scores) - 1, getRank(scores));
-  return select(differ(weights, weights), 0, weights);
+  return select(equal(scores, -HUGE_VAL), 0, weights);
 }

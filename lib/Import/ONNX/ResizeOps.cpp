@@ -144,8 +144,14 @@ private:
 
 } // namespace
 
-/// `floor(size * factor)`, exactly. The factor is a float, so 24 bits hold it.
-static Dim scaleSize(const Dim &size, double factor) {
+/// `floor(size * factor)`. A factor such as 0.7 counts as the fraction that it was rounded from.
+static Dim scaleSize(const Dim &size, float factor) {
+  constexpr int64_t kMaxDenominator = 1000;
+  for (int64_t denominator = 1; denominator <= kMaxDenominator; ++denominator) {
+    double numerator = std::round(static_cast<double>(denominator) * factor);
+    if (static_cast<float>(numerator / static_cast<double>(denominator)) == factor)
+      return Dim::floorDiv(size * std::llround(numerator), denominator);
+  }
   int exponent = 0;
   std::frexp(factor, &exponent);
   int shift = std::max(24 - exponent, 0);
@@ -155,7 +161,8 @@ static Dim scaleSize(const Dim &size, double factor) {
 static LogicalResult applyScales(Node &node, MutableArrayRef<ResizedAxis> axes,
                                  ArrayRef<double> scales) {
   for (auto [along, scale] : llvm::zip(axes, scales)) {
-    auto factor = static_cast<float>(scale * (along.cropEnd - along.cropStart));
+    // The operator's text counts a cropped region in, but neither ONNX's reference nor its runtime.
+    auto factor = static_cast<float>(scale);
     if (!node.check(factor > 1e-6 && factor < 1e6, "a scale is outside 1e-6 to 1e6"))
       return failure();
     along.scale = scale;

@@ -21,6 +21,9 @@ std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
       (type == "Operand" && (isTensor || isNumber)) ||
       ((type == "Tensor" || type == "Shaped") && isTensor))
     return given;
+  // In an axis's place, a boolean belongs to another overload.
+  if (type == "axis" && given.get<Truth>())
+    return std::nullopt;
 
   std::optional<Dim> integer;
   if (given.get<Dim>() || given.get<Truth>()) {
@@ -52,7 +55,7 @@ bool Call::match(const Overload &overload, const Arguments &arguments) {
         llvm::find_if(parameters, [&](const auto &each) { return each.name == argument.first; });
     if (found != parameters.end())
       given[found - parameters.begin()] = argument.second;
-    else if (!isOpen && !isAboutStorage(argument.first))
+    else if (argument.first == "out" || (!isOpen && !isAboutStorage(argument.first)))
       return false;
   }
 

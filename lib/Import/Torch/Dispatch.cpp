@@ -2,7 +2,7 @@
 
 #include "Call.h"
 
-#include "quantc/Transforms/Rewriting.h"
+#include "quantc/Interpreter/Rewriting.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -137,6 +137,13 @@ static void overwrite(Call &call, Cell &target, const Cell &result) {
   target.writesSeen = *target.writes;
 }
 
+/// An in-place view, such as `squeeze_`, changes no element.
+static void reshapeInPlace(Call &call, Cell &target, const Cell &result) {
+  if (target.statePath)
+    call.program.writeState(call, *target.statePath, result.value);
+  target.value = result.value;
+}
+
 static void refuseArguments(Call &call, ArrayRef<Overload> overloads, const Arguments &arguments) {
   auto kinds = llvm::map_to_vector(arguments.positional,
                                    [](const Object &each) { return each.describe().str(); });
@@ -191,8 +198,14 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
         llvm::none_of(given, isTensor))
       cell->isNumber = true;
     if (first && first != cell && plain != name) {
-      overwrite(call, *first, *cell);
+      (overload->kinship == Kinship::View ? reshapeInPlace : overwrite)(call, *first, *cell);
       result = given.front();
+    }
+  } else if (plain != name && result.getShared<List>() && !arguments.positional.empty()) {
+    // Every name of a list sees its `+=`.
+    if (List *list = arguments.positional.front().getShared<List>()) {
+      *list = *result.getShared<List>();
+      result = arguments.positional.front();
     }
   }
   if (failed(call.finish()))

@@ -117,6 +117,8 @@ static std::vector<Json> getLiveNodes(Json graph) {
     bool isLive = name == "aten::_assert_scalar" || StringRef(name).starts_with("aten::__i") ||
                   (StringRef(name).ends_with("_") && !StringRef(name).ends_with("__")) ||
                   StringRef(name).starts_with("higher_order::");
+    for (Json input : node["inputs"].getItems())
+      isLive |= input["name"].getText() == "out";
     for (Json output : node["outputs"].getItems())
       forEachName(output, [&](StringRef each) { isLive |= needed.contains(each); });
     if (!isLive)
@@ -225,8 +227,25 @@ LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
   return success(input != nullptr);
 }
 
-/// The graph holds only for the sizes that export assumed. It assumes by habit that no size is 0 or
-/// 1, and that is left out.
+/// A guard reaches a tensor by its path, as in `L['x'][0]`. The graph names that input `x_0`.
+static std::string flattenInputPaths(StringRef guard, const Instance &inputs) {
+  llvm::Regex sizeOfPath(R"(L((\[[^]]+]|\.[[:alnum:]_]+)+)\.size\()");
+  std::string flat;
+  for (SmallVector<StringRef> found; sizeOfPath.match(guard, &found);) {
+    SmallVector<StringRef> keys;
+    llvm::SplitString(found[1], keys, "[]'.");
+    std::string name = llvm::join(keys, "_");
+    if (!inputs.members.count(name))
+      for (char &c : name)
+        c = llvm::isAlnum(c) ? llvm::toLower(c) : '_';
+    flat += std::string(guard.begin(), found[0].begin()) + "L['" + name + "'].size(";
+    guard = guard.drop_front(found[0].end() - guard.begin());
+  }
+  return flat + guard.str();
+}
+
+/// The graph holds only for the sizes that export assumed. It assumes by habit that no size, or
+/// product of sizes, is 0 or 1, and that is left out.
 LogicalResult ExportImporter::importConditions(Json model) {
   Location loc = draft.locate("export");
   Composer c(draft, loc);
@@ -240,14 +259,20 @@ LogicalResult ExportImporter::importConditions(Json model) {
 
   ScriptRunner runner(program, archive);
   Variables scope = {{"L", inputs}};
-  llvm::Regex byHabit("(!= [01]|>= 2)$|\\.stride\\(|\\.storage_offset\\(");
+  llvm::Regex byHabit(R"(^[^-+/%,<>=]*(!= [01]|>= 2)$|\.stride\(|\.storage_offset\()");
   for (Json guard : model["guards_code"].getItems()) {
-    StringRef text = guard.getText();
+    std::string text = flattenInputPaths(guard.getText(), *inputs);
     auto isInput = [&](StringRef rest) {
       return inputs->members.count(rest.split("'").first.str());
     };
-    if (byHabit.match(text) || !llvm::all_of(llvm::drop_begin(llvm::split(text, "L['")), isInput))
+    if (byHabit.match(text))
       continue;
+    if (!llvm::all_of(llvm::drop_begin(llvm::split(text, "L['")), isInput)) {
+      // A guard on no size is about a constant input, which is part of the graph.
+      if (StringRef(text).contains(".size("))
+        emitWarning(loc) << "the graph assumes " << text << ", which no run will check";
+      continue;
+    }
     FailureOr<Syntax> condition = parseExpression(loc, text);
     if (failed(condition))
       return failure();

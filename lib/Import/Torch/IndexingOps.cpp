@@ -73,12 +73,20 @@ static Object scatter(Call &call) {
                    call.name == "aten::scatter_add" ? Combiner::Add : Combiner::Replace);
 }
 
+/// Between brackets, unsigned bytes are a mask.
+static SmallVector<Value> getArrayIndices(Call &call) {
+  return llvm::map_to_vector(call.getTensors("indices"), [&](Value each) {
+    bool isMask = each && getElementTypeOrSelf(each).isUnsignedInteger(8);
+    return isMask ? call.cast(each, call.getBuilder().getI1Type()) : each;
+  });
+}
+
 namespace {
 
 /// NumPy's indexing by arrays, with the indexed axes brought to the front.
 struct ArrayIndex {
   explicit ArrayIndex(Call &call) {
-    SmallVector<Value> given = call.getTensors("indices");
+    SmallVector<Value> given = getArrayIndices(call);
     call.check(llvm::size(given) <= getRank(call["self"]), "there are more indices than axes");
     given.resize(getRank(call["self"]));
     SmallVector<int64_t> others;
@@ -117,7 +125,7 @@ static Object indexByArrays(Call &call) {
 
 static Object putByArrays(Call &call) {
   Expr x = call["self"], updates = call["values"].cast(x.getElement());
-  SmallVector<Value> given = call.getTensors("indices");
+  SmallVector<Value> given = getArrayIndices(call);
   if (given.size() == 1 && given[0] && getElementTypeOrSelf(given[0]).isInteger(1) &&
       getRank(given[0]) + getRank(updates) <= getRank(x)) {
     int64_t rank = getRank(given[0]);

@@ -201,7 +201,8 @@ static Object applyBatchNorm(Call &call) {
 static Object applyWeightNorm(Call &call) {
   Expr direction = call["v"];
   auto axes = llvm::to_vector(llvm::seq(getRank(direction)));
-  llvm::erase(axes, call.getInt("dim"));
+  // Only -1 stands for no axis.
+  llvm::erase(axes, call.getInt("dim") + (call.getInt("dim") < -1 ? getRank(direction) : 0));
   Value weights =
       direction * (call["g"] / sqrt(reduce(direction * direction, Combiner::Add, axes)));
   return call.name.ends_with("interface") ? Object(List{weights, {}}) : weights;

@@ -12,6 +12,11 @@ static Object copy(Call &call) { return call["self"]; }
 static Object reshape(Call &call) {
   return reshapeInferring(call, call["self"], call.getSizes("shape"));
 }
+static Object reinterpret(Call &call) {
+  call.check(call.getDType({}) == call["self"].getElement(),
+             "viewing the bits as another type is not supported");
+  return same(call);
+}
 static Object reshapeLike(Call &call) { return call.reshape(call["self"], getDims(call["other"])); }
 static Object expandLike(Call &call) {
   return broadcast(call, call["self"], getDims(call["other"]));
@@ -200,6 +205,14 @@ static Object padEnds(Call &call) {
                       .Case("reflect", Border::Reflect)
                       .Case("circular", Border::Wrap)
                       .Default(Border::Fill);
+  if (border == Border::Reflect) {
+    // The mirror shows also what a negative amount cuts off.
+    auto limit = [](const Dims &sizes, Dim (*pick)(const Dim &, const Dim &)) {
+      return llvm::map_to_vector<4>(sizes, [&](const Dim &size) { return pick(size, 0); });
+    };
+    x = pad(call, x, limit(before, Dim::max), limit(after, Dim::max), border);
+    return pad(call, x, limit(before, Dim::min), limit(after, Dim::min));
+  }
   return pad(call, x, before, after, border,
              call.has("value") ? call.cast(call["value"], getElementTypeOrSelf(x)) : Value());
 }
@@ -209,6 +222,7 @@ void torch_import::registerMovementOps(OperatorTable &table) {
     table.add(names, signature, apply, Kinship::View);
   };
   addView("alias detach lift_fresh cpu resolve_conj resolve_neg", "Tensor self", same);
+  addView("view", "Tensor self, int dtype", reinterpret);
   addView("view _unsafe_view", "Tensor self, size[] shape", reshape);
   addView("view_as", "Tensor self, Shaped other", reshapeLike);
   addView("permute", "Tensor self, axis[] dims", reorder);

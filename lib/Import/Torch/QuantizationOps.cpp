@@ -14,6 +14,23 @@ struct Parameters {
 };
 } // namespace
 
+/// The learnable operators round theirs. Any other must be a value of the type as it is.
+static Value readZeroPoint(Call &call, Value given, Type integer) {
+  if (call.name.contains("learnable")) {
+    Expr rounded = Expr(call, given).cast(call.getF32Type()).apply<RoundOp>();
+    return min(max(rounded, call.getFloat("quant_min")), call.getFloat("quant_max"));
+  }
+  std::optional<Tensor> known = integer.isInteger() ? call.program.peek(given) : std::nullopt;
+  auto fits = [&](double x) {
+    auto [lowest, highest] = getIntegerRange(integer);
+    return x == std::floor(x) && x >= static_cast<double>(lowest) &&
+           x <= static_cast<double>(highest);
+  };
+  call.check(!known || known->allOf(fits),
+             "a zero point is no value of " + getElementName(integer));
+  return given;
+}
+
 static Parameters getParameters(Call &call, Type integer,
                                 std::optional<int64_t> axis = std::nullopt) {
   auto read = [&](StringRef parameter, Type element) {
@@ -24,7 +41,8 @@ static Parameters getParameters(Call &call, Type integer,
       return call.scalar(element, 0);
     }
     Dim count = product(getDims(cell->value));
-    return call.cast(call.reshape(cell->value, axis && count != 1 ? Dims{count} : Dims()), element);
+    Value value = parameter == "scale" ? cell->value : readZeroPoint(call, cell->value, element);
+    return call.cast(call.reshape(value, axis && count != 1 ? Dims{count} : Dims()), element);
   };
   return {read("scale", call.getF32Type()), read("zero_point", integer), axis};
 }

@@ -15,7 +15,9 @@ static Expr getQuantized(Call &call, StringRef parameter) {
 }
 
 static Object finish(Call &call, Value result) {
-  const Cell *first = call.getArguments().front().getShared<Cell>();
+  const Object &operand = call.getArguments().front();
+  const Cell *first =
+      (operand.getItems().empty() ? operand : operand.getItems().front()).getShared<Cell>();
   Type integer = first && first->grid ? getElementTypeOrSelf(first->grid->zeroPoint)
                                       : call.getBuilder().getIntegerType(8, /*isSigned=*/false);
   if (call.name.ends_with("_relu") && !call.name.ends_with("leaky_relu"))

@@ -38,7 +38,9 @@ static Object takeExtreme(Call &call) {
 template <Combiner Kind>
 static Object testAll(Call &call) {
   Expr truths = call["self"].cast(call.getBuilder().getI1Type());
-  return finishReduction(call, reduce(truths, Kind, getAxes(call)), getAxes(call));
+  // Here an empty list means no axis.
+  SmallVector<int64_t> axes = call.has("dim") ? call.getInts("dim") : getAxes(call);
+  return finishReduction(call, reduce(truths, Kind, axes), axes);
 }
 
 static Object takeVariance(Call &call) {
@@ -47,8 +49,8 @@ static Object takeVariance(Call &call) {
   for (int64_t axis : axes)
     count = count * getDims(call["self"])[axis];
   Expr centered = call["self"] - mean(call["self"], axes);
-  Expr freedom =
-      Expr(call, call.sizeScalar(count)).cast(call.getF32Type()) - call.getFloat("correction");
+  double correction = call.has("correction") ? call.getFloat("correction") : 1;
+  Expr freedom = Expr(call, call.sizeScalar(count)).cast(call.getF32Type()) - correction;
   Expr variance = reduce(centered * centered, Combiner::Add, axes) / max(freedom, 0);
   return finishReduction(call, call.name == "aten::std" ? sqrt(variance) : variance, axes);
 }
@@ -60,13 +62,11 @@ static Object takeNorm(Call &call) {
   return finishReduction(call, order == 1 ? total : sqrt(total), getAxes(call));
 }
 
-static Value findExtreme(Call &call) {
+static Object findExtreme(Call &call) {
   int64_t axis = call.getInt("dim");
   return finishReduction(
       call, topPositions(call, call["self"], axis, 1, call.name.ends_with("max")), axis);
 }
-
-static Object takePosition(Call &call) { return findExtreme(call); }
 
 template <Combiner Kind>
 static Object takeExtremeAndPosition(Call &call) {
@@ -98,10 +98,13 @@ void torch_import::registerReductionOps(OperatorTable &table) {
   table.add("amax max", plain, takeExtreme<Combiner::Max>, Kinship::Grid);
   table.add("all", plain, testAll<Combiner::Min>);
   table.add("any", plain, testAll<Combiner::Max>);
-  table.add("var std", "Tensor self, axis[] dim, float correction=1, int keepdim=0", takeVariance);
+  table.add("var std", "Tensor self, axis?[] dim=None, float? correction=1, int keepdim=0",
+            takeVariance);
+  table.add("var std", "Tensor self, float correction, axis?[] dim=None, int keepdim=0",
+            takeVariance);
   table.add("linalg_vector_norm norm", "Tensor self, float? ord=2, axis?[] dim=None, int keepdim=0",
             takeNorm);
-  table.add("argmin argmax", single, takePosition);
+  table.add("argmin argmax", single, findExtreme);
   table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop, Kinship::Grid);
   table.add("cumsum", "Tensor self, axis dim, int? dtype=None", accumulate);
 }

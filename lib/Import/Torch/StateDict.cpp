@@ -21,6 +21,13 @@ std::unique_ptr<StateDict> StateDict::read(Program &program, StringRef path) {
     emitError(loc, "expected what torch.save(model.state_dict(), path) writes");
     return nullptr;
   }
+  for (StringRef key : llvm::make_first_range(entries->getShared<Instance>()->members)) {
+    if (key.contains("_input_scale_")) {
+      emitError(loc) << "'" << key << "' belongs to an FX graph, which a state dict lacks; save "
+                     << "the converted model with torch.jit.script";
+      return nullptr;
+    }
+  }
   return std::make_unique<StateDict>(program, *entries);
 }
 
@@ -86,18 +93,20 @@ FailureOr<Object> StateDict::runModule(const Path &module, Arguments arguments,
   std::string label = llvm::join(module, ".");
   Object unsignedBytes = Dim(llvm::to_underlying(DType::QUInt8));
   bool isDynamic = isDynamicLinear(module);
-  bool hasWeights =
-      !find(module, "weight").isNone() || !find(module, "_packed_params.dtype").isNone();
+  // With float16 weights, a dynamic layer leaves its input as it is.
+  Object weightType = find(module, "_packed_params.dtype");
+  bool hasInt8Weights = weightType.get<Global>() && weightType.get<Global>()->name == "torch.qint8";
+  bool hasWeights = !find(module, "weight").isNone() || !weightType.isNone();
   for (Object &argument : arguments.positional) {
     const auto *input = argument.getShared<Cell>();
-    if (input && isDynamic) {
+    if (input && isDynamic && hasInt8Weights) {
       FailureOr<Object> rounded =
           program.call("aten::quantize_per_tensor_dynamic",
                        {{argument, unsignedBytes, Object::fromBool(true)}}, label);
       if (failed(rounded))
         return failure();
       argument = *rounded;
-    } else if (input && hasWeights && !input->grid) {
+    } else if (input && hasWeights && !isDynamic && !input->grid) {
       program.noteRefusal(program.draft.locate("module '" + label + "'"),
                           "a float tensor reaches a quantized module");
     }

@@ -325,3 +325,43 @@ def test_scattered_means(tmp_path):
     path = build(tmp_path, inputs, "int64[1] last = {1}", nodes, opset=29)
     arrays = np.int8([-2, 120, 9]), np.int64([0, 0, 1]), np.int8([-3, -3, 125])
     assert_results(path, arrays, [-3, 122, 9], [-8 / 3, 122.5, 9], rtol=1e-6)
+
+
+def test_attention_zeroes_a_masked_row_and_keeps_nan(tmp_path):
+    inputs = "float[1,1,3,1] q, float[1,1,2,1] k, bool[3,2] mask"
+    path = build(tmp_path, inputs, "", "out = Attention(q,k,k,mask)", opset=23)
+    q, k = (np.float32(each).reshape(1, 1, -1, 1) for each in ([1, np.nan, 1], [5, 7]))
+    mask = np.array([[0, 0], [1, 0], [1, 0]], bool)
+    assert_results(path, [q, k, mask], np.reshape([0, np.nan, 5], q.shape))
+
+
+def test_powers_of_infinity_and_of_a_signed_zero(tmp_path):
+    path = build(tmp_path, "float[n] x, float[n] y", "", "out = Pow(x,y)")
+    x, y = np.float32([[-np.inf, -np.inf, -0.0, -0.0, -2], [0.3, 3, -1, -0.3, 0.3]])
+    assert_results(path, [x, y], [np.inf, -np.inf, -np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("size", ["n", 10])
+def test_resized_lengths(tmp_path, size):
+    constants = (
+        "float[2] less = {1, 0.7}, float[2] more = {1, 2}, float[4] roi = {0, 0.25, 1, 0.75}"
+    )
+    nodes = """out1 = Resize(x, "", less)
+        out2 = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, more)"""
+    program = compiled(build(tmp_path, f"float[1,{size}] x", constants, nodes))
+    assert [each.size for each in program(np.ones((1, 10), np.float32))] == [7, 20]
+
+
+def test_arithmetic_on_sizes_wraps_and_divides_as_on_any_integers(tmp_path):
+    nodes = """n = Shape(x) narrow = Cast<to=6>(n) large = Mul(narrow,factor)
+        out1 = Div(large,two) out2 = Div(n,n)"""
+    path = build(tmp_path, "float[n] x", "int32 factor = {1073741824}, int32 two = {2}", nodes)
+    assert_results(path, [np.ones(3, np.float32)], [-(2**29)], [1])
+    assert_results(path, [np.ones(0, np.float32)], [0], [0])
+
+
+def test_a_saturating_cast_on_the_way_to_a_lookup(tmp_path):
+    nodes = """real = Cast<to=1>(x) twice = Add(real,real) byte = Cast<to=2>(twice)
+        index = Cast<to=7>(byte) out = Gather(table,index)"""
+    path = build(tmp_path, "int16[3] x, int64[256] table", "", nodes)
+    assert_results(path, [np.int16([-4, 10, 150]), np.arange(256)], [0, 20, 255])

@@ -190,3 +190,37 @@ def test_control_flow_and_state_that_changes(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.export.save(torch.export.export(Conditional(), (torch.ones(2),)), path)
     assert "control flow depends on tensor values" in refusal(path)
+
+
+class Extending(nn.Module):
+    def forward(self, x):
+        sizes = [1]
+        same = sizes
+        sizes += [2]
+        return x * len(same)
+
+
+def test_every_name_of_a_list_sees_it_grow(tmp_path):
+    script(Extending()).save(str(tmp_path / "model.pt"))
+    program = interpreted(tmp_path / "model.pt", "--input-shape", "f32:1")
+    assert program(np.float32([3]))[0].tolist() == [6]
+
+
+def test_state_dicts_of_other_flows(tmp_path):
+    model = torch.ao.quantization.QuantWrapper(nn.Linear(4, 3))
+    script(model).save(str(tmp_path / "float.pt"))
+    flags = "--input-shape", "f32:n,4", "--quantized-state-dict", tmp_path / "state.pth"
+    halved, x = (
+        torch.ao.quantization.quantize_dynamic(model, dtype=torch.float16),
+        torch.randn(5, 4),
+    )
+    torch.save(halved.state_dict(), flags[-1])
+    (got,) = interpreted(tmp_path / "float.pt", *flags)(x.numpy())
+    np.testing.assert_allclose(got, halved(x), atol=1e-5)
+
+    for more, cause in [
+        ({"quant.scale": torch.ones(1), "quant.zero_point": torch.tensor([-3])}, "no value of u8"),
+        ({"module_input_scale_0": torch.ones(())}, "belongs to an FX graph"),
+    ]:
+        torch.save(model.state_dict() | more, flags[-1])
+        assert cause in refusal(tmp_path / "float.pt", *flags)

@@ -21,6 +21,13 @@ def in_place(x):
     return y, z.masked_fill_(x < -1, 5).relu_()
 
 
+def views_in_place(x):
+    first, turned, masked = x[:1] * 2, x[0] * 2, x.clone()
+    first.squeeze_(0)
+    masked[(x[:, 0, 0] > 0).to(torch.uint8)] = x[0, 0]
+    return first.softmax(0), turned.t_(), (x * 2).unsqueeze_(1), masked
+
+
 def promotion(x):
     small, whole = (x * 9).to(torch.int8), (x * 9).long()
     return (
@@ -33,7 +40,13 @@ def promotion(x):
 # Each takes a tensor of shape [batch, 3, 4].
 FUNCTIONS = {
     "in_place": in_place,
+    "views_in_place": views_in_place,
     "promotion": promotion,
+    "lookalike_overloads": lambda x: (
+        *(x / x.std(False), torch.var(x, unbiased=False), x.var(), x.var(1, False, True)),
+        *(torch.any(x > 0, dim=()), torch._weight_norm(x[0], torch.ones(3, 1), -2)),
+        f.pad(x, (-2, 2), "reflect"),
+    ),
     "functions": lambda x: (
         *(
             x.abs().log(),
@@ -137,6 +150,7 @@ def stale_view(x):
         (stale_view, "may share memory with one that was changed in place"),
         (lambda x: x.to(torch.float32, copy=True).add_(1) * x, "may share memory"),
         (lambda x: x[x > 0], "a boolean index gives a size that depends on tensor values"),
+        (lambda x: x[x[:, 0].to(torch.uint8)], "a boolean index"),
         (lambda x: x.double(), "dtype 7 is not supported"),
         (lambda x: x.acosh(), "operator aten::acosh is not supported"),
         (lambda x: f.dropout(x, 0.5, True), "call model.eval()"),
@@ -145,6 +159,56 @@ def stale_view(x):
 def test_refusals(function, cause):
     with pytest.raises(quantc.CompileError, match=cause):
         quantc.compile(Function(function), torch.ones(2, 3))
+
+
+def write_through_out(x):
+    y = torch.zeros(2, 3)
+    torch.add(x, x, out=y[0])
+    return y
+
+
+def fractional_zero_points(x):
+    return torch.fake_quantize_per_channel_affine(
+        x, torch.ones(3), torch.tensor([1, 2, 3.5]), 0, 0, 9
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (write_through_out, "out=Tensor"),
+        (lambda x: x.view(torch.int32), "viewing the bits as another type"),
+        (fractional_zero_points, "a zero point is no value of u8"),
+    ],
+)
+def test_refusals_of_exported_programs(function, cause):
+    with pytest.raises(quantc.CompileError, match=cause):
+        quantc.compile(torch.export.export(Function(function), (torch.ones(3),)))
+
+
+def test_a_learned_zero_point_is_rounded():
+    parameters = torch.tensor([0.5]), torch.tensor([127.7]), 0, 255
+    module = Function(lambda x: torch._fake_quantize_learnable_per_tensor_affine(x, *parameters))
+    x = torch.tensor([-100.0, 100.0])
+    assert quantc.compile(module, x)(x).tolist() == module(x).tolist() == [-64, 63.5]
+
+
+def test_joining_signed_tensors():
+    def join(x):
+        signed = torch.quantize_per_tensor(x, 0.5, 0, torch.qint8)
+        return torch.ops.quantized.cat([signed, signed], 0, 0.5, 0).dequantize()
+
+    x = torch.tensor([-3.0, 2.0])
+    assert quantc.compile(Function(join), x)(x).tolist() == [-3, 2, -3, 2]
+
+
+def test_a_guard_that_looks_like_a_habit_on_a_tensor_in_a_list():
+    module = Function(lambda x: f.pad(x[0], (0, 1)) if x[0].size(0) % 4 != 0 else x[0])
+    program = torch.export.export(module, ([torch.ones(6)],), dynamic_shapes=(list(DYNAMIC),))
+    model = quantc.compile(program)
+    assert len(model(torch.ones(5))) == 6
+    with pytest.raises(quantc.RunError, match="has size 8"):
+        model(torch.ones(8))
 
 
 def test_the_sizes_that_export_assumed_are_checked():

@@ -73,10 +73,7 @@ def _retype(port: Port, array: NDArray[Any]) -> NDArray[Any]:
         raise RunError(f"input {port.name!r} has type {array.dtype}, expected {port.dtype}")
     with np.errstate(over="ignore"):
         converted = array.astype(port.dtype)
-    changed = (
-        np.isinf(converted) != np.isinf(array) if port.dtype.kind == "f" else converted != array
-    )
-    if changed.any():
+    if (changed := _find_changed(array, converted)).any():
         raise RunError(f"input {port.name!r} holds {array[changed][0]}, which is no {port.dtype}")
     if rounds:
         warnings.warn(f"input {port.name!r}: float64 is rounded to float32", stacklevel=3)
@@ -93,8 +90,16 @@ def _convert(port: Port, value: Any) -> NDArray[Any]:
     array = np.asarray(value)
     if not isinstance(value, list | tuple | int | float) or array.dtype.kind not in "biuf":
         return array
-    converted = array.astype(port.dtype)
-    return converted if port.dtype.kind == "f" or np.array_equal(converted, array) else array
+    with np.errstate(over="ignore"):
+        converted = array.astype(port.dtype)
+    return array if _find_changed(array, converted).any() else converted
+
+
+def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bool_]:
+    """Rounding to a narrower float is no change, but overflowing it is."""
+    if converted.dtype.kind == "f":
+        return np.asarray(np.isinf(converted) != np.isinf(array))
+    return np.asarray(converted != array)
 
 
 class _Context:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ._cache import load_cached
 from ._model import Model, Port, load, refuse_name
 
+_FLAGS_WITH_FILES = ("quantized-state-dict", "example-input")
 _PROVIDER = "CPUExecutionProvider"
 
 
@@ -90,8 +91,11 @@ class InferenceSession:
         names = [each if isinstance(each, str) else each[0] for each in providers or ()]
         if others := [name for name in names if name != _PROVIDER]:
             warnings.warn(f"quantc runs on the CPU, not on {', '.join(others)}", stacklevel=2)
-        if any(flag.lstrip("-").startswith("quantized-state-dict") for flag in flags):
-            raise ValueError("the cache does not follow a state dict; pass the compiled library")
+        if any(flag.lstrip("-").startswith(_FLAGS_WITH_FILES) for flag in flags):
+            raise ValueError(
+                "the cache does not follow a state dict or an example input; "
+                "pass the compiled library"
+            )
         self._options = sess_options or SessionOptions()
         threads = self._options.intra_op_num_threads
         if isinstance(path_or_bytes, bytes):

@@ -1,9 +1,11 @@
-// Helpers that several passes share.
+// What every rewrite needs: clones of ops, and facts about constants.
 
-#ifndef QUANTC_TRANSFORMS_REWRITING_H
-#define QUANTC_TRANSFORMS_REWRITING_H
+#ifndef QUANTC_INTERPRETER_REWRITING_H
+#define QUANTC_INTERPRETER_REWRITING_H
 
 #include "quantc/Interpreter/Interpreter.h"
+
+#include <cmath>
 
 namespace mlir::qc {
 
@@ -45,6 +47,15 @@ inline bool areIdentical(Value a, Value b) {
     return a == b;
   std::optional<Tensor> first = evaluateConstant(a), second = evaluateConstant(b);
   return first && second && first->getBytes() == second->getBytes();
+}
+
+/// Whether combining two constant scales keeps a float's full precision. The first has rank 0.
+inline bool combinesWell(Value scalar, Value other, function_ref<double(double, double)> combine) {
+  std::optional<double> first = evaluateScalar(scalar);
+  return first && isConstantWhere(other, [&](double second) {
+           double exact = combine(*first, second);
+           return exact == 0 || std::isnormal(static_cast<float>(exact));
+         });
 }
 
 } // namespace mlir::qc
