@@ -85,3 +85,13 @@ def test_pairs_that_only_an_odd_run_brings_together(tmp_path, target):
         np.full((1, 2, 4, 3), 255, "u1")
     )
     assert result.ravel().tolist() == [2 * 127 * 255] * 2
+
+
+def test_a_saturating_pair_that_only_an_odd_run_brings_together(tmp_path, target):
+    f, weights = Function(), np.zeros((16, 2, 3, 7), np.int8)
+    weights[:, 1, 0, :2] = 127
+    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
+    operands = f.input("ui8", 1, 3, 6, 7), f.constant(weights)
+    y = f.op("conv", *operands, element="i32", shape=(1, 2, 4, 16), attributes=attributes)
+    program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
+    assert set(program(np.full((1, 3, 6, 7), 255, np.uint8))[0].flat) == {2 * 127 * 255}

@@ -38,13 +38,21 @@ def test_no_memory_for_the_arena_or_for_threads(tmp_path, rows, threads, message
     assert not (tmp_path / "out").exists()
 
 
+def test_a_product_of_sizes_that_would_wrap_to_zero(tmp_path):
+    graph = "(float[n,0] x) => (float[n,n] y) { t = Transpose(x) y = MatMul(x,t) }"
+    program = compiled(save(tmp_path, graph))
+    assert "does not fit 64 bits" in program.refusal(np.empty((2**32, 0), np.float32))
+
+
 def test_a_caller_that_flushes_subnormals_to_zero(tmp_path):
+    """The workers start in that mode too. Many runs give each a turn."""
     library = compiled(save(tmp_path, "(float[n] x) => (float[n] y) { y = Mul(x,x) }")).command[1]
     code = """
         import sys, numpy as np, quantc, torch
-        x = np.full(100000, 2.0**-70, np.float32)
+        x = np.full(1000000, 2.0**-70, np.float32)
         assert torch.set_flush_denormal(True)
-        print(*set(quantc.load(sys.argv[1], threads=2)(x).view(np.uint32).tolist()), (x * x)[0])"""
+        model = quantc.load(sys.argv[1], threads=4)
+        print(*{bits for _ in range(50) for bits in np.unique(model(x).view("u4"))}, (x * x)[0])"""
     assert run_python(code, library).split() == [str(2 ** (149 - 140)), "0.0"]
 
 

@@ -43,6 +43,19 @@ func.func @negative_biases_that_cannot_join_the_sum(%x: tensor<2x2xi8>) -> (tens
   return %y1, %y2 : tensor<2x2xf32>, tensor<2x2xf32>
 }
 
+// CHECK-LABEL: func @negative_bias_with_a_zero_point(
+// CHECK:         qc.bias_add {{.+}} tensor<2xf32>
+func.func @negative_bias_with_a_zero_point(%x: tensor<2x2xi8>) -> tensor<2x2xf32> {
+  %s = qc.constant dense<0.5> : tensor<f32>
+  %z = qc.constant dense<3> : tensor<i32>
+  %integers = qc.constant dense<7> : tensor<2xi32>
+  %acc = qc.dense %x, %x : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xi32>
+  %p = qc.requantize %acc, %s : tensor<2x2xi32>, tensor<f32> -> tensor<2x2xf32>
+  %b = qc.dequantize %integers, %s, %z : tensor<2xi32>, tensor<f32>, tensor<i32> -> tensor<2xf32>
+  %y = qc.add %p, %b : tensor<2x2xf32>, tensor<2xf32> -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+
 !bytes = tensor<?x?xui8, #qc.dims<n, n>>
 !reals = tensor<?x?xf32, #qc.dims<n, n>>
 

@@ -98,3 +98,11 @@ def test_parameters_for_each_row(tmp_path):
         exact, scaled = program(a, w)
         np.testing.assert_array_equal(exact, sums)
         np.testing.assert_allclose(scaled, sums * [[0.01], [0.02], [0.04]] * 0.02, 1e-5, 1e-5)
+
+
+def test_lanes_past_the_end_do_not_widen_a_dynamic_range(tmp_path):
+    """They hold zeros, of which this sum makes its largest values."""
+    nodes = "moved = Add(x,c) out1, out2, out3 = DynamicQuantizeLinear(moved)"
+    path = build(tmp_path, "float[n] x", "float c = {1000}", nodes)
+    _, scale, _ = compiled(path)(np.float32([-1000, -745, -900]))
+    assert scale == 1
