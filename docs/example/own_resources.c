@@ -5,14 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void parallel_for(void *user, qc_task_t task, void *argument, size_t count) {
+static void parallelFor(void *user, qc_task_t task, void *argument, size_t count) {
 #pragma omp parallel for
   for (size_t i = 0; i < count; ++i)
     task(argument, i);
 }
 
 int main(void) {
-  qc_thread_pool_t pool = {.threads = 4, .parallel_for = parallel_for};
+  qc_thread_pool_t pool = {.threads = 4, .parallel_for = parallelFor};
   qc_context_t *context = NULL;
   if (qc_context_create_on(classifier_get(), &pool, &context) != QC_OK)
     return 1;

@@ -53,8 +53,8 @@ static LogicalResult writeDepfile(LoadedModel &model, const CompileOptions &opti
   std::string rule = escapeForMake(options.output) + ":";
   for (const LoadedModel::File &file : model.getFiles()) {
     SmallString<256> path(file.path);
-    // Without a current folder the path stays relative, which is the best there is.
-    (void)llvm::sys::fs::make_absolute(path);
+    if (std::error_code error = llvm::sys::fs::make_absolute(path))
+      return model.checkWritten(llvm::createFileError(options.depfile, error));
     rule += " " + escapeForMake(path);
   }
   return model.checkWritten(writeStaged(options.depfile, rule + "\n"));

@@ -74,24 +74,14 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
         assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
 
 
-def test_pairs_that_only_an_odd_run_brings_together(tmp_path, target):
-    weights = np.zeros((1, 2, 3, 3), np.int8)
-    weights[0, 1, 0, :2] = 127
-    f = Function()
-    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
-    operands = f.input("ui8", 1, 2, 4, 3), f.constant(weights)
-    y = f.op("conv", *operands, element="i32", shape=(1, 1, 2, 1), attributes=attributes)
-    (result,) = compiled(f.save(tmp_path / "model.mlir", [y]), target)(
-        np.full((1, 2, 4, 3), 255, "u1")
-    )
-    assert result.ravel().tolist() == [2 * 127 * 255] * 2
-
-
 def test_a_saturating_pair_that_only_an_odd_run_brings_together(tmp_path, target):
     f, weights = Function(), np.zeros((16, 2, 3, 7), np.int8)
     weights[:, 1, 0, :2] = 127
+    # An odd run is read in place only from the arena, so the operand is computed first.
+    x = f.op("xor", f.input("ui8", 1, 3, 6, 7), f.constant(np.array(255, np.uint8)))
     attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
-    operands = f.input("ui8", 1, 3, 6, 7), f.constant(weights)
-    y = f.op("conv", *operands, element="i32", shape=(1, 2, 4, 16), attributes=attributes)
+    y = f.op(
+        "conv", x, f.constant(weights), element="i32", shape=(1, 2, 4, 16), attributes=attributes
+    )
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
-    assert set(program(np.full((1, 3, 6, 7), 255, np.uint8))[0].flat) == {2 * 127 * 255}
+    assert set(program(np.zeros((1, 3, 6, 7), np.uint8))[0].flat) == {2 * 127 * 255}

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -49,8 +50,12 @@ def race(function: str, folder: Path, rounds: int) -> bool:
         total = output_of(*compiled.command({"x": x}), "--profile").splitlines()[-1]
         return float(total.split()[3].rstrip("%")) / 100
 
-    timers = [partial(time_briefly, ours), partial(time_briefly, theirs), measure_share]
-    our_ms, their_ms, shares = time_in_turns(dict(zip("abc", timers, strict=True)), rounds).values()
+    timers: dict[str, Callable[[], float]] = {
+        "ours": partial(time_briefly, ours),
+        "theirs": partial(time_briefly, theirs),
+        "share": measure_share,
+    }
+    our_ms, their_ms, shares = time_in_turns(timers, rounds).values()
     ratio, share = np.median(np.divide(their_ms, our_ms)), np.median(shares)
     steps = np.abs(ours().astype(int) - theirs().numpy()).max()
     print(f"{function}: {share:.1%} of the bare loop; oneDNN {ratio:.2f}x, within {steps} steps")

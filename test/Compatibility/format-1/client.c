@@ -12,12 +12,12 @@ static void require(int condition) {
     abort();
 }
 
-static void run_in_turn(void *user, qc_task_t task, void *argument, size_t count) {
+static void runInTurn(void *user, qc_task_t task, void *argument, size_t count) {
   for (size_t index = 0; index < count; ++index)
     task(argument, index);
 }
 
-static void count_macs(void *total, const qc_kernel_report_t *report) {
+static void countMacs(void *total, const qc_kernel_report_t *report) {
   *(int64_t *)total += report->name ? report->int8_macs + report->float_macs : 0;
 }
 
@@ -32,8 +32,7 @@ int main(void) {
   require(qc_context_create(model, 2, &context) == QC_OK && qc_context_threads(context) == 2);
   require(*qc_context_target(context) && qc_context_run_bare_loop(context, QC_I8) > 0);
   qc_context_destroy(context);
-  require(qc_context_create_on(model, &(qc_thread_pool_t){2, run_in_turn, NULL}, &context) ==
-          QC_OK);
+  require(qc_context_create_on(model, &(qc_thread_pool_t){2, runInTurn, NULL}, &context) == QC_OK);
 
   float x[ROWS * 8];
   for (int i = 0; i < ROWS * 8; ++i)
@@ -46,7 +45,7 @@ int main(void) {
   require(qc_context_scratch_bytes(context, &input, 1, &bytes) == QC_OK);
   qc_context_set_scratch(context, malloc(bytes), bytes);
   int64_t macs = 0;
-  qc_context_observe(context, count_macs, &macs);
+  qc_context_observe(context, countMacs, &macs);
   require(qc_context_run(context, &input, 1, outputs, OUTPUTS) == QC_OK && macs > 0);
   for (size_t i = 0; i < 4; ++i)
     printf("%g\n", ((float *)outputs[0].data)[i]);
