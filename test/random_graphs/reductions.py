@@ -75,7 +75,11 @@ def layer_norm(b):
         gained = np.abs(rows).max(-1, keepdims=True) / np.sqrt(
             rows.var(-1, keepdims=True) + epsilon
         )
-        return 4 + 4 * gained
+        # ONNX Runtime's running variance can cancel to zero on a row of neighbouring floats. Its
+        # result is then further from the shift than any norm's, and is no reference.
+        furthest = np.abs(arrays[gain.name]) * np.sqrt(rows.shape[-1])
+        is_impossible = np.abs(arrays[y.name] - arrays[shift.name]) > 2 * furthest + 1
+        return np.where(is_impossible, np.inf, 4 + 4 * gained)
 
     b.finish(y, magnitude, is_rewritten=True)
 
