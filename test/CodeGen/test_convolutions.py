@@ -74,14 +74,20 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
         assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
 
 
-def test_a_saturating_pair_that_only_an_odd_run_brings_together(tmp_path, target):
-    f, weights = Function(), np.zeros((16, 2, 3, 7), np.int8)
+@pytest.mark.parametrize(
+    ("outputs", "channels", "is_computed"), [(1, 3, False), (16, 7, False), (16, 7, True)]
+)
+def test_a_saturating_pair_that_only_an_odd_run_brings_together(
+    tmp_path, target, outputs, channels, is_computed
+):
+    """An odd run is read in place from the arena, and copied from an input."""
+    f, weights = Function(), np.zeros((outputs, 2, 3, channels), np.int8)
     weights[:, 1, 0, :2] = 127
-    # An odd run is read in place only from the arena, so the operand is computed first.
-    x = f.op("xor", f.input("ui8", 1, 3, 6, 7), f.constant(np.array(255, np.uint8)))
+    x = f.input("ui8", 1, 3, 6, channels)
+    if is_computed:
+        x = f.op("or", x, f.constant(np.array(1, np.uint8)))
     attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
-    y = f.op(
-        "conv", x, f.constant(weights), element="i32", shape=(1, 2, 4, 16), attributes=attributes
-    )
+    shape = (1, 2, 4, outputs)
+    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=attributes)
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
-    assert set(program(np.zeros((1, 3, 6, 7), np.uint8))[0].flat) == {2 * 127 * 255}
+    assert set(program(np.full((1, 3, 6, channels), 255, np.uint8))[0].flat) == {2 * 127 * 255}

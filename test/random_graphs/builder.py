@@ -128,8 +128,9 @@ class Builder:
         result = Value(names[0], dtype or like.dtype, shape, spread)
         return result if outputs == 1 else [replace(result, name=name) for name in names]
 
-    def finish(self, result, magnitude=None, rounds=None, is_rewritten=False):
-        self.graph.steps.append(Step(self.step.nodes, result, magnitude, rounds, is_rewritten))
+    def finish(self, result, magnitude=None, rounds=None, is_rewritten=False, corrected=None):
+        step = Step(self.step.nodes, result, magnitude, rounds, is_rewritten, corrected)
+        self.graph.steps.append(step)
         self.step = Step()
         if math.prod(max(size, 1) for size in result.shape) <= MAX_ELEMENTS:
             self.values.append(result)

@@ -83,6 +83,8 @@ def check_import(graph, folder):
         theirs = run_onnx_runtime(cut, all_values(part), folder)
         for step in steps:
             arrays = known | {name: theirs[name] for name in step.defined}
+            if step.corrected:
+                arrays[step.result.name] = step.corrected(arrays)
             compare_step(step, ours[step.result.name], arrays, "against ONNX Runtime")
 
 

@@ -48,6 +48,8 @@ class Step:
     rounds: Callable | None = None
     # Whether a pass may change its rounding.
     is_rewritten: bool = False
+    # From the arrays by name, ONNX Runtime's result with its known faults put right.
+    corrected: Callable | None = None
 
     @property
     def defined(self):

@@ -75,13 +75,19 @@ def layer_norm(b):
         gained = np.abs(rows).max(-1, keepdims=True) / np.sqrt(
             rows.var(-1, keepdims=True) + epsilon
         )
-        # ONNX Runtime's running variance can cancel to zero on a row of neighbouring floats. Its
-        # result is then further from the shift than any norm's, and is no reference.
-        furthest = np.abs(arrays[gain.name]) * np.sqrt(rows.shape[-1])
-        is_impossible = np.abs(arrays[y.name] - arrays[shift.name]) > 2 * furthest + 1
-        return np.where(is_impossible, np.inf, 4 + 4 * gained)
+        return 4 + 4 * gained
 
-    b.finish(y, magnitude, is_rewritten=True)
+    def corrected(arrays):
+        """The variance can cancel on a row of neighbouring floats, giving more than a norm can."""
+        rows, gains, shifts = (arrays[each.name].astype(np.float64) for each in (x, gain, shift))
+        normal = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(
+            rows.var(-1, keepdims=True) + epsilon
+        )
+        furthest = np.abs(gains) * np.sqrt(rows.shape[-1])
+        is_impossible = np.abs(arrays[y.name] - shifts) > 2 * furthest + 1
+        return np.where(is_impossible, (normal * gains + shifts).astype(np.float32), arrays[y.name])
+
+    b.finish(y, magnitude, is_rewritten=True, corrected=corrected)
 
 
 STEPS = {
