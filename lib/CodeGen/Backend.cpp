@@ -1,5 +1,6 @@
 #include "Backend.h"
 
+#include "OneLaneStores.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
@@ -155,6 +156,7 @@ LogicalResult codegen::runBackend(ModuleOp kernels, const llvm::StringMap<Machin
 
   // The data comes after, so that no optimization spends time on it.
   optimize(*module, *machine);
+  scalarizeOneLaneStores(*module);
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
