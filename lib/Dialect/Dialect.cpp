@@ -1,5 +1,6 @@
 // Registration, and the checks that several op families share.
 
+#include "Bytecode.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "quantc/Dialect/Ops.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -25,6 +26,7 @@ void QCDialect::initialize() {
 #define GET_OP_LIST
 #include "quantc/Dialect/Ops.cpp.inc"
       >();
+  addInterfaces<BytecodeVersioning>();
 }
 
 Operation *QCDialect::materializeConstant(OpBuilder &builder, Attribute value, Type type,

@@ -75,7 +75,22 @@ def QC_BitsTensor : QC_TensorOf<[I1, QC_Integer]>;
 def QC_NumberTensor : QC_TensorOf<[F32, QC_Integer]>;
 def QC_IndexTensor : QC_TensorOf<[I32, I64]>;
 
-class QC_Op<string mnemonic, list<Trait> traits = []> : Op<QC_Dialect, mnemonic, traits>;
+class QC_Op<string mnemonic, list<Trait> traits = []> : Op<QC_Dialect, mnemonic, traits> {
+  // Bytecode stores attributes by name, so that an op can gain one; see lib/Dialect/Bytecode.h. An
+  // op with an `extraClassDefinition` of its own must include `bytecodeMethods` in it.
+  bit hasAttributes = !foldl(false, !range(!size(arguments)), found, index,
+                             !or(found, !initialized(!getdagarg<Attr>(arguments, index))));
+  code bytecodeMethods = !if(hasAttributes, [{
+    LogicalResult $cppClass::readProperties(DialectBytecodeReader &reader, OperationState &state) {
+      return readNamedProperties<$cppClass>(reader, state);
+    }
+    void $cppClass::writeProperties(DialectBytecodeWriter &writer) {
+      writeNamedProperties(writer, *this);
+    }
+  }], "");
+  let useCustomPropertiesEncoding = 1;
+  let extraClassDefinition = bytecodeMethods;
+}
 
 class QC_SameElements<list<string> names> : AllMatchSameOperatorTrait<names,
     "::mlir::getElementTypeOrSelf($_self.getType())", "element type">;
