@@ -54,8 +54,13 @@ static LogicalResult importQLinearLeakyRelu(Node &node) {
   return finishQuantized(node, leakyRelu(getReal(node), node.getFloat("alpha", 0.01F)), 3);
 }
 
+/// Unlike `Softmax`, it takes the last axis by default at every opset.
 static LogicalResult importQLinearSoftmax(Node &node) {
-  return finishQuantized(node, softmax(node, getReal(node), node.getInt("opset", 13)), 3);
+  FailureOr<int64_t> axis = node.getAxis(-1, getRank(node[0]));
+  if (failed(axis))
+    return failure();
+  int64_t end = node.getInt("opset", 13) < 13 ? getRank(node[0]) : *axis + 1;
+  return finishQuantized(node, compose::softmax(getReal(node), *axis, end), 3);
 }
 
 template <bool IsGlobal>

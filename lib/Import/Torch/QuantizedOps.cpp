@@ -116,7 +116,11 @@ static Object applyLayer(Call &call) {
 
 static Object applyDynamicLayer(Call &call) {
   Object rounded = quantizeDynamically(call, call["input"], call.getFlag("reduce_range"));
-  Expr result(call, applyPacked(call, rounded.getShared<Cell>()->value));
+  const Cell &input = *rounded.getShared<Cell>();
+  Expr result(call, applyPacked(call, input.value));
+  // PyTorch has no convolution with a float result. It rounds, and clips, to the input's grid.
+  if (call.name.contains("conv") && input.grid)
+    return call.round(result, *input.grid).getShared<Cell>()->value;
   return call.name.contains("relu") ? max(result, 0) : result;
 }
 
@@ -146,10 +150,12 @@ static Object combineWithNumber(Call &call) {
   Type integer = getElementTypeOrSelf(grid->zeroPoint);
   auto [lowest, highest] = std::pair<double, double>(getIntegerRange(integer));
   Expr scale(call, grid->scale), zero = Expr(call, grid->zeroPoint).cast(call.getF32Type());
-  if (!adds)
-    return call.round(activate(x * number),
-                      {select(equal(number, 0), 1, scale * abs(number)),
-                       select(number < 0, lowest + highest - zero, zero).cast(integer)});
+  if (!adds) {
+    // A factor of 0 gives the scale 1 and the zero point 0, which a later operator inherits.
+    Expr isZero = equal(number, 0), mirrored = select(number < 0, lowest + highest - zero, zero);
+    return call.round(activate(x * number), {select(isZero, 1, scale * abs(number)),
+                                             select(isZero, 0, mirrored).cast(integer)});
+  }
   Expr steps = (number / scale).apply<RoundOp>(), moved = zero - steps;
   Expr stretch = (max(moved, highest) - min(moved, lowest)) / (highest - lowest);
   return call.round(activate(x + steps * scale), {scale * stretch, moved.cast(integer)});

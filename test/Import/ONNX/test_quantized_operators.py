@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import compiled, interpreted
-from onnx_text import build, check, random_inputs
+from onnx_text import build, check, random_inputs, run_reference
 
 # Weights are unsigned, or small, so that ONNX Runtime is exact on every processor.
 Q = "float s = {0.02}, uint8 z = {121}, float t = {0.3}, uint8 u = {100}, float unit = {0.00390625}"
@@ -35,6 +35,13 @@ CASES = {
             out6 = {MS}.QLinearConcat<axis=0>(t,u,a,s,z,a,t,u) less = Less(a,b)
             out7 = {MS}.QLinearWhere(less,a,s,z,b,t,u,t,z) real = {MS}.DequantizeLinear(a,s,z)
             out8 = {MS}.QuantizeLinear(real,t,u)""",
+    ),
+    "linear_softmax": (
+        "uint8[n,3,4] a",
+        f"{Q}, uint8 zero = {{0}}",
+        f"""out1 = {MS}.QLinearSoftmax<opset=11>(a,s,z,unit,zero)
+            out2 = {MS}.QLinearSoftmax<opset=11,axis=1>(a,s,z,unit,zero)
+            out3 = {MS}.QLinearSoftmax<opset=13>(a,s,z,unit,zero)""",
     ),
     "linear_pools": (
         "uint8[n,3,5,4] x",
@@ -98,6 +105,34 @@ def test_parameters_for_each_row(tmp_path):
         exact, scaled = program(a, w)
         np.testing.assert_array_equal(exact, sums)
         np.testing.assert_allclose(scaled, sums * [[0.01], [0.02], [0.04]] * 0.02, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "operator", "scales"),
+    [
+        ("uint8[2,4] a, uint8[4,3] w", "MatMulIntegerToFloat(a,w,rows,s3,z,z3", [[0.5], [3]]),
+        ("uint8[2,4] a, uint8[2,4,3] w", "MatMulIntegerToFloat(a,w,s,s3,z,z", [0.01, 0.02, 0.04]),
+        ("float[2,4] a, uint8[2,4,3] w", "DynamicQuantizeMatMul(a,w,s3,z", [0.01, 0.02, 0.04]),
+    ],
+)
+def test_no_scale_applies_to_the_bias(tmp_path, inputs, operator, scales):
+    """ONNX Runtime applies these, as docs/onnx.md says."""
+    constants = f"{Q}, {COLUMNS}, float[2,1] rows = {{0.5, 3}}, float[3] c = {{10, -20, 30}}"
+    path = build(tmp_path, inputs, constants, f"out1 = {MS}.{operator},c) out2 = {MS}.{operator})")
+    arrays, bias = random_inputs(path, 1), np.float32([10, -20, 30])
+    theirs, product = run_reference(path, *arrays)
+    np.testing.assert_allclose(theirs, product + bias * scales, 1e-5, 1e-4)
+    for program in interpreted(path), compiled(path):
+        np.testing.assert_allclose(program(*arrays), [product + bias, product], 1e-5, 1e-4)
+
+
+def test_a_softmax_whose_scale_has_no_whole_reciprocal(tmp_path):
+    """ONNX Runtime rounds the reciprocal down, as docs/onnx.md says."""
+    nodes = f"out = {MS}.QLinearSoftmax<opset=13>(a,s,z,coarse,z)"
+    path = build(tmp_path, "uint8[1] a", f"{Q}, float coarse = {{0.101}}", nodes)
+    a = np.uint8([0])
+    assert run_reference(path, a)[0] == 121 + 9
+    assert interpreted(path)(a)[0] == 121 + 10
 
 
 def test_lanes_past_the_end_do_not_widen_a_dynamic_range(tmp_path):

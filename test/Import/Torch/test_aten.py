@@ -220,3 +220,30 @@ def test_the_sizes_that_export_assumed_are_checked():
         for size in (7, 12):
             with pytest.raises(quantc.RunError, match=f"has size {size}"):
                 model(torch.ones(size))
+
+
+@pytest.mark.parametrize("dtype", [torch.quint8, torch.qint8])
+@pytest.mark.parametrize("factor", [0.0, -1.5, 2.0])
+def test_the_grid_after_a_product_with_a_number(dtype, factor):
+    """The sum that follows rounds to a grid that it derives from the product's."""
+
+    def scale_and_shift(x):
+        product = torch.ops.quantized.mul_scalar(
+            torch.quantize_per_tensor(x, 0.05, 100, dtype), factor
+        )
+        return torch.ops.quantized.add_scalar(product, 200.3).dequantize()
+
+    x = torch.linspace(-3, 1, 9)
+    torch.testing.assert_close(quantc.compile(Function(scale_and_shift), x)(x), scale_and_shift(x))
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_dynamic_convolution_rounds_and_clips_to_the_grid_of_its_input(rank):
+    torch.manual_seed(0)
+    kind = f"Conv{rank}d"
+    layer = getattr(torch.ao.nn.quantized.dynamic, kind)(3, 4, 3)
+    weights = torch.randn(4, 3, *[3] * rank)
+    layer.set_weight_bias(torch.quantize_per_tensor(weights, 0.05, 0, torch.qint8), torch.randn(4))
+    x = torch.randn(2, 3, *[6] * rank)
+    model = nn.Sequential(layer)
+    torch.testing.assert_close(quantc.compile(model, x)(x), model(x))
