@@ -1,15 +1,20 @@
 #include "Checkpoints.h"
 
+#include "Experiment.h"
 #include "Origins.h"
 #include "llvm/ADT/BitVector.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-static constexpr int64_t kSampledWeights = 2048;
+static constexpr int64_t kSampledElements = 2048;
 /// Unrelated weights agree in half of their signs.
 static constexpr double kMinAgreement = 0.85;
+/// Values that are further apart than this say nothing about whether they belong together.
+static constexpr double kUnrelatedDistance = 0.7;
 
 /// Follows a result through its scale, bias, clamp and rounding, which quantizers merge and
 /// reorder. Null if it never becomes a real value.
@@ -38,19 +43,25 @@ static Value findEnd(Value value, const DenseMap<Value, Origin> &origins) {
   return end;
 }
 
-/// Evenly spaced weights, each less its zero point. Empty if they are not constant.
+/// Positions that are evenly spaced, but do not keep to one column of a matrix.
+static SmallVector<int64_t> samplePositions(int64_t size) {
+  int64_t count = std::min(size, kSampledElements);
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) {
+    return count == size ? i : (i * size / count + i) % size;
+  });
+}
+
+/// Some of the weights, each less its zero point. Empty if they are not constant.
 static std::vector<double> sampleWeights(const Product &product) {
   std::optional<Tensor> weights =
       isa<BatchMatmulOp>(product.op) ? std::nullopt : evaluateConstant(product.rhs);
   std::optional<Tensor> zeroPoints =
       product.rhsZeroPoint ? evaluateConstant(product.rhsZeroPoint) : std::nullopt;
   std::vector<double> sampled;
-  int64_t size = weights ? weights->size() : 0, count = std::min(size, kSampledWeights);
-  for (int64_t i : llvm::seq(count)) {
-    int64_t index = (i * size / count + i) % size;
+  int64_t size = weights ? weights->size() : 0;
+  for (int64_t index : samplePositions(size))
     sampled.push_back(weights->getNumber(index) -
                       (zeroPoints ? zeroPoints->getNumber(index * zeroPoints->size() / size) : 0));
-  }
   return sampled;
 }
 
@@ -67,10 +78,15 @@ struct Candidate {
   Value end;
   int64_t elements;
   std::vector<double> weights;
-  /// The place of its pair in the list of the quantized model.
-  std::optional<size_t> pair = {};
-  /// The pairs of products with weights that it depends on.
-  llvm::BitVector ancestors = {};
+  /// The positions, in its own list, of the candidates that it depends on.
+  llvm::BitVector dependencies = {};
+  /// The position of its partner in the other list.
+  std::optional<size_t> partner = {};
+  /// The products with weights that it depends on, by their positions in the quantized model's
+  /// list.
+  llvm::BitVector pairedProducts = {};
+  /// Some of the values of `end`. Empty until siblings have to be told apart.
+  std::vector<double> values = {};
 };
 
 } // namespace
@@ -114,59 +130,159 @@ static double getAgreement(const Candidate &a, const Candidate &b) {
   return agreeing / signs;
 }
 
-static void findAncestors(func::FuncOp function, MutableArrayRef<Candidate> candidates,
-                          size_t pairs) {
-  DenseMap<Value, llvm::BitVector> ancestors;
+static void findDependencies(func::FuncOp function, MutableArrayRef<Candidate> candidates) {
+  DenseMap<Value, llvm::BitVector> dependencies;
+  size_t next = 0;
   for (Operation &op : function.front()) {
-    llvm::BitVector bits(pairs);
+    llvm::BitVector bits(candidates.size());
     for (Value operand : op.getOperands())
-      bits |= ancestors[operand];
-    if (!candidates.empty() && candidates.front().op == &op) {
-      Candidate &candidate = candidates.consume_front();
-      candidate.ancestors = bits;
-      if (candidate.pair)
-        bits.set(*candidate.pair);
+      bits |= dependencies[operand];
+    if (next < candidates.size() && candidates[next].op == &op) {
+      candidates[next].dependencies = bits;
+      bits.set(next++);
     }
     for (Value result : op.getResults())
-      ancestors[result] = bits;
+      dependencies[result] = bits;
   }
 }
 
-Checkpoints quantizer::matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
-                                        ArrayRef<Tensor> sample) {
-  std::vector<Candidate> ours = findCandidates(quantized, sample);
-  std::vector<Candidate> theirs = findCandidates(reference, sample);
-  std::vector<Value> partners(ours.size());
-  // Among equals, such as the uses of shared weights, the order decides.
-  auto pairUp = [&](bool haveWeights,
-                    function_ref<double(const Candidate &, const Candidate &)> rate) {
-    for (auto [index, candidate] : llvm::enumerate(ours)) {
-      Candidate *best = nullptr;
-      double bestRating = kMinAgreement;
-      for (Candidate &other : theirs) {
-        if (other.pair || other.weights.empty() == haveWeights || !other.hasSameForm(candidate))
-          continue;
-        if (double rating = rate(candidate, other); rating > bestRating)
-          std::tie(best, bestRating) = std::pair(&other, rating);
-      }
-      if (best) {
-        best->pair = candidate.pair = index;
-        partners[index] = best->end;
+/// The positions of the unpaired candidates that are accepted, less those that depend on another of
+/// them. A quantizer can reorder these siblings, but never a candidate and one that it depends on.
+static SmallVector<size_t> findSiblings(ArrayRef<Candidate> candidates,
+                                        function_ref<bool(const Candidate &)> accept) {
+  SmallVector<size_t> siblings;
+  llvm::BitVector found(candidates.size());
+  for (auto [index, candidate] : llvm::enumerate(candidates)) {
+    if (!candidate.partner && !candidate.dependencies.anyCommon(found) && accept(candidate)) {
+      siblings.push_back(index);
+      found.set(index);
+    }
+  }
+  return siblings;
+}
+
+static double getDistance(const Candidate &ours, const Candidate &theirs) {
+  Distance distance;
+  for (auto [actual, expected] : llvm::zip(ours.values, theirs.values))
+    if (std::fabs(expected) < kMaskMagnitude)
+      distance.add(actual, expected);
+  return std::min(distance.get(), kUnrelatedDistance);
+}
+
+namespace {
+
+class Matcher {
+public:
+  Matcher(func::FuncOp quantized, func::FuncOp reference, ArrayRef<Tensor> sample,
+          Workbench &workbench)
+      : quantized(quantized), reference(reference), sample(sample), workbench(workbench),
+        ours(findCandidates(quantized, sample)), theirs(findCandidates(reference, sample)) {
+    findDependencies(quantized, ours);
+    findDependencies(reference, theirs);
+  }
+
+  /// Products with weights go first, and the rest are known by the products that they depend on.
+  FailureOr<Checkpoints> run() {
+    if (failed(pairAll([](const Candidate &a, const Candidate &b) {
+          return !a.weights.empty() && a.hasSameForm(b) && getAgreement(a, b) > kMinAgreement;
+        })))
+      return failure();
+    notePairedProducts();
+    if (failed(pairAll([](const Candidate &a, const Candidate &b) {
+          return a.weights.empty() && a.hasSameForm(b) && a.pairedProducts == b.pairedProducts;
+        })))
+      return failure();
+
+    Checkpoints checkpoints;
+    for (const Candidate &candidate : ours) {
+      if (candidate.partner)
+        checkpoints.matched.push_back(
+            {getNodeName(candidate.op), candidate.end, theirs[*candidate.partner].end});
+      else if (Product::match(candidate.op))
+        checkpoints.unmatchedProducts.push_back(getNodeName(candidate.op));
+    }
+    return checkpoints;
+  }
+
+private:
+  using Likeness = function_ref<bool(const Candidate &, const Candidate &)>;
+
+  LogicalResult pairAll(Likeness areAlike) {
+    for (const Candidate &candidate : ours) {
+      // Each round pairs at least one sibling, though perhaps not this one.
+      while (!candidate.partner) {
+        SmallVector<size_t> originals =
+            findSiblings(theirs, [&](const Candidate &each) { return areAlike(candidate, each); });
+        if (originals.empty())
+          break;
+        const Candidate &first = theirs[originals.front()];
+        SmallVector<size_t> siblings =
+            findSiblings(ours, [&](const Candidate &each) { return areAlike(each, first); });
+        if (siblings.size() * originals.size() > 1 && failed(recordValues()))
+          return failure();
+        pairNearest(siblings, originals, areAlike);
       }
     }
-  };
-  pairUp(/*haveWeights=*/true, getAgreement);
-  findAncestors(quantized, ours, ours.size());
-  findAncestors(reference, theirs, ours.size());
-  pairUp(/*haveWeights=*/false,
-         [](const Candidate &a, const Candidate &b) { return a.ancestors == b.ancestors; });
-
-  Checkpoints checkpoints;
-  for (auto [candidate, partner] : llvm::zip(ours, partners)) {
-    if (partner)
-      checkpoints.matched.push_back({getNodeName(candidate.op), candidate.end, partner});
-    else if (Product::match(candidate.op))
-      checkpoints.unmatchedProducts.push_back(getNodeName(candidate.op));
+    return success();
   }
-  return checkpoints;
+
+  /// The nearest values go first, so that a broken layer gets what its sound siblings leave. Where
+  /// the values say nothing, the weights decide, and then the order.
+  void pairNearest(ArrayRef<size_t> siblings, ArrayRef<size_t> originals, Likeness areAlike) {
+    std::vector<std::tuple<double, double, size_t, size_t>> choices;
+    for (size_t sibling : siblings)
+      for (size_t original : originals)
+        if (const Candidate &a = ours[sibling], &b = theirs[original]; areAlike(a, b))
+          choices.emplace_back(getDistance(a, b), -getAgreement(a, b), sibling, original);
+    llvm::sort(choices);
+    for (auto [distance, disagreement, sibling, original] : choices) {
+      if (!ours[sibling].partner && !theirs[original].partner) {
+        ours[sibling].partner = original;
+        theirs[original].partner = sibling;
+      }
+    }
+  }
+
+  void notePairedProducts() {
+    for (std::vector<Candidate> *list : {&ours, &theirs}) {
+      for (Candidate &candidate : *list) {
+        candidate.pairedProducts.resize(ours.size());
+        for (size_t index : candidate.dependencies.set_bits())
+          if (std::optional<size_t> partner = (*list)[index].partner)
+            candidate.pairedProducts.set(list == &ours ? index : *partner);
+      }
+    }
+  }
+
+  /// Runs both models, unless that has been done.
+  LogicalResult recordValues() {
+    if (std::exchange(hasValues, true))
+      return success();
+    for (auto [function, list] : {std::pair(quantized, &ours), std::pair(reference, &theirs)}) {
+      auto ends = llvm::map_to_vector(*list, [](const Candidate &each) { return each.end; });
+      FailureOr<Workbench::Program> program = probe(function, ends, workbench);
+      if (failed(program))
+        return failure();
+      FailureOr<Tensors> tensors = (*program)(sample);
+      if (failed(tensors))
+        return failure();
+      for (auto [candidate, tensor] : llvm::zip(*list, *tensors))
+        for (int64_t index : samplePositions(tensor.size()))
+          candidate.values.push_back(tensor.getNumber(index));
+    }
+    return success();
+  }
+
+  func::FuncOp quantized, reference;
+  ArrayRef<Tensor> sample;
+  Workbench &workbench;
+  std::vector<Candidate> ours, theirs;
+  bool hasValues = false;
+};
+
+} // namespace
+
+FailureOr<Checkpoints> quantizer::matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
+                                                   ArrayRef<Tensor> sample, Workbench &workbench) {
+  return Matcher(quantized, reference, sample, workbench).run();
 }

@@ -1,5 +1,6 @@
-// The values that a quantized model and its float original both compute. Quantizers rename nodes
-// and rescale weights, so these are matched by structure, and by the signs of the weights.
+// The values that a quantized model and its float original both compute. Quantizers rescale
+// weights, and rename and reorder nodes, so these are matched by structure and by the signs of the
+// weights. Among siblings that agree in both, the values on one sample decide.
 
 #ifndef QUANTC_LIB_QUANTIZER_CHECKPOINTS_H
 #define QUANTC_LIB_QUANTIZER_CHECKPOINTS_H
@@ -21,8 +22,8 @@ struct Checkpoints {
 };
 
 /// `sample` fits both functions.
-Checkpoints matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
-                             ArrayRef<Tensor> sample);
+FailureOr<Checkpoints> matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
+                                        ArrayRef<Tensor> sample, Workbench &workbench);
 
 } // namespace mlir::qc::quantizer
 

@@ -1,9 +1,12 @@
 // Runs the float model, the quantized one, and a copy of that whose layers read the float values.
 
 #include "Checkpoints.h"
+#include "OutputParts.h"
 #include "Roundings.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -56,8 +59,11 @@ public:
   FailureOr<Comparison> run() {
     SmallVector<size_t> samples = workbench.listSamples();
     auto match = [&](ArrayRef<Tensor> inputs) {
-      findLayers(matchCheckpoints(quantized, reference, inputs));
-      return success();
+      FailureOr<Checkpoints> checkpoints =
+          matchCheckpoints(quantized, reference, inputs, workbench);
+      if (succeeded(checkpoints))
+        findLayers(std::move(*checkpoints));
+      return success(succeeded(checkpoints));
     };
     if (failed(workbench.forEachSample("matching layers", samples.front(), match)) ||
         failed(compilePrograms()) ||
@@ -67,8 +73,11 @@ public:
     result.samples = samples.size();
     for (auto [index, distance] : llvm::enumerate(outputErrors))
       result.outputs.push_back({getOutputName(quantized, index), distance.get()});
-    for (const Layer &layer : layers)
+    for (const Layer &layer : layers) {
       result.layers.push_back(describe(layer));
+      if (layer.parts)
+        llvm::append_range(result.layers, describeHiddenParts(layer, *layer.parts));
+    }
     return std::move(result);
   }
 
@@ -78,6 +87,8 @@ private:
     /// Those between it and the checkpoints before it.
     SmallVector<Operation *> roundings = {};
     Distance ownError = {}, errorSoFar = {};
+    /// Set for an output that joins several tensors.
+    std::optional<OutputParts> parts = {};
   };
 
   void findLayers(Checkpoints checkpoints) {
@@ -128,7 +139,11 @@ private:
 
   LogicalResult compilePrograms() {
     SmallVector<Value> ours, theirs;
-    for (const Layer &layer : layers) {
+    for (Layer &layer : layers) {
+      // Any other checkpoint is what a layer computes, so only an output can be joined.
+      if (Value end = layer.checkpoint.reference;
+          isJoined(end) && failed(layer.parts.emplace().compile(reference, end, workbench)))
+        return failure();
       ours.push_back(layer.checkpoint.quantized);
       theirs.push_back(layer.checkpoint.reference);
     }
@@ -182,6 +197,9 @@ private:
     for (auto [index, layer] : llvm::enumerate(layers)) {
       layer.errorSoFar.add((*soFar)[index], (*expected)[index]);
       layer.ownError.add((*alone)[index], (*expected)[index]);
+      if (layer.parts &&
+          failed(layer.parts->add(inputs, (*expected)[index], (*alone)[index], (*soFar)[index])))
+        return failure();
     }
     ArrayRef<Tensor> operands = ArrayRef(*alone).drop_front(layers.size());
     for (auto &[op, observer] : observers) {
@@ -202,6 +220,42 @@ private:
     }
     report.advice = advise(report);
     return report;
+  }
+
+  /// The coarsest of the roundings that a layer's parts pass together.
+  std::optional<Comparison::Rounding> findJointRounding(const Layer &layer) {
+    std::optional<Comparison::Rounding> coarsest;
+    for (Operation *op : layer.roundings) {
+      Comparison::Rounding rounding = observers.find(op)->second.finish();
+      if (isJoined(op->getOperand(0)) && (!coarsest || rounding.step > coarsest->step))
+        coarsest = rounding;
+    }
+    return coarsest;
+  }
+
+  /// A part gets a row of its own where the output's error would hide the part's.
+  std::vector<Comparison::Layer> describeHiddenParts(const Layer &layer, const OutputParts &parts) {
+    constexpr double kNotableError = 0.05, kTimesTheWhole = 4;
+    const Comparison::Layer whole = describe(layer);
+    std::optional<Comparison::Rounding> joint = findJointRounding(layer);
+    std::vector<Comparison::Layer> rows;
+    for (const OutputParts::Part &part : parts.getParts()) {
+      if (part.nonzero == 0 ||
+          part.ownError.get() < std::max(kNotableError, kTimesTheWhole * whole.ownError))
+        continue;
+      Comparison::Layer &row = rows.emplace_back(whole);
+      row.name = part.name + " in " + whole.name;
+      row.ownError = part.ownError.get();
+      row.errorSoFar = part.errorSoFar.get();
+      // Rounding to a grid is off by half a step at most, so a larger error has another cause.
+      if (joint && part.ownError.getDifference() <= joint->step * std::sqrt(part.nonzero)) {
+        row.worstRounding = joint;
+        row.advice = adviseOnSharedScale(*joint, part.zeroed / part.nonzero);
+      } else {
+        row.advice = advise(row);
+      }
+    }
+    return rows;
   }
 
   func::FuncOp quantized, reference;

@@ -6,6 +6,8 @@
 #include "mlir/IR/IRMapping.h"
 #include "quantc/Quantizer/Workbench.h"
 
+#include <cmath>
+
 namespace mlir::qc::quantizer {
 
 /// A copy of a function, in a module of its own.
@@ -36,6 +38,8 @@ public:
   }
   /// Infinite if anything was NaN.
   double get() const;
+  /// The distance itself, relative to nothing.
+  double getDifference() const { return std::sqrt(difference); }
 
 private:
   double difference = 0, magnitude = 0;

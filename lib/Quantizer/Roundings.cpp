@@ -66,6 +66,7 @@ Rounding RoundingObserver::finish() const {
   rounding.error = distance.get();
   rounding.low /= runs;
   rounding.high /= runs;
+  rounding.step = (rounding.high - rounding.low) / (highest - lowest);
   rounding.clippedShare /= std::max(count, 1.0);
   rounding.typicalSteps = std::sqrt(rounding.typicalSteps / std::max(count, 1.0));
   return rounding;
@@ -102,4 +103,12 @@ std::string quantizer::advise(const Comparison::Layer &layer) {
         "of least error, move outliers into the weights, or scale each token",
         rounding->name, rounding->typicalSteps);
   return "its ranges fit, but the layer amplifies small errors; keep it in float";
+}
+
+std::string quantizer::adviseOnSharedScale(const Rounding &rounding, double zeroedShare) {
+  return llvm::formatv(
+      "{0} has one scale for this and for far larger values, with steps of {1}, "
+      "and rounds {2:P0} of these to 0; exclude the concatenation and what follows "
+      "it from quantization, or make the parts separate outputs",
+      rounding.name, llvm::format("%.3g", rounding.step), zeroedShare);
 }

@@ -27,6 +27,8 @@ private:
 
 /// What to try about a layer's own error.
 std::string advise(const Comparison::Layer &layer);
+/// What to try where one rounding serves the parts of an output, and is too coarse for one.
+std::string adviseOnSharedScale(const Comparison::Rounding &rounding, double zeroedShare);
 
 } // namespace mlir::qc::quantizer
 

@@ -15,9 +15,9 @@ from harness import quantc
 PRODUCTS = [f"{name}{i}" for i in range(2) for name in ("q", "k", "v", "up", "down")]
 
 
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.feeds = iter(m.sentences(0))
+class Feeds(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
 
     def get_next(self):
         return next(self.feeds, None)
@@ -26,7 +26,7 @@ class Calibration(quantization.CalibrationDataReader):
 def quantize_static(source, **options):
     path = source.with_name("int8.onnx")
     options = {"op_types_to_quantize": ["MatMul"], **options}
-    quantization.quantize_static(source, path, Calibration(), **options)
+    quantization.quantize_static(source, path, Feeds(m.sentences(0)), **options)
     return path
 
 
@@ -107,6 +107,75 @@ def test_clipping_is_counted(model):
 def test_a_calibrated_mask_is_named(model):
     quantized = quantize_static(model, op_types_to_quantize=["MatMul", "Add"])
     assert "quantizes a mask from 'mask'" in run_compare(quantized, model).stdout
+
+
+def compare_on(feed, quantized, model):
+    folder = m.save_samples(model.with_name("data"), [feed])
+    flags = "--reference", model, "--data", folder, "--json"
+    return json.loads(quantc("compare", quantized, *flags).stdout)
+
+
+# The first two nodes of each can run in either order, and are alike in all but their values.
+SIBLINGS = {
+    "sums": ["a = Add(x, y)", "b = Add(x, z)"],
+    "softmaxes": ["a = Softmax(x)", "b = Softmax(y)"],
+    "shared-weights": ["a = MatMul(x, w)", "b = MatMul(y, w)"],
+    "weights-of-one-sign": ["a = MatMul(x, positive)", "b = MatMul(x, other_positive)"],
+    "products-of-activations": ["a = MatMul(x, y)", "b = MatMul(x, z)"],
+}
+
+
+def save_siblings(path, nodes):
+    rng = np.random.default_rng(0)
+    weights = {name: abs(m.matrix(rng)) for name in ("positive", "other_positive")}
+    inputs = ", ".join(f"float[32, 32] {name}" for name in "xyz")
+    nodes = f"{' '.join(nodes)} c = MatMul(a, v) d = MatMul(b, v) out = Mul(c, d)"
+    return m.save(path, inputs, nodes, weights | {"w": m.matrix(rng), "v": m.matrix(rng)})
+
+
+@pytest.mark.parametrize("kind", SIBLINGS)
+def test_reordered_siblings_get_their_own_originals(tmp_path, kind):
+    model = save_siblings(tmp_path / "float.onnx", SIBLINGS[kind])
+    reordered = save_siblings(tmp_path / "reordered.onnx", SIBLINGS[kind][::-1])
+    feed = dict(
+        zip("xyz", np.random.default_rng(1).standard_normal((3, 32, 32), "f4"), strict=True)
+    )
+    result = compare_on(feed, reordered, model)
+    assert [layer["name"].split("'")[1] for layer in result["layers"]] == [*"bacd", "out"]
+    assert max(layer["error_so_far"] for layer in result["layers"]) < 1e-5
+
+
+def test_a_broken_sibling_gets_the_original_that_is_left(tmp_path):
+    model = save_siblings(tmp_path / "float.onnx", SIBLINGS["shared-weights"])
+    nodes = ["wrong = Neg(y) b = MatMul(wrong, w)", "a = MatMul(x, w)"]
+    feed = dict(
+        zip("xyz", np.random.default_rng(1).standard_normal((3, 32, 32), "f4"), strict=True)
+    )
+    result = compare_on(feed, save_siblings(tmp_path / "broken.onnx", nodes), model)
+    blamed = {x["name"]: x["own_error"] for x in result["layers"] if x["own_error"] > 1e-5}
+    assert blamed == {"MatMul 'b'": pytest.approx(2)}
+
+
+@pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+@pytest.mark.parametrize("pixels", [640.0, 1.0])
+def test_one_scale_for_the_boxes_and_the_scores_of_a_detector(tmp_path, form, pixels):
+    rng = np.random.default_rng(0)
+    nodes = """places = MatMul(x, w) shares = Sigmoid(places) boxes = Mul(shares, pixels)
+               logits = MatMul(x, v) scores = Sigmoid(logits)
+               joined = Concat<axis=2>(boxes, scores) out = Transpose<perm=[0, 2, 1]>(joined)"""
+    weights = {"w": m.matrix(rng, columns=4), "v": m.matrix(rng, columns=3), "pixels": pixels}
+    model = m.save(tmp_path / "float.onnx", "float[n, 50, 32] x", nodes, weights)
+    feed, quantized = {"x": rng.standard_normal((2, 50, 32), "f4")}, tmp_path / "int8.onnx"
+    options = {"quant_format": form, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(model, quantized, Feeds([feed]), **options)
+    result = compare_on(feed, quantized, model)
+    assert result["outputs"][0]["error"] < 0.02
+    if pixels == 1:
+        assert worst(result)["own_error"] < 0.02
+        return
+    assert worst(result)["name"] == "Sigmoid 'scores' in output 'out'"
+    assert worst(result)["own_error"] == worst(result)["error_so_far"] == 1
+    assert "rounds 100% of these to 0; exclude the concatenation" in worst(result)["advice"]
 
 
 def test_a_reference_that_is_another_model(model, tmp_path):

@@ -22,8 +22,8 @@ struct Comparison {
 
     std::string name;
     double error = 0, clippedShare = 0;
-    /// The real values of the lowest and highest integer; averages if they vary.
-    double low = 0, high = 0;
+    /// The real values of the lowest and highest integer, and the scale; averages if they vary.
+    double low = 0, high = 0, step = 0;
     /// The root mean square of the values, in steps.
     double typicalSteps = 0;
     std::array<int64_t, kRangeBins + 2 * kMarginBins> histogram = {};
@@ -47,7 +47,7 @@ struct Comparison {
 
   size_t samples = 0;
   std::vector<Output> outputs;
-  /// In the order in which they run.
+  /// In the order in which they run. An output is followed by each part whose error it hides.
   std::vector<Layer> layers;
   /// Products with no counterpart in the float model. Their error counts for the next layer.
   std::vector<std::string> unmatched;
