@@ -7,6 +7,7 @@
 #include "mlir/Parser/Parser.h"
 #include "quantc/CodeGen/CodeGen.h"
 #include "quantc/Transforms/Passes.h"
+#include "quantc/files.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -66,19 +67,28 @@ static bool isQC(const llvm::MemoryBuffer &file) {
 }
 
 static StringRef describeOtherFile(StringRef content) {
-  if (content.empty())
-    return "the file is empty";
-  if (content.starts_with("version https://git-lfs"))
-    return "this is a Git LFS pointer; fetch the model with 'git lfs pull'";
-  if (content.starts_with("\x80"))
-    return "this is a bare pickle; save the model with torch.export.save or torch.jit.save";
   if (llvm::identify_magic(content) == llvm::file_magic::elf_shared_object)
     return "this is a compiled library; run it with quantc-run";
+  if (content.starts_with("PK\x03\x04"))
+    return "a zip archive cannot be read from a pipe; save it as a file";
   return "not an ONNX model, a PyTorch archive or a qc file";
 }
 
+/// Some editors put one before UTF-8 text, and MLIR's parser refuses it.
+static std::unique_ptr<llvm::MemoryBuffer>
+dropByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
+  StringRef text = file->getBuffer();
+  if (!text.consume_front("\xef\xbb\xbf"))
+    return file;
+  return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
+}
+
 OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
-  if (isZipFile(path))
+  if (qc_explanation_t explanation = qc_explain_path(path.c_str()); *explanation.text) {
+    emitError() << std::string(explanation.text);
+    return nullptr;
+  }
+  if (isZipFile(path) && !qc_explain_file(path.c_str()))
     return importTorch(context, path, source.shapes, source.torch);
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
@@ -87,6 +97,11 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
   }
   if (!llvm::sys::fs::is_regular_file(path))
     files.front().pipedContent = (*file)->getBuffer();
+  // This comes first, since a safetensors file may start with the same byte as an ONNX file.
+  if (const char *other = qc_explain_content((*file)->getBufferStart(), (*file)->getBufferSize())) {
+    emitError() << other;
+    return nullptr;
+  }
   if (!source.torch.stateDict.empty()) {
     emitError() << "--quantized-state-dict goes with a TorchScript model";
     return nullptr;
@@ -106,7 +121,7 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
   if (!isBytecode(**file) && failed(checkNesting(UnknownLoc::get(&context), (*file)->getBuffer())))
     return nullptr;
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(*file), {});
+  sources.AddNewSourceBuffer(dropByteOrderMark(std::move(*file)), {});
   OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(sources, &context);
   func::FuncOp main = parsed ? getModelFunction(*parsed) : nullptr;
   if (!main || failed(verifyInputs(main)) || failed(applyShapeOptions(main, source.shapes)))

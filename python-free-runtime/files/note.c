@@ -35,12 +35,18 @@ static bool read_strings(const char *path, int file, const Elf64_Phdr *segment,
   return true;
 }
 
+static bool refuse_other_file(const char *path) {
+  const char *explanation = qc_explain_file(path);
+  return explanation ? qc_complain(path, "not a compiled model: %s", explanation)
+                     : qc_complain(path, "not a compiled model; make one with quantc compile");
+}
+
 static bool find_note(const char *path, int file, qc_note_t *note) {
   Elf64_Ehdr elf;
   struct stat status;
   if (fstat(file, &status) != 0 || !read_at(file, &elf, sizeof elf, 0) ||
       memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0 || elf.e_ident[EI_CLASS] != ELFCLASS64)
-    return qc_complain(path, "not a compiled model; make one with quantc compile");
+    return refuse_other_file(path);
   note->machine = elf.e_machine;
 
   uint64_t size = (uint64_t)status.st_size;
@@ -63,6 +69,9 @@ static bool find_note(const char *path, int file, qc_note_t *note) {
 
 bool qc_read_note(const char *path, qc_note_t *note) {
   *note = (qc_note_t){0};
+  qc_explanation_t explanation = qc_explain_path(path);
+  if (*explanation.text)
+    return qc_complain(path, "%s", explanation.text);
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0)
     return qc_complain(path, "cannot open: %s", strerror(errno));

@@ -1,6 +1,7 @@
 #include "TensorData.h"
 
 #include "quantc/Interpreter/Interpreter.h"
+#include "quantc/files.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -68,7 +69,10 @@ static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const T
   uint64_t size = 0;
   std::error_code error = llvm::sys::fs::file_size(file, size);
   if (!error && (offset > size || length > size - offset)) {
-    emitError(loc) << "external data '" << location << "' is truncated";
+    // Weights can start with any bytes, so only a file that is too short is taken for another kind.
+    const char *other = qc_explain_file(file.c_str());
+    emitError(loc) << "external data '" << location << "' is truncated" << (other ? ", or " : "")
+                   << (other ? other : "");
     return nullptr;
   }
   auto slice = error ? error : llvm::MemoryBuffer::getFileSlice(file, length, offset);

@@ -99,7 +99,8 @@ static LogicalResult importArchive(Program &program, const std::shared_ptr<Archi
   bool isExported = archive->has("archive_format");
   if (!isExported && !archive->has("data.pkl"))
     return emitError(loc, "this zip archive is not one that PyTorch 2.10 or later saves; load the "
-                          "model there, and save it with torch.export.save or torch.jit.save");
+                          "model there, and save it with torch.export.save or torch.jit.save, "
+                          "or unzip it if it holds a model's file");
   std::string version =
       isExported ? readSetting(*archive, "archive_version")
                  : readSetting(*archive, archive->has("version") ? "version" : ".data/version");

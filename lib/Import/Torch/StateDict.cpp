@@ -1,5 +1,7 @@
 #include "StateDict.h"
 
+#include "quantc/files.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::torch_import;
@@ -11,6 +13,10 @@ static std::string getKey(Path module, StringRef name) {
 
 std::unique_ptr<StateDict> StateDict::read(Program &program, StringRef path) {
   Location loc = program.draft.locate("state dict '" + path + "'");
+  if (const char *other = qc_explain_file(path.str().c_str())) {
+    emitError(loc) << "expected what torch.save(model.state_dict(), path) writes, but " << other;
+    return nullptr;
+  }
   std::shared_ptr<Archive> archive = Archive::open(loc, path);
   if (!archive)
     return nullptr;

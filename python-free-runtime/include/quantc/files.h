@@ -24,6 +24,19 @@ typedef struct qc_suggestion {
 /* " (did you mean 'name'?)" for the name nearest to `word`; empty if none is near. */
 qc_suggestion_t qc_suggest(const char *word, size_t length, const char *const *names, size_t count);
 
+typedef struct qc_explanation {
+  char text[1536];
+} qc_explanation_t;
+
+/* These three say what was given in place of a model, and what to do. They print nothing. */
+
+/* Empty unless the path is a folder or leads nowhere. */
+qc_explanation_t qc_explain_path(const char *path);
+/* Null unless the content is of a known kind that no program of quantc's reads as a model. */
+const char *qc_explain_content(const char *content, size_t bytes);
+/* The same for the start of a file. Null for a pipe, of which it reads nothing. */
+const char *qc_explain_file(const char *path);
+
 /* Reads a NumPy array. If `tensor->type` is set, integers are converted to it where no value
  * changes. float64 becomes float32, with a note. The caller frees `tensor->data`, even after a
  * failure. */

@@ -16,6 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import _aten_graph
+from ._compiler import ArgumentError
+from ._failures import describe_failure, reporting
 
 _TYPE_NAMES = {
     torch.float32: "f32",
@@ -80,10 +82,30 @@ def _freeze_observers(model: Any) -> Any:
     return model
 
 
+def _runs(model: Any, inputs: Any) -> bool:
+    try:
+        with torch.no_grad():
+            if isinstance(inputs, Mapping):
+                model(**inputs)
+            else:
+                model(*inputs)
+    except Exception:
+        return False
+    return True
+
+
 def _trace(model: Any, inputs: Any) -> Any:
     key = "example_kwarg_inputs" if isinstance(inputs, Mapping) else "example_inputs"
-    with torch.no_grad(), _Lenient():
-        return trace(model, check_trace=False, strict=False, **{key: inputs})
+    try:
+        with torch.no_grad(), _Lenient():
+            return trace(model, check_trace=False, strict=False, **{key: inputs})
+    except Exception as error:
+        advice = (
+            "the model runs, but not under the tracer, so replace that part or leave it in float"
+            if _runs(model, inputs)
+            else "the model also fails on example_inputs without the tracer, so check those"
+        )
+        raise describe_failure(model, "trace", error, advice) from error
 
 
 def _describe_inputs(names: Sequence[str], inputs: Any, dynamic_shapes: Any) -> list[str]:
@@ -94,16 +116,22 @@ def _describe_inputs(names: Sequence[str], inputs: Any, dynamic_shapes: Any) -> 
     if not isinstance(dynamic_shapes, Mapping):
         dynamic_shapes = dict(zip(tensors, dynamic_shapes or (), strict=False))
     if unknown := dynamic_shapes.keys() - tensors.keys():
-        raise ValueError(f"dynamic_shapes names {sorted(unknown)}, but the inputs are {[*tensors]}")
+        raise ArgumentError(
+            f"dynamic_shapes names {sorted(unknown)}, but the inputs are {[*tensors]}"
+        )
     flags, bounds = [], {}
     for name, tensor in tensors.items():
         if not torch.is_tensor(tensor) or tensor.dtype not in _TYPE_NAMES:
-            raise ValueError(f"input '{name}' is not a tensor of float32, bool or integers")
+            raise ArgumentError(f"input '{name}' is not a tensor of float32, bool or integers")
         sizes = [str(size) for size in tensor.shape]
         axes = dynamic_shapes.get(name) or {}
         for axis, size in axes.items() if isinstance(axes, Mapping) else enumerate(axes):
             if size is None or isinstance(size, int) or size == torch.export.Dim.STATIC:
                 continue
+            if not -len(sizes) <= axis < len(sizes):
+                raise ArgumentError(
+                    f"dynamic_shapes names axis {axis} of '{name}', which has {len(sizes)}"
+                )
             sizes[axis] = (
                 size if isinstance(size, str) else getattr(size, "__name__", f"{name}_{axis}")
             )
@@ -113,12 +141,11 @@ def _describe_inputs(names: Sequence[str], inputs: Any, dynamic_shapes: Any) -> 
     return [*flags, *bounds.values()]
 
 
-def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
-    """Returns the flags that the compiler needs beside the file."""
+def _save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     if torch.is_tensor(inputs):
         inputs = (inputs,)
     if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-        raise TypeError(f"expected a module or an ExportedProgram, got {type(model).__name__}")
+        raise ArgumentError(f"expected a module or an ExportedProgram, got {type(model).__name__}")
     if isinstance(model, torch.export.ExportedProgram):
         with path.open("wb") as file:
             torch.export.save(model, file)
@@ -134,3 +161,9 @@ def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
         return _describe_inputs(names, inputs, dynamic_shapes)
     # An exported graph knows its sizes, which the flags can only name or narrow.
     return _describe_inputs(names, inputs, dynamic_shapes) if dynamic_shapes else []
+
+
+def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
+    """Returns the flags that the compiler needs beside the file. Fails with a CompileError."""
+    with reporting(model, "capture"):
+        return _save(model, inputs, dynamic_shapes, path)

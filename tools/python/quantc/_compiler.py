@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import warnings
@@ -9,11 +10,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ._library import RunError
 from ._model import Model, load
 
 
 class CompileError(RuntimeError):
-    """The message is the compiler's."""
+    """The message is the compiler's, or says why the model could not be given to it."""
+
+
+class ArgumentError(CompileError, RunError, TypeError):
+    """Callers may also catch a bad argument of `compile` as a ValueError or a TypeError."""
 
 
 class CompileWarning(UserWarning):
@@ -38,6 +44,9 @@ def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
         [find_program(), command, source, *flags], capture_output=True, text=True, errors="replace"
     )
     messages = done.stderr.replace(f"{source}: ", "").strip()
+    if done.returncode < 0:
+        cause = signal.strsignal(-done.returncode)
+        raise CompileError(f"the compiler was ended by a signal ({cause})\n{messages}".strip())
     if done.returncode:
         raise CompileError(messages)
     for line in messages.splitlines():
@@ -61,9 +70,12 @@ def compile(
     in torch.export, and also takes names: `({0: "batch"},)`. The library is kept at `output`, if
     that is given. The other options are the compiler's flags, and the threads of `load`.
     """
+    from ._failures import check_is_live, reporting  # It imports this module.
+
+    check_is_live(model)
     from ._capture import save  # Imports PyTorch.
 
-    with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
+    with reporting(model, "compile"), tempfile.TemporaryDirectory(prefix="quantc-") as folder:
         source = Path(folder, "model.pt")
         flags = save(model, example_inputs, dynamic_shapes, source)
         flags += ["--quantize-dynamically"] * quantize_dynamically

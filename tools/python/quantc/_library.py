@@ -10,6 +10,8 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uin
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ._other_files import NOT_COMPILED, explain, open_model
+
 API_VERSION = 1
 MAX_RANK = 8
 _MACHINES = {62: "x86_64", 183: "aarch64"}
@@ -72,7 +74,7 @@ def _read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
         return os.pread(file.fileno(), count, offset)
 
     if file.read(5) != b"\x7fELF\x02":
-        raise RunError(f"{file.name} is not a compiled model; make one with quantc compile")
+        raise RunError(f"{file.name} is {explain(file.name) or NOT_COMPILED}")
     machine, table, entry_size, count = struct.unpack("<18xH12xQ14xHH", read(0, 58))
     note_segment, owner, note = 4, b"quantc\0\0", b""
     for index in range(count):
@@ -101,7 +103,7 @@ class Library:
     """Stays loaded until `close`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        with Path(path).open("rb") as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
+        with open_model(path) as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
             name, self.summary = _read_note(file)
             # The loader knows a library by its name, so a path that was compiled again would give
             # the old model. This name is new, and leads to the very file that was checked.

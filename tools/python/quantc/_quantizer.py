@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._compiler import run_compiler
+from ._failures import check_is_live
 from ._model import Model, load
 
 Shapes = dict[str | int, tuple[int, ...]]
@@ -71,6 +72,7 @@ def quantize(
     among the batches. `output` keeps the library or, if it ends in `.mlirbc`, the `qc` file. The
     other options are the flags of `quantc quantize`, and those of `compile`.
     """
+    check_is_live(model)
     import torch
 
     from ._capture import save

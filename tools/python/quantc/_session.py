@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ._cache import load_cached
 from ._model import Model, Port, load, refuse_name
+from ._other_files import open_model
 
 _FLAGS_WITH_FILES = ("quantized-state-dict", "example-input")
 _PROVIDER = "CPUExecutionProvider"
@@ -66,7 +67,7 @@ def _describe(port: Port) -> NodeArg:
 
 
 def _open(path: Path, flags: Sequence[str], threads: int) -> Model:
-    with path.open("rb") as file:
+    with open_model(path) as file:
         is_compiled = file.read(4) == b"\x7fELF"
     if is_compiled and flags:
         raise ValueError(f"{path} is already compiled, so it takes no flags")

@@ -1,0 +1,87 @@
+"""Whatever stops quantc.compile is a CompileError that names the module and the cause."""
+
+import pytest
+import torch
+import torchao.quantization
+from torch import nn
+from torch.ao import quantization
+
+import quantc
+
+X = torch.ones(2, 4)
+
+
+def failure(*arguments, **options):
+    with pytest.raises(quantc.CompileError) as caught:
+        quantc.compile(*arguments, **options)
+    message = str(caught.value)
+    assert "INTERNAL ASSERT" not in message
+    assert len(message) < 600
+    return message
+
+
+def test_weights_that_the_tracer_cannot_follow():
+    model = nn.Sequential(nn.ReLU(), nn.Linear(32, 32)).eval()
+    config = torchao.quantization.Int8DynamicActivationInt8WeightConfig()
+    torchao.quantization.quantize_(model, config)
+    message = failure(model, torch.ones(20, 32))
+    assert message.startswith("cannot trace module '1' (Linear, with weights of type ")
+    assert "the model runs, but not under the tracer" in message
+
+
+def test_a_quantized_module_that_checks_its_input_in_python():
+    model = quantization.QuantWrapper(nn.Sequential(nn.ELU())).eval()
+    model.qconfig = quantization.get_default_qconfig("x86")
+    prepared = quantization.prepare(model)
+    prepared(X)
+    message = failure(quantization.convert(prepared), X)
+    assert message.startswith("cannot trace module 'module.0' (QuantizedELU): ValueError: Input")
+
+
+def test_example_inputs_that_do_not_fit():
+    model = nn.Sequential(nn.Linear(3, 3))
+    message = failure(model, X)
+    assert "module '0' (Linear): RuntimeError: " in message
+    assert "shapes cannot be multiplied" in message
+    assert "also fails on example_inputs" in message
+    assert "missing 1 required positional argument" in failure(model)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+
+class CallsPython(nn.Module):
+    def forward(self, x):
+        return Doubled.apply(x)
+
+
+def test_a_trace_that_cannot_be_saved():
+    assert "Python function call 'Doubled'" in failure(CallsPython(), X)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "released_kind", "cause"),
+    [
+        ((torch.relu, X), {}, TypeError, "expected a module"),
+        ((nn.Linear(4, 4).state_dict(), X), {}, TypeError, "a state dict holds weights"),
+        ((nn.ReLU(), X.double()), {}, ValueError, "not a tensor of float32"),
+        ((nn.ReLU(), X, {"y": {0: "n"}}), {}, ValueError, "dynamic_shapes names"),
+        ((nn.ReLU(), X, ({5: "n"},)), {}, ValueError, "axis 5 of 'input', which has 2"),
+        ((nn.ReLU(), X), {"target": "aarch64-neon"}, quantc.RunError, "compiled for aarch64"),
+    ],
+)
+def test_a_bad_argument_keeps_its_own_kind_of_error_too(arguments, options, released_kind, cause):
+    with pytest.raises(quantc.CompileError, match=cause) as caught:
+        quantc.compile(*arguments, **options)
+    assert isinstance(caught.value, released_kind)
+
+
+def test_a_compiler_that_is_killed(tmp_path, monkeypatch):
+    program = tmp_path / "quantc"
+    program.write_text("#!/bin/sh\nkill -KILL $$\n")
+    program.chmod(0o755)
+    monkeypatch.setattr("quantc._compiler.find_program", lambda: program)
+    assert "ended by a signal (Killed)" in failure(nn.ReLU(), X)
