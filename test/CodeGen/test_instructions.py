@@ -72,16 +72,19 @@ def test_amx_loops_load_each_block_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "processor", "instruction", "per_cycle"),
+    ("target", "processor", "instruction", "per_cycle", "excess"),
     [
-        ("x86-avx512vnni", "cascadelake", "vpdpbusd", 2),
-        ("aarch64-dotprod", "neoverse-n1", "sdot", 2),
-        ("aarch64-dotprod", "neoverse-v1", "sdot", 4),
+        ("x86-avx512vnni", "cascadelake", "vpdpbusd", 2, 0.1),
+        ("x86-avx512vnni", "znver4", "vpdpbusd", 0.5, 0.17),
+        ("aarch64-dotprod", "neoverse-n1", "sdot", 2, 0.1),
+        ("aarch64-dotprod", "neoverse-v1", "sdot", 4, 0.1),
+        ("aarch64-i8mm", "neoverse-v1", "smmla", 4, 0.13),
     ],
 )
 def test_the_largest_tile_is_near_the_issue_limit(
-    tmp_path, target, processor, instruction, per_cycle
+    tmp_path, target, processor, instruction, per_cycle, excess
 ):
+    """`per_cycle` is the instruction's rate in LLVM's model of the processor."""
     loops = inner_loops(tmp_path, target)
     largest = max(map(tile_size, loops))
     triple = "x86_64" if target.startswith("x86") else "aarch64"
@@ -91,7 +94,7 @@ def test_the_largest_tile_is_near_the_issue_limit(
         flags = [f"-mtriple={triple}", f"-mcpu={processor}", "-iterations=1000"]
         report = call("llvm-mca-22", *flags, input=source).stdout
         cycles = int(re.search(r"Total Cycles:\s*(\d+)", report)[1]) / 1000
-        assert cycles <= 1.1 * count(loops[name], instruction) / per_cycle, name
+        assert cycles <= (1 + excess) * count(loops[name], instruction) / per_cycle, name
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Stored bytecode stays readable when the ops change. docs/testing.md says how the files are made."""
+"""Stored bytecode stays readable when the ops change. docs/testing.md says where it is from."""
 
 from pathlib import Path
 
