@@ -7,18 +7,27 @@ add_custom_command(OUTPUT classifier.h classifier.so minilm.h minilm.so
   # A header's declarations depend only on its name.
   COMMAND quantc compile ${example}/classifier.mlir -o minilm.so
   DEPENDS quantc ${example}/classifier.mlir)
-file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Compatibility/*/*.c ${example}/*.c)
+file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Runtime/planted_faults.c
+  Compatibility/*/*.c ${example}/*.c)
 add_library(QuantcClients OBJECT ${clients} classifier.h)
 target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)
 
 set(runtime ${PROJECT_SOURCE_DIR}/python-free-runtime)
-file(GLOB guarded_sources CONFIGURE_DEPENDS ${runtime}/run/*.c ${runtime}/src/*.c)
-add_executable(quantc-run-guarded Runtime/guard_pages.c ${guarded_sources})
-target_compile_definitions(quantc-run-guarded PRIVATE _DEFAULT_SOURCE)
-target_link_libraries(quantc-run-guarded PRIVATE QuantcFiles)
-target_link_options(quantc-run-guarded PRIVATE
-  LINKER:--wrap=dlsym,--wrap=qc_prepare_arena,--wrap=qc_run)
+file(GLOB guarded_sources CONFIGURE_DEPENDS
+  Runtime/guarded/*.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/src/types.c)
+foreach(runner quantc-run-guarded quantc-run-guarded-aarch64)
+  add_executable(${runner} ${guarded_sources})
+  target_include_directories(${runner} PRIVATE ${runtime}/run)
+  target_compile_definitions(${runner} PRIVATE _DEFAULT_SOURCE)
+  target_link_options(${runner} PRIVATE LINKER:--wrap=dlsym)
+endforeach()
+target_compile_options(quantc-run-guarded-aarch64 PRIVATE --target=aarch64-linux-gnu)
+target_link_options(quantc-run-guarded-aarch64 PRIVATE --target=aarch64-linux-gnu)
+
+add_library(amx-trap MODULE Runtime/amx_trap.c)
+target_compile_definitions(amx-trap PRIVATE _GNU_SOURCE)
+set_target_properties(amx-trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Only the fuzz preset links these. Others compile them, so that they keep up with the code.
 foreach(parser archive npy onnx)

@@ -47,8 +47,8 @@ def quantc(*arguments, **options):
     return call(BIN / "quantc", *arguments, **options)
 
 
-def arm_runner(cpu):
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu, BIN / "quantc-run-aarch64"]
+def arm_runner(cpu, runner="quantc-run"):
+    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu, BIN / f"{runner}-aarch64"]
 
 
 def save_inputs(folder, arrays):
@@ -88,13 +88,19 @@ def interpreted(model, *flags):
     return Program([BIN / "quantc", "eval", model, *flags])
 
 
-def compiled(model, target="native", *flags, emulate=False):
+def loaded(library, target="native", checked=False):
+    """With `checked`, a run fails if a kernel strays or its tasks overlap; see docs/testing.md."""
+    runner = "quantc-run-guarded" if checked else "quantc-run"
+    if target in ARM_CPUS:
+        return Program([*arm_runner(ARM_CPUS[target], runner), library])
+    return Program([BIN / runner, library])
+
+
+def compiled(model, target="native", *flags, emulate=False, checked=False):
     emulate = emulate or target in EMULATED
     library = model.with_name(f"{model.stem}-{target}.so")
     quantc("compile", model, "--target", target, *["--emulate"] * emulate, *flags, "-o", library)
-    if target in ARM_CPUS and not emulate:
-        return Program([*arm_runner(ARM_CPUS[target]), library])
-    return Program([BIN / "quantc-run", library])
+    return loaded(library, "native" if emulate else target, checked)
 
 
 def assert_same_bits(actual, expected, context=""):

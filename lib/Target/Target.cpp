@@ -35,7 +35,8 @@ static bool selects(StringRef name, const Target &target) {
          (name == "native" && &target == findNativeTarget());
 }
 
-llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names, bool emulate) {
+llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names, bool emulate,
+                                                       bool keepMatrixUnit) {
   const Target *native = findNativeTarget();
   if (!native && (emulate || llvm::is_contained(names, "native")))
     return llvm::createStringError("this processor runs no target; name one with --target");
@@ -58,8 +59,12 @@ llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> nam
   if (emulate && targets.size() > 1)
     return llvm::createStringError("--emulate takes one target");
   if (emulate) {
-    targets.front().machine = native->machine;
-    targets.front().integerDot = getEmulation(targets.front().integerDot);
+    Target &target = targets.front();
+    Machine real = std::exchange(target.machine, native->machine);
+    if (keepMatrixUnit && target.integerDot.matrixUnit)
+      target.machine.llvmFeatures = real.llvmFeatures;
+    else
+      target.integerDot = getEmulation(target.integerDot);
   }
   return targets;
 }

@@ -5,6 +5,7 @@ import pytest
 
 from random_graphs.builder import Builder
 from random_graphs.checks import compare_step
+from random_graphs.products import pick_picture
 from random_graphs.quantization import Grid, finish_quantized
 from random_graphs.trials import generate, run_trial, shrink
 
@@ -15,8 +16,31 @@ PARTS = 4
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("check", SLICE)
 def test_random_graphs(tmp_path, check, part):
+    compared = []
     for seed in range(part, SLICE[check], PARTS):
-        assert run_trial(check, seed, tmp_path) is None
+        outcome = run_trial(check, seed, tmp_path)
+        assert outcome.failure is None
+        compared += outcome.compared
+    assert sum(compared) > 0.85 * len(compared)
+
+
+def test_channels_and_rows_have_each_length_of_tail():
+    channels, rows = set(), set()
+    for seed in range(2000):
+        b = Builder(seed)
+        channels.add(pick_picture(b).shape[1])
+        rows.add(b.shape(2)[-1])
+    wanted = {*range(1, 71), 127, 128, 129, 255, 256, 257}
+    assert wanted - channels == wanted - rows == set()
+
+
+def test_a_step_too_large_to_compare_says_so():
+    b = Builder(0)
+    x = b.input(np.array([1.0], np.float32), (1,))
+    y = b.finish(b.node("Exp", x), magnitude=lambda arrays: 1)
+    for value, is_compared in (1, True), (1e30, False):
+        arrays = dict.fromkeys((x.name, y.name), np.array([value], np.float32))
+        assert compare_step(b.graph.steps[0], arrays[y.name], arrays, "") == is_compared
 
 
 def test_only_a_value_at_a_tie_may_move_and_only_by_one_step():

@@ -2,14 +2,13 @@
 
 import resource
 import shutil
-import signal
 import sys
 import textwrap
 
 import numpy as np
 import pytest
 
-from harness import BIN, ROOT, call, compiled, save_inputs
+from harness import ROOT, call, compiled, save_inputs
 from onnx_text import save
 
 OUTER_PRODUCT = """(float[n,1] x) => (float[1,n] y) <int64[1] first = {0}> {
@@ -80,14 +79,3 @@ def test_memory_stays_flat_and_results_the_same(tmp_path):
     assert same.sum() == 100000
     # Less than a leak of the smallest allocation in each run.
     assert (pages[-1] - pages[0]) * resource.getpagesize() < 80000 * 16
-
-
-def test_the_guarded_runner_catches_a_stray_access(tmp_path):
-    """The library is patched to ask for half the bytes that its kernel writes."""
-    graph = "(float[1234] x) => (float[1234] y) { y = Relu(x) }"
-    library = compiled(save(tmp_path, graph)).command[1]
-    flags = save_inputs(tmp_path, [np.ones(1234, np.float32)])
-    call(BIN / "quantc-run-guarded", library, *flags)
-    size, half = (np.int64(count * 4).tobytes() for count in (1234, 617))
-    library.write_bytes(library.read_bytes().replace(size, half))
-    call(BIN / "quantc-run-guarded", library, *flags, status=-signal.SIGSEGV)

@@ -9,7 +9,7 @@ from harness import BIN
 
 from .trials import run_trial
 
-COUNTS = {"import": 20000, "passes": 20000, "native": 2000, "targets": 300}
+COUNTS = {"import": 20000, "passes": 20000, "native": 5000, "targets": 300}
 
 parser = argparse.ArgumentParser(prog="tools/dev check graphs", description=__doc__)
 parser.add_argument("--check", action="append", choices=COUNTS, help="default: all")
@@ -23,9 +23,15 @@ with ProcessPoolExecutor(flags.jobs) as pool:
     for check in flags.check or COUNTS:
         seeds = range(flags.first, flags.first + (flags.count or COUNTS[check]))
         trial = partial(run_trial, check, findings=BIN.parent / "findings")
-        earlier = failures
-        for failure in filter(None, pool.map(trial, seeds)):
-            print(failure, flush=True)
-            failures += 1
-        print(f"{check}: {failures - earlier} of {len(seeds)} graphs failed", flush=True)
+        earlier, compared = failures, []
+        for outcome in pool.map(trial, seeds):
+            compared += outcome.compared
+            if outcome.failure:
+                print(outcome.failure, flush=True)
+                failures += 1
+        print(
+            f"{check}: {failures - earlier} of {len(seeds)} graphs failed;",
+            f"{sum(compared)} results compared, {compared.count(False)} empty or too large",
+            flush=True,
+        )
 sys.exit(failures > 0)

@@ -17,7 +17,7 @@ NUMBERS = (FLOAT, I8, U8, I16, U16, I32, I64)
 ANY = (*NUMBERS, BOOL)
 MAX_RANK, MAX_ELEMENTS = 5, 6000
 # Of the tiles, the vectors and the steps of the dot products.
-TILE_SIZES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+TILE_SIZES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 
 
 class Builder:
@@ -37,12 +37,14 @@ class Builder:
     def between(self, low, high):
         return self.random.randint(low, high)
 
-    def size(self, most=130):
+    def size(self, most=257):
+        """Small, or near a tile, or any up to 70, so that rows end in each length of tail."""
         if self.chance(0.015):
             return 0
         near_tile = self.choose(*TILE_SIZES) + self.between(-1, 1)
-        is_large = near_tile <= most and self.chance(0.6)
-        return near_tile if is_large else self.between(1, max(1, min(most, 5)))
+        large = near_tile if self.chance(0.65) else self.between(1, 70)
+        is_large = large <= most and self.chance(0.6)
+        return large if is_large else self.between(1, max(1, min(most, 5)))
 
     def open(self, size):
         return Open(size, f"n{next(self.numbers)}")

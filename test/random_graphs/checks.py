@@ -1,15 +1,17 @@
-"""Each check raises an AssertionError that says what differs."""
+"""Each check raises an AssertionError that says what differs.
+
+Otherwise it returns, for each comparison that it set out to make, whether it could make it.
+"""
 
 import numpy as np
 import onnx
 
 from harness import (
     ALL_TARGETS,
-    ARM_CPUS,
-    BIN,
     assert_same_bits,
     compiled,
     interpreted,
+    loaded,
     quantc,
     save_inputs,
 )
@@ -45,15 +47,18 @@ def is_tame(array):
 
 
 def compare_step(step, got, arrays, context):
-    """`arrays` are the reference's, computed from the very operands that gave `got`."""
+    """`arrays` are the reference's, computed from the very operands that gave `got`.
+
+    Returns False if the numbers are too large for the values to be compared.
+    """
     want = arrays[step.result.name]
     where = f"{'+'.join(node.op_type for node in step.nodes)} '{step.result.name}' {context}"
     if step.magnitude is None or not want.size:
         np.testing.assert_array_equal(got, want, where, strict=True)
-        return
+        return True
     assert (got.shape, got.dtype) == (want.shape, want.dtype), where
     if not all(is_tame(arrays[name]) for name in (*step.operands, *step.defined) if name in arrays):
-        return
+        return False
     allowed = TOLERANCE * np.asarray(step.magnitude(arrays), np.float64) + SMALLEST
     if step.rounds:
         real, scale = step.rounds(arrays)
@@ -62,6 +67,7 @@ def compare_step(step, got, arrays, context):
         allowed = np.floor(exact + slack + 0.5) - np.ceil(exact - slack - 0.5)
     is_near = (np.abs(got.astype(np.float64) - want) <= allowed) | np.isinf(allowed)
     assert is_near.all(), f"{where}: got {got[~is_near][:4]}, expected {want[~is_near][:4]}"
+    return True
 
 
 def check_import(graph, folder):
@@ -77,7 +83,9 @@ def check_import(graph, folder):
         arrays = [known[name] for name in (*step.operands, step.result.name)]
         return all(array.size and is_tame(array) for array in arrays)
 
-    if steps := list(filter(is_specified, graph.steps)):
+    steps = list(filter(is_specified, graph.steps))
+    compared = [False] * (len(graph.steps) - len(steps))
+    if steps:
         part = graph.with_steps(steps, ours)
         cut = part.cut({name: ours[name] for name in part.results})
         theirs = run_onnx_runtime(cut, all_values(part), folder)
@@ -85,7 +93,9 @@ def check_import(graph, folder):
             arrays = known | {name: theirs[name] for name in step.defined}
             if step.corrected:
                 arrays[step.result.name] = step.corrected(arrays)
-            compare_step(step, ours[step.result.name], arrays, "against ONNX Runtime")
+            got = ours[step.result.name]
+            compared.append(compare_step(step, got, arrays, "against ONNX Runtime"))
+    return compared
 
 
 def check_passes(graph, folder):
@@ -99,6 +109,7 @@ def check_passes(graph, folder):
     stages = folder / "stages"
     flags = [*save_inputs(folder, graph.feeds.values()), "--output-dir", stages, "--each-pass"]
     quantc("eval", save(graph, outputs, folder), *flags)
+    compared = []
     for stage in sorted(path for path in stages.iterdir() if path.is_dir()):
         got = {name: np.load(stage / f"output_{at}.npy") for at, name in enumerate(outputs)}
         wanted = interpret(graph.cut(got), all_values(graph), folder)
@@ -106,26 +117,29 @@ def check_passes(graph, folder):
         for step in steps:
             name, context = step.result.name, f"after {stage.name}"
             if step.is_rewritten:
-                compare_step(step, got[name], known | {name: wanted[name]}, context)
+                arrays = known | {name: wanted[name]}
+                compared.append(compare_step(step, got[name], arrays, context))
             else:
                 np.testing.assert_array_equal(got[name], wanted[name], f"'{name}' {context}")
+                compared.append(True)
+    return compared
 
 
 def check_compiled(graph, folder, targets=("native",)):
-    """Compiled code against the interpreter, bit for bit: on one thread, then three and guarded."""
+    """Compiled code against the interpreter, bit for bit: in checked mode, and on three threads."""
     optimized, inputs = folder / "optimized.mlirbc", list(graph.feeds.values())
     quantc("compile", save(graph, graph.leaves, folder), "--emit", "qc", "-o", optimized)
     expected = interpreted(optimized)(*inputs)
     for target in targets:
-        program = compiled(optimized, target)
-        assert_same_bits(program(*inputs, flags=["--threads", 1]), expected, f"on {target}")
-        if target not in ARM_CPUS:
-            program.command[0] = BIN / "quantc-run-guarded"
-        assert_same_bits(program(*inputs, flags=["--threads", 3]), expected, f"on {target}")
+        checked = compiled(optimized, target, checked=True)
+        assert_same_bits(checked(*inputs), expected, f"on {target}")
+        threaded = loaded(checked.command[-1], target)
+        assert_same_bits(threaded(*inputs, flags=["--threads", 3]), expected, f"on {target}")
+    return [True] * (len(expected) * len(targets))
 
 
 def check_targets(graph, folder):
-    check_compiled(graph, folder, ALL_TARGETS)
+    return check_compiled(graph, folder, ALL_TARGETS)
 
 
 CHECKS = {

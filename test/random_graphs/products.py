@@ -153,6 +153,13 @@ def windows(b, x, pads_less_than_kernel=False):
 
 
 def pick_picture(b, dtypes=(FLOAT,)):
+    if b.chance(0.3):
+        # Other values have most of their elements in their last axes, and so have few channels.
+        channels = max(1, b.size(), b.size())
+        sizes = b.shape(b.choose(1, 2, 2), room=1500 // channels)
+        if all(sizes):
+            shape = (1, channels, *sizes)
+            return b.input(b.array(b.choose(*dtypes), shape), shape)
     return b.pick(dtypes, (3, 4, 4, 5), lambda x: all(x.shape[1:]) and is_fixed(x.shape[1]))
 
 
@@ -160,9 +167,10 @@ def convolution(b):
     x = maybe_rounded(b, pick_picture(b))
     (form, sizes), channels = windows(b, x), x.shape[1]
     groups = b.choose(1, 1, 1, channels, *(n for n in (2, 3) if channels % n == 0))
-    count = groups * max(1, b.size(4000 // (groups * math.prod(sizes) * max(x.shape[0], 1))))
+    depth = channels // groups * math.prod(form["kernel_shape"])
+    most = min(4000 // (math.prod(sizes) * max(x.shape[0], 1)), 50_000 // depth)
+    count = groups * max(1, b.size(most // groups))
     w, grid = weights(b, (count, channels // groups, *form["kernel_shape"]), 0)
-    depth = math.prod(w.shape[1:])
     spread = x.spread * math.sqrt(depth)
     bias = [bias_for(b, count, spread, grid)] * b.chance(0.7)
     form.update(shape=(x.shape[0], count, *sizes), spread=spread, group=groups)

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +25,18 @@ def generate(seed):
     return builder.graph.with_steps(builder.graph.steps[:count], {})
 
 
-def find_failure(check, graph):
+class Outcome(NamedTuple):
+    failure: str | None
+    # For each comparison, whether it could be made.
+    compared: list
+
+
+def run_check(check, graph):
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         try:
-            CHECKS[check](graph, Path(folder))
+            return Outcome(None, CHECKS[check](graph, Path(folder)))
         except AssertionError as error:
-            return str(error) or "a command crashed"
-    return None
+            return Outcome(str(error) or "a command crashed", [])
 
 
 def shrink(graph, fails, folder):
@@ -50,13 +56,13 @@ def shrink(graph, fails, folder):
 
 
 def run_trial(check, seed, findings):
-    """Returns what failed, if anything, and leaves the model and its inputs under `findings`."""
+    """Returns the outcome. After a failure, the model and its inputs are under `findings`."""
     graph = generate(seed)
-    if not find_failure(check, graph):
-        return None
+    if not (outcome := run_check(check, graph)).failure:
+        return outcome
     folder = findings / f"{check}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
-    graph = shrink(graph, lambda smaller: find_failure(check, smaller), folder)
+    graph = shrink(graph, lambda smaller: run_check(check, smaller).failure, folder)
     save(graph, graph.leaves, folder)
     save_inputs(folder, graph.feeds.values())
-    return f"{folder}: {find_failure(check, graph)}"
+    return Outcome(f"{folder}: {run_check(check, graph).failure or outcome.failure}", [])

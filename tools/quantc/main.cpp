@@ -86,6 +86,9 @@ struct Flags {
                                cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
   cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
                         cl::sub(compile), cl::cat(category)};
+  cl::opt<bool> keepMatrixUnit{"keep-matrix-unit", cl::Hidden,
+                               cl::desc("With --emulate, still use real AMX instructions"),
+                               cl::sub(compile), cl::cat(category)};
 
   cl::list<std::string> inputs{"input", cl::desc("An input array"),
                                cl::value_desc("[NAME=]FILE.npy"), cl::sub(eval), cl::cat(category)};
@@ -182,7 +185,8 @@ static int runCompile(const ModelSource &source, const Flags &flags) {
   std::vector<std::string> names(flags.targets.begin(), flags.targets.end());
   if (names.empty())
     names.emplace_back("native");
-  llvm::Expected<std::vector<Target>> targets = resolveTargets(names, flags.emulate);
+  llvm::Expected<std::vector<Target>> targets =
+      resolveTargets(names, flags.emulate, flags.keepMatrixUnit);
   if (!targets)
     return refuseUsage(llvm::toString(targets.takeError()));
   return toExitCode(compileModel(

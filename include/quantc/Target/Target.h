@@ -96,8 +96,10 @@ ArrayRef<Target> getAllTargets();
 const Target *findNativeTarget();
 
 /// Resolves `native`, architectures and target names to targets of one architecture, best first.
-/// With `emulate`, they keep their layouts and tiles but run on this processor.
-llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names, bool emulate);
+/// With `emulate`, they keep their layouts and tiles but run on this processor. With
+/// `keepMatrixUnit` too, a matrix unit keeps its real instructions, for a test that traps them.
+llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names, bool emulate,
+                                                   bool keepMatrixUnit = false);
 
 } // namespace mlir::qc
 

@@ -1,0 +1,202 @@
+/* Turns quantc-run into quantc-run-guarded, which checks each kernel as docs/testing.md describes.
+ *
+ * Through the linker's --wrap, quantc-run is given a copy of the model in which every kernel is
+ * `intercept_kernel`. The model's own runtime still computes the sizes and goes through the steps,
+ * so this file depends on abi.h alone. */
+
+#include "faults.h"
+#include "request.h"
+#include "tasks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A run has two passes, which differ in all that a correct kernel cannot notice. */
+typedef struct pass {
+  placement_t placement;
+  order_t order;
+} pass_t;
+
+/* As floats, the poisons are NaN and 3e38. */
+static const pass_t passes[] = {{{.ends_at_guard = false, .poison = 0xff}, FIRST_TO_LAST},
+                                {{.ends_at_guard = true, .poison = 0x7f}, LAST_TO_FIRST}};
+
+static const qc_model_t *real_model;
+
+/* The pass in progress. A kernel has no parameter that could point to it. */
+static struct {
+  const pass_t *pass;
+  const qc_variant_t *variant;
+  size_t step;
+  /* A slot is created when a kernel first needs it. */
+  buffer_t *inputs, *outputs, *slots;
+} current;
+
+static const void *table_at(qc_offset_t offset) {
+  return (const char *)real_model->tables + offset;
+}
+
+static buffer_t get_slot(size_t index, const int64_t *sizes) {
+  const qc_size_id_t *bytes = table_at(current.variant->slots.offset);
+  if (!current.slots[index].pages)
+    current.slots[index] =
+        create_buffer(ROLE_SLOT, index, (size_t)sizes[bytes[index]], current.pass->placement);
+  return current.slots[index];
+}
+
+/* The context has one thread, so this is called once for each step that has tasks. */
+static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *unguarded_scratch,
+                                int64_t begin, int64_t end) {
+  (void)unguarded_scratch;
+  const qc_variant_t *variant = current.variant;
+  const qc_step_t *step = (const qc_step_t *)table_at(variant->steps.offset) + current.step;
+  blame_kernel(table_at(step->name));
+  if (begin != 0 || end != sizes[step->tasks])
+    report_fault("was not given all its tasks at once, which quantc-run-guarded relies on");
+
+  bool is_last = current.step + 1 == variant->steps.count;
+  size_t count =
+      (is_last ? variant->arguments.count : step[1].first_argument) - step->first_argument;
+  const qc_argument_t *places =
+      (const qc_argument_t *)table_at(variant->arguments.offset) + step->first_argument;
+  void **arguments = (void **)allocate(count, sizeof *arguments);
+  buffer_t *writable = allocate(count, sizeof *writable);
+  size_t writable_count = 0;
+  for (size_t i = 0; i < count; ++i) {
+    arguments[i] = given[i];
+    if (places[i].place == QC_IN_OUTPUT) {
+      writable[writable_count++] = current.outputs[places[i].index];
+    } else if (places[i].place == QC_IN_ARENA) {
+      writable[writable_count] = get_slot(places[i].index, sizes);
+      arguments[i] = writable[writable_count++].data;
+    }
+  }
+  buffer_t scratch =
+      create_buffer(ROLE_SCRATCH, 0, (size_t)sizes[step->scratch], current.pass->placement);
+
+  int32_t status = run_checked(&(dispatch_t){real_model->kernels[step->kernel], sizes, arguments,
+                                             end, &scratch, writable, writable_count},
+                               current.pass->order);
+  blame_kernel(NULL);
+  destroy_buffer(&scratch);
+  free(writable);
+  free((void *)arguments);
+  return status;
+}
+
+static void count_step(void *user, const qc_kernel_report_t *report) {
+  (void)user;
+  (void)report;
+  ++current.step;
+}
+
+static const qc_variant_t *find_variant(const qc_context_t *context) {
+  const qc_variant_t *variant = table_at(real_model->tables->variants.offset);
+  while (strcmp(table_at(variant->target), qc_context_target(context)) != 0)
+    ++variant;
+  return variant;
+}
+
+/* Returns tensors like the given ones, whose data is in new `buffers`. */
+static qc_tensor_t *guard_tensors(role_t role, const qc_tensor_t *tensors, size_t count,
+                                  buffer_t *buffers) {
+  qc_tensor_t *guarded = allocate(count, sizeof *guarded);
+  for (size_t i = 0; i < count; ++i) {
+    buffers[i] = create_buffer(role, i, tensors[i].bytes, current.pass->placement);
+    guarded[i] = tensors[i];
+    guarded[i].data = buffers[i].data;
+    if (role == ROLE_INPUT) {
+      memcpy(buffers[i].data, tensors[i].data, tensors[i].bytes);
+      make_read_only(&buffers[i]);
+    }
+  }
+  return guarded;
+}
+
+static void destroy_buffers(buffer_t *buffers, size_t count) {
+  for (size_t i = 0; i < count; ++i)
+    if (buffers[i].pages)
+      destroy_buffer(&buffers[i]);
+  free(buffers);
+}
+
+static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                            qc_tensor_t *outputs, size_t output_count) {
+  current.step = 0;
+  current.inputs = allocate(input_count, sizeof(buffer_t));
+  current.outputs = allocate(output_count, sizeof(buffer_t));
+  current.slots = allocate(current.variant->slots.count, sizeof(buffer_t));
+  qc_tensor_t *operands = guard_tensors(ROLE_INPUT, inputs, input_count, current.inputs);
+  qc_tensor_t *results = guard_tensors(ROLE_OUTPUT, outputs, output_count, current.outputs);
+
+  qc_status_t status = real_model->api->run(context, operands, input_count, results, output_count);
+  for (size_t i = 0; i < output_count && !status; ++i) {
+    if (current.pass != passes && memcmp(outputs[i].data, results[i].data, outputs[i].bytes) != 0)
+      report_fault("output %zu depends on memory that nothing wrote", i);
+    memcpy(outputs[i].data, results[i].data, outputs[i].bytes);
+  }
+
+  free(operands);
+  free(results);
+  destroy_buffers(current.inputs, input_count);
+  destroy_buffers(current.outputs, output_count);
+  destroy_buffers(current.slots, current.variant->slots.count);
+  return status;
+}
+
+static qc_status_t run_guarded(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                               qc_tensor_t *outputs, size_t output_count) {
+  current.variant = find_variant(context);
+  qc_context_observe(context, count_step, NULL);
+  qc_status_t status = QC_OK;
+  for (size_t i = 0; i < sizeof passes / sizeof *passes && !status; ++i) {
+    current.pass = &passes[i];
+    status = run_pass(context, inputs, input_count, outputs, output_count);
+  }
+  return status;
+}
+
+static qc_status_t create_on_one_thread(const qc_model_t *model, size_t threads,
+                                        qc_context_t **context) {
+  (void)threads;
+  return real_model->api->create(model, 1, context);
+}
+
+/* The tables do not count the kernels, so this finds the last that a step uses. */
+static size_t count_kernels(void) {
+  const qc_array_t list = real_model->tables->variants;
+  const qc_variant_t *variants = table_at(list.offset);
+  size_t count = 0;
+  for (const qc_variant_t *variant = variants; variant < variants + list.count; ++variant) {
+    const qc_step_t *steps = table_at(variant->steps.offset);
+    for (size_t i = 0; i < variant->steps.count; ++i)
+      count = steps[i].kernel < count ? count : steps[i].kernel + 1;
+  }
+  return count;
+}
+
+static const qc_model_t *get_intercepted_model(void) {
+  static qc_api_t api;
+  static qc_model_t model;
+  api = *real_model->api;
+  api.create = create_on_one_thread;
+  api.run = run_guarded;
+  size_t count = count_kernels();
+  qc_kernel_t *kernels = (qc_kernel_t *)allocate(count, sizeof *kernels);
+  for (size_t i = 0; i < count; ++i)
+    kernels[i] = intercept_kernel;
+  model = *real_model;
+  model.api = &api;
+  model.kernels = kernels;
+  return &model;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming) */
+void *__real_dlsym(void *library, const char *name);
+
+void *__wrap_dlsym(void *library, const char *name) {
+  const qc_model_t *(*entry)(void) = (const qc_model_t *(*)(void))__real_dlsym(library, name);
+  real_model = entry ? entry() : NULL;
+  return entry ? (void *)get_intercepted_model : NULL;
+}
+/* NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming) */
