@@ -48,18 +48,14 @@ static Expr applySelu(Node &node, Expr x) {
 static LogicalResult importRelu(Node &node) { return node.setOutput(max(node[0], 0)); }
 static LogicalResult importPRelu(Node &node) { return node.setOutput(leakyRelu(node[0], node[1])); }
 
-Value onnx_import::softmax(Node &node, Value x, int64_t opset, bool logarithmic) {
-  bool mergesAxes = opset < 13;
-  FailureOr<int64_t> axis = node.getAxis(mergesAxes ? 1 : -1, getRank(x));
-  if (failed(axis))
-    return x;
-  return (logarithmic ? logSoftmax : compose::softmax)({node, x}, *axis,
-                                                       mergesAxes ? getRank(x) : *axis + 1);
-}
-
 template <bool Logarithmic>
 static LogicalResult importSoftmax(Node &node) {
-  return node.setOutput(softmax(node, node[0], node.getOpset(), Logarithmic));
+  bool mergesAxes = node.getOpset() < 13;
+  FailureOr<int64_t> axis = node.getAxis(mergesAxes ? 1 : -1, getRank(node[0]));
+  if (failed(axis))
+    return failure();
+  int64_t end = mergesAxes ? getRank(node[0]) : *axis + 1;
+  return node.setOutput((Logarithmic ? logSoftmax : softmax)(node[0], *axis, end));
 }
 
 void onnx_import::registerActivationOps(OperatorTable &table) {

@@ -64,7 +64,6 @@ Value gemm(Node &node, Value lhs, Value rhs, Value bias);
 Value convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint = {},
                Value weightZeroPoint = {});
 Value averagePool(Node &node, Value x);
-Value softmax(Node &node, Value x, int64_t opset, bool logarithmic = false);
 
 /// Dequantizes by a scale and an optional zero point, which are single values or run along `axis`.
 Value dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis = 0);

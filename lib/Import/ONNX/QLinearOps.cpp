@@ -60,7 +60,7 @@ static LogicalResult importQLinearSoftmax(Node &node) {
   if (failed(axis))
     return failure();
   int64_t end = node.getInt("opset", 13) < 13 ? getRank(node[0]) : *axis + 1;
-  return finishQuantized(node, compose::softmax(getReal(node), *axis, end), 3);
+  return finishQuantized(node, softmax(getReal(node), *axis, end), 3);
 }
 
 template <bool IsGlobal>
