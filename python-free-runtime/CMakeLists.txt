@@ -26,9 +26,8 @@ foreach(arch x86_64 aarch64)
     -fPIC -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -fno-addrsig)
   target_link_options(runtime-${arch} PRIVATE --target=${arch}-linux-gnu
     -r -nostdlib LINKER:--build-id=none)
-  # In a static link, its other names could clash with the program's, or with another version's.
   add_custom_command(TARGET runtime-${arch} POST_BUILD VERBATIM
-    COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-objcopy --wildcard --keep-global-symbol=qc_runtime_v*
-      $<TARGET_FILE:runtime-${arch}>)
+    COMMAND ${CMAKE_COMMAND} -DOBJCOPY=${LLVM_TOOLS_BINARY_DIR}/llvm-objcopy
+      -DOBJECT=$<TARGET_FILE:runtime-${arch}> -P ${CMAKE_CURRENT_SOURCE_DIR}/NameRuntime.cmake)
 endforeach()
 target_compile_options(runtime-aarch64 PRIVATE -mno-outline-atomics)

@@ -7,8 +7,9 @@ add_custom_command(OUTPUT classifier.h classifier.so minilm.h minilm.so
   # A header's declarations depend only on its name.
   COMMAND quantc compile ${example}/classifier.mlir -o minilm.so
   DEPENDS quantc ${example}/classifier.mlir)
-file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Runtime/planted_faults.c
-  Compatibility/*/*.c ${example}/*.c)
+file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Runtime/mock_machine.c
+  Runtime/planted_faults.c Runtime/pool_stress.c Runtime/server.c
+  Compatibility/*.c Compatibility/*/*.c ${example}/*.c)
 add_library(QuantcClients OBJECT ${clients} classifier.h)
 target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)

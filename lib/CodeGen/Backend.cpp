@@ -125,8 +125,8 @@ static void addModel(llvm::Module &module, const Image &image, const CodeGenOpti
   llvm::Constant *kernelList =
       llvm::ConstantArray::get(llvm::ArrayType::get(builder.getPtrTy(), kernels.size()), kernels);
   llvm::Constant *model = llvm::ConstantStruct::getAnon(
-      {declare(module, QC_RUNTIME_SYMBOL), tables, declare(module, getWeightsSymbol(options.entry)),
-       define(module, "qc.kernels", kernelList)});
+      {declare(module, options.runtimeSymbol), tables,
+       declare(module, getWeightsSymbol(options.entry)), define(module, "qc.kernels", kernelList)});
 
   llvm::Function *entry =
       llvm::Function::Create(llvm::FunctionType::get(builder.getPtrTy(), /*isVarArg=*/false),

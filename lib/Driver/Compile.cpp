@@ -27,6 +27,22 @@ static std::string getHeaderPath(StringRef output) {
   return path.str().str();
 }
 
+/// The user names only the library, and may not expect that a file beside it is written too.
+static LogicalResult checkHeaderPath(LoadedModel &model, const CompileOptions &options) {
+  std::string path = getHeaderPath(options.output);
+  if (failed(model.checkOutputPath(path)))
+    return failure();
+  if (path == options.depfile)
+    return model.emitError() << "--depfile would replace the library's header";
+  if (!llvm::sys::fs::is_regular_file(path))
+    return success();
+  auto header = llvm::MemoryBuffer::getFile(path);
+  if (header && ((*header)->getBuffer().empty() || (*header)->getBuffer().starts_with(kHeaderMark)))
+    return success();
+  return model.emitError() << "the library's header would replace '" << path
+                           << "', which quantc did not write; move it, or choose another output";
+}
+
 static llvm::Error writeLibrary(Objects &objects, StringRef header, const CompileOptions &options) {
   return writeStaged(
       options.output,
@@ -63,7 +79,8 @@ static LogicalResult writeDepfile(LoadedModel &model, const CompileOptions &opti
 static LogicalResult writeListing(LoadedModel &model, const CompileOptions &options) {
   using Format = CodeGenOptions::Format;
   CodeGenOptions code = {options.targets, getEntryName(options), "",
-                         options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly};
+                         options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly,
+                         getRuntimeSymbol(options.targets.front().machine.architecture)};
   SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   if (failed(generateCode(model.getFunction(), code, stream)))
@@ -75,6 +92,8 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
                                   const CompileOptions &options, raw_ostream &os) {
   if (options.output == "-" || options.output == getHeaderPath(options.output))
     return model.emitError() << "a library needs a file name that its header can stand beside";
+  if (failed(checkHeaderPath(model, options)))
+    return failure();
   Summary summary = Summary::of(model.getFunction(), options.targets);
   std::string targets = llvm::join(summary.targets, ", ");
   StatusLine::show("generating code for " + targets);
@@ -82,8 +101,7 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   CodeGenOptions code = {options.targets, getEntryName(options),
                          llvm::formatv("{0}", toJSON(summary))};
   Objects objects;
-  if (!summary.provenance || failed(model.checkOutputPath(getHeaderPath(options.output))) ||
-      failed(objects.generate(model.getFunction(), code)))
+  if (!summary.provenance || failed(objects.generate(model.getFunction(), code)))
     return failure();
   StatusLine::show("linking");
   if (failed(model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options))))

@@ -34,6 +34,7 @@ qc_status_t qc_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs, s
 }
 
 void qc_set_scratch(qc_context_t *context, void *scratch, size_t bytes) {
+  context->is_paused = false;
   if (!context->borrows_memory)
     free(context->memory);
   context->memory = scratch;

@@ -68,12 +68,37 @@ static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t feat
 }
 
 static void destroy(qc_context_t *context) {
-  qc_pool_destroy(context->pool);
+  qc_pool_release(context->pool);
   qc_set_scratch(context, NULL, 0);
   free((void *)context->arguments);
   free(context->slot_offsets);
   free(context->sizes);
   free(context);
+}
+
+/* Takes over the caller's hold on `pool`, which is NULL if none could be had. */
+static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t *variant,
+                                    qc_pool_t *pool, size_t threads, qc_context_t **created) {
+  qc_context_t *context = pool ? calloc(1, sizeof *context) : NULL;
+  if (!context) {
+    qc_pool_release(pool);
+    return QC_OUT_OF_RESOURCES;
+  }
+  context->api = model->api;
+  context->model = model;
+  context->variant = variant;
+  context->threads = threads;
+  context->pool = pool;
+  /* One more than needed, since allocating nothing may give NULL. */
+  context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
+  context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
+  context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
+  if (!context->sizes || !context->slot_offsets || !context->arguments) {
+    destroy(context);
+    return QC_OUT_OF_RESOURCES;
+  }
+  *created = context;
+  return QC_OK;
 }
 
 /* Starts threads of its own if `threads` has no function. */
@@ -88,25 +113,7 @@ static qc_status_t make_context(const qc_model_t *model, qc_thread_pool_t thread
   const qc_variant_t *variant = choose_variant(model, features);
   if (!variant)
     return QC_UNSUPPORTED_PROCESSOR;
-
-  qc_context_t *context = calloc(1, sizeof *context);
-  if (!context)
-    return QC_OUT_OF_RESOURCES;
-  context->api = model->api;
-  context->model = model;
-  context->variant = variant;
-  context->threads = threads.threads;
-  context->pool = qc_pool_create(threads);
-  /* One more than needed, since allocating nothing may give NULL. */
-  context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
-  context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
-  context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
-  if (!context->pool || !context->sizes || !context->slot_offsets || !context->arguments) {
-    destroy(context);
-    return QC_OUT_OF_RESOURCES;
-  }
-  *created = context;
-  return QC_OK;
+  return allocate_context(model, variant, qc_pool_create(threads), threads.threads, created);
 }
 
 static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t **created) {
@@ -118,6 +125,12 @@ static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t 
 static qc_status_t create_on(const qc_model_t *model, const qc_thread_pool_t *pool,
                              qc_context_t **created) {
   return make_context(model, pool && pool->parallel_for ? *pool : (qc_thread_pool_t){0}, created);
+}
+
+static qc_status_t create_sharing(const qc_context_t *other, qc_context_t **created) {
+  *created = NULL;
+  return allocate_context(other->model, other->variant, qc_pool_retain(other->pool), other->threads,
+                          created);
 }
 
 static const char *target(const qc_context_t *context) {
@@ -144,20 +157,25 @@ static int64_t run_bare_loop(qc_context_t *context, qc_type_t type) {
   return 0;
 }
 
-const qc_api_t qc_runtime_v1 = {.version = QC_API_VERSION,
-                                .input_count = input_count,
-                                .output_count = output_count,
-                                .input = describe_input,
-                                .output = describe_output,
-                                .create = create,
-                                .destroy = destroy,
-                                .target = target,
-                                .threads = thread_count,
-                                .error = last_error,
-                                .shape_outputs = qc_shape_outputs,
-                                .run = qc_run,
-                                .observe = observe,
-                                .run_bare_loop = run_bare_loop,
-                                .create_on = create_on,
-                                .scratch_bytes = qc_scratch_bytes,
-                                .set_scratch = qc_set_scratch};
+static const qc_api_2_t functions = {.base = {.version = 2,
+                                              .input_count = input_count,
+                                              .output_count = output_count,
+                                              .input = describe_input,
+                                              .output = describe_output,
+                                              .create = create,
+                                              .destroy = destroy,
+                                              .target = target,
+                                              .threads = thread_count,
+                                              .error = last_error,
+                                              .shape_outputs = qc_shape_outputs,
+                                              .run = qc_run,
+                                              .observe = observe,
+                                              .run_bare_loop = run_bare_loop,
+                                              .create_on = create_on,
+                                              .scratch_bytes = qc_scratch_bytes,
+                                              .set_scratch = qc_set_scratch},
+                                     .create_sharing = create_sharing,
+                                     .run_for = qc_run_for,
+                                     .resume = qc_resume};
+
+extern const qc_api_t qc_runtime_v1 __attribute__((alias("functions")));

@@ -5,6 +5,12 @@
 
 #include "pool.h"
 
+/* Each thread's scratch, then the slots. */
+typedef struct qc_arena {
+  char *start;
+  size_t bytes_per_thread;
+} qc_arena_t;
+
 struct qc_context {
   const qc_api_t *api;
   const qc_model_t *model;
@@ -18,16 +24,14 @@ struct qc_context {
   char *memory;
   size_t memory_bytes;
   bool borrows_memory;
+  /* All that a run needs to go on is in the context, so it can pause between any two steps. */
+  qc_arena_t arena;
+  size_t next_step;
+  bool is_paused;
   qc_observer_t observer;
   void *observers_user;
   char error[1024];
 };
-
-/* Each thread's scratch, then the slots. */
-typedef struct qc_arena {
-  char *start;
-  size_t bytes_per_thread;
-} qc_arena_t;
 
 static inline const void *qc_table_at(const qc_model_t *model, qc_offset_t offset) {
   return (const char *)model->tables + offset;
@@ -41,7 +45,8 @@ static inline const char *qc_string_at(const qc_model_t *model, qc_offset_t offs
 __attribute__((format(printf, 3, 4))) qc_status_t qc_fail(qc_context_t *context, qc_status_t status,
                                                           const char *format, ...);
 
-/* Checks the counts and the inputs' types and shapes, and computes `context->sizes`. */
+/* Checks the counts and the inputs' types and shapes, and computes `context->sizes`. That drops a
+ * paused run. */
 qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                           size_t output_count);
 
@@ -55,5 +60,9 @@ qc_status_t qc_prepare_arena(qc_context_t *context, qc_arena_t *arena);
 
 qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                    qc_tensor_t *outputs, size_t output_count);
+qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                       qc_tensor_t *outputs, size_t output_count, uint32_t milliseconds,
+                       int *finished);
+qc_status_t qc_resume(qc_context_t *context, uint32_t milliseconds, int *finished);
 
 #endif

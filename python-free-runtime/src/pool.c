@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -28,6 +29,9 @@ typedef struct worker {
 
 struct qc_pool {
   qc_thread_pool_t threads;
+  pid_t process; /* The one that has the workers. A forked child has none of them. */
+  atomic_size_t holders;
+  atomic_bool is_busy; /* Whoever sets this owns the job below. */
   /* A thread reads these only while it holds a chunk, which keeps the job from ending. */
   const qc_job_t *job;
   int64_t chunks;
@@ -96,30 +100,55 @@ static void work_as_guest(void *pool, size_t index) {
   qc_restore_float_mode(mode);
 }
 
+/* A signal for the process goes to any thread that does not block it, so workers leave such signals
+ * to the application's threads. They keep those of their own faults, which would kill the process
+ * if they were blocked, and that of profilers. A thread starts with its creator's mask. */
+static bool start_workers(qc_pool_t *pool, size_t count) {
+  static const int kept[] = {SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGTRAP, SIGPROF};
+  sigset_t workers_mask, callers_mask;
+  sigfillset(&workers_mask);
+  for (size_t i = 0; i < sizeof kept / sizeof *kept; ++i)
+    sigdelset(&workers_mask, kept[i]);
+  pthread_sigmask(SIG_SETMASK, &workers_mask, &callers_mask);
+  for (; pool->started < count; ++pool->started) {
+    worker_t *worker = &pool->workers[pool->started];
+    *worker = (worker_t){.pool = pool, .index = pool->started + 1};
+    if (pthread_create(&worker->thread, NULL, work, worker))
+      break;
+  }
+  pthread_sigmask(SIG_SETMASK, &callers_mask, NULL);
+  return pool->started == count;
+}
+
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
   size_t workers = threads.parallel_for ? 0 : threads.threads - 1;
   qc_pool_t *pool = calloc(1, sizeof *pool + workers * sizeof(worker_t));
   if (!pool)
     return NULL;
   pool->threads = threads;
-  for (; pool->started < workers; ++pool->started) {
-    worker_t *worker = &pool->workers[pool->started];
-    *worker = (worker_t){.pool = pool, .index = pool->started + 1};
-    if (pthread_create(&worker->thread, NULL, work, worker)) {
-      qc_pool_destroy(pool);
-      return NULL;
-    }
+  pool->process = getpid();
+  atomic_init(&pool->holders, 1);
+  if (workers && !start_workers(pool, workers)) {
+    qc_pool_release(pool);
+    return NULL;
   }
   return pool;
 }
 
-void qc_pool_destroy(qc_pool_t *pool) {
-  if (!pool)
+qc_pool_t *qc_pool_retain(qc_pool_t *pool) {
+  atomic_fetch_add(&pool->holders, 1);
+  return pool;
+}
+
+void qc_pool_release(qc_pool_t *pool) {
+  if (!pool || atomic_fetch_sub(&pool->holders, 1) > 1)
     return;
-  atomic_store(&pool->stopping, true);
-  announce(pool);
-  for (size_t i = 0; i < pool->started; ++i)
-    pthread_join(pool->workers[i].thread, NULL);
+  if (pool->process == getpid()) {
+    atomic_store(&pool->stopping, true);
+    announce(pool);
+    for (size_t i = 0; i < pool->started; ++i)
+      pthread_join(pool->workers[i].thread, NULL);
+  }
   free(pool);
 }
 
@@ -140,7 +169,7 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
   int64_t threads = (int64_t)pool->threads.threads;
   int64_t most = threads > 1 ? threads * CHUNKS_PER_THREAD : 1;
   int64_t chunks = smaller(smaller(most, job->tasks), job->cost / MIN_CHUNK_COST);
-  if (chunks <= 1)
+  if (chunks <= 1 || atomic_exchange(&pool->is_busy, true))
     return job->tasks == 0 || !job->kernel(job->sizes, job->arguments, job->scratch, 0, job->tasks);
 
   pool->job = job;
@@ -152,5 +181,7 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
                                (size_t)smaller(threads, chunks));
   else
     run_on_workers(pool);
-  return !atomic_exchange(&pool->failed, false);
+  bool failed = atomic_exchange(&pool->failed, false);
+  atomic_store(&pool->is_busy, false);
+  return !failed;
 }

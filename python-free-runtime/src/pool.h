@@ -25,9 +25,13 @@ size_t qc_available_threads(void);
 /* Starts workers unless `threads` has a function; the calling thread then counts as one. Returns
  * NULL if memory or threads are short. */
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads);
-void qc_pool_destroy(qc_pool_t *pool);
+/* Adds a holder, and returns `pool`. Its creator is the first. */
+qc_pool_t *qc_pool_retain(qc_pool_t *pool);
+/* The last holder to let go ends the workers and frees the pool. NULL is allowed. */
+void qc_pool_release(qc_pool_t *pool);
 
-/* Returns when every task is done; false if the kernel failed on any. */
+/* Returns when every task is done; false if the kernel failed on any. Holders may call this at
+ * once: one has the threads, and each of the others does its tasks itself. */
 bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job);
 
 #endif

@@ -3,6 +3,8 @@
 #include "context.h"
 #include "processor.h"
 
+#include <time.h>
+
 static void set_shapes(const qc_context_t *context, qc_tensor_t *outputs) {
   const qc_array_t list = context->model->tables->outputs;
   const qc_port_record_t *ports = qc_table_at(context->model, list.offset);
@@ -54,43 +56,88 @@ static void resolve_arguments(qc_context_t *context, qc_arena_t arena, const qc_
   }
 }
 
-static qc_status_t run_steps(qc_context_t *context, qc_arena_t arena) {
-  const qc_model_t *model = context->model;
-  const qc_step_t *steps = qc_table_at(model, context->variant->steps.offset);
-  for (size_t i = 0; i < context->variant->steps.count; ++i) {
-    const qc_job_t job = {.kernel = model->kernels[steps[i].kernel],
-                          .sizes = context->sizes,
-                          .arguments = context->arguments + steps[i].first_argument,
-                          .scratch = arena.start,
-                          .scratch_bytes = arena.bytes_per_thread,
-                          .tasks = context->sizes[steps[i].tasks],
-                          .cost = context->sizes[steps[i].cost]};
-    if (!qc_pool_run(context->pool, &job))
-      return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, steps[i].failure));
-    if (context->observer)
-      context->observer(context->observers_user,
-                        &(qc_kernel_report_t){qc_string_at(model, steps[i].name),
-                                              context->sizes[steps[i].int8_macs],
-                                              context->sizes[steps[i].float_macs]});
-  }
-  return QC_OK;
-}
-
-qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
-                   qc_tensor_t *outputs, size_t output_count) {
+static qc_status_t start_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                             qc_tensor_t *outputs, size_t output_count) {
   const qc_tables_t *tables = context->model->tables;
   if (qc_bind_sizes(context, inputs, input_count, output_count) ||
       check_buffers(context, "input", tables->inputs, inputs) ||
       check_buffers(context, "output", tables->outputs, outputs))
     return QC_INVALID_ARGUMENT;
-  qc_arena_t arena;
-  if (qc_prepare_arena(context, &arena))
+  if (qc_prepare_arena(context, &context->arena))
     return QC_OUT_OF_RESOURCES;
   set_shapes(context, outputs);
-  resolve_arguments(context, arena, inputs, outputs);
+  resolve_arguments(context, context->arena, inputs, outputs);
+  context->next_step = 0;
+  return QC_OK;
+}
 
+static qc_status_t run_step(qc_context_t *context, const qc_step_t *step) {
+  const qc_model_t *model = context->model;
+  const qc_job_t job = {.kernel = model->kernels[step->kernel],
+                        .sizes = context->sizes,
+                        .arguments = context->arguments + step->first_argument,
+                        .scratch = context->arena.start,
+                        .scratch_bytes = context->arena.bytes_per_thread,
+                        .tasks = context->sizes[step->tasks],
+                        .cost = context->sizes[step->cost]};
+  if (!qc_pool_run(context->pool, &job))
+    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, step->failure));
+  if (context->observer)
+    context->observer(context->observers_user,
+                      &(qc_kernel_report_t){qc_string_at(model, step->name),
+                                            context->sizes[step->int8_macs],
+                                            context->sizes[step->float_macs]});
+  return QC_OK;
+}
+
+static const int64_t no_deadline = INT64_MAX;
+
+/* The coarse clock is only a read of memory, so even the smallest step can afford it. */
+static int64_t now_in_milliseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Goes on from `next_step` until the run ends, fails, or pauses for the deadline. */
+static qc_status_t run_steps(qc_context_t *context, int64_t deadline) {
+  const qc_array_t list = context->variant->steps;
+  const qc_step_t *steps = qc_table_at(context->model, list.offset);
   uint64_t callers_mode = qc_enter_float_mode();
-  qc_status_t status = run_steps(context, arena);
+  qc_status_t status = QC_OK;
+  context->is_paused = false;
+  while (!status && !context->is_paused && context->next_step < list.count) {
+    status = run_step(context, &steps[context->next_step++]);
+    if (!status && context->next_step < list.count && deadline != no_deadline)
+      context->is_paused = now_in_milliseconds() >= deadline;
+  }
   qc_restore_float_mode(callers_mode);
   return status;
+}
+
+static qc_status_t run_steps_for(qc_context_t *context, uint32_t milliseconds, int *finished) {
+  qc_status_t status = run_steps(context, now_in_milliseconds() + milliseconds);
+  *finished = !context->is_paused;
+  return status;
+}
+
+qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                   qc_tensor_t *outputs, size_t output_count) {
+  qc_status_t status = start_run(context, inputs, input_count, outputs, output_count);
+  return status ? status : run_steps(context, no_deadline);
+}
+
+qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                       qc_tensor_t *outputs, size_t output_count, uint32_t milliseconds,
+                       int *finished) {
+  *finished = 1;
+  qc_status_t status = start_run(context, inputs, input_count, outputs, output_count);
+  return status ? status : run_steps_for(context, milliseconds, finished);
+}
+
+qc_status_t qc_resume(qc_context_t *context, uint32_t milliseconds, int *finished) {
+  *finished = 1;
+  if (!context->is_paused)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "no run is paused");
+  return run_steps_for(context, milliseconds, finished);
 }

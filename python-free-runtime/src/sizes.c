@@ -86,6 +86,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
                           size_t output_count) {
   const qc_model_t *model = context->model;
   const qc_tables_t *tables = model->tables;
+  context->is_paused = false;
   if (input_count != tables->inputs.count)
     return qc_fail(context, QC_INVALID_ARGUMENT,
                    "the model has %" PRIu32 " inputs, but %zu were given", tables->inputs.count,

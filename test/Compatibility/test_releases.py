@@ -53,6 +53,21 @@ def test_a_c_program_with_the_old_or_a_new_library_and_header(tmp_path, release,
     check_printed(call("./client", cwd=tmp_path), release)
 
 
+@pytest.mark.parametrize(("emit", "suffix"), [("static", ".a"), ("so", ".so")])
+@pytest.mark.parametrize(("compiler", "order"), [("gcc", 1), ("gcc", -1), ("clang++-22", 1)])
+def test_models_of_two_versions_in_one_program(tmp_path, emit, suffix, compiler, order):
+    """The order is that of the libraries on the command line, and that of their headers."""
+    release = RELEASES[0]
+    libraries = [release / f"stored{suffix}", tmp_path / f"fresh{suffix}"][::order]
+    quantc("compile", release / "source.mlir", "--emit", emit, "-o", tmp_path / f"fresh{suffix}")
+    headers = [f"-include{library.with_suffix('.h')}" for library in libraries]
+    flags = ["-Wall", "-Werror", "-I", ROOT / "python-free-runtime/include", *headers]
+    source = ["-xc++" if "++" in compiler else "-xc", release.with_name("two_versions.c"), "-xnone"]
+    call(compiler, *flags, *source, *libraries, "-o", tmp_path / "client")
+    rows = np.array(call(tmp_path / "client").stdout.split(), float).reshape(2, -1)
+    np.testing.assert_allclose(rows, np.load(release / "results.npz")["arr_0"][[0, 0]], 1e-4)
+
+
 def test_a_python_program(tmp_path, release):
     environment = {
         "PATH": f"{BIN}:{os.environ['PATH']}",

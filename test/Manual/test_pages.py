@@ -58,6 +58,9 @@ def test_embedding(workspace):
     printed = run_page("docs/embedding.md")[1]
     assert printed.count(SCORES) == 2
     assert "rises 0.939\n" in printed
+    assert call(workspace / "classify", cwd="/").stdout == SCORES
+    (command,) = re.findall(r"`(cc classify.c .*)`", (ROOT / "README.md").read_text())
+    assert command in (ROOT / "docs/embedding.md").read_text()
 
 
 def test_python(workspace):

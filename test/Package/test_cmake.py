@@ -1,5 +1,6 @@
 """A project of its own, built against the installed package."""
 
+import re
 import shutil
 
 import numpy as np
@@ -60,6 +61,15 @@ def test_a_model_is_rebuilt_when_it_changes(tmp_path, installed, generator, argu
     assert build_and_run() == (False, "-1.000,")
     shutil.copyfile(project / "two/side file", project / "one/side file")
     assert build_and_run() == (True, "-2.000,")
+
+
+def test_a_toolchain_that_finds_packages_only_in_its_sysroot(tmp_path, installed):
+    only = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY"]
+    (flag,) = re.findall(r"`(-Dquantc_DIR=.*?)`", (EXAMPLE.parent / "embedding.md").read_text())
+    flag = flag.replace("PREFIX", str(installed))
+    call("cmake", "-S", EXAMPLE, "-B", tmp_path, *CROSS, *only, flag)
+    call("cmake", "--build", tmp_path)
+    assert call(*arm_runner("max")[:-1], tmp_path / "classify").stdout.startswith("rises 0.939")
 
 
 def test_a_missing_build_package_is_named(tmp_path):

@@ -1,27 +1,17 @@
 /* Uses two models through the C API, as an application would. Both take i64[n] ids for a table of
  * 10 rows and u8[n,5] bytes, and give f32[n,3]. The second doubles the result of the first. */
 
+#include "expect.h"
 #include "quantc/runtime.h"
 
 #include <fenv.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 const qc_model_t *first_get(void);
 const qc_model_t *second_get(void);
-
-#define EXPECT(condition) expect(condition, #condition, __LINE__)
-
-static void expect(int holds, const char *text, int line) {
-  if (!holds) {
-    (void)fprintf(stderr, "line %d: expected %s\n", line, text);
-    abort();
-  }
-}
 
 /* Memory that ends where an unreadable page starts. */
 static void *before_guard_page(size_t bytes) {
@@ -54,7 +44,7 @@ static qc_status_t run(qc_context_t *context, call_t *call) {
   return qc_context_run(context, call->inputs, 2, &call->output, 1);
 }
 
-enum { CALLERS = 8, POOL_THREADS = 3 };
+enum { CALLERS = 8, POOL_THREADS = 3, MANY_THREADS = 13 };
 static const size_t row_counts[] = {1, 20000, 0, 7, 16, 30001};
 enum { TURNS = sizeof row_counts / sizeof *row_counts };
 /* The first model's, from one thread alone. */
@@ -96,6 +86,70 @@ static void *use_both_models(void *unused) {
   qc_context_destroy(first);
   qc_context_destroy(second);
   return NULL;
+}
+
+static void *use_shared_threads(void *context) {
+  for (size_t turn = 0; turn < TURNS; ++turn)
+    expect_serial_result(context, turn, 1);
+  qc_context_destroy(context);
+  return NULL;
+}
+
+/* The threads outlive the context that started them. */
+static void check_sharing(void) {
+  qc_context_t *owner = NULL;
+  EXPECT(qc_context_create(first_get(), MANY_THREADS, &owner) == QC_OK);
+  pthread_t callers[CALLERS];
+  for (size_t i = 0; i < CALLERS; ++i) {
+    qc_context_t *context = NULL;
+    EXPECT(qc_context_create_sharing(owner, &context) == QC_OK);
+    EXPECT(qc_context_threads(context) == MANY_THREADS);
+    EXPECT(pthread_create(&callers[i], NULL, use_shared_threads, context) == 0);
+  }
+  use_shared_threads(owner);
+  for (size_t i = 0; i < CALLERS; ++i)
+    EXPECT(pthread_join(callers[i], NULL) == 0);
+}
+
+static void count_kernel(void *count, const qc_kernel_report_t *report) { ++*(int *)count; }
+
+static void start_and_pause(qc_context_t *context, call_t *call) {
+  int finished = 1;
+  EXPECT(qc_context_run_for(context, call->inputs, 2, &call->output, 1, 0, &finished) == QC_OK);
+  EXPECT(!finished);
+}
+
+static void check_pausing(void) {
+  qc_context_t *context = NULL;
+  EXPECT(qc_context_create(first_get(), 2, &context) == QC_OK);
+  int kernels = 0, finished = 0;
+  qc_context_observe(context, count_kernel, &kernels);
+  call_t call = make_call(context, row_counts[1]);
+  EXPECT(fesetround(FE_UPWARD) == 0);
+  start_and_pause(context, &call);
+  for (int calls = 1; !finished; ++calls) {
+    EXPECT(kernels == calls && rounds_up());
+    EXPECT(qc_context_resume(context, 0, &finished) == QC_OK);
+  }
+  EXPECT(fesetround(FE_TONEAREST) == 0);
+  EXPECT(memcmp(call.output.data, serial_results[1], call.output.bytes) == 0);
+  EXPECT(qc_context_resume(context, 0, &finished) == QC_INVALID_ARGUMENT);
+
+  /* New sizes or new memory drop a paused run. */
+  start_and_pause(context, &call);
+  make_call(context, 1);
+  EXPECT(qc_context_resume(context, 0, &finished) == QC_INVALID_ARGUMENT && finished);
+  start_and_pause(context, &call);
+  qc_context_set_scratch(context, NULL, 0);
+  EXPECT(qc_context_resume(context, 0, &finished) == QC_INVALID_ARGUMENT);
+  EXPECT(strcmp(qc_context_error(context), "no run is paused") == 0);
+
+  start_and_pause(context, &call);
+  expect_serial_result(context, 3, 1);
+  start_and_pause(context, &call);
+  EXPECT(qc_context_resume(context, UINT32_MAX, &finished) == QC_OK && finished);
+  start_and_pause(context, &call);
+  qc_context_destroy(context);
 }
 
 typedef struct assignment {
@@ -196,6 +250,8 @@ int main(void) {
     EXPECT(pthread_create(&callers[i], NULL, use_both_models, NULL) == 0);
   for (size_t i = 0; i < CALLERS; ++i)
     EXPECT(pthread_join(callers[i], NULL) == 0);
+  check_sharing();
+  check_pausing();
   check_own_resources((qc_thread_pool_t){.parallel_for = run_on_new_threads});
   check_own_resources((qc_thread_pool_t){.parallel_for = run_backwards});
   puts("all expectations met");

@@ -56,15 +56,25 @@ def test_a_caller_that_flushes_subnormals_to_zero(tmp_path):
 
 
 def test_memory_stays_flat_and_results_the_same(tmp_path):
-    """100,000 runs from eight threads. The first fifth lets every context grow to its full size."""
+    """100,000 runs from eight threads, which share two workers.
+
+    The first fifth lets every context grow to its full size.
+    """
     shutil.copy(ROOT / "test/EndToEnd/models/bert-dynamo.onnx", tmp_path / "model.onnx")
     code = """
-        import resource, sys, numpy as np, quantc
+        import os, sys, numpy as np, quantc
         from concurrent.futures import ThreadPoolExecutor
-        model, rng = quantc.load(sys.argv[1], threads=1), np.random.default_rng(0)
+        # With room for no more, every caller's context has the same two workers.
+        os.sched_getaffinity = lambda _: {0}
+        others = set(os.listdir("/proc/self/task"))
+        serial, model = (quantc.load(sys.argv[1], threads=count) for count in (1, 3))
+        worker, _ = set(os.listdir("/proc/self/task")) - others
+        rng = np.random.default_rng(0)
         shapes = [(batch, tokens) for batch in (1, 2, 3) for tokens in range(1, 25)]
+        # Only this one has steps that are worth handing to a worker.
+        shapes.append((24, 24))
         feeds = [(rng.integers(0, 40, shape), np.ones(shape, np.int64)) for shape in shapes]
-        expected = [model.run(feed)[0].tobytes() for feed in feeds]
+        expected = [serial.run(feed)[0].tobytes() for feed in feeds]
 
         def work(seed):
             picks = np.random.default_rng(seed).integers(0, len(feeds), 2500)
@@ -73,9 +83,11 @@ def test_memory_stays_flat_and_results_the_same(tmp_path):
         with ThreadPoolExecutor(8) as pool:
             for first in range(0, 40, 8):
                 same = sum(pool.map(work, range(first, first + 8)))
-                print(same, open("/proc/self/statm").read().split()[1])"""
+                ticks = open(f"/proc/self/task/{worker}/stat").read().split()[13]
+                print(same, open("/proc/self/statm").read().split()[1], ticks)"""
     printed = run_python(code, compiled(tmp_path / "model.onnx").command[1])
-    same, pages = np.array(printed.split(), int).reshape(5, 2).T
+    same, pages, ticks = np.array(printed.split(), int).reshape(5, 3).T
     assert same.sum() == 100000
+    assert ticks[-1] > ticks[0], "the worker was never woken"
     # Less than a leak of the smallest allocation in each run.
     assert (pages[-1] - pages[0]) * resource.getpagesize() < 80000 * 16

@@ -107,8 +107,9 @@ class Trial:
 
     def only_libc(self) -> bool:
         root = self.folder / "libc"
-        for library in "lib64/ld-linux-x86-64.so.2", "lib/x86_64-linux-gnu/libc.so.6":
-            (root / library).parent.mkdir(parents=True)
+        glibc = [f"lib/x86_64-linux-gnu/{name}" for name in ("libc.so.6", "libpthread.so.0")]
+        for library in "lib64/ld-linux-x86-64.so.2", *glibc:
+            (root / library).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(Path("/", library), root / library)
         for file in BIN / "quantc-run", self.example / "minilm.so":
             shutil.copy(file, root)

@@ -20,6 +20,8 @@ struct CodeGenOptions {
   /// JSON for the ELF note.
   std::string summary;
   Format format = Format::Object;
+  /// The name of the runtime's table of functions, which the model refers to.
+  StringRef runtimeSymbol = "";
 };
 
 /// Registers what generateCode needs in a context.

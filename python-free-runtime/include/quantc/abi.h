@@ -1,5 +1,5 @@
-/* The tables that the compiler writes and the runtime follows. Both ship in the same file, so only
- * the note's layout has to stay stable. */
+/* The tables that the compiler writes and the runtime follows. A model always runs on the runtime
+ * that it was compiled with (see qc_runtime_v1), so only the note's layout has to stay stable. */
 
 #ifndef QUANTC_ABI_H
 #define QUANTC_ABI_H
@@ -148,9 +148,10 @@ struct qc_model {
   const qc_kernel_t *kernels;
 };
 
-/* The runtime's only entry. The version in its name keeps statically linked runtimes apart. */
+/* The runtime's only entry: the start of its table of functions. In the object that goes into
+ * models, the build renames it to qc_runtime_HASH, with a hash of that object. A linker keeps one
+ * definition of a name, so static archives share a runtime only if theirs are identical. */
 extern const qc_api_t qc_runtime_v1;
-#define QC_RUNTIME_SYMBOL "qc_runtime_v1"
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,10 @@
 /* The C API of a compiled quantc model.
  *
  * A model exports one function, which returns its qc_model_t. The functions here call through a
- * table in the model, so there is no library to link and any number of models can coexist. */
+ * table in the model, so there is no library to link and any number of models can coexist.
+ *
+ * The API grows by revisions. Each has an include guard of its own and never changes, so the
+ * headers of models from different versions of quantc can meet in one file, in any order. */
 
 #ifndef QUANTC_RUNTIME_H
 #define QUANTC_RUNTIME_H
@@ -13,7 +16,7 @@
 extern "C" {
 #endif
 
-/* Later versions only add to the end of qc_api_t and of the enumerations. */
+/* The format of a compiled model. A revision only adds to the API, so it leaves this as it is. */
 #define QC_API_VERSION 1
 #define QC_MAX_RANK 8
 
@@ -85,7 +88,7 @@ typedef struct qc_context qc_context_t;
 
 /* Models and contexts start with a pointer to this. Call the functions below instead. */
 typedef struct qc_api {
-  uint32_t version;
+  uint32_t version; /* The last revision that the model has. This struct is revision 1. */
   size_t (*input_count)(const qc_model_t *);
   size_t (*output_count)(const qc_model_t *);
   qc_status_t (*input)(const qc_model_t *, size_t, qc_port_t *);
@@ -144,8 +147,9 @@ static inline qc_status_t qc_model_output(const qc_model_t *model, size_t index,
 }
 
 /* Picks the best target that this processor runs, and starts `threads - 1` workers. Zero threads
- * means as many as the process's affinity and CPU quota allow; the most is 1024. The caller owns
- * the context. On failure it is NULL, and qc_status_message says why. */
+ * means as many as the process's affinity and CPU quota allow; the most is 1024. The workers block
+ * all signals but SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGTRAP and SIGPROF. The caller owns the
+ * context. On failure it is NULL, and qc_status_message says why. */
 static inline qc_status_t qc_context_create(const qc_model_t *model, size_t threads,
                                             qc_context_t **context) {
   return qc_api_of(model)->create(model, threads, context);
@@ -159,7 +163,8 @@ static inline qc_status_t qc_context_create_on(const qc_model_t *model,
   return qc_api_of(model)->create_on(model, pool, context);
 }
 
-/* Ends the workers and frees the context, which must be idle. NULL is allowed. */
+/* Ends the workers and frees the context, which must be idle. NULL is allowed, and so is a context
+ * that was inherited through fork. */
 static inline void qc_context_destroy(qc_context_t *context) {
   if (context)
     qc_api_of(context)->destroy(context);
@@ -227,6 +232,71 @@ static inline void qc_context_observe(qc_context_t *context, qc_observer_t obser
  * the number of multiply-adds, which is zero if the model has no product of that type. */
 static inline int64_t qc_context_run_bare_loop(qc_context_t *context, qc_type_t type) {
   return qc_api_of(context)->run_bare_loop(context, type);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+#ifndef QUANTC_RUNTIME_2_H
+#define QUANTC_RUNTIME_2_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The table of a model whose `version` is at least 2. */
+typedef struct qc_api_2 {
+  qc_api_t base;
+  qc_status_t (*create_sharing)(const qc_context_t *, qc_context_t **);
+  qc_status_t (*run_for)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t,
+                         uint32_t, int *);
+  qc_status_t (*resume)(qc_context_t *, uint32_t, int *);
+} qc_api_2_t;
+
+/* NULL if the model is of revision 1. */
+static inline const qc_api_2_t *qc_api_2_of(const void *handle) {
+  return qc_api_of(handle)->version >= 2 ? (const qc_api_2_t *)qc_api_of(handle) : NULL;
+}
+
+/* Creates another context for the model of `other`, and starts no thread: the two share the threads
+ * of `other`, which may be running. They may run at once, and be destroyed in any order. A kernel
+ * that finds the threads busy runs on its caller's thread alone. Fails as qc_context_create does,
+ * or with QC_INVALID_ARGUMENT if the model is of revision 1. */
+static inline qc_status_t qc_context_create_sharing(const qc_context_t *other,
+                                                    qc_context_t **context) {
+  const qc_api_2_t *api = qc_api_2_of(other);
+  *context = NULL;
+  return api ? api->create_sharing(other, context) : QC_INVALID_ARGUMENT;
+}
+
+/* As qc_context_run, but pauses between two kernels once `milliseconds` have passed, as a clock
+ * that ticks every few milliseconds counts them. At least one kernel runs. `finished` is set to
+ * zero if the run has paused, and to one if it has ended or failed.
+ *
+ * A paused run still borrows its buffers and its scratch memory, and goes on with
+ * qc_context_resume. To stop it, do not resume it: the context is idle, and any call that takes
+ * inputs or scratch memory drops the run. A model of revision 1 never pauses. */
+static inline qc_status_t qc_context_run_for(qc_context_t *context, const qc_tensor_t *inputs,
+                                             size_t input_count, qc_tensor_t *outputs,
+                                             size_t output_count, uint32_t milliseconds,
+                                             int *finished) {
+  const qc_api_2_t *api = qc_api_2_of(context);
+  *finished = 1;
+  if (!api)
+    return qc_context_run(context, inputs, input_count, outputs, output_count);
+  return api->run_for(context, inputs, input_count, outputs, output_count, milliseconds, finished);
+}
+
+/* Goes on with a paused run, on any thread, and pauses or fails as qc_context_run_for does. Returns
+ * QC_INVALID_ARGUMENT if no run is paused. */
+static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t milliseconds,
+                                            int *finished) {
+  const qc_api_2_t *api = qc_api_2_of(context);
+  *finished = 1;
+  return api ? api->resume(context, milliseconds, finished) : QC_INVALID_ARGUMENT;
 }
 
 #ifdef __cplusplus

@@ -14,5 +14,6 @@ SOURCE = "source.mlir"
 quantc("compile", SOURCE, "--emit", "imported", "-o", "imported.mlirbc")
 quantc("compile", SOURCE, "--emit", "qc", "-o", "optimized.mlir")
 quantc("compile", SOURCE, "--target", "x86-avx2", "-o", "stored.so")
+quantc("compile", SOURCE, "--target", "x86-avx2", "--emit", "static", "-o", "stored.a")
 x = np.arange(-20, 28, dtype=np.float32).reshape(6, 8) / 8
 np.savez("results.npz", *interpreted(SOURCE)(x), x=x)
