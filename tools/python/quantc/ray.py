@@ -7,7 +7,8 @@ import pickle
 import shutil
 import site
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
+from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from ._session import InferenceSession, SessionOptions
 
@@ -34,8 +36,17 @@ _BATCHES_PER_TASK = 16
 def _to_numpy(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     """Each level of lists becomes an axis."""
     values, shape = column.combine_chunks(), [len(column)]
-    if isinstance(values, pa.FixedShapeTensorArray):
+    if values.null_count:
+        raise ValueError(f"column {name!r} has nulls")
+    if isinstance(values, pa.FixedShapeTensorArray | ArrowTensorArray):
         return np.asarray(values.to_numpy_ndarray())
+    if isinstance(values, ArrowVariableShapedTensorArray):
+        rows = list(values.to_numpy())
+        if len({row.shape for row in rows}) > 1:
+            raise ValueError(
+                f"column {name!r} has tensors of several shapes; pad them in `prepare`"
+            )
+        return np.stack(rows)
     while not values.null_count and hasattr(values, "value_lengths"):
         lengths = values.value_lengths().unique()
         if len(lengths) > 1:
@@ -56,6 +67,35 @@ def _to_arrow(name: str, array: NDArray[Any], rows: int) -> pa.Array:
     return values
 
 
+def _widen(first: pa.Field, later: pa.Field) -> pa.Field:
+    """Where no type holds both the first stays, and reading a value that does not fit it fails."""
+    try:
+        both = [pa.schema([first]), pa.schema([later])]
+        return pa.unify_schemas(both, promote_options="permissive").field(0)
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return first
+
+
+def _unite_schemas(first: pa.Schema, schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Has the columns of every file. Arrow itself would read only those of the first."""
+    fields = {field.name: field for field in first}
+    for schema in schemas:
+        for field in schema:
+            known = fields.setdefault(field.name, field)
+            if known != field:
+                fields[field.name] = _widen(known, field)
+    # A column is null in the rows of a file that lacks it.
+    return pa.schema([field.with_nullable(True) for field in fields.values()], first.metadata)
+
+
+def _keep_tensor_types(united: pa.Schema, own: pa.Schema) -> pa.Schema:
+    """A tensor column's type holds its shape, which may differ from file to file."""
+    for field in own:
+        if isinstance(field.type, pa.BaseExtensionType):
+            united = united.set(united.get_field_index(field.name), field.with_nullable(True))
+    return united
+
+
 def _cut_into_batches(row_group: Any, schema: pa.Schema, batch_size: int) -> list[pa.Table]:
     """Each batch travels as one row, so nothing that Ray does to its blocks can change it."""
     table = row_group.to_table(schema=schema)
@@ -70,11 +110,14 @@ class _Batches(Datasource):  # type: ignore[misc]
         super().__init__()
         dataset = pyarrow.dataset.dataset(source, format="parquet", partitioning="hive")
         self._tasks, self.count = [], 0
-        for file in dataset.get_fragments():
+        files = list(dataset.get_fragments())
+        united = _unite_schemas(dataset.schema, (file.physical_schema for file in files))
+        for file in files:
+            schema = _keep_tensor_types(united, file.physical_schema)
             for row_group in file.split_by_row_group():
                 (about,) = row_group.row_groups
                 if count := math.ceil(about.num_rows / batch_size):
-                    read = partial(_cut_into_batches, row_group, dataset.schema, batch_size)
+                    read = partial(_cut_into_batches, row_group, schema, batch_size)
                     sizes = BlockMetadata(
                         num_rows=count,
                         size_bytes=about.total_byte_size,
@@ -104,8 +147,10 @@ class _Worker:
         self.input_names = [port.name for port in self.session.get_inputs()]
         self.output_names = [port.name for port in self.session.get_outputs()]
 
-    def __call__(self, batches: pa.Table) -> pa.Table:
-        return pa.concat_tables(self.extend(pickle.loads(x)) for x in batches["batch"].to_pylist())
+    def __call__(self, batches: pa.Table) -> Iterator[pa.Table]:
+        """Ray joins the results, since only it can join tensor columns of several shapes."""
+        for batch in batches["batch"].to_pylist():
+            yield self.extend(pickle.loads(batch))
 
     def extend(self, batch: pa.Table) -> pa.Table:
         if self.prepare:
@@ -160,6 +205,15 @@ def _connect(address: str | None) -> Iterator[None]:
         yield
 
 
+def _wait_for_processors() -> int:
+    """Returns how many the cluster has, once it has any."""
+    while not (count := ray.cluster_resources().get("CPU")):
+        warnings.warn("the Ray cluster has no CPU yet; waiting for a node with one", stacklevel=4)
+        # A task that waits for a processor also asks the autoscaler for one.
+        ray.get(ray.remote(num_cpus=1)(lambda: None).remote())
+    return int(count)
+
+
 def _run_pipeline(
     worker_arguments: tuple[Any, ...],
     batches: _Batches,
@@ -167,7 +221,8 @@ def _run_pipeline(
     workers: int | None,
     threads: int,
 ) -> None:
-    count = workers or max(int(ray.cluster_resources()["CPU"]) // threads, 1)
+    processors = _wait_for_processors()
+    count = workers or max(processors // threads, 1)
     blocks = max(min(count, batches.count), batches.count // _BATCHES_PER_TASK)
     # The workers take every processor, so the light stages around them reserve none.
     ray.data.read_datasource(batches, override_num_blocks=blocks, num_cpus=0).map_batches(
