@@ -51,8 +51,11 @@ def test_the_ports(library):
 
 @pytest.mark.parametrize(
     "x",
-    [X, np.asfortranarray(X), X.repeat(2, 1)[:, ::2], X.astype(">f4"), X.tolist(), Foreign(X)],
-    ids=["plain", "fortran", "strided", "big-endian", "list", "dlpack"],
+    [
+        *[X, np.asfortranarray(X), X.repeat(2, 1)[:, ::2], X.astype(">f4"), X.tolist(), Foreign(X)],
+        np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape),
+    ],
+    ids=["plain", "fortran", "strided", "big-endian", "list", "dlpack", "read-only"],
 )
 def test_forms_of_an_input(library, x):
     model = quantc.load(library)

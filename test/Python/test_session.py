@@ -1,7 +1,9 @@
 """InferenceSession and its cache."""
 
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -102,6 +104,77 @@ print([x.stat().st_ino for x in pathlib.Path(os.environ["QUANTC_CACHE"]).glob("*
         (printed,) = {each.stdout for each in done}
     assert "5., 5., 5." in printed
     assert len(list_entries(cache)) == 1
+
+
+def run_in_a_process(path, prelude="", prefix=()):
+    """Returns the target, and the warnings."""
+    code = f"""import sys, quantc
+{prelude}
+session = quantc.InferenceSession(sys.argv[1])
+assert session.run(None, dict(x=[[1, 1, 1]]))[0][0, 0] == 7
+print(session._model.target, end="")"""
+    done = harness.call(
+        *prefix, sys.executable, "-c", code, path, cwd=harness.ROOT / "tools/python"
+    )
+    return done.stdout, done.stderr
+
+
+def test_a_cache_that_is_read_only(tmp_path, cache):
+    path = save_scaling(tmp_path / "model", 7)
+    run(path)
+    harness.call("chmod", "-R", "a-w", cache)
+    # Permissions bind root only without this capability.
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)
+    assert run_in_a_process(path, prefix=prefix)[1] == ""
+    path.write_bytes(path.read_bytes().replace(b"main", b"mine"))
+    assert "Permission denied" in run_in_a_process(path, prefix=prefix)[1]
+
+
+@pytest.mark.parametrize("fault", ["Not a directory", "no home folder", "No space", "noexec"])
+def test_a_cache_that_is_unusable(tmp_path, cache, monkeypatch, fault):
+    if fault == "Not a directory":
+        cache.touch()
+    elif fault == "no home folder":
+        for name in "QUANTC_CACHE", "XDG_CACHE_HOME", "HOME":
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    elif fault == "No space":
+        monkeypatch.setattr("shutil.copy", mock.Mock(side_effect=OSError(28, "No space left")))
+    else:
+        monkeypatch.setattr("os.statvfs", lambda _: mock.Mock(f_flag=os.ST_NOEXEC))
+    with pytest.warns(UserWarning, match=f"cannot use the cache .*{fault}.*QUANTC_CACHE") as seen:
+        assert run(save_scaling(tmp_path / "model", 7)) == 7
+    assert [each.filename for each in seen] == [__file__]
+
+
+@pytest.mark.parametrize("cap", harness.X86_FLAGS)
+def test_a_cap_on_the_target(tmp_path, monkeypatch, cap):
+    """A session gets the target that a library with all of them picks."""
+    path = save_scaling(tmp_path / "model", 7)
+    monkeypatch.setenv("QUANTC_MAX_TARGET", cap)
+    expected = quantc.load(harness.compiled(path, "x86-64").command[1]).target
+    assert quantc.InferenceSession(path)._model.summary["targets"] == [expected]
+    session = quantc.InferenceSession(path, flags=["--target", "x86-avx2"])
+    assert session._model.summary["targets"] == ["x86-avx2"]
+
+
+def test_linux_refuses_amx(tmp_path):
+    """It does so for a small signal stack. The compiler is told that its processor has AMX."""
+    compiler = tmp_path / "quantc"
+    compiler.write_text(f"""#!/bin/sh
+case "$*" in
+  --version) echo "native target: x86-amx" ;;
+  *--target*) exec {harness.BIN}/quantc "$@" ;;
+  *) exec {harness.BIN}/quantc "$@" --target=x86-amx ;;
+esac""")
+    compiler.chmod(0o755)
+    prelude = f"""import ctypes, pathlib
+quantc._cache.find_program = quantc._compiler.find_program = lambda: pathlib.Path("{compiler}")
+stack = ctypes.create_string_buffer(8192)
+description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
+assert ctypes.CDLL(None).sigaltstack(description, None) == 0"""
+    best = next(x for x in harness.X86_FLAGS if x not in ["x86-amx", *harness.EMULATED])
+    assert run_in_a_process(save_scaling(tmp_path / "model", 7), prelude) == (best, "")
 
 
 def test_refusals(tmp_path, cache):

@@ -10,10 +10,14 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uin
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from ._other_files import NOT_COMPILED, explain, open_model
 
 API_VERSION = 1
 MAX_RANK = 8
+# In the order of qc_type_t, which starts at 1.
+TYPES = [np.dtype(code) for code in ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
@@ -44,7 +48,8 @@ class PortRecord(ctypes.Structure):
 _Count = CFUNCTYPE(c_size_t, c_void_p)
 _Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
 _Text = CFUNCTYPE(c_char_p, c_void_p)
-_Run = CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
+_RUN_ARGUMENTS = c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
+_Run = CFUNCTYPE(c_int, *_RUN_ARGUMENTS)
 
 
 class Api(ctypes.Structure):
@@ -61,10 +66,24 @@ class Api(ctypes.Structure):
         ("error", _Text),
         ("shape_outputs", _Run),
         ("run", _Run),
+        ("observe", c_void_p),
+        ("run_bare_loop", c_void_p),
+        ("create_on", c_void_p),
+        ("scratch_bytes", CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p)),
+        ("set_scratch", CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)),
     )
 
 
-def _read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
+class Api2(ctypes.Structure):
+    _fields_ = (
+        ("base", Api),
+        ("create_sharing", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
+        ("run_for", CFUNCTYPE(c_int, *_RUN_ARGUMENTS, c_uint32, c_void_p)),
+        ("resume", CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p)),
+    )
+
+
+def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
     """The exported function, and the summary. This needs no program of quantc's on the machine."""
     size = os.fstat(file.fileno()).st_size
 
@@ -100,11 +119,11 @@ def _read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
 
 
 class Library:
-    """Stays loaded until `close`."""
+    """Stays loaded until `close`. `api_2` is None for a model of the API's first revision."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with open_model(path) as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
-            name, self.summary = _read_note(file)
+            name, self.summary = read_note(file)
             # The loader knows a library by its name, so a path that was compiled again would give
             # the old model. This name is new, and leads to the very file that was checked.
             link = Path(folder, "model.so")
@@ -118,6 +137,7 @@ class Library:
         entry.restype = c_void_p
         self.model: int = entry()
         self.api: Api = ctypes.cast(self.model, POINTER(POINTER(Api)))[0][0]
+        self.api_2 = Api2.from_address(ctypes.addressof(self.api)) if self.api.version > 1 else None
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(c_void_p(self._library._handle))

@@ -1,11 +1,9 @@
 """Runs a compiled model on arrays."""
 
-import ctypes
 import difflib
 import os
 import sys
 import warnings
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,17 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import Library, PortRecord, RunError, Tensor
+from ._contexts import Contexts
+from ._library import TYPES, Library, PortRecord, RunError
 
-# In the order of qc_type_t, which starts at 1.
-_TYPES = [np.dtype(code) for code in ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
-_OUT_OF_RESOURCES = 3
-_CREATE_FAILURES = {
-    1: "threads must be from 0 to 1024",
-    2: "this processor, within QUANTC_MAX_TARGET, runs none of the model's targets",
-    _OUT_OF_RESOURCES: "out of memory or threads",
-    4: "QUANTC_MAX_TARGET names no target of this architecture",
-}
+_NUMPY_VALUES = np.ndarray | np.generic
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ def _read_ports(model: int, describe: Any) -> list[Port]:
     while describe(model, len(ports), record) == 0:
         sizes = zip(record.shape[: record.rank], record.size_names, strict=False)
         shape = tuple(name.decode(errors="replace") if size < 0 else size for size, name in sizes)
-        ports.append(Port(record.name.decode(errors="replace"), _TYPES[record.type - 1], shape))
+        ports.append(Port(record.name.decode(errors="replace"), TYPES[record.type - 1], shape))
     return ports
 
 
@@ -54,7 +45,7 @@ def refuse_name(role: str, name: str, known: Iterable[str]) -> RunError:
 def _to_array(port: Port, value: Any) -> NDArray[Any]:
     """Copies only what is not contiguous, of the input's very type, or an array at all."""
     try:
-        if not isinstance(value, np.ndarray | np.generic):
+        if not isinstance(value, _NUMPY_VALUES):
             value = _share(value) if hasattr(value, "__dlpack__") else _convert(port, value)
     except (ValueError, TypeError, BufferError, RuntimeError, OverflowError) as error:
         raise RunError(f"input {port.name!r} is no array of {port.dtype}: {error}") from error
@@ -102,56 +93,6 @@ def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bo
     return np.asarray(converted != array)
 
 
-class _Context:
-    """For one run at a time. It remembers the sizes of the last."""
-
-    def __init__(self, library: Library, threads: int, inputs: list[Port], outputs: int) -> None:
-        self._api, self._handle = library.api, ctypes.c_void_p()
-        if status := self._api.create(library.model, threads, self._handle):
-            raise RunError(_CREATE_FAILURES[status])
-        tensors = (Tensor * (len(inputs) + outputs))()
-        self._tensors = list(tensors)
-        self._inputs, self._outputs = self._tensors[: len(inputs)], self._tensors[len(inputs) :]
-        for tensor, port in zip(self._inputs, inputs, strict=True):
-            tensor.type, tensor.rank = _TYPES.index(port.dtype) + 1, len(port.shape)
-        first_output = ctypes.byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
-        self._arguments = self._handle, tensors, len(inputs), first_output, outputs
-        self._input_shapes: list[tuple[int, ...]] | None = None
-        self._output_forms: list[tuple[list[int], np.dtype[Any]]] = []
-
-    def destroy(self) -> None:
-        self._api.destroy(self._handle)
-
-    def get_target(self) -> str:
-        return str(self._api.target(self._handle).decode())
-
-    def _check(self, status: int) -> None:
-        if status:
-            kind = MemoryError if status == _OUT_OF_RESOURCES else RunError
-            raise kind(self._api.error(self._handle).decode(errors="replace"))
-
-    def run(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        shapes = [array.shape for array in arrays]
-        if shapes != self._input_shapes:
-            self._input_shapes = None
-            for tensor, array in zip(self._inputs, arrays, strict=True):
-                tensor.shape, tensor.bytes = array.shape, array.nbytes
-            self._check(self._api.shape_outputs(*self._arguments))
-            self._output_forms = [(x.shape[: x.rank], _TYPES[x.type - 1]) for x in self._outputs]
-            self._input_shapes = shapes
-        results = [np.empty(*form) for form in self._output_forms]
-        for tensor, array in zip(self._tensors, arrays + results, strict=True):
-            tensor.data = array.ctypes.data
-        self._check(self._api.run(*self._arguments))
-        return results
-
-
-def _release(library: Library, idle: dict[int, list[_Context]]) -> None:
-    for context in idle.get(os.getpid(), []):
-        context.destroy()
-    library.close()
-
-
 class Model:
     """Call it with arrays or DLPack tensors, in order or by name, from any number of threads.
 
@@ -160,22 +101,15 @@ class Model:
     """
 
     def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
-        self._library, self._threads = Library(path), threads
-        # By process, since a context's threads do not survive a fork.
-        self._idle: dict[int, list[_Context]] = {}
-        # At exit, a daemon thread may still be running the model.
-        weakref.finalize(self, _release, self._library, self._idle).atexit = False
-        self.summary: dict[str, Any] = self._library.summary
-        self.inputs = _read_ports(self._library.model, self._library.api.input)
-        self.outputs = _read_ports(self._library.model, self._library.api.output)
+        library = Library(path)
+        self.summary: dict[str, Any] = library.summary
+        self.inputs = _read_ports(library.model, library.api.input)
+        self.outputs = _read_ports(library.model, library.api.output)
         self.input_names = [port.name for port in self.inputs]
         self.output_names = [port.name for port in self.outputs]
-        first = self._make_context()
-        self._idle[os.getpid()] = [first]
-        self.target = first.get_target()
-
-    def _make_context(self) -> _Context:
-        return _Context(self._library, self._threads, self.inputs, len(self.outputs))
+        forms = [(port.dtype, len(port.shape)) for port in self.inputs]
+        self._contexts = Contexts(library, threads, forms)
+        self.target = self._contexts.of_this_process().prepare()
 
     def _put_in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         if len(inputs) > len(self.inputs):
@@ -205,18 +139,9 @@ class Model:
             inputs = self._put_in_order((), inputs)
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
-        arrays = list(map(_to_array, self.inputs, inputs))
-        idle = self._idle.setdefault(os.getpid(), [])
-        try:
-            context = idle.pop()
-        except IndexError:
-            context = self._make_context()
-        try:
-            return context.run(arrays)
-        finally:
-            idle.append(context)
+        return self._contexts.of_this_process().run(list(map(_to_array, self.inputs, inputs)))
 
 
 def load(path: str | os.PathLike[str], *, threads: int = 0) -> Model:
-    """Loads a compiled model. Each call that is under way has this many threads; zero means all."""
+    """Loads a compiled model. A call runs on up to this many threads; zero means all."""
     return Model(path, threads)

@@ -1,4 +1,4 @@
-"""The names that a script for ONNX Runtime uses, so that only its import has to change."""
+"""The names that a script for ONNX Runtime most often uses."""
 
 import enum
 import os
