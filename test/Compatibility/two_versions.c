@@ -7,8 +7,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+/* NOLINTBEGIN(readability-identifier-naming) */
 const qc_model_t *stored_get(void);
 const qc_model_t *fresh_get(void);
+/* NOLINTEND(readability-identifier-naming) */
 #ifdef __cplusplus
 }
 #endif
@@ -16,7 +18,7 @@ const qc_model_t *fresh_get(void);
 enum { OUTPUTS = 9, ROWS = 6 };
 
 /* Returns how often the run paused. */
-static int run_in_steps(const qc_model_t *model, qc_status_t sharing, qc_tensor_t *outputs) {
+static int runInSteps(const qc_model_t *model, qc_status_t sharing, qc_tensor_t *outputs) {
   qc_context_t *context = NULL, *other = NULL;
   EXPECT(qc_context_create(model, 2, &context) == QC_OK);
   EXPECT(qc_context_create_sharing(context, &other) == sharing);
@@ -42,8 +44,8 @@ int main(void) {
   /* Each model runs on the runtime that it was compiled with. */
   EXPECT(qc_api_of(stored_get())->version == 1 && qc_api_of(fresh_get())->version >= 2);
   static qc_tensor_t stored[OUTPUTS], fresh[OUTPUTS];
-  EXPECT(run_in_steps(stored_get(), QC_INVALID_ARGUMENT, stored) == 0);
-  EXPECT(run_in_steps(fresh_get(), QC_OK, fresh) > 0);
+  EXPECT(runInSteps(stored_get(), QC_INVALID_ARGUMENT, stored) == 0);
+  EXPECT(runInSteps(fresh_get(), QC_OK, fresh) > 0);
   for (size_t i = 0; i < 8; ++i)
     printf("%g\n", ((float *)(i < 4 ? stored : fresh)[0].data)[i % 4]);
   return 0;

@@ -158,14 +158,16 @@ def test_a_cap_on_the_target(tmp_path, monkeypatch, cap):
     assert session._model.summary["targets"] == ["x86-avx2"]
 
 
-def test_linux_refuses_amx(tmp_path):
-    """It does so for a small signal stack. The compiler is told that its processor has AMX."""
+@pytest.mark.parametrize(("native", "cap"), [("x86-amx", ""), ("x86-avx512vnni", "x86-avx2")])
+def test_a_native_target_that_is_out_of_reach(tmp_path, monkeypatch, native, cap):
+    """Linux refuses AMX for a small signal stack. A script sets the compiler's native target."""
+    monkeypatch.setenv("QUANTC_MAX_TARGET", cap)
     compiler = tmp_path / "quantc"
     compiler.write_text(f"""#!/bin/sh
 case "$*" in
-  --version) echo "native target: x86-amx" ;;
+  --version) echo "native target: {native}" ;;
   *--target*) exec {harness.BIN}/quantc "$@" ;;
-  *) exec {harness.BIN}/quantc "$@" --target=x86-amx ;;
+  *) exec {harness.BIN}/quantc "$@" --target={native} ;;
 esac""")
     compiler.chmod(0o755)
     prelude = f"""import ctypes, pathlib
@@ -174,7 +176,7 @@ stack = ctypes.create_string_buffer(8192)
 description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
 assert ctypes.CDLL(None).sigaltstack(description, None) == 0"""
     best = next(x for x in harness.X86_FLAGS if x not in ["x86-amx", *harness.EMULATED])
-    assert run_in_a_process(save_scaling(tmp_path / "model", 7), prelude) == (best, "")
+    assert run_in_a_process(save_scaling(tmp_path / "model", 7), prelude) == (cap or best, "")
 
 
 def test_refusals(tmp_path, cache):

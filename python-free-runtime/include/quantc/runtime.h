@@ -256,6 +256,8 @@ typedef struct qc_api_2 {
   qc_status_t (*resume)(qc_context_t *, uint32_t, int *);
 } qc_api_2_t;
 
+/* NOLINTBEGIN(modernize-use-nullptr): this is C too. */
+
 /* NULL if the model is of revision 1. */
 static inline const qc_api_2_t *qc_api_2_of(const void *handle) {
   return qc_api_of(handle)->version >= 2 ? (const qc_api_2_t *)qc_api_of(handle) : NULL;
@@ -298,6 +300,8 @@ static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t mill
   *finished = 1;
   return api ? api->resume(context, milliseconds, finished) : QC_INVALID_ARGUMENT;
 }
+
+/* NOLINTEND(modernize-use-nullptr) */
 
 #ifdef __cplusplus
 }
