@@ -1,7 +1,7 @@
-"""Each width of load and store with each length of tail, in real instructions and checked mode.
+"""Each width of load and store with each length of tail, in checked mode.
 
-A tail is what remains of a row after its whole vectors. These tests look for faults in LLVM's
-choice of instructions, so they never use --emulate.
+A tail is what remains of a row after its whole vectors. The exhaustive tests look for faults in
+LLVM's choice of instructions, which --emulate would hide.
 """
 
 import itertools
@@ -193,3 +193,12 @@ def test_layers_with_a_tail_of_one_byte(tmp_path, product_target, case):
     quantc("compile", model, "--emit", "qc", "-o", optimized)
     program = compiled(optimized, product_target, checked=True)
     assert_same_bits(program(*arrays), interpreted(optimized)(*arrays))
+
+
+def test_a_row_of_seventeen_bytes_leaves_its_neighbour_alone(tmp_path):
+    inputs, nodes, shapes = SEVENTEEN["row_of_seventeen_bytes"]
+    model = build(tmp_path, inputs, "float scale = {1}, uint8 zero = {128}", nodes)
+    x, z = (np.random.default_rng(0).integers(-99, 99, shape).astype("f4") for shape in shapes)
+    expected = (np.concatenate([x.T, z], 1) + 128).astype(np.uint8)
+    for program in interpreted(model), compiled(model):
+        assert_same_bits(program(x, z), [expected])
