@@ -179,6 +179,7 @@ static const qc_model_t *get_intercepted_model(void) {
   static qc_api_t api;
   static qc_model_t model;
   api = *real_model->api;
+  api.version = 1; /* The copy ends before the functions of later revisions. */
   api.create = create_on_one_thread;
   api.run = run_guarded;
   size_t count = count_kernels();
