@@ -53,7 +53,13 @@ std::optional<Access> Access::view(Operation *op) const {
     return reshape(*this, from, to);
   if (isa<BroadcastOp>(op)) {
     auto rank = static_cast<int64_t>(to.size());
-    return spread(from, rank, rank - static_cast<int64_t>(from.size()));
+    int64_t first = rank - static_cast<int64_t>(from.size());
+    Access result = spread(from, rank, first);
+    // An open size is either the result's or 1, so the quotient keeps its stride or makes it zero.
+    for (auto [axis, size] : llvm::enumerate(from))
+      if (const Dim &wide = to[first + axis]; size != wide)
+        result.strides[first + axis] = result.strides[first + axis] * Dim::floorDiv(size, wide);
+    return result;
   }
   Access result = *this;
   if (auto transpose = dyn_cast<TransposeOp>(op)) {

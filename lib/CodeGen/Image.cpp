@@ -84,7 +84,8 @@ qc_port_record_t ImageBuilder::describePort(StringRef name, Type type) {
                            static_cast<uint32_t>(dims.size()),
                            sizes.add(product(dims) * getByteWidth(element)),
                            {},
-                           {}};
+                           {},
+                           /*broadcast_axes=*/0};
   for (auto [axis, dim] : llvm::enumerate(dims)) {
     port.shape[axis] = sizes.add(dim);
     port.size_names[axis] = addString(dim.getLabel());
@@ -94,8 +95,12 @@ qc_port_record_t ImageBuilder::describePort(StringRef name, Type type) {
 
 Image ImageBuilder::finish(Architecture architecture) {
   std::vector<qc_port_record_t> inputs, outputs;
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     inputs.push_back(describePort(getInputName(function, index), type));
+    for (auto [axis, size, given] : llvm::enumerate(getDims(type), getGivenDims(function, index)))
+      if (size != given)
+        inputs.back().broadcast_axes |= 1U << axis;
+  }
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
     outputs.push_back(describePort(getOutputName(function, index), type));
   std::vector<qc_requirement_t> requirements;

@@ -19,8 +19,21 @@ qc_size_id_t SizeTable::combine(uint32_t op, qc_size_id_t lhs, qc_size_id_t rhs)
   return id;
 }
 
+qc_size_id_t SizeTable::addBroadcast(const Dims &given) {
+  auto [entry, isNew] = broadcastIds.try_emplace(given);
+  if (isNew) {
+    entry->second = add(Dim::broadcast(given));
+    // A message about the size names the first input that gives it.
+    qc_size_id_t first = add(given.front());
+    rules[entry->second].origin = rules[first].origin;
+  }
+  return entry->second;
+}
+
 qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
   using Kind = Dim::Atom::Kind;
+  if (atom.kind == Kind::Symbol && broadcasts.count(atom.name))
+    return addBroadcast(broadcasts.at(atom.name));
   if (atom.kind == Kind::Symbol)
     return addRule(QC_SIZE_INPUT, sources.at(atom.name).input, sources.at(atom.name).axis);
   qc_size_id_t lhs = add(*atom.lhs), rhs = add(*atom.rhs);

@@ -37,43 +37,83 @@ bool Dim::Atom::operator==(const Atom &other) const {
   return kind == Kind::Symbol ? name == other.name : *lhs == *other.lhs && *rhs == *other.rhs;
 }
 
-Dim::Dim(int64_t value) { addTerm({}, value); }
-Dim::Dim(const Atom &atom) { addTerm({atom}, 1); }
-Dim Dim::symbol(StringRef name) { return Dim(Atom{Kind::Symbol, name.str(), nullptr, nullptr}); }
+static void addTerm(Dim::Terms &terms, const Dim::Monomial &monomial, int64_t coefficient) {
+  auto term = terms.try_emplace(monomial, 0).first;
+  term->second = saturate(static_cast<__int128>(term->second) + coefficient);
+  if (term->second == 0)
+    terms.erase(term);
+}
 
-void Dim::addTerm(const Monomial &monomial, int64_t coefficient) {
-  int64_t &sum = terms[monomial];
-  sum = saturate(static_cast<__int128>(sum) + coefficient);
-  if (sum == 0)
-    terms.erase(monomial);
+Dim::Dim(const Atom &atom) : Dim(Terms{{{atom}, 1}}) {}
+
+Dim::Dim(Terms sum) {
+  if (sum.size() == 1 && sum.begin()->first.empty())
+    constant = sum.begin()->second;
+  else if (!sum.empty())
+    terms = std::make_shared<const Terms>(std::move(sum));
+}
+
+Dim::Terms Dim::getTerms() const {
+  if (terms)
+    return *terms;
+  return constant == 0 ? Terms() : Terms{{Monomial(), constant}};
 }
 
 namespace mlir::qc {
 
 Dim operator+(const Dim &lhs, const Dim &rhs) {
-  Dim sum = lhs;
-  for (const auto &[monomial, coefficient] : rhs.terms)
-    sum.addTerm(monomial, coefficient);
-  return sum;
+  if (!lhs.terms && !rhs.terms)
+    return saturate(static_cast<__int128>(lhs.constant) + rhs.constant);
+  if (lhs == 0 || rhs == 0)
+    return lhs == 0 ? rhs : lhs;
+  Dim::Terms sum = lhs.getTerms();
+  for (const auto &[monomial, coefficient] : rhs.getTerms())
+    addTerm(sum, monomial, coefficient);
+  return Dim(std::move(sum));
 }
 
 Dim operator*(const Dim &lhs, const Dim &rhs) {
-  Dim result;
-  for (const auto &[left, leftCoefficient] : lhs.terms) {
-    for (const auto &[right, rightCoefficient] : rhs.terms) {
+  if (!lhs.terms && !rhs.terms)
+    return saturate(static_cast<__int128>(lhs.constant) * rhs.constant);
+  if (lhs == 1 || rhs == 1)
+    return lhs == 1 ? rhs : lhs;
+  Dim::Terms result, rightTerms = rhs.getTerms();
+  for (const auto &[left, leftCoefficient] : lhs.getTerms()) {
+    for (const auto &[right, rightCoefficient] : rightTerms) {
       Dim::Monomial merged;
       std::merge(left.begin(), left.end(), right.begin(), right.end(), std::back_inserter(merged));
-      result.addTerm(merged, saturate(static_cast<__int128>(leftCoefficient) * rightCoefficient));
+      addTerm(result, merged, saturate(static_cast<__int128>(leftCoefficient) * rightCoefficient));
     }
   }
-  return result;
+  return Dim(std::move(result));
+}
+
+bool operator<(const Dim &lhs, const Dim &rhs) {
+  if (lhs.terms && rhs.terms)
+    return *lhs.terms < *rhs.terms;
+  return lhs.getTerms() < rhs.getTerms();
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): found by LLVM's hashing.
+llvm::hash_code hash_value(const Dim &dim) {
+  llvm::hash_code hash = llvm::hash_value(dim.constant);
+  if (!dim.terms)
+    return hash;
+  for (const auto &[monomial, coefficient] : *dim.terms) {
+    hash = llvm::hash_combine(hash, coefficient);
+    for (const Dim::Atom &atom : monomial)
+      hash = atom.kind == Kind::Symbol ? llvm::hash_combine(hash, atom.name)
+                                       : llvm::hash_combine(hash, atom.kind, *atom.lhs, *atom.rhs);
+  }
+  return hash;
 }
 
 } // namespace mlir::qc
 
 /// The term of the highest degree; of several, the last. Products keep this order.
 static std::pair<Dim::Monomial, int64_t> getLeadingTerm(const Dim &dim) {
-  return *llvm::max_element(dim.getTerms(), [](const auto &a, const auto &b) {
+  Dim::Terms terms = dim.getTerms();
+  return *llvm::max_element(terms, [](const auto &a, const auto &b) {
     return a.first.size() == b.first.size() ? a.first < b.first : a.first.size() < b.first.size();
   });
 }
@@ -93,11 +133,11 @@ std::optional<Dim> Dim::divideExactly(const Dim &divisor) const {
     if (missing.size() + factors.size() != monomial.size() ||
         static_cast<__int128>(coefficient) % scale != 0 || count == kMaxQuotientTerms)
       return std::nullopt;
-    Dim term;
-    term.addTerm(missing, saturate(static_cast<__int128>(coefficient) / scale));
+    Dim term(Terms{{missing, saturate(static_cast<__int128>(coefficient) / scale)}});
     quotient = quotient + term;
-    rest = rest - term * divisor;
-    rest.terms.erase(monomial);
+    Terms remaining = (rest - term * divisor).getTerms();
+    remaining.erase(monomial);
+    rest = Dim(std::move(remaining));
   }
   return quotient;
 }
@@ -112,18 +152,20 @@ Dim Dim::floorDiv(const Dim &lhs, const Dim &rhs) {
     return makeOpaque(Kind::FloorDiv, lhs, rhs);
 
   // Multiples of the divisor move out of the division, which makes equal quotients look equal.
-  Dim whole, rest;
-  for (const auto &[monomial, coefficient] : lhs.terms) {
+  Terms wholeTerms, restTerms;
+  for (const auto &[monomial, coefficient] : lhs.getTerms()) {
     if (monomial.empty() || coefficient % *divisor == 0) {
       int64_t quotient = llvm::divideFloorSigned(coefficient, *divisor);
-      whole.addTerm(monomial, quotient);
-      rest.addTerm(monomial, saturate(coefficient - static_cast<__int128>(quotient) * *divisor));
+      addTerm(wholeTerms, monomial, quotient);
+      addTerm(restTerms, monomial,
+              saturate(coefficient - static_cast<__int128>(quotient) * *divisor));
     } else {
-      rest.addTerm(monomial, coefficient);
+      addTerm(restTerms, monomial, coefficient);
     }
   }
+  Dim whole(std::move(wholeTerms)), rest(restTerms);
   // Dividing twice is dividing once, which keeps the sizes after many strided layers short.
-  for (const auto &[monomial, coefficient] : rest.terms) {
+  for (const auto &[monomial, coefficient] : restTerms) {
     if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Kind::FloorDiv)
       continue;
     int64_t inner = monomial[0].rhs->getConstant().value_or(0);
@@ -152,24 +194,26 @@ Dim Dim::max(const Dim &lhs, const Dim &rhs) {
   return (rhs - lhs).isKnownNonNegative() ? rhs : makeOpaque(Kind::Max, lhs, rhs);
 }
 
-std::optional<int64_t> Dim::getConstant() const {
-  if (terms.empty())
-    return 0;
-  if (terms.size() == 1 && terms.begin()->first.empty())
-    return terms.begin()->second;
-  return std::nullopt;
+Dim Dim::broadcast(ArrayRef<Dim> sizes) {
+  Dim result = 1;
+  // The quotient is 1 for a size of 1, and 0 for any other.
+  for (const Dim &size : llvm::reverse(sizes))
+    result = size + floorDiv(1, size) * (result - 1);
+  return result;
 }
 
 std::optional<StringRef> Dim::getSymbol() const {
-  if (terms.size() != 1)
+  if (!terms || terms->size() != 1)
     return std::nullopt;
-  const auto &[monomial, coefficient] = *terms.begin();
+  const auto &[monomial, coefficient] = *terms->begin();
   if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Kind::Symbol)
     return std::nullopt;
   return monomial[0].name;
 }
 
 bool Dim::isKnownNonNegative() const {
+  if (!terms)
+    return constant >= 0;
   auto isNonNegative = [](const Atom &atom) {
     if (atom.kind == Kind::Symbol)
       return true;
@@ -177,13 +221,15 @@ bool Dim::isKnownNonNegative() const {
       return atom.lhs->isKnownNonNegative() || atom.rhs->isKnownNonNegative();
     return atom.lhs->isKnownNonNegative() && atom.rhs->isKnownNonNegative();
   };
-  return llvm::all_of(terms, [&](const auto &term) {
+  return llvm::all_of(*terms, [&](const auto &term) {
     return term.second > 0 && llvm::all_of(term.first, isNonNegative);
   });
 }
 
 void Dim::walk(function_ref<void(const Atom &)> visit) const {
-  for (const Monomial &monomial : llvm::make_first_range(terms)) {
+  if (!terms)
+    return;
+  for (const Monomial &monomial : llvm::make_first_range(*terms)) {
     for (const Atom &atom : monomial) {
       visit(atom);
       if (atom.kind != Kind::Symbol) {
@@ -201,6 +247,8 @@ int64_t Dim::countFactors() const {
 }
 
 Dim Dim::substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const {
+  if (!terms)
+    return *this;
   auto rebuild = [&](const Atom &atom) {
     if (std::optional<Dim> replacement = replace(atom))
       return *replacement;
@@ -210,7 +258,7 @@ Dim Dim::substitute(function_ref<std::optional<Dim>(const Atom &)> replace) cons
     return combine(atom.lhs->substitute(replace), atom.rhs->substitute(replace));
   };
   Dim sum;
-  for (const auto &[monomial, coefficient] : terms) {
+  for (const auto &[monomial, coefficient] : *terms) {
     Dim term = coefficient;
     for (const Atom &atom : monomial)
       term = term * rebuild(atom);
@@ -236,10 +284,12 @@ static std::string formatAtom(const Dim::Atom &atom) {
 }
 
 std::string Dim::str() const {
+  if (!terms)
+    return std::to_string(constant);
   std::string text;
   // Added terms come first, so that a difference reads `seq - 1` or `512 - seq`.
   for (bool negative : {false, true}) {
-    for (const auto &[monomial, coefficient] : llvm::reverse(terms)) {
+    for (const auto &[monomial, coefficient] : llvm::reverse(*terms)) {
       if ((coefficient < 0) != negative)
         continue;
       if (!text.empty())
@@ -252,7 +302,22 @@ std::string Dim::str() const {
       text += llvm::join(factors, " * ");
     }
   }
-  return text.empty() ? "0" : text;
+  return text;
+}
+
+StringRef qc::getSymbolLabel(StringRef name) {
+  auto [label, number] = name.rsplit('#');
+  return !number.empty() && llvm::all_of(number, llvm::isDigit) ? label : name;
+}
+
+std::string Dim::getLabel() const {
+  if (std::optional<StringRef> name = getSymbol())
+    return getSymbolLabel(*name).str();
+  auto relabel = [](const Atom &atom) {
+    return atom.kind == Kind::Symbol ? std::optional(symbol(getSymbolLabel(atom.name)))
+                                     : std::nullopt;
+  };
+  return substitute(relabel).str();
 }
 
 Dim qc::product(ArrayRef<Dim> dims) {

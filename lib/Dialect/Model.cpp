@@ -35,14 +35,31 @@ std::string qc::getNodeName(Operation *op) {
   return name.empty() ? op->getName().getStringRef().str() : name;
 }
 
+Dims qc::getGivenDims(func::FuncOp function, unsigned input) {
+  auto given = function.getArgAttrOfType<DimsAttr>(input, kGivenSizesAttr);
+  return given ? given.toDims() : getDims(function.getArgument(input));
+}
+
 std::map<std::string, SymbolSource> qc::getSymbolSources(func::FuncOp function) {
   std::map<std::string, SymbolSource> sources;
   for (BlockArgument input : function.getArguments())
-    for (auto [axis, dim] : llvm::enumerate(getDims(input)))
+    for (auto [axis, dim] : llvm::enumerate(getGivenDims(function, input.getArgNumber())))
       if (std::optional<StringRef> name = dim.getSymbol())
         sources.try_emplace(name->str(),
                             SymbolSource{input.getArgNumber(), static_cast<unsigned>(axis)});
   return sources;
+}
+
+std::map<std::string, Dims> qc::getBroadcastSymbols(func::FuncOp function) {
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  std::map<std::string, Dims> symbols;
+  for (BlockArgument input : function.getArguments())
+    for (auto [dim, given] :
+         llvm::zip(getDims(input), getGivenDims(function, input.getArgNumber())))
+      if (std::optional<StringRef> name = dim.getSymbol();
+          name && dim != given && !sources.count(name->str()))
+        symbols[name->str()].push_back(given);
+  return symbols;
 }
 
 static LogicalResult verifyTensor(Value value) {
@@ -86,8 +103,20 @@ LogicalResult qc::verifyExecutable(Operation *op) {
 }
 
 LogicalResult qc::verifyInputs(func::FuncOp function) {
-  return success(llvm::all_of(function.getArguments(),
-                              [](Value input) { return succeeded(verifyTensor(input)); }));
+  for (BlockArgument input : function.getArguments()) {
+    if (failed(verifyTensor(input)))
+      return failure();
+    Attribute attribute = function.getArgAttr(input.getArgNumber(), kGivenSizesAttr);
+    auto given = dyn_cast_if_present<DimsAttr>(attribute);
+    auto isSimple = [](const Dim &size, const Dim &wide) {
+      return size == wide || size.getSymbol() || size.getConstant() >= 0;
+    };
+    if (attribute && !(given && llvm::equal(given.toDims(), getDims(input), isSimple)))
+      return emitError(input.getLoc())
+             << kGivenSizesAttr << " must have a symbol, a number or the same size for each of "
+             << formatDims(getDims(input));
+  }
+  return success();
 }
 
 LogicalResult qc::verifyModel(func::FuncOp function) {
@@ -95,11 +124,13 @@ LogicalResult qc::verifyModel(func::FuncOp function) {
     return failure();
 
   std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  std::map<std::string, Dims> broadcasts = getBroadcastSymbols(function);
   std::optional<std::string> unbound;
   AttrTypeWalker walker;
   walker.addWalk([&](DimAttr dim) {
     dim.getValue().walk([&](const Dim::Atom &atom) {
-      if (atom.kind == Dim::Atom::Kind::Symbol && !sources.count(atom.name))
+      if (atom.kind == Dim::Atom::Kind::Symbol && !sources.count(atom.name) &&
+          !broadcasts.count(atom.name))
         unbound = atom.name;
     });
   });
@@ -131,7 +162,14 @@ std::vector<Requirement> qc::collectRequirements(func::FuncOp function) {
       continue;
     Dims dims = getDims(op.getResult(0));
     add(dims, &op, [&] { return "shape " + formatDims(dims) + " has a negative size"; });
-    if (auto reshape = dyn_cast<ReshapeOp>(op)) {
+    if (auto broadcast = dyn_cast<BroadcastOp>(op)) {
+      Dims from = getDims(broadcast.getInput());
+      for (auto [size, wide] : llvm::zip(llvm::reverse(from), llvm::reverse(dims))) {
+        Dim misfit = (size - 1) * (size - wide);
+        add({misfit, 0 - misfit}, &op,
+            [&] { return "cannot broadcast " + formatDims(from) + " to " + formatDims(dims); });
+      }
+    } else if (auto reshape = dyn_cast<ReshapeOp>(op)) {
       Dims from = getDims(reshape.getInput());
       Dim surplus = product(from) - product(dims);
       add({surplus, 0 - surplus}, &op,
@@ -156,6 +194,14 @@ std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim)
   if (std::optional<int64_t> constant = dim.getConstant())
     return constant;
   std::optional<int64_t> best;
+  if (std::optional<StringRef> name = dim.getSymbol()) {
+    if (Dims given = getBroadcastSymbols(function)[name->str()]; !given.empty()) {
+      auto bounds = llvm::map_to_vector(
+          given, [&](const Dim &each) { return findUpperBound(function, each); });
+      if (!llvm::is_contained(bounds, std::nullopt))
+        best = *llvm::max_element(bounds);
+    }
+  }
   for (RequireOp require : function.getOps<RequireOp>())
     if (std::optional<int64_t> bound = (require.getMargin().getValue() + dim).getConstant())
       best = std::min(*bound, best.value_or(*bound));

@@ -29,13 +29,26 @@ LogicalResult ReshapeOp::verify() {
 OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldResizing(*this); }
 
 LogicalResult BroadcastOp::verify() {
-  if (!broadcastsTo(getDims(getInput()), getDims(getType()))) // C1
+  Dims from = getDims(getInput()), to = getDims(getType());
+  auto mayFit = [](const Dim &size, const Dim &wide) {
+    return size == 1 || size == wide || !size.getConstant();
+  };
+  if (from.size() > to.size() ||
+      !llvm::equal(from, ArrayRef(to).take_back(from.size()), mayFit)) // C1
     return emitOpError() << "cannot broadcast " << formatDims(getDims(getInput())) << " to "
                          << formatDims(getDims(getType()));
   return success();
 }
 
-OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldResizing(*this); }
+OpFoldResult BroadcastOp::fold(FoldAdaptor) {
+  // A broadcast that a run must check stays, and with it the check.
+  auto source = getInput().getDefiningOp<BroadcastOp>();
+  if (source && getInput().getType() != getType() &&
+      !(broadcastsTo(getDims(source.getInput()), getDims(source)) &&
+        broadcastsTo(getDims(source), getDims(getType()))))
+    return {};
+  return foldResizing(*this);
+}
 
 void TransposeOp::build(OpBuilder &builder, OperationState &state, Value input,
                         ArrayRef<int64_t> perm) {

@@ -29,8 +29,10 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
   for (const Target &target : targets)
     summary.targets.push_back(target.name.str());
   SymbolValues sizes = guessSizes(function);
-  for (const auto &[name, size] : sizes)
-    summary.assumedSizes[toText(name)] = size;
+  for (Type input : function.getArgumentTypes())
+    for (const Dim &size : getDims(input))
+      if (size.getSymbol())
+        summary.assumedSizes.try_emplace(toText(size.getLabel()), evaluateDim(size, sizes));
 
   Dim total, quantized, int8;
   for (Operation &op : function.front()) {

@@ -5,32 +5,6 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-Draft::Draft(ModuleOp module) : builder(module.getBodyRegion()) {
-  function =
-      func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
-  builder.setInsertionPointToEnd(function.addEntryBlock());
-}
-
-static DictionaryAttr getNameAttr(Builder &builder, StringRef name) {
-  return builder.getDictionaryAttr(builder.getNamedAttr(kNameAttr, builder.getStringAttr(name)));
-}
-
-Value Draft::addInput(StringRef name, Type type) {
-  if (failed(function.insertArgument(function.getNumArguments(), type, getNameAttr(builder, name),
-                                     locate("input '" + name + "'"))) ||
-      failed(verifyInputs(function)))
-    return {};
-  return function.getArguments().back();
-}
-
-LogicalResult Draft::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
-  func::ReturnOp::create(builder, function.getLoc(), outputs);
-  for (auto [index, name, output] : llvm::enumerate(names, outputs))
-    if (failed(function.insertResult(index, output.getType(), getNameAttr(builder, name))))
-      return failure();
-  return success();
-}
-
 Composer::Composer(Draft &draft, Location loc)
     : draft(draft), loc(loc),
       lastEarlierOp(draft.function.front().empty() ? nullptr : &draft.function.front().back()) {}
@@ -112,8 +86,39 @@ void Composer::requireEqual(const Dim &lhs, const Dim &rhs) {
 
 void Composer::requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to) {
   for (auto [size, other] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
-    if (size != 1)
+    if (size != 1 && !draft.allowBroadcast(size, other))
       requireEqual(size, other);
+}
+
+Dims Composer::join(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) {
+  Dims joined = broadcastDims(lhs, rhs);
+  for (auto [size, left, right] :
+       llvm::zip(llvm::reverse(joined), llvm::reverse(lhs), llvm::reverse(rhs)))
+    size = draft.join(left, right).value_or(size);
+  requireBroadcast(lhs, joined);
+  requireBroadcast(rhs, joined);
+  return joined;
+}
+
+Value Composer::broadcastOpenSizes(Value value, ArrayRef<Dim> dims) {
+  Dims from = getDims(value), to = from;
+  requireBroadcast(from, dims);
+  for (auto [size, wide] : llvm::zip(llvm::reverse(to), llvm::reverse(dims)))
+    if (draft.allowBroadcast(size, wide))
+      size = wide;
+  return from == to ? value : create<BroadcastOp>(value, to);
+}
+
+void Composer::joinOperands(Operation *op) {
+  Dims dims;
+  for (Value operand : op->getOperands())
+    dims = join(dims, getDims(operand));
+  OpBuilder::InsertionGuard guard(draft.builder);
+  draft.builder.setInsertionPoint(op);
+  for (OpOperand &operand : op->getOpOperands())
+    operand.set(broadcastOpenSizes(operand.get(), dims));
+  Value result = op->getResult(0);
+  result.setType(getTensorType(dims, getElementTypeOrSelf(result)));
 }
 
 void Composer::require(const Dim &margin, const std::string &message) {
@@ -124,6 +129,11 @@ void Composer::require(const Dim &margin, const std::string &message) {
 }
 
 LogicalResult Composer::finish() {
+  if (hasFailed)
+    return failure();
+  for (const Dim &margin : draft.sizes.takeMargins())
+    require(draft.update(margin),
+            "out of the range in which the model's float arithmetic on sizes is exact");
   if (hasFailed)
     return failure();
   for (const auto &[lhs, rhs] : equalities)

@@ -1,12 +1,13 @@
-// What importers learn about symbolic sizes, from the user and from the model's own ops.
+// What importers learn about symbolic sizes from the model's own ops: that two are equal, or that
+// they broadcast.
 
-#include "quantc/Import/Composer.h"
-#include "quantc/Suggestion.h"
+#include "quantc/Import/Draft.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
-static void require(func::FuncOp function, Location loc, const Dim &margin, const Twine &message) {
+void qc::addRequirement(func::FuncOp function, Location loc, const Dim &margin,
+                        const Twine &message) {
   if (margin.isKnownNonNegative())
     return;
   auto builder = OpBuilder::atBlockBegin(&function.front());
@@ -21,13 +22,17 @@ static bool picksOperand(const Dim::Atom &atom, const Dim &value) {
          (value == *atom.lhs || value == *atom.rhs);
 }
 
-/// Ranks the replacements: those that pick an operand first, then the symbols of later inputs.
+/// Ranks the replacements: those that pick an operand first, then the sizes of joins, and then the
+/// symbols of later inputs.
 static std::tuple<int, unsigned, unsigned>
 rankReplacement(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
   if (atom.kind != Dim::Atom::Kind::Symbol)
-    return {picksOperand(atom, value) ? 2 : 0, 0, 0};
-  SymbolSource source = getSymbolSources(function)[atom.name];
-  return {1, source.input, source.axis};
+    return {picksOperand(atom, value) ? 3 : 0, 0, 0};
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  auto source = sources.find(atom.name);
+  if (source == sources.end())
+    return {2, 0, 0};
+  return {1, source->second.input, source->second.axis};
 }
 
 /// Solves `zero == 0` for one of its atoms.
@@ -52,6 +57,13 @@ static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, con
 Dim Draft::update(Dim dim) const {
   for (const auto &[atom, value] : rewrites)
     dim = dim.substitute(atom, value);
+  return dim;
+}
+
+Dim Draft::updateSymbols(Dim dim) const {
+  for (const auto &[atom, value] : rewrites)
+    if (atom.kind == Dim::Atom::Kind::Symbol)
+      dim = dim.substitute(atom, value);
   return dim;
 }
 
@@ -81,7 +93,174 @@ static void respellWindowCounts(func::FuncOp function) {
   }
 }
 
-LogicalResult Draft::unify(Location loc, Dim lhs, Dim rhs) {
+std::set<Dim> qc::collectSymbols(const Dim &dim) {
+  std::set<Dim> symbols;
+  dim.walk([&](const Dim::Atom &atom) {
+    if (atom.kind == Dim::Atom::Kind::Symbol)
+      symbols.insert(Dim(atom));
+  });
+  return symbols;
+}
+
+std::set<Dim> Draft::getMembers(const Dim &size) const {
+  auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == size; });
+  return join == joins.end() ? std::set<Dim>{size} : join->members;
+}
+
+bool Draft::areAkin(const Dim &lhs, const Dim &rhs) const {
+  std::set<Dim> others = getMembers(rhs);
+  return llvm::any_of(getMembers(lhs), [&](const Dim &a) {
+    return llvm::any_of(others, [&](const Dim &b) { return a == b || haveSameName(a, b); });
+  });
+}
+
+bool Draft::areNamesakes(const Dim &lhs, const Dim &rhs) const {
+  std::set<Dim> own = getMembers(lhs);
+  return llvm::any_of(getMembers(rhs), [&](const Dim &other) {
+    return !own.count(other) &&
+           llvm::any_of(own, [&](const Dim &each) { return haveSameName(each, other); });
+  });
+}
+
+bool qc::haveSameName(const Dim &lhs, const Dim &rhs) {
+  return lhs.getLabel() == rhs.getLabel() && !isPlaceholder(lhs.getLabel());
+}
+
+SmallVector<std::pair<Dim, Dim>> Draft::findSettlingTies(const Dim &lhs, const Dim &rhs) const {
+  SmallVector<std::pair<Dim, Dim>> ties;
+  Dims kept;
+  Dim left = lhs, right = rhs;
+  for (const Dim &symbol : collectSymbols(lhs - rhs)) {
+    Dim *kin = llvm::find_if(kept, [&](const Dim &other) { return areAkin(symbol, other); });
+    if (kin == kept.end()) {
+      kept.push_back(symbol);
+      continue;
+    }
+    ties.emplace_back(symbol, *kin);
+    for (Dim *side : {&left, &right})
+      *side = side->substitute(getAtom(symbol), *kin);
+  }
+  if (ties.empty() || left == right)
+    return ties;
+  std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, left - right);
+  if (solution && picksOperand(solution->first, solution->second))
+    return ties;
+  // Two levels of a pyramid may have one name. But no size can be a formula of its own join.
+  llvm::erase_if(ties, [&](const std::pair<Dim, Dim> &tie) {
+    std::set<Dim> members = getMembers(tie.first);
+    return llvm::none_of(getMembers(tie.second),
+                         [&](const Dim &each) { return members.count(each); });
+  });
+  return ties;
+}
+
+bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
+  if (attempt.assumesUsualSizes || !from.getSymbol() || from == to || to == 1)
+    return false;
+  if (to.getSymbol())
+    return true;
+  // A formula of the same size, such as `min(seq, 512)` beside `seq`, is meant to equal it.
+  std::set<Dim> members = getMembers(from);
+  for (const Dim &symbol : collectSymbols(to))
+    if (llvm::any_of(getMembers(symbol), [&](const Dim &each) { return members.count(each); }))
+      return false;
+  return findSettlingTies(from, to).empty();
+}
+
+bool Draft::allowBroadcast(const Dim &from, const Dim &to) {
+  // What is spelled as it was before a rewrite is left to `unify`, which respells it.
+  if (!mayBroadcast(from, to) || update(from) != from || update(to) != to)
+    return false;
+  attempt.avoidedAssumption = true;
+  broadcasts.emplace(from, to);
+  return true;
+}
+
+std::optional<Dim> Draft::join(const Dim &lhs, const Dim &rhs) {
+  bool leftFits = mayBroadcast(lhs, rhs), rightFits = mayBroadcast(rhs, lhs);
+  if (!leftFits || !rightFits)
+    return leftFits ? rhs : rightFits ? std::optional(lhs) : std::nullopt;
+  if (update(lhs) != lhs || update(rhs) != rhs)
+    return std::nullopt;
+  // Whatever is known to broadcast to the other one adds nothing to it.
+  if (broadcasts.count({lhs, rhs}) || broadcasts.count({rhs, lhs}))
+    return broadcasts.count({lhs, rhs}) ? rhs : lhs;
+  std::set<Dim> members = getMembers(lhs);
+  members.merge(getMembers(rhs));
+  auto known = llvm::find_if(joins, [&](const Join &each) { return each.members == members; });
+  if (known != joins.end())
+    return known->symbol;
+  Dim symbol = namer.makeSymbol(lhs.getLabel());
+  joins.push_back({symbol, members});
+  return symbol;
+}
+
+LogicalResult Draft::tieReshaped(Location loc, const Dim &from, const Dim &to) {
+  std::set<Dim> before = collectSymbols(from), after = collectSymbols(to);
+  for (const Dim &added : after) {
+    auto lost = llvm::find_if(
+        before, [&](const Dim &each) { return !after.count(each) && areAkin(each, added); });
+    if (before.count(added) || lost == before.end())
+      continue;
+    if (failed(unify(loc, *lost, added)))
+      return failure();
+    before.erase(lost);
+  }
+  return success();
+}
+
+LogicalResult Draft::tieLookups() {
+  DenseSet<Operation *> readNoInput;
+  for (Operation &op : function.front()) {
+    auto readsNoInput = [&](Value value) { return readNoInput.contains(value.getDefiningOp()); };
+    if (llvm::all_of(op.getOperands(), readsNoInput))
+      readNoInput.insert(&op);
+    auto lookup = dyn_cast<GatherOp>(op);
+    if (!lookup || !readsNoInput(lookup.getIndices()))
+      continue;
+    std::set<Dim> counts = collectSymbols(product(getDims(lookup.getIndices())));
+    for (const Dim &size : collectSymbols(getDims(lookup.getInput())[lookup.getAxis()])) {
+      auto isNamesake = [&](const Dim &count) { return areNamesakes(size, count); };
+      if (!counts.count(size) && llvm::count_if(counts, isNamesake) == 1 &&
+          failed(unify(op.getLoc(), size, *llvm::find_if(counts, isNamesake))))
+        return failure();
+    }
+  }
+  return success();
+}
+
+LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
+  if (Dim left = update(lhs), right = update(rhs); !left.getSymbol() || !right.getSymbol())
+    for (const auto &[symbol, kin] : findSettlingTies(left, right))
+      if (failed(rewrite(loc, symbol, kin)))
+        return failure();
+  if (failed(rewrite(loc, lhs, rhs)))
+    return failure();
+  while (std::optional<std::pair<Dim, Dim>> implied = findImpliedEquality())
+    if (failed(rewrite(loc, implied->first, implied->second)))
+      return failure();
+  return success();
+}
+
+std::optional<std::pair<Dim, Dim>> Draft::findImpliedEquality() const {
+  for (const Join &join : joins) {
+    // Only a symbol is followed as a size that may be 1.
+    auto formula = llvm::find_if(join.members, [](const Dim &each) { return !each.getSymbol(); });
+    if (formula != join.members.end())
+      return std::pair(join.symbol, *formula);
+    if (join.members.size() < 2)
+      return std::pair(join.symbol, join.members.empty() ? 1 : *join.members.begin());
+    for (const Join *earlier = joins.data(); earlier != &join; ++earlier)
+      if (earlier->members == join.members)
+        return std::pair(join.symbol, earlier->symbol);
+  }
+  for (const auto &[from, to] : broadcasts)
+    if (!from.getSymbol() || to == 1 || broadcasts.count({to, from}))
+      return std::pair(from, to);
+  return std::nullopt;
+}
+
+LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
   // A later op may have spelled out again what an earlier one had replaced.
   for (const auto &[atom, value] : rewrites) {
     Dim newLhs = lhs.substitute(atom, value), newRhs = rhs.substitute(atom, value);
@@ -93,6 +272,11 @@ LogicalResult Draft::unify(Location loc, Dim lhs, Dim rhs) {
   if (lhs == rhs)
     return success();
   std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, lhs - rhs);
+  // Of two joins, the one with more members goes.
+  if (std::set<Dim> left = getMembers(lhs), right = getMembers(rhs);
+      left.size() > 1 && right.size() > 1)
+    solution =
+        left.size() > right.size() ? std::pair(getAtom(lhs), rhs) : std::pair(getAtom(rhs), lhs);
   if (!solution)
     return emitError(loc) << "sizes " << lhs.str() << " and " << rhs.str() << " must be equal"
                           << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
@@ -104,11 +288,18 @@ LogicalResult Draft::unify(Location loc, Dim lhs, Dim rhs) {
   if (picksOperand(atom, value)) {
     const Dim &other = value == *atom.lhs ? *atom.rhs : *atom.lhs;
     bool isMin = atom.kind == Kind::Min;
-    require(function, loc, isMin ? other - value : value - other,
-            value.str() + (isMin ? " must be at most " : " must be at least ") + other.str());
+    addRequirement(function, loc, isMin ? other - value : value - other,
+                   value.str() + (isMin ? " must be at most " : " must be at least ") +
+                       other.str());
   } else if (atom.kind != Kind::Symbol) {
     for (const Dim &margin : {lhs - rhs, rhs - lhs})
-      require(function, loc, margin, lhs.str() + " must equal " + rhs.str());
+      addRequirement(function, loc, margin, lhs.str() + " must equal " + rhs.str());
+  }
+
+  auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == Dim(atom); });
+  if (join != joins.end()) {
+    requireJoinedSize(loc, join->members, value);
+    joins.erase(join);
   }
 
   replace(atom, value);
@@ -120,86 +311,26 @@ void Draft::replace(const Dim::Atom &atom, const Dim &value) {
   substituteAtom(function, atom, value);
   respellWindowCounts(function);
   sizes.substitute(atom, value);
+  for (Join &join : joins)
+    for (const Dim &member : std::exchange(join.members, {}))
+      if (Dim size = member.substitute(atom, value); size != 1)
+        join.members.merge(getMembers(size));
+  for (const auto &[from, to] : std::exchange(broadcasts, {}))
+    if (Dim narrow = from.substitute(atom, value), wide = to.substitute(atom, value);
+        narrow != 1 && narrow != wide)
+      broadcasts.emplace(narrow, wide);
 }
 
-Type qc::parseElementName(MLIRContext *context, StringRef name) {
-  SmallVector<Type> known = {Float32Type::get(context), IntegerType::get(context, 1)};
-  for (unsigned width : {8, 16, 32, 64})
-    known.append({IntegerType::get(context, width),
-                  IntegerType::get(context, width, IntegerType::Unsigned)});
-  Type *found = llvm::find_if(known, [&](Type each) { return getElementName(each) == name; });
-  return found == known.end() ? Type() : *found;
-}
-
-static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
-                                     const ShapeOptions::Input &given) {
-  Value input = function.getArgument(index);
-  std::string declared = getElementName(getElementTypeOrSelf(input)) + formatDims(getDims(input));
-  auto mismatch = [&] {
-    return emitError(function.getLoc())
-           << "input '" << getInputName(function, index) << "' is " << declared
-           << ", but --input-shape says " << given.elementName << formatDims(given.dims);
-  };
-  if (given.elementName != getElementName(getElementTypeOrSelf(input)) ||
-      given.dims.size() != getDims(input).size())
-    return mismatch();
-  for (auto [axis, size] : llvm::enumerate(given.dims)) {
-    Dim current = getDims(input)[axis];
-    if (current == size)
-      continue;
-    if (!current.getSymbol())
-      return mismatch();
-    substituteAtom(function, current.getTerms().begin()->first.front(), size);
-  }
-  return success();
-}
-
-static LogicalResult applyInputShapes(func::FuncOp function, ArrayRef<ShapeOptions::Input> shapes) {
-  SmallVector<const ShapeOptions::Input *> chosen(function.getNumArguments());
-  auto names = llvm::map_to_vector(llvm::seq(function.getNumArguments()),
-                                   [&](unsigned i) { return getInputName(function, i); });
-  for (const ShapeOptions::Input &shape : shapes)
-    if (!shape.name.empty() && !llvm::is_contained(names, shape.name))
-      return emitError(function.getLoc()) << "the model has no input named '" << shape.name << "'"
-                                          << suggestName(shape.name, names);
-  for (bool named : {true, false}) {
-    for (const ShapeOptions::Input &shape : shapes) {
-      if (shape.name.empty() == named)
-        continue;
-      auto inputs = llvm::seq(function.getNumArguments());
-      auto index = llvm::find_if(
-          inputs, [&](unsigned i) { return !chosen[i] && (!named || names[i] == shape.name); });
-      if (index == inputs.end())
-        return emitError(function.getLoc()) << "no input is left for --input-shape " << shape.name
-                                            << (named ? "=" : "") << formatDims(shape.dims);
-      chosen[*index] = &shape;
-    }
-  }
-  for (auto [index, shape] : llvm::enumerate(chosen))
-    if (shape && failed(applyInputShape(function, index, *shape)))
-      return failure();
-  return success();
-}
-
-LogicalResult qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &options) {
-  if (failed(applyInputShapes(function, options.inputs)))
-    return failure();
-  Location loc = NameLoc::get(StringAttr::get(function.getContext(), "--dim"));
-  for (const ShapeOptions::Range &range : options.ranges) {
-    std::map<std::string, SymbolSource> sources = getSymbolSources(function);
-    if (!sources.count(range.symbol))
-      return emitError(loc) << "the model has no open size named '" << range.symbol << "'; it has "
-                            << (sources.empty()
-                                    ? "none"
-                                    : llvm::join(llvm::make_first_range(sources), ", "));
-    Dim size = Dim::symbol(range.symbol);
-    if (range.min == range.max) {
-      substituteAtom(function, size.getTerms().begin()->first.front(), range.min);
-      continue;
-    }
-    for (const Dim &margin : {size - range.min, range.max - size})
-      require(function, loc, margin,
-              size.str() + " must be in " + Twine(range.min) + ".." + Twine(range.max));
-  }
-  return success();
+void Draft::requireJoinedSize(Location loc, const std::set<Dim> &members, const Dim &size) {
+  for (const Dim &member : members)
+    if (member != size)
+      broadcasts.emplace(member, size);
+  if (members.count(size))
+    return;
+  // Each member is the size or 1, so it only remains that they are not all 1.
+  Dim surplus = Dim::broadcast(llvm::to_vector(members)) - size;
+  for (const Dim &margin : {surplus, 0 - surplus})
+    addRequirement(function, loc, margin,
+                   "the sizes " + formatDims(llvm::to_vector(members)) +
+                       " cannot all be 1 unless " + size.getLabel() + " is");
 }

@@ -8,12 +8,28 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+static void bindBroadcastSymbols(func::FuncOp function, SymbolValues &symbols) {
+  for (const auto &[name, given] : getBroadcastSymbols(function))
+    symbols[name] = evaluateDim(Dim::broadcast(given), symbols);
+}
+
+/// Gives each input axis that may be 1 the size that it broadcasts to, as it usually has.
+static void guessGivenSizes(func::FuncOp function, SymbolValues &sizes) {
+  for (BlockArgument input : function.getArguments())
+    for (auto [dim, given] :
+         llvm::zip(getDims(input), getGivenDims(function, input.getArgNumber())))
+      if (std::optional<StringRef> name = given.getSymbol())
+        sizes[name->str()] = evaluateDim(dim, sizes);
+}
+
 SymbolValues qc::guessSizes(func::FuncOp function) {
   SymbolValues sizes;
   for (const auto &[name, source] : getSymbolSources(function)) {
     int64_t usual = source.axis == 0 && getRank(function.getArgument(source.input)) > 1 ? 1 : 128;
     sizes[name] = std::min(usual, findUpperBound(function, Dim::symbol(name)).value_or(usual));
   }
+  bindBroadcastSymbols(function, sizes);
+  guessGivenSizes(function, sizes);
   // A model that takes sound, say, needs a longer input.
   constexpr int kMaxDoublings = 16;
   for (const Requirement &requirement : collectRequirements(function)) {
@@ -53,10 +69,15 @@ llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Ten
   SymbolValues symbols;
   for (const auto &[name, source] : sources)
     symbols[name] = inputs[source.input].getShape()[source.axis];
+  bindBroadcastSymbols(function, symbols);
+  for (const auto &[name, given] : getBroadcastSymbols(function))
+    for (const Dim &size : given)
+      if (size.getSymbol() && evaluateDim(size, symbols) == symbols[name])
+        sources.try_emplace(name, sources.at(size.getSymbol()->str()));
   auto explain = [&](const Dim &dim) {
     std::string text;
     dim.walk([&](const Dim::Atom &atom) {
-      if (atom.kind == Dim::Atom::Kind::Symbol && text.empty())
+      if (atom.kind == Dim::Atom::Kind::Symbol && text.empty() && sources.count(atom.name))
         text = llvm::formatv("; input '{0}' has size {1} on axis {2}",
                              getInputName(function, sources[atom.name].input), symbols[atom.name],
                              sources[atom.name].axis);
@@ -64,11 +85,15 @@ llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Ten
     return text;
   };
 
-  for (auto [index, argument, input] : llvm::enumerate(function.getArguments(), inputs))
-    for (auto [axis, dim, size] : llvm::enumerate(getDims(argument), input.getShape()))
-      if (int64_t expected = evaluateDim(dim, symbols); size != expected)
+  for (auto [index, argument, input] : llvm::enumerate(function.getArguments(), inputs)) {
+    Dims given = getGivenDims(function, index);
+    for (auto [axis, dim, size] : llvm::enumerate(getDims(argument), input.getShape())) {
+      bool isBroadcast = size == 1 && given[axis] != dim;
+      if (int64_t expected = evaluateDim(dim, symbols); size != expected && !isBroadcast)
         return refuse("input '{0}' has size {1} on axis {2}, expected {3}{4}",
                       getInputName(function, index), size, axis, expected, explain(dim));
+    }
+  }
   for (const Requirement &requirement : collectRequirements(function))
     if (evaluateDim(requirement.margin, symbols) < 0)
       return llvm::createStringError(requirement.message + explain(requirement.margin));
@@ -92,8 +117,14 @@ llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
     return symbols.takeError();
 
   LiveTensors live;
-  for (auto [argument, input] : llvm::zip(function.getArguments(), inputs))
-    live.define(argument, input);
+  for (auto [argument, input] : llvm::zip(function.getArguments(), inputs)) {
+    auto shape = llvm::map_to_vector(getDims(argument),
+                                     [&](const Dim &dim) { return evaluateDim(dim, *symbols); });
+    if (!fitsInMemory(shape))
+      return refuse("input '{0}' broadcasts to more than {1} elements",
+                    getInputName(function, argument.getArgNumber()), kMaxElements);
+    live.define(argument, llvm::equal(shape, input.getShape()) ? input : input.broadcast(shape));
+  }
   for (Operation &op : function.front().without_terminator()) {
     if (isa<RequireOp>(op))
       continue;

@@ -96,6 +96,8 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
   SymbolValues sizes;
   for (const auto &[name, source] : getSymbolSources(function))
     sizes[name] = sample[source.input].getShape()[source.axis];
+  for (const auto &[name, given] : getBroadcastSymbols(function))
+    sizes[name] = evaluateDim(Dim::broadcast(given), sizes);
   auto isResidualSum = [&](Operation *op) {
     return isa<AddOp>(op) && getRank(op->getResult(0)) > 1 &&
            llvm::all_of(op->getOperands(), [&](Value operand) {

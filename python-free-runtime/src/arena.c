@@ -20,6 +20,8 @@ static qc_status_t lay_out(qc_context_t *context, size_t *bytes_per_thread, size
     context->slot_offsets[i] = *total;
     overflow |= __builtin_add_overflow(*total, align_up((size_t)context->sizes[slots[i]]), total);
   }
+  context->broadcast_offset = *total;
+  overflow |= __builtin_add_overflow(*total, context->broadcast_bytes, total);
   if (overflow || __builtin_add_overflow(*total, QC_ALIGNMENT - 1 + QC_OVERREAD, total))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "these inputs need more memory than can exist");
   return QC_OK;

@@ -20,6 +20,8 @@ struct qc_context {
   int64_t *sizes;
   size_t *slot_offsets;
   void **arguments;
+  /* The part of the arena for inputs that are broadcast. It is empty in most runs. */
+  size_t broadcast_offset, broadcast_bytes;
   /* Holds the arena, from its first aligned byte. */
   char *memory;
   size_t memory_bytes;
@@ -49,6 +51,11 @@ __attribute__((format(printf, 3, 4))) qc_status_t qc_fail(qc_context_t *context,
  * paused run. */
 qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                           size_t output_count);
+
+/* Sets `broadcast_bytes` for inputs whose shapes passed the checks. Returns false on overflow. */
+bool qc_plan_broadcasts(qc_context_t *context, const qc_tensor_t *inputs);
+/* Makes full-size copies of such inputs in the arena, and points the kernels' arguments to them. */
+void qc_broadcast_inputs(qc_context_t *context, char *arena, const qc_tensor_t *inputs);
 
 qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                              qc_tensor_t *outputs, size_t output_count);

@@ -28,12 +28,23 @@ qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, s
   return QC_OK;
 }
 
+/* An input that is broadcast to an empty shape can be larger than that, even beyond any memory. */
+static size_t count_bytes(const qc_tensor_t *tensor) {
+  size_t bytes = qc_type_size(tensor->type);
+  for (size_t axis = 0; axis < tensor->rank; ++axis)
+    if (__builtin_mul_overflow(bytes, (size_t)tensor->shape[axis], &bytes))
+      bytes = SIZE_MAX;
+  return bytes;
+}
+
 static qc_status_t check_buffers(qc_context_t *context, const char *role, qc_array_t list,
                                  const qc_tensor_t *tensors) {
   const qc_port_record_t *ports = qc_table_at(context->model, list.offset);
   for (size_t i = 0; i < list.count; ++i) {
     size_t given = tensors[i].data ? tensors[i].bytes : 0;
     size_t needed = (size_t)context->sizes[ports[i].bytes];
+    if (ports[i].broadcast_axes)
+      needed = count_bytes(&tensors[i]);
     if (given < needed)
       return qc_fail(context, QC_INVALID_ARGUMENT, "%s '%s' has %zu bytes of data, expected %zu",
                      role, qc_string_at(context->model, ports[i].name), given, needed);
@@ -54,6 +65,8 @@ static void resolve_arguments(qc_context_t *context, qc_arena_t arena, const qc_
     else
       context->arguments[i] = (arguments[i].place == QC_IN_INPUT ? inputs : outputs)[index].data;
   }
+  if (context->broadcast_bytes)
+    qc_broadcast_inputs(context, arena.start, inputs);
 }
 
 static qc_status_t start_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,

@@ -68,15 +68,33 @@ static qc_status_t check_form(qc_context_t *context, const qc_port_record_t *por
   return QC_OK;
 }
 
+/* A size that several inputs broadcast to comes from the first of them that has it. */
+static qc_size_id_t find_source(const qc_context_t *context, const qc_tensor_t *inputs,
+                                qc_size_id_t size) {
+  const qc_tables_t *tables = context->model->tables;
+  const qc_port_record_t *ports = qc_table_at(context->model, tables->inputs.offset);
+  const qc_size_rule_t *rules = qc_table_at(context->model, tables->sizes.offset);
+  if (rules[size].op == QC_SIZE_CONSTANT || rules[size].op == QC_SIZE_INPUT)
+    return size;
+  for (qc_size_id_t id = 0; id < size; ++id)
+    if (rules[id].op == QC_SIZE_INPUT && ports[rules[id].lhs].shape[rules[id].rhs] == size &&
+        inputs[rules[id].lhs].shape[rules[id].rhs] == context->sizes[size])
+      return id;
+  return size;
+}
+
 static qc_status_t check_shape(qc_context_t *context, const qc_port_record_t *port,
-                               const qc_tensor_t *input) {
+                               const qc_tensor_t *inputs, size_t index) {
+  const qc_tensor_t *input = &inputs[index];
   for (size_t axis = 0; axis < input->rank; ++axis) {
     int64_t expected = context->sizes[port->shape[axis]];
-    if (input->shape[axis] != expected) {
+    bool is_broadcast =
+        input->shape[axis] == 1 && expected >= 0 && port->broadcast_axes >> axis & 1;
+    if (input->shape[axis] != expected && !is_broadcast) {
       qc_fail(context, QC_INVALID_ARGUMENT,
               "input '%s' has size %" PRId64 " on axis %zu, expected %" PRId64,
               qc_string_at(context->model, port->name), input->shape[axis], axis, expected);
-      return blame_origin(context, port->shape[axis]);
+      return blame_origin(context, find_source(context, inputs, port->shape[axis]));
     }
   }
   return QC_OK;
@@ -110,8 +128,10 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
   }
 
   for (size_t i = 0; i < input_count; ++i)
-    if (check_shape(context, &ports[i], &inputs[i]))
+    if (check_shape(context, &ports[i], inputs, i))
       return QC_INVALID_ARGUMENT;
+  if (!qc_plan_broadcasts(context, inputs))
+    return qc_fail(context, QC_INVALID_ARGUMENT, "the inputs broadcast to more than fits 64 bits");
 
   const qc_requirement_t *requirements = qc_table_at(model, tables->requirements.offset);
   for (size_t i = 0; i < tables->requirements.count; ++i) {

@@ -8,11 +8,12 @@ import numpy as np
 
 from harness import save_inputs
 
-from . import movements, pointwise, products, quantization, reductions
+from . import movements, pointwise, products, quantization, reductions, sizes
 from .builder import Builder
 from .checks import CHECKS, interpret, save
 
 STEPS = pointwise.STEPS | movements.STEPS | reductions.STEPS | quantization.STEPS | products.STEPS
+STEPS |= sizes.STEPS
 
 
 def generate(seed):

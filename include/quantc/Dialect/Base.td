@@ -21,6 +21,11 @@ def QC_Dialect : Dialect {
 
     A tensor with dynamic sizes lists them in its encoding, as expressions over the sizes of the
     model's inputs: `tensor<?x?x384xf32, #qc.dims<batch, seq>>`. No size depends on tensor values.
+    Users know the symbols `batch`, `batch#2` and so on by the one name `batch`.
+
+    An argument with the attribute `qc.given_sizes = #qc.dims<masks, seq>` is given with those
+    sizes, and broadcast to its type when a run starts. A symbol of the type that no input is given
+    with, such as `batch` here, is what the given sizes of all its axes broadcast to.
   }];
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;

@@ -25,7 +25,8 @@ inline constexpr int64_t kMaxSizeFactors = 4096;
 /// canonical form so that `==` finds `batch * seq * 12 * 32` equal to `384 * seq * batch`.
 /// AffineExpr has neither a canonical product of symbols nor minimum and maximum.
 ///
-/// Coefficients saturate, so a size that overflows stays too large to be accepted.
+/// Coefficients saturate, so a size that overflows stays too large to be accepted. A constant
+/// allocates nothing, and the copies of any other size share its terms.
 class Dim {
 public:
   /// A factor that polynomial arithmetic cannot open.
@@ -37,6 +38,7 @@ public:
     /// Set for the other kinds.
     std::shared_ptr<const Dim> lhs, rhs;
 
+    static Atom symbol(StringRef name) { return {Kind::Symbol, name.str(), nullptr, nullptr}; }
     bool operator<(const Atom &other) const;
     bool operator==(const Atom &other) const;
   };
@@ -45,16 +47,17 @@ public:
   /// Maps each monomial to its coefficient, which is never zero.
   using Terms = std::map<Monomial, int64_t>;
 
-  Dim(int64_t value = 0);
+  Dim(int64_t value = 0) : constant(value) {}
   explicit Dim(const Atom &atom);
   Dim(const Dim &) = default;
   Dim(Dim &&) = default;
   /// Survives a move onto itself, which SmallVector does when it inserts nothing.
   Dim &operator=(Dim other) noexcept {
+    constant = other.constant;
     terms.swap(other.terms);
     return *this;
   }
-  static Dim symbol(StringRef name);
+  static Dim symbol(StringRef name) { return Dim(Atom::symbol(name)); }
   /// Rounds toward negative infinity. Division by zero gives zero.
   static Dim floorDiv(const Dim &lhs, const Dim &rhs);
   static Dim ceilDiv(const Dim &lhs, int64_t rhs) { return floorDiv(lhs + (rhs - 1), rhs); }
@@ -62,17 +65,27 @@ public:
   static Dim countSteps(const Dim &start, const Dim &limit, int64_t step);
   static Dim min(const Dim &lhs, const Dim &rhs);
   static Dim max(const Dim &lhs, const Dim &rhs);
+  /// The first of the sizes that is not 1, or else 1. If they broadcast, this is the result.
+  static Dim broadcast(ArrayRef<Dim> sizes);
 
   friend Dim operator+(const Dim &lhs, const Dim &rhs);
   friend Dim operator*(const Dim &lhs, const Dim &rhs);
   friend Dim operator-(const Dim &lhs, const Dim &rhs) { return lhs + rhs * -1; }
-  friend bool operator==(const Dim &lhs, const Dim &rhs) { return lhs.terms == rhs.terms; }
+  friend bool operator==(const Dim &lhs, const Dim &rhs) {
+    return lhs.terms && rhs.terms && lhs.terms != rhs.terms
+               ? *lhs.terms == *rhs.terms
+               : lhs.terms == rhs.terms && lhs.constant == rhs.constant;
+  }
   friend bool operator!=(const Dim &lhs, const Dim &rhs) { return !(lhs == rhs); }
   /// An arbitrary order for containers; it does not compare values.
-  friend bool operator<(const Dim &lhs, const Dim &rhs) { return lhs.terms < rhs.terms; }
+  friend bool operator<(const Dim &lhs, const Dim &rhs);
+  // NOLINTNEXTLINE(readability-identifier-naming): found by LLVM's hashing.
+  friend llvm::hash_code hash_value(const Dim &dim);
 
-  const Terms &getTerms() const { return terms; }
-  std::optional<int64_t> getConstant() const;
+  Terms getTerms() const;
+  std::optional<int64_t> getConstant() const {
+    return terms ? std::nullopt : std::optional(constant);
+  }
   /// The name, if this is one symbol and nothing more.
   std::optional<StringRef> getSymbol() const;
   /// The quotient, if `divisor` is a single term that divides every term.
@@ -93,26 +106,26 @@ public:
 
   /// The syntax of the `#qc.dims` attribute.
   std::string str() const;
-  /// The same, but a lone symbol is its plain name.
-  std::string getLabel() const {
-    std::optional<StringRef> name = getSymbol();
-    return name ? name->str() : str();
-  }
+  /// The same for users. A symbol goes by its label, and a lone one has no quotes.
+  std::string getLabel() const;
 
 private:
-  void addTerm(const Monomial &monomial, int64_t coefficient);
+  explicit Dim(Terms sum);
 
-  Terms terms;
+  /// The value if `terms` is null, and otherwise zero.
+  int64_t constant = 0;
+  std::shared_ptr<const Terms> terms;
 };
+
+/// The name by which users know a symbol. Sizes that a file names alike but that may differ are the
+/// symbols `batch`, `batch#2` and so on, and all have the label `batch`.
+StringRef getSymbolLabel(StringRef name);
 
 using Dims = SmallVector<Dim, 4>;
 
 Dim product(ArrayRef<Dim> dims);
 /// Formats a shape for messages, as in `[batch, 384]`.
 std::string formatDims(ArrayRef<Dim> dims);
-
-// NOLINTNEXTLINE(readability-identifier-naming): found by LLVM's hashing.
-inline llvm::hash_code hash_value(const Dim &dim) { return llvm::hash_value(dim.str()); }
 
 } // namespace mlir::qc
 

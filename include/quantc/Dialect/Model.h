@@ -10,6 +10,9 @@ namespace mlir::qc {
 
 /// The attribute that names an argument or a result.
 inline constexpr StringLiteral kNameAttr = "qc.name";
+/// The attribute of an argument that callers may give with a size of 1 on some axes. It lists the
+/// sizes as given, and a run starts by broadcasting the input to the argument's type.
+inline constexpr StringLiteral kGivenSizesAttr = "qc.given_sizes";
 /// The highest rank of any tensor in a model.
 inline constexpr int64_t kMaxRank = 8;
 
@@ -39,8 +42,13 @@ struct SymbolSource {
   unsigned input;
   unsigned axis;
 };
-/// The first input axis whose size is each symbol.
+/// An input's sizes as the caller gives them; see kGivenSizesAttr.
+Dims getGivenDims(func::FuncOp function, unsigned input);
+/// The first input axis whose given size is each symbol.
 std::map<std::string, SymbolSource> getSymbolSources(func::FuncOp function);
+/// Any other symbol in the arguments' types is what the sizes given for its axes broadcast to.
+/// Returns these sizes for each such symbol.
+std::map<std::string, Dims> getBroadcastSymbols(func::FuncOp function);
 
 /// A condition that a run must meet: `margin >= 0`.
 struct Requirement {

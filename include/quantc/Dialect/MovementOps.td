@@ -33,7 +33,8 @@ def QC_ReshapeOp : QC_ResizingViewOp<"reshape"> {
 def QC_BroadcastOp : QC_ResizingViewOp<"broadcast"> {
   let summary = "Repeats elements along new leading axes and axes of size 1";
   let description = [{
-    The input (C1) broadcasts to the result's shape.
+    The input (C1) broadcasts to the result's shape. An open size of the input may be written
+    otherwise than the result's. A run then checks at its start that it is either 1 or the same.
 
         %y = qc.broadcast %x : tensor<1x4xf32> -> tensor<2x3x4xf32>
   }];

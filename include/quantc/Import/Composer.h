@@ -1,39 +1,12 @@
-// What every importer builds with: the function so far, and the ops of one source node.
+// What every importer builds with: the ops of one source node.
 
 #ifndef QUANTC_IMPORT_COMPOSER_H
 #define QUANTC_IMPORT_COMPOSER_H
 
-#include "quantc/Import/Import.h"
+#include "quantc/Import/Draft.h"
 #include "quantc/Interpreter/Interpreter.h"
-#include "quantc/Interpreter/SizeEvaluator.h"
 
 namespace mlir::qc {
-
-/// The function that an importer is building.
-class Draft {
-public:
-  explicit Draft(ModuleOp module);
-
-  Location locate(const Twine &name) { return NameLoc::get(builder.getStringAttr(name)); }
-  /// Returns null after an error.
-  Value addInput(StringRef name, Type type);
-  LogicalResult finish(ArrayRef<std::string> names, ArrayRef<Value> outputs);
-
-  /// Rewrites the function so that two sizes are the same expression, and has each run check what
-  /// that assumes. Reports an error if no such rewrite exists.
-  LogicalResult unify(Location loc, Dim lhs, Dim rhs);
-  /// Applies those rewrites to a size that was kept outside the function.
-  Dim update(Dim dim) const;
-
-  OpBuilder builder;
-  func::FuncOp function;
-  SizeEvaluator sizes;
-
-private:
-  void replace(const Dim::Atom &atom, const Dim &value);
-
-  std::vector<std::pair<Dim::Atom, Dim>> rewrites;
-};
 
 /// Builds the ops of one source node. After an error the node goes on with any value at hand, and
 /// fails when it is finished. Element types are left to the verifiers of the ops created.
@@ -43,6 +16,7 @@ public:
 
   Location getLoc() const { return loc; }
   OpBuilder &getBuilder() { return draft.builder; }
+  Draft &getDraft() { return draft; }
   Type getF32Type() { return draft.builder.getF32Type(); }
   Type getI64Type() { return draft.builder.getI64Type(); }
 
@@ -66,8 +40,7 @@ public:
   template <typename Op, typename... Args>
   Value combine(Args... args) {
     Value result = create<Op>(args...);
-    for (Value operand : result.getDefiningOp()->getOperands())
-      requireBroadcast(getDims(operand), getDims(result));
+    joinOperands(result.getDefiningOp());
     return result;
   }
   Value scalar(Type element, double value) {
@@ -83,7 +56,12 @@ public:
 
   /// Equal sizes become the same expression when the node is finished.
   void requireEqual(const Dim &lhs, const Dim &rhs);
+  /// Where an open size may turn out to be 1, only a `qc.broadcast` can go from one to the other.
   void requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to);
+  /// The shape that both broadcast to, which requires that they do.
+  Dims join(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs);
+  /// Broadcasts only the open sizes, so that the result can be an operand of an op of shape `dims`.
+  Value broadcastOpenSizes(Value value, ArrayRef<Dim> dims);
   void requireAtLeast(const Dim &size, const Dim &bound) {
     require(size - bound, size.str() + " must be at least " + bound.str());
   }
@@ -100,6 +78,7 @@ protected:
 
 private:
   void require(const Dim &margin, const std::string &message);
+  void joinOperands(Operation *op);
 
   Location loc;
   Operation *lastEarlierOp;

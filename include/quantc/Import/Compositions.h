@@ -45,6 +45,8 @@ Value broadcast(Composer &c, Value x, ArrayRef<Dim> dims);
 Value tile(Composer &c, Value x, ArrayRef<Dim> repeats);
 Value concat(Composer &c, ArrayRef<Value> parts, int64_t axis);
 SmallVector<Value> split(Composer &c, Value x, int64_t axis, ArrayRef<Dim> lengths);
+/// The position in an axis of this size, where a negative index counts from the end.
+Dim resolveIndex(Composer &c, const Dim &index, const Dim &size);
 /// Python's `x[start:end:step]`.
 Value slice(Composer &c, Value x, int64_t axis, const Dim &start, const Dim &end, int64_t step = 1);
 Value flip(Composer &c, Value x, int64_t axis);

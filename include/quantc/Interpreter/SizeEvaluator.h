@@ -1,4 +1,4 @@
-// Symbolic evaluation of the small integer tensors with which models compute shapes.
+// Symbolic evaluation of the small tensors with which models compute shapes.
 
 #ifndef QUANTC_INTERPRETER_SIZEEVALUATOR_H
 #define QUANTC_INTERPRETER_SIZEEVALUATOR_H
@@ -9,25 +9,76 @@
 
 namespace mlir::qc {
 
+/// Python's `a // b` and `a % b`. For a divisor of zero they give 0 and `a`.
+Dim floorQuotient(const Dim &a, const Dim &b);
+inline Dim floorRemainder(const Dim &a, const Dim &b) { return a - floorQuotient(a, b) * b; }
+
+/// An integer or a float that follows from the sizes of the inputs.
+struct Fraction {
+  /// How close a float is to the fraction. Unless it is exact, it still lies between the same two
+  /// whole numbers, so rounding it down or up can give an exact size again.
+  enum class Accuracy : uint8_t {
+    Exact,
+    /// A constant such as 0.7, which is the float nearest to the fraction.
+    Literal,
+    /// The result of one division or multiplication.
+    RoundedOnce,
+    /// The same, plus a whole number.
+    RoundedTwice
+  };
+
+  Dim numerator, denominator = 1;
+  Accuracy accuracy = Accuracy::Exact;
+  /// Whether the float can miss the fraction even where that is a whole number.
+  bool mayBeBelow = false, mayBeAbove = false;
+  /// The accuracy holds if none of these is negative. They keep sizes within a float's precision.
+  std::set<Dim> margins = {};
+};
+using Fractions = SmallVector<Fraction, 1>;
+
 /// Remembers its results, so it must be told of any change to the values it has seen.
 class SizeEvaluator {
 public:
-  /// The elements in row-major order, if they follow from the sizes of the inputs.
+  /// The integers in row-major order, if they follow from the sizes of the inputs.
   std::optional<Dims> evaluate(Value value);
+  /// The same, also for floats that are whole numbers.
+  std::optional<Dims> evaluateWhole(Value value);
+  /// `max(ceil(span / step), 0)` for one float, if that follows from the sizes of the inputs.
+  std::optional<Dim> countSteps(Value span, double step);
+  /// What a run must check for the results so far to hold: none of these may be negative. Each is
+  /// returned once.
+  Dims takeMargins() { return std::exchange(newMargins, {}); }
+
+  /// Proves more than Dim::isKnownNonNegative, such as that `7 * floordiv(n + 6, 7) - n` is not
+  /// negative. That one must stay as it is, since it decides how stored sizes are spelled.
+  bool isNonNegative(const Dim &dim, int depth = 0) const;
+  /// Dim::min and Dim::max, simplified by such proofs.
+  Dim min(const Dim &a, const Dim &b) const;
+  Dim max(const Dim &a, const Dim &b) const;
+  /// 1 if `a < b`, and otherwise 0.
+  Dim isLess(const Dim &a, const Dim &b) const;
+  /// Rounds toward zero, as `qc.div` does.
+  Dim truncatedQuotient(const Dim &a, const Dim &b) const;
 
   /// Tells the elements of a value that no op here could give, such as module state.
   void assume(Value value, const Tensor &elements);
+  /// Tells that a float constant stands for a double, with which the source may compute.
+  void assumeDouble(Value value, double number);
   /// Tells that an expression is the size of an axis, and so is never negative.
   void assumeSize(const Dim &size) { axisSizes.insert(size); }
   /// Follows a substitution in the function.
   void substitute(const Dim::Atom &atom, const Dim &value);
 
 private:
-  std::optional<Dims> evaluateOp(Operation *op);
+  std::optional<Fractions> evaluateElements(Value root);
+  std::optional<Fractions> evaluateOp(Operation *op);
+  std::optional<Fraction> combine(Operation *op, ArrayRef<Fraction> operands);
+  std::optional<Dim> combineIntegers(Operation *op, ArrayRef<Dim> x) const;
+  void relyOn(const Fraction &number);
 
-  DenseMap<Value, std::optional<Dims>> known;
-  DenseMap<Value, Dims> assumed;
-  std::set<Dim> axisSizes;
+  DenseMap<Value, std::optional<Fractions>> known, assumed;
+  std::set<Dim> axisSizes, allMargins;
+  Dims newMargins;
 };
 
 } // namespace mlir::qc

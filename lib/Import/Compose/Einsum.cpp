@@ -62,12 +62,21 @@ static Labeled simplify(Composer &c, Labeled x, StringRef needed) {
   return x;
 }
 
-static Labeled contract(Composer &c, const Labeled &a, const Labeled &b, StringRef needed) {
+static Labeled contract(Composer &c, Labeled a, Labeled b, StringRef needed) {
   std::string batch =
       filter(a.labels, [&](char each) { return b.has(each) && needed.contains(each); });
   std::string depth = filter(a.labels, [&](char each) { return !needed.contains(each); });
   std::string rows = filter(a.labels, [&](char each) { return !b.has(each); });
   std::string columns = filter(b.labels, [&](char each) { return !a.has(each); });
+  // The product broadcasts its batch axes, but not those that it sums over.
+  Dims depths = c.join(a.getSizes(depth), b.getSizes(depth));
+  for (Labeled *x : {&a, &b}) {
+    Dims dims = getDims(x->value);
+    for (auto [label, size] : llvm::zip(depth, depths))
+      dims[x->labels.find(label)] = size;
+    if (dims != getDims(x->value))
+      x->value = broadcast(c, x->value, dims);
+  }
   auto toMatrices = [&](const Labeled &x, const std::string &outer, const std::string &inner) {
     Dims dims = x.getSizes(batch);
     dims.append({product(x.getSizes(outer)), product(x.getSizes(inner))});

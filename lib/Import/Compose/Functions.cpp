@@ -102,7 +102,30 @@ static Expr floatRemainder(Expr dividend, Expr divisor) {
   return select(dividend < 0, -rest, rest);
 }
 
+/// The remainders as formulas, if both operands are short lists of sizes. Otherwise null.
+static Value takeRemainderOfSizes(Expr dividend, Expr divisor, bool floors) {
+  Composer &c = dividend.getComposer();
+  SizeEvaluator &sizes = c.getDraft().sizes;
+  Dims dims = broadcastDims(getDims(dividend), getDims(divisor));
+  std::optional<Dims> lhs = sizes.evaluateWhole(dividend), rhs = sizes.evaluateWhole(divisor);
+  if (dims.size() > 1 || !lhs || !rhs || dividend.getElement() != divisor.getElement() ||
+      !broadcastsTo(getDims(divisor), dims) ||
+      (product(*lhs).getConstant() && product(*rhs).getConstant()))
+    return {};
+  Dims rests;
+  for (int64_t i : llvm::seq(product(dims).getConstant().value_or(0))) {
+    const Dim &a = (*lhs)[i % lhs->size()], &b = (*rhs)[i % rhs->size()];
+    // A float's remainder could be NaN or -0, which no size is.
+    if (dividend.getElement().isF32() && !(sizes.isNonNegative(a) && sizes.isNonNegative(b - 1)))
+      return {};
+    rests.push_back(floors ? floorRemainder(a, b) : a - sizes.truncatedQuotient(a, b) * b);
+  }
+  return c.cast(c.reshape(c.sizeList(rests), dims), dividend.getElement());
+}
+
 Expr compose::modulo(Expr dividend, Expr divisor, bool floors) {
+  if (Value rests = takeRemainderOfSizes(dividend, divisor, floors))
+    return dividend.with(rests);
   Expr rest = dividend.getElement().isF32() ? floatRemainder(dividend, divisor)
                                             : dividend - dividend / divisor * divisor;
   if (!floors)

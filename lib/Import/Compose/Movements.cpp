@@ -14,6 +14,10 @@ Value compose::reshapeInferring(Composer &c, Value x, Dims sizes) {
   if (!c.check(llvm::count_if(sizes, isNegative) == (llvm::is_contained(sizes, -1) ? 1 : 0),
                "cannot reshape " + formatDims(getDims(x)) + " to " + formatDims(sizes)))
     return x;
+  if (failed(c.getDraft().tieReshaped(c.getLoc(), product(getDims(x)), product(sizes))))
+    c.markFailed();
+  for (Dim &size : sizes)
+    size = c.getDraft().updateSymbols(size);
   if (Dim *inferred = llvm::find(sizes, -1); inferred != sizes.end()) {
     *inferred = 1;
     *inferred = Dim::floorDiv(product(getDims(x)), product(sizes));
@@ -114,6 +118,18 @@ SmallVector<Value> compose::split(Composer &c, Value x, int64_t axis, ArrayRef<D
   return parts;
 }
 
+Dim compose::resolveIndex(Composer &c, const Dim &index, const Dim &size) {
+  Draft &draft = c.getDraft();
+  Dim isNegative = draft.sizes.isLess(index, 0);
+  // An axis that is not empty keeps the size of x[n - 1:n] constant.
+  if (!isNegative.getConstant() && !draft.sizes.isNonNegative(0 - index) &&
+      (index == size - 1 || draft.assumesIndexSigns())) {
+    c.requireAtLeast(index, 0);
+    return index;
+  }
+  return index + isNegative * size;
+}
+
 /// Counts a negative bound from the end, and clamps it to [low, high].
 static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Dim &low,
                         const Dim &high) {
@@ -122,16 +138,17 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
     return *constant > 0 ? high : low;
   if (bound == 0)
     return 0;
-  Dim position = bound.isKnownNegative() ? bound + size : bound;
+  Dim position = resolveIndex(c, bound, size);
   // Assuming an axis that is not empty keeps the sizes of x[1:] and x[:-1] simple.
   if ((bound == 1 || bound == -1) && !size.getConstant() && (high == size || bound == -1)) {
     c.requireAtLeast(size, 1);
     return position;
   }
-  if (bound.isKnownNegative())
-    return Dim::max(position, low);
-  c.requireAtLeast(bound, 0);
-  return Dim::min(position, high);
+  const SizeEvaluator &sizes = c.getDraft().sizes;
+  if (position == bound)
+    return sizes.min(position, high);
+  position = sizes.max(position, low);
+  return sizes.isNonNegative(0 - bound) ? position : sizes.min(position, high);
 }
 
 Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const Dim &end,
@@ -187,8 +204,8 @@ Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> aft
   };
   Dims first(before), last(after);
   for (int64_t axis : llvm::seq(getRank(x))) {
-    first[axis] = Dim::max(before[axis], 0);
-    last[axis] = Dim::max(after[axis], 0);
+    first[axis] = c.getDraft().sizes.max(before[axis], 0);
+    last[axis] = c.getDraft().sizes.max(after[axis], 0);
     if (first[axis] == before[axis] && last[axis] == after[axis])
       continue;
     if (border == Border::Fill && (first[axis] != 0 || last[axis] != 0)) {

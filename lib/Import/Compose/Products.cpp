@@ -32,17 +32,25 @@ static Value multiply(Composer &c, Value lhs, Value rhs, Type element, Value lhs
   }
   bool hasProduct = element.isF32() || lhsZeroPoint;
   c.requireEqual(left.back(), right[right.size() - 2]);
-  if (right.size() == 2 && hasProduct)
+  auto fitZeroPoints = [&] {
+    for (auto [zeroPoint, operand] : {std::pair(&lhsZeroPoint, lhs), std::pair(&rhsZeroPoint, rhs)})
+      if (*zeroPoint && !product(getDims(*zeroPoint)).getConstant())
+        *zeroPoint = c.broadcastOpenSizes(*zeroPoint, getDims(operand));
+  };
+  if (right.size() == 2 && hasProduct) {
+    fitZeroPoints();
     return c.create<DenseOp>(lhs, swapAxes(c, rhs, 0, 1), element, lhsZeroPoint, rhsZeroPoint);
+  }
   if (left.size() == 1) {
     Value row = multiply(c, c.reshape(lhs, {1, left[0]}), rhs, element, lhsZeroPoint, rhsZeroPoint);
     return dropAxes(c, row, getRank(row) - 2);
   }
   if (!hasProduct)
     return multiplyAndSum(c, lhs, rhs);
-  Dims batch = broadcastDims(ArrayRef(left).drop_back(2), ArrayRef(right).drop_back(2));
+  Dims batch = c.join(ArrayRef(left).drop_back(2), ArrayRef(right).drop_back(2));
   lhs = broadcastBatch(c, lhs, batch);
   rhs = broadcastBatch(c, rhs, batch);
+  fitZeroPoints();
   return c.create<BatchMatmulOp>(lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
 }
 

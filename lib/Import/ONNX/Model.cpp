@@ -40,13 +40,13 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
       continue;
     Location loc = draft.locate("input '" + input.name() + "'");
     Type type = importInputType(loc, input);
-    Value value = type ? draft.addInput(input.name(), type) : Value();
+    Value value = type ? draft.addInput(input.name(), draft.separateSizes(type)) : Value();
     if (!value)
       return failure();
     if (!scope.values.try_emplace(input.name(), value).second)
       return emitError(loc, "declared twice");
   }
-  if (failed(applyShapeOptions(draft.function, options)))
+  if (failed(draft.applyOptions(options)))
     return failure();
 
   FailureOr<SmallVector<Value>> outputs = importer.importGraph(proto.graph(), scope);
@@ -64,19 +64,20 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
       *outputs);
 }
 
-OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                     const ShapeOptions &options, SideFiles &sideFiles) {
+static OwningOpRef<ModuleOp> importFile(MLIRContext &context, llvm::MemoryBuffer &file,
+                                        const ShapeOptions &options, SideFiles &sideFiles,
+                                        Attempt &attempt) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
   auto refuse = [&](const Twine &message) {
     emitError(module->getLoc(), message);
     return nullptr;
   };
-  if (file->getBufferSize() > INT_MAX)
+  if (file.getBufferSize() > INT_MAX)
     return refuse("an ONNX file cannot exceed 2 GB; save its weights as external data");
   onnx::ModelProto model;
-  if (!model.ParseFromArray(file->getBufferStart(), static_cast<int>(file->getBufferSize())))
+  if (!model.ParseFromArray(file.getBufferStart(), static_cast<int>(file.getBufferSize())))
     return refuse("the ONNX file is truncated or damaged, or its branches nest too deep");
-  file.reset();
+  file.dontNeedIfMmap();
 
   std::optional<int64_t> opset = getStandardOpset(model.opset_import());
   if (model.graph().output().empty() || model.opset_import().empty())
@@ -85,8 +86,15 @@ OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm:
     return refuse("opset " + Twine(opset.value_or(0)) + " is later than " + Twine(kLatestOpset) +
                   ", the latest supported");
 
-  ModelState state(*module, sideFiles);
+  ModelState state(*module, sideFiles, attempt);
   if (failed(importModel(model, state, options)))
     return nullptr;
   return module;
+}
+
+OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
+                                     const ShapeOptions &options, SideFiles &sideFiles) {
+  return importInAttempts(context, [&](Attempt &attempt) {
+    return importFile(context, *file, options, sideFiles, attempt);
+  });
 }

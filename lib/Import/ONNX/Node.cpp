@@ -22,7 +22,8 @@ FailureOr<Dims> Node::getSizes(size_t index) {
     return *sizes;
   InFlightDiagnostic error = emitError();
   error << "'" << proto.input(static_cast<int>(index)) << "' decides a shape but depends on tensor "
-        << "values; expected a few integers that follow from the sizes of the inputs";
+        << "values; expected a few integers that follow from the sizes of the inputs, "
+        << "through floats only where their rounding cannot matter";
   if (error.getUnderlyingDiagnostic() && input.getDefiningOp())
     error.attachNote(input.getLoc()) << "computed here; --dim can fix a size at compile time";
   return error;

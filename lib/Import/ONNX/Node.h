@@ -15,7 +15,8 @@ namespace mlir::qc::onnx_import {
 
 /// What the nodes of one model share.
 struct ModelState {
-  ModelState(ModuleOp module, SideFiles &sideFiles) : draft(module), sideFiles(sideFiles) {}
+  ModelState(ModuleOp module, SideFiles &sideFiles, Attempt &attempt)
+      : draft(module, attempt), sideFiles(sideFiles) {}
 
   Draft draft;
   SideFiles &sideFiles;

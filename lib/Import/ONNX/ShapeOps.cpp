@@ -84,9 +84,7 @@ static LogicalResult importExpand(Node &node) {
   FailureOr<Dims> shape = node.getSizes(1);
   if (failed(shape))
     return failure();
-  Dims to = broadcastDims(getDims(node[0]), *shape);
-  node.requireBroadcast(*shape, to);
-  return node.setOutput(broadcast(node, node[0], to));
+  return node.setOutput(broadcast(node, node[0], node.join(getDims(node[0]), *shape)));
 }
 
 static LogicalResult importTile(Node &node) {

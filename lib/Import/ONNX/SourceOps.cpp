@@ -58,10 +58,17 @@ static LogicalResult importSize(Node &node) {
 static LogicalResult importFloatRange(Node &node) {
   std::optional<double> start = evaluateScalar(node[0]), limit = evaluateScalar(node[1]),
                         delta = evaluateScalar(node[2]);
-  double count = start && limit && delta ? std::ceil((*limit - *start) / *delta) : NAN;
-  if (!(std::abs(count) <= kMaxElements))
-    return node.emitError() << "expected constant floats that give a finite range";
-  Expr steps(node, node.iota(std::max<int64_t>(std::llround(count), 0)));
+  std::optional<Dim> count;
+  if (start && limit && delta) {
+    if (double steps = std::ceil((*limit - *start) / *delta); std::abs(steps) <= kMaxElements)
+      count = std::max<int64_t>(std::llround(steps), 0);
+  } else if (delta) {
+    count = node.getDraft().sizes.countSteps(node[1] - node[0], *delta);
+  }
+  if (!count)
+    return node.emitError() << "expected a finite range with a constant delta, whose ends are "
+                               "constant or follow exactly from the sizes of the inputs";
+  Expr steps(node, node.iota(*count));
   return node.setOutput(node[0] + steps.cast(node.getF32Type()) * node[2]);
 }
 
@@ -84,7 +91,7 @@ static LogicalResult importRange(Node &node) {
 void onnx_import::registerSourceOps(OperatorTable &table) {
   table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "Not sparse");
   table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
-  table.add("Range", Opsets{11}, Inputs{3}, importRange, "Floats are constant");
+  table.add("Range", Opsets{11}, Inputs{3}, importRange, "The delta is constant");
   table.add("Shape", Opsets{1}, Inputs{1}, importShape);
   table.add("Size", Opsets{1}, Inputs{1}, importSize);
 }

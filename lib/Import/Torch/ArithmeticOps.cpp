@@ -41,7 +41,7 @@ static Object floorDivide(Call &call) {
   std::optional<Dims> lhs = call.program.draft.sizes.evaluate(a),
                       rhs = call.program.draft.sizes.evaluate(b);
   if (lhs && rhs && getRank(a) + getRank(b) == 0)
-    return call.cast(call.sizeScalar(Dim::floorDiv(lhs->front(), rhs->front())), a.getElement());
+    return call.cast(call.sizeScalar(floorQuotient(lhs->front(), rhs->front())), a.getElement());
   return (a - modulo(a, b, /*floors=*/true)) / b;
 }
 
@@ -94,10 +94,13 @@ static Object applyToReal(Call &call) {
   return call.getReal("self").apply<Op>();
 }
 
-/// Integers are whole already.
+/// Integers are whole already. Python rounds a number to an integer, and PyTorch to a float.
 template <Expr (*Function)(Expr)>
 static Object roundBy(Call &call) {
-  return call["self"].getElement().isF32() ? Function(call["self"]) : call["self"];
+  if (!call["self"].getElement().isF32())
+    return call["self"];
+  Expr whole = Function(call["self"]);
+  return call.getCell("self").isNumber ? whole.cast(call.getI64Type()) : whole;
 }
 
 static Expr roundDown(Expr x) { return floor(x); }
@@ -156,7 +159,7 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("div truediv true_divide", "Operand self, Operand other, str? rounding_mode=None",
             divide);
   table.add("floor_divide floordiv", binary, floorDivide);
-  table.add("remainder fmod", binary, takeRemainder);
+  table.add("remainder mod fmod", binary, takeRemainder);
   table.add("pow", binary, raise);
   table.add("minimum min", "Tensor self, Tensor other", combine<MinOp>);
   table.add("maximum max", "Tensor self, Tensor other", combine<MaxOp>);

@@ -427,7 +427,7 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
         failed(kind == "user_input" ? bindInput(spec["arg"], graph) : bindState(spec, kind)))
       return failure();
   }
-  if (failed(importConditions(*model)) || failed(applyShapeOptions(draft.function, shapes)))
+  if (failed(importConditions(*model)) || failed(draft.applyOptions(shapes)))
     return failure();
 
   FailureOr<List> results = importGraph(graph, topValues, 0);

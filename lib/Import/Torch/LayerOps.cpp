@@ -154,7 +154,10 @@ static int64_t getFirstNormalizedAxis(Call &call) {
   Dims shape = call.getSizes("normalized_shape");
   if (!call.checkRank(call["input"], llvm::size(shape), kMaxRank, "an input"))
     return 0;
-  call.requireBroadcast(shape, getDims(call["input"]));
+  Dims dims = getDims(call["input"]);
+  for (auto [size, actual] : llvm::zip(llvm::reverse(shape), llvm::reverse(dims)))
+    if (size != 1)
+      call.requireEqual(size, actual);
   return getRank(call["input"]) - llvm::size(shape);
 }
 

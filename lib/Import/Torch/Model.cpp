@@ -33,7 +33,8 @@ static FailureOr<Arguments> addInputs(Draft &draft, ArrayRef<Syntax> parameters,
     if (!element)
       return emitError(loc) << "'" << shape->elementName
                             << "' is not a type such as f32, i64, u8 or bool";
-    Value input = draft.addInput(parameter.text, getTensorType(shape->dims, element));
+    Value input =
+        draft.addInput(parameter.text, draft.separateSizes(getTensorType(shape->dims, element)));
     if (!input)
       return failure();
     arguments.named.emplace_back(parameter.text, input);
@@ -76,7 +77,7 @@ LogicalResult torch_import::importScript(Program &program, const std::shared_ptr
   ArrayRef<Syntax> parameters = forward->children[0].children;
   FailureOr<Arguments> inputs =
       addInputs(program.draft, parameters.drop_front(parameters.empty() ? 0 : 1), shapes.inputs);
-  if (failed(inputs) || failed(applyShapeOptions(program.draft.function, {{}, shapes.ranges})))
+  if (failed(inputs) || failed(program.draft.applyOptions({{}, shapes.ranges})))
     return failure();
   FailureOr<Object> result = runner.callMethod(*model, "forward", *inputs);
   if (failed(result))
@@ -118,10 +119,12 @@ static LogicalResult importArchive(Program &program, const std::shared_ptr<Archi
 
 OwningOpRef<ModuleOp> qc::importTorch(MLIRContext &context, StringRef path,
                                       const ShapeOptions &shapes, const TorchOptions &options) {
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
-  std::shared_ptr<Archive> archive = Archive::open(module->getLoc(), path);
-  Program program(*module);
-  if (!archive || failed(importArchive(program, archive, shapes, options)))
-    return nullptr;
-  return module;
+  return importInAttempts(context, [&](Attempt &attempt) -> OwningOpRef<ModuleOp> {
+    OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
+    std::shared_ptr<Archive> archive = Archive::open(module->getLoc(), path);
+    Program program(*module, attempt);
+    if (!archive || failed(importArchive(program, archive, shapes, options)))
+      return nullptr;
+    return module;
+  });
 }

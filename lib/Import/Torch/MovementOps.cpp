@@ -100,7 +100,7 @@ static Object takeSlice(Call &call) {
 
 static Value takeRun(Call &call, const Dim &start, const Dim &length) {
   int64_t axis = call.getInt("dim");
-  Dim first = start.isKnownNegative() ? start + getDims(call["self"])[axis] : start;
+  Dim first = resolveIndex(call, start, getDims(call["self"])[axis]);
   return call.create<SliceOp>(call["self"], axis, first, length);
 }
 

@@ -80,6 +80,7 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
     value = readState(c, *object.path, number, RankedTensorType::get({}, element));
   } else if (const auto *real = object.get<double>()) {
     value = c.scalar(c.getF32Type(), *real);
+    draft.sizes.assumeDouble(value, *real);
   } else if (const auto *integer = object.get<Dim>()) {
     value = c.sizeScalar(draft.update(*integer));
   } else if (const auto *truth = object.get<Truth>()) {

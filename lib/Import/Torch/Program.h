@@ -14,7 +14,7 @@ struct Arguments {
 
 class Program {
 public:
-  explicit Program(ModuleOp module) : draft(module) {}
+  Program(ModuleOp module, Attempt &attempt) : draft(module, attempt) {}
 
   /// Applies an operator, named as in `aten::add`, at the source node that `label` names.
   FailureOr<Object> call(StringRef name, Arguments arguments, const Twine &label);

@@ -22,7 +22,7 @@ static Object applyToSizes(Call &call) {
   StringRef name = getBareName(call);
   if (name == "floordiv" || name == "remainder" || name == "mod") {
     call.check(b != 0, "division by zero");
-    return name == "floordiv" ? Dim::floorDiv(a, b) : a - Dim::floorDiv(a, b) * b;
+    return name == "floordiv" ? floorQuotient(a, b) : floorRemainder(a, b);
   }
   if (name.ends_with("min") || name.ends_with("max"))
     return name.ends_with("min") ? Dim::min(a, b) : Dim::max(a, b);
@@ -197,10 +197,16 @@ static Object deriveIndex(Call &call) {
 
 static Object getSizes(Call &call) {
   Dims dims = getDims(call["self"]);
+  for (const Dim &size : dims)
+    call.getDraft().sizes.assumeSize(size);
   return List(dims.begin(), dims.end());
 }
 
-static Object getSize(Call &call) { return getDims(call["self"])[call.getInt("dim")]; }
+static Object getSize(Call &call) {
+  Dim size = getDims(call["self"])[call.getInt("dim")];
+  call.getDraft().sizes.assumeSize(size);
+  return size;
+}
 static Object getFirstSize(Call &call) {
   return call.checkRank(call["self"], 1, kMaxRank, "a tensor") ? getDims(call["self"]).front() : 0;
 }
@@ -292,13 +298,13 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   add("warn _assert_tensor_metadata sym_constrain_range_for_size set_grad_enabled", "...", ignore);
   add("_assert_scalar", "size self, str message", requireTruth);
 
-  add("Int", "size a", getFirst);
-  add("Int", "float a", floatToInt);
-  add("Int", "Operand self", tensorToInt);
+  add("Int sym_int floor ceil trunc round", "size a", getFirst);
+  add("Int sym_int", "float a", floatToInt);
+  add("Int IntImplicit sym_int", "Operand self", tensorToInt);
   add("Float", "float a", numberToFloat);
   add("Float sym_float", "Operand self", tensorToFloat);
   add("Bool", "size a", sizeToBool);
   add("Bool", "Operand self", tensorToBool);
-  add("item _local_scalar_dense", "Operand self", tensorToNumber);
+  add("item _local_scalar_dense ScalarImplicit", "Operand self", tensorToNumber);
   add("prim::NumToTensor", "Operand self", numberToTensor);
 }

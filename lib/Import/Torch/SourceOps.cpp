@@ -48,6 +48,22 @@ static Object countFloats(Call &call) {
   return (steps * step + start).cast(call.getDType(call.getF32Type()));
 }
 
+/// The ends are tensors, or floats that follow from sizes.
+static Object countBetween(Call &call) {
+  auto [start, end] = call.promote("start", "end");
+  double step = call.getFloat("step");
+  SizeEvaluator &sizes = call.getDraft().sizes;
+  std::optional<Dim> count = sizes.countSteps(call.getReal("end") - call.getReal("start"), step);
+  if (!call.check(count.has_value(),
+                  "expected ends that follow exactly from the sizes of the inputs, "
+                  "and a step such as 2 or 0.25 that floats hold exactly"))
+    return {};
+  if (!call.get("step").getInt())
+    start = start.cast(call.getF32Type());
+  Expr steps = Expr(call, call.iota(*count)).cast(start.getElement());
+  return (steps * step + start).cast(call.getDType(start.getElement()));
+}
+
 void torch_import::registerSourceOps(OperatorTable &table) {
   auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
     table.add(names, signature, apply, Kinship::Own);
@@ -61,6 +77,8 @@ void torch_import::registerSourceOps(OperatorTable &table) {
   add("new_full", "Shaped self, size[] size, Operand value, int? dtype=None", fillNew);
   add("arange", "size start, size end, int step=1, int? dtype=None", countIntegers);
   add("arange", "float start, float end, float step=1, int? dtype=None", countFloats);
+  add("arange", "Operand start, Operand end, float step=1, int? dtype=None", countBetween);
   add("arange", "size end, size start=0, int step=1, int? dtype=None", countIntegers);
   add("arange", "float end, float start=0, float step=1, int? dtype=None", countFloats);
+  add("arange", "Operand end, Operand start=0, float step=1, int? dtype=None", countBetween);
 }

@@ -77,6 +77,8 @@ typedef struct qc_port_record {
   qc_size_id_t bytes;
   qc_size_id_t shape[QC_MAX_RANK];
   qc_offset_t size_names[QC_MAX_RANK];
+  /* A bit for each axis of an input that may be given with size 1, to be repeated to `shape`. */
+  uint32_t broadcast_axes;
 } qc_port_record_t;
 
 /* A run is refused if `margin` is negative. */

@@ -108,7 +108,21 @@ def _trace(model: Any, inputs: Any) -> Any:
         raise describe_failure(model, "trace", error, advice) from error
 
 
-def _describe_inputs(names: Sequence[str], inputs: Any, dynamic_shapes: Any) -> list[str]:
+def _find_tied_axes(graph: torch.fx.Graph) -> dict[str, str]:
+    """Export may make one size of several axes. Names each after the last of them."""
+    symbols = {
+        f"{node.name}_{axis}": str(size)
+        for node in graph.find_nodes(op="placeholder")
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ()))
+        if isinstance(size, torch.SymInt)
+    }
+    last = {symbol: axis for axis, symbol in symbols.items()}
+    return {axis: last[symbol] for axis, symbol in symbols.items()}
+
+
+def _describe_inputs(
+    names: Sequence[str], inputs: Any, dynamic_shapes: Any, tied: Mapping[str, str]
+) -> list[str]:
     """The flags that give each input's type and sizes."""
     tensors = (
         dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
@@ -132,9 +146,8 @@ def _describe_inputs(names: Sequence[str], inputs: Any, dynamic_shapes: Any) -> 
                 raise ArgumentError(
                     f"dynamic_shapes names axis {axis} of '{name}', which has {len(sizes)}"
                 )
-            sizes[axis] = (
-                size if isinstance(size, str) else getattr(size, "__name__", f"{name}_{axis}")
-            )
+            unnamed = tied.get(f"{name}_{axis}", f"{name}_{axis}")
+            sizes[axis] = size if isinstance(size, str) else getattr(size, "__name__", unnamed)
             if isinstance(getattr(size, "max", None), int):
                 bounds[sizes[axis]] = f"--dim={sizes[axis]}={size.min or 0}..{size.max}"
         flags.append(f"--input-shape={name}={_TYPE_NAMES[tensor.dtype]}:{','.join(sizes)}")
@@ -158,9 +171,10 @@ def _save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]
             model = _trace(_freeze_observers(model), inputs)
         model.save(str(path))
         names = [argument.name for argument in model.forward.schema.arguments[1:]]
-        return _describe_inputs(names, inputs, dynamic_shapes)
+        return _describe_inputs(names, inputs, dynamic_shapes, {})
     # An exported graph knows its sizes, which the flags can only name or narrow.
-    return _describe_inputs(names, inputs, dynamic_shapes) if dynamic_shapes else []
+    tied = _find_tied_axes(model.graph)
+    return _describe_inputs(names, inputs, dynamic_shapes, tied) if dynamic_shapes else []
 
 
 def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
