@@ -85,7 +85,8 @@ qc_port_record_t ImageBuilder::describePort(StringRef name, Type type) {
                            sizes.add(product(dims) * getByteWidth(element)),
                            {},
                            {},
-                           /*broadcast_axes=*/0};
+                           /*broadcast_axes=*/0,
+                           {}};
   for (auto [axis, dim] : llvm::enumerate(dims)) {
     port.shape[axis] = sizes.add(dim);
     port.size_names[axis] = addString(dim.getLabel());
@@ -98,8 +99,10 @@ Image ImageBuilder::finish(Architecture architecture) {
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     inputs.push_back(describePort(getInputName(function, index), type));
     for (auto [axis, size, given] : llvm::enumerate(getDims(type), getGivenDims(function, index)))
-      if (size != given)
+      if (size != given) {
         inputs.back().broadcast_axes |= 1U << axis;
+        inputs.back().given_shape[axis] = sizes.add(given);
+      }
   }
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
     outputs.push_back(describePort(getOutputName(function, index), type));

@@ -159,8 +159,15 @@ private:
     // A join can stand in the inputs' types only if all its members do.
     wide.clear();
     auto hasOneEnd = [&](const Dim &size) { return !ends.count(size) || ends[size].size() == 1; };
+    // Nor can a formula, if it has a size that is widened to it.
+    auto hasOwnSource = [&](const Dim &end) {
+      return !end.getSymbol() && llvm::any_of(collectSymbols(end), [&](const Dim &symbol) {
+        return ends.count(symbol) && ends[symbol].count(end);
+      });
+    };
     for (const auto &[size, last] : ends)
-      if (last.size() == 1 && llvm::all_of(draft.getMembers(*last.begin()), hasOneEnd))
+      if (last.size() == 1 && !hasOwnSource(*last.begin()) &&
+          llvm::all_of(draft.getMembers(*last.begin()), hasOneEnd))
         wide[size] = *last.begin();
     return std::nullopt;
   }
@@ -249,7 +256,8 @@ private:
           bool isMade = llvm::none_of(producer->getOperands(), [&](Value source) {
             return getOpenAxes(source).count(size);
           });
-          if (named.count(size) || (feedsWeights.contains(&op) && isMade))
+          if (named.count(size) ||
+              (feedsWeights.contains(&op) && isMade && widened[&op].count(size)))
             return std::pair(size, wide[size]);
         }
       }

@@ -159,6 +159,10 @@ bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
     return false;
   if (to.getSymbol())
     return true;
+  // A longer size, such as `past + seq` beside `seq`, can hardly be meant to equal it.
+  if ((to - from).isKnownNonNegative() &&
+      to.countFactors() == static_cast<int64_t>(collectSymbols(to).size()))
+    return true;
   // A formula of the same size, such as `min(seq, 512)` beside `seq`, is meant to equal it.
   std::set<Dim> members = getMembers(from);
   for (const Dim &symbol : collectSymbols(to))
@@ -298,7 +302,8 @@ LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
 
   auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == Dim(atom); });
   if (join != joins.end()) {
-    requireJoinedSize(loc, join->members, value);
+    if (join->members != getMembers(value))
+      requireJoinedSize(loc, join->members, value);
     joins.erase(join);
   }
 

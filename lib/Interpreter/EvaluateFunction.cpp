@@ -88,10 +88,12 @@ llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Ten
   for (auto [index, argument, input] : llvm::enumerate(function.getArguments(), inputs)) {
     Dims given = getGivenDims(function, index);
     for (auto [axis, dim, size] : llvm::enumerate(getDims(argument), input.getShape())) {
-      bool isBroadcast = size == 1 && given[axis] != dim;
-      if (int64_t expected = evaluateDim(dim, symbols); size != expected && !isBroadcast)
+      // The given size may be that of another input's axis, so it is checked too.
+      const Dim &wanted =
+          size == 1 || size != evaluateDim(given[axis], symbols) ? given[axis] : dim;
+      if (int64_t expected = evaluateDim(wanted, symbols); size != expected)
         return refuse("input '{0}' has size {1} on axis {2}, expected {3}{4}",
-                      getInputName(function, index), size, axis, expected, explain(dim));
+                      getInputName(function, index), size, axis, expected, explain(wanted));
     }
   }
   for (const Requirement &requirement : collectRequirements(function))

@@ -87,14 +87,19 @@ static qc_status_t check_shape(qc_context_t *context, const qc_port_record_t *po
                                const qc_tensor_t *inputs, size_t index) {
   const qc_tensor_t *input = &inputs[index];
   for (size_t axis = 0; axis < input->rank; ++axis) {
-    int64_t expected = context->sizes[port->shape[axis]];
-    bool is_broadcast =
-        input->shape[axis] == 1 && expected >= 0 && port->broadcast_axes >> axis & 1;
-    if (input->shape[axis] != expected && !is_broadcast) {
+    qc_size_id_t size = port->shape[axis];
+    if (port->broadcast_axes >> axis & 1) {
+      qc_size_id_t given = port->given_shape[axis];
+      if (input->shape[axis] != context->sizes[given] ||
+          (input->shape[axis] == 1 && context->sizes[size] >= 0))
+        size = given;
+    }
+    int64_t expected = context->sizes[size];
+    if (input->shape[axis] != expected) {
       qc_fail(context, QC_INVALID_ARGUMENT,
               "input '%s' has size %" PRId64 " on axis %zu, expected %" PRId64,
               qc_string_at(context->model, port->name), input->shape[axis], axis, expected);
-      return blame_origin(context, find_source(context, inputs, port->shape[axis]));
+      return blame_origin(context, find_source(context, inputs, size));
     }
   }
   return QC_OK;

@@ -93,7 +93,7 @@ def test_inputs_are_not_copied(tmp_path, wrap):
         ((X, None), {}, "input 'ids' has type object"),
         (([[1], [2, 3]], IDS), {}, "input 'x' is no array of float32"),
         ((X[0], IDS), {}, "input 'x' has rank 1, expected 2"),
-        ((X, IDS[:1]), {}, "input 'ids' has size 1 on axis 0, expected 2"),
+        ((X, IDS[[0, 1, 1]]), {}, "input 'ids' has size 3 on axis 0, expected 2"),
         ((X, IDS + 5), {}, "an index from input 'ids' is outside"),
     ],
 )

@@ -79,6 +79,8 @@ typedef struct qc_port_record {
   qc_offset_t size_names[QC_MAX_RANK];
   /* A bit for each axis of an input that may be given with size 1, to be repeated to `shape`. */
   uint32_t broadcast_axes;
+  /* For those axes, the size that must be given. It may be that of another input's axis. */
+  qc_size_id_t given_shape[QC_MAX_RANK];
 } qc_port_record_t;
 
 /* A run is refused if `margin` is negative. */

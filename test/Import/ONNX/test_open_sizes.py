@@ -227,6 +227,20 @@ def test_a_size_that_is_needed_whole_is_not_broadcast(tmp_path):
     assert all("expected 1" in line for line in refusals(programs, path, (1, 2), (3, 2)))
 
 
+def test_sizes_that_must_be_equal_broadcast_only_together(tmp_path):
+    nodes = "both = Concat<axis=1>(y, z) s = ReduceSum(both, one) out = Add(x, s)"
+    path = build(tmp_path, "float[a,2] x, float[b,2] y, float[c,2] z", NUMBERS, nodes)
+    programs = check(path, [(3, 2), (1, 2), (1, 2)], [(1, 2), (3, 2), (3, 2)])
+    for y, z in (1, 3), (3, 1):
+        for line in refusals(programs, path, (3, 2), (y, 2), (z, 2)):
+            assert f"input 'z' has size {z} on axis 0, expected {y}" in line
+
+
+def test_a_size_broadcasts_to_a_longer_formula_of_itself(tmp_path):
+    path = build(tmp_path, "float[a] x, float[b] y", "", "c = Concat<axis=0>(x, y) out = Add(c, x)")
+    check(path, [(1,), (4,)], [(3,), (0,)])
+
+
 ATTENTION = """shape = Shape(x) rows = Slice(shape, zero, one) length = Slice(shape, one, two)
     positions = Slice(table, zero, length) placed = Add(x, positions) q = MatMul(placed, weights)
     k = Transpose<perm=[0,2,1]>(q) scores = MatMul(q, k) kept = Unsqueeze(mask, one)
