@@ -339,10 +339,12 @@ private:
       OpBuilder builder(&op);
       for (OpOperand &operand : op.getOpOperands()) {
         Value value = operand.get();
-        Dims narrow = exact.at(value), needed = widenDims(narrow, widened[&op]);
+        const Dims &narrow = exact.at(value);
+        Dims needed = widenDims(narrow, widened[&op]);
         for (auto [axis, size] : llvm::enumerate(needed))
           if (size == narrow[axis] && size != getDims(value)[axis])
-            value = SliceOp::create(builder, op.getLoc(), value, axis, Dim(0), size);
+            value = SliceOp::create(builder, op.getLoc(), value, static_cast<int64_t>(axis), Dim(0),
+                                    size);
         if (getDims(value) != needed && !isa<BroadcastOp>(op))
           value = BroadcastOp::create(builder, op.getLoc(), value, needed);
         operand.set(value);

@@ -283,3 +283,6 @@ def test_a_saved_model_still_broadcasts(tmp_path):
         assert_same_bits(interpreted(saved, "--dim", "masks=1")(x, y), [x + y])
         assert input_shapes(saved, "--dim", "batch=3") == [["3", "2"], ["3", "2"]]
         assert input_shapes(saved, "--input-shape", "f32:rows,2") == [["rows", "2"], ["rows", "2"]]
+    saved = tmp_path / "saved.mlir"
+    saved.write_text(saved.read_text().replace("#qc.dims<masks, 2>", "#qc.dims<masks>"))
+    assert "qc.given_sizes must have" in quantc("inspect", saved, status=1).stderr
