@@ -10,6 +10,7 @@ using namespace mlir::qc;
 
 #include "quantc/Dialect/Dialect.cpp.inc"
 #include "quantc/Dialect/Enums.cpp.inc"
+#include "quantc/Dialect/Interfaces.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "quantc/Dialect/Attributes.cpp.inc"
@@ -41,6 +42,14 @@ IntegerAttr qc::getAxisAttr(MLIRContext *context, std::optional<int64_t> axis) {
   if (!axis)
     return {};
   return IntegerAttr::get(IntegerType::get(context, 64, IntegerType::Signed), *axis);
+}
+
+bool qc::hasOpenRequirements(Operation *op) {
+  bool isOpen = false;
+  cast<RequirementsOpInterface>(op).listRequirements([&](ArrayRef<Dim> margins, auto) {
+    isOpen |= !llvm::all_of(margins, std::mem_fn(&Dim::isKnownNonNegative));
+  });
+  return isOpen;
 }
 
 LogicalResult qc::verifyAxis(Operation *op, int64_t axis, int64_t rank) {

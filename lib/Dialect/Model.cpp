@@ -84,13 +84,15 @@ static LogicalResult verifyTensor(Value value) {
 bool qc::hasResolvedAxis(Operation *op) {
   if (!isa<BiasAddOp, RequantizeOp>(op) || getRank(op->getOperand(1)) == 0)
     return true;
-  auto axis = op->getAttrOfType<IntegerAttr>("axis");
-  return axis && getDims(op->getResult(0))[axis.getSInt()] == getDims(op->getOperand(1))[0];
+  std::optional<int64_t> axis = findAxis(op);
+  return axis && getDims(op->getResult(0))[*axis] == getDims(op->getOperand(1))[0];
 }
 
 LogicalResult qc::verifyExecutable(Operation *op) {
   if (isa<GetAttrOp, SetAttrOp>(op))
     return emitError(op->getLoc(), "module state is unresolved; run qc-inline-qparams");
+  if (isa<KernelOp>(op))
+    return emitError(op->getLoc(), "'qc.kernel' belongs to code generation, not to a model");
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
   if (!hasResolvedAxis(op))
@@ -153,39 +155,18 @@ std::vector<Requirement> qc::collectRequirements(func::FuncOp function) {
   auto add = [&](ArrayRef<Dim> margins, Operation *op, function_ref<std::string()> describe) {
     for (const Dim &margin : margins)
       if (!margin.isKnownNonNegative() && seen.insert(margin).second)
-        requirements.push_back({margin, getNodeName(op) + ": " + describe()});
+        requirements.push_back({margin, getNodeName(op), describe()});
   };
   for (RequireOp require : function.getOps<RequireOp>())
     add(require.getMargin().getValue(), require, [&] { return require.getMessage().str(); });
   for (Operation &op : function.front().without_terminator()) {
-    if (op.getNumResults() == 0)
-      continue;
-    Dims dims = getDims(op.getResult(0));
-    add(dims, &op, [&] { return "shape " + formatDims(dims) + " has a negative size"; });
-    if (auto broadcast = dyn_cast<BroadcastOp>(op)) {
-      Dims from = getDims(broadcast.getInput());
-      for (auto [size, wide] : llvm::zip(llvm::reverse(from), llvm::reverse(dims))) {
-        Dim misfit = (size - 1) * (size - wide);
-        add({misfit, 0 - misfit}, &op,
-            [&] { return "cannot broadcast " + formatDims(from) + " to " + formatDims(dims); });
-      }
-    } else if (auto reshape = dyn_cast<ReshapeOp>(op)) {
-      Dims from = getDims(reshape.getInput());
-      Dim surplus = product(from) - product(dims);
-      add({surplus, 0 - surplus}, &op,
-          [&] { return "cannot reshape " + formatDims(from) + " to " + formatDims(dims); });
-    } else if (auto slice = dyn_cast<SliceOp>(op)) {
-      add(slice.getMargins(), &op, [&] {
-        return "cannot take " + formatDims(dims) + " from " + formatDims(getDims(slice.getInput()));
-      });
-    } else if (auto pad = dyn_cast<PadOp>(op)) {
-      for (const Dims &borders : {pad.getBefore().toDims(), pad.getAfter()})
-        add(borders, &op, [&] { return "the padding " + formatDims(borders) + " is negative"; });
-    } else if (auto top = dyn_cast<TopKOp>(op)) {
-      Dim length = getDims(top.getInput()).back();
-      add(length - dims.back(), &op,
-          [&] { return "cannot take " + dims.back().str() + " of " + length.str() + " elements"; });
+    for (Value result : op.getResults()) {
+      Dims dims = getDims(result);
+      add(dims, &op, [&] { return "shape " + formatDims(dims) + " has a negative size"; });
     }
+    if (auto demanding = dyn_cast<RequirementsOpInterface>(op))
+      demanding.listRequirements(
+          [&](ArrayRef<Dim> margins, auto describe) { add(margins, &op, describe); });
   }
   return requirements;
 }

@@ -26,6 +26,33 @@ LogicalResult ReshapeOp::verify() {
   return success();
 }
 
+void ReshapeOp::listRequirements(RequireFn require) { // C1
+  Dims from = getDims(getInput()), to = getDims(getType());
+  Dim surplus = product(from) - product(to);
+  require({surplus, 0 - surplus},
+          [&] { return "cannot reshape " + formatDims(from) + " to " + formatDims(to); });
+}
+
+/// First merges the old axes that are evenly spaced together. The data can stay in place if each
+/// new axis lies within one merged axis.
+std::optional<Layout> ReshapeOp::applyTo(Layout input) {
+  Dims merged = getDims(getInput()), to = getDims(getType());
+  collapseAxes(merged, input);
+  Layout result = {input.offset, Dims(to.size(), 0)};
+  Dim covered = 1;
+  for (size_t axis = to.size(); axis-- > 0 && !merged.empty();) {
+    result.strides[axis] = input.strides.back() * covered;
+    covered = covered * to[axis];
+    // The first merged axis takes whatever is left, since the totals are checked to be equal.
+    if (merged.size() > 1 && covered == merged.back()) {
+      merged.pop_back();
+      input.strides.pop_back();
+      covered = 1;
+    }
+  }
+  return merged.size() <= 1 ? std::optional(result) : std::nullopt;
+}
+
 OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldResizing(*this); }
 
 LogicalResult BroadcastOp::verify() {
@@ -38,6 +65,26 @@ LogicalResult BroadcastOp::verify() {
     return emitOpError() << "cannot broadcast " << formatDims(getDims(getInput())) << " to "
                          << formatDims(getDims(getType()));
   return success();
+}
+
+void BroadcastOp::listRequirements(RequireFn require) { // C1
+  Dims from = getDims(getInput()), to = getDims(getType());
+  for (auto [size, wide] : llvm::zip(llvm::reverse(from), llvm::reverse(to))) {
+    Dim misfit = (size - 1) * (size - wide);
+    require({misfit, 0 - misfit},
+            [&] { return "cannot broadcast " + formatDims(from) + " to " + formatDims(to); });
+  }
+}
+
+std::optional<Layout> BroadcastOp::applyTo(Layout input) {
+  Dims from = getDims(getInput()), to = getDims(getType());
+  int64_t first = getRank(*this) - getRank(getInput());
+  Layout result = input.spread(from, getRank(*this), first);
+  // An open size is either the result's or 1, so the quotient keeps its stride or makes it zero.
+  for (auto [axis, size] : llvm::enumerate(from))
+    if (const Dim &wide = to[first + axis]; size != wide)
+      result.strides[first + axis] = result.strides[first + axis] * Dim::floorDiv(size, wide);
+  return result;
 }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) {
@@ -61,6 +108,11 @@ LogicalResult TransposeOp::verify() {
       !isPermutationVector(getPerm())) // C1
     return emitOpError() << "expects a permutation of " << getRank(getInput()) << " axes";
   return verifyResultDims(*this, applyPermutation(getDims(getInput()), getPerm())); // C2
+}
+
+std::optional<Layout> TransposeOp::applyTo(Layout input) {
+  input.strides = applyPermutation(input.strides, getPerm());
+  return input;
 }
 
 OpFoldResult TransposeOp::fold(FoldAdaptor) {
@@ -108,6 +160,20 @@ LogicalResult SliceOp::verify() {
   return success();
 }
 
+void SliceOp::listRequirements(RequireFn require) { // C3
+  require(getMargins(), [&] {
+    return "cannot take " + formatDims(getDims(getType())) + " from " +
+           formatDims(getDims(getInput()));
+  });
+}
+
+std::optional<Layout> SliceOp::applyTo(Layout input) {
+  Dim &stride = input.strides[getAxis()];
+  input.offset = input.offset + getStart().getValue() * stride;
+  stride = stride * getStep();
+  return input;
+}
+
 OpFoldResult SliceOp::fold(FoldAdaptor) {
   if (getInput().getType() == getType() && getStart().getValue() == 0 && getStep() == 1)
     return getInput();
@@ -137,6 +203,13 @@ LogicalResult WindowOp::verify() {
   return verifyResultDims(*this, getWindowDims(getInput(), getAxis(), window)); // C3
 }
 
+std::optional<Layout> WindowOp::applyTo(Layout input) {
+  Dim stride = input.strides[getAxis()];
+  input.strides[getAxis()] = stride * getDilation();
+  input.strides.insert(input.strides.begin() + getAxis(), stride * getStep());
+  return input;
+}
+
 void PadOp::build(OpBuilder &builder, OperationState &state, Value input, Value fill,
                   ArrayRef<Dim> before, ArrayRef<Dim> after) {
   Dims dims = getDims(input);
@@ -163,6 +236,11 @@ LogicalResult PadOp::verify() {
   if (llvm::any_of(borders, [](const Dim &border) { return border.isKnownNegative(); })) // C3
     return emitOpError("expects no negative border");
   return success();
+}
+
+void PadOp::listRequirements(RequireFn require) { // C3
+  for (const Dims &borders : {getBefore().toDims(), getAfter()})
+    require(borders, [&] { return "the padding " + formatDims(borders) + " is negative"; });
 }
 
 OpFoldResult PadOp::fold(FoldAdaptor) {
@@ -236,10 +314,12 @@ std::string qc::describeBadIndex(Operation *op) {
   for (size_t next = 0; next < reached.size(); ++next) {
     if (auto argument = dyn_cast<BlockArgument>(reached[next]))
       sources.push_back("input '" + getInputName(function, argument.getArgNumber()) + "'");
+    else if (auto kernel = reached[next].getDefiningOp<KernelOp>())
+      reached.insert(kernel.getYielded()[cast<OpResult>(reached[next]).getResultNumber()]);
     else
       reached.insert_range(reached[next].getDefiningOp()->getOperands());
   }
   return getNodeName(op) + ": an index" + (sources.empty() ? "" : " from ") +
          llvm::join(sources, " or ") + " is outside the table, whose size is " +
-         getDims(op->getOperand(0))[isa<GatherOp>(op) ? getAxis(op) : 0].str();
+         getDims(op->getOperand(0))[findAxis(op).value_or(0)].str();
 }

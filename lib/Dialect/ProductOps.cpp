@@ -3,35 +3,31 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-template <typename Op>
-static Product viewAsProduct(Op op) {
-  return {op, op.getLhs(), op.getRhs(), op.getLhsZeroPoint(), op.getRhsZeroPoint()};
+int64_t DenseOp::getRhsDepthAxis() { return 1; }
+int64_t DenseOp::getRhsColumnAxis() { return 0; }
+Dim DenseOp::getDepth() { return getDims(getLhs()).back(); }
+
+Value DenseOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element, Value lhsZeroPoint,
+                       Value rhsZeroPoint) {
+  return create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
 }
 
-std::optional<Product> Product::match(Operation *op) {
-  if (auto dense = dyn_cast_if_present<DenseOp>(op))
-    return viewAsProduct(dense);
-  if (auto matmul = dyn_cast_if_present<BatchMatmulOp>(op))
-    return viewAsProduct(matmul);
-  if (auto conv = dyn_cast_if_present<ConvOp>(op))
-    return viewAsProduct(conv);
-  return std::nullopt;
+int64_t BatchMatmulOp::getRhsDepthAxis() { return getRank(getRhs()) - 2; }
+int64_t BatchMatmulOp::getRhsColumnAxis() { return getRank(getRhs()) - 1; }
+Dim BatchMatmulOp::getDepth() { return getDims(getLhs()).back(); }
+
+Value BatchMatmulOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element,
+                             Value lhsZeroPoint, Value rhsZeroPoint) {
+  return create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
 }
 
-Dim Product::getDepth() const {
-  return isa<ConvOp>(op) ? product(ArrayRef<Dim>(getDims(rhs)).drop_front()) : getDims(lhs).back();
-}
+int64_t ConvOp::getRhsDepthAxis() { return getRank(getRhs()) - 1; }
+int64_t ConvOp::getRhsColumnAxis() { return 0; }
+Dim ConvOp::getDepth() { return product(ArrayRef<Dim>(getDims(getRhs())).drop_front()); }
 
-Value Product::rebuild(OpBuilder &builder, Value newLhs, Value newRhs, Type element,
-                       Value newLhsZeroPoint, Value newRhsZeroPoint) const {
-  if (auto conv = dyn_cast<ConvOp>(op))
-    return ConvOp::create(builder, op->getLoc(), newLhs, newRhs, conv.getWindows(), element,
-                          newLhsZeroPoint, newRhsZeroPoint);
-  if (isa<DenseOp>(op))
-    return DenseOp::create(builder, op->getLoc(), newLhs, newRhs, element, newLhsZeroPoint,
-                           newRhsZeroPoint);
-  return BatchMatmulOp::create(builder, op->getLoc(), newLhs, newRhs, element, newLhsZeroPoint,
-                               newRhsZeroPoint);
+Value ConvOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element, Value lhsZeroPoint,
+                      Value rhsZeroPoint) {
+  return create(builder, getLoc(), lhs, rhs, getWindows(), element, lhsZeroPoint, rhsZeroPoint);
 }
 
 static Dims getResultDims(Value lhs, const Dim &columns) {
@@ -85,17 +81,18 @@ static LogicalResult verifyZeroPoint(Operation *op, Value zeroPoint, Value opera
   return success();
 }
 
-static LogicalResult verifyProduct(const Product &product, bool shapesFit) {
-  Operation *op = product.op;
+static LogicalResult verifyProduct(ProductOpInterface product, bool shapesFit) {
+  Operation *op = product;
   auto conv = dyn_cast<ConvOp>(op);
-  Dims lhs = getDims(product.lhs), rhs = getDims(product.rhs);
+  Dims lhs = getDims(product.getLhs()), rhs = getDims(product.getRhs());
   if (!shapesFit || (!conv && lhs.back() != rhs[product.getRhsDepthAxis()])) // C1
     return op->emitOpError() << "cannot multiply " << formatDims(lhs) << " by " << formatDims(rhs);
   Dim columns = rhs[product.getRhsColumnAxis()];
-  if (failed(verifyResultDims(op, conv ? getConvDims(product.lhs, product.rhs, conv.getWindows())
-                                       : getResultDims(product.lhs, columns))))
+  if (failed(verifyResultDims(
+          op, conv ? getConvDims(product.getLhs(), product.getRhs(), conv.getWindows())
+                   : getResultDims(product.getLhs(), columns))))
     return failure();
-  for (Value operand : {product.lhs, product.rhs})
+  for (Value operand : {product.getLhs(), product.getRhs()})
     if (getElementTypeOrSelf(operand).isInteger() != product.isInteger()) // C2
       return op->emitOpError("expects operands and a result that are all float or all integer");
 
@@ -108,21 +105,21 @@ static LogicalResult verifyProduct(const Product &product, bool shapesFit) {
     perColumn = rhs;
     perColumn[product.getRhsDepthAxis()] = 1;
   }
-  if (failed(verifyZeroPoint(op, product.lhsZeroPoint, product.lhs,
-                             conv ? Dims() : getResultDims(product.lhs, 1))))
+  if (failed(verifyZeroPoint(op, product.getLhsZeroPoint(), product.getLhs(),
+                             conv ? Dims() : getResultDims(product.getLhs(), 1))))
     return failure();
-  return verifyZeroPoint(op, product.rhsZeroPoint, product.rhs, perColumn);
+  return verifyZeroPoint(op, product.getRhsZeroPoint(), product.getRhs(), perColumn);
 }
 
 LogicalResult DenseOp::verify() {
-  return verifyProduct(viewAsProduct(*this), getRank(getLhs()) >= 1 && getRank(getRhs()) == 2);
+  return verifyProduct(*this, getRank(getLhs()) >= 1 && getRank(getRhs()) == 2);
 }
 
 LogicalResult BatchMatmulOp::verify() {
   Dims lhs = getDims(getLhs()), rhs = getDims(getRhs());
   bool batchesMatch = lhs.size() >= 2 && rhs.size() >= 2 &&
                       ArrayRef(lhs).drop_back(2) == ArrayRef(rhs).drop_back(2);
-  return verifyProduct(viewAsProduct(*this), batchesMatch);
+  return verifyProduct(*this, batchesMatch);
 }
 
 LogicalResult ConvOp::verify() {
@@ -135,5 +132,5 @@ LogicalResult ConvOp::verify() {
   bool groupsFit =
       lhs.getRank() == rhs.getRank() && lhs.getShape().back() > 0 && rhs.getShape().back() > 0 &&
       lhs.getShape().back() % rhs.getShape().back() == 0 && rhs.getDimSize(0) % getGroups() == 0;
-  return verifyProduct(viewAsProduct(*this), groupsFit);
+  return verifyProduct(*this, groupsFit);
 }

@@ -39,4 +39,10 @@ LogicalResult TopKOp::verify() { // C1
   return verifyResultDims(*this, getDims(expected));
 }
 
+void TopKOp::listRequirements(RequireFn require) {
+  Dim length = getDims(getInput()).back(), count = getDims(getType()).back();
+  require(length - count,
+          [&] { return "cannot take " + count.str() + " of " + length.str() + " elements"; });
+}
+
 LogicalResult ValueRangeOp::verify() { return verifyResultDims(*this, Dim(2)); } // C1

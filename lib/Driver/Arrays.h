@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_DRIVER_ARRAYS_H
 #define QUANTC_LIB_DRIVER_ARRAYS_H
 
-#include "quantc/CodeGen/CodeGen.h"
+#include "quantc/CodeGen/Object/Object.h"
 #include "quantc/Import/Import.h"
 #include "quantc/Interpreter/Tensor.h"
 #include "quantc/abi.h"

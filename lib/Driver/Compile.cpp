@@ -1,6 +1,7 @@
 #include "Library.h"
 #include "LoadedModel.h"
 #include "StatusLine.h"
+#include "quantc/CodeGen/Pipelines.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
@@ -76,14 +77,30 @@ static LogicalResult writeDepfile(LoadedModel &model, const CompileOptions &opti
   return model.checkWritten(writeStaged(options.depfile, rule + "\n"));
 }
 
+static LogicalResult lowerToLLVMDialect(LoadedModel &model, ArrayRef<Target> targets) {
+  return model.runPipeline([&](OpPassManager &passes) {
+    buildPlanPipelines(passes, targets);
+    buildLLVMPipeline(passes);
+  });
+}
+
+static LogicalResult writePlan(LoadedModel &model, const CompileOptions &options) {
+  if (failed(model.runPipeline(
+          [&](OpPassManager &passes) { buildPlanPipelines(passes, options.targets); })))
+    return failure();
+  return model.checkWritten(writeQC(model.getModule(), options.output));
+}
+
 static LogicalResult writeListing(LoadedModel &model, const CompileOptions &options) {
-  using Format = CodeGenOptions::Format;
-  CodeGenOptions code = {options.targets, getEntryName(options), "",
-                         options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly,
-                         getRuntimeSymbol(options.targets.front().machine.architecture)};
+  using Format = ObjectOptions::Format;
+  Architecture architecture = options.targets.front().machine.architecture;
+  ObjectOptions code = {architecture, getEntryName(options), "",
+                        options.emit == Emit::LLVM ? Format::LLVM : Format::Assembly,
+                        getRuntimeSymbol(architecture)};
   SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
-  if (failed(generateCode(model.getFunction(), code, stream)))
+  if (failed(lowerToLLVMDialect(model, options.targets)) ||
+      failed(translateToObject(model.getModule(), code, model.getTiming(), stream)))
     return failure();
   return model.checkWritten(writeStaged(options.output, text.str()));
 }
@@ -98,12 +115,14 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   std::string targets = llvm::join(summary.targets, ", ");
   StatusLine::show("generating code for " + targets);
   summary.provenance = Provenance::of(model, source, options);
-  CodeGenOptions code = {options.targets, getEntryName(options),
-                         llvm::formatv("{0}", toJSON(summary))};
+  ObjectOptions code = {options.targets.front().machine.architecture, getEntryName(options),
+                        llvm::formatv("{0}", toJSON(summary))};
   Objects objects;
-  if (!summary.provenance || failed(objects.generate(model.getFunction(), code)))
+  if (!summary.provenance || failed(lowerToLLVMDialect(model, options.targets)) ||
+      failed(objects.generate(model.getModule(), code, model.getTiming())))
     return failure();
   StatusLine::show("linking");
+  TimingScope linking = model.getTiming().nest("Link");
   if (failed(model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options))))
     return failure();
   StatusLine::show("");
@@ -120,6 +139,8 @@ static LogicalResult writeOutput(LoadedModel &model, const ModelSource &source,
                                  const CompileOptions &options, raw_ostream &os) {
   if (options.emit == Emit::Imported || options.emit == Emit::QC)
     return model.checkWritten(writeQC(model.getModule(), options.output));
+  if (options.emit == Emit::Kernels)
+    return writePlan(model, options);
   if (options.emit == Emit::LLVM || options.emit == Emit::Assembly)
     return writeListing(model, options);
   return buildLibrary(model, source, options, os);

@@ -31,14 +31,14 @@ StringRef qc::getRuntimeSymbol(Architecture architecture) {
   return cantFail(exported->getName());
 }
 
-LogicalResult Objects::generate(func::FuncOp function, CodeGenOptions options) {
-  Architecture architecture = options.targets.front().machine.architecture;
+LogicalResult Objects::generate(ModuleOp module, ObjectOptions options, TimingScope &timing) {
+  Architecture architecture = options.architecture;
   options.runtimeSymbol = getRuntimeSymbol(architecture);
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
   LogicalResult generated = failure();
   llvm::Error error = weights.create([&](raw_ostream &os) {
-    generated = generateCode(function, options, stream, os);
+    generated = translateToObject(module, options, timing, stream, os);
     return llvm::Error::success();
   });
   if (!error)
@@ -46,7 +46,7 @@ LogicalResult Objects::generate(func::FuncOp function, CodeGenOptions options) {
   if (!error)
     error = runtime.create(getRuntimeObject(architecture));
   if (error)
-    return emitError(UnknownLoc::get(function.getContext()))
+    return emitError(UnknownLoc::get(module.getContext()))
            << "cannot write " << llvm::toString(std::move(error));
   return generated;
 }

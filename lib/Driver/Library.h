@@ -5,15 +5,16 @@
 
 #include "StagedFile.h"
 #include "Summary.h"
-#include "quantc/CodeGen/CodeGen.h"
+#include "quantc/CodeGen/Object/Object.h"
 
 namespace mlir::qc {
 
 /// A model's code and weights, and the runtime.
 class Objects {
 public:
-  /// Sets the runtime's symbol in `options` itself. Reports why it fails.
-  LogicalResult generate(func::FuncOp function, CodeGenOptions options);
+  /// Takes a module in the LLVM dialect, and sets the runtime's symbol in `options` itself. Reports
+  /// why it fails.
+  LogicalResult generate(ModuleOp module, ObjectOptions options, TimingScope &timing);
 
   /// Creates `library`. Its symbols carry no version, so it loads under glibc and under musl.
   llvm::Error link(TemporaryFile &library);

@@ -5,7 +5,6 @@
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
-#include "quantc/CodeGen/CodeGen.h"
 #include "quantc/Transforms/Passes.h"
 #include "quantc/files.h"
 #include "llvm/BinaryFormat/Magic.h"
@@ -40,9 +39,8 @@ static void printDiagnostic(StringRef path, Diagnostic &diagnostic) {
 }
 
 LoadedModel::LoadedModel() : context(MLIRContext::Threading::DISABLED) {
-  DialectRegistry registry;
-  registerCodeGen(registry);
-  context.appendDialectRegistry(registry);
+  applyDefaultTimingManagerCLOptions(timer);
+  timing = timer.getRootScope();
   context.loadDialect<QCDialect, func::FuncDialect>();
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler(
@@ -69,6 +67,8 @@ static bool isQC(const llvm::MemoryBuffer &file) {
 static StringRef describeOtherFile(StringRef content) {
   if (llvm::identify_magic(content) == llvm::file_magic::elf_shared_object)
     return "this is a compiled library; run it with quantc-run";
+  if (content.contains("plan.signature"))
+    return "this is a plan, which only quant-opt reads; pass the model that it was made from";
   if (content.starts_with("PK\x03\x04"))
     return "a zip archive cannot be read from a pipe; save it as a file";
   return "not an ONNX model, a PyTorch archive or a qc file";
@@ -134,26 +134,37 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   for (const std::string &given : {path, source.torch.stateDict})
     if (!given.empty())
       files.push_back({llvm::sys::path::filename(given).str(), given});
+  TimingScope importing = timing.nest("Import");
   module = read(source);
   if (!module || failed(verify(*module)))
     return failure();
+  importing.stop();
   function = getModelFunction(*module);
   if (stage == Stage::Imported)
     return success();
 
-  PassManager repairs(&context);
-  repairs.addPass(createInlineQParamsPass());
-  repairs.addNestedPass<func::FuncOp>(createFixDenseAxesPass());
-  repairs.addNestedPass<func::FuncOp>(createRestoreIndicesPass({source.unquantizeIndices}));
-  if (failed(repairs.run(*module)) || failed(verifyModel(function)))
+  auto repair = [&](OpPassManager &passes) {
+    buildRepairPipeline(passes, source.unquantizeIndices);
+  };
+  if (failed(runPipeline(repair)) || failed(verifyModel(function)))
     return failure();
   if (stage == Stage::Executable && !source.quantizeDynamically)
     return success();
-  PassManager optimizations(&context);
-  buildPreparePipeline(optimizations, source.quantizeDynamically);
-  if (stage == Stage::Optimized)
-    buildFusePipeline(optimizations);
-  return success(succeeded(optimizations.run(*module)) && succeeded(verifyModel(function)));
+  auto optimize = [&](OpPassManager &passes) {
+    buildPreparePipeline(passes, source.quantizeDynamically);
+    if (stage == Stage::Optimized)
+      buildFusePipeline(passes);
+  };
+  return success(succeeded(runPipeline(optimize)) && succeeded(verifyModel(function)));
+}
+
+LogicalResult LoadedModel::runPipeline(function_ref<void(OpPassManager &)> build) {
+  PassManager passes(&context, ModuleOp::getOperationName());
+  build(passes);
+  if (failed(applyPassManagerCLOptions(passes)))
+    return failure();
+  passes.enableTiming(timing);
+  return passes.run(*module);
 }
 
 LogicalResult LoadedModel::checkOutputPath(StringRef output) {

@@ -3,6 +3,7 @@
 #ifndef QUANTC_LIB_DRIVER_LOADEDMODEL_H
 #define QUANTC_LIB_DRIVER_LOADEDMODEL_H
 
+#include "mlir/Pass/PassManager.h"
 #include "quantc/Driver/Driver.h"
 
 namespace mlir::qc {
@@ -29,6 +30,9 @@ public:
 
   LoadedModel();
   LogicalResult load(const ModelSource &source, Stage stage);
+  /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.
+  LogicalResult runPipeline(function_ref<void(OpPassManager &)> build);
+  TimingScope &getTiming() { return timing; }
 
   ModuleOp getModule() { return *module; }
   func::FuncOp getFunction() { return function; }
@@ -45,6 +49,8 @@ private:
   OwningOpRef<ModuleOp> read(const ModelSource &source);
 
   MLIRContext context;
+  DefaultTimingManager timer;
+  TimingScope timing;
   std::string path;
   std::vector<File> files;
   OwningOpRef<ModuleOp> module;

@@ -3,6 +3,7 @@
 #include "Arrays.h"
 #include "Library.h"
 #include "StatusLine.h"
+#include "quantc/CodeGen/Pipelines.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -64,15 +65,18 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   MLIRContext *context = model->getContext();
   StatusLine status(context);
   StatusLine::show("compiling");
-  llvm::Expected<std::vector<Target>> targets = resolveTargets({"native"}, /*emulate=*/false);
+  llvm::Expected<std::vector<Target>> targets = resolveTargets({"native"});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
   PassManager passes(context);
   buildFusePipeline(passes);
-  func::FuncOp function = getModelFunction(*model);
+  buildPlanPipelines(passes, *targets);
+  buildLLVMPipeline(passes);
   Objects objects;
-  if (failed(passes.run(*model)) || failed(verifyModel(function)) ||
-      failed(objects.generate(function, {*targets, LoadedLibrary::kEntry, ""})))
+  TimingScope untimed;
+  if (failed(passes.run(*model)) ||
+      failed(objects.generate(
+          *model, {targets->front().machine.architecture, LoadedLibrary::kEntry}, untimed)))
     return failure();
   auto library = std::make_shared<LoadedLibrary>();
   if (llvm::Error error = library->open(objects))

@@ -17,7 +17,7 @@ static std::vector<std::string> listOptions(const ModelSource &source,
     if (isGiven)
       flags.push_back(toText(flag.str()));
   };
-  addIf(options.isEmulated, "--emulate");
+  addIf(options.targets.front().emulation != Emulation::None, "--emulate");
   addIf(!options.prefix.empty(), "--name=" + options.prefix);
   for (const ShapeOptions::Input &input : source.shapes.inputs) {
     auto sizes = llvm::map_range(input.dims, [](const Dim &dim) { return dim.getLabel(); });

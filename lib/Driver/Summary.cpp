@@ -36,19 +36,19 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
 
   Dim total, quantized, int8;
   for (Operation &op : function.front()) {
-    std::optional<Product> found = Product::match(&op);
+    auto found = dyn_cast<ProductOpInterface>(op);
     if (!found)
       continue;
-    Dim macs = product(getDims(found->getResult())) * found->getDepth();
+    Dim macs = product(getDims(found.getResult())) * found.getDepth();
     total = total + macs;
-    if (found->isInteger() || (isQuantized(found->lhs) && isQuantized(found->rhs)))
+    if (found.isInteger() || (isQuantized(found.getLhs()) && isQuantized(found.getRhs())))
       quantized = quantized + macs;
-    if (found->isInteger())
+    if (found.isInteger())
       int8 = int8 + macs;
     else
       summary.floatProducts.push_back(
           {toText(getNodeName(&op)),
-           explainFloatProduct(*found).value_or("its operands were not seen as quantized in time"),
+           explainFloatProduct(found).value_or("its operands were not seen as quantized in time"),
            evaluateDim(macs, sizes)});
   }
   summary.totalMacs = evaluateDim(total, sizes);

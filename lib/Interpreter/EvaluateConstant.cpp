@@ -19,8 +19,9 @@ static int64_t countElements(Value value) {
 bool qc::isFoldable(Operation *op) {
   if (isa<ConstantOp>(op))
     return true;
-  if (!isa_and_present<QCDialect>(op->getDialect()) || !isPure(op) || op->getNumResults() != 1 ||
-      !llvm::all_of(getDims(op->getResult(0)), isConstant) || !hasResolvedAxis(op))
+  if (!isa_and_present<QCDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
+      op->getNumResults() != 1 || !llvm::all_of(getDims(op->getResult(0)), isConstant) ||
+      !hasResolvedAxis(op))
     return false;
   if (auto sizes = dyn_cast<SizesOp>(op))
     return llvm::all_of(sizes.getValues().toDims(), isConstant);

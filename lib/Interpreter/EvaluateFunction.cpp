@@ -98,7 +98,7 @@ llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Ten
   }
   for (const Requirement &requirement : collectRequirements(function))
     if (evaluateDim(requirement.margin, symbols) < 0)
-      return llvm::createStringError(requirement.message + explain(requirement.margin));
+      return llvm::createStringError(requirement.getMessage() + explain(requirement.margin));
   return symbols;
 }
 

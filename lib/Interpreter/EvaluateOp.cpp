@@ -91,6 +91,11 @@ static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operan
   return std::nullopt;
 }
 
+static llvm::Error refuseUnknown(Operation *op) {
+  return llvm::createStringError("the interpreter has no case for '" +
+                                 op->getName().getStringRef() + "'");
+}
+
 llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
                                       const SymbolValues &symbols) {
   if (auto constant = dyn_cast<ConstantOp>(op))
@@ -118,7 +123,8 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
     auto expanded = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
       return operands[operand.getOperandNumber()].broadcast(shape, getFirstResultAxis(operand));
     });
-    evaluatePointwise(op, expanded, result);
+    if (!evaluatePointwise(op, expanded, result))
+      return refuseUnknown(op);
   } else if (auto join = dyn_cast<ConcatOp>(op)) {
     concat(operands, join.getAxis(), result);
   } else if (auto lookup = dyn_cast<GatherOp>(op)) {
@@ -129,10 +135,10 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
       return error;
   } else if (auto padding = dyn_cast<PadOp>(op)) {
     pad(operands[0], operands[1], evaluateDims(padding.getBefore().toDims()), result);
-  } else if (std::optional<Product> matrixProduct = Product::match(op)) {
-    evaluateProduct(*matrixProduct, operands, result);
-  } else {
-    evaluateReduction(op, operands[0], result);
+  } else if (auto matrixProduct = dyn_cast_if_present<ProductOpInterface>(op)) {
+    evaluateProduct(matrixProduct, operands, result);
+  } else if (operands.size() != 1 || !evaluateReduction(op, operands[0], result)) {
+    return refuseUnknown(op);
   }
   return result;
 }

@@ -48,12 +48,13 @@ struct AxisSplit {
   int64_t outer, size, inner;
 };
 
-/// The operands already have the result's shape.
-void evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result);
+/// The operands already have the result's shape. False if the op has no case.
+bool evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result);
 /// Combines two tensors of one shape, element by element.
 Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
-void evaluateProduct(const Product &product, ArrayRef<Tensor> operands, Tensor &result);
-void evaluateReduction(Operation *op, const Tensor &input, Tensor &result);
+void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
+/// False if the op is no reduction.
+bool evaluateReduction(Operation *op, const Tensor &input, Tensor &result);
 
 } // namespace mlir::qc::interpreter
 

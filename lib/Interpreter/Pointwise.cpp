@@ -18,7 +18,8 @@ public:
       : operands(operands), result(result),
         unsigned64(operands[0].getElementType().isUnsignedInteger(64)) {}
 
-  void evaluate(Operation *op);
+  /// False if the op has no case here.
+  bool evaluate(Operation *op);
   void combine(Combiner combiner);
 
 private:
@@ -133,7 +134,8 @@ void PointwiseEvaluator::convert() {
     map(saturate, [](Wide x) { return x; });
 }
 
-void PointwiseEvaluator::evaluate(Operation *op) {
+bool PointwiseEvaluator::evaluate(Operation *op) {
+  bool isKnown = true;
   auto functions = getFunctions();
   TypeSwitch<Operation *>(op)
       .Case([&](NegOp) { map(std::negate<>(), std::negate<>()); })
@@ -189,11 +191,12 @@ void PointwiseEvaluator::evaluate(Operation *op) {
         else
           roundToResult(scaled);
       })
-      .DefaultUnreachable("unknown pointwise op");
+      .Default([&](Operation *) { isKnown = false; });
+  return isKnown;
 }
 
-void interpreter::evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result) {
-  PointwiseEvaluator(operands, result).evaluate(op);
+bool interpreter::evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result) {
+  return PointwiseEvaluator(operands, result).evaluate(op);
 }
 
 Tensor interpreter::combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs) {

@@ -45,10 +45,10 @@ static SmallVector<int64_t> getTapOffsets(ConvOp conv, ArrayRef<int64_t> lhsStri
 }
 
 template <typename Element, typename Sum>
-static void multiply(const Product &product, ArrayRef<Tensor> operands, Tensor &result) {
+static void multiply(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result) {
   ArrayRef<int64_t> shape = result.getShape();
-  auto conv = dyn_cast<ConvOp>(product.op);
-  bool isBatched = isa<BatchMatmulOp>(product.op), hasZeroPoints = operands.size() > 2;
+  auto conv = dyn_cast<ConvOp>(product.getOperation());
+  bool isBatched = isa<BatchMatmulOp>(product.getOperation()), hasZeroPoints = operands.size() > 2;
   int64_t columns = shape.back(), groups = conv ? conv.getGroups() : 1, width = columns / groups;
   int64_t depth = isBatched ? operands[0].getShape().back() : operands[1].size() / columns;
   Tensor matrices = isBatched ? operands[1] : operands[1].copyStrided({depth, columns}, {1, depth});
@@ -80,7 +80,7 @@ static void multiply(const Product &product, ArrayRef<Tensor> operands, Tensor &
   }
 }
 
-void interpreter::evaluateProduct(const Product &product, ArrayRef<Tensor> operands,
+void interpreter::evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands,
                                   Tensor &result) {
   if (result.size() == 0 || operands[0].size() == 0)
     return;

@@ -113,11 +113,12 @@ static void mapRows(const Tensor &input, Tensor &result,
   }
 }
 
-void interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &result) {
+bool interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &result) {
   if (op->hasTrait<Reduction>()) {
     result = reduce(getCombiner(op), input, getAxis(op)).reshape(result.getShape());
-    return;
+    return true;
   }
+  bool isKnown = true;
   TypeSwitch<Operation *>(op)
       .Case([&](RunningSumOp total) { runningSum(input, total.getAxis(), result); })
       .Case([&](TopKOp) { topK(input, result); })
@@ -127,5 +128,6 @@ void interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &
         float epsilon = norm.getEpsilon().convertToFloat();
         mapRows(input, result, [&](MutableArrayRef<float> row) { layerNorm(row, epsilon); });
       })
-      .DefaultUnreachable("unknown reduction");
+      .Default([&](Operation *) { isKnown = false; });
+  return isKnown;
 }

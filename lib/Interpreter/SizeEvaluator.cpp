@@ -212,8 +212,7 @@ std::optional<Fractions> SizeEvaluator::evaluateOp(Operation *op) {
                                   [](const Dim &size) { return Fraction{size}; });
   if (op->hasTrait<Reduction>())
     return evaluateReduction(op, evaluate(op->getOperand(0)));
-  bool moves =
-      isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp>(op) && isFoldable(op);
+  bool moves = isa<ViewOpInterface, ConcatOp, GatherOp>(op) && isFoldable(op);
   if (!moves && !op->hasTrait<Broadcasts>())
     return std::nullopt;
 

@@ -38,12 +38,12 @@ Tensor Tensor::fromAttr(ElementsAttr attr) {
   return tensor;
 }
 
-ElementsAttr Tensor::toAttr() const {
+ElementsAttr Tensor::toAttr(StringRef name) const {
   auto type = RankedTensorType::get(shape, element);
   if (count > kMaxInlineElements) {
     AsmResourceBlob blob = UnmanagedAsmResourceBlob::allocateWithAlign(
         getBytes(), width, [owner = data](void *, size_t, size_t) {});
-    return DenseResourceElementsAttr::get(type, "data", std::move(blob));
+    return DenseResourceElementsAttr::get(type, name, std::move(blob));
   }
   if (element.isInteger(1))
     return DenseElementsAttr::get(type, SmallVector<bool>(getBytes().begin(), getBytes().end()));

@@ -52,11 +52,12 @@ static SmallVector<int64_t> samplePositions(int64_t size) {
 }
 
 /// Some of the weights, each less its zero point. Empty if they are not constant.
-static std::vector<double> sampleWeights(const Product &product) {
-  std::optional<Tensor> weights =
-      isa<BatchMatmulOp>(product.op) ? std::nullopt : evaluateConstant(product.rhs);
+static std::vector<double> sampleWeights(ProductOpInterface product) {
+  std::optional<Tensor> weights = isa<BatchMatmulOp>(product.getOperation())
+                                      ? std::nullopt
+                                      : evaluateConstant(product.getRhs());
   std::optional<Tensor> zeroPoints =
-      product.rhsZeroPoint ? evaluateConstant(product.rhsZeroPoint) : std::nullopt;
+      product.getRhsZeroPoint() ? evaluateConstant(product.getRhsZeroPoint()) : std::nullopt;
   std::vector<double> sampled;
   int64_t size = weights ? weights->size() : 0;
   for (int64_t index : samplePositions(size))
@@ -108,7 +109,7 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
   };
   std::vector<Candidate> candidates;
   for (Operation &op : function.front()) {
-    std::optional<Product> product = Product::match(&op);
+    auto product = dyn_cast<ProductOpInterface>(op);
     Value end;
     if (product || isResidualSum(&op))
       end = findEnd(op.getResult(0), origins);
@@ -116,7 +117,7 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
       end = op.getResult(0);
     if (end && origins.at(end) == Origin::Signal)
       candidates.push_back({&op, end, evaluateDim(qc::product(getDims(end)), sizes),
-                            product ? sampleWeights(*product) : std::vector<double>()});
+                            product ? sampleWeights(product) : std::vector<double>()});
   }
   return candidates;
 }
@@ -200,7 +201,7 @@ public:
       if (candidate.partner)
         checkpoints.matched.push_back(
             {getNodeName(candidate.op), candidate.end, theirs[*candidate.partner].end});
-      else if (Product::match(candidate.op))
+      else if (isa<ProductOpInterface>(candidate.op))
         checkpoints.unmatchedProducts.push_back(getNodeName(candidate.op));
     }
     return checkpoints;

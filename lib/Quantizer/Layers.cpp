@@ -60,13 +60,14 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
                                       bool isDynamic) {
   if (layer.weights && !layer.weights->allOf(isOrdinary))
     return "its weights are infinite, NaN or a mask";
-  std::optional<Product> product = Product::match(layer.op);
+  auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
   if (!product)
     return "";
-  if (origins.at(product->lhs) == Origin::Control || origins.at(product->rhs) == Origin::Control)
+  if (origins.at(product.getLhs()) == Origin::Control ||
+      origins.at(product.getRhs()) == Origin::Control)
     return "an operand is a mask or an index";
-  if (product->getDepth().getConstant().value_or(kMinDepth) < kMinDepth ||
-      getDims(product->getResult()).back() == 0)
+  if (product.getDepth().getConstant().value_or(kMinDepth) < kMinDepth ||
+      getDims(product.getResult()).back() == 0)
     return "its sums are too short to gain from int8";
   if (isDynamic && !layer.weights)
     return "a product of two activations needs calibration";
@@ -76,7 +77,7 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
 static void addActivations(Recipe &recipe) {
   DenseMap<std::pair<Value, Role>, Activation *> known;
   for (Layer &layer : recipe.layers) {
-    std::optional<Product> product = Product::match(layer.op);
+    auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
     if (!product || !layer.isInt8())
       continue;
     auto read = [&](Value value, Role role) {
@@ -88,23 +89,23 @@ static void addActivations(Recipe &recipe) {
     };
     if (isa<ConvOp>(layer.op)) {
       // Bytes are padded, so that the producer can store them in place.
-      auto pad = product->lhs.getDefiningOp<PadOp>();
+      auto pad = product.getLhs().getDefiningOp<PadOp>();
       bool padsPositions = pad && evaluateScalar(pad.getFill()) == 0 &&
                            getDims(pad).front() == getDims(pad.getInput()).front() &&
                            getDims(pad).back() == getDims(pad.getInput()).back();
-      layer.lhs = read(padsPositions ? pad.getInput() : product->lhs, Role::ConvInput);
+      layer.lhs = read(padsPositions ? pad.getInput() : product.getLhs(), Role::ConvInput);
     } else {
-      layer.lhs = read(product->lhs, layer.weights ? Role::DenseInput : Role::LeftOperand);
+      layer.lhs = read(product.getLhs(), layer.weights ? Role::DenseInput : Role::LeftOperand);
     }
     if (!layer.weights)
-      layer.rhs = read(product->rhs, Role::RightOperand);
+      layer.rhs = read(product.getRhs(), Role::RightOperand);
   }
 }
 
 LogicalResult qc::verifyFloatModel(func::FuncOp function) {
   for (Operation &op : function.front()) {
-    std::optional<Product> product = Product::match(&op);
-    if (isa<QuantizeOp, DequantizeOp>(op) || (product && product->isInteger()))
+    auto product = dyn_cast<ProductOpInterface>(op);
+    if (isa<QuantizeOp, DequantizeOp>(op) || (product && product.isInteger()))
       return emitError(op.getLoc()) << "the model is already quantized; compile it as it is, or "
                                        "quantize its float original";
   }
@@ -114,10 +115,10 @@ LogicalResult qc::verifyFloatModel(func::FuncOp function) {
 LogicalResult quantizer::findLayers(Recipe &recipe, const QuantizerOptions &options) {
   DenseMap<Value, Origin> origins = findOrigins(recipe.function);
   for (Operation &op : recipe.function.front()) {
-    std::optional<Product> product = Product::match(&op);
+    auto product = dyn_cast<ProductOpInterface>(op);
     if (product)
       recipe.layers.push_back(
-          {&op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product->rhs)});
+          {&op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product.getRhs())});
     else if (std::optional<Tensor> table = matchEmbeddingTable(&op))
       recipe.layers.push_back({&op, table});
   }

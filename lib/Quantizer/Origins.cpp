@@ -23,7 +23,7 @@ DenseMap<Value, Origin> quantizer::findOrigins(func::FuncOp function) {
     auto gather = dyn_cast<GatherOp>(op);
     bool looksUpRows = gather && origins.at(gather.getInput()) == Origin::Constant &&
                        gather.getAxis() < getRank(gather.getInput()) - 1;
-    if (origin == Origin::Control && (looksUpRows || Product::match(&op)))
+    if (origin == Origin::Control && (looksUpRows || isa<ProductOpInterface>(op)))
       origin = Origin::Signal;
     for (Value result : op.getResults())
       origins[result] = origin;

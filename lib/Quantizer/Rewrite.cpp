@@ -125,12 +125,12 @@ private:
                          GatherOp::create(b, scales, gather.getIndices(), 0));
   }
 
-  Value multiply(const Layer &layer, const Product &product) {
-    Value lhs = getOperand(*layer.lhs, product.lhs);
-    Value rhs = layer.rhs ? getOperand(*layer.rhs, product.rhs)
+  Value multiply(const Layer &layer, ProductOpInterface product) {
+    Value lhs = getOperand(*layer.lhs, product.getLhs());
+    Value rhs = layer.rhs ? getOperand(*layer.rhs, product.getRhs())
                           : DequantizeOp::create(b, constant(layer.bytes), constant(layer.scales),
                                                  createScalar(b, b.getLoc(), b.getI8Type(), 0), 0);
-    return product.rebuild(b, lhs, rhs, b.getF32Type());
+    return product.rebuild(b, lhs, rhs, b.getF32Type(), {}, {});
   }
 
   /// Adds the correction to the layer's bias, if it has one.
@@ -152,8 +152,8 @@ private:
     Value old = op->getResult(0);
     b.setInsertionPoint(op);
     b.setLoc(op->getLoc());
-    std::optional<Product> product = Product::match(op);
-    Value result = product ? multiply(layer, *product) : lookUp(layer, cast<GatherOp>(op));
+    auto product = dyn_cast_if_present<ProductOpInterface>(op);
+    Value result = product ? multiply(layer, product) : lookUp(layer, cast<GatherOp>(op));
     if (layer.correction && !correctBias(layer, old))
       result = AddOp::create(b, result, constant(layer.correction));
     if (switches) {

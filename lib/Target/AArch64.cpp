@@ -1,4 +1,6 @@
+#include "Emulation.h"
 #include "Families.h"
+#include "RegisterDot.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -19,22 +21,25 @@ static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, V
       builder, sums, callIntrinsic(builder, "llvm.aarch64.neon.saddlp", sums.getType(), products));
 }
 
-std::vector<Target> qc::getAArch64Targets() {
-  Dot floatDot = makeFloatDot(4, {{5, 1}});
-  Dot blocks = {Dot::Lhs::I8, /*lanes=*/2, /*depth=*/8, smmla, {{4, 1}}, /*unroll=*/2};
-  blocks.rows = 2;
-  return {{"aarch64-i8mm",
-           {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
-            QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
-           floatDot,
-           blocks},
-          {"aarch64-dotprod",
-           {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
-            QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
-           floatDot,
-           {Dot::Lhs::I8, /*lanes=*/4, /*depth=*/4, sdot, {{4, 1}}, /*unroll=*/4}},
-          {"aarch64-neon",
-           {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
-           floatDot,
-           {Dot::Lhs::I8, /*lanes=*/4, /*depth=*/2, smullSadalp, {{4, 1}}}}};
+std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
+  bool isReal = emulation == Emulation::None;
+  auto floats = makeFloatDot(4, {{5, 1}});
+  return {
+      {"aarch64-i8mm",
+       {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
+        QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
+       floats,
+       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/2, /*tupleSize=*/8, {{4, 1}}, /*unroll=*/2},
+                       {isReal ? smmla : emulateSmmla, /*rows=*/2})},
+      {"aarch64-dotprod",
+       {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
+        QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
+       floats,
+       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {{4, 1}}, /*unroll=*/4},
+                       {isReal ? sdot : emulateSdot})},
+      {"aarch64-neon",
+       {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
+       floats,
+       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/2, {{4, 1}}},
+                       {isReal ? smullSadalp : emulateSdot})}};
 }

@@ -1,6 +1,6 @@
-// Intel's matrix unit, and the same instructions in plain arithmetic.
+#include "Amx.h"
 
-#include "Families.h"
+#include "Emulation.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -120,10 +120,10 @@ struct EmulatedAmx final : MatrixUnit {
       return vector::BitCastOp::create(b, VectorType::get(kRowBytes, b.getI8Type()), words);
     };
     forEachRow(b, state, sums, [&](Value row) {
-      Rows groups = {getRow(b, left, row), integer(b, 4)};
+      Rows tuples = {getRow(b, left, row), integer(b, 4)};
       forEachRow(b, state, rhs, [&](Value k) {
-        Value group = LLVM::LoadOp::create(b, b.getI32Type(), getRow(b, groups, k));
-        Value repeated = asBytes(vector::BroadcastOp::create(b, getRowType(b), group));
+        Value tuple = LLVM::LoadOp::create(b, b.getI32Type(), getRow(b, tuples, k));
+        Value repeated = asBytes(vector::BroadcastOp::create(b, getRowType(b), tuple));
         Value weights = asBytes(loadRow(b, right, k));
         Value next = emulateVpdpbusd(b, loadRow(b, results, row), repeated, weights);
         ::store(b, next, getRow(b, results, row));
@@ -134,8 +134,8 @@ struct EmulatedAmx final : MatrixUnit {
 
 } // namespace
 
-const MatrixUnit *qc::getAmx(bool emulated) {
+const MatrixUnit &qc::getAmx(bool emulated) {
   static const Amx real;
   static const EmulatedAmx plain;
-  return emulated ? static_cast<const MatrixUnit *>(&plain) : &real;
+  return emulated ? static_cast<const MatrixUnit &>(plain) : real;
 }

@@ -1,4 +1,7 @@
-#include "Families.h"
+#include "Emulation.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -39,13 +42,13 @@ static Value emulate(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value
   return addToLanes(builder, sums, multiply<ExtendLhsOp>(builder, lhs, rhs));
 }
 
-static Value emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+Value qc::emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
   Value pairs = addAdjacent(builder, multiply<arith::ExtUIOp>(builder, lhs, rhs));
   return arith::TruncIOp::create(builder, withElement(pairs, builder.getI16Type()),
                                  clampToWord(builder, pairs));
 }
 
-static Value emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
+Value qc::emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
   return addToLanes(
       builder, sums,
       arith::ExtSIOp::create(builder, withElement(words, builder.getI32Type()), words));
@@ -55,8 +58,12 @@ Value qc::emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, 
   return emulate<arith::ExtUIOp>(builder, sums, lhs, rhs);
 }
 
+Value qc::emulateSdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return emulate<arith::ExtSIOp>(builder, sums, lhs, rhs);
+}
+
 /// Each of two rows meets each of two columns.
-static Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+Value qc::emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   auto spread = [&](Value operand, ArrayRef<int64_t> halves) {
     SmallVector<int64_t> positions;
     for (int64_t half : halves)
@@ -64,17 +71,5 @@ static Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, 
     return vector::ShuffleOp::create(builder, operand, operand, positions);
   };
   Value rows = spread(lhs, {0, 0, 1, 1}), columns = spread(rhs, {0, 1, 0, 1});
-  return emulate<arith::ExtSIOp>(builder, sums, rows, columns);
-}
-
-Dot qc::getEmulation(Dot dot) {
-  if (dot.words)
-    return throughWords<emulateVpmaddubsw, emulateVpmaddwd>(dot);
-  if (dot.matrixUnit)
-    dot.matrixUnit = getAmx(/*emulated=*/true);
-  else if (dot.lhs == Dot::Lhs::U8)
-    dot.accumulate = emulateVpdpbusd;
-  else
-    dot.accumulate = dot.rows == 2 ? emulateSmmla : emulate<arith::ExtSIOp>;
-  return dot;
+  return emulateSdot(builder, sums, rows, columns);
 }

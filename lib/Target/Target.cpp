@@ -1,24 +1,43 @@
 #include "Families.h"
 #include "quantc/Suggestion.h"
+#include "llvm/ADT/SmallSet.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
-Type Dot::getLhsType(MLIRContext *context) const {
-  if (lhs == Lhs::F32)
-    return Float32Type::get(context);
-  return IntegerType::get(context, 8,
-                          lhs == Lhs::U8 ? IntegerType::Unsigned : IntegerType::Signless);
+std::string Target::getSpelling() const {
+  constexpr std::array kSuffixes = {"", ":emulated", ":emulated-vectors"};
+  return name.str() + kSuffixes[static_cast<size_t>(emulation)];
 }
 
-ArrayRef<Target> qc::getAllTargets() {
-  static const std::vector<Target> targets = [] {
-    std::vector<Target> all = getX86Targets();
-    llvm::append_range(all, getAArch64Targets());
-    return all;
-  }();
+static std::vector<Target> listTargets(Emulation emulation) {
+  std::vector<Target> targets = getX86Targets(emulation);
+  llvm::append_range(targets, getAArch64Targets(emulation));
   return targets;
+}
+
+static std::vector<Target> listEmulatedTargets(Emulation emulation) {
+  const Target *native = findNativeTarget();
+  if (!native)
+    return {};
+  std::vector<Target> targets = listTargets(emulation);
+  for (Target &target : targets) {
+    Machine real = std::exchange(target.machine, native->machine);
+    if (emulation == Emulation::KeepMatrixUnit && (real.features & QC_FEATURE_AMX))
+      target.machine.llvmFeatures = real.llvmFeatures;
+    target.emulation = emulation;
+  }
+  return targets;
+}
+
+ArrayRef<Target> qc::getAllTargets(Emulation emulation) {
+  static const std::vector<Target> real = listTargets(Emulation::None);
+  if (emulation == Emulation::None)
+    return real;
+  static const std::vector<Target> full = listEmulatedTargets(Emulation::Full),
+                                   partial = listEmulatedTargets(Emulation::KeepMatrixUnit);
+  return emulation == Emulation::Full ? full : partial;
 }
 
 const Target *qc::findNativeTarget() {
@@ -35,10 +54,10 @@ static bool selects(StringRef name, const Target &target) {
          (name == "native" && &target == findNativeTarget());
 }
 
-llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names, bool emulate,
-                                                       bool keepMatrixUnit) {
-  const Target *native = findNativeTarget();
-  if (!native && (emulate || llvm::is_contained(names, "native")))
+llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names,
+                                                       Emulation emulation) {
+  bool isEmulated = emulation != Emulation::None;
+  if (!findNativeTarget() && (isEmulated || llvm::is_contained(names, "native")))
     return llvm::createStringError("this processor runs no target; name one with --target");
   for (const std::string &name : names) {
     if (llvm::none_of(getAllTargets(), [&](const Target &each) { return selects(name, each); })) {
@@ -51,20 +70,39 @@ llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> nam
   }
 
   std::vector<Target> targets;
-  for (const Target &target : getAllTargets())
-    if (llvm::any_of(names, [&](StringRef name) { return selects(name, target); }))
+  llvm::SmallSet<Architecture, 2> architectures;
+  for (auto [real, target] : llvm::zip_equal(getAllTargets(), getAllTargets(emulation))) {
+    if (llvm::any_of(names, [&, &real = real](StringRef name) { return selects(name, real); })) {
       targets.push_back(target);
-  if (targets.front().machine.architecture != targets.back().machine.architecture)
-    return llvm::createStringError("one file cannot hold targets of two architectures");
-  if (emulate && targets.size() > 1)
-    return llvm::createStringError("--emulate takes one target");
-  if (emulate) {
-    Target &target = targets.front();
-    Machine real = std::exchange(target.machine, native->machine);
-    if (keepMatrixUnit && target.integerDot.matrixUnit)
-      target.machine.llvmFeatures = real.llvmFeatures;
-    else
-      target.integerDot = getEmulation(target.integerDot);
+      architectures.insert(real.machine.architecture);
+    }
   }
+  if (architectures.size() > 1)
+    return llvm::createStringError("one file cannot hold targets of two architectures");
+  if (isEmulated && targets.size() > 1)
+    return llvm::createStringError("--emulate takes one target");
   return targets;
+}
+
+const Target *qc::lookUpTarget(StringRef spelling) {
+  for (Emulation emulation : {Emulation::None, Emulation::Full, Emulation::KeepMatrixUnit})
+    for (const Target &target : getAllTargets(emulation))
+      if (target.getSpelling() == spelling)
+        return &target;
+  return nullptr;
+}
+
+const Target *qc::getTargetOf(Operation *op) {
+  Operation *owner = op;
+  while (owner && !owner->hasAttrOfType<StringAttr>(kTargetAttr))
+    owner = owner->getParentOp();
+  if (!owner) {
+    op->emitOpError() << "has no '" << kTargetAttr << "'; run qc-assign-targets";
+    return nullptr;
+  }
+  StringRef spelling = owner->getAttrOfType<StringAttr>(kTargetAttr);
+  const Target *target = lookUpTarget(spelling);
+  if (!target)
+    owner->emitOpError() << "names the unknown target '" << spelling << "'";
+  return target;
 }

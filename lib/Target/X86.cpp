@@ -1,4 +1,8 @@
+#include "Amx.h"
+#include "Emulation.h"
 #include "Families.h"
+#include "RegisterDot.h"
+#include "WordDot.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -27,38 +31,40 @@ static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Valu
   return callIntrinsic(builder, name, sums.getType(), {sums, lhs, rhs});
 }
 
-std::vector<Target> qc::getX86Targets() {
-  // Eight rows are as many as have their addresses in registers.
-  std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}};
-  // These have smaller tiles, which leave registers for the weights of two steps.
-  auto bytePairs = [](int64_t lanes, std::vector<Tile> tiles) {
-    Dot dot = {Dot::Lhs::U8, lanes, /*depth=*/4, nullptr, std::move(tiles)};
-    return throughWords<vpmaddubsw, vpmaddwd>(dot);
+std::vector<Target> qc::getX86Targets(Emulation emulation) {
+  bool isReal = emulation == Emulation::None;
+  // With more than eight rows, their addresses would not all stay in registers.
+  std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}}, ymmTiles = {{6, 1}};
+  auto zmmFloats = makeFloatDot(16, zmmTiles), ymmFloats = makeFloatDot(8, ymmTiles);
+  auto vnni = [&](int64_t lanes, const std::vector<Tile> &tiles) {
+    return makeRegisterDot({Geometry::Lhs::U8, lanes, /*tupleSize=*/4, tiles},
+                           {isReal ? vpdpbusd : emulateVpdpbusd});
   };
+  WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
+                            isReal ? vpmaddwd : emulateVpmaddwd};
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
-  Dot amx = {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, nullptr, {{32, 2}, {32, 1}}, /*unroll=*/16};
-  amx.matrixUnit = getAmx(/*emulated=*/false);
   return {{"x86-amx",
            {Architecture::X86_64, "x86-64-v4", "sapphirerapids", "+amx-tile,+amx-int8",
             kAvx512 | QC_FEATURE_AVX512_VNNI | QC_FEATURE_AVX_VNNI | QC_FEATURE_AMX},
-           makeFloatDot(16, zmmTiles),
-           amx},
+           zmmFloats,
+           makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full))},
           {"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
             kAvx512 | QC_FEATURE_AVX512_VNNI},
-           makeFloatDot(16, zmmTiles),
-           {Dot::Lhs::U8, /*lanes=*/16, /*depth=*/4, vpdpbusd, zmmTiles}},
+           zmmFloats,
+           vnni(16, zmmTiles)},
           {"x86-avxvnni",
            {Architecture::X86_64, "x86-64-v3", "alderlake", "+avxvnni",
             QC_FEATURE_AVX2 | QC_FEATURE_AVX_VNNI},
-           makeFloatDot(8, {{6, 1}}),
-           {Dot::Lhs::U8, /*lanes=*/8, /*depth=*/4, vpdpbusd, {{6, 1}}}},
+           ymmFloats,
+           vnni(8, ymmTiles)},
+          // These two have smaller tiles, which leave registers for the weights of two iterations.
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
-           makeFloatDot(16, zmmTiles),
-           bytePairs(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}})},
+           zmmFloats,
+           makeWordDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words)},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
-           makeFloatDot(8, {{6, 1}}),
-           bytePairs(8, {{4, 1}})}};
+           ymmFloats,
+           makeWordDot(8, {{4, 1}}, words)}};
 }

@@ -12,7 +12,7 @@ static bool comesFromProduct(Value value) {
   Operation *op = value.getDefiningOp();
   while (isa_and_present<BiasAddOp, RequantizeOp>(op))
     op = op->getOperand(0).getDefiningOp();
-  return Product::match(op).has_value();
+  return isa_and_present<ProductOpInterface>(op);
 }
 
 template <typename ChannelOp>

@@ -8,22 +8,24 @@ using namespace mlir::qc;
 
 bool qc::isQuantized(Value value) {
   Operation *op = value.getDefiningOp();
-  while (isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp>(op))
+  while (isa_and_present<ViewOpInterface, PadOp>(op))
     op = op->getOperand(0).getDefiningOp();
   return isa_and_present<DequantizeOp>(op);
 }
 
-bool qc::hasInt8Weights(const Product &product) {
-  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
+bool qc::hasInt8Weights(ProductOpInterface product) {
+  auto rhs = product.getRhs().getDefiningOp<DequantizeOp>();
   return rhs && getElementTypeOrSelf(rhs.getInput()).isInteger(8) &&
          rhs.getInput().getDefiningOp<ConstantOp>() &&
          rhs.getAxis().value_or(product.getRhsColumnAxis()) == product.getRhsColumnAxis();
 }
 
-std::optional<std::string> qc::explainFloatProduct(const Product &product) {
-  auto lhs = product.lhs.getDefiningOp<DequantizeOp>();
-  auto rhs = product.rhs.getDefiningOp<DequantizeOp>();
-  bool isLhsQuantized = isQuantized(product.lhs), isRhsQuantized = isQuantized(product.rhs);
+std::optional<std::string> qc::explainFloatProduct(ProductOpInterface product, Value left) {
+  if (!left)
+    left = product.getLhs();
+  auto lhs = left.getDefiningOp<DequantizeOp>();
+  auto rhs = product.getRhs().getDefiningOp<DequantizeOp>();
+  bool isLhsQuantized = isQuantized(left), isRhsQuantized = isQuantized(product.getRhs());
   if (!isLhsQuantized && !isRhsQuantized)
     return "neither operand is quantized";
   if (!isRhsQuantized)
@@ -38,7 +40,7 @@ std::optional<std::string> qc::explainFloatProduct(const Product &product) {
     return "an operand is wider than 8 bits";
   if (lhs.getAxis() == getRank(lhs) - 1 || rhs.getAxis() == product.getRhsDepthAxis())
     return "scales vary along the summed axis";
-  if ((lhs.getAxis() && isa<ConvOp>(product.op)) ||
+  if ((lhs.getAxis() && isa<ConvOp>(product.getOperation())) ||
       (rhs.getAxis() && rhs.getAxis() != product.getRhsColumnAxis()))
     return "scales vary along an axis other than the result's last";
   if (lhs.getAxis())

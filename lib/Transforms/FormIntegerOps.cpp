@@ -19,12 +19,11 @@ static double getLargestOffset(Value operand, Value zeroPoint) {
   return 128;
 }
 
-/// Whether every sum of an integer product, moved by up to `slack`, fits 32 bits.
-static bool fitsInt32(const Product &product, double slack) {
+/// Whether every sum of the product fits 32 bits, if its terms are up to `term` in magnitude and it
+/// is moved by up to `slack`.
+static bool fitsInt32(ProductOpInterface product, double term, double slack) {
   std::optional<int64_t> depth =
-      findUpperBound(product.op->getParentOfType<func::FuncOp>(), product.getDepth());
-  double term = getLargestOffset(product.lhs, product.lhsZeroPoint) *
-                getLargestOffset(product.rhs, product.rhsZeroPoint);
+      findUpperBound(product->getParentOfType<func::FuncOp>(), product.getDepth());
   return depth && static_cast<double>(*depth) * term + slack <= INT32_MAX;
 }
 
@@ -37,12 +36,11 @@ static bool isPerChannel(Value operand, Value result) {
 /// Whether the op's channels, if it has any, are the last axis of a product before it.
 static bool followsProduct(Operation *op) {
   while (isa_and_present<BiasAddOp, RequantizeOp>(op)) {
-    auto axis = op->getAttrOfType<IntegerAttr>("axis");
-    if (axis && axis.getSInt() != getRank(op->getResult(0)) - 1)
+    if (std::optional<int64_t> axis = findAxis(op); axis && *axis != getRank(op->getResult(0)) - 1)
       return false;
     op = op->getOperand(0).getDefiningOp();
   }
-  return Product::match(op).has_value();
+  return isa_and_present<ProductOpInterface>(op);
 }
 
 /// A parameter of a left operand, in a shape that broadcasts to the product.
@@ -63,19 +61,20 @@ struct FormIntegerProduct final : OpRewritePattern<ProductOp> {
   using OpRewritePattern<ProductOp>::OpRewritePattern;
 
   LogicalResult matchAndRewrite(ProductOp op, PatternRewriter &rewriter) const override {
-    std::optional<Product> real = Product::match(op);
-    if (!real || explainFloatProduct(*real))
+    if (explainFloatProduct(op))
       return rewriter.notifyMatchFailure(op, "operands are not scaled 8-bit integers");
-    auto lhs = real->lhs.getDefiningOp<DequantizeOp>();
-    auto rhs = real->rhs.getDefiningOp<DequantizeOp>();
-    Product integer = {op, lhs.getInput(), rhs.getInput(), {}, {}};
+    auto lhs = op.getLhs().template getDefiningOp<DequantizeOp>();
+    auto rhs = op.getRhs().template getDefiningOp<DequantizeOp>();
+    Value lhsZeroPoint, rhsZeroPoint;
     if (!isZero(lhs.getZeroPoint()) || !isZero(rhs.getZeroPoint())) {
-      integer.lhsZeroPoint = alongRows(rewriter, lhs, lhs.getZeroPoint());
-      integer.rhsZeroPoint = rhs.getZeroPoint();
+      lhsZeroPoint = alongRows(rewriter, lhs, lhs.getZeroPoint());
+      rhsZeroPoint = rhs.getZeroPoint();
     }
-    Type element = rewriter.getIntegerType(fitsInt32(integer, 0) ? 32 : 64);
-    Value sums = integer.rebuild(rewriter, integer.lhs, integer.rhs, element, integer.lhsZeroPoint,
-                                 integer.rhsZeroPoint);
+    double term = getLargestOffset(lhs.getInput(), lhsZeroPoint) *
+                  getLargestOffset(rhs.getInput(), rhsZeroPoint);
+    Type element = rewriter.getIntegerType(fitsInt32(op, term, 0) ? 32 : 64);
+    Value sums =
+        op.rebuild(rewriter, lhs.getInput(), rhs.getInput(), element, lhsZeroPoint, rhsZeroPoint);
     if (lhs.getAxis()) {
       Value scaled = RequantizeOp::create(rewriter, op.getLoc(), sums, rhs.getScale());
       rewriter.replaceOpWithNewOp<MulOp>(op, scaled, alongRows(rewriter, lhs, lhs.getScale()));
@@ -104,10 +103,9 @@ struct SinkRowScales final : OpRewritePattern<ProductOp> {
     size_t summedAxes = std::is_same_v<ProductOp, ConvOp> ? getRank(scaled) - 1 : 1;
     if (product(ArrayRef(dims).take_back(summedAxes)) != 1)
       return rewriter.notifyMatchFailure(op, "the scales vary along the sum");
-    Product unscaled = {op, scaled.getLhs(), op.getRhs(), {}, {}};
-    if (explainFloatProduct(unscaled))
+    if (explainFloatProduct(op, scaled.getLhs()))
       return rewriter.notifyMatchFailure(op, "the product would still be in float");
-    Value sums = unscaled.rebuild(rewriter, unscaled.lhs, unscaled.rhs, rewriter.getF32Type());
+    Value sums = op.rebuild(rewriter, scaled.getLhs(), op.getRhs(), rewriter.getF32Type(), {}, {});
     rewriter.replaceOpWithNewOp<MulOp>(op, sums, scaled.getRhs());
     return success();
   }
@@ -122,8 +120,9 @@ struct FormRequantize final : OpRewritePattern<MulOp> {
 
   LogicalResult matchAndRewrite(MulOp op, PatternRewriter &rewriter) const override {
     auto cast = op.getLhs().getDefiningOp<CastOp>();
-    auto product = Product::match(cast ? cast.getInput().getDefiningOp() : nullptr);
-    if (!product || !product->isInteger() || !op.getType().getElementType().isF32())
+    auto product =
+        dyn_cast_if_present<ProductOpInterface>(cast ? cast.getInput().getDefiningOp() : nullptr);
+    if (!product || !product.isInteger() || !op.getType().getElementType().isF32())
       return rewriter.notifyMatchFailure(op, "does not scale an integer product");
     if (getRank(op.getRhs()) != 0 && !isPerChannel(op.getRhs(), cast))
       return rewriter.notifyMatchFailure(op, "the scale is neither one value nor one per channel");
@@ -156,7 +155,7 @@ struct FormBiasAdd final : OpRewritePattern<AddOp> {
 
   static Value matchAccumulatorBias(RequantizeOp scaled, Value bias) {
     auto source = bias.getDefiningOp<DequantizeOp>();
-    auto product = Product::match(scaled.getInput().getDefiningOp());
+    auto product = dyn_cast_if_present<ProductOpInterface>(scaled.getInput().getDefiningOp());
     if (!source || !product || !isZero(source.getZeroPoint()) ||
         getElementTypeOrSelf(source.getInput()) != getElementTypeOrSelf(scaled.getInput()))
       return {};
@@ -170,7 +169,9 @@ struct FormBiasAdd final : OpRewritePattern<AddOp> {
     double largest = 0;
     for (int64_t i = 0; i < values->size(); ++i)
       largest = std::max(largest, std::fabs(values->getNumber(i)));
-    return fitsInt32(*product, largest) ? source.getInput() : Value();
+    double term = getLargestOffset(product.getLhs(), product.getLhsZeroPoint()) *
+                  getLargestOffset(product.getRhs(), product.getRhsZeroPoint());
+    return fitsInt32(product, term, largest) ? source.getInput() : Value();
   }
 };
 
@@ -203,7 +204,7 @@ struct AbsorbUnflatten final : OpRewritePattern<ReshapeOp> {
 
   static bool ignoresLeadingAxes(Operation *op) {
     if (isa<BiasAddOp, RequantizeOp, QuantizeOp>(op))
-      return !op->hasAttr("axis");
+      return !findAxis(op);
     return isa<AddOp>(op) && isPerChannel(op->getOperand(1), op->getOperand(0));
   }
 

@@ -12,7 +12,7 @@ using namespace mlir::qc;
 
 /// The only operand of a pointwise op that is not a scalar; null if there is not exactly one.
 static Value getStreamedOperand(Operation *op) {
-  if (!op || !op->hasTrait<Pointwise>() || op->hasAttr("axis"))
+  if (!op || !op->hasTrait<Pointwise>() || findAxis(op))
     return {};
   auto tensors = llvm::filter_to_vector(op->getOperands(), [](Value v) { return getRank(v) > 0; });
   bool isStreamed =
@@ -36,7 +36,7 @@ struct HoistChain final : OpTraitRewritePattern<Pointwise> {
       chain.push_back(source);
       source = streamed.getDefiningOp();
     }
-    if (!isa_and_present<ReshapeOp, TransposeOp>(source))
+    if (!isRearrangement(source))
       return rewriter.notifyMatchFailure(op, "the chain does not start at a view");
     Value result = source->getOperand(0);
     if (getByteWidth(getElementTypeOrSelf(op->getResult(0))) >

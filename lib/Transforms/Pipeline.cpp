@@ -8,6 +8,12 @@ using namespace mlir::qc;
 namespace {
 #define GEN_PASS_REGISTRATION
 #include "quantc/Transforms/Passes.h.inc"
+
+/// As the flags of `quantc compile`. Each pipeline reads the one that concerns it.
+struct Options : PassPipelineOptions<Options> {
+  Option<bool> unquantizeIndices{*this, "unquantize-indices"};
+  Option<bool> quantizeDynamically{*this, "quantize-dynamically"};
+};
 } // namespace
 
 static void addCleanup(OpPassManager &passes) {
@@ -16,8 +22,14 @@ static void addCleanup(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
+void qc::buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices) {
   modulePasses.addPass(createInlineQParamsPass());
+  OpPassManager &passes = modulePasses.nest<func::FuncOp>();
+  passes.addPass(createFixDenseAxesPass());
+  passes.addPass(createRestoreIndicesPass({unquantizeIndices}));
+}
+
+void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   addCleanup(passes);
   passes.addPass(createCheckScalesPass());
@@ -43,9 +55,22 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
 
 void qc::registerPasses() {
   registerQCPasses();
-  PassPipelineRegistration<>("qc-optimize", "Repairs and fuses a model's quantization",
-                             [](OpPassManager &passes) {
-                               buildPreparePipeline(passes);
-                               buildFusePipeline(passes);
-                             });
+  registerCanonicalizerPass();
+  registerCSEPass();
+  PassPipelineRegistration<Options>("qc-repair", "Makes an imported model executable",
+                                    [](OpPassManager &passes, const Options &options) {
+                                      buildRepairPipeline(passes, options.unquantizeIndices);
+                                    });
+  PassPipelineRegistration<Options>("qc-prepare", "Folds and simplifies a repaired model",
+                                    [](OpPassManager &passes, const Options &options) {
+                                      buildPreparePipeline(passes, options.quantizeDynamically);
+                                    });
+  PassPipelineRegistration<>("qc-fuse-quantization", "Forms a prepared model's integer ops",
+                             buildFusePipeline);
+  PassPipelineRegistration<Options>("qc-optimize", "Repairs and fuses a model's quantization",
+                                    [](OpPassManager &passes, const Options &options) {
+                                      buildRepairPipeline(passes, options.unquantizeIndices);
+                                      buildPreparePipeline(passes, options.quantizeDynamically);
+                                      buildFusePipeline(passes);
+                                    });
 }

@@ -190,7 +190,7 @@ struct HoistQuantizeAboveView final : OpRewritePattern<QuantizeOp> {
 
   LogicalResult matchAndRewrite(QuantizeOp op, PatternRewriter &rewriter) const override {
     Operation *view = op.getInput().getDefiningOp();
-    if (!isa_and_present<ReshapeOp, TransposeOp>(view) || !view->hasOneUse())
+    if (!isRearrangement(view) || !view->hasOneUse())
       return rewriter.notifyMatchFailure(op, "input is not a view with one use");
     Value source = view->getOperand(0);
     Axis before;

@@ -14,12 +14,12 @@ namespace {
 struct QuantizeDynamically final : qc::impl::QuantizeDynamicallyPassBase<QuantizeDynamically> {
   void runOnOperation() override {
     for (Operation &op : llvm::make_early_inc_range(getOperation().getOps())) {
-      std::optional<Product> product = Product::match(&op);
-      if (!product || !hasInt8Weights(*product) || isQuantized(product->lhs))
+      auto product = dyn_cast<ProductOpInterface>(op);
+      if (!product || !hasInt8Weights(product) || isQuantized(product.getLhs()))
         continue;
       ImplicitLocOpBuilder builder(op.getLoc(), &op);
-      auto [scale, zeroPoint] = chooseByteParameters(builder, op.getLoc(), product->lhs);
-      Value bytes = QuantizeOp::create(builder, product->lhs, scale, zeroPoint, std::nullopt,
+      auto [scale, zeroPoint] = chooseByteParameters(builder, op.getLoc(), product.getLhs());
+      Value bytes = QuantizeOp::create(builder, product.getLhs(), scale, zeroPoint, std::nullopt,
                                        /*reciprocal=*/true);
       op.setOperand(0, DequantizeOp::create(builder, bytes, scale, zeroPoint));
     }

@@ -21,8 +21,8 @@ static ValueRange getSources(Value value) {
     return {};
   if (QuantizeOp rounding = matchRoundTrip(op))
     return rounding->getOperands().take_front();
-  bool isExact = isa<CastOp, AddOp, SubOp, MulOp, NegOp, AbsOp, MinOp, MaxOp, SelectOp, ReshapeOp,
-                     TransposeOp, BroadcastOp, SliceOp, ConcatOp, PadOp, GatherOp>(op);
+  bool isExact = isa<CastOp, AddOp, SubOp, MulOp, NegOp, AbsOp, MinOp, MaxOp, SelectOp,
+                     ViewOpInterface, ConcatOp, PadOp, GatherOp>(op);
   return isExact ? op->getOperands() : ValueRange();
 }
 

@@ -55,8 +55,8 @@ struct SinkTranspose final : RewritePattern {
     Value result = moved->getResult(0);
     result.setType(
         getTensorType(applyPermutation(getDims(result), inverse), getElementTypeOrSelf(result)));
-    if (op->hasAttr("axis"))
-      moved->setAttr("axis", getAxisAttr(op->getContext(), order[getAxis(op)]));
+    if (std::optional<int64_t> axis = findAxis(op))
+      cast<AxisOpInterface>(moved).setOptionalAxis(order[*axis]);
     if (auto pad = dyn_cast<PadOp>(moved))
       pad.setBeforeAttr(DimsAttr::fromDims(op->getContext(),
                                            applyPermutation(pad.getBefore().toDims(), inverse)));

@@ -8,11 +8,11 @@ static size_t align_up(size_t bytes) { return (bytes + QC_ALIGNMENT - 1) & -(siz
 
 static qc_status_t lay_out(qc_context_t *context, size_t *bytes_per_thread, size_t *total) {
   const qc_variant_t *variant = context->variant;
-  const qc_step_t *steps = qc_table_at(context->model, variant->steps.offset);
+  const qc_dispatch_t *dispatches = qc_table_at(context->model, variant->dispatches.offset);
   *bytes_per_thread = 0;
-  for (size_t i = 0; i < variant->steps.count; ++i)
-    if ((size_t)context->sizes[steps[i].scratch] > *bytes_per_thread)
-      *bytes_per_thread = align_up((size_t)context->sizes[steps[i].scratch]);
+  for (size_t i = 0; i < variant->dispatches.count; ++i)
+    if ((size_t)context->sizes[dispatches[i].scratch] > *bytes_per_thread)
+      *bytes_per_thread = align_up((size_t)context->sizes[dispatches[i].scratch]);
 
   bool overflow = __builtin_mul_overflow(*bytes_per_thread, context->threads, total);
   const qc_size_id_t *slots = qc_table_at(context->model, variant->slots.offset);

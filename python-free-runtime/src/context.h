@@ -26,9 +26,9 @@ struct qc_context {
   char *memory;
   size_t memory_bytes;
   bool borrows_memory;
-  /* All that a run needs to go on is in the context, so it can pause between any two steps. */
+  /* All that a run needs to go on is in the context, so it can pause between any two dispatches. */
   qc_arena_t arena;
-  size_t next_step;
+  size_t next_dispatch;
   bool is_paused;
   qc_observer_t observer;
   void *observers_user;

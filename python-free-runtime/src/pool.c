@@ -17,7 +17,7 @@ enum {
   MIN_CHUNK_COST = 4000,
   /* Several chunks let a fast thread take over from a slow one. */
   CHUNKS_PER_THREAD = 4,
-  /* Long enough to bridge the serial steps of a run: some hundreds of microseconds. */
+  /* Long enough to bridge the serial dispatches of a run: some hundreds of microseconds. */
   SPINS_BEFORE_SLEEP = 20000
 };
 

@@ -1,4 +1,4 @@
-/* One inference: check the buffers, and run the steps. */
+/* One inference: check the buffers, and run the dispatches. */
 
 #include "context.h"
 #include "processor.h"
@@ -67,6 +67,10 @@ static void resolve_arguments(qc_context_t *context, qc_arena_t arena, const qc_
   }
   if (context->broadcast_bytes)
     qc_broadcast_inputs(context, arena.start, inputs);
+  /* An empty tensor may have a null pointer, to which C can add nothing. */
+  for (size_t i = 0; i < list.count; ++i)
+    if (context->arguments[i])
+      context->arguments[i] = (char *)context->arguments[i] + context->sizes[arguments[i].offset];
 }
 
 static qc_status_t start_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
@@ -80,56 +84,56 @@ static qc_status_t start_run(qc_context_t *context, const qc_tensor_t *inputs, s
     return QC_OUT_OF_RESOURCES;
   set_shapes(context, outputs);
   resolve_arguments(context, context->arena, inputs, outputs);
-  context->next_step = 0;
+  context->next_dispatch = 0;
   return QC_OK;
 }
 
-static qc_status_t run_step(qc_context_t *context, const qc_step_t *step) {
+static qc_status_t run_dispatch(qc_context_t *context, const qc_dispatch_t *dispatch) {
   const qc_model_t *model = context->model;
-  const qc_job_t job = {.kernel = model->kernels[step->kernel],
+  const qc_job_t job = {.kernel = model->kernels[dispatch->kernel],
                         .sizes = context->sizes,
-                        .arguments = context->arguments + step->first_argument,
+                        .arguments = context->arguments + dispatch->first_argument,
                         .scratch = context->arena.start,
                         .scratch_bytes = context->arena.bytes_per_thread,
-                        .tasks = context->sizes[step->tasks],
-                        .cost = context->sizes[step->cost]};
+                        .tasks = context->sizes[dispatch->tasks],
+                        .cost = context->sizes[dispatch->cost]};
   if (!qc_pool_run(context->pool, &job))
-    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, step->failure));
+    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, dispatch->failure));
   if (context->observer)
     context->observer(context->observers_user,
-                      &(qc_kernel_report_t){qc_string_at(model, step->name),
-                                            context->sizes[step->int8_macs],
-                                            context->sizes[step->float_macs]});
+                      &(qc_kernel_report_t){qc_string_at(model, dispatch->name),
+                                            context->sizes[dispatch->int8_macs],
+                                            context->sizes[dispatch->float_macs]});
   return QC_OK;
 }
 
 static const int64_t no_deadline = INT64_MAX;
 
-/* The coarse clock is only a read of memory, so even the smallest step can afford it. */
+/* The coarse clock is only a read of memory, so even the smallest dispatch can afford it. */
 static int64_t now_in_milliseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Goes on from `next_step` until the run ends, fails, or pauses for the deadline. */
-static qc_status_t run_steps(qc_context_t *context, int64_t deadline) {
-  const qc_array_t list = context->variant->steps;
-  const qc_step_t *steps = qc_table_at(context->model, list.offset);
+/* Goes on from `next_dispatch` until the run ends, fails, or pauses for the deadline. */
+static qc_status_t run_dispatches(qc_context_t *context, int64_t deadline) {
+  const qc_array_t list = context->variant->dispatches;
+  const qc_dispatch_t *dispatches = qc_table_at(context->model, list.offset);
   uint64_t callers_mode = qc_enter_float_mode();
   qc_status_t status = QC_OK;
   context->is_paused = false;
-  while (!status && !context->is_paused && context->next_step < list.count) {
-    status = run_step(context, &steps[context->next_step++]);
-    if (!status && context->next_step < list.count && deadline != no_deadline)
+  while (!status && !context->is_paused && context->next_dispatch < list.count) {
+    status = run_dispatch(context, &dispatches[context->next_dispatch++]);
+    if (!status && context->next_dispatch < list.count && deadline != no_deadline)
       context->is_paused = now_in_milliseconds() >= deadline;
   }
   qc_restore_float_mode(callers_mode);
   return status;
 }
 
-static qc_status_t run_steps_for(qc_context_t *context, uint32_t milliseconds, int *finished) {
-  qc_status_t status = run_steps(context, now_in_milliseconds() + milliseconds);
+static qc_status_t run_dispatches_for(qc_context_t *context, uint32_t milliseconds, int *finished) {
+  qc_status_t status = run_dispatches(context, now_in_milliseconds() + milliseconds);
   *finished = !context->is_paused;
   return status;
 }
@@ -137,7 +141,7 @@ static qc_status_t run_steps_for(qc_context_t *context, uint32_t milliseconds, i
 qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                    qc_tensor_t *outputs, size_t output_count) {
   qc_status_t status = start_run(context, inputs, input_count, outputs, output_count);
-  return status ? status : run_steps(context, no_deadline);
+  return status ? status : run_dispatches(context, no_deadline);
 }
 
 qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
@@ -145,12 +149,12 @@ qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t 
                        int *finished) {
   *finished = 1;
   qc_status_t status = start_run(context, inputs, input_count, outputs, output_count);
-  return status ? status : run_steps_for(context, milliseconds, finished);
+  return status ? status : run_dispatches_for(context, milliseconds, finished);
 }
 
 qc_status_t qc_resume(qc_context_t *context, uint32_t milliseconds, int *finished) {
   *finished = 1;
   if (!context->is_paused)
     return qc_fail(context, QC_INVALID_ARGUMENT, "no run is paused");
-  return run_steps_for(context, milliseconds, finished);
+  return run_dispatches_for(context, milliseconds, finished);
 }

@@ -385,3 +385,13 @@ func.func @conv_groups(%x: tensor<1x4x2xf32>, %w: tensor<3x1x1xf32>) {
       : tensor<1x4x2xf32>, tensor<3x1x1xf32> -> tensor<1x4x3xf32>
   return
 }
+
+// -----
+
+func.func @kernel_yields_an_outer_value(%x: tensor<4xf32>) {
+  // expected-error @below {{expects its body to yield one value of its own for each result}}
+  %y = qc.kernel -> tensor<4xf32> {
+    qc.yield %x : tensor<4xf32>
+  }
+  return
+}

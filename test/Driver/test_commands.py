@@ -187,7 +187,7 @@ def test_profile_names_the_nodes_and_rates_the_products(model, tmp_path):
     assert sum(float(row.split()[1].rstrip("%")) for row in rows) == pytest.approx(100, abs=1)
 
 
-@pytest.mark.parametrize("page", ["Dialect/dialect.md", "Transforms/passes.md"])
+@pytest.mark.parametrize("page", ["Dialect/dialect.md", "CodeGen/Dialect/plan.md", "passes.md"])
 def test_generated_pages_are_current(page):
     generated = ROOT / "build/include/quantc" / page
     committed = ROOT / "docs" / generated.name

@@ -11,7 +11,7 @@ enum { MAX_KERNELS = 8 };
 const qc_model_t *sound_model_get(void);
 
 static const qc_variant_t *variant;
-static const qc_step_t *last_step;
+static const qc_dispatch_t *last_dispatch;
 
 static const void *table_at(qc_offset_t offset) {
   return (const char *)sound_model_get()->tables + offset;
@@ -24,9 +24,9 @@ static bool is_planted(const char *fault) {
 
 static size_t find_argument(uint64_t place) {
   const qc_argument_t *arguments = table_at(variant->arguments.offset);
-  for (size_t at = last_step->first_argument; at < variant->arguments.count; ++at)
+  for (size_t at = last_dispatch->first_argument; at < variant->arguments.count; ++at)
     if (arguments[at].place == place)
-      return at - last_step->first_argument;
+      return at - last_dispatch->first_argument;
   abort();
 }
 
@@ -37,7 +37,8 @@ static void misbehave(const int64_t *sizes, void *const *arguments, volatile cha
   volatile char *slot = arguments[find_argument(QC_IN_ARENA)];
   volatile char *output = arguments[find_argument(QC_IN_OUTPUT)];
   /* The input, the slot and the output are equally large. */
-  int64_t bytes = sizes[port->bytes], tasks = sizes[last_step->tasks], row_bytes = bytes / tasks;
+  int64_t bytes = sizes[port->bytes], tasks = sizes[last_dispatch->tasks],
+          row_bytes = bytes / tasks;
   volatile char *row = output + task * row_bytes, *next_row = row + row_bytes;
   bool is_last = task + 1 == tasks;
 
@@ -62,7 +63,7 @@ static void misbehave(const int64_t *sizes, void *const *arguments, volatile cha
   if (is_planted("write past the slot"))
     slot[bytes] = 1;
   if (is_planted("write past the scratch"))
-    scratch[sizes[last_step->scratch]] = 1;
+    scratch[sizes[last_dispatch->scratch]] = 1;
   if (is_planted("write the input"))
     input[0] = input[0];
   if (is_planted("read past the input"))
@@ -80,7 +81,7 @@ static int32_t faulty_kernel(const int64_t *sizes, void *const *arguments, void 
   for (int64_t task = begin; task < end; ++task) {
     if (task == 1 && is_planted("skip a row"))
       continue;
-    sound_model_get()->kernels[last_step->kernel](sizes, arguments, scratch, task, task + 1);
+    sound_model_get()->kernels[last_dispatch->kernel](sizes, arguments, scratch, task, task + 1);
     misbehave(sizes, arguments, scratch, task);
   }
   return 0;
@@ -91,11 +92,11 @@ const qc_model_t *model_get(void) {
   static qc_model_t model;
   model = *sound_model_get();
   variant = table_at(model.tables->variants.offset);
-  const qc_step_t *steps = table_at(variant->steps.offset);
-  last_step = &steps[variant->steps.count - 1];
-  for (const qc_step_t *step = steps; step < last_step; ++step)
-    kernels[step->kernel] = model.kernels[step->kernel];
-  kernels[last_step->kernel] = faulty_kernel;
+  const qc_dispatch_t *dispatches = table_at(variant->dispatches.offset);
+  last_dispatch = &dispatches[variant->dispatches.count - 1];
+  for (const qc_dispatch_t *dispatch = dispatches; dispatch < last_dispatch; ++dispatch)
+    kernels[dispatch->kernel] = model.kernels[dispatch->kernel];
+  kernels[last_dispatch->kernel] = faulty_kernel;
   model.kernels = kernels;
   return &model;
 }

@@ -1,6 +1,11 @@
 #include "Help.h"
 
+#include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Support/Timing.h"
+#include "quantc/CodeGen/Pipelines.h"
 #include "quantc/Target/Target.h"
+#include "quantc/Transforms/Passes.h"
 #include "quantc/Version.h"
 
 using namespace mlir;
@@ -10,6 +15,7 @@ namespace cl = llvm::cl;
 static constexpr StringLiteral kExamples[] = {
     "compile model_quantized.onnx -o model.so",
     "compile model_quantized.onnx -o model.a --emit static --target aarch64 --dim batch=1",
+    "compile model_quantized.onnx -o plan.mlir --emit kernels --mlir-timing",
     "inspect model.so",
     "inspect model_quantized.onnx --json",
     "eval model.onnx --input ids.npy --input attention_mask=mask.npy --output-dir out",
@@ -29,6 +35,18 @@ void qc::keepOnlyOptionsOf(cl::OptionCategory &category) {
     if (!llvm::is_contained(option->Categories, &category))
       option->removeArgument();
   }
+}
+
+void qc::addPassManagerOptions(cl::OptionCategory &category) {
+  // Some of the flags take the names of passes.
+  registerPasses();
+  registerCodeGenPasses();
+  registerAsmPrinterCLOptions();
+  registerDefaultTimingManagerCLOptions();
+  registerPassManagerCLOptions();
+  for (cl::Option *option : llvm::make_second_range(cl::getRegisteredOptions()))
+    if (!llvm::is_contained(option->Categories, &category))
+      option->setHiddenFlag(cl::Hidden);
 }
 
 std::string qc::describeExamples(StringRef command) {

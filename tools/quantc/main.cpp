@@ -78,6 +78,7 @@ struct Flags {
           clEnumValN(Emit::Archive, "static", "a static library"),
           clEnumValN(Emit::QC, "qc", "the optimized model; bytecode if FILE ends in .mlirbc"),
           clEnumValN(Emit::Imported, "imported", "the same, before any pass"),
+          clEnumValN(Emit::Kernels, "kernels", "the planned kernels, as IR that quant-opt reads"),
           clEnumValN(Emit::LLVM, "llvm", "the kernels as LLVM IR"),
           clEnumValN(Emit::Assembly, "asm", "the kernels as assembly")),
       cl::sub(compile), cl::cat(category)};
@@ -185,13 +186,13 @@ static int runCompile(const ModelSource &source, const Flags &flags) {
   std::vector<std::string> names(flags.targets.begin(), flags.targets.end());
   if (names.empty())
     names.emplace_back("native");
+  Emulation emulation = flags.keepMatrixUnit ? Emulation::KeepMatrixUnit : Emulation::Full;
   llvm::Expected<std::vector<Target>> targets =
-      resolveTargets(names, flags.emulate, flags.keepMatrixUnit);
+      resolveTargets(names, flags.emulate ? emulation : Emulation::None);
   if (!targets)
     return refuseUsage(llvm::toString(targets.takeError()));
   return toExitCode(compileModel(
-      source, {flags.output, flags.emit, *targets, flags.name, flags.emulate, flags.depfile},
-      llvm::outs()));
+      source, {flags.output, flags.emit, *targets, flags.name, flags.depfile}, llvm::outs()));
 }
 
 static int runQuantize(const ModelSource &source, const Flags &flags) {
@@ -236,6 +237,7 @@ int main(int argc, char **argv) {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   Flags flags;
   keepOnlyOptionsOf(flags.category);
+  addPassManagerOptions(flags.category);
   std::string examples = describeExamples(argc > 1 ? argv[1] : "");
   cl::extrahelp closingHelp(examples);
   cl::SetVersionPrinter(printVersion);

@@ -6,7 +6,7 @@ include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
+include "quantc/Dialect/Interfaces.td"
 
 def QC_Dialect : Dialect {
   let name = "qc";
@@ -64,8 +64,15 @@ def QC_FormatAttr : AttrDef<QC_Dialect, "Format"> {
   let assemblyFormat = "`<` $version `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static constexpr unsigned kCurrent = 1;
+    static constexpr unsigned kCurrent = 2;
   }];
+}
+
+def QC_Combiner : I32EnumAttr<"Combiner", "a way to combine two values", [
+    I32EnumAttrCase<"Replace", 0, "replace">, I32EnumAttrCase<"Add", 1, "add">,
+    I32EnumAttrCase<"Mul", 2, "mul">, I32EnumAttrCase<"Min", 3, "min">,
+    I32EnumAttrCase<"Max", 4, "max">]> {
+  let cppNamespace = "::mlir::qc";
 }
 
 class QC_TensorOf<list<Type> elements> : ConfinedType<RankedTensorOf<elements>,
@@ -100,7 +107,7 @@ class QC_Op<string mnemonic, list<Trait> traits = []> : Op<QC_Dialect, mnemonic,
 class QC_SameElements<list<string> names> : AllMatchSameOperatorTrait<names,
     "::mlir::getElementTypeOrSelf($_self.getType())", "element type">;
 
-/// Each result element follows from one element of each operand; see getOperandAxes.
+/// Each result element follows from one element of each operand; see getFirstResultAxis.
 def QC_Pointwise : NativeOpTrait<"Pointwise"> { let cppNamespace = "::mlir::qc"; }
 
 #endif

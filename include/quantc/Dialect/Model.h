@@ -52,8 +52,10 @@ std::map<std::string, Dims> getBroadcastSymbols(func::FuncOp function);
 
 /// A condition that a run must meet: `margin >= 0`.
 struct Requirement {
+  std::string getMessage() const { return node + ": " + problem; }
+
   Dim margin;
-  std::string message;
+  std::string node, problem;
 };
 /// Every condition that is not known to hold, both stated by `qc.require` and implied by ops.
 std::vector<Requirement> collectRequirements(func::FuncOp function);

@@ -5,22 +5,29 @@
 
 include "quantc/Dialect/Base.td"
 
-class QC_ViewOp<string mnemonic, string attributes = "">
-    : QC_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+/// `repeats` and `drops` answer the interface's questions.
+class QC_ViewOp<string mnemonic, list<Trait> traits, string attributes = "", bit repeats = false,
+                bit drops = false>
+    : QC_Op<mnemonic, traits # [QC_ViewOpInterface, SameOperandsAndResultElementType]> {
+  code viewDeclarations = "std::optional<Layout> applyTo(Layout input);\n"
+      # "bool repeatsElements() { return " # !if(repeats, "true", "false") # "; }\n"
+      # "bool dropsElements() { return " # !if(drops, "true", "false") # "; }\n";
+  let extraClassDeclaration = viewDeclarations;
   let results = (outs QC_Tensor:$result);
   let assemblyFormat = "$input " # attributes # " attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
   let hasVerifier = 1;
 }
 
-class QC_ResizingViewOp<string mnemonic> : QC_ViewOp<mnemonic> {
+class QC_ResizingViewOp<string mnemonic, list<Trait> traits, bit broadcasts>
+    : QC_ViewOp<mnemonic, traits, repeats = broadcasts, drops = broadcasts> {
   let arguments = (ins QC_Tensor:$input);
   let builders = [OpBuilder<(ins "Value":$input, "ArrayRef<Dim>":$dims), [{
     build($_builder, $_state, getTensorType(dims, getElementTypeOrSelf(input)), input);
   }]>];
 }
 
-def QC_ReshapeOp : QC_ResizingViewOp<"reshape"> {
+def QC_ReshapeOp : QC_ResizingViewOp<"reshape", [QC_HasRequirements], broadcasts = false> {
   let summary = "The same elements in row-major order, under another shape";
   let description = [{
     The number of elements (C1) is unchanged. Where that depends on the sizes of the inputs, it is
@@ -30,7 +37,7 @@ def QC_ReshapeOp : QC_ResizingViewOp<"reshape"> {
   }];
 }
 
-def QC_BroadcastOp : QC_ResizingViewOp<"broadcast"> {
+def QC_BroadcastOp : QC_ResizingViewOp<"broadcast", [QC_HasRequirements], broadcasts = true> {
   let summary = "Repeats elements along new leading axes and axes of size 1";
   let description = [{
     The input (C1) broadcasts to the result's shape. An open size of the input may be written
@@ -40,7 +47,7 @@ def QC_BroadcastOp : QC_ResizingViewOp<"broadcast"> {
   }];
 }
 
-def QC_TransposeOp : QC_ViewOp<"transpose", "$perm"> {
+def QC_TransposeOp : QC_ViewOp<"transpose", [Pure], "$perm"> {
   let summary = "Reorders axes";
   let description = [{
     `perm` (C1) is a permutation of the axes, and (C2) axis `i` of the result is axis `perm[i]` of
@@ -52,7 +59,8 @@ def QC_TransposeOp : QC_ViewOp<"transpose", "$perm"> {
   let builders = [OpBuilder<(ins "Value":$input, "ArrayRef<int64_t>":$perm)>];
 }
 
-def QC_SliceOp : QC_ViewOp<"slice", "`axis` $axis `from` $start `step` $step"> {
+def QC_SliceOp : QC_ViewOp<"slice", [QC_AxisOpInterface, QC_HasRequirements],
+                           "`axis` $axis `from` $start `step` $step", drops = true> {
   let summary = "Evenly spaced positions along one axis";
   let description = [{
     `result[..., i, ...] = input[..., start + i * step, ...]`. Requires (C1) `0 <= axis < rank`,
@@ -64,13 +72,15 @@ def QC_SliceOp : QC_ViewOp<"slice", "`axis` $axis `from` $start `step` $step"> {
   let arguments = (ins QC_Tensor:$input, SI64Attr:$axis, QC_DimAttr:$start, SI64Attr:$step);
   let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis, "const Dim &":$start,
                                  "const Dim &":$count, CArg<"int64_t", "1">:$step)>];
-  let extraClassDeclaration = [{
+  let extraClassDeclaration = viewDeclarations # [{
     /// Expressions that are all non-negative exactly when C3 holds.
     Dims getMargins();
   }];
 }
 
-def QC_WindowOp : QC_ViewOp<"window", "`axis` $axis `step` $step `dilation` $dilation"> {
+def QC_WindowOp : QC_ViewOp<"window", [Pure, QC_AxisOpInterface],
+                            "`axis` $axis `step` $step `dilation` $dilation", repeats = true,
+                            drops = true> {
   let summary = "Sliding windows along one axis";
   let description = [{
     `result[..., i, k, ...] = input[..., i * step + k * dilation, ...]`. Requires (C1)
@@ -84,7 +94,7 @@ def QC_WindowOp : QC_ViewOp<"window", "`axis` $axis `step` $step `dilation` $dil
   let hasFolder = 0;
 }
 
-def QC_PadOp : QC_Op<"pad", [Pure, SameOperandsAndResultElementType]> {
+def QC_PadOp : QC_Op<"pad", [QC_HasRequirements, SameOperandsAndResultElementType]> {
   let summary = "Surrounds a tensor with one value";
   let description = [{
     Requires (C1) a fill of rank 0, and (C2) an amount `before` and a result's size for each axis.
@@ -105,7 +115,7 @@ def QC_PadOp : QC_Op<"pad", [Pure, SameOperandsAndResultElementType]> {
   }];
 }
 
-def QC_ConcatOp : QC_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+def QC_ConcatOp : QC_Op<"concat", [Pure, QC_AxisOpInterface, SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along one axis";
   let description = [{
     Requires (C1) `0 <= axis < rank`, (C2) equal sizes on the other axes, and (C3) a result as long
@@ -121,7 +131,9 @@ def QC_ConcatOp : QC_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
-def QC_GatherOp : QC_Op<"gather", [Pure, QC_SameElements<["input", "result"]>]> {
+// A bad index fails the run, so gather and scatter are not speculatable.
+def QC_GatherOp : QC_Op<"gather", [NoMemoryEffect, QC_AxisOpInterface,
+                                   QC_SameElements<["input", "result"]>]> {
   let summary = "Looks up positions along one axis";
   let description = [{
     `result[a..., i..., b...] = input[a..., indices[i...], b...]`, which (C2) gives the result's
@@ -139,14 +151,7 @@ def QC_GatherOp : QC_Op<"gather", [Pure, QC_SameElements<["input", "result"]>]> 
   let hasVerifier = 1;
 }
 
-def QC_Combiner : I32EnumAttr<"Combiner", "a way to combine two values", [
-    I32EnumAttrCase<"Replace", 0, "replace">, I32EnumAttrCase<"Add", 1, "add">,
-    I32EnumAttrCase<"Mul", 2, "mul">, I32EnumAttrCase<"Min", 3, "min">,
-    I32EnumAttrCase<"Max", 4, "max">]> {
-  let cppNamespace = "::mlir::qc";
-}
-
-def QC_ScatterOp : QC_Op<"scatter", [Pure, AllTypesMatch<["input", "result"]>,
+def QC_ScatterOp : QC_Op<"scatter", [NoMemoryEffect, AllTypesMatch<["input", "result"]>,
                                      QC_SameElements<["input", "updates"]>]> {
   let summary = "Changes some rows of a matrix";
   let description = [{

@@ -10,8 +10,10 @@
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "quantc/Dialect/Layout.h"
 #include "quantc/Dialect/Types.h"
 
 namespace mlir::qc {
@@ -52,8 +54,10 @@ struct Window {
   int64_t size, step = 1, dilation = 1;
 };
 
-/// The attribute `axis` of an op that has one.
-inline int64_t getAxis(Operation *op) { return op->getAttrOfType<IntegerAttr>("axis").getSInt(); }
+/// Takes sizes of which none may be negative, and a function that says what is wrong if one is.
+using RequireFn = function_ref<void(ArrayRef<Dim> margins, function_ref<std::string()> describe)>;
+/// Whether an op with RequirementsOpInterface has a requirement that is not known to hold.
+bool hasOpenRequirements(Operation *op);
 
 /// For an operand of a pointwise op, the result axis that its first axis runs along. Its other
 /// axes follow in order. The op's `axis`, if it needs one, must be resolved.
@@ -71,6 +75,7 @@ LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
 
 #include "quantc/Dialect/Dialect.h.inc"
 #include "quantc/Dialect/Enums.h.inc"
+#include "quantc/Dialect/Interfaces.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "quantc/Dialect/Attributes.h.inc"
@@ -80,25 +85,19 @@ LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
 
 namespace mlir::qc {
 
-/// What `qc.dense`, `qc.batch_matmul` and `qc.conv` have in common.
-struct Product {
-  static std::optional<Product> match(Operation *op);
+/// The axis that an op works along, if it has one.
+inline std::optional<int64_t> findAxis(Operation *op) {
+  auto along = dyn_cast<AxisOpInterface>(op);
+  return along ? along.getOptionalAxis() : std::nullopt;
+}
+/// The same, for an op that is known to have one.
+inline int64_t getAxis(Operation *op) { return *findAxis(op); }
 
-  /// The last axis of `rhs` that is summed over.
-  int64_t getRhsDepthAxis() const { return getRank(rhs) - (isa<BatchMatmulOp>(op) ? 2 : 1); }
-  /// The axis of `rhs` that becomes the result's last.
-  int64_t getRhsColumnAxis() const { return isa<BatchMatmulOp>(op) ? getRank(rhs) - 1 : 0; }
-  /// The length of each sum.
-  Dim getDepth() const;
-  Value getResult() const { return op->getResult(0); }
-  bool isInteger() const { return !getElementTypeOrSelf(getResult()).isF32(); }
-  /// Builds the same kind of product on other operands.
-  Value rebuild(OpBuilder &builder, Value newLhs, Value newRhs, Type element,
-                Value newLhsZeroPoint = {}, Value newRhsZeroPoint = {}) const;
-
-  Operation *op;
-  Value lhs, rhs, lhsZeroPoint, rhsZeroPoint;
-};
+/// Whether the op is a view that has each element of its input exactly once. `op` may be null.
+inline bool isRearrangement(Operation *op) {
+  auto view = dyn_cast_if_present<ViewOpInterface>(op);
+  return view && !view.repeatsElements() && !view.dropsElements();
+}
 
 /// How a reduction or a running sum combines its elements.
 Combiner getCombiner(Operation *op);

@@ -2,6 +2,7 @@
 #define QUANTC_DIALECT_OPS_TD
 
 include "quantc/Dialect/ElementwiseOps.td"
+include "quantc/Dialect/KernelOps.td"
 include "quantc/Dialect/MovementOps.td"
 include "quantc/Dialect/ProductOps.td"
 include "quantc/Dialect/QuantizationOps.td"

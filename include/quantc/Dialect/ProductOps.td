@@ -6,7 +6,8 @@
 include "quantc/Dialect/Base.td"
 
 class QC_ProductOp<string mnemonic, string attributes = "">
-    : QC_Op<mnemonic, [Pure, SameVariadicOperandSize]> {
+    : QC_Op<mnemonic, [Pure, SameVariadicOperandSize,
+                       DeclareOpInterfaceMethods<QC_ProductOpInterface>]> {
   dag tensors = (ins QC_TensorOf<[F32, I8, UI8]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
                      Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
                      Optional<QC_TensorOf<[I8, UI8]>>:$rhsZeroPoint);

@@ -7,7 +7,8 @@ include "quantc/Dialect/Base.td"
 
 def QC_QuantizedTensor : QC_TensorOf<[I8, UI8, I16, UI16]>;
 
-class QC_ScalingOp<string mnemonic, string flags = ""> : QC_Op<mnemonic, [Pure, QC_Pointwise]> {
+class QC_ScalingOp<string mnemonic, string flags = "">
+    : QC_Op<mnemonic, [Pure, QC_AxisOpInterface, QC_Pointwise]> {
   let assemblyFormat = "operands (`axis` $axis^)? " # flags
       # " attr-dict `:` type(operands) `->` type($result)";
   let hasVerifier = 1;
@@ -67,7 +68,8 @@ def QC_RequantizeOp : QC_ScalingOp<"requantize"> {
                                  CArg<"std::optional<int64_t>", "std::nullopt">:$axis)>];
 }
 
-def QC_BiasAddOp : QC_Op<"bias_add", [Pure, QC_Pointwise, SameOperandsAndResultElementType,
+def QC_BiasAddOp : QC_Op<"bias_add", [Pure, QC_AxisOpInterface, QC_Pointwise,
+                                      SameOperandsAndResultElementType,
                                       AllTypesMatch<["input", "result"]>]> {
   let summary = "Adds one value per channel";
   let description = [{

@@ -9,7 +9,7 @@ include "quantc/Dialect/Base.td"
 def QC_Reduction : NativeOpTrait<"Reduction"> { let cppNamespace = "::mlir::qc"; }
 
 class QC_ReductionOp<string mnemonic, string what>
-    : QC_Op<mnemonic, [Pure, SameOperandsAndResultElementType, QC_Reduction]> {
+    : QC_Op<mnemonic, [Pure, QC_AxisOpInterface, QC_Reduction, SameOperandsAndResultElementType]> {
   let summary = what;
   let description = [{
     The last axis is reduced in 16 lanes, as in numerics.md, and any other in order. An empty axis
@@ -30,7 +30,8 @@ def QC_ReduceMulOp : QC_ReductionOp<"reduce_mul", "Multiplies the elements along
 def QC_ReduceMinOp : QC_ReductionOp<"reduce_min", "`qc.min` of the elements along one axis">;
 def QC_ReduceMaxOp : QC_ReductionOp<"reduce_max", "`qc.max` of the elements along one axis">;
 
-def QC_RunningSumOp : QC_Op<"running_sum", [Pure, AllTypesMatch<["input", "result"]>]> {
+def QC_RunningSumOp : QC_Op<"running_sum", [Pure, QC_AxisOpInterface,
+                                            AllTypesMatch<["input", "result"]>]> {
   let summary = "The sum of the elements up to each position of one axis";
   let description = [{
     Adds in order, from zero. Requires (C1) `0 <= axis < rank`.
@@ -43,7 +44,7 @@ def QC_RunningSumOp : QC_Op<"running_sum", [Pure, AllTypesMatch<["input", "resul
   let hasVerifier = 1;
 }
 
-def QC_TopKOp : QC_Op<"top_k", [Pure]> {
+def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements]> {
   let summary = "The positions of the largest elements along the last axis";
   let description = [{
     Largest first, and of equal elements the earlier. NaN counts as infinity. The result has (C1)

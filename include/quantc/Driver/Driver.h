@@ -21,15 +21,13 @@ struct ModelSource {
 };
 
 struct CompileOptions {
-  enum class Emit : uint8_t { SharedObject, Archive, Imported, QC, LLVM, Assembly };
+  enum class Emit : uint8_t { SharedObject, Archive, Imported, QC, Kernels, LLVM, Assembly };
 
   std::string output;
   Emit emit = Emit::SharedObject;
   std::vector<Target> targets;
   /// A C identifier; the library exports `<prefix>_get`. Empty means the output's name.
   std::string prefix;
-  /// Whether the targets came from --emulate.
-  bool isEmulated = false;
   /// Where to write a Make rule for the output, if anywhere.
   std::string depfile = {};
 };

@@ -1,77 +1,16 @@
-// Instruction sets, described by what the one contraction generator needs to know.
+// The instruction sets that quantc generates code for.
 
 #ifndef QUANTC_TARGET_TARGET_H
 #define QUANTC_TARGET_TARGET_H
 
-#include "mlir/IR/Builders.h"
+#include "mlir/IR/Operation.h"
 #include "llvm/Support/Error.h"
 
 #include <vector>
 
 namespace mlir::qc {
 
-/// The right operand of a product is stored in panels of this many columns.
-inline constexpr int64_t kPanelColumns = 16;
-
-/// A block of results that stays in registers.
-struct Tile {
-  int64_t rows, panels;
-};
-
-/// Registers that each hold up to kRows rows of 64 bytes, and are named by number. `state` is
-/// kStateBytes of memory, the same from `configure` to `release`.
-struct MatrixUnit {
-  static constexpr int64_t kRegisters = 8, kRows = 16, kStateBytes = 8256;
-  /// The stride is in bytes.
-  struct Rows {
-    Value start, stride;
-  };
-
-  virtual ~MatrixUnit() = default;
-  /// Gives each register its number of rows, which is at least one.
-  virtual void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) const = 0;
-  virtual void release(ImplicitLocOpBuilder &b) const = 0;
-  virtual void zero(ImplicitLocOpBuilder &b, Value state, int64_t to) const = 0;
-  virtual void load(ImplicitLocOpBuilder &b, Value state, int64_t to, Rows from) const = 0;
-  virtual void store(ImplicitLocOpBuilder &b, Value state, int64_t from, Rows to) const = 0;
-  /// `rhs` holds one step of a panel, and `lhs` and `sums` have equally many rows.
-  virtual void accumulate(ImplicitLocOpBuilder &b, Value state, int64_t sums, int64_t lhs,
-                          int64_t rhs) const = 0;
-};
-
-/// An instruction, or a short sequence, that adds a few products to each lane of an accumulator.
-struct Dot {
-  enum class Lhs : uint8_t { F32, U8, I8 };
-  /// `lhs` and `rhs` are vectors of `lanes * depth` elements, with those of one lane adjacent.
-  using Accumulate = Value (*)(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
-
-  /// The two halves of an `accumulate` that first adds each pair of products in a word of 16 bits,
-  /// with saturation.
-  struct Words {
-    Value (*multiply)(ImplicitLocOpBuilder &builder, Value lhs, Value rhs);
-    Value (*widen)(ImplicitLocOpBuilder &builder, Value sums, Value words);
-  };
-
-  Type getLhsType(MLIRContext *context) const;
-  int64_t getRhsBytes() const { return lhs == Lhs::F32 ? 4 : 1; }
-
-  /// The right operand is f32 with a float, and i8 otherwise.
-  Lhs lhs;
-  /// The columns in one register.
-  int64_t lanes;
-  /// The products that one instruction adds to each column.
-  int64_t depth;
-  Accumulate accumulate;
-  /// The tiles that fit the registers, best first.
-  std::vector<Tile> tiles;
-  /// The instructions in a row that take their left operand from one load.
-  int64_t unroll = 1;
-  std::optional<Words> words = {};
-  /// The rows in one register of sums. If there are two, `lhs` has a lane for each.
-  int64_t rows = 1;
-  /// Takes the place of `accumulate`.
-  const MatrixUnit *matrixUnit = nullptr;
-};
+class Multiplier;
 
 enum class Architecture : uint8_t { X86_64, AArch64 };
 
@@ -83,23 +22,47 @@ struct Machine {
   uint32_t features;
 };
 
-struct Target {
-  StringRef name;
-  Machine machine;
-  Dot floatDot, integerDot;
+/// For tests, a target can keep its layouts and tiles but run on this processor.
+enum class Emulation : uint8_t {
+  None,
+  /// Plain arithmetic takes the place of the target's multiply-add.
+  Full,
+  /// The same, but a matrix unit keeps its real instructions, for a test that traps them.
+  KeepMatrixUnit
 };
 
-/// Every target, best first within an architecture.
-ArrayRef<Target> getAllTargets();
+struct Target {
+  /// The name under which lookUpTarget finds it: its own, and a suffix if it is emulated.
+  std::string getSpelling() const;
+  /// The one for operands of this element type.
+  const Multiplier &getMultiplier(Type element) const {
+    return element.isF32() ? *floatMultiplier : *integerMultiplier;
+  }
+
+  StringRef name;
+  Machine machine;
+  std::shared_ptr<const Multiplier> floatMultiplier, integerMultiplier;
+  Emulation emulation = Emulation::None;
+};
+
+/// Every target, best first within an architecture. None can be emulated if this processor runs no
+/// target.
+ArrayRef<Target> getAllTargets(Emulation emulation = Emulation::None);
 
 /// The best that this processor runs, or null.
 const Target *findNativeTarget();
 
 /// Resolves `native`, architectures and target names to targets of one architecture, best first.
-/// With `emulate`, they keep their layouts and tiles but run on this processor. With
-/// `keepMatrixUnit` too, a matrix unit keeps its real instructions, for a test that traps them.
-llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names, bool emulate,
-                                                   bool keepMatrixUnit = false);
+llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names,
+                                                   Emulation emulation = Emulation::None);
+
+/// Null if no target has this spelling.
+const Target *lookUpTarget(StringRef spelling);
+
+/// The attribute that holds the spelling of the target that an op's body is meant for.
+inline constexpr StringLiteral kTargetAttr = "qc.target";
+/// The target of the op or of its nearest parent that has one. Null after an error.
+const Target *getTargetOf(Operation *op);
 
 } // namespace mlir::qc
 

@@ -12,22 +12,25 @@ namespace mlir::qc {
 #define GEN_PASS_DECL
 #include "quantc/Transforms/Passes.h.inc"
 
-/// Folds and simplifies, but moves no quantization unless it is asked to add some.
+/// `qc-repair`: what any execution needs, the interpreter's too.
+void buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices = false);
+/// `qc-prepare`: folds and simplifies, but moves no quantization unless it is asked to add some.
 void buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false);
-/// What follows, up to code generation. The two together are `qc-optimize` in quant-opt.
+/// `qc-fuse-quantization`: forms the integer ops. The three in a row are `qc-optimize`.
 void buildFusePipeline(OpPassManager &modulePasses);
 
-/// Registers the passes and the pipeline by name.
+/// Registers the passes and the pipelines by name.
 void registerPasses();
 
 /// Whether the value is a dequantized tensor, perhaps moved or padded.
 bool isQuantized(Value value);
 
 /// Whether a float product lacks only a quantized left operand to run in integers.
-bool hasInt8Weights(const Product &product);
+bool hasInt8Weights(ProductOpInterface product);
 
-/// Why qc-form-integer-ops leaves a float product as it is; nothing if it does not.
-std::optional<std::string> explainFloatProduct(const Product &product);
+/// Why qc-form-integer-ops leaves a float product as it is; nothing if it does not. If `left` is
+/// given, the answer is for the product with that as its left operand.
+std::optional<std::string> explainFloatProduct(ProductOpInterface product, Value left = {});
 
 } // namespace mlir::qc
 

@@ -106,7 +106,8 @@ static Value writeThrough(Call &call, Value base, Value view, Value updates) {
   SmallVector<Operation *> steps;
   for (; view != base; view = steps.back()->getOperand(0)) {
     steps.push_back(view.getDefiningOp());
-    if (!isa_and_present<ReshapeOp, TransposeOp, SliceOp>(steps.back()))
+    // Writing to an element that the view repeats would have no one meaning.
+    if (auto op = dyn_cast_if_present<ViewOpInterface>(steps.back()); !op || op.repeatsElements())
       return {};
   }
   Dims dims = getDims(base);

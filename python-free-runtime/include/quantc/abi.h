@@ -92,15 +92,17 @@ typedef struct qc_requirement {
 enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_WEIGHTS };
 
 typedef struct qc_argument {
-  uint64_t place; /* One of QC_IN_*. */
-  uint64_t index; /* Of the input, output or arena slot; in the weights, a byte offset. */
+  uint32_t place;      /* One of QC_IN_*. */
+  qc_size_id_t offset; /* The kernel gets the buffer from this many bytes on. */
+  uint64_t index;      /* Of the input, output or arena slot; in the weights, a byte offset. */
 } qc_argument_t;
 
 /* Does tasks [begin, end), which share no output with other tasks. Nonzero means a bad index. */
 typedef int32_t (*qc_kernel_t)(const int64_t *sizes, void *const *arguments, void *scratch,
                                int64_t begin, int64_t end);
 
-typedef struct qc_step {
+/* One call of a kernel, whose tasks the threads share. */
+typedef struct qc_dispatch {
   uint32_t kernel;
   uint32_t first_argument;
   qc_size_id_t tasks;
@@ -110,7 +112,7 @@ typedef struct qc_step {
   qc_offset_t name;
   qc_size_id_t int8_macs;
   qc_size_id_t float_macs;
-} qc_step_t;
+} qc_dispatch_t;
 
 /* A kernel of one task, which needs no sizes, arguments or scratch. */
 typedef struct qc_bare_loop {
@@ -125,7 +127,7 @@ typedef struct qc_variant {
   uint32_t features;
   qc_array_t slots;      /* qc_size_id_t: the bytes of each slot in the arena. */
   qc_array_t arguments;  /* qc_argument_t */
-  qc_array_t steps;      /* qc_step_t */
+  qc_array_t dispatches; /* qc_dispatch_t */
   qc_array_t bare_loops; /* qc_bare_loop_t */
 } qc_variant_t;
 

@@ -1,8 +1,8 @@
 /* Turns quantc-run into quantc-run-guarded, which checks each kernel as docs/testing.md describes.
  *
  * Through the linker's --wrap, quantc-run is given a copy of the model in which every kernel is
- * `intercept_kernel`. The model's own runtime still computes the sizes and goes through the steps,
- * so this file depends on abi.h alone. */
+ * `intercept_kernel`. The model's own runtime still computes the sizes and goes through the
+ * dispatches, so this file depends on abi.h alone. */
 
 #include "faults.h"
 #include "request.h"
@@ -27,7 +27,7 @@ static const qc_model_t *real_model;
 static struct {
   const pass_t *pass;
   const qc_variant_t *variant;
-  size_t step;
+  size_t dispatch;
   /* A slot is created when a kernel first needs it. */
   buffer_t *inputs, *outputs, *slots;
 } current;
@@ -44,21 +44,22 @@ static buffer_t get_slot(size_t index, const int64_t *sizes) {
   return current.slots[index];
 }
 
-/* The context has one thread, so this is called once for each step that has tasks. */
+/* The context has one thread, so this is called once for each dispatch that has tasks. */
 static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *unguarded_scratch,
                                 int64_t begin, int64_t end) {
   (void)unguarded_scratch;
   const qc_variant_t *variant = current.variant;
-  const qc_step_t *step = (const qc_step_t *)table_at(variant->steps.offset) + current.step;
-  blame_kernel(table_at(step->name));
-  if (begin != 0 || end != sizes[step->tasks])
+  const qc_dispatch_t *dispatch =
+      (const qc_dispatch_t *)table_at(variant->dispatches.offset) + current.dispatch;
+  blame_kernel(table_at(dispatch->name));
+  if (begin != 0 || end != sizes[dispatch->tasks])
     report_fault("was not given all its tasks at once, which quantc-run-guarded relies on");
 
-  bool is_last = current.step + 1 == variant->steps.count;
+  bool is_last = current.dispatch + 1 == variant->dispatches.count;
   size_t count =
-      (is_last ? variant->arguments.count : step[1].first_argument) - step->first_argument;
+      (is_last ? variant->arguments.count : dispatch[1].first_argument) - dispatch->first_argument;
   const qc_argument_t *places =
-      (const qc_argument_t *)table_at(variant->arguments.offset) + step->first_argument;
+      (const qc_argument_t *)table_at(variant->arguments.offset) + dispatch->first_argument;
   void **arguments = (void **)allocate(count, sizeof *arguments);
   buffer_t *writable = allocate(count, sizeof *writable);
   size_t writable_count = 0;
@@ -68,14 +69,14 @@ static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *
       writable[writable_count++] = current.outputs[places[i].index];
     } else if (places[i].place == QC_IN_ARENA) {
       writable[writable_count] = get_slot(places[i].index, sizes);
-      arguments[i] = writable[writable_count++].data;
+      arguments[i] = writable[writable_count++].data + sizes[places[i].offset];
     }
   }
   buffer_t scratch =
-      create_buffer(ROLE_SCRATCH, 0, (size_t)sizes[step->scratch], current.pass->placement);
+      create_buffer(ROLE_SCRATCH, 0, (size_t)sizes[dispatch->scratch], current.pass->placement);
 
-  int32_t status = run_checked(&(dispatch_t){real_model->kernels[step->kernel], sizes, arguments,
-                                             end, &scratch, writable, writable_count},
+  int32_t status = run_checked(&(dispatch_t){real_model->kernels[dispatch->kernel], sizes,
+                                             arguments, end, &scratch, writable, writable_count},
                                current.pass->order);
   blame_kernel(NULL);
   destroy_buffer(&scratch);
@@ -84,10 +85,10 @@ static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *
   return status;
 }
 
-static void count_step(void *user, const qc_kernel_report_t *report) {
+static void count_dispatch(void *user, const qc_kernel_report_t *report) {
   (void)user;
   (void)report;
-  ++current.step;
+  ++current.dispatch;
 }
 
 static const qc_variant_t *find_variant(const qc_context_t *context) {
@@ -122,7 +123,7 @@ static void destroy_buffers(buffer_t *buffers, size_t count) {
 
 static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                             qc_tensor_t *outputs, size_t output_count) {
-  current.step = 0;
+  current.dispatch = 0;
   current.inputs = allocate(input_count, sizeof(buffer_t));
   current.outputs = allocate(output_count, sizeof(buffer_t));
   current.slots = allocate(current.variant->slots.count, sizeof(buffer_t));
@@ -147,7 +148,7 @@ static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, si
 static qc_status_t run_guarded(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                                qc_tensor_t *outputs, size_t output_count) {
   current.variant = find_variant(context);
-  qc_context_observe(context, count_step, NULL);
+  qc_context_observe(context, count_dispatch, NULL);
   qc_status_t status = QC_OK;
   for (size_t i = 0; i < sizeof passes / sizeof *passes && !status; ++i) {
     current.pass = &passes[i];
@@ -162,15 +163,15 @@ static qc_status_t create_on_one_thread(const qc_model_t *model, size_t threads,
   return real_model->api->create(model, 1, context);
 }
 
-/* The tables do not count the kernels, so this finds the last that a step uses. */
+/* The tables do not count the kernels, so this finds the last that a dispatch uses. */
 static size_t count_kernels(void) {
   const qc_array_t list = real_model->tables->variants;
   const qc_variant_t *variants = table_at(list.offset);
   size_t count = 0;
   for (const qc_variant_t *variant = variants; variant < variants + list.count; ++variant) {
-    const qc_step_t *steps = table_at(variant->steps.offset);
-    for (size_t i = 0; i < variant->steps.count; ++i)
-      count = steps[i].kernel < count ? count : steps[i].kernel + 1;
+    const qc_dispatch_t *dispatches = table_at(variant->dispatches.offset);
+    for (size_t i = 0; i < variant->dispatches.count; ++i)
+      count = dispatches[i].kernel < count ? count : dispatches[i].kernel + 1;
   }
   return count;
 }

@@ -1,0 +1,135 @@
+// The ops that need more than one point of their nest. Each has a kernel of its own kind.
+
+#ifndef QUANTC_CODEGEN_DIALECT_ANCHOROPS_TD
+#define QUANTC_CODEGEN_DIALECT_ANCHOROPS_TD
+
+include "quantc/CodeGen/Dialect/Base.td"
+
+/// `kind` and `byRows` answer the interface's questions.
+class Plan_AnchorOp<string mnemonic, string kind, code byRows, list<Trait> traits = []>
+    : Plan_Op<mnemonic, traits # [Plan_AnchorOpInterface, HasParent<"NestOp">]> {
+  let extraClassDeclaration = "StringRef getKindName() { return \"" # kind # "\"; }\n"
+      # "bool worksByRows();";
+  let extraClassDefinition = "bool $cppClass::worksByRows() { return " # byRows # "; }";
+}
+
+def Plan_SoftmaxOp : Plan_AnchorOp<"softmax", "rows", "true", [Pure]> {
+  let summary = "`qc.softmax` along the nest's last axis";
+  let arguments = (ins Plan_Float:$input);
+  let results = (outs Plan_Float:$result);
+  let assemblyFormat = "$input attr-dict";
+}
+
+def Plan_LayerNormOp : Plan_AnchorOp<"layer_norm", "rows", "true", [Pure]> {
+  let summary = "`qc.layer_norm` along the nest's last axis";
+  let arguments = (ins Plan_Float:$input, F32Attr:$epsilon);
+  let results = (outs Plan_Float:$result);
+  let assemblyFormat = "$input `epsilon` $epsilon attr-dict";
+}
+
+def Plan_ReduceOp : Plan_AnchorOp<"reduce", "reduction",
+    "getAxis() == llvm::size(getParentOp().getShape().getElements()) - 1",
+    [Plan_IsElementOf<"input", "into">]> {
+  let summary = "Combines the values along one axis, in the order of `qc.sum`";
+  let description = "Stores the total at position zero of (C1) an axis of the nest.";
+  let arguments = (ins QC_Combiner:$combiner, Plan_Scalar:$input, SI64Attr:$axis,
+                       Arg<Plan_View, "", [MemWrite]>:$into);
+  let assemblyFormat = "$combiner $input `axis` $axis `into` $into attr-dict `:` type($into)";
+  let hasVerifier = 1;
+}
+
+def Plan_RunningSumOp : Plan_AnchorOp<"running_sum", "reduction", "false",
+                                      [Plan_IsElementOf<"input", "into">]> {
+  let summary = "Stores `qc.running_sum` along (C1) an axis of the nest";
+  let arguments = (ins Plan_Scalar:$input, SI64Attr:$axis, Arg<Plan_View, "", [MemWrite]>:$into);
+  let assemblyFormat = "$input `axis` $axis `into` $into attr-dict `:` type($into)";
+  let hasVerifier = 1;
+}
+
+def Plan_TopKOp : Plan_AnchorOp<"top_k", "top_k", "false"> {
+  let summary = "Stores `qc.top_k` of the last axis, at its first `count` positions";
+  let arguments = (ins Plan_Scalar:$input, QC_DimAttr:$count, Arg<Plan_View, "", [MemWrite]>:$into);
+  let assemblyFormat = [{
+    $input `count` $count `into` $into attr-dict `:` type($input) `,` type($into)
+  }];
+}
+
+def Plan_ScatterOp : Plan_AnchorOp<"scatter", "scatter", "false",
+                                   [Plan_IsElementOf<"update", "into">]> {
+  let summary = "Combines a value with the element that is `index` rows into the view";
+  let description = [{
+    The nest has (C1) two axes, the updates and their columns. The updates are applied in order, and
+    an index is treated as in `plan.look_up`.
+  }];
+  let arguments = (ins QC_Combiner:$combiner, Plan_Scalar:$update, Plan_Index:$index,
+                       Arg<Plan_View, "", [MemRead, MemWrite]>:$into, QC_DimAttr:$rows,
+                       OptionalAttr<StrAttr>:$message);
+  let assemblyFormat = [{
+    $combiner $update `into` $into `[` $index `]` `rows` $rows (`fails` $message^)? attr-dict `:`
+    type($into) `,` type($index)
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true"> {
+  let summary = "A sum of products, on operands as they lie";
+  let description = [{
+    The nest's last axis counts columns. The views point at the first term of a point's sum. The
+    terms lie on a grid of the shape `depth`, and (C1) `lhs_strides` has a stride for each of its
+    axes. In `rhs` they are evenly spaced, in row-major order. `band` holds a byte that is
+    subtracted from each element of `lhs`. `plan-pack-products` replaces the op.
+
+        %sum = plan.product %x, %w depth <3, 3, 8> lhs_strides <80, 8, 1> rhs_stride <1>
+            : <ui8>, <i8> -> tensor<i32>
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$lhs, Arg<Plan_View, "", [MemRead]>:$rhs,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$band, QC_DimsAttr:$depth,
+                       QC_DimsAttr:$lhs_strides, QC_DimAttr:$rhs_stride);
+  let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`band` `(` $band^ `:` type($band) `)`)? `depth` $depth `lhs_strides` $lhs_strides
+    `rhs_stride` $rhs_stride attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+defvar Plan_Tile = ConfinedAttr<DenseI64ArrayAttr,
+                                [DenseArrayCount<2>, DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>;
+
+def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
+                                        [AttrSizedOperandSegments]> {
+  let summary = "A sum of products, on operands as the target's microkernel reads them";
+  let description = [{
+    `panels` points at a matrix that is packed for a `tile` of so many rows and panels. A row of
+    `lhs` is read in contiguous segments of `length` elements, which lie on a grid of the shape
+    `segments` with (C1) a stride for each axis. `band` is as in `plan.product`. `schedule` is the
+    target's table for these weights. With `prefetch`, each strip fetches the next into the cache.
+
+        %sum = plan.tiled_product %x, %w tile [4, 1] length <24> segments <3> strides <80> prefetch
+            : <ui8>, <i8> -> tensor<i32>
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$lhs, Arg<Plan_View, "", [MemRead]>:$panels,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$band,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$schedule, Plan_Tile:$tile,
+                       QC_DimAttr:$length, QC_DimsAttr:$segments, QC_DimsAttr:$strides,
+                       UnitAttr:$prefetch);
+  let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
+  let assemblyFormat = [{
+    $lhs `,` $panels (`band` `(` $band^ `:` type($band) `)`)?
+    (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `length` $length
+    `segments` $segments `strides` $strides (`prefetch` $prefetch^)? attr-dict `:` type($lhs) `,`
+    type($panels) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_PackOp : Plan_AnchorOp<"pack", "pack", "false", [AllTypesMatch<["source", "panels"]>]> {
+  let summary = "Copies matrices into panels, for a `tile` of so many rows and panels";
+  let description = "The nest (C1) ends in the depth and the columns. `panels` points at each matrix.";
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$source,
+                       Arg<Plan_View, "", [MemWrite]>:$panels, Plan_Tile:$tile);
+  let assemblyFormat = "$source `into` $panels `tile` $tile attr-dict `:` type($source)";
+  let hasVerifier = 1;
+}
+
+#endif

@@ -1,0 +1,51 @@
+// The plan dialect, its types and its ops.
+
+#ifndef QUANTC_CODEGEN_DIALECT_OPS_H
+#define QUANTC_CODEGEN_DIALECT_OPS_H
+
+#include "quantc/Dialect/Ops.h"
+
+#include "quantc/CodeGen/Dialect/Dialect.h.inc"
+#include "quantc/CodeGen/Dialect/Enums.h.inc"
+#include "quantc/CodeGen/Dialect/Interfaces.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "quantc/CodeGen/Dialect/Attributes.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "quantc/CodeGen/Dialect/Types.h.inc"
+
+namespace mlir::qc::plan {
+
+/// Elements of a buffer. It is what a `plan.view` holds, in a form that is easy to change.
+struct Access : Layout {
+  Access() = default;
+  Access(Value buffer, Type element, Layout layout)
+      : Layout(std::move(layout)), buffer(buffer), element(element) {}
+  /// `view` is the result of a `plan.view`.
+  static Access of(Value view);
+
+  Access with(Layout layout) const { return {buffer, element, std::move(layout)}; }
+  Place getPlace() const { return cast<BufferType>(buffer.getType()).getPlace(); }
+  bool allowsOverread() const { return cast<BufferType>(buffer.getType()).allowsOverread(); }
+
+  Value buffer;
+  Type element;
+};
+
+/// The attribute in which an op of a nest says why it may fail a run.
+inline constexpr StringLiteral kMessageAttr = "message";
+
+} // namespace mlir::qc::plan
+
+#define GET_OP_CLASSES
+#include "quantc/CodeGen/Dialect/Ops.h.inc"
+
+namespace mlir::qc::plan {
+
+/// The module's only signature, or null after an error.
+SignatureOp getSignature(ModuleOp module);
+
+} // namespace mlir::qc::plan
+
+#endif

@@ -1,0 +1,58 @@
+// What callers see of a model, on every target.
+
+#ifndef QUANTC_CODEGEN_DIALECT_SIGNATUREOPS_TD
+#define QUANTC_CODEGEN_DIALECT_SIGNATUREOPS_TD
+
+include "quantc/CodeGen/Dialect/Base.td"
+
+def Plan_SignatureOp : Plan_Op<"signature", [HasParent<"ModuleOp">, IsolatedFromAbove,
+                                             NoRegionArguments, NoTerminator, SingleBlock]> {
+  let summary = "The model's inputs, outputs, symbols and requirements";
+  let description = [{
+    `plan-emit-kernels` adds `kernel_sizes`, the sizes that kernels load from the runtime's list.
+
+        plan.signature {
+          plan.input_port "x" as tensor<?x64xf32, #qc.dims<rows>>
+          plan.input_size "rows" input 0 axis 0 likely 1
+        }
+  }];
+  let arguments = (ins OptionalAttr<QC_DimsAttr>:$kernel_sizes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "(`kernel_sizes` $kernel_sizes^)? attr-dict-with-keyword $region";
+}
+
+class Plan_SignaturePart<string mnemonic> : Plan_Op<mnemonic, [HasParent<"SignatureOp">]>;
+
+def Plan_InputPortOp : Plan_SignaturePart<"input_port"> {
+  let summary = "The next input";
+  let description = "`given` is as `qc.given_sizes`: the sizes before the input is broadcast.";
+  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type, OptionalAttr<QC_DimsAttr>:$given);
+  let assemblyFormat = "$label (`given` $given^)? attr-dict `as` $type";
+}
+
+def Plan_OutputPortOp : Plan_SignaturePart<"output_port"> {
+  let summary = "The next output";
+  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type);
+  let assemblyFormat = "$label attr-dict `as` $type";
+}
+
+def Plan_InputSizeOp : Plan_SignaturePart<"input_size"> {
+  let summary = "A symbol that is the size of an input's axis";
+  let description = "`likely` is the value to assume where a choice depends on it.";
+  let arguments = (ins StrAttr:$symbol, I32Attr:$input, I32Attr:$axis, SI64Attr:$likely);
+  let assemblyFormat = "$symbol `input` $input `axis` $axis `likely` $likely attr-dict";
+}
+
+def Plan_BroadcastSizeOp : Plan_SignaturePart<"broadcast_size"> {
+  let summary = "A symbol for what some other sizes broadcast to";
+  let arguments = (ins StrAttr:$symbol, QC_DimsAttr:$sizes, SI64Attr:$likely);
+  let assemblyFormat = "$symbol `of` $sizes `likely` $likely attr-dict";
+}
+
+def Plan_RequirementOp : Plan_SignaturePart<"requirement"> {
+  let summary = "A run is refused with `message` if `margin` is negative";
+  let arguments = (ins QC_DimAttr:$margin, StrAttr:$message);
+  let assemblyFormat = "$margin `,` $message attr-dict";
+}
+
+#endif

@@ -1,0 +1,52 @@
+#ifndef QUANTC_CODEGEN_LEGALIZE_PASSES_TD
+#define QUANTC_CODEGEN_LEGALIZE_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def StateRequirementsPass : Pass<"qc-state-requirements", "::mlir::func::FuncOp"> {
+  let summary = "Writes what ops imply about the sizes as `qc.require`";
+  let description = [{
+    Later passes replace and drop ops. With this first, compiled code still refuses the same inputs
+    as the interpreter, in the same words. It is an error if the function cannot be executed.
+  }];
+}
+
+def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"> {
+  let summary = "Rewrites convolutions as products of windows";
+  let description = [{
+    Windows are views, so the input is not copied. A depthwise convolution becomes a sum of shifted
+    slices, and any other with groups a `qc.batch_matmul`.
+  }];
+}
+
+def ReduceStrengthPass : Pass<"qc-reduce-strength", "::mlir::func::FuncOp"> {
+  let summary = "Multiplies in place of dividing, where that is exact";
+}
+
+def AssignTargetsPass : Pass<"qc-assign-targets", "::mlir::ModuleOp"> {
+  let summary = "Makes one copy of the model's function for each target";
+  let description = "Each copy names its target in `qc.target`, which later passes read.";
+  let options = [ListOption<"targets", "targets", "std::string",
+                            "Targets of one architecture, best first; by default the native one">];
+}
+
+def LegalizeProductsPass : Pass<"qc-legalize-products", "::mlir::func::FuncOp"> {
+  let summary = "Gives each integer product the operand types of the target's instruction";
+  let description = [{
+    Zero points become ordinary sums and subtractions, which fold where the weights are constant.
+    A product keeps a left zero point only if the instruction could saturate on its weights. That
+    zero point is the start of the band.
+  }];
+}
+
+def FuseKernelsPass : Pass<"qc-fuse-kernels", "::mlir::func::FuncOp"> {
+  let summary = "Puts the ops that share a loop nest into a `qc.kernel`";
+  let description = [{
+    A product, gather, softmax or layer norm takes the pointwise ops after it, its epilogue. Other
+    pointwise ops join the kernel of their users, and cheap ones are repeated in several. A
+    pointwise kernel joins the one just before it, whose result it reads, as a further result. So
+    does a `qc.value_range`. Constants, views, pads, concats and scatters stay outside.
+  }];
+}
+
+#endif

@@ -1,0 +1,49 @@
+#ifndef QUANTC_CODEGEN_PLAN_PASSES_TD
+#define QUANTC_CODEGEN_PLAN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def BuildPlanPass : Pass<"qc-build-plan", "::mlir::ModuleOp"> {
+  let summary = "Gives each stored tensor a buffer, and turns each kernel into a nest";
+  let description = [{
+    Each function becomes a `plan.variant`. A view becomes an offset and strides, and is copied only
+    if no strides express it. What is padded or joined is stored straight into the larger tensor.
+  }];
+  let dependentDialects = ["::mlir::qc::plan::PlanDialect"];
+}
+
+def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
+  let summary = "Chooses each product's tile, and brings its operands into the microkernel's form";
+  let description = [{
+    Constant weights are packed into panels now, and any other right operand by a nest of its own.
+    A left operand is read where it lies if it can be, and is otherwise copied (im2col). It is an
+    error if a product has no band, but its packed weights could saturate.
+  }];
+}
+
+def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Chains the nests from one product to the next, if each works by rows";
+  let description = [{
+    Applies where the first product's right operand is not constant. So attention's scores stay in
+    the cache, and need no buffer that is quadratic in the length. Any mask or bias between the
+    products takes part, with no pattern to match.
+  }];
+}
+
+def SimplifyNestsPass : Pass<"plan-simplify-nests", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Makes each nest as shallow, and its inner loop as long, as its views allow";
+}
+
+def OutlineKernelsPass : Pass<"plan-outline-kernels", "::mlir::ModuleOp"> {
+  let summary = "Moves nests and chains into kernels, and merges the equal ones";
+  let description = [{
+    Buffers, their offsets, names and messages go to the `plan.dispatch`. So layers that differ only
+    in these share one kernel.
+  }];
+}
+
+def AssignSlotsPass : Pass<"plan-assign-slots", "::mlir::ModuleOp"> {
+  let summary = "Lets buffers whose lifetimes do not overlap share a slot of the arena";
+}
+
+#endif

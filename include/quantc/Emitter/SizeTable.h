@@ -1,0 +1,47 @@
+// The sizes that the runtime computes, with overflow checks, before it runs any kernel.
+
+#ifndef QUANTC_EMITTER_SIZETABLE_H
+#define QUANTC_EMITTER_SIZETABLE_H
+
+#include "quantc/Dialect/Model.h"
+#include "quantc/abi.h"
+
+#include <variant>
+
+namespace mlir::qc {
+
+/// Ids are handed out in order. So a table that is given the same symbols and the same sizes, in
+/// the same order, gives them the same ids.
+class SizeTable {
+public:
+  /// A symbol is the size of an input, or what some other sizes broadcast to.
+  using Definition = std::variant<SymbolSource, Dims>;
+
+  explicit SizeTable(std::map<std::string, Definition> symbols) : symbols(std::move(symbols)) {}
+
+  /// Equal sizes have one id.
+  qc_size_id_t add(const Dim &dim);
+  /// `op` is QC_SIZE_ADD or a later one.
+  qc_size_id_t combine(uint32_t op, qc_size_id_t lhs, qc_size_id_t rhs);
+
+  /// What `add` was given, each size once.
+  ArrayRef<Dim> getAdded() const { return added; }
+  ArrayRef<qc_size_rule_t> getRules() const { return rules; }
+
+private:
+  qc_size_id_t addSum(const Dim &dim);
+  qc_size_id_t addBroadcast(const Dims &given);
+  qc_size_id_t addAtom(const Dim::Atom &atom);
+  qc_size_id_t addRule(uint32_t op, uint32_t lhs, uint32_t rhs, int64_t constant = 0);
+
+  std::map<std::string, Definition> symbols;
+  std::map<Dim, qc_size_id_t> idsOfSizes;
+  std::map<Dims, qc_size_id_t> broadcastIds;
+  std::vector<Dim> added;
+  std::map<std::tuple<uint32_t, uint32_t, uint32_t, int64_t>, qc_size_id_t> ids;
+  std::vector<qc_size_rule_t> rules;
+};
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,118 @@
+// Nests, chains, and the ops of their bodies.
+
+#include "quantc/CodeGen/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using plan::Access;
+using plan::AnchorOpInterface;
+using plan::NestOp;
+
+static int64_t getNestRank(Operation *op) {
+  return llvm::size(cast<NestOp>(op->getParentOp()).getShape().getElements());
+}
+
+Access Access::of(Value view) {
+  auto op = view.getDefiningOp<ViewOp>();
+  return {op.getBuffer(), op.getType().getElement(), op.getLayout()};
+}
+
+AnchorOpInterface NestOp::getAnchor() {
+  auto anchors = getOps<AnchorOpInterface>();
+  return anchors.empty() ? nullptr : *anchors.begin();
+}
+
+int64_t NestOp::countComputations() {
+  return llvm::count_if(*getBody(),
+                        [](Operation &op) { return !isa<ViewOp, StoreOp, WidenRangeOp>(op); });
+}
+
+StringRef NestOp::getKindName() {
+  if (AnchorOpInterface anchor = getAnchor())
+    return anchor.getKindName();
+  return countComputations() == 1 && !getOps<LoadOp>().empty() ? "copy" : "map";
+}
+
+LogicalResult NestOp::verifyRegions() {
+  if (llvm::range_size(getOps<AnchorOpInterface>()) > 1) // C1
+    return emitOpError("expects at most one anchor");
+  for (Operation &op : *getBody()) {
+    for (Value operand : op.getOperands())
+      if (operand.getParentBlock() != getBody() && !isa<ViewOp>(op)) // C2
+        return op.emitOpError("expects operands from its own nest");
+    if (op.hasTrait<Pointwise>() && getRank(op.getResult(0)) != 0)
+      return op.emitOpError("expects tensors of rank 0 in a nest");
+  }
+  if (getShape().getElements().empty() && (getAnchor() || !getOps<PositionOp>().empty()))
+    return emitOpError("expects an axis for its anchor or its position");
+  return success();
+}
+
+LogicalResult plan::ChainOp::verifyRegions() {
+  for (Operation &op : *getBody()) {
+    if (isa<RowBufferOp>(op))
+      continue;
+    auto stage = dyn_cast<NestOp>(op);
+    if (!stage) // C1
+      return op.emitOpError("cannot be part of a chain");
+    Dims shape = stage.getDims();
+    AnchorOpInterface anchor = stage.getAnchor();
+    if ((anchor && !anchor.worksByRows()) || shape.size() < 2 ||
+        shape[shape.size() - 2] != getRows().getValue() ||
+        product(ArrayRef(shape).drop_back(2)) != getMatrices().getValue()) // C2
+      return stage.emitOpError("does not work on the rows of its chain");
+  }
+  return success();
+}
+
+void plan::ViewOp::build(OpBuilder &builder, OperationState &state, const Access &access) {
+  MLIRContext *context = builder.getContext();
+  build(builder, state, ViewType::get(context, access.element), access.buffer,
+        DimAttr::get(context, access.offset), DimsAttr::fromDims(context, access.strides));
+}
+
+void plan::ViewOp::setLayout(const Layout &layout) {
+  setOffsetAttr(DimAttr::get(getContext(), layout.offset));
+  setStridesAttr(DimsAttr::fromDims(getContext(), layout.strides));
+}
+
+bool plan::ViewOp::isWritten() {
+  return llvm::any_of(getResult().getUsers(), [&](Operation *user) {
+    return hasEffect<MemoryEffects::Write>(user, getResult());
+  });
+}
+
+LogicalResult plan::ViewOp::verify() {
+  if (llvm::size(getStrides().getElements()) != getNestRank(*this)) // C1
+    return emitOpError() << "expects " << getNestRank(*this) << " strides";
+  return success();
+}
+
+LogicalResult plan::ReduceOp::verify() { // C1
+  return verifyAxis(*this, getAxis(), getNestRank(*this));
+}
+
+LogicalResult plan::RunningSumOp::verify() { // C1
+  return verifyAxis(*this, getAxis(), getNestRank(*this));
+}
+
+LogicalResult plan::ScatterOp::verify() { // C1
+  return getNestRank(*this) == 2 ? success() : emitOpError("expects a nest of two axes");
+}
+
+LogicalResult plan::ProductOp::verify() {
+  if (getDepth().getElements().size() != getLhsStrides().getElements().size()) // C1
+    return emitOpError("expects a stride for each axis of the depth");
+  return success();
+}
+
+LogicalResult plan::TiledProductOp::verify() {
+  if (getSegments().getElements().size() != getStrides().getElements().size() ||
+      !product(getSegments().toDims()).getConstant()) // C1
+    return emitOpError("expects a constant grid of segments, with a stride for each axis");
+  return success();
+}
+
+LogicalResult plan::PackOp::verify() { // C1
+  return getNestRank(*this) >= 2 ? success() : emitOpError("expects a nest of matrices");
+}

@@ -1,0 +1,44 @@
+// Kernels, their dispatches, and the signature.
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "quantc/CodeGen/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+LogicalResult plan::KernelOp::verifyRegions() {
+  if (!llvm::hasSingleElement(*getBody()) || !isa<NestOp, ChainOp>(getBody()->front())) // C1
+    return emitOpError("expects one nest or one chain");
+  if (!llvm::all_of(getBody()->getArgumentTypes(), llvm::IsaPred<BufferType>)) // C2
+    return emitOpError("expects parameters that are buffers");
+  return success();
+}
+
+LogicalResult plan::DispatchOp::verify() {
+  if (getOffsets() && getOffsets()->getElements().size() != getNumOperands()) // C2
+    return emitOpError("expects an offset for each buffer");
+  for (Type type : getWrites().getTypes())
+    if (Place place = cast<BufferType>(type).getPlace();
+        place == Place::Input || place == Place::Weights) // C3
+      return emitOpError() << "cannot write " << type;
+  return success();
+}
+
+LogicalResult plan::DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *callee = symbols.lookupNearestSymbolFrom(*this, getKernelAttr());
+  if (getLaunch())
+    return isa_and_present<FunctionOpInterface>(callee) ? success()
+                                                        : emitOpError("expects a function");
+  auto kernel = dyn_cast_if_present<KernelOp>(callee);
+  if (!kernel || !llvm::equal(kernel.getBody()->getArgumentTypes(), getOperandTypes())) // C1
+    return emitOpError("expects a kernel that takes its buffers");
+  return success();
+}
+
+plan::SignatureOp plan::getSignature(ModuleOp module) {
+  auto signatures = module.getOps<SignatureOp>();
+  if (llvm::hasSingleElement(signatures))
+    return *signatures.begin();
+  module.emitOpError("expects one plan.signature; run qc-build-plan");
+  return {};
+}

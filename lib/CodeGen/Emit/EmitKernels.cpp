@@ -1,0 +1,105 @@
+#include "BareLoop.h"
+#include "ChainKernel.h"
+#include "EmitNest.h"
+#include "Work.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "quantc/CodeGen/Emit/Passes.h"
+#include "quantc/CodeGen/Emit/Sizes.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#include "quantc/CodeGen/Emit/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+namespace {
+
+/// What takes the place of a kernel in its dispatches.
+struct Callee {
+  StringRef function;
+  plan::LaunchAttr launch;
+};
+
+} // namespace
+
+static FailureOr<Callee> emitKernel(FunctionLibrary &library, const Target &target,
+                                    plan::KernelOp kernel) {
+  Operation *body = &kernel.getBody()->front();
+  ValueRange buffers = kernel.getBody()->getArguments();
+  FailureOr<EmittedKernel> emitted =
+      isa<plan::ChainOp>(body) ? emitChain(library, target, cast<plan::ChainOp>(body), buffers)
+                               : emitNest(library, target, cast<plan::NestOp>(body), buffers);
+  if (failed(emitted))
+    return failure();
+  Work work = Work::of(kernel);
+  auto attr = [&](const Dim &dim) { return DimAttr::get(kernel.getContext(), dim); };
+  return Callee{emitted->function.getName(),
+                plan::LaunchAttr::get(kernel.getContext(), attr(product(emitted->grid)),
+                                      attr(emitted->scratchBytes), attr(work.cycles),
+                                      attr(work.int8Macs), attr(work.floatMacs))};
+}
+
+static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &symbols,
+                                 SizeTable &sizes) {
+  const Target *target = getTargetOf(variant);
+  if (!target)
+    return failure();
+  FunctionLibrary library(variant.getParentOp(), target->name, sizes);
+  DenseMap<plan::KernelOp, Callee> callees;
+  bool multipliesBytes = false, multipliesFloats = false;
+  for (Operation &op : *variant.getBody()) {
+    if (isa<plan::NestOp, plan::ChainOp>(op))
+      return op.emitOpError("is not in a kernel; run plan-outline-kernels");
+    auto dispatch = dyn_cast<plan::DispatchOp>(op);
+    if (!dispatch)
+      continue;
+    auto kernel = symbols.lookup<plan::KernelOp>(dispatch.getKernel());
+    if (!kernel)
+      return op.emitOpError("has been emitted already");
+    if (!callees.contains(kernel)) {
+      FailureOr<Callee> callee = emitKernel(library, *target, kernel);
+      if (failed(callee))
+        return failure();
+      callees[kernel] = *callee;
+    }
+    auto [function, launch] = callees[kernel];
+    dispatch.setKernel(function);
+    dispatch.setLaunchAttr(launch);
+    multipliesBytes |= launch.getInt8().getValue() != 0;
+    multipliesFloats |= launch.getF32().getValue() != 0;
+  }
+
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(variant.getLoc(), variant.getBody());
+  if (multipliesBytes)
+    emitBareLoop(builder, library, *target->integerMultiplier);
+  if (multipliesFloats)
+    emitBareLoop(builder, library, *target->floatMultiplier);
+  for (func::FuncOp function : library.getFunctions())
+    function->setAttr(kTargetAttr, variant->getAttr(kTargetAttr));
+  return success();
+}
+
+namespace {
+
+struct EmitKernels final : qc::impl::EmitKernelsPassBase<EmitKernels> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    plan::SignatureOp signature = plan::getSignature(module);
+    if (!signature)
+      return signalPassFailure();
+    SizeTable sizes = makeSizeTable(signature);
+    SymbolTable symbols(module);
+    for (plan::VariantOp variant : module.getOps<plan::VariantOp>())
+      if (failed(emitVariant(variant, symbols, sizes)))
+        return signalPassFailure();
+    signature.setKernelSizesAttr(DimsAttr::fromDims(&getContext(), sizes.getAdded()));
+    for (plan::KernelOp kernel : llvm::make_early_inc_range(module.getOps<plan::KernelOp>()))
+      kernel.erase();
+  }
+};
+
+} // namespace

@@ -1,0 +1,46 @@
+#include "EmitNest.h"
+
+#include "Kernels.h"
+#include "quantc/Target/Multiplier.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+/// Checks what the dialect leaves to the passes before this one.
+static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
+  size_t rank = nest.getShape().getElements().size();
+  auto product = dyn_cast_if_present<plan::TiledProductOp>(nest.getAnchor().getOperation());
+  if (rank == 0 ||
+      (product && (rank == 1 || Access::of(product.getPanels()).strides[rank - 2] != 0)))
+    return nest.emitOpError("lacks an axis; run plan-simplify-nests");
+  if (!product)
+    return success();
+  ArrayRef<int64_t> tile = product.getTile();
+  const Geometry &geometry = target.getMultiplier(product.getLhs().getType().getElement()).geometry;
+  if (llvm::none_of(geometry.tiles, [&](const Tile &each) {
+        return each.rows == tile[0] && each.panels == tile[1];
+      }))
+    return product.emitOpError() << "has a tile that " << target.name << " lacks";
+  return success();
+}
+
+FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Target &target,
+                                           plan::NestOp nest, ValueRange buffers) {
+  if (failed(checkPrepared(nest, target)))
+    return failure();
+  NestEmitter e(library, target, nest, buffers);
+  Operation *anchor = nest.getAnchor();
+  if (!anchor) {
+    emitMap(e);
+    return e.finish();
+  }
+  return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
+      .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
+            plan::ScatterOp, plan::PackOp, plan::TiledProductOp>([&](auto op) {
+        emitAnchor(e, op);
+        return e.finish();
+      })
+      .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
+}

@@ -1,0 +1,49 @@
+// What all kernels share: their signature, their tasks, their buffers and their status.
+
+#ifndef QUANTC_LIB_CODEGEN_EMIT_KERNELEMITTER_H
+#define QUANTC_LIB_CODEGEN_EMIT_KERNELEMITTER_H
+
+#include "quantc/Emitter/Emitter.h"
+
+namespace mlir::qc::codegen {
+
+/// A function of type qc_kernel_t, and what its caller must know.
+struct EmittedKernel {
+  func::FuncOp function;
+  /// Each point is a task.
+  Dims grid;
+  Dim scratchBytes;
+};
+
+class KernelEmitter : public Emitter {
+public:
+  /// The kernel's list of arguments holds `buffers`.
+  KernelEmitter(FunctionLibrary &library, Location loc, StringRef kind, ValueRange buffers);
+  EmittedKernel finish();
+
+  /// Emits the loop over this call's tasks, which are the points of `grid`.
+  void forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body);
+  /// The calling thread's own memory.
+  Value getScratch();
+  void reserveScratch(const Dim &bytes) { emitted.scratchBytes = bytes; }
+  /// The pointer for a buffer.
+  Value getBuffer(Value buffer);
+  /// Lets the kernel go on, and fail when it ends.
+  void failIf(Value condition);
+
+  /// A variable on the stack that starts as zero. LLVM moves it to registers.
+  Value makeVariable(Type type);
+  void update(Value variable, Type type, function_ref<Value(Value)> change) {
+    store(change(load(type, variable)), variable);
+  }
+
+private:
+  SmallVector<Value> buffers;
+  DenseMap<Value, Value> pointers;
+  EmittedKernel emitted;
+  Value status;
+};
+
+} // namespace mlir::qc::codegen
+
+#endif

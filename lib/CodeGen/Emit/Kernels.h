@@ -1,0 +1,24 @@
+// The loops of each kind of kernel.
+
+#ifndef QUANTC_LIB_CODEGEN_EMIT_KERNELS_H
+#define QUANTC_LIB_CODEGEN_EMIT_KERNELS_H
+
+#include "NestEmitter.h"
+
+namespace mlir::qc::codegen {
+
+/// For a nest without an anchor.
+void emitMap(NestEmitter &e);
+
+void emitAnchor(NestEmitter &e, plan::SoftmaxOp op);
+void emitAnchor(NestEmitter &e, plan::LayerNormOp op);
+void emitAnchor(NestEmitter &e, plan::ReduceOp op);
+void emitAnchor(NestEmitter &e, plan::RunningSumOp op);
+void emitAnchor(NestEmitter &e, plan::TopKOp op);
+void emitAnchor(NestEmitter &e, plan::ScatterOp op);
+void emitAnchor(NestEmitter &e, plan::PackOp op);
+void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
+
+} // namespace mlir::qc::codegen
+
+#endif

@@ -1,0 +1,218 @@
+#include "NestEmitter.h"
+
+#include "Pointwise.h"
+#include "quantc/Target/Multiplier.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+/// A longer body is a sum of many taps. Their loads overlap as it is, so wider vectors do not pay.
+static constexpr int64_t kMaxWideComputations = 64;
+
+NestEmitter::NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
+                         ValueRange buffers)
+    : KernelEmitter(library, nest.getLoc(), nest.getKindName(), buffers), target(target),
+      nest(nest), shape(nest.getDims()), widest(nest.countComputations() > kMaxWideComputations
+                                                    ? kLanes
+                                                    : 4 * target.floatMultiplier->geometry.lanes) {
+  for (plan::WidenRangeOp op : nest.getOps<plan::WidenRangeOp>())
+    for (Value &end : ranges[op])
+      end = makeVariable(getVectorType(getF32Type()));
+}
+
+FailureOr<EmittedKernel> NestEmitter::finish() {
+  for (plan::WidenRangeOp op : nest.getOps<plan::WidenRangeOp>())
+    publishRange(op);
+  EmittedKernel kernel = KernelEmitter::finish();
+  if (unknownOp)
+    return unknownOp->emitOpError("cannot be computed on vectors");
+  return kernel;
+}
+
+Value NestEmitter::getAddress(const Access &access, ArrayRef<Index> coordinates) {
+  Index offset = size(access.offset);
+  for (auto [coordinate, stride] : llvm::zip(coordinates, access.strides))
+    if (stride != 0)
+      offset = offset + coordinate * stride;
+  return advance(getBuffer(access.buffer), access.element, offset);
+}
+
+Value NestEmitter::laneOffsets(const Dim &stride) {
+  Value numbers = laneNumbers(getI64Type());
+  return make<arith::MulIOp>(numbers, splat(size(stride)));
+}
+
+Value NestEmitter::gatherLanes(const Access &access, Value address, Value offsets, Value mask) {
+  // No processor gathers anything narrower than 32 bits.
+  Type stored = getMemoryType(access.element);
+  bool widens = getByteWidth(stored) < 4 && access.allowsOverread();
+  Type loaded = widens ? getI32Type() : stored, type = getVectorType(loaded);
+  Value pointers = advance(address, stored, offsets), zero = constant(type, 0);
+  Value lanes = make<LLVM::masked_gather>(
+      type, pointers, mask ? mask : firstLanes(size(getLanes())), zero, /*alignment=*/1U);
+  return emitCast(*this, lanes, loaded, stored);
+}
+
+Value NestEmitter::readLanes(const Access &access, Value address, const Dim &stride, Value mask) {
+  if (stride == 1)
+    return load(getVectorType(getMemoryType(access.element)), address, mask);
+  return gatherLanes(access, address, laneOffsets(stride), mask);
+}
+
+Value NestEmitter::read(const Access &access, const Points &points) {
+  Type stored = getMemoryType(access.element);
+  const Dim &stride = access.strides[points.laneAxis];
+  auto readOne = [&] { return load(stored, getAddress(access, points.first)); };
+  Value lanes;
+  if (stride != 0)
+    lanes = readLanes(access, getAddress(access, points.first), stride, points.mask);
+  else if (llvm::all_equal(access.strides) && access.offset == 0 && access.allowsOverread())
+    // LLVM cannot tell that no store changes the value, and would load it for each vector.
+    lanes = splat(atEntry(readOne));
+  else
+    lanes = splat(readOne());
+  return emitCast(*this, lanes, stored, access.element);
+}
+
+Value NestEmitter::toStoredForm(const Access &access, Value vector) {
+  if (!access.element.isF32() || access.getPlace() != plan::Place::Output)
+    return emitCast(*this, vector, access.element, getMemoryType(access.element));
+  // Processors differ in the bits of a NaN, and LLVM may swap one float NaN for another.
+  Type words = getVectorType(getI32Type());
+  Value isNan = make<arith::CmpFOp>(arith::CmpFPredicate::UNO, vector, vector);
+  Value bits = make<arith::BitcastOp>(words, vector);
+  return select(isNan, constant(words, 0x7fc00000), bits);
+}
+
+void NestEmitter::writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar) {
+  Value first = make<vector::ExtractOp>(toStoredForm(access, splat(scalar)), 0);
+  store(first, getAddress(access, coordinates));
+}
+
+void NestEmitter::write(const Access &access, const Points &points, Value vector) {
+  vector = toStoredForm(access, vector);
+  Value address = getAddress(access, points.first);
+  const Dim &stride = access.strides[points.laneAxis];
+  // Only an axis of one element is stored with stride 0.
+  if (stride == 0 || stride == 1)
+    return store(vector, address, points.mask);
+  Value pointers = advance(address, access.element, laneOffsets(stride));
+  LLVM::masked_scatter::create(*this, vector, pointers,
+                               points.mask ? points.mask : firstLanes(size(getLanes())),
+                               /*alignment=*/1U);
+}
+
+std::pair<Value, Value> NestEmitter::checkIndices(Value indices, const Dim &rows, Value mask) {
+  Value index = emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type());
+  Value zero = constant(index.getType(), 0), limit = splat(size(rows));
+  Value isNegative = make<arith::CmpIOp>(arith::CmpIPredicate::slt, index, zero);
+  index = select(isNegative, make<arith::AddIOp>(index, limit), index);
+  Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, limit);
+  Value active = mask ? mask : firstLanes(size(getLanes()));
+  Value usable = make<arith::AndIOp>(isValid, active);
+  Value isBad =
+      make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
+  failIf(isBad);
+  return {select(isValid, index, zero), usable};
+}
+
+Value NestEmitter::lookUp(plan::LookUpOp op, Value indices, const Points &points) {
+  Access table = Access::of(op.getTable());
+  Dim rows = op.getRows().getValue();
+  auto [positions, usable] = checkIndices(indices, rows, points.mask);
+  Value offsets = make<arith::MulIOp>(positions, splat(size(op.getStride().getValue())));
+  Value address = getAddress(table, points.first), lanes;
+  const Dim &stride = table.strides[points.laneAxis];
+  auto source = op.getIndex().getDefiningOp<plan::LoadOp>();
+  if (!source || Access::of(source.getView()).strides[points.laneAxis] != 0) {
+    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
+  } else {
+    // All lanes have one index. Row zero stands in for a bad one, if the table is sure to have it.
+    lanes = readLanes(table, advance(address, table.element, make<vector::ExtractOp>(offsets, 0)),
+                      stride, (rows - 1).isKnownNonNegative() ? points.mask : usable);
+  }
+  return emitCast(*this, lanes, getMemoryType(table.element), table.element);
+}
+
+Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
+  if (auto loaded = dyn_cast<plan::LoadOp>(op))
+    return read(Access::of(loaded.getView()), points);
+  if (auto table = dyn_cast<plan::LookUpOp>(op))
+    return lookUp(table, evaluate(table.getIndex(), points, known), points);
+  if (isa<plan::PositionOp>(op)) {
+    Value first = splat(points.first.back());
+    bool isAlongLanes = points.laneAxis == shape.size() - 1;
+    return isAlongLanes ? make<arith::AddIOp>(first, laneNumbers(getI64Type())) : first;
+  }
+  if (!op->hasTrait<Pointwise>())
+    return {};
+  auto evaluateOperands = [&](Operation *user) {
+    return llvm::map_to_vector(user->getOperands(),
+                               [&](Value operand) { return evaluate(operand, points, known); });
+  };
+  Values operands = evaluateOperands(op);
+  if (Operation *rounding = findRoundTrip(op))
+    return emitRoundTrip(*this, rounding, evaluateOperands(rounding), operands[1]);
+  return emitPointwise(*this, op, operands);
+}
+
+Value NestEmitter::evaluate(Value value, const Points &points, Known &known) {
+  if (Value vector = known.lookup(value))
+    return vector;
+  Value vector = compute(value.getDefiningOp(), points, known);
+  if (!vector) {
+    // Zeros let the loops around be completed, and `finish` reports the op.
+    unknownOp = value.getDefiningOp();
+    vector = constant(getVectorType(getElementTypeOrSelf(value)), 0);
+  }
+  return known[value] = vector;
+}
+
+Value NestEmitter::evaluate(Value value, const Points &points) {
+  Known known;
+  return evaluate(value, points, known);
+}
+
+void NestEmitter::finishPoints(const Points &points, Value anchor) {
+  Known known;
+  if (anchor)
+    known[nest.getAnchor()->getResult(0)] = anchor;
+  for (Operation &op : *nest.getBody()) {
+    if (auto result = dyn_cast<plan::StoreOp>(op))
+      write(Access::of(result.getView()), points, evaluate(result.getValue(), points, known));
+    else if (auto range = dyn_cast<plan::WidenRangeOp>(op))
+      widenRange(range, evaluate(range.getValue(), points, known), points.mask);
+  }
+}
+
+void NestEmitter::widenRange(plan::WidenRangeOp op, Value vector, Value mask) {
+  VectorArithmetic m{*this};
+  if (mask)
+    vector = select(mask, vector, m.constant(0));
+  Type type = VectorType::get(kLanes, getF32Type());
+  auto [lowest, highest] = ranges.at(op);
+  update(lowest, type, [&](Value old) {
+    return combineParts(old, vector, [&](Value a, Value b) { return m.lower(a, b); });
+  });
+  update(highest, type, [&](Value old) {
+    return combineParts(old, vector, [&](Value a, Value b) { return m.higher(a, b); });
+  });
+}
+
+/// Merges this call's range into the one that all threads share. The lowest value is never positive
+/// and the highest never negative, and of two floats with one sign the one further from zero has
+/// the larger bits. So an atomic maximum of unsigned integers serves for both.
+void NestEmitter::publishRange(plan::WidenRangeOp op) {
+  VectorArithmetic m{*this};
+  for (bool isUpper : {false, true}) {
+    Value end =
+        reduceLanes(load(getVectorType(getF32Type()), ranges.at(op)[isUpper ? 1 : 0]),
+                    [&](Value a, Value b) { return isUpper ? m.higher(a, b) : m.lower(a, b); });
+    Value shared =
+        advance(getAddress(Access::of(op.getRange()), {}), getF32Type(), size(isUpper ? 1 : 0));
+    LLVM::AtomicRMWOp::create(*this, LLVM::AtomicBinOp::umax, shared,
+                              make<arith::BitcastOp>(getI32Type(), end),
+                              LLVM::AtomicOrdering::monotonic);
+  }
+}

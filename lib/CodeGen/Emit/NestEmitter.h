@@ -1,0 +1,74 @@
+// Computes the body of a nest on vectors. Each kind of kernel supplies the loops.
+
+#ifndef QUANTC_LIB_CODEGEN_EMIT_NESTEMITTER_H
+#define QUANTC_LIB_CODEGEN_EMIT_NESTEMITTER_H
+
+#include "KernelEmitter.h"
+#include "quantc/CodeGen/Dialect/Ops.h"
+#include "quantc/Target/Target.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::qc::codegen {
+
+using plan::Access;
+
+/// One neighbouring point of a nest for each lane.
+struct Points {
+  SmallVector<Index> first;
+  size_t laneAxis;
+  /// Null if all lanes count.
+  Value mask;
+};
+
+class NestEmitter : public KernelEmitter {
+public:
+  NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
+              ValueRange buffers);
+  /// Fails if the nest has an op that cannot be emitted.
+  FailureOr<EmittedKernel> finish();
+
+  /// Coordinates that are left out at the end count as zero.
+  Value getAddress(const Access &access, ArrayRef<Index> coordinates);
+  Value read(const Access &access, const Points &points);
+  void write(const Access &access, const Points &points, Value vector);
+  void writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar);
+
+  /// Counts negative indices from `rows`. Returns the indices in 64 bits, and the lanes that can be
+  /// used. A bad index becomes zero, and fails the kernel.
+  std::pair<Value, Value> checkIndices(Value indices, const Dim &rows, Value mask);
+
+  /// Computes a value of the nest that does not depend on its anchor.
+  Value evaluate(Value value, const Points &points);
+  /// Computes all that the nest stores, and widens its ranges. `anchor` is the anchor's result.
+  void finishPoints(const Points &points, Value anchor = {});
+
+  /// The lanes in which to compute the body where there are enough points.
+  int64_t getWidest() const { return widest; }
+
+  const Target &target;
+  plan::NestOp nest;
+  const Dims shape;
+
+private:
+  /// The vector for each value of the nest that has been computed.
+  using Known = DenseMap<Value, Value>;
+
+  Value readLanes(const Access &access, Value address, const Dim &stride, Value mask);
+  Value gatherLanes(const Access &access, Value address, Value offsets, Value mask);
+  Value toStoredForm(const Access &access, Value vector);
+  Value laneOffsets(const Dim &stride);
+  Value evaluate(Value value, const Points &points, Known &known);
+  Value compute(Operation *op, const Points &points, Known &known);
+  Value lookUp(plan::LookUpOp op, Value indices, const Points &points);
+  void widenRange(plan::WidenRangeOp op, Value vector, Value mask);
+  void publishRange(plan::WidenRangeOp op);
+
+  int64_t widest;
+  /// For each range, the variables with the lowest and the highest value of each lane.
+  DenseMap<Operation *, std::array<Value, 2>> ranges;
+  Operation *unknownOp = nullptr;
+};
+
+} // namespace mlir::qc::codegen
+
+#endif

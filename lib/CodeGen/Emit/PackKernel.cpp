@@ -1,0 +1,113 @@
+// Packs a right operand that is only known at run time.
+
+#include "Kernels.h"
+#include "quantc/Target/Multiplier.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+/// Takes one element from each vector in turn. Their number is a power of two.
+static Value interleave(Emitter &e, SmallVector<Value> vectors) {
+  for (size_t half = vectors.size() / 2; half > 0; half /= 2)
+    for (size_t i = 0; i < half; ++i)
+      vectors[i] = e.make<vector::InterleaveOp>(vectors[i], vectors[i + half]);
+  return vectors.front();
+}
+
+namespace {
+
+/// Writes one panel.
+class PanelWriter {
+public:
+  PanelWriter(NestEmitter &e, plan::PackOp op, const Panels &panels, SmallVector<Index> task)
+      : e(e), panels(panels), source(Access::of(op.getSource())),
+        tupleSize(panels.geometry->tupleSize), panel(task.pop_back_val()), batch(std::move(task)),
+        firstColumn(panel * kPanelColumns),
+        start(e.advance(e.getAddress(Access::of(op.getPanels()), batch), source.element,
+                        panel * panels.getPanelElements())) {}
+
+  void write() {
+    Dim tuples = panels.getIterations() * panels.geometry->unroll, transposed = 0;
+    if (source.strides[batch.size()] == 1) {
+      int64_t count = 16;
+      while (count > 4 && (count * tupleSize - 1 - panels.segmentLength).isKnownNonNegative())
+        count /= 2;
+      transposed = Dim::floorDiv(panels.segmentLength, count * tupleSize) * count;
+      e.loop(e.size(0), e.size(transposed), count,
+             [&](const Index &tuple) { transposeColumns(tuple, count); });
+    }
+    if (transposed == tuples)
+      return;
+    auto writeRest = [&](Value mask) {
+      e.loop(e.size(transposed), e.size(tuples), 1,
+             [&](const Index &tuple) { interleaveRows(tuple, mask); });
+    };
+    if (panels.columns.divideExactly(kPanelColumns))
+      return writeRest(nullptr);
+    Index width = (e.size(panels.columns) - firstColumn).min(kPanelColumns);
+    e.when(
+        width.isEqual(kPanelColumns), [&] { writeRest(nullptr); },
+        [&] { writeRest(e.firstLanes(width)); });
+  }
+
+private:
+  SmallVector<Index> getPoint(const Index &row, const Index &column) const {
+    SmallVector<Index> point = batch;
+    point.append({row, column});
+    return point;
+  }
+
+  void storeTuples(const Index &tuple, Value vector) {
+    e.store(vector, e.advance(start, source.element, tuple * (tupleSize * kPanelColumns)));
+  }
+
+  /// Writes `count` tuples of columns that are contiguous. The last column stands in for those past
+  /// the edge, whose sums are never used.
+  void transposeColumns(const Index &tuple, int64_t count) {
+    auto type = VectorType::get(
+        count, e.getIntegerType(8 * tupleSize * panels.geometry->getElementBytes()));
+    auto columns = llvm::map_to_vector(llvm::seq(kPanelColumns), [&](int64_t lane) {
+      Index column = (firstColumn + lane).min(panels.columns - 1);
+      return e.load(type, e.getAddress(source, getPoint(tuple * tupleSize, column)));
+    });
+    storeTuples(tuple, interleave(e, columns));
+  }
+
+  void interleaveRows(const Index &tuple, Value mask) {
+    auto rows = llvm::map_to_vector(llvm::seq(tupleSize), [&](int64_t member) {
+      Index row = tuple * tupleSize + member;
+      if (panels.segmentLength.divideExactly(panels.getIterationDepth()))
+        return e.read(source, {getPoint(row, firstColumn), batch.size() + 1, mask});
+      Value lanes = e.read(source, {getPoint(row.min(panels.segmentLength - 1), firstColumn),
+                                    batch.size() + 1, mask});
+      Value exists = row.isLess(e.size(panels.segmentLength));
+      return e.select(exists, lanes, e.constant(lanes.getType(), 0));
+    });
+    storeTuples(tuple, interleave(e, rows));
+  }
+
+  NestEmitter &e;
+  const Panels &panels;
+  Access source;
+  int64_t tupleSize;
+  Index panel;
+  SmallVector<Index> batch;
+  Index firstColumn;
+  Value start;
+};
+
+} // namespace
+
+void codegen::emitAnchor(NestEmitter &e, plan::PackOp op) {
+  const Multiplier &multiplier = e.target.getMultiplier(op.getSource().getType().getElement());
+  Panels panels = {&multiplier.geometry,
+                   {op.getTile()[0], op.getTile()[1]},
+                   e.shape[e.shape.size() - 2],
+                   /*segments=*/1,
+                   e.shape.back()};
+  Dims grid(ArrayRef(e.shape).drop_back(2));
+  grid.push_back(Dim::ceilDiv(e.shape.back(), kPanelColumns));
+  e.forEachTask(
+      grid, [&](SmallVector<Index> task) { PanelWriter(e, op, panels, std::move(task)).write(); });
+}

@@ -1,0 +1,198 @@
+#include "Pointwise.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+using arith::CmpFPredicate;
+using arith::CmpIPredicate;
+
+static Value toBits(Emitter &e, Value x) {
+  return e.make<arith::BitcastOp>(e.getVectorType(e.getI32Type()), x);
+}
+
+Value VectorArithmetic::nearestExponent(Value x) const {
+  Value bits = toBits(e, x);
+  Value offset = e.make<arith::SubIOp>(bits, e.constant(bits.getType(), kRootHalfBits));
+  Value exponent = e.make<arith::ShRSIOp>(offset, e.constant(bits.getType(), 23));
+  return e.make<arith::SIToFPOp>(x.getType(), exponent);
+}
+
+Value VectorArithmetic::addToExponent(Value x, Value shifted) const {
+  Value bits = toBits(e, shifted);
+  Value exponent = e.make<arith::ShLIOp>(bits, e.constant(bits.getType(), 23));
+  return e.make<arith::BitcastOp>(x.getType(), e.make<arith::AddIOp>(toBits(e, x), exponent));
+}
+
+Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
+  auto index = static_cast<size_t>(predicate);
+  if (element.isF32()) {
+    constexpr std::array kFloat = {CmpFPredicate::OEQ, CmpFPredicate::UNE, CmpFPredicate::OLT,
+                                   CmpFPredicate::OLE};
+    return e.make<arith::CmpFOp>(kFloat[index], a, b);
+  }
+  constexpr std::array kSigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::slt,
+                                  CmpIPredicate::sle};
+  constexpr std::array kUnsigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::ult,
+                                    CmpIPredicate::ule};
+  return e.make<arith::CmpIOp>((isUnsigned(element) ? kUnsigned : kSigned)[index], a, b);
+}
+
+Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
+  Type type = e.getVectorType(to);
+  if (type == x.getType())
+    return x;
+  if (to.isInteger(1))
+    return emitCompare(e, Predicate::NotEqual, from, x, e.constant(x.getType(), 0));
+  if (to.isF32())
+    return isUnsigned(from) ? e.make<arith::UIToFPOp>(type, x) : e.make<arith::SIToFPOp>(type, x);
+  if (from.isF32())
+    return e.make<LLVM::CallIntrinsicOp>(
+        type, e.getStringAttr(isUnsigned(to) ? "llvm.fptoui.sat" : "llvm.fptosi.sat"), x);
+  if (to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth())
+    return e.make<arith::TruncIOp>(type, x);
+  return isUnsigned(from) ? e.make<arith::ExtUIOp>(type, x) : e.make<arith::ExtSIOp>(type, x);
+}
+
+/// Avoids the two divisions that trap: by zero, and of the lowest value by -1.
+static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
+  auto equals = [&](double value) {
+    return e.make<arith::CmpIOp>(CmpIPredicate::eq, b, e.constant(b.getType(), value));
+  };
+  Value special = equals(0);
+  if (!isUnsigned(element))
+    special = e.make<arith::OrIOp>(special, equals(-1));
+  Value divisor = e.select(special, e.constant(b.getType(), 1), b);
+  Value quotient =
+      isUnsigned(element) ? e.make<arith::DivUIOp>(a, divisor) : e.make<arith::DivSIOp>(a, divisor);
+  return e.select(special, e.make<arith::MulIOp>(a, b), quotient);
+}
+
+/// What a quantize or requantize rounds.
+static Value emitScaling(Emitter &e, Operation *op, ArrayRef<Value> x) {
+  VectorArithmetic m{e};
+  auto quantize = dyn_cast<QuantizeOp>(op);
+  if (!quantize)
+    return m.mul(emitCast(e, x[0], getElementTypeOrSelf(op->getOperand(0)), e.getF32Type()), x[1]);
+  return quantize.getReciprocal() ? m.mul(x[0], m.div(m.constant(1), x[1])) : m.div(x[0], x[1]);
+}
+
+/// The distance of a quantize's or requantize's result from the zero point, plus kRoundingShift.
+/// Clamping first keeps the value small enough to be rounded by that one addition.
+static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
+  VectorArithmetic m{e};
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  auto [lowest, highest] = getIntegerRange(element);
+  Value zero = emitCast(e, x[2], element, e.getF32Type()), scaled = emitScaling(e, op, x);
+  Value clamped = m.higher(m.sub(m.constant(static_cast<float>(lowest)), zero), scaled);
+  clamped = m.lower(m.sub(m.constant(static_cast<float>(highest)), zero), clamped);
+  return m.add(clamped, m.constant(kRoundingShift));
+}
+
+Operation *codegen::findRoundTrip(Operation *op) {
+  auto dequantize = dyn_cast<DequantizeOp>(op);
+  Operation *source = dequantize ? dequantize.getInput().getDefiningOp() : nullptr;
+  bool cancels = isa_and_present<QuantizeOp, RequantizeOp>(source) &&
+                 dequantize.getZeroPoint() == source->getOperand(2);
+  return cancels ? source : nullptr;
+}
+
+Value codegen::emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> operands,
+                             Value scale) {
+  VectorArithmetic m{e};
+  return m.mul(m.sub(emitRounding(e, rounding, operands), m.constant(kRoundingShift)), scale);
+}
+
+template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
+static Value emitByType(Emitter &e, Type element, ArrayRef<Value> x) {
+  if (element.isF32())
+    return e.make<FloatOp>(x[0], x[1]);
+  return isUnsigned(element) ? e.make<UnsignedOp>(x[0], x[1]) : e.make<SignedOp>(x[0], x[1]);
+}
+
+Value codegen::emitCombine(Emitter &e, Combiner combiner, Type element, Value a, Value b) {
+  switch (combiner) {
+  case Combiner::Replace:
+    return b;
+  case Combiner::Add:
+    return emitByType<arith::AddFOp, arith::AddIOp>(e, element, {a, b});
+  case Combiner::Mul:
+    return emitByType<arith::MulFOp, arith::MulIOp>(e, element, {a, b});
+  case Combiner::Min:
+    return emitByType<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>(e, element, {a, b});
+  case Combiner::Max:
+    return emitByType<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>(e, element, {a, b});
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+Value codegen::emitNeutral(Emitter &e, Combiner combiner, Type element) {
+  DenseElementsAttr neutral = getNeutralValue(combiner, element).bitcast(getRegisterType(element));
+  return e.make<arith::ConstantOp>(neutral.resizeSplat(e.getVectorType(element)));
+}
+
+Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x) {
+  Type to = getElementTypeOrSelf(op->getResult(0)), i32 = e.getI32Type();
+  if (auto sizes = dyn_cast<SizesOp>(op))
+    return emitCast(e, e.splat(e.size(sizes.getValues().toDims().front())), e.getI64Type(), to);
+  if (op->getNumOperands() == 0)
+    return {};
+
+  Type from = getElementTypeOrSelf(op->getOperand(0));
+  VectorArithmetic m{e};
+  Functions functions(m);
+  auto combine = [&](Combiner combiner) { return emitCombine(e, combiner, to, x[0], x[1]); };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](NegOp) {
+        return to.isF32() ? e.make<arith::NegFOp>(x[0])
+                          : e.make<arith::SubIOp>(e.constant(x[0].getType(), 0), x[0]);
+      })
+      .Case([&](AbsOp) {
+        if (to.isF32())
+          return m.abs(x[0]);
+        return isUnsigned(to) ? x[0] : e.make<math::AbsIOp>(x[0]);
+      })
+      .Case([&](SqrtOp) { return e.make<math::SqrtOp>(x[0]); })
+      .Case([&](RoundOp) { return e.make<math::RoundEvenOp>(x[0]); })
+      .Case([&](ExpOp) { return functions.exp(x[0]); })
+      .Case([&](ErfOp) { return functions.erf(x[0]); })
+      .Case([&](TanhOp) { return functions.tanh(x[0]); })
+      .Case([&](GeluOp) { return functions.gelu(x[0]); })
+      .Case([&](FloorOp) { return e.make<math::FloorOp>(x[0]); })
+      .Case([&](LogOp) { return functions.log(x[0]); })
+      .Case([&](SinOp) { return functions.sin(x[0]); })
+      .Case([&](CosOp) { return functions.cos(x[0]); })
+      .Case([&](AddOp) { return combine(Combiner::Add); })
+      .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
+      .Case([&](MulOp) { return combine(Combiner::Mul); })
+      .Case([&](MulAddOp) {
+        return to.isF32() ? m.fma(x[0], x[1], x[2])
+                          : e.make<arith::AddIOp>(combine(Combiner::Mul), x[2]);
+      })
+      .Case([&](DivOp) {
+        return to.isF32() ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
+      })
+      .Case([&](MinOp) { return combine(Combiner::Min); })
+      .Case([&](MaxOp) { return combine(Combiner::Max); })
+      .Case([&](AndOp) { return e.make<arith::AndIOp>(x[0], x[1]); })
+      .Case([&](OrOp) { return e.make<arith::OrIOp>(x[0], x[1]); })
+      .Case([&](XorOp) { return e.make<arith::XOrIOp>(x[0], x[1]); })
+      .Case([&](CompareOp compare) {
+        return emitCompare(e, compare.getPredicate(), from, x[0], x[1]);
+      })
+      .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
+      .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
+      .Case<QuantizeOp, RequantizeOp>([&](auto) {
+        if (to.isF32())
+          return emitScaling(e, op, x);
+        Value rounded = toBits(e, emitRounding(e, op, x));
+        return emitCast(e, e.make<arith::AddIOp>(rounded, emitCast(e, x[2], to, i32)), i32, to);
+      })
+      .Case([&](DequantizeOp) {
+        Value wide = emitCast(e, x[0], from, i32);
+        Value centered = e.make<arith::SubIOp>(wide, emitCast(e, x[2], from, i32));
+        return m.mul(emitCast(e, centered, i32, to), x[1]);
+      })
+      .Default(Value());
+}

@@ -1,0 +1,26 @@
+#include "ReduceAxis.h"
+
+#include "Pointwise.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+using Values = Emitter::Values;
+
+Value codegen::reduceAxis(NestEmitter &e, const Dim &length, Value initial,
+                          function_ref<Value(Value, Value)> combine, NextVector next) {
+  Values lanes =
+      e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, initial,
+                      [&](const Index &at, Value mask, ValueRange old) {
+                        Value combined = e.combineParts(old[0], next(at, mask), combine);
+                        return Values{mask ? e.select(mask, combined, old[0]) : combined};
+                      });
+  return e.reduceLanes(lanes[0], combine);
+}
+
+Value codegen::reduceAxis(NestEmitter &e, const Dim &length, Combiner combiner, Type element,
+                          NextVector next) {
+  return reduceAxis(
+      e, length, emitNeutral(e, combiner, element),
+      [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); }, next);
+}

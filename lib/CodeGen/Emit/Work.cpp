@@ -1,0 +1,23 @@
+#include "Work.h"
+
+#include "quantc/Interpreter/Functions.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+Work Work::of(plan::KernelOp kernel) {
+  Work work;
+  kernel.walk([&](plan::NestOp nest) {
+    Dim points = product(nest.getDims()), macs = 0;
+    for (plan::TiledProductOp op : nest.getOps<plan::TiledProductOp>()) {
+      macs = points * op.getLength().getValue() * product(op.getSegments().toDims());
+      Dim &total = op.getLhs().getType().getElement().isF32() ? work.floatMacs : work.int8Macs;
+      total = total + macs;
+    }
+    // About a cycle for each vector of a computation, and for each four vectors of multiply-adds.
+    Dim computations = points * nest.countComputations();
+    work.cycles = work.cycles + Dim::floorDiv(4 * computations + macs, int64_t{4} * kLanes);
+  });
+  return work;
+}

@@ -1,0 +1,184 @@
+#include "quantc/CodeGen/Legalize/Passes.h"
+#include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Target/Multiplier.h"
+#include "quantc/Target/Target.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_LEGALIZEPRODUCTSPASS
+#include "quantc/CodeGen/Legalize/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// What is added to an 8-bit value to bring it into the range of another type.
+static int64_t getShift(Type from, Type to) {
+  return getIntegerRange(to).first - getIntegerRange(from).first;
+}
+
+/// The matrices that a right operand repeats along its batch axes.
+static Value withoutRepeats(Value rhs) {
+  auto repeat = rhs.getDefiningOp<BroadcastOp>();
+  bool keepsMatrices = repeat && getRank(repeat.getInput()) == getRank(rhs) &&
+                       ArrayRef<Dim>(getDims(repeat.getInput())).take_back(2) ==
+                           ArrayRef<Dim>(getDims(rhs)).take_back(2);
+  return keepsMatrices ? repeat.getInput() : rhs;
+}
+
+namespace {
+
+class Legalizer {
+public:
+  Legalizer(MLIRContext *context, const Multiplier &multiplier)
+      : rewriter(context), multiplier(multiplier) {}
+
+  void legalize(ProductOpInterface product);
+
+private:
+  Value recode(Value value, Type to);
+  Value convertOperand(Value operand, Type to);
+  Value convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, Type to);
+  Value chooseBandStart(Location loc, Value zeroPoint);
+  Value sumAlong(Location loc, Value operand, int64_t axis, Type element);
+
+  IRRewriter rewriter;
+  const Multiplier &multiplier;
+  /// Maps a value that was converted back to what it was converted from.
+  DenseMap<Value, Value> stored;
+};
+
+} // namespace
+
+/// Between signed and unsigned bytes, this adds or subtracts 128.
+Value Legalizer::recode(Value value, Type to) {
+  Location loc = value.getLoc();
+  Type from = getElementTypeOrSelf(value);
+  value = XorOp::create(rewriter, loc, value,
+                        createScalar(rewriter, loc, from, isUnsigned(from) ? 128 : -128));
+  return CastOp::create(rewriter, loc, value, to);
+}
+
+/// Converts next to the producer, which then stores only the new form. Other users convert back.
+Value Legalizer::convertOperand(Value operand, Type to) {
+  Type from = getElementTypeOrSelf(operand);
+  if (from == to)
+    return operand;
+  if (Value known = stored.lookup(operand); known && getElementTypeOrSelf(known) == to)
+    return known;
+  OpBuilder::InsertionGuard guard(rewriter);
+  Operation *producer = operand.getDefiningOp();
+  if (isa_and_present<ViewOpInterface>(producer)) {
+    Value source = convertOperand(producer->getOperand(0), to);
+    return cloneMovement(rewriter, producer, source);
+  }
+
+  if (auto pad = dyn_cast_if_present<PadOp>(producer)) {
+    Value source = convertOperand(pad.getInput(), to);
+    return PadOp::create(rewriter, pad.getLoc(), source, recode(pad.getFill(), to),
+                         pad.getBefore().toDims(), pad.getAfter());
+  }
+
+  auto uses = llvm::to_vector(llvm::make_pointer_range(operand.getUses()));
+  rewriter.setInsertionPointAfterValue(operand);
+  Value converted = recode(operand, to);
+  if (producer && !isa<ConstantOp>(producer) && !stored.contains(operand)) {
+    Value restored = recode(converted, from);
+    for (OpOperand *use : uses)
+      use->set(restored);
+    stored[restored] = converted;
+  }
+  return converted;
+}
+
+Value Legalizer::convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, Type to) {
+  Value offset = createScalar(rewriter, loc, to, static_cast<double>(shift));
+  if (!zeroPoint)
+    return offset;
+  return AddOp::create(rewriter, loc, CastOp::create(rewriter, loc, zeroPoint, to), offset);
+}
+
+/// Activations cluster around their zero point, so the band is centred there if it can be.
+Value Legalizer::chooseBandStart(Location loc, Value zeroPoint) {
+  auto number = [&](int64_t value) {
+    return createScalar(rewriter, loc, getElementTypeOrSelf(zeroPoint), static_cast<double>(value));
+  };
+  if (getRank(zeroPoint) != 0)
+    return number(kBandWidth / 2);
+  Value start = SubOp::create(rewriter, loc, zeroPoint, number(kBandWidth / 2));
+  start = MaxOp::create(rewriter, loc, start, number(0));
+  return MinOp::create(rewriter, loc, start, number(UINT8_MAX - kBandWidth));
+}
+
+Value Legalizer::sumAlong(Location loc, Value operand, int64_t axis, Type element) {
+  return SumOp::create(rewriter, loc, CastOp::create(rewriter, loc, operand, element), axis);
+}
+
+/// sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * (sum(a) - depth * za). The terms may
+/// wrap, since the total is right modulo the result's width.
+void Legalizer::legalize(ProductOpInterface product) {
+  Operation *op = product;
+  std::optional<Tensor> weights = evaluateConstant(withoutRepeats(product.getRhs()));
+  bool needsBand = multiplier.canSaturate(weights ? &*weights : nullptr, product.getRhsDepthAxis());
+  Location loc = op->getLoc();
+  Type lhsType = multiplier.geometry.getLhsType(op->getContext()), rhsType = rewriter.getI8Type();
+  Type element = getElementTypeOrSelf(product.getResult());
+  int64_t lhsShift = getShift(getElementTypeOrSelf(product.getLhs()), lhsType);
+  int64_t rhsShift = getShift(getElementTypeOrSelf(product.getRhs()), rhsType);
+
+  rewriter.setInsertionPoint(op);
+  Value lhsZero = convertZeroPoint(loc, product.getLhsZeroPoint(), lhsShift, element);
+  Value rhsZero = convertZeroPoint(loc, product.getRhsZeroPoint(), rhsShift, element);
+  Value lhs = convertOperand(product.getLhs(), lhsType);
+  Value rhs = convertOperand(product.getRhs(), rhsType);
+
+  // The kernel subtracts the start of the band itself, so that much of the zero point is settled.
+  Value bandStart = needsBand ? chooseBandStart(loc, lhsZero) : Value();
+  Value uncorrected = bandStart ? SubOp::create(rewriter, loc, lhsZero, bandStart) : lhsZero;
+
+  SmallVector<Value> corrections;
+  if (!isZero(uncorrected)) {
+    Value sums = sumAlong(loc, withoutRepeats(rhs), product.getRhsDepthAxis(), element);
+    if (isa<DenseOp>(op))
+      sums = ReshapeOp::create(rewriter, loc, sums, getDims(rhs).front());
+    corrections.push_back(MulOp::create(rewriter, loc, sums, uncorrected));
+  }
+  if (!isZero(rhsZero)) {
+    Value depth = SizesOp::create(rewriter, loc, RankedTensorType::get({}, element),
+                                  DimsAttr::fromDims(op->getContext(), product.getDepth()));
+    Value centered = SubOp::create(rewriter, loc, sumAlong(loc, lhs, getRank(lhs) - 1, element),
+                                   MulOp::create(rewriter, loc, depth, lhsZero));
+    corrections.push_back(MulOp::create(rewriter, loc, centered, rhsZero));
+  }
+
+  Value kept = bandStart ? CastOp::create(rewriter, loc, bandStart, lhsType) : Value();
+  Value result = product.rebuild(rewriter, lhs, rhs, element, kept,
+                                 kept ? createScalar(rewriter, loc, rhsType, 0) : Value());
+  for (Value correction : corrections)
+    result = SubOp::create(rewriter, loc, result, correction);
+  rewriter.replaceOp(op, result);
+}
+
+namespace {
+
+struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProducts> {
+  void runOnOperation() override {
+    const Target *target = getTargetOf(getOperation());
+    if (!target)
+      return signalPassFailure();
+    SmallVector<ProductOpInterface> products;
+    getOperation().walk([&](ProductOpInterface product) {
+      if (product.isInteger())
+        products.push_back(product);
+    });
+    Legalizer legalizer(&getContext(), *target->integerMultiplier);
+    for (ProductOpInterface product : products) {
+      if (isa<ConvOp>(product)) {
+        product.emitOpError("cannot be legalized; run qc-lower-convolutions");
+        return signalPassFailure();
+      }
+      legalizer.legalize(product);
+    }
+  }
+};
+
+} // namespace

@@ -1,0 +1,141 @@
+// Windows are views, so none of these rewrites copies the input.
+
+#include "quantc/CodeGen/Legalize/Passes.h"
+#include "quantc/Interpreter/Interpreter.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_LOWERCONVOLUTIONSPASS
+#include "quantc/CodeGen/Legalize/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// Up to this many taps, a depthwise convolution is one expression along the channels.
+static constexpr int64_t kMaxUnrolledTaps = 81;
+
+namespace {
+
+class Lowering {
+public:
+  explicit Lowering(ConvOp op)
+      : op(op), builder(op.getLoc(), op), windows(op.getWindows()),
+        spatialRank(static_cast<int64_t>(windows.size())), dims(getDims(op)),
+        element(op.getType().getElementType()),
+        depth(product(ArrayRef<Dim>(getDims(op.getRhs())).drop_front())) {}
+
+  Value lower() {
+    if (op.getGroups() == 1)
+      return asDense();
+    bool isDepthwise = getDims(op.getRhs()).back() == 1 && dims.back() == op.getGroups();
+    return isDepthwise && evaluateDim(depth, {}) <= kMaxUnrolledTaps ? asTaps() : asBatchOfGroups();
+  }
+
+private:
+  template <typename Op, typename... Args>
+  Value create(Args &&...args) {
+    return Op::create(builder, std::forward<Args>(args)...);
+  }
+
+  /// `[batch, positions..., taps..., channels]`
+  Value getWindows() {
+    Value view = op.getLhs();
+    SmallVector<int64_t> positions = {0}, taps;
+    for (const Window &window : windows) {
+      positions.push_back(2 * llvm::size(positions) - 1);
+      taps.push_back(positions.back() + 1);
+      view = create<WindowOp>(view, positions.back(), window);
+    }
+    positions.append(taps);
+    positions.push_back(2 * spatialRank + 1);
+    return create<TransposeOp>(view, positions);
+  }
+
+  Value asDense() {
+    Dims rows = dims;
+    rows.back() = depth;
+    Value lhs = create<ReshapeOp>(getWindows(), rows);
+    Value rhs = create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth});
+    return create<DenseOp>(lhs, rhs, element, op.getLhsZeroPoint(), op.getRhsZeroPoint());
+  }
+
+  /// Moves one axis, and keeps the order of the others.
+  Value moveAxis(Value value, int64_t from, int64_t to) {
+    auto order = llvm::to_vector(llvm::seq(getRank(value)));
+    order.erase(order.begin() + from);
+    order.insert(order.begin() + to, from);
+    return create<TransposeOp>(value, order);
+  }
+
+  Value asBatchOfGroups() {
+    int64_t groups = op.getGroups();
+    Dim width = Dim::floorDiv(dims.back(), groups);
+    Value lhs = getWindows();
+    Dims split = getDims(lhs);
+    split.back() = groups;
+    split.push_back(getDims(op.getRhs()).back());
+    lhs = moveAxis(create<ReshapeOp>(lhs, split), 2 * spatialRank + 1, 0);
+    Dims rows(ArrayRef(dims).drop_back());
+    rows.insert(rows.begin(), groups);
+    rows.push_back(depth);
+    lhs = create<ReshapeOp>(lhs, rows);
+
+    // Takes `[groups * width, length]` values to `[groups, 1..., length, width]`.
+    auto toMatrices = [&](Value values, const Dim &length) {
+      Dims matrices(spatialRank + 1, 1);
+      matrices.front() = groups;
+      matrices.append({width, length});
+      return moveAxis(create<ReshapeOp>(values, matrices), spatialRank + 1, spatialRank + 2);
+    };
+    Dims repeated(ArrayRef(rows).drop_back(2));
+    repeated.append({depth, width});
+    Value rhs = create<BroadcastOp>(toMatrices(op.getRhs(), depth), repeated);
+    Value zeroPoint = op.getRhsZeroPoint();
+    if (zeroPoint && product(getDims(zeroPoint)) != 1)
+      zeroPoint = toMatrices(zeroPoint, 1);
+    Value sums = create<BatchMatmulOp>(lhs, rhs, element, op.getLhsZeroPoint(), zeroPoint);
+    return create<ReshapeOp>(moveAxis(sums, 0, spatialRank + 1), dims);
+  }
+
+  Value center(Value values, Value zeroPoint) {
+    values = create<CastOp>(values, element);
+    return zeroPoint ? create<SubOp>(values, create<CastOp>(zeroPoint, element)) : values;
+  }
+
+  Value asTaps() {
+    Value weights = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
+    weights = center(weights, op.getRhsZeroPoint());
+    Value sums = createScalar(builder, op.getLoc(), element, 0);
+    for (int64_t tap : llvm::seq(evaluateDim(depth, {}))) {
+      Value view = op.getLhs();
+      for (int64_t axis = spatialRank, rest = tap; axis > 0; --axis) {
+        const Window &window = windows[axis - 1];
+        view = create<SliceOp>(view, axis, Dim(rest % window.size * window.dilation), dims[axis],
+                               window.step);
+        rest /= window.size;
+      }
+      Value factors = create<SliceOp>(weights, 0, Dim(tap), Dim(1));
+      sums = create<MulAddOp>(center(view, op.getLhsZeroPoint()), factors, sums);
+    }
+    return sums;
+  }
+
+  ConvOp op;
+  ImplicitLocOpBuilder builder;
+  SmallVector<Window> windows;
+  int64_t spatialRank;
+  Dims dims;
+  Type element;
+  Dim depth;
+};
+
+struct LowerConvolutions final : qc::impl::LowerConvolutionsPassBase<LowerConvolutions> {
+  void runOnOperation() override {
+    getOperation().walk([](ConvOp op) {
+      op.replaceAllUsesWith(Lowering(op).lower());
+      op.erase();
+    });
+  }
+};
+
+} // namespace

@@ -1,0 +1,96 @@
+#include "Weights.h"
+
+#include "quantc/abi.h"
+#include "llvm/BinaryFormat/ELF.h"
+#include "llvm/MC/StringTableBuilder.h"
+#include "llvm/Support/xxhash.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+using namespace llvm::ELF;
+
+uint64_t Weights::add(const Tensor &data) {
+  ArrayRef<char> content = data.getBytes();
+  auto [entry, isNew] =
+      pieceByHash.try_emplace(llvm::xxh3_64bits(StringRef(content.data(), content.size())));
+  if (isNew || pieces[entry->second].data.getBytes() != content) {
+    entry->second = pieces.size();
+    pieces.push_back(
+        {llvm::alignTo(bytes, content.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT), data});
+    bytes = pieces.back().offset + content.size();
+  }
+  return pieces[entry->second].offset;
+}
+
+namespace {
+
+/// All of the object but its names and the section, which follow.
+struct ObjectStart {
+  enum Section : uint8_t { Null, Data, Symbols, Names, StackNote, Count };
+
+  Elf64_Ehdr header;
+  std::array<Elf64_Shdr, Count> sections;
+  std::array<Elf64_Sym, 2> symbols;
+};
+
+} // namespace
+
+void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostream &os) const {
+  // Weights may pass 2 GB, so they go to the large section, away from code and its other data.
+  constexpr std::array<StringLiteral, ObjectStart::Count> kSectionNames = {
+      "", ".lrodata", ".symtab", ".strtab", ".note.GNU-stack"};
+  bool isX86 = architecture == Architecture::X86_64;
+  llvm::StringTableBuilder names(llvm::StringTableBuilder::ELF);
+  ObjectStart start = {};
+  for (auto [section, name] : llvm::drop_begin(llvm::zip(start.sections, kSectionNames)))
+    section.sh_name = names.add(name);
+  Elf64_Sym &defined = start.symbols.back();
+  defined.st_name = names.add(symbol);
+  names.finalizeInOrder();
+
+  defined.setBindingAndType(STB_GLOBAL, STT_OBJECT);
+  defined.st_other = STV_HIDDEN;
+  defined.st_shndx = ObjectStart::Data;
+  defined.st_size = bytes + QC_OVERREAD;
+  uint64_t dataStart = llvm::alignTo(sizeof start + names.getSize(), QC_ALIGNMENT);
+  auto place = [&](ObjectStart::Section index, uint32_t type, uint64_t offset,
+                   uint64_t size) -> Elf64_Shdr & {
+    Elf64_Shdr &section = start.sections[index];
+    std::tie(section.sh_type, section.sh_offset, section.sh_size) = std::tuple(type, offset, size);
+    return section;
+  };
+  Elf64_Shdr &data = place(ObjectStart::Data, SHT_PROGBITS, dataStart, defined.st_size);
+  data.sh_flags = SHF_ALLOC | (isX86 ? SHF_X86_64_LARGE : 0);
+  data.sh_addralign = QC_ALIGNMENT;
+  Elf64_Shdr &symbols =
+      place(ObjectStart::Symbols, SHT_SYMTAB, offsetof(ObjectStart, symbols), sizeof start.symbols);
+  symbols.sh_link = ObjectStart::Names;
+  symbols.sh_info = 1; // The first that is not local.
+  symbols.sh_entsize = sizeof(Elf64_Sym);
+  place(ObjectStart::Names, SHT_STRTAB, sizeof start, names.getSize());
+  place(ObjectStart::StackNote, SHT_PROGBITS, sizeof start, 0);
+
+  Elf64_Ehdr &header = start.header;
+  llvm::copy(StringRef(ElfMagic), header.e_ident);
+  header.e_ident[EI_CLASS] = ELFCLASS64;
+  header.e_ident[EI_DATA] = ELFDATA2LSB;
+  header.e_version = header.e_ident[EI_VERSION] = EV_CURRENT;
+  header.e_type = ET_REL;
+  header.e_machine = isX86 ? EM_X86_64 : EM_AARCH64;
+  header.e_ehsize = sizeof header;
+  header.e_shoff = offsetof(ObjectStart, sections);
+  header.e_shentsize = sizeof(Elf64_Shdr);
+  header.e_shnum = ObjectStart::Count;
+  header.e_shstrndx = ObjectStart::Names;
+
+  uint64_t origin = os.tell();
+  auto skipTo = [&](uint64_t offset) { os.write_zeros(origin + dataStart + offset - os.tell()); };
+  os.write(reinterpret_cast<const char *>(&start), sizeof start);
+  names.write(os);
+  for (const Piece &piece : pieces) {
+    skipTo(piece.offset);
+    os.write(piece.data.getBytes().data(), piece.data.getBytes().size());
+  }
+  skipTo(defined.st_size);
+}

@@ -1,0 +1,172 @@
+// Finds the nests from one product to the next that work row by row, as in attention. Taken
+// together through one row block at a time, they need no buffer for all the scores.
+
+#include "quantc/CodeGen/Plan/Passes.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <numeric>
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_CHAINNESTSPASS
+#include "quantc/CodeGen/Plan/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+using plan::NestOp;
+using plan::TiledProductOp;
+
+/// Enough for each load of a panel to be shared, and few enough to stay in the cache.
+static constexpr int64_t kMinBlockRows = 24;
+
+/// The buffers that pass between the stages, and the elements in a row of each.
+using RowLengths = llvm::MapVector<Value, Dim>;
+
+static TiledProductOp getProduct(NestOp nest) {
+  return dyn_cast_if_present<TiledProductOp>(nest.getAnchor().getOperation());
+}
+
+/// The number of matrices, and of rows in each. The nest has at least two axes.
+static std::pair<Dim, Dim> countRows(NestOp nest) {
+  Dims shape = nest.getDims();
+  return {product(ArrayRef(shape).drop_back(2)), shape[shape.size() - 2]};
+}
+
+static bool worksByRows(NestOp nest) {
+  plan::AnchorOpInterface anchor = nest.getAnchor();
+  return nest.getShape().getElements().size() >= 2 && (!anchor || anchor.worksByRows());
+}
+
+/// Whether the nest's n-th row meets the n-th `length` elements of the view's buffer, and no
+/// others. In a nest of shape [heads, m, n], these do:
+///
+///     strides <m * n, n, 1>, length n    a score for each point
+///     strides <m, 1, 0>, length 1        a maximum for each row
+///     strides <m * k, k, 0>, length k    the left operand of a product of depth k
+///
+/// Transposed scores, <m * n, 1, m>, do not, since one row of the nest meets each row of the
+/// buffer.
+static bool followsRows(plan::ViewOp view, const Dim &length) {
+  Dims dims = view.getParentOp().getDims();
+  Dim columns = std::exchange(dims.back(), length);
+  Layout actual = view.getLayout(), expected = Layout::contiguous(dims);
+  for (size_t axis = 0; axis + 1 < dims.size(); ++axis)
+    if (dims[axis] != 1 && actual.strides[axis] != expected.strides[axis])
+      return false;
+  const Dim &stride = actual.strides.back();
+  return actual.offset == 0 && llvm::all_of(view->getUses(), [&](OpOperand &use) {
+           Operation *user = use.getOwner();
+           if (auto product = dyn_cast<TiledProductOp>(user))
+             return &use == &product.getLhsMutable() &&
+                    product.getSegments().getElements().empty() &&
+                    product.getLength().getValue() == length;
+           if (isa<plan::ReduceOp>(user))
+             return length == 1;
+           return isa<plan::LoadOp, plan::StoreOp>(user) &&
+                  (length == 1 ? stride == 0 || columns == 1 : stride == 1 && columns == length);
+         });
+}
+
+/// Records the buffers that a stage writes. False unless it fills each of them, row by row.
+static bool addResults(NestOp stage, RowLengths &lengths) {
+  Dims shape = stage.getDims();
+  Dim length = stage.getOps<plan::ReduceOp>().empty() ? shape.back() : 1;
+  for (plan::ViewOp view : stage.getOps<plan::ViewOp>()) {
+    if (!view.isWritten())
+      continue;
+    auto alloc = view.getBuffer().getDefiningOp<plan::AllocOp>();
+    Dim rowBytes = length * getByteWidth(view.getType().getElement());
+    if (!alloc || alloc.getBytes().getValue() != product(ArrayRef(shape).drop_back()) * rowBytes ||
+        !followsRows(view, length))
+      return false;
+    lengths[alloc] = length;
+  }
+  return true;
+}
+
+/// Whether nothing after `last` uses the buffer.
+static bool endsAt(Value buffer, Operation *last) {
+  return llvm::none_of(buffer.getUsers(), [&](Operation *user) {
+    return last->isBeforeInBlock(last->getBlock()->findAncestorOpInBlock(*user));
+  });
+}
+
+/// Follows the results of `first` to the next product. Empty unless all go there row by row.
+static SmallVector<NestOp> findStages(NestOp first, RowLengths &lengths) {
+  if (!worksByRows(first) || !addResults(first, lengths))
+    return {};
+  SmallVector<NestOp> stages = {first};
+  for (Operation *op = first->getNextNode(); op; op = op->getNextNode()) {
+    SmallVector<plan::ViewOp> reads;
+    op->walk([&](plan::ViewOp view) {
+      if (lengths.contains(view.getBuffer()))
+        reads.push_back(view);
+    });
+    if (reads.empty())
+      continue;
+    auto stage = dyn_cast<NestOp>(op);
+    if (!stage || !worksByRows(stage) || countRows(stage) != countRows(first) ||
+        !llvm::all_of(
+            reads, [&](plan::ViewOp view) { return followsRows(view, lengths[view.getBuffer()]); }))
+      return {};
+    stages.push_back(stage);
+    if (TiledProductOp product = getProduct(stage);
+        product && llvm::is_contained(reads, product.getLhs().getDefiningOp()))
+      return llvm::all_of(lengths.keys(), [&](Value buffer) { return endsAt(buffer, stage); })
+                 ? stages
+                 : SmallVector<NestOp>();
+    if (!addResults(stage, lengths))
+      return {};
+  }
+  return {};
+}
+
+/// The chain takes the place of its last stage, so the nests between its stages come before it.
+static void link(ArrayRef<NestOp> stages, const RowLengths &lengths) {
+  int64_t tileRows = 1;
+  for (NestOp stage : stages)
+    if (TiledProductOp product = getProduct(stage))
+      tileRows = std::lcm(tileRows, product.getTile().front());
+
+  NestOp last = stages.back();
+  ImplicitLocOpBuilder builder(last.getLoc(), last);
+  auto attr = [&](const Dim &dim) { return DimAttr::get(builder.getContext(), dim); };
+  auto [matrices, rows] = countRows(last);
+  auto chain = plan::ChainOp::create(builder, attr(matrices), attr(rows),
+                                     llvm::divideCeilSigned(kMinBlockRows, tileRows) * tileRows);
+  Block *body = builder.createBlock(&chain.getRegion());
+  for (auto [buffer, length] : lengths) {
+    Type element = cast<plan::ViewOp>(*buffer.user_begin()).getType().getElement();
+    Value rowBuffer = plan::RowBufferOp::create(builder, attr(length * getByteWidth(element)));
+    // A task has rows of only one matrix, so all matrices use the same memory.
+    for (Operation *user : buffer.getUsers()) {
+      auto view = cast<plan::ViewOp>(user);
+      Layout layout = view.getLayout();
+      std::fill(layout.strides.begin(), layout.strides.end() - 2, 0);
+      view.setLayout(layout);
+    }
+    buffer.replaceAllUsesWith(rowBuffer);
+    buffer.getDefiningOp()->erase();
+  }
+  for (NestOp stage : stages)
+    stage->moveBefore(body, body->end());
+}
+
+namespace {
+
+struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
+  void runOnOperation() override {
+    for (NestOp first : llvm::to_vector(getOperation().getOps<NestOp>())) {
+      // Chaining products with weights would read all the weights again for each row block.
+      TiledProductOp product = getProduct(first);
+      if (isa<plan::ChainOp>(first->getParentOp()) || !product ||
+          plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights)
+        continue;
+      RowLengths lengths;
+      if (SmallVector<NestOp> stages = findStages(first, lengths); !stages.empty())
+        link(stages, lengths);
+    }
+  }
+};
+
+} // namespace

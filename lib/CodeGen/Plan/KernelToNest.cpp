@@ -1,0 +1,233 @@
+#include "KernelToNest.h"
+
+#include "quantc/Interpreter/Rewriting.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+Location codegen::getNamedLoc(Operation *op) {
+  if (!getNodeName(op->getLoc()).empty())
+    return op->getLoc();
+  return NameLoc::get(op->getName().getIdentifier(), op->getLoc());
+}
+
+/// The points that the kernel visits: those of its results, or of what it reduces.
+static Dims getNestShape(KernelOp kernel) {
+  Operation *last = kernel.getBody()->getTerminator()->getPrevNode();
+  bool reduces = last->hasTrait<Reduction>() || isa<TopKOp, ValueRangeOp>(last);
+  return getDims(reduces ? last->getOperand(0) : last->getResult(0));
+}
+
+/// The op by which a profile names the kernel. A range is only a by-product.
+static Operation *getRoot(KernelOp kernel) {
+  Operation *root = kernel.getBody()->getTerminator()->getPrevNode();
+  while (isa<ValueRangeOp>(root) && root->getPrevNode())
+    root = root->getPrevNode();
+  return root;
+}
+
+/// Whether the op merges all axes from its result's last on, and leaves the others.
+static bool mergesLastAxes(ReshapeOp op) {
+  Dims from = getDims(op.getInput()), to = getDims(op);
+  return from.size() > to.size() && std::equal(to.begin(), to.end() - 1, from.begin()) &&
+         product(ArrayRef(from).drop_front(to.size() - 1)).getConstant() > 0;
+}
+
+namespace {
+
+class Converter {
+public:
+  Converter(ImplicitLocOpBuilder &outer, Placement &placement, KernelOp kernel)
+      : outer(outer), placement(placement), kernel(kernel),
+        nest(outer.getLoc(), getNestShape(kernel)) {}
+
+  LogicalResult convert() {
+    for (Operation &op : kernel.getBody()->without_terminator()) {
+      nest.setLoc(getNamedLoc(&op));
+      if (failed(convert(&op)))
+        return failure();
+    }
+    for (auto [inner, result] : llvm::zip_equal(kernel.getYielded(), kernel.getResults()))
+      if (Value scalar = scalars.lookup(inner))
+        nest.store(scalar, placement.placeResult(result));
+    nest.finish(outer);
+    return success();
+  }
+
+private:
+  DimAttr attr(const Dim &dim) { return DimAttr::get(nest.getContext(), dim); }
+  DimsAttr attr(ArrayRef<Dim> dims) { return DimsAttr::fromDims(nest.getContext(), dims); }
+  static Type getScalarType(Value value) {
+    return RankedTensorType::get({}, getElementTypeOrSelf(value));
+  }
+
+  /// The point's element of an operand, whose axes run along the nest's from `firstAxis` on.
+  Value read(Value operand, int64_t firstAxis = 0) {
+    if (Value computed = scalars.lookup(operand))
+      return computed;
+    Access access = placement.locate(operand);
+    return nest.load(access.with(access.spread(getDims(operand), nest.getRank(), firstAxis)));
+  }
+
+  /// The result of the kernel that the op's own becomes. Nothing can follow such an op.
+  Value getResult(Operation *op) {
+    return kernel.getResult(op->getResult(0).use_begin()->getOperandNumber());
+  }
+  Value viewResult(Operation *op) { return nest.view(placement.placeResult(getResult(op))); }
+
+  LogicalResult convert(Operation *op) {
+    if (op->hasTrait<Reduction>() || isa<RunningSumOp, TopKOp, ValueRangeOp>(op)) {
+      if (!op->hasOneUse() || !isa<YieldOp>(*op->user_begin()))
+        return op->emitOpError("must give a result of its kernel, and nothing else");
+      convertStoringOp(op);
+      return success();
+    }
+    Value scalar =
+        TypeSwitch<Operation *, Value>(op)
+            .Case<GatherOp, DenseOp, BatchMatmulOp, IotaOp, SizesOp>(
+                [&](auto known) { return convertOp(known); })
+            .Case([&](SoftmaxOp softmax) {
+              return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
+            })
+            .Case([&](LayerNormOp norm) {
+              return plan::LayerNormOp::create(nest, read(norm.getInput()), norm.getEpsilon());
+            })
+            .Default([&](Operation *) {
+              return op->hasTrait<Pointwise>() ? convertPointwise(op) : Value();
+            });
+    if (!scalar)
+      return op->emitOpError("has no kernel");
+    scalars[op->getResult(0)] = scalar;
+    return success();
+  }
+
+  /// These ops do not have a result at each point, so they store it themselves.
+  void convertStoringOp(Operation *op) {
+    Value input = read(op->getOperand(0));
+    if (isa<ValueRangeOp>(op))
+      plan::WidenRangeOp::create(nest, input, nest.viewStart(placeRange(getResult(op))));
+    else if (isa<TopKOp>(op))
+      plan::TopKOp::create(nest, input, attr(getDims(op->getResult(0)).back()), viewResult(op));
+    else if (isa<RunningSumOp>(op))
+      plan::RunningSumOp::create(nest, input, getAxis(op), viewResult(op));
+    else
+      plan::ReduceOp::create(nest, getCombiner(op), input, getAxis(op), viewResult(op));
+  }
+
+  Access placeRange(Value result) {
+    Type f32 = nest.getF32Type();
+    Access range = allocate(outer, f32, Dim(2));
+    copy(outer, Dim(2), placeInWeights(outer, Tensor(f32, {2}).toAttr()), range);
+    placement.set(result, range);
+    return range;
+  }
+
+  /// If the op dequantizes what the kernel has just rounded, with the same zero point, this is the
+  /// one that the rounding used. The emitter then sees that the two cancel.
+  Value findSharedZeroPoint(Operation *op) {
+    auto dequantize = dyn_cast<DequantizeOp>(op);
+    Operation *source = dequantize ? dequantize.getInput().getDefiningOp() : nullptr;
+    if (!isa_and_present<QuantizeOp, RequantizeOp>(source) ||
+        getRank(dequantize.getZeroPoint()) != 0 ||
+        !areIdentical(dequantize.getZeroPoint(), source->getOperand(2)))
+      return {};
+    return scalars.lookup(dequantize.getInput()).getDefiningOp()->getOperand(2);
+  }
+
+  Value convertPointwise(Operation *op) {
+    Value zeroPoint = findSharedZeroPoint(op);
+    auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) {
+      return zeroPoint && use.getOperandNumber() == 2 ? zeroPoint
+                                                      : read(use.get(), getFirstResultAxis(use));
+    });
+    if (isa<BiasAddOp>(op))
+      return AddOp::create(nest, operands[0], operands[1]);
+    Operation *scalar = nest.clone(*op);
+    scalar->setOperands(operands);
+    scalar->getResult(0).setType(getScalarType(op->getResult(0)));
+    if (auto along = dyn_cast<AxisOpInterface>(scalar))
+      along.setOptionalAxis(std::nullopt);
+    return scalar->getResult(0);
+  }
+
+  Value getPosition() {
+    return plan::PositionOp::create(nest, RankedTensorType::get({}, nest.getI64Type()));
+  }
+
+  Value convertOp(IotaOp op) {
+    return CastOp::create(nest, getPosition(), op.getType().getElementType());
+  }
+
+  Value convertOp(SizesOp op) {
+    auto create = [&](Type type, const Dim &size) -> Value {
+      return SizesOp::create(nest, type, attr(ArrayRef(size)));
+    };
+    Dims values = op.getValues().toDims();
+    Value result = create(getScalarType(op), values.empty() ? 0 : values.front());
+    for (int64_t index = 1; index < llvm::size(values); ++index) {
+      Value position = getPosition();
+      Value isHere =
+          CompareOp::create(nest, Predicate::Equal, position, create(position.getType(), index));
+      result = SelectOp::create(nest, isHere, create(result.getType(), values[index]), result);
+    }
+    return result;
+  }
+
+  Value convertOp(GatherOp op) {
+    int64_t axis = op.getAxis();
+    Value index = read(op.getIndices(), axis);
+    Access table = placement.locate(op.getInput());
+    Dim stride = table.strides[axis];
+    table.strides.insert(table.strides.erase(table.strides.begin() + axis),
+                         getRank(op.getIndices()), 0);
+    return plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
+                                  attr(stride), nest.getStringAttr(describeBadIndex(op)));
+  }
+
+  Value convertOp(ProductOpInterface op) {
+    int64_t rowAxes = nest.getRank() - 1;
+    Value band;
+    if (Value start = op.getLhsZeroPoint()) {
+      if (getRank(start) != 0 || !isZero(op.getRhsZeroPoint()))
+        return {};
+      band = nest.viewStart(placement.locate(start));
+    }
+
+    Access rhs = placement.locate(op.getRhs());
+    Dim rhsStride = rhs.strides[op.getRhsDepthAxis()];
+    Dim columnStride = rhs.strides[op.getRhsColumnAxis()];
+    rhs.strides.pop_back_n(2);
+    rhs.strides.resize(rowAxes, 0);
+    rhs.strides.push_back(columnStride);
+
+    // The windows of a convolution cannot be flattened without a copy, and may not need one.
+    auto merge = op.getLhs().getDefiningOp<ReshapeOp>();
+    Value rows = merge && mergesLastAxes(merge) ? merge.getInput() : op.getLhs();
+    Access lhs = placement.locate(rows);
+    DimsAttr lhsStrides = attr(ArrayRef(lhs.strides).drop_front(rowAxes));
+    lhs.strides.truncate(rowAxes);
+    lhs.strides.push_back(0);
+
+    Value left = nest.view(lhs), right = nest.view(rhs);
+    return plan::ProductOp::create(nest, getScalarType(op.getResult()), left, right, band,
+                                   attr(ArrayRef<Dim>(getDims(rows)).drop_front(rowAxes)),
+                                   lhsStrides, attr(rhsStride));
+  }
+
+  ImplicitLocOpBuilder &outer;
+  Placement &placement;
+  KernelOp kernel;
+  NestBuilder nest;
+  /// The point's element of each value of the kernel.
+  DenseMap<Value, Value> scalars;
+};
+
+} // namespace
+
+LogicalResult codegen::buildNest(ImplicitLocOpBuilder &builder, Placement &placement,
+                                 KernelOp kernel) {
+  builder.setLoc(getNamedLoc(getRoot(kernel)));
+  return Converter(builder, placement, kernel).convert();
+}

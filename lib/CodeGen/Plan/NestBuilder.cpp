@@ -1,0 +1,34 @@
+#include "NestBuilder.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+NestBuilder::NestBuilder(Location loc, ArrayRef<Dim> shape)
+    : ImplicitLocOpBuilder(loc, loc.getContext()),
+      nest(plan::NestOp::create(*this, DimsAttr::fromDims(getContext(), shape))) {
+  createBlock(&nest->getRegion());
+}
+
+Access codegen::allocate(ImplicitLocOpBuilder &builder, Type element, ArrayRef<Dim> dims) {
+  auto bytes = DimAttr::get(builder.getContext(), product(dims) * getByteWidth(element));
+  return {plan::AllocOp::create(builder, bytes, IntegerAttr()), element, Layout::contiguous(dims)};
+}
+
+Access codegen::placeInWeights(ImplicitLocOpBuilder &builder, ElementsAttr value) {
+  return {plan::WeightsOp::create(builder, value), value.getElementType(),
+          Layout::contiguous(getDims(value.getType()))};
+}
+
+void codegen::copy(ImplicitLocOpBuilder &builder, ArrayRef<Dim> dims, const Access &from,
+                   const Access &to) {
+  NestBuilder nest(builder.getLoc(), dims);
+  nest.store(nest.load(from), to);
+  nest.finish(builder);
+}
+
+void codegen::eraseUnusedBuffers(plan::VariantOp variant) {
+  for (Operation &op : llvm::make_early_inc_range(*variant.getBody()))
+    if (op.getNumResults() == 1 && op.use_empty())
+      op.erase();
+}

@@ -1,0 +1,12 @@
+#include "quantc/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+LogicalResult KernelOp::verifyRegions() { // C1
+  auto isOwn = [&](Value value) { return value.getParentBlock() == getBody(); };
+  if (!isa<YieldOp>(getBody()->back()) || getYielded().getTypes() != getResultTypes() ||
+      !llvm::all_of(getYielded(), isOwn))
+    return emitOpError("expects its body to yield one value of its own for each result");
+  return success();
+}

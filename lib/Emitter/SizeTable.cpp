@@ -1,0 +1,65 @@
+#include "quantc/Emitter/SizeTable.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+qc_size_id_t SizeTable::addRule(uint32_t op, uint32_t lhs, uint32_t rhs, int64_t constant) {
+  auto [entry, isNew] = ids.try_emplace({op, lhs, rhs, constant}, rules.size());
+  if (isNew)
+    rules.push_back({constant, op, lhs, rhs, /*origin=*/entry->second});
+  return entry->second;
+}
+
+qc_size_id_t SizeTable::combine(uint32_t op, qc_size_id_t lhs, qc_size_id_t rhs) {
+  qc_size_id_t id = addRule(op, lhs, rhs);
+  for (qc_size_id_t operand : {rhs, lhs})
+    if (rules[rules[operand].origin].op == QC_SIZE_INPUT)
+      rules[id].origin = rules[operand].origin;
+  return id;
+}
+
+qc_size_id_t SizeTable::addBroadcast(const Dims &given) {
+  auto [entry, isNew] = broadcastIds.try_emplace(given);
+  if (isNew) {
+    entry->second = addSum(Dim::broadcast(given));
+    // A message about the size names the first input that gives it.
+    qc_size_id_t first = addSum(given.front());
+    rules[entry->second].origin = rules[first].origin;
+  }
+  return entry->second;
+}
+
+qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
+  using Kind = Dim::Atom::Kind;
+  if (atom.kind == Kind::Symbol) {
+    const Definition &definition = symbols.at(atom.name);
+    if (const auto *source = std::get_if<SymbolSource>(&definition))
+      return addRule(QC_SIZE_INPUT, source->input, source->axis);
+    return addBroadcast(std::get<Dims>(definition));
+  }
+  qc_size_id_t lhs = addSum(*atom.lhs), rhs = addSum(*atom.rhs);
+  if (atom.kind == Kind::FloorDiv)
+    return combine(QC_SIZE_FLOORDIV, lhs, rhs);
+  return combine(atom.kind == Kind::Min ? QC_SIZE_MIN : QC_SIZE_MAX, lhs, rhs);
+}
+
+qc_size_id_t SizeTable::add(const Dim &dim) {
+  auto [entry, isNew] = idsOfSizes.try_emplace(dim);
+  if (isNew)
+    entry->second = addSum(added.emplace_back(dim));
+  return entry->second;
+}
+
+qc_size_id_t SizeTable::addSum(const Dim &dim) {
+  auto constant = [&](int64_t value) { return addRule(QC_SIZE_CONSTANT, 0, 0, value); };
+  std::optional<qc_size_id_t> sum;
+  for (const auto &[monomial, coefficient] : dim.getTerms()) {
+    qc_size_id_t term = monomial.empty() ? constant(coefficient) : addAtom(monomial.front());
+    for (size_t factor = 1; factor < monomial.size(); ++factor)
+      term = combine(QC_SIZE_MUL, term, addAtom(monomial[factor]));
+    if (!monomial.empty() && coefficient != 1)
+      term = combine(QC_SIZE_MUL, term, constant(coefficient));
+    sum = sum ? combine(QC_SIZE_ADD, *sum, term) : term;
+  }
+  return sum ? *sum : constant(0);
+}

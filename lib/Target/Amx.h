@@ -1,0 +1,15 @@
+// Intel's matrix unit.
+
+#ifndef QUANTC_LIB_TARGET_AMX_H
+#define QUANTC_LIB_TARGET_AMX_H
+
+#include "MatrixUnit.h"
+
+namespace mlir::qc {
+
+/// The real instructions, or the same in plain arithmetic.
+const MatrixUnit &getAmx(bool emulated);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,56 @@
+// Exact products on an instruction that adds pairs in 16 bits, where the weights could saturate it.
+
+#ifndef QUANTC_LIB_TARGET_BAND_H
+#define QUANTC_LIB_TARGET_BAND_H
+
+#include "RegisterDot.h"
+
+namespace mlir::qc {
+
+/// Splits each activation into a part inside a band of kBandWidth, on which no weights saturate,
+/// and an excess above or below it. Real activations cluster around their zero point, so an excess
+/// is rare, and is kept in a list. With a band from 64 to 192:
+///
+///     activations        70  200  130  10
+///     clamped, less 64    6  128   66   0     what the microkernel multiplies
+///     excess above        0    8    0   0     an entry of one list, whose products are added
+///     excess below        0    0    0  54     an entry of the other, whose products are subtracted
+///
+/// Together they give the products of the activations less 64, and qc-legalize-products has taken
+/// that 64 out of the zero point. The clamped rows of one row block, and the lists, lie in the
+/// thread's scratch memory.
+class Band {
+public:
+  Band(Emitter &e, const ProductSetup &setup, const Dot &dot);
+
+  Dim getScratchBytes() const { return scratchBytes; }
+  /// Splits the rows of a tile. The tiles of a row block must come in order.
+  void confine(const TileRows &tile);
+  /// The same operands, with the clamped rows in place of the real ones.
+  TileOperands redirect(TileOperands operands, const Index &firstRow);
+  /// Adds to a tile's sums the products of its excess.
+  void addExcess(const Index &tile, const TileOperands &operands, Type sumElement);
+
+private:
+  /// `ends` are the lengths of the two lists.
+  Emitter::Values confineSegment(Value from, Value to, const Index &firstPosition, ValueRange ends);
+  Value findChangedTuples(Value values, Value inside, const Index &tuplesLeft);
+  Emitter::Values listExcess(Value tuple, const Index &position, ValueRange ends);
+  Value getBound(int64_t offset, int64_t lanes);
+  Value getEntry(size_t side, const Index &number);
+  /// Where the number of a tile's first entry is kept.
+  Value getListStart(size_t side, const Index &tile);
+
+  Emitter &e;
+  const Panels &panels;
+  const Geometry &geometry;
+  const Dot &dot;
+  Type byte;
+  VectorType bytes, words;
+  Dim rowStride, listBytes, scratchBytes;
+  Value start, clampedRows, listStarts, lists;
+};
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,20 @@
+// The targets' instructions in plain arithmetic, which every processor has.
+
+#ifndef QUANTC_LIB_TARGET_EMULATION_H
+#define QUANTC_LIB_TARGET_EMULATION_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::qc {
+
+Value emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs);
+/// Adds each pair of words to a lane of `sums`, as vpmaddwd does with factors of one.
+Value emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words);
+Value emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
+/// The same with a signed left operand, and as many products for each lane as there are.
+Value emulateSdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
+Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,81 @@
+#include "Microkernel.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using Values = Emitter::Values;
+
+Microkernel::Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOperands operands)
+    : e(e), panels(panels), geometry(*panels.geometry), rows(rows),
+      element(getRegisterType(geometry.getLhsType(e.getContext()))),
+      sumElement(element.isF32() ? element : e.getI32Type()), operands(std::move(operands)) {}
+
+void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
+                       function_ref<void(Microkernel &)> emitBody) {
+  std::string kind = llvm::formatv("tile_{0}_{1}x{2}",
+                                   getElementName(panels.geometry->getLhsType(caller.getContext())),
+                                   rows, panels.tile.getColumns());
+  const RowLayout &layout = operands.layout;
+  std::string key = kind + formatDims({layout.rowStride, panels.getPanelElements()}) +
+                    formatDims(layout.segmentShape) + formatDims(layout.segmentStrides);
+  SmallVector<Value *> parameters;
+  for (Value *value : {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums,
+                       &operands.prefetch, &operands.prefetchStride, &operands.auxiliary}) {
+    key += *value ? '+' : '-';
+    if (*value)
+      parameters.push_back(value);
+  }
+  Values arguments = llvm::to_vector(llvm::make_pointee_range(parameters));
+
+  func::FuncOp function = caller.getLibrary().getOrBuild(key, [&] {
+    Emitter e(caller.getLibrary(), caller.getLoc(), kind, ValueRange(arguments).getTypes(), {});
+    for (auto [position, parameter] : llvm::enumerate(parameters))
+      *parameter = e.getParameter(position);
+    Microkernel microkernel(e, panels, rows, operands);
+    emitBody(microkernel);
+    return e.finish({});
+  });
+  arguments.insert(arguments.begin(), caller.getSizeList());
+  func::CallOp::create(caller, function, arguments);
+}
+
+Values Microkernel::forEachSegment(ValueRange initial,
+                                   function_ref<Values(const Index &, ValueRange)> body) {
+  return e.loop(e.size(0), e.size(product(operands.layout.segmentShape)), 1, initial,
+                [&](const Index &segment, ValueRange carried) {
+                  segmentStart = e.advance(operands.lhs, element,
+                                           operands.layout.getSegmentOffset(e, segment));
+                  return body(segment * Index(e, operands.iterations), carried);
+                });
+}
+
+Values
+Microkernel::forEachIteration(ValueRange initial,
+                              function_ref<Values(const Index &, const Index &, ValueRange)> body) {
+  return forEachSegment(initial, [&](const Index &first, ValueRange carried) {
+    return e.loop(e.size(0), {e, operands.iterations}, 1, carried,
+                  [&](const Index &at, ValueRange old) { return body(at, first + at, old); });
+  });
+}
+
+Value Microkernel::getLhs(int64_t row, const Index &iterationInSegment) {
+  return e.advance(segmentStart, element,
+                   iterationInSegment * panels.getIterationDepth() +
+                       operands.layout.rowStride * row);
+}
+
+Value Microkernel::getRhs(int64_t column, const Index &tuple) {
+  Index offset = tuple * (kPanelColumns * geometry.tupleSize) + panels.getColumnOffset(column);
+  return e.advance(operands.panels, element, offset);
+}
+
+Value Microkernel::getSums(int64_t row, int64_t column) {
+  return e.advance(operands.sums, sumElement, e.size(row * panels.tile.getColumns() + column));
+}
+
+void Microkernel::prefetch(const Index &iteration) {
+  if (!operands.prefetch)
+    return;
+  Index ahead = iteration * Index(e, operands.prefetchStride);
+  LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
+                         /*hint=*/2U, /*cache=*/1U);
+}

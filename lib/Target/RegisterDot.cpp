@@ -1,0 +1,126 @@
+#include "RegisterDot.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using Values = Emitter::Values;
+
+RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
+    : microkernel(microkernel), e(microkernel.e), geometry(microkernel.geometry), dot(dot),
+      registersPerRow(microkernel.panels.tile.getColumns() / geometry.lanes) {}
+
+Values RegisterTile::getZeros() {
+  auto type = VectorType::get(geometry.lanes * dot.rows, microkernel.sumElement);
+  return Values(llvm::divideCeil(microkernel.rows, dot.rows) * registersPerRow,
+                e.constant(type, 0));
+}
+
+void RegisterTile::store(ValueRange sums) {
+  for (int64_t row : llvm::seq(microkernel.rows)) {
+    int64_t first = row % dot.rows * geometry.lanes;
+    auto lanes = llvm::to_vector(llvm::seq(first, first + geometry.lanes));
+    for (int64_t index : llvm::seq(registersPerRow)) {
+      Value sum = sums[row / dot.rows * registersPerRow + index];
+      sum = e.make<vector::ShuffleOp>(sum, sum, lanes);
+      e.store(sum, microkernel.getSums(row, index * geometry.lanes));
+    }
+  }
+}
+
+Value RegisterTile::loadLhs(int64_t row, const Index &iterationInSegment) {
+  Type element = microkernel.element;
+  Type tuple = element.isF32() ? element : e.getIntegerType(8 * geometry.tupleSize);
+  return e.load(VectorType::get(geometry.unroll, tuple),
+                microkernel.getLhs(row, iterationInSegment));
+}
+
+VectorType RegisterTile::getOperandType() const {
+  return VectorType::get(geometry.lanes * geometry.tupleSize, microkernel.element);
+}
+
+Value RegisterTile::spread(Value first, Value second, ArrayRef<int64_t> lanes) {
+  return e.make<vector::BitCastOp>(getOperandType(),
+                                   e.make<vector::ShuffleOp>(first, second, lanes));
+}
+
+Values RegisterTile::loadRhs(const Index &tuple) {
+  return llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
+    return e.load(getOperandType(), microkernel.getRhs(index * geometry.lanes, tuple));
+  });
+}
+
+Values RegisterTile::iterate(const Index &iterationInSegment, const Index &iteration, Values sums) {
+  microkernel.prefetch(iteration);
+  int64_t rows = microkernel.rows;
+  Values lhs(rows);
+  for (int64_t tuple = 0; tuple < geometry.unroll; ++tuple) {
+    Values rhs = loadRhs(iteration * geometry.unroll + tuple);
+    for (int64_t row = 0; row < rows; row += dot.rows) {
+      // Where an instruction takes two rows and only one is left, it takes that one twice.
+      int64_t last = std::min(row + dot.rows, rows) - 1;
+      for (int64_t each = row; tuple == 0 && each <= last; ++each)
+        lhs[each] = loadLhs(each, iterationInSegment);
+      SmallVector<int64_t> lanes(geometry.lanes, tuple);
+      if (dot.rows == 2)
+        lanes.back() += geometry.unroll;
+      Value left = spread(lhs[row], lhs[last], lanes);
+      for (auto [sum, right] :
+           llvm::zip(llvm::drop_begin(sums, row / dot.rows * registersPerRow), rhs))
+        sum = dot.accumulate(e, sum, left, right);
+    }
+  }
+  return sums;
+}
+
+Values RegisterTileEmitter::accumulate(Microkernel &microkernel, RegisterTile &tile) {
+  return microkernel.forEachIteration(
+      tile.getZeros(), [&](const Index &inSegment, const Index &iteration, ValueRange sums) {
+        return tile.iterate(inSegment, iteration, sums);
+      });
+}
+
+/// Tests for each height that can occur, from `candidate` down.
+void RegisterTileEmitter::callForHeight(const Index &height, const TileOperands &operands,
+                                        int64_t candidate) {
+  int64_t tileRows = setup.panels.tile.rows, next = candidate - 1;
+  if (std::optional<int64_t> known = setup.rows.getConstant()) {
+    candidate = std::min(candidate, *known);
+    next = candidate == tileRows ? *known % tileRows : 0;
+  }
+  auto call = [&] {
+    Microkernel::call(e, setup.panels, candidate, operands, [&](Microkernel &microkernel) {
+      RegisterTile tile(microkernel, dot);
+      tile.store(accumulate(microkernel, tile));
+    });
+  };
+  if (next == 0)
+    return call();
+  e.when(height.isEqual(candidate), call, [&] { callForHeight(height, operands, next); });
+}
+
+namespace {
+
+class RegisterDot final : public Multiplier {
+public:
+  RegisterDot(Geometry geometry, Dot dot) : Multiplier(std::move(geometry)), dot(std::move(dot)) {}
+
+  std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
+    return std::make_unique<RegisterTileEmitter>(e, setup, dot);
+  }
+
+private:
+  Dot dot;
+};
+
+} // namespace
+
+std::shared_ptr<const Multiplier> qc::makeRegisterDot(Geometry geometry, Dot dot) {
+  return std::make_shared<RegisterDot>(std::move(geometry), std::move(dot));
+}
+
+std::shared_ptr<const Multiplier> qc::makeFloatDot(int64_t lanes, std::vector<Tile> tiles) {
+  auto fma = [](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) -> Value {
+    // vector.fma would leave LLVM free to round twice.
+    return math::FmaOp::create(builder, lhs, rhs, sums);
+  };
+  return makeRegisterDot({Geometry::Lhs::F32, lanes, /*tupleSize=*/1, std::move(tiles)}, {fma});
+}

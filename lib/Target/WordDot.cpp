@@ -1,0 +1,133 @@
+#include "WordDot.h"
+
+#include "Band.h"
+#include "WordSums.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using Values = Emitter::Values;
+
+namespace {
+
+class WordTileEmitter final : public RegisterTileEmitter {
+public:
+  WordTileEmitter(Emitter &e, const ProductSetup &given, const Dot &dot,
+                  WordInstructions instructions)
+      : RegisterTileEmitter(e, given, dot), instructions(instructions) {
+    if (setup.bandStart)
+      band.emplace(e, setup, dot);
+  }
+
+  Dim getScratchBytes() const override { return band ? band->getScratchBytes() : 0; }
+
+  void startTask(Value isNewBlock, ForEachTile forEachTile) override {
+    if (band)
+      e.when(isNewBlock, [&] { forEachTile([&](const TileRows &tile) { band->confine(tile); }); });
+  }
+
+  TileOperands prepare(const TileRows &tile, const Index &strip, TileOperands operands) override {
+    if (setup.schedule) {
+      Dim iterations = setup.panels.getIterations() * setup.panels.segments;
+      operands.auxiliary = e.advance(setup.schedule, e.getI8Type(), strip * iterations);
+    }
+    return band ? band->redirect(operands, tile.firstRow) : operands;
+  }
+
+  void complete(const TileRows &tile, const TileOperands &operands, Type element) override {
+    if (band)
+      band->addExcess(tile.number, operands, element);
+  }
+
+private:
+  /// Follows the streaks of findIterationPairs, if the weights have any.
+  Values accumulate(Microkernel &microkernel, RegisterTile &tile) override {
+    Value streaks = microkernel.operands.auxiliary;
+    if (!streaks)
+      return RegisterTileEmitter::accumulate(microkernel, tile);
+    Emitter &e = microkernel.e;
+    Index count(e, microkernel.operands.iterations);
+    return microkernel.forEachSegment(tile.getZeros(), [&](const Index &first, ValueRange carried) {
+      return e.loopInLeaps(e.size(0), count, carried, [&](const Index &start, ValueRange before) {
+        Value pairs = e.load(e.getI8Type(), e.advance(streaks, e.getI8Type(), first + start));
+        Index single = start + Index(e, e.make<arith::ExtUIOp>(e.getI64Type(), pairs)) * 2;
+        Values sums = e.loop(start, single, 2, before, [&](const Index &at, ValueRange old) {
+          return iterateTwice(microkernel, tile, at, first + at, old);
+        });
+        // The single iteration is missing where the streak reaches the end of the segment.
+        sums =
+            e.loop(e.size(0), (count - single).min(1), 1, sums, [&](const Index &, ValueRange old) {
+              return tile.iterate(single, first + single, old);
+            });
+        return std::pair(single + 1, sums);
+      });
+    });
+  }
+
+  /// Adds the words of two iterations, and widens them once.
+  Values iterateTwice(Microkernel &microkernel, RegisterTile &tile, const Index &inSegment,
+                      const Index &iteration, Values sums) const {
+    Emitter &e = microkernel.e;
+    int64_t lanes = microkernel.geometry.lanes, registers = tile.getRegistersPerRow();
+    microkernel.prefetch(iteration);
+    std::array<Values, 2> rhs = {tile.loadRhs(iteration), tile.loadRhs(iteration + 1)};
+    for (int64_t row : llvm::seq(microkernel.rows)) {
+      auto lhs = llvm::map_to_vector(llvm::seq<int64_t>(2), [&](int64_t second) {
+        Value tuple = tile.loadLhs(row, inSegment + second);
+        return tile.spread(tuple, tuple, SmallVector<int64_t>(lanes, 0));
+      });
+      for (int64_t index : llvm::seq(registers)) {
+        Value first = instructions.multiply(e, lhs[0], rhs[0][index]);
+        // With AVX2's 16 registers LLVM would spill a sum, so the last weights are loaded again for
+        // each row. Only a volatile load is kept from being shared between the rows.
+        if (index == registers - 1)
+          rhs[1][index] = LLVM::LoadOp::create(e, tile.getOperandType(),
+                                               microkernel.getRhs(index * lanes, iteration + 1),
+                                               /*alignment=*/1U, /*isVolatile=*/true);
+        Value second = instructions.multiply(e, lhs[1], rhs[1][index]);
+        Value &sum = sums[row * registers + index];
+        sum = instructions.widen(e, sum, e.make<arith::AddIOp>(first, second));
+      }
+    }
+    return sums;
+  }
+
+  WordInstructions instructions;
+  std::optional<Band> band;
+};
+
+class WordDot final : public Multiplier {
+public:
+  WordDot(Geometry geometry, WordInstructions instructions)
+      : Multiplier(std::move(geometry)), instructions(instructions) {
+    dot.accumulate = [=](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+      return instructions.widen(builder, sums, instructions.multiply(builder, lhs, rhs));
+    };
+  }
+
+  bool canSaturate(const Tensor *weights, int64_t axis) const override {
+    return !weights || canWordSaturate(*weights, axis);
+  }
+
+  std::optional<Tensor> findSchedule(const Tensor &packed, const Panels &panels,
+                                     bool hasBand) const override {
+    // A band copies the segments of a row into one, so a pair may span two of them.
+    return findIterationPairs(packed, panels, /*spansSegments=*/hasBand,
+                              hasBand ? kBandWidth : UINT8_MAX);
+  }
+
+  std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
+    return std::make_unique<WordTileEmitter>(e, setup, dot, instructions);
+  }
+
+private:
+  WordInstructions instructions;
+  Dot dot;
+};
+
+} // namespace
+
+std::shared_ptr<const Multiplier> qc::makeWordDot(int64_t lanes, std::vector<Tile> tiles,
+                                                  WordInstructions instructions) {
+  return std::make_shared<WordDot>(
+      Geometry{Geometry::Lhs::U8, lanes, /*tupleSize=*/4, std::move(tiles)}, instructions);
+}

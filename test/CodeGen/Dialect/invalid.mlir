@@ -1,0 +1,136 @@
+// RUN: quant-opt %s --split-input-file --verify-diagnostics
+
+%x = plan.input 0
+// expected-error @below {{expects at most one anchor}}
+plan.nest <4> {
+  %from = plan.view %x offset <0> strides <1> : <input> -> <f32>
+  %0 = plan.load %from : <f32>
+  %1 = plan.softmax %0
+  %2 = plan.softmax %1
+}
+
+// -----
+
+%outside = qc.constant dense<1.0> : tensor<f32>
+plan.nest <4> {
+  // expected-error @below {{expects operands from its own nest}}
+  %0 = qc.exp %outside : tensor<f32>
+}
+
+// -----
+
+plan.nest <4> {
+  // expected-error @below {{expects tensors of rank 0 in a nest}}
+  %0 = qc.iota : tensor<4xi64>
+}
+
+// -----
+
+// expected-error @below {{expects an axis for its anchor or its position}}
+plan.nest <> {
+  %0 = plan.position : tensor<i64>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4, 2> {
+  // expected-error @below {{expects 2 strides}}
+  %from = plan.view %x offset <0> strides <1> : <input> -> <f32>
+}
+
+// -----
+
+%y = plan.output 0
+plan.nest <4> {
+  %to = plan.view %y offset <0> strides <1> : <output> -> <i64>
+  %0 = plan.position : tensor<i64>
+  // expected-error @below {{expects an axis in [0, 1), got 1}}
+  plan.reduce add %0 axis 1 into %to : <i64>
+}
+
+// -----
+
+%y = plan.output 0
+plan.nest <4> {
+  %to = plan.view %y offset <0> strides <1> : <output> -> <i64>
+  %0 = plan.position : tensor<i64>
+  // expected-error @below {{expects a nest of two axes}}
+  plan.scatter add %0 into %to[%0] rows <4> : <i64>, tensor<i64>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4> {
+  %v = plan.view %x offset <0> strides <0> : <input> -> <f32>
+  // expected-error @below {{expects a stride for each axis of the depth}}
+  %0 = plan.product %v, %v depth <3, 8> lhs_strides <1> rhs_stride <1> : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4> {
+  %v = plan.view %x offset <0> strides <0> : <input> -> <f32>
+  // expected-error @below {{expects a constant grid of segments}}
+  %0 = plan.tiled_product %v, %v tile [6, 1] length <8> segments <n> strides <8>
+      : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4> {
+  %v = plan.view %x offset <0> strides <0> : <input> -> <f32>
+  // expected-error @below {{expects a nest of matrices}}
+  plan.pack %v into %v tile [6, 1] : <f32>
+}
+
+// -----
+
+plan.chain <1> x <8> by 24 {
+  // expected-error @below {{cannot be part of a chain}}
+  %x = plan.input 0
+}
+
+// -----
+
+plan.chain <1> x <8> by 24 {
+  %rows = plan.row_buffer <16>
+  // expected-error @below {{does not work on the rows of its chain}}
+  plan.nest <9, 4> {
+    %v = plan.view %rows offset <0> strides <4, 1> : <scratch> -> <f32>
+  }
+}
+
+// -----
+
+// expected-error @below {{expects one nest or one chain}}
+plan.kernel @empty {
+^bb0(%x: !plan.buffer<input>):
+}
+
+// -----
+
+%x = plan.input 0
+// expected-error @below {{cannot write '!plan.buffer<input>'}}
+plan.dispatch @kernel "" writes(%x : !plan.buffer<input>)
+
+// -----
+
+%x = plan.input 0
+// expected-error @below {{expects an offset for each buffer}}
+plan.dispatch @kernel "" reads(%x : !plan.buffer<input>) offsets <0, 4>
+
+// -----
+
+plan.kernel @kernel {
+^bb0(%x: !plan.buffer<arena>):
+  plan.nest <4> {
+    %v = plan.view %x offset <0> strides <1> : <arena> -> <f32>
+  }
+}
+%x = plan.input 0
+// expected-error @below {{expects a kernel that takes its buffers}}
+plan.dispatch @kernel "" reads(%x : !plan.buffer<input>)

@@ -1,0 +1,69 @@
+// RUN: quant-opt %s --split-input-file --qc-lower-convolutions --qc-fuse-kernels --qc-build-plan \
+// RUN:     --plan-pack-products | FileCheck %s
+
+// Small weights let two iterations be added in 16 bits.
+// CHECK-LABEL: "iteration_pairs"
+// CHECK:         %[[STREAKS:.+]] = plan.weights dense<{{\[\[}}4, 0, 0, 0, 0, 0, 0, 0]]>
+// CHECK:         %[[VIEW:.+]] = plan.view %[[STREAKS]]
+// CHECK:         plan.tiled_product {{.+}} schedule(%[[VIEW]] : {{.+}}) tile [4, 1] length <32> {{.+}} prefetch
+func.func @main(%x: tensor<8x32xui8> {qc.name = "iteration_pairs"}) -> tensor<8x16xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<32> : tensor<16x32xi8>
+  %y = qc.dense %x, %w : tensor<8x32xui8>, tensor<16x32xi8> -> tensor<8x16xi32>
+  return %y : tensor<8x16xi32>
+}
+
+// -----
+
+// 255 * 4 * 33 leaves 16 bits.
+// CHECK-LABEL: "negative_iteration_pairs"
+// CHECK:         plan.tiled_product %{{[^ ]+}}, %{{[^ ]+}} tile
+func.func @main(%x: tensor<8x32xui8> {qc.name = "negative_iteration_pairs"}) -> tensor<8x16xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<33> : tensor<16x32xi8>
+  %y = qc.dense %x, %w : tensor<8x32xui8>, tensor<16x32xi8> -> tensor<8x16xi32>
+  return %y : tensor<8x16xi32>
+}
+
+// -----
+
+// What a run has just packed is in the cache, and is not prefetched.
+// CHECK-LABEL: "packed_in_each_run"
+// CHECK:         %[[PANELS:.+]] = plan.alloc <512>
+// CHECK:         plan.nest <8, 5>
+// CHECK:           plan.pack
+// CHECK:         plan.view %[[PANELS]]
+// CHECK-NEXT:    plan.tiled_product {{.+}} strides <> :
+func.func @main(%x: tensor<3x8xf32> {qc.name = "packed_in_each_run"}, %w: tensor<8x5xf32>)
+    -> tensor<3x5xf32> attributes {qc.target = "x86-avx2"} {
+  %y = qc.batch_matmul %x, %w : tensor<3x8xf32>, tensor<8x5xf32> -> tensor<3x5xf32>
+  return %y : tensor<3x5xf32>
+}
+
+// -----
+
+// Each line of a window is one segment of 3 * 8 elements.
+// CHECK-LABEL: "windows_in_place"
+// CHECK-NOT:     plan.alloc
+// CHECK:         plan.tiled_product {{.+}} length <24> segments <3> strides <80>
+func.func @main(%x: tensor<1x10x10x8xf32> {qc.name = "windows_in_place"}) -> tensor<1x8x8x16xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1.0> : tensor<16x3x3x8xf32>
+  %y = qc.conv %x, %w steps [1, 1] dilations [1, 1]
+      : tensor<1x10x10x8xf32>, tensor<16x3x3x8xf32> -> tensor<1x8x8x16xf32>
+  return %y : tensor<1x8x8x16xf32>
+}
+
+// -----
+
+// In a whole row the two large weights lie in different words. In segments of 9 they would meet, so
+// the windows are copied.
+// CHECK-LABEL: "odd_segments"
+// CHECK:         plan.tiled_product {{.+}} length <18> segments <>
+func.func @main(%x: tensor<1x9x9xui8> {qc.name = "odd_segments"}) -> tensor<1x7x1xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<[[[0, 0, 0, 0, 0, 0, 0, 0, 0], [100, 100, 0, 0, 0, 0, 0, 0, 0]]]> : tensor<1x2x9xi8>
+  %inner = qc.neg %x : tensor<1x9x9xui8>
+  %y = qc.conv %inner, %w steps [1] dilations [2] : tensor<1x9x9xui8>, tensor<1x2x9xi8> -> tensor<1x7x1xi32>
+  return %y : tensor<1x7x1xi32>
+}
