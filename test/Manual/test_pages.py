@@ -45,6 +45,10 @@ def test_readme(workspace):
     assert (EXAMPLE / "classify.c").read_text() in (ROOT / "README.md").read_text()
 
 
+def test_architecture(workspace):
+    assert "llvm.func" in run_page("docs/architecture.md")[1]
+
+
 def test_usage(workspace):
     assert '"median_ms"' in run_page("docs/usage.md")[1]
 
