@@ -121,6 +121,8 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   if (!summary.provenance || failed(lowerToLLVMDialect(model, options.targets)) ||
       failed(objects.generate(model.getModule(), code, model.getTiming())))
     return failure();
+  // The linker holds two copies of the weights, so the compiler gives up its own first.
+  model.discard();
   StatusLine::show("linking");
   TimingScope linking = model.getTiming().nest("Link");
   if (failed(model.checkWritten(writeLibrary(objects, makeHeader(code.entry, summary), options))))

@@ -3,6 +3,8 @@
 #include "StagedFile.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/IR/BuiltinDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "quantc/Transforms/Passes.h"
@@ -165,6 +167,16 @@ LogicalResult LoadedModel::runPipeline(function_ref<void(OpPassManager &)> build
     return failure();
   passes.enableTiming(timing);
   return passes.run(*module);
+}
+
+void LoadedModel::discard() {
+  module = nullptr;
+  DialectResourceBlobManager &blobs =
+      DenseResourceElementsHandle::getManagerInterface(&context).getBlobManager();
+  SmallVector<StringRef> names;
+  blobs.getBlobMap([&](const auto &entries) { llvm::append_range(names, entries.keys()); });
+  for (StringRef name : names)
+    blobs.update(name, AsmResourceBlob());
 }
 
 LogicalResult LoadedModel::checkOutputPath(StringRef output) {

@@ -32,6 +32,8 @@ public:
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.
   LogicalResult runPipeline(function_ref<void(OpPassManager &)> build);
+  /// Frees the module and the data of its constants. Errors can still be reported.
+  void discard();
   TimingScope &getTiming() { return timing; }
 
   ModuleOp getModule() { return *module; }

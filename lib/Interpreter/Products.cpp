@@ -17,6 +17,14 @@ static void addMultiple(float *sums, float factor, const float *row, int64_t cou
     sums[i] = std::fma(factor, row[i], sums[i]);
 }
 
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+static void addMultiple(uint32_t *sums, int16_t factor, const int16_t *row, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    sums[i] += int32_t{factor} * row[i];
+}
+
 static void addMultiple(int64_t *sums, int16_t factor, const int16_t *row, int64_t count) {
   for (int64_t i = 0; i < count; ++i)
     sums[i] += int32_t{factor} * row[i];
@@ -86,6 +94,8 @@ void interpreter::evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> o
     return;
   if (result.isFloat())
     multiply<float, float>(product, operands, result);
+  else if (result.getElementType().isInteger(32)) // Such a sum wraps.
+    multiply<int16_t, uint32_t>(product, operands, result);
   else
     multiply<int16_t, int64_t>(product, operands, result);
 }

@@ -23,8 +23,24 @@ static Tensor takeSlab(const Tensor &input, const AxisSplit &split, int64_t posi
                            position * split.inner);
 }
 
+/// The order plays no part here, so the elements are read as they lie. That matters because the
+/// compiler sums all of a model's weights, to correct for zero points.
+static Tensor sumIntegers(const Tensor &input, const AxisSplit &split) {
+  std::vector<uint64_t> sums(split.outer * split.inner);
+  for (int64_t before = 0, next = 0; next < input.size(); ++before)
+    for (int64_t k = 0; k < split.size; ++k)
+      for (int64_t after = 0; after < split.inner; ++after)
+        sums[before * split.inner + after] += input.getInt(next++);
+  Tensor result(input.getElementType(), {split.outer, split.inner});
+  for (int64_t index : llvm::seq(result.size()))
+    result.setInt(index, static_cast<int64_t>(sums[index]));
+  return result;
+}
+
 static Tensor reduce(Combiner combiner, const Tensor &input, int64_t axis) {
   AxisSplit split(input.getShape(), axis);
+  if (combiner == Combiner::Add && !input.isFloat())
+    return sumIntegers(input, split);
   Tensor neutral = Tensor::fromAttr(getNeutralValue(combiner, input.getElementType()));
   int64_t count = axis == input.getRank() - 1 ? kLanes : 1;
   std::vector<Tensor> lanes(count, neutral.broadcast({split.outer, split.inner}));
