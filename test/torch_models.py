@@ -7,6 +7,9 @@ from torch import nn
 from torch.ao import quantization
 from torch.ao.quantization import quantize_fx
 
+import harness
+from quantc import _capture
+
 torch.set_num_threads(1)
 
 
@@ -96,3 +99,21 @@ def quantize_pt2e(model, api, x86, **options):
     graph = export(copy.deepcopy(model), model, strict=True).module()
     prepare = api.prepare_qat_pt2e if options.get("is_qat") else api.prepare_pt2e
     return calibrate(prepare(graph, x86.X86InductorQuantizer().set_global(config)), model)
+
+
+class Function(nn.Module):
+    """Calls a function with the inputs, and then the layers."""
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def interpret(folder, model, example, dynamic_shapes=None):
+    """Captures a model as quantc.compile does, and returns a function that runs `quantc eval`."""
+    path = folder / "model.pt"
+    program = harness.interpreted(path, *_capture.save(model, example, dynamic_shapes, path))
+    return lambda *inputs: [torch.from_numpy(y) for y in program(*(x.numpy() for x in inputs))]

@@ -1,6 +1,8 @@
-// Resize, one axis at a time: a gather of each position's neighbours, and their weighted sum.
+// Resize: the sizes of its result, and where in the input each position lies.
 
 #include "OperatorTable.h"
+
+#include "quantc/Import/Resampling.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -10,7 +12,6 @@ using namespace mlir::qc::onnx_import;
 namespace {
 
 // In the order of the attributes' choices.
-enum class Filter : uint8_t { Nearest, Linear, Cubic };
 enum class Mapping : uint8_t {
   HalfPixel,
   Symmetric,
@@ -50,18 +51,21 @@ public:
 
   bool crops() const { return mapping == Mapping::Crop; }
 
-  Value resize(Value x, const ResizedAxis &along) {
-    if (along.from == along.to && along.scale.value_or(1) == 1 && along.cropStart == 0 &&
-        along.cropEnd == 1)
-      return x;
-    Expr source = getSourcePositions(along);
-    Expr result(node, filter == Filter::Nearest ? lookUp(x, along, round(source, along))
-                                                : blend(x, along, source));
-    if (!crops())
-      return result;
-    Expr isInside = (source >= 0) & (source <= real(along.from - 1));
-    return select(source.with(alongAxis(node, isInside, along.axis, getRank(x))), result,
-                  outsideValue);
+  Value resize(Value x, ArrayRef<ResizedAxis> axes) {
+    SmallVector<ResampledAxis> resampled;
+    for (const ResizedAxis &along : axes)
+      if (changes(along))
+        resampled.push_back(locateSources(along));
+    Expr result(node, resample(node, x, resampled, {filter, cubicSlope, excludesOutside}));
+    for (const ResizedAxis &along : axes) {
+      if (!crops() || !changes(along))
+        continue;
+      Expr source = getSourcePositions(along);
+      Expr isInside = (source >= 0) & (source <= real(along.from - 1));
+      result = select(source.with(alongAxis(node, isInside, along.axis, getRank(x))), result,
+                      outsideValue);
+    }
+    return result;
   }
 
 private:
@@ -93,45 +97,60 @@ private:
     llvm_unreachable("unknown mapping");
   }
 
-  Expr round(Expr source, const ResizedAxis &along) {
-    Rounding mode = rounding;
-    if (node.getOpset() < 11)
-      mode = along.scale < 1 ? Rounding::Ceil : Rounding::Floor;
+  static bool changes(const ResizedAxis &along) {
+    return along.from != along.to || along.scale.value_or(1) != 1 || along.cropStart != 0 ||
+           along.cropEnd != 1;
+  }
+
+  Rounding getRounding(const ResizedAxis &along) const {
+    if (node.getOpset() >= 11)
+      return rounding;
+    return along.scale < 1 ? Rounding::Ceil : Rounding::Floor;
+  }
+
+  Expr round(Expr source, const ResizedAxis &along) const {
+    Rounding mode = getRounding(along);
     if (mode == Rounding::Floor || mode == Rounding::Ceil)
       return mode == Rounding::Floor ? floor(source) : ceiling(source);
     return mode == Rounding::PreferFloor ? ceiling(source - 0.5) : floor(source + 0.5);
   }
 
-  Value lookUp(Value x, const ResizedAxis &along, Expr positions) {
-    Expr inside = max(min(positions, real(along.from - 1)), 0);
-    return node.create<GatherOp>(x, inside.cast(node.getI64Type()), along.axis);
-  }
-
-  Expr getWeights(Expr distance) const {
-    if (filter == Filter::Linear)
-      return max(1 - distance, 0);
-    Expr near = (distance * (cubicSlope + 2) - (cubicSlope + 3)) * distance * distance + 1;
-    Expr far = (((distance - 5) * distance + 8) * distance - 4) * cubicSlope;
-    return select(distance <= 1, near, select(distance < 2, far, 0));
-  }
-
-  Value blend(Value x, const ResizedAxis &along, Expr source) {
-    node.check(getElementTypeOrSelf(x).isF32(), "only floats can be interpolated");
-    node.check(!antialias || along.scale, "antialias needs constant sizes; --dim can fix them");
-    double stretch = antialias ? std::clamp(along.scale.value_or(1), 1e-6, 1.0) : 1;
-    int64_t reach = std::llround(std::ceil((filter == Filter::Linear ? 1 : 2) / stretch));
-    Expr centers = source.with(alongAxis(node, source, 0, 2));
-    Expr positions = floor(centers) + (count(2 * reach) - static_cast<double>(reach - 1));
-    Expr weights = getWeights(abs(positions - centers) * stretch);
-    if (antialias)
-      weights = weights / reduce(weights, Combiner::Add, 1);
-    if (excludesOutside) {
-      weights = select((positions >= 0) & (positions < real(along.from)), weights, 0);
-      weights = weights / reduce(weights, Combiner::Add, 1);
+  std::optional<WholeFactor> findWholeFactor(const ResizedAxis &along) const {
+    int64_t factor = along.scale ? std::llround(*along.scale)
+                                 : Dim::floorDiv(along.to, along.from).getConstant().value_or(0);
+    auto scale = static_cast<double>(factor);
+    if (factor < 2 || along.to != along.from * factor || along.scale.value_or(scale) != scale)
+      return std::nullopt;
+    bool isCentered =
+        llvm::is_contained({Mapping::HalfPixel, Mapping::Symmetric, Mapping::PyTorch}, mapping);
+    if (filter != Filter::Nearest) {
+      if (!isCentered && mapping != Mapping::Asymmetric)
+        return std::nullopt;
+      return WholeFactor{factor, isCentered ? 0.5 / scale - 0.5 : 0};
     }
-    weights = weights.with(replaceAxes(node, weights, 2, 2, Dims(getRank(x) - along.axis - 1, 1)));
-    Expr terms = weights * weights.with(lookUp(x, along, positions));
-    return dropAxes(node, reduce(terms, Combiner::Add, along.axis + 1), along.axis + 1);
+    Rounding mode = getRounding(along);
+    bool repeats = isCentered ? mode == Rounding::PreferFloor || mode == Rounding::PreferCeil
+                              : mode == Rounding::Floor && (mapping == Mapping::Asymmetric ||
+                                                            mapping == Mapping::ForNearest);
+    return repeats ? std::optional(WholeFactor{factor}) : std::nullopt;
+  }
+
+  ResampledAxis locateSources(const ResizedAxis &along) {
+    Expr source = getSourcePositions(along);
+    ResampledAxis result = {along.axis, filter == Filter::Nearest ? round(source, along) : source,
+                            findWholeFactor(along)};
+    if (!antialias)
+      return result;
+    if (along.scale) {
+      double step = 1 / std::clamp(*along.scale, 1e-6, 1.0);
+      result.step = node.scalarLike(source, step);
+      result.stepBound = std::llround(std::ceil(step));
+    } else {
+      Expr from = real(along.from);
+      result.step = from / real(along.to);
+      result.stepBound = Dim::max(Dim::floorDiv(along.from + along.to - 1, along.to), 1);
+    }
+    return result;
   }
 
   Node &node;
@@ -228,9 +247,7 @@ static LogicalResult importResize(Node &node) {
   if (failed(sizes->empty() ? applyScales(node, axes, *scales)
                             : applySizes(node, axes, *sizes, policy)))
     return failure();
-  for (const ResizedAxis &along : axes)
-    result = resizer.resize(result, along);
-  return node.setOutput(result);
+  return node.setOutput(resizer.resize(result, axes));
 }
 
 void onnx_import::registerResizeOps(OperatorTable &table) {

@@ -121,6 +121,7 @@ void registerPythonOps(OperatorTable &table);
 void registerQuantizationOps(OperatorTable &table);
 void registerQuantizedOps(OperatorTable &table);
 void registerReductionOps(OperatorTable &table);
+void registerResamplingOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);
 
 // The float operators that quantized ones are built on. They read the call's parameters.

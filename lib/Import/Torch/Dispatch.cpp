@@ -42,7 +42,7 @@ const OperatorTable &OperatorTable::get() {
     for (auto *add :
          {registerPythonOps, registerActivationOps, registerArithmeticOps, registerIndexingOps,
           registerLayerOps, registerMovementOps, registerQuantizationOps, registerQuantizedOps,
-          registerReductionOps, registerSourceOps})
+          registerReductionOps, registerResamplingOps, registerSourceOps})
       add(all);
     return all;
   }();

@@ -128,28 +128,6 @@ static Object applyPool(Call &call) {
   return call.name.ends_with("indices") ? Object(List{result, {}}) : result;
 }
 
-static Object applyAdaptivePool(Call &call) {
-  constexpr int64_t kMaxBins = 256;
-  Value result = call["self"];
-  SmallVector<int64_t> counts = call.getInts("output_size");
-  if (counts.size() == 1)
-    counts.assign(getPooledRank(call), counts.front());
-  if (!call.checkRank(result, llvm::size(counts) + 1, llvm::size(counts) + 2, "an input"))
-    return {};
-  int64_t axis = getRank(result);
-  for (int64_t count : llvm::reverse(counts)) {
-    Dim size = getDims(result)[--axis];
-    if (!call.check(count > 0 && count <= kMaxBins, "expected 1 to " + Twine(kMaxBins) + " bins"))
-      return {};
-    auto bins = llvm::map_to_vector(llvm::seq(count), [&](int64_t bin) -> Value {
-      Dim first = Dim::floorDiv(size * bin, count), end = Dim::ceilDiv(size * (bin + 1), count);
-      return mean({call, call.create<SliceOp>(result, axis, first, end - first)}, axis);
-    });
-    result = concat(call, bins, axis);
-  }
-  return result;
-}
-
 static int64_t getFirstNormalizedAxis(Call &call) {
   Dims shape = call.getSizes("normalized_shape");
   if (!call.checkRank(call["input"], llvm::size(shape), kMaxRank, "an input"))
@@ -268,8 +246,6 @@ void torch_import::registerLayerOps(OperatorTable &table) {
             "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int ceil_mode=0, "
             "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
             applyPool, Kinship::Rounded);
-  table.add("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d",
-            "Tensor self, int[] output_size", applyAdaptivePool, Kinship::Rounded);
 
   table.add("layer_norm native_layer_norm",
             "Tensor input, size[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "
