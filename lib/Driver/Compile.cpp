@@ -155,7 +155,9 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
   StatusLine::show("importing and optimizing");
   using Stage = LoadedModel::Stage;
   Stage stage = options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized;
-  if (failed(model.load(source, stage)) || failed(model.checkOutputPath(options.output)) ||
+  if (failed(options.quantizeFloat ? loadQuantized(model, source, stage)
+                                   : model.load(source, stage)) ||
+      failed(model.checkOutputPath(options.output)) ||
       failed(model.checkOutputPath(options.depfile)))
     return failure();
   if (options.depfile == options.output)

@@ -141,6 +141,15 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   if (!module || failed(verify(*module)))
     return failure();
   importing.stop();
+  return advance(source, stage);
+}
+
+LogicalResult LoadedModel::replace(OwningOpRef<ModuleOp> replacement, Stage stage) {
+  module = std::move(replacement);
+  return success(succeeded(verify(*module)) && succeeded(advance(/*source=*/{}, stage)));
+}
+
+LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
   function = getModelFunction(*module);
   if (stage == Stage::Imported)
     return success();

@@ -30,6 +30,8 @@ public:
 
   LoadedModel();
   LogicalResult load(const ModelSource &source, Stage stage);
+  /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
+  LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
   /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.
   LogicalResult runPipeline(function_ref<void(OpPassManager &)> build);
   /// Frees the module and the data of its constants. Errors can still be reported.
@@ -49,6 +51,7 @@ public:
 
 private:
   OwningOpRef<ModuleOp> read(const ModelSource &source);
+  LogicalResult advance(const ModelSource &source, Stage stage);
 
   MLIRContext context;
   DefaultTimingManager timer;
@@ -58,6 +61,10 @@ private:
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
 };
+
+/// Loads what `quantc quantize --dynamic` makes of a float model.
+LogicalResult loadQuantized(LoadedModel &model, const ModelSource &source,
+                            LoadedModel::Stage stage);
 
 /// As bytecode if the path ends in `.mlirbc`.
 llvm::Error writeQC(ModuleOp module, StringRef path);

@@ -29,6 +29,7 @@ static std::vector<std::string> listOptions(const ModelSource &source,
                     (range.min == range.max ? "" : ".." + std::to_string(range.max)));
   addIf(!source.torch.stateDict.empty(),
         "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
+  addIf(options.quantizeFloat, "--quantize-float");
   addIf(source.quantizeDynamically, "--quantize-dynamically");
   addIf(source.unquantizeIndices, "--unquantize-indices");
   return flags;

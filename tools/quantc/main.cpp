@@ -85,6 +85,8 @@ struct Flags {
   cl::opt<std::string> depfile{"depfile",
                                cl::desc("Also write a Make rule that lists the files read"),
                                cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
+  cl::opt<bool> quantizeFloat{"quantize-float", cl::desc("First do what quantize --dynamic does"),
+                              cl::sub(compile), cl::cat(category)};
   cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
                         cl::sub(compile), cl::cat(category)};
   cl::opt<bool> keepMatrixUnit{"keep-matrix-unit", cl::Hidden,
@@ -192,7 +194,8 @@ static int runCompile(const ModelSource &source, const Flags &flags) {
   if (!targets)
     return refuseUsage(llvm::toString(targets.takeError()));
   return toExitCode(compileModel(
-      source, {flags.output, flags.emit, *targets, flags.name, flags.depfile}, llvm::outs()));
+      source, {flags.output, flags.emit, *targets, flags.name, flags.depfile, flags.quantizeFloat},
+      llvm::outs()));
 }
 
 static int runQuantize(const ModelSource &source, const Flags &flags) {

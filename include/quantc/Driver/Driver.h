@@ -30,6 +30,8 @@ struct CompileOptions {
   std::string prefix;
   /// Where to write a Make rule for the output, if anywhere.
   std::string depfile = {};
+  /// First quantizes a float model, as quantizeModel does with `isDynamic`.
+  bool quantizeFloat = false;
 };
 
 /// A library comes with a header of the same name, and a line about it on `os`. Earlier files stay
