@@ -21,17 +21,38 @@ static bool read_at(int file, void *to, size_t bytes, uint64_t offset) {
   return pread(file, to, bytes, (off_t)offset) == (ssize_t)bytes;
 }
 
-static bool read_strings(const char *path, int file, const Elf64_Phdr *segment,
-                         const note_header_t *header, qc_note_t *note) {
+static bool read_strings(const char *path, int file, uint64_t offset, const note_header_t *header,
+                         qc_note_t *note) {
   if (header->version > QC_API_VERSION)
     return qc_complain(path, "compiled by a later quantc, with format %u; this one reads up to %d",
                        header->version, QC_API_VERSION);
-  size_t bytes = segment->p_filesz - sizeof *header;
+  size_t bytes = header->sizes.n_descsz - sizeof header->version;
   /* Two more zeros end both strings, whatever the file holds. */
   note->entry = calloc(bytes + 2, 1);
-  if (!note->entry || !read_at(file, note->entry, bytes, segment->p_offset + sizeof *header))
+  if (!note->entry || !read_at(file, note->entry, bytes, offset + sizeof *header))
     return qc_complain(path, "cannot read the model's description");
   note->summary = note->entry + strlen(note->entry) + 1;
+  return true;
+}
+
+static uint64_t round_up(uint64_t bytes, uint64_t alignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+/* A linker puts other notes, such as a build ID, in the same segment as the model's. */
+static bool search_segment(const char *path, int file, const Elf64_Phdr *segment, qc_note_t *note) {
+  uint64_t alignment = segment->p_align == 8 ? 8 : 4;
+  note_header_t header;
+  for (uint64_t at = 0; at + sizeof header <= segment->p_filesz &&
+                        read_at(file, &header, sizeof header, segment->p_offset + at);) {
+    uint64_t end = at + round_up(sizeof header.sizes + header.sizes.n_namesz, alignment) +
+                   header.sizes.n_descsz;
+    if (header.sizes.n_type == QC_NOTE_TYPE && header.sizes.n_namesz == sizeof QC_NOTE_OWNER &&
+        memcmp(header.owner, QC_NOTE_OWNER, sizeof QC_NOTE_OWNER) == 0 &&
+        header.sizes.n_descsz >= sizeof header.version && end <= segment->p_filesz)
+      return read_strings(path, file, segment->p_offset + at, &header, note);
+    at = round_up(end, alignment);
+  }
   return true;
 }
 
@@ -56,12 +77,7 @@ static bool find_note(const char *path, int file, qc_note_t *note) {
     if (!read_at(file, &segment, sizeof segment, elf.e_phoff + i * sizeof segment) ||
         segment.p_offset > size || segment.p_filesz > size - segment.p_offset)
       return qc_complain(path, "the file is truncated");
-    note_header_t header;
-    if (!note->entry && segment.p_type == PT_NOTE && segment.p_filesz >= sizeof header &&
-        read_at(file, &header, sizeof header, segment.p_offset) &&
-        header.sizes.n_type == QC_NOTE_TYPE &&
-        memcmp(header.owner, QC_NOTE_OWNER, sizeof QC_NOTE_OWNER) == 0 &&
-        !read_strings(path, file, &segment, &header, note))
+    if (!note->entry && segment.p_type == PT_NOTE && !search_segment(path, file, &segment, note))
       return false;
   }
   return note->entry || qc_complain(path, "this file was not compiled by quantc");

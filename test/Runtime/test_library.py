@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import ARM_CPUS, BIN, EMULATED, ROOT, arm_runner, call, quantc
+from harness import ARM_CPUS, BIN, EMULATED, ROOT, Program, arm_runner, call, quantc
 from onnx_text import save
+from quantc import load
 
 CLIENT = ["-I", ROOT / "python-free-runtime/include", Path(__file__).with_name("api_client.c")]
 
@@ -43,6 +44,24 @@ def test_a_c_program_links_two_models(tmp_path, target, emit, suffix):
     )
     emulator = arm_runner(ARM_CPUS[target])[:-1] if target in ARM_CPUS else []
     assert call(*emulator, tmp_path / "client").stdout == "all expectations met\n"
+
+
+def test_a_library_that_a_user_links_from_the_archive(tmp_path):
+    """The linker puts the build ID and the model's note in one segment."""
+    archive, library = tmp_path / "mine.a", tmp_path / "mine.so"
+    quantc(
+        "compile",
+        save(tmp_path, "(float[2] x) => (float[2] y) { y = Neg(x) }"),
+        "--emit",
+        "static",
+        "-o",
+        archive,
+    )
+    call("gcc", "-shared", "-Wl,--build-id,-u,mine_get", archive, "-o", library)
+    assert ".note.gnu.build-id .note.quantc" in call("readelf", "-lW", library).stdout
+    x = np.float32([1, -2])
+    assert Program([BIN / "quantc-run", library])(x)[0].tolist() == [-1, 2]
+    assert load(library)(x).tolist() == [-1, 2]
 
 
 def test_the_same_libraries_load_under_musl(tmp_path):

@@ -83,6 +83,20 @@ class Api2(ctypes.Structure):
     )
 
 
+def _find_own_note(segment: bytes, alignment: int) -> bytes:
+    """A linker puts other notes, such as a build ID, in the same segment as the model's."""
+    start = 0
+    while start + 12 <= len(segment):
+        owner_bytes, content_bytes = struct.unpack_from("<II", segment, start)
+        owner_end = start + 12 + owner_bytes
+        content = owner_end + -owner_end % alignment
+        end = content + content_bytes
+        if segment[start + 12 : owner_end] == b"quantc\0":
+            return segment[content:end]
+        start = end + -end % alignment
+    return b""
+
+
 def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
     """The exported function, and the summary. This needs no program of quantc's on the machine."""
     size = os.fstat(file.fileno()).st_size
@@ -95,13 +109,14 @@ def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
     if file.read(5) != b"\x7fELF\x02":
         raise RunError(f"{file.name} is {explain(file.name) or NOT_COMPILED}")
     machine, table, entry_size, count = struct.unpack("<18xH12xQ14xHH", read(0, 58))
-    note_segment, owner, note = 4, b"quantc\0\0", b""
+    note_segment, note = 4, b""
     for index in range(count):
-        kind, offset, length = struct.unpack("<I4xQ16xQ", read(table + index * entry_size, 40))
+        header = read(table + index * entry_size, 56)
+        kind, offset, length, alignment = struct.unpack("<I4xQ16xQ8xQ", header)
         # Loading a truncated library would end in SIGBUS.
         read(offset + length, 0)
-        if kind == note_segment and (segment := read(offset, length))[12:20] == owner:
-            note = segment[20:]
+        if kind == note_segment and not note:
+            note = _find_own_note(read(offset, length), 8 if alignment == 8 else 4)
     if not note:
         raise RunError(f"{file.name} was not compiled by quantc")
     if (version := int.from_bytes(note[:4], "little")) > API_VERSION:
