@@ -61,11 +61,23 @@ private:
 
 } // namespace
 
+/// QUANTC_MAX_TARGET may rule out the native target, but no cap rules out the last one of an
+/// architecture. All targets give the same bits.
+static std::string chooseTarget() {
+  const Target *native = findNativeTarget();
+  if (!native || StringRef(std::getenv("QUANTC_MAX_TARGET")).empty())
+    return "native";
+  auto isRelated = [&](const Target &each) {
+    return each.machine.architecture == native->machine.architecture;
+  };
+  return llvm::find_if(llvm::reverse(getAllTargets()), isRelated)->name.str();
+}
+
 FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> model) {
   MLIRContext *context = model->getContext();
   StatusLine status(context);
   StatusLine::show("compiling");
-  llvm::Expected<std::vector<Target>> targets = resolveTargets({"native"});
+  llvm::Expected<std::vector<Target>> targets = resolveTargets({chooseTarget()});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
   PassManager passes(context);

@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -6,13 +8,16 @@ import pytest
 from onnxruntime import quantization
 
 import float_models
+from harness import ROOT
 
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch, installed):
     """The current folder, with the files that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    programs = installed / "bin", Path(sys.executable).parent, os.environ["PATH"]
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, programs)))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tools/python"))
     monkeypatch.setenv("QUANTC_CACHE", str(tmp_path / "cache"))
     model = onnx.load(float_models.encoder(tmp_path / "model.onnx", layers=1))
     names = {"ids": "input_ids", "mask": "attention_mask", "out": "last_hidden_state"}

@@ -171,7 +171,7 @@ case "$*" in
 esac""")
     compiler.chmod(0o755)
     prelude = f"""import ctypes, pathlib
-quantc._cache.find_program = quantc._compiler.find_program = lambda: pathlib.Path("{compiler}")
+quantc._compiler.find_program = lambda: pathlib.Path("{compiler}")
 stack = ctypes.create_string_buffer(8192)
 description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
 assert ctypes.CDLL(None).sigaltstack(description, None) == 0"""

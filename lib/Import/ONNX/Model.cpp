@@ -36,7 +36,9 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
     return failure();
 
   for (const onnx::ValueInfoProto &input : proto.graph().input()) {
-    if (scope.initializers.contains(input.name()))
+    // An initializer is such an input's default, which holds unless the user gives it a shape.
+    if (scope.initializers.contains(input.name()) &&
+        llvm::none_of(options.inputs, [&](const auto &each) { return each.name == input.name(); }))
       continue;
     Location loc = draft.locate("input '" + input.name() + "'");
     Type type = importInputType(loc, input);

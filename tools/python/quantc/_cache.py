@@ -1,8 +1,9 @@
 """Compiled models, kept by what they were compiled from.
 
-A folder stands for a model file's content, the compiler, its native target and the flags. Side
+A folder stands for a model file's content, the compiler, the target and the flags. Side
 files may differ under one model file, so the folder lists their names, and holds a library for each
-content that they had. A library's name ends in its own hash, which shows any damage.
+content that they had. A library's name ends in its own hash, which shows any damage. Beside it
+stand the time of its last use, and notes on the flags that did not apply.
 """
 
 import contextlib
@@ -12,19 +13,26 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shutil
-import subprocess
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ._compiler import CompileError, find_program, run_compiler
+from ._cache_folder import find_root, mark_used, read_limit, trim
+from ._compiler import (
+    ArgumentError,
+    CompileError,
+    CompileWarning,
+    describe_compiler,
+    lower_to_usable,
+)
+from ._errors import warn_caller
+from ._flags import Flag, compile_with_those_that_apply, parse_flags
 from ._library import read_note
 from ._model import Model, load
+from ._progress import showing_progress
 
-_EMPTY_MODEL = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }"
+_FLAGS_WITH_FILES = ("quantized-state-dict", "example-input")
 
 
 def _hash_file(path: Path) -> str:
@@ -36,47 +44,43 @@ def _hash_texts(texts: Iterable[str]) -> str:
     return hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:32]
 
 
-def _find_root() -> Path:
-    if root := os.environ.get("QUANTC_CACHE"):
-        return Path(root)
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "quantc")
-    except RuntimeError as error:
-        raise OSError("this user has no home folder") from error
+def _describe_build(
+    required: Sequence[Flag], optional: Sequence[Flag]
+) -> tuple[list[str], list[Flag]]:
+    """All but the model that decides what is built, and a flag for the target if one is needed.
 
-
-def _describe_compiler() -> str:
-    """Two builds may share a version. A container's image keeps only whole seconds of a time."""
-    program = find_program()
-    build = program.stat()
-    version = subprocess.check_output([program, "--version"], text=True)
-    return f"{version} {build.st_size} {int(build.st_mtime)}"
-
-
-@functools.cache
-def _find_usable_target(cap: str | None) -> str:
-    """The runtime's own choice among all targets, in this process. `cap` only keys the cache."""
-    with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
-        source, library = Path(folder, "empty.mlir"), Path(folder, "empty.so")
-        source.write_text(_EMPTY_MODEL)
-        run_compiler("compile", source, "--target=x86-64", "-o", library)
-        return load(library, threads=1).target
-
-
-def _add_target(flags: Sequence[str], compiler: str) -> Sequence[str]:
-    """QUANTC_MAX_TARGET, or Linux's refusal of AMX, can put the native target out of reach."""
-    cap = os.environ.get("QUANTC_MAX_TARGET")
-    names_target = any(re.match("--?target(=|$)", flag) for flag in flags)
-    if names_target or not (cap or "x86-amx" in compiler.split()):
-        return flags
-    target = _find_usable_target(cap)
-    return flags if target in compiler.split() else [*flags, f"--target={target}"]
+    With named targets the processor plays no part, so one machine can fill another's cache.
+    """
+    flags = [*required, *optional]
+    if any(flag.name in _FLAGS_WITH_FILES for flag in flags):
+        raise ArgumentError(
+            "the cache does not follow a state dict or an example input; pass the compiled library"
+        )
+    compiler, native = describe_compiler()
+    key = [compiler, *map(str, required), "optional", *map(str, optional)]
+    key += [_hash_file(flag.file) for flag in flags if flag.file]
+    if targets := [flag.setting for flag in flags if flag.name == "target"]:
+        is_portable = "native" not in "".join(targets) and Flag("emulate") not in flags
+        return key if is_portable else [*key, native], []
+    if not native.startswith(("x86", "aarch64")):
+        raise CompileError("this processor runs none of quantc's targets")
+    usable = lower_to_usable(native)
+    return [*key, usable], [] if usable == native else [Flag("target", usable)]
 
 
 def _read_sources(library: Path) -> list[dict[str, str]]:
     """The name and the hash of the model's file, and then those of its side files."""
     with library.open("rb") as file:
-        return list(read_note(file)[1]["built"]["sources"])
+        built = read_note(file)[1]["built"]
+    # The arrays that fix inputs are listed too, but the folder's name already stands for them.
+    arrays = {flag.setting for flag in parse_flags(built["options"]) if flag.name == "fix-input"}
+    model, *others = built["sources"]
+    return [model, *(each for each in others if each["name"] not in arrays)]
+
+
+def _read_notes(library: Path) -> list[str]:
+    notes = library.with_suffix(".notes")
+    return notes.read_text(errors="replace").splitlines() if notes.exists() else []
 
 
 def _find_library(folder: Path, source: Path) -> Path | None:
@@ -96,7 +100,10 @@ def _add_library(folder: Path, library: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         staged = Path(shutil.copy(library, staging))
         (folder / "side_files.json").write_text(json.dumps([each["name"] for each in side_files]))
-        return staged.rename(folder / f"{key}-{_hash_file(staged)}.so")
+        added = folder / f"{key}-{_hash_file(staged)}.so"
+        if notes := _read_notes(library):
+            added.with_suffix(".notes").write_text("\n".join(notes))
+        return staged.rename(added)
 
 
 @contextlib.contextmanager
@@ -117,32 +124,53 @@ def _find_or_add_library(folder: Path, source: Path, build: Callable[[], Path]) 
         raise OSError(errno.EPERM, "Its file system is mounted noexec", str(folder))
     if library := _find_library(folder, source):
         return library
+    limit = read_limit()
     with _locking(folder):
-        return _find_library(folder, source) or _add_library(folder, build())
+        # Another process may have cleared the cache while this one waited.
+        folder.mkdir(exist_ok=True)
+        library = _find_library(folder, source) or _add_library(folder, build())
+    # In a cache that several users share, the libraries of the others may have to stay.
+    with contextlib.suppress(PermissionError):
+        trim(limit, keep=library)
+    return library
 
 
-def load_cached(source: Path, flags: Sequence[str], threads: int) -> Model:
+def _load(library: Path, name: str, threads: int) -> Model:
+    model = load(library, threads=threads)
+    for note in _read_notes(library):
+        warn_caller(f"{name}: {note}", CompileWarning)
+    return model
+
+
+def load_cached(
+    source: Path, required: Sequence[Flag], optional: Sequence[Flag], threads: int
+) -> Model:
     """A cache that cannot be used costs a warning, and a compile each time."""
-    content, compiler = _hash_file(source), _describe_compiler()
-    flags = _add_target(flags, compiler)
+    content = _hash_file(source)
+    key, target = _describe_build(required, optional)
     with tempfile.TemporaryDirectory(prefix="quantc-") as temporary:
 
         @functools.cache
         def build() -> Path:
             library = Path(temporary, "model.so")
-            run_compiler("compile", source, *flags, "-o", library)
+            with showing_progress(f"compiling {source.name!r} for its first use"):
+                notes = compile_with_those_that_apply(
+                    source, [*required, *target], optional, library
+                )
             if _read_sources(library)[0]["sha256"] != content:
                 raise CompileError(f"{source} changed while it was compiled")
+            library.with_suffix(".notes").write_text("\n".join(notes))
             return library
 
         try:
-            folder = _find_root() / _hash_texts([content, compiler, *flags])
-            library = _find_or_add_library(folder, source, build)
-        except OSError as error:
-            warnings.warn(
-                f"cannot use the cache ({error}), so the model is compiled into a temporary folder;"
-                " set QUANTC_CACHE to a folder that can be written",
-                stacklevel=4,
+            library = _find_or_add_library(
+                find_root() / _hash_texts([content, *key]), source, build
             )
-            library = build()
-        return load(library, threads=threads)
+            mark_used(library)
+            return _load(library, source.name, threads)
+        except OSError as error:
+            warn_caller(
+                f"cannot use the cache ({error}), so the model is compiled into a temporary folder;"
+                " set QUANTC_CACHE to a folder that can be written"
+            )
+            return _load(build(), source.name, threads)

@@ -1,5 +1,6 @@
 """Runs the quantc program on a file, or on a live model that it saves."""
 
+import functools
 import os
 import shutil
 import signal
@@ -12,6 +13,9 @@ from typing import Any
 
 from ._library import RunError
 from ._model import Model, load
+
+_EMPTY_MODEL = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }"
+_EXIT_USAGE = 2
 
 
 class CompileError(RuntimeError):
@@ -38,19 +42,56 @@ def find_program() -> Path:
     return Path(program)
 
 
-def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
-    """Its warnings point at the caller's caller."""
+def _call_program(*words: str | Path, hiding: str = "") -> tuple[str, str]:
+    """Returns what it printed, and its messages without the text `hiding`."""
     done = subprocess.run(
-        [find_program(), command, source, *flags], capture_output=True, text=True, errors="replace"
+        [find_program(), *words], capture_output=True, text=True, errors="replace"
     )
-    messages = done.stderr.replace(f"{source}: ", "").strip()
+    messages = done.stderr.replace(hiding, "").strip()
     if done.returncode < 0:
         cause = signal.strsignal(-done.returncode)
         raise CompileError(f"the compiler was ended by a signal ({cause})\n{messages}".strip())
     if done.returncode:
-        raise CompileError(messages)
+        raise (ArgumentError if done.returncode == _EXIT_USAGE else CompileError)(messages)
+    return done.stdout, messages
+
+
+def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
+    """Its warnings point at the caller's caller."""
+    _, messages = _call_program(command, source, *flags, hiding=f"{source}: ")
     for line in messages.splitlines():
         warnings.warn(line.removeprefix("warning: "), CompileWarning, stacklevel=3)
+
+
+def describe_compiler() -> tuple[str, str]:
+    """Its identity, and its native target.
+
+    Two builds may share a version. A container's image keeps only whole seconds of a time.
+    """
+    build = find_program().stat()
+    version, _, native = _call_program("--version")[0].partition("native target:")
+    return f"{version} {build.st_size} {int(build.st_mtime)}", native.strip()
+
+
+@functools.cache
+def _find_usable_target(cap: str | None) -> str:
+    """The runtime's own choice among all targets, in this process. `cap` only keys the cache."""
+    with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
+        source, library = Path(folder, "empty.mlir"), Path(folder, "empty.so")
+        source.write_text(_EMPTY_MODEL)
+        run_compiler("compile", source, "--target=x86-64", "-o", library)
+        return load(library, threads=1).target
+
+
+def lower_to_usable(native: str) -> str:
+    """QUANTC_MAX_TARGET, or Linux's refusal of AMX, can put the native target out of reach."""
+    cap = os.environ.get("QUANTC_MAX_TARGET")
+    return _find_usable_target(cap) if cap or native == "x86-amx" else native
+
+
+def make_target_flag(target: str) -> str:
+    """For a library that this process is about to load."""
+    return f"--target={lower_to_usable(describe_compiler()[1]) if target == 'native' else target}"
 
 
 def compile(
@@ -81,5 +122,5 @@ def compile(
         flags += ["--quantize-dynamically"] * quantize_dynamically
         flags += ["--unquantize-indices"] * unquantize_indices
         library = Path(output or Path(folder, "model.so"))
-        run_compiler("compile", source, f"--target={target}", *flags, "-o", library)
+        run_compiler("compile", source, make_target_flag(target), *flags, "-o", library)
         return load(library, threads=threads)

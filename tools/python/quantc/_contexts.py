@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ _ALWAYS_KEPT_BYTES = 32 << 20
 
 # The type and the rank of each input.
 InputForms = Sequence[tuple[np.dtype[Any], int]]
+# Is called at each pause of a run, which it may end by raising.
+OnPause = Callable[[], None] | None
 _NoBytes = ctypes.c_char * 0
 
 
@@ -91,7 +93,7 @@ class _Context:
             self._held_bytes = 0
         self._last_needed_bytes = needed
 
-    def run(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
         shapes = [array.shape for array in arrays]
         if shapes != self._input_shapes:
             self._input_shapes = None
@@ -103,6 +105,8 @@ class _Context:
         try:
             self._check(self._start(*self._start_arguments))
             while not self._finished and self._api_2:
+                if on_pause:
+                    on_pause()
                 self._check(self._api_2.resume(self.handle, *self._pause_arguments))
         finally:
             self._trim_memory()
@@ -148,13 +152,13 @@ class _ProcessContexts:
         self._idle.append((context, is_owner))
         return str(self._library.api.target(context.handle).decode())
 
-    def run(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
         try:
             context, is_owner = taken = self._idle.pop()
         except IndexError:
             context, is_owner = taken = self._add()
         try:
-            return context.run(arrays)
+            return context.run(arrays, on_pause)
         finally:
             if is_owner:
                 self._idle.append(taken)

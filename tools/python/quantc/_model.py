@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._contexts import Contexts
+from ._contexts import Contexts, OnPause
 from ._library import TYPES, Library, PortRecord, RunError
 
 _NUMPY_VALUES = np.ndarray | np.generic
@@ -133,13 +133,16 @@ class Model:
             outputs = [torch.from_numpy(array) for array in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[NDArray[Any]]:
-        """Returns every output, as an array."""
+    def run(
+        self, inputs: Sequence[Any] | Mapping[str, Any], *, on_pause: OnPause = None
+    ) -> list[NDArray[Any]]:
+        """Returns every output, as an array. A long run calls `on_pause`, which may raise."""
         if isinstance(inputs, Mapping):
             inputs = self._put_in_order((), inputs)
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
-        return self._contexts.of_this_process().run(list(map(_to_array, self.inputs, inputs)))
+        arrays = list(map(_to_array, self.inputs, inputs))
+        return self._contexts.of_this_process().run(arrays, on_pause)
 
 
 def load(path: str | os.PathLike[str], *, threads: int = 0) -> Model:

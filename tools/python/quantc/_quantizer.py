@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._compiler import run_compiler
+from ._compiler import make_target_flag, run_compiler
 from ._failures import check_is_live
 from ._model import Model, load
 
@@ -100,5 +100,5 @@ def quantize(
         elif output:
             library = Path(output)
         run_compiler("quantize", source, f"--calibration={folder}", *flags, "-o", quantized)
-        run_compiler("compile", quantized, f"--target={target}", "-o", library)
+        run_compiler("compile", quantized, make_target_flag(target), "-o", library)
         return load(library, threads=threads)

@@ -1,134 +1,271 @@
-"""The names that a script for ONNX Runtime most often uses."""
+"""ONNX Runtime's InferenceSession, for the CPU."""
 
-import enum
+import functools
 import os
-import tempfile
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from ._binding import IOBinding
 from ._cache import load_cached
-from ._model import Model, Port, load, refuse_name
-from ._other_files import open_model
+from ._compiler import ArgumentError
+from ._declarations import Declarations, ModelMetadata, NodeArg, describe_port, read_declarations
+from ._errors import SESSION_ERRORS, RunEndedError, as_both, warn_caller
+from ._flags import Flag, parse_flags, read_environment_flags
+from ._library import RunError
+from ._model import Model, load, refuse_name
+from ._options import (
+    CPU_PROVIDER,
+    ProviderOptions,
+    Providers,
+    RunOptions,
+    SessionOptions,
+    list_accelerators,
+)
+from ._source import Source
+from ._values import OrtValue, check_device, is_ort_value, to_dtype
 
-_FLAGS_WITH_FILES = ("quantized-state-dict", "example-input")
-_PROVIDER = "CPUExecutionProvider"
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. ONNX Runtime's other settings may be set."""
-
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
-        self.log_severity_level = -1
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """These tune ONNX Runtime's own kernels and threads."""
+Names = Sequence[str] | None
 
 
-class RunOptions:
-    """Has no effect."""
+def _check_not_ended(options: RunOptions) -> None:
+    if options.terminate:
+        raise RunEndedError("the run was ended, since its options have the terminate flag set")
 
 
-def get_available_providers() -> list[str]:
-    return [_PROVIDER]
+def _make_input_flag(declared: NodeArg) -> Flag:
+    """The flag that makes an input of an initializer."""
+    element = declared.type.removeprefix("tensor(").removesuffix(")")
+    spellings = {"float": "f32", "float16": "f16", "double": "f64", "bool": "bool"}
+    element = spellings.get(element) or element.replace("uint", "u").replace("int", "i")
+    sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(declared.shape))
+    return Flag("input-shape", f"{declared.name}={element}:{','.join(map(str, sizes))}")
 
 
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str]
-
-
-def _describe(port: Port) -> NodeArg:
-    element = port.dtype.name.replace("float32", "float")
-    return NodeArg(port.name, f"tensor({element})", list(port.shape))
-
-
-def _open(path: Path, flags: Sequence[str], threads: int) -> Model:
-    with open_model(path) as file:
-        is_compiled = file.read(4) == b"\x7fELF"
-    if is_compiled and flags:
-        raise ValueError(f"{path} is already compiled, so it takes no flags")
-    return load(path, threads=threads) if is_compiled else load_cached(path, flags, threads)
+def _holds_fixed_value(flag: Flag, value: Any) -> bool:
+    array = np.asarray(value)
+    if flag.file:
+        return np.array_equal(array, np.load(flag.file))
+    number = {"true": "1", "false": "0"}.get(flag.setting, flag.setting)
+    fixed = array.dtype.type(number) if array.dtype.kind == "f" else float(number)
+    return bool(array.size and (array == fixed).all())
 
 
 class InferenceSession:
     """Compiles a model on its first use, and keeps the library in a cache. It also takes a library.
 
-    `flags` are those of `quantc compile`, such as `["--dim", "batch=1"]`.
+    `flags` are those of `quantc compile`, such as `["--dim", "batch=1"]`. Those of QUANTC_FLAGS are
+    added where they apply. ONNX Runtime's further keywords have no effect.
     """
 
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
         *,
         flags: Sequence[str] = (),
+        disabled_optimizers: Any = None,
+        enable_fallback: Any = None,
+        read_config_from_model: Any = None,
     ) -> None:
-        names = [each if isinstance(each, str) else each[0] for each in providers or ()]
-        if others := [name for name in names if name != _PROVIDER]:
-            warnings.warn(f"quantc runs on the CPU, not on {', '.join(others)}", stacklevel=2)
-        if any(flag.lstrip("-").startswith(_FLAGS_WITH_FILES) for flag in flags):
-            raise ValueError(
-                "the cache does not follow a state dict or an example input; "
-                "pass the compiled library"
+        InferenceSession.set_providers(self, providers, provider_options)
+        self._sess_options = sess_options or SessionOptions()
+        self._threads = self._sess_options.intra_op_num_threads
+        # Programs such as Optimum read this private name of ONNX Runtime's.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        # A model is compiled again for each set of initializers that a run overrides.
+        self._overriding: dict[tuple[str, ...], Model] = {}
+        try:
+            self._open(Source(path_or_bytes), parse_flags(flags))
+        except SESSION_ERRORS as error:
+            raise as_both(error) from None
+
+    def _get_fixed_sizes(self) -> Mapping[str, int]:
+        return getattr(self._sess_options, "_fixed_sizes", {})
+
+    def _open(self, source: Source, flags: list[Flag]) -> None:
+        self._source, self._flags = source, flags
+        self._optional_flags: list[Flag] = []
+        if source.is_compiled and flags:
+            raise ArgumentError(
+                f"{self._model_path or 'it'} is already compiled, so it takes no flags"
             )
-        self._options = sess_options or SessionOptions()
-        threads = self._options.intra_op_num_threads
-        if isinstance(path_or_bytes, bytes):
-            with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
-                path = Path(folder, "model")
-                path.write_bytes(path_or_bytes)
-                self._model = _open(path, flags, threads)
-        else:
-            self._model = _open(Path(path_or_bytes), flags, threads)
+        with source.as_path() as path:
+            if source.is_compiled:
+                self._model, self._declared = load(path, threads=self._threads), Declarations()
+                # A library is never needed again, and its bytes may be many.
+                self._source = Source(b"")
+            else:
+                sizes = [Flag("dim", f"{name}={n}") for name, n in self._get_fixed_sizes().items()]
+                self._optional_flags = sizes + [
+                    flag
+                    for flag in read_environment_flags()
+                    if not any(flag.name == x.name and flag.subject == x.subject for x in flags)
+                    and not (flag.name == "target" and any(x.name == "target" for x in flags))
+                ]
+                self._model = load_cached(path, flags, self._optional_flags, self._threads)
+                self._declared = read_declarations(path)
+        self._describe_ports()
+
+    def _describe_ports(self) -> None:
+        declared, flags = self._declared, self._flags + self._optional_flags
+        # A program does not know of QUANTC_FLAGS, so it goes on feeding an input that they fix.
+        names = {each.name for each in declared.inputs} - set(self._model.input_names)
+        self._fixed_inputs = {
+            x.subject: x for x in flags if x.name == "fix-input" and x.subject in names
+        }
+        if any(flag.name == "input-shape" for flag in self._flags):
+            declared = Declarations()
+        open_names = {size for each in declared.inputs for size in each.shape}
+        inputs, outputs = (
+            {x.name: x for x in each} for each in (declared.inputs, declared.outputs)
+        )
+        for port in self._model.inputs:
+            if port.name not in inputs or any(flag.name == "dim" for flag in flags):
+                inputs[port.name] = describe_port(port, inputs.get(port.name), open_names)
+        hidden = {flag.subject for flag in self._flags if flag.name == "fix-input"}
+        self._inputs_meta = [each for each in inputs.values() if each.name not in hidden]
+        self._outputs_meta = [
+            describe_port(x, outputs.get(x.name), open_names) for x in self._model.outputs
+        ]
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_describe, self._model.inputs))
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_describe, self._model.outputs))
+        return list(self._outputs_meta)
 
-    def get_providers(self) -> list[str]:
-        return get_available_providers()
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._declared.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._declared.metadata
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        if others := list_accelerators(providers, provider_options):
+            warn_caller(f"quantc runs on the CPU, not on {', '.join(others)}")
+
+    def _choose_model(self, feed: Mapping[str, Any]) -> Model:
+        known = self._model.input_names
+        given = [x for x in self._declared.overridable if x.name in feed and x.name not in known]
+        if not given:
+            return self._model
+        if (key := tuple(each.name for each in given)) not in self._overriding:
+            flags = [*self._flags, *map(_make_input_flag, given)]
+            with self._source.as_path() as path:
+                self._overriding[key] = load_cached(
+                    path, flags, self._optional_flags, self._threads
+                )
+        return self._overriding[key]
+
+    def _run(
+        self, names: Names, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> list[NDArray[Any]]:
+        known = self._model.output_names
+        for name in names or ():
+            if name not in known:
+                raise refuse_name("output", name, known)
+        on_pause = functools.partial(_check_not_ended, options) if options else None
+        if on_pause:
+            on_pause()
+        model = self._model
+        if isinstance(feed, Mapping):
+            feed = {name: x.numpy() if is_ort_value(x) else x for name, x in feed.items()}
+            for name, flag in self._fixed_inputs.items():
+                if name in feed and not _holds_fixed_value(flag, feed.pop(name)):
+                    raise RunError(f"input {name!r} differs from what {flag} gives it")
+            model = self._choose_model(feed)
+        outputs = model.run(feed, on_pause=on_pause)
+        return [outputs[known.index(name)] for name in names] if names else outputs
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Names,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
         """No names means every output."""
-        known = self._model.output_names
-        for name in output_names or ():
-            if name not in known:
-                raise refuse_name("output", name, known)
-        outputs = self._model.run(input_feed)
-        return [outputs[known.index(name)] for name in output_names] if output_names else outputs
+        try:
+            return self._run(output_names, input_feed, run_options)
+        except SESSION_ERRORS as error:
+            raise as_both(error) from None
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread gives `callback` the outputs, `user_data`, and any error's message."""
+        feed = dict(input_feed)
+
+        def run_and_report() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or type(error).__name__
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=run_and_report).start()
+
+    def _make_value(self, array: NDArray[Any]) -> Any:
+        return OrtValue(array)
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        outputs = self.run(output_names, input_dict_ort_values, run_options)
+        return list(map(self._make_value, outputs))
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> Any:
+        check_device(device_type)
+        return self._make_value(np.zeros(shape, to_dtype(element_type)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding._run(self, run_options)
+
+    def enable_fallback(self) -> None:
+        """In ONNX Runtime this is about a device that fails."""
+
+    def disable_fallback(self) -> None:
+        """In ONNX Runtime this is about a device that fails."""
+
+    def end_profiling(self) -> str:
+        """No profile is written, so there is no file to name. `quantc-run --profile` prints one."""
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0

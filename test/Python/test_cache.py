@@ -1,0 +1,96 @@
+"""The cache's bound and its command, and the flags of QUANTC_FLAGS."""
+
+import io
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import float_models
+import harness
+import quantc
+from onnx_text import save
+from quantc.__main__ import main
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUANTC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def save_named(folder, operator):
+    path = save(folder, f"(float[n] x) => (float[n] y) {{ y = {operator}(x) }}")
+    return str(path.rename(folder / f"{operator}.onnx"))
+
+
+def list_names(capsys):
+    assert main(["cache", "list"]) == 0
+    return [line.split()[4] for line in capsys.readouterr().out.splitlines()[:-1]]
+
+
+def test_the_least_recently_used_goes_first(tmp_path, cache, monkeypatch, capsys):
+    first, second, third = (save_named(tmp_path, name) for name in ("Neg", "Abs", "Relu"))
+    assert main(["cache", "fill", first, "absent.onnx", second]) == 1
+    assert "absent.onnx" in capsys.readouterr().err
+    for mark in cache.glob("*/*.used"):
+        os.utime(mark, (0, 0))
+    session = quantc.InferenceSession(first)
+    size = sum(path.stat().st_size for path in cache.glob("*/*.so"))
+    monkeypatch.setenv("QUANTC_CACHE_LIMIT", f"{1.25 * size / 1000}k")
+    quantc.InferenceSession(third)
+    assert list_names(capsys) == ["Relu.onnx", "Neg.onnx"]
+
+    (cache / "mine").mkdir()
+    (cache / "mine/other.so").touch()
+    assert main(["cache", "clear"]) == 0
+    assert [path.name for path in cache.rglob("*")] == ["mine", "other.so"]
+    assert session.run(None, {"x": [1]})[0] == -1
+
+
+def test_a_terminal_is_shown_only_the_first_compile(tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    path = save_named(tmp_path, "Neg")
+    for is_first in True, False:
+        monkeypatch.setattr(sys, "stderr", Terminal())
+        quantc.InferenceSession(path)
+        assert ("compiling 'Neg.onnx'" in sys.stderr.getvalue()) == is_first
+
+
+def test_named_targets_make_a_cache_for_other_processors(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("QUANTC_FLAGS", "--target x86-avx2")
+    for native in "x86-avx2", "x86-avx512":
+        monkeypatch.setattr(quantc._cache, "describe_compiler", lambda x=native: ("build", x))
+        quantc.InferenceSession(save_named(tmp_path, "Neg"))
+    assert len(list(cache.glob("*/*.so"))) == 1
+
+
+def test_flags_that_apply_to_only_some_models(tmp_path, monkeypatch):
+    model = float_models.encoder(tmp_path / "float.onnx", layers=1)
+    quantized, _ = float_models.quantize(model, None, "--dynamic")
+    (feed,) = float_models.sentences(0, [5])
+    monkeypatch.setenv("QUANTC_FLAGS", "--dim length=1..9 --quantize-float --dim absent=1")
+    with pytest.warns(quantc.CompileWarning) as seen:
+        sessions = [quantc.InferenceSession(path) for path in (model, quantized, quantized)]
+    passed_over = [str(each.message).split()[1] for each in seen]
+    assert passed_over == ["--dim=absent=1", *["--dim=absent=1", "--quantize-float"] * 2]
+    summaries = [session._model.summary for session in sessions]
+    assert summaries[0]["built"]["options"][1:] == ["--dim=length=1..9", "--quantize-float"]
+    assert summaries[0]["int8_share"] == summaries[1]["int8_share"] > 0
+    harness.assert_same_bits(sessions[0].run(None, feed), sessions[1].run(None, feed))
+    with pytest.raises(quantc.CompileError, match="already quantized"):
+        quantc.InferenceSession(quantized, flags=["--quantize-float"])
+
+
+def test_quantize_under_the_lowest_cap(tmp_path, monkeypatch):
+    model = float_models.dense(tmp_path / "float.onnx")
+    samples = [{"x": np.random.default_rng(0).standard_normal((8, float_models.WIDTH), "f4")}]
+    expected = float_models.quantize(model, samples)[0].read_bytes()
+    monkeypatch.setenv("QUANTC_MAX_TARGET", "x86-avx2")
+    assert float_models.quantize(model, samples)[0].read_bytes() == expected
+    monkeypatch.setattr(quantc._compiler, "describe_compiler", lambda: ("build", "x86-avx512"))
+    assert quantc._compiler.make_target_flag("native") == "--target=x86-avx2"

@@ -1,0 +1,87 @@
+"""Flags that are meant for all of a program's models, and so may not apply to one of them."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._compiler import ArgumentError, CompileError, run_compiler
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    value: str | None = None
+
+    def __str__(self) -> str:
+        return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
+
+    @property
+    def subject(self) -> str:
+        """The input or the size that it speaks of."""
+        return (self.value or "").partition("=")[0]
+
+    @property
+    def setting(self) -> str:
+        """What follows the subject."""
+        return (self.value or "").rpartition("=")[2]
+
+    @property
+    def file(self) -> Path | None:
+        """The array that fixes an input."""
+        path = Path(self.setting)
+        return path if self.name == "fix-input" and path.is_file() else None
+
+
+def parse_flags(words: Sequence[str]) -> list[Flag]:
+    """A word without a dash is the value of the flag before it."""
+    flags: list[Flag] = []
+    for word in words:
+        if word.startswith("-"):
+            name, equals, value = word.lstrip("-").partition("=")
+            flags.append(Flag(name, value if equals else None))
+        elif flags and flags[-1].value is None:
+            flags[-1] = Flag(flags[-1].name, word)
+        else:
+            raise ArgumentError(f"expected a flag of quantc compile, got {word!r}")
+    return flags
+
+
+def read_environment_flags() -> list[Flag]:
+    try:
+        return parse_flags(shlex.split(os.environ.get("QUANTC_FLAGS", "")))
+    except ValueError as error:
+        raise ArgumentError(f"QUANTC_FLAGS: {error}") from None
+
+
+def _find_culprit(message: str, flags: Sequence[Flag]) -> Flag:
+    """The compiler's message most often names the flag that it cannot follow, or its subject."""
+
+    def weigh(flag: Flag) -> int:
+        names_flag = bool(re.search(f"--{re.escape(flag.name)}(?![\\w-])", message))
+        return names_flag + bool(flag.subject and f"'{flag.subject}'" in message)
+
+    return max(flags, key=weigh)
+
+
+def compile_with_those_that_apply(
+    source: Path, required: Sequence[Flag], optional: Sequence[Flag], library: Path
+) -> list[str]:
+    """Returns a note on each optional flag that was passed over. A misspelled flag is an error."""
+    kept = list(optional)
+    notes: list[str] = []
+    while True:
+        try:
+            run_compiler("compile", source, *map(str, [*required, *kept]), "-o", library)
+            return notes
+        except ArgumentError:
+            raise
+        except CompileError as error:
+            if not kept:
+                raise
+            culprit = _find_culprit(str(error), kept)
+            kept.remove(culprit)
+            cause = str(error).splitlines()[0].removeprefix("error: ")
+            notes.append(f"{culprit} is passed over: {cause}")

@@ -1,0 +1,16 @@
+"""Makes a program's ONNX Runtime sessions quantc's, in its process and in that one's children."""
+
+import os
+from pathlib import Path
+
+from ._startup._quantc_import_hook import when_imported
+from ._takeover import take_over
+
+
+def patch_onnxruntime() -> None:
+    """Sessions that are made from here on are quantc's. See docs/python.md."""
+    when_imported(take_over)
+    folder = str(Path(__file__).resolve().with_name("_startup"))
+    paths = os.environ.get("PYTHONPATH", "")
+    if folder not in paths.split(os.pathsep):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, paths]))

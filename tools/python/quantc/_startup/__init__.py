@@ -1,0 +1,1 @@
+"""A folder that is put on PYTHONPATH, so that child processes patch ONNX Runtime too."""
