@@ -38,6 +38,10 @@ static Object applyHardTanh(Call &call) {
   return min(max(call["self"], call.getFloat("min_val")), call.getFloat("max_val"));
 }
 
+static Object applyThreshold(Call &call) {
+  return select(call["self"] <= call.getFloat("threshold"), call.getFloat("value"), call["self"]);
+}
+
 static Object applyGelu(Call &call) {
   return call.getString("approximate") == "tanh" ? geluByTanh(call.getReal("self"))
                                                  : call["self"].apply<GeluOp>();
@@ -93,6 +97,8 @@ void torch_import::registerActivationOps(OperatorTable &table) {
             Kinship::Rounded);
   table.add("leaky_relu", "Tensor self, float negative_slope=0.01", applyLeakyRelu,
             Kinship::Rounded);
+  table.add("threshold quantized::threshold", "Tensor self, float threshold, float value",
+            applyThreshold, Kinship::Rounded);
   table.add("gelu", "Tensor self, str approximate=none", applyGelu, Kinship::Rounded);
   table.add("silu", "Tensor self", applySilu);
   table.add("mish", "Tensor self", applyMish);

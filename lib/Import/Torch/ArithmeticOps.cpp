@@ -109,6 +109,18 @@ static Object takeSign(Call &call) { return sign(call["self"]); }
 static Object square(Call &call) { return call["self"] * call["self"]; }
 static Object reciprocal(Call &call) { return 1 / call.getReal("self"); }
 static Object reciprocalRoot(Call &call) { return 1 / sqrt(call.getReal("self")); }
+
+static Object takeLogOfOnePlus(Call &call) {
+  Expr x = call.getReal("self");
+  // Here the 1 is lost anyway, and the accurate form could overflow.
+  return select(x > 0x1p24, log(x), logOfOnePlus(x));
+}
+
+static Object takeExpMinusOne(Call &call) {
+  Expr x = call.getReal("self"), below = elu(-abs(x), 1);
+  return select(x < 0, below, -below * exp(x));
+}
+
 static Object isNan(Call &call) { return differ(call["self"], call["self"]); }
 static Object isInfinite(Call &call) { return equal(abs(call.getReal("self")), INFINITY); }
 static Object logicalNot(Call &call) { return equal(call["self"], 0); }
@@ -180,6 +192,8 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("sqrt", unary, applyToReal<SqrtOp>);
   table.add("exp", unary, applyToReal<ExpOp>);
   table.add("log", unary, applyToReal<LogOp>);
+  table.add("log1p", unary, takeLogOfOnePlus);
+  table.add("expm1", unary, takeExpMinusOne);
   table.add("sin", unary, applyToReal<SinOp>);
   table.add("cos", unary, applyToReal<CosOp>);
   table.add("erf", unary, applyToReal<ErfOp>);
@@ -196,8 +210,8 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("logical_not", unary, logicalNot);
   table.add("bitwise_not", unary, bitwiseNot);
 
-  table.add("clamp clip clamp_min", "Tensor self, Operand? min=None, Operand? max=None", clamp,
-            Kinship::Rounded);
+  table.add("clamp clip clamp_min quantized::clamp",
+            "Tensor self, Operand? min=None, Operand? max=None", clamp, Kinship::Rounded);
   table.add("clamp_max", "Tensor self, Operand max, Operand? min=None", clamp, Kinship::Rounded);
   table.add("where", "Tensor condition, Operand self, Operand other", where);
   table.add("masked_fill", "Tensor self, Tensor mask, Operand value", maskedFill, Kinship::Rounded);

@@ -120,15 +120,20 @@ void registerMovementOps(OperatorTable &table);
 void registerPythonOps(OperatorTable &table);
 void registerQuantizationOps(OperatorTable &table);
 void registerQuantizedOps(OperatorTable &table);
+void registerRecurrentOps(OperatorTable &table);
 void registerReductionOps(OperatorTable &table);
 void registerResamplingOps(OperatorTable &table);
+void registerShuffleOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);
+void registerTorchaoOps(OperatorTable &table);
 
 // The float operators that quantized ones are built on. They read the call's parameters.
 
 Expr layerNorm(Call &call);
 Expr groupNorm(Call &call);
 Object lookUpEmbedding(Call &call, const Object &table);
+/// Combines the rows that `indices` select, in the bags that `offsets` mark.
+Value reduceBags(Call &call, const Object &table, std::optional<int64_t> paddingIndex);
 
 struct Geometry {
   SmallVector<int64_t> stride, padding, dilation;
@@ -137,6 +142,9 @@ struct Geometry {
   std::optional<SmallVector<int64_t>> outputPadding = std::nullopt;
 };
 Value convolve(Call &call, Value x, Value weights, Value bias, const Geometry &geometry);
+
+/// The real weights and the bias, or null, in a linear layer's packed parameters.
+FailureOr<std::pair<Value, Value>> unpackLinear(Call &call, const Object &packed);
 
 /// The grid that the parameters `scale` and `zero_point` give.
 Grid getGrid(Call &call, Type integer);

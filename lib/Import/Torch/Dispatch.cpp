@@ -42,7 +42,8 @@ const OperatorTable &OperatorTable::get() {
     for (auto *add :
          {registerPythonOps, registerActivationOps, registerArithmeticOps, registerIndexingOps,
           registerLayerOps, registerMovementOps, registerQuantizationOps, registerQuantizedOps,
-          registerReductionOps, registerResamplingOps, registerSourceOps})
+          registerReductionOps, registerResamplingOps, registerShuffleOps, registerSourceOps,
+          registerTorchaoOps})
       add(all);
     return all;
   }();

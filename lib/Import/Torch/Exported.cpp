@@ -165,7 +165,8 @@ LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
     if (!record)
       continue;
     if (record["use_pickle"].isTrue())
-      return emitError(loc, "is a tensor subclass, which only Python can load; quantize with PT2E");
+      return emitError(loc, "is a tensor subclass, which only Python can load; save the result of "
+                            "the program's run_decompositions({})");
     auto toInt = [](Json size) { return size["as_int"].getInt().value_or(-1); };
     Object tensor = std::make_shared<Stored>(
         Stored{archive, folder + record["path_name"].getText().str(), toScriptDType(meta["dtype"]),

@@ -44,6 +44,62 @@ Object torch_import::lookUpEmbedding(Call &call, const Object &table) {
 
 static Object embed(Call &call) { return lookUpEmbedding(call, call.get("weight")); }
 
+/// For each of `count` positions, how many of the offsets lie at it or before it.
+static Expr countOffsets(Call &call, Value offsets, const Dim &count) {
+  Value marks = broadcast(call, call.scalar(call.getI64Type(), 0), count + 1);
+  marks = scatterAt(call, marks, offsets, call.scalarLike(marks, 1), Combiner::Add);
+  Value sums = call.create<RunningSumOp>(marks.getType(), marks, 0);
+  return {call, call.create<SliceOp>(sums, 0, Dim(0), count)};
+}
+
+Value torch_import::reduceBags(Call &call, const Object &table,
+                               std::optional<int64_t> paddingIndex) {
+  enum Mode : uint8_t { Sum, Mean, Max };
+  int64_t mode = call.getInt("mode"), rank = call.has("offsets") ? 1 : 2;
+  Expr indices = call["indices"], rows(call, lookUpEmbedding(call, table).getShared<Cell>()->value);
+  if (!call.checkRank(indices, rank, rank, "indices") ||
+      !call.checkRank(rows, rank + 1, rank + 1, "rows") ||
+      !call.check(mode == Sum || (rank == 1 && (mode == Mean || mode == Max)),
+                  "the mode is not supported"))
+    return rows;
+  if (call.has("per_sample_weights"))
+    rows = rows *
+           rows.with(call.reshape(call["per_sample_weights"], getDims(withSize(rows, rank, 1))));
+  if (!call.has("offsets"))
+    return dropAxes(call, reduce(rows, Combiner::Add, 1), 1);
+
+  // Bags count from 1, and the bag before the first takes the rows that are left out.
+  Value offsets = toIndices(call, call["offsets"]);
+  Dim slots = product(getDims(offsets)) + 1;
+  Dim count = slots - (call.getFlag("include_last_offset") ? 2 : 1);
+  call.requireAtLeast(count, 0);
+  Expr bags = countOffsets(call, offsets, getDims(indices).front());
+  if (paddingIndex)
+    bags = select(equal(indices, static_cast<double>(*paddingIndex)), 0, bags);
+  auto collect = [&](Value values, const Dim &width, Combiner combiner) {
+    Value start = call.create<ConstantOp>(getNeutralValue(combiner, call.getF32Type()));
+    Value all =
+        scatterAt(call, broadcast(call, start, {slots, width}), Value(bags), values, combiner);
+    return Expr(call, call.create<SliceOp>(all, 0, Dim(1), count));
+  };
+  Expr result = collect(rows, getDims(rows).back(), mode == Max ? Combiner::Max : Combiner::Add);
+  if (mode == Sum)
+    return result;
+  Expr sizes = collect(call.scalarLike(result, 1), 1, Combiner::Add);
+  return mode == Mean ? result / max(sizes, 1) : select(sizes > 0, result, 0);
+}
+
+/// The other results are for training.
+static Object embedBags(Call &call) {
+  std::optional<int64_t> padding = call.get("padding_idx").getInt();
+  // The public operator counts a negative index from the end. To the others it means none.
+  if (padding && *padding < 0 && call.name == "aten::embedding_bag")
+    if (std::shared_ptr<Cell> table = call.program.toCell(call, call.get("weight")))
+      *padding += getRank(table->value) ? getDims(table->value)[0].getConstant().value_or(0) : 0;
+  return List{
+      reduceBags(call, call.get("weight"), padding >= 0 ? padding : std::nullopt), {}, {}, {}};
+}
+
 static Object selectIndices(Call &call) {
   Value indices = toIndices(call, call["index"]);
   return call.create<GatherOp>(call["self"], call.reshape(indices, product(getDims(indices))),
@@ -149,6 +205,11 @@ static Object keepTriangle(Call &call) {
 
 void torch_import::registerIndexingOps(OperatorTable &table) {
   table.add("embedding", "any weight, Tensor indices, ...", embed, Kinship::Own);
+  table.add("embedding_bag _embedding_bag _embedding_bag_forward_only",
+            "any weight, Tensor indices, Tensor offsets, int scale_grad_by_freq=0, int mode=0, "
+            "int sparse=0, Tensor? per_sample_weights=None, int include_last_offset=0, "
+            "int? padding_idx=None",
+            embedBags, Kinship::Own);
   table.add("index_select", "Tensor self, axis dim, Tensor index", selectIndices, Kinship::Grid);
   table.add("gather", "Tensor self, axis dim, Tensor index, ...", gather, Kinship::Grid);
   table.add("index _unsafe_index", "Tensor self, Tensor?[] indices", indexByArrays, Kinship::Grid);

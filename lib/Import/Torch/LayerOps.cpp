@@ -7,10 +7,30 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::torch_import;
 
+/// Scales for each token run along one axis only while the tokens are the rows of a matrix, and an
+/// integer product needs that.
 static Object applyLinear(Call &call) {
-  return linear(call, call["input"], call["weight"], call["bias"]);
+  Value x = call["input"];
+  auto view = x.getDefiningOp<ReshapeOp>();
+  auto rows = view ? view.getInput().getDefiningOp<DequantizeOp>() : nullptr;
+  if (!rows || rows.getAxis() != 0 || getRank(rows) != 2 || getRank(x) < 2 ||
+      getDims(rows).back() != getDims(x).back())
+    return linear(call, x, call["weight"], call["bias"]);
+  return replaceAxes(call, linear(call, rows, call["weight"], call["bias"]), 0, 1,
+                     ArrayRef<Dim>(getDims(x)).drop_back());
 }
-static Object multiply(Call &call) { return matmul(call, call["self"], call["other"]); }
+
+/// Weights that are cast from bytes, to be scaled after the product, are quantized weights too.
+static Object multiply(Call &call) {
+  Value rhs = call["other"];
+  auto widened = rhs.getDefiningOp<CastOp>();
+  if (widened && call["other"].getElement().isF32() &&
+      getElementTypeOrSelf(widened.getInput()).isInteger(8)) {
+    Value bytes = widened.getInput(), one = call.scalarLike(rhs, 1);
+    rhs = call.create<DequantizeOp>(bytes, one, call.scalarLike(bytes, 0));
+  }
+  return matmul(call, call["self"], rhs);
+}
 
 static Object multiplyAndAdd(Call &call) {
   auto scale = [&](Expr x, StringRef factor) {
@@ -238,7 +258,8 @@ void torch_import::registerLayerOps(OperatorTable &table) {
             "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, "
             "int[] output_padding=0, int groups=1, int[] dilation=1, int transposed=1",
             applyConvolution);
-  table.add("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices",
+  table.add("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices quantized::max_pool1d "
+            "quantized::max_pool2d",
             "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int[] dilation=1, "
             "int ceil_mode=0",
             applyPool, Kinship::Grid);

@@ -238,6 +238,26 @@ static Object requireTruth(Call &call) {
   return {};
 }
 
+/// The Python package puts this into a trace where the model made a plain number of a size. What
+/// follows was recorded for the example's value alone.
+static Object fixSize(Call &call) {
+  std::optional<Dims> sizes = call.getDraft().sizes.evaluate(call["size"]);
+  if (!call.check(sizes && sizes->size() == 1, "expected a size"))
+    return {};
+  Dim size = call.getDraft().update(sizes->front()), value = call.getSize("value");
+  if (size.getConstant() && size == value)
+    return {};
+  std::string cause = "the trace holds only where " + size.getLabel() + " is " + value.str() +
+                      ", since the model makes a Python number of that size";
+  emitWarning(call.getLoc()) << cause
+                             << "; keep it a tensor, as in (size + 2) // 3, or script the model";
+  if (size.getSymbol())
+    call.requireEqual(size, value);
+  else if (failed(call.program.require(call.getLoc(), areEqual(size, value), cause)))
+    call.markFailed();
+  return {};
+}
+
 /// A tensor of one element as a number, which stays a tensor until its value is needed.
 static Object toNumber(Call &call, Type element) {
   Value value = replaceAxes(call, call["self"], 0, getRank(call["self"]), {});
@@ -297,6 +317,7 @@ void torch_import::registerPythonOps(OperatorTable &table) {
       "...", getFalse);
   add("warn _assert_tensor_metadata sym_constrain_range_for_size set_grad_enabled", "...", ignore);
   add("_assert_scalar", "size self, str message", requireTruth);
+  add("quantc::fix_size", "Tensor size, int value", fixSize);
 
   add("Int sym_int floor ceil trunc round", "size a", getFirst);
   add("Int sym_int", "float a", floatToInt);

@@ -60,8 +60,7 @@ static Packed unpackConvolution(Call &call, ArrayRef<Object> state) {
 }
 
 /// Reads the state that PyTorch pickles for each kind of packed parameters.
-static Packed unpack(Call &call) {
-  const Object &packed = call.get("packed");
+static Packed unpack(Call &call, const Object &packed) {
   const auto *instance = packed.getShared<Instance>();
   ArrayRef<Object> state = instance ? instance->state.getItems() : ArrayRef<Object>();
   Packed result;
@@ -94,13 +93,24 @@ static Object packConvolution(Call &call) {
   return std::make_shared<Instance>(Instance{"packed", {}, state});
 }
 
-static Value applyPacked(Call &call, Value x) {
-  Packed packed = unpack(call);
+static FailureOr<std::pair<Value, Value>> readWeights(Call &call, const Packed &packed) {
   std::shared_ptr<Cell> weight = call.program.toCell(call, packed.weight),
                         bias = call.program.toCell(call, packed.bias);
   if (!call.check(weight && (bias || packed.bias.isNone()), "expected packed weights"))
+    return failure();
+  return std::pair(weight->value, bias ? bias->value : Value());
+}
+
+FailureOr<std::pair<Value, Value>> torch_import::unpackLinear(Call &call, const Object &packed) {
+  return readWeights(call, unpack(call, packed));
+}
+
+static Value applyPacked(Call &call, Value x) {
+  Packed packed = unpack(call, call.get("packed"));
+  FailureOr<std::pair<Value, Value>> values = readWeights(call, packed);
+  if (failed(values))
     return x;
-  Value weights = weight->value, shift = bias ? bias->value : Value();
+  auto [weights, shift] = *values;
   if (call.name.contains("linear"))
     return linear(call, x, weights, shift);
   // One axis is packed as two, of which the first has size 1.
@@ -110,8 +120,10 @@ static Value applyPacked(Call &call, Value x) {
       call, convolve(call, replaceAxes(call, x, 2, 2, Dim(1)), weights, shift, packed.geometry), 2);
 }
 
-static Object applyLayer(Call &call) {
-  return finish(call, applyPacked(call, getQuantized(call, "input")));
+/// The weights are stored as the floats that they were rounded to.
+static Object applyHalfLayer(Call &call) {
+  Expr result(call, applyPacked(call, call["input"]));
+  return call.name.contains("relu") ? max(result, 0) : result;
 }
 
 static Object applyDynamicLayer(Call &call) {
@@ -124,7 +136,14 @@ static Object applyDynamicLayer(Call &call) {
   return call.name.contains("relu") ? max(result, 0) : result;
 }
 
-static Object embed(Call &call) { return lookUpEmbedding(call, unpack(call).weight); }
+static Object embed(Call &call) {
+  return lookUpEmbedding(call, unpack(call, call.get("packed")).weight);
+}
+
+static Object embedBags(Call &call) {
+  call.check(!call.getFlag("pruned_weights"), "pruned tables are not supported");
+  return reduceBags(call, unpack(call, call.get("packed")).weight, std::nullopt);
+}
 
 template <typename Op>
 static Object combine(Call &call) {
@@ -182,6 +201,34 @@ static Expr takeLeakyRelu(Call &call) {
 }
 static Expr takeElu(Call &call) { return elu(call["input"], call.getFloat("alpha")); }
 
+static Expr takeCelu(Call &call) {
+  double alpha = call.getFloat("alpha");
+  return select(call["input"] > 0, call["input"], elu(call["input"] / alpha, 1) * alpha);
+}
+
+static Expr takePRelu(Call &call) {
+  int64_t rank = std::max<int64_t>(getRank(call["input"]), 2);
+  return leakyRelu(call["input"], {call, alongAxis(call, call["weight"], 1, rank)});
+}
+
+static Expr takeLayer(Call &call) { return {call, applyPacked(call, call["input"])}; }
+static Expr takeLayerAndTanh(Call &call) { return tanh(takeLayer(call)); }
+static Expr takeLayerAndSum(Call &call) { return takeLayer(call) + call["other"]; }
+static Expr takeLayerAndLeakyRelu(Call &call) {
+  return leakyRelu(takeLayer(call), call.getFloat("negative_slope"));
+}
+
+static Expr takeInstanceNorm(Call &call) {
+  Expr x = call["input"];
+  if (!call.checkRank(x, 3, kMaxRank, "an input"))
+    return x;
+  return scaleAndShiftChannels(groupNorm(x, getDims(x)[1], call.getFloat("eps")), call["weight"],
+                               call["bias"]);
+}
+
+/// PyTorch's kernel returns its input, whatever the other arguments say.
+static Object applyDropout(Call &call) { return call.get("input"); }
+
 static Expr takeBatchNorm(Call &call) {
   return batchNorm(call["input"], call["weight"], call["bias"], call["mean"], call["variance"],
                    call.getFloat("eps"));
@@ -192,18 +239,33 @@ void torch_import::registerQuantizedOps(OperatorTable &table) {
     for (StringRef name : llvm::split(names, ' '))
       table.add(("quantized::" + name).str(), signature, apply, Kinship::Own);
   };
+  StringRef layer = "Tensor input, any packed, any scale, any zero_point";
   add("linear linear_relu conv1d conv1d_relu conv2d conv2d_relu conv3d conv3d_relu "
-      "conv_transpose1d conv_transpose2d",
-      "Tensor input, any packed, any scale, any zero_point", applyLayer);
-  add("linear_dynamic linear_relu_dynamic conv1d_dynamic conv2d_dynamic",
+      "conv_transpose1d conv_transpose2d conv_transpose3d",
+      layer, applyFunction<takeLayer>);
+  add("linear_tanh", layer, applyFunction<takeLayerAndTanh>);
+  add("linear_leaky_relu",
+      "Tensor input, any packed, any scale, any zero_point, float negative_slope",
+      applyFunction<takeLayerAndLeakyRelu>);
+  add("conv2d_add conv2d_add_relu",
+      "Tensor input, Tensor other, any packed, any scale, any zero_point",
+      applyFunction<takeLayerAndSum>);
+  add("linear_dynamic linear_relu_dynamic conv1d_dynamic conv2d_dynamic conv3d_dynamic "
+      "conv_transpose1d_dynamic conv_transpose2d_dynamic conv_transpose3d_dynamic",
       "Tensor input, any packed, int reduce_range=0", applyDynamicLayer);
+  add("linear_dynamic_fp16 linear_relu_dynamic_fp16", "Tensor input, any packed", applyHalfLayer);
   add("embedding_byte", "any packed, Tensor indices, ...", embed);
-  add("linear_prepack", "any weight, any bias=None", packLinear);
+  add("embedding_bag_byte",
+      "any packed, Tensor indices, Tensor? offsets=None, int scale_grad_by_freq=0, int mode=0, "
+      "int pruned_weights=0, Tensor? per_sample_weights=None, any compressed_indices_mapping=None, "
+      "int include_last_offset=0",
+      embedBags);
+  add("linear_prepack linear_prepack_fp16", "any weight, any bias=None", packLinear);
   add("conv1d_prepack conv2d_prepack conv3d_prepack",
       "any weight, any bias, int[] stride, int[] padding, int[] dilation, int groups, int[] "
       "output_padding=0",
       packConvolution);
-  add("conv_transpose1d_prepack conv_transpose2d_prepack",
+  add("conv_transpose1d_prepack conv_transpose2d_prepack conv_transpose3d_prepack",
       "any weight, any bias, int[] stride, int[] padding, int[] output_padding, int[] dilation, "
       "int groups",
       packConvolution);
@@ -214,6 +276,7 @@ void torch_import::registerQuantizedOps(OperatorTable &table) {
   add("matmul", binary, multiplyMatrices);
   add("add add_relu add_scalar add_scalar_relu mul mul_relu mul_scalar mul_scalar_relu",
       "Tensor a, Operand b", combineWithNumber);
+  add("add add_relu mul mul_relu", "Operand b, Tensor a", combineWithNumber);
   add("cat cat_relu", "Tensor[] tensors, axis dim, any scale, any zero_point", join);
 
   add("layer_norm",
@@ -224,10 +287,17 @@ void torch_import::registerQuantizedOps(OperatorTable &table) {
       "Tensor input, int num_groups, Tensor? weight, Tensor? bias, float eps, any scale, any "
       "zero_point",
       applyFunction<groupNorm>);
-  add("batch_norm batch_norm1d batch_norm2d batch_norm2d_relu",
+  add("batch_norm batch_norm_relu batch_norm1d batch_norm1d_relu batch_norm2d batch_norm2d_relu "
+      "batch_norm3d batch_norm3d_relu",
       "Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps, any "
       "scale, any zero_point",
       applyFunction<takeBatchNorm>);
+  add("instance_norm",
+      "Tensor input, Tensor? weight, Tensor? bias, float eps, any scale, any zero_point",
+      applyFunction<takeInstanceNorm>);
+  add("dropout", "Tensor input, ...", applyDropout);
+  add("prelu", "Tensor input, Tensor weight, any scale, any zero_point", applyFunction<takePRelu>);
+  add("celu", "Tensor input, any scale, any zero_point, float alpha=1", applyFunction<takeCelu>);
   add("softmax", "Tensor input, axis dim, any scale, any zero_point", applyFunction<takeSoftmax>);
   add("sigmoid", "Tensor input, any scale, any zero_point", applyFunction<takeSigmoid>);
   add("hardswish", "Tensor input, any scale, any zero_point", applyFunction<takeHardSwish>);

@@ -26,6 +26,11 @@ static Object sum(Call &call) {
                          getAxes(call));
 }
 
+static Object multiplyAll(Call &call) {
+  return finishReduction(call, reduce(getAddends(call), Combiner::Mul, getAxes(call)),
+                         getAxes(call));
+}
+
 static Object average(Call &call) {
   return finishReduction(call, mean(call.getReal("self"), getAxes(call)), getAxes(call));
 }
@@ -91,6 +96,7 @@ void torch_import::registerReductionOps(OperatorTable &table) {
   StringRef typed = "Tensor self, axis?[] dim=None, int keepdim=0, int? dtype=None";
   StringRef single = "Tensor self, axis dim, int keepdim=0";
   table.add("sum", typed, sum);
+  table.add("prod", typed, multiplyAll);
   table.add("mean", typed, average, Kinship::Rounded);
   table.add("min", single, takeExtremeAndPosition<Combiner::Min>, Kinship::Grid);
   table.add("max", single, takeExtremeAndPosition<Combiner::Max>, Kinship::Grid);

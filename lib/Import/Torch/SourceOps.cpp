@@ -39,6 +39,30 @@ static Object countIntegers(Call &call) {
   return values.cast(call.getDType(call.getI64Type()));
 }
 
+static Object countBySize(Call &call) {
+  Dim start = call.getSize("start"), step = call.getSize("step");
+  call.requireAtLeast(step, 1);
+  call.requireAtLeast(call.getSize("end"), start);
+  Expr steps(call, call.iota(Dim::floorDiv(call.getSize("end") - start - 1, step) + 1));
+  steps = steps * steps.with(call.sizeScalar(step));
+  return (steps + steps.with(call.sizeScalar(start))).cast(call.getDType(call.getI64Type()));
+}
+
+/// Each list runs along an axis of its own, and is repeated along the others.
+static Object makeGrids(Call &call) {
+  SmallVector<Value> lists = call.getTensors("tensors");
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(llvm::size(lists)));
+  if (call.getString("indexing") == "xy" && axes.size() > 1)
+    std::swap(axes[0], axes[1]);
+  Dims dims(lists.size());
+  for (auto [list, axis] : llvm::zip(lists, axes))
+    dims[axis] = product(getDims(list));
+  List grids;
+  for (auto [list, axis] : llvm::zip(lists, axes))
+    grids.emplace_back(broadcast(call, alongAxis(call, list, axis, llvm::size(dims)), dims));
+  return grids;
+}
+
 static Object countFloats(Call &call) {
   double start = call.getFloat("start"), step = call.getFloat("step");
   double count = std::ceil((call.getFloat("end") - start) / step);
@@ -75,7 +99,9 @@ void torch_import::registerSourceOps(OperatorTable &table) {
   add("full_like", "Shaped self, Operand value, int? dtype=None", fillNew);
   add("new_zeros new_ones new_empty", "Shaped self, size[] size, int? dtype=None", fillNew);
   add("new_full", "Shaped self, size[] size, Operand value, int? dtype=None", fillNew);
+  add("meshgrid", "Tensor[] tensors, str indexing=ij", makeGrids);
   add("arange", "size start, size end, int step=1, int? dtype=None", countIntegers);
+  add("arange", "size start, size end, size step, int? dtype=None", countBySize);
   add("arange", "float start, float end, float step=1, int? dtype=None", countFloats);
   add("arange", "Operand start, Operand end, float step=1, int? dtype=None", countBetween);
   add("arange", "size end, size start=0, int step=1, int? dtype=None", countIntegers);

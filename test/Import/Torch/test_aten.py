@@ -37,6 +37,15 @@ def promotion(x):
     )
 
 
+def bags(x):
+    table, ids, offsets = x[0].T, (x.flatten() > 0).long() * 2 + 1, torch.tensor([0, 3, 3, 4])
+    return (
+        *(f.embedding_bag(ids, table, offsets, mode=mode) for mode in ("sum", "mean", "max")),
+        f.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=x.flatten()),
+        f.embedding_bag(ids.view(3, -1), table, padding_idx=-1),
+    )
+
+
 # Each takes a tensor of shape [batch, 3, 4].
 FUNCTIONS = {
     "in_place": in_place,
@@ -60,6 +69,7 @@ FUNCTIONS = {
         *(f.gelu(x), f.gelu(x, approximate="tanh"), f.silu(x), f.mish(x), f.elu(x), f.softplus(x)),
         *(f.hardswish(x), f.relu6(x * 5), f.leaky_relu(x), f.glu(x), f.log_softmax(x, 1), x.tanh()),
         *(torch.where(x > 0, x, 0.5), torch.maximum(x, -x), x.abs() ** 1.7, x.sqrt().isnan()),
+        *((x * 1e-9).expm1() * 1e9, x.expm1(), (x * 1e-9).log1p() * 1e9, (x * 1e37).abs().log1p()),
     ),
     "movements": lambda x: (
         *(x.flatten(1), x.unflatten(2, (2, -1)), x.permute(2, 0, 1).reshape(-1, 3), x.mT, x[:, -1]),
@@ -68,6 +78,17 @@ FUNCTIONS = {
         *(f.pad(x, (1, -1, 0, 2), value=3), f.pad(x, (2, 1), "reflect"), x.unfold(2, 2, 1)),
         *(x.repeat_interleave(2, 1), x.narrow(2, -3, 2), torch.cat([x, x[:, :1]], 1)),
     ),
+    "shuffles": lambda x: (
+        *(
+            x.roll((1, -5), (0, 2)),
+            x.roll(7),
+            x.roll(x.size(0), 1),
+            f.pixel_shuffle(x.mT[..., None], 2),
+        ),
+        *(f.pixel_unshuffle(x[:, None, :2], 2), f.channel_shuffle(x.mT, 2), f.threshold(x, 0.2, 3)),
+        *torch.meshgrid(x[:, 0, 0], x[0, 0], indexing="xy"),
+    ),
+    "bags": bags,
     "indexing": lambda x: (
         *(
             x[:, torch.tensor([[2, 0]]), torch.tensor([[1], [-1]])],
@@ -85,6 +106,7 @@ FUNCTIONS = {
             x.argmax(1),
             *x.topk(2),
             x.cumsum(1),
+            x.prod(2),
         ),
         *((x > 0).sum(1), (x > 1).any(2), (x > -1).all(1), x.var(2), f.normalize(x, dim=2)),
     ),

@@ -73,6 +73,11 @@ class Scriptable(nn.Module):
         return other_ranks(x)
 
 
+def test_a_factor_that_rounds_unevenly_needs_a_fixed_size():
+    with pytest.raises(quantc.CompileError, match="pass the result's size instead"):
+        quantc.compile(nn.Upsample(scale_factor=0.7), torch.ones(1, 1, 9, 9), OPEN)
+
+
 @pytest.mark.skipif(not hasattr(torch._C._nn, "_upsample_lanczos2d_aa"), reason="an older PyTorch")
 def test_lanczos(tmp_path):
     module = m.Function(lambda x: (f.interpolate(x, (3, 17), mode="lanczos", antialias=True),))
