@@ -4,7 +4,6 @@ import pytest
 import torch
 import torchao.quantization
 from torch import nn
-from torch.ao import quantization
 
 import quantc
 
@@ -20,22 +19,23 @@ def failure(*arguments, **options):
     return message
 
 
-def test_weights_that_the_tracer_cannot_follow():
+def test_weights_with_code_of_their_own():
     model = nn.Sequential(nn.ReLU(), nn.Linear(32, 32)).eval()
-    config = torchao.quantization.Int8DynamicActivationInt8WeightConfig()
-    torchao.quantization.quantize_(model, config)
-    message = failure(model, torch.ones(20, 32))
-    assert message.startswith("cannot trace module '1' (Linear, with weights of type ")
+    torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())
+    assert failure(model, torch.ones(20, 31)).startswith("cannot export module '1' (Linear")
+
+
+class NeedsAPlainSize(nn.Module):
+    def forward(self, x):
+        if not isinstance(x.size(0), int):
+            raise ValueError("no plain size")
+        return x
+
+
+def test_a_module_that_the_tracer_cannot_follow():
+    message = failure(nn.Sequential(NeedsAPlainSize()), X)
+    assert message.startswith("cannot trace module '0' (NeedsAPlainSize): ValueError: no plain")
     assert "the model runs, but not under the tracer" in message
-
-
-def test_a_quantized_module_that_checks_its_input_in_python():
-    model = quantization.QuantWrapper(nn.Sequential(nn.ELU())).eval()
-    model.qconfig = quantization.get_default_qconfig("x86")
-    prepared = quantization.prepare(model)
-    prepared(X)
-    message = failure(quantization.convert(prepared), X)
-    assert message.startswith("cannot trace module 'module.0' (QuantizedELU): ValueError: Input")
 
 
 def test_example_inputs_that_do_not_fit():

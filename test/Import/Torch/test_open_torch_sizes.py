@@ -59,7 +59,7 @@ def assert_matches(model, module, *shapes):
 
 CASES = [
     *product([pad_to_windows, anchor_grid], ["script", "module", "export", "onnx"]),
-    # A trace records math.ceil as a constant, and torch.export.save refuses it.
+    # torch.export.save refuses math.ceil.
     *product([round_through_floats], ["script", "graph"]),
     # Export keeps the signs that the example has.
     *product([count_from_the_end], ["script", "module"]),

@@ -7,12 +7,17 @@ import json
 import math
 import operator
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import sympy
 import torch
+from torch.export.graph_signature import InputKind, TensorArgument
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._sympy.printers import PythonPrinter
+
+from ._decomposition import decompose
 
 Json = dict[str, Any]
 
@@ -87,6 +92,8 @@ class _Writer:
         self.archive = archive
         self.weights: Json = {}
         self.specs: list[Json] = []
+        # What stands for a node that does not go by its own name.
+        self.aliases: dict[torch.fx.Node, Json] = {}
 
     def add_tensor(self, name: str, path: str, tensor: Any) -> None:
         if path not in self.weights:
@@ -106,7 +113,7 @@ class _Writer:
             target = operator.attrgetter(value.target)(owner) if value.op == "get_attr" else None
             if isinstance(target, torch.fx.GraphModule):
                 return {"as_graph": {"graph": self.graph(target)}}
-            return _name(value.name)
+            return self.aliases.get(value, _name(value.name))
         if isinstance(value, list | tuple):
             return {"as_arguments": [self.argument(each, owner) for each in value]}
         if isinstance(value, torch.dtype):
@@ -144,26 +151,57 @@ class _Writer:
             node.name, f"torch.ops.aten.fake_quantize_per_{kind}_affine", arguments, {}
         )
 
-    def graph(self, module: Any) -> Json:
-        graph: Json = {"inputs": [], "nodes": []}
+    def add_call(self, graph: Json, node: Any, owner: Any, name: str) -> None:
+        if parts := decompose(node, owner):
+            body, operands = parts
+            for inner, operand in zip(
+                body.graph.find_nodes(op="placeholder"), operands, strict=True
+            ):
+                self.aliases[inner] = self.argument(operand, owner)
+            self.add_nodes(graph, body, f"{name}/")
+            self.aliases[node] = self.argument(body.graph.output_node().args[0], body)
+            return
+        arguments = [self.argument(each, owner) for each in node.args]
+        named = {key: self.argument(each, owner) for key, each in node.kwargs.items()}
+        graph["nodes"].append(self.call(name, _target(node), arguments, named))
+
+    def add_nodes(self, graph: Json, module: Any, prefix: str = "") -> None:
         for node in module.graph.nodes:
-            if node.op == "placeholder":
-                graph["inputs"].append(_name(node.name))
-            elif node.op == "output":
-                results = node.args[0] if isinstance(node.args[0], list | tuple) else node.args
-                graph["outputs"] = [self.argument(each, module) for each in results]
-            elif node.op == "get_attr":
-                value = operator.attrgetter(node.target)(module)
-                if torch.is_tensor(value) and node.users:
-                    self.add_tensor(node.name, node.target, value)
+            name = prefix + node.name
+            self.aliases.setdefault(node, _name(name))
+            if state := _find_state(node):
+                value = operator.attrgetter(state)(module)
+                # A subclass is only read through its inner tensors.
+                if (
+                    torch.is_tensor(value)
+                    and node.users
+                    and not is_traceable_wrapper_subclass(value)
+                ):
+                    self.add_tensor(name, prefix + state, value)
             elif node.op == "call_module":
                 if node.target != "_guards_fn":
                     graph["nodes"].append(self.fake_quantize(node, module))
-            else:
-                arguments = [self.argument(each, module) for each in node.args]
-                named = {key: self.argument(each, module) for key, each in node.kwargs.items()}
-                graph["nodes"].append(self.call(node.name, _target(node), arguments, named))
+            elif node.op not in ("placeholder", "output"):
+                self.add_call(graph, node, module, name)
+
+    def graph(self, module: Any) -> Json:
+        graph: Json = {"nodes": []}
+        self.add_nodes(graph, module)
+        graph["inputs"] = [self.aliases[n] for n in module.graph.find_nodes(op="placeholder")]
+        (result,) = module.graph.output_node().args
+        results = result if isinstance(result, list | tuple) else [result]
+        graph["outputs"] = [self.argument(each, module) for each in results]
         return graph
+
+
+def _find_state(node: Any) -> str | None:
+    """The path of the attribute that a node reads, if it reads one."""
+    if node.op == "get_attr":
+        return str(node.target)
+    if str(node.target).startswith("export.access_subclass_inner_tensor"):
+        outer = _find_state(node.args[0])
+        return outer and f"{outer}.{node.args[1]}"
+    return None
 
 
 def _target(node: Any) -> str:
@@ -174,12 +212,17 @@ def _target(node: Any) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
 
-def save(module: Any, path: Path) -> list[str]:
-    """Returns the names of the inputs."""
+def save(
+    module: Any, path: Path, names: Sequence[str] = (), guards: Sequence[str] = ()
+) -> list[str]:
+    """Returns the names of the inputs, which are the graph's own unless `names` gives them."""
     placeholders = module.graph.find_nodes(op="placeholder")
-    inputs = {n.name: n.meta["val"] for n in placeholders if torch.is_tensor(n.meta["val"])}
+    tensors = [node for node in placeholders if torch.is_tensor(node.meta["val"])]
+    nodes = dict(zip(names or [node.name for node in tensors], tensors, strict=True))
+    inputs = {name: node.meta["val"] for name, node in nodes.items()}
     with zipfile.ZipFile(path, "w") as archive:
         writer = _Writer(archive)
+        writer.aliases = {node: _name(name) for name, node in nodes.items()}
         graph = writer.graph(module)
         graph["tensor_values"] = {name: _describe(tensor) for name, tensor in inputs.items()}
         signature = {
@@ -188,6 +231,7 @@ def save(module: Any, path: Path) -> list[str]:
         }
         model: Json = {"graph_module": {"graph": graph, "signature": signature}}
         model |= {"schema_version": {"major": 8}} | _conditions(inputs)
+        model["guards_code"] = [*model.get("guards_code", ()), *guards]
         archive.writestr("model/archive_format", "pt2")
         archive.writestr("model/archive_version", "0")
         archive.writestr("model/models/model.json", json.dumps(model))
@@ -195,3 +239,11 @@ def save(module: Any, path: Path) -> list[str]:
             "model/data/weights/model_weights_config.json", json.dumps({"config": writer.weights})
         )
     return [*inputs]
+
+
+def save_program(program: Any, path: Path, names: Sequence[str] = ()) -> list[str]:
+    """The same for an ExportedProgram. One that was loaded from a file has its guards as text."""
+    specs = program.graph_signature.input_specs
+    own = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+    names = names or [each.name for each in own if isinstance(each, TensorArgument)]
+    return save(program.module(), path, names, program._guards_code)

@@ -1,23 +1,23 @@
 """Writes each kind of live model as an archive that the compiler imports."""
 
-import contextlib
 import copy
-import itertools
+import inspect
+import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 
 # The newest releases keep the tracer, but not its public name.
 from torch.jit._trace import trace
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from . import _aten_graph
-from ._compiler import ArgumentError
+from . import _aten_graph, _decomposition
+from ._compiler import ArgumentError, find_program
 from ._failures import describe_failure, reporting
+from ._trace_modes import FIX_SIZE, Lenient, SizeWatcher
 
 _TYPE_NAMES = {
     torch.float32: "f32",
@@ -25,51 +25,6 @@ _TYPE_NAMES = {
     torch.uint8: "u8",
     **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
 }
-
-
-def _quantize(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_quantize(each) for each in value]
-    return torch.quantize_per_tensor(value.float(), 1.0, 0, torch.quint8)
-
-
-class _StandIns(TorchDispatchMode):  # type: ignore[misc]
-    """Answers a quantized operator with floats.
-
-    The tracer records each real operator before it gets here, and needs only a result of the right
-    shape. So every tensor stays float, and is quantized just for an operator that insists.
-    """
-
-    def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if operator.overloadpacket is torch.ops.aten.quantize_per_tensor:
-            return args[0].clone()
-        args = [each.contiguous() if isinstance(each, torch.Tensor) else each for each in args]
-        for count in itertools.count():
-            try:
-                result = operator(*map(_quantize, args[:count]), *args[count:], **kwargs or {})
-            except RuntimeError:
-                if count == len(args) or not isinstance(args[count], torch.Tensor | list):
-                    raise
-            else:
-                break
-        return result.dequantize() if getattr(result, "is_quantized", False) else result
-
-
-class _Lenient(TorchFunctionMode):  # type: ignore[misc]
-    """Lets a trace pass where float and quantized tensors meet.
-
-    Only quantized operators get stand-ins: under a dispatch mode the tracer misses some others.
-    """
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        name = str(function) if isinstance(function, OpOverloadPacket | OpOverload) else ""
-        is_quantized = name.startswith("quantized.") or function is torch.quantize_per_tensor
-        with _StandIns() if is_quantized else contextlib.nullcontext():
-            return function(*args, **kwargs or {})
 
 
 def _freeze_observers(model: Any) -> Any:
@@ -94,10 +49,10 @@ def _runs(model: Any, inputs: Any) -> bool:
     return True
 
 
-def _trace(model: Any, inputs: Any) -> Any:
+def _trace(model: Any, inputs: Any, has_open_sizes: bool) -> Any:
     key = "example_kwarg_inputs" if isinstance(inputs, Mapping) else "example_inputs"
     try:
-        with torch.no_grad(), _Lenient():
+        with torch.no_grad(), Lenient(), SizeWatcher() if has_open_sizes else nullcontext():
             return trace(model, check_trace=False, strict=False, **{key: inputs})
     except Exception as error:
         advice = (
@@ -120,32 +75,44 @@ def _find_tied_axes(graph: torch.fx.Graph) -> dict[str, str]:
     return {axis: last[symbol] for axis, symbol in symbols.items()}
 
 
-def _describe_inputs(
-    names: Sequence[str], inputs: Any, dynamic_shapes: Any, tied: Mapping[str, str]
-) -> list[str]:
-    """The flags that give each input's type and sizes."""
-    tensors = (
-        dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-    )
+def _name_inputs(names: Sequence[str], inputs: Any) -> dict[str, Any]:
+    return dict(inputs) if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
+
+
+def _find_open_axes(tensors: Mapping[str, Any], dynamic_shapes: Any) -> dict[str, dict[int, Any]]:
+    """What `dynamic_shapes` says of each open axis of each input."""
     if not isinstance(dynamic_shapes, Mapping):
         dynamic_shapes = dict(zip(tensors, dynamic_shapes or (), strict=False))
     if unknown := dynamic_shapes.keys() - tensors.keys():
         raise ArgumentError(
             f"dynamic_shapes names {sorted(unknown)}, but the inputs are {[*tensors]}"
         )
-    flags, bounds = [], {}
+    found: dict[str, dict[int, Any]] = {name: {} for name in tensors}
     for name, tensor in tensors.items():
         if not torch.is_tensor(tensor) or tensor.dtype not in _TYPE_NAMES:
             raise ArgumentError(f"input '{name}' is not a tensor of float32, bool or integers")
-        sizes = [str(size) for size in tensor.shape]
-        axes = dynamic_shapes.get(name) or {}
+        axes, rank = dynamic_shapes.get(name) or {}, tensor.dim()
         for axis, size in axes.items() if isinstance(axes, Mapping) else enumerate(axes):
             if size is None or isinstance(size, int) or size == torch.export.Dim.STATIC:
                 continue
-            if not -len(sizes) <= axis < len(sizes):
+            if not -rank <= axis < rank:
                 raise ArgumentError(
-                    f"dynamic_shapes names axis {axis} of '{name}', which has {len(sizes)}"
+                    f"dynamic_shapes names axis {axis} of '{name}', which has {rank}"
                 )
+            found[name][axis] = size
+    return found
+
+
+def _describe_inputs(
+    names: Sequence[str], inputs: Any, dynamic_shapes: Any, tied: Mapping[str, str]
+) -> list[str]:
+    """The flags that give each input's type and sizes."""
+    tensors = _name_inputs(names, inputs)
+    flags, bounds = [], {}
+    for name, axes in _find_open_axes(tensors, dynamic_shapes).items():
+        tensor = tensors[name]
+        sizes = [str(size) for size in tensor.shape]
+        for axis, size in axes.items():
             unnamed = tied.get(f"{name}_{axis}", f"{name}_{axis}")
             sizes[axis] = size if isinstance(size, str) else getattr(size, "__name__", unnamed)
             if isinstance(getattr(size, "max", None), int):
@@ -154,27 +121,99 @@ def _describe_inputs(
     return [*flags, *bounds.values()]
 
 
+def _save_script(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
+    model.save(str(path))
+    names = [argument.name for argument in model.forward.schema.arguments[1:]]
+    return _describe_inputs(names, inputs, dynamic_shapes, {})
+
+
+def _save_graph(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
+    """For an ExportedProgram, or a GraphModule of ATen operators."""
+    if isinstance(model, torch.fx.GraphModule):
+        names = _aten_graph.save(model, path)
+    elif _has_subclasses(model) or any(map(_decomposition.is_missing, _list_targets(model))):
+        names = _aten_graph.save_program(model, path)
+    else:
+        with path.open("wb") as file:
+            torch.export.save(model, file)
+        names = model.graph_signature.user_inputs
+    # An exported graph knows its sizes, which the flags can only name or narrow.
+    tied = _find_tied_axes(model.graph)
+    return _describe_inputs(names, inputs, dynamic_shapes, tied) if dynamic_shapes else []
+
+
+def _list_targets(program: Any) -> list[Any]:
+    graphs = (each.graph for each in program.graph_module.modules() if hasattr(each, "graph"))
+    return [node.target for graph in graphs for node in graph.nodes]
+
+
+def _has_subclasses(model: Any) -> bool:
+    """The weights that torchao's quantize_ makes are subclasses of Tensor."""
+    return any(map(is_traceable_wrapper_subclass, (*model.parameters(), *model.buffers())))
+
+
+def _save_export(
+    model: Any, inputs: Any, dynamic_shapes: Any, path: Path, strict: bool = False
+) -> list[str]:
+    tensors = _name_inputs([*inspect.signature(model.forward).parameters], inputs)
+    examples, shapes = {}, torch.export.ShapesCollection()
+    for name, axes in _find_open_axes(tensors, dynamic_shapes).items():
+        # Export takes a size of 1 for a constant, and one tensor in two places for one input.
+        example = tensors[name].clone()
+        for axis in axes:
+            example = torch.cat([example] * (2 if example.size(axis) == 1 else 1), axis)
+        examples[name] = example
+        shapes[example] = {axis % example.dim(): torch.export.Dim.DYNAMIC for axis in axes}
+    arguments = ((), examples) if isinstance(inputs, Mapping) else (tuple(examples.values()), {})
+    with torch.no_grad():
+        program = torch.export.export(model, *arguments, dynamic_shapes=shapes, strict=strict)
+    names = _aten_graph.save_program(program, path, [*tensors])
+    return _describe_inputs(names, inputs, dynamic_shapes, _find_tied_axes(program.graph))
+
+
+def _imports_whole(path: Path, flags: Sequence[str]) -> bool:
+    """Whether the compiler takes the file, and keeps its open sizes open."""
+    output = path.with_suffix(".mlirbc")
+    command = [str(find_program()), "compile", str(path), *flags, "--emit=imported", f"-o={output}"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    output.unlink(missing_ok=True)
+    return done.returncode == 0 and FIX_SIZE not in done.stderr
+
+
+def _save_module(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
+    """The tracer is quick, and follows quantized modules. Export steps in where it falls short."""
+    if _has_subclasses(model):
+        with reporting(model, "export"):
+            return _save_export(model, inputs, dynamic_shapes, path)
+    traced = _trace(model, inputs, bool(dynamic_shapes))
+    flags = _save_script(traced, inputs, dynamic_shapes, path)
+    kinds = {node.kind() for node in traced.inlined_graph.nodes()}
+    lacks = any(not each.startswith("prim::") and _decomposition.is_missing(each) for each in kinds)
+    if not (lacks or FIX_SIZE in kinds) or _imports_whole(path, flags):
+        return flags
+    # Only strict export follows int(size) and len(x), but it refuses much other Python code.
+    for strict in (False, True) if FIX_SIZE in kinds else (False,):
+        # If export does no better, the compiler will say what is wrong with the trace.
+        with suppress(Exception):
+            exported = path.with_suffix(".pt2")
+            export_flags = _save_export(model, inputs, dynamic_shapes, exported, strict)
+            if _imports_whole(exported, export_flags):
+                exported.replace(path)
+                return export_flags
+    return flags
+
+
 def _save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     if torch.is_tensor(inputs):
         inputs = (inputs,)
     if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         raise ArgumentError(f"expected a module or an ExportedProgram, got {type(model).__name__}")
-    if isinstance(model, torch.export.ExportedProgram):
-        with path.open("wb") as file:
-            torch.export.save(model, file)
-        names = model.graph_signature.user_inputs
-    elif _aten_graph.is_aten_graph(model):
-        names = _aten_graph.save(model, path)
-    else:
-        if not isinstance(model, torch.jit.ScriptModule):
-            inputs = inputs if isinstance(inputs, Mapping) else tuple(inputs)
-            model = _trace(_freeze_observers(model), inputs)
-        model.save(str(path))
-        names = [argument.name for argument in model.forward.schema.arguments[1:]]
-        return _describe_inputs(names, inputs, dynamic_shapes, {})
-    # An exported graph knows its sizes, which the flags can only name or narrow.
-    tied = _find_tied_axes(model.graph)
-    return _describe_inputs(names, inputs, dynamic_shapes, tied) if dynamic_shapes else []
+    if isinstance(model, torch.export.ExportedProgram) or _aten_graph.is_aten_graph(model):
+        return _save_graph(model, inputs, dynamic_shapes, path)
+    if isinstance(model, torch.jit.ScriptModule):
+        return _save_script(model, inputs, dynamic_shapes, path)
+    inputs = inputs if isinstance(inputs, Mapping) else tuple(inputs)
+    return _save_module(_freeze_observers(model), inputs, dynamic_shapes, path)
 
 
 def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:

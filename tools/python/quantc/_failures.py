@@ -49,7 +49,7 @@ def _locate(model: Any, error: Exception) -> str:
     running = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     module = next((each for each in reversed(running) if id(each) in names), model)
     kind = getattr(module, "_get_name", lambda: type(module).__name__)()
-    # The tracer cannot follow a subclass of Tensor, which is what torchao's quantize_ makes.
+    # A subclass of Tensor, such as torchao's quantize_ makes, brings code of its own.
     weights = module.parameters(recurse=False) if isinstance(module, torch.nn.Module) else ()
     subclasses = {type(each) for each in weights} - {torch.Tensor, torch.nn.Parameter}
     kind += "".join(sorted(f", with weights of type {each.__name__}" for each in subclasses))
