@@ -73,7 +73,12 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
   ModelSource floatSource = {options.reference, {}};
   floatSource.shapes.inputs = source.shapes.inputs;
   floatSource.unquantizeIndices = source.unquantizeIndices;
-  if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
+  floatSource.shapes.values = source.shapes.values;
+  // `quantize` has already removed the inputs that it was told to fix.
+  ModelSource quantizedSource = source;
+  for (ShapeOptions::Fixed &fixed : quantizedSource.shapes.values)
+    fixed.mayBeAbsent = true;
+  if (failed(model.load(quantizedSource, LoadedModel::Stage::Prepared)) ||
       failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(options.report)) ||
       failed(reference.checkOutputPath(options.report)))

@@ -9,8 +9,9 @@ using namespace mlir::qc;
 
 static FailureOr<Summary> readCompiled(const ModelSource &source) {
   const char *path = source.path.c_str();
-  if (!source.shapes.inputs.empty() || !source.shapes.ranges.empty()) {
-    qc_complain(path, "--dim and --input-shape do not apply to a compiled model");
+  if (!source.shapes.inputs.empty() || !source.shapes.ranges.empty() ||
+      !source.shapes.values.empty()) {
+    qc_complain(path, "--fix-input, --dim and --input-shape do not apply to a compiled model");
     return failure();
   }
   qc_note_t note;

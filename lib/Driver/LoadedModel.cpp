@@ -126,7 +126,10 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
   sources.AddNewSourceBuffer(dropByteOrderMark(std::move(*file)), {});
   OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(sources, &context);
   func::FuncOp main = parsed ? getModelFunction(*parsed) : nullptr;
-  if (!main || failed(verifyInputs(main)) || failed(applyShapeOptions(main, source.shapes)))
+  if (!main || failed(verifyInputs(main)))
+    return nullptr;
+  FailureOr<FixedInputs> fixed = applyShapeOptions(main, source.shapes);
+  if (failed(fixed) || failed(removeFixedInputs(main, *fixed)))
     return nullptr;
   return parsed;
 }
@@ -136,6 +139,10 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   for (const std::string &given : {path, source.torch.stateDict})
     if (!given.empty())
       files.push_back({llvm::sys::path::filename(given).str(), given});
+  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
+    if (fixed.isFile)
+      files.push_back({llvm::sys::path::filename(fixed.text).str(), fixed.text,
+                       llvm::sys::fs::is_regular_file(fixed.text) ? "" : fixed.bytes});
   TimingScope importing = timing.nest("Import");
   module = read(source);
   if (!module || failed(verify(*module)))

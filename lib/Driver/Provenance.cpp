@@ -27,6 +27,8 @@ static std::vector<std::string> listOptions(const ModelSource &source,
   for (const ShapeOptions::Range &range : source.shapes.ranges)
     addIf(true, "--dim=" + range.symbol + "=" + Twine(range.min) +
                     (range.min == range.max ? "" : ".." + std::to_string(range.max)));
+  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
+    addIf(true, "--fix-input=" + fixed.name + "=" + llvm::sys::path::filename(fixed.text));
   addIf(!source.torch.stateDict.empty(),
         "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
   addIf(options.quantizeFloat, "--quantize-float");

@@ -1,5 +1,7 @@
 #include "quantc/Import/Draft.h"
 
+#include "quantc/Interpreter/Interpreter.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 
@@ -50,8 +52,13 @@ Value Draft::addInput(StringRef name, Type type) {
 }
 
 LogicalResult Draft::applyOptions(const ShapeOptions &options) {
-  if (failed(applyShapeOptions(function, options)))
+  FailureOr<FixedInputs> fixed = applyShapeOptions(function, options);
+  if (failed(fixed))
     return failure();
+  fixedInputs = *fixed;
+  for (auto [input, constant] : fixedInputs)
+    if (std::optional<Tensor> elements = evaluateConstant(constant))
+      sizes.assume(input, *elements);
   // The options may have given a name to a symbol that an earlier rewrite had replaced.
   llvm::erase_if(rewrites, [sources = getSymbolSources(function)](const auto &rewrite) {
     return sources.count(rewrite.first.name);
@@ -77,7 +84,8 @@ bool Draft::assumesIndexSigns() {
 
 LogicalResult Draft::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
   auto end = func::ReturnOp::create(builder, function.getLoc(), outputs);
-  if (failed(tieLookups()) || failed(hoistBroadcasts()))
+  if (failed(removeFixedInputs(function, fixedInputs)) || failed(tieLookups()) ||
+      failed(hoistBroadcasts()))
     return failure();
   for (auto [index, name, output] : llvm::enumerate(names, end.getOperands()))
     if (failed(function.insertResult(index, output.getType(), getNameAttr(builder, name))))

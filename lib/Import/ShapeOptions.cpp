@@ -57,15 +57,16 @@ static void updateBroadcastSymbols(func::FuncOp function, StringRef oldLabel, co
 
 /// `named` holds the symbols that the user has already given a name.
 static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
-                                     const ShapeOptions::Input &given, std::set<Dim> &named) {
+                                     const ShapeOptions::Input &given, std::set<Dim> &named,
+                                     StringRef flag) {
   Value input = function.getArgument(index);
   std::string declared =
       getElementName(getElementTypeOrSelf(input)) + "[" +
       llvm::join(llvm::map_range(getDims(input), std::mem_fn(&Dim::getLabel)), ", ") + "]";
   auto mismatch = [&] {
     return emitError(function.getLoc())
-           << "input '" << getInputName(function, index) << "' is " << declared
-           << ", but --input-shape says " << given.elementName << formatDims(given.dims);
+           << "input '" << getInputName(function, index) << "' is " << declared << ", but " << flag
+           << " says " << given.elementName << formatDims(given.dims);
   };
   if (given.elementName != getElementName(getElementTypeOrSelf(input)) ||
       given.dims.size() != getDims(input).size())
@@ -96,21 +97,34 @@ static LogicalResult applyInputShape(func::FuncOp function, unsigned index,
   return success();
 }
 
-static LogicalResult applyInputShapes(func::FuncOp function, ArrayRef<ShapeOptions::Input> shapes) {
+static SmallVector<std::string> getInputNames(func::FuncOp function) {
+  return llvm::map_to_vector(llvm::seq(function.getNumArguments()),
+                             [&](unsigned i) { return getInputName(function, i); });
+}
+
+static LogicalResult reportUnknownInput(func::FuncOp function, StringRef name) {
+  return emitError(function.getLoc()) << "the model has no input named '" << name << "'"
+                                      << suggestName(name.str(), getInputNames(function));
+}
+
+static LogicalResult applyInputShapes(func::FuncOp function, const ShapeOptions &options) {
+  ArrayRef<ShapeOptions::Input> shapes = options.inputs;
   SmallVector<const ShapeOptions::Input *> chosen(function.getNumArguments());
-  auto names = llvm::map_to_vector(llvm::seq(function.getNumArguments()),
-                                   [&](unsigned i) { return getInputName(function, i); });
+  SmallVector<std::string> names = getInputNames(function);
+  auto isFixed = [&](unsigned i) {
+    return llvm::any_of(options.values, [&](const auto &fixed) { return fixed.name == names[i]; });
+  };
   for (const ShapeOptions::Input &shape : shapes)
     if (!shape.name.empty() && !llvm::is_contained(names, shape.name))
-      return emitError(function.getLoc()) << "the model has no input named '" << shape.name << "'"
-                                          << suggestName(shape.name, names);
+      return reportUnknownInput(function, shape.name);
   for (bool named : {true, false}) {
     for (const ShapeOptions::Input &shape : shapes) {
       if (shape.name.empty() == named)
         continue;
       auto inputs = llvm::seq(function.getNumArguments());
-      auto index = llvm::find_if(
-          inputs, [&](unsigned i) { return !chosen[i] && (!named || names[i] == shape.name); });
+      auto index = llvm::find_if(inputs, [&](unsigned i) {
+        return !chosen[i] && (named ? names[i] == shape.name : !isFixed(i));
+      });
       if (index == inputs.end())
         return emitError(function.getLoc()) << "no input is left for --input-shape " << shape.name
                                             << (named ? "=" : "") << formatDims(shape.dims);
@@ -119,13 +133,38 @@ static LogicalResult applyInputShapes(func::FuncOp function, ArrayRef<ShapeOptio
   }
   std::set<Dim> named;
   for (auto [index, shape] : llvm::enumerate(chosen))
-    if (shape && failed(applyInputShape(function, index, *shape, named)))
+    if (shape && failed(applyInputShape(function, index, *shape, named, "--input-shape")))
       return failure();
   return success();
 }
 
-LogicalResult qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &options) {
-  if (failed(applyInputShapes(function, options.inputs)))
+static FailureOr<FixedInputs> fixInputs(func::FuncOp function,
+                                        ArrayRef<ShapeOptions::Fixed> values) {
+  SmallVector<std::string> names = getInputNames(function);
+  FixedInputs constants;
+  for (const ShapeOptions::Fixed &fixed : values) {
+    unsigned index = llvm::find(names, fixed.name) - names.begin();
+    if (index == names.size() && fixed.mayBeAbsent)
+      continue;
+    if (index == names.size())
+      return reportUnknownInput(function, fixed.name);
+    BlockArgument input = function.getArgument(index);
+    ShapeOptions::Input shape = {fixed.name, getElementName(getElementTypeOrSelf(input)),
+                                 Dims(fixed.shape.begin(), fixed.shape.end())};
+    std::set<Dim> named;
+    if (!shape.dims.empty() &&
+        failed(applyInputShape(function, index, shape, named, "--fix-input")))
+      return failure();
+    FailureOr<Value> constant = createFixedInput(input, fixed);
+    if (failed(constant))
+      return failure();
+    constants.emplace_back(input, *constant);
+  }
+  return constants;
+}
+
+FailureOr<FixedInputs> qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &options) {
+  if (failed(applyInputShapes(function, options)))
     return failure();
   Location loc = NameLoc::get(StringAttr::get(function.getContext(), "--dim"));
   for (const ShapeOptions::Range &range : options.ranges) {
@@ -156,5 +195,5 @@ LogicalResult qc::applyShapeOptions(func::FuncOp function, const ShapeOptions &o
     SymbolNamer namer(function);
     updateBroadcastSymbols(function, range.symbol, range.min, namer);
   }
-  return success();
+  return fixInputs(function, options.values);
 }

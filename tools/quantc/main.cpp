@@ -43,6 +43,9 @@ struct Flags {
   cl::list<std::string> examples{
       "example-input", cl::desc("An array that fixes an input's type and sizes"),
       cl::value_desc("[NAME=]FILE.npy"), cl::sub(all), cl::cat(category)};
+  cl::list<std::string> fixedInputs{"fix-input", cl::desc("Make an input a constant"),
+                                    cl::value_desc("NAME=NUMBER|NAME=FILE.npy"), cl::sub(all),
+                                    cl::cat(category)};
   cl::opt<std::string> stateDict{
       "quantized-state-dict",
       cl::desc("The quantized weights and scales for a float TorchScript model"),
@@ -276,6 +279,18 @@ int main(int argc, char **argv) {
     inputs[flags.shapes.getPosition(index)] = *input;
   }
   llvm::append_range(source.shapes.inputs, llvm::make_second_range(inputs));
+  for (StringRef text : flags.fixedInputs) {
+    auto [name, value] = text.split('=');
+    if (name.empty() || value.empty())
+      return refuseUsage("--fix-input takes NAME=NUMBER or NAME=FILE.npy, not '" + text + "'");
+    if (llvm::is_contained(
+            llvm::map_range(source.shapes.values, std::mem_fn(&ShapeOptions::Fixed::name)), name))
+      return refuseUsage("--fix-input names '" + name + "' twice");
+    std::optional<ShapeOptions::Fixed> fixed = readFixedInput(name, value);
+    if (!fixed)
+      return EXIT_FAILURE;
+    source.shapes.values.push_back(std::move(*fixed));
+  }
 
   if (flags.compile)
     return runCompile(source, flags);

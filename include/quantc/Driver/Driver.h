@@ -68,6 +68,9 @@ LogicalResult compareModels(const ModelSource &source, const CompareOptions &opt
 /// The type and sizes of an array. `flag` is its path, optionally after `NAME=`.
 std::optional<ShapeOptions::Input> readExampleInput(StringRef flag);
 
+/// `value` is a number, `true`, `false` or the path of an array.
+std::optional<ShapeOptions::Fixed> readFixedInput(StringRef name, StringRef value);
+
 /// Prints docs/operators.md.
 void describeOperators(raw_ostream &os);
 

@@ -20,6 +20,9 @@ inline Dim::Atom getAtom(const Dim &symbol) {
 /// Has each run check `margin >= 0`.
 void addRequirement(func::FuncOp function, Location loc, const Dim &margin, const Twine &message);
 
+/// The constant for an input whose sizes already fit the value, at the start of its function.
+FailureOr<Value> createFixedInput(BlockArgument input, const ShapeOptions::Fixed &fixed);
+
 /// Makes symbols that differ from each other, and from those of a function's inputs.
 class SymbolNamer {
 public:
@@ -84,6 +87,8 @@ public:
   OpBuilder builder;
   func::FuncOp function;
   SizeEvaluator sizes;
+  /// Set by `applyOptions`. An importer may use either of each pair; `finish` removes the inputs.
+  FixedInputs fixedInputs;
 
 private:
   friend class BroadcastHoister;

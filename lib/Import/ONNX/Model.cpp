@@ -36,9 +36,11 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
     return failure();
 
   for (const onnx::ValueInfoProto &input : proto.graph().input()) {
-    // An initializer is such an input's default, which holds unless the user gives it a shape.
-    if (scope.initializers.contains(input.name()) &&
-        llvm::none_of(options.inputs, [&](const auto &each) { return each.name == input.name(); }))
+    // An initializer is such an input's default, which holds unless the user gives it a shape or a
+    // value.
+    auto namesInput = [&](const auto &each) { return each.name == input.name(); };
+    if (scope.initializers.contains(input.name()) && llvm::none_of(options.inputs, namesInput) &&
+        llvm::none_of(options.values, namesInput))
       continue;
     Location loc = draft.locate("input '" + input.name() + "'");
     Type type = importInputType(loc, input);
@@ -50,6 +52,8 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
   }
   if (failed(draft.applyOptions(options)))
     return failure();
+  for (auto [input, constant] : draft.fixedInputs)
+    scope.values[getInputName(draft.function, input.getArgNumber())] = constant;
 
   FailureOr<SmallVector<Value>> outputs = importer.importGraph(proto.graph(), scope);
   if (failed(outputs))

@@ -75,9 +75,16 @@ LogicalResult torch_import::importScript(Program &program, const std::shared_ptr
   if (!forward)
     return failure();
   ArrayRef<Syntax> parameters = forward->children[0].children;
+  // A fixed input that is given no type takes that of its value.
+  std::vector<ShapeOptions::Input> types = shapes.inputs;
+  for (const ShapeOptions::Fixed &fixed : shapes.values)
+    if (llvm::any_of(parameters, [&](const Syntax &each) { return each.text == fixed.name; }) &&
+        llvm::none_of(types, [&](const auto &each) { return each.name == fixed.name; }))
+      types.push_back(
+          {fixed.name, fixed.elementName, Dims(fixed.shape.begin(), fixed.shape.end())});
   FailureOr<Arguments> inputs =
-      addInputs(program.draft, parameters.drop_front(parameters.empty() ? 0 : 1), shapes.inputs);
-  if (failed(inputs) || failed(program.draft.applyOptions({{}, shapes.ranges})))
+      addInputs(program.draft, parameters.drop_front(parameters.empty() ? 0 : 1), types);
+  if (failed(inputs) || failed(program.draft.applyOptions({{}, shapes.ranges, shapes.values})))
     return failure();
   FailureOr<Object> result = runner.callMethod(*model, "forward", *inputs);
   if (failed(result))
