@@ -23,12 +23,24 @@ from engines import BIN
 
 REQUIRED_SHARE = 0.98
 TYPES = {"FLOAT", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))}
+# Their tests expect the values of NumPy's generator.
+RANDOM = {"Bernoulli", "RandomUniformLike"}
+# Where the exact result is zero, these expect NumPy's own rounding error of 1.9e-7.
+ABSOLUTE_TOLERANCES = dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], 2e-7)
 
 # The inputs that give shapes or axes, by position.
 SHAPE_INPUTS = {
     **dict.fromkeys(["Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split"], (1,)),
     **dict.fromkeys(["CumSum", "TopK", "OneHot"], (1,)),
+    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Upsample"], (1,)),
+    **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow"], (0,)),
+    "Col2Im": (1, 2),
     "ConstantOfShape": (0,),
+    "DFT": (1, 2),
+    "Loop": (0, 1),
+    "MaxUnpool": (2,),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
+    "STFT": (1, 3),
     "Dropout": (1, 2),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
@@ -48,7 +60,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 def is_in_scope(model: onnx.ModelProto, operators: set[str]) -> bool:
     types = {port.type.tensor_type.elem_type for port in (*model.graph.input, *model.graph.output)}
     return {onnx.TensorProto.DataType.Name(each) for each in types} <= TYPES and all(
-        node.op_type in operators and not node.domain for node in all_nodes(model.graph)
+        node.op_type in operators - RANDOM and not node.domain for node in all_nodes(model.graph)
     )
 
 
@@ -57,7 +69,8 @@ def names_behind_shapes(graph: onnx.GraphProto, outputs: Iterable[str] = ()) -> 
     names = set(outputs)
     for node in reversed(graph.node):
         for branch in (each.g for each in node.attribute if each.HasField("g")):
-            results = zip(branch.output, node.output, strict=True)
+            # The first output of a loop's body is its condition.
+            results = zip(branch.output[node.op_type == "Loop" :], node.output, strict=True)
             names |= names_behind_shapes(branch, (x.name for x, name in results if name in names))
         positions = (
             (1,) if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, ())
@@ -83,7 +96,7 @@ def run_peer(model: onnx.ModelProto, inputs: Any) -> Any:
     return ort.InferenceSession(model.SerializeToString()).run(None, feed)
 
 
-def run_case(case: Any, folder: Path) -> tuple[str, str]:
+def run_case(case: Any, folder: Path, interprets: bool) -> tuple[str, str]:
     """The outcome, and what there is to say of it."""
     inputs, outputs = case.data_sets[0]
     graph, frozen, flags = case.model.graph, names_behind_shapes(case.model.graph), []
@@ -94,10 +107,13 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
             np.save(folder / f"{index}.npy", to_array(value))
             flags.append(f"--input={index}.npy")
     onnx.save(case.model, folder / "model.onnx")
-    for command in (
+    commands = [
         [f"{BIN}/quantc", "compile", "model.onnx", "-o", "model.so"],
         [f"{BIN}/quantc-run", "model.so", *flags, "--output-dir=."],
-    ):
+    ]
+    if interprets:
+        commands = [[f"{BIN}/quantc", "eval", "model.onnx", *flags, "--output-dir=."]]
+    for command in commands:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             is_refusal = done.returncode == 1 and "error: " in done.stderr
@@ -106,7 +122,8 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
         actual = np.load(folder / f"output_{index}.npy")
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return "wrong", f"output {index} is {actual.dtype}{list(actual.shape)}"
-        rtol, atol = (case.rtol, case.atol) if expected.dtype.kind == "f" else (0, 0)
+        atol = ABSOLUTE_TOLERANCES.get(case.name, case.atol)
+        rtol, atol = (case.rtol, atol) if expected.dtype.kind == "f" else (0, 0)
         if not np.allclose(actual, expected, rtol, atol, equal_nan=True):
             remark = f"output {index} differs by {np.abs(actual * 1.0 - expected).max():.3g}"
             if np.allclose(actual, run_peer(case.model, inputs)[index], 1e-5, 1e-6):
@@ -115,9 +132,9 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
     return "passed", ""
 
 
-def check(case: Any) -> str:
+def check(case: Any, interprets: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        outcome, remark = run_case(case, Path(folder))
+        outcome, remark = run_case(case, Path(folder), interprets)
     if remark:
         print(f"{outcome} {case.name}: {remark}", flush=True)
     return outcome
@@ -126,7 +143,8 @@ def check(case: Any) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of the tests' names")
-    patterns = parser.parse_args().patterns
+    parser.add_argument("--eval", action="store_true", help="interpret them instead")
+    arguments = parser.parse_args()
     page = subprocess.check_output([BIN / "quantc", "operators"], text=True)
     operators = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE))
     with warnings.catch_warnings(action="ignore"):
@@ -136,10 +154,10 @@ def main() -> int:
         for case in cases
         if case.model
         and is_in_scope(case.model, operators)
-        and any(fnmatch.fnmatch(case.name, pattern) for pattern in patterns)
+        and any(fnmatch.fnmatch(case.name, pattern) for pattern in arguments.patterns)
     ]
     with ThreadPoolExecutor(cpu_count()) as pool:
-        counts = Counter(pool.map(check, chosen))
+        counts = Counter(pool.map(lambda case: check(case, arguments.eval), chosen))
     kinds = ("passed", "refused", "disputed", "wrong", "crashed")
     outcomes = ", ".join(f"{counts[each]} {each}" for each in kinds)
     print(f"onnx {onnx.__version__}, {len(chosen)} tests: {outcomes}")

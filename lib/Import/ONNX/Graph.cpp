@@ -91,6 +91,24 @@ LogicalResult GraphImporter::checkExtent(const onnx::GraphProto &graph) {
   return countNodes(graph.node(), 1, count);
 }
 
+static LogicalResult checkUnrolledNodes(Location loc, int64_t count) {
+  if (count > kMaxNodes)
+    return emitError(loc) << "with its loops unrolled, the model has more than " << kMaxNodes
+                          << " nodes";
+  return success();
+}
+
+LogicalResult GraphImporter::checkRepeats(const onnx::GraphProto &body, int64_t repeats) {
+  int64_t count = 0;
+  if (failed(countNodes(body.node(), 1, count)))
+    return failure();
+  return checkUnrolledNodes(model.draft.function.getLoc(), count * std::max<int64_t>(repeats, 0));
+}
+
+LogicalResult GraphImporter::countImportedNode() {
+  return checkUnrolledNodes(model.draft.function.getLoc(), ++importedNodes);
+}
+
 void GraphImporter::findUnsupported(const Nodes &nodes, int64_t opset, Unsupported &found) {
   SmallVector<std::pair<const Nodes *, int64_t>> pending = {{&nodes, opset}};
   while (!pending.empty()) {
@@ -135,14 +153,22 @@ FailureOr<Value> GraphImporter::lookUp(Location user, StringRef name, Scope &sco
   return emitError(user) << "'" << name << "' is not an input, an initializer or an earlier output";
 }
 
-/// Visits the names that a node reads, also inside its branches.
+/// Visits the names that a node reads, also inside its branches or its body.
 static void forEachUse(const onnx::NodeProto &node, function_ref<void(StringRef)> visit) {
   llvm::for_each(node.input(), visit);
   for (const onnx::AttributeProto &attribute : node.attribute()) {
+    // A body's input hides an outer value of the same name.
+    llvm::StringSet<> hidden;
+    for (const onnx::ValueInfoProto &input : attribute.g().input())
+      hidden.insert(input.name());
+    auto visitOuter = [&](StringRef name) {
+      if (!hidden.contains(name))
+        visit(name);
+    };
     for (const onnx::NodeProto &inner : attribute.g().node())
-      forEachUse(inner, visit);
+      forEachUse(inner, visitOuter);
     for (const onnx::ValueInfoProto &output : attribute.g().output())
-      visit(output.name());
+      visitOuter(output.name());
   }
 }
 
@@ -246,13 +272,21 @@ FailureOr<SmallVector<Value>> GraphImporter::importCall(const onnx::NodeProto &c
                              [&](const std::string &name) { return scope.values.lookup(name); });
 }
 
+FailureOr<bool> GraphImporter::evaluateCondition(Node &node, Value condition) {
+  std::optional<Dims> truth = model.draft.sizes.evaluate(condition);
+  if (!truth || truth->size() != 1 || !truth->front().getConstant())
+    return node.emitError() << "the condition depends on tensor values or open sizes; expected one "
+                               "that follows from constants, from sizes that --dim fixes, or from "
+                               "inputs that --fix-input fixes";
+  return truth->front() != 0;
+}
+
 FailureOr<SmallVector<Value>> GraphImporter::importIf(const onnx::NodeProto &source, Node &node,
                                                       Scope &scope) {
-  std::optional<Dims> condition = model.draft.sizes.evaluate(node.getInput(0));
-  if (!condition || condition->size() != 1 || !condition->front().getConstant())
-    return node.emitError() << "the condition depends on tensor values or open sizes; expected one "
-                               "that follows from constants, or from sizes that --dim fixes";
-  StringRef taken = condition->front() == 0 ? "else_branch" : "then_branch";
+  FailureOr<bool> holds = evaluateCondition(node, node.getInput(0));
+  if (failed(holds))
+    return failure();
+  StringRef taken = *holds ? "then_branch" : "else_branch";
   auto branch = llvm::find_if(source.attribute(), [&](auto &each) { return each.name() == taken; });
   if (branch == source.attribute().end())
     return node.emitError() << "attribute '" << taken << "' is missing";
@@ -274,7 +308,8 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
                           << entry.inputs.most;
   inputs.resize(std::max(source.input_size(), entry.inputs.required));
   for (int i = 0; i < llvm::size(inputs); ++i) {
-    if (!inputs[i] && (i < entry.inputs.required || entry.inputs.most == Inputs::kAny))
+    bool isVariadic = entry.inputs.most == Inputs::kAny && name != "Loop";
+    if (!inputs[i] && (i < entry.inputs.required || isVariadic))
       return emitError(loc) << "input " << i << " is missing";
     if (model.narrowWidths.contains(inputs[i]) && !StringRef(name).ends_with("uantizeLinear") &&
         name != "Cast")
@@ -283,15 +318,20 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
   }
 
   Node node(source, loc, std::move(inputs), scope.opset, model);
-  if (!entry.import)
+  if (name == "If")
     return importIf(source, node, scope);
-  if (failed(entry.import(node)) || failed(node.checkComplete()) || failed(node.finish()))
+  LogicalResult imported = entry.import     ? entry.import(node)
+                           : name == "Loop" ? importLoop(node, scope)
+                                            : importScan(node, scope);
+  if (failed(imported) || failed(node.checkComplete()) || failed(node.finish()))
     return failure();
   return llvm::to_vector(node.getOutputs());
 }
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
   Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
+  if (failed(countImportedNode()))
+    return failure();
   SmallVector<Value> inputs;
   for (const std::string &name : source.input()) {
     FailureOr<Value> input = lookUp(loc, name, scope);

@@ -1,4 +1,5 @@
-// Nodes in an order that they can run in, with functions inlined and branches resolved.
+// Nodes in an order that they can run in, with functions inlined, branches resolved and loops
+// unrolled.
 
 #ifndef QUANTC_LIB_IMPORT_ONNX_GRAPH_H
 #define QUANTC_LIB_IMPORT_ONNX_GRAPH_H
@@ -24,7 +25,7 @@ struct Scope {
   llvm::StringMap<Value> values;
   /// Each is imported when it is first used.
   llvm::StringMap<onnx::TensorProto *> initializers;
-  /// The scope around a branch.
+  /// The scope around a branch or a loop's body.
   Scope *outer = nullptr;
   /// The attributes of the call, which nodes may refer to.
   llvm::StringMap<onnx::AttributeProto> attributes;
@@ -39,6 +40,10 @@ public:
   /// Reports every operator that is not supported. Branches are checked only if they are taken.
   LogicalResult checkOperators(const onnx::GraphProto &graph, int64_t opset);
   FailureOr<SmallVector<Value>> importGraph(const onnx::GraphProto &graph, Scope &scope);
+  /// Refuses to import a loop's body so often that the model would have too many nodes.
+  LogicalResult checkRepeats(const onnx::GraphProto &body, int64_t repeats);
+  /// Counts a node or a loop's step towards the same limit.
+  LogicalResult countImportedNode();
 
 private:
   using Unsupported = std::map<std::string, SmallVector<std::string>>;
@@ -52,12 +57,16 @@ private:
   FailureOr<SmallVector<Value>> importOperator(const onnx::NodeProto &source, Location loc,
                                                SmallVector<Value> inputs, Scope &scope);
   FailureOr<SmallVector<Value>> importIf(const onnx::NodeProto &source, Node &node, Scope &scope);
+  LogicalResult importLoop(Node &node, Scope &scope);
+  LogicalResult importScan(Node &node, Scope &scope);
+  FailureOr<bool> evaluateCondition(Node &node, Value condition);
   FailureOr<SmallVector<Value>> importCall(const onnx::NodeProto &call, Location loc,
                                            ArrayRef<Value> inputs, const Scope &caller);
 
   ModelState &model;
   std::map<std::string, const onnx::FunctionProto *> functions;
   DenseSet<const onnx::FunctionProto *> checkedFunctions;
+  int64_t importedNodes = 0;
 };
 
 } // namespace mlir::qc::onnx_import

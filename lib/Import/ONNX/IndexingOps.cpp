@@ -143,14 +143,63 @@ static LogicalResult importTrilu(Node &node) {
   return node.setOutput(triangle(node, node[0], diagonal, node.getFlag("upper", true)));
 }
 
+Value onnx_import::checkLengths(Node &node, Value lengths, const Dim &most) {
+  // A lookup checks its index, but would count a negative one from the end.
+  Expr wide = Expr(node, lengths).cast(node.getI64Type());
+  Value indices = select(wide < 0, wide.with(node.sizeScalar(most + 1)), wide);
+  return node.create<GatherOp>(node.iota(most + 1), indices, 0);
+}
+
+static LogicalResult importReverseSequence(Node &node) {
+  int64_t time = node.getInt("time_axis", 0), batch = node.getInt("batch_axis", 1);
+  if (!node.checkRank(node[0], 2, kMaxRank, "an input") ||
+      !node.checkRank(node[1], 1, 1, "lengths") ||
+      !node.check((time == 0 && batch == 1) || (time == 1 && batch == 0),
+                  "time_axis and batch_axis must be 0 and 1") ||
+      failed(node.getDraft().unify(node.getLoc(), getDims(node[0])[batch], getDims(node[1])[0])))
+    return failure();
+  Dims dims = getDims(node[0]);
+  Expr lengths(node, alongAxis(node, checkLengths(node, node[1], dims[time]), batch, 2));
+  Expr steps(node, alongAxis(node, node.iota(dims[time]), time, 2));
+  std::array<Value, 2> indices;
+  indices[time] = select(steps < lengths, lengths - 1 - steps, steps);
+  indices[batch] = alongAxis(node, node.iota(dims[batch]), batch, 2);
+  return node.setOutput(gatherAt(node, node[0], indices));
+}
+
+static LogicalResult importTensorScatter(Node &node) {
+  int64_t rank = getRank(node[0]);
+  bool wraps = node.getChoice("mode", {"linear", "circular"}) == 1;
+  FailureOr<int64_t> axis = node.getAxis(-2, rank);
+  if (failed(axis) || !node.check(*axis > 0, "the axis cannot be that of the batch") ||
+      !node.checkRank(node[1], rank, rank, "an update"))
+    return failure();
+  Dims dims = getDims(node[0]);
+  Expr positions(node, node.iota(getDims(node[1])[*axis]));
+  if (Value starts = node.getInput(2)) {
+    starts = wraps ? starts : checkLengths(node, starts, dims[*axis]);
+    positions = positions + positions.with(alongAxis(node, starts, 0, 2));
+  }
+  if (wraps)
+    positions = modulo(positions, {node, node.sizeScalar(dims[*axis])}, /*floors=*/true);
+  Value rows = alongAxis(node, node.iota(dims[0]), 0, 2), cache = moveAxis(node, node[0], *axis, 1);
+  cache = scatterAt(node, cache, {rows, positions}, moveAxis(node, node[1], *axis, 1),
+                    Combiner::Replace);
+  return node.setOutput(moveAxis(node, cache, 1, *axis));
+}
+
 void onnx_import::registerIndexingOps(OperatorTable &table) {
   table.add("Gather", Opsets{1}, Inputs{2}, importGather);
   table.add("GatherElements", Opsets{11}, Inputs{2}, importGatherElements);
   table.add("GatherND", Opsets{11}, Inputs{2}, importGatherND);
   table.add("OneHot", Opsets{9}, Inputs{3}, importOneHot);
+  table.add("ReverseSequence", Opsets{10}, Inputs{2}, importReverseSequence);
+  table.add("Scatter", Opsets{9}, Inputs{3}, importScatterElements);
   table.add("ScatterElements", Opsets{11}, Inputs{3}, importScatterElements);
   table.add("ScatterND", Opsets{11}, Inputs{3}, importScatterND);
   table.add("Slice", Opsets{1}, Inputs{1, 5}, importSlice);
   table.add("Split", Opsets{2}, Inputs{1, 2}, importSplit);
+  table.add("TensorScatter", Opsets{24}, Inputs{2, 3}, importTensorScatter);
   table.add("Trilu", Opsets{14}, Inputs{1, 2}, importTrilu);
+  table.addMicrosoft("Trilu", Inputs{1, 2}, importTrilu);
 }

@@ -36,6 +36,13 @@ FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
   return toConstants(*sizes, "input " + Twine(index));
 }
 
+FailureOr<int64_t> Node::getConstantInt(size_t index) {
+  FailureOr<SmallVector<int64_t>> list = getConstantInts(index);
+  if (failed(list) || !check(list->size() == 1, "expected one number as input " + Twine(index)))
+    return failure();
+  return list->front();
+}
+
 FailureOr<SmallVector<double>> Node::getConstantNumbers(size_t index) {
   if (!getInput(index))
     return SmallVector<double>();
@@ -109,6 +116,17 @@ SmallVector<float> Node::getFloats(StringRef name) {
   return attribute ? llvm::to_vector(attribute->floats()) : SmallVector<float>();
 }
 
+SmallVector<std::string> Node::getStrings(StringRef name) {
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::STRINGS);
+  return attribute ? llvm::to_vector(attribute->strings()) : SmallVector<std::string>();
+}
+
+const onnx::GraphProto *Node::getGraph(StringRef name) {
+  const AttributeProto *attribute = takeAttr(name, AttributeProto::GRAPH);
+  return check(attribute != nullptr, "attribute '" + name + "' is missing") ? &attribute->g()
+                                                                            : nullptr;
+}
+
 size_t Node::getChoice(StringRef name, ArrayRef<StringRef> choices) {
   std::string given = getString(name, choices.front());
   const StringRef *found = llvm::find(choices, given);
@@ -135,6 +153,10 @@ void Node::requireDefault(StringRef name, int64_t fallback) {
 }
 
 FailureOr<Type> Node::getElementType(int64_t dataType) {
+  if (dataType == onnx::TensorProto::DOUBLE) {
+    warnOfDoubles(getLoc(), model);
+    return getF32Type();
+  }
   if (Type element = hasFailed ? Type() : importElementType(getLoc(), dataType))
     return element;
   return failure();
@@ -150,6 +172,8 @@ LogicalResult Node::setOutputs(ArrayRef<Value> values) {
 }
 
 LogicalResult Node::checkComplete() {
+  if (opset < 6)
+    readAttrs.insert("consumed_inputs"); // A hint on reusing memory.
   for (const AttributeProto &attribute : proto.attribute())
     if (!readAttrs.contains(attribute.name()))
       return emitError() << "attribute '" << attribute.name() << "' is not supported";

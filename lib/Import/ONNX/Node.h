@@ -8,6 +8,7 @@
 
 namespace onnx {
 class AttributeProto;
+class GraphProto;
 class NodeProto;
 } // namespace onnx
 
@@ -22,6 +23,9 @@ struct ModelState {
   SideFiles &sideFiles;
   /// The bits of each value that ONNX keeps in less than the byte that it has here.
   DenseMap<Value, unsigned> narrowWidths;
+  bool hasWarnedOfDoubles = false;
+  /// The random nodes so far. One without a seed draws by its number.
+  uint64_t randomNodes = 0;
 };
 
 /// Accessors report their own errors. One that cannot return failure gives its fallback.
@@ -41,6 +45,8 @@ public:
   /// An input's elements, which must follow from the sizes of the model's inputs.
   FailureOr<Dims> getSizes(size_t index);
   FailureOr<SmallVector<int64_t>> getConstantInts(size_t index);
+  /// The same, for an input of one element.
+  FailureOr<int64_t> getConstantInt(size_t index);
   /// An input's elements, which must be constant; empty if it is omitted.
   FailureOr<SmallVector<double>> getConstantNumbers(size_t index);
   /// A list that is an attribute before opset `since`, and an input from then on; empty if absent.
@@ -60,7 +66,10 @@ public:
   /// These are empty or null if the attribute is absent.
   SmallVector<int64_t> getInts(StringRef name);
   SmallVector<float> getFloats(StringRef name);
+  SmallVector<std::string> getStrings(StringRef name);
   Value getTensor(StringRef name);
+  /// Null after an error, which includes that the attribute is absent.
+  const onnx::GraphProto *getGraph(StringRef name);
   /// Refuses an integer attribute unless it has its default.
   void requireDefault(StringRef name, int64_t fallback);
   /// The attribute `axis`, made non-negative.

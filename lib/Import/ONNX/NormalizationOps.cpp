@@ -32,9 +32,13 @@ static LogicalResult importRMSNormalization(Node &node) {
 }
 
 static LogicalResult importBatchNormalization(Node &node) {
-  node.requireDefault("spatial", 1);
+  if (node.getOpset() < 7 && !node.getFlag("is_test"))
+    return node.emitError() << "training mode needs opset 14; export the model in evaluation mode";
   float epsilon = getEpsilon(node), momentum = node.getFloat("momentum", 0.9F);
   Expr x = node[0];
+  // Some exporters say that the statistics are for each position, and give them for each channel.
+  if (!node.getFlag("spatial", true) && getRank(node[1]) > 1)
+    return node.setOutput(scaleAndShift((x - node[3]) / sqrt(node[4] + epsilon), node[1], node[2]));
   if (!node.getFlag("training_mode"))
     return node.setOutput(batchNorm(x, node[1], node[2], node[3], node[4], epsilon));
   if (!node.checkRank(x, 2, kMaxRank, "an input"))
@@ -139,19 +143,45 @@ static LogicalResult importEmbedLayerNormalization(Node &node) {
   return node.setOutputs({normalizeHidden(node, sum, scale, shift), lengths, sum});
 }
 
+static LogicalResult importMeanVarianceNormalization(Node &node) {
+  SmallVector<int64_t> given =
+      node.hasAttr("axes") ? node.getInts("axes") : SmallVector<int64_t>{0, 2, 3};
+  if (given.empty())
+    given = llvm::to_vector(llvm::seq(getRank(node[0])));
+  FailureOr<SmallVector<int64_t>> axes = node.normalizeAxes(given, getRank(node[0]));
+  if (failed(axes))
+    return failure();
+  Expr centered = node[0] - mean(node[0], *axes);
+  return node.setOutput(centered /
+                        (sqrt(mean(centered * centered, *axes)) + node.getFloat("epsilon", 1e-9F)));
+}
+
+static LogicalResult importSkipSimplifiedLayerNormalization(Node &node) {
+  Expr sum = scaleAndShift(node[0] + node[1], {}, node.getInput(3));
+  if (!node.checkRank(sum, 1, kMaxRank, "an input"))
+    return failure();
+  Expr normal = rmsNorm(sum, getRank(sum) - 1, getEpsilon(node, 1e-12F));
+  return node.setOutputs({normal * node[2], {}, {}, sum});
+}
+
 void onnx_import::registerNormalizationOps(OperatorTable &table) {
-  table.add("BatchNormalization", Opsets{7}, Inputs{5}, importBatchNormalization,
-            "Training mode from opset 14; `spatial` is 1");
+  table.add("BatchNormalization", Opsets{1}, Inputs{5}, importBatchNormalization,
+            "Training mode from opset 14");
   table.add("GroupNormalization", Opsets{18}, Inputs{3}, importGroupNormalization);
-  table.add("InstanceNormalization", Opsets{6}, Inputs{3}, importInstanceNormalization);
+  table.add("InstanceNormalization", Opsets{1}, Inputs{3}, importInstanceNormalization);
   // ONNX Runtime's optimizer writes this into models of any opset.
   table.add("LayerNormalization", Opsets{1}, Inputs{2, 3}, importLayerNormalization);
   table.add("LpNormalization", Opsets{1}, Inputs{1}, importLpNormalization);
   table.add("LRN", Opsets{1}, Inputs{1}, importLRN);
+  table.add("MeanVarianceNormalization", Opsets{9}, Inputs{1}, importMeanVarianceNormalization);
   table.add("RMSNormalization", Opsets{23}, Inputs{2}, importRMSNormalization);
+  table.add("SimplifiedLayerNormalization", Opsets{1}, Inputs{2}, importRMSNormalization,
+            "No `inv_std_var`");
   table.addMicrosoft("EmbedLayerNormalization", Inputs{1, 9}, importEmbedLayerNormalization<false>);
   table.addMicrosoft("QEmbedLayerNormalization", Inputs{1, 18},
                      importEmbedLayerNormalization<true>);
   table.addMicrosoft("SkipLayerNormalization", Inputs{3, 5}, importSkipLayerNormalization,
                      "No `mean` or `inv_std_var`");
+  table.addMicrosoft("SkipSimplifiedLayerNormalization", Inputs{3, 4},
+                     importSkipSimplifiedLayerNormalization, "No `mean` or `inv_std_var`");
 }

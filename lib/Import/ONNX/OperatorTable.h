@@ -24,7 +24,7 @@ public:
   struct Entry {
     Opsets opsets;
     Inputs inputs;
-    /// Null for If, which the graph resolves.
+    /// Null for If, Loop and Scan, which the graph resolves.
     LogicalResult (*import)(Node &);
     /// For the manual: what the operator needs beyond ONNX's own rules.
     StringRef limit;
@@ -47,15 +47,21 @@ public:
 void registerActivationOps(OperatorTable &table);
 void registerAttentionOps(OperatorTable &table);
 void registerElementwiseOps(OperatorTable &table);
+void registerFusedOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
 void registerNormalizationOps(OperatorTable &table);
 void registerProductOps(OperatorTable &table);
 void registerQLinearOps(OperatorTable &table);
 void registerQuantizationOps(OperatorTable &table);
+void registerRandomOps(OperatorTable &table);
+void registerRecurrentOps(OperatorTable &table);
 void registerReductionOps(OperatorTable &table);
 void registerResizeOps(OperatorTable &table);
+void registerSamplingOps(OperatorTable &table);
 void registerShapeOps(OperatorTable &table);
+void registerSignalOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);
+void registerTrigonometricOps(OperatorTable &table);
 void registerWindowOps(OperatorTable &table);
 
 // The float operators that quantized ones are built on. They read the node's attributes.
@@ -64,6 +70,11 @@ Value gemm(Node &node, Value lhs, Value rhs, Value bias);
 Value convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint = {},
                Value weightZeroPoint = {});
 Value averagePool(Node &node, Value x);
+
+/// The lengths of sequences as `i64`. One that is negative or above `most` fails the run.
+Value checkLengths(Node &node, Value lengths, const Dim &most);
+/// The floats nearest to `element(0)`, `element(1)` and so on, in row-major order.
+Value tabulate(Node &node, ArrayRef<int64_t> shape, function_ref<double(int64_t)> element);
 
 /// Dequantizes by a scale and an optional zero point, which are single values or run along `axis`.
 Value dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis = 0);

@@ -71,6 +71,8 @@ Value onnx_import::gemm(Node &node, Value lhs, Value rhs, Value bias) {
 }
 
 static LogicalResult importGemm(Node &node) {
+  if (node.getOpset() < 7)
+    node.getFlag("broadcast"); // It only permits what later opsets always do.
   return node.setOutput(gemm(node, node[0], node[1], node.getInput(2)));
 }
 
@@ -91,7 +93,7 @@ static LogicalResult importEinsum(Node &node) {
 
 void onnx_import::registerProductOps(OperatorTable &table) {
   table.add("Einsum", Opsets{12}, Inputs{1, Inputs::kAny}, importEinsum);
-  table.add("Gemm", Opsets{7}, Inputs{2, 3}, importGemm);
+  table.add("Gemm", Opsets{1}, Inputs{2, 3}, importGemm);
   table.add("MatMul", Opsets{1}, Inputs{2}, importMatMul);
   table.add("MatMulInteger", Opsets{10}, Inputs{2, 4}, importMatMulInteger);
   table.addMicrosoft("DynamicQuantizeMatMul", Inputs{3, 5}, importDynamicQuantizeMatMul);

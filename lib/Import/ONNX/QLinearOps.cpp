@@ -26,9 +26,15 @@ static LogicalResult importQLinearMatMul(Node &node) {
   return node.setOutput(quantize(node, matmul(node, lhs, rhs), node[6], node[7], {}, -2));
 }
 
+/// The weights have their channels first even where the input has them last.
 static LogicalResult importQLinearConv(Node &node) {
-  Value x = dequantizeInput(node, 0, 1), weights = dequantizeInput(node, 3, 0);
-  return finishQuantized(node, convolve(node, x, weights, dequantizeBias(node, 8)), 6);
+  if (!node.checkRank(node[0], 3, 5, "an input"))
+    return failure();
+  int64_t channels = node.getFlag("channels_last") ? getRank(node[0]) - 1 : 1;
+  Value x = moveAxis(node, dequantizeInput(node, 0, channels), channels, 1);
+  Value weights = dequantizeInput(node, 3, 0);
+  Value sums = convolve(node, x, weights, dequantizeBias(node, 8));
+  return finishQuantized(node, moveAxis(node, sums, 1, channels), 6);
 }
 
 static LogicalResult importQGemm(Node &node) {
@@ -95,6 +101,7 @@ void onnx_import::registerQLinearOps(OperatorTable &table) {
   table.addMicrosoft("QLinearAdd", Inputs{2, 8}, importQLinearBinary<AddOp>);
   table.addMicrosoft("QLinearAveragePool", Inputs{2, 5}, importQLinearPool</*IsGlobal=*/false>);
   table.addMicrosoft("QLinearConcat", Inputs{5, Inputs::kAny}, importQLinearConcat);
+  table.addMicrosoft("QLinearConv", Inputs{8, 9}, importQLinearConv);
   table.addMicrosoft("QLinearGlobalAveragePool", Inputs{5}, importQLinearPool</*IsGlobal=*/true>);
   table.addMicrosoft("QLinearLeakyRelu", Inputs{2, 5}, importQLinearLeakyRelu);
   table.addMicrosoft("QLinearMul", Inputs{2, 8}, importQLinearBinary<MulOp>);

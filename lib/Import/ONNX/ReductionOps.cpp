@@ -18,6 +18,10 @@ static Expr reduceL2(Expr x, Axes axes) {
   return sqrt(reduceSumSquare(x.cast(x.getComposer().getF32Type()), axes)).cast(x.getElement());
 }
 
+static Expr reduceLogSum(Expr x, Axes axes) {
+  return log(reduceSum(x.cast(x.getComposer().getF32Type()), axes)).cast(x.getElement());
+}
+
 static Expr reduceLogSumExp(Expr x, Axes axes) {
   Expr real = x.cast(x.getComposer().getF32Type()), peak = reduceMax(real, axes);
   peak = select(abs(peak) < INFINITY, peak, 0);
@@ -83,6 +87,7 @@ void onnx_import::registerReductionOps(OperatorTable &table) {
   table.add("CumSum", Opsets{11}, Inputs{2}, importCumSum);
   table.add("ReduceL1", Opsets{1}, Inputs{1, 2}, importReduce<reduceL1>);
   table.add("ReduceL2", Opsets{1}, Inputs{1, 2}, importReduce<reduceL2>);
+  table.add("ReduceLogSum", Opsets{1}, Inputs{1, 2}, importReduce<reduceLogSum>);
   table.add("ReduceLogSumExp", Opsets{1}, Inputs{1, 2}, importReduce<reduceLogSumExp>);
   table.add("ReduceMax", Opsets{1}, Inputs{1, 2}, importReduce<reduceMax>);
   table.add("ReduceMean", Opsets{1}, Inputs{1, 2}, importReduce<mean>);

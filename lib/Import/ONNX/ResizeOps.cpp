@@ -1,4 +1,4 @@
-// Resize: the sizes of its result, and where in the input each position lies.
+// Resize and Upsample: the sizes of the result, and where in the input each position lies.
 
 #include "OperatorTable.h"
 
@@ -56,7 +56,12 @@ public:
     for (const ResizedAxis &along : axes)
       if (changes(along))
         resampled.push_back(locateSources(along));
-    Expr result(node, resample(node, x, resampled, {filter, cubicSlope, excludesOutside}));
+    Type element = getElementTypeOrSelf(x);
+    bool rounds = !element.isF32() && filter != Filter::Nearest && !resampled.empty();
+    Value samples = rounds ? node.cast(x, node.getF32Type()) : x;
+    Expr result(node, resample(node, samples, resampled, {filter, cubicSlope, excludesOutside}));
+    if (rounds)
+      result = result.apply<RoundOp>().cast(element);
     for (const ResizedAxis &along : axes) {
       if (!crops() || !changes(along))
         continue;
@@ -250,7 +255,25 @@ static LogicalResult importResize(Node &node) {
   return node.setOutput(resizer.resize(result, axes));
 }
 
+static LogicalResult importUpsample(Node &node) {
+  if (!node.check(node.getOpset() < 11, "Resize replaces this operator from opset 10 on"))
+    return failure();
+  Resizer resizer(node);
+  FailureOr<SmallVector<double>> scales = node.getOpset() < 9
+                                              ? llvm::to_vector_of<double>(node.getFloats("scales"))
+                                              : node.getConstantNumbers(1);
+  if (failed(scales) ||
+      !node.check(llvm::size(*scales) == getRank(node[0]), "expected a scale for each axis"))
+    return failure();
+  std::vector<ResizedAxis> axes;
+  for (int64_t axis : llvm::seq(getRank(node[0])))
+    axes.push_back({axis, getDims(node[0])[axis]});
+  if (failed(applyScales(node, axes, *scales)))
+    return failure();
+  return node.setOutput(resizer.resize(node[0], axes));
+}
+
 void onnx_import::registerResizeOps(OperatorTable &table) {
-  table.add("Resize", Opsets{10}, Inputs{1, 4}, importResize,
-            "Scales and region are constant; only `nearest` takes integers");
+  table.add("Resize", Opsets{10}, Inputs{1, 4}, importResize, "Scales and region are constant");
+  table.add("Upsample", Opsets{7}, Inputs{1, 2}, importUpsample, "Scales are constant");
 }

@@ -12,7 +12,8 @@ using namespace mlir::qc::onnx_import;
 static LogicalResult importReshape(Node &node) {
   Dims from = getDims(node.getInput(0));
   bool zeroIsLiteral = node.getInt("allowzero", 0) != 0;
-  FailureOr<Dims> requested = node.getSizes(1);
+  FailureOr<Dims> requested =
+      node.getOpset() < 5 ? node.getList("shape", 1, /*since=*/5) : node.getSizes(1);
   if (failed(requested))
     return failure();
 
@@ -120,9 +121,9 @@ static LogicalResult importBlockShuffle(Node &node) {
 
 static LogicalResult importConcat(Node &node) {
   Value first = node.getInput(0);
-  if (!node.hasAttr("axis"))
+  if (node.getOpset() >= 4 && !node.hasAttr("axis"))
     return node.emitError() << "attribute 'axis' is missing";
-  FailureOr<int64_t> axis = node.getAxis(0, getRank(first));
+  FailureOr<int64_t> axis = node.getAxis(1, getRank(first));
   if (failed(axis))
     return failure();
   return node.setOutput(concat(node, node.getInputs(), *axis));
@@ -151,13 +152,31 @@ static LogicalResult importPad(Node &node) {
   return node.setOutput(pad(node, node[0], before, after, border, fill));
 }
 
+static LogicalResult importCenterCropPad(Node &node) {
+  int64_t rank = getRank(node[0]);
+  FailureOr<Dims> sizes = node.getSizes(1);
+  FailureOr<SmallVector<int64_t>> axes = node.normalizeAxes(
+      node.hasAttr("axes") ? node.getInts("axes") : llvm::to_vector(llvm::seq(rank)), rank);
+  if (failed(sizes) || failed(axes) ||
+      !node.check(sizes->size() == axes->size(), "expected a size for each axis"))
+    return failure();
+  Dims before(rank, 0), after = before;
+  for (auto [axis, size] : llvm::zip(*axes, *sizes)) {
+    Dim growth = size - getDims(node[0])[axis];
+    before[axis] = node.getDraft().sizes.truncatedQuotient(growth, 2);
+    after[axis] = growth - before[axis];
+  }
+  return node.setOutput(pad(node, node[0], before, after));
+}
+
 void onnx_import::registerShapeOps(OperatorTable &table) {
-  table.add("Concat", Opsets{4}, Inputs{1, Inputs::kAny}, importConcat);
+  table.add("CenterCropPad", Opsets{18}, Inputs{2}, importCenterCropPad);
+  table.add("Concat", Opsets{1}, Inputs{1, Inputs::kAny}, importConcat);
   table.add("DepthToSpace", Opsets{1}, Inputs{1}, importBlockShuffle</*ToSpace=*/true>);
   table.add("Expand", Opsets{8}, Inputs{2}, importExpand);
   table.add("Flatten", Opsets{1}, Inputs{1}, importFlatten);
   table.add("Pad", Opsets{2}, Inputs{1, 4}, importPad);
-  table.add("Reshape", Opsets{5}, Inputs{2}, importReshape);
+  table.add("Reshape", Opsets{1}, Inputs{1, 2}, importReshape);
   table.add("SpaceToDepth", Opsets{1}, Inputs{1}, importBlockShuffle</*ToSpace=*/false>);
   table.add("Squeeze", Opsets{1}, Inputs{1, 2}, importSqueeze);
   table.add("Tile", Opsets{6}, Inputs{2}, importTile);

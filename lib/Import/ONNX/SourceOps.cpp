@@ -88,9 +88,21 @@ static LogicalResult importRange(Node &node) {
   return node.setOutput(node.create<CastOp>(values, getElementTypeOrSelf(node.getInput(0))));
 }
 
+static LogicalResult importEyeLike(Node &node) {
+  FailureOr<Type> element =
+      node.hasAttr("dtype") ? node.getElementType(node.getInt("dtype", 0)) : node[0].getElement();
+  if (failed(element) || !node.checkRank(node[0], 2, 2, "an input"))
+    return failure();
+  Dims dims = getDims(node[0]);
+  Expr offsets = compose::keyOffsets(node, dims[0], dims[1]);
+  return node.setOutput(
+      equal(offsets, {node, node.sizeScalar(node.getInt("k", 0))}).cast(*element));
+}
+
 void onnx_import::registerSourceOps(OperatorTable &table) {
   table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "Not sparse");
   table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
+  table.add("EyeLike", Opsets{9}, Inputs{1}, importEyeLike);
   table.add("Range", Opsets{11}, Inputs{3}, importRange, "The delta is constant");
   table.add("Shape", Opsets{1}, Inputs{1}, importShape);
   table.add("Size", Opsets{1}, Inputs{1}, importSize);

@@ -171,6 +171,24 @@ static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, Side
   return bits ? std::optional(widenFloats(*bits, format)) : std::nullopt;
 }
 
+void onnx_import::warnOfDoubles(Location loc, ModelState &model) {
+  if (!std::exchange(model.hasWarnedOfDoubles, true))
+    emitWarning(loc, "float64 is computed in float32, here and in the rest of the model");
+}
+
+static std::optional<Tensor> importDoubles(Location loc, TensorProto &proto, SideFiles &sideFiles) {
+  proto.set_data_type(TensorProto::UINT64);
+  for (double value : proto.double_data())
+    proto.add_uint64_data(llvm::bit_cast<uint64_t>(value));
+  std::optional<Tensor> bits = importTensor(loc, proto, sideFiles);
+  if (!bits)
+    return {};
+  Tensor tensor(Float32Type::get(loc.getContext()), bits->getShape());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    tensor.setFloat(i, static_cast<float>(llvm::bit_cast<double>(bits->getInt(i))));
+  return tensor;
+}
+
 static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, SideFiles &sideFiles,
                                           unsigned width, Type element) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
@@ -194,11 +212,15 @@ static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, Side
 
 Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &model) {
   auto [width, byte] = getNarrowType(loc.getContext(), proto.data_type());
+  if (proto.data_type() == TensorProto::DOUBLE)
+    warnOfDoubles(loc, model);
   std::optional<Tensor> tensor;
   if (width)
     tensor = importPacked(loc, proto, model.sideFiles, width, byte);
   else if (proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16)
     tensor = importHalves(loc, proto, model.sideFiles);
+  else if (proto.data_type() == TensorProto::DOUBLE)
+    tensor = importDoubles(loc, proto, model.sideFiles);
   else
     tensor = importTensor(loc, proto, model.sideFiles);
   if (!tensor)

@@ -2,6 +2,8 @@
 
 #include "OperatorTable.h"
 
+#include "quantc/Import/WindowPositions.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
@@ -35,16 +37,10 @@ static void sharePadding(Dim &before, Dim &after, const Dim &total, bool favours
   (favoursEnd ? after : before) = total - Dim::floorDiv(total, 2);
 }
 
-/// Without weights, the sizes of the windows are the attribute `kernel_shape`.
-static FailureOr<Sliding> getSliding(Node &node, Value x, Value weights = {}) {
-  if (!node.checkRank(x, 3, 5, "an input") ||
-      (weights && !node.checkRank(weights, getRank(x), getRank(x), "weights")) ||
-      !node.check(weights || node.hasAttr("kernel_shape"), "attribute 'kernel_shape' is missing"))
-    return failure();
-  size_t rank = getRank(x) - 2;
-  SmallVector<int64_t> sizes = getBoundedInts(node, "kernel_shape", rank, 1);
-  if (weights)
-    sizes.assign(cast<ShapedType>(weights.getType()).getShape().drop_front(2));
+/// Windows of these sizes, over positions of the sizes `extents`.
+static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents,
+                                         ArrayRef<int64_t> sizes) {
+  size_t rank = sizes.size();
   SmallVector<int64_t> steps = getBoundedInts(node, "strides", rank, 1);
   SmallVector<int64_t> dilations = getBoundedInts(node, "dilations", rank, 1);
   SmallVector<int64_t> pads = getBoundedInts(node, "pads", 2 * rank, 0);
@@ -57,12 +53,29 @@ static FailureOr<Sliding> getSliding(Node &node, Value x, Value weights = {}) {
       return failure();
     Dim &before = sliding.before.emplace_back(mode == AutoPad::NotSet ? pads[i] : 0);
     Dim &after = sliding.after.emplace_back(mode == AutoPad::NotSet ? pads[rank + i] : 0);
-    Dim size = getDims(x)[2 + i];
+    const Dim &size = extents[i];
     Dim reach = (Dim::ceilDiv(size, window.step) - 1) * window.step + window.getSpan();
     if (mode >= AutoPad::SameUpper)
       sharePadding(before, after, Dim::max(reach - size, 0), mode == AutoPad::SameUpper);
   }
-  sliding.roundsUp = !weights && node.getFlag("ceil_mode") && mode == AutoPad::NotSet;
+  return sliding;
+}
+
+/// Without weights, the sizes of the windows are the attribute `kernel_shape`.
+static FailureOr<Sliding> getSliding(Node &node, Value x, Value weights = {}) {
+  if (!node.checkRank(x, 3, 5, "an input") ||
+      (weights && !node.checkRank(weights, getRank(x), getRank(x), "weights")) ||
+      !node.check(weights || node.hasAttr("kernel_shape"), "attribute 'kernel_shape' is missing"))
+    return failure();
+  size_t rank = getRank(x) - 2;
+  SmallVector<int64_t> sizes = getBoundedInts(node, "kernel_shape", rank, 1);
+  if (weights)
+    sizes.assign(cast<ShapedType>(weights.getType()).getShape().drop_front(2));
+  Dims dims = getDims(x);
+  FailureOr<Sliding> sliding = getSlidingOver(node, ArrayRef(dims).drop_front(2), sizes);
+  if (succeeded(sliding))
+    sliding->roundsUp =
+        !weights && node.getFlag("ceil_mode") && getAutoPad(node) == AutoPad::NotSet;
   return sliding;
 }
 
@@ -125,11 +138,80 @@ static LogicalResult importAveragePool(Node &node) {
 }
 
 static LogicalResult importMaxPool(Node &node) {
-  node.getFlag("storage_order"); // Concerns only the indices.
+  bool countsColumnsFirst = node.getFlag("storage_order");
   FailureOr<Sliding> sliding = getSliding(node, node[0]);
   if (failed(sliding))
     return failure();
-  return node.setOutput(maxPool(node, node[0], *sliding));
+  Value largest = maxPool(node, node[0], *sliding);
+  if (!node.wantsOutput(1))
+    return node.setOutput(largest);
+  Dims dims = getDims(node[0]);
+  Expr positions(node, node.reshape(maxPoolPositions(node, node[0], *sliding), getDims(largest)));
+  if (countsColumnsFirst) {
+    Expr rest = std::exchange(positions, {node, node.sizeScalar(0)});
+    for (const Dim &each : llvm::reverse(llvm::drop_begin(dims, 2))) {
+      Expr size(node, node.sizeScalar(each));
+      positions = positions * size + modulo(rest, size, /*floors=*/false);
+      rest = rest / size;
+    }
+  }
+  // The indices count through the whole tensor.
+  Dims planes(dims.size(), 1);
+  llvm::copy(ArrayRef(dims).take_front(2), planes.begin());
+  Expr plane(node, node.reshape(node.iota(product(planes)), planes));
+  Expr area(node, node.sizeScalar(product(ArrayRef(dims).drop_front(2))));
+  return node.setOutputs({largest, plane * area + positions});
+}
+
+static LogicalResult importNhwcMaxPool(Node &node) {
+  if (!node.checkRank(node[0], 3, 5, "an input"))
+    return failure();
+  int64_t last = getRank(node[0]) - 1;
+  Value x = moveAxis(node, node[0], last, 1);
+  FailureOr<Sliding> sliding = getSliding(node, x);
+  if (failed(sliding))
+    return failure();
+  return node.setOutput(moveAxis(node, maxPool(node, x, *sliding), 1, last));
+}
+
+static LogicalResult importMaxUnpool(Node &node) {
+  FailureOr<Sliding> sliding = getSliding(node, node[0]);
+  if (failed(sliding))
+    return failure();
+  FailureOr<Dims> dims = node.getInput(2) ? node.getSizes(2) : getDims(node[0]);
+  if (failed(dims))
+    return failure();
+  if (!node.getInput(2))
+    for (auto [size, window, before, after] :
+         llvm::zip(llvm::drop_begin(*dims, 2), sliding->windows, sliding->before, sliding->after))
+      size = (size - 1) * window.step + window.getSpan() - before - after;
+  Value zeros = broadcast(node, node.scalarLike(node[0], 0), *dims);
+  Value flat = scatterAt(node, node.reshape(zeros, product(*dims)), node.getInput(1), node[0],
+                         Combiner::Replace);
+  return node.setOutput(node.reshape(flat, *dims));
+}
+
+template <bool IsGlobal>
+static LogicalResult importLpPool(Node &node) {
+  auto order = static_cast<double>(node.getInt("p", 2));
+  FailureOr<Sliding> sliding = IsGlobal ? Sliding() : getSliding(node, node[0]);
+  if (failed(sliding) || !node.check(order > 0, "p must be positive"))
+    return failure();
+  Expr powers = power(abs(node[0]), {node, node.scalarLike(node[0], order)});
+  Expr sums = IsGlobal ? reduce(powers, Combiner::Add, getPositionAxes(powers))
+                       : powers.with(sumPool(node, powers, *sliding));
+  return node.setOutput(power(sums, {node, node.scalarLike(sums, 1 / order)}));
+}
+
+static LogicalResult importCol2Im(Node &node) {
+  FailureOr<Dims> image = node.getSizes(1);
+  FailureOr<SmallVector<int64_t>> block = node.getConstantInts(2);
+  if (failed(image) || failed(block) || !node.checkRank(node[0], 3, 3, "an input") ||
+      !node.check(image->size() == block->size(),
+                  "expected a block's size for each of the image's"))
+    return failure();
+  FailureOr<Sliding> sliding = getSlidingOver(node, *image, *block);
+  return failed(sliding) ? failure() : node.setOutput(foldWindows(node, node[0], *image, *sliding));
 }
 
 static LogicalResult importGlobalAveragePool(Node &node) {
@@ -141,11 +223,16 @@ static LogicalResult importGlobalMaxPool(Node &node) {
 }
 
 void onnx_import::registerWindowOps(OperatorTable &table) {
-  table.add("AveragePool", Opsets{7}, Inputs{1}, importAveragePool);
+  table.add("AveragePool", Opsets{1}, Inputs{1}, importAveragePool);
+  table.add("Col2Im", Opsets{18}, Inputs{3}, importCol2Im);
   table.add("Conv", Opsets{1}, Inputs{2, 3}, importConv);
   table.add("ConvInteger", Opsets{10}, Inputs{2, 4}, importConvInteger);
   table.add("ConvTranspose", Opsets{1}, Inputs{2, 3}, importConvTranspose);
   table.add("GlobalAveragePool", Opsets{1}, Inputs{1}, importGlobalAveragePool);
+  table.add("GlobalLpPool", Opsets{2}, Inputs{1}, importLpPool</*IsGlobal=*/true>);
   table.add("GlobalMaxPool", Opsets{1}, Inputs{1}, importGlobalMaxPool);
-  table.add("MaxPool", Opsets{1}, Inputs{1}, importMaxPool, "No `Indices`");
+  table.add("LpPool", Opsets{2}, Inputs{1}, importLpPool</*IsGlobal=*/false>);
+  table.add("MaxPool", Opsets{1}, Inputs{1}, importMaxPool);
+  table.add("MaxUnpool", Opsets{9}, Inputs{2, 3}, importMaxUnpool);
+  table.addMicrosoft("NhwcMaxPool", Inputs{1}, importNhwcMaxPool);
 }

@@ -52,9 +52,9 @@ def test_truncated_anywhere(tmp_path):
 
 def test_all_unsupported_operators_are_listed(tmp_path):
     graph = """(float[2] x) => (float[2] y) {
-        [first] a = Acosh(x) [second] b = Acosh(a) c = Relu(b) y = acme.Magic(c) }"""
+        [first] a = Det(x) [second] b = Det(a) c = Relu(b) y = acme.Magic(c) }"""
     assert refusal(save(tmp_path, graph)) == [
-        "error: operator Acosh is not supported; used by 'first', 'second'",
+        "error: operator Det is not supported; used by 'first', 'second'",
         "error: operator acme.Magic is not supported; used by 'y'",
     ]
 
@@ -74,7 +74,7 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("double[2] x", "y = Relu(x)", "input 'x': element type DOUBLE is not supported"),
         ("float[1,1,1,1,1,1,1,1,1] x", "y = Relu(x)", "rank 9 is above the limit of 8"),
         ("float[2] x", "y = Add(x,z) z = Relu(y)", "Add 'y': its inputs depend on a cycle"),
-        ("float[1,1,2] x", "y, i = MaxPool<kernel_shape=[1]>(x)", "output 'i' is not supported"),
+        ("float[1,1,2] x", "y, i = Relu(x)", "output 'i' is not supported"),
         ("float[1,1,2] x", "y = MaxPool<kernel_shape=[3]>(x)", "size 2 must be at least 3"),
         ("float[1,1,2] x", "y = Conv<strides=[0]>(x,x)", "expected 1 strides, each at least 1"),
         ("float[2] x", 'y = Gelu<approximate="x">(x)', "approximate 'x' is not one of none, tanh"),

@@ -121,6 +121,6 @@ def test_a_branch_that_sizes_decide(tmp_path):
           sizes = Shape(x) width = Gather(sizes,last) is_pair = Equal(width,two)
           y = If(is_pair) <
             then_branch = taken () => (float[n,2] a) <float k = {3}> { a = Mul(x,k) },
-            else_branch = other () => (float[n,2] b) { b = Acosh(x) }> }"""
+            else_branch = other () => (float[n,2] b) { b = Det(x) }> }"""
     )
     assert results(tmp_path, model, X) == [(3 * X).tolist()]
