@@ -37,7 +37,10 @@ static Expr maskByPosition(Node &node, Expr scores, const Dim &pastLength) {
 }
 
 static LogicalResult importAttention(Node &node) {
-  node.requireDefault("softmax_precision", 1);
+  if (FailureOr<Type> precision = node.getElementType(node.getInt("softmax_precision", 1));
+      failed(precision) ||
+      !node.check(precision->isF32(), "softmax_precision must be a float type"))
+    return failure();
   std::array<Value, 3> qkv;
   for (auto [index, x] : llvm::enumerate(qkv)) {
     int64_t heads = node.getInt(index == 0 ? "q_num_heads" : "kv_num_heads", 0);

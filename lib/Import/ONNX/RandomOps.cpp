@@ -25,9 +25,9 @@ static Expr drawBits(Node &node, ArrayRef<Dim> dims) {
     bits = bits * constant(0x94d049bb133111eb);
     return bits ^ (bits / 0x1p31);
   };
-  // The number of a node without a seed lies above the 32 bits of any seed.
-  uint64_t seed = node.hasAttr("seed") ? llvm::bit_cast<uint32_t>(node.getFloat("seed", 0))
-                                       : ++node.getModel().randomNodes << 32;
+  // The node's number is part of its seed, or else each step of a loop would draw the same values.
+  uint64_t seed =
+      ++node.getModel().randomNodes << 32 | llvm::bit_cast<uint32_t>(node.getFloat("seed", 0));
   for (const Dim &size : dims)
     node.requireAtLeast(size, 0);
   Expr counter = Expr(node, node.reshape(node.iota(product(dims)), dims)).cast(word) + 1;

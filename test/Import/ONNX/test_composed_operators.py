@@ -219,7 +219,8 @@ def test_random_operators(tmp_path):
     np.testing.assert_allclose(np.histogram(unit, 10, (0, 1))[0], 2000, 0.1)
     assert abs(np.corrcoef([wide[1:], unit[1:], unit[:-1]]) - np.eye(3)).max() < 0.03
     np.testing.assert_allclose(np.quantile(normal, [0.0228, 0.5, 0.8413]), [-2, 0, 1], atol=0.06)
-    np.testing.assert_allclose(scaled, normal * 3 + 1, atol=1e-5)
+    np.testing.assert_allclose([scaled.mean(), scaled.std()], [1, 3], atol=0.08)
+    assert abs(np.corrcoef(scaled, normal)[0, 1]) < 0.03
     assert coins.mean() == pytest.approx(0.3, abs=0.015)
     np.testing.assert_allclose(np.bincount(classes[0]), [5000, 0, 15000], 0.05)
 

@@ -138,6 +138,13 @@ def test_loop_that_cannot_be_unrolled(tmp_path, trips, condition, message):
     assert message in quantc("inspect", path, status=1).stderr
 
 
+def test_loop_without_a_condition_draws_anew_in_each_step(tmp_path):
+    nodes = """out = Loop<body = step (int64 i, bool go) => (bool more, float[1] drawn)
+        { more = Not(go) drawn = RandomUniform<shape=[1], seed=1.0>() }>(five, "")"""
+    (drawn,) = interpreted(build(tmp_path, "float[1] x", "int64 five = {5}", nodes))(normal(1))
+    assert len(set(drawn.flat)) == 5
+
+
 def test_scan(tmp_path):
     nodes = """out1, out2, out3 = Scan<num_scan_inputs=2, scan_input_axes=[1, 0],
         scan_input_directions=[0, 1], scan_output_axes=[-1, 0], scan_output_directions=[1, 0],
