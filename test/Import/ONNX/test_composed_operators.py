@@ -83,7 +83,8 @@ INTERPRETED = {
         "uint8[n,5,6,2] x",
         QUANTIZED + ", int8[3,2,1,2] w = {1, 2, 3, 4, -5, 6, -7, 8, 9, 10, 11, -12}",
         """out1 = com.microsoft.QLinearConv<channels_last=1, pads=[0,1,1,0]>(x,s, z, w, t, u, s, z)
-           out2 = com.microsoft.NhwcMaxPool<kernel_shape=[2,3], strides=[2,1], pads=[1,1,0,0]>(x)""",
+           out2 = com.microsoft.NhwcMaxPool<kernel_shape=[2,3], strides=[2,1], pads=[1,1,0,0]>
+               (x)""",
     ),
     "grid": (IMAGE + ", float[n,3,4,2] grid", "", grid_samples(["linear", "nearest", "cubic"])),
     "volume": ("float[n,2,3,4,5] x, float[n,2,3,2,3] grid", "", grid_samples(["linear"])),
