@@ -4,6 +4,7 @@ import pytest
 import torch
 import torchao.quantization
 from torch import nn
+from torch.ao import quantization
 
 import quantc
 
@@ -25,15 +26,20 @@ def test_weights_with_code_of_their_own():
     assert failure(model, torch.ones(20, 31)).startswith("cannot export module '1' (Linear")
 
 
+def before_a_quantized_layer(module):
+    """Export would otherwise step in for the tracer."""
+    return quantization.quantize_dynamic(nn.Sequential(module, nn.Linear(4, 4)))
+
+
 class NeedsAPlainSize(nn.Module):
     def forward(self, x):
         if not isinstance(x.size(0), int):
             raise ValueError("no plain size")
-        return x
+        return x.relu()
 
 
 def test_a_module_that_the_tracer_cannot_follow():
-    message = failure(nn.Sequential(NeedsAPlainSize()), X)
+    message = failure(before_a_quantized_layer(NeedsAPlainSize()), X)
     assert message.startswith("cannot trace module '0' (NeedsAPlainSize): ValueError: no plain")
     assert "the model runs, but not under the tracer" in message
 
@@ -59,7 +65,12 @@ class CallsPython(nn.Module):
 
 
 def test_a_trace_that_cannot_be_saved():
-    assert "Python function call 'Doubled'" in failure(CallsPython(), X)
+    assert "Python function call 'Doubled'" in failure(before_a_quantized_layer(CallsPython()), X)
+
+
+def test_export_steps_in_where_the_tracer_fails():
+    assert torch.equal(quantc.compile(NeedsAPlainSize(), X)(X), X)
+    assert torch.equal(quantc.compile(CallsPython(), X)(X), X * 2)
 
 
 @pytest.mark.parametrize(

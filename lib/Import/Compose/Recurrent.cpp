@@ -30,7 +30,7 @@ RecurrentState GruCell::operator()(Expr fed, RecurrentState state) const {
 }
 
 RecurrentState LstmCell::operator()(Expr fed, RecurrentState state) const {
-  Dim width = getDims(state.hidden).back();
+  Dim width = getDims(state.memory).back();
   Expr gates = fed + project(state.hidden), memory = fed.with(state.memory);
   auto open = [&](int64_t gate, int64_t peephole) {
     Expr sum = takeGates(gates, width, gate);

@@ -42,8 +42,8 @@ const OperatorTable &OperatorTable::get() {
     for (auto *add :
          {registerPythonOps, registerActivationOps, registerArithmeticOps, registerIndexingOps,
           registerLayerOps, registerMovementOps, registerQuantizationOps, registerQuantizedOps,
-          registerReductionOps, registerResamplingOps, registerShuffleOps, registerSourceOps,
-          registerTorchaoOps})
+          registerRecurrentOps, registerReductionOps, registerResamplingOps, registerShuffleOps,
+          registerSourceOps, registerTorchaoOps})
       add(all);
     return all;
   }();

@@ -148,6 +148,24 @@ static Object applyPool(Call &call) {
   return call.name.ends_with("indices") ? Object(List{result, {}}) : result;
 }
 
+/// A window as large as the input, as in `avg_pool2d(x, x.size()[2:])`, may have open sizes.
+static Object applyWholePool(Call &call) {
+  int64_t count = getPooledRank(call), rank = getRank(call["self"]);
+  Dims kernel = call.getSizes("kernel_size");
+  if (!call.checkRank(call["self"], count + 1, count + 2, "an input") ||
+      !call.check(
+          (kernel.size() == 1 || llvm::size(kernel) == count) &&
+              llvm::all_of(call.getInts("padding"), [](int64_t each) { return each == 0; }) &&
+              llvm::all_of(call.getInts("dilation"), [](int64_t each) { return each == 1; }),
+          "a window with open sizes must cover the input, without padding or dilation"))
+    return {};
+  auto axes = llvm::to_vector(llvm::seq(rank - count, rank));
+  for (auto [index, axis] : llvm::enumerate(axes))
+    call.requireEqual(kernel[index % kernel.size()], getDims(call["self"])[axis]);
+  return call.name.contains("max") ? reduce(call["self"], Combiner::Max, axes)
+                                   : mean(call["self"], axes);
+}
+
 static int64_t getFirstNormalizedAxis(Call &call) {
   Dims shape = call.getSizes("normalized_shape");
   if (!call.checkRank(call["input"], llvm::size(shape), kMaxRank, "an input"))
@@ -267,6 +285,14 @@ void torch_import::registerLayerOps(OperatorTable &table) {
             "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int ceil_mode=0, "
             "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
             applyPool, Kinship::Rounded);
+  table.add("max_pool1d max_pool2d max_pool3d",
+            "Tensor self, size[] kernel_size, size[] stride=[], int[] padding=0, "
+            "int[] dilation=1, int ceil_mode=0",
+            applyWholePool, Kinship::Grid);
+  table.add("avg_pool1d avg_pool2d avg_pool3d",
+            "Tensor self, size[] kernel_size, size[] stride=[], int[] padding=0, int ceil_mode=0, "
+            "int count_include_pad=1, int[] dilation=1",
+            applyWholePool, Kinship::Rounded);
 
   table.add("layer_norm native_layer_norm",
             "Tensor input, size[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "

@@ -178,6 +178,16 @@ def test_torchao(tmp_path, name, route):
     assert summary["int8_macs"] == share * summary["total_macs"]
 
 
+def test_torchao_weights_can_meet_dynamically_quantized_inputs(tmp_path):
+    model = nn.Sequential(nn.Linear(32, 8)).eval()
+    ao.quantize_(model, ao.Int8WeightOnlyConfig())
+    x = torch.randn(5, 32)
+    compiled = quantc.compile(model, x, output=tmp_path / "model.so", quantize_dynamically=True)
+    assert 0 < (compiled(x) - model(x)).norm() < model(x).norm() / 50
+    summary = json.loads(harness.quantc("inspect", "--json", tmp_path / "model.so").stdout)
+    assert summary["int8_macs"] == summary["total_macs"]
+
+
 def test_a_saved_trace_with_real_quantized_tensors(tmp_path):
     module = m.Function(lambda x: torch.quantize_per_tensor(x, 0.1, 9, torch.quint8))
     x = torch.rand(1, 4, 2, 2)

@@ -73,6 +73,12 @@ class Scriptable(nn.Module):
         return other_ranks(x)
 
 
+def test_a_window_of_open_sizes_that_covers_the_input(tmp_path):
+    module = m.Function(lambda x: (f.avg_pool2d(x, x.shape[2:]), f.max_pool1d(x[0], [x.size(3)])))
+    run = m.interpret(tmp_path, module, torch.ones(1, 2, 7, 10), OPEN)
+    assert_matches(run, module, (1, 2, 4, 5))
+
+
 def test_a_factor_that_rounds_unevenly_needs_a_fixed_size():
     with pytest.raises(quantc.CompileError, match="pass the result's size instead"):
         quantc.compile(nn.Upsample(scale_factor=0.7), torch.ones(1, 1, 9, 9), OPEN)

@@ -4,7 +4,7 @@ import copy
 import inspect
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -180,26 +180,42 @@ def _imports_whole(path: Path, flags: Sequence[str]) -> bool:
     return done.returncode == 0 and FIX_SIZE not in done.stderr
 
 
+def _try_export(
+    model: Any, inputs: Any, dynamic_shapes: Any, path: Path, strict: bool = False
+) -> list[str] | None:
+    """Leaves the file as it is, and returns None, unless the compiler takes the export whole."""
+    exported = path.with_suffix(".pt2")
+    try:
+        flags = _save_export(model, inputs, dynamic_shapes, exported, strict)
+    except Exception:
+        # The caller goes on to report what is wrong with the trace.
+        return None
+    if not _imports_whole(exported, flags):
+        return None
+    exported.replace(path)
+    return flags
+
+
 def _save_module(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     """The tracer is quick, and follows quantized modules. Export steps in where it falls short."""
     if _has_subclasses(model):
         with reporting(model, "export"):
             return _save_export(model, inputs, dynamic_shapes, path)
-    traced = _trace(model, inputs, bool(dynamic_shapes))
-    flags = _save_script(traced, inputs, dynamic_shapes, path)
+    try:
+        traced = _trace(model, inputs, bool(dynamic_shapes))
+        flags = _save_script(traced, inputs, dynamic_shapes, path)
+    except RuntimeError:
+        if (exported := _try_export(model, inputs, dynamic_shapes, path)) is None:
+            raise
+        return exported
     kinds = {node.kind() for node in traced.inlined_graph.nodes()}
     lacks = any(not each.startswith("prim::") and _decomposition.is_missing(each) for each in kinds)
     if not (lacks or FIX_SIZE in kinds) or _imports_whole(path, flags):
         return flags
     # Only strict export follows int(size) and len(x), but it refuses much other Python code.
     for strict in (False, True) if FIX_SIZE in kinds else (False,):
-        # If export does no better, the compiler will say what is wrong with the trace.
-        with suppress(Exception):
-            exported = path.with_suffix(".pt2")
-            export_flags = _save_export(model, inputs, dynamic_shapes, exported, strict)
-            if _imports_whole(exported, export_flags):
-                exported.replace(path)
-                return export_flags
+        if (exported := _try_export(model, inputs, dynamic_shapes, path, strict)) is not None:
+            return exported
     return flags
 
 

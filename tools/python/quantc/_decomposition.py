@@ -56,9 +56,8 @@ def _without_recursion(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _make_table() -> dict[Any, Callable[..., Any]]:
     """Many decompositions end in PyTorch's primitives, which know their spelling in ATen."""
-    primitives = (
-        getattr(getattr(torch.ops.prims, name), "default", None) for name in torch.ops.prims
-    )
+    packets = (getattr(torch.ops.prims, name) for name in torch.ops.prims)
+    primitives = (each.default for each in packets if hasattr(each, "default"))
     table = {each: each.impl_aten for each in primitives if hasattr(each, "impl_aten")}
     table |= {each: function for each, function in decomposition_table.items() if is_missing(each)}
     return {each: _without_recursion(function) for each, function in table.items()}
