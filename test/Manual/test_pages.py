@@ -77,7 +77,14 @@ def test_python(workspace):
 def test_pytorch(workspace):
     model = run_page("docs/pytorch.md")[0]["model"]
     libraries = sorted(workspace.glob("*.so"))
-    assert [path.stem for path in libraries] == ["eager", "exported", "fx", "pt2e", "restored"]
+    assert [path.stem for path in libraries] == [
+        "eager",
+        "exported",
+        "fx",
+        "pt2e",
+        "restored",
+        "torchao",
+    ]
     x = torch.randn(3, 16)
     for library in libraries:
         assert distance(quantc.load(library)(x).numpy(), model(x).detach().numpy()) < 0.1, library

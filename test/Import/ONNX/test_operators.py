@@ -135,6 +135,13 @@ CASES = {
            out4 = Resize<mode="linear",
                          coordinate_transformation_mode="align_corners">(x,,,sizes)""",
     ),
+    "resizes_by_whole_factors": (
+        "float[1,2,n,5] x",
+        "float[4] scales = {1,1,3,2}",
+        """out1 = Resize<mode="linear">(x,,scales) out2 = Resize<nearest_mode="floor">(x,,scales)
+           out3 = Resize<coordinate_transformation_mode="asymmetric">(x,,scales)
+           out4 = Resize<mode="linear",coordinate_transformation_mode="asymmetric">(x,,scales)""",
+    ),
     "attention": (
         "float[2,n,16] q, float[2,n,8] k, float[2,2,3,4] past, float[n,n] mask, float[2,n,2] turn",
         "",
