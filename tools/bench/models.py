@@ -120,4 +120,6 @@ MODELS = {
         (1, 224),
         operators=(),
     ),
+    "mobilenet-v2-qdq": Model(networks.seeded_mobilenet, picture_feed, (1, 224), operators=()),
+    "unet-qdq": Model(networks.seeded_unet, picture_feed, (1, 224), operators=()),
 }

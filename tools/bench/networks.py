@@ -8,6 +8,8 @@ import transformers
 from torch import Tensor, nn
 from torch.ao import quantization
 
+import signals
+
 
 def seeded_mobilebert() -> Any:
     """Each branch is scaled to count, without the sum growing out of range."""
@@ -35,6 +37,54 @@ def seeded_deberta(vocabulary: int) -> Any:
         position_biased_input=False,
     )
     return transformers.DebertaV2Model(config)
+
+
+def _with_settled_norms(model: Any) -> Any:
+    """Gives each batch norm the statistics of some pictures, so that no layer's values die out."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.from_numpy(signals.draw_pictures(2, seed=0)))
+    return model.eval()
+
+
+def seeded_mobilenet() -> Any:
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    return _with_settled_norms(transformers.MobileNetV2ForImageClassification(config))
+
+
+class UNet(nn.Module):  # type: ignore[misc]
+    """Four levels, of 16 to 128 channels, joined by pooling and by transposed convolutions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = [16, 32, 64, 128]
+        self.down = nn.ModuleList(map(self._level, [3, *widths[:-1]], widths))
+        narrower = widths[-2::-1]
+        self.widen = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, stride=2) for n in narrower)
+        self.up = nn.ModuleList(self._level(2 * n, n) for n in narrower)
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    @staticmethod
+    def _level(inputs: int, width: int) -> Any:
+        layers = []
+        for channels in inputs, width:
+            layers += [nn.Conv2d(channels, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()]
+        return nn.Sequential(*layers)
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor]:
+        maps = [self.down[0](pixel_values)]
+        for level in self.down[1:]:
+            maps.append(level(nn.functional.max_pool2d(maps[-1], 2)))
+        x = maps.pop()
+        for widen, level in zip(self.widen, self.up, strict=True):
+            x = level(torch.cat([maps.pop(), widen(x)], 1))
+        return (self.head(x),)
+
+
+def seeded_unet() -> Any:
+    return _with_settled_norms(UNet())
 
 
 def split_heads(x: Tensor, heads: int, width: int) -> Tensor:
