@@ -39,28 +39,6 @@ Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const S
   return toChannelsFirst(c, scaleAndShift({c, sums}, {}, bias));
 }
 
-/// A plain convolution, with mirrored weights, of the input with zeros between its positions.
-Value compose::convolveTransposed(Composer &c, Value x, Value weights, Value bias,
-                                  const Sliding &sliding, int64_t groups) {
-  if (!c.checkRank(weights, getRank(x), getRank(x), "weights"))
-    return x;
-  Sliding plain = sliding;
-  for (auto [axis, window, before, after] :
-       llvm::zip(getPositionAxes(x), plain.windows, plain.before, plain.after)) {
-    Value column = replaceAxes(c, x, axis + 1, axis + 1, Dim(1));
-    Dims none(getRank(column), 0), gap = none;
-    gap[axis + 1] = window.step - 1;
-    x = mergeAxes(c, pad(c, column, none, gap), axis, axis + 2);
-    weights = flip(c, weights, axis);
-    before = window.getSpan() - 1 - before;
-    after = window.getSpan() - window.step - after;
-    window.step = 1;
-  }
-  weights = groups == 1 ? swapAxes(c, weights, 0, 1)
-                        : mergeAxes(c, swapAxes(c, splitAxis(c, weights, 0, groups), 1, 2), 0, 2);
-  return convolve(c, x, weights, bias, plain, groups);
-}
-
 /// Extends the padding to the end of the last window, which must start inside the input.
 static Sliding roundUp(Value x, Sliding sliding) {
   for (auto [axis, window, before, after] :
@@ -81,9 +59,26 @@ static Value reduceWindows(Composer &c, Value x, int64_t axis, const Window &win
   return dropAxes(c, reduce(windows, combiner, axis + 1), axis + 1);
 }
 
-static Value pool(Composer &c, Value x, const Sliding &sliding, Combiner combiner, Border border) {
+/// Where an axis has only one window, that need not be larger than what it covers.
+static void trimLoneWindows(Composer &c, Value &x, Sliding &sliding) {
+  for (auto [axis, window, before, after] :
+       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
+    Dim size = getDims(x)[axis];
+    std::optional<int64_t> covered = Dim::min(size, window.size - before).getConstant();
+    if (window.dilation != 1 || window.countIn(before + size + after) != 1 ||
+        !before.isKnownNonNegative() || !after.isKnownNonNegative() || covered.value_or(0) <= 0)
+      continue;
+    x = c.create<SliceOp>(x, axis, Dim(0), Dim(*covered));
+    window = {*covered};
+    before = after = 0;
+  }
+}
+
+static Value pool(Composer &c, Value x, const Sliding &given, Combiner combiner, Border border) {
   Value neutral = c.create<ConstantOp>(getNeutralValue(combiner, getElementTypeOrSelf(x)));
-  Value result = padPositions(c, toChannelsLast(c, x), roundUp(x, sliding), border, neutral);
+  Sliding sliding = roundUp(x, given);
+  trimLoneWindows(c, x, sliding);
+  Value result = padPositions(c, toChannelsLast(c, x), sliding, border, neutral);
   for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), sliding.windows))
     result = reduceWindows(c, result, axis, window, combiner);
   return toChannelsFirst(c, result);

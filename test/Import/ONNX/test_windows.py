@@ -1,0 +1,72 @@
+"""Transposed convolutions and pools with seeded random windows, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, compiled, interpreted, quantc
+from onnx_text import build, check
+
+
+def listed(values):
+    return ",".join(map(str, np.ravel(values)))
+
+
+def transposed_layer(rng, rank, groups):
+    """The shape of the weights, and the attributes."""
+    sizes, steps = rng.integers(1, 6, rank), rng.integers(1, 5, rank)
+    dilations = rng.choice([1, 1, 1, 2, 3], rank)
+    pads = rng.integers(0, (sizes - 1) * dilations // 2 + 1, (2, rank))
+    attributes = f"""group={groups}, strides=[{listed(steps)}], dilations=[{listed(dilations)}],
+        pads=[{listed(pads)}], output_padding=[{listed(rng.integers(0, steps))}]"""
+    return (6, rng.integers(1, 4), *sizes), attributes
+
+
+def source(rank):
+    return f"float[2,6,{'3,' * (rank - 1)}n] x"
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_transposed_convolutions(tmp_path, rank, groups):
+    rng, constants, nodes = np.random.default_rng([rank, groups]), [], []
+    for i in range(6):
+        shape, attributes = transposed_layer(rng, rank, groups)
+        for name, each in (("w", shape), ("b", [shape[1] * groups])):
+            values = rng.integers(-8, 9, each) / 8
+            constants.append(f"float[{listed(each)}] {name}{i} = {{{listed(values)}}}")
+        nodes.append(f"out{i} = ConvTranspose<{attributes}>(x, w{i}{f', b{i}' * (i % 2)})")
+    check(build(tmp_path, source(rank), ", ".join(constants), " ".join(nodes)), sizes=(1, 2, 9))
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_quantized_transposed_convolution_stays_in_integers(tmp_path, seed, per_channel):
+    rng = np.random.default_rng(seed)
+    shape, attributes = transposed_layer(rng, 2, 1)
+    count = shape[1] if per_channel else 1
+    sizes = f"[{count}]" if per_channel else ""
+    constants = f"""float s = {{0.03125}}, uint8 z = {{120}},
+        int8[{listed(shape)}] w = {{{listed(rng.integers(-127, 128, shape))}}},
+        float{sizes} ws = {{{listed(2.0 ** -rng.integers(5, 9, count))}}},
+        int8{sizes} wz = {{{listed(rng.integers(-9, 9, count))}}}"""
+    nodes = f"""q = QuantizeLinear(x, s, z) xf = DequantizeLinear(q, s, z)
+        wf = DequantizeLinear<axis=1>(w, ws, wz) out = ConvTranspose<{attributes}>(xf, wf)"""
+    path = build(tmp_path, source(2), constants, nodes)
+    check(path, sizes=(1, 9))
+    quantc("compile", path, "--emit", "qc", "-o", tmp_path / "optimized.mlir")
+    (product,) = (
+        line
+        for line in (tmp_path / "optimized.mlir").read_text().splitlines()
+        if "qc.conv" in line or "qc.dense" in line
+    )
+    assert "xi32" in product
+
+
+def test_a_window_beyond_the_map_costs_what_it_covers(tmp_path):
+    window = "kernel_shape=[100000,100000], strides=[100000,100000], ceil_mode=1"
+    nodes = f"out1 = AveragePool<{window}>(x) out2 = MaxPool<{window}>(x)"
+    path = build(tmp_path, "float[n,3,4,8] x", "", nodes)
+    x = np.arange(192, dtype=np.float32).reshape(2, 3, 4, 8)
+    expected = [x.mean((2, 3), keepdims=True), x.max((2, 3), keepdims=True)]
+    for program in interpreted(path), compiled(path):
+        assert_same_bits(program(x), expected)
