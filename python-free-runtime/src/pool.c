@@ -2,14 +2,16 @@
 
 #include "processor.h"
 
-#include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -17,11 +19,18 @@ enum {
   MIN_CHUNK_COST = 4000,
   /* Several chunks let a fast thread take over from a slow one. */
   CHUNKS_PER_THREAD = 4,
-  /* Long enough to bridge the serial dispatches of a run: some hundreds of microseconds. */
-  SPINS_BEFORE_SLEEP = 20000
+  /* Long enough to bridge the serial dispatches of a run. */
+  SPIN_NANOSECONDS = 400000,
+  SPINS_PER_CLOCK_READ = 64,
+  /* Some processors fetch cache lines in pairs. */
+  CACHE_LINE_BYTES = 128
 };
 
+/* The caller is thread 0, and has no pthread. */
 typedef struct worker {
+  /* The thread's own chunks: the next in the lower 32 bits, and their end in the upper. A thread
+   * gets the same part of a dispatch in each run, so its cache keeps that part's data. */
+  alignas(CACHE_LINE_BYTES) atomic_uint_least64_t range;
   qc_pool_t *pool;
   size_t index;
   pthread_t thread;
@@ -30,54 +39,88 @@ typedef struct worker {
 struct qc_pool {
   qc_thread_pool_t threads;
   pid_t process; /* The one that has the workers. A forked child has none of them. */
+  size_t started;
   atomic_size_t holders;
-  atomic_bool is_busy; /* Whoever sets this owns the job below. */
+  atomic_bool stopping;
+
+  alignas(CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the job below. */
   /* A thread reads these only while it holds a chunk, which keeps the job from ending. */
   const qc_job_t *job;
   int64_t chunks;
-
-  atomic_int_fast64_t unclaimed;
-  atomic_int_fast64_t unfinished;
   atomic_bool failed;
-  atomic_bool stopping;
-  atomic_uint epoch; /* Changes whenever there is news for the workers. */
+
+  alignas(CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
+  alignas(CACHE_LINE_BYTES) atomic_uint epoch; /* Changes whenever there is news for the workers. */
   atomic_uint sleepers;
-  size_t started;
   worker_t workers[];
 };
 
+/* Where a part starts, if `total` things are cut into `parts` as evenly as can be. */
+static int64_t find_start(int64_t part, int64_t parts, int64_t total) {
+  int64_t extra = total % parts;
+  return part * (total / parts) + (part < extra ? part : extra);
+}
+
+/* Returns a chunk of the owner's, or -1. Only looking first keeps the line shared once it is empty.
+ */
+static int64_t claim_chunk(worker_t *owner) {
+  uint64_t range = atomic_load(&owner->range);
+  if ((uint32_t)range < range >> 32)
+    range = atomic_fetch_add(&owner->range, 1);
+  return (uint32_t)range < range >> 32 ? (int64_t)(uint32_t)range : -1;
+}
+
+/* Does the thread's own chunks, and then steals what the others have not started. */
 static void run_chunks(qc_pool_t *pool, size_t thread) {
-  int_fast64_t left = atomic_load(&pool->unclaimed);
-  while (left > 0) {
-    if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1))
-      continue;
-    const qc_job_t *job = pool->job;
-    int64_t chunk = pool->chunks - left;
-    int64_t share = job->tasks / pool->chunks, extra = job->tasks % pool->chunks;
-    int64_t begin = chunk * share + (chunk < extra ? chunk : extra);
-    if (job->kernel(job->sizes, job->arguments, job->scratch + thread * job->scratch_bytes, begin,
-                    begin + share + (chunk < extra)))
-      atomic_store(&pool->failed, true);
-    atomic_fetch_sub(&pool->unfinished, 1);
-    left = atomic_load(&pool->unclaimed);
+  size_t threads = pool->threads.threads;
+  int64_t done = 0;
+  for (size_t distance = 0; distance < threads; ++distance) {
+    worker_t *owner = &pool->workers[(thread + distance) % threads];
+    for (int64_t chunk = claim_chunk(owner); chunk >= 0; chunk = claim_chunk(owner), ++done) {
+      const qc_job_t *job = pool->job;
+      if (job->kernel(job->sizes, job->arguments, job->scratch + thread * job->scratch_bytes,
+                      find_start(chunk, pool->chunks, job->tasks),
+                      find_start(chunk + 1, pool->chunks, job->tasks)))
+        atomic_store(&pool->failed, true);
+    }
   }
+  if (done)
+    atomic_fetch_sub(&pool->unfinished, done);
+}
+
+/* A count of spins would not do, since one takes from 1 to 140 cycles on different processors. */
+typedef struct spin {
+  int64_t count, deadline;
+} spin_t;
+
+/* Waits a moment. Returns false if the spin's time is up. */
+static bool spin_once(spin_t *spin) {
+  qc_relax();
+  if (++spin->count % SPINS_PER_CLOCK_READ)
+    return true;
+  struct timespec clock;
+  clock_gettime(CLOCK_MONOTONIC, &clock);
+  int64_t now = (int64_t)clock.tv_sec * 1000000000 + clock.tv_nsec;
+  if (!spin->deadline)
+    spin->deadline = now + SPIN_NANOSECONDS;
+  return now < spin->deadline;
 }
 
 static void await_news(qc_pool_t *pool, unsigned seen) {
-  for (int spin = 0; spin < SPINS_BEFORE_SLEEP; ++spin) {
+  for (spin_t spin = {0}; spin_once(&spin);)
     if (atomic_load(&pool->epoch) != seen)
       return;
-    qc_relax();
-  }
   atomic_fetch_add(&pool->sleepers, 1);
   syscall(SYS_futex, &pool->epoch, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
   atomic_fetch_sub(&pool->sleepers, 1);
 }
 
-static void announce(qc_pool_t *pool) {
+/* Wakes as many sleepers as are needed for `wanted` workers to be awake. */
+static void announce(qc_pool_t *pool, size_t wanted) {
   atomic_fetch_add(&pool->epoch, 1);
-  if (atomic_load(&pool->sleepers))
-    syscall(SYS_futex, &pool->epoch, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+  size_t awake = pool->started - atomic_load(&pool->sleepers);
+  if (awake < wanted)
+    syscall(SYS_futex, &pool->epoch, FUTEX_WAKE_PRIVATE, (int)(wanted - awake), NULL, NULL, 0);
 }
 
 static void *work(void *argument) {
@@ -111,8 +154,9 @@ static bool start_workers(qc_pool_t *pool, size_t count) {
     sigdelset(&workers_mask, kept[i]);
   pthread_sigmask(SIG_SETMASK, &workers_mask, &callers_mask);
   for (; pool->started < count; ++pool->started) {
-    worker_t *worker = &pool->workers[pool->started];
-    *worker = (worker_t){.pool = pool, .index = pool->started + 1};
+    worker_t *worker = &pool->workers[pool->started + 1];
+    worker->pool = pool;
+    worker->index = pool->started + 1;
     if (pthread_create(&worker->thread, NULL, work, worker))
       break;
   }
@@ -122,9 +166,11 @@ static bool start_workers(qc_pool_t *pool, size_t count) {
 
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
   size_t workers = threads.parallel_for ? 0 : threads.threads - 1;
-  qc_pool_t *pool = calloc(1, sizeof *pool + workers * sizeof(worker_t));
+  size_t bytes = sizeof(qc_pool_t) + threads.threads * sizeof(worker_t);
+  qc_pool_t *pool = aligned_alloc(alignof(qc_pool_t), bytes);
   if (!pool)
     return NULL;
+  memset(pool, 0, bytes);
   pool->threads = threads;
   pool->process = getpid();
   atomic_init(&pool->holders, 1);
@@ -145,8 +191,8 @@ void qc_pool_release(qc_pool_t *pool) {
     return;
   if (pool->process == getpid()) {
     atomic_store(&pool->stopping, true);
-    announce(pool);
-    for (size_t i = 0; i < pool->started; ++i)
+    announce(pool, pool->started);
+    for (size_t i = 1; i <= pool->started; ++i)
       pthread_join(pool->workers[i].thread, NULL);
   }
   free(pool);
@@ -154,15 +200,12 @@ void qc_pool_release(qc_pool_t *pool) {
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static void run_on_workers(qc_pool_t *pool) {
-  announce(pool);
+static void run_on_workers(qc_pool_t *pool, size_t threads) {
+  announce(pool, threads - 1);
   run_chunks(pool, 0);
-  for (int64_t spin = 0; atomic_load(&pool->unfinished); ++spin) {
-    if (spin < SPINS_BEFORE_SLEEP)
-      qc_relax();
-    else
+  for (spin_t spin = {0}; atomic_load(&pool->unfinished);)
+    if (!spin_once(&spin))
       sched_yield();
-  }
 }
 
 bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
@@ -175,12 +218,14 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
   pool->job = job;
   pool->chunks = chunks;
   atomic_store(&pool->unfinished, chunks);
-  atomic_store(&pool->unclaimed, chunks);
+  int64_t owners = smaller(threads, chunks);
+  for (int64_t i = 0; i < owners; ++i)
+    atomic_store(&pool->workers[i].range, (uint64_t)(find_start(i + 1, owners, chunks) << 32 |
+                                                     find_start(i, owners, chunks)));
   if (pool->threads.parallel_for)
-    pool->threads.parallel_for(pool->threads.user, work_as_guest, pool,
-                               (size_t)smaller(threads, chunks));
+    pool->threads.parallel_for(pool->threads.user, work_as_guest, pool, (size_t)owners);
   else
-    run_on_workers(pool);
+    run_on_workers(pool, (size_t)owners);
   bool failed = atomic_exchange(&pool->failed, false);
   atomic_store(&pool->is_busy, false);
   return !failed;

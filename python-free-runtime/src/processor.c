@@ -73,6 +73,7 @@ uint64_t qc_enter_float_mode(void) {
 }
 
 void qc_restore_float_mode(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
-void qc_relax(void) { __builtin_arm_yield(); }
+/* Most cores take `yield` for no instruction at all, but a barrier makes them wait. */
+void qc_relax(void) { __builtin_arm_isb(15); }
 
 #endif
