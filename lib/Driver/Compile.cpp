@@ -6,6 +6,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
+#include <future>
+
 using namespace mlir;
 using namespace mlir::qc;
 
@@ -114,12 +116,16 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   Summary summary = Summary::of(model.getFunction(), options.targets);
   std::string targets = llvm::join(summary.targets, ", ");
   StatusLine::show("generating code for " + targets);
-  summary.provenance = Provenance::of(model, source, options);
+  // Hashing a large model takes as long as compiling it.
+  std::future hashing =
+      std::async([&] { return Provenance::of(model.getFiles(), source, options); });
+  LogicalResult lowered = lowerToLLVMDialect(model, options.targets);
+  if (llvm::Error error = hashing.get().moveInto(summary.provenance))
+    return model.emitError() << "cannot read " << llvm::toString(std::move(error));
   ObjectOptions code = {options.targets.front().machine.architecture, getEntryName(options),
                         llvm::formatv("{0}", toJSON(summary))};
   Objects objects;
-  if (!summary.provenance || failed(lowerToLLVMDialect(model, options.targets)) ||
-      failed(objects.generate(model.getModule(), code, model.getTiming())))
+  if (failed(lowered) || failed(objects.generate(model.getModule(), code, model.getTiming())))
     return failure();
   // The linker holds two copies of the weights, so the compiler gives up its own first.
   model.discard();

@@ -166,10 +166,10 @@ LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
   };
   if (failed(runPipeline(repair)) || failed(verifyModel(function)))
     return failure();
-  if (stage == Stage::Executable && !source.quantizeDynamically)
+  if (stage == Stage::Executable && !source.quantizeDynamically && !source.zeroSubnormalWeights)
     return success();
   auto optimize = [&](OpPassManager &passes) {
-    buildPreparePipeline(passes, source.quantizeDynamically);
+    buildPreparePipeline(passes, source.quantizeDynamically, source.zeroSubnormalWeights);
     if (stage == Stage::Optimized)
       buildFusePipeline(passes);
   };

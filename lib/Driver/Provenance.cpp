@@ -2,6 +2,8 @@
 
 #include "Summary.h"
 #include "quantc/Version.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/SHA256.h"
 
@@ -34,22 +36,36 @@ static std::vector<std::string> listOptions(const ModelSource &source,
   addIf(options.quantizeFloat, "--quantize-float");
   addIf(source.quantizeDynamically, "--quantize-dynamically");
   addIf(source.unquantizeIndices, "--unquantize-indices");
+  addIf(source.zeroSubnormalWeights, "--zero-subnormal-weights");
   return flags;
 }
 
-FailureOr<Provenance> Provenance::of(LoadedModel &model, const ModelSource &source,
-                                     const CompileOptions &options) {
+/// Reads piece by piece, since a mapped file would count as the compiler's memory.
+static llvm::Error addFile(llvm::SHA256 &hash, StringRef path) {
+  namespace fs = llvm::sys::fs;
+  llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
+  if (!file)
+    return file.takeError();
+  llvm::scope_exit closer([&] { (void)fs::closeFile(*file); });
+  std::vector<char> piece(1 << 16);
+  for (size_t bytes = 1; bytes > 0; hash.update(StringRef(piece.data(), bytes)))
+    if (llvm::Error error = fs::readNativeFile(*file, piece).moveInto(bytes))
+      return error;
+  return llvm::Error::success();
+}
+
+llvm::Expected<Provenance> Provenance::of(ArrayRef<LoadedModel::File> files,
+                                          const ModelSource &source,
+                                          const CompileOptions &options) {
   Provenance provenance = {QUANTC_VERSION, {}, listOptions(source, options)};
-  for (const LoadedModel::File &file : model.getFiles()) {
-    auto content = file.pipedContent.empty()
-                       ? llvm::MemoryBuffer::getFile(file.path, /*IsText=*/false,
-                                                     /*RequiresNullTerminator=*/false)
-                       : llvm::MemoryBuffer::getMemBuffer(file.pipedContent);
-    if (!content)
-      return model.emitError() << "cannot read '" << file.path
-                               << "': " << content.getError().message();
-    auto hash = llvm::SHA256::hash(llvm::arrayRefFromStringRef((*content)->getBuffer()));
-    provenance.sources.push_back({toText(file.name), llvm::toHex(hash, /*LowerCase=*/true)});
+  for (const LoadedModel::File &file : files) {
+    llvm::SHA256 hash;
+    if (!file.pipedContent.empty())
+      hash.update(file.pipedContent);
+    else if (llvm::Error error = addFile(hash, file.path))
+      return llvm::createFileError(file.path, std::move(error));
+    provenance.sources.push_back(
+        {toText(file.name), llvm::toHex(hash.final(), /*LowerCase=*/true)});
   }
   return provenance;
 }

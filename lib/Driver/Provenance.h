@@ -14,8 +14,9 @@ struct Provenance {
     std::string name, sha256;
   };
 
-  static FailureOr<Provenance> of(LoadedModel &model, const ModelSource &source,
-                                  const CompileOptions &options);
+  /// Reads the files again, and touches no IR. So it may be called beside code generation.
+  static llvm::Expected<Provenance> of(ArrayRef<LoadedModel::File> files, const ModelSource &source,
+                                       const CompileOptions &options);
 
   std::string version;
   /// The model comes first.

@@ -9,10 +9,11 @@ namespace {
 #define GEN_PASS_REGISTRATION
 #include "quantc/Transforms/Passes.h.inc"
 
-/// As the flags of `quantc compile`. Each pipeline reads the one that concerns it.
+/// As the flags of `quantc compile`. Each pipeline reads those that concern it.
 struct Options : PassPipelineOptions<Options> {
   Option<bool> unquantizeIndices{*this, "unquantize-indices"};
   Option<bool> quantizeDynamically{*this, "quantize-dynamically"};
+  Option<bool> zeroSubnormalWeights{*this, "zero-subnormal-weights"};
 };
 } // namespace
 
@@ -29,13 +30,15 @@ void qc::buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices
   passes.addPass(createRestoreIndicesPass({unquantizeIndices}));
 }
 
-void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically) {
+void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically,
+                              bool zeroSubnormalWeights) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   addCleanup(passes);
   passes.addPass(createCheckScalesPass());
   passes.addPass(createRecognizeFunctionsPass());
   passes.addPass(createSinkTransposesPass());
   addCleanup(passes);
+  passes.addPass(createCheckSubnormalsPass({zeroSubnormalWeights}));
   if (quantizeDynamically) {
     passes.addPass(createPropagateBoundariesPass());
     addCleanup(passes);
@@ -63,14 +66,16 @@ void qc::registerPasses() {
                                     });
   PassPipelineRegistration<Options>("qc-prepare", "Folds and simplifies a repaired model",
                                     [](OpPassManager &passes, const Options &options) {
-                                      buildPreparePipeline(passes, options.quantizeDynamically);
+                                      buildPreparePipeline(passes, options.quantizeDynamically,
+                                                           options.zeroSubnormalWeights);
                                     });
   PassPipelineRegistration<>("qc-fuse-quantization", "Forms a prepared model's integer ops",
                              buildFusePipeline);
   PassPipelineRegistration<Options>("qc-optimize", "Repairs and fuses a model's quantization",
                                     [](OpPassManager &passes, const Options &options) {
                                       buildRepairPipeline(passes, options.unquantizeIndices);
-                                      buildPreparePipeline(passes, options.quantizeDynamically);
+                                      buildPreparePipeline(passes, options.quantizeDynamically,
+                                                           options.zeroSubnormalWeights);
                                       buildFusePipeline(passes);
                                     });
 }

@@ -58,6 +58,10 @@ struct Flags {
       "unquantize-indices",
       cl::desc("Remove a quantization that destroys token ids or other indices"), cl::sub(all),
       cl::cat(category)};
+  cl::opt<bool> zeroSubnormalWeights{
+      "zero-subnormal-weights",
+      cl::desc("Replace weights below 1.2e-38, which are slow, with zeros"), cl::sub(all),
+      cl::cat(category)};
 
   cl::opt<std::string> output{"o",
                               cl::Required,
@@ -258,6 +262,7 @@ int main(int argc, char **argv) {
 
   ModelSource source = {
       flags.model, {}, {flags.stateDict}, flags.quantizeDynamically, flags.unquantizeIndices};
+  source.zeroSubnormalWeights = flags.zeroSubnormalWeights;
   // Inputs without a name count in the order of the command line, whichever flag gives them.
   std::map<unsigned, ShapeOptions::Input> inputs;
   for (auto [index, text] : llvm::enumerate(flags.examples)) {

@@ -18,6 +18,8 @@ struct ModelSource {
   bool quantizeDynamically = false;
   /// Lets qc-restore-indices remove a quantization.
   bool unquantizeIndices = false;
+  /// Lets qc-check-subnormals change the weights.
+  bool zeroSubnormalWeights = false;
 };
 
 struct CompileOptions {

@@ -15,7 +15,8 @@ namespace mlir::qc {
 /// `qc-repair`: what any execution needs, the interpreter's too.
 void buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices = false);
 /// `qc-prepare`: folds and simplifies, but moves no quantization unless it is asked to add some.
-void buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false);
+void buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false,
+                          bool zeroSubnormalWeights = false);
 /// `qc-fuse-quantization`: forms the integer ops. The three in a row are `qc-optimize`.
 void buildFusePipeline(OpPassManager &modulePasses);
 

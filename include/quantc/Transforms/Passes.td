@@ -32,6 +32,11 @@ def CheckScalesPass : QC_FunctionPass<"qc-check-scales"> {
   let summary = "Warns of scales that destroy a tensor, or that were never calibrated";
 }
 
+def CheckSubnormalsPass : QC_FunctionPass<"qc-check-subnormals"> {
+  let summary = "Warns of subnormal weights, on which most processors are slow";
+  let options = [Option<"zero", "zero", "bool", "false", "Replace them with zeros instead">];
+}
+
 def RestoreIndicesPass : QC_FunctionPass<"qc-restore-indices"> {
   let summary = "Computes in integers the indices that a model computes in floats";
   let description = [{

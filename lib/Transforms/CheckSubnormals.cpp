@@ -1,0 +1,59 @@
+#include "quantc/Interpreter/Tensor.h"
+#include "quantc/Transforms/Passes.h"
+
+#include <cmath>
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_CHECKSUBNORMALSPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+static bool isSubnormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
+
+/// A scale says what a quantized tensor means, and a lone number is likely to be a deliberate
+/// bound.
+static bool holdsWeights(ConstantOp op) {
+  return op.getType().getElementType().isF32() && op.getType().getNumElements() > 1 &&
+         llvm::none_of(op->getUsers(), llvm::IsaPred<QuantizeOp, DequantizeOp, RequantizeOp>);
+}
+
+namespace {
+
+struct CheckSubnormals final : qc::impl::CheckSubnormalsPassBase<CheckSubnormals> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    int64_t multiplied = 0;
+    Operation *first = nullptr;
+    getOperation().walk([&](ConstantOp op) {
+      auto user = llvm::find_if(op->getUsers(), llvm::IsaPred<ProductOpInterface>);
+      if (!holdsWeights(op) || (!zero && user == op->user_end()))
+        return;
+      Tensor weights = Tensor::fromAttr(op.getValue());
+      int64_t count = llvm::count_if(llvm::seq(weights.size()),
+                                     [&](int64_t i) { return isSubnormal(weights.getFloat(i)); });
+      if (count == 0)
+        return;
+      if (zero)
+        return op.setValueAttr(withZeros(weights).toAttr());
+      multiplied += count;
+      first = first ? first : *user;
+    });
+    if (first)
+      emitWarning(first->getLoc())
+          << multiplied << " weights of this and other layers are subnormal, which makes most "
+          << "processors slow; --zero-subnormal-weights replaces them with zeros";
+  }
+
+  static Tensor withZeros(const Tensor &weights) {
+    Tensor result(weights.getElementType(), weights.getShape());
+    for (int64_t i : llvm::seq(weights.size()))
+      result.setFloat(i, isSubnormal(weights.getFloat(i)) ? 0 : weights.getFloat(i));
+    return result;
+  }
+};
+
+} // namespace
