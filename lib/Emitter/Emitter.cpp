@@ -102,7 +102,17 @@ Value Emitter::laneNumbers(Type element) {
 
 Value Emitter::firstLanes(const Index &count) {
   Value narrow = make<arith::TruncIOp>(getI32Type(), Value(count));
-  return make<arith::CmpIOp>(arith::CmpIPredicate::slt, laneNumbers(getI32Type()), splat(narrow));
+  Value numbers = laneNumbers(getI32Type());
+  Value mask = make<arith::CmpIOp>(arith::CmpIPredicate::slt, numbers, splat(narrow));
+  laneCounts[mask] = count;
+  return mask;
+}
+
+Value Emitter::interleave(Values vectors) {
+  for (size_t half = vectors.size() / 2; half > 0; half /= 2)
+    for (size_t i = 0; i < half; ++i)
+      vectors[i] = make<vector::InterleaveOp>(vectors[i], vectors[i + half]);
+  return vectors.front();
 }
 
 Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine) {

@@ -32,6 +32,8 @@ qc_size_id_t SizeTable::addBroadcast(const Dims &given) {
 qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
   using Kind = Dim::Atom::Kind;
   if (atom.kind == Kind::Symbol) {
+    if (!symbols.count(atom.name) && Dim(atom) == getThreadCount())
+      return addRule(QC_SIZE_THREADS, 0, 0);
     const Definition &definition = symbols.at(atom.name);
     if (const auto *source = std::get_if<SymbolSource>(&definition))
       return addRule(QC_SIZE_INPUT, source->input, source->axis);

@@ -10,8 +10,10 @@ using Values = Emitter::Values;
 static constexpr size_t kAbove = 0, kBelow = 1;
 /// An entry is `tuple * kMaxTileRows + row` in 64 bits, and then the excess of that tuple.
 static constexpr int64_t kMaxTileRows = 8, kExcessAt = 8, kEntryBytes = 12;
+/// With an entry for more than one of this many tuples, SignFlip is faster.
+static constexpr int64_t kTuplesPerEntry = 10;
 
-Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot)
+Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverflow)
     : e(e), panels(setup.panels), geometry(*panels.geometry), dot(dot), byte(e.getI8Type()),
       bytes(VectorType::get(geometry.lanes * geometry.tupleSize, byte)),
       words(VectorType::get(geometry.lanes, e.getI32Type())) {
@@ -20,7 +22,12 @@ Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot)
   // The last chunk of a row may reach past its end, so each row gets another cache line. That also
   // keeps rows whose length is a power of two from competing for one set of the cache.
   rowStride = (Dim::ceilDiv(tuples * geometry.tupleSize, QC_ALIGNMENT) + 1) * QC_ALIGNMENT;
-  listBytes = setup.blockRows * tuples * kEntryBytes;
+  // The allowance of a tile keeps a few rows from ever overflowing.
+  Dim allowedRows = Dim::floorDiv(setup.blockRows, kTuplesPerEntry) + panels.tile.rows;
+  maxEntries = (mayOverflow ? allowedRows : 2 * setup.blockRows) * tuples;
+  Dim listedRows = mayOverflow ? allowedRows + panels.tile.rows : setup.blockRows;
+  listBytes = Dim::min(listedRows, setup.blockRows) * tuples * kEntryBytes;
+  overflowed = e.allocate(e.getI1Type(), 1);
   Dim rowsBytes = setup.blockRows * rowStride,
       startsBytes = (setup.blockTiles + 1) * 2 * sizeof(int64_t);
   start = setup.bandStart;
@@ -45,7 +52,13 @@ Value Band::getListStart(size_t side, const Index &tile) {
   return e.advance(listStarts, e.getI64Type(), tile * 2 + static_cast<int64_t>(side));
 }
 
-void Band::confine(const TileRows &tile) {
+void Band::confine(TileEmitter::ForEach<TileRows> forEachTile) {
+  e.store(e.constant(e.getI1Type(), 0), overflowed);
+  forEachTile(
+      [&](const TileRows &tile) { e.when(hasOverflowed(), [] {}, [&] { confineTile(tile); }); });
+}
+
+void Band::confineTile(const TileRows &tile) {
   const RowLayout &layout = tile.operands.layout;
   Values ends = {e.load(e.getI64Type(), getListStart(kAbove, tile.number)),
                  e.load(e.getI64Type(), getListStart(kBelow, tile.number))};
@@ -63,6 +76,7 @@ void Band::confine(const TileRows &tile) {
   });
   for (size_t side : {kAbove, kBelow})
     e.store(ends[side], getListStart(side, tile.number + 1));
+  e.store(e.size(maxEntries).isLess(Index(e, ends[kAbove]) + Index(e, ends[kBelow])), overflowed);
 }
 
 /// Takes one register of tuples at a time, a chunk, and lists those that the clamp changed.
@@ -146,7 +160,8 @@ void Band::addExcess(const Index &tile, const TileOperands &operands, Type sumEl
       Value excess = e.make<vector::BitCastOp>(bytes, e.splat(word, geometry.lanes));
       Value tuples = e.advance(operands.panels, byte,
                                position / kMaxTileRows * (kPanelColumns * geometry.tupleSize));
-      Value row = e.advance(operands.sums, sumElement, position % kMaxTileRows * columns);
+      Value row =
+          e.advance(operands.sums, sumElement, position % kMaxTileRows * operands.sumsStride);
       for (int64_t column = 0; column < columns; column += geometry.lanes) {
         Value weights =
             e.load(bytes, e.advance(tuples, byte, e.size(panels.getColumnOffset(column))));

@@ -21,17 +21,21 @@ namespace mlir::qc {
 /// thread's scratch memory.
 class Band {
 public:
-  Band(Emitter &e, const ProductSetup &setup, const Dot &dot);
+  /// With `mayOverflow`, a row block is given up if its lists would cost more than they save.
+  Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverflow);
 
   Dim getScratchBytes() const { return scratchBytes; }
-  /// Splits the rows of a tile. The tiles of a row block must come in order.
-  void confine(const TileRows &tile);
+  /// Splits the rows of a row block.
+  void confine(TileEmitter::ForEach<TileRows> forEachTile);
+  /// An i1: whether the last row block was given up.
+  Value hasOverflowed() { return e.load(e.getI1Type(), overflowed); }
   /// The same operands, with the clamped rows in place of the real ones.
   TileOperands redirect(TileOperands operands, const Index &firstRow);
   /// Adds to a tile's sums the products of its excess.
   void addExcess(const Index &tile, const TileOperands &operands, Type sumElement);
 
 private:
+  void confineTile(const TileRows &tile);
   /// `ends` are the lengths of the two lists.
   Emitter::Values confineSegment(Value from, Value to, const Index &firstPosition, ValueRange ends);
   Value findChangedTuples(Value values, Value inside, const Index &tuplesLeft);
@@ -47,8 +51,8 @@ private:
   const Dot &dot;
   Type byte;
   VectorType bytes, words;
-  Dim rowStride, listBytes, scratchBytes;
-  Value start, clampedRows, listStarts, lists;
+  Dim rowStride, maxEntries, listBytes, scratchBytes;
+  Value overflowed, start, clampedRows, listStarts, lists;
 };
 
 } // namespace mlir::qc

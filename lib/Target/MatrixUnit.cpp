@@ -15,15 +15,15 @@ namespace {
 
 class MatrixTileEmitter final : public TileEmitter {
 public:
-  MatrixTileEmitter(Emitter &e, Panels panels, const MatrixUnit &unit)
-      : e(e), panels(std::move(panels)), unit(unit),
+  MatrixTileEmitter(Emitter &e, const ProductSetup &given, const MatrixUnit &unit)
+      : TileEmitter(e, given), panels(setup.panels), unit(unit),
         state(e.allocate(e.getI8Type(), MatrixUnit::kStateBytes)),
         currentHeight(e.allocate(e.getI64Type(), 1)) {
     e.store(e.size(0), currentHeight);
   }
 
   /// Configures the unit for the tile's height, so that nothing is read past the left operand.
-  TileOperands prepare(const TileRows &tile, const Index &, TileOperands operands) override {
+  void multiply(const TileRows &tile, const Strip &, TileOperands operands) override {
     Value current = e.load(e.getI64Type(), currentHeight);
     e.when(e.make<arith::CmpIOp>(arith::CmpIPredicate::ne, current, tile.height), [&] {
       Values rows(MatrixUnit::kRegisters, e.size(MatrixUnit::kRows));
@@ -36,10 +36,10 @@ public:
       e.store(tile.height, currentHeight);
     });
     operands.auxiliary = state;
-    return operands;
+    sum(tile.height, operands);
   }
 
-  void multiply(const Index &height, const TileOperands &operands) override {
+  void callMicrokernel(const Index &height, const TileOperands &operands) override {
     auto call = [&](int64_t rows) {
       Microkernel::call(e, panels, rows, operands, [&](Microkernel &each) { emitBody(each); });
     };
@@ -81,12 +81,11 @@ private:
     forEachPart([&](int64_t half, int64_t panel) {
       unit.store(e, state, getSumRegister(half, panel),
                  {microkernel.getSums(half * MatrixUnit::kRows, panel * kPanelColumns),
-                  e.size(panels.tile.getColumns() * sizeof(int32_t))});
+                  e.size(microkernel.operands.sumsStride * sizeof(int32_t))});
     });
   }
 
-  Emitter &e;
-  Panels panels;
+  const Panels &panels;
   const MatrixUnit &unit;
   Value state, currentHeight;
 };
@@ -101,7 +100,7 @@ public:
   bool prefetches() const override { return false; }
 
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
-    return std::make_unique<MatrixTileEmitter>(e, setup.panels, unit);
+    return std::make_unique<MatrixTileEmitter>(e, setup, unit);
   }
 
 private:

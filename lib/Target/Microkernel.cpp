@@ -11,15 +11,17 @@ Microkernel::Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOpe
 
 void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
                        function_ref<void(Microkernel &)> emitBody) {
-  std::string kind = llvm::formatv("tile_{0}_{1}x{2}",
+  std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
                                    getElementName(panels.geometry->getLhsType(caller.getContext())),
                                    rows, panels.tile.getColumns());
   const RowLayout &layout = operands.layout;
-  std::string key = kind + formatDims({layout.rowStride, panels.getPanelElements()}) +
+  std::string key = kind +
+                    formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
                     formatDims(layout.segmentShape) + formatDims(layout.segmentStrides);
   SmallVector<Value *> parameters;
-  for (Value *value : {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums,
-                       &operands.prefetch, &operands.prefetchStride, &operands.auxiliary}) {
+  for (Value *value :
+       {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums, &operands.prefetch,
+        &operands.prefetchStride, &operands.auxiliary, &operands.height}) {
     key += *value ? '+' : '-';
     if (*value)
       parameters.push_back(value);
@@ -58,9 +60,10 @@ Microkernel::forEachIteration(ValueRange initial,
 }
 
 Value Microkernel::getLhs(int64_t row, const Index &iterationInSegment) {
-  return e.advance(segmentStart, element,
-                   iterationInSegment * panels.getIterationDepth() +
-                       operands.layout.rowStride * row);
+  const Dim &stride = operands.layout.rowStride;
+  Index start = operands.height && row > 0 ? (Index(e, operands.height) + -1).min(row) * stride
+                                           : e.size(stride * row);
+  return e.advance(segmentStart, element, iterationInSegment * panels.getIterationDepth() + start);
 }
 
 Value Microkernel::getRhs(int64_t column, const Index &tuple) {
@@ -69,7 +72,7 @@ Value Microkernel::getRhs(int64_t column, const Index &tuple) {
 }
 
 Value Microkernel::getSums(int64_t row, int64_t column) {
-  return e.advance(operands.sums, sumElement, e.size(row * panels.tile.getColumns() + column));
+  return e.advance(operands.sums, sumElement, e.size(row * operands.sumsStride + column));
 }
 
 void Microkernel::prefetch(const Index &iteration) {

@@ -52,19 +52,16 @@ private:
 /// Has a microkernel for each height that a tile can have.
 class RegisterTileEmitter : public TileEmitter {
 public:
-  RegisterTileEmitter(Emitter &e, ProductSetup setup, const Dot &dot)
-      : e(e), setup(std::move(setup)), dot(dot) {}
-
-  void multiply(const Index &height, const TileOperands &operands) override {
-    callForHeight(height, operands, setup.panels.tile.rows);
-  }
+  RegisterTileEmitter(Emitter &e, const ProductSetup &setup, const Dot &dot)
+      : TileEmitter(e, setup), dot(dot) {}
 
 protected:
+  void callMicrokernel(const Index &height, const TileOperands &operands) override {
+    callForHeight(height, operands, setup.panels.tile.rows);
+  }
   /// Emits the loop over the depth, and returns the sums.
   virtual Emitter::Values accumulate(Microkernel &microkernel, RegisterTile &tile);
 
-  Emitter &e;
-  const ProductSetup setup;
   const Dot &dot;
 
 private:

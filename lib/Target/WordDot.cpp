@@ -1,44 +1,70 @@
 #include "WordDot.h"
 
 #include "Band.h"
+#include "SignFlip.h"
 #include "WordSums.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
 
+/// The band's copy of a row pays only if enough columns share it.
+static bool isTooNarrowForBand(const Dim &columns) {
+  return (2 * kPanelColumns - columns).isKnownNonNegative();
+}
+
 namespace {
 
+/// Weights that cannot saturate are multiplied as they are. Others take the band, or the sign flip
+/// where the band does not pay: for few columns, and for a row block with much excess.
 class WordTileEmitter final : public RegisterTileEmitter {
 public:
   WordTileEmitter(Emitter &e, const ProductSetup &given, const Dot &dot,
                   WordInstructions instructions)
       : RegisterTileEmitter(e, given, dot), instructions(instructions) {
-    if (setup.bandStart)
-      band.emplace(e, setup, dot);
+    if (!setup.bandStart)
+      return;
+    // The sign flip's sums start from an amount for the whole depth, so it cannot take pieces.
+    if (!setup.isWide)
+      signFlip.emplace(e, setup, dot);
+    if (setup.isWide || !isTooNarrowForBand(setup.panels.columns))
+      band.emplace(e, setup, dot, /*mayOverflow=*/signFlip.has_value());
   }
 
   Dim getScratchBytes() const override { return band ? band->getScratchBytes() : 0; }
 
-  void startTask(Value isNewBlock, ForEachTile forEachTile) override {
+  void startTask(Value isNewBlock, ForEach<TileRows> forEachTile,
+                 ForEach<Strip> forEachStrip) override {
     if (band)
-      e.when(isNewBlock, [&] { forEachTile([&](const TileRows &tile) { band->confine(tile); }); });
+      e.when(isNewBlock, [&] { band->confine(forEachTile); });
+    choose([] {}, [&] { forEachStrip([&](const Strip &strip) { signFlip->prepare(strip); }); });
   }
 
-  TileOperands prepare(const TileRows &tile, const Index &strip, TileOperands operands) override {
-    if (setup.schedule) {
-      Dim iterations = setup.panels.getIterations() * setup.panels.segments;
-      operands.auxiliary = e.advance(setup.schedule, e.getI8Type(), strip * iterations);
-    }
-    return band ? band->redirect(operands, tile.firstRow) : operands;
-  }
-
-  void complete(const TileRows &tile, const TileOperands &operands, Type element) override {
-    if (band)
-      band->addExcess(tile.number, operands, element);
+  void multiply(const TileRows &tile, const Strip &strip, TileOperands operands) override {
+    choose([&] { multiplyAsTheyAre(tile, strip, operands); },
+           [&] { signFlip->multiply(tile.height, strip, operands); });
   }
 
 private:
+  void choose(function_ref<void()> plain, function_ref<void()> flipped) {
+    if (band && signFlip)
+      e.when(band->hasOverflowed(), flipped, plain);
+    else if (signFlip)
+      flipped();
+    else
+      plain();
+  }
+
+  void multiplyAsTheyAre(const TileRows &tile, const Strip &strip, TileOperands operands) {
+    if (setup.schedule) {
+      Dim iterations = setup.panels.getIterations() * setup.panels.segments;
+      operands.auxiliary = e.advance(setup.schedule, e.getI8Type(), strip.number * iterations);
+    }
+    sum(tile.height, band ? band->redirect(operands, tile.firstRow) : operands);
+    if (band)
+      band->addExcess(tile.number, operands, setup.isWide ? e.getI64Type() : e.getI32Type());
+  }
+
   /// Follows the streaks of findIterationPairs, if the weights have any.
   Values accumulate(Microkernel &microkernel, RegisterTile &tile) override {
     Value streaks = microkernel.operands.auxiliary;
@@ -93,6 +119,7 @@ private:
 
   WordInstructions instructions;
   std::optional<Band> band;
+  std::optional<SignFlip> signFlip;
 };
 
 class WordDot final : public Multiplier {
@@ -110,6 +137,8 @@ public:
 
   std::optional<Tensor> findSchedule(const Tensor &packed, const Panels &panels,
                                      bool hasBand) const override {
+    if (hasBand && isTooNarrowForBand(panels.columns))
+      return std::nullopt;
     // A band copies the segments of a row into one, so a pair may span two of them.
     return findIterationPairs(packed, panels, /*spansSegments=*/hasBand,
                               hasBand ? kBandWidth : UINT8_MAX);

@@ -126,7 +126,9 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
 
   const qc_size_rule_t *rules = qc_table_at(model, tables->sizes.offset);
   for (qc_size_id_t id = 0; id < tables->sizes.count; ++id) {
-    if (!apply_rule(&rules[id], inputs, context->sizes, &context->sizes[id])) {
+    if (rules[id].op == QC_SIZE_THREADS) {
+      context->sizes[id] = (int64_t)context->threads;
+    } else if (!apply_rule(&rules[id], inputs, context->sizes, &context->sizes[id])) {
       qc_fail(context, QC_INVALID_ARGUMENT, "a size does not fit 64 bits");
       return blame_origin(context, id);
     }

@@ -18,6 +18,8 @@ LAYERS = [
     (6, 12, 6, [(3, 2, 1), (2, 1, 1)]),
     (19, 19, 19, [(3, 2, 1), (3, 1, 2)]),
     (4, 4, 4, [(10, 1, 1), (9, 1, 1)]),  # Depthwise, with too many taps to unroll.
+    (3, 3, 3, [(2, 1, 1), (3, 2, 1)]),  # Depthwise, with too few channels for its kernel.
+    (144, 144, 144, [(5, 2, 1)]),  # Depthwise, in two tasks' channels.
 ]
 
 
@@ -72,6 +74,17 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
             for s in shapes
         ]
         assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
+
+
+@pytest.mark.parametrize("taps", [(6, 43), (7, 37), (9, 31)])
+def test_depthwise_sums_around_the_last_exact_float(tmp_path, target, taps):
+    """258 taps of 255 * 255 stay below 2^24. More reach odd sums that no float holds."""
+    f, weights = Function(), np.full((8, *taps, 1), 255, np.uint8)
+    x, shape = f.input("ui8", 1, taps[0], taps[1] + 8, 8), (1, 1, 9, 8)
+    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
+    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=attributes)
+    program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
+    assert set(program(np.full(x.shape, 255, np.uint8))[0].flat) == {taps[0] * taps[1] * 255 * 255}
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,25 @@ def test_ordered_reductions_and_scatters(tmp_path, target, element):
     check(f, results, tmp_path, target, makers=(awkward, ordinary))
 
 
+@pytest.mark.parametrize("element", ["f32", "i8", "ui16", "i32", "i64", "ui64"])
+def test_top_k_from_one_place_to_a_full_sort(tmp_path, target, element):
+    f = Function()
+    x, counts = f.input(element, 3, "n"), ["min(1, n)", "min(2, n)", "min(3, n)", "min(64, n)", "n"]
+    results = [f.op("top_k", x, element="i64", shape=(3, count)) for count in counts]
+    check(f, results, tmp_path, target, lengths=[0, 1, 2, 17, 300])
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8", "i16", "i64", "i1"])
+def test_transposes_in_squares_and_their_edges(tmp_path, target, element):
+    f, results = Function(), []
+    for shape, order in [((37, "n"), (1, 0)), (("n", 3, 16), (2, 1, 0)), ((9, 2, "n"), (1, 2, 0))]:
+        turned = [shape[number] for number in order]
+        perm = f"perm = array<i64: {', '.join(map(str, order))}>"
+        results.append(f.op("transpose", f.input(element, *shape), shape=turned, attributes=perm))
+        results.append(f.op("cast", results[-1], element="f32"))
+    check(f, results, tmp_path, target, lengths=[0, 1, 7, 8, 16, 33, 150])
+
+
 @pytest.mark.parametrize("element", ["f32", "i8", "i64", "i1"])
 def test_movement(tmp_path, target, element):
     f = Function()

@@ -75,16 +75,34 @@ def test_weights_at_the_limit_of_16_bit_pairs(tmp_path, target, pair):
 
 
 @pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
-def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target):
+@pytest.mark.parametrize("columns", [2, 34])
+def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target, columns):
     f = Function()
-    weights = np.repeat(np.array([[127], [-128]], np.int8), 70, axis=1)
+    weights = np.repeat(np.array([[127], [-128]] * (columns // 2), np.int8), 70, axis=1)
     operands = f.input("ui8", 256, 70), f.constant(weights), f.input("ui8"), f.constant(np.int8(0))
-    y = f.op("dense", *operands, element="i32", shape=(256, 2))
+    y = f.op("dense", *operands, element="i32", shape=(256, columns))
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
     x = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 70, axis=1)
     for zero_point in (0, 64, 65, 128, 191, 192, 255):
         (result,) = program(x, np.uint8(zero_point))
         np.testing.assert_array_equal(result, (x.astype(np.int64) - zero_point) @ weights.T)
+
+
+@pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
+def test_row_blocks_with_little_and_much_excess(tmp_path, target):
+    """Each block takes the band or the sign flip, whatever the block before it took."""
+    rng, f = np.random.default_rng(8), Function()
+    weights = extreme_integers(rng, "i8", (300, 130))
+    y = f.op(
+        "dense", f.input("ui8", "n", 130), f.constant(weights), element="i32", shape=("n", 300)
+    )
+    program = compiled(f.save(tmp_path / "model.mlir", [y]), target, checked=True)
+    shares = np.repeat([0, 0.01, 1, 0.001, 0.02, 0.03, 0.05, 0], 301)[:, None]
+    x = rng.integers(0, 129, (len(shares), 130), np.uint8)
+    x[rng.random(x.shape) < shares] = 255
+    for threads in (1, 3):
+        (result,) = program(x, flags=["--threads", threads])
+        np.testing.assert_array_equal(result, x.astype(np.int64) @ weights.T)
 
 
 @pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
@@ -126,6 +144,18 @@ def test_bell_shaped_weights_whose_steps_pair_in_stretches(tmp_path, target, spr
     rows[2] = 255
     (result,) = compiled(f.save(tmp_path / "model.mlir", [y]), target)(rows)
     np.testing.assert_array_equal(result, rows.astype(np.int64) @ weights.T)
+
+
+@pytest.mark.parametrize("element", ["ui8", "f32"])
+def test_the_threads_cut_the_rows_but_keep_the_bits(tmp_path, target, element):
+    rng, f = np.random.default_rng(9), Function()
+    weights = f.constant(random_values(rng, "i8" if element == "ui8" else element, (70, 600)))
+    sums = "i32" if element == "ui8" else element
+    y = f.op("dense", f.input(element, "n", 600), weights, element=sums, shape=("n", 70))
+    model, x = f.save(tmp_path / "model.mlir", [y]), random_values(rng, element, (131, 600))
+    program, expected = compiled(model, target), interpreted(model)(x)
+    for threads in (1, 2, 5, 16):
+        assert_same_bits(program(x, flags=["--threads", threads]), expected, f"{threads} threads")
 
 
 def test_seven_bit_weights(tmp_path, target):

@@ -81,11 +81,15 @@ public:
   Value splat(Value scalar) { return splat(scalar, lanes); }
   /// 0, 1, 2, ...
   Value laneNumbers(Type element);
-  /// The lanes below `count`, which is at most kLanes.
+  /// The lanes below `count`, which is below kLanes if the mask is for a store.
   Value firstLanes(const Index &count);
   Value select(Value condition, Value onTrue, Value onFalse) {
     return make<arith::SelectOp>(condition, onTrue, onFalse);
   }
+  /// The `count` that gave a mask; null if it is not from firstLanes.
+  Value findLaneCount(Value mask) const { return laneCounts.lookup(mask); }
+  /// Takes one element from each vector in turn. Their number is a power of two.
+  Value interleave(Values vectors);
   /// Combines a vector of kLanes with each kLanes of another in turn.
   Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine);
   /// Combines the upper half of the lanes with the lower until one is left.
@@ -133,6 +137,7 @@ private:
   /// Marks the end of the code emitted by atEntry.
   Operation *entryEnd;
   std::map<Dim, Value> loadedSizes;
+  DenseMap<Value, Value> laneCounts;
 };
 
 template <typename Op>

@@ -10,6 +10,9 @@
 
 namespace mlir::qc {
 
+/// The number of threads in a run. It may decide how work is cut into tasks, but never a result.
+inline Dim getThreadCount() { return Dim::symbol("#threads"); }
+
 /// Ids are handed out in order. So a table that is given the same symbols and the same sizes, in
 /// the same order, gives them the same ids.
 class SizeTable {

@@ -30,12 +30,15 @@ struct TileOperands {
   Value lhs, panels;
   /// The number of iterations in one segment.
   Value iterations;
-  /// Receives the sums: 32 bits each, in rows as wide as the tile.
+  /// Receives the sums, in rows that are `sumsStride` apart.
   Value sums;
+  int64_t sumsStride;
   /// Each iteration prefetches from an address that starts here and grows by the stride. Optional.
   Value prefetch = {}, prefetchStride = {};
-  /// A pointer that TileEmitter::prepare may pass to its own microkernel.
+  /// A pointer that a TileEmitter may pass to its own microkernel.
   Value auxiliary = {};
+  /// If given, the rows from this one on do not exist, and the one before stands in for them.
+  Value height = {};
 };
 
 /// A tile's rows within a row block.
@@ -47,11 +50,22 @@ struct TileRows {
   TileOperands operands;
 };
 
+/// One of the strips that a task sweeps.
+struct Strip {
+  /// Its number in the matrix, and its first column in the task's sums.
+  Index number, column;
+  Value panels;
+};
+
 /// What a kernel tells a Multiplier about its product.
 struct ProductSetup {
   Panels panels;
   /// The rows that are cut into tiles. So only the last tile can be lower than the others.
   Dim rows;
+  /// The columns of a sweep.
+  int64_t sumsStride;
+  /// Whether the sums have 64 bits, and not 32.
+  bool isWide = false;
   /// The most rows, and the most tiles, in a row block.
   Dim blockRows = 0, blockTiles = 0;
   /// The calling thread's own memory, of TileEmitter::getScratchBytes.
@@ -65,23 +79,30 @@ struct ProductSetup {
 /// Emits the tiles of one product into one kernel.
 class TileEmitter {
 public:
-  using ForEachTile = function_ref<void(function_ref<void(const TileRows &)>)>;
+  template <typename Part>
+  using ForEach = function_ref<void(function_ref<void(const Part &)>)>;
 
+  TileEmitter(Emitter &e, ProductSetup setup) : e(e), setup(std::move(setup)) {}
   virtual ~TileEmitter() = default;
 
   virtual Dim getScratchBytes() const { return 0; }
   /// Starts a task. `isNewBlock` is false if the one before had the same row block.
-  virtual void startTask(Value isNewBlock, ForEachTile forEachTile) {}
-  /// Returns the operands for `multiply`. `strip` is the number of the tile's strip.
-  virtual TileOperands prepare(const TileRows &tile, const Index &strip, TileOperands operands) {
-    return operands;
+  virtual void startTask(Value isNewBlock, ForEach<TileRows> forEachTile,
+                         ForEach<Strip> forEachStrip) {}
+  /// Fills the sums of one tile.
+  virtual void multiply(const TileRows &tile, const Strip &strip, TileOperands operands) {
+    sum(tile.height, operands);
   }
-  /// Fills the sums. A sum that is too long for 32 bits takes several calls.
-  virtual void multiply(const Index &height, const TileOperands &operands) = 0;
-  /// Completes the sums, which have the type `element` by now.
-  virtual void complete(const TileRows &tile, const TileOperands &operands, Type element) {}
   /// Ends the kernel.
   virtual void finish() {}
+
+protected:
+  /// Calls the microkernel: once, or for each piece of a sum that is too long for its 32 bits.
+  void sum(const Index &height, const TileOperands &operands);
+  virtual void callMicrokernel(const Index &height, const TileOperands &operands) = 0;
+
+  Emitter &e;
+  const ProductSetup setup;
 };
 
 class Multiplier {

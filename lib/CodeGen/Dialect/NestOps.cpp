@@ -113,6 +113,17 @@ LogicalResult plan::TiledProductOp::verify() {
   return success();
 }
 
+LogicalResult plan::DepthwiseOp::verify() {
+  for (Value view : getOperands())
+    if (Dims strides = Access::of(view).strides; strides.empty() || strides.back() != 1) // C1
+      return emitOpError("expects adjacent channels");
+  Dims window = getWindow().toDims();
+  if (window.empty() || window.size() != getStrides().getElements().size() ||
+      product(window).getConstant().value_or(0) <= 0) // C2
+    return emitOpError("expects a constant window, with a stride for each axis");
+  return success();
+}
+
 LogicalResult plan::PackOp::verify() { // C1
   return getNestRank(*this) >= 2 ? success() : emitOpError("expects a nest of matrices");
 }

@@ -31,11 +31,14 @@ void codegen::emitBareLoop(ImplicitLocOpBuilder &builder, FunctionLibrary &libra
                            allocateZeros(e, tile.rows * kDepthBytes),
                            allocateZeros(e, tile.getColumns() * kDepthBytes),
                            e.size(panels.getIterations()),
-                           e.allocate(e.getI32Type(), tile.rows * tile.getColumns())};
-  std::unique_ptr<TileEmitter> tiles = multiplier.start(e, {panels, tile.rows});
-  Index zero = e.size(0), height = e.size(tile.rows);
-  operands = tiles->prepare({zero, zero, height, operands}, zero, operands);
-  e.loop(zero, e.size(kRepeats), 1, [&](const Index &) { tiles->multiply(height, operands); });
+                           e.allocate(e.getI32Type(), tile.rows * tile.getColumns()),
+                           tile.getColumns()};
+  std::unique_ptr<TileEmitter> tiles = multiplier.start(e, {panels, tile.rows, tile.getColumns()});
+  Index zero = e.size(0);
+  e.loop(zero, e.size(kRepeats), 1, [&](const Index &) {
+    tiles->multiply({zero, zero, e.size(tile.rows), operands}, {zero, zero, operands.panels},
+                    operands);
+  });
   tiles->finish();
   // Sums that nothing reads would be optimized away.
   e.failIf(e.load(e.getI1Type(), operands.sums));

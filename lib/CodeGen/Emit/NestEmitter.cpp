@@ -55,9 +55,13 @@ Value NestEmitter::gatherLanes(const Access &access, Value address, Value offset
 }
 
 Value NestEmitter::readLanes(const Access &access, Value address, const Dim &stride, Value mask) {
-  if (stride == 1)
-    return load(getVectorType(getMemoryType(access.element)), address, mask);
-  return gatherLanes(access, address, laneOffsets(stride), mask);
+  if (stride != 1)
+    return gatherLanes(access, address, laneOffsets(stride), mask);
+  Type type = getVectorType(getMemoryType(access.element));
+  // Few processors have a masked load for each type, and LLVM would test and load lane by lane.
+  if (mask && access.allowsOverread() && getLanes() * getByteWidth(access.element) <= QC_OVERREAD)
+    return select(mask, load(type, address), constant(type, 0));
+  return load(type, address, mask);
 }
 
 Value NestEmitter::read(const Access &access, const Points &points) {
@@ -90,13 +94,33 @@ void NestEmitter::writeOne(const Access &access, ArrayRef<Index> coordinates, Va
   store(first, getAddress(access, coordinates));
 }
 
+/// Without a masked store, 13 lanes are stored as 8, 4 and 1.
+void NestEmitter::storeTail(Value vector, Value address, Value mask) {
+  Type element = getElementTypeOrSelf(vector);
+  uint32_t features = target.machine.features;
+  Value lanes = findLaneCount(mask);
+  if (!lanes || (features & QC_FEATURE_AVX512) ||
+      ((features & QC_FEATURE_AVX2) && getByteWidth(element) >= 4))
+    return store(vector, address, mask);
+  Value copy = allocate(element, kLanes);
+  store(vector, copy);
+  for (int64_t piece = kLanes / 2; piece > 0; piece /= 2) {
+    Index bit(*this, make<arith::AndIOp>(lanes, size(piece)));
+    when(bit.isEqual(piece), [&] {
+      Value start = make<arith::AndIOp>(lanes, size(-2 * piece));
+      store(load(VectorType::get(piece, element), advance(copy, element, start)),
+            advance(address, element, start));
+    });
+  }
+}
+
 void NestEmitter::write(const Access &access, const Points &points, Value vector) {
   vector = toStoredForm(access, vector);
   Value address = getAddress(access, points.first);
   const Dim &stride = access.strides[points.laneAxis];
   // Only an axis of one element is stored with stride 0.
   if (stride == 0 || stride == 1)
-    return store(vector, address, points.mask);
+    return points.mask ? storeTail(vector, address, points.mask) : store(vector, address);
   Value pointers = advance(address, access.element, laneOffsets(stride));
   LLVM::masked_scatter::create(*this, vector, pointers,
                                points.mask ? points.mask : firstLanes(size(getLanes())),
@@ -174,16 +198,35 @@ Value NestEmitter::evaluate(Value value, const Points &points) {
   return evaluate(value, points, known);
 }
 
-void NestEmitter::finishPoints(const Points &points, Value anchor) {
-  Known known;
-  if (anchor)
-    known[nest.getAnchor()->getResult(0)] = anchor;
+void NestEmitter::finishPoints(const Points &points, Known known) {
   for (Operation &op : *nest.getBody()) {
     if (auto result = dyn_cast<plan::StoreOp>(op))
       write(Access::of(result.getView()), points, evaluate(result.getValue(), points, known));
     else if (auto range = dyn_cast<plan::WidenRangeOp>(op))
       widenRange(range, evaluate(range.getValue(), points, known), points.mask);
   }
+}
+
+void NestEmitter::finishTile(ArrayRef<Index> corner, const Index &height, Value sums,
+                             int64_t width) {
+  Type element = getElementTypeOrSelf(nest.getAnchor()->getResult(0));
+  const Dim &length = shape.back();
+  size_t last = shape.size() - 1;
+  int64_t lanes = widest;
+  while (width % lanes != 0)
+    lanes -= kLanes;
+  Index end = length.divideExactly(width) || (width - length).isKnownNonNegative()
+                  ? size(Dim::min(length, width))
+                  : (size(length) - corner.back()).min(width);
+  forEachVector({size(0), end, length, lanes}, [&](const Index &column, Value mask) {
+    loop(size(0), height, 1, [&](const Index &row) {
+      Points points = {SmallVector<Index>(corner), last, mask};
+      points.first[last - 1] = corner[last - 1] + row;
+      points.first[last] = corner[last] + column;
+      finishPoints(points,
+                   load(getVectorType(element), advance(sums, element, row * width + column)));
+    });
+  });
 }
 
 void NestEmitter::widenRange(plan::WidenRangeOp op, Value vector, Value mask) {

@@ -6,7 +6,6 @@
 #include "KernelEmitter.h"
 #include "quantc/CodeGen/Dialect/Ops.h"
 #include "quantc/Target/Target.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace mlir::qc::codegen {
 
@@ -22,6 +21,9 @@ struct Points {
 
 class NestEmitter : public KernelEmitter {
 public:
+  /// The vector for each value of the nest that has been computed.
+  using Known = DenseMap<Value, Value>;
+
   NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
               ValueRange buffers);
   /// Fails if the nest has an op that cannot be emitted.
@@ -39,8 +41,15 @@ public:
 
   /// Computes a value of the nest that does not depend on its anchor.
   Value evaluate(Value value, const Points &points);
-  /// Computes all that the nest stores, and widens its ranges. `anchor` is the anchor's result.
-  void finishPoints(const Points &points, Value anchor = {});
+  /// Computes all that the nest stores, and widens its ranges.
+  void finishPoints(const Points &points, Known known = Known());
+  /// The same, given the anchor's result.
+  void finishPoints(const Points &points, Value anchor) {
+    finishPoints(points, Known{{nest.getAnchor()->getResult(0), anchor}});
+  }
+  /// The same for `height` rows from `corner` on, and `width` columns or the rest of the last axis.
+  /// The anchor's results lie at `sums`, in rows of `width`, a multiple of kLanes.
+  void finishTile(ArrayRef<Index> corner, const Index &height, Value sums, int64_t width);
 
   /// The lanes in which to compute the body where there are enough points.
   int64_t getWidest() const { return widest; }
@@ -50,11 +59,9 @@ public:
   const Dims shape;
 
 private:
-  /// The vector for each value of the nest that has been computed.
-  using Known = DenseMap<Value, Value>;
-
   Value readLanes(const Access &access, Value address, const Dim &stride, Value mask);
   Value gatherLanes(const Access &access, Value address, Value offsets, Value mask);
+  void storeTail(Value vector, Value address, Value mask);
   Value toStoredForm(const Access &access, Value vector);
   Value laneOffsets(const Dim &stride);
   Value evaluate(Value value, const Points &points, Known &known);

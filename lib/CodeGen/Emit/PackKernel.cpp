@@ -7,14 +7,6 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-/// Takes one element from each vector in turn. Their number is a power of two.
-static Value interleave(Emitter &e, SmallVector<Value> vectors) {
-  for (size_t half = vectors.size() / 2; half > 0; half /= 2)
-    for (size_t i = 0; i < half; ++i)
-      vectors[i] = e.make<vector::InterleaveOp>(vectors[i], vectors[i + half]);
-  return vectors.front();
-}
-
 namespace {
 
 /// Writes one panel.
@@ -71,7 +63,7 @@ private:
       Index column = (firstColumn + lane).min(panels.columns - 1);
       return e.load(type, e.getAddress(source, getPoint(tuple * tupleSize, column)));
     });
-    storeTuples(tuple, interleave(e, columns));
+    storeTuples(tuple, e.interleave(columns));
   }
 
   void interleaveRows(const Index &tuple, Value mask) {
@@ -84,7 +76,7 @@ private:
       Value exists = row.isLess(e.size(panels.segmentLength));
       return e.select(exists, lanes, e.constant(lanes.getType(), 0));
     });
-    storeTuples(tuple, interleave(e, rows));
+    storeTuples(tuple, e.interleave(rows));
   }
 
   NestEmitter &e;

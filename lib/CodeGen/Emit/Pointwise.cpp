@@ -187,7 +187,8 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x) {
         if (to.isF32())
           return emitScaling(e, op, x);
         Value rounded = toBits(e, emitRounding(e, op, x));
-        return emitCast(e, e.make<arith::AddIOp>(rounded, emitCast(e, x[2], to, i32)), i32, to);
+        // The sum is in range, so it can be taken after narrowing, in fewer registers.
+        return e.make<arith::AddIOp>(emitCast(e, rounded, i32, to), x[2]);
       })
       .Case([&](DequantizeOp) {
         Value wide = emitCast(e, x[0], from, i32);

@@ -2,13 +2,15 @@
 #include "Pointwise.h"
 #include "ReduceAxis.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
 /// Each place goes to the best of the elements that rank below the one before.
-void codegen::emitAnchor(NestEmitter &e, plan::TopKOp op) {
+static void emitInPasses(NestEmitter &e, plan::TopKOp op) {
   Type element = getElementTypeOrSelf(op.getInput()), i64 = e.getI64Type();
   const Dim &length = e.shape.back();
   Value highest = e.make<vector::ExtractOp>(emitNeutral(e, Combiner::Min, element), 0);
@@ -44,4 +46,115 @@ void codegen::emitAnchor(NestEmitter &e, plan::TopKOp op) {
     };
     e.loop(e.size(0), e.size(op.getCount().getValue()), 1, {highest, e.size(-1)}, findNext);
   });
+}
+
+/// An unsigned integer for each lane, in the order of the values.
+static Value toOrderedBits(Emitter &e, Value values, Type element) {
+  unsigned width = element.getIntOrFloatBitWidth();
+  Type type = e.getVectorType(e.getIntegerType(width));
+  Value sign = e.make<arith::ShLIOp>(e.constant(type, 1), e.constant(type, width - 1));
+  if (!element.isF32())
+    return isUnsigned(element) ? values : e.make<arith::XOrIOp>(values, sign);
+  // Adding zero makes the two zeros equal.
+  VectorArithmetic m{e};
+  Value isNumber = emitCompare(e, Predicate::Equal, element, values, values);
+  Value bits = e.make<arith::BitcastOp>(
+      type, e.select(isNumber, m.add(values, m.constant(0)), m.constant(INFINITY)));
+  Value onesIfNegative = e.make<arith::ShRSIOp>(bits, e.constant(type, width - 1));
+  return e.make<arith::XOrIOp>(bits, e.make<arith::OrIOp>(onesIfNegative, sign));
+}
+
+namespace {
+
+/// The best entries so far, with the worst at the root. An entry is an unsigned integer: the
+/// ordered bits of an element, and below them its inverted position, so that the earlier of equals
+/// wins.
+class Heap {
+public:
+  /// `memory` has room for one entry more than `count`.
+  Heap(Emitter &e, IntegerType type, Value memory, const Dim &count)
+      : e(e), type(type), memory(memory), count(e.size(count)) {
+    e.loop(e.size(0), this->count, 1, [&](const Index &at) { set(at, e.constant(type, 0)); });
+    // So the last entry is never without a sibling.
+    set(this->count, getLargest());
+  }
+
+  Value getLargest() { return e.constant(type, -1); }
+  Value getRoot() { return get(e.size(0)); }
+  Value isLess(Value a, Value b) { return e.make<arith::CmpIOp>(arith::CmpIPredicate::ult, a, b); }
+
+  /// Moves the smaller child up until the entry fits. Choosing the child needs no branch.
+  void replaceRoot(Value entry) {
+    Values hole =
+        e.loopInLeaps(e.size(1), count, Value(e.size(0)), [&](const Index &left, ValueRange old) {
+          Value first = get(left), second = get(left + 1);
+          Value takesSecond = isLess(second, first), smaller = e.select(takesSecond, second, first);
+          Index child = left + Index(e, e.make<arith::ExtUIOp>(e.getI64Type(), takesSecond));
+          set({e, old.front()}, smaller);
+          Value goesOn = isLess(smaller, entry);
+          return std::pair(Index(e, e.select(goesOn, child * 2 + 1, count)),
+                           Values{e.select(goesOn, child, old.front())});
+        });
+    set({e, hole.front()}, entry);
+  }
+
+private:
+  Value get(const Index &at) { return e.load(type, e.advance(memory, type, at)); }
+  void set(const Index &at, Value entry) { e.store(entry, e.advance(memory, type, at)); }
+
+  Emitter &e;
+  IntegerType type;
+  Value memory;
+  Index count;
+};
+
+} // namespace
+
+/// Takes `length * log(count)` time at most.
+static void emitWithHeap(NestEmitter &e, plan::TopKOp op) {
+  Type element = getElementTypeOrSelf(op.getInput()), i64 = e.getI64Type();
+  Dim length = e.shape.back(), count = op.getCount().getValue();
+  unsigned width = element.getIntOrFloatBitWidth();
+  bool isShort = width <= 32 && length.getConstant().value_or(INT64_MAX) < INT32_MAX;
+  IntegerType key = e.getIntegerType(width), half = e.getIntegerType(isShort ? 32 : 64);
+  IntegerType entry = e.getIntegerType(2 * half.getWidth());
+  Dim heapBytes = (count + 1) * getByteWidth(entry);
+  e.reserveScratch(heapBytes + (length + kLanes) * getByteWidth(key));
+  Value keys = e.advance(e.getScratch(), e.getI8Type(), e.size(heapBytes));
+
+  e.forEachTask(ArrayRef(e.shape).drop_back(), [&](SmallVector<Index> point) {
+    point.push_back(e.size(0));
+    e.forEachVector({e.size(0), e.size(length), length}, [&](const Index &at, Value mask) {
+      point.back() = at;
+      Value values = e.evaluate(op.getInput(), {point, point.size() - 1, mask});
+      e.store(toOrderedBits(e, values, element), e.advance(keys, key, at));
+    });
+
+    Heap heap(e, entry, e.getScratch(), count);
+    auto invert = [&](Value x) { return e.make<arith::XOrIOp>(x, e.constant(half, -1)); };
+    e.loop(e.size(0), e.size(length), 1, [&](const Index &at) {
+      Value upper = e.make<arith::ExtUIOp>(entry, e.load(key, e.advance(keys, key, at)));
+      Value lower = invert(isShort ? e.make<arith::TruncIOp>(half, Value(at)) : Value(at));
+      Value next =
+          e.make<arith::OrIOp>(e.make<arith::ShLIOp>(upper, e.constant(entry, half.getWidth())),
+                               e.make<arith::ExtUIOp>(entry, lower));
+      e.when(heap.isLess(heap.getRoot(), next), [&] { heap.replaceRoot(next); });
+    });
+    e.loop(e.size(0), e.size(count), 1, [&](const Index &taken) {
+      Value position = invert(e.make<arith::TruncIOp>(half, heap.getRoot()));
+      point.back() = e.size(count - 1) - taken;
+      e.writeOne(Access::of(op.getInto()), point,
+                 isShort ? e.make<arith::ExtUIOp>(i64, position) : position);
+      heap.replaceRoot(heap.getLargest());
+    });
+  });
+}
+
+void codegen::emitAnchor(NestEmitter &e, plan::TopKOp op) {
+  // A pass over a row in vectors takes a fraction of what one through the heap does.
+  constexpr int64_t kMaxPasses = 2;
+  if ((kMaxPasses - op.getCount().getValue()).isKnownNonNegative())
+    emitInPasses(e, op);
+  else
+    emitWithHeap(e, op);
 }

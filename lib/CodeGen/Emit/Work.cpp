@@ -15,6 +15,8 @@ Work Work::of(plan::KernelOp kernel) {
       Dim &total = op.getLhs().getType().getElement().isF32() ? work.floatMacs : work.int8Macs;
       total = total + macs;
     }
+    for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>())
+      macs = points * product(op.getWindow().toDims()) * 4;
     // About a cycle for each vector of a computation, and for each four vectors of multiply-adds.
     Dim computations = points * nest.countComputations();
     work.cycles = work.cycles + Dim::floorDiv(4 * computations + macs, int64_t{4} * kLanes);

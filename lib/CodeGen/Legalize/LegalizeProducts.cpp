@@ -167,17 +167,13 @@ struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProdu
       return signalPassFailure();
     SmallVector<ProductOpInterface> products;
     getOperation().walk([&](ProductOpInterface product) {
-      if (product.isInteger())
+      // The convolutions that remain are depthwise, and their kernel takes any bytes.
+      if (product.isInteger() && !isa<ConvOp>(product))
         products.push_back(product);
     });
     Legalizer legalizer(&getContext(), *target->integerMultiplier);
-    for (ProductOpInterface product : products) {
-      if (isa<ConvOp>(product)) {
-        product.emitOpError("cannot be legalized; run qc-lower-convolutions");
-        return signalPassFailure();
-      }
+    for (ProductOpInterface product : products)
       legalizer.legalize(product);
-    }
   }
 };
 

@@ -1,7 +1,7 @@
 // Windows are views, so none of these rewrites copies the input.
 
 #include "quantc/CodeGen/Legalize/Passes.h"
-#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/Rewriting.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_LOWERCONVOLUTIONSPASS
@@ -11,8 +11,13 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Up to this many taps, a depthwise convolution is one expression along the channels.
+/// Up to this many taps, a depthwise convolution can be one expression, or one line of its window
+/// one piece of code.
 static constexpr int64_t kMaxUnrolledTaps = 81;
+/// The depthwise kernel sums in floats, which is exact up to 2^24.
+static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
+/// With fewer channels, the lanes do better along the positions.
+static constexpr int64_t kMinDepthwiseChannels = 5;
 
 namespace {
 
@@ -28,6 +33,8 @@ public:
     if (op.getGroups() == 1)
       return asDense();
     bool isDepthwise = getDims(op.getRhs()).back() == 1 && dims.back() == op.getGroups();
+    if (isDepthwise && fitsDepthwiseKernel())
+      return withoutInputZeroPoint();
     return isDepthwise && evaluateDim(depth, {}) <= kMaxUnrolledTaps ? asTaps() : asBatchOfGroups();
   }
 
@@ -102,9 +109,33 @@ private:
     return zeroPoint ? create<SubOp>(values, create<CastOp>(zeroPoint, element)) : values;
   }
 
-  Value asTaps() {
+  bool fitsDepthwiseKernel() {
+    bool isExact =
+        element.isF32() || (element.isInteger(32) && evaluateDim(depth, {}) <= kMaxExactTaps);
+    return isExact && op.getGroups() >= kMinDepthwiseChannels && !windows.empty() &&
+           windows.back().size <= kMaxUnrolledTaps && evaluateConstant(op.getRhs()) &&
+           (!op.getRhsZeroPoint() || evaluateConstant(op.getRhsZeroPoint()));
+  }
+
+  /// `[taps, channels]`
+  Value getCenteredWeights() {
     Value weights = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
-    weights = center(weights, op.getRhsZeroPoint());
+    return center(weights, op.getRhsZeroPoint());
+  }
+
+  Value withoutInputZeroPoint() {
+    Value zeroPoint = op.getLhsZeroPoint(), zero;
+    if (zeroPoint)
+      zero = createScalar(builder, op.getLoc(), getElementTypeOrSelf(zeroPoint), 0);
+    Value sums = op.rebuild(builder, op.getLhs(), op.getRhs(), element, zero, op.getRhsZeroPoint());
+    if (!zeroPoint || isZero(zeroPoint))
+      return sums;
+    Value totals = create<SumOp>(getCenteredWeights(), 0);
+    return create<SubOp>(sums, create<MulOp>(totals, create<CastOp>(zeroPoint, element)));
+  }
+
+  Value asTaps() {
+    Value weights = getCenteredWeights();
     Value sums = createScalar(builder, op.getLoc(), element, 0);
     for (int64_t tap : llvm::seq(evaluateDim(depth, {}))) {
       Value view = op.getLhs();

@@ -1,5 +1,6 @@
 #include "KernelToNest.h"
 
+#include "quantc/Interpreter/Functions.h"
 #include "quantc/Interpreter/Rewriting.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -33,6 +34,29 @@ static bool mergesLastAxes(ReshapeOp op) {
   Dims from = getDims(op.getInput()), to = getDims(op);
   return from.size() > to.size() && std::equal(to.begin(), to.end() - 1, from.begin()) &&
          product(ArrayRef(from).drop_front(to.size() - 1)).getConstant() > 0;
+}
+
+/// The weights of a depthwise convolution less their zero points, as floats `[taps, channels]`.
+/// Nothing if it is of another kind.
+static std::optional<Tensor> arrangeByTaps(ConvOp op) {
+  std::optional<Tensor> weights = evaluateConstant(op.getRhs()), zeroPoints;
+  if (!weights || weights->getShape().back() != 1 ||
+      weights->getShape().front() != op.getGroups() || op.getType().getElementType().isInteger(64))
+    return std::nullopt;
+  if (op.getRhsZeroPoint() &&
+      (!isZero(op.getLhsZeroPoint()) || !(zeroPoints = evaluateConstant(op.getRhsZeroPoint()))))
+    return std::nullopt;
+  int64_t channels = op.getGroups(), taps = weights->size() / channels;
+  if (weights->isFloat())
+    return weights->copyStrided({taps, channels}, {1, taps});
+  Tensor result(Float32Type::get(op.getContext()), {taps, channels});
+  for (int64_t index : llvm::seq(result.size())) {
+    int64_t channel = index % channels;
+    int64_t zero = zeroPoints ? zeroPoints->getInt(channel % zeroPoints->size()) : 0;
+    result.setFloat(index,
+                    static_cast<float>(weights->getInt(channel * taps + index / channels) - zero));
+  }
+  return result;
 }
 
 namespace {
@@ -86,7 +110,7 @@ private:
     }
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
-            .Case<GatherOp, DenseOp, BatchMatmulOp, IotaOp, SizesOp>(
+            .Case<GatherOp, ConvOp, DenseOp, BatchMatmulOp, IotaOp, SizesOp>(
                 [&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
@@ -184,6 +208,29 @@ private:
                          getRank(op.getIndices()), 0);
     return plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
                                   attr(stride), nest.getStringAttr(describeBadIndex(op)));
+  }
+
+  /// qc-lower-convolutions leaves only the depthwise ones that have constant weights.
+  Value convertOp(ConvOp op) {
+    std::optional<Tensor> weights = arrangeByTaps(op);
+    if (!weights)
+      return {};
+    Access input = placement.locate(op.getLhs());
+    if (input.strides.back() != 1 ||
+        (!input.allowsOverread() && !getDims(op).back().divideExactly(kLanes)))
+      input = placement.copyToArena(op.getLhs());
+    Dims window, strides;
+    for (auto [stride, each] : llvm::zip(llvm::drop_begin(input.strides), op.getWindows())) {
+      window.push_back(each.size);
+      strides.push_back(stride * each.dilation);
+      stride = stride * each.step;
+    }
+    Access factors = placeInWeights(outer, weights->toAttr("taps"));
+    factors.strides.assign(nest.getRank(), 0);
+    factors.strides.back() = 1;
+    Value values = nest.view(input);
+    return plan::DepthwiseOp::create(nest, getScalarType(op), values, nest.view(factors),
+                                     attr(window), attr(strides));
   }
 
   Value convertOp(ProductOpInterface op) {

@@ -191,6 +191,20 @@ private:
     return buffer;
   }
 
+  /// With a short depth, most of the time goes to the epilogue and to memory. Both do better on
+  /// long rows of results, so a tile takes as many strips as stay in the first-level cache.
+  int64_t chooseSweep() {
+    constexpr int64_t kWeightBytes = 16384, kSums = 2048, kColumns = 256;
+    std::optional<int64_t> elements = panels.getStripElements().getConstant();
+    if (isWide() || elements.value_or(0) == 0)
+      return 1;
+    int64_t most =
+        std::min(kWeightBytes / (*elements * geometry.getElementBytes()),
+                 std::min(kSums / panels.tile.rows, kColumns) / panels.tile.getColumns());
+    int64_t strips = panels.getStrips().getConstant().value_or(INT64_MAX);
+    return std::max<int64_t>(strips <= most ? strips : llvm::bit_floor<uint64_t>(most), 1);
+  }
+
   void replace() {
     Value buffer = packed ? placeInWeights(outer, shared.intern(*packed)).buffer : packInEachRun();
     ImplicitLocOpBuilder inner(op.getLoc(), op);
@@ -205,10 +219,13 @@ private:
     }
     MLIRContext *context = op.getContext();
     // Weights come from main memory, but what a run has just packed is in the cache.
-    bool prefetches = packed && multiplier.prefetches();
+    int64_t sweep = chooseSweep();
+    bool prefetches =
+        packed && multiplier.prefetches() && evaluateDim(panels.getStrips(), {}) > sweep;
     op.replaceAllUsesWith(
         plan::TiledProductOp::create(
             inner, op.getType(), left, right, op.getBand(), schedule, getTileAttr(),
+            outer.getIntegerAttr(outer.getIntegerType(64, /*isSigned=*/true), sweep),
             DimAttr::get(context, panels.segmentLength), DimsAttr::fromDims(context, segmentShape),
             DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr)
             .getResult());

@@ -23,11 +23,12 @@ public:
   /// Where a value can be read. It is a constant, a view, or has been placed. A view that strides
   /// cannot express is copied when it is first needed.
   Access locate(Value value);
+  /// A new copy of the value, in row-major order.
+  Access copyToArena(Value value);
 
 private:
   Access choosePlace(Value value);
   Access locateView(ViewOpInterface view);
-  Access copyToArena(Value value);
 
   ImplicitLocOpBuilder &builder;
   DenseMap<Value, Access> places;

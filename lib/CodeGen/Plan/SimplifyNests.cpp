@@ -11,6 +11,22 @@ using namespace mlir::qc;
 
 static bool isShort(const Dim &size) { return (kLanes / 4 - size).isKnownNonNegative(); }
 
+/// If a view is adjacent along another axis than the last, makes that the last but one. The kernel
+/// then transposes squares of those two axes.
+static void exposeTranspose(Dims &shape, MutableArrayRef<Layout> layouts) {
+  for (const Layout &crossing : layouts) {
+    int64_t axis = llvm::find(crossing.strides, 1) - crossing.strides.begin();
+    if (axis >= llvm::size(shape) - 1 || crossing.strides.back() == 0 ||
+        crossing.strides.back() == 1 || isShort(shape[axis]))
+      continue;
+    auto move = [&](Dims &list) { std::rotate(&list[axis], &list[axis + 1], &list.back()); };
+    move(shape);
+    for (Layout &layout : layouts)
+      move(layout.strides);
+    return;
+  }
+}
+
 static void simplify(plan::NestOp nest) {
   // An anchor without a result names the axes that it works on.
   plan::AnchorOpInterface anchor = nest.getAnchor();
@@ -30,7 +46,11 @@ static void simplify(plan::NestOp nest) {
     std::swap(shape[rank - 1], shape[rank - 2]);
     for (Layout &layout : layouts)
       std::swap(layout.strides[rank - 1], layout.strides[rank - 2]);
+  } else if (!keepsLastAxis) {
+    exposeTranspose(shape, layouts);
   }
+  if (rank == 1 && isa_and_present<plan::DepthwiseOp>(anchor.getOperation()))
+    insertAxis(shape, layouts, 0);
   // A product's last axis but one must be rows that all meet the same matrix.
   if (auto product = dyn_cast_if_present<plan::TiledProductOp>(anchor.getOperation())) {
     const Layout &panels =

@@ -54,8 +54,9 @@ typedef uint32_t qc_size_id_t;
 
 enum {
   QC_SIZE_CONSTANT,
-  QC_SIZE_INPUT, /* Axis `rhs` of input `lhs`. */
-  QC_SIZE_ADD,   /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
+  QC_SIZE_INPUT,   /* Axis `rhs` of input `lhs`. */
+  QC_SIZE_THREADS, /* The number of threads that the context has. */
+  QC_SIZE_ADD,     /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
   QC_SIZE_MUL,
   QC_SIZE_FLOORDIV,
   QC_SIZE_MIN,

@@ -74,7 +74,7 @@ plan.nest <4> {
 plan.nest <4> {
   %v = plan.view %x offset <0> strides <0> : <input> -> <f32>
   // expected-error @below {{expects a constant grid of segments}}
-  %0 = plan.tiled_product %v, %v tile [6, 1] length <8> segments <n> strides <8>
+  %0 = plan.tiled_product %v, %v tile [6, 1] sweep 1 length <8> segments <n> strides <8>
       : <f32>, <f32> -> tensor<f32>
 }
 

@@ -22,3 +22,15 @@ func.func @depthwise(%x: tensor<1x9x4xf32>, %w: tensor<4x3x1xf32>) -> tensor<1x4
   %y = qc.conv %x, %w steps [2] dilations [1] : tensor<1x9x4xf32>, tensor<4x3x1xf32> -> tensor<1x4x4xf32>
   return %y : tensor<1x4x4xf32>
 }
+
+// The input's zero point times the sum of the weights is subtracted afterwards.
+// CHECK-LABEL: func @depthwise_kernel(
+// CHECK:         %[[SUMS:.+]] = qc.conv
+// CHECK:         qc.sub %[[SUMS]]
+func.func @depthwise_kernel(%x: tensor<1x9x8xui8>, %zero: tensor<ui8>) -> tensor<1x7x8xi32> {
+  %w = qc.constant dense<3> : tensor<8x3x1xi8>
+  %none = qc.constant dense<0> : tensor<i8>
+  %y = "qc.conv"(%x, %w, %zero, %none) {steps = array<i64: 1>, dilations = array<i64: 1>}
+      : (tensor<1x9x8xui8>, tensor<8x3x1xi8>, tensor<ui8>, tensor<i8>) -> tensor<1x7x8xi32>
+  return %y : tensor<1x7x8xi32>
+}

@@ -5,7 +5,7 @@
 // CHECK-LABEL: "iteration_pairs"
 // CHECK:         %[[STREAKS:.+]] = plan.weights dense<{{\[\[}}4, 0, 0, 0, 0, 0, 0, 0]]>
 // CHECK:         %[[VIEW:.+]] = plan.view %[[STREAKS]]
-// CHECK:         plan.tiled_product {{.+}} schedule(%[[VIEW]] : {{.+}}) tile [4, 1] length <32> {{.+}} prefetch
+// CHECK:         plan.tiled_product {{.+}} schedule(%[[VIEW]] : {{.+}}) tile [4, 1] sweep 1 length <32>
 func.func @main(%x: tensor<8x32xui8> {qc.name = "iteration_pairs"}) -> tensor<8x16xi32>
     attributes {qc.target = "x86-avx2"} {
   %w = qc.constant dense<32> : tensor<16x32xi8>
@@ -23,6 +23,42 @@ func.func @main(%x: tensor<8x32xui8> {qc.name = "negative_iteration_pairs"}) -> 
   %w = qc.constant dense<33> : tensor<16x32xi8>
   %y = qc.dense %x, %w : tensor<8x32xui8>, tensor<16x32xi8> -> tensor<8x16xi32>
   return %y : tensor<8x16xi32>
+}
+
+// -----
+
+// Eight strips of this depth fit the first-level cache. Each task fetches the next eight.
+// CHECK-LABEL: "sweep_and_prefetch"
+// CHECK:         plan.tiled_product {{.+}} sweep 8 length <128> segments <> strides <> prefetch
+func.func @main(%x: tensor<8x128xui8> {qc.name = "sweep_and_prefetch"}) -> tensor<8x512xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1> : tensor<512x128xi8>
+  %y = qc.dense %x, %w : tensor<8x128xui8>, tensor<512x128xi8> -> tensor<8x512xi32>
+  return %y : tensor<8x512xi32>
+}
+
+// -----
+
+// CHECK-LABEL: "nothing_to_prefetch_after_one_sweep"
+// CHECK:         plan.tiled_product {{.+}} sweep 6 length <128> segments <> strides <> :
+func.func @main(%x: tensor<8x128xui8> {qc.name = "nothing_to_prefetch_after_one_sweep"}) -> tensor<8x96xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1> : tensor<96x128xi8>
+  %y = qc.dense %x, %w : tensor<8x128xui8>, tensor<96x128xi8> -> tensor<8x96xi32>
+  return %y : tensor<8x96xi32>
+}
+
+// -----
+
+// The weights become floats, and those of one tap lie side by side.
+// CHECK-LABEL: "depthwise"
+// CHECK:         plan.weights {{.+}} : tensor<3x16xf32>
+// CHECK:         plan.depthwise {{.+}} window <3> strides <32> : <ui8>, <f32> -> tensor<i32>
+func.func @main(%x: tensor<1x9x16xui8> {qc.name = "depthwise"}) -> tensor<1x5x16xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1> : tensor<16x3x1xi8>
+  %y = qc.conv %x, %w steps [1] dilations [2] : tensor<1x9x16xui8>, tensor<16x3x1xi8> -> tensor<1x5x16xi32>
+  return %y : tensor<1x5x16xi32>
 }
 
 // -----

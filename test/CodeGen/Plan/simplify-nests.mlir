@@ -20,6 +20,15 @@ plan.variant {
     %0 = plan.load %from : <f32>
     plan.store %0, %to : <f32>
   }
+  // The axis along which the input is adjacent comes next to the last, for squares to be transposed.
+  // CHECK:      plan.nest <5, 32, 64> {
+  // CHECK-NEXT:   strides <32, 1, 160>
+  plan.nest <32, 5, 64> {
+    %from = plan.view %x offset <0> strides <1, 32, 160> : <input> -> <f32>
+    %to = plan.view %y offset <0> strides <320, 64, 1> : <output> -> <f32>
+    %0 = plan.load %from : <f32>
+    plan.store %0, %to : <f32>
+  }
   // CHECK:      plan.nest <2 * n, 32> {
   plan.nest <n, 2, 32> {
     %from = plan.view %x offset <0> strides <64, 32, 1> : <input> -> <f32>

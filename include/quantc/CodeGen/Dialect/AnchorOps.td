@@ -103,22 +103,44 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
     `panels` points at a matrix that is packed for a `tile` of so many rows and panels. A row of
     `lhs` is read in contiguous segments of `length` elements, which lie on a grid of the shape
     `segments` with (C1) a stride for each axis. `band` is as in `plan.product`. `schedule` is the
-    target's table for these weights. With `prefetch`, each strip fetches the next into the cache.
+    target's table for these weights. A task multiplies each tile of its rows by a `sweep` of so many
+    strips. With `prefetch`, it fetches the next task's into the cache.
 
-        %sum = plan.tiled_product %x, %w tile [4, 1] length <24> segments <3> strides <80> prefetch
+        %sum = plan.tiled_product %x, %w tile [4, 1] sweep 2 length <24> segments <3> strides <80>
             : <ui8>, <i8> -> tensor<i32>
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$lhs, Arg<Plan_View, "", [MemRead]>:$panels,
                        Arg<Optional<Plan_View>, "", [MemRead]>:$band,
                        Arg<Optional<Plan_View>, "", [MemRead]>:$schedule, Plan_Tile:$tile,
-                       QC_DimAttr:$length, QC_DimsAttr:$segments, QC_DimsAttr:$strides,
-                       UnitAttr:$prefetch);
+                       ConfinedAttr<SI64Attr, [IntPositive]>:$sweep, QC_DimAttr:$length,
+                       QC_DimsAttr:$segments, QC_DimsAttr:$strides, UnitAttr:$prefetch);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = [{
     $lhs `,` $panels (`band` `(` $band^ `:` type($band) `)`)?
-    (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `length` $length
-    `segments` $segments `strides` $strides (`prefetch` $prefetch^)? attr-dict `:` type($lhs) `,`
-    type($panels) `->` type($result)
+    (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `sweep` $sweep
+    `length` $length `segments` $segments `strides` $strides (`prefetch` $prefetch^)?
+    attr-dict `:` type($lhs) `,` type($panels) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
+  let summary = "The sum of a window of one channel, each element times its weight";
+  let description = [{
+    The nest's last axis counts channels, which (C1) are adjacent in both views. `input` points at
+    the window's first element. The window has (C2) a constant shape, and a stride for each axis.
+    The weights are floats, with those of one tap for all channels side by side. The sum is one
+    sequence of fused multiply-adds, and must be exact if the result is an integer. Both views may
+    be read past their last channel.
+
+        %sum = plan.depthwise %x, %w window <3, 3> strides <320, 32> : <ui8>, <f32> -> tensor<i32>
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemRead]>:$weights,
+                       QC_DimsAttr:$window, QC_DimsAttr:$strides);
+  let results = (outs 0DTensorOf<[F32, I32]>:$result);
+  let assemblyFormat = [{
+    $input `,` $weights `window` $window `strides` $strides attr-dict `:` type($input) `,`
+    type($weights) `->` type($result)
   }];
   let hasVerifier = 1;
 }

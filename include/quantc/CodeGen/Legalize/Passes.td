@@ -14,8 +14,9 @@ def StateRequirementsPass : Pass<"qc-state-requirements", "::mlir::func::FuncOp"
 def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"> {
   let summary = "Rewrites convolutions as products of windows";
   let description = [{
-    Windows are views, so the input is not copied. A depthwise convolution becomes a sum of shifted
-    slices, and any other with groups a `qc.batch_matmul`.
+    Windows are views, so the input is not copied. One with groups becomes a `qc.batch_matmul`. A
+    depthwise convolution stays, for a kernel of its own, unless it has very few channels or weights
+    that are not constant. It then becomes a sum of shifted slices.
   }];
 }
 

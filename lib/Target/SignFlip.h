@@ -1,0 +1,39 @@
+// Exact products on an instruction that adds pairs in 16 bits, at a cost that no data changes.
+
+#ifndef QUANTC_LIB_TARGET_SIGNFLIP_H
+#define QUANTC_LIB_TARGET_SIGNFLIP_H
+
+#include "RegisterDot.h"
+
+namespace mlir::qc {
+
+/// Swaps the roles of the instruction's operands. The magnitude of a weight is the unsigned one.
+/// The activation, less 128, is the signed one, and its bits are inverted where the weight is
+/// negative. Neither is then above 128 in magnitude, and two such products fit a word:
+///
+///     weight   activation   unsigned   signed       product
+///        100          250        100   122          100 * (250 - 128)
+///       -100          250        100   ~122 = -123  -100 * (250 - 128) - 100
+///
+/// So a sum differs from the one that is wanted by an amount that depends only on the weights. That
+/// amount is found by multiplying a row that is all at the start of the band, whose sums should be
+/// zero. It all takes four instructions where the band takes three, but needs no copy and no lists.
+class SignFlip {
+public:
+  SignFlip(Emitter &e, const ProductSetup &setup, const Dot &dot);
+
+  /// Finds the amounts for a strip of the task that starts.
+  void prepare(const Strip &strip);
+  void multiply(const Index &height, const Strip &strip, TileOperands operands);
+
+private:
+  Emitter &e;
+  const ProductSetup &setup;
+  const Dot &dot;
+  /// What the sums of each of a task's columns start from.
+  Value initialSums;
+};
+
+} // namespace mlir::qc
+
+#endif
