@@ -48,8 +48,8 @@ def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements]> {
   let summary = "The positions of the largest elements along the last axis";
   let description = [{
     Largest first, and of equal elements the earlier. NaN counts as infinity. The result has (C1)
-    the input's shape but for its last size, which a run checks to be no larger. Each position
-    takes one pass over its row.
+    the input's shape but for its last size, which a run checks to be no larger. Compiled code
+    takes `k` of `n` elements in `n log k` steps.
 
         %positions = qc.top_k %x : tensor<2x8xf32> -> tensor<2x3xi64>
   }];
