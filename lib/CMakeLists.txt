@@ -43,6 +43,7 @@ quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcTransforms Transforms QuantcInterpreter)
 quantc_add_library(QuantcImport Import QuantcInterpreter QuantcFiles ${QUANTC_MINIZIP})
 quantc_add_library(QuantcCompose Import/Compose QuantcImport)
+quantc_add_library(QuantcWrappers Import/Wrappers QuantcCompose)
 quantc_add_library(QuantcImportONNX Import/ONNX QuantcCompose QuantcONNXSchema)
 quantc_add_library(QuantcImportTorch Import/Torch QuantcCompose)
 quantc_add_library(QuantcQuantizer Quantizer QuantcInterpreter)
@@ -66,4 +67,4 @@ set_property(SOURCE Driver/Embedded.S PROPERTY OBJECT_DEPENDS
 
 quantc_add_library(QuantcDriver Driver
   QuantcCodeGen QuantcCodeGenObject QuantcEmbedded
-  QuantcImportONNX QuantcImportTorch QuantcQuantizer QuantcLLD)
+  QuantcImportONNX QuantcImportTorch QuantcQuantizer QuantcWrappers QuantcLLD)

@@ -19,7 +19,7 @@ file(GLOB guarded_sources CONFIGURE_DEPENDS
   Runtime/guarded/*.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/src/types.c)
 foreach(runner quantc-run-guarded quantc-run-guarded-aarch64)
   add_executable(${runner} ${guarded_sources})
-  target_include_directories(${runner} PRIVATE ${runtime}/run)
+  target_include_directories(${runner} PRIVATE ${runtime}/run ${runtime}/src)
   target_compile_definitions(${runner} PRIVATE _DEFAULT_SOURCE)
   target_link_options(${runner} PRIVATE LINKER:--wrap=dlsym)
 endforeach()

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from harness import compiled, interpreted
+from harness import assert_same_bits, compiled, interpreted, quantc
 
 
 def parse(graph, opset=21):
@@ -92,3 +92,28 @@ def check(path, sizes, steps=0):
                 where = f"output {index} at n={n}"
                 tolerances = (2e-5, 2e-5) if want.dtype.kind == "f" else (0, steps)
                 np.testing.assert_allclose(got, want, *tolerances, True, where, strict=True)
+
+
+def with_weights(path, **arrays):
+    model = onnx.load(path)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in arrays.items())
+    onnx.save(model, path)
+    return path
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def check_on(path, *cases, tolerance=2e-5, targets=("native",)):
+    """For each list of inputs: ONNX Runtime's results, and the same bits from compiled code."""
+    optimized = path.with_suffix(".mlirbc")
+    quantc("compile", path, "--emit", "qc", "-o", optimized)
+    programs = [compiled(optimized, target, checked=True) for target in targets]
+    for inputs in cases:
+        results = interpreted(optimized)(*inputs)
+        for got, want in zip(results, run_reference(path, *inputs), strict=True):
+            allowed = tolerance * (want.dtype.kind == "f")
+            np.testing.assert_allclose(got, want, allowed, allowed, strict=True)
+        for program in programs:
+            assert_same_bits(program(*inputs), results)

@@ -67,7 +67,8 @@ static LogicalResult verifyTensor(Value value) {
   bool isSupportedInteger =
       element.isInteger() && !element.isSignedInteger() &&
       llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth());
-  if (!namesDynamicSizes(value.getType()) || !(element.isF32() || isSupportedInteger))
+  if (!namesDynamicSizes(value.getType()) ||
+      !(element.isF32() || element.isF16() || isSupportedInteger))
     return emitError(value.getLoc()) << "type " << value.getType() << " is not a qc tensor";
   if (getRank(value) > kMaxRank)
     return emitError(value.getLoc())
@@ -88,6 +89,14 @@ bool qc::hasResolvedAxis(Operation *op) {
   return axis && getDims(op->getResult(0))[*axis] == getDims(op->getOperand(1))[0];
 }
 
+static bool handlesItsHalves(Operation *op) {
+  auto types = llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes());
+  auto isHalf = [](Type type) { return getElementTypeOrSelf(type).isF16(); };
+  auto isFloat = [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); };
+  return llvm::none_of(types, isHalf) || isa<ConstantOp, ViewOpInterface, func::ReturnOp>(op) ||
+         (isa<CastOp>(op) && llvm::all_of(types, isFloat));
+}
+
 LogicalResult qc::verifyExecutable(Operation *op) {
   if (isa<GetAttrOp, SetAttrOp>(op))
     return emitError(op->getLoc(), "module state is unresolved; run qc-inline-qparams");
@@ -95,6 +104,8 @@ LogicalResult qc::verifyExecutable(Operation *op) {
     return emitError(op->getLoc(), "'qc.kernel' belongs to code generation, not to a model");
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
+  if (!handlesItsHalves(op))
+    return emitError(op->getLoc(), "f16 can only be viewed, or cast to and from f32");
   if (!hasResolvedAxis(op))
     return emitError(op->getLoc())
            << "no channel axis of " << formatDims(getDims(op->getResult(0)))
@@ -121,54 +132,94 @@ LogicalResult qc::verifyInputs(func::FuncOp function) {
   return success();
 }
 
-LogicalResult qc::verifyModel(func::FuncOp function) {
-  if (failed(verifyInputs(function)))
-    return failure();
-
-  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
-  std::map<std::string, Dims> broadcasts = getBroadcastSymbols(function);
-  std::optional<std::string> unbound;
-  AttrTypeWalker walker;
-  walker.addWalk([&](DimAttr dim) {
-    dim.getValue().walk([&](const Dim::Atom &atom) {
-      if (atom.kind == Dim::Atom::Kind::Symbol && !sources.count(atom.name) &&
-          !broadcasts.count(atom.name))
-        unbound = atom.name;
-    });
-  });
-  walker.walk(function.getFunctionType());
-  for (Operation &op : function.front()) {
-    if (failed(verifyExecutable(&op)))
-      return failure();
-    walker.walk(op.getAttrDictionary());
-    for (Type type : op.getResultTypes())
-      walker.walk(type);
-    if (unbound)
-      return emitError(op.getLoc()) << "'" << *unbound << "' is not the size of any input";
+namespace {
+/// Checks that each symbol is bound once, and is used only where it has its value.
+class SymbolScopes {
+public:
+  explicit SymbolScopes(func::FuncOp function) {
+    visible.insert_range(llvm::make_first_range(getSymbolSources(function)));
+    visible.insert_range(llvm::make_first_range(getBroadcastSymbols(function)));
+    taken = visible;
   }
-  return success();
+
+  LogicalResult verify(Block &block) {
+    SmallVector<StringRef> own;
+    auto reveal = [&](Operation *op) {
+      if (auto binding = dyn_cast<BindingOpInterface>(op)) {
+        llvm::append_range(own, binding.getBoundSymbols());
+        visible.insert_range(binding.getBoundSymbols());
+      }
+    };
+    for (Operation &op : block) {
+      if (failed(verifyExecutable(&op)) || failed(claim(&op)) ||
+          failed(verifyUses(op.getLoc(), op.getAttrDictionary())))
+        return failure();
+      if (isa<LoopOp>(op))
+        reveal(&op);
+      for (Region &region : op.getRegions())
+        if (failed(verify(region.front())))
+          return failure();
+      reveal(&op);
+      for (Type type : op.getResultTypes())
+        if (failed(verifyUses(op.getLoc(), type)))
+          return failure();
+    }
+    for (StringRef name : own)
+      visible.erase(name);
+    return success();
+  }
+
+  template <typename AttributeOrType>
+  LogicalResult verifyUses(Location loc, AttributeOrType user) {
+    std::optional<std::string> unbound;
+    user.walk([&](DimAttr dim) {
+      dim.getValue().walk([&](const Dim::Atom &atom) {
+        if (atom.kind == Dim::Atom::Kind::Symbol && !visible.contains(atom.name))
+          unbound = atom.name;
+      });
+    });
+    if (unbound)
+      return emitError(loc) << "'" << *unbound << "' is not the size of any input"
+                            << (taken.contains(*unbound) ? ", and is not bound here" : "");
+    return success();
+  }
+
+private:
+  LogicalResult claim(Operation *op) {
+    if (auto binding = dyn_cast<BindingOpInterface>(op))
+      for (StringRef name : binding.getBoundSymbols())
+        if (!taken.insert(name).second)
+          return emitError(op->getLoc()) << "the symbol '" << name << "' is bound twice";
+    return success();
+  }
+
+  llvm::StringSet<> visible, taken;
+};
+} // namespace
+
+LogicalResult qc::verifyModel(func::FuncOp function) {
+  if (failed(verifyInputs(function)) || failed(verifyGenerator(function)))
+    return failure();
+  SymbolScopes scopes(function);
+  for (Value input : function.getArguments())
+    if (failed(scopes.verifyUses(input.getLoc(), input.getType())))
+      return failure();
+  return scopes.verify(function.front());
 }
 
-std::vector<Requirement> qc::collectRequirements(func::FuncOp function) {
-  std::vector<Requirement> requirements;
-  std::set<Dim> seen;
-  auto add = [&](ArrayRef<Dim> margins, Operation *op, function_ref<std::string()> describe) {
-    for (const Dim &margin : margins)
-      if (!margin.isKnownNonNegative() && seen.insert(margin).second)
-        requirements.push_back({margin, getNodeName(op), describe()});
-  };
-  for (RequireOp require : function.getOps<RequireOp>())
-    add(require.getMargin().getValue(), require, [&] { return require.getMessage().str(); });
-  for (Operation &op : function.front().without_terminator()) {
-    for (Value result : op.getResults()) {
-      Dims dims = getDims(result);
-      add(dims, &op, [&] { return "shape " + formatDims(dims) + " has a negative size"; });
-    }
-    if (auto demanding = dyn_cast<RequirementsOpInterface>(op))
-      demanding.listRequirements(
-          [&](ArrayRef<Dim> margins, auto describe) { add(margins, &op, describe); });
-  }
-  return requirements;
+llvm::StringSet<> qc::getLateSymbols(func::FuncOp function) {
+  llvm::StringSet<> symbols;
+  function.walk([&](BindingOpInterface op) { symbols.insert_range(op.getBoundSymbols()); });
+  return symbols;
+}
+
+SmallVector<std::string> qc::findSymbols(const Dim &dim, const llvm::StringSet<> &symbols) {
+  std::set<std::string> found;
+  dim.walk([&](const Dim::Atom &atom) {
+    if (atom.kind == Dim::Atom::Kind::Symbol && symbols.contains(atom.name))
+      found.insert(atom.name);
+  });
+  return llvm::to_vector(found);
 }
 
 std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim) {

@@ -312,7 +312,10 @@ std::string qc::describeBadIndex(Operation *op) {
   llvm::SetVector<Value> reached;
   reached.insert(op->getOperand(1));
   for (size_t next = 0; next < reached.size(); ++next) {
-    if (auto argument = dyn_cast<BlockArgument>(reached[next]))
+    auto argument = dyn_cast<BlockArgument>(reached[next]);
+    if (auto loop = argument ? dyn_cast<LoopOp>(argument.getOwner()->getParentOp()) : nullptr)
+      reached.insert(loop.getStates()[argument.getArgNumber()]);
+    else if (argument)
       sources.push_back("input '" + getInputName(function, argument.getArgNumber()) + "'");
     else if (auto kernel = reached[next].getDefiningOp<KernelOp>())
       reached.insert(kernel.getYielded()[cast<OpResult>(reached[next]).getResultNumber()]);

@@ -45,4 +45,10 @@ void TopKOp::listRequirements(RequireFn require) {
           [&] { return "cannot take " + count.str() + " of " + length.str() + " elements"; });
 }
 
+LogicalResult FindOp::verify() { // C1
+  return getRank(getInput()) == 1 && getRank(*this) == 1
+             ? success()
+             : emitOpError("expects an input and a result of rank 1");
+}
+
 LogicalResult ValueRangeOp::verify() { return verifyResultDims(*this, Dim(2)); } // C1

@@ -163,7 +163,7 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
   Stage stage = options.emit == Emit::Imported ? Stage::Imported : Stage::Optimized;
   if (failed(options.quantizeFloat ? loadQuantized(model, source, stage)
                                    : model.load(source, stage)) ||
-      failed(model.checkOutputPath(options.output)) ||
+      failed(model.skipPadding(source)) || failed(model.checkOutputPath(options.output)) ||
       failed(model.checkOutputPath(options.depfile)))
     return failure();
   if (options.depfile == options.output)

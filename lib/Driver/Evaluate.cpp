@@ -80,7 +80,8 @@ private:
 LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
                                 const std::string &outputFolder, bool eachPass) {
   LoadedModel model;
-  if (failed(model.load(source, LoadedModel::Stage::Executable)))
+  if (failed(model.load(source, LoadedModel::Stage::Executable)) ||
+      failed(model.skipPadding(source)))
     return failure();
   FailureOr<std::vector<Tensor>> tensors = readInputs(model.getFunction(), source.path, inputs);
   if (failed(tensors))

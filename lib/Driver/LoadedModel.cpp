@@ -1,5 +1,6 @@
 #include "LoadedModel.h"
 
+#include "DecoderFiles.h"
 #include "StagedFile.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -7,6 +8,8 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "mlir/Transforms/Passes.h"
+#include "quantc/Import/Wrappers.h"
 #include "quantc/Transforms/Passes.h"
 #include "quantc/files.h"
 #include "llvm/BinaryFormat/Magic.h"
@@ -98,7 +101,7 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
     return nullptr;
   }
   if (!llvm::sys::fs::is_regular_file(path))
-    files.front().pipedContent = (*file)->getBuffer();
+    files.back().pipedContent = (*file)->getBuffer();
   // This comes first, since a safetensors file may start with the same byte as an ONNX file.
   if (const char *other = qc_explain_content((*file)->getBufferStart(), (*file)->getBufferSize())) {
     emitError() << other;
@@ -134,21 +137,84 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
   return parsed;
 }
 
-LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
-  path = source.path;
-  for (const std::string &given : {path, source.torch.stateDict})
-    if (!given.empty())
-      files.push_back({llvm::sys::path::filename(given).str(), given});
-  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
-    if (fixed.isFile)
-      files.push_back({llvm::sys::path::filename(fixed.text).str(), fixed.text,
-                       llvm::sys::fs::is_regular_file(fixed.text) ? "" : fixed.bytes});
+LogicalResult LoadedModel::import(const ModelSource &source, const std::string &file) {
+  path = file;
+  files.push_back({llvm::sys::path::filename(file).str(), file});
   TimingScope importing = timing.nest("Import");
   module = read(source);
-  if (!module || failed(verify(*module)))
+  return success(module && succeeded(verify(*module)));
+}
+
+LogicalResult LoadedModel::adoptWrapper(OwningOpRef<ModuleOp> wrapper) {
+  if (!wrapper)
     return failure();
-  importing.stop();
+  module = std::move(wrapper);
+  function = getModelFunction(*module);
+  return success(succeeded(runPipeline([](OpPassManager &passes) {
+                   OpPassManager &each = passes.nest<func::FuncOp>();
+                   each.addPass(createFoldConstantsPass());
+                   each.addPass(createCanonicalizerPass());
+                   each.addPass(createCSEPass());
+                 })) &&
+                 succeeded(verifyModel(function)));
+}
+
+LogicalResult LoadedModel::importGenerator(const ModelSource &source,
+                                           const GenerationOptions &options) {
+  constexpr int64_t kDefaultContext = 4096;
+  llvm::Expected<DecoderFiles> parts = DecoderFiles::find(source.path);
+  if (!parts)
+    return emitError() << llvm::toString(parts.takeError());
+  std::map<std::string, OwningOpRef<ModuleOp>> modules;
+  for (const std::string &file : {parts->later, parts->first, parts->encoder}) {
+    if (file.empty() || modules.count(file))
+      continue;
+    // The flags for sizes and inputs are the decoder's.
+    if (failed(import(file == parts->encoder ? ModelSource() : source, file)) ||
+        failed(advance({}, Stage::Executable)))
+      return failure();
+    if (function->hasAttr(kContextAttr))
+      return options.contextLength || !options.presents.empty()
+                 ? emitError()
+                       << "this is a generator already, whose context and states are settled"
+                 : success();
+    modules[file] = std::move(module);
+  }
+  path = source.path;
+  if (const std::string &file = parts->configurationPath; !file.empty())
+    files.push_back({llvm::sys::path::filename(file).str(), file});
+  auto get = [&](const std::string &file) {
+    return file.empty() ? nullptr : getModelFunction(*modules[file]);
+  };
+  Decoder decoder = {
+      get(parts->encoder), get(parts->first), get(parts->later), options.presents,
+      options.contextLength.value_or(parts->configuration.contextLength.value_or(kDefaultContext))};
+  decoder.presents.merge(parts->configuration.presents);
+  return adoptWrapper(buildGenerator(decoder));
+}
+
+LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
+  path = source.path;
+  if (failed(source.generation ? importGenerator(source, *source.generation)
+                               : import(source, source.path)))
+    return failure();
+  // These follow the model's own file, and precede its side files.
+  std::vector<File> others;
+  if (const std::string &given = source.torch.stateDict; !given.empty())
+    others.push_back({llvm::sys::path::filename(given).str(), given});
+  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
+    if (fixed.isFile)
+      others.push_back({llvm::sys::path::filename(fixed.text).str(), fixed.text,
+                        llvm::sys::fs::is_regular_file(fixed.text) ? "" : fixed.bytes});
+  files.insert(files.begin() + 1, others.begin(), others.end());
   return advance(source, stage);
+}
+
+LogicalResult LoadedModel::skipPadding(const ModelSource &source) {
+  if (source.paddedBy.empty())
+    return success();
+  return success(succeeded(advance({}, Stage::Executable)) &&
+                 succeeded(adoptWrapper(qc::skipPadding(function, source.paddedBy))));
 }
 
 LogicalResult LoadedModel::replace(OwningOpRef<ModuleOp> replacement, Stage stage) {

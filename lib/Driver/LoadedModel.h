@@ -32,6 +32,8 @@ public:
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
   LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
+  /// Applies `--padded-by`, if the source has it, to a model that has been loaded.
+  LogicalResult skipPadding(const ModelSource &source);
   /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.
   LogicalResult runPipeline(function_ref<void(OpPassManager &)> build);
   /// Frees the module and the data of its constants. Errors can still be reported.
@@ -50,7 +52,11 @@ public:
   LogicalResult checkWritten(llvm::Error error);
 
 private:
+  /// Reads the file at `path`.
   OwningOpRef<ModuleOp> read(const ModelSource &source);
+  LogicalResult import(const ModelSource &source, const std::string &file);
+  LogicalResult importGenerator(const ModelSource &source, const GenerationOptions &options);
+  LogicalResult adoptWrapper(OwningOpRef<ModuleOp> wrapper);
   LogicalResult advance(const ModelSource &source, Stage stage);
 
   MLIRContext context;

@@ -45,11 +45,19 @@ public:
       return emitError(loc, qc_context_error(context.get()));
     Tensors outputs;
     for (qc_tensor_t &result : results) {
+      // An output whose size is late stays empty until the run has ended.
+      std::replace(result.shape, result.shape + result.rank, -1, 0);
       result.data = llvm::safe_malloc(result.bytes);
       outputs.push_back(adoptArray(loc.getContext(), result));
     }
     if (call(qc_context_run) != QC_OK)
       return emitError(loc, qc_context_error(context.get()));
+    for (auto [index, output] : llvm::enumerate(outputs)) {
+      if (qc_tensor_t late; qc_context_late_output(context.get(), index, &late) == QC_OK) {
+        late.data = std::memcpy(llvm::safe_malloc(late.bytes), late.data, late.bytes);
+        output = adoptArray(loc.getContext(), late);
+      }
+    }
     return outputs;
   }
 

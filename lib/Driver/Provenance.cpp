@@ -37,6 +37,14 @@ static std::vector<std::string> listOptions(const ModelSource &source,
   addIf(source.quantizeDynamically, "--quantize-dynamically");
   addIf(source.unquantizeIndices, "--unquantize-indices");
   addIf(source.zeroSubnormalWeights, "--zero-subnormal-weights");
+  addIf(!source.paddedBy.empty(), "--padded-by=" + source.paddedBy);
+  if (const std::optional<GenerationOptions> &generation = source.generation) {
+    addIf(true, "--generate");
+    addIf(generation->contextLength.has_value(),
+          "--context=" + Twine(generation->contextLength.value_or(0)));
+    for (const auto &[past, present] : generation->presents)
+      addIf(true, "--state=" + Twine(past) + "=" + present);
+  }
   return flags;
 }
 

@@ -20,11 +20,21 @@ static Summary::Port describePort(const std::string &name, Type type) {
   return port;
 }
 
+/// How often the loops around an op repeat it, as far as their limits tell.
+static Dim countSteps(Operation *op) {
+  auto loop = op->getParentOfType<LoopOp>();
+  if (!loop)
+    return 1;
+  return Dim::min(loop.getLimit().getValue(), loop.getConditional() ? kUsualLength : kMaxLateSize) *
+         countSteps(loop);
+}
+
 Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
   Summary summary;
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+  size_t states = getGeneratorStates(function).size();
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes().drop_back(states)))
     summary.inputs.push_back(describePort(getInputName(function, index), type));
-  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes().drop_back(states)))
     summary.outputs.push_back(describePort(getOutputName(function, index), type));
   for (const Target &target : targets)
     summary.targets.push_back(target.name.str());
@@ -35,11 +45,22 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
         summary.assumedSizes.try_emplace(toText(size.getLabel()), evaluateDim(size, sizes));
 
   Dim total, quantized, int8;
-  for (Operation &op : function.front()) {
-    auto found = dyn_cast<ProductOpInterface>(op);
-    if (!found)
-      continue;
-    Dim macs = product(getDims(found.getResult())) * found.getDepth();
+  for (BlockDenseOp op : collectOps<BlockDenseOp>(function)) {
+    Dim macs = product(getDims(op)) * getDims(op.getLhs()).back() * countSteps(op);
+    total = total + macs;
+    if (op.getInteger()) {
+      quantized = quantized + macs;
+      int8 = int8 + macs;
+    } else {
+      summary.floatProducts.push_back(
+          {toText(getNodeName(op)),
+           op.canBeInteger() ? "only its weights are quantized; see --quantize-dynamically"
+                             : "its zero points are floats, or its blocks too long",
+           evaluateDim(macs, sizes)});
+    }
+  }
+  for (ProductOpInterface found : collectOps<ProductOpInterface>(function)) {
+    Dim macs = product(getDims(found.getResult())) * found.getDepth() * countSteps(found);
     total = total + macs;
     if (found.isInteger() || (isQuantized(found.getLhs()) && isQuantized(found.getRhs())))
       quantized = quantized + macs;
@@ -47,7 +68,7 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
       int8 = int8 + macs;
     else
       summary.floatProducts.push_back(
-          {toText(getNodeName(&op)),
+          {toText(getNodeName(found)),
            explainFloatProduct(found).value_or("its operands were not seen as quantized in time"),
            evaluateDim(macs, sizes)});
   }

@@ -1,4 +1,6 @@
 #include "quantc/Emitter/SizeTable.h"
+#include "llvm/ADT/BitVector.h"
+#include <set>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -34,6 +36,9 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
   if (atom.kind == Kind::Symbol) {
     if (!symbols.count(atom.name) && Dim(atom) == getThreadCount())
       return addRule(QC_SIZE_THREADS, 0, 0);
+    if (!symbols.count(atom.name))
+      return addRule(QC_SIZE_LATE,
+                     lateSymbols.try_emplace(atom.name, lateSymbols.size()).first->second, 0);
     const Definition &definition = symbols.at(atom.name);
     if (const auto *source = std::get_if<SymbolSource>(&definition))
       return addRule(QC_SIZE_INPUT, source->input, source->axis);
@@ -64,4 +69,27 @@ qc_size_id_t SizeTable::addSum(const Dim &dim) {
     sum = sum ? combine(QC_SIZE_ADD, *sum, term) : term;
   }
   return sum ? *sum : constant(0);
+}
+
+SmallVector<Dim> SizeTable::findLateSymbols(const Dim &dim) const {
+  std::set<std::string> names;
+  dim.walk([&](const Dim::Atom &atom) {
+    if (atom.kind == Dim::Atom::Kind::Symbol && !symbols.count(atom.name))
+      names.insert(atom.name);
+  });
+  return llvm::map_to_vector(names, Dim::symbol);
+}
+
+std::vector<qc_size_id_t> SizeTable::findDependents(ArrayRef<qc_size_id_t> sources) const {
+  std::vector<qc_size_id_t> dependents;
+  llvm::BitVector changes(rules.size());
+  for (qc_size_id_t source : sources)
+    changes.set(source);
+  for (auto [id, rule] : llvm::enumerate(rules)) {
+    if (rule.op >= QC_SIZE_ADD && (changes[rule.lhs] || changes[rule.rhs])) {
+      changes.set(id);
+      dependents.push_back(id);
+    }
+  }
+  return dependents;
 }

@@ -6,8 +6,8 @@ using namespace mlir;
 using namespace mlir::qc;
 
 Composer::Composer(Draft &draft, Location loc)
-    : draft(draft), loc(loc),
-      lastEarlierOp(draft.function.front().empty() ? nullptr : &draft.function.front().back()) {}
+    : draft(draft), loc(loc), block(draft.builder.getInsertionBlock()),
+      lastEarlierOp(block->empty() ? nullptr : &block->back()) {}
 
 InFlightDiagnostic Composer::emitError() {
   InFlightDiagnostic error = mlir::emitError(loc);
@@ -128,6 +128,10 @@ void Composer::require(const Dim &margin, const std::string &message) {
     RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message);
 }
 
+llvm::iterator_range<Block::iterator> Composer::getNewOps() {
+  return {lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : block->begin(), block->end()};
+}
+
 LogicalResult Composer::finish() {
   if (hasFailed)
     return failure();
@@ -136,13 +140,14 @@ LogicalResult Composer::finish() {
             "out of the range in which the model's float arithmetic on sizes is exact");
   if (hasFailed)
     return failure();
-  for (const auto &[lhs, rhs] : equalities)
-    if (failed(draft.unify(loc, lhs, rhs)))
+  while (!equalities.empty()) {
+    auto [lhs, rhs] = equalities.front();
+    equalities.erase(equalities.begin());
+    if (failed(draft.isLocal(lhs, rhs) ? unifyLocally(lhs, rhs) : draft.unify(loc, lhs, rhs)))
       return failure();
+  }
 
-  Block &body = draft.function.front();
-  auto firstNew = lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : body.begin();
-  for (Operation &op : llvm::make_range(firstNew, body.end()))
+  for (Operation &op : getNewOps())
     if (failed(verify(&op)) || (!isa<GetAttrOp, SetAttrOp>(op) && failed(verifyExecutable(&op))))
       return failure();
   return success();

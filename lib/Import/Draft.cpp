@@ -77,6 +77,17 @@ LogicalResult Draft::applyOptions(const ShapeOptions &options) {
   return success();
 }
 
+Dim Draft::makeLateSymbol(StringRef label) {
+  Dim symbol = namer.makeSymbol(label);
+  lateSymbols.insert(getAtom(symbol).name);
+  return symbol;
+}
+
+void Draft::discard(Operation *op) {
+  op->dropAllReferences();
+  op->moveBefore(&discarded, discarded.end());
+}
+
 bool Draft::assumesIndexSigns() {
   attempt.avoidedAssumption = true;
   return attempt.assumesUsualSizes;

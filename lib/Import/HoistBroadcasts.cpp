@@ -8,6 +8,7 @@
 // with repeating: a sum along the axis does not. Such an op keeps the narrow size. It reads a slice
 // of its operand, and its result is broadcast where that is needed.
 
+#include "mlir/Transforms/RegionUtils.h"
 #include "quantc/Import/Draft.h"
 
 using namespace mlir;
@@ -23,8 +24,19 @@ static Symbols getOpenAxes(Value value) {
   return symbols;
 }
 
+/// What an op's regions read from outside counts as its operands.
+static SmallVector<OpOperand *> getUses(Operation *op) {
+  auto uses = llvm::to_vector(llvm::make_pointer_range(op->getOpOperands()));
+  visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) { uses.push_back(use); });
+  return uses;
+}
+
+static SmallVector<Value> getOperands(Operation *op) {
+  return llvm::map_to_vector(getUses(op), [](OpOperand *use) { return use->get(); });
+}
+
 static SmallVector<Value> getOperandsAndResults(Operation *op) {
-  SmallVector<Value> values(op->getOperands());
+  SmallVector<Value> values = getOperands(op);
   llvm::append_range(values, op->getResults());
   return values;
 }
@@ -70,7 +82,7 @@ static Dims findMixedSizes(Operation *op) {
     mixed = {from[getAxis(op)]};
   } else if (isa<SoftmaxOp, LayerNormOp, TopKOp>(op)) {
     mixed = {from.back(), to.back()};
-  } else if (isa<DenseOp, BatchMatmulOp>(op)) {
+  } else if (isa<DenseOp, BatchMatmulOp, BlockDenseOp>(op)) {
     mixed = {from.back()};
   } else if (isa<ConvOp>(op)) {
     mixed.append(from.begin() + 1, from.end());
@@ -201,11 +213,13 @@ private:
     DenseMap<Value, Symbols> wanted;
     for (Operation &op : llvm::reverse(function.front())) {
       auto isUsedBy = [&](const DenseSet<Operation *> &users) {
-        return llvm::any_of(op.getUsers(), [&](Operation *user) { return users.contains(user); });
+        return llvm::any_of(op.getUsers(), [&](Operation *user) {
+          return users.contains(function.front().findAncestorOpInBlock(*user));
+        });
       };
       if (op.getNumResults() == 0 || isUsedBy(live))
         live.insert(&op);
-      if (live.contains(&op) && (isa<DenseOp, ConvOp>(op) || isUsedBy(feedsWeights)))
+      if (live.contains(&op) && (isa<DenseOp, ConvOp, BlockDenseOp>(op) || isUsedBy(feedsWeights)))
         feedsWeights.insert(&op);
 
       Symbols &chosen = widened[&op], kept;
@@ -217,7 +231,7 @@ private:
               (targets.count(size) || broadcasts(&op, size) || wanted[op.getResult(0)].count(size)))
             chosen.insert(size);
       if (live.contains(&op))
-        for (Value operand : op.getOperands())
+        for (Value operand : getOperands(&op))
           wanted[operand].insert(chosen.begin(), chosen.end());
     }
     // A range is the same either way, so it takes its operand as it comes.
@@ -337,8 +351,8 @@ private:
 
     for (Operation &op : function.front()) {
       OpBuilder builder(&op);
-      for (OpOperand &operand : op.getOpOperands()) {
-        Value value = operand.get();
+      for (OpOperand *use : getUses(&op)) {
+        Value value = use->get();
         const Dims &narrow = exact.at(value);
         Dims needed = widenDims(narrow, widened[&op]);
         for (auto [axis, size] : llvm::enumerate(needed))
@@ -347,7 +361,7 @@ private:
                                     size);
         if (getDims(value) != needed && !isa<BroadcastOp>(op))
           value = BroadcastOp::create(builder, op.getLoc(), value, needed);
-        operand.set(value);
+        use->set(value);
       }
       for (Value result : op.getResults())
         retype(result, widened[&op]);

@@ -67,30 +67,50 @@ Dim Draft::updateSymbols(Dim dim) const {
   return dim;
 }
 
-/// The number of windows has one spelling. Where that was replaced, a reshape gives the new one.
-static void respellWindowCounts(func::FuncOp function) {
-  for (Operation &op : function.front()) {
-    if (!isa<ConvOp, WindowOp>(op))
-      continue;
-    Value result = op.getResult(0);
-    Dims replaced = getDims(result);
-    Dims own = replaced, input = getDims(op.getOperand(0));
-    if (auto slide = dyn_cast<WindowOp>(op)) {
-      int64_t axis = slide.getAxis();
-      own[axis] = Window{slide.getType().getDimSize(axis + 1), slide.getStep(), slide.getDilation()}
-                      .countIn(input[axis]);
-    } else {
-      for (auto [index, window] : llvm::enumerate(cast<ConvOp>(op).getWindows()))
-        own[index + 1] = window.countIn(input[index + 1]);
-    }
-    if (own == replaced)
-      continue;
-    OpBuilder builder(op.getContext());
-    builder.setInsertionPointAfter(&op);
-    result.setType(getTensorType(own, getElementTypeOrSelf(result)));
-    auto reshape = ReshapeOp::create(builder, op.getLoc(), result, replaced);
-    result.replaceAllUsesExcept(reshape, reshape);
+bool qc::substituteSizes(Operation *op, function_ref<Dim(const Dim &)> substitute) {
+  bool changes = false;
+  auto apply = [&](const Dims &dims) {
+    Dims next = llvm::map_to_vector<4>(dims, substitute);
+    changes |= next != dims;
+    return next;
+  };
+  for (NamedAttribute attribute : op->getAttrDictionary()) {
+    if (auto one = dyn_cast<DimAttr>(attribute.getValue()))
+      op->setAttr(attribute.getName(),
+                  DimAttr::get(op->getContext(), apply({one.getValue()}).front()));
+    else if (auto list = dyn_cast<DimsAttr>(attribute.getValue()))
+      op->setAttr(attribute.getName(), DimsAttr::fromDims(op->getContext(), apply(list.toDims())));
   }
+  SmallVector<Value> values(op->getResults());
+  for (Region &region : op->getRegions())
+    llvm::append_range(values, region.getArguments());
+  for (Value value : values)
+    value.setType(getTensorType(apply(getDims(value)), getElementTypeOrSelf(value)));
+  return changes;
+}
+
+void qc::respellWindowCount(Operation *op) {
+  if (!isa<ConvOp, WindowOp>(op))
+    return;
+  Value result = op->getResult(0);
+  Dims replaced = getDims(result);
+  Dims own = replaced, input = getDims(op->getOperand(0));
+  if (auto slide = dyn_cast<WindowOp>(op)) {
+    int64_t axis = slide.getAxis();
+    own[axis] =
+        Window{slide.getType().getDimSize(axis + 1), slide.getStep(), slide.getDilation()}.countIn(
+            input[axis]);
+  } else {
+    for (auto [index, window] : llvm::enumerate(cast<ConvOp>(op).getWindows()))
+      own[index + 1] = window.countIn(input[index + 1]);
+  }
+  if (own == replaced)
+    return;
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointAfter(op);
+  result.setType(getTensorType(own, getElementTypeOrSelf(result)));
+  auto reshape = ReshapeOp::create(builder, op->getLoc(), result, replaced);
+  result.replaceAllUsesExcept(reshape, reshape);
 }
 
 std::set<Dim> qc::collectSymbols(const Dim &dim) {
@@ -108,6 +128,8 @@ std::set<Dim> Draft::getMembers(const Dim &size) const {
 }
 
 bool Draft::areAkin(const Dim &lhs, const Dim &rhs) const {
+  if (isLate(lhs) || isLate(rhs))
+    return false;
   std::set<Dim> others = getMembers(rhs);
   return llvm::any_of(getMembers(lhs), [&](const Dim &a) {
     return llvm::any_of(others, [&](const Dim &b) { return a == b || haveSameName(a, b); });
@@ -154,7 +176,13 @@ SmallVector<std::pair<Dim, Dim>> Draft::findSettlingTies(const Dim &lhs, const D
   return ties;
 }
 
+bool Draft::isLocal(const Dim &lhs, const Dim &rhs) const {
+  return builder.getInsertionBlock()->getParentOp() != function || isLate(lhs) || isLate(rhs);
+}
+
 bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
+  if (isLocal(from, to))
+    return !from.getConstant() && to.getConstant() && to != 1;
   if (attempt.assumesUsualSizes || !from.getSymbol() || from == to || to == 1)
     return false;
   if (to.getSymbol())
@@ -175,6 +203,8 @@ bool Draft::allowBroadcast(const Dim &from, const Dim &to) {
   // What is spelled as it was before a rewrite is left to `unify`, which respells it.
   if (!mayBroadcast(from, to) || update(from) != from || update(to) != to)
     return false;
+  if (isLocal(from, to))
+    return true;
   attempt.avoidedAssumption = true;
   broadcasts.emplace(from, to);
   return true;
@@ -217,20 +247,41 @@ LogicalResult Draft::tieLookups() {
   DenseSet<Operation *> readNoInput;
   for (Operation &op : function.front()) {
     auto readsNoInput = [&](Value value) { return readNoInput.contains(value.getDefiningOp()); };
-    if (llvm::all_of(op.getOperands(), readsNoInput))
+    if (op.getNumRegions() == 0 && llvm::all_of(op.getOperands(), readsNoInput))
       readNoInput.insert(&op);
     auto lookup = dyn_cast<GatherOp>(op);
     if (!lookup || !readsNoInput(lookup.getIndices()))
       continue;
     std::set<Dim> counts = collectSymbols(product(getDims(lookup.getIndices())));
     for (const Dim &size : collectSymbols(getDims(lookup.getInput())[lookup.getAxis()])) {
-      auto isNamesake = [&](const Dim &count) { return areNamesakes(size, count); };
-      if (!counts.count(size) && llvm::count_if(counts, isNamesake) == 1 &&
+      auto isNamesake = [&](const Dim &count) {
+        return !isLate(count) && areNamesakes(size, count);
+      };
+      if (!counts.count(size) && !isLate(size) && llvm::count_if(counts, isNamesake) == 1 &&
           failed(unify(op.getLoc(), size, *llvm::find_if(counts, isNamesake))))
         return failure();
     }
   }
   return success();
+}
+
+static InFlightDiagnostic reportUnequal(Location loc, const Dim &lhs, const Dim &rhs) {
+  return emitError(loc) << "sizes " << lhs.str() << " and " << rhs.str() << " must be equal"
+                        << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
+}
+
+FailureOr<std::optional<std::pair<Dim::Atom, Dim>>>
+Draft::solveLocally(Location loc, const Dim &lhs, const Dim &rhs) {
+  for (const auto &[symbol, kin] : findSettlingTies(update(lhs), update(rhs)))
+    if (failed(unify(loc, symbol, kin)))
+      return failure();
+  Dim left = update(lhs), right = update(rhs);
+  if (failed(rewrite(loc, lhs, left)) || failed(rewrite(loc, rhs, right)))
+    return failure();
+  std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, left - right);
+  if (!solution && left != right)
+    return reportUnequal(loc, left, right);
+  return solution;
 }
 
 LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
@@ -282,8 +333,7 @@ LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
     solution =
         left.size() > right.size() ? std::pair(getAtom(lhs), rhs) : std::pair(getAtom(rhs), lhs);
   if (!solution)
-    return emitError(loc) << "sizes " << lhs.str() << " and " << rhs.str() << " must be equal"
-                          << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
+    return reportUnequal(loc, lhs, rhs);
   const Dim::Atom &atom = solution->first;
   const Dim &value = solution->second;
 
@@ -314,7 +364,7 @@ LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
 
 void Draft::replace(const Dim::Atom &atom, const Dim &value) {
   substituteAtom(function, atom, value);
-  respellWindowCounts(function);
+  function.walk(respellWindowCount);
   sizes.substitute(atom, value);
   for (Join &join : joins)
     for (const Dim &member : std::exchange(join.members, {}))

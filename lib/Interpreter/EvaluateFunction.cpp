@@ -1,6 +1,6 @@
-// Whole runs: input checks, then each op in order.
+// Whole runs: the sizes, and the checks of the inputs.
 
-#include "quantc/Interpreter/Interpreter.h"
+#include "Execution.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -25,14 +25,17 @@ static void guessGivenSizes(func::FuncOp function, SymbolValues &sizes) {
 SymbolValues qc::guessSizes(func::FuncOp function) {
   SymbolValues sizes;
   for (const auto &[name, source] : getSymbolSources(function)) {
-    int64_t usual = source.axis == 0 && getRank(function.getArgument(source.input)) > 1 ? 1 : 128;
+    int64_t usual =
+        source.axis == 0 && getRank(function.getArgument(source.input)) > 1 ? 1 : kUsualLength;
     sizes[name] = std::min(usual, findUpperBound(function, Dim::symbol(name)).value_or(usual));
   }
   bindBroadcastSymbols(function, sizes);
   guessGivenSizes(function, sizes);
+  for (const auto &late : getLateSymbols(function))
+    sizes[late.getKey().str()] = kUsualLength;
   // A model that takes sound, say, needs a longer input.
   constexpr int kMaxDoublings = 16;
-  for (const Requirement &requirement : collectRequirements(function)) {
+  for (const Requirement &requirement : collectRequirements(function).early) {
     SymbolValues larger = sizes;
     for (int turn = 0; turn < kMaxDoublings && evaluateDim(requirement.margin, larger) < 0; ++turn)
       requirement.margin.walk([&, before = larger](const Dim::Atom &atom) {
@@ -96,7 +99,7 @@ llvm::Expected<SymbolValues> qc::checkInputs(func::FuncOp function, ArrayRef<Ten
                       getInputName(function, index), size, axis, expected, explain(wanted));
     }
   }
-  for (const Requirement &requirement : collectRequirements(function))
+  for (const Requirement &requirement : collectRequirements(function).early)
     if (evaluateDim(requirement.margin, symbols) < 0)
       return llvm::createStringError(requirement.getMessage() + explain(requirement.margin));
   return symbols;
@@ -118,41 +121,18 @@ llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
   if (!symbols)
     return symbols.takeError();
 
-  LiveTensors live;
+  SmallVector<Tensor> arguments;
   for (auto [argument, input] : llvm::zip(function.getArguments(), inputs)) {
     auto shape = llvm::map_to_vector(getDims(argument),
                                      [&](const Dim &dim) { return evaluateDim(dim, *symbols); });
     if (!fitsInMemory(shape))
       return refuse("input '{0}' broadcasts to more than {1} elements",
                     getInputName(function, argument.getArgNumber()), kMaxElements);
-    live.define(argument, llvm::equal(shape, input.getShape()) ? input : input.broadcast(shape));
+    arguments.push_back(input.broadcast(shape));
   }
-  for (Operation &op : function.front().without_terminator()) {
-    if (isa<RequireOp>(op))
-      continue;
-    llvm::Expected<Tensor> result = evaluateOp(&op, live.consumeOperands(&op), *symbols);
-    if (!result)
-      return result.takeError();
-    live.define(op.getResult(0), *result);
-  }
-
-  std::vector<Tensor> outputs;
-  for (const Tensor &output : live.consumeOperands(function.front().getTerminator()))
-    outputs.push_back(withCanonicalNans(output));
-  return outputs;
-}
-
-void LiveTensors::define(Value value, const Tensor &tensor) {
-  if (!value.use_empty())
-    entries[value] = {tensor, value.getNumUses()};
-}
-
-SmallVector<Tensor> LiveTensors::consumeOperands(Operation *op) {
-  return llvm::map_to_vector<2>(op->getOperands(), [&](Value operand) {
-    auto entry = entries.find(operand);
-    Tensor tensor = entry->second.tensor;
-    if (--entry->second.usesLeft == 0)
-      entries.erase(entry);
-    return tensor;
-  });
+  llvm::Expected<SmallVector<Tensor>> outputs = interpreter::execute(function, arguments, *symbols);
+  if (!outputs)
+    return outputs.takeError();
+  auto canonical = llvm::map_range(*outputs, withCanonicalNans);
+  return std::vector<Tensor>(canonical.begin(), canonical.end());
 }

@@ -137,6 +137,8 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
     pad(operands[0], operands[1], evaluateDims(padding.getBefore().toDims()), result);
   } else if (auto matrixProduct = dyn_cast_if_present<ProductOpInterface>(op)) {
     evaluateProduct(matrixProduct, operands, result);
+  } else if (auto blockProduct = dyn_cast<BlockDenseOp>(op)) {
+    evaluateBlockProduct(blockProduct, operands, result);
   } else if (operands.size() != 1 || !evaluateReduction(op, operands[0], result)) {
     return refuseUnknown(op);
   }

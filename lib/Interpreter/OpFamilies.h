@@ -53,6 +53,7 @@ bool evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result)
 /// Combines two tensors of one shape, element by element.
 Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
 void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
+void evaluateBlockProduct(BlockDenseOp op, ArrayRef<Tensor> operands, Tensor &result);
 /// False if the op is no reduction.
 bool evaluateReduction(Operation *op, const Tensor &input, Tensor &result);
 

@@ -126,7 +126,18 @@ void PointwiseEvaluator::convert() {
     APFloat(x).convertToInteger(integer, APFloat::rmTowardZero, &exact);
     return integer.getZExtValue();
   };
-  if (to.isInteger(1))
+  // The elements of an f16 tensor are read and written as their bits.
+  auto toHalf = [](float x) {
+    APFloat half(x);
+    bool losesInfo = false;
+    half.convert(APFloat::IEEEhalf(), APFloat::rmNearestTiesToEven, &losesInfo);
+    return std::isnan(x) ? kHalfNanBits : half.bitcastToAPInt().getZExtValue();
+  };
+  if (to.isF16())
+    map(toHalf, [](Wide bits) { return bits; });
+  else if (operands[0].getElementType().isF16())
+    result = widenFloats(operands[0], APFloat::IEEEhalf());
+  else if (to.isInteger(1))
     map(isNonZero, isNonZero);
   else if (to.isF32())
     map(toFloat, toFloat);

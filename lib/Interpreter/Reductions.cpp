@@ -83,6 +83,15 @@ static void topK(const Tensor &input, Tensor &result) {
   }
 }
 
+static void find(const Tensor &input, Tensor &result) {
+  int64_t next = 0;
+  for (int64_t i = 0; i < input.size() && next < result.size(); ++i)
+    if (input.getInt(i))
+      result.setInt(next++, i);
+  while (next < result.size())
+    result.setInt(next++, -1);
+}
+
 static void valueRange(const Tensor &input, Tensor &result) {
   for (int64_t i = 0; i < input.size(); ++i) {
     float x = input.getFloat(i);
@@ -138,6 +147,7 @@ bool interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &
   TypeSwitch<Operation *>(op)
       .Case([&](RunningSumOp total) { runningSum(input, total.getAxis(), result); })
       .Case([&](TopKOp) { topK(input, result); })
+      .Case([&](FindOp) { find(input, result); })
       .Case([&](ValueRangeOp) { valueRange(input, result); })
       .Case([&](SoftmaxOp) { mapRows(input, result, softmax); })
       .Case([&](LayerNormOp norm) {

@@ -197,6 +197,19 @@ static std::optional<Fractions> evaluateReduction(Operation *op, std::optional<D
   return Fractions{{total}};
 }
 
+/// Handles the sum of one repeated integer, such as that of a mask of ones.
+static std::optional<Dim> sumRepeats(Operation *op) {
+  if (!isa<SumOp>(op) || product(getDims(op->getResult(0))) != 1 ||
+      !getElementTypeOrSelf(op->getResult(0)).isInteger())
+    return std::nullopt;
+  Value source = op->getOperand(0);
+  while (isa_and_present<BroadcastOp, ReshapeOp>(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  std::optional<Tensor> term =
+      product(getDims(source)) == 1 ? evaluateConstant(source) : std::nullopt;
+  return term ? std::optional(product(getDims(op->getOperand(0))) * term->getInt(0)) : std::nullopt;
+}
+
 /// Applies an op that moves elements to their positions.
 static std::optional<Tensor> movePositions(Operation *op, ArrayRef<Tensor> positions) {
   // The interpreter takes the element type from the op, so this is a copy of it on integers.
@@ -210,6 +223,8 @@ std::optional<Fractions> SizeEvaluator::evaluateOp(Operation *op) {
   if (auto sizes = dyn_cast<SizesOp>(op))
     return llvm::map_to_vector<1>(sizes.getValues().toDims(),
                                   [](const Dim &size) { return Fraction{size}; });
+  if (std::optional<Dim> total = sumRepeats(op))
+    return Fractions{{*total}};
   if (op->hasTrait<Reduction>())
     return evaluateReduction(op, evaluate(op->getOperand(0)));
   bool moves = isa<ViewOpInterface, ConcatOp, GatherOp>(op) && isFoldable(op);
@@ -279,6 +294,15 @@ void SizeEvaluator::substitute(const Dim::Atom &atom, const Dim &value) {
 void SizeEvaluator::assume(Value value, const Tensor &elements) {
   if (mayHoldSizes(value))
     assumed[value] = toFractions(elements);
+}
+
+void SizeEvaluator::assumeSizes(Value value, ArrayRef<Dim> elements) {
+  assumed[value] = llvm::map_to_vector<1>(elements, [](const Dim &size) { return Fraction{size}; });
+  // What is computed from the value may now be known too.
+  for (SmallVector<Value> stale = {value}; !stale.empty();)
+    if (Value next = stale.pop_back_val(); known.erase(next))
+      for (Operation *user : next.getUsers())
+        llvm::append_range(stale, user->getResults());
 }
 
 void SizeEvaluator::assumeDouble(Value value, double number) {

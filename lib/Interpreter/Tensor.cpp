@@ -33,7 +33,9 @@ Tensor Tensor::fromAttr(ElementsAttr attr) {
     for (auto [index, value] : llvm::enumerate(dense.getValues<float>()))
       tensor.write(static_cast<int64_t>(index), value);
   else
-    for (auto [index, value] : llvm::enumerate(dense.getValues<APInt>()))
+    for (auto [index, value] : llvm::enumerate(
+             dense.bitcast(IntegerType::get(attr.getContext(), type.getElementTypeBitWidth()))
+                 .getValues<APInt>()))
       tensor.setInt(static_cast<int64_t>(index), static_cast<int64_t>(value.getZExtValue()));
   return tensor;
 }

@@ -1,6 +1,7 @@
 #include "Emulation.h"
 #include "Families.h"
 #include "RegisterDot.h"
+#include "quantc/Target/BlockTile.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -21,25 +22,43 @@ static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, V
       builder, sums, callIntrinsic(builder, "llvm.aarch64.neon.saddlp", sums.getType(), products));
 }
 
+static Value sdotOfCodes(ImplicitLocOpBuilder &builder, Value sums, Value codes, Value bytes) {
+  return sdot(builder, sums, bytes, codes);
+}
+
+/// Keeps a word for each product. LLVM picks `smlal`.
+static Value addProductsToWords(ImplicitLocOpBuilder &builder, Value words, Value codes,
+                                Value bytes) {
+  Type type = cast<VectorType>(codes.getType()).clone(builder.getI16Type());
+  Value left = arith::ExtSIOp::create(builder, type, codes);
+  Value products =
+      arith::MulIOp::create(builder, left, arith::ExtSIOp::create(builder, type, bytes));
+  return words ? arith::AddIOp::create(builder, words, products) : products;
+}
+
 std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   bool isReal = emulation == Emulation::None;
   auto floats = makeFloatDot(4, {{5, 1}});
+  auto codes = std::make_shared<CodeDot>(CodeDot{4, {4, 1}, isReal ? sdotOfCodes : emulateSdot});
   return {
       {"aarch64-i8mm",
        {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
         QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/2, /*tupleSize=*/8, {{4, 1}}, /*unroll=*/2},
-                       {isReal ? smmla : emulateSmmla, /*rows=*/2})},
+                       {isReal ? smmla : emulateSmmla, /*rows=*/2}),
+       codes},
       {"aarch64-dotprod",
        {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
         QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {{4, 1}}, /*unroll=*/4},
-                       {isReal ? sdot : emulateSdot})},
+                       {isReal ? sdot : emulateSdot}),
+       codes},
       {"aarch64-neon",
        {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/2, {{4, 1}}},
-                       {isReal ? smullSadalp : emulateSdot})}};
+                       {isReal ? smullSadalp : emulateSdot}),
+       std::make_shared<CodeDot>(CodeDot{4, {2, 1}, addProductsToWords, emulateVpmaddwd})}};
 }

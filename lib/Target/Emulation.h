@@ -8,7 +8,7 @@
 namespace mlir::qc {
 
 Value emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs);
-/// Adds each pair of words to a lane of `sums`, as vpmaddwd does with factors of one.
+/// Adds neighbouring words to each lane of `sums`. For pairs, that is vpmaddwd with factors of one.
 Value emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words);
 Value emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 /// The same with a signed left operand, and as many products for each lane as there are.

@@ -5,9 +5,6 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Stands in for a number of columns that is open.
-static constexpr int64_t kUsualLength = 128;
-
 Type Geometry::getLhsType(MLIRContext *context) const {
   if (lhs == Lhs::F32)
     return Float32Type::get(context);

@@ -3,6 +3,7 @@
 #include "Families.h"
 #include "RegisterDot.h"
 #include "WordDot.h"
+#include "quantc/Target/BlockTile.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -31,6 +32,12 @@ static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Valu
   return callIntrinsic(builder, name, sums.getType(), {sums, lhs, rhs});
 }
 
+template <auto Multiply>
+static Value addWords(ImplicitLocOpBuilder &builder, Value words, Value codes, Value bytes) {
+  Value products = Multiply(builder, codes, bytes);
+  return words ? arith::AddIOp::create(builder, words, products) : products;
+}
+
 std::vector<Target> qc::getX86Targets(Emulation emulation) {
   bool isReal = emulation == Emulation::None;
   // With more than eight rows, their addresses would not all stay in registers.
@@ -42,29 +49,43 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
   };
   WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
                             isReal ? vpmaddwd : emulateVpmaddwd};
+  auto codesByVnni = [&](int64_t lanes, Tile tile) {
+    return std::make_shared<CodeDot>(CodeDot{lanes, tile, isReal ? vpdpbusd : emulateVpdpbusd,
+                                             /*widen=*/nullptr, /*takesWholeBytes=*/true});
+  };
+  auto codesByWords = [&](int64_t lanes, Tile tile) {
+    return std::make_shared<CodeDot>(CodeDot{
+        lanes, tile, isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>, words.widen});
+  };
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
   return {{"x86-amx",
-           {Architecture::X86_64, "x86-64-v4", "sapphirerapids", "+amx-tile,+amx-int8",
+           {Architecture::X86_64, "x86-64-v4", "sapphirerapids",
+            isReal ? "+amx-tile,+amx-int8,+avx512vnni" : "+amx-tile,+amx-int8",
             kAvx512 | QC_FEATURE_AVX512_VNNI | QC_FEATURE_AVX_VNNI | QC_FEATURE_AMX},
            zmmFloats,
-           makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full))},
+           makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full)),
+           codesByVnni(16, {8, 2})},
           {"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
             kAvx512 | QC_FEATURE_AVX512_VNNI},
            zmmFloats,
-           vnni(16, zmmTiles)},
+           vnni(16, zmmTiles),
+           codesByVnni(16, {8, 2})},
           {"x86-avxvnni",
            {Architecture::X86_64, "x86-64-v3", "alderlake", "+avxvnni",
             QC_FEATURE_AVX2 | QC_FEATURE_AVX_VNNI},
            ymmFloats,
-           vnni(8, ymmTiles)},
+           vnni(8, ymmTiles),
+           codesByVnni(8, {4, 1})},
           // These two have smaller tiles, which leave registers for the weights of two iterations.
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
            zmmFloats,
-           makeWordDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words)},
+           makeWordDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
+           codesByWords(16, {8, 2})},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
            ymmFloats,
-           makeWordDot(8, {{4, 1}}, words)}};
+           makeWordDot(8, {{4, 1}}, words),
+           codesByWords(8, {4, 1})}};
 }

@@ -25,8 +25,9 @@ static std::optional<double> findBrokenScale(QuantizeOp op) {
 
 /// An observer that saw no data gives scale 1 and zero point 0.
 static void checkCalibration(func::FuncOp function) {
-  auto fixed = llvm::filter_to_vector(
-      function.getOps<QuantizeOp>(), [](QuantizeOp op) { return evaluateConstant(op.getScale()); });
+  auto fixed = llvm::filter_to_vector(collectOps<QuantizeOp>(function), [](QuantizeOp op) {
+    return evaluateConstant(op.getScale());
+  });
   auto untouched = llvm::filter_to_vector(fixed, [](QuantizeOp op) {
     return evaluateScalar(op.getScale()) == 1 && isZero(op.getZeroPoint());
   });
@@ -43,7 +44,7 @@ struct CheckScales final : qc::impl::CheckScalesPassBase<CheckScales> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
     checkCalibration(getOperation());
-    auto broken = llvm::filter_to_vector(getOperation().getOps<QuantizeOp>(), findBrokenScale);
+    auto broken = llvm::filter_to_vector(collectOps<QuantizeOp>(getOperation()), findBrokenScale);
     if (broken.empty())
       return;
     InFlightDiagnostic warning = emitWarning(broken.front().getLoc());

@@ -39,10 +39,18 @@ static bool mayDifferFromFormula(Operation &op, SizeEvaluator &evaluator) {
          isOpen(op.getResult(0));
 }
 
-static void foldSizes(Block &body) {
+/// In the order in which they are written, with those in regions.
+static SmallVector<Operation *> listOps(func::FuncOp function) {
+  SmallVector<Operation *> ops;
+  function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
+  return ops;
+}
+
+static void foldSizes(func::FuncOp function) {
   SizeEvaluator evaluator;
   DenseSet<Value> leftToTheRun;
-  for (Operation &op : body) {
+  SmallVector<Operation *> ops = listOps(function);
+  for (Operation &op : llvm::make_pointee_range(ops)) {
     if (op.getNumResults() != 1 || isa<ConstantOp, SizesOp>(op) ||
         !isa_and_present<QCDialect>(op.getDialect()))
       continue;
@@ -60,10 +68,11 @@ static void foldSizes(Block &body) {
 }
 
 /// A context never frees an attribute, so only the ends of constant chains become attributes.
-static void foldTensors(Block &body, bool foldDequantize) {
+static void foldTensors(func::FuncOp function, bool foldDequantize) {
+  SmallVector<Operation *> ops = listOps(function);
   LiveTensors live;
   auto isKnown = [&](Value value) { return live.getEntries().contains(value); };
-  for (Operation &op : body) {
+  for (Operation &op : llvm::make_pointee_range(ops)) {
     if (!isFoldable(&op) || !llvm::all_of(op.getOperands(), isKnown) || isa<BroadcastOp>(op) ||
         (isa<DequantizeOp>(op) && !foldDequantize))
       continue;
@@ -71,11 +80,12 @@ static void foldTensors(Block &body, bool foldDequantize) {
         op.getOperands(), [&](Value operand) { return live.getEntries().at(operand).tensor; });
     // An op that fails here is left to fail, with its message, when the model runs.
     if (std::optional<Tensor> result = llvm::expectedToOptional(evaluateOp(&op, operands))) {
-      live.consumeOperands(&op);
+      for (Value operand : op.getOperands())
+        live.consume(operand);
       live.define(op.getResult(0), *result);
     }
   }
-  for (Operation &op : body) {
+  for (Operation &op : llvm::make_pointee_range(ops)) {
     if (op.getNumResults() != 1 || isa<ConstantOp>(op) || !isKnown(op.getResult(0)))
       continue;
     OpBuilder builder(&op);
@@ -91,12 +101,10 @@ struct FoldConstants final : qc::impl::FoldConstantsPassBase<FoldConstants> {
 
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    for (Block &body : getOperation().getBody()) {
-      foldSizes(body);
-      (void)runRegionDCE(rewriter, getOperation().getBody());
-      foldTensors(body, dequantize);
-      (void)runRegionDCE(rewriter, getOperation().getBody());
-    }
+    foldSizes(getOperation());
+    (void)runRegionDCE(rewriter, getOperation().getBody());
+    foldTensors(getOperation(), dequantize);
+    (void)runRegionDCE(rewriter, getOperation().getBody());
   }
 };
 

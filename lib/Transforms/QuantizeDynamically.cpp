@@ -13,16 +13,16 @@ namespace {
 
 struct QuantizeDynamically final : qc::impl::QuantizeDynamicallyPassBase<QuantizeDynamically> {
   void runOnOperation() override {
-    for (Operation &op : llvm::make_early_inc_range(getOperation().getOps())) {
-      auto product = dyn_cast<ProductOpInterface>(op);
-      if (!product || !hasInt8Weights(product) || isQuantized(product.getLhs()))
-        continue;
-      ImplicitLocOpBuilder builder(op.getLoc(), &op);
-      auto [scale, zeroPoint] = chooseByteParameters(builder, op.getLoc(), product.getLhs());
+    getOperation().walk([](ProductOpInterface product) {
+      if (!hasInt8Weights(product) || isQuantized(product.getLhs()))
+        return;
+      ImplicitLocOpBuilder builder(product.getLoc(), product);
+      auto [scale, zeroPoint] = chooseByteParameters(builder, product.getLoc(), product.getLhs());
       Value bytes = QuantizeOp::create(builder, product.getLhs(), scale, zeroPoint, std::nullopt,
                                        /*reciprocal=*/true);
-      op.setOperand(0, DequantizeOp::create(builder, bytes, scale, zeroPoint));
-    }
+      product->setOperand(0, DequantizeOp::create(builder, bytes, scale, zeroPoint));
+    });
+    getOperation().walk([](BlockDenseOp op) { op.setInteger(op.canBeInteger()); });
   }
 };
 

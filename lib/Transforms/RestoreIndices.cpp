@@ -78,7 +78,7 @@ public:
 private:
   bool check(Value value) {
     if (!getElementTypeOrSelf(value).isF32())
-      return true;
+      return getElementTypeOrSelf(value).isInteger();
     if (value.getDefiningOp<ConstantOp>())
       return isConstantWhere(value,
                              [](double x) { return std::abs(x) < 0x1p24 && x == std::floor(x); });
@@ -116,12 +116,12 @@ struct RestoreIndices final : qc::impl::RestoreIndicesPassBase<RestoreIndices> {
   void runOnOperation() override {
     IndexRestorer restorer;
     DenseSet<Operation *> visited;
-    for (GatherOp gather : llvm::to_vector(getOperation().getOps<GatherOp>())) {
+    for (GatherOp gather : collectOps<GatherOp>(getOperation())) {
       // The conversion back to integers may be followed by more integer steps.
       SmallVector<Value> pending = {gather.getIndices()};
       while (!pending.empty()) {
         Operation *op = pending.pop_back_val().getDefiningOp();
-        if (!op || !getElementTypeOrSelf(op->getResult(0)).isInteger() ||
+        if (!op || op->getNumRegions() > 0 || !getElementTypeOrSelf(op->getResult(0)).isInteger() ||
             getElementTypeOrSelf(op->getResult(0)).isInteger(1) || !visited.insert(op).second)
           continue;
         auto cast = dyn_cast<CastOp>(op);

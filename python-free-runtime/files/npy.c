@@ -13,9 +13,10 @@
 enum { MAGIC_BYTES = 6, PREFIX_BYTES = 10, MAX_HEADER_BYTES = 4096, FIRST_READ_BYTES = 1 << 20 };
 
 static const char magic[] = "\x93NUMPY";
-static const char *const type_codes[] = {
-    [QC_F32] = "f4", [QC_BOOL] = "b1", [QC_I8] = "i1",  [QC_U8] = "u1",  [QC_I16] = "i2",
-    [QC_U16] = "u2", [QC_I32] = "i4",  [QC_U32] = "u4", [QC_I64] = "i8", [QC_U64] = "u8"};
+static const char *const type_codes[] = {[QC_F32] = "f4", [QC_BOOL] = "b1", [QC_I8] = "i1",
+                                         [QC_U8] = "u1",  [QC_I16] = "i2",  [QC_U16] = "u2",
+                                         [QC_I32] = "i4", [QC_U32] = "u4",  [QC_I64] = "i8",
+                                         [QC_U64] = "u8", [QC_F16] = "f2"};
 
 typedef struct layout {
   element_t element;
@@ -47,6 +48,8 @@ static bool parse_shape(const char *path, const char *text, qc_tensor_t *tensor)
   return true;
 }
 
+static bool is_float(qc_type_t type) { return type == QC_F32 || type == QC_F16; }
+
 static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layout_t *layout) {
   char header[MAX_HEADER_BYTES + 1] = "";
   if (fread(header, MAGIC_BYTES + 2, 1, file) != 1 || memcmp(header, magic, MAGIC_BYTES) != 0)
@@ -64,19 +67,20 @@ static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layou
   const char *descr = find_value(header, "'descr'");
   const char *code = strlen(descr) >= 5 && descr[4] == '\'' ? descr + 2 : "";
   bool is_double = strncmp(code, "f8", 2) == 0;
-  for (qc_type_t type = QC_F32; type <= QC_U64; ++type) {
+  for (qc_type_t type = QC_F32; type <= QC_F16; ++type) {
     if (is_double || strncmp(code, type_codes[type], 2) == 0) {
       *layout = (layout_t){{type, is_double, .is_big_endian = descr[1] == '>'},
                            .column_major = *find_value(header, "'fortran_order'") == 'T'};
       if (is_double && tensor->type > QC_F32)
         return qc_complain(path, "the array has type f64, expected %s", qc_type_name(tensor->type));
-      /* Between floats and integers, whoever uses the tensor reports the difference. */
-      if (!tensor->type || tensor->type == QC_F32 || type == QC_F32)
+      /* Unless both types are integers, whoever uses the tensor reports the difference. */
+      if (!tensor->type || is_float(tensor->type) || is_float(type))
         tensor->type = type;
       return parse_shape(path, find_value(header, "'shape'"), tensor);
     }
   }
-  return qc_complain(path, "type %.*s is not supported; expected float32, bool or an integer",
+  return qc_complain(path,
+                     "type %.*s is not supported; expected float32, float16, bool or an integer",
                      (int)strcspn(descr, ","), descr);
 }
 

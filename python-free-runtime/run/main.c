@@ -40,7 +40,8 @@ static bool get_inputs(const options_t *options, const qc_model_t *model, reques
     return make_inputs(request, model, options->sizes, options->size_count);
   const char **names = (const char **)allocate(request->input_count, sizeof *names);
   qc_port_t port;
-  for (size_t i = 0; qc_model_input(model, i, &port) == QC_OK; ++i) {
+  size_t first = qc_model_input_count(model) - request->input_count;
+  for (size_t i = 0; qc_model_input(model, first + i, &port) == QC_OK; ++i) {
     names[i] = port.name;
     request->inputs[i].type = port.type;
   }
@@ -54,8 +55,11 @@ static bool prepare(const options_t *options, const qc_model_t *model, request_t
   qc_status_t status = qc_context_create(model, options->threads, &request->context);
   if (status)
     return qc_complain(request->path, "%s", qc_status_message(status));
-  if (!get_inputs(options, model, request) ||
-      !check(request,
+  if (!get_inputs(options, model, request))
+    return false;
+  if (options->prompt)
+    return true;
+  if (!check(request,
              qc_context_shape_outputs(request->context, request->inputs, request->input_count,
                                       request->outputs, request->output_count)))
     return false;
@@ -70,18 +74,29 @@ static void free_tensors(qc_tensor_t *tensors, size_t count) {
   free(tensors);
 }
 
+static bool run(const options_t *options, const request_t *request) {
+  return (options->bench_runs ? bench(request, options->bench_runs) : run_once(request)) &&
+         (!options->profiles || profile(request)) && fetch_late_outputs(request);
+}
+
 static bool run_model(const options_t *options) {
   const qc_model_t *model = load_model(options->model);
   if (!model)
     return false;
+  bool generates = qc_model_context_length(model) > 0;
+  if (generates != (options->prompt != NULL))
+    return qc_complain(options->model,
+                       generates ? "this model generates tokens; pass --prompt and --tokens"
+                                 : "--prompt needs a model from quantc compile --generate");
+  /* A generator's first two inputs are its tokens. */
   request_t request = {.path = options->model,
-                       .input_count = qc_model_input_count(model),
-                       .output_count = qc_model_output_count(model)};
+                       .input_count = qc_model_input_count(model) - (generates ? 2 : 0),
+                       .output_count = generates ? 1 : qc_model_output_count(model)};
   request.inputs = allocate(request.input_count, sizeof *request.inputs);
   request.outputs = allocate(request.output_count, sizeof *request.outputs);
   bool done = prepare(options, model, &request) &&
-              (options->bench_runs ? bench(&request, options->bench_runs) : run_once(&request)) &&
-              (!options->profiles || profile(&request)) &&
+              (generates ? generate(&request, model, options->prompt, options->tokens)
+                         : run(options, &request)) &&
               (!options->output_dir ||
                qc_write_outputs(options->output_dir, request.outputs, request.output_count));
   free_tensors(request.inputs, request.input_count);

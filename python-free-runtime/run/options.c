@@ -18,6 +18,8 @@ static const char usage[] =
     "  --bench N             warm up, time N runs, and print one line of JSON\n"
     "  --profile             print the time and the rate of each kernel\n"
     "  --dim NAME=N          a size of the inputs that those two make without --input\n"
+    "  --prompt ids.npy      decode greedily after these tokens, with a model from --generate\n"
+    "  --tokens N            how many tokens that writes to output_0.npy\n"
     "  --version             print the version\n"
     "examples:\n"
     "  quantc-run model.so --input ids.npy --input attention_mask=mask.npy --output-dir out\n"
@@ -29,6 +31,8 @@ static const struct option flags[] = {{"input", required_argument, NULL, 'i'},
                                       {"bench", required_argument, NULL, 'b'},
                                       {"profile", no_argument, NULL, 'p'},
                                       {"dim", required_argument, NULL, 'd'},
+                                      {"prompt", required_argument, NULL, 'P'},
+                                      {"tokens", required_argument, NULL, 'n'},
                                       {"version", no_argument, NULL, 'v'},
                                       {"help", no_argument, NULL, 'h'},
                                       {0}};
@@ -80,6 +84,11 @@ static bool apply_flag(int flag, const char *text, options_t *options) {
     return true;
   case 'd':
     return parse_size(optarg, &options->sizes[options->size_count++]);
+  case 'P':
+    options->prompt = optarg;
+    return true;
+  case 'n':
+    return parse_count("--tokens", optarg, 1, INT_MAX, &options->tokens);
   case 'v':
     exit(puts("quantc-run " QUANTC_VERSION) < 0);
   case 'h':
@@ -97,6 +106,10 @@ static bool read_arguments(int argc, char **argv, options_t *options) {
       return false;
   if (options->size_count && (options->input_count || !(options->bench_runs || options->profiles)))
     return qc_complain("quantc-run", "--dim goes with --bench or --profile, and without --input");
+  if (!options->prompt != !options->tokens ||
+      (options->prompt && (options->bench_runs || options->profiles)))
+    return qc_complain("quantc-run",
+                       "--prompt goes with --tokens, and without --bench or --profile");
   options->model = argv[optind];
   return optind == argc - 1 || qc_complain("quantc-run", "expected one compiled model");
 }

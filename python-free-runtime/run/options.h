@@ -12,6 +12,8 @@ typedef struct options {
   given_size_t *sizes;
   size_t size_count;
   const char *output_dir;
+  const char *prompt;
+  size_t tokens;
   size_t threads;
   size_t bench_runs;
   bool profiles;

@@ -24,11 +24,18 @@ typedef struct given_size {
 /* Zeroed memory. Ends the program if there is none. */
 void *allocate(size_t count, size_t size);
 
+double now_ms(void);
+
 /* These print their errors, and then return false. */
 bool check(const request_t *request, qc_status_t status);
 bool make_inputs(const request_t *request, const qc_model_t *model, const given_size_t *sizes,
                  size_t size_count);
 bool run_once(const request_t *request);
+/* Copies the outputs whose size only the run has told. */
+bool fetch_late_outputs(const request_t *request);
+/* Decodes greedily after the prompt, and prints the rates. The inputs are those of the encoder, and
+ * the first output receives the new tokens. */
+bool generate(const request_t *request, const qc_model_t *model, const char *prompt, size_t tokens);
 bool bench(const request_t *request, size_t runs);
 bool profile(const request_t *request);
 

@@ -9,7 +9,7 @@
 
 enum { WARM_UP_RUNS = 3, PROFILED_RUNS = 9, BARE_LOOP_RUNS = 51 };
 
-static double now_ms(void) {
+double now_ms(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;

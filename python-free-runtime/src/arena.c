@@ -11,7 +11,8 @@ static qc_status_t lay_out(qc_context_t *context, size_t *bytes_per_thread, size
   const qc_dispatch_t *dispatches = qc_table_at(context->model, variant->dispatches.offset);
   *bytes_per_thread = 0;
   for (size_t i = 0; i < variant->dispatches.count; ++i)
-    if ((size_t)context->sizes[dispatches[i].scratch] > *bytes_per_thread)
+    if (context->sizes[dispatches[i].scratch] > 0 &&
+        (size_t)context->sizes[dispatches[i].scratch] > *bytes_per_thread)
       *bytes_per_thread = align_up((size_t)context->sizes[dispatches[i].scratch]);
 
   bool overflow = __builtin_mul_overflow(*bytes_per_thread, context->threads, total);
@@ -36,7 +37,8 @@ qc_status_t qc_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs, s
 }
 
 void qc_set_scratch(qc_context_t *context, void *scratch, size_t bytes) {
-  context->is_paused = false;
+  context->is_paused = context->has_ended = false;
+  qc_free_late(context);
   if (!context->borrows_memory)
     free(context->memory);
   context->memory = scratch;

@@ -50,16 +50,13 @@ static const char *repeat(const qc_context_t *context, const qc_port_record_t *p
 void qc_broadcast_inputs(qc_context_t *context, char *arena, const qc_tensor_t *inputs) {
   const qc_array_t list = context->model->tables->inputs;
   const qc_port_record_t *ports = qc_table_at(context->model, list.offset);
-  const qc_argument_t *arguments = qc_table_at(context->model, context->variant->arguments.offset);
   char *copy = arena + context->broadcast_offset;
   for (size_t i = 0; i < list.count; ++i) {
     if (!needs_broadcast(context, &ports[i], &inputs[i]))
       continue;
     repeat(context, &ports[i], &inputs[i], 0, inputs[i].data, copy,
            (size_t)context->sizes[ports[i].bytes]);
-    for (size_t each = 0; each < context->variant->arguments.count; ++each)
-      if (arguments[each].place == QC_IN_INPUT && arguments[each].index == i)
-        context->arguments[each] = copy;
+    context->inputs[i] = copy;
     copy += slot_bytes(context, &ports[i]);
   }
 }

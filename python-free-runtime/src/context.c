@@ -1,6 +1,7 @@
 /* Describing a model, and the life of a context. */
 
 #include "context.h"
+#include "state.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -70,6 +71,9 @@ static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t feat
 static void destroy(qc_context_t *context) {
   qc_pool_release(context->pool);
   qc_set_scratch(context, NULL, 0);
+  free(context->late_slots);
+  free((void *)context->inputs);
+  free((void *)context->outputs);
   free((void *)context->arguments);
   free(context->slot_offsets);
   free(context->sizes);
@@ -93,7 +97,11 @@ static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t 
   context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
   context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
   context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
-  if (!context->sizes || !context->slot_offsets || !context->arguments) {
+  context->inputs = (char **)calloc(model->tables->inputs.count + 1, sizeof *context->inputs);
+  context->outputs = (char **)calloc(model->tables->outputs.count + 1, sizeof *context->outputs);
+  context->late_slots = calloc(variant->late_slots + 1, sizeof *context->late_slots);
+  if (!context->sizes || !context->slot_offsets || !context->arguments || !context->inputs ||
+      !context->outputs || !context->late_slots) {
     destroy(context);
     return QC_OUT_OF_RESOURCES;
   }
@@ -157,25 +165,36 @@ static int64_t run_bare_loop(qc_context_t *context, qc_type_t type) {
   return 0;
 }
 
-static const qc_api_2_t functions = {.base = {.version = 2,
-                                              .input_count = input_count,
-                                              .output_count = output_count,
-                                              .input = describe_input,
-                                              .output = describe_output,
-                                              .create = create,
-                                              .destroy = destroy,
-                                              .target = target,
-                                              .threads = thread_count,
-                                              .error = last_error,
-                                              .shape_outputs = qc_shape_outputs,
-                                              .run = qc_run,
-                                              .observe = observe,
-                                              .run_bare_loop = run_bare_loop,
-                                              .create_on = create_on,
-                                              .scratch_bytes = qc_scratch_bytes,
-                                              .set_scratch = qc_set_scratch},
-                                     .create_sharing = create_sharing,
-                                     .run_for = qc_run_for,
-                                     .resume = qc_resume};
+static const qc_api_3_t functions = {.base = {.base = {.version = 3,
+                                                       .input_count = input_count,
+                                                       .output_count = output_count,
+                                                       .input = describe_input,
+                                                       .output = describe_output,
+                                                       .create = create,
+                                                       .destroy = destroy,
+                                                       .target = target,
+                                                       .threads = thread_count,
+                                                       .error = last_error,
+                                                       .shape_outputs = qc_shape_outputs,
+                                                       .run = qc_run,
+                                                       .observe = observe,
+                                                       .run_bare_loop = run_bare_loop,
+                                                       .create_on = create_on,
+                                                       .scratch_bytes = qc_scratch_bytes,
+                                                       .set_scratch = qc_set_scratch},
+                                              .create_sharing = create_sharing,
+                                              .run_for = qc_run_for,
+                                              .resume = qc_resume},
+                                     .late_output = qc_late_output,
+                                     .context_length = qc_context_length,
+                                     .create_state = qc_create_state,
+                                     .destroy_state = qc_destroy_state,
+                                     .set_inputs = qc_set_inputs,
+                                     .append = qc_append,
+                                     .tokens = qc_tokens,
+                                     .logits = qc_logits,
+                                     .sample = qc_sample,
+                                     .rewind = qc_rewind,
+                                     .copy = qc_copy_state};
 
 extern const qc_api_t qc_runtime_v1 __attribute__((alias("functions")));

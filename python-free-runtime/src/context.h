@@ -11,6 +11,13 @@ typedef struct qc_arena {
   size_t bytes_per_thread;
 } qc_arena_t;
 
+/* Memory that grows during a run. */
+typedef struct qc_late_slot {
+  char *data;
+  /* What the run has last asked for, and what there is room for. */
+  size_t bytes, capacity;
+} qc_late_slot_t;
+
 struct qc_context {
   const qc_api_t *api;
   const qc_model_t *model;
@@ -20,15 +27,24 @@ struct qc_context {
   int64_t *sizes;
   size_t *slot_offsets;
   void **arguments;
+  /* The data of each input and output. A late output has it once the run has ended. */
+  char **inputs, **outputs;
+  bool has_ended;
+
+  /* The last one is scratch memory, for a dispatch that needs more than the arena has. */
+  qc_late_slot_t *late_slots;
+  /* The most that one of them has needed in the present or the last run. */
+  size_t largest_late_need;
   /* The part of the arena for inputs that are broadcast. It is empty in most runs. */
   size_t broadcast_offset, broadcast_bytes;
   /* Holds the arena, from its first aligned byte. */
   char *memory;
   size_t memory_bytes;
   bool borrows_memory;
-  /* All that a run needs to go on is in the context, so it can pause between any two dispatches. */
+  /* All that a run needs to go on is in the context, so it can pause between any two instructions.
+   */
   qc_arena_t arena;
-  size_t next_dispatch;
+  size_t next_instruction;
   bool is_paused;
   qc_observer_t observer;
   void *observers_user;
@@ -52,9 +68,12 @@ __attribute__((format(printf, 3, 4))) qc_status_t qc_fail(qc_context_t *context,
 qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                           size_t output_count);
 
+/* Computes these sizes again. Returns false on overflow. */
+bool qc_update_sizes(qc_context_t *context, qc_array_t ids);
+
 /* Sets `broadcast_bytes` for inputs whose shapes passed the checks. Returns false on overflow. */
 bool qc_plan_broadcasts(qc_context_t *context, const qc_tensor_t *inputs);
-/* Makes full-size copies of such inputs in the arena, and points the kernels' arguments to them. */
+/* Makes full-size copies of such inputs in the arena, which take their place in the run. */
 void qc_broadcast_inputs(qc_context_t *context, char *arena, const qc_tensor_t *inputs);
 
 qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
@@ -65,6 +84,16 @@ void qc_set_scratch(qc_context_t *context, void *scratch, size_t bytes);
 /* Places the slots for the bound sizes, and makes sure of the memory. */
 qc_status_t qc_prepare_arena(qc_context_t *context, qc_arena_t *arena);
 
+/* Returns false if the memory cannot be had. */
+bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes, bool keeps_content);
+void qc_free_late(qc_context_t *context);
+/* Frees the slots that are far larger than anything that the last run needed. */
+void qc_trim_late(qc_context_t *context);
+
+/* Follows the instruction at `next_instruction`, and moves that on. */
+qc_status_t qc_step(qc_context_t *context);
+
+qc_status_t qc_late_output(qc_context_t *context, size_t index, qc_tensor_t *output);
 qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                    qc_tensor_t *outputs, size_t output_count);
 qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,

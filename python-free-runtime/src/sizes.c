@@ -29,12 +29,7 @@ static int64_t floor_divide(int64_t a, int64_t b) {
 }
 
 /* Returns false on overflow. */
-static bool apply_rule(const qc_size_rule_t *rule, const qc_tensor_t *inputs, const int64_t *sizes,
-                       int64_t *size) {
-  if (rule->op == QC_SIZE_CONSTANT || rule->op == QC_SIZE_INPUT) {
-    *size = rule->op == QC_SIZE_INPUT ? inputs[rule->lhs].shape[rule->rhs] : rule->constant;
-    return true;
-  }
+static bool apply_rule(const qc_size_rule_t *rule, const int64_t *sizes, int64_t *size) {
   int64_t a = sizes[rule->lhs], b = sizes[rule->rhs];
   switch (rule->op) {
   case QC_SIZE_ADD:
@@ -50,6 +45,15 @@ static bool apply_rule(const qc_size_rule_t *rule, const qc_tensor_t *inputs, co
     *size = (a < b) == (rule->op == QC_SIZE_MIN) ? a : b;
     return true;
   }
+}
+
+bool qc_update_sizes(qc_context_t *context, qc_array_t ids) {
+  const qc_size_rule_t *rules = qc_table_at(context->model, context->model->tables->sizes.offset);
+  const qc_size_id_t *list = qc_table_at(context->model, ids.offset);
+  for (const qc_size_id_t *id = list; id < list + ids.count; ++id)
+    if (!apply_rule(&rules[*id], context->sizes, &context->sizes[*id]))
+      return false;
+  return true;
 }
 
 static qc_status_t check_form(qc_context_t *context, const qc_port_record_t *port,
@@ -109,7 +113,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
                           size_t output_count) {
   const qc_model_t *model = context->model;
   const qc_tables_t *tables = model->tables;
-  context->is_paused = false;
+  context->is_paused = context->has_ended = false;
   if (input_count != tables->inputs.count)
     return qc_fail(context, QC_INVALID_ARGUMENT,
                    "the model has %" PRIu32 " inputs, but %zu were given", tables->inputs.count,
@@ -128,7 +132,11 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
   for (qc_size_id_t id = 0; id < tables->sizes.count; ++id) {
     if (rules[id].op == QC_SIZE_THREADS) {
       context->sizes[id] = (int64_t)context->threads;
-    } else if (!apply_rule(&rules[id], inputs, context->sizes, &context->sizes[id])) {
+    } else if (rules[id].op == QC_SIZE_INPUT) {
+      context->sizes[id] = inputs[rules[id].lhs].shape[rules[id].rhs];
+    } else if (rules[id].op < QC_SIZE_ADD) {
+      context->sizes[id] = rules[id].constant;
+    } else if (!apply_rule(&rules[id], context->sizes, &context->sizes[id])) {
       qc_fail(context, QC_INVALID_ARGUMENT, "a size does not fit 64 bits");
       return blame_origin(context, id);
     }

@@ -9,7 +9,7 @@ from random_graphs.products import pick_picture
 from random_graphs.quantization import Grid, finish_quantized
 from random_graphs.trials import generate, run_trial, shrink
 
-SLICE = {"import": 200, "passes": 200, "native": 40, "targets": 4}
+SLICE = {"import": 200, "passes": 200, "native": 40, "regions": 40, "targets": 4}
 PARTS = 4
 
 

@@ -54,7 +54,7 @@ def test_many_callers_leave_only_the_workers_that_fit(library, monkeypatch, proc
     before = list_threads()
     model, x = quantc.load(library, threads=8), X.repeat(16, 0)
     expected = model.run([x])
-    barrier, run = threading.Barrier(32), quantc._contexts._Context.run
+    barrier, run = threading.Barrier(32), quantc._contexts.Context.run
 
     def run_when_all_have_a_context(*arguments):
         barrier.wait(60)
@@ -64,7 +64,7 @@ def test_many_callers_leave_only_the_workers_that_fit(library, monkeypatch, proc
         harness.assert_same_bits(model.run([x]), expected)
         return threading.get_native_id()
 
-    monkeypatch.setattr(quantc._contexts._Context, "run", run_when_all_have_a_context)
+    monkeypatch.setattr(quantc._contexts.Context, "run", run_when_all_have_a_context)
     with ThreadPoolExecutor(32) as pool:
         callers = set(pool.map(call, range(64)))
     assert len(list_threads() - before - callers) == workers

@@ -9,7 +9,7 @@ from harness import BIN
 
 from .trials import run_trial
 
-COUNTS = {"import": 20000, "passes": 20000, "native": 5000, "targets": 300}
+COUNTS = {"import": 20000, "passes": 20000, "native": 5000, "regions": 5000, "targets": 300}
 
 parser = argparse.ArgumentParser(prog="tools/dev check graphs", description=__doc__)
 parser.add_argument("--check", action="append", choices=COUNTS, help="default: all")

@@ -17,6 +17,8 @@ from harness import (
 )
 from onnx_text import run_reference
 
+from .regions import put_in_regions
+
 # Float results may differ by this share of the numbers that their step rounds.
 TOLERANCE = 4e-6
 # Squares and products of larger numbers overflow, each engine's in its own order.
@@ -125,10 +127,10 @@ def check_passes(graph, folder):
     return compared
 
 
-def check_compiled(graph, folder, targets=("native",)):
+def check_model(model, inputs, targets):
     """Compiled code against the interpreter, bit for bit: in checked mode, and on three threads."""
-    optimized, inputs = folder / "optimized.mlirbc", list(graph.feeds.values())
-    quantc("compile", save(graph, graph.leaves, folder), "--emit", "qc", "-o", optimized)
+    optimized = model.with_name("optimized.mlirbc")
+    quantc("compile", model, "--emit", "qc", "-o", optimized)
     expected = interpreted(optimized)(*inputs)
     for target in targets:
         checked = compiled(optimized, target, checked=True)
@@ -136,6 +138,19 @@ def check_compiled(graph, folder, targets=("native",)):
         threaded = loaded(checked.command[-1], target)
         assert_same_bits(threaded(*inputs, flags=["--threads", 3]), expected, f"on {target}")
     return [True] * (len(expected) * len(targets))
+
+
+def check_compiled(graph, folder, targets=("native",)):
+    return check_model(save(graph, graph.leaves, folder), list(graph.feeds.values()), targets)
+
+
+def check_regions(graph, folder):
+    """The graph in branches and loops against the plain one, and then compiled."""
+    model, inputs = put_in_regions(graph)
+    onnx.save(model, path := folder / "regions.onnx")
+    plain = interpret(graph, graph.leaves, folder)
+    assert_same_bits(interpreted(path)(*inputs), list(plain.values()), "in regions")
+    return check_model(path, inputs, ("native",))
 
 
 def check_targets(graph, folder):
@@ -146,5 +161,6 @@ CHECKS = {
     "import": check_import,
     "passes": check_passes,
     "native": check_compiled,
+    "regions": check_regions,
     "targets": check_targets,
 }

@@ -5,23 +5,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 from harness import save_inputs
 
 from . import movements, pointwise, products, quantization, reductions, sizes
 from .builder import Builder
 from .checks import CHECKS, interpret, save
+from .regions import put_in_regions
 
 STEPS = pointwise.STEPS | movements.STEPS | reductions.STEPS | quantization.STEPS | products.STEPS
 STEPS |= sizes.STEPS
+# In a region, open sizes that meet must be equal.
+STEPS_IN_REGIONS = STEPS | {sizes.broadcast_open_one: 0}
 
 
-def generate(seed):
+def generate(seed, steps=STEPS):
     """It has 5 to 30 steps, so at least as many nodes."""
     builder = Builder(seed)
     count = builder.between(5, 30)
     while len(builder.graph.steps) < count:
-        (add,) = builder.random.choices(list(STEPS), list(STEPS.values()))
+        (add,) = builder.random.choices(list(steps), list(steps.values()))
         add(builder)
     return builder.graph.with_steps(builder.graph.steps[:count], {})
 
@@ -58,7 +62,7 @@ def shrink(graph, fails, folder):
 
 def run_trial(check, seed, findings):
     """Returns the outcome. After a failure, the model and its inputs are under `findings`."""
-    graph = generate(seed)
+    graph = generate(seed, STEPS_IN_REGIONS if check == "regions" else STEPS)
     if not (outcome := run_check(check, graph)).failure:
         return outcome
     folder = findings / f"{check}-{seed}"
@@ -66,4 +70,8 @@ def run_trial(check, seed, findings):
     graph = shrink(graph, lambda smaller: run_check(check, smaller).failure, folder)
     save(graph, graph.leaves, folder)
     save_inputs(folder, graph.feeds.values())
+    if check == "regions":
+        model, inputs = put_in_regions(graph)
+        onnx.save(model, folder / "regions.onnx")
+        save_inputs(folder, inputs)
     return Outcome(f"{folder}: {run_check(check, graph).failure or outcome.failure}", [])

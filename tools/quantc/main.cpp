@@ -63,6 +63,22 @@ struct Flags {
       cl::desc("Replace weights below 1.2e-38, which are slow, with zeros"), cl::sub(all),
       cl::cat(category)};
 
+  cl::opt<std::string> paddedBy{"padded-by",
+                                cl::desc("Skip the positions at which this input is zero"),
+                                cl::value_desc("MASK"),
+                                cl::sub(compile),
+                                cl::sub(eval),
+                                cl::cat(category)};
+  cl::SubCommandGroup writers{&compile, &quantize};
+  cl::opt<bool> generate{"generate",
+                         cl::desc("Keep a decoder's past as state; MODEL may be a folder"),
+                         cl::sub(writers), cl::cat(category)};
+  cl::opt<int> contextLength{"context", cl::desc("With --generate, the most tokens in a sequence"),
+                             cl::value_desc("N"), cl::sub(writers), cl::cat(category)};
+  cl::list<std::string> states{"state",
+                               cl::desc("With --generate, an input and the output that follows it"),
+                               cl::value_desc("PAST=PRESENT"), cl::sub(writers), cl::cat(category)};
+
   cl::opt<std::string> output{"o",
                               cl::Required,
                               cl::desc("The file to write"),
@@ -189,6 +205,27 @@ static int toExitCode(LogicalResult result) {
   return succeeded(result) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/// Returns what is wrong with the flags, or else nothing.
+static std::string readGenerationFlags(const Flags &flags, ModelSource &source) {
+  bool hasContext = flags.contextLength.getNumOccurrences();
+  if (!flags.generate)
+    return hasContext || !flags.states.empty() ? "--context and --state go with --generate" : "";
+  if (!flags.paddedBy.empty())
+    return "--generate takes one sequence at a time, so it has no padding to skip";
+  GenerationOptions &options = source.generation.emplace();
+  if (hasContext && flags.contextLength < 1)
+    return "--context takes a positive number";
+  if (hasContext)
+    options.contextLength = flags.contextLength;
+  for (StringRef text : flags.states) {
+    auto [past, present] = text.split('=');
+    if (past.empty() || present.empty())
+      return "--state takes PAST=PRESENT, not '" + text.str() + "'";
+    options.presents[past.str()] = present;
+  }
+  return "";
+}
+
 static int runCompile(const ModelSource &source, const Flags &flags) {
   if (flags.name.getNumOccurrences() && !isIdentifier(flags.name))
     return refuseUsage("--name takes a C identifier, not '" + flags.name + "'");
@@ -263,6 +300,9 @@ int main(int argc, char **argv) {
   ModelSource source = {
       flags.model, {}, {flags.stateDict}, flags.quantizeDynamically, flags.unquantizeIndices};
   source.zeroSubnormalWeights = flags.zeroSubnormalWeights;
+  source.paddedBy = flags.paddedBy;
+  if (std::string problem = readGenerationFlags(flags, source); !problem.empty())
+    return refuseUsage(problem);
   // Inputs without a name count in the order of the command line, whichever flag gives them.
   std::map<unsigned, ShapeOptions::Input> inputs;
   for (auto [index, text] : llvm::enumerate(flags.examples)) {

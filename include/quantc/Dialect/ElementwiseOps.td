@@ -121,7 +121,7 @@ def QC_CastOp : QC_ElementwiseOp<"cast"> {
   let summary = "Converts each element to another type";
   let description = [{
     Integers wrap. A float becomes an integer by truncation, saturating, with NaN as zero. Anything
-    but zero becomes true. The shape (C1) is unchanged.
+    but zero becomes true. The shape (C1) is unchanged. `f16` comes only from, and goes only to, `f32`.
 
         %y = qc.cast %x : tensor<4xi64> -> tensor<4xf32>
   }];

@@ -62,9 +62,17 @@ def QC_AxisOpInterface : QC_OpInterface<"AxisOpInterface"> {
   ];
 }
 
+def QC_BindingOpInterface : QC_OpInterface<"BindingOpInterface"> {
+  let description = "The op gives late symbols their values.";
+  let methods = [
+    InterfaceMethod<"Their names.", "::llvm::SmallVector<::llvm::StringRef>", "getBoundSymbols">,
+  ];
+}
+
 def QC_RequirementsOpInterface : QC_OpInterface<"RequirementsOpInterface"> {
   let description = [{
-    The op is valid only for some sizes of the model's inputs. A run checks that before it starts.
+    The op is valid only for some sizes. A run checks that before it starts, or on reaching the op if
+    that lies in a region or the sizes are late.
   }];
   let methods = [
     InterfaceMethod<"Calls `require` for each condition.", "void", "listRequirements",

@@ -1,9 +1,8 @@
-// The ops that record fusion. Only code generation makes them, so no saved model holds one.
+// The op that records fusion. Only code generation makes it, so no saved model holds one.
 
 #ifndef QUANTC_DIALECT_KERNELOPS_TD
 #define QUANTC_DIALECT_KERNELOPS_TD
 
-include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "quantc/Dialect/Base.td"
 
 def QC_KernelOp : QC_Op<"kernel", [NoRegionArguments, RecursiveMemoryEffects,
@@ -27,12 +26,6 @@ def QC_KernelOp : QC_Op<"kernel", [NoRegionArguments, RecursiveMemoryEffects,
     /// The values of the body that become the results.
     OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
   }];
-}
-
-def QC_YieldOp : QC_Op<"yield", [Pure, ReturnLike, Terminator]> {
-  let summary = "Ends a region, and gives its op's results";
-  let arguments = (ins Variadic<QC_Tensor>:$values);
-  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 #endif

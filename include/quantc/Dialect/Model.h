@@ -5,6 +5,8 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "quantc/Dialect/Ops.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mlir::qc {
 
@@ -13,6 +15,18 @@ inline constexpr StringLiteral kNameAttr = "qc.name";
 /// The attribute of an argument that callers may give with a size of 1 on some axes. It lists the
 /// sizes as given, and a run starts by broadcasting the input to the argument's type.
 inline constexpr StringLiteral kGivenSizesAttr = "qc.given_sizes";
+/// The attribute of a function that generates tokens; see Generator in docs/architecture.md. It is
+/// the most tokens that a state holds.
+inline constexpr StringLiteral kContextAttr = "qc.context";
+
+/// The attribute of such a function's last arguments, which are its state. It is the position of
+/// the result that is the argument's next value. The two share memory.
+inline constexpr StringLiteral kStateAttr = "qc.state";
+
+/// The attribute of such a function that lists the most tokens in its first run, and in a later
+/// one.
+inline constexpr StringLiteral kPiecesAttr = "qc.pieces";
+
 /// The highest rank of any tensor in a model.
 inline constexpr int64_t kMaxRank = 8;
 
@@ -26,7 +40,8 @@ bool hasResolvedAxis(Operation *op);
 LogicalResult verifyExecutable(Operation *op);
 /// Checks that every argument is a qc tensor.
 LogicalResult verifyInputs(func::FuncOp function);
-/// Checks the inputs, that every op is executable, and that every symbol is the size of an input.
+/// Checks the inputs, that every op is executable, and that every symbol is the size of an input
+/// or has been bound.
 LogicalResult verifyModel(func::FuncOp function);
 
 std::string getInputName(func::FuncOp function, unsigned index);
@@ -57,10 +72,37 @@ struct Requirement {
   Dim margin;
   std::string node, problem;
 };
-/// Every condition that is not known to hold, both stated by `qc.require` and implied by ops.
-std::vector<Requirement> collectRequirements(func::FuncOp function);
+/// The conditions that are not known to hold, both stated by `qc.require` and implied by ops.
+struct Requirements {
+  /// Those that are checked when a run starts.
+  std::vector<Requirement> early;
+  /// Those that are checked just before an op, since it lies in a region or they have late symbols.
+  llvm::MapVector<Operation *, std::vector<Requirement>> late;
+};
+Requirements collectRequirements(func::FuncOp function);
 
-/// A bound on `dim` that is constant or stated by a `qc.require` in the function.
+/// An argument and a result of a generator that share memory.
+struct GeneratorState {
+  BlockArgument argument;
+  unsigned result;
+  /// The axis that has a position for each token, if there is one.
+  std::optional<int64_t> growingAxis;
+  /// The shape of the memory, in which that axis is as long as the context.
+  Dims capacity;
+};
+
+/// Empty unless the function is a generator.
+SmallVector<GeneratorState> getGeneratorStates(func::FuncOp function);
+/// Checks the attributes of a generator, and that no run changes what a state already holds.
+LogicalResult verifyGenerator(func::FuncOp function);
+
+/// The symbols that the function's ops bind.
+llvm::StringSet<> getLateSymbols(func::FuncOp function);
+
+/// Those of `symbols` that `dim` has, in order and each once.
+SmallVector<std::string> findSymbols(const Dim &dim, const llvm::StringSet<> &symbols);
+
+/// A bound on `dim` that is constant or stated by a `qc.require` outside any region.
 std::optional<int64_t> findUpperBound(func::FuncOp function, const Dim &dim);
 
 /// Replaces an atom in all types and attributes. Requirements keep the atom unless it is a symbol,

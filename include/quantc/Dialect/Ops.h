@@ -54,6 +54,16 @@ struct Window {
   int64_t size, step = 1, dilation = 1;
 };
 
+/// The largest value of a late symbol. No memory holds more, and sums of such sizes fit 64 bits.
+inline constexpr int64_t kMaxLateSize = int64_t{1} << 48;
+/// Late symbols with their new values, which are all computed before any symbol changes.
+using SizeBindings = std::map<std::string, Dim>;
+
+/// The columns of `qc.block_dense` whose codes lie together, and the bytes that each has in a turn.
+inline constexpr int64_t kCodePanelColumns = 16, kCodeTupleBytes = 4;
+/// The longest block whose integer sum a float holds exactly.
+inline constexpr int64_t kMaxIntegerBlock = 512;
+
 /// Takes sizes of which none may be negative, and a function that says what is wrong if one is.
 using RequireFn = function_ref<void(ArrayRef<Dim> margins, function_ref<std::string()> describe)>;
 /// Whether an op with RequirementsOpInterface has a requirement that is not known to hold.
@@ -97,6 +107,14 @@ inline int64_t getAxis(Operation *op) { return *findAxis(op); }
 inline bool isRearrangement(Operation *op) {
   auto view = dyn_cast_if_present<ViewOpInterface>(op);
   return view && !view.repeatsElements() && !view.dropsElements();
+}
+
+/// The ops of one kind in `root`, also those in regions, in the order in which they are written.
+template <typename Op>
+SmallVector<Op> collectOps(Operation *root) {
+  SmallVector<Op> ops;
+  root->walk<WalkOrder::PreOrder>([&](Op op) { ops.push_back(op); });
+  return ops;
 }
 
 /// How a reduction or a running sum combines its elements.

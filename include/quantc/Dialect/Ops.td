@@ -1,6 +1,7 @@
 #ifndef QUANTC_DIALECT_OPS_TD
 #define QUANTC_DIALECT_OPS_TD
 
+include "quantc/Dialect/ControlOps.td"
 include "quantc/Dialect/ElementwiseOps.td"
 include "quantc/Dialect/KernelOps.td"
 include "quantc/Dialect/MovementOps.td"

@@ -74,4 +74,44 @@ def QC_ConvOp : QC_ProductOp<"conv", "`steps` $steps `dilations` $dilations"> {
   }];
 }
 
+def QC_BlockDenseOp : QC_Op<"block_dense", [Pure]> {
+  let summary = "Multiplies rows by weights of 2, 4 or 8 bits, which have a scale for each block";
+  let description = [{
+    Each column of the weights is cut into blocks of `block_size` codes, and `lhs` is padded with
+    zeros to whole blocks. A weight is `(code - zeroPoint) * scale`, and the sum is that of
+    `qc.dense`.
+
+    With `integer`, each block of each row of `lhs` is first rounded to bytes: if `m` is its largest
+    magnitude, `x` becomes `round(x * (127 / m))`. The block's sum is then exact. The result is a
+    chain of fused multiply-adds, of each block's sum and `m / 127 * scale`.
+
+    A column's codes are packed with the low bits first, and cut into tuples of 4 bytes. `codes` has
+    the shape `[panels, tuples, 16, 4]`, where column `n` is number `n % 16` of panel `n / 16`. All
+    targets read it as it lies. `scales` is `[panels, blocks, 16]`.
+
+    Requires (C1) 2, 4 or 8 bits and a block size that is a multiple of 16, (C2) these shapes, with a
+    constant depth and number of columns, (C3) zero points of rank 0 or of the scales' shape, and (C4)
+    with `integer`, `ui8` zero points and blocks of at most 512.
+
+        %y = qc.block_dense %x, %w, %s, %z bits 4 block 32 integer
+            : tensor<3x64xf32>, tensor<1x8x16x4xui8>, tensor<1x2x16xf32>, tensor<ui8> -> tensor<3x9xf32>
+  }];
+  let arguments = (ins QC_FloatTensor:$lhs, QC_TensorOf<[UI8]>:$codes, QC_FloatTensor:$scales,
+                       QC_TensorOf<[UI8, F32]>:$zeroPoints, SI64Attr:$bits, SI64Attr:$block_size,
+                       UnitAttr:$integer);
+  let results = (outs QC_FloatTensor:$result);
+  let assemblyFormat = [{
+    operands `bits` $bits `block` $block_size (`integer` $integer^)? attr-dict `:` type(operands)
+    `->` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether C4 holds.
+    bool canBeInteger() {
+      return !getZeroPoints().getType().getElementType().isF32() &&
+             getBlockSize() <= kMaxIntegerBlock;
+    }
+  }];
+}
+
 #endif

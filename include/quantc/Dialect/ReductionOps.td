@@ -59,6 +59,20 @@ def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements]> {
   let hasVerifier = 1;
 }
 
+def QC_FindOp : QC_Op<"find", [Pure]> {
+  let summary = "The positions of the true elements of a list, in order";
+  let description = [{
+    The input and the result (C1) have rank 1. Positions for which the result has no room are left
+    out, and if there are too few, the rest is -1.
+
+        %positions = qc.find %mask : tensor<8xi1> -> tensor<?xi64, #qc.dims<count>>
+  }];
+  let arguments = (ins QC_BoolTensor:$input);
+  let results = (outs QC_TensorOf<[I64]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def QC_ValueRangeOp : QC_Op<"value_range", [Pure]> {
   let summary = "The smallest range that holds zero and every element";
   let description = [{

@@ -48,9 +48,10 @@ def QC_IotaOp : QC_Op<"iota", [Pure, QC_Pointwise]> {
 }
 
 def QC_RequireOp : QC_Op<"require"> {
-  let summary = "A condition on the sizes of the inputs";
+  let summary = "A condition on sizes";
   let description = [{
-    A run is refused with `message`, before any op executes, if `margin` is negative.
+    A run is refused with `message` if `margin` is negative. That is checked before any op executes,
+    unless this one lies in a region or `margin` has a late symbol.
 
         qc.require <512 - seq>, "the position table has 512 rows"
   }];

@@ -9,6 +9,14 @@
 
 namespace mlir::qc {
 
+/// How to make a generator of a decoder.
+struct GenerationOptions {
+  /// By default what the folder's configuration says.
+  std::optional<int64_t> contextLength;
+  /// The output that follows an input of the past.
+  std::map<std::string, std::string> presents;
+};
+
 /// A model file of any supported format, which is recognized by its content.
 struct ModelSource {
   std::string path;
@@ -20,6 +28,10 @@ struct ModelSource {
   bool unquantizeIndices = false;
   /// Lets qc-check-subnormals change the weights.
   bool zeroSubnormalWeights = false;
+  /// The input that masks the padding, if that is to be skipped.
+  std::string paddedBy = {};
+  /// If set, `path` may be a folder.
+  std::optional<GenerationOptions> generation = std::nullopt;
 };
 
 struct CompileOptions {

@@ -17,7 +17,7 @@ inline Dim getThreadCount() { return Dim::symbol("#threads"); }
 /// the same order, gives them the same ids.
 class SizeTable {
 public:
-  /// A symbol is the size of an input, or what some other sizes broadcast to.
+  /// A symbol is the size of an input, or what some other sizes broadcast to. Any other is late.
   using Definition = std::variant<SymbolSource, Dims>;
 
   explicit SizeTable(std::map<std::string, Definition> symbols) : symbols(std::move(symbols)) {}
@@ -26,6 +26,11 @@ public:
   qc_size_id_t add(const Dim &dim);
   /// `op` is QC_SIZE_ADD or a later one.
   qc_size_id_t combine(uint32_t op, qc_size_id_t lhs, qc_size_id_t rhs);
+
+  /// The late symbols in a size, in order.
+  SmallVector<Dim> findLateSymbols(const Dim &dim) const;
+  /// The sizes that are computed from any of these, in order.
+  std::vector<qc_size_id_t> findDependents(ArrayRef<qc_size_id_t> sources) const;
 
   /// What `add` was given, each size once.
   ArrayRef<Dim> getAdded() const { return added; }
@@ -38,6 +43,7 @@ private:
   qc_size_id_t addRule(uint32_t op, uint32_t lhs, uint32_t rhs, int64_t constant = 0);
 
   std::map<std::string, Definition> symbols;
+  llvm::StringMap<uint32_t> lateSymbols;
   std::map<Dim, qc_size_id_t> idsOfSizes;
   std::map<Dims, qc_size_id_t> broadcastIds;
   std::vector<Dim> added;

@@ -56,6 +56,9 @@ public:
 
   /// Equal sizes become the same expression when the node is finished.
   void requireEqual(const Dim &lhs, const Dim &rhs);
+  /// The value with these sizes, at once. For a node whose later ops depend on how they are
+  /// spelled.
+  Value conform(Value value, ArrayRef<Dim> dims);
   /// Where an open size may turn out to be 1, only a `qc.broadcast` can go from one to the other.
   void requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to);
   /// The shape that both broadcast to, which requires that they do.
@@ -69,6 +72,15 @@ public:
     require(bound - size, size.str() + " must be at most " + bound.str());
   }
 
+  /// Has each run that gets here check that `margin` is not negative.
+  void require(const Dim &margin, const std::string &message);
+
+  /// A late symbol for the value of an integer, which must not be negative.
+  Dim bindSize(Value scalar, StringRef label);
+  /// The elements of a short list of integers. Those that depend on values become late sizes.
+  /// Nothing if it is no such list.
+  std::optional<Dims> readSizes(Value list);
+
   /// Unifies sizes and verifies the new ops.
   LogicalResult finish();
 
@@ -77,10 +89,13 @@ protected:
   bool hasFailed = false;
 
 private:
-  void require(const Dim &margin, const std::string &message);
   void joinOperands(Operation *op);
+  llvm::iterator_range<Block::iterator> getNewOps();
+  LogicalResult unifyLocally(const Dim &lhs, const Dim &rhs);
+  void bindElements(Value list, int depth);
 
   Location loc;
+  Block *block;
   Operation *lastEarlierOp;
   SmallVector<std::pair<Dim, Dim>> equalities;
 };

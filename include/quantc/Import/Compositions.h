@@ -101,6 +101,10 @@ Value splitHeads(Composer &c, Value x, const Dim &heads);
 Value joinHeads(Composer &c, Value x);
 /// Repeats each head of keys or values, for queries that have more.
 Value shareHeads(Composer &c, Value x, const Dim &heads);
+/// Rotary embedding of `[batch, heads, length, width]`. The factors are `[batch, length, pairs]`,
+/// and any further elements of a head stay as they are. A pair is two neighbours if
+/// `isInterleaved`, and otherwise one element from each half.
+Value rotate(Composer &c, Value x, Value cosines, Value sines, bool isInterleaved);
 /// `queries @ keys^T * scale`; the scale defaults to one over the root of the width.
 Expr attentionScores(Composer &c, Value queries, Value keys, std::optional<double> scale);
 /// `[queries, keys]`: how many positions a key comes after a query.

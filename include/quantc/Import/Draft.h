@@ -23,6 +23,11 @@ void addRequirement(func::FuncOp function, Location loc, const Dim &margin, cons
 /// The constant for an input whose sizes already fit the value, at the start of its function.
 FailureOr<Value> createFixedInput(BlockArgument input, const ShapeOptions::Fixed &fixed);
 
+/// Changes the sizes in one op's attributes, results and region arguments. False if none changes.
+bool substituteSizes(Operation *op, function_ref<Dim(const Dim &)> substitute);
+/// The number of windows has one spelling. Where that was replaced, a reshape gives the new one.
+void respellWindowCount(Operation *op);
+
 /// Makes symbols that differ from each other, and from those of a function's inputs.
 class SymbolNamer {
 public:
@@ -84,11 +89,26 @@ public:
   /// Whether to require that an index of unknown sign is not negative, in place of following both.
   bool assumesIndexSigns();
 
+  /// A symbol for an op to bind.
+  Dim makeLateSymbol(StringRef label);
+  bool isLate(const Dim &size) const { return !findSymbols(size, lateSymbols).empty(); }
+  /// Whether what is learned of these sizes here holds only here: in this region, or after the op
+  /// that binds them.
+  bool isLocal(const Dim &lhs, const Dim &rhs) const;
+  /// For local sizes that must be equal. Unifies those of their symbols that the model names alike,
+  /// and returns a replacement that settles the rest, or nothing if that was all.
+  FailureOr<std::optional<std::pair<Dim::Atom, Dim>>> solveLocally(Location loc, const Dim &lhs,
+                                                                   const Dim &rhs);
+  /// Takes an op out of the function. It stays in memory, since `sizes` may remember its values.
+  void discard(Operation *op);
+
   OpBuilder builder;
   func::FuncOp function;
   SizeEvaluator sizes;
   /// Set by `applyOptions`. An importer may use either of each pair; `finish` removes the inputs.
   FixedInputs fixedInputs;
+  /// Those of the loops around the insertion point.
+  Dims loopCounters;
 
 private:
   friend class BroadcastHoister;
@@ -122,6 +142,8 @@ private:
 
   Attempt &attempt;
   SymbolNamer namer;
+  llvm::StringSet<> lateSymbols;
+  Block discarded;
   std::vector<std::pair<Dim::Atom, Dim>> rewrites;
   std::vector<Join> joins;
   /// The first of each pair is either 1 or the second.

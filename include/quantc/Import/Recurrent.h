@@ -7,9 +7,6 @@
 
 namespace mlir::qc::compose {
 
-/// The most steps of one recurrent layer or loop. Each step becomes ops of its own.
-inline constexpr int64_t kMaxUnrolledSteps = 2048;
-
 /// Each is `[batch, width]`. Only an LSTM has a memory.
 struct RecurrentState {
   Value hidden, memory = {};
@@ -56,14 +53,11 @@ struct LstmCell {
 
 using Cell = std::function<RecurrentState(Expr fed, RecurrentState)>;
 
-/// The number of steps, if it is fixed and at most kMaxUnrolledSteps. Otherwise reports why not.
-FailureOr<int64_t> countUnrolledSteps(Composer &c, const Dim &length);
-
 /// Runs a cell over `fed`, which is `[steps, batch, gates * width]`, and leaves the last state in
 /// `state`. Returns each step's hidden state, as `[steps, batch, width]`. With the optional
 /// `lengths`, a row's steps past its length give zeros and keep its state.
-FailureOr<Value> unrollSequence(Composer &c, const Cell &cell, Value fed, RecurrentState &state,
-                                Value lengths, bool runsBackward);
+FailureOr<Value> runSequence(Composer &c, const Cell &cell, Value fed, RecurrentState &state,
+                             Value lengths, bool runsBackward);
 
 } // namespace mlir::qc::compose
 

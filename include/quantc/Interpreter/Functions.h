@@ -16,6 +16,12 @@ inline constexpr float kRoundingShift = 0x1.8p23F;
 /// The bits of sqrt(1/2), at which nearestExponent steps.
 inline constexpr int32_t kRootHalfBits = 0x3f3504f3;
 
+/// What each NaN becomes when it is cast to f16.
+inline constexpr uint64_t kHalfNanBits = 0x7e00;
+
+/// The largest magnitude of a byte that `qc.block_dense` rounds its left operand to.
+inline constexpr float kLargestBlockByte = 127;
+
 /// The lanes in which a row is reduced, whatever the width of the processor's vectors.
 inline constexpr int kLanes = 16;
 

@@ -11,6 +11,9 @@ namespace mlir::qc {
 
 using SymbolValues = std::map<std::string, int64_t>;
 
+/// Stands in for an open size that is no batch, where an estimate needs a number.
+inline constexpr int64_t kUsualLength = 128;
+
 /// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other, or
 /// more if the model requires it.
 SymbolValues guessSizes(func::FuncOp function);
@@ -26,7 +29,8 @@ llvm::Expected<Tensor> evaluateOp(Operation *op, ArrayRef<Tensor> operands,
 class LiveTensors {
 public:
   void define(Value value, const Tensor &tensor);
-  SmallVector<Tensor> consumeOperands(Operation *op);
+  /// Counts one use.
+  Tensor consume(Value value);
 
   struct Entry {
     Tensor tensor;

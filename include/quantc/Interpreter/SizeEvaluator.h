@@ -62,6 +62,8 @@ public:
 
   /// Tells the elements of a value that no op here could give, such as module state.
   void assume(Value value, const Tensor &elements);
+  /// The same for integers that have become late sizes.
+  void assumeSizes(Value value, ArrayRef<Dim> elements);
   /// Tells that a float constant stands for a double, with which the source may compute.
   void assumeDouble(Value value, double number);
   /// Tells that an expression is the size of an axis, and so is never negative.

@@ -11,6 +11,7 @@
 namespace mlir::qc {
 
 class Multiplier;
+struct CodeDot;
 
 enum class Architecture : uint8_t { X86_64, AArch64 };
 
@@ -42,6 +43,7 @@ struct Target {
   StringRef name;
   Machine machine;
   std::shared_ptr<const Multiplier> floatMultiplier, integerMultiplier;
+  std::shared_ptr<const CodeDot> codeDot;
   Emulation emulation = Emulation::None;
 };
 

@@ -96,6 +96,10 @@ LogicalResult plan::RunningSumOp::verify() { // C1
   return verifyAxis(*this, getAxis(), getNestRank(*this));
 }
 
+LogicalResult plan::FindOp::verify() { // C1
+  return getNestRank(*this) == 1 ? success() : emitOpError("expects a nest of one axis");
+}
+
 LogicalResult plan::ScatterOp::verify() { // C1
   return getNestRank(*this) == 2 ? success() : emitOpError("expects a nest of two axes");
 }

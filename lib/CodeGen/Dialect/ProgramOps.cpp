@@ -35,6 +35,12 @@ LogicalResult plan::DispatchOp::verifySymbolUses(SymbolTableCollection &symbols)
   return success();
 }
 
+LogicalResult plan::SetSizesOp::verify() { // C1
+  return getSymbols().size() == getValues().getElements().size()
+             ? success()
+             : emitOpError("expects a value for each symbol");
+}
+
 plan::SignatureOp plan::getSignature(ModuleOp module) {
   auto signatures = module.getOps<SignatureOp>();
   if (llvm::hasSingleElement(signatures))

@@ -51,15 +51,12 @@ static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &sym
   FunctionLibrary library(variant.getParentOp(), target->name, sizes);
   DenseMap<plan::KernelOp, Callee> callees;
   bool multipliesBytes = false, multipliesFloats = false;
-  for (Operation &op : *variant.getBody()) {
-    if (isa<plan::NestOp, plan::ChainOp>(op))
-      return op.emitOpError("is not in a kernel; run plan-outline-kernels");
-    auto dispatch = dyn_cast<plan::DispatchOp>(op);
-    if (!dispatch)
-      continue;
+  if (SmallVector<plan::NestOp> nests = collectOps<plan::NestOp>(variant); !nests.empty())
+    return nests.front().emitOpError("is not in a kernel; run plan-outline-kernels");
+  for (plan::DispatchOp dispatch : collectOps<plan::DispatchOp>(variant)) {
     auto kernel = symbols.lookup<plan::KernelOp>(dispatch.getKernel());
     if (!kernel)
-      return op.emitOpError("has been emitted already");
+      return dispatch.emitOpError("has been emitted already");
     if (!callees.contains(kernel)) {
       FailureOr<Callee> callee = emitKernel(library, *target, kernel);
       if (failed(callee))

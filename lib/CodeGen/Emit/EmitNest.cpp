@@ -12,7 +12,9 @@ using namespace mlir::qc::codegen;
 static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
   size_t rank = nest.getShape().getElements().size();
   auto product = dyn_cast_if_present<plan::TiledProductOp>(nest.getAnchor().getOperation());
-  if (rank == 0 || (rank == 1 && !nest.getOps<plan::DepthwiseOp>().empty()) ||
+  if (rank == 0 ||
+      (rank == 1 &&
+       isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(nest.getAnchor().getOperation())) ||
       (product && (rank == 1 || Access::of(product.getPanels()).strides[rank - 2] != 0)))
     return nest.emitOpError("lacks an axis; run plan-simplify-nests");
   if (!product)
@@ -38,7 +40,8 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   }
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
-            plan::ScatterOp, plan::DepthwiseOp, plan::PackOp, plan::TiledProductOp>([&](auto op) {
+            plan::FindOp, plan::ScatterOp, plan::DepthwiseOp, plan::PackOp, plan::TiledProductOp,
+            plan::PackRowsOp, plan::BlockProductOp>([&](auto op) {
         emitAnchor(e, op);
         return e.finish();
       })

@@ -15,10 +15,13 @@ void emitAnchor(NestEmitter &e, plan::LayerNormOp op);
 void emitAnchor(NestEmitter &e, plan::ReduceOp op);
 void emitAnchor(NestEmitter &e, plan::RunningSumOp op);
 void emitAnchor(NestEmitter &e, plan::TopKOp op);
+void emitAnchor(NestEmitter &e, plan::FindOp op);
 void emitAnchor(NestEmitter &e, plan::ScatterOp op);
 void emitAnchor(NestEmitter &e, plan::DepthwiseOp op);
 void emitAnchor(NestEmitter &e, plan::PackOp op);
 void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
+void emitAnchor(NestEmitter &e, plan::PackRowsOp op);
+void emitAnchor(NestEmitter &e, plan::BlockProductOp op);
 
 } // namespace mlir::qc::codegen
 

@@ -43,6 +43,13 @@ Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
   Type type = e.getVectorType(to);
   if (type == x.getType())
     return x;
+  // In registers an f16 is its bits.
+  Type halves = e.getVectorType(to).clone(e.getF16Type());
+  if (from.isF16())
+    return e.make<arith::ExtFOp>(type, e.make<arith::BitcastOp>(halves, x));
+  if (to.isF16())
+    return e.select(e.make<arith::CmpFOp>(CmpFPredicate::UNO, x, x), e.constant(type, kHalfNanBits),
+                    e.make<arith::BitcastOp>(type, e.make<arith::TruncFOp>(halves, x)));
   if (to.isInteger(1))
     return emitCompare(e, Predicate::NotEqual, from, x, e.constant(x.getType(), 0));
   if (to.isF32())

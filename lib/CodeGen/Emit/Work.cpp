@@ -15,6 +15,13 @@ Work Work::of(plan::KernelOp kernel) {
       Dim &total = op.getLhs().getType().getElement().isF32() ? work.floatMacs : work.int8Macs;
       total = total + macs;
     }
+    for (plan::BlockProductOp op : nest.getOps<plan::BlockProductOp>()) {
+      macs = points * op.getBlocks() * op.getBlockSize();
+      Dim &total = op.getInteger() ? work.int8Macs : work.floatMacs;
+      total = total + macs;
+      // With few rows, the time is that of fetching the weights.
+      macs = macs + nest.getDims().back() * op.getBlocks() * op.getBlockSize() * op.getBits();
+    }
     for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>())
       macs = points * product(op.getWindow().toDims()) * 4;
     // About a cycle for each vector of a computation, and for each four vectors of multiply-adds.

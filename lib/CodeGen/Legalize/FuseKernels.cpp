@@ -90,7 +90,7 @@ static KernelOp findRangeProducer(KernelOp kernel) {
   while (isRearrangement(source.getDefiningOp()))
     source = source.getDefiningOp()->getOperand(0);
   auto producer = source.getDefiningOp<KernelOp>();
-  if (!producer || !endsInPointwiseOps(producer) ||
+  if (!producer || producer->getBlock() != kernel->getBlock() || !endsInPointwiseOps(producer) ||
       producer.getYielded()[cast<OpResult>(source).getResultNumber()].getDefiningOp<ValueRangeOp>())
     return {};
   Value unused = range.getInput();
@@ -122,7 +122,7 @@ static KernelOp findPointwiseProducer(KernelOp kernel) {
       Operation *source = use.get().getDefiningOp();
       if (source == producer) {
         Value inner = producer.getYielded()[cast<OpResult>(use.get()).getResultNumber()];
-        if (!canCompute(use) || inner.getDefiningOp<ValueRangeOp>())
+        if (getDims(op.getResult(0)) != getDims(inner) || inner.getDefiningOp<ValueRangeOp>())
           return {};
         readsProducer = true;
       } else if (source && source->getBlock() == producer->getBlock() &&
@@ -138,8 +138,13 @@ namespace {
 
 struct FuseKernels final : qc::impl::FuseKernelsPassBase<FuseKernels> {
   void runOnOperation() override {
-    for (Block &block : getOperation().getBody())
-      fuse(block);
+    SmallVector<Block *> blocks;
+    getOperation().walk([&](Block *block) {
+      if (!isa<KernelOp>(block->getParentOp()))
+        blocks.push_back(block);
+    });
+    for (Block *block : blocks)
+      fuse(*block);
   }
 
   void fuse(Block &block) {

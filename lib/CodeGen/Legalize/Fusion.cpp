@@ -7,12 +7,14 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
 bool codegen::takesEpilogue(Operation *op) {
-  return isa<ProductOpInterface, SoftmaxOp, LayerNormOp, GatherOp>(op);
+  return isa<ProductOpInterface, BlockDenseOp, SoftmaxOp, LayerNormOp, GatherOp>(op);
 }
 
 bool codegen::canCompute(OpOperand &use) {
   Operation *user = use.getOwner();
-  if (isa<SoftmaxOp, LayerNormOp, RunningSumOp>(user) || user->hasTrait<Reduction>())
+  if (user->getBlock() != use.get().getParentBlock())
+    return false;
+  if (isa<SoftmaxOp, LayerNormOp, RunningSumOp, FindOp>(user) || user->hasTrait<Reduction>())
     return true;
   bool isIndices = isa<GatherOp>(user) && use.getOperandNumber() == 1;
   return (user->hasTrait<Pointwise>() || isIndices) &&
@@ -57,7 +59,7 @@ static SmallVector<Operation *> findEpilogue(Operation *anchor,
     if (openUses == 0 && !(isCheap(op) && isFusible(op)))
       best = members.size();
     for (OpOperand &use : op->getUses()) {
-      waiting[use.getOwner()].push_back(&use);
+      waiting[op->getBlock()->findAncestorOpInBlock(*use.getOwner())].push_back(&use);
       ++openUses;
     }
     if (waiting.empty() || members.size() == kMaxFusedOps)

@@ -15,13 +15,21 @@ struct StateRequirements final : qc::impl::StateRequirementsPassBase<StateRequir
     func::FuncOp function = getOperation();
     if (failed(verifyModel(function)))
       return signalPassFailure();
-    std::vector<Requirement> requirements = collectRequirements(function);
-    for (RequireOp stated : llvm::make_early_inc_range(function.getOps<RequireOp>()))
-      stated.erase();
+    Requirements requirements = collectRequirements(function);
+    SmallVector<RequireOp> stated = collectOps<RequireOp>(function);
     auto builder = OpBuilder::atBlockBegin(&function.front());
-    for (const Requirement &requirement : requirements)
-      RequireOp::create(builder, NameLoc::get(builder.getStringAttr(requirement.node)),
-                        DimAttr::get(&getContext(), requirement.margin), requirement.problem);
+    auto state = [&](ArrayRef<Requirement> list) {
+      for (const Requirement &requirement : list)
+        RequireOp::create(builder, NameLoc::get(builder.getStringAttr(requirement.node)),
+                          DimAttr::get(&getContext(), requirement.margin), requirement.problem);
+    };
+    state(requirements.early);
+    for (const auto &[op, list] : requirements.late) {
+      builder.setInsertionPoint(op);
+      state(list);
+    }
+    for (RequireOp op : stated)
+      op.erase();
   }
 };
 

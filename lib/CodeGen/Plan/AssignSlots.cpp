@@ -21,12 +21,13 @@ static SymbolValues getLikelySizes(plan::SignatureOp signature) {
   return sizes;
 }
 
-/// The buffers of the arena that an op, or any op in it, uses.
+/// The buffers of the op's own block that it, or any op in it, uses.
 static SetVector<plan::AllocOp> getUsedAllocs(Operation &op) {
   SetVector<plan::AllocOp> allocs;
   op.walk([&](Operation *inner) {
     for (Value operand : inner->getOperands())
-      if (auto alloc = operand.getDefiningOp<plan::AllocOp>())
+      if (auto alloc = operand.getDefiningOp<plan::AllocOp>();
+          alloc && alloc->getBlock() == op.getBlock())
         allocs.insert(alloc);
   });
   return allocs;
@@ -60,6 +61,54 @@ private:
   SmallVector<unsigned> available;
 };
 
+class Assigner {
+public:
+  explicit Assigner(const SymbolValues &likelySizes) : likelySizes(likelySizes) {}
+
+  void assign(Block &block) {
+    DenseMap<plan::AllocOp, Operation *> firstUser, lastUser;
+    for (Operation &op : block) {
+      for (plan::AllocOp alloc : getUsedAllocs(op)) {
+        firstUser.try_emplace(alloc, &op);
+        lastUser[alloc] = &op;
+      }
+    }
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      SetVector<plan::AllocOp> allocs = getUsedAllocs(*op);
+      for (plan::AllocOp alloc : allocs)
+        if (firstUser[alloc] == op)
+          start(alloc, op);
+      if (isa<plan::IfOp, plan::WhileOp>(op))
+        for (Region &region : op->getRegions())
+          assign(region.front());
+      for (plan::AllocOp alloc : allocs)
+        if (lastUser[alloc] == op)
+          getSlots(alloc).release(*alloc.getSlot());
+    }
+  }
+
+private:
+  Slots &getSlots(plan::AllocOp alloc) { return alloc.getLate() ? lateSlots : slots; }
+
+  /// In a region, even a size without a late symbol may be one that no run reaches.
+  void start(plan::AllocOp alloc, Operation *firstUser) {
+    bool isLate = alloc.getLate() || !isa<plan::VariantOp>(alloc->getParentOp());
+    Dim bytes = alloc.getBytes().getValue().substitute([&](const Dim::Atom &atom) {
+      bool isUnknown = atom.kind == Dim::Atom::Kind::Symbol && !likelySizes.count(atom.name);
+      isLate |= isUnknown;
+      return isUnknown ? std::optional<Dim>(kUsualLength) : std::nullopt;
+    });
+    alloc.setLate(isLate);
+    alloc.setSlot(getSlots(alloc).take(evaluateDim(bytes, likelySizes)));
+    // The op may replace the slot's memory, which an earlier buffer can need until here.
+    if (isLate)
+      alloc->moveBefore(firstUser);
+  }
+
+  const SymbolValues &likelySizes;
+  Slots slots, lateSlots;
+};
+
 struct AssignSlots final : qc::impl::AssignSlotsPassBase<AssignSlots> {
   void runOnOperation() override {
     plan::SignatureOp signature = plan::getSignature(getOperation());
@@ -67,27 +116,7 @@ struct AssignSlots final : qc::impl::AssignSlotsPassBase<AssignSlots> {
       return signalPassFailure();
     SymbolValues likelySizes = getLikelySizes(signature);
     for (plan::VariantOp variant : getOperation().getOps<plan::VariantOp>())
-      assign(*variant.getBody(), likelySizes);
-  }
-
-  static void assign(Block &body, const SymbolValues &likelySizes) {
-    DenseMap<plan::AllocOp, Operation *> firstUser, lastUser;
-    for (Operation &op : body) {
-      for (plan::AllocOp alloc : getUsedAllocs(op)) {
-        firstUser.try_emplace(alloc, &op);
-        lastUser[alloc] = &op;
-      }
-    }
-    Slots slots;
-    for (Operation &op : body) {
-      SetVector<plan::AllocOp> allocs = getUsedAllocs(op);
-      for (plan::AllocOp alloc : allocs)
-        if (firstUser[alloc] == &op)
-          alloc.setSlot(slots.take(evaluateDim(alloc.getBytes().getValue(), likelySizes)));
-      for (plan::AllocOp alloc : allocs)
-        if (lastUser[alloc] == &op)
-          slots.release(*alloc.getSlot());
-    }
+      Assigner(likelySizes).assign(*variant.getBody());
   }
 };
 

@@ -1,3 +1,4 @@
+#include "ControlFlow.h"
 #include "KernelToNest.h"
 #include "Signature.h"
 #include "quantc/CodeGen/Plan/Passes.h"
@@ -18,15 +19,13 @@ namespace {
 /// Fills a variant with the nests for a function's ops, in their order.
 class VariantBuilder {
 public:
-  explicit VariantBuilder(plan::VariantOp variant)
+  VariantBuilder(plan::VariantOp variant, func::FuncOp function)
       : builder(ImplicitLocOpBuilder::atBlockEnd(variant.getLoc(), variant.getBody())),
-        placement(builder) {}
+        placement(builder, function), lateSymbols(getLateSymbols(function)),
+        control(builder, placement, [this](Block &block) { return build(block); }) {}
 
-  LogicalResult build(func::FuncOp function) {
-    for (BlockArgument input : function.getArguments())
-      placement.set(input, {plan::InputOp::create(builder, input.getArgNumber()),
-                            getElementTypeOrSelf(input), Layout::contiguous(getDims(input))});
-    for (Operation &op : function.front())
+  LogicalResult build(Block &block) {
+    for (Operation &op : block)
       if (failed(build(&op)))
         return failure();
     return success();
@@ -36,10 +35,12 @@ private:
   LogicalResult build(Operation *op) {
     builder.setLoc(getNamedLoc(op));
     return TypeSwitch<Operation *, LogicalResult>(op)
-        // Constants and views are placed when they are read, and requirements are in the signature.
-        .Case<ConstantOp, ViewOpInterface, RequireOp>([](auto) { return success(); })
+        // Constants and views are placed when they are read, and a yield is its parent's concern.
+        .Case<ConstantOp, ViewOpInterface, YieldOp>([](auto) { return success(); })
         .Case([&](KernelOp kernel) { return buildNest(builder, placement, kernel); })
-        .Case<ConcatOp, PadOp, ScatterOp, func::ReturnOp>([&](auto known) {
+        .Case<BindSizeOp, IfOp, LoopOp, func::ReturnOp>(
+            [&](auto known) { return control.build(known); })
+        .Case<ConcatOp, PadOp, ScatterOp, RequireOp>([&](auto known) {
           buildOp(known);
           return success();
         })
@@ -48,13 +49,14 @@ private:
         });
   }
 
-  /// Copies an input of a pad or concat, unless its producer stored it in place.
-  void fillPart(OpOperand &input) {
-    Access part = placement.getPart(input), source = placement.locate(input.get());
-    if (source.buffer != part.buffer || source.offset != part.offset ||
-        source.strides != part.strides)
-      copy(builder, getDims(input.get()), source, part);
+  void buildOp(RequireOp op) {
+    if (!isCheckedAtStart(op, lateSymbols))
+      plan::CheckOp::create(builder, op.getMargin(),
+                            getNodeName(op) + ": " + op.getMessage().str());
   }
+
+  /// Copies an input of a pad or concat, unless its producer stored it in place.
+  void fillPart(OpOperand &input) { placement.fill(placement.getPart(input), input.get()); }
 
   void buildOp(ConcatOp op) {
     for (OpOperand &input : op->getOpOperands())
@@ -95,17 +97,10 @@ private:
     nest.finish(builder);
   }
 
-  void buildOp(func::ReturnOp op) {
-    for (OpOperand &returned : op->getOpOperands()) {
-      Access source = placement.locate(returned.get());
-      auto output = source.buffer.getDefiningOp<plan::OutputOp>();
-      if (!output || output.getIndex() != returned.getOperandNumber())
-        copy(builder, getDims(returned.get()), source, placement.placeOutput(returned));
-    }
-  }
-
   ImplicitLocOpBuilder builder;
   Placement placement;
+  llvm::StringSet<> lateSymbols;
+  ControlFlow control;
 };
 
 struct BuildPlan final : qc::impl::BuildPlanPassBase<BuildPlan> {
@@ -116,7 +111,8 @@ struct BuildPlan final : qc::impl::BuildPlanPassBase<BuildPlan> {
         function.emitOpError("must have exactly one block");
         return signalPassFailure();
       }
-      if (!getTargetOf(function) || failed(verifyInputs(function)))
+      if (!getTargetOf(function) || failed(verifyInputs(function)) ||
+          failed(verifyGenerator(function)))
         return signalPassFailure();
       OpBuilder builder(function);
       if (function == functions.front())
@@ -124,7 +120,7 @@ struct BuildPlan final : qc::impl::BuildPlanPassBase<BuildPlan> {
       auto variant = plan::VariantOp::create(builder, function.getLoc());
       variant.getRegion().emplaceBlock();
       variant->setAttr(kTargetAttr, function->getAttr(kTargetAttr));
-      if (failed(VariantBuilder(variant).build(function)))
+      if (failed(VariantBuilder(variant, function).build(function.front())))
         return signalPassFailure();
       eraseUnusedBuffers(variant);
       function.erase();

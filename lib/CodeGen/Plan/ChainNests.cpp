@@ -84,10 +84,11 @@ static bool addResults(NestOp stage, RowLengths &lengths) {
   return true;
 }
 
-/// Whether nothing after `last` uses the buffer.
+/// Whether only nests use the buffer, and none after `last`.
 static bool endsAt(Value buffer, Operation *last) {
   return llvm::none_of(buffer.getUsers(), [&](Operation *user) {
-    return last->isBeforeInBlock(last->getBlock()->findAncestorOpInBlock(*user));
+    return !isa<plan::ViewOp>(user) ||
+           last->isBeforeInBlock(last->getBlock()->findAncestorOpInBlock(*user));
   });
 }
 
@@ -156,7 +157,7 @@ namespace {
 
 struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
   void runOnOperation() override {
-    for (NestOp first : llvm::to_vector(getOperation().getOps<NestOp>())) {
+    for (NestOp first : collectOps<NestOp>(getOperation())) {
       // Chaining products with weights would read all the weights again for each row block.
       TiledProductOp product = getProduct(first);
       if (isa<plan::ChainOp>(first->getParentOp()) || !product ||

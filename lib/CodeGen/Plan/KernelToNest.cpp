@@ -17,7 +17,7 @@ Location codegen::getNamedLoc(Operation *op) {
 /// The points that the kernel visits: those of its results, or of what it reduces.
 static Dims getNestShape(KernelOp kernel) {
   Operation *last = kernel.getBody()->getTerminator()->getPrevNode();
-  bool reduces = last->hasTrait<Reduction>() || isa<TopKOp, ValueRangeOp>(last);
+  bool reduces = last->hasTrait<Reduction>() || isa<TopKOp, FindOp, ValueRangeOp>(last);
   return getDims(reduces ? last->getOperand(0) : last->getResult(0));
 }
 
@@ -102,7 +102,7 @@ private:
   Value viewResult(Operation *op) { return nest.view(placement.placeResult(getResult(op))); }
 
   LogicalResult convert(Operation *op) {
-    if (op->hasTrait<Reduction>() || isa<RunningSumOp, TopKOp, ValueRangeOp>(op)) {
+    if (op->hasTrait<Reduction>() || isa<RunningSumOp, TopKOp, FindOp, ValueRangeOp>(op)) {
       if (!op->hasOneUse() || !isa<YieldOp>(*op->user_begin()))
         return op->emitOpError("must give a result of its kernel, and nothing else");
       convertStoringOp(op);
@@ -110,7 +110,7 @@ private:
     }
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
-            .Case<GatherOp, ConvOp, DenseOp, BatchMatmulOp, IotaOp, SizesOp>(
+            .Case<GatherOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp, SizesOp>(
                 [&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
@@ -134,6 +134,8 @@ private:
       plan::WidenRangeOp::create(nest, input, nest.viewStart(placeRange(getResult(op))));
     else if (isa<TopKOp>(op))
       plan::TopKOp::create(nest, input, attr(getDims(op->getResult(0)).back()), viewResult(op));
+    else if (isa<FindOp>(op))
+      plan::FindOp::create(nest, input, attr(getDims(op->getResult(0)).back()), viewResult(op));
     else if (isa<RunningSumOp>(op))
       plan::RunningSumOp::create(nest, input, getAxis(op), viewResult(op));
     else
@@ -231,6 +233,23 @@ private:
     Value values = nest.view(input);
     return plan::DepthwiseOp::create(nest, getScalarType(op), values, nest.view(factors),
                                      attr(window), attr(strides));
+  }
+
+  /// The kernel reads its weights in row-major order.
+  Value viewWhole(Value weights) {
+    return nest.viewStart(weights.getDefiningOp<ConstantOp>() ? placement.locate(weights)
+                                                              : placement.copyToArena(weights));
+  }
+
+  Value convertOp(BlockDenseOp op) {
+    Value zeroPoints = op.getZeroPoints();
+    bool isShared = getRank(zeroPoints) == 0;
+    bool isUsual = isShared && evaluateScalar(zeroPoints) == 1 << (op.getBits() - 1);
+    Value rows = nest.view(placement.packRows(op));
+    Value codes = viewWhole(op.getCodes()), scales = viewWhole(op.getScales());
+    return plan::BlockProductOp::create(
+        nest, rows, codes, scales, isUsual ? Value() : viewWhole(zeroPoints), isShared,
+        op.getBits(), op.getScales().getType().getDimSize(1), op.getBlockSize(), op.getInteger());
   }
 
   Value convertOp(ProductOpInterface op) {

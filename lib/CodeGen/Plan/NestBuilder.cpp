@@ -12,7 +12,8 @@ NestBuilder::NestBuilder(Location loc, ArrayRef<Dim> shape)
 
 Access codegen::allocate(ImplicitLocOpBuilder &builder, Type element, ArrayRef<Dim> dims) {
   auto bytes = DimAttr::get(builder.getContext(), product(dims) * getByteWidth(element));
-  return {plan::AllocOp::create(builder, bytes, IntegerAttr()), element, Layout::contiguous(dims)};
+  return {plan::AllocOp::create(builder, bytes, IntegerAttr(), /*late=*/false), element,
+          Layout::contiguous(dims)};
 }
 
 Access codegen::placeInWeights(ImplicitLocOpBuilder &builder, ElementsAttr value) {
@@ -28,7 +29,9 @@ void codegen::copy(ImplicitLocOpBuilder &builder, ArrayRef<Dim> dims, const Acce
 }
 
 void codegen::eraseUnusedBuffers(plan::VariantOp variant) {
-  for (Operation &op : llvm::make_early_inc_range(*variant.getBody()))
-    if (op.getNumResults() == 1 && op.use_empty())
-      op.erase();
+  variant.walk([](Operation *op) {
+    if (op->getNumResults() == 1 && isa<plan::BufferType>(op->getResultTypes().front()) &&
+        op->use_empty())
+      op->erase();
+  });
 }

@@ -83,9 +83,12 @@ struct OutlineKernels final : qc::impl::OutlineKernelsPassBase<OutlineKernels> {
     for (plan::VariantOp variant : getOperation().getOps<plan::VariantOp>()) {
       // A kernel is emitted for the target of the variant that dispatches it.
       DenseSet<plan::KernelOp, SameBody> kernels;
-      for (Operation &op : llvm::make_early_inc_range(*variant.getBody()))
-        if (isa<plan::NestOp, plan::ChainOp>(op))
-          outline(&op, variant, kernels);
+      variant.walk<WalkOrder::PreOrder>([&](Operation *op) {
+        if (!isa<plan::NestOp, plan::ChainOp>(op))
+          return WalkResult::advance();
+        outline(op, variant, kernels);
+        return WalkResult::skip();
+      });
     }
   }
 

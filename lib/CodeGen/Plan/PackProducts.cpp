@@ -37,20 +37,20 @@ public:
   }
 
   /// The buffer that holds a copy of some elements of `source`. It is null until it is assigned.
-  /// `purpose` tells apart copies that are arranged differently.
-  Value &getCopy(const Access &source, ArrayRef<Dim> shape, Attribute purpose) {
+  /// `purpose` tells apart copies that are arranged differently. A copy serves only its own block.
+  Value &getCopy(Block *block, const Access &source, ArrayRef<Dim> shape, Attribute purpose) {
     Dims description = {source.offset};
     description.append(source.strides);
     llvm::append_range(description, shape);
-    return copies[{source.buffer, DimsAttr::fromDims(source.buffer.getContext(), description),
-                   purpose}];
+    return copies[{block, source.buffer,
+                   DimsAttr::fromDims(source.buffer.getContext(), description), purpose}];
   }
 
   void forgetCopies() { copies.clear(); }
 
 private:
   std::map<uint64_t, ElementsAttr> packed;
-  DenseMap<std::tuple<Value, Attribute, Attribute>, Value> copies;
+  DenseMap<std::tuple<Block *, Value, Attribute, Attribute>, Value> copies;
 };
 
 class Packer {
@@ -137,7 +137,7 @@ private:
     dims.append(op.getDepth().toDims());
     lhs.strides.pop_back();
     lhs.strides.append(op.getLhsStrides().toDims());
-    Value &buffer = shared.getCopy(lhs, dims, /*purpose=*/{});
+    Value &buffer = shared.getCopy(outer.getBlock(), lhs, dims, /*purpose=*/{});
     if (!buffer) {
       Access rows = allocate(outer, lhs.element, dims);
       copy(outer, dims, lhs, rows);
@@ -178,7 +178,7 @@ private:
   }
 
   Value packInEachRun() {
-    Value &buffer = shared.getCopy(rhs, matrices, getTileAttr());
+    Value &buffer = shared.getCopy(outer.getBlock(), rhs, matrices, getTileAttr());
     if (buffer)
       return buffer;
     Dim count = product(ArrayRef(matrices).drop_back(2));

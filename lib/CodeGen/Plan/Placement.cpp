@@ -6,22 +6,65 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-Access Placement::placeOutput(OpOperand &returned) {
-  return {plan::OutputOp::create(builder, returned.getOperandNumber()),
-          getElementTypeOrSelf(returned.get()), Layout::contiguous(getDims(returned.get()))};
+Placement::Placement(ImplicitLocOpBuilder &builder, func::FuncOp function) : builder(builder) {
+  SmallVector<GeneratorState> states = getGeneratorStates(function);
+  for (BlockArgument input : function.getArguments().drop_back(states.size()))
+    set(input, {plan::InputOp::create(builder, input.getArgNumber()), getElementTypeOrSelf(input),
+                Layout::contiguous(getDims(input))});
+  llvm::StringSet<> lateSymbols = getLateSymbols(function);
+  auto isLate = [&](const Dim &size) { return !findSymbols(size, lateSymbols).empty(); };
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
+    Dims dims = index > 0 && !states.empty() ? states[index - 1].capacity : getDims(type);
+    outputs.emplace_back();
+    if (llvm::none_of(dims, isLate))
+      outputs.back().emplace(plan::OutputOp::create(builder, index), getElementTypeOrSelf(type),
+                             Layout::contiguous(dims));
+  }
+  for (const GeneratorState &state : states)
+    set(state.argument, *outputs[state.result]);
+
+  unsigned stretch = 0;
+  function.walk([&](Block *block) {
+    ++stretch;
+    for (Operation &op : *block)
+      stretches[&op] = isa<BindingOpInterface, RequireOp>(op) ? ++stretch : stretch;
+  });
+}
+
+LogicalResult Placement::inRegion(function_ref<LogicalResult()> build) {
+  size_t known = places.size();
+  LogicalResult result = build();
+  while (places.size() > known)
+    places.pop_back();
+  return result;
+}
+
+std::optional<Access> Placement::findOutput(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (isa<func::ReturnOp>(user))
+    return outputs[use.getOperandNumber()];
+  if (!isa<YieldOp>(user) || !isa<IfOp>(user->getParentOp()))
+    return std::nullopt;
+  for (OpOperand &next : user->getParentOp()->getResult(use.getOperandNumber()).getUses())
+    if (next.getOwner()->getBlock() == user->getParentOp()->getBlock())
+      if (std::optional<Access> output = findOutput(next))
+        return output;
+  return std::nullopt;
 }
 
 Access Placement::placeResult(Value value) {
   if (!places.contains(value))
     set(value, choosePlace(value));
-  return places.at(value);
+  return places.find(value)->second;
 }
 
 Access Placement::choosePlace(Value value) {
   for (OpOperand &use : value.getUses())
-    if (isa<func::ReturnOp>(use.getOwner()))
-      return placeOutput(use);
-  if (value.hasOneUse() && getRank(value) > 0 && isa<PadOp, ConcatOp>(*value.user_begin()))
+    if (use.getOwner()->getBlock() == value.getParentBlock())
+      if (std::optional<Access> output = findOutput(use))
+        return *output;
+  if (value.hasOneUse() && getRank(value) > 0 && isa<PadOp, ConcatOp>(*value.user_begin()) &&
+      stretches.at(value.getDefiningOp()) == stretches.at(*value.user_begin()))
     return getPart(*value.use_begin());
 
   // Storing in the order of the only user lets a reshape after it stay a view.
@@ -75,4 +118,31 @@ Access Placement::copyToArena(Value value) {
   Access target = allocate(builder, getElementTypeOrSelf(value), getDims(value));
   copy(builder, getDims(value), locate(value), target);
   return target;
+}
+
+void Placement::fill(const Access &target, Value value) {
+  Access source = locate(value);
+  if (source.buffer != target.buffer || source.offset != target.offset ||
+      source.strides != target.strides)
+    copy(builder, getDims(value), source, target);
+}
+
+Access Placement::packRows(BlockDenseOp product) {
+  Value lhs = product.getLhs();
+  int64_t blockSize = product.getBlockSize();
+  Access &rows = packedRows[{builder.getInsertionBlock(), lhs, product.getBits(), blockSize,
+                             product.getInteger() ? 1 : 0}];
+  if (rows.buffer)
+    return rows;
+  Dims dims = getDims(lhs);
+  NestBuilder nest(builder.getLoc(), dims);
+  Value element = nest.load(locate(lhs));
+  dims.back() = Dim::ceilDiv(dims.back(), blockSize) *
+                plan::getPackedBlockBytes(blockSize, product.getInteger());
+  rows = allocate(builder, builder.getI8Type(), dims);
+  rows.strides.back() = 0;
+  plan::PackRowsOp::create(nest, element, nest.view(rows), product.getBits(), blockSize,
+                           product.getInteger());
+  nest.finish(builder);
+  return rows;
 }

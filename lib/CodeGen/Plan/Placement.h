@@ -4,34 +4,48 @@
 #define QUANTC_LIB_CODEGEN_PLAN_PLACEMENT_H
 
 #include "NestBuilder.h"
+#include "quantc/Dialect/Model.h"
 
 namespace mlir::qc::codegen {
 
 /// Buffers, and the copies that a view may need, go to the builder's insertion point.
 class Placement {
 public:
-  explicit Placement(ImplicitLocOpBuilder &builder) : builder(builder) {}
+  Placement(ImplicitLocOpBuilder &builder, func::FuncOp function);
 
   void set(Value value, const Access &access) { places[value] = access; }
   /// Where a nest is to store the value. Asking again gives the same place.
   Access placeResult(Value value);
   /// The part of a pad's or concat's result that one of its inputs fills.
   Access getPart(OpOperand &input);
-  /// The caller's memory for a returned value.
-  Access placeOutput(OpOperand &returned);
-
+  /// The caller's memory for the value that is returned or yielded. Nothing if the caller has none,
+  /// as for an output whose size is late.
+  std::optional<Access> findOutput(OpOperand &use);
   /// Where a value can be read. It is a constant, a view, or has been placed. A view that strides
   /// cannot express is copied when it is first needed.
   Access locate(Value value);
   /// A new copy of the value, in row-major order.
   Access copyToArena(Value value);
+  /// Copies the value, unless it lies there already.
+  void fill(const Access &target, Value value);
+  /// The rows of a block product's left operand, as `plan.pack_rows` stores them.
+  Access packRows(BlockDenseOp product);
+
+  /// Forgets the places that `build` adds, since nothing after a region can use its buffers.
+  LogicalResult inRegion(function_ref<LogicalResult()> build);
 
 private:
   Access choosePlace(Value value);
   Access locateView(ViewOpInterface view);
 
   ImplicitLocOpBuilder &builder;
-  DenseMap<Value, Access> places;
+  llvm::MapVector<Value, Access> places;
+  /// The caller's memory for each result that has any.
+  SmallVector<std::optional<Access>> outputs;
+  /// Ops have one number if no size is bound or checked between them. Only then can one of them
+  /// store into the other's result.
+  DenseMap<Operation *, unsigned> stretches;
+  DenseMap<std::tuple<Block *, Value, int64_t, int64_t, unsigned>, Access> packedRows;
 };
 
 } // namespace mlir::qc::codegen

@@ -49,7 +49,7 @@ static void simplify(plan::NestOp nest) {
   } else if (!keepsLastAxis) {
     exposeTranspose(shape, layouts);
   }
-  if (rank == 1 && isa_and_present<plan::DepthwiseOp>(anchor.getOperation()))
+  if (rank == 1 && isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(anchor.getOperation()))
     insertAxis(shape, layouts, 0);
   // A product's last axis but one must be rows that all meet the same matrix.
   if (auto product = dyn_cast_if_present<plan::TiledProductOp>(anchor.getOperation())) {
@@ -69,8 +69,8 @@ namespace {
 /// The stages of a chain are left alone, since they must agree on what a row is.
 struct SimplifyNests final : qc::impl::SimplifyNestsPassBase<SimplifyNests> {
   void runOnOperation() override {
-    for (plan::NestOp nest : getOperation().getOps<plan::NestOp>())
-      if (nest.getOps<plan::ProductOp>().empty())
+    for (plan::NestOp nest : collectOps<plan::NestOp>(getOperation()))
+      if (nest.getOps<plan::ProductOp>().empty() && !isa<plan::ChainOp>(nest->getParentOp()))
         simplify(nest);
   }
 };

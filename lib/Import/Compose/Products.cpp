@@ -86,6 +86,26 @@ Value compose::shareHeads(Composer &c, Value x, const Dim &heads) {
   return replaceAxes(c, repeated, axis, axis + 2, heads);
 }
 
+Value compose::rotate(Composer &c, Value x, Value cosines, Value sines, bool isInterleaved) {
+  Dim count = getDims(cosines).back();
+  Expr cos(c, replaceAxes(c, cosines, 1, 1, Dim(1))), sin(c, replaceAxes(c, sines, 1, 1, Dim(1)));
+  SmallVector<Value> parts = split(c, x, 3, {count * 2, getDims(x).back() - count * 2});
+  // The two members of each pair get an axis of their own.
+  int64_t pairAxis = isInterleaved ? 4 : 3;
+  Value pairs = splitAxis(c, parts[0], 3, isInterleaved ? count : 2);
+  SmallVector<Value> members = split(c, pairs, pairAxis, {1, 1});
+  Expr real(c, dropAxes(c, members[0], pairAxis)), imaginary(c, dropAxes(c, members[1], pairAxis));
+  members = {cos * real - sin * imaginary, sin * real + cos * imaginary};
+  if (isInterleaved) {
+    for (Value &member : members)
+      member = replaceAxes(c, member, pairAxis, pairAxis, Dim(1));
+    members = {mergeAxes(c, concat(c, members, pairAxis), 3, 5)};
+  }
+  if (getDims(parts[1]).back() != 0)
+    members.push_back(parts[1]);
+  return concat(c, members, 3);
+}
+
 Expr compose::attentionScores(Composer &c, Value queries, Value keys, std::optional<double> scale) {
   Expr scores(c, matmul(c, queries, swapAxes(c, keys, getRank(keys) - 2, getRank(keys) - 1)));
   if (scale)

@@ -1,4 +1,5 @@
 #include "quantc/Import/Recurrent.h"
+#include "quantc/Import/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -45,36 +46,32 @@ RecurrentState LstmCell::operator()(Expr fed, RecurrentState state) const {
   return {shown * activateMemory(memory), memory};
 }
 
-FailureOr<int64_t> compose::countUnrolledSteps(Composer &c, const Dim &length) {
-  std::optional<int64_t> steps = length.getConstant();
-  if (!steps)
-    return c.emitError() << "the number of steps, " << length.getLabel()
-                         << ", is open; fix it with --dim, since each step is compiled";
-  if (*steps > kMaxUnrolledSteps)
-    return c.emitError() << *steps << " steps are above the limit of " << kMaxUnrolledSteps;
-  return *steps;
-}
-
-FailureOr<Value> compose::unrollSequence(Composer &c, const Cell &cell, Value fed,
-                                         RecurrentState &state, Value lengths, bool runsBackward) {
-  FailureOr<int64_t> steps = countUnrolledSteps(c, getDims(fed).front());
-  if (failed(steps) || !c.check(*steps > 0, "the sequence is empty"))
+FailureOr<Value> compose::runSequence(Composer &c, const Cell &cell, Value fed,
+                                      RecurrentState &state, Value lengths, bool runsBackward) {
+  SmallVector<Value> firsts = {state.hidden};
+  if (state.memory)
+    firsts.push_back(state.memory);
+  for (Value &first : firsts)
+    first = c.conform(first, {getDims(fed)[1], getDims(first).back()});
+  Dim steps = getDims(fed).front();
+  auto advance = [&](const Dim &turn, SmallVector<Value> states) -> Results {
+    Dim step = runsBackward ? steps - 1 - turn : turn;
+    RecurrentState next =
+        cell({c, takeRow(c, fed, step)}, {states.front(), state.memory ? states.back() : Value()});
+    auto ifLive = [&](Value value, Expr otherwise) -> Value {
+      if (!lengths)
+        return value;
+      Expr ends(c, alongAxis(c, lengths, 0, 2));
+      return select(ends > ends.with(c.sizeScalar(step)), {c, value}, otherwise);
+    };
+    for (auto [old, value] : llvm::zip(states, std::array{next.hidden, next.memory}))
+      old = ifLive(value, {c, old});
+    states.push_back(ifLive(next.hidden, 0));
+    return states;
+  };
+  Results results = loop(c, steps, /*isConditional=*/false, firsts, advance);
+  if (failed(results))
     return failure();
-  SmallVector<Value> outputs(*steps);
-  for (int64_t turn : llvm::seq(*steps)) {
-    int64_t step = runsBackward ? *steps - 1 - turn : turn;
-    Value row = dropAxes(c, c.create<SliceOp>(fed, 0, Dim(step), Dim(1)), 0);
-    RecurrentState next = cell({c, row}, state);
-    Value output = next.hidden;
-    if (lengths) {
-      Expr isLive = Expr(c, alongAxis(c, lengths, 0, 2)) > static_cast<double>(step);
-      output = select(isLive, {c, next.hidden}, 0);
-      next.hidden = select(isLive, {c, next.hidden}, {c, state.hidden});
-      if (next.memory)
-        next.memory = select(isLive, {c, next.memory}, {c, state.memory});
-    }
-    outputs[step] = replaceAxes(c, output, 0, 0, Dim(1));
-    state = next;
-  }
-  return concat(c, outputs, 0);
+  state = {results->front(), state.memory ? (*results)[1] : Value()};
+  return runsBackward ? flip(c, results->back(), 0) : results->back();
 }

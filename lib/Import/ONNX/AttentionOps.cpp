@@ -82,33 +82,19 @@ static LogicalResult importRotaryEmbedding(Node &node) {
       (node.getInput(3) && !node.checkRank(node[3], 2, 2, "positions")))
     return failure();
   Value x = getRank(node[0]) == 3 ? splitHeads(node, node[0], heads) : node[0];
+  Dim turned = node.getInt("rotary_embedding_dim", 0);
+  Dim pairs = Dim::floorDiv(turned == 0 ? getDims(x).back() : turned, 2);
   auto getFactors = [&](Value table) {
-    if (node.getInput(3))
-      table = node.create<GatherOp>(table, node[3], 0);
-    return Expr(node, replaceAxes(node, table, 1, 1, Dim(1)));
+    table = node.conform(table, getDims(withSize(table, tableRank - 1, pairs)));
+    return node.getInput(3) ? node.create<GatherOp>(table, node[3], 0) : table;
   };
-  Expr cosines = getFactors(node[1]), sines = getFactors(node[2]);
-  Dim width = getDims(x).back(), turned = node.getInt("rotary_embedding_dim", 0);
-  if (turned == 0)
-    turned = width;
-  SmallVector<Value> parts = split(node, x, 3, {turned, width - turned});
-
-  // The two members of each pair get an axis of their own.
-  int64_t pairAxis = node.getFlag("interleaved") ? 4 : 3;
-  Value pairs = splitAxis(node, parts[0], 3, pairAxis == 4 ? Dim::floorDiv(turned, 2) : 2);
-  SmallVector<Value> members = split(node, pairs, pairAxis, {1, 1});
-  Expr real(node, dropAxes(node, members[0], pairAxis)),
-      imaginary(node, dropAxes(node, members[1], pairAxis));
-  members = {cosines * real - sines * imaginary, sines * real + cosines * imaginary};
-  for (Value &member : members)
-    member = replaceAxes(node, member, pairAxis, pairAxis, Dim(1));
-  parts[0] = mergeAxes(node, concat(node, members, pairAxis), 3, 5);
-  Value result = concat(node, parts, 3);
+  Value cosines = getFactors(node[1]), sines = getFactors(node[2]);
+  Value result = rotate(node, x, cosines, sines, node.getFlag("interleaved"));
   return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, result) : result);
 }
 
-/// True where a key may be attended to. A list holds each row's end, and then perhaps its start.
-static Expr decodeMask(Node &node, Value mask, const Dim &batch, const Dim &length) {
+/// A list holds each row's end, and then perhaps its start.
+Expr onnx_import::decodeMask(Node &node, Value mask, const Dim &batch, const Dim &length) {
   Expr given = Expr(node, mask).cast(node.getI64Type());
   if (getRank(mask) > 1)
     return given.with(replaceAxes(node, given, 1, 1, Dims(4 - getRank(mask), 1))) > 0;

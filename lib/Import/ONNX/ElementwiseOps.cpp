@@ -1,6 +1,7 @@
 // Arithmetic, logic and conversions.
 
 #include "OperatorTable.h"
+#include <onnx.pb.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -98,7 +99,10 @@ static LogicalResult importCast(Node &node) {
   FailureOr<Type> element = node.getElementType(node.getInt("to", 0));
   if (failed(element))
     return failure();
-  return node.setOutput(node.create<CastOp>(node[0], *element));
+  Value result = node.create<CastOp>(node[0], *element);
+  if (node.getInt("to", 0) == onnx::TensorProto::FLOAT16)
+    result = node.cast(node.cast(result, node.getBuilder().getF16Type()), *element);
+  return node.setOutput(result);
 }
 
 static LogicalResult importCastLike(Node &node) {

@@ -91,24 +91,6 @@ LogicalResult GraphImporter::checkExtent(const onnx::GraphProto &graph) {
   return countNodes(graph.node(), 1, count);
 }
 
-static LogicalResult checkUnrolledNodes(Location loc, int64_t count) {
-  if (count > kMaxNodes)
-    return emitError(loc) << "with its loops unrolled, the model has more than " << kMaxNodes
-                          << " nodes";
-  return success();
-}
-
-LogicalResult GraphImporter::checkRepeats(const onnx::GraphProto &body, int64_t repeats) {
-  int64_t count = 0;
-  if (failed(countNodes(body.node(), 1, count)))
-    return failure();
-  return checkUnrolledNodes(model.draft.function.getLoc(), count * std::max<int64_t>(repeats, 0));
-}
-
-LogicalResult GraphImporter::countImportedNode() {
-  return checkUnrolledNodes(model.draft.function.getLoc(), ++importedNodes);
-}
-
 void GraphImporter::findUnsupported(const Nodes &nodes, int64_t opset, Unsupported &found) {
   SmallVector<std::pair<const Nodes *, int64_t>> pending = {{&nodes, opset}};
   while (!pending.empty()) {
@@ -272,55 +254,31 @@ FailureOr<SmallVector<Value>> GraphImporter::importCall(const onnx::NodeProto &c
                              [&](const std::string &name) { return scope.values.lookup(name); });
 }
 
-FailureOr<bool> GraphImporter::evaluateCondition(Node &node, Value condition) {
-  std::optional<Dims> truth = model.draft.sizes.evaluate(condition);
-  if (!truth || truth->size() != 1 || !truth->front().getConstant())
-    return node.emitError() << "the condition depends on tensor values or open sizes; expected one "
-                               "that follows from constants, from sizes that --dim fixes, or from "
-                               "inputs that --fix-input fixes";
-  return truth->front() != 0;
-}
-
-FailureOr<SmallVector<Value>> GraphImporter::importIf(const onnx::NodeProto &source, Node &node,
-                                                      Scope &scope) {
-  FailureOr<bool> holds = evaluateCondition(node, node.getInput(0));
-  if (failed(holds))
-    return failure();
-  StringRef taken = *holds ? "then_branch" : "else_branch";
-  auto branch = llvm::find_if(source.attribute(), [&](auto &each) { return each.name() == taken; });
-  if (branch == source.attribute().end())
-    return node.emitError() << "attribute '" << taken << "' is missing";
-  onnx::GraphProto graph = branch->g();
-  Scope inner(graph, scope.opset);
-  inner.outer = &scope;
-  if (failed(checkOperators(graph, scope.opset)))
-    return failure();
-  return importGraph(graph, inner);
-}
-
 FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProto &source,
                                                             Location loc, SmallVector<Value> inputs,
                                                             Scope &scope) {
   std::string name = qualify(source.domain(), source.op_type());
   const OperatorTable::Entry &entry = OperatorTable::get().entries.at(name);
-  if (source.input_size() > entry.inputs.most)
+  // Exporters write out empty names for the optional inputs of later versions.
+  while (llvm::size(inputs) > entry.inputs.most && !inputs.back())
+    inputs.pop_back();
+  if (llvm::size(inputs) > entry.inputs.most)
     return emitError(loc) << "has " << source.input_size() << " inputs, expected at most "
                           << entry.inputs.most;
-  inputs.resize(std::max(source.input_size(), entry.inputs.required));
+  inputs.resize(std::max<size_t>(inputs.size(), entry.inputs.required));
   for (int i = 0; i < llvm::size(inputs); ++i) {
     bool isVariadic = entry.inputs.most == Inputs::kAny && name != "Loop";
     if (!inputs[i] && (i < entry.inputs.required || isVariadic))
       return emitError(loc) << "input " << i << " is missing";
-    if (model.narrowWidths.contains(inputs[i]) && !StringRef(name).ends_with("uantizeLinear") &&
-        name != "Cast")
+    if (model.narrowWidths.contains(inputs[i]) &&
+        !StringRef(name).contains_insensitive("quantize") && name != "Cast")
       return emitError(loc) << "input " << i << " has fewer than 8 bits; such integers can only be "
                             << "quantized to, dequantized or cast";
   }
 
   Node node(source, loc, std::move(inputs), scope.opset, model);
-  if (name == "If")
-    return importIf(source, node, scope);
   LogicalResult imported = entry.import     ? entry.import(node)
+                           : name == "If"   ? importIf(node, scope)
                            : name == "Loop" ? importLoop(node, scope)
                                             : importScan(node, scope);
   if (failed(imported) || failed(node.checkComplete()) || failed(node.finish()))
@@ -330,8 +288,10 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
   Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
-  if (failed(countImportedNode()))
-    return failure();
+  // A loop's body may be imported several times, and a loop in it as often for each of those.
+  if (++importedNodes > kMaxNodes)
+    return emitError(loc) << "importing the model's loops takes more than " << kMaxNodes
+                          << " nodes";
   SmallVector<Value> inputs;
   for (const std::string &name : source.input()) {
     FailureOr<Value> input = lookUp(loc, name, scope);

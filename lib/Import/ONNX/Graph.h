@@ -1,5 +1,4 @@
-// Nodes in an order that they can run in, with functions inlined, branches resolved and loops
-// unrolled.
+// Nodes in an order that they can run in, with functions inlined.
 
 #ifndef QUANTC_LIB_IMPORT_ONNX_GRAPH_H
 #define QUANTC_LIB_IMPORT_ONNX_GRAPH_H
@@ -37,13 +36,9 @@ public:
 
   /// Refuses too many nodes, or too deep ones, before any is imported.
   LogicalResult checkExtent(const onnx::GraphProto &graph);
-  /// Reports every operator that is not supported. Branches are checked only if they are taken.
+  /// Reports every operator that is not supported. A branch is checked when it is imported.
   LogicalResult checkOperators(const onnx::GraphProto &graph, int64_t opset);
   FailureOr<SmallVector<Value>> importGraph(const onnx::GraphProto &graph, Scope &scope);
-  /// Refuses to import a loop's body so often that the model would have too many nodes.
-  LogicalResult checkRepeats(const onnx::GraphProto &body, int64_t repeats);
-  /// Counts a node or a loop's step towards the same limit.
-  LogicalResult countImportedNode();
 
 private:
   using Unsupported = std::map<std::string, SmallVector<std::string>>;
@@ -56,10 +51,10 @@ private:
   LogicalResult importNode(const onnx::NodeProto &source, Scope &scope);
   FailureOr<SmallVector<Value>> importOperator(const onnx::NodeProto &source, Location loc,
                                                SmallVector<Value> inputs, Scope &scope);
-  FailureOr<SmallVector<Value>> importIf(const onnx::NodeProto &source, Node &node, Scope &scope);
+  // These three are in ControlOps.cpp.
+  LogicalResult importIf(Node &node, Scope &scope);
   LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importScan(Node &node, Scope &scope);
-  FailureOr<bool> evaluateCondition(Node &node, Value condition);
   FailureOr<SmallVector<Value>> importCall(const onnx::NodeProto &call, Location loc,
                                            ArrayRef<Value> inputs, const Scope &caller);
 

@@ -49,6 +49,8 @@ static LogicalResult importGather(Node &node) {
   FailureOr<int64_t> axis = node.getAxis(0, getRank(node[0]));
   if (failed(axis))
     return failure();
+  if (std::optional<BlockWeights> table = findBlockWeights(node, node[0], *axis == 0 ? 1 : -1))
+    return node.setOutput(lookUpBlocks(node, *table, node[1]));
   return node.setOutput(node.create<GatherOp>(node[0], node[1], *axis));
 }
 
@@ -156,7 +158,7 @@ static LogicalResult importReverseSequence(Node &node) {
       !node.checkRank(node[1], 1, 1, "lengths") ||
       !node.check((time == 0 && batch == 1) || (time == 1 && batch == 0),
                   "time_axis and batch_axis must be 0 and 1") ||
-      failed(node.getDraft().unify(node.getLoc(), getDims(node[0])[batch], getDims(node[1])[0])))
+      failed(node.conformAxis(1, 0, getDims(node[0])[batch])))
     return failure();
   Dims dims = getDims(node[0]);
   Expr lengths(node, alongAxis(node, checkLengths(node, node[1], dims[time]), batch, 2));

@@ -14,22 +14,33 @@ Node::Node(const onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs
     : Composer(model.draft, loc), proto(proto), inputs(std::move(inputs)),
       outputs(proto.output_size()), opset(opset), model(model) {}
 
+LogicalResult Node::conformInput(size_t index, ArrayRef<Dim> dims) {
+  inputs[index] = conform(inputs[index], dims);
+  return failure(hasFailed);
+}
+
 FailureOr<Dims> Node::getSizes(size_t index) {
   Value input = getInput(index);
   if (!input)
     return emitError() << "input " << index << " is missing";
-  if (std::optional<Dims> sizes = draft.sizes.evaluate(input))
+  if (std::optional<Dims> sizes = readSizes(input))
     return *sizes;
-  InFlightDiagnostic error = emitError();
-  error << "'" << proto.input(static_cast<int>(index)) << "' decides a shape but depends on tensor "
-        << "values; expected a few integers that follow from the sizes of the inputs, "
-        << "through floats only where their rounding cannot matter";
-  if (error.getUnderlyingDiagnostic() && input.getDefiningOp())
-    error.attachNote(input.getLoc()) << "computed here; --dim can fix a size at compile time";
-  return error;
+  return emitError() << "'" << proto.input(static_cast<int>(index)) << "' decides a shape but is "
+                     << getElementName(getElementTypeOrSelf(input)) << formatDims(getDims(input))
+                     << "; expected a fixed number of integers, and only a few";
 }
 
 FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
+  Value input = getInput(index);
+  if (input && !draft.sizes.evaluate(input)) {
+    InFlightDiagnostic error = emitError();
+    error << "'" << proto.input(static_cast<int>(index))
+          << "' depends on tensor values; expected a "
+          << "few constant integers, which --fix-input can make of an input";
+    if (error.getUnderlyingDiagnostic() && input.getDefiningOp())
+      error.attachNote(input.getLoc()) << "computed here";
+    return error;
+  }
   FailureOr<Dims> sizes = getSizes(index);
   if (failed(sizes))
     return failure();
@@ -66,6 +77,8 @@ FailureOr<int64_t> Node::getAxis(int64_t fallback, int64_t rank) {
 }
 
 FailureOr<SmallVector<int64_t>> Node::getAxes(size_t index, int64_t since, int64_t rank) {
+  if (getInput(index) && failed(getConstantInts(index)))
+    return failure();
   FailureOr<Dims> listed = getList("axes", index, since);
   if (failed(listed))
     return failure();
@@ -153,6 +166,8 @@ void Node::requireDefault(StringRef name, int64_t fallback) {
 }
 
 FailureOr<Type> Node::getElementType(int64_t dataType) {
+  if (dataType == onnx::TensorProto::FLOAT16)
+    return getF32Type();
   if (dataType == onnx::TensorProto::DOUBLE) {
     warnOfDoubles(getLoc(), model);
     return getF32Type();

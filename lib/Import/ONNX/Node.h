@@ -14,6 +14,12 @@ class NodeProto;
 
 namespace mlir::qc::onnx_import {
 
+/// A matrix of integers, with a scale and an optional zero point for each block along one axis.
+struct BlockedTensor {
+  Value codes, scales, zeroPoints;
+  int64_t axis, blockSize;
+};
+
 /// What the nodes of one model share.
 struct ModelState {
   ModelState(ModuleOp module, SideFiles &sideFiles, Attempt &attempt)
@@ -23,6 +29,8 @@ struct ModelState {
   SideFiles &sideFiles;
   /// The bits of each value that ONNX keeps in less than the byte that it has here.
   DenseMap<Value, unsigned> narrowWidths;
+  /// The weights of each DequantizeLinear in blocks, for a product or a lookup to keep packed.
+  DenseMap<Value, BlockedTensor> blockedTensors;
   bool hasWarnedOfDoubles = false;
   /// The random nodes so far. One without a seed draws by its number.
   uint64_t randomNodes = 0;
@@ -42,7 +50,14 @@ public:
   /// Null if omitted. The operator table guarantees the required ones.
   Value getInput(size_t index) const { return index < inputs.size() ? inputs[index] : Value(); }
   Expr operator[](size_t index) { return {*this, getInput(index)}; }
-  /// An input's elements, which must follow from the sizes of the model's inputs.
+  /// Replaces an input with the result of Composer::conform.
+  LogicalResult conformInput(size_t index, ArrayRef<Dim> dims);
+  /// The same for one axis.
+  LogicalResult conformAxis(size_t index, int64_t axis, const Dim &size) {
+    return conformInput(index, getDims(withSize(getInput(index), axis, size)));
+  }
+
+  /// An input's elements, which are late sizes where they depend on values.
   FailureOr<Dims> getSizes(size_t index);
   FailureOr<SmallVector<int64_t>> getConstantInts(size_t index);
   /// The same, for an input of one element.
@@ -74,7 +89,7 @@ public:
   void requireDefault(StringRef name, int64_t fallback);
   /// The attribute `axis`, made non-negative.
   FailureOr<int64_t> getAxis(int64_t fallback, int64_t rank);
-  /// The element type for a TensorProto.DataType.
+  /// The element type in which a TensorProto.DataType is computed.
   FailureOr<Type> getElementType(int64_t dataType);
 
   size_t getOutputCount() const { return outputs.size(); }

@@ -7,17 +7,18 @@ using namespace mlir::qc::onnx_import;
 const OperatorTable &OperatorTable::get() {
   static const OperatorTable table = [] {
     OperatorTable all;
-    for (auto *add :
-         {registerActivationOps, registerAttentionOps, registerElementwiseOps, registerFusedOps,
-          registerIndexingOps, registerNormalizationOps, registerProductOps, registerQLinearOps,
-          registerQuantizationOps, registerRandomOps, registerRecurrentOps, registerReductionOps,
-          registerResizeOps, registerSamplingOps, registerShapeOps, registerSignalOps,
-          registerSourceOps, registerTrigonometricOps, registerWindowOps})
+    for (auto *add : {registerActivationOps, registerAttentionOps,     registerBlockOps,
+                      registerDecoderOps,    registerElementwiseOps,   registerFusedOps,
+                      registerIndexingOps,   registerNormalizationOps, registerProductOps,
+                      registerQLinearOps,    registerQuantizationOps,  registerRandomOps,
+                      registerRecurrentOps,  registerReductionOps,     registerResizeOps,
+                      registerSamplingOps,   registerSelectionOps,     registerShapeOps,
+                      registerSignalOps,     registerSourceOps,        registerTrigonometricOps,
+                      registerWindowOps})
       add(all);
-    all.add("If", Opsets{1}, Inputs{1}, nullptr, "The condition follows from constants or sizes");
-    all.add("Loop", Opsets{1}, Inputs{0, Inputs::kAny}, nullptr,
-            "The trip count and the condition follow from constants or fixed sizes");
-    all.add("Scan", Opsets{9}, Inputs{1, Inputs::kAny}, nullptr, "The sequence's length is fixed");
+    all.add("If", Opsets{1}, Inputs{1}, nullptr, "Both branches give the same ranks");
+    all.add("Loop", Opsets{1}, Inputs{0, Inputs::kAny}, nullptr, "A state keeps its rank");
+    all.add("Scan", Opsets{9}, Inputs{1, Inputs::kAny}, nullptr);
     return all;
   }();
   return table;

@@ -4,6 +4,7 @@
 #define QUANTC_LIB_IMPORT_ONNX_OPERATORTABLE_H
 
 #include "Node.h"
+#include "quantc/Interpreter/BlockWeights.h"
 
 namespace mlir::qc::onnx_import {
 
@@ -46,6 +47,8 @@ public:
 
 void registerActivationOps(OperatorTable &table);
 void registerAttentionOps(OperatorTable &table);
+void registerBlockOps(OperatorTable &table);
+void registerDecoderOps(OperatorTable &table);
 void registerElementwiseOps(OperatorTable &table);
 void registerFusedOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
@@ -58,6 +61,7 @@ void registerRecurrentOps(OperatorTable &table);
 void registerReductionOps(OperatorTable &table);
 void registerResizeOps(OperatorTable &table);
 void registerSamplingOps(OperatorTable &table);
+void registerSelectionOps(OperatorTable &table);
 void registerShapeOps(OperatorTable &table);
 void registerSignalOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);
@@ -70,6 +74,15 @@ Value gemm(Node &node, Value lhs, Value rhs, Value bias);
 Value convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint = {},
                Value weightZeroPoint = {});
 Value averagePool(Node &node, Value x);
+
+/// The packed form of a matrix that was dequantized in blocks along `depthAxis`, if it has one.
+std::optional<BlockWeights> findBlockWeights(Node &node, Value matrix, int64_t depthAxis);
+Value lookUpBlocks(Node &node, const BlockWeights &table, Value indices);
+Value multiplyBlocks(Node &node, Value lhs, const BlockWeights &weights,
+                     bool prefersIntegers = false);
+
+/// ONNX Runtime's masks for attention: true where a key may be attended to.
+Expr decodeMask(Node &node, Value mask, const Dim &batch, const Dim &length);
 
 /// The lengths of sequences as `i64`. One that is negative or above `most` fails the run.
 Value checkLengths(Node &node, Value lengths, const Dim &most);

@@ -5,8 +5,14 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
+/// Weights that were dequantized in blocks stay packed.
+static Value multiply(Node &node, Value lhs, Value rhs) {
+  std::optional<BlockWeights> weights = findBlockWeights(node, rhs, 0);
+  return weights ? multiplyBlocks(node, lhs, *weights) : matmul(node, lhs, rhs);
+}
+
 static LogicalResult importMatMul(Node &node) {
-  return node.setOutput(matmul(node, node[0], node[1]));
+  return node.setOutput(multiply(node, node[0], node[1]));
 }
 
 Value onnx_import::getProductZeroPoint(Node &node, Value operand, Value zeroPoint) {
@@ -65,7 +71,7 @@ Value onnx_import::gemm(Node &node, Value lhs, Value rhs, Value bias) {
     lhs = swapAxes(node, lhs, getRank(lhs) - 2, getRank(lhs) - 1);
   if (node.getFlag("transB"))
     rhs = swapAxes(node, rhs, 0, 1);
-  Expr result = scaleBy({node, matmul(node, lhs, rhs)}, node.getFloat("alpha", 1));
+  Expr result = scaleBy({node, multiply(node, lhs, rhs)}, node.getFloat("alpha", 1));
   float beta = node.getFloat("beta", 1);
   return bias && beta != 0 ? result + scaleBy({node, bias}, beta) : result;
 }

@@ -1,5 +1,6 @@
 #include "OperatorTable.h"
 #include "TensorData.h"
+#include <onnx.pb.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -66,7 +67,9 @@ static Value expandBlocks(Node &node, Value parameter) {
 
 static void requireFloatAttr(Node &node, StringRef name) {
   int64_t dataType = node.getInt(name, 0);
-  node.check(dataType == 0 || dataType == 1, "'" + name + "' must be FLOAT");
+  node.check(dataType == 0 || dataType == onnx::TensorProto::FLOAT ||
+                 dataType == onnx::TensorProto::FLOAT16,
+             "'" + name + "' must be FLOAT or FLOAT16");
 }
 
 static LogicalResult importQuantizeLinear(Node &node) {
@@ -96,7 +99,12 @@ static LogicalResult importQuantizeLinear(Node &node) {
 static LogicalResult importDequantizeLinear(Node &node) {
   requireFloatAttr(node, "output_dtype");
   Value scale = expandBlocks(node, node[1]), zeroPoint = expandBlocks(node, node.getInput(2));
-  return node.setOutput(dequantize(node, node[0], scale, zeroPoint, node.getInt("axis", 1)));
+  int64_t axis = node.getInt("axis", 1);
+  Value result = dequantize(node, node[0], scale, zeroPoint, axis);
+  if (int64_t blockSize = node.getInt("block_size", 0); blockSize > 0)
+    node.getModel().blockedTensors[result] = {node[0], node[1], node.getInput(2),
+                                              axis < 0 ? axis + getRank(result) : axis, blockSize};
+  return node.setOutput(result);
 }
 
 static LogicalResult importDynamicQuantizeLinear(Node &node) {

@@ -25,14 +25,18 @@ static Expr drawBits(Node &node, ArrayRef<Dim> dims) {
     bits = bits * constant(0x94d049bb133111eb);
     return bits ^ (bits / 0x1p31);
   };
-  // The node's number is part of its seed, or else each step of a loop would draw the same values.
+  // The node's number is part of its seed, or else all nodes without one would draw the same
+  // values.
   uint64_t seed =
       ++node.getModel().randomNodes << 32 | llvm::bit_cast<uint32_t>(node.getFloat("seed", 0));
   for (const Dim &size : dims)
     node.requireAtLeast(size, 0);
   Expr counter = Expr(node, node.reshape(node.iota(product(dims)), dims)).cast(word) + 1;
   Expr state = counter * constant(0x9e3779b97f4a7c15);
-  return mix(state + mix(constant(seed)));
+  Expr key = mix(constant(seed));
+  for (const Dim &step : node.getDraft().loopCounters)
+    key = mix(key + key.with(node.sizeScalar(step)).cast(word));
+  return mix(state + key);
 }
 
 /// A float in [0, 1), from the bits that start at `lowest`.

@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM, over a sequence of fixed length.
+// RNN, GRU and LSTM.
 
 #include "NamedActivations.h"
 #include "OperatorTable.h"
@@ -90,9 +90,8 @@ LogicalResult RecurrentImporter::checkShapes() {
       continue;
     if (!node.checkRank(input, llvm::size(shape), llvm::size(shape), "input " + Twine(index)))
       return failure();
-    for (auto [axis, size] : llvm::enumerate(shape))
-      if (failed(node.getDraft().unify(node.getLoc(), getDims(input)[axis], size)))
-        return failure();
+    if (failed(node.conformInput(index, shape)))
+      return failure();
   }
   width = node.getDraft().update(width);
   return success();
@@ -217,8 +216,8 @@ LogicalResult RecurrentImporter::run() {
     if (kind >= Kind::Lstm)
       state.memory = getFirst(FirstMemory, side);
     Value fed = makeProjection(InputWeights, side, inputBias)(sequence);
-    FailureOr<Value> steps = unrollSequence(node, makeCell(side, stateBias), fed, state, lengths,
-                                            side == 1 || direction == Direction::Reverse);
+    FailureOr<Value> steps = runSequence(node, makeCell(side, stateBias), fed, state, lengths,
+                                         side == 1 || direction == Direction::Reverse);
     if (failed(steps))
       return failure();
     outputs.push_back(replaceAxes(node, *steps, 1, 1, Dim(1)));
@@ -238,10 +237,8 @@ static LogicalResult importRecurrent(Node &node) {
 }
 
 void onnx_import::registerRecurrentOps(OperatorTable &table) {
-  StringRef limit = "The sequence's length is fixed";
-  table.add("GRU", Opsets{3}, Inputs{3, 6}, importRecurrent<Kind::Gru>, limit);
-  table.add("LSTM", Opsets{1}, Inputs{3, 8}, importRecurrent<Kind::Lstm>, limit);
-  table.add("RNN", Opsets{1}, Inputs{3, 6}, importRecurrent<Kind::Plain>, limit);
-  table.addMicrosoft("DynamicQuantizeLSTM", Inputs{3, 12}, importRecurrent<Kind::QuantizedLstm>,
-                     limit);
+  table.add("GRU", Opsets{3}, Inputs{3, 6}, importRecurrent<Kind::Gru>);
+  table.add("LSTM", Opsets{1}, Inputs{3, 8}, importRecurrent<Kind::Lstm>);
+  table.add("RNN", Opsets{1}, Inputs{3, 6}, importRecurrent<Kind::Plain>);
+  table.addMicrosoft("DynamicQuantizeLSTM", Inputs{3, 12}, importRecurrent<Kind::QuantizedLstm>);
 }

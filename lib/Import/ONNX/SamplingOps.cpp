@@ -130,7 +130,7 @@ static LogicalResult importGridSample(Node &node) {
       !node.checkRank(node[1], rank, rank, "a grid") ||
       !node.check(getDims(node[1]).back() == rank - 2,
                   "expected " + Twine(rank - 2) + " coordinates for each position") ||
-      failed(node.getDraft().unify(node.getLoc(), getDims(node[0])[0], getDims(node[1])[0])))
+      failed(node.conformAxis(1, 0, getDims(node[0])[0])))
     return failure();
   // The second names are those from before opset 20.
   auto kernel = static_cast<Kernel>(
@@ -187,7 +187,7 @@ static LogicalResult importRoiAlign(Node &node) {
           samples > 0,
           "without a positive sampling_ratio, the number of samples depends on tensor values") ||
       !node.check(std::min(bins[0], bins[1]) > 0, "the output's sizes must be positive") ||
-      failed(node.getDraft().unify(node.getLoc(), getDims(node[1])[0], getDims(node[2])[0])))
+      failed(node.conformAxis(2, 0, getDims(node[1])[0])))
     return failure();
   bool takesMax = node.getChoice("mode", {"avg", "max"}) == 1;
   StringRef modeName = "coordinate_transformation_mode";

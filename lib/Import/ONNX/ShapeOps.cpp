@@ -9,6 +9,28 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
+/// Settles what 0 and -1 stand for, in the sizes that come from data.
+static void resolveLateSizes(Node &node, Dims &to, bool zeroIsLiteral) {
+  Dims from = getDims(node[0]), inferred(to.size());
+  const SizeEvaluator &sizes = node.getDraft().sizes;
+  // A symbol for each size keeps their product a short formula.
+  auto name = [&](const Dim &size) { return node.bindSize(node.sizeScalar(size), "reshaped"); };
+  for (auto [axis, size, isInferred] : llvm::enumerate(to, inferred)) {
+    if (!node.getDraft().isLate(size) || sizes.isNonNegative(size))
+      continue;
+    node.require(size + 1, "the shape has a size below -1");
+    isInferred = sizes.isLess(size, 0);
+    Dim isCopied = zeroIsLiteral || axis >= from.size() ? 0 : sizes.isLess(size, 1) - isInferred;
+    size = name(sizes.max(size, isInferred) + (isCopied == 0 ? 0 : isCopied * from[axis]));
+  }
+  bool isTaken = llvm::is_contained(to, -1);
+  node.require((isTaken ? 0 : 1) - llvm::sum_of(inferred), "the shape has -1 twice");
+  Dim rest = Dim::floorDiv(product(from), product(to));
+  for (auto [size, isInferred] : llvm::zip(to, inferred))
+    if (!isTaken && isInferred != 0)
+      size = name(size + isInferred * (rest - 1));
+}
+
 static LogicalResult importReshape(Node &node) {
   Dims from = getDims(node.getInput(0));
   bool zeroIsLiteral = node.getInt("allowzero", 0) != 0;
@@ -23,9 +45,13 @@ static LogicalResult importReshape(Node &node) {
       continue;
     if (size == 0 && axis < from.size())
       size = from[axis];
-    else // A size that came out as zero would mean "copy" instead.
+    else if (!node.getDraft().isLate(
+                 size)) // A size that came out as zero would mean "copy" instead.
       node.requireAtLeast(size, 1);
+    else if (axis < from.size() && node.getDraft().sizes.isNonNegative(size))
+      node.requireAtLeast(size, Dim::min(from[axis], 1));
   }
+  resolveLateSizes(node, to, zeroIsLiteral);
   return node.setOutput(reshapeInferring(node, node[0], to));
 }
 
@@ -85,7 +111,21 @@ static LogicalResult importExpand(Node &node) {
   FailureOr<Dims> shape = node.getSizes(1);
   if (failed(shape))
     return failure();
-  return node.setOutput(broadcast(node, node[0], node.join(getDims(node[0]), *shape)));
+  Dims from = getDims(node[0]);
+  // Of an open size and one from data, either may be 1.
+  for (auto [size, own] : llvm::zip(llvm::reverse(*shape), llvm::reverse(from))) {
+    if (!node.getDraft().isLate(size) || node.getDraft().sizes.isNonNegative(size) || own == 1)
+      continue;
+    Dim misfit = (size - 1) * (size - own) * (own - 1);
+    for (const Dim &margin : {misfit, 0 - misfit})
+      node.require(margin, "the shape does not fit " + formatDims(from));
+    size = own.getConstant()
+               ? own
+               : node.bindSize(node.sizeScalar(Dim::broadcast({own, size})), "expanded");
+    own = size;
+  }
+  Value input = from == getDims(node[0]) ? node[0] : node.create<BroadcastOp>(node[0], from);
+  return node.setOutput(broadcast(node, input, node.join(from, *shape)));
 }
 
 static LogicalResult importTile(Node &node) {

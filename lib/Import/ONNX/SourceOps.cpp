@@ -55,27 +55,43 @@ static LogicalResult importSize(Node &node) {
   return node.setOutput(node.sizeScalar(product(getDims(node.getInput(0)))));
 }
 
+/// For a number of steps that only the run can tell.
+static Dim countLateSteps(Node &node) {
+  Expr span = node[1] - node[0], delta = node[2];
+  Expr steps = span.getElement().isF32() ? compose::ceiling(span / delta)
+                                         : (span + delta - compose::sign(delta)) / delta;
+  // A step of zero fails the run.
+  return node.bindSize(select(equal(delta, 0), -1, max(steps, 0)), "steps");
+}
+
+static LogicalResult setSteps(Node &node, const Dim &count) {
+  Expr steps = Expr(node, node.iota(count)).cast(node[0].getElement());
+  Expr delta(node, node.reshape(node[2], {}));
+  return node.setOutput(steps.with(node.reshape(node[0], {})) + steps * delta);
+}
+
 static LogicalResult importFloatRange(Node &node) {
   std::optional<double> start = evaluateScalar(node[0]), limit = evaluateScalar(node[1]),
                         delta = evaluateScalar(node[2]);
   std::optional<Dim> count;
   if (start && limit && delta) {
-    if (double steps = std::ceil((*limit - *start) / *delta); std::abs(steps) <= kMaxElements)
-      count = std::max<int64_t>(std::llround(steps), 0);
+    double steps = std::ceil((*limit - *start) / *delta);
+    if (!node.check(std::abs(steps) <= kMaxElements, "expected a finite range"))
+      return failure();
+    count = std::max<int64_t>(std::llround(steps), 0);
   } else if (delta) {
     count = node.getDraft().sizes.countSteps(node[1] - node[0], *delta);
   }
-  if (!count)
-    return node.emitError() << "expected a finite range with a constant delta, whose ends are "
-                               "constant or follow exactly from the sizes of the inputs";
-  Expr steps(node, node.iota(*count));
-  return node.setOutput(node[0] + steps.cast(node.getF32Type()) * node[2]);
+  return setSteps(node, count ? *count : countLateSteps(node));
 }
 
 static LogicalResult importRange(Node &node) {
   node.getInt("stash_type", 1); // Concerns only 16-bit floats.
   if (node[0].getElement().isF32())
     return importFloatRange(node);
+  if (std::optional<Dims> step = node.getDraft().sizes.evaluate(node[2]);
+      !step || !product(*step).getConstant())
+    return setSteps(node, countLateSteps(node));
   FailureOr<Dims> start = node.getSizes(0), limit = node.getSizes(1);
   FailureOr<SmallVector<int64_t>> delta = node.getConstantInts(2);
   if (failed(start) || failed(limit) || failed(delta))
@@ -103,7 +119,7 @@ void onnx_import::registerSourceOps(OperatorTable &table) {
   table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "Not sparse");
   table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
   table.add("EyeLike", Opsets{9}, Inputs{1}, importEyeLike);
-  table.add("Range", Opsets{11}, Inputs{3}, importRange, "The delta is constant");
+  table.add("Range", Opsets{11}, Inputs{3}, importRange);
   table.add("Shape", Opsets{1}, Inputs{1}, importShape);
   table.add("Size", Opsets{1}, Inputs{1}, importSize);
 }

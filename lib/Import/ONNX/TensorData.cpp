@@ -17,6 +17,8 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
   switch (dataType) {
   case TensorProto::FLOAT:
     return builder.getF32Type();
+  case TensorProto::FLOAT16:
+    return builder.getF16Type();
   case TensorProto::BOOL:
     return builder.getI1Type();
   case TensorProto::INT8:
@@ -38,7 +40,7 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
   default:
     std::string name = onnx::TensorProto_DataType_Name(static_cast<int>(dataType));
     emitError(loc) << "element type " << (name.empty() ? std::to_string(dataType) : name)
-                   << " is not supported; expected FLOAT, BOOL or an 8- to 64-bit integer";
+                   << " is not supported; expected FLOAT, FLOAT16, BOOL or an 8- to 64-bit integer";
     return {};
   }
 }
@@ -225,7 +227,11 @@ Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &
     tensor = importTensor(loc, proto, model.sideFiles);
   if (!tensor)
     return {};
-  Value constant = ConstantOp::create(model.draft.builder, loc, tensor->toAttr());
+  // A region's initializer is imported once, though the region may be built several times.
+  OpBuilder builder = model.draft.builder;
+  if (builder.getInsertionBlock() != &model.draft.function.front())
+    builder.setInsertionPointToStart(&model.draft.function.front());
+  Value constant = ConstantOp::create(builder, loc, tensor->toAttr());
   if (width)
     model.narrowWidths[constant] = width;
   return constant;

@@ -132,8 +132,8 @@ static Object applyLayers(Call &call) {
     };
     RecurrentState state = {take(states->front()), isLstm(call) ? take(states->back()) : Value()};
     FailureOr<Value> output =
-        unrollSequence(call, makeCell(call, products), products.ofInput(sequence), state,
-                       /*lengths=*/{}, /*runsBackward=*/!outputs.empty());
+        runSequence(call, makeCell(call, products), products.ofInput(sequence), state,
+                    /*lengths=*/{}, /*runsBackward=*/!outputs.empty());
     if (failed(output))
       return {};
     outputs.push_back(*output);

@@ -21,6 +21,8 @@ extern "C" {
 #define QC_ALIGNMENT 64
 /* Kernels may read, and ignore, this many bytes past a buffer in the arena or the weights. */
 #define QC_OVERREAD 64
+/* The largest size that may be read from a tensor. */
+#define QC_MAX_LATE_SIZE (INT64_C(1) << 48)
 
 enum {
   QC_FEATURE_AVX2 = 1 << 0,   /* With the rest of x86-64-v3. */
@@ -56,6 +58,7 @@ enum {
   QC_SIZE_CONSTANT,
   QC_SIZE_INPUT,   /* Axis `rhs` of input `lhs`. */
   QC_SIZE_THREADS, /* The number of threads that the context has. */
+  QC_SIZE_LATE,    /* Zero, until an instruction sets it. */
   QC_SIZE_ADD,     /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
   QC_SIZE_MUL,
   QC_SIZE_FLOORDIV,
@@ -82,6 +85,10 @@ typedef struct qc_port_record {
   uint32_t broadcast_axes;
   /* For those axes, the size that must be given. It may be that of another input's axis. */
   qc_size_id_t given_shape[QC_MAX_RANK];
+  /* A bit for each axis of an output whose size is late, and for the one of a generator's state
+   * that has a position for each token. */
+  uint32_t late_axes;
+  uint32_t growing_axes;
 } qc_port_record_t;
 
 /* A run is refused if `margin` is negative. */
@@ -90,12 +97,12 @@ typedef struct qc_requirement {
   qc_offset_t message;
 } qc_requirement_t;
 
-enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_WEIGHTS };
+enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS };
 
 typedef struct qc_argument {
   uint32_t place;      /* One of QC_IN_*. */
   qc_size_id_t offset; /* The kernel gets the buffer from this many bytes on. */
-  uint64_t index;      /* Of the input, output or arena slot; in the weights, a byte offset. */
+  uint64_t index;      /* Of the input, output or slot; in the weights, a byte offset. */
 } qc_argument_t;
 
 /* Does tasks [begin, end), which share no output with other tasks. Nonzero means a bad index. */
@@ -106,6 +113,7 @@ typedef int32_t (*qc_kernel_t)(const int64_t *sizes, void *const *arguments, voi
 typedef struct qc_dispatch {
   uint32_t kernel;
   uint32_t first_argument;
+  uint32_t argument_count;
   qc_size_id_t tasks;
   qc_size_id_t cost;    /* A rough count of cycles for all the tasks. */
   qc_size_id_t scratch; /* Bytes for each thread. */
@@ -114,6 +122,34 @@ typedef struct qc_dispatch {
   qc_size_id_t int8_macs;
   qc_size_id_t float_macs;
 } qc_dispatch_t;
+
+/* What an instruction does with its subject and its object. */
+enum {
+  QC_DO_DISPATCH,    /* Runs dispatch `subject`. */
+  QC_DO_JUMP_UNLESS, /* Goes to instruction `subject` unless size `object` is positive. */
+  QC_DO_READ_SIZE,   /* Sets late size `object` to the int64_t at argument `subject`. */
+  QC_DO_READ_TRUTH,  /* The same for a boolean. */
+  QC_DO_SET_SIZES,   /* Sets the first size of each pair to the second. */
+  QC_DO_CHECK, /* Fails if size `object` is negative. Pairs are sizes to show, and their names. */
+  QC_DO_ALLOCATE, /* Gives late slot `subject` as many bytes as size `object` says. */
+  QC_DO_GROW,     /* The same, and keeps its content. */
+  QC_DO_SWAP,     /* Exchanges the memory of two late slots. */
+  QC_DO_PUBLISH   /* Makes late slot `subject` output `object`. */
+};
+
+typedef struct qc_pair {
+  uint32_t first;
+  uint32_t second;
+} qc_pair_t;
+
+typedef struct qc_instruction {
+  uint32_t action; /* One of QC_DO_*. */
+  uint32_t subject;
+  uint32_t object;
+  qc_offset_t message;
+  qc_array_t pairs;      /* qc_pair_t */
+  qc_array_t dependents; /* qc_size_id_t: the sizes to compute again afterwards. */
+} qc_instruction_t;
 
 /* A kernel of one task, which needs no sizes, arguments or scratch. */
 typedef struct qc_bare_loop {
@@ -126,10 +162,12 @@ typedef struct qc_bare_loop {
 typedef struct qc_variant {
   qc_offset_t target;
   uint32_t features;
-  qc_array_t slots;      /* qc_size_id_t: the bytes of each slot in the arena. */
-  qc_array_t arguments;  /* qc_argument_t */
-  qc_array_t dispatches; /* qc_dispatch_t */
-  qc_array_t bare_loops; /* qc_bare_loop_t */
+  qc_array_t slots;        /* qc_size_id_t: the bytes of each slot in the arena. */
+  uint32_t late_slots;     /* The number of slots that have memory of their own. */
+  qc_array_t arguments;    /* qc_argument_t */
+  qc_array_t dispatches;   /* qc_dispatch_t */
+  qc_array_t instructions; /* qc_instruction_t */
+  qc_array_t bare_loops;   /* qc_bare_loop_t */
 } qc_variant_t;
 
 /* A value that QUANTC_MAX_TARGET may have, and the features that it leaves. */
@@ -137,6 +175,15 @@ typedef struct qc_target_cap {
   qc_offset_t name;
   uint32_t features;
 } qc_target_cap_t;
+
+/* A generator's inputs are the new tokens, the earlier ones, and those of any encoder. Its outputs
+ * are the logits and then its states, which a run finds as the one before left them. */
+typedef struct qc_generator {
+  int64_t context_length; /* Zero if the model is no generator. */
+  /* The most tokens for the first run, and for a later one. */
+  int64_t first_piece;
+  int64_t later_piece;
+} qc_generator_t;
 
 /* The start of the tables. */
 typedef struct qc_tables {
@@ -146,6 +193,7 @@ typedef struct qc_tables {
   qc_array_t requirements; /* qc_requirement_t */
   qc_array_t variants;     /* qc_variant_t, best first. */
   qc_array_t caps;         /* qc_target_cap_t */
+  qc_generator_t generator;
 } qc_tables_t;
 
 struct qc_model {

@@ -308,3 +308,137 @@ static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t mill
 #endif
 
 #endif
+
+#ifndef QUANTC_RUNTIME_3_H
+#define QUANTC_RUNTIME_3_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* IEEE half precision. */
+#define QC_F16 ((qc_type_t)11)
+
+/* One sequence of a model from `quantc compile --generate`: its tokens, their KV cache, and the
+ * logits of the next token. Any context of the model can advance it, one call at a time. */
+typedef struct qc_state qc_state_t;
+
+/* How to choose a token. With all zeros it is the likeliest. */
+typedef struct qc_sampling {
+  float temperature; /* Zero is greedy. */
+  float top_p;       /* Keeps the fewest tokens whose probabilities reach this. Zero keeps all. */
+  size_t top_k;      /* Keeps so many tokens, before `top_p` does. Zero keeps all. */
+  uint64_t seed;
+} qc_sampling_t;
+
+/* The table of a model whose `version` is at least 3. */
+typedef struct qc_api_3 {
+  qc_api_2_t base;
+  qc_status_t (*late_output)(qc_context_t *, size_t, qc_tensor_t *);
+  size_t (*context_length)(const qc_model_t *);
+  qc_status_t (*create_state)(const qc_model_t *, qc_state_t **);
+  void (*destroy_state)(qc_state_t *);
+  qc_status_t (*set_inputs)(qc_context_t *, qc_state_t *, const qc_tensor_t *, size_t);
+  qc_status_t (*append)(qc_context_t *, qc_state_t *, const int64_t *, size_t);
+  const int64_t *(*tokens)(const qc_state_t *, size_t *);
+  const float *(*logits)(const qc_state_t *, size_t *);
+  qc_status_t (*sample)(const qc_state_t *, const qc_sampling_t *, int64_t *);
+  qc_status_t (*rewind)(qc_state_t *, size_t);
+  qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
+} qc_api_3_t;
+
+/* NOLINTBEGIN(modernize-use-nullptr): this is C too. */
+
+/* NULL if the model is of an earlier revision. */
+static inline const qc_api_3_t *qc_api_3_of(const void *handle) {
+  return qc_api_of(handle)->version >= 3 ? (const qc_api_3_t *)qc_api_of(handle) : NULL;
+}
+
+/* An output is late if its size depends on the values of the inputs. qc_context_shape_outputs then
+ * gives -1 for such a size, and zero bytes, and a run needs no `data` for it. Once a run has ended,
+ * this describes the output. Its data belongs to the context, and lasts until the next call that
+ * takes inputs or scratch memory. Returns QC_INVALID_ARGUMENT if there is no such output.
+ *
+ * A model with late sizes, branches or loops allocates their memory as it runs, even after
+ * qc_context_set_scratch, which frees that memory. */
+static inline qc_status_t qc_context_late_output(qc_context_t *context, size_t index,
+                                                 qc_tensor_t *output) {
+  const qc_api_3_t *api = qc_api_3_of(context);
+  return api ? api->late_output(context, index, output) : QC_INVALID_ARGUMENT;
+}
+
+/* The most tokens that a state holds. Zero unless the model was compiled with --generate. */
+static inline size_t qc_model_context_length(const qc_model_t *model) {
+  return qc_api_3_of(model) ? qc_api_3_of(model)->context_length(model) : 0;
+}
+
+/* Creates an empty state, which the caller owns. Its cache takes memory as it fills. On failure it
+ * is NULL: QC_INVALID_ARGUMENT means that the model was not compiled with --generate. */
+static inline qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state) {
+  *state = NULL;
+  return qc_api_3_of(model) ? qc_api_3_of(model)->create_state(model, state) : QC_INVALID_ARGUMENT;
+}
+
+/* NULL is allowed. */
+static inline void qc_state_destroy(qc_state_t *state) {
+  if (state)
+    qc_api_3_of(state)->destroy_state(state);
+}
+
+/* Empties the state, and gives it a copy of the encoder's inputs. Those are the model's inputs from
+ * the third on. The encoder runs when the first tokens are appended. Fails as qc_state_append does.
+ */
+static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
+                                              const qc_tensor_t *inputs, size_t count) {
+  const qc_api_3_t *api = qc_api_3_of(context);
+  return api ? api->set_inputs(context, state, inputs, count) : QC_INVALID_ARGUMENT;
+}
+
+/* Runs the model on more tokens. Returns QC_INVALID_ARGUMENT if the context would overflow, a token
+ * is outside the vocabulary, or the state is another model's; qc_context_error says which. After
+ * any failure the state has the tokens that it had before. */
+static inline qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state,
+                                          const int64_t *tokens, size_t count) {
+  const qc_api_3_t *api = qc_api_3_of(context);
+  return api ? api->append(context, state, tokens, count) : QC_INVALID_ARGUMENT;
+}
+
+/* The tokens so far. The list lasts as long as the state. */
+static inline const int64_t *qc_state_tokens(const qc_state_t *state, size_t *count) {
+  return qc_api_3_of(state)->tokens(state, count);
+}
+
+/* One score for each token of the vocabulary, until the state changes. NULL, with a count of zero,
+ * unless its last change was to append tokens. */
+static inline const float *qc_state_logits(const qc_state_t *state, size_t *count) {
+  return qc_api_3_of(state)->logits(state, count);
+}
+
+/* Chooses the next token, and does not append it. The choice depends only on the logits, `sampling`
+ * and the number of tokens, on any processor. NULL means greedy. Returns QC_INVALID_ARGUMENT if
+ * there are no logits, the temperature is negative, or `top_p` is not from 0 to 1. */
+static inline qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
+                                          int64_t *token) {
+  return qc_api_3_of(state)->sample(state, sampling, token);
+}
+
+/* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */
+static inline qc_status_t qc_state_rewind(qc_state_t *state, size_t length) {
+  return qc_api_3_of(state)->rewind(state, length);
+}
+
+/* Drops all tokens, and keeps the encoder's inputs. */
+static inline void qc_state_reset(qc_state_t *state) { (void)qc_state_rewind(state, 0); }
+
+/* Creates a state that goes on as `state` would. The caller owns it; on failure it is NULL. */
+static inline qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy) {
+  return qc_api_3_of(state)->copy(state, copy);
+}
+
+/* NOLINTEND(modernize-use-nullptr) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,25 +1,13 @@
-"""Recurrent layers and loops, which are unrolled."""
+"""Recurrent layers."""
 
 import numpy as np
-import onnx
 import pytest
 
 from harness import compiled, interpreted, quantc
-from onnx_text import build, check, run_reference
+from onnx_text import build, check, normal, run_reference, with_weights
 
 STEPS, DEPTH, WIDTH = 4, 5, 3
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
-
-
-def with_weights(path, **arrays):
-    model = onnx.load(path)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in arrays.items())
-    onnx.save(model, path)
-    return path
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def layer(folder, operator, attributes, inputs, operands):
@@ -75,12 +63,15 @@ def test_batch_first(tmp_path):
     assert_close(interpreted(path)(x.swapaxes(0, 1), h.swapaxes(0, 1)), expected)
 
 
-def test_an_open_length_needs_a_flag(tmp_path):
-    path = layer(tmp_path, "GRU", "", f"float[time,1,{DEPTH}] x", "x, w, r")
-    assert "time, is open; fix it with --dim" in quantc("inspect", path, status=1).stderr
-    assert "above the limit of 2048" in quantc("inspect", path, "--dim=time=2049", status=1).stderr
-    x = normal(6, 1, DEPTH)
-    assert_close(interpreted(path, "--dim=time=6")(x), run_reference(path, x))
+@pytest.mark.parametrize("operator", GATES)
+def test_an_open_length(tmp_path, operator):
+    both = ', direction="bidirectional"'
+    path = layer(tmp_path, operator, both, f"float[time,n,{DEPTH}] x", "x, w, r, b")
+    program = compiled(path, checked=True)
+    for steps in (1, 7, 300):
+        x = normal(steps, 2, DEPTH) / 4
+        for got, want in zip(program(x), run_reference(path, x), strict=True):
+            np.testing.assert_allclose(got[-7:], want[-7:], 1e-3, 1e-3, strict=True)
 
 
 @pytest.mark.parametrize("parameters", [(2,), (2, 4 * WIDTH)])
@@ -99,56 +90,3 @@ def test_dynamically_quantized_lstm(tmp_path, parameters):
     )
     check(path, [2])
     assert "100" in quantc("inspect", path).stdout.partition("int8")[2].splitlines()[0]
-
-
-BODY = """body = step (int64 i, bool go, float[n,3] x, int64 count) =>
-    (bool more, float[n,3] next, int64 counted, float[n,3] seen) <int64 two = {2}> {
-        real = Cast<to=1>(i) scaled = Mul(x, outer) next = Add(scaled, real) seen = Neg(next)
-        counted = Add(count, two) more = CONDITION }"""
-
-
-def loop(folder, trips, condition, inputs="float[n,3] start"):
-    constants = """int64 zero = {0}, int64 five = {5}, int64 huge = {9223372036854775807},
-        bool yes = {1}, float outer = {0.5}"""
-    body = BODY.replace("CONDITION", condition)
-    nodes = f"x, out1, out2 = Loop<{body}>({trips}, yes, start, zero) out3 = Abs(x)"
-    return build(folder, inputs, constants, nodes)
-
-
-@pytest.mark.parametrize(
-    ("trips", "condition"),
-    [("five", "Identity(go)"), ("huge", "Less(counted, five)"), ('""', "Less(i, five)")],
-)
-def test_loop(tmp_path, trips, condition):
-    check(loop(tmp_path, trips, condition), [2])
-
-
-@pytest.mark.parametrize(
-    ("trips", "condition", "message"),
-    [
-        ("given", "Identity(go)", "the trip count depends on tensor values"),
-        ("five", "Less(i, given)", "the condition depends on tensor values"),
-        ("huge", "Identity(go)", "steps are above the limit of 2048"),
-        ('""', "Less(zero, counted)", "does not end within the limit of 2048 steps"),
-        ("zero", "Identity(go)", "the shape of a scan output is unknown"),
-    ],
-)
-def test_loop_that_cannot_be_unrolled(tmp_path, trips, condition, message):
-    path = loop(tmp_path, trips, condition, "float[n,3] start, int64 given")
-    assert message in quantc("inspect", path, status=1).stderr
-
-
-def test_loop_without_a_condition_draws_anew_in_each_step(tmp_path):
-    nodes = """out = Loop<body = step (int64 i, bool go) => (bool more, float[1] drawn)
-        { more = Not(go) drawn = RandomUniform<shape=[1], seed=1.0>() }>(five, "")"""
-    (drawn,) = interpreted(build(tmp_path, "float[1] x", "int64 five = {5}", nodes))(normal(1))
-    assert len(set(drawn.flat)) == 5
-
-
-def test_scan(tmp_path):
-    nodes = """out1, out2, out3 = Scan<num_scan_inputs=2, scan_input_axes=[1, 0],
-        scan_input_directions=[0, 1], scan_output_axes=[-1, 0], scan_output_directions=[1, 0],
-        body = step (float[n] state, float[n] a, float[n] b) =>
-            (float[n] next, float[n] p, float[n] q)
-            { p = Mul(state, a) next = Add(p, b) q = Neg(next) }>(first, x, y)"""
-    check(build(tmp_path, "float[n] first, float[n,4] x, float[4,n] y", "", nodes), [1, 3])

@@ -2,12 +2,14 @@
  *
  * Through the linker's --wrap, quantc-run is given a copy of the model in which every kernel is
  * `intercept_kernel`. The model's own runtime still computes the sizes and goes through the
- * dispatches, so this file depends on abi.h alone. */
+ * instructions, and its context says which dispatch a call is for. */
 
 #include "faults.h"
 #include "request.h"
 #include "tasks.h"
 
+#include "context.h"
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,8 +28,7 @@ static const qc_model_t *real_model;
 /* The pass in progress. A kernel has no parameter that could point to it. */
 static struct {
   const pass_t *pass;
-  const qc_variant_t *variant;
-  size_t dispatch;
+  const qc_context_t *context;
   /* A slot is created when a kernel first needs it. */
   buffer_t *inputs, *outputs, *slots;
 } current;
@@ -37,65 +38,82 @@ static const void *table_at(qc_offset_t offset) {
 }
 
 static buffer_t get_slot(size_t index, const int64_t *sizes) {
-  const qc_size_id_t *bytes = table_at(current.variant->slots.offset);
+  const qc_size_id_t *bytes = table_at(current.context->variant->slots.offset);
   if (!current.slots[index].pages)
     current.slots[index] =
         create_buffer(ROLE_SLOT, index, (size_t)sizes[bytes[index]], current.pass->placement);
   return current.slots[index];
 }
 
+/* The buffer that stands in for a slot. A late one gets the content of the real one. */
+static buffer_t guard_slot(const qc_argument_t *place, const int64_t *sizes) {
+  if (place->place == QC_IN_ARENA)
+    return get_slot(place->index, sizes);
+  const qc_late_slot_t *slot = &current.context->late_slots[place->index];
+  buffer_t buffer = create_buffer(ROLE_SLOT, place->index, slot->bytes, current.pass->placement);
+  memcpy(buffer.data, slot->data, slot->bytes);
+  return buffer;
+}
+
+/* The runtime reads sizes from the real slots, and moves the late ones about. */
+static void write_back(const qc_argument_t *place, const buffer_t *buffer) {
+  const qc_context_t *context = current.context;
+  if (place->place == QC_IN_ARENA) {
+    memcpy(context->arena.start + context->slot_offsets[place->index], buffer->data, buffer->bytes);
+  } else if (place->place == QC_IN_LATE) {
+    memcpy(context->late_slots[place->index].data, buffer->data, buffer->bytes);
+    destroy_buffer(buffer);
+  }
+}
+
 /* The context has one thread, so this is called once for each dispatch that has tasks. */
 static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *unguarded_scratch,
                                 int64_t begin, int64_t end) {
   (void)unguarded_scratch;
-  const qc_variant_t *variant = current.variant;
-  const qc_dispatch_t *dispatch =
-      (const qc_dispatch_t *)table_at(variant->dispatches.offset) + current.dispatch;
+  const qc_variant_t *variant = current.context->variant;
+  const qc_instruction_t *instructions = table_at(variant->instructions.offset);
+  const qc_dispatch_t *dispatch = (const qc_dispatch_t *)table_at(variant->dispatches.offset) +
+                                  instructions[current.context->next_instruction - 1].subject;
   blame_kernel(table_at(dispatch->name));
   if (begin != 0 || end != sizes[dispatch->tasks])
     report_fault("was not given all its tasks at once, which quantc-run-guarded relies on");
 
-  bool is_last = current.dispatch + 1 == variant->dispatches.count;
-  size_t count =
-      (is_last ? variant->arguments.count : dispatch[1].first_argument) - dispatch->first_argument;
+  size_t count = dispatch->argument_count;
   const qc_argument_t *places =
       (const qc_argument_t *)table_at(variant->arguments.offset) + dispatch->first_argument;
   void **arguments = (void **)allocate(count, sizeof *arguments);
   buffer_t *writable = allocate(count, sizeof *writable);
+  qc_argument_t *origins = allocate(count, sizeof *origins);
   size_t writable_count = 0;
   for (size_t i = 0; i < count; ++i) {
     arguments[i] = given[i];
-    if (places[i].place == QC_IN_OUTPUT) {
-      writable[writable_count++] = current.outputs[places[i].index];
-    } else if (places[i].place == QC_IN_ARENA) {
-      writable[writable_count] = get_slot(places[i].index, sizes);
-      arguments[i] = writable[writable_count++].data + sizes[places[i].offset];
+    if (places[i].place == QC_IN_INPUT || places[i].place == QC_IN_WEIGHTS)
+      continue;
+    /* A kernel may read one part of a buffer and write another. */
+    size_t at = 0;
+    while (at < writable_count &&
+           (origins[at].place != places[i].place || origins[at].index != places[i].index))
+      ++at;
+    if (at == writable_count) {
+      origins[writable_count++] = places[i];
+      writable[at] = places[i].place == QC_IN_OUTPUT ? current.outputs[places[i].index]
+                                                     : guard_slot(&places[i], sizes);
     }
+    arguments[i] = writable[at].data + sizes[places[i].offset];
   }
   buffer_t scratch =
       create_buffer(ROLE_SCRATCH, 0, (size_t)sizes[dispatch->scratch], current.pass->placement);
-
   int32_t status = run_checked(&(dispatch_t){real_model->kernels[dispatch->kernel], sizes,
                                              arguments, end, &scratch, writable, writable_count},
                                current.pass->order);
   blame_kernel(NULL);
+  for (size_t i = 0; i < writable_count; ++i)
+    write_back(&origins[i], &writable[i]);
   destroy_buffer(&scratch);
+  free(origins);
   free(writable);
   free((void *)arguments);
   return status;
-}
-
-static void count_dispatch(void *user, const qc_kernel_report_t *report) {
-  (void)user;
-  (void)report;
-  ++current.dispatch;
-}
-
-static const qc_variant_t *find_variant(const qc_context_t *context) {
-  const qc_variant_t *variant = table_at(real_model->tables->variants.offset);
-  while (strcmp(table_at(variant->target), qc_context_target(context)) != 0)
-    ++variant;
-  return variant;
 }
 
 /* Returns tensors like the given ones, whose data is in new `buffers`. */
@@ -106,10 +124,11 @@ static qc_tensor_t *guard_tensors(role_t role, const qc_tensor_t *tensors, size_
     buffers[i] = create_buffer(role, i, tensors[i].bytes, current.pass->placement);
     guarded[i] = tensors[i];
     guarded[i].data = buffers[i].data;
-    if (role == ROLE_INPUT) {
+    /* A generator's later outputs are its states. */
+    if (role == ROLE_INPUT || (i > 0 && real_model->tables->generator.context_length))
       memcpy(buffers[i].data, tensors[i].data, tensors[i].bytes);
+    if (role == ROLE_INPUT)
       make_read_only(&buffers[i]);
-    }
   }
   return guarded;
 }
@@ -123,10 +142,12 @@ static void destroy_buffers(buffer_t *buffers, size_t count) {
 
 static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                             qc_tensor_t *outputs, size_t output_count) {
-  current.dispatch = 0;
+  /* Late slots then start anew, as poison. */
+  qc_context_set_scratch(context, NULL, 0);
+  mallopt(M_PERTURB, (unsigned char)~current.pass->placement.poison | 0x100);
   current.inputs = allocate(input_count, sizeof(buffer_t));
   current.outputs = allocate(output_count, sizeof(buffer_t));
-  current.slots = allocate(current.variant->slots.count, sizeof(buffer_t));
+  current.slots = allocate(context->variant->slots.count, sizeof(buffer_t));
   qc_tensor_t *operands = guard_tensors(ROLE_INPUT, inputs, input_count, current.inputs);
   qc_tensor_t *results = guard_tensors(ROLE_OUTPUT, outputs, output_count, current.outputs);
 
@@ -141,14 +162,13 @@ static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, si
   free(results);
   destroy_buffers(current.inputs, input_count);
   destroy_buffers(current.outputs, output_count);
-  destroy_buffers(current.slots, current.variant->slots.count);
+  destroy_buffers(current.slots, context->variant->slots.count);
   return status;
 }
 
 static qc_status_t run_guarded(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                                qc_tensor_t *outputs, size_t output_count) {
-  current.variant = find_variant(context);
-  qc_context_observe(context, count_dispatch, NULL);
+  current.context = context;
   qc_status_t status = QC_OK;
   for (size_t i = 0; i < sizeof passes / sizeof *passes && !status; ++i) {
     current.pass = &passes[i];
@@ -177,18 +197,17 @@ static size_t count_kernels(void) {
 }
 
 static const qc_model_t *get_intercepted_model(void) {
-  static qc_api_t api;
+  static qc_api_3_t api;
   static qc_model_t model;
-  api = *real_model->api;
-  api.version = 1; /* The copy ends before the functions of later revisions. */
-  api.create = create_on_one_thread;
-  api.run = run_guarded;
+  api = *qc_api_3_of(real_model);
+  api.base.base.create = create_on_one_thread;
+  api.base.base.run = run_guarded;
   size_t count = count_kernels();
   qc_kernel_t *kernels = (qc_kernel_t *)allocate(count, sizeof *kernels);
   for (size_t i = 0; i < count; ++i)
     kernels[i] = intercept_kernel;
   model = *real_model;
-  model.api = &api;
+  model.api = &api.base.base;
   model.kernels = kernels;
   return &model;
 }

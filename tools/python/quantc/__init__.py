@@ -4,6 +4,7 @@ from ._binding import IOBinding
 from ._compiler import CompileError, CompileWarning, compile
 from ._declarations import ModelMetadata, NodeArg
 from ._errors import FallbackWarning
+from ._generation import Generator, State
 from ._library import RunError
 from ._model import Model, Port, load
 from ._options import (
@@ -36,6 +37,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "FallbackWarning",
+    "Generator",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
@@ -47,6 +49,7 @@ __all__ = [
     "RunError",
     "RunOptions",
     "SessionOptions",
+    "State",
     "compile",
     "copy_tensors",
     "disable_telemetry_events",

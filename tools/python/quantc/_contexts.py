@@ -6,12 +6,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import TYPES, Library, RunError, Tensor
+from ._library import TYPES, Library, RunError, Tensor, copy_array
 
 _OUT_OF_RESOURCES = 3
 _CREATE_FAILURES = {
@@ -30,6 +30,7 @@ InputForms = Sequence[tuple[np.dtype[Any], int]]
 # Is called at each pause of a run, which it may end by raising.
 OnPause = Callable[[], None] | None
 _NoBytes = ctypes.c_char * 0
+_Result = TypeVar("_Result")
 
 
 def _get_address(array: NDArray[Any]) -> int:
@@ -40,11 +41,12 @@ def _get_address(array: NDArray[Any]) -> int:
         return array.ctypes.data
 
 
-class _Context:
+class Context:
     """For one run at a time. It remembers the sizes of the last."""
 
     def __init__(self, library: Library, handle: ctypes.c_void_p, inputs: InputForms) -> None:
         self.handle, self._api, self._api_2 = handle, library.api, library.api_2
+        self._api_3 = library.api_3
         outputs = self._api.output_count(library.model)
         tensors = (Tensor * (len(inputs) + outputs))()
         self._tensors = list(tensors)
@@ -53,6 +55,7 @@ class _Context:
             tensor.type, tensor.rank = TYPES.index(dtype) + 1, rank
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_forms: list[tuple[list[int], np.dtype[Any]]] = []
+        self._late_outputs: list[int] = []
         self._needed_bytes, self._last_needed_bytes, self._held_bytes = ctypes.c_size_t(), 0, 0
         self._finished = ctypes.c_int(1)
 
@@ -66,7 +69,7 @@ class _Context:
             self._pause_arguments if self._api_2 else ()
         )
 
-    def _check(self, status: int) -> None:
+    def check(self, status: int) -> None:
         if status:
             kind = MemoryError if status == _OUT_OF_RESOURCES else RunError
             raise kind(self._api.error(self.handle).decode(errors="replace"))
@@ -74,9 +77,20 @@ class _Context:
     def _bind_shapes(self, arrays: list[NDArray[Any]]) -> None:
         for tensor, array in zip(self._inputs, arrays, strict=True):
             tensor.shape, tensor.bytes = array.shape, array.nbytes
-        self._check(self._api.shape_outputs(*self._shape_arguments))
-        self._output_forms = [(x.shape[: x.rank], TYPES[x.type - 1]) for x in self._outputs]
-        self._check(self._api.scratch_bytes(*self._scratch_arguments))
+        self.check(self._api.shape_outputs(*self._shape_arguments))
+        shapes = [x.shape[: x.rank] for x in self._outputs]
+        self._late_outputs = [index for index, shape in enumerate(shapes) if -1 in shape]
+        self._output_forms = [
+            ([0] if -1 in shape else shape, TYPES[x.type - 1])
+            for shape, x in zip(shapes, self._outputs, strict=True)
+        ]
+        self.check(self._api.scratch_bytes(*self._scratch_arguments))
+
+    def _fetch_late_output(self, index: int) -> NDArray[Any]:
+        assert self._api_3
+        late = Tensor()
+        self.check(self._api_3.late_output(self.handle, index, late))
+        return copy_array(late.data, late.shape[: late.rank], TYPES[late.type - 1])
 
     def _trim_memory(self) -> None:
         """Keeps a large block only if this run and the one before each needed a quarter of it.
@@ -103,11 +117,13 @@ class _Context:
         for tensor, array in zip(self._tensors, arrays + results, strict=True):
             tensor.data = _get_address(array)
         try:
-            self._check(self._start(*self._start_arguments))
+            self.check(self._start(*self._start_arguments))
             while not self._finished and self._api_2:
                 if on_pause:
                     on_pause()
-                self._check(self._api_2.resume(self.handle, *self._pause_arguments))
+                self.check(self._api_2.resume(self.handle, *self._pause_arguments))
+            for index in self._late_outputs:
+                results[index] = self._fetch_late_output(index)
         finally:
             self._trim_memory()
         return results
@@ -125,11 +141,11 @@ class _ProcessContexts:
         self._owner_count = max(len(os.sched_getaffinity(0)) // threads, 1) if threads else 1
         # A signal's handler may call the model while its own thread holds this.
         self._adding = threading.RLock()
-        self._all: list[_Context] = []
+        self._all: list[Context] = []
         # Owners wait on the right, where they are taken first.
-        self._idle: deque[tuple[_Context, bool]] = deque()
+        self._idle: deque[tuple[Context, bool]] = deque()
 
-    def _add(self) -> tuple[_Context, bool]:
+    def _add(self) -> tuple[Context, bool]:
         """Returns a new context, and whether it is an owner."""
         library, handle = self._library, ctypes.c_void_p()
         with self._adding:
@@ -142,7 +158,7 @@ class _ProcessContexts:
                 status = library.api.create(library.model, 1, handle)
             if status:
                 raise RunError(_CREATE_FAILURES[status])
-            context = _Context(library, handle, self._inputs)
+            context = Context(library, handle, self._inputs)
             self._all.append(context)
         return context, is_owner
 
@@ -152,18 +168,22 @@ class _ProcessContexts:
         self._idle.append((context, is_owner))
         return str(self._library.api.target(context.handle).decode())
 
-    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
+    def lend(self, use: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Calls `use` with an idle context, and then the arguments."""
         try:
             context, is_owner = taken = self._idle.pop()
         except IndexError:
             context, is_owner = taken = self._add()
         try:
-            return context.run(arrays, on_pause)
+            return use(context, *arguments)
         finally:
             if is_owner:
                 self._idle.append(taken)
             else:
                 self._idle.appendleft(taken)
+
+    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
+        return self.lend(Context.run, arrays, on_pause)
 
     def destroy(self) -> None:
         for context in self._all:

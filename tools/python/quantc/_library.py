@@ -6,18 +6,20 @@ import os
 import platform
 import struct
 import tempfile
+from collections.abc import Sequence
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._other_files import NOT_COMPILED, explain, open_model
 
 API_VERSION = 1
 MAX_RANK = 8
 # In the order of qc_type_t, which starts at 1.
-TYPES = [np.dtype(code) for code in ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
+TYPES = list(map(np.dtype, ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2")))
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
@@ -83,6 +85,44 @@ class Api2(ctypes.Structure):
     )
 
 
+class Sampling(ctypes.Structure):
+    _fields_ = (
+        ("temperature", ctypes.c_float),
+        ("top_p", ctypes.c_float),
+        ("top_k", c_size_t),
+        ("seed", ctypes.c_uint64),
+    )
+
+
+_Make = CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
+_Feed = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
+_Read = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_size_t))
+
+
+class Api3(ctypes.Structure):
+    _fields_ = (
+        ("base", Api2),
+        ("late_output", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(Tensor))),
+        ("context_length", _Count),
+        ("create_state", _Make),
+        ("destroy_state", CFUNCTYPE(None, c_void_p)),
+        ("set_inputs", _Feed),
+        ("append", _Feed),
+        ("tokens", _Read),
+        ("logits", _Read),
+        ("sample", CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))),
+        ("rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
+        ("copy", _Make),
+    )
+
+
+def copy_array(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """From memory that the runtime owns."""
+    array = np.empty(shape, dtype)
+    ctypes.memmove(array.ctypes.data, address, array.nbytes)
+    return array
+
+
 def _find_own_note(segment: bytes, alignment: int) -> bytes:
     """A linker puts other notes, such as a build ID, in the same segment as the model's."""
     start = 0
@@ -134,7 +174,7 @@ def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
 
 
 class Library:
-    """Stays loaded until `close`. `api_2` is None for a model of the API's first revision."""
+    """Stays loaded until `close`. `api_2` and `api_3` are None if the model is older than they."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with open_model(path) as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
@@ -153,6 +193,7 @@ class Library:
         self.model: int = entry()
         self.api: Api = ctypes.cast(self.model, POINTER(POINTER(Api)))[0][0]
         self.api_2 = Api2.from_address(ctypes.addressof(self.api)) if self.api.version > 1 else None
+        self.api_3 = Api3.from_address(ctypes.addressof(self.api)) if self.api.version > 2 else None
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(c_void_p(self._library._handle))

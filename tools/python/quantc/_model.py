@@ -26,7 +26,7 @@ class Port:
     shape: tuple[int | str, ...]
 
 
-def _read_ports(model: int, describe: Any) -> list[Port]:
+def read_ports(model: int, describe: Any) -> list[Port]:
     ports: list[Port] = []
     record = PortRecord()
     while describe(model, len(ports), record) == 0:
@@ -42,7 +42,7 @@ def refuse_name(role: str, name: str, known: Iterable[str]) -> RunError:
     return RunError(f"the model has no {role} named {name!r}; {advice}")
 
 
-def _to_array(port: Port, value: Any) -> NDArray[Any]:
+def to_array(port: Port, value: Any) -> NDArray[Any]:
     """Copies only what is not contiguous, of the input's very type, or an array at all."""
     try:
         if not isinstance(value, _NUMPY_VALUES):
@@ -58,7 +58,7 @@ def _to_array(port: Port, value: Any) -> NDArray[Any]:
 
 def _retype(port: Port, array: NDArray[Any]) -> NDArray[Any]:
     """Integers change their type where no value changes, and float64 is rounded."""
-    rounds = array.dtype.type is np.float64 and port.dtype.kind == "f"
+    rounds = array.dtype.type is np.float64 and port.dtype.type is np.float32
     are_integers = array.dtype.kind in "biu" and port.dtype.kind in "biu"
     if not (rounds or are_integers or array.dtype.type is port.dtype.type):
         raise RunError(f"input {port.name!r} has type {array.dtype}, expected {port.dtype}")
@@ -102,9 +102,12 @@ class Model:
 
     def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
         library = Library(path)
+        if library.api_3 and library.api_3.context_length(library.model):
+            library.close()
+            raise RunError(f"{path} generates tokens; load it with quantc.Generator")
         self.summary: dict[str, Any] = library.summary
-        self.inputs = _read_ports(library.model, library.api.input)
-        self.outputs = _read_ports(library.model, library.api.output)
+        self.inputs = read_ports(library.model, library.api.input)
+        self.outputs = read_ports(library.model, library.api.output)
         self.input_names = [port.name for port in self.inputs]
         self.output_names = [port.name for port in self.outputs]
         forms = [(port.dtype, len(port.shape)) for port in self.inputs]
@@ -141,7 +144,7 @@ class Model:
             inputs = self._put_in_order((), inputs)
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
-        arrays = list(map(_to_array, self.inputs, inputs))
+        arrays = list(map(to_array, self.inputs, inputs))
         return self._contexts.of_this_process().run(arrays, on_pause)
 
 

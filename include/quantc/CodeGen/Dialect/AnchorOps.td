@@ -54,6 +54,16 @@ def Plan_TopKOp : Plan_AnchorOp<"top_k", "top_k", "false"> {
   }];
 }
 
+def Plan_FindOp : Plan_AnchorOp<"find", "find", "false"> {
+  let summary = "Stores `qc.find` of (C1) the nest's only axis, at its first `count` positions";
+  let arguments = (ins 0DTensorOf<[I1]>:$input, QC_DimAttr:$count,
+                       Arg<Plan_View, "", [MemWrite]>:$into);
+  let assemblyFormat = [{
+    $input `count` $count `into` $into attr-dict `:` type($input) `,` type($into)
+  }];
+  let hasVerifier = 1;
+}
+
 def Plan_ScatterOp : Plan_AnchorOp<"scatter", "scatter", "false",
                                    [Plan_IsElementOf<"update", "into">]> {
   let summary = "Combines a value with the element that is `index` rows into the view";
@@ -143,6 +153,38 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
     type($weights) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Plan_PackRowsOp : Plan_AnchorOp<"pack_rows", "pack", "false"> {
+  let summary = "Stores each row as `plan.block_product` reads it";
+  let description = [{
+    `rows` points at the start of each row, which is a list of blocks. Without `integer` a block is
+    its floats. With it, it is its bytes in the order in which codes of so many `bits` are unpacked,
+    their scale as a float, and as an `i32` their sum times `-2^(bits - 1)`.
+  }];
+  let arguments = (ins Plan_Float:$input, Arg<Plan_View, "", [MemWrite]>:$rows, SI64Attr:$bits,
+                       SI64Attr:$block_size, UnitAttr:$integer);
+  let assemblyFormat = [{
+    $input `into` $rows `bits` $bits `block` $block_size (`integer` $integer^)? attr-dict `:`
+    type($rows)
+  }];
+}
+
+def Plan_BlockProductOp : Plan_AnchorOp<"block_product", "block_product", "false"> {
+  let summary = "`qc.block_dense`, on rows from `plan.pack_rows`";
+  let description = [{
+    The nest's last axis counts columns. The other views point at the start of their tensors. With
+    `shared` there is one zero point for all blocks. If there is none, it is `2^(bits - 1)`.
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$rows, Arg<Plan_View, "", [MemRead]>:$codes,
+                       Arg<Plan_View, "", [MemRead]>:$scales,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$zeroPoints, UnitAttr:$shared,
+                       SI64Attr:$bits, SI64Attr:$blocks, SI64Attr:$block_size, UnitAttr:$integer);
+  let results = (outs Plan_Float:$result);
+  let assemblyFormat = [{
+    operands (`shared` $shared^)? `bits` $bits `blocks` $blocks `of` $block_size
+    (`integer` $integer^)? attr-dict `:` type(operands)
+  }];
 }
 
 def Plan_PackOp : Plan_AnchorOp<"pack", "pack", "false", [AllTypesMatch<["source", "panels"]>]> {

@@ -43,6 +43,11 @@ inline constexpr StringLiteral kMessageAttr = "message";
 
 namespace mlir::qc::plan {
 
+/// The bytes that `plan.pack_rows` stores for one block.
+inline int64_t getPackedBlockBytes(int64_t blockSize, bool isInteger) {
+  return isInteger ? blockSize + 8 : blockSize * 4;
+}
+
 /// The module's only signature, or null after an error.
 SignatureOp getSignature(ModuleOp module);
 

@@ -2,6 +2,7 @@
 #define QUANTC_CODEGEN_DIALECT_OPS_TD
 
 include "quantc/CodeGen/Dialect/AnchorOps.td"
+include "quantc/CodeGen/Dialect/ControlOps.td"
 include "quantc/CodeGen/Dialect/NestOps.td"
 include "quantc/CodeGen/Dialect/ProgramOps.td"
 include "quantc/CodeGen/Dialect/SignatureOps.td"

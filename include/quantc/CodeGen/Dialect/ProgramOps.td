@@ -39,12 +39,13 @@ def Plan_AllocOp : Plan_Op<"alloc"> {
   let summary = "A buffer that lives from its first use to its last";
   let description = [{
     `plan-assign-slots` gives it a slot of the arena. A slot is as large as its largest buffer.
+    The slot of a `late` buffer is memory of its own instead, which grows when the run reaches this op.
 
         %0 = plan.alloc <256 * rows> slot 1
   }];
-  let arguments = (ins QC_DimAttr:$bytes, OptionalAttr<I32Attr>:$slot);
+  let arguments = (ins QC_DimAttr:$bytes, OptionalAttr<I32Attr>:$slot, UnitAttr:$late);
   let results = (outs Res<Plan_BufferIn<"Arena">, "", [MemAlloc]>:$result);
-  let assemblyFormat = "$bytes (`slot` $slot^)? attr-dict";
+  let assemblyFormat = "$bytes (`slot` $slot^)? (`late` $late^)? attr-dict";
 }
 
 def Plan_KernelOp : Plan_Op<"kernel", [HasParent<"ModuleOp">, IsolatedFromAbove, NoTerminator,

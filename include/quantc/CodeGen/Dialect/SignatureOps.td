@@ -32,8 +32,18 @@ def Plan_InputPortOp : Plan_SignaturePart<"input_port"> {
 
 def Plan_OutputPortOp : Plan_SignaturePart<"output_port"> {
   let summary = "The next output";
-  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type);
-  let assemblyFormat = "$label attr-dict `as` $type";
+  let description = "In a generator's state, axis `growing` has a position for each token.";
+  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type, OptionalAttr<I32Attr>:$growing);
+  let assemblyFormat = "$label (`growing` $growing^)? attr-dict `as` $type";
+}
+
+def Plan_GeneratorOp : Plan_SignaturePart<"generator"> {
+  let summary = "The model generates tokens, and its state holds `context` of them";
+  let description = [{
+    The first run takes at most `first_piece` tokens, and each later one at most `later_piece`.
+  }];
+  let arguments = (ins SI64Attr:$context_length, SI64Attr:$first_piece, SI64Attr:$later_piece);
+  let assemblyFormat = "`context` $context_length `pieces` $first_piece `,` $later_piece attr-dict";
 }
 
 def Plan_InputSizeOp : Plan_SignaturePart<"input_size"> {

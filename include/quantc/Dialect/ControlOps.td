@@ -1,0 +1,102 @@
+// Branches, loops, and sizes that depend on values.
+
+#ifndef QUANTC_DIALECT_CONTROLOPS_TD
+#define QUANTC_DIALECT_CONTROLOPS_TD
+
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "quantc/Dialect/Base.td"
+
+// No value ties the users of a late symbol to the op that binds it. So these ops have unknown
+// effects, which keeps MLIR's passes from moving, merging or dropping them.
+class QC_BindingOp<string mnemonic, list<Trait> traits = []>
+    : QC_Op<mnemonic, traits # [DeclareOpInterfaceMethods<QC_BindingOpInterface>]>;
+
+def QC_BindSizeOp : QC_BindingOp<"bind_size"> {
+  let summary = "Gives a late symbol the value of an integer";
+  let description = [{
+    A value that is negative, or above 2^48, fails the run.
+
+        qc.bind_size "kept", %count : tensor<i64>
+  }];
+  let arguments = (ins StrAttr:$symbol, 0DTensorOf<[I64]>:$value);
+  let assemblyFormat = "$symbol `,` $value attr-dict `:` type($value)";
+  let extraClassDeclaration = [{
+    /// What to say of a value that is out of range.
+    std::string describeFailure();
+  }];
+}
+
+def QC_IfOp : QC_BindingOp<"if", [NoRegionArguments, SingleBlock]> {
+  let summary = "Runs one of two regions";
+  let description = [{
+    Each region (C1) yields a value for each result. It has the result's type, except that a size of
+    the result may be a symbol in `binds`, which takes the value of the yielded size. What a region
+    requires of the sizes is checked only if it runs.
+
+        %y = qc.if %c : tensor<i1> binds ["n"] -> tensor<?xf32, #qc.dims<n>> {
+          qc.yield %a : tensor<2xf32>
+        } else {
+          qc.yield %b : tensor<3xf32>
+        }
+  }];
+  let arguments = (ins 0DTensorOf<[I1]>:$condition, StrArrayAttr:$binds);
+  let results = (outs Variadic<QC_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$thenRegion, SizedRegion<1>:$elseRegion);
+  let assemblyFormat = [{
+    $condition `:` type($condition) `binds` $binds (`->` type($results)^)? attr-dict-with-keyword
+    $thenRegion `else` $elseRegion
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// What the symbols become when this region has run.
+    SizeBindings getBindings(Region &region);
+  }];
+}
+
+def QC_LoopOp : QC_BindingOp<"loop", [SingleBlock]> {
+  let summary = "Repeats a region";
+  let description = [{
+    The late symbol `counter` is the number of steps so far, also after the loop. There are at most
+    `limit` steps. A `conditional` loop (C1) has a boolean of rank 0 as its first state, and takes a
+    step only while that is true.
+
+    The states start as the operands. The body (C2) takes them, and yields the next ones, of which
+    the last become the first results. Each further value that it yields is a row of a further
+    result. That (C3) has the first size `counter` if the loop is conditional, and otherwise `limit`.
+
+    A size of a state or a row may be a symbol in `binds`, as in `qc.if`. A run checks that a row
+    has the same sizes in each step.
+
+        %last, %all = qc.loop "i" to <n> from(%zero : tensor<f32>) binds []
+            -> tensor<f32>, tensor<?xf32, #qc.dims<n>> {
+        ^step(%total: tensor<f32>):
+          %next = qc.add %total, %x : tensor<f32>, tensor<f32> -> tensor<f32>
+          qc.yield %next, %next : tensor<f32>, tensor<f32>
+        }
+  }];
+  let arguments = (ins StrAttr:$counter, QC_DimAttr:$limit, UnitAttr:$conditional,
+                       Variadic<QC_Tensor>:$states, StrArrayAttr:$binds);
+  let results = (outs Variadic<QC_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $counter `to` $limit (`conditional` $conditional^)? (`from` `(` $states^ `:` type($states) `)`)?
+    `binds` $binds (`->` type($results)^)? attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
+    /// The results that collect a row from each step.
+    ResultRange getStacks() { return getResults().drop_front(getStates().size()); }
+    /// What the symbols become before the first step, and after each. Both include the counter.
+    SizeBindings getFirstBindings();
+    SizeBindings getNextBindings();
+  }];
+}
+
+def QC_YieldOp : QC_Op<"yield", [Pure, ReturnLike, Terminator]> {
+  let summary = "Ends a region, and gives its op's results";
+  let arguments = (ins Variadic<QC_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif

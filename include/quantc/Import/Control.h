@@ -1,0 +1,49 @@
+// Branches, loops, and operators whose sizes depend on values.
+
+#ifndef QUANTC_IMPORT_CONTROL_H
+#define QUANTC_IMPORT_CONTROL_H
+
+#include "quantc/Import/Composer.h"
+
+namespace mlir::qc::compose {
+
+using Results = FailureOr<SmallVector<Value>>;
+
+// In Control.cpp. The callbacks build the ops of a region, and return what it yields.
+
+/// Builds only one side if the condition is constant. A size in which the sides differ is late.
+Results branch(Composer &c, Value condition, function_ref<Results()> then,
+               function_ref<Results()> otherwise);
+
+/// Follows `qc.loop`: the body yields the next states, and then a row of each further result. It is
+/// built again if it turns out to change the size of a state.
+Results loop(Composer &c, const Dim &limit, bool isConditional, ArrayRef<Value> states,
+             function_ref<Results(const Dim &step, SmallVector<Value> states)> body);
+
+/// `x[position]`
+Value takeRow(Composer &c, Value x, const Dim &position);
+
+// In Selection.cpp.
+
+/// The row-major positions of the elements that are not zero.
+Value findNonzero(Composer &c, Value x);
+/// The same as coordinates: a list for each axis.
+SmallVector<Value> findCoordinates(Composer &c, Value x);
+
+struct UniqueRows {
+  /// Where each distinct row first stands, and how often it does.
+  Value firsts, counts;
+  /// For each row, its place among the distinct ones.
+  Value places;
+};
+/// The distinct rows of a matrix, sorted or else in the order of their first appearance.
+UniqueRows findUniqueRows(Composer &c, Value matrix, bool isSorted);
+
+/// Greedy non-maximum suppression on `[count, 4]` boxes, which are two opposite corners each.
+/// Returns the positions of at most `limit` boxes, best first. `minScore` may be null.
+Value suppressOverlaps(Composer &c, Value boxes, Value scores, const Dim &limit, Value maxOverlap,
+                       Value minScore);
+
+} // namespace mlir::qc::compose
+
+#endif

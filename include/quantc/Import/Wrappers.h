@@ -1,0 +1,34 @@
+// Models that are built around others: for `--padded-by` and `--generate`.
+
+#ifndef QUANTC_IMPORT_WRAPPERS_H
+#define QUANTC_IMPORT_WRAPPERS_H
+
+#include "quantc/Import/Composer.h"
+
+namespace mlir::qc {
+
+/// Repeats the ops of an executable model at the insertion point, for the sizes of these arguments,
+/// and returns its results. A branch whose condition has become constant is resolved.
+FailureOr<SmallVector<Value>> inlineModel(Composer &c, func::FuncOp model,
+                                          ArrayRef<Value> arguments);
+
+/// A model that runs each row of the batch alone, at the length that the input `mask` gives it.
+OwningOpRef<ModuleOp> skipPadding(func::FuncOp model, StringRef mask);
+
+struct Decoder {
+  /// Null if there is none.
+  func::FuncOp encoder;
+  /// For the first tokens, and for those after a past. Both may be the same.
+  func::FuncOp first, later;
+  /// The output that follows each input of the past, where the exporters' names do not tell.
+  std::map<std::string, std::string> presents;
+  int64_t contextLength;
+};
+
+/// A generator, which keeps the decoder's past as its state; see kContextAttr. It passes
+/// verifyGenerator only once it has been simplified.
+OwningOpRef<ModuleOp> buildGenerator(const Decoder &decoder);
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,113 @@
+#include "quantc/Dialect/Model.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+static SmallVector<StringRef> getNames(ArrayAttr symbols) {
+  return llvm::to_vector(symbols.getAsValueRange<StringAttr>());
+}
+
+/// Adds the sizes of `given` that stand where `declared` has a symbol in `binds`. False unless each
+/// such symbol has one value, and all else is equal.
+static bool match(TypeRange declared, TypeRange given, ArrayAttr binds, SizeBindings &bindings) {
+  SmallVector<StringRef> names = getNames(binds);
+  auto fits = [&](const Dim &wanted, const Dim &size) {
+    std::optional<StringRef> name = wanted.getSymbol();
+    if (name && llvm::is_contained(names, *name))
+      return bindings.try_emplace(name->str(), size).first->second == size;
+    bool changes = false;
+    wanted.walk([&](const Dim::Atom &atom) { changes |= llvm::is_contained(names, atom.name); });
+    return !changes && wanted == size;
+  };
+  return llvm::equal(declared, given, [&](Type wanted, Type type) {
+    return getElementTypeOrSelf(wanted) == getElementTypeOrSelf(type) &&
+           llvm::equal(getDims(wanted), getDims(type), fits);
+  });
+}
+
+/// A symbol that nothing gives a value is zero.
+static SizeBindings complete(SizeBindings bindings, ArrayAttr binds) {
+  for (StringRef name : getNames(binds))
+    bindings.try_emplace(name.str(), 0);
+  return bindings;
+}
+
+static bool endsInYield(Region &region) {
+  return !region.front().empty() && isa<YieldOp>(region.front().back());
+}
+
+SmallVector<StringRef> BindSizeOp::getBoundSymbols() { return {getSymbol()}; }
+
+std::string BindSizeOp::describeFailure() {
+  return getNodeName(*this) + ": the size '" + getSymbolLabel(getSymbol()).str() +
+         "' is negative, or too large for any memory";
+}
+
+SmallVector<StringRef> IfOp::getBoundSymbols() { return getNames(getBinds()); }
+
+SizeBindings IfOp::getBindings(Region &region) {
+  SizeBindings bindings;
+  match(getResultTypes(), region.front().back().getOperandTypes(), getBinds(), bindings);
+  return complete(bindings, getBinds());
+}
+
+LogicalResult IfOp::verifyRegions() { // C1
+  for (Region *region : getRegions())
+    if (SizeBindings bindings;
+        !endsInYield(*region) ||
+        !match(getResultTypes(), region->front().back().getOperandTypes(), getBinds(), bindings))
+      return emitOpError("expects each region to yield the types of the results");
+  return success();
+}
+
+SmallVector<StringRef> LoopOp::getBoundSymbols() {
+  SmallVector<StringRef> names = getNames(getBinds());
+  names.push_back(getCounter());
+  return names;
+}
+
+/// The types that the results ask the body to yield.
+static SmallVector<Type> getStepTypes(LoopOp op) {
+  SmallVector<Type> types(op.getResultTypes());
+  for (Type &stack : llvm::drop_begin(types, op.getStates().size()))
+    stack = getTensorType(ArrayRef<Dim>(getDims(stack)).drop_front(), getElementTypeOrSelf(stack));
+  return types;
+}
+
+SizeBindings LoopOp::getFirstBindings() {
+  SizeBindings bindings = {{getCounter().str(), 0}};
+  match(getBody()->getArgumentTypes(), getStates().getTypes(), getBinds(), bindings);
+  return complete(bindings, getBinds());
+}
+
+SizeBindings LoopOp::getNextBindings() {
+  SizeBindings bindings = {{getCounter().str(), Dim::symbol(getCounter()) + 1}};
+  match(getStepTypes(*this), getYielded().getTypes(), getBinds(), bindings);
+  return complete(bindings, getBinds());
+}
+
+LogicalResult LoopOp::verifyRegions() {
+  Type flag = RankedTensorType::get({}, IntegerType::get(getContext(), 1));
+  if (getConditional() && (getStates().empty() || getStates().front().getType() != flag)) // C1
+    return emitOpError("expects a boolean of rank 0 as its first state");
+
+  size_t states = getStates().size();
+  SizeBindings first, next;
+  if (getNumResults() < states ||
+      !llvm::equal(getBody()->getArgumentTypes(), getResults().take_front(states).getTypes()) ||
+      !match(getBody()->getArgumentTypes(), getStates().getTypes(), getBinds(), first)) // C2
+    return emitOpError("expects an argument and a result of the type of each state");
+
+  Dim steps = getConditional() ? Dim::symbol(getCounter()) : getLimit().getValue();
+  for (Value stack : getStacks())
+    if (getRank(stack) == 0 || getDims(stack).front() != steps) // C3
+      return emitOpError() << "expects " << steps.str() << " rows in each further result";
+
+  // The counter changes in each step, and so cannot be part of what a step hands on.
+  ArrayAttr changing = Builder(getContext()).getStrArrayAttr(getBoundSymbols());
+  if (!endsInYield(getRegion()) ||
+      !match(getStepTypes(*this), getYielded().getTypes(), changing, next) ||
+      next.count(getCounter().str())) // C2
+    return emitOpError("expects its body to yield each state, and a row of each further result");
+  return success();
+}

@@ -1,0 +1,23 @@
+// Finds the parts of a decoder in what Optimum or ONNX Runtime GenAI's builder has written.
+
+#ifndef QUANTC_LIB_DRIVER_DECODERFILES_H
+#define QUANTC_LIB_DRIVER_DECODERFILES_H
+
+#include "quantc/Driver/Driver.h"
+
+namespace mlir::qc {
+
+struct DecoderFiles {
+  /// `path` is a folder, or the decoder's own file, beside which the other parts lie.
+  static llvm::Expected<DecoderFiles> find(StringRef path);
+
+  /// The encoder is empty if there is none. The two decoders may be one file.
+  std::string encoder, first, later;
+  /// What the configuration says, if there is one.
+  std::string configurationPath;
+  GenerationOptions configuration;
+};
+
+} // namespace mlir::qc
+
+#endif

@@ -1,0 +1,199 @@
+#include "quantc/Import/Control.h"
+
+#include "quantc/Import/Compositions.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using compose::Results;
+
+static LogicalResult fillRegion(Composer &c, Region &region, TypeRange arguments,
+                                function_ref<Results()> build) {
+  OpBuilder::InsertionGuard guard(c.getBuilder());
+  c.getBuilder().createBlock(&region, {}, arguments,
+                             SmallVector<Location>(arguments.size(), c.getLoc()));
+  Results results = build();
+  if (failed(results)) {
+    c.markFailed();
+    return failure();
+  }
+  YieldOp::create(c.getBuilder(), c.getLoc(), *results);
+  return success();
+}
+
+static OperandRange getYielded(Region &region) { return region.front().back().getOperands(); }
+
+static bool haveSameForm(Value a, Value b) {
+  return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) && getRank(a) == getRank(b);
+}
+
+static std::string describe(Value value) {
+  return getElementName(getElementTypeOrSelf(value)) + formatDims(getDims(value));
+}
+
+static ArrayAttr getNames(Composer &c, ArrayRef<Dim> symbols) {
+  return c.getBuilder().getStrArrayAttr(llvm::map_to_vector(
+      symbols, [](const Dim &symbol) { return symbol.getSymbol().value_or(""); }));
+}
+
+/// PyTorch exports `x.squeeze(-1)` as a branch on whether that size is 1. A rank cannot be late, so
+/// this keeps the side with fewer axes, and has each run check that it is the one to take.
+static Results keepLowerRanks(Composer &c, IfOp op, const Dim &truth) {
+  auto countAxes = [](Region &region) {
+    return llvm::sum_of(llvm::map_range(getYielded(region), getRank));
+  };
+  bool keepsThen = countAxes(op.getThenRegion()) <= countAxes(op.getElseRegion());
+  Block &kept = op->getRegion(keepsThen ? 0 : 1).front();
+  SmallVector<Value> results(kept.back().getOperands());
+  c.require(keepsThen ? truth - 1 : 0 - truth,
+            "these sizes take the branch whose results have more axes, which is not compiled");
+  op->getBlock()->getOperations().splice(op->getBlock()->end(), kept.getOperations(), kept.begin(),
+                                         std::prev(kept.end()));
+  c.getDraft().discard(op);
+  return results;
+}
+
+Results compose::branch(Composer &c, Value condition, function_ref<Results()> then,
+                        function_ref<Results()> otherwise) {
+  if (!c.check(getElementTypeOrSelf(condition).isInteger(1), "the condition must be a boolean"))
+    return failure();
+  condition = c.reshape(condition, {});
+  std::optional<Dims> truth = c.getDraft().sizes.evaluate(condition);
+  if (truth && truth->front().getConstant())
+    return truth->front() != 0 ? then() : otherwise();
+
+  auto open = IfOp::create(c.getBuilder(), c.getLoc(), TypeRange(), condition, getNames(c, {}));
+  if (failed(fillRegion(c, open.getThenRegion(), {}, then)) ||
+      failed(fillRegion(c, open.getElseRegion(), {}, otherwise)))
+    return failure();
+  OperandRange firsts = getYielded(open.getThenRegion()),
+               seconds = getYielded(open.getElseRegion());
+  if (!c.check(firsts.size() == seconds.size(), "the branches give different numbers of results"))
+    return failure();
+
+  std::map<std::pair<Dim, Dim>, Dim> merged;
+  Dims binds;
+  SmallVector<Type> types;
+  for (auto [first, second] : llvm::zip(firsts, seconds)) {
+    if (!haveSameForm(first, second)) {
+      if (truth && getRank(first) != getRank(second))
+        return keepLowerRanks(c, open, c.getDraft().update(truth->front()));
+      return c.emitError() << "one branch gives " << describe(first) << ", and the other "
+                           << describe(second) << "; the type and the rank must be the same";
+    }
+    Dims dims = getDims(first);
+    for (auto [size, other] : llvm::zip(dims, getDims(second))) {
+      if (size == other)
+        continue;
+      auto [entry, isNew] = merged.try_emplace({size, other});
+      if (isNew)
+        entry->second = binds.emplace_back(c.getDraft().makeLateSymbol("chosen"));
+      size = entry->second;
+    }
+    types.push_back(getTensorType(dims, getElementTypeOrSelf(first)));
+  }
+  auto op = IfOp::create(c.getBuilder(), c.getLoc(), types, condition, getNames(c, binds));
+  for (auto [to, from] : llvm::zip(op->getRegions(), open->getRegions()))
+    to.takeBody(from);
+  open.erase();
+  return llvm::to_vector_of<Value>(op.getResults());
+}
+
+namespace {
+
+class LoopBuilder {
+public:
+  LoopBuilder(Composer &c, Dim limit, bool isConditional, ArrayRef<Value> states)
+      : c(c), draft(c.getDraft()), limit(std::move(limit)), isConditional(isConditional),
+        states(states) {}
+
+  Results build(function_ref<Results(const Dim &, SmallVector<Value>)> body) {
+    while (true) {
+      counter = draft.makeLateSymbol("step");
+      SmallVector<Type> types = chooseStateTypes();
+      LoopOp open = create({});
+      draft.loopCounters.push_back(counter);
+      LogicalResult filled = fillRegion(c, open.getRegion(), types, [&] {
+        return body(counter, llvm::to_vector_of<Value>(open.getBody()->getArguments()));
+      });
+      draft.loopCounters.pop_back();
+      size_t known = changing.size();
+      if (failed(filled) || failed(findChangingAxes(open)))
+        return failure();
+      if (changing.size() == known)
+        return finish(open);
+      draft.discard(open);
+    }
+  }
+
+private:
+  LoopOp create(TypeRange results) {
+    return LoopOp::create(c.getBuilder(), c.getLoc(), results, getAtom(counter).name,
+                          DimAttr::get(c.getLoc().getContext(), draft.update(limit)), isConditional,
+                          states, getNames(c, binds));
+  }
+
+  SmallVector<Type> chooseStateTypes() {
+    binds.clear();
+    return llvm::map_to_vector(llvm::seq(states.size()), [&](size_t index) -> Type {
+      Dims dims = getDims(states[index]);
+      for (auto [axis, size] : llvm::enumerate(dims))
+        if (changing.contains({index, axis}))
+          size = binds.emplace_back(draft.makeLateSymbol("carried"));
+      return getTensorType(dims, getElementTypeOrSelf(states[index]));
+    });
+  }
+
+  LogicalResult findChangingAxes(LoopOp op) {
+    if (!c.check(op.getYielded().size() >= states.size(), "a step does not give each state"))
+      return failure();
+    for (auto [index, old] : llvm::enumerate(op.getBody()->getArguments())) {
+      Value next = op.getYielded()[index];
+      if (!haveSameForm(old, next))
+        return c.emitError() << "a step turns a state of " << describe(old) << " into "
+                             << describe(next) << "; the type and the rank must stay";
+      for (auto [axis, before, after] : llvm::enumerate(getDims(old), getDims(next)))
+        if (before != after)
+          changing.insert({index, axis});
+    }
+    return success();
+  }
+
+  /// A row's size needs a symbol of its own if it has one that the loop or its body binds.
+  Results finish(LoopOp open) {
+    llvm::StringSet<> inner;
+    open.walk([&](BindingOpInterface op) { inner.insert_range(op.getBoundSymbols()); });
+    SmallVector<Type> types(open.getBody()->getArgumentTypes());
+    for (Value row : open.getYielded().drop_front(states.size())) {
+      Dims dims = getDims(row);
+      for (Dim &size : dims)
+        if (!findSymbols(size, inner).empty())
+          size = binds.emplace_back(draft.makeLateSymbol("row"));
+      dims.insert(dims.begin(), isConditional ? counter : draft.update(limit));
+      types.push_back(getTensorType(dims, getElementTypeOrSelf(row)));
+    }
+    LoopOp op = create(types);
+    op.getRegion().takeBody(open.getRegion());
+    open.erase();
+    return llvm::to_vector_of<Value>(op.getResults());
+  }
+
+  Composer &c;
+  Draft &draft;
+  Dim limit, counter;
+  bool isConditional;
+  SmallVector<Value> states;
+  /// The states and their axes whose sizes differ from step to step.
+  DenseSet<std::pair<size_t, size_t>> changing;
+  Dims binds;
+};
+
+} // namespace
+
+Results compose::loop(Composer &c, const Dim &limit, bool isConditional, ArrayRef<Value> states,
+                      function_ref<Results(const Dim &, SmallVector<Value>)> body) {
+  return LoopBuilder(c, limit, isConditional, states).build(body);
+}
+
+Value compose::takeRow(Composer &c, Value x, const Dim &position) {
+  return dropAxes(c, c.create<SliceOp>(x, 0, position, Dim(1)), 0);
+}

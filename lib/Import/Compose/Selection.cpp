@@ -1,0 +1,108 @@
+// Operators whose results have as many elements as the data says.
+
+#include "quantc/Import/Compositions.h"
+#include "quantc/Import/Control.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+
+static Expr take(Composer &c, Value x, Value positions) {
+  return {c, c.create<GatherOp>(x, positions, 0)};
+}
+
+static Value countTruths(Expr list) {
+  return reduce(list.cast(list.getComposer().getI64Type()), Combiner::Add, 0);
+}
+
+Value compose::findNonzero(Composer &c, Value x) {
+  Expr list(c, c.cast(mergeAxes(c, x, 0, getRank(x)), c.getBuilder().getI1Type()));
+  Dim count = c.bindSize(countTruths(list), "found");
+  return c.create<FindOp>(getTensorType(count, c.getI64Type()), Value(list));
+}
+
+SmallVector<Value> compose::findCoordinates(Composer &c, Value x) {
+  Expr rest(c, findNonzero(c, x));
+  SmallVector<Value> coordinates(std::max<int64_t>(getRank(x), 1));
+  for (int64_t axis = getRank(x) - 1; axis > 0; --axis) {
+    Expr size(c, c.sizeScalar(getDims(x)[axis])), quotient = rest / size;
+    coordinates[axis] = rest - quotient * size;
+    rest = quotient;
+  }
+  coordinates.front() = rest;
+  return coordinates;
+}
+
+/// The list in which position `order[i]` holds `values[i]`.
+static Value putInOrder(Composer &c, Value order, Value values) {
+  return scatterAt(c, values, order, values, Combiner::Replace);
+}
+
+UniqueRows compose::findUniqueRows(Composer &c, Value matrix, bool isSorted) {
+  Type i64 = c.getI64Type();
+  if (getElementTypeOrSelf(matrix).isInteger(1))
+    matrix = c.cast(matrix, i64);
+  Dim rows = getDims(matrix)[0], width = getDims(matrix)[1];
+  Expr all(c, c.iota(rows));
+  // Stable sorts by each column, from the last, give the lexicographic order.
+  Results sorted =
+      loop(c, width, /*isConditional=*/false, Value(all),
+           [&](const Dim &step, SmallVector<Value> states) -> Results {
+             Value keys =
+                 take(c, takeRow(c, swapAxes(c, matrix, 0, 1), width - 1 - step), states[0]);
+             return SmallVector<Value>{
+                 take(c, states[0], topPositions(c, keys, 0, rows, /*largest=*/false))};
+           });
+  Value order = failed(sorted) ? Value(all) : sorted->front();
+
+  Expr differs = differ(take(c, matrix, order), take(c, matrix, take(c, order, max(all - 1, 0))));
+  Expr isFirst =
+      equal(all, 0) | (all.with(dropAxes(c, reduce(differs.cast(i64), Combiner::Add, 1), 1)) > 0);
+  Expr starts(c, findNonzero(c, isFirst));
+  Dim count = getDims(starts).front();
+  Value bounds = concat(c, {starts, c.sizeList(rows)}, 0), flags = isFirst.cast(i64);
+  Expr ranks(c, c.create<RunningSumOp>(flags.getType(), flags, 0));
+  UniqueRows unique = {take(c, order, starts),
+                       all.with(c.create<SliceOp>(bounds, 0, Dim(1), count)) - starts,
+                       putInOrder(c, order, ranks - 1)};
+  if (isSorted)
+    return unique;
+  Value byAppearance = topPositions(c, unique.firsts, 0, count, /*largest=*/false);
+  return {take(c, unique.firsts, byAppearance), take(c, unique.counts, byAppearance),
+          take(c, putInOrder(c, byAppearance, c.iota(count)), unique.places)};
+}
+
+/// Each step keeps the best box that is left, and strikes out all that it overlaps.
+Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Dim &limit,
+                                Value maxOverlap, Value minScore) {
+  Dim count = getDims(scores).front();
+  Expr ranked(c, scores);
+  if (minScore) {
+    Expr passes = ranked > ranked.with(minScore);
+    count = c.bindSize(countTruths(passes), "candidates");
+    ranked = select(passes, ranked, -HUGE_VAL);
+  }
+  Value order = topPositions(c, ranked, 0, count, /*largest=*/true);
+  Value corners = c.create<GatherOp>(swapAxes(c, boxes, 0, 1), order, 1);
+  auto getCorner = [&](int64_t index) { return Expr(c, takeRow(c, corners, index)); };
+  std::array<Expr, 2> lows = {min(getCorner(0), getCorner(2)), min(getCorner(1), getCorner(3))};
+  std::array<Expr, 2> highs = {max(getCorner(0), getCorner(2)), max(getCorner(1), getCorner(3))};
+  Expr areas = (highs[0] - lows[0]) * (highs[1] - lows[1]), all(c, c.iota(count));
+
+  auto keepBest = [&](const Dim &, SmallVector<Value> states) -> Results {
+    Value best = c.create<FindOp>(getTensorType(Dim(1), c.getI64Type()), states[1]);
+    auto measureShared = [&](size_t axis) {
+      Expr high = min(highs[axis], take(c, highs[axis], best));
+      return max(high - max(lows[axis], take(c, lows[axis], best)), 0);
+    };
+    Expr height = measureShared(0), shared = height * measureShared(1);
+    Expr overlaps = shared / (areas + take(c, areas, best) - shared) > areas.with(maxOverlap);
+    Expr isLater = all > all.with(best), left = all.with(states[1]) & isLater;
+    left = left & equal(overlaps & (shared > 0), 0);
+    return SmallVector<Value>{c.reshape(all.with(countTruths(left)) > 0, {}), left,
+                              c.reshape(best, {})};
+  };
+  Value anyLeft = all.with(c.sizeScalar(count)) > 0;
+  Results kept = loop(c, limit, /*isConditional=*/true, {anyLeft, all >= 0}, keepBest);
+  return failed(kept) ? order : take(c, order, kept->back());
+}

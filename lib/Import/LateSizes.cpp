@@ -1,0 +1,116 @@
+// Sizes that depend on values, and sizes that are equal only in one place.
+
+#include "quantc/Import/Composer.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// Integers from data are clamped to this, so that a formula of them seldom overflows. It is still
+/// above any real size, so a bound such as INT64_MAX keeps its meaning.
+static constexpr double kLargestInteger = 0x1p40;
+static constexpr int64_t kMaxListLength = 2 * kMaxRank;
+
+Dim Composer::bindSize(Value scalar, StringRef label) {
+  Dim symbol = draft.makeLateSymbol(label);
+  BindSizeOp::create(draft.builder, loc, getAtom(symbol).name,
+                     cast(reshape(scalar, {}), getI64Type()));
+  return symbol;
+}
+
+static bool isShortList(Value value) {
+  Type element = getElementTypeOrSelf(value);
+  return (element.isSignlessInteger(32) || element.isSignlessInteger(64)) &&
+         cast<ShapedType>(value.getType()).hasStaticShape() &&
+         product(getDims(value)).getConstant() <= kMaxListLength;
+}
+
+/// Goes back to where the integers come from data, so that the shape `[1, n, 64]` gets one late
+/// size and not three. Those are bound where they are computed, for all later nodes to share.
+void Composer::bindElements(Value list, int depth) {
+  constexpr int kMaxDepth = 32;
+  Operation *op = list.getDefiningOp();
+  if (!draft.sizes.evaluate(list) && op && depth < kMaxDepth &&
+      (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Broadcasts>()) &&
+      llvm::all_of(op->getOperands(), isShortList))
+    for (Value operand : op->getOperands())
+      bindElements(operand, depth + 1);
+  if (draft.sizes.evaluate(list))
+    return;
+
+  OpBuilder::InsertionGuard guard(draft.builder);
+  draft.builder.setInsertionPointAfterValue(list);
+  Dim count = product(getDims(list));
+  Expr all(*this, cast(reshape(list, count), getI64Type()));
+  // A symbol is never negative, so an integer is the difference of two.
+  Value above = min(max(all, 0), kLargestInteger), below = -max(min(all, 0), -kLargestInteger);
+  Dims elements;
+  for (int64_t index : llvm::seq(count.getConstant().value_or(0))) {
+    Dim plus = bindSize(create<SliceOp>(above, 0, Dim(index), Dim(1)), "given");
+    elements.push_back(plus - bindSize(create<SliceOp>(below, 0, Dim(index), Dim(1)), "negated"));
+  }
+  draft.sizes.assumeSizes(list, elements);
+}
+
+std::optional<Dims> Composer::readSizes(Value list) {
+  if (isShortList(list))
+    bindElements(list, 0);
+  return draft.sizes.evaluate(list);
+}
+
+static void requireSame(OpBuilder &builder, Location loc, const Dim &lhs, const Dim &rhs) {
+  for (const Dim &margin : {lhs - rhs, rhs - lhs})
+    RequireOp::create(builder, loc, DimAttr::get(loc.getContext(), margin),
+                      lhs.getLabel() + " must equal " + rhs.getLabel());
+}
+
+Value Composer::conform(Value value, ArrayRef<Dim> dims) {
+  for (auto [axis, size] : llvm::enumerate(dims)) {
+    Dim own = getDims(value)[axis];
+    if (!draft.isLocal(own, size))
+      hasFailed = hasFailed || failed(draft.unify(loc, own, size));
+    else if (own != size &&
+             check(!(own - size).getConstant(), "expected the shape " + formatDims(dims) +
+                                                    ", got " + formatDims(getDims(value))))
+      requireSame(draft.builder, loc, own, size);
+  }
+  auto wanted = llvm::map_to_vector<4>(dims, [&](const Dim &size) { return draft.update(size); });
+  return hasFailed || getDims(value) == wanted ? value : reshape(value, wanted);
+}
+
+/// Respells only the node's own ops. They get their operands through reshapes, after a check.
+LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
+  auto solution = draft.solveLocally(loc, lhs, rhs);
+  if (failed(solution) || !*solution)
+    return solution;
+  const Dim::Atom &atom = (*solution)->first;
+  const Dim &value = (*solution)->second;
+  auto substitute = [&](const Dim &size) { return size.substitute(atom, value); };
+  for (auto &[left, right] : equalities)
+    std::tie(left, right) =
+        std::pair(substitute(draft.update(left)), substitute(draft.update(right)));
+
+  SetVector<Operation *> ops;
+  for (Operation &op : getNewOps())
+    op.walk<WalkOrder::PreOrder>([&](Operation *inner) { ops.insert(inner); });
+  DenseSet<Block *> checked;
+  for (Operation *op : ops) {
+    OpBuilder builder(op);
+    auto checkOnce = [&] {
+      if (checked.insert(op->getBlock()).second)
+        requireSame(builder, loc, draft.update(lhs), draft.update(rhs));
+    };
+    for (OpOperand &operand : op->getOpOperands()) {
+      Dims dims = llvm::map_to_vector<4>(getDims(operand.get()), substitute);
+      if (dims != getDims(operand.get())) {
+        checkOnce();
+        operand.set(ReshapeOp::create(builder, loc, operand.get(), dims));
+      }
+    }
+    if (substituteSizes(op, substitute))
+      checkOnce();
+    respellWindowCount(op);
+  }
+  if (!checked.contains(block))
+    requireSame(draft.builder, loc, draft.update(lhs), draft.update(rhs));
+  return success();
+}

@@ -1,0 +1,267 @@
+// The attention operators of ONNX Runtime's decoders.
+
+#include "OperatorTable.h"
+
+#include "quantc/Import/Control.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::compose;
+using namespace mlir::qc::onnx_import;
+
+static std::optional<double> getScale(Node &node) {
+  float scale = node.getFloat("scale", 0);
+  return scale == 0 ? std::nullopt : std::optional<double>(scale);
+}
+
+/// The tables are the inputs from `first` on, and `positions` is `[batch, length]`.
+static Value rotateAt(Node &node, Value x, Value positions, size_t first, bool isInterleaved) {
+  for (size_t table : {first, first + 1})
+    if (!node.check(node.getInput(table) != nullptr, "a rotary table is missing") ||
+        !node.checkRank(node[table], 2, 2, "a rotary table"))
+      return x;
+  Value cosines = node.create<GatherOp>(node[first], positions, 0);
+  return rotate(node, x, cosines, node.create<GatherOp>(node[first + 1], positions, 0),
+                isInterleaved);
+}
+
+/// `[batch, length]`, from each row's first position.
+static Expr countFrom(Node &node, Value starts, const Dim &length) {
+  Expr firsts = Expr(node, alongAxis(node, starts, 0, 2)).cast(node.getI64Type());
+  return firsts + firsts.with(node.iota(length));
+}
+
+static LogicalResult importRotaryEmbedding(Node &node) {
+  node.requireDefault("is_packed_batching", 0);
+  node.getFloat("scale", 1); // ONNX Runtime does not use it either.
+  int64_t heads = node.getInt("num_heads", 0), turned = node.getInt("rotary_embedding_dim", 0);
+  if (!node.checkRank(node[0], 3, 4, "an input") || !node.checkRank(node[1], 0, 2, "positions") ||
+      !node.checkRank(node[2], 2, 2, "a rotary table") ||
+      (turned != 0 && failed(node.conformAxis(2, 1, turned / 2))))
+    return failure();
+  Value x = node[0];
+  if (getRank(x) == 3)
+    x = splitHeads(node, x, heads ? heads : Dim::floorDiv(getDims(x)[2], getDims(node[2])[1] * 2));
+  Value positions = getRank(node[1]) == 2 ? node[1] : countFrom(node, node[1], getDims(x)[2]);
+  x = rotateAt(node, x, positions, 2, node.getFlag("interleaved"));
+  return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, x) : x);
+}
+
+namespace {
+
+class GroupedAttention {
+public:
+  explicit GroupedAttention(Node &node)
+      : node(node), heads(node.getInt("num_heads", 0)), groups(node.getInt("kv_num_heads", 0)) {}
+
+  LogicalResult run() {
+    for (StringRef name : {"qk_output", "kv_cache_bit_width"})
+      node.requireDefault(name, 0);
+    for (StringRef name : {"k_quant_type", "v_quant_type"})
+      node.getChoice(name, {"NONE"});
+    FailureOr<Dims> total = node.getSizes(TotalLength);
+    if (failed(total) || !node.check(total->size() == 1, "expected one total length") ||
+        !node.check(groups > 0 && heads > 0 && heads <= INT32_MAX && heads % groups == 0,
+                    "num_heads must be a multiple of kv_num_heads") ||
+        !node.check(node.getInput(LastPositions) != nullptr, "seqlens_k is missing") ||
+        failed(splitInputs()))
+      return failure();
+    Dims dims = getDims(queries);
+    Expr lasts(node,
+               node.conform(mergeAxes(node, node[LastPositions], 0, getRank(node[LastPositions])),
+                            dims[0]));
+    dims = getDims(queries);
+    // A first prompt is padded on the right, and so starts at zero in each row.
+    starts = max(lasts.cast(node.getI64Type()) + lasts.with(node.sizeScalar(1 - dims[2])), 0);
+    positions = countFrom(node, starts, dims[2]);
+
+    bool isInterleaved = node.getFlag("rotary_interleaved");
+    if (node.getFlag("do_rotary")) {
+      if (node.getInput(PositionIds) && !node.checkRank(node[PositionIds], 2, 2, "positions"))
+        return failure();
+      Value at = node.getInput(PositionIds) ? node[PositionIds] : positions;
+      queries = rotateAt(node, queries, at, Cosines, isInterleaved);
+      keys = rotateAt(node, keys, at, Cosines, isInterleaved);
+    }
+    Results cache = extendCache(node.getDraft().update(total->front()));
+    if (failed(cache))
+      return failure();
+    auto takeUsed = [&](Value all) {
+      return node.create<SliceOp>(all, 2, Dim(0), node.getDraft().update(total->front()));
+    };
+    Value used = takeUsed(cache->front());
+    return node.setOutputs({attend(used, takeUsed(cache->back())), cache->front(), cache->back()});
+  }
+
+  enum Input : uint8_t {
+    Query,
+    Key,
+    Values,
+    PastKey,
+    PastValue,
+    LastPositions,
+    TotalLength,
+    Cosines,
+    Sines,
+    PositionIds,
+    Bias,
+    Sinks,
+    Count
+  };
+
+private:
+  LogicalResult splitInputs() {
+    if (!node.checkRank(node[Query], 3, 3, "queries") ||
+        !node.check(!node.getInput(Key) == !node.getInput(Values) &&
+                        !node.getInput(PastKey) == !node.getInput(PastValue),
+                    "keys and values must come together"))
+      return failure();
+    Dims dims = getDims(node[Query]);
+    Dim width = Dim::floorDiv(dims[2], node.getInput(Key) ? heads : heads + 2 * groups);
+    for (Input input : {Key, Values})
+      if (node.getInput(input) &&
+          (!node.checkRank(node[input], 3, 3, "keys and values") ||
+           failed(node.conformInput(input, {dims[0], dims[1], width * groups}))))
+        return failure();
+    for (Input input : {PastKey, PastValue})
+      if (node.getInput(input) &&
+          (!node.checkRank(node[input], 4, 4, "a past") ||
+           failed(node.conformInput(input, {dims[0], groups, getDims(node[PastKey])[2], width}))))
+        return failure();
+    SmallVector<Value> parts(node.getInputs().take_front(3));
+    if (!node.getInput(Key))
+      parts = split(node, node[Query], 2, {width * heads, width * groups, width * groups});
+    queries = splitHeads(node, parts[0], heads);
+    keys = splitHeads(node, parts[1], groups);
+    values = splitHeads(node, parts[2], groups);
+    return success();
+  }
+
+  /// The new positions usually follow the past. But rows may differ in length, and the past may be
+  /// a buffer with room to spare.
+  Results extendCache(const Dim &total) {
+    Dim count = getDims(keys)[2];
+    if (!node.getInput(PastKey)) {
+      node.require(count - total, "without a past, the total length must be that of the input");
+      return SmallVector<Value>{keys, values};
+    }
+    Dim past = getDims(node[PastKey])[2], length = node.getDraft().sizes.max(past, total);
+    auto forBoth = [&](function_ref<Value(Value, Value)> extend) -> Results {
+      Value first = extend(node[PastKey], keys);
+      return SmallVector<Value>{first, extend(node[PastValue], values)};
+    };
+    auto append = [&](Value old, Value fresh) {
+      return node.reshape(concat(node, {old, fresh}, 2), getDims(withSize(old, 2, length)));
+    };
+    auto overwrite = [&](Value old, Value fresh) {
+      old = pad(node, old, Dims(4, 0), {0, 0, length - past, 0});
+      Value rows = alongAxis(node, node.iota(getDims(old)[0]), 0, 2);
+      Value changed = scatterAt(node, swapAxes(node, old, 1, 2), {rows, positions},
+                                swapAxes(node, fresh, 1, 2), Combiner::Replace);
+      return swapAxes(node, changed, 1, 2);
+    };
+    Expr gaps = abs(Expr(node, starts) - Expr(node, node.sizeScalar(past)));
+    Expr misfit =
+        reduce(gaps, Combiner::Add, 0) + abs(gaps.with(node.sizeScalar(length - past - count)));
+    return branch(
+        node, equal(misfit, 0), [&] { return forBoth(append); },
+        [&] { return forBoth(overwrite); });
+  }
+
+  /// The heads of a group become rows of one product, so keys and values are not repeated.
+  Value attend(Value allKeys, Value allValues) {
+    Dims dims = getDims(queries);
+    int64_t members = heads / groups;
+    Dim length = getDims(allKeys)[2];
+    auto inGroups = [&](Value x) {
+      Dim width = getDims(x).back();
+      return node.reshape(broadcast(node, x, {dims[0], heads, dims[2], width}),
+                          {dims[0], groups, dims[2] * members, width});
+    };
+    Expr scores = attentionScores(node, inGroups(queries), allKeys, getScale(node));
+    if (float cap = node.getFloat("softcap", 0); cap > 0)
+      scores = tanh(scores / cap) * cap;
+    if (node.getInput(Bias) && node.checkRank(node[Bias], 4, 4, "a bias"))
+      scores = scores + scores.with(inGroups(node.create<SliceOp>(node[Bias], 3, Dim(0), length)));
+
+    Expr own(node,
+             node.reshape(tile(node, positions, {1, members}), {dims[0], 1, dims[2] * members, 1}));
+    Expr others(node, node.iota(length)), isSeen = others <= own;
+    if (int64_t window = node.getInt("local_window_size", -1); window > 0)
+      isSeen = isSeen & (others > own - own.with(node.sizeScalar(window)));
+    scores = select(isSeen, scores, -HUGE_VAL);
+
+    // A sink is one more score, which has no value.
+    bool hasSinks = node.getInt("smooth_softmax", 0) == 1 || node.getInput(Sinks);
+    if (hasSinks) {
+      Value sinks = node.getInput(Sinks) ? node[Sinks] : node.scalarLike(scores, 0);
+      scores = scores.with(concat(node, {inGroups(alongAxis(node, sinks, 1, 4)), scores}, 3));
+    }
+    Value weights = node.create<SliceOp>(softmax(scores, 3, 4), 3, Dim(hasSinks ? 1 : 0), length);
+    return joinHeads(node, node.reshape(matmul(node, weights, allValues), dims));
+  }
+
+  Node &node;
+  int64_t heads, groups;
+  Value queries, keys, values;
+  /// Where the new tokens start in each row, and the position of each.
+  Value starts, positions;
+};
+
+} // namespace
+
+static LogicalResult importGroupQueryAttention(Node &node) { return GroupedAttention(node).run(); }
+
+static LogicalResult importMultiHeadAttention(Node &node) {
+  enum Input : uint8_t { Query, Key, Values, Biases, Mask, ScoreBias, PastKey, PastValue };
+  int64_t heads = node.getInt("num_heads", 0);
+  // An input of rank 5 is `[batch, length, heads, parts, width]`, and holds the next ones too.
+  SmallVector<Value> parts;
+  for (Value input : node.getInputs().take_front(Biases)) {
+    if (input && getRank(input) == 5)
+      for (Value part : split(node, input, 3, Dims(Biases - parts.size(), 1)))
+        parts.push_back(mergeAxes(node, part, 2, 5));
+    else if (input && parts.size() < Biases)
+      parts.push_back(input);
+  }
+  if (!node.check(parts.size() == Biases, "expected queries, keys and values") ||
+      !node.checkRank(parts[Query], 3, 3, "queries") ||
+      (node.getInput(Mask) && !node.checkRank(node[Mask], 1, 3, "a mask")) ||
+      (node.getInput(Biases) && !node.checkRank(node[Biases], 1, 1, "a bias")))
+    return failure();
+  Dim start = 0;
+  for (auto [index, part] : llvm::enumerate(parts)) {
+    if (!node.checkRank(part, 3, 4, "keys and values"))
+      return failure();
+    if (getRank(part) == 3) {
+      Dim width = getDims(part).back();
+      Value bias =
+          node.getInput(Biases) ? node.create<SliceOp>(node[Biases], 0, start, width) : Value();
+      part = splitHeads(node, scaleAndShift({node, part}, {}, bias), heads);
+      start = start + width;
+    }
+    if (Value past = index == Query ? Value() : node.getInput(PastKey + index - Key))
+      part = concat(node, {past, part}, 2);
+    if (getRank(part) != 4)
+      return failure();
+  }
+  Expr scores = attentionScores(node, parts[Query], parts[Key], getScale(node));
+  Dims dims = getDims(scores);
+  scores = scaleAndShift(scores, {}, node.getInput(ScoreBias));
+  float filter = node.getFloat("mask_filter_value", -10000);
+  if (node.getInput(Mask))
+    scores = scores + select(decodeMask(node, node[Mask], dims[0], dims[3]), 0, filter);
+  if (node.getFlag("unidirectional"))
+    scores = applyMask(scores, keyOffsets(node, dims[2], dims[3]) <=
+                                   Expr(node, node.sizeScalar(dims[3] - dims[2])));
+  return node.setOutputs({joinHeads(node, matmul(node, softmax(scores, 3, 4), parts[Values])),
+                          parts[Key], parts[Values]});
+}
+
+void onnx_import::registerDecoderOps(OperatorTable &table) {
+  table.addMicrosoft("GroupQueryAttention", Inputs{1, GroupedAttention::Count},
+                     importGroupQueryAttention, "No quantized cache, and no norms of its own");
+  table.addMicrosoft("MultiHeadAttention", Inputs{1, 8}, importMultiHeadAttention,
+                     "No shared buffer");
+  table.addMicrosoft("RotaryEmbedding", Inputs{4}, importRotaryEmbedding);
+}

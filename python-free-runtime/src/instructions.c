@@ -1,0 +1,134 @@
+/* What each instruction of a variant does. */
+
+#include "context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static void *locate(const qc_context_t *context, size_t position) {
+  const qc_argument_t *argument =
+      (const qc_argument_t *)qc_table_at(context->model, context->variant->arguments.offset) +
+      position;
+  char *start = NULL;
+  if (argument->place == QC_IN_ARENA)
+    start = context->arena.start + context->slot_offsets[argument->index];
+  else if (argument->place == QC_IN_WEIGHTS)
+    start = (char *)context->model->weights + argument->index;
+  else if (argument->place == QC_IN_LATE)
+    start = context->late_slots[argument->index].data;
+  else
+    start = (argument->place == QC_IN_INPUT ? context->inputs : context->outputs)[argument->index];
+  /* An empty tensor may have a null pointer, to which C can add nothing. */
+  return start ? start + context->sizes[argument->offset] : NULL;
+}
+
+static qc_status_t fail_for_memory(qc_context_t *context, qc_offset_t node, int64_t bytes) {
+  return qc_fail(context, QC_OUT_OF_RESOURCES, "%s: cannot allocate %" PRId64 " bytes",
+                 qc_string_at(context->model, node), bytes);
+}
+
+static qc_status_t run_dispatch(qc_context_t *context, size_t index) {
+  const qc_model_t *model = context->model;
+  const qc_dispatch_t *dispatch =
+      (const qc_dispatch_t *)qc_table_at(model, context->variant->dispatches.offset) + index;
+  for (size_t i = 0; i < dispatch->argument_count; ++i)
+    context->arguments[i] = locate(context, dispatch->first_argument + i);
+  qc_job_t job = {.kernel = model->kernels[dispatch->kernel],
+                  .sizes = context->sizes,
+                  .arguments = context->arguments,
+                  .scratch = context->arena.start,
+                  .scratch_bytes = context->arena.bytes_per_thread,
+                  .tasks = context->sizes[dispatch->tasks],
+                  .cost = context->sizes[dispatch->cost]};
+  int64_t needed = context->sizes[dispatch->scratch];
+  if (needed > (int64_t)job.scratch_bytes) {
+    qc_late_slot_t *slot = &context->late_slots[context->variant->late_slots];
+    size_t total = 0;
+    job.scratch_bytes = ((size_t)needed + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
+    if (__builtin_mul_overflow(job.scratch_bytes, context->threads, &total) ||
+        !qc_reserve_late(context, slot, total, false))
+      return fail_for_memory(context, dispatch->name, needed);
+    job.scratch = slot->data;
+  }
+  if (!qc_pool_run(context->pool, &job))
+    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, dispatch->failure));
+  if (context->observer)
+    context->observer(context->observers_user,
+                      &(qc_kernel_report_t){qc_string_at(model, dispatch->name),
+                                            context->sizes[dispatch->int8_macs],
+                                            context->sizes[dispatch->float_macs]});
+  return QC_OK;
+}
+
+static qc_status_t refuse(qc_context_t *context, const qc_instruction_t *instruction) {
+  return qc_fail(context, QC_INVALID_ARGUMENT, "%s",
+                 qc_string_at(context->model, instruction->message));
+}
+
+static qc_status_t check(qc_context_t *context, const qc_instruction_t *instruction) {
+  if (context->sizes[instruction->object] >= 0)
+    return QC_OK;
+  refuse(context, instruction);
+  const qc_pair_t *shown = qc_table_at(context->model, instruction->pairs.offset);
+  for (size_t i = 0; i < instruction->pairs.count; ++i) {
+    size_t used = strlen(context->error);
+    (void)snprintf(context->error + used, sizeof context->error - used, "; %s is %" PRId64,
+                   qc_string_at(context->model, shown[i].second), context->sizes[shown[i].first]);
+  }
+  return QC_INVALID_ARGUMENT;
+}
+
+/* Returns false if a size is out of range. */
+static bool set_sizes(qc_context_t *context, const qc_instruction_t *instruction) {
+  int64_t *sizes = context->sizes;
+  if (instruction->action == QC_DO_SET_SIZES) {
+    const qc_pair_t *pairs = qc_table_at(context->model, instruction->pairs.offset);
+    for (size_t i = 0; i < instruction->pairs.count; ++i)
+      sizes[pairs[i].first] = sizes[pairs[i].second];
+  } else {
+    const char *source = locate(context, instruction->subject);
+    int64_t value = *source != 0;
+    if (instruction->action == QC_DO_READ_SIZE)
+      memcpy(&value, source, sizeof value);
+    if (value < 0 || value > QC_MAX_LATE_SIZE)
+      return false;
+    sizes[instruction->object] = value;
+  }
+  return qc_update_sizes(context, instruction->dependents);
+}
+
+qc_status_t qc_step(qc_context_t *context) {
+  const qc_instruction_t *instruction =
+      (const qc_instruction_t *)qc_table_at(context->model, context->variant->instructions.offset) +
+      context->next_instruction++;
+  uint32_t subject = instruction->subject, object = instruction->object;
+  qc_late_slot_t *slots = context->late_slots;
+  switch (instruction->action) {
+  case QC_DO_DISPATCH:
+    return run_dispatch(context, subject);
+  case QC_DO_JUMP_UNLESS:
+    if (context->sizes[object] <= 0)
+      context->next_instruction = subject;
+    return QC_OK;
+  case QC_DO_CHECK:
+    return check(context, instruction);
+  case QC_DO_ALLOCATE:
+  case QC_DO_GROW:
+    return qc_reserve_late(context, &slots[subject], (size_t)context->sizes[object],
+                           instruction->action == QC_DO_GROW)
+               ? QC_OK
+               : fail_for_memory(context, instruction->message, context->sizes[object]);
+  case QC_DO_SWAP: {
+    qc_late_slot_t first = slots[subject];
+    slots[subject] = slots[object];
+    slots[object] = first;
+    return QC_OK;
+  }
+  case QC_DO_PUBLISH:
+    context->outputs[object] = slots[subject].data;
+    return QC_OK;
+  default:
+    return set_sizes(context, instruction) ? QC_OK : refuse(context, instruction);
+  }
+}

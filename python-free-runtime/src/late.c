@@ -1,0 +1,51 @@
+/* The memory for what a run cannot lay out before it starts. */
+
+#include "context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A slot may always keep this much. */
+enum { ALWAYS_KEPT_BYTES = 8 << 20 };
+
+static void release(qc_late_slot_t *slot) {
+  free(slot->data);
+  *slot = (qc_late_slot_t){0};
+}
+
+bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes,
+                     bool keeps_content) {
+  if (bytes > PTRDIFF_MAX / 2)
+    return false;
+  if (!slot->data || bytes > slot->capacity) {
+    /* Growing by half keeps the cost of a loop's results linear in its steps. */
+    size_t grown = slot->capacity + slot->capacity / 2;
+    size_t capacity = ((bytes > grown ? bytes : grown) + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
+    if (!keeps_content)
+      release(slot);
+    char *data = aligned_alloc(QC_ALIGNMENT, capacity + QC_OVERREAD);
+    if (!data)
+      return false;
+    if (slot->data)
+      memcpy(data, slot->data, slot->bytes);
+    release(slot);
+    *slot = (qc_late_slot_t){.data = data, .capacity = capacity};
+  }
+  slot->bytes = bytes;
+  if (bytes > context->largest_late_need)
+    context->largest_late_need = bytes;
+  return true;
+}
+
+void qc_free_late(qc_context_t *context) {
+  for (size_t i = 0; context->late_slots && i <= context->variant->late_slots; ++i)
+    release(&context->late_slots[i]);
+}
+
+void qc_trim_late(qc_context_t *context) {
+  for (size_t i = 0; i <= context->variant->late_slots; ++i)
+    if (context->late_slots[i].capacity > ALWAYS_KEPT_BYTES &&
+        context->late_slots[i].capacity / 4 > context->largest_late_need)
+      release(&context->late_slots[i]);
+  context->largest_late_need = 0;
+}

@@ -1,0 +1,84 @@
+"""The attention operators of ONNX Runtime's decoders."""
+
+import numpy as np
+import pytest
+
+from onnx_text import build, check_on, normal, with_weights
+
+HEADS, GROUPS, WIDTH = 4, 2, 16
+TABLES = {"cos": np.cos(normal(40, 8)), "sin": np.sin(normal(40, 8))}
+
+
+def grouped(folder, attributes, rest="", is_packed=False):
+    parts = "q, k, v" if not is_packed else 'all, "", ""'
+    nodes = f"""all = Concat<axis=2>(q, k, v) s = Shape<start=1>(mask) total = Cast<to=6>(s)
+        out1, out2, out3 = com.microsoft.GroupQueryAttention
+        <num_heads={HEADS}, kv_num_heads={GROUPS}{attributes}>
+        ({parts}, keys, values, lasts, total{rest})"""
+    past = f"float[b,{GROUPS},p,{WIDTH}]"
+    inputs = f"""float[b,n,{HEADS * WIDTH}] q, float[b,n,{GROUPS * WIDTH}] k,
+        float[b,n,{GROUPS * WIDTH}] v, {past} keys, {past} values, int32[b] lasts, int64[b,t] mask"""
+    return with_weights(build(folder, inputs, "", nodes), **TABLES, sinks=normal(HEADS))
+
+
+def make_step(count, past, lengths):
+    """`lengths` count the new tokens too."""
+    batch = len(lengths)
+    keys, cache = normal(batch, count, GROUPS * WIDTH), normal(batch, GROUPS, past, WIDTH)
+    # ONNX Runtime leaves zeros where a row has no past.
+    for row, length in enumerate(lengths):
+        cache[row, :, length - count :] = 0
+    mask = np.ones((batch, max(lengths)), np.int64)
+    queries = normal(batch, count, HEADS * WIDTH)
+    return [queries, keys, np.sin(keys), cache, np.sin(cache), np.int32(lengths) - 1, mask]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "rest", "is_packed"),
+    [
+        ("", "", False),
+        (", do_rotary=1", ", cos, sin", True),
+        (", do_rotary=1, rotary_interleaved=1, local_window_size=3", ", cos, sin", False),
+        (", softcap=1.5, scale=0.4", "", False),
+        (", smooth_softmax=1", "", False),
+        ("", ', "", "", "", "", sinks', False),
+    ],
+)
+def test_grouped_query_attention(tmp_path, attributes, rest, is_packed):
+    steps = (5, 0, [5, 5]), (1, 20, [21]), (3, 6, [9]), (1, 8, [9, 4]), (1, 30, [7, 12])
+    check_on(grouped(tmp_path, attributes, rest, is_packed), *(make_step(*each) for each in steps))
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes", "positions"),
+    [
+        ((2, 3, 32), "", [[4, 5, 6], [0, 1, 39]]),
+        ((2, 4, 3, 16), "<interleaved=1>", [7]),
+        ((2, 3, 48), "<num_heads=2, rotary_embedding_dim=16>", [0]),
+    ],
+)
+def test_rotary_embedding(tmp_path, shape, attributes, positions):
+    positions = np.int64(positions)
+    inputs = f"float{list(shape)} x, int64{list(positions.shape)} at"
+    nodes = f"out = com.microsoft.RotaryEmbedding{attributes}(x, at, cos, sin)"
+    check_on(
+        with_weights(build(tmp_path, inputs, "", nodes), **TABLES), [normal(*shape), positions]
+    )
+
+
+@pytest.mark.parametrize(
+    ("operands", "attributes"),
+    [
+        ("q, k, k, bias, mask", ""),
+        ('q, q, q, "", "", "", past, past', ", unidirectional=1"),
+        ('q, past, past, "", "", scores', ", scale=0.2"),
+    ],
+)
+def test_multi_head_attention(tmp_path, operands, attributes):
+    outputs = "out1, out2, out3" if operands.endswith("past") else "out"
+    nodes = f"{outputs} = com.microsoft.MultiHeadAttention<num_heads=2{attributes}>({operands})"
+    inputs = "float[b,n,16] q, float[b,m,16] k, float[b,2,m,8] past, int32[b,m] mask"
+    path = build(tmp_path, inputs, "", nodes)
+    with_weights(path, bias=normal(48), scores=normal(1, 2, 3, 5))
+    mask = np.int32([[1, 1, 1, 0, 0], [1] * 5])
+    check_on(path, [normal(2, 3, 16), normal(2, 5, 16), normal(2, 2, 5, 8), mask])
