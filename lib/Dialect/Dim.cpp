@@ -89,9 +89,28 @@ Dim operator*(const Dim &lhs, const Dim &rhs) {
 }
 
 bool operator<(const Dim &lhs, const Dim &rhs) {
-  if (lhs.terms && rhs.terms)
-    return *lhs.terms < *rhs.terms;
-  return lhs.getTerms() < rhs.getTerms();
+  if (!lhs.terms && !rhs.terms)
+    return rhs.constant != 0 && (lhs.constant == 0 || lhs.constant < rhs.constant);
+  if (!lhs.terms || !rhs.terms) {
+    // A constant is a list of at most one term, and the other size has more.
+    const auto &[monomial, coefficient] = *(lhs.terms ? lhs : rhs).terms->begin();
+    int64_t constant = lhs.constant + rhs.constant;
+    return (constant == 0 || !monomial.empty() || constant <= coefficient) == !lhs.terms;
+  }
+  if (lhs.terms == rhs.terms)
+    return false;
+  // The containers' own order compares equal parts both ways, which doubles at each level of
+  // nesting.
+  auto [left, right] =
+      std::mismatch(lhs.terms->begin(), lhs.terms->end(), rhs.terms->begin(), rhs.terms->end());
+  if (left == lhs.terms->end() || right == rhs.terms->end())
+    return right != rhs.terms->end();
+  auto [a, b] = std::mismatch(left->first.begin(), left->first.end(), right->first.begin(),
+                              right->first.end());
+  if (a != left->first.end() && b != right->first.end())
+    return *a < *b;
+  return std::pair(left->first.size(), left->second) <
+         std::pair(right->first.size(), right->second);
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming): found by LLVM's hashing.

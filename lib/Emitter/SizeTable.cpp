@@ -44,10 +44,16 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
       return addRule(QC_SIZE_INPUT, source->input, source->axis);
     return addBroadcast(std::get<Dims>(definition));
   }
-  qc_size_id_t lhs = addSum(*atom.lhs), rhs = addSum(*atom.rhs);
-  if (atom.kind == Kind::FloorDiv)
-    return combine(QC_SIZE_FLOORDIV, lhs, rhs);
-  return combine(atom.kind == Kind::Min ? QC_SIZE_MIN : QC_SIZE_MAX, lhs, rhs);
+  // A formula may hold one part many times over.
+  auto [entry, isNew] = atomIds.try_emplace(atom);
+  if (isNew) {
+    qc_size_id_t lhs = addSum(*atom.lhs), rhs = addSum(*atom.rhs);
+    entry->second = combine(atom.kind == Kind::FloorDiv ? QC_SIZE_FLOORDIV
+                            : atom.kind == Kind::Min    ? QC_SIZE_MIN
+                                                        : QC_SIZE_MAX,
+                            lhs, rhs);
+  }
+  return entry->second;
 }
 
 qc_size_id_t SizeTable::add(const Dim &dim) {

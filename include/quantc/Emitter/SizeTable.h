@@ -46,6 +46,7 @@ private:
   llvm::StringMap<uint32_t> lateSymbols;
   std::map<Dim, qc_size_id_t> idsOfSizes;
   std::map<Dims, qc_size_id_t> broadcastIds;
+  std::map<Dim::Atom, qc_size_id_t> atomIds;
   std::vector<Dim> added;
   std::map<std::tuple<uint32_t, uint32_t, uint32_t, int64_t>, qc_size_id_t> ids;
   std::vector<qc_size_rule_t> rules;

@@ -139,16 +139,20 @@ FailureOr<Value> GraphImporter::lookUp(Location user, StringRef name, Scope &sco
 static void forEachUse(const onnx::NodeProto &node, function_ref<void(StringRef)> visit) {
   llvm::for_each(node.input(), visit);
   for (const onnx::AttributeProto &attribute : node.attribute()) {
-    // A body's input hides an outer value of the same name.
+    // What a body defines hides an outer value of the same name.
     llvm::StringSet<> hidden;
     for (const onnx::ValueInfoProto &input : attribute.g().input())
       hidden.insert(input.name());
+    for (const onnx::TensorProto &initializer : attribute.g().initializer())
+      hidden.insert(initializer.name());
     auto visitOuter = [&](StringRef name) {
       if (!hidden.contains(name))
         visit(name);
     };
-    for (const onnx::NodeProto &inner : attribute.g().node())
+    for (const onnx::NodeProto &inner : attribute.g().node()) {
       forEachUse(inner, visitOuter);
+      hidden.insert_range(inner.output());
+    }
     for (const onnx::ValueInfoProto &output : attribute.g().output())
       visitOuter(output.name());
   }

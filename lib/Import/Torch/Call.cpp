@@ -31,6 +31,8 @@ std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
   } else if (cell && cell->isNumber) {
     if (std::optional<Dims> sizes = draft.sizes.evaluate(cell->value))
       integer = sizes->front();
+    else if (takesLateSizes && type == "size" && getElementTypeOrSelf(cell->value).isInteger())
+      integer = product(readSizes(cast(cell->value, getI64Type())).value_or(Dims()));
   }
   bool isConstant = integer && integer->getConstant();
   if (integer &&

@@ -66,7 +66,7 @@ public:
   Call(Program &program, Location loc, StringRef name)
       : Composer(program.draft, loc), program(program), name(name) {}
 
-  /// Whether the arguments fit. This creates no ops.
+  /// Whether the arguments fit. This creates no ops, but for late sizes.
   bool match(const Overload &overload, const Arguments &arguments);
   /// Brings the matched arguments into their canonical forms.
   LogicalResult convert();
@@ -101,6 +101,8 @@ public:
   Object roundImplicitly(Value value, const Grid &grid);
 
   Program &program;
+  /// Whether `match` takes an integer from data as a size, which then becomes late.
+  bool takesLateSizes = false;
   /// With its namespace, and without a trailing underscore.
   StringRef name;
 

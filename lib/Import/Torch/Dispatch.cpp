@@ -154,7 +154,7 @@ static void refuseArguments(Call &call, ArrayRef<Overload> overloads, const Argu
   auto signatures = llvm::map_range(overloads, [](const Overload &each) { return each.signature; });
   call.emitError() << "the arguments (" << llvm::join(kinds, ", ") << ") do not fit ("
                    << llvm::join(signatures, ") or (")
-                   << "); a size cannot depend on tensor values, nor an int on open sizes";
+                   << "); an int cannot depend on tensor values or open sizes";
 }
 
 /// A loop could otherwise double a list, or the expression for a size, in each turn.
@@ -176,8 +176,10 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
   if (!supports(name))
     return call.emitError() << "operator " << name << " is not supported";
   const std::vector<Overload> &overloads = OperatorTable::get().overloads.at(plain);
-  auto overload =
-      llvm::find_if(overloads, [&](const Overload &each) { return call.match(each, arguments); });
+  auto fits = [&](const Overload &each) { return call.match(each, arguments); };
+  auto overload = llvm::find_if(overloads, fits);
+  if ((call.takesLateSizes = overload == overloads.end()))
+    overload = llvm::find_if(overloads, fits);
   if (overload == overloads.end())
     refuseArguments(call, overloads, arguments);
   if (overload == overloads.end() || failed(call.convert()))

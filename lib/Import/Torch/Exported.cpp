@@ -340,12 +340,14 @@ FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values,
   std::string name = getOperatorName(node);
   Location loc = draft.locate(name + " '" + getLabel(node) + "'");
   Arguments arguments;
-  Json body;
+  SmallVector<Json> bodies;
+  bool isBranch = name == "higher_order::cond";
   for (Json input : node["inputs"].getItems()) {
     if (Json graph = input["arg"]["as_graph"]) {
-      // What comes before the body only sets a mode for training.
-      body = graph["graph"];
-      arguments = {};
+      // Except in a branch, what comes before the body only sets a mode for training.
+      bodies.push_back(graph["graph"]);
+      if (!isBranch)
+        arguments = {};
       continue;
     }
     FailureOr<Object> value = importArgument(input["arg"], values, loc);
@@ -356,14 +358,25 @@ FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values,
     else
       arguments.positional.push_back(*value);
   }
-  if (!body)
+  if (bodies.empty())
     return program.call(name, std::move(arguments), getLabel(node));
   if (depth > kMaxNesting)
     return emitError(loc) << "graphs nest deeper than " << kMaxNesting;
-  Variables inner;
-  for (auto [input, value] : llvm::zip(body["inputs"].getItems(), arguments.positional))
-    forEachName(input, [&, &value = value](StringRef each) { inner[each] = value; });
-  FailureOr<List> results = importGraph(body, inner, depth + 1);
+  auto follow = [&](Json body, ArrayRef<Object> operands) {
+    Variables inner;
+    for (auto [input, value] : llvm::zip(body["inputs"].getItems(), operands))
+      forEachName(input, [&, &value = value](StringRef each) { inner[each] = value; });
+    return importGraph(body, inner, depth + 1);
+  };
+  if (isBranch && (bodies.size() != 2 || arguments.positional.size() != 2))
+    return emitError(loc, "expected a condition, two graphs and their operands");
+  FailureOr<List> results =
+      isBranch ? program.branch(loc, arguments.positional.front(),
+                                [&](bool holds) {
+                                  return follow(bodies[holds ? 0 : 1],
+                                                arguments.positional.back().getItems());
+                                })
+               : follow(bodies.back(), arguments.positional);
   if (failed(results))
     return failure();
   return results->size() == 1 ? results->front() : Object(*results);
@@ -373,11 +386,8 @@ static LogicalResult checkOperators(Location loc, ArrayRef<Json> nodes) {
   std::map<std::string, SmallVector<std::string>> unsupported;
   for (Json node : nodes) {
     std::string name = getOperatorName(node);
-    if (name == "higher_order::cond" || name == "higher_order::while_loop")
-      return emitError(loc) << name << " '" << getLabel(node)
-                            << "': control flow depends on tensor "
-                            << "values; use torch.where, or export the path that your inputs take";
-    if (!Program::supports(name) && name != "higher_order::wrap_with_set_grad_enabled")
+    if (!Program::supports(name) && name != "higher_order::cond" &&
+        name != "higher_order::wrap_with_set_grad_enabled")
       unsupported[name].push_back("'" + getLabel(node).str() + "'");
   }
   return reportUnsupported(loc, unsupported);

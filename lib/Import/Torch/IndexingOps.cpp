@@ -3,6 +3,7 @@
 #include "Call.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Import/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -12,8 +13,7 @@ using namespace mlir::qc::torch_import;
 /// Float indices are what a quantizer left of integers. qc-restore-indices takes it from here.
 static Value toIndices(Call &call, Value indices) {
   Type element = getElementTypeOrSelf(indices);
-  call.check(!element.isInteger(1), "a boolean index gives a size that depends on tensor values; "
-                                    "use torch.where or masked_fill instead");
+  call.check(!element.isInteger(1), "expected integers as indices");
   return element.isSignlessInteger(32) ? indices : call.cast(indices, call.getI64Type());
 }
 
@@ -142,7 +142,19 @@ namespace {
 /// NumPy's indexing by arrays, with the indexed axes brought to the front.
 struct ArrayIndex {
   explicit ArrayIndex(Call &call) {
-    SmallVector<Value> given = getArrayIndices(call);
+    // A mask stands for the coordinates of its true elements.
+    SmallVector<Value> given;
+    for (Value each : getArrayIndices(call)) {
+      if (!each || !getElementTypeOrSelf(each).isInteger(1)) {
+        given.push_back(each);
+        continue;
+      }
+      Dims dims = getDims(call["self"]);
+      if (!call.checkRank(each, 1, llvm::size(dims) - llvm::size(given), "a mask"))
+        break;
+      given.append(findCoordinates(
+          call, call.conform(each, ArrayRef(dims).slice(given.size(), getRank(each)))));
+    }
     call.check(llvm::size(given) <= getRank(call["self"]), "there are more indices than axes");
     given.resize(getRank(call["self"]));
     SmallVector<int64_t> others;
@@ -198,6 +210,30 @@ static Object putByArrays(Call &call) {
   return permute(call, changed, invertPermutationVector(index.order));
 }
 
+static Object listNonzero(Call &call) {
+  SmallVector<Value> columns = findCoordinates(call, call["self"]);
+  if (call.name != "aten::nonzero")
+    return List(columns.begin(), columns.end());
+  for (Value &column : columns)
+    column = replaceAxes(call, column, 1, 1, Dim(1));
+  return call.create<SliceOp>(concat(call, columns, 1), 1, Dim(0), Dim(getRank(call["self"])));
+}
+
+static Object selectByMask(Call &call) {
+  Dims dims = call.join(getDims(call["self"]), getDims(call["mask"]));
+  Value list = call.reshape(broadcast(call, call["self"], dims), product(dims));
+  return call.create<GatherOp>(list, findNonzero(call, broadcast(call, call["mask"], dims)), 0);
+}
+
+static Object suppressBoxes(Call &call) {
+  if (!call.checkRank(call["dets"], 2, 2, "boxes") ||
+      !call.checkRank(call["scores"], 1, 1, "scores"))
+    return {};
+  Value boxes = call.conform(call["dets"], {getDims(call["scores"]).front(), 4});
+  return suppressOverlaps(call, boxes, call["scores"], getDims(boxes).front(),
+                          call.scalarLike(boxes, call.getFloat("iou_threshold")), /*minScore=*/{});
+}
+
 static Object keepTriangle(Call &call) {
   return triangle(call, call["self"], call.sizeScalar(call.getSize("diagonal")),
                   call.name == "aten::triu");
@@ -216,6 +252,9 @@ void torch_import::registerIndexingOps(OperatorTable &table) {
   table.add("index_fill", "Tensor self, axis dim, Tensor index, Operand value", fillIndices);
   table.add("index_put", "Tensor self, Tensor?[] indices, Tensor values, int accumulate=0",
             putByArrays);
+  table.add("masked_select", "Tensor self, Tensor mask", selectByMask, Kinship::Grid);
+  table.add("nonzero nonzero_numpy where", "Tensor self", listNonzero);
+  table.add("torchvision::nms", "Tensor dets, Tensor scores, float iou_threshold", suppressBoxes);
   table.add("scatter scatter_add", "Tensor self, axis dim, Tensor index, Operand src", scatter);
   table.add("tril triu", "Tensor self, size diagonal=0", keepTriangle);
 }

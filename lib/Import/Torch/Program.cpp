@@ -1,4 +1,6 @@
 #include "Program.h"
+#include "quantc/Import/Control.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -87,6 +89,42 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
     value = c.cast(c.sizeScalar(draft.update(truth->value)), builder.getI1Type());
   }
   return value ? std::make_shared<Cell>(Cell{value, std::nullopt, /*isNumber=*/true}) : nullptr;
+}
+
+FailureOr<List> Program::branch(Location loc, const Object &condition,
+                                function_ref<FailureOr<List>(bool)> follow) {
+  Composer c(draft, loc);
+  SmallVector<bool> areNumbers;
+  auto buildSide = [&](bool holds) -> compose::Results {
+    // What a side reads of the state exists only in its region.
+    llvm::SaveAndRestore forget(stateCells);
+    FailureOr<List> objects = follow(holds);
+    if (failed(objects))
+      return failure();
+    SmallVector<Value> values;
+    areNumbers.clear();
+    for (const Object &object : *objects) {
+      std::shared_ptr<Cell> cell = toCell(c, object);
+      if (!cell || cell->grid)
+        return c.emitError() << "a branch that a run decides can give only numbers, and tensors "
+                                "that are not quantized";
+      values.push_back(cell->value);
+      areNumbers.push_back(cell->isNumber);
+    }
+    return values;
+  };
+  std::shared_ptr<Cell> truth = toCell(c, condition);
+  if (!truth)
+    return c.emitError() << "expected a condition";
+  compose::Results results = compose::branch(
+      c, c.cast(truth->value, draft.builder.getI1Type()), [&] { return buildSide(true); },
+      [&] { return buildSide(false); });
+  if (failed(results) || failed(c.finish()))
+    return failure();
+  List objects;
+  for (auto [value, isNumber] : llvm::zip(*results, areNumbers))
+    objects.emplace_back(std::make_shared<Cell>(Cell{value, std::nullopt, isNumber}));
+  return objects;
 }
 
 LogicalResult Program::require(Location loc, const Object &condition, const Twine &message) {

@@ -29,6 +29,10 @@ public:
   std::optional<Tensor> peek(Value value) const;
   void writeState(Composer &c, const Path &path, Value value);
 
+  /// Follows both sides of a branch, and returns the tensors of the one that a run takes. `follow`
+  /// is told whether the condition holds.
+  FailureOr<List> branch(Location loc, const Object &condition,
+                         function_ref<FailureOr<List>(bool)> follow);
   /// Has each run check that a boolean holds.
   LogicalResult require(Location loc, const Object &condition, const Twine &message);
   /// Notes a node at which PyTorch would stop, because floats and quantized tensors meet.

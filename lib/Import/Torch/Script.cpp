@@ -1,6 +1,7 @@
 #include "Script.h"
 
 #include "StateDict.h"
+#include "llvm/ADT/SetOperations.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -282,8 +283,58 @@ FailureOr<Dim> ScriptRunner::evaluateCondition(const Syntax &expression, Variabl
     value = callGlobal("bool", {{*value}});
   if (succeeded(value) && value->get<Truth>())
     return value->get<Truth>()->value;
-  return emitError() << "control flow depends on tensor values; use torch.where, or save the path "
-                        "that your inputs take with torch.jit.trace";
+  if (failed(value) || !value->getShared<Cell>())
+    return emitError() << "expected a condition";
+  Composer c(program.draft, program.draft.locate("code of '" + place + "'"));
+  return Dim::min(c.bindSize(value->getShared<Cell>()->value, "condition"), 1);
+}
+
+static void collectAssigned(const Syntax &syntax, bool isTarget, std::set<std::string> &names) {
+  if (isTarget && syntax.kind == Kind::Name)
+    names.insert(syntax.text);
+  for (auto [index, child] : llvm::enumerate(syntax.children))
+    collectAssigned(
+        child, syntax.kind == Kind::Assign ? index == 0 : isTarget && syntax.kind == Kind::List,
+        names);
+}
+
+/// What could be changed in place: each tensor's count of writes, and each list's length.
+static SmallVector<int64_t> takeFingerprint(const Variables &variables) {
+  SmallVector<int64_t> marks;
+  for (const Object &object : llvm::make_second_range(variables))
+    marks.push_back(object.getShared<Cell>() ? *object.getShared<Cell>()->writes
+                                             : llvm::size(object.getItems()));
+  return marks;
+}
+
+/// In saved code, the results of an `if` are the names that both its sides assign.
+LogicalResult ScriptRunner::executeBothSides(const Syntax &statement, const Dim &condition,
+                                             Variables &variables) {
+  std::set<std::string> names, others;
+  collectAssigned(statement.children[1], /*isTarget=*/false, names);
+  collectAssigned(statement.children[2], /*isTarget=*/false, others);
+  llvm::set_intersect(names, others);
+  SmallVector<int64_t> before = takeFingerprint(variables);
+  FailureOr<List> results = program.branch(
+      program.draft.locate("code of '" + place + "'"), Truth{condition},
+      [&](bool holds) -> FailureOr<List> {
+        Variables own = variables;
+        Outcome outcome = execute(statement.children[holds ? 1 : 2], own);
+        if (failed(outcome))
+          return failure();
+        if (*outcome || takeFingerprint(variables) != before)
+          return emitError()
+                 << "a branch that a run decides cannot change a tensor or a list in place";
+        List values;
+        for (const std::string &name : names)
+          values.push_back(own.lookup(name));
+        return values;
+      });
+  if (failed(results))
+    return failure();
+  for (auto [name, value] : llvm::zip(names, *results))
+    variables[name] = value;
+  return success();
 }
 
 static bool raises(const Syntax &block) {
@@ -300,10 +351,11 @@ ScriptRunner::Outcome ScriptRunner::executeIf(const Syntax &statement, Variables
   if (condition->getConstant())
     return execute(*condition != 0 ? then : otherwise, variables);
   if (!raises(then) && !raises(otherwise))
-    return emitError() << "control flow depends on an open size; fix that size with --input-shape";
+    return failed(executeBothSides(statement, *condition, variables)) ? Outcome(failure())
+                                                                      : std::optional<Object>();
   if (failed(program.require(program.draft.locate("code of '" + place + "'"),
                              Truth{raises(then) ? 1 - *condition : *condition},
-                             "the model raises an exception for these sizes")))
+                             "the model raises an exception for these inputs")))
     return failure();
   return execute(raises(then) ? otherwise : then, variables);
 }

@@ -38,6 +38,8 @@ private:
   FailureOr<Object> callFunction(const Syntax &function, Arguments arguments);
   Outcome execute(const Syntax &statement, Variables &variables);
   Outcome executeIf(const Syntax &statement, Variables &variables);
+  LogicalResult executeBothSides(const Syntax &statement, const Dim &condition,
+                                 Variables &variables);
   Outcome executeLoop(const Syntax &loop, Variables &variables);
   LogicalResult assign(const Syntax &target, const Object &value, Variables &variables);
 

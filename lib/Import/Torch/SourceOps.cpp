@@ -78,6 +78,9 @@ static Object countBetween(Call &call) {
   double step = call.getFloat("step");
   SizeEvaluator &sizes = call.getDraft().sizes;
   std::optional<Dim> count = sizes.countSteps(call.getReal("end") - call.getReal("start"), step);
+  if (!count && start.getElement().isInteger() && call.get("step").getInt() && step != 0)
+    if (std::optional<Dims> span = call.readSizes((end - start).cast(call.getI64Type())))
+      count = Dim::countSteps(0, product(*span), call.getInt("step"));
   if (!call.check(count.has_value(),
                   "expected ends that follow exactly from the sizes of the inputs, "
                   "and a step such as 2 or 0.25 that floats hold exactly"))

@@ -17,7 +17,8 @@ def grouped(folder, attributes, rest="", is_packed=False):
         ({parts}, keys, values, lasts, total{rest})"""
     past = f"float[b,{GROUPS},p,{WIDTH}]"
     inputs = f"""float[b,n,{HEADS * WIDTH}] q, float[b,n,{GROUPS * WIDTH}] k,
-        float[b,n,{GROUPS * WIDTH}] v, {past} keys, {past} values, int32[b] lasts, int64[b,t] mask"""
+        float[b,n,{GROUPS * WIDTH}] v, {past} keys, {past} values,
+        int32[b] lasts, int64[b,t] mask"""
     return with_weights(build(folder, inputs, "", nodes), **TABLES, sinks=normal(HEADS))
 
 

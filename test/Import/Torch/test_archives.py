@@ -141,11 +141,6 @@ def test_missing_input_types():
     assert "for 'ids' pass --input-shape" in refusal(FOLDER / "tagger-scripted.pt")
 
 
-class Branching(nn.Module):
-    def forward(self, x):
-        return -x if bool(x.sum() > 0) else x
-
-
 class BranchingOnSize(nn.Module):
     def forward(self, x):
         assert x.size(0) < 5
@@ -165,20 +160,11 @@ class Counting(nn.Module):
         return x * self.calls
 
 
-class Conditional(nn.Module):
-    def forward(self, x):
-        return torch.cond(x.sum() > 0, torch.neg, torch.abs, (x,))
-
-
 def test_control_flow_and_state_that_changes(tmp_path):
     path, flags = tmp_path / "model.pt", ["--input-shape", "f32:n,m"]
-    for module, cause in [
-        (Branching(), "control flow depends on tensor values; use torch.where"),
-        (BranchingOnSize(), "control flow depends on an open size"),
-    ]:
-        script(module).save(str(path))
-        assert cause in refusal(path, *flags)
-    program = compiled(path, "native", "--input-shape", "f32:n,3")
+    script(BranchingOnSize()).save(str(path))
+    program = compiled(path, "native", *flags)
+    assert program(np.ones((4, 2), np.float32))[0].tolist() == [[4] * 2] * 4
     assert program(np.ones((4, 3), np.float32))[0].tolist() == [[-4] * 3] * 4
     assert "raises an exception" in program.refusal(np.ones((5, 3), np.float32))
 
@@ -187,9 +173,6 @@ def test_control_flow_and_state_that_changes(tmp_path):
         "'model.calls' changes while the model runs"
         in quantc("inspect", path, *flags, status=1).stderr
     )
-    with warnings.catch_warnings(action="ignore"):
-        torch.export.save(torch.export.export(Conditional(), (torch.ones(2),)), path)
-    assert "control flow depends on tensor values" in refusal(path)
 
 
 class Extending(nn.Module):

@@ -171,8 +171,6 @@ def stale_view(x):
     [
         (stale_view, "may share memory with one that was changed in place"),
         (lambda x: x.to(torch.float32, copy=True).add_(1) * x, "may share memory"),
-        (lambda x: x[x > 0], "a boolean index gives a size that depends on tensor values"),
-        (lambda x: x[x[:, 0].to(torch.uint8)], "a boolean index"),
         (lambda x: x.double(), "dtype 7 is not supported"),
         (lambda x: x.acosh(), "operator aten::acosh is not supported"),
         (lambda x: f.dropout(x, 0.5, True), "call model.eval()"),

@@ -1,0 +1,210 @@
+"""`--generate`, from the commands and from Python."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import decoders
+import quantc as package
+from decoders import CONTEXT, VOCABULARY
+from harness import ARM_CPUS, BIN, call, compiled, quantc
+from onnx_text import run_reference
+
+PROMPT = np.random.default_rng(0).integers(VOCABULARY, size=140).tolist()
+
+
+def make_generator(source, folder, *flags):
+    quantc("compile", source, "--generate", *flags, "-o", folder / "generator.so")
+    return package.Generator(folder / "generator.so", threads=2)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return decoders.write_int4(tmp_path_factory.mktemp("int4"))
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return make_generator(folder, folder)
+
+
+def after(model, *pieces):
+    state = model.start()
+    for piece in pieces:
+        state.append(piece)
+    return state
+
+
+def test_logits_are_onnx_runtime_s(folder, model):
+    ids, past = np.int64([PROMPT[:9]]), np.zeros((1, 2, 0, 16), np.float32)
+    logits, *_ = run_reference(folder / "model.onnx", ids, np.ones_like(ids), past, past)
+    np.testing.assert_allclose(after(model, PROMPT[:9]).logits, logits[0, -1], atol=1e-4)
+
+
+def test_pieces_and_threads_change_no_bit(folder, model):
+    expected = after(model, PROMPT).logits.tobytes()
+    assert after(model, *([each] for each in PROMPT)).logits.tobytes() == expected
+    assert after(model, PROMPT[:3], [], PROMPT[3:]).logits.tobytes() == expected
+    for threads in 1, 5:
+        other = package.Generator(folder / "generator.so", threads=threads)
+        assert after(other, PROMPT).logits.tobytes() == expected
+
+
+def test_each_target_gives_the_same_logits(folder, model, tmp_path, product_target):
+    """An AArch64 target keeps its layouts here, and runs its own instructions in the next test."""
+    other = make_generator(folder, tmp_path, "--emulate", "--target", product_target)
+    assert after(other, PROMPT[:21]).logits.tobytes() == after(model, PROMPT[:21]).logits.tobytes()
+
+
+@pytest.mark.parametrize("target", ["native", *ARM_CPUS])
+def test_the_runner_decodes_greedily(folder, model, tmp_path, target):
+    stored = tmp_path / "generator.mlirbc"
+    quantc("compile", folder, "--generate", "--emit", "qc", "-o", stored)
+    program = compiled(stored, target, "--generate", checked=True)
+    np.save(tmp_path / "ids.npy", PROMPT[:11])
+    flags = "--prompt", tmp_path / "ids.npy", "--tokens", 6, "--output-dir", tmp_path
+    rates = json.loads(call(*program.command, *flags).stdout.splitlines()[-1])
+    assert rates["prompt_tokens_per_s"] > 0 and rates["tokens_per_s"] > 0
+    expected = np.int64(list(model.generate(PROMPT[:11], max_tokens=6)))
+    np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), expected, strict=True)
+
+
+def test_the_cache_is_not_copied_and_one_row_meets_the_head(folder):
+    plan = quantc("compile", folder, "--generate", "--emit", "kernels", "-o", "-").stdout
+    assert f"plan.nest <1, {VOCABULARY}>" in plan and f"<new, {VOCABULARY}>" not in plan
+    assert "plan.if" not in plan and "<2, 16 * past>" not in plan
+
+
+def test_rewind_copy_and_reset(model):
+    state = after(model, PROMPT[:20])
+    twin, expected = state.copy(), after(model, PROMPT[:20], [1]).logits
+    np.testing.assert_array_equal(twin.logits, state.logits)
+    state.rewind(5)
+    assert state.tokens == PROMPT[:5] and state.logits.size == 0
+    state.append([7, 8])
+    twin.append([1])
+    np.testing.assert_array_equal(twin.logits, expected)
+    np.testing.assert_array_equal(state.logits, after(model, PROMPT[:5], [7, 8]).logits)
+    with pytest.raises(package.RunError, match="no 8 tokens"):
+        state.rewind(8)
+    state.reset()
+    with pytest.raises(package.RunError, match="no logits"):
+        state.sample()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words"),
+    [([1, VOCABULARY], "vocabulary"), ([-1], "vocabulary"), ([1] * CONTEXT, "context is full")],
+)
+def test_bad_tokens_leave_the_state_as_it_was(model, tokens, words):
+    state = after(model, [5])
+    with pytest.raises(package.RunError, match=words):
+        state.append(tokens)
+    np.testing.assert_array_equal(state.logits, after(model, [5]).logits)
+    state.append([6])
+    np.testing.assert_array_equal(state.logits, after(model, [5, 6]).logits)
+
+
+def test_generation_ends_at_a_stop_or_with_the_context(model):
+    tokens = list(model.generate(PROMPT))
+    assert len(tokens) == CONTEXT - len(PROMPT)
+    state = model.start()
+    assert list(model.generate(PROMPT, state=state, stop=[tokens[0]])) == []
+    assert state.tokens == [*PROMPT, tokens[0]]
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 1), (5, 1), (0, 0.3), (20, 0.5)])
+def test_samples_follow_the_distribution(model, top_k, top_p):
+    state, temperature, count = after(model, [3]), 1.5, 20000
+    weights = np.exp(np.float64(state.logits) / temperature)
+    order = np.argsort(-weights)[: top_k or None]
+    shares = np.cumsum(weights[order]) / weights[order].sum()
+    kept = order[: np.searchsorted(shares, top_p) + 1]
+    draws = [state.sample(temperature, top_k, top_p, seed) for seed in range(count)]
+    assert set(draws) <= set(kept) and draws[7] == state.sample(temperature, top_k, top_p, 7)
+    seen = np.bincount(draws, minlength=VOCABULARY)[kept] / count
+    np.testing.assert_allclose(seen, weights[kept] / weights[kept].sum(), atol=0.015)
+
+
+def test_text_streams_through_a_tokenizer(folder, model, tmp_path):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(VOCABULARY)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    writer = package.Generator(folder / "generator.so", tmp_path / "tokenizer.json")
+    words = "".join(writer.stream("w4 w9", max_tokens=5)).split()
+    assert words == [f"w{token}" for token in model.generate([4, 9], max_tokens=5)]
+    with pytest.raises(package.RunError, match="no token"):
+        next(writer.stream("w4", stop=["<end>"]))
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_an_encoder_runs_once_for_all_steps(tmp_path, is_merged):
+    (parts := tmp_path / "parts").mkdir()
+    model = make_generator(decoders.write_translator(tmp_path, is_merged), tmp_path)
+    decoders.write_translator(parts, is_merged=False)
+    assert model.context_length == 40 and [port.name for port in model.inputs] == ["input_ids"]
+    for source in np.int64([PROMPT[:7]]), np.int64([PROMPT[7:10]]):
+        (hidden,) = run_reference(parts / "encoder_model.onnx", source, np.ones_like(source))
+        logits, *_ = run_reference(parts / "decoder_model.onnx", np.int64([PROMPT[:6]]), hidden)
+        state = model.start(source)
+        state.append(PROMPT[:3])
+        np.testing.assert_allclose(state.logits, logits[0, 2], atol=1e-4)
+        state = state.copy()
+        state.append(PROMPT[3:6])
+        np.testing.assert_allclose(state.logits, logits[0, 5], atol=1e-4)
+
+
+def test_a_state_of_another_model_is_refused(model, tmp_path):
+    other = make_generator(decoders.write_translator(tmp_path, is_merged=True), tmp_path)
+    state = after(model, [1])
+    own, state._contexts, own_api, state._api = (
+        state._contexts,
+        other._contexts,
+        state._api,
+        other._api,
+    )
+    with pytest.raises(package.RunError, match="another model"):
+        state.append([2])
+    state._contexts, state._api = own, own_api
+    state.append([2])
+    assert state.tokens == [1, 2]
+
+
+@pytest.mark.parametrize("part", ["encoder_model.onnx", "decoder_with_past_model.onnx"])
+def test_a_missing_part_is_named(tmp_path, part):
+    (decoders.write_translator(tmp_path, is_merged=False) / part).unlink()
+    done = quantc("compile", tmp_path, "--generate", "-o", tmp_path / "a.so", status=1)
+    assert f"lacks '{part}'" in done.stderr
+
+
+def write_summer(folder, update):
+    graph = f"""(int64[1,n] input_ids, float[1,p,4] memory) => (logits, kept) <int64[1] one = {{1}}>
+        {{ x = Gather(table, input_ids) all = Concat<axis=1>(memory, x) kept = {update}(all)
+        logits = ReduceSum(all, one) }}"""
+    return decoders.save(folder, "summer.onnx", graph, table=np.eye(4, dtype=np.float32))
+
+
+def test_a_flag_pairs_other_names(tmp_path):
+    path, output = write_summer(tmp_path, "Identity"), ("-o", tmp_path / "a.so")
+    assert "--state" in quantc("compile", path, "--generate", *output, status=1).stderr
+    model = make_generator(path, tmp_path, "--state", "memory=kept", "--context", 9)
+    assert after(model, [1, 1], [3]).logits.tolist() == [0, 2, 0, 1] and model.context_length == 9
+
+
+def test_a_past_that_changes_cannot_grow_in_place(tmp_path):
+    flags = "--generate", "--state", "memory=kept", "-o", tmp_path / "a.so"
+    done = quantc("compile", write_summer(tmp_path, "Neg"), *flags, status=1)
+    assert "cannot grow in place" in done.stderr
+
+
+def test_each_kind_of_library_says_how_it_runs(folder, model, tmp_path):
+    assert "--prompt" in call(BIN / "quantc-run", folder / "generator.so", status=1).stderr
+    with pytest.raises(package.RunError, match="Generator"):
+        package.load(folder / "generator.so")
+    onnx.save(onnx.load(folder / "model.onnx"), tmp_path / "plain.onnx")
+    with pytest.raises(package.RunError, match="--generate"):
+        package.Generator(compiled(tmp_path / "plain.onnx").command[-1])
