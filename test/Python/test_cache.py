@@ -1,16 +1,20 @@
 """The cache's bound and its command, and the flags of QUANTC_FLAGS."""
 
+import hashlib
 import io
 import os
 import sys
+from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 
 import float_models
 import harness
 import quantc
-from onnx_text import save
+from onnx_text import parse, save
+from quantc import _hashes
 from quantc.__main__ import main
 
 
@@ -47,6 +51,44 @@ def test_the_least_recently_used_goes_first(tmp_path, cache, monkeypatch, capsys
     assert main(["cache", "clear"]) == 0
     assert [path.name for path in cache.rglob("*")] == ["mine", "other.so"]
     assert session.run(None, {"x": [1]})[0] == -1
+
+
+def test_a_remembered_hash_lasts_only_until_the_file_changes(tmp_path, cache, monkeypatch):
+    cache.mkdir()
+    (path := tmp_path / "large").write_bytes(content := bytes(1 << 20))
+    digest = mock.Mock(wraps=hashlib.file_digest)
+    monkeypatch.setattr(hashlib, "file_digest", digest)
+
+    def is_read():
+        digest.reset_mock()
+        assert _hashes.hash_file(path) == hashlib.sha256(content).hexdigest()
+        return digest.called
+
+    monkeypatch.setattr(_hashes, "_MIN_REMEMBERED_AGE_SECONDS", 3600)
+    assert [is_read(), is_read()] == [True, True]
+    monkeypatch.setattr(_hashes, "_MIN_REMEMBERED_AGE_SECONDS", 0)
+    assert [is_read(), is_read()] == [True, False]
+    (record,) = cache.iterdir()
+    record.write_text("0000" + record.read_text()[4:])
+    assert [is_read(), is_read()] == [True, False]
+
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_bytes(content := b"\1" * len(content))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert is_read()
+    assert main(["cache", "clear"]) == 0
+    assert not list(cache.iterdir())
+
+
+def test_a_warning_names_the_model_and_the_programs_line(tmp_path):
+    model = parse("(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }")
+    weights = np.full((64, 64), 1e-40, np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "tiny.onnx")
+    with pytest.warns(quantc.CompileWarning, match=r"^tiny\.onnx: .*subnormal") as seen:
+        quantc.InferenceSession(tmp_path / "tiny.onnx")
+    assert [each.filename for each in seen] == [__file__]
 
 
 def test_a_terminal_is_shown_only_the_first_compile(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """`python -m quantc`, and patch_onnxruntime. A patch lasts, so each test has its own process."""
 
+import shutil
 import sys
 
 import pytest
@@ -61,6 +62,20 @@ sys.exit(3)"""
     plain = run(code, *launch, "-h", "a b", status=3)
     patched = run(code, "-m", "quantc", *launch, "-h", "a b", status=3)
     assert (patched.stdout, plain.stderr, patched.stderr) == (plain.stdout, "False\n", "True\n")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_folder_or_a_zip_file(run, tmp_path, packed):
+    (app := tmp_path / "app").mkdir()
+    (app / "__main__.py").write_text(PRELUDE + "print(negates())")
+    path = shutil.make_archive(app, "zip", app) if packed else app
+    assert run("", "-m", "quantc", path).stdout == "True\n"
+
+
+def test_the_program_is_the_first_to_import_numpy(run, tmp_path):
+    """It may set the number of threads before that."""
+    (tmp_path / "first.py").write_text("import sys; print('numpy' in sys.modules)")
+    assert run("", "-m", "quantc", "first.py").stdout == "False\n"
 
 
 def test_subclasses_earlier_imports_and_bindings(run):

@@ -3,13 +3,12 @@ python -m quantc -m MODULE [ARG...]   in place of ONNX Runtime's
 python -m quantc cache list | fill MODEL... | clear
 """
 
+import pkgutil
 import runpy
 import sys
 import types
-import zipfile
 from pathlib import Path
 
-from ._cache_command import run_cache_command
 from ._patch import patch_onnxruntime
 
 _EXIT_USAGE = 2
@@ -36,7 +35,8 @@ def _run_module(name: str, *, sets_argv: bool) -> None:
 
 
 def _run_script(path: Path) -> None:
-    is_package = path.is_dir() or zipfile.is_zipfile(path)
+    # A folder or a zip file.
+    is_package = pkgutil.get_importer(str(path)) is not None
     if not sys.flags.safe_path:
         del sys.path[0]
     if is_package:
@@ -56,6 +56,8 @@ def main(words: list[str]) -> int:
         case ["-h" | "--help"]:
             print(__doc__, end="")
         case ["cache", *rest]:
+            from ._cache_command import run_cache_command  # Imports NumPy.
+
             return run_cache_command(rest)
         case ["-m", module, *rest]:
             patch_onnxruntime()

@@ -10,12 +10,11 @@ import contextlib
 import errno
 import fcntl
 import functools
-import hashlib
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ._cache_folder import find_root, mark_used, read_limit, trim
@@ -28,20 +27,12 @@ from ._compiler import (
 )
 from ._errors import warn_caller
 from ._flags import Flag, compile_with_those_that_apply, parse_flags
+from ._hashes import hash_file, hash_texts
 from ._library import read_note
 from ._model import Model, load
 from ._progress import showing_progress
 
 _FLAGS_WITH_FILES = ("quantized-state-dict", "example-input")
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _hash_texts(texts: Iterable[str]) -> str:
-    return hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()[:32]
 
 
 def _describe_build(
@@ -58,7 +49,7 @@ def _describe_build(
         )
     compiler, native = describe_compiler()
     key = [compiler, *map(str, required), "optional", *map(str, optional)]
-    key += [_hash_file(flag.file) for flag in flags if flag.file]
+    key += [hash_file(flag.file) for flag in flags if flag.file]
     if targets := [flag.setting for flag in flags if flag.name == "target"]:
         is_portable = "native" not in "".join(targets) and Flag("emulate") not in flags
         return key if is_portable else [*key, native], []
@@ -87,8 +78,8 @@ def _find_library(folder: Path, source: Path) -> Path | None:
     """Writes nothing and takes no lock, so it works in a folder that is read-only."""
     try:
         names = json.loads((folder / "side_files.json").read_bytes())
-        key = _hash_texts(_hash_file(source.parent / name) for name in names)
-        return next((x for x in folder.glob(f"{key}-*.so") if x.stem.endswith(_hash_file(x))), None)
+        key = hash_texts(hash_file(source.parent / name) for name in names)
+        return next((x for x in folder.glob(f"{key}-*.so") if x.stem.endswith(hash_file(x))), None)
     except (OSError, ValueError, TypeError):
         return None
 
@@ -96,11 +87,11 @@ def _find_library(folder: Path, source: Path) -> Path | None:
 def _add_library(folder: Path, library: Path) -> Path:
     """A damaged library has the name of the whole one, which so replaces it."""
     _, *side_files = _read_sources(library)
-    key = _hash_texts(each["sha256"] for each in side_files)
+    key = hash_texts(each["sha256"] for each in side_files)
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         staged = Path(shutil.copy(library, staging))
         (folder / "side_files.json").write_text(json.dumps([each["name"] for each in side_files]))
-        added = folder / f"{key}-{_hash_file(staged)}.so"
+        added = folder / f"{key}-{hash_file(staged)}.so"
         if notes := _read_notes(library):
             added.with_suffix(".notes").write_text("\n".join(notes))
         return staged.rename(added)
@@ -146,7 +137,7 @@ def load_cached(
     source: Path, required: Sequence[Flag], optional: Sequence[Flag], threads: int
 ) -> Model:
     """A cache that cannot be used costs a warning, and a compile each time."""
-    content = _hash_file(source)
+    content = hash_file(source)
     key, target = _describe_build(required, optional)
     with tempfile.TemporaryDirectory(prefix="quantc-") as temporary:
 
@@ -154,18 +145,18 @@ def load_cached(
         def build() -> Path:
             library = Path(temporary, "model.so")
             with showing_progress(f"compiling {source.name!r} for its first use"):
-                notes = compile_with_those_that_apply(
+                notes, warnings = compile_with_those_that_apply(
                     source, [*required, *target], optional, library
                 )
+            for warning in warnings:
+                warn_caller(f"{source.name}: {warning}", CompileWarning)
             if _read_sources(library)[0]["sha256"] != content:
                 raise CompileError(f"{source} changed while it was compiled")
             library.with_suffix(".notes").write_text("\n".join(notes))
             return library
 
         try:
-            library = _find_or_add_library(
-                find_root() / _hash_texts([content, *key]), source, build
-            )
+            library = _find_or_add_library(find_root() / hash_texts([content, *key]), source, build)
             mark_used(library)
             return _load(library, source.name, threads)
         except OSError as error:

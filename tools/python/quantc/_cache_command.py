@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._cache_folder import find_root, list_entries, read_limit, trim
+from ._cache_folder import clear, find_root, list_entries, read_limit
 from ._compiler import CompileError
 from ._library import RunError, read_note
 from ._session import InferenceSession
@@ -60,7 +60,7 @@ def run_cache_command(words: Sequence[str]) -> int:
         if arguments.action == "list":
             _list()
         else:
-            trim(0)
+            clear()
     except (CompileError, OSError) as error:
         print(f"quantc: error: {error}", file=sys.stderr)
         return 1

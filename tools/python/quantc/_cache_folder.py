@@ -16,6 +16,8 @@ from ._compiler import ArgumentError
 _DEFAULT_LIMIT = "10G"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _FOLDER_PATTERN = "[0-9a-f]" * 32
+# The files of `_hashes`.
+RECORD_PATTERN = "remembered-hash-??"
 
 
 @dataclass(frozen=True, order=True)
@@ -79,3 +81,9 @@ def trim(limit: int, keep: Path | None = None) -> None:
                 entry.library.with_suffix(suffix).unlink(missing_ok=True)
             excess -= entry.bytes
     _remove_empty_folders()
+
+
+def clear() -> None:
+    trim(0)
+    for record in find_root().glob(RECORD_PATTERN):
+        record.unlink(missing_ok=True)

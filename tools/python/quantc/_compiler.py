@@ -1,5 +1,6 @@
 """Runs the quantc program on a file, or on a live model that it saves."""
 
+import csv
 import functools
 import os
 import shutil
@@ -7,7 +8,6 @@ import signal
 import subprocess
 import tempfile
 import warnings
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,12 @@ def find_program() -> Path:
     """The one that came with this package, in a checkout or a wheel, or else the one on PATH."""
     package = Path(__file__).resolve().parent
     candidates = [package / "../../../build/bin/quantc"]
-    for wheel in metadata.distributions(name="quantc", path=[str(package.parent)]):
-        candidates += [Path(str(x.locate())) for x in wheel.files or () if x.name == "quantc"]
+    # Importing importlib.metadata would take longer than all the rest of a small session's start.
+    for record in package.parent.glob("quantc-*.dist-info/RECORD"):
+        names = [row[0] for row in csv.reader(record.read_text("utf-8").splitlines()) if row]
+        candidates += [package.parent / name for name in names if name.endswith("/quantc")]
+        # `pip install --target` moves the programs here, and does not record that.
+        candidates.append(package.parent / "bin/quantc")
     program = next(filter(Path.is_file, candidates), None) or shutil.which("quantc")
     if not program:
         raise CompileError("the quantc program is not on PATH")
@@ -56,11 +60,22 @@ def _call_program(*words: str | Path, hiding: str = "") -> tuple[str, str]:
     return done.stdout, messages
 
 
+def collect_warnings(command: str, source: Path, *flags: str | Path) -> list[str]:
+    """Runs the compiler, and returns its warnings."""
+    _, messages = _call_program(command, source, *flags, hiding=f"{source}: ")
+    return [line.removeprefix("warning: ") for line in messages.splitlines()]
+
+
 def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
     """Its warnings point at the caller's caller."""
-    _, messages = _call_program(command, source, *flags, hiding=f"{source}: ")
-    for line in messages.splitlines():
-        warnings.warn(line.removeprefix("warning: "), CompileWarning, stacklevel=3)
+    for warning in collect_warnings(command, source, *flags):
+        warnings.warn(warning, CompileWarning, stacklevel=3)
+
+
+@functools.cache
+def _ask_version(program: Path, changed: int) -> str:
+    """The arguments only key the cache."""
+    return _call_program("--version")[0]
 
 
 def describe_compiler() -> tuple[str, str]:
@@ -68,25 +83,26 @@ def describe_compiler() -> tuple[str, str]:
 
     Two builds may share a version. A container's image keeps only whole seconds of a time.
     """
-    build = find_program().stat()
-    version, _, native = _call_program("--version")[0].partition("native target:")
+    build = (program := find_program()).stat()
+    version, _, native = _ask_version(program, build.st_ctime_ns).partition("native target:")
     return f"{version} {build.st_size} {int(build.st_mtime)}", native.strip()
 
 
 @functools.cache
-def _find_usable_target(cap: str | None) -> str:
+def _find_usable_target(family: str, cap: str | None) -> str:
     """The runtime's own choice among all targets, in this process. `cap` only keys the cache."""
     with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
         source, library = Path(folder, "empty.mlir"), Path(folder, "empty.so")
         source.write_text(_EMPTY_MODEL)
-        run_compiler("compile", source, "--target=x86-64", "-o", library)
+        run_compiler("compile", source, f"--target={family}", "-o", library)
         return load(library, threads=1).target
 
 
 def lower_to_usable(native: str) -> str:
     """QUANTC_MAX_TARGET, or Linux's refusal of AMX, can put the native target out of reach."""
     cap = os.environ.get("QUANTC_MAX_TARGET")
-    return _find_usable_target(cap) if cap or native == "x86-amx" else native
+    family = "aarch64" if native.startswith("aarch64") else "x86-64"
+    return _find_usable_target(family, cap) if cap or native == "x86-amx" else native
 
 
 def make_target_flag(target: str) -> str:

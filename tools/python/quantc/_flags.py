@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._compiler import ArgumentError, CompileError, run_compiler
+from ._compiler import ArgumentError, CompileError, collect_warnings
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,17 @@ def _find_culprit(message: str, flags: Sequence[Flag]) -> Flag:
 
 def compile_with_those_that_apply(
     source: Path, required: Sequence[Flag], optional: Sequence[Flag], library: Path
-) -> list[str]:
-    """Returns a note on each optional flag that was passed over. A misspelled flag is an error."""
+) -> tuple[list[str], list[str]]:
+    """Returns a note on each optional flag that was passed over, and the compiler's warnings.
+
+    A misspelled flag is an error.
+    """
     kept = list(optional)
     notes: list[str] = []
     while True:
         try:
-            run_compiler("compile", source, *map(str, [*required, *kept]), "-o", library)
-            return notes
+            words = map(str, [*required, *kept])
+            return notes, collect_warnings("compile", source, *words, "-o", library)
         except ArgumentError:
             raise
         except CompileError as error:

@@ -2,14 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ._startup._quantc_import_hook import when_imported
-from ._takeover import take_over
+
+
+def _take_over(onnxruntime: Any) -> None:
+    from ._takeover import take_over  # Imports NumPy, which is the program's to do first.
+
+    take_over(onnxruntime)
 
 
 def patch_onnxruntime() -> None:
     """Sessions that are made from here on are quantc's. See docs/python.md."""
-    when_imported(take_over)
+    when_imported(_take_over)
     folder = str(Path(__file__).resolve().with_name("_startup"))
     paths = os.environ.get("PYTHONPATH", "")
     if folder not in paths.split(os.pathsep):
