@@ -18,11 +18,18 @@ include_directories(include ${PROJECT_BINARY_DIR}/include python-free-runtime/in
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 # The interpreter must round where the source says, so the C++ compiler may not fuse operations.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # As on x86-64, so that the compiler writes the same bytes on both.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fsigned-char>)
+endif()
 add_link_options(-fuse-ld=lld)
 
 add_subdirectory(python-free-runtime)
 add_subdirectory(include/quantc)
 add_subdirectory(lib)
 add_subdirectory(tools)
-add_subdirectory(test)
+# Building the tests runs the compiler.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(test)
+endif()
 include(tools/cmake/Packaging.cmake)

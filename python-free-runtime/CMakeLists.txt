@@ -24,6 +24,10 @@ foreach(arch x86_64 aarch64)
     SUFFIX .o RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_options(runtime-${arch} PRIVATE --target=${arch}-linux-gnu
     -fPIC -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -fno-addrsig)
+  if(CMAKE_SYSROOT)
+    # A cross build takes the same headers as any other, and so gets the same bytes.
+    target_compile_options(runtime-${arch} PRIVATE --sysroot=)
+  endif()
   target_link_options(runtime-${arch} PRIVATE --target=${arch}-linux-gnu
     -r -nostdlib LINKER:--build-id=none)
   add_custom_command(TARGET runtime-${arch} POST_BUILD VERBATIM

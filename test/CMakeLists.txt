@@ -26,9 +26,11 @@ endforeach()
 target_compile_options(quantc-run-guarded-aarch64 PRIVATE --target=aarch64-linux-gnu)
 target_link_options(quantc-run-guarded-aarch64 PRIVATE --target=aarch64-linux-gnu)
 
-add_library(amx-trap MODULE Runtime/amx_trap.c)
-target_compile_definitions(amx-trap PRIVATE _GNU_SOURCE)
-set_target_properties(amx-trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(amx-trap MODULE Runtime/amx_trap.c)
+  target_compile_definitions(amx-trap PRIVATE _GNU_SOURCE)
+  set_target_properties(amx-trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()
 
 # Only the fuzz preset links these. Others compile them, so that they keep up with the code.
 foreach(parser archive npy onnx)

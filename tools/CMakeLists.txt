@@ -1,7 +1,10 @@
+add_library(QuantcOldGlibc OBJECT old-glibc/functions.c)
+target_compile_definitions(QuantcOldGlibc PRIVATE _GNU_SOURCE)
+
 function(quantc_add_tool name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE QuantcOldGlibc ${ARGN})
   target_precompile_headers(${name} REUSE_FROM QuantcDialect)
 endfunction()
 

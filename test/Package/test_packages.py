@@ -1,6 +1,7 @@
 """What `tools/dev package` wrote. Run these with `tools/dev test -m packages`."""
 
 import os
+import platform
 import re
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from harness import ROOT, call
 from manual import EXAMPLE
+from wheels import check_tag
 
 pytestmark = pytest.mark.packages
 DIST = ROOT / "build/dist"
@@ -38,6 +40,11 @@ def test_the_wheel(tmp_path):
     environment = {"PATH": os.defpath, "HOME": str(tmp_path)}
     done = call(prefix / "bin/python", "-c", SCRIPT, EXAMPLE / "classifier.mlir", env=environment)
     assert done.stdout == f"{prefix / 'bin/quantc'} 0\n"
+
+
+def test_auditwheel_confirms_the_wheels_tag():
+    (wheel,) = DIST.glob("*.whl")
+    check_tag(wheel, platform.machine())
 
 
 def test_the_debian_package(tmp_path):

@@ -1,6 +1,7 @@
 """Follows the manual as a new user would, with MiniLM. It needs root, for chroot.
 
-The wheel and the Debian package go into a fresh Debian 12 that has no LLVM and no compiler.
+The wheel and the Debian package go into a fresh Debian 12 that has no LLVM and no compiler. The
+check on glibc 2.34 needs micromamba.
 """
 
 import argparse
@@ -100,6 +101,26 @@ class Trial:
         ]
         return not tools and all(map(self.gives_the_same_bits, (with_deb, with_wheel)))
 
+    def old_glibc(self) -> bool:
+        """The wheel, in a root whose only C library is the oldest that its tag admits."""
+        root, (wheel,) = self.folder / "old", (CHECKOUT / "build/dist").glob("*.whl")
+        folder = self.make_workplace(root / "wheel")
+        packages = "sysroot_linux-64=2.34", "python=3.11", "pip", "bash", "libstdcxx"
+        output_of(
+            "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder / "env", *packages
+        )
+        (root / "lib64").symlink_to("wheel/env/x86_64-conda-linux-gnu/sysroot/lib64")
+        for name in "proc", "tmp", "dev":
+            (root / name).mkdir()
+        (root / "dev/null").touch()
+        output_of(sys.executable, "-m", "pip", "download", "--dest", folder, wheel)
+        script = f"""python -c "import os; assert os.confstr('CS_GNU_LIBC_VERSION') == 'glibc 2.34'"
+            python -m pip install --no-index --find-links . quantc
+            export LD_LIBRARY_PATH=$PWD/env/lib  # NumPy needs libstdc++ and zlib.
+            {RUN_WHEEL}"""
+        shell(script, folder, root, PATH="/wheel/env/bin:/usr/sbin:/usr/bin")
+        return self.gives_the_same_bits(folder)
+
     def git_url(self) -> bool:
         folder = self.make_workplace(self.folder / "git")
         shell(f"{self.git}\n{RUN_WHEEL}", folder, QUANTC_CACHE=str(folder / "cache"))
@@ -155,7 +176,7 @@ class Trial:
 
 
 def main() -> int:
-    checks = ["search", "packages", "git_url", "only_libc", "musl", "call_overhead"]
+    checks = ["search", "packages", "old_glibc", "git_url", "only_libc", "musl", "call_overhead"]
     parser = argparse.ArgumentParser(prog="tools/dev bench install", description=__doc__)
     parser.add_argument("--check", action="append", choices=checks, help="default: all")
     parser.add_argument(

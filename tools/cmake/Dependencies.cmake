@@ -22,14 +22,24 @@ quantc_find_archive(QUANTC_PROTOBUF protobuf)
 quantc_find_archive(QUANTC_ZLIB z)
 quantc_find_archive(QUANTC_ZSTD zstd)
 
+# The compiler carries a runtime for each architecture.
 include(CheckCSourceCompiles)
-block()
-  set(CMAKE_REQUIRED_FLAGS --target=aarch64-linux-gnu)
-  set(CMAKE_REQUIRED_LINK_OPTIONS -fuse-ld=lld)
-  unset(QUANTC_LINKS_AARCH64 CACHE)
-  check_c_source_compiles("#include <stdio.h>\nint main(void) {}" QUANTC_LINKS_AARCH64)
-endblock()
-quantc_require(QUANTC_LINKS_AARCH64 "the C library for AArch64")
+foreach(arch x86_64 aarch64)
+  block()
+    set(CMAKE_REQUIRED_FLAGS "--target=${arch}-linux-gnu --sysroot=")
+    set(CMAKE_REQUIRED_LINK_OPTIONS -fuse-ld=lld)
+    unset(QUANTC_LINKS_${arch} CACHE)
+    check_c_source_compiles("#include <stdio.h>\nint main(void) {}" QUANTC_LINKS_${arch})
+  endblock()
+  quantc_require(QUANTC_LINKS_${arch} "the C library for ${arch}")
+endforeach()
+
+# A cross build has found this machine's LLVM, for its programs. The rest is the sysroot's.
+if(CMAKE_SYSROOT)
+  foreach(folders LLVM_INCLUDE_DIRS MLIR_INCLUDE_DIRS LLVM_LIBRARY_DIR)
+    list(TRANSFORM ${folders} PREPEND ${CMAKE_SYSROOT})
+  endforeach()
+endif()
 
 # MLIR's own CMake targets would bring in the shared LLVM. LLD takes from these archives only the
 # members that are used, in any order.

@@ -17,7 +17,10 @@ set(CPACK_PACKAGE_CONTACT "The quantc project")
 set(CPACK_PACKAGE_DESCRIPTION
   "Compiles an ONNX or PyTorch model into one shared object that needs only libc.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36)")
+# CPack would take the architecture of the machine that builds.
+string(REPLACE x86_64 amd64 architecture ${CMAKE_SYSTEM_PROCESSOR})
+string(REPLACE aarch64 arm64 CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${architecture})
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.34)")
 set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
 set(CPACK_STRIP_FILES ON)
 include(CPack)

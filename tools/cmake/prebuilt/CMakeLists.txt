@@ -1,0 +1,5 @@
+# Installs a finished build, so that making a wheel of it compiles nothing again.
+
+cmake_minimum_required(VERSION 3.25)
+project(quantc-prebuilt LANGUAGES NONE)
+install(SCRIPT ${QUANTC_BUILD}/cmake_install.cmake)
