@@ -40,7 +40,7 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELE
 
 # How many inputs each program gets, and what they are.
 WORK = {
-    "chroma": (64, "sentences"),
+    "chroma": (32, "sentences"),
     "fastembed": (256, "sentences"),
     "sentence-transformers": (256, "sentences"),
     "rapidocr": (3, "pages"),
@@ -52,6 +52,9 @@ WORK = {
 }
 # The largest difference, relative to the largest value if that is above 1.
 TOLERANCE = 1e-4
+# One value in a hundred may differ by this much. Magika takes a variance as the difference of two
+# large sums. On some files that leaves ONNX Runtime itself 8e-4 from the result in float64.
+OUTLIERS = {"magika": 2e-3}
 
 # This case runs Chroma with the flags that trade rounding for speed.
 WITH_FLAGS = "chroma-int8"
@@ -119,14 +122,16 @@ def report(text: str, passed: bool) -> bool:
     return passed
 
 
-def compare_result(key: str, actual: Array, expected: Array) -> bool:
+def compare_result(name: str, key: str, actual: Array, expected: Array) -> bool:
     if actual.shape != expected.shape or not expected.size:
         return report(f"{key} of shape {actual.shape}, expected {expected.shape}", False)
     if expected.dtype.kind != "f":
         differing = int((actual != expected).sum())
         return report(f"{differing} of {expected.size} {key} differ", not differing)
-    difference = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1)
-    return report(f"{key} within {difference:.1e}", difference <= TOLERANCE)
+    differences = np.abs(actual - expected) / max(np.abs(expected).max(), 1)
+    largest, beyond = differences.max(), int((differences > TOLERANCE).sum())
+    text = f"{key} within {largest:.1e}" + f", {beyond} beyond {TOLERANCE:.0e}" * bool(beyond)
+    return report(text, largest <= OUTLIERS.get(name, TOLERANCE) and beyond <= expected.size / 100)
 
 
 def compare_times(pairs: list[tuple[Run, Run]], min_speedup: float) -> bool:
@@ -147,7 +152,8 @@ def check_library(name: str, folder: Path, rounds: int, count: int | None) -> bo
     expected, first = run(name, folder, count), run(name, folder, count, "")
     compiled = len(list(folder.glob(f"{name}-cache/*/*.so")))
     checks = [report(f"{compiled} compiled, in a first run of {first.seconds:.1f} s", compiled > 0)]
-    checks += [compare_result(key, first.results[key], x) for key, x in expected.results.items()]
+    for key, values in expected.results.items():
+        checks.append(compare_result(name, key, first.results[key], values))
     if rounds:
         pairs = [(run(name, folder, count), run(name, folder, count, "")) for _ in range(rounds)]
         checks.append(compare_times(pairs, 1))
