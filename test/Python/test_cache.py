@@ -128,6 +128,19 @@ def test_flags_that_apply_to_only_some_models(tmp_path, monkeypatch):
         quantc.InferenceSession(quantized, flags=["--quantize-float"])
 
 
+def test_padding_is_skipped_only_in_a_model_with_that_mask(tmp_path, monkeypatch):
+    model = float_models.encoder(tmp_path / "float.onnx", layers=1)
+    monkeypatch.setenv("QUANTC_FLAGS", "--quantize-float --padded-by mask")
+    (feed,) = float_models.sentences(0, [5])
+    feed["mask"][:] = [1, 1, 1, 0, 0]
+    (states,) = quantc.InferenceSession(model).run(None, feed)
+    assert states[:, :3].all() and not states[:, 3:].any()
+    with pytest.warns(quantc.CompileWarning, match="--padded-by=mask is passed over") as seen:
+        other = quantc.InferenceSession(float_models.dense(tmp_path / "dense.onnx"))
+    assert len(seen) == 1
+    assert "--quantize-float" in other._model.summary["built"]["options"]
+
+
 def test_quantize_under_the_lowest_cap(tmp_path, monkeypatch):
     model = float_models.dense(tmp_path / "float.onnx")
     samples = [{"x": np.random.default_rng(0).standard_normal((8, float_models.WIDTH), "f4")}]

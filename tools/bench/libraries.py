@@ -52,9 +52,14 @@ WORK = {
 }
 # The largest difference, relative to the largest value if that is above 1.
 TOLERANCE = 1e-4
-# One value in a hundred may differ by this much. Magika takes a variance as the difference of two
-# large sums. On some files that leaves ONNX Runtime itself 8e-4 from the result in float64.
-OUTLIERS = {"magika": 2e-3}
+# One value in a hundred may differ by this much, for the models that magnify rounding.
+OUTLIERS = {
+    # It takes a variance as the difference of two large sums. On some files that leaves ONNX
+    # Runtime itself 8e-4 from the result in float64.
+    "magika": 2e-3,
+    # ONNX Runtime's own samples move by 2e-4 when the weights move by their last bit.
+    "piper": 1e-3,
+}
 
 # This case runs Chroma with the flags that trade rounding for speed.
 WITH_FLAGS = "chroma-int8"
