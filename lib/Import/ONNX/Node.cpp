@@ -32,11 +32,12 @@ FailureOr<Dims> Node::getSizes(size_t index) {
 
 FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
   Value input = getInput(index);
-  if (input && !draft.sizes.evaluate(input)) {
+  std::optional<Dims> known = input ? draft.sizes.evaluate(input) : Dims();
+  if (!known || llvm::any_of(*known, [&](const Dim &size) { return draft.isLate(size); })) {
     InFlightDiagnostic error = emitError();
     error << "'" << proto.input(static_cast<int>(index))
-          << "' depends on tensor values; expected a "
-          << "few constant integers, which --fix-input can make of an input";
+          << "' depends on tensor values; expected a few constant integers, which --fix-input can "
+             "make of an input";
     if (error.getUnderlyingDiagnostic() && input.getDefiningOp())
       error.attachNote(input.getLoc()) << "computed here";
     return error;

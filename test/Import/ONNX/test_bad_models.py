@@ -79,11 +79,12 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("float[1,1,2] x", "y = Conv<strides=[0]>(x,x)", "expected 1 strides, each at least 1"),
         ("float[2] x", 'y = Gelu<approximate="x">(x)', "approximate 'x' is not one of none, tanh"),
         ("float[2] x", 'y = Einsum<equation="ij">(x)', "equation 'ij' does not fit the operands"),
-        ("float[2] x", "y = Cast<to=10>(x)", "Cast 'y': element type FLOAT16 is not supported"),
-        ("float[2] x, bool c", "y = If(c)", "If 'y': the condition depends on tensor values"),
+        ("float[2] x", "y = Cast<to=14>(x)", "Cast 'y': element type COMPLEX64 is not supported"),
+        ("float[2] x, bool c", "y = If(c)", "If 'y': attribute 'then_branch' is missing"),
         ("float[2] x, bool t", "y = Dropout(x,,t)", "Dropout 'y': training mode is random"),
         ("float[n,1] x", "y = Squeeze(x)", "Squeeze 'y': without axes, the rank would depend on n"),
-        ("float[2] x, int64[1] s", "y = Reshape(x,s)", "Reshape 'y': 's' decides a shape"),
+        ("float[2] x, int64[1] s", "y = ReduceSum(x,s)", "ReduceSum 'y': 's' depends on"),
+        ("float[2] x, int64[n] s", "y = Reshape(x,s)", "Reshape 'y': 's' decides a shape"),
     ],
 )
 def test_bad_node(tmp_path, inputs, nodes, message):
@@ -91,10 +92,10 @@ def test_bad_node(tmp_path, inputs, nodes, message):
     assert message in line
 
 
-def test_shape_from_values_points_at_its_source(tmp_path):
-    graph = "(float[4] x, int64[4] m) => (float[k] y) { [count] k = ReduceSum(m) y = Reshape(x,k) }"
+def test_axes_from_values_point_at_their_source(tmp_path):
+    graph = "(float[4] x, int64[4] m) => (float y) { [count] k = ReduceSum(m) y = Unsqueeze(x,k) }"
     error, note = refusal(save(tmp_path, graph))
-    assert error.startswith("error: Reshape 'y': 'k' decides a shape but depends on tensor values")
+    assert error.startswith("error: Unsqueeze 'y': 'k' depends on tensor values")
     assert note.startswith("note: ReduceSum 'count': computed here")
 
 

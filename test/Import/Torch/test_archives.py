@@ -2,7 +2,6 @@
 
 import collections
 import shutil
-import warnings
 import zipfile
 from pathlib import Path
 
