@@ -38,8 +38,8 @@ def run_page(page, scope=None):
             check_excerpt(code, latest)
         elif language != "sh":
             assert any(code in path.read_text() for path in EXAMPLE.iterdir()), code
-        # CI itself runs those.
-        elif not code.startswith("tools/dev"):
+        # CI itself runs the first kind. The page's test makes what the second would download.
+        elif not code.startswith("tools/dev") and "pip install" not in code:
             latest = call("bash", "-eo", "pipefail", "-c", code).stdout
             printed += latest
     return scope, printed

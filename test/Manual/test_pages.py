@@ -1,5 +1,6 @@
 """Every command and code sample of the manual and of --help."""
 
+import io
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import decoders
 import quantc
 from harness import BIN, ROOT, call, distance
 from manual import EXAMPLE, read_blocks, run_page
@@ -96,6 +98,27 @@ def test_quantization(workspace):
     run = run_page("docs/quantization.md", names)[0]["run"]
     assert distance(run(batches[0]).numpy(), module(batches[0]).detach().numpy()) < 0.02
     assert "<svg" in Path("report.html").read_text()
+
+
+def test_generation(workspace, monkeypatch, capsys):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    markers = sorted(set(re.findall(r"<\|\w+\|>", (ROOT / "docs/generation.md").read_text())))
+    words = [f"w{i}" for i in range(decoders.VOCABULARY - len(markers))]
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(markers)
+    for folder in Path("smol"), Path("whisper"):
+        folder.mkdir()
+        tokenizer.save(str(folder / "tokenizer.json"))
+    decoders.write_int4(Path("smol"))
+    decoders.write_translator(Path("whisper"), is_merged=True)
+    np.save("features.npy", [[3, 1, 4]])
+    monkeypatch.setattr("sys.stdin", io.StringIO("w1 w2\n"))
+    scope = run_page("docs/generation.md")[0]
+    answer, transcript = capsys.readouterr().out.splitlines()
+    assert answer.split() == tokenizer.decode(scope["state"].tokens[7:]).split() != []
+    assert transcript.split() == tokenizer.decode(scope["heard"].tokens[4:]).split() != []
 
 
 def test_scale(workspace):

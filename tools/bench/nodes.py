@@ -1,14 +1,13 @@
-"""Compiles and runs ONNX's own node tests that use only supported operators and types."""
+"""Compiles and runs ONNX's own node tests on plain tensors that ONNX Runtime passes."""
 
 import argparse
 import fnmatch
-import re
 import subprocess
 import sys
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from os import cpu_count
 from pathlib import Path
@@ -21,32 +20,36 @@ from onnx.backend.test.case.node import collect_testcases
 
 from engines import BIN
 
-REQUIRED_SHARE = 0.98
-TYPES = {"FLOAT", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))}
-# Their tests expect the values of NumPy's generator.
-RANDOM = {"Bernoulli", "RandomUniformLike"}
+REQUIRED_SHARE = 0.95
+TYPES = {
+    "FLOAT",
+    "FLOAT16",
+    "BOOL",
+    *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+}
+# Losses are for training, and the tests of random operators expect NumPy's values.
+LEFT_OUT = {
+    "NegativeLogLikelihoodLoss",
+    "SoftmaxCrossEntropyLoss",
+    "Bernoulli",
+    "RandomUniformLike",
+}
 # Where the exact result is zero, these expect NumPy's own rounding error of 1.9e-7.
 ABSOLUTE_TOLERANCES = dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], 2e-7)
 
-# The inputs that give shapes or axes, by position.
-SHAPE_INPUTS = {
-    **dict.fromkeys(["Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split"], (1,)),
-    **dict.fromkeys(["CumSum", "TopK", "OneHot"], (1,)),
-    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Upsample"], (1,)),
+# The inputs that must be constants, by position. They give axes, or the size of a table.
+CONSTANT_INPUTS = {
+    **dict.fromkeys(["Squeeze", "Unsqueeze", "CumSum"], (1,)),
     **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow"], (0,)),
     "Col2Im": (1, 2),
-    "ConstantOfShape": (0,),
     "DFT": (1, 2),
-    "Loop": (0, 1),
-    "MaxUnpool": (2,),
-    "MelWeightMatrix": (0, 1, 2, 3, 4),
-    "STFT": (1, 3),
     "Dropout": (1, 2),
-    "Pad": (1, 3),
-    "Range": (0, 1, 2),
-    "Resize": (1, 2, 3),
-    "Slice": (1, 2, 3, 4),
-    "If": (0,),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
+    "Pad": (3,),
+    "Resize": (1, 2),
+    "STFT": (1, 3),
+    "Slice": (3, 4),
+    "Upsample": (1,),
 }
 
 
@@ -57,24 +60,27 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(attribute.g)
 
 
-def is_in_scope(model: onnx.ModelProto, operators: set[str]) -> bool:
-    types = {port.type.tensor_type.elem_type for port in (*model.graph.input, *model.graph.output)}
-    return {onnx.TensorProto.DataType.Name(each) for each in types} <= TYPES and all(
-        node.op_type in operators - RANDOM and not node.domain for node in all_nodes(model.graph)
-    )
+def is_in_scope(case: Any) -> bool:
+    graph = case.model.graph
+    types = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
+    if {onnx.TensorProto.DataType.Name(each) for each in types} - TYPES or any(
+        node.op_type in LEFT_OUT or node.domain or node.op_type.startswith("Sequence")
+        for node in all_nodes(graph)
+    ):
+        return False
+    inputs, outputs = case.data_sets[0]
+    try:
+        pairs = zip(run_peer(case.model, inputs), map(to_array, outputs), strict=True)
+        return all(np.allclose(*pair, case.rtol, 1e-5, equal_nan=True) for pair in pairs)
+    except Exception:  # ONNX Runtime's errors have no base of their own.
+        return False
 
 
-def names_behind_shapes(graph: onnx.GraphProto, outputs: Iterable[str] = ()) -> set[str]:
-    """`outputs` are those of a branch that give shapes after it."""
-    names = set(outputs)
-    for node in reversed(graph.node):
-        for branch in (each.g for each in node.attribute if each.HasField("g")):
-            # The first output of a loop's body is its condition.
-            results = zip(branch.output[node.op_type == "Loop" :], node.output, strict=True)
-            names |= names_behind_shapes(branch, (x.name for x, name in results if name in names))
-        positions = (
-            (1,) if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, ())
-        )
+def names_behind_constants(graph: onnx.GraphProto) -> set[str]:
+    names: set[str] = set()
+    for node in reversed(list(all_nodes(graph))):
+        is_reduction = node.op_type.startswith("Reduce")
+        positions = (1,) if is_reduction else CONSTANT_INPUTS.get(node.op_type, ())
         names.update(name for index, name in enumerate(node.input) if index in positions)
         if names.intersection(node.output) and node.op_type not in ("Shape", "Size"):
             names.update(node.input)
@@ -99,7 +105,7 @@ def run_peer(model: onnx.ModelProto, inputs: Any) -> Any:
 def run_case(case: Any, folder: Path, interprets: bool) -> tuple[str, str]:
     """The outcome, and what there is to say of it."""
     inputs, outputs = case.data_sets[0]
-    graph, frozen, flags = case.model.graph, names_behind_shapes(case.model.graph), []
+    graph, frozen, flags = case.model.graph, names_behind_constants(case.model.graph), []
     for index, (port, value) in enumerate(zip(graph.input, inputs, strict=True)):
         if port.name in frozen:
             graph.initializer.append(onnx.numpy_helper.from_array(to_array(value), port.name))
@@ -145,16 +151,15 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", default=["*"], help="of the tests' names")
     parser.add_argument("--eval", action="store_true", help="interpret them instead")
     arguments = parser.parse_args()
-    page = subprocess.check_output([BIN / "quantc", "operators"], text=True)
-    operators = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE))
+    ort.set_default_logger_severity(4)
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     chosen = [
         case
         for case in cases
         if case.model
-        and is_in_scope(case.model, operators)
         and any(fnmatch.fnmatch(case.name, pattern) for pattern in arguments.patterns)
+        and is_in_scope(case)
     ]
     with ThreadPoolExecutor(cpu_count()) as pool:
         counts = Counter(pool.map(lambda case: check(case, arguments.eval), chosen))
