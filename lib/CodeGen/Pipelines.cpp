@@ -60,6 +60,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
 static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createBuildPlanPass());
   passes.addPass(createPackProductsPass());
+  passes.addPass(createPackStatesPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addPass(createOutlineKernelsPass());

@@ -53,6 +53,7 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
   passes.addPass(createFormIntegerOpsPass());
   passes.addPass(createFixDenseAxesPass());
   passes.addPass(createPropagateBoundariesPass());
+  passes.addPass(createExposeCachesPass());
   addCleanup(passes);
 }
 

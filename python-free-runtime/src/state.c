@@ -12,6 +12,7 @@
 /* The positions among the model's inputs, and among its outputs. */
 enum { NEW_TOKENS, EARLIER_TOKENS, ENCODER_INPUTS };
 enum { LOGITS };
+enum { PANEL_COLUMNS = 16 };
 
 struct qc_state {
   const qc_api_t *api;
@@ -202,11 +203,14 @@ static bool copy_tensor(qc_tensor_t *to, const qc_tensor_t *from, uint32_t growi
   *to = *from;
   if (!from->data || !map(to))
     return !from->data;
+  /* A packed cache interleaves its positions within each panel. */
+  length = (length + PANEL_COLUMNS - 1) / PANEL_COLUMNS * PANEL_COLUMNS;
   size_t stride = from->bytes, used = from->bytes;
   for (size_t axis = 0; growing_axes >> axis && used; ++axis) {
     stride = used;
     used = stride / (size_t)from->shape[axis] * (growing_axes >> axis == 1 ? length : 1);
   }
+  used = used < stride ? used : stride;
   for (size_t at = 0; used && at < from->bytes; at += stride)
     memcpy((char *)to->data + at, (const char *)from->data + at, used);
   return true;

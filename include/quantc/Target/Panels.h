@@ -48,7 +48,7 @@ struct Panels {
   /// The iterations for one segment.
   Dim getIterations() const { return Dim::ceilDiv(segmentLength, getIterationDepth()); }
   Dim getPanelElements() const {
-    return getIterations() * getIterationDepth() * segments * kPanelColumns;
+    return (room ? Dim(*room) : getIterations() * getIterationDepth() * segments) * kPanelColumns;
   }
   /// Where a column's first tuple is, from the start of the matrix.
   Dim getColumnOffset(int64_t column) const {
@@ -73,6 +73,8 @@ struct Panels {
   Dim segmentLength;
   int64_t segments;
   Dim columns;
+  /// The depth that each panel has room for, in a matrix that grows.
+  std::optional<int64_t> room = std::nullopt;
 };
 
 } // namespace mlir::qc

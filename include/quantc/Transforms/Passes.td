@@ -95,6 +95,15 @@ def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
   }];
 }
 
+def ExposeCachesPass : QC_FunctionPass<"qc-expose-caches"> {
+  let summary = "Lets a generator's products read its caches as they lie";
+  let description = [{
+    Exporters scale all keys, and repeat keys and values for the heads that share them. Each token
+    would then copy the whole cache. The scale moves to the other operand, and the heads of a group
+    become rows of one product.
+  }];
+}
+
 def HoistPointwisePass : QC_FunctionPass<"qc-hoist-pointwise"> {
   let summary = "Moves arithmetic above views, next to its producer";
   let description = [{

@@ -128,6 +128,10 @@ LogicalResult plan::DepthwiseOp::verify() {
   return success();
 }
 
-LogicalResult plan::PackOp::verify() { // C1
-  return getNestRank(*this) >= 2 ? success() : emitOpError("expects a nest of matrices");
+LogicalResult plan::PackOp::verify() {
+  if (getNestRank(*this) < 2) // C1
+    return emitOpError("expects a nest of matrices");
+  if ((getRoom() || getAfter()) && !getSource().getType().getElement().isF32()) // C2
+    return emitOpError("can extend only a matrix of floats");
+  return success();
 }

@@ -91,14 +91,34 @@ private:
 
 } // namespace
 
+/// New columns are few, and start anywhere in a panel. So they go element by element.
+static void appendColumns(NestEmitter &e, plan::PackOp op, const Panels &panels,
+                          ArrayRef<Index> batch) {
+  Access source = Access::of(op.getSource());
+  Value matrix = e.getAddress(Access::of(op.getPanels()), batch);
+  e.loop(e.size(0), e.size(panels.columns), 1, [&](const Index &column) {
+    Index position = column + op.getAfterAttr().getValue(), panel = position / kPanelColumns;
+    Index start = panel * (panels.getPanelElements() - kPanelColumns) + position;
+    e.loop(e.size(0), e.size(panels.segmentLength), 1, [&](const Index &row) {
+      SmallVector<Index> point(batch);
+      point.append({row, column});
+      e.store(e.load(source.element, e.getAddress(source, point)),
+              e.advance(matrix, source.element, start + row * kPanelColumns));
+    });
+  });
+}
+
 void codegen::emitAnchor(NestEmitter &e, plan::PackOp op) {
   const Multiplier &multiplier = e.target.getMultiplier(op.getSource().getType().getElement());
   Panels panels = {&multiplier.geometry,
                    {op.getTile()[0], op.getTile()[1]},
                    e.shape[e.shape.size() - 2],
                    /*segments=*/1,
-                   e.shape.back()};
+                   e.shape.back(),
+                   op.getRoom()};
   Dims grid(ArrayRef(e.shape).drop_back(2));
+  if (op.getAfter())
+    return e.forEachTask(grid, [&](ArrayRef<Index> batch) { appendColumns(e, op, panels, batch); });
   grid.push_back(Dim::ceilDiv(e.shape.back(), kPanelColumns));
   e.forEachTask(
       grid, [&](SmallVector<Index> task) { PanelWriter(e, op, panels, std::move(task)).write(); });

@@ -22,8 +22,12 @@ public:
   ProductEmitter(NestEmitter &e, plan::TiledProductOp op)
       : e(e), op(op), lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
         multiplier(e.target.getMultiplier(lhs.element)), tile{op.getTile()[0], op.getTile()[1]},
-        panels{&multiplier.geometry, tile, op.getLength().getValue(),
-               *product(op.getSegments().toDims()).getConstant(), e.shape.back()},
+        panels{&multiplier.geometry,
+               tile,
+               op.getLength().getValue(),
+               *product(op.getSegments().toDims()).getConstant(),
+               e.shape.back(),
+               op.getRoom()},
         rowAxis(e.shape.size() - 2), rows(e.shape[rowAxis]), sweep(op.getSweep()),
         sweepColumns(sweep * tile.getColumns()), element(getElementTypeOrSelf(op.getType())),
         sums(e.allocate(element, tile.rows * sweepColumns)) {}
@@ -118,8 +122,7 @@ private:
         Index row = index * tile.rows;
         point.push_back(block.firstRow + row);
         TileOperands operands = {layout,        e.getAddress(lhs, point),
-                                 /*panels=*/{}, e.size(panels.getIterations()),
-                                 sums,          sweepColumns};
+                                 /*panels=*/{}, e.size(panels.getIterations()), sums, sweepColumns};
         Index height =
             rows.divideExactly(tile.rows) ? e.size(tile.rows) : (block.rows - row).min(tile.rows);
         body({line * tilesInLine + index, line * block.rows + row, height, operands}, point);

@@ -185,8 +185,8 @@ private:
     buffer = allocate(outer, rhs.element, count * panels.getMatrixElements()).buffer;
     NestBuilder nest(outer.getLoc(), matrices);
     Value source = nest.view(rhs);
-    plan::PackOp::create(nest, source, nest.view(getPanels(buffer, matrices.size())),
-                         getTileAttr());
+    plan::PackOp::create(nest, source, nest.view(getPanels(buffer, matrices.size())), getTileAttr(),
+                         /*room=*/nullptr, /*after=*/nullptr);
     nest.finish(outer);
     return buffer;
   }
@@ -227,7 +227,8 @@ private:
             inner, op.getType(), left, right, op.getBand(), schedule, getTileAttr(),
             outer.getIntegerAttr(outer.getIntegerType(64, /*isSigned=*/true), sweep),
             DimAttr::get(context, panels.segmentLength), DimsAttr::fromDims(context, segmentShape),
-            DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr)
+            DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr,
+            /*room=*/nullptr)
             .getResult());
     SetVector<Operation *> views(
         llvm::from_range, std::array{op.getLhs().getDefiningOp(), op.getRhs().getDefiningOp()});

@@ -114,7 +114,8 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
     `lhs` is read in contiguous segments of `length` elements, which lie on a grid of the shape
     `segments` with (C1) a stride for each axis. `band` is as in `plan.product`. `schedule` is the
     target's table for these weights. A task multiplies each tile of its rows by a `sweep` of so many
-    strips. With `prefetch`, it fetches the next task's into the cache.
+    strips. With `prefetch`, it fetches the next task's into the cache. `room` is as in
+    `plan.pack`.
 
         %sum = plan.tiled_product %x, %w tile [4, 1] sweep 2 length <24> segments <3> strides <80>
             : <ui8>, <i8> -> tensor<i32>
@@ -123,13 +124,14 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
                        Arg<Optional<Plan_View>, "", [MemRead]>:$band,
                        Arg<Optional<Plan_View>, "", [MemRead]>:$schedule, Plan_Tile:$tile,
                        ConfinedAttr<SI64Attr, [IntPositive]>:$sweep, QC_DimAttr:$length,
-                       QC_DimsAttr:$segments, QC_DimsAttr:$strides, UnitAttr:$prefetch);
+                       QC_DimsAttr:$segments, QC_DimsAttr:$strides, UnitAttr:$prefetch,
+                       OptionalAttr<SI64Attr>:$room);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = [{
     $lhs `,` $panels (`band` `(` $band^ `:` type($band) `)`)?
     (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `sweep` $sweep
     `length` $length `segments` $segments `strides` $strides (`prefetch` $prefetch^)?
-    attr-dict `:` type($lhs) `,` type($panels) `->` type($result)
+    (`room` $room^)? attr-dict `:` type($lhs) `,` type($panels) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -189,10 +191,18 @@ def Plan_BlockProductOp : Plan_AnchorOp<"block_product", "block_product", "false
 
 def Plan_PackOp : Plan_AnchorOp<"pack", "pack", "false", [AllTypesMatch<["source", "panels"]>]> {
   let summary = "Copies matrices into panels, for a `tile` of so many rows and panels";
-  let description = "The nest (C1) ends in the depth and the columns. `panels` points at each matrix.";
+  let description = [{
+    The nest (C1) ends in the depth and the columns. `panels` points at each matrix. A matrix (C2) of
+    floats may grow. With `room`, its panels lie as far apart as for that depth. With `after`, so many
+    columns are packed already, and these follow them.
+  }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$source,
-                       Arg<Plan_View, "", [MemWrite]>:$panels, Plan_Tile:$tile);
-  let assemblyFormat = "$source `into` $panels `tile` $tile attr-dict `:` type($source)";
+                       Arg<Plan_View, "", [MemWrite]>:$panels, Plan_Tile:$tile,
+                       OptionalAttr<SI64Attr>:$room, OptionalAttr<QC_DimAttr>:$after);
+  let assemblyFormat = [{
+    $source `into` $panels `tile` $tile (`room` $room^)? (`after` $after^)? attr-dict `:`
+    type($source)
+  }];
   let hasVerifier = 1;
 }
 
