@@ -23,7 +23,7 @@ public:
   }
 
   /// Configures the unit for the tile's height, so that nothing is read past the left operand.
-  void multiply(const TileRows &tile, const Strip &, TileOperands operands) override {
+  void multiply(const TileRows &tile, const Strip &, const TileOperands &given) override {
     Value current = e.load(e.getI64Type(), currentHeight);
     e.when(e.make<arith::CmpIOp>(arith::CmpIPredicate::ne, current, tile.height), [&] {
       Values rows(MatrixUnit::kRegisters, e.size(MatrixUnit::kRows));
@@ -35,6 +35,7 @@ public:
       unit.configure(e, state, rows);
       e.store(tile.height, currentHeight);
     });
+    TileOperands operands = given;
     operands.auxiliary = state;
     sum(tile.height, operands);
   }

@@ -40,7 +40,7 @@ public:
     choose([] {}, [&] { forEachStrip([&](const Strip &strip) { signFlip->prepare(strip); }); });
   }
 
-  void multiply(const TileRows &tile, const Strip &strip, TileOperands operands) override {
+  void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) override {
     choose([&] { multiplyAsTheyAre(tile, strip, operands); },
            [&] { signFlip->multiply(tile.height, strip, operands); });
   }

@@ -86,6 +86,7 @@ qc_status_t qc_prepare_arena(qc_context_t *context, qc_arena_t *arena);
 
 /* Returns false if the memory cannot be had. */
 bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes, bool keeps_content);
+void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t output);
 void qc_free_late(qc_context_t *context);
 /* Frees the slots that are far larger than anything that the last run needed. */
 void qc_trim_late(qc_context_t *context);

@@ -126,7 +126,7 @@ qc_status_t qc_step(qc_context_t *context) {
     return QC_OK;
   }
   case QC_DO_PUBLISH:
-    context->outputs[object] = slots[subject].data;
+    qc_publish_late(context, &slots[subject], object);
     return QC_OK;
   default:
     return set_sizes(context, instruction) ? QC_OK : refuse(context, instruction);

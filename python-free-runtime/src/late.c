@@ -37,6 +37,18 @@ bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes,
   return true;
 }
 
+void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t output) {
+  const qc_port_record_t *ports =
+      qc_table_at(context->model, context->model->tables->outputs.offset);
+  context->outputs[output] = slot->data;
+  if (ports[output].type != QC_F32)
+    return;
+  /* A kernel gives each NaN the same bits only if it knows that it writes an output. */
+  uint32_t *bits = (uint32_t *)slot->data;
+  for (size_t i = 0; i < slot->bytes / sizeof *bits; ++i)
+    bits[i] = (bits[i] & 0x7fffffff) > 0x7f800000 ? 0x7fc00000 : bits[i];
+}
+
 void qc_free_late(qc_context_t *context) {
   for (size_t i = 0; context->late_slots && i <= context->variant->late_slots; ++i)
     release(&context->late_slots[i]);

@@ -90,7 +90,7 @@ public:
   virtual void startTask(Value isNewBlock, ForEach<TileRows> forEachTile,
                          ForEach<Strip> forEachStrip) {}
   /// Fills the sums of one tile.
-  virtual void multiply(const TileRows &tile, const Strip &strip, TileOperands operands) {
+  virtual void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) {
     sum(tile.height, operands);
   }
   /// Ends the kernel.

@@ -42,7 +42,7 @@ void codegen::emitBareLoop(ImplicitLocOpBuilder &builder, FunctionLibrary &libra
   tiles->finish();
   // Sums that nothing reads would be optimized away.
   e.failIf(e.load(e.getI1Type(), operands.sums));
-  plan::BareLoopOp::create(builder, e.finish().function.getName(),
+  plan::BareLoopOp::create(builder, e.finishKernel().function.getName(),
                            kRepeats * tile.rows * tile.getColumns() * depth,
                            geometry.getLhsType(builder.getContext()));
 }

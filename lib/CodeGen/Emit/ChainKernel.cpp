@@ -79,5 +79,5 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
       });
     }
   });
-  return e.finish();
+  return e.finishKernel();
 }

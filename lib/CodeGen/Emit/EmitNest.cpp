@@ -36,14 +36,14 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   Operation *anchor = nest.getAnchor();
   if (!anchor) {
     emitMap(e);
-    return e.finish();
+    return e.finishNest();
   }
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
             plan::FindOp, plan::ScatterOp, plan::DepthwiseOp, plan::PackOp, plan::TiledProductOp,
             plan::PackRowsOp, plan::BlockProductOp>([&](auto op) {
         emitAnchor(e, op);
-        return e.finish();
+        return e.finishNest();
       })
       .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
 }

@@ -20,8 +20,8 @@ KernelEmitter::KernelEmitter(FunctionLibrary &library, Location loc, StringRef k
               IntegerType::get(loc.getContext(), 32)),
       buffers(buffers), status(makeVariable(getI32Type())) {}
 
-EmittedKernel KernelEmitter::finish() {
-  emitted.function = Emitter::finish(load(getI32Type(), status));
+EmittedKernel KernelEmitter::finishKernel() {
+  emitted.function = finish(load(getI32Type(), status));
   return emitted;
 }
 

@@ -19,7 +19,7 @@ class KernelEmitter : public Emitter {
 public:
   /// The kernel's list of arguments holds `buffers`.
   KernelEmitter(FunctionLibrary &library, Location loc, StringRef kind, ValueRange buffers);
-  EmittedKernel finish();
+  EmittedKernel finishKernel();
 
   /// Emits the loop over this call's tasks, which are the points of `grid`.
   void forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body);

@@ -21,10 +21,10 @@ NestEmitter::NestEmitter(FunctionLibrary &library, const Target &target, plan::N
       end = makeVariable(getVectorType(getF32Type()));
 }
 
-FailureOr<EmittedKernel> NestEmitter::finish() {
+FailureOr<EmittedKernel> NestEmitter::finishNest() {
   for (plan::WidenRangeOp op : nest.getOps<plan::WidenRangeOp>())
     publishRange(op);
-  EmittedKernel kernel = KernelEmitter::finish();
+  EmittedKernel kernel = finishKernel();
   if (unknownOp)
     return unknownOp->emitOpError("cannot be computed on vectors");
   return kernel;
@@ -186,7 +186,7 @@ Value NestEmitter::evaluate(Value value, const Points &points, Known &known) {
     return vector;
   Value vector = compute(value.getDefiningOp(), points, known);
   if (!vector) {
-    // Zeros let the loops around be completed, and `finish` reports the op.
+    // Zeros let the loops around be completed, and `finishNest` reports the op.
     unknownOp = value.getDefiningOp();
     vector = constant(getVectorType(getElementTypeOrSelf(value)), 0);
   }

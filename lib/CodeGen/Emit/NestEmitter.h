@@ -27,7 +27,7 @@ public:
   NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
               ValueRange buffers);
   /// Fails if the nest has an op that cannot be emitted.
-  FailureOr<EmittedKernel> finish();
+  FailureOr<EmittedKernel> finishNest();
 
   /// Coordinates that are left out at the end count as zero.
   Value getAddress(const Access &access, ArrayRef<Index> coordinates);

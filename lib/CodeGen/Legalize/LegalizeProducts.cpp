@@ -22,7 +22,11 @@ static Value withoutRepeats(Value rhs) {
   bool keepsMatrices = repeat && getRank(repeat.getInput()) == getRank(rhs) &&
                        ArrayRef<Dim>(getDims(repeat.getInput())).take_back(2) ==
                            ArrayRef<Dim>(getDims(rhs)).take_back(2);
-  return keepsMatrices ? repeat.getInput() : rhs;
+  // Only a fixed size of 1 broadcasts by itself, in the ops that follow.
+  auto isPlain = [](const Dim &from, const Dim &to) { return from == 1 || from == to; };
+  return keepsMatrices && llvm::equal(getDims(repeat.getInput()), getDims(rhs), isPlain)
+             ? repeat.getInput()
+             : rhs;
 }
 
 namespace {

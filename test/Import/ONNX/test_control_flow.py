@@ -23,6 +23,12 @@ def test_branches_of_different_shapes_meet(tmp_path):
     check_on(path, *([c, normal(40, 3), normal(2, 3)] for c in (YES, NO)), targets=TARGETS)
 
 
+def test_a_late_output_has_one_kind_of_nan(tmp_path):
+    nodes = branches("a = Div(x, x)", "a = Concat<axis=0>(x, x)")
+    (out,) = compiled(build(tmp_path, "bool c, float[n] x", "", nodes))(YES, np.float32([0, 2]))
+    assert out.view(np.uint32).tolist() == [0x7FC00000, 0x3F800000]
+
+
 def test_nested_branches_read_outer_values(tmp_path):
     inner = branches("a = Add(t, u)", "a = Identity(x)", "d", "b").replace("(a)", "(e)")
     inner = inner.replace("a = ", "e = ")

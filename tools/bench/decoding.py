@@ -1,0 +1,125 @@
+"""SmolLM2 with 4-bit weights: quantc beside ONNX Runtime GenAI, and llama.cpp if it is given."""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime_genai as genai
+
+import quantc
+from engines import BIN, output_of
+from measure import print_processor
+
+NAME, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 48
+# Tokens a second, for the prompt and for those that follow it.
+Rates = tuple[float, float]
+Timer = Callable[[list[int]], Rates]
+
+
+def time_steps(feed: Callable[[], object], step: Callable[[], object], length: int) -> Rates:
+    start = time.perf_counter()
+    feed()
+    fed = time.perf_counter()
+    for _ in range(NEW_TOKENS):
+        step()
+    return length / (fed - start), NEW_TOKENS / (time.perf_counter() - fed)
+
+
+def time_quantc(model: quantc.Generator, prompt: list[int]) -> Rates:
+    state = model.start()
+    return time_steps(
+        partial(state.append, prompt), lambda: state.append([state.sample()]), len(prompt)
+    )
+
+
+def load_genai(folder: Path, threads: int) -> Any:
+    config = genai.Config(str(folder))
+    options = {"session_options": {"intra_op_num_threads": threads}}
+    config.overlay(json.dumps({"model": {"decoder": options}}))
+    return genai.Model(config)
+
+
+def time_genai(model: Any, prompt: list[int]) -> Rates:
+    settings, length = genai.GeneratorParams(model), len(prompt) + NEW_TOKENS + 2
+    settings.set_search_options(max_length=length, min_length=length, do_sample=False)
+    generator = genai.Generator(model, settings)
+
+    def feed() -> None:
+        generator.append_tokens(prompt)
+        generator.generate_next_token()
+
+    return time_steps(feed, generator.generate_next_token, len(prompt))
+
+
+def time_llama(program: Path, file: Path, threads: int, prompt: list[int]) -> Rates:
+    def rate(sizes: str) -> float:
+        flags = f"-o json -r 1 -t {threads} {sizes}".split()
+        return float(json.loads(output_of(program, "-m", file, *flags))[0]["avg_ts"])
+
+    return rate(f"-p {len(prompt)} -n 0"), rate(f"-p 0 -n {NEW_TOKENS} -d {len(prompt)}")
+
+
+def time_first_token(start: Callable[[], object]) -> float:
+    before = time.perf_counter()
+    start()
+    return time.perf_counter() - before
+
+
+def compare_starts(folder: Path, library: Path, prompt: list[int]) -> None:
+    def start_genai() -> None:
+        model = load_genai(folder, 1)
+        generator = genai.Generator(model, genai.GeneratorParams(model))
+        generator.append_tokens(prompt)
+        generator.generate_next_token()
+
+    ours = time_first_token(lambda: next(quantc.Generator(library, threads=1).generate(prompt)))
+    print(f"First token, with loading: {ours:.2f} s, GenAI {time_first_token(start_genai):.2f} s")
+
+
+def race(timers: dict[str, Timer], prompt: list[int], rounds: int) -> str:
+    """quantc's two rates, and their ratios to each peer's."""
+    rates = np.array([[timer(prompt) for timer in timers.values()] for _ in range(rounds)])
+    cells = [f"{statistics.median(each):.0f}" for each in rates[:, 0].T]
+    ratios = np.median(rates[:, :1] / rates[:, 1:], axis=0)
+    return " | ".join([*cells, *(f"{ratio:.2f}" for ratio in ratios.flat)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=BIN.parent / "bench/smollm2-int4")
+    parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"))
+    parser.add_argument("--rounds", type=int, default=5)
+    flags = parser.parse_args()
+    print_processor()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (flags.folder / "genai_config.json").exists():
+            builder = f"-m onnxruntime_genai.models.builder -m {NAME} -p int4 -e cpu".split()
+            output_of(sys.executable, *builder, "-o", flags.folder, "-c", scratch)
+        library = Path(scratch) / "model.so"
+        print(output_of(BIN / "quantc", "compile", flags.folder, "--generate", "-o", library))
+        tokens = np.random.default_rng(0).integers(100, 40000, 512).tolist()
+        compare_starts(flags.folder, library, tokens[:32])
+        peers = ["GenAI", "llama.cpp"] if flags.llama else ["GenAI"]
+        titles = " | ".join(f"{peer}, {part}" for peer in peers for part in ("prompt", "decoding"))
+        print(f"| Threads | Prompt | Prompt, tokens/s | Decoding, tokens/s | {titles} |")
+        for threads in 1, 2:
+            timers: dict[str, Timer] = {
+                "quantc": partial(time_quantc, quantc.Generator(library, threads=threads)),
+                "GenAI": partial(time_genai, load_genai(flags.folder, threads)),
+            }
+            if flags.llama:
+                timers["llama.cpp"] = partial(time_llama, flags.llama[0], flags.llama[1], threads)
+            for length in 32, 512:
+                print(f"| {threads} | {length} | {race(timers, tokens[:length], flags.rounds)} |")
+
+
+if __name__ == "__main__":
+    main()
