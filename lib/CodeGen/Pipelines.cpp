@@ -45,6 +45,7 @@ static void addCleanup(OpPassManager &passes) {
 static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::string> targets) {
   OpPassManager &shared = modulePasses.nest<func::FuncOp>();
   shared.addPass(createStateRequirementsPass());
+  shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
   shared.addPass(createLowerConvolutionsPass());
   shared.addPass(createReduceStrengthPass());

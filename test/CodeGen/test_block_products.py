@@ -102,3 +102,25 @@ def test_weights_that_do_not_fit_are_refused(tmp_path):
     node = "out = com.microsoft.MatMulNBits<K=64, N=9, bits=4, block_size=32>(x, w, s)"
     path = with_weights(build(tmp_path, "float[1,64] x", "", node), w=codes, s=scales)
     assert "do not fit 9 columns" in quantc("inspect", path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "block", "limit", "bits"),
+    [(1, 70, 128, 8), (1, 70, 8, 4), ("n", 32, 8, 4), ("n", 70, 128, None)],
+)
+def test_quantized_weights_of_a_float_product(tmp_path, rows, block, limit, bits):
+    rng, depth = np.random.default_rng(0), -(-70 // block) * block
+    count = 67 * depth // block
+    arrays = {
+        "codes": rng.integers(-limit, limit, (count, block), np.int8),
+        "zeros": rng.integers(-limit, limit, count, np.int8),
+        "scales": np.float32(rng.uniform(0.1, 1, count)),
+    }
+    nodes = """w = DequantizeLinear<axis=0>(codes, scales, zeros) v = Reshape(w, shape)
+        out = Gemm<transB=1>(x, v)"""
+    path = build(tmp_path, f"float[{rows},{depth}] x", f"int64[2] shape = {{67, {depth}}}", nodes)
+    path = with_weights(path, **arrays)
+    plan = quantc("compile", path, "--emit", "kernels", "-o", "-").stdout
+    assert (f"bits {bits}" in plan) if bits else ("block_product" not in plan)
+    x = normal(1, depth)
+    assert_same_bits(compiled(path, checked=True)(x), interpreted(path)(x), "packed")

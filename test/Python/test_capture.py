@@ -81,3 +81,19 @@ def test_a_decomposed_program_keeps_its_conditions(tmp_path):
     assert model(torch.ones(9)).tolist() == [0.5] * 9
     with pytest.raises(quantc.RunError, match="has size 7"):
         model(torch.ones(7))
+
+
+class Spread(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+@pytest.mark.parametrize("function", [torch.hypot, lambda a, b: a.relu() - b.relu()])
+def test_inputs_without_names(function):
+    """The first needs an export. In the second, the tracer gives both inputs one name."""
+    a, b = torch.randn(2, 3, 4)
+    torch.testing.assert_close(quantc.compile(Spread(function), (a, b))(a, b), function(a, b))

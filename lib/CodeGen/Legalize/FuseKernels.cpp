@@ -158,7 +158,9 @@ struct FuseKernels final : qc::impl::FuseKernelsPassBase<FuseKernels> {
 
     for (KernelOp kernel : llvm::to_vector(block.getOps<KernelOp>())) {
       KernelOp producer = findRangeProducer(kernel);
-      if (producer || (producer = findPointwiseProducer(kernel)))
+      if (!producer)
+        producer = findPointwiseProducer(kernel);
+      if (producer)
         merge(producer, kernel);
     }
   }

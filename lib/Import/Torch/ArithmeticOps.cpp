@@ -166,10 +166,10 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   StringRef unary = "Operand self", binary = "Operand self, Operand other";
   StringRef scaled = "Operand self, Operand other, float alpha=1";
   table.add("add", scaled, add);
-  table.add("sub rsub", scaled, subtract);
-  table.add("mul", binary, multiply);
-  table.add("div truediv true_divide", "Operand self, Operand other, str? rounding_mode=None",
-            divide);
+  table.add("sub subtract rsub", scaled, subtract);
+  table.add("mul multiply", binary, multiply);
+  table.add("div divide truediv true_divide",
+            "Operand self, Operand other, str? rounding_mode=None", divide);
   table.add("floor_divide floordiv", binary, floorDivide);
   table.add("remainder mod fmod", binary, takeRemainder);
   table.add("pow", binary, raise);
@@ -181,14 +181,14 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("logical_and", binary, combineTruths<AndOp>);
   table.add("logical_or", binary, combineTruths<OrOp>);
   table.add("eq", binary, compare<Predicate::Equal>);
-  table.add("ne", binary, compare<Predicate::NotEqual>);
-  table.add("lt", binary, compare<Predicate::Less>);
-  table.add("le", binary, compare<Predicate::LessOrEqual>);
-  table.add("gt", binary, compare<Predicate::Less, /*Swaps=*/true>);
-  table.add("ge", binary, compare<Predicate::LessOrEqual, /*Swaps=*/true>);
+  table.add("ne not_equal", binary, compare<Predicate::NotEqual>);
+  table.add("lt less", binary, compare<Predicate::Less>);
+  table.add("le less_equal", binary, compare<Predicate::LessOrEqual>);
+  table.add("gt greater", binary, compare<Predicate::Less, /*Swaps=*/true>);
+  table.add("ge greater_equal", binary, compare<Predicate::LessOrEqual, /*Swaps=*/true>);
 
-  table.add("neg", unary, applyOp<NegOp>);
-  table.add("abs", unary, applyOp<AbsOp>);
+  table.add("neg negative", unary, applyOp<NegOp>);
+  table.add("abs absolute", unary, applyOp<AbsOp>);
   table.add("sqrt", unary, applyToReal<SqrtOp>);
   table.add("exp", unary, applyToReal<ExpOp>);
   table.add("log", unary, applyToReal<LogOp>);

@@ -178,7 +178,8 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
   const std::vector<Overload> &overloads = OperatorTable::get().overloads.at(plain);
   auto fits = [&](const Overload &each) { return call.match(each, arguments); };
   auto overload = llvm::find_if(overloads, fits);
-  if ((call.takesLateSizes = overload == overloads.end()))
+  call.takesLateSizes = overload == overloads.end();
+  if (call.takesLateSizes)
     overload = llvm::find_if(overloads, fits);
   if (overload == overloads.end())
     refuseArguments(call, overloads, arguments);

@@ -210,6 +210,13 @@ static Object applyBatchNorm(Call &call) {
   if (call.name == "aten::instance_norm" && call.getFlag("training"))
     return scaleAndShiftChannels(groupNorm(x, getDims(x)[1], epsilon), call["weight"],
                                  call["bias"]);
+  // Without running statistics nothing is trained. Weight standardization is written like this.
+  if (call.getFlag("training") && !call.has("mean") && !call.has("variance")) {
+    Value channels = replaceAxes(call, swapAxes(call, x, 0, 1), 0, 0, Dim(1));
+    Value normal = dropAxes(call, groupNorm(Expr(call, channels), getDims(x)[1], epsilon), 0);
+    return finishNorm(call, scaleAndShiftChannels(Expr(call, swapAxes(call, normal, 0, 1)),
+                                                  call["weight"], call["bias"]));
+  }
   if (!call.check(!call.getFlag("training") && call.has("mean") && call.has("variance"),
                   "batch norm in training mode is not supported; call model.eval() before saving"))
     return {};

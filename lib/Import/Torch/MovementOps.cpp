@@ -157,6 +157,18 @@ static Object chunk(Call &call) {
       call, Dim::ceilDiv(getDims(call["self"])[call.getInt("dim")], call.getInt("chunks")));
 }
 
+/// The first pieces are longer by one, where the size is no multiple of their number.
+static Object splitIntoSections(Call &call) {
+  constexpr int64_t kMaxSections = 65536;
+  int64_t count = call.getInt("sections");
+  if (!call.check(count > 0 && count <= kMaxSections, "expected a positive number of sections"))
+    return {};
+  Dim size = getDims(call["self"])[call.getInt("dim")];
+  return splitInto(call, llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
+                     return Dim::ceilDiv(size - index, count);
+                   }));
+}
+
 static Object unbind(Call &call) {
   List parts = splitEvenly(call, 1);
   for (Object &part : parts)
@@ -243,6 +255,7 @@ void torch_import::registerMovementOps(OperatorTable &table) {
   addView("split", "Tensor self, size split_size, axis dim=0", splitByLength);
   addView("split split_with_sizes", "Tensor self, size[] split_sizes, axis dim=0", splitByLengths);
   addView("chunk", "Tensor self, int chunks, axis dim=0", chunk);
+  addView("tensor_split", "Tensor self, int sections, axis dim=0", splitIntoSections);
   addView("unbind", "Tensor self, axis dim=0", unbind);
 
   table.add("contiguous", "Tensor self, ...", copy, Kinship::Alias);
@@ -254,7 +267,7 @@ void torch_import::registerMovementOps(OperatorTable &table) {
   table.add("repeat_interleave", "Tensor self, size repeats, axis dim, ...", repeatEach,
             Kinship::Grid);
   table.add("flip", "Tensor self, axis[] dims", flipAxes, Kinship::Grid);
-  table.add("cat concat stack", "Tensor[] tensors, int dim=0", join, Kinship::Own);
+  table.add("cat concat concatenate stack", "Tensor[] tensors, int dim=0", join, Kinship::Own);
   table.add("pad", "Tensor self, size[] pad, str mode=constant, Operand? value=None", padEnds,
             Kinship::Rounded);
   table.add("constant_pad_nd", "Tensor self, size[] pad, Operand? value=None, str mode=constant",

@@ -102,6 +102,8 @@ void torch_import::registerSourceOps(OperatorTable &table) {
   add("full_like", "Shaped self, Operand value, int? dtype=None", fillNew);
   add("new_zeros new_ones new_empty", "Shaped self, size[] size, int? dtype=None", fillNew);
   add("new_full", "Shaped self, size[] size, Operand value, int? dtype=None", fillNew);
+  add("_shape_as_tensor", "Shaped self",
+      [](Call &call) -> Object { return call.sizeList(getDims(call["self"])); });
   add("meshgrid", "Tensor[] tensors, str indexing=ij", makeGrids);
   add("arange", "size start, size end, int step=1, int? dtype=None", countIntegers);
   add("arange", "size start, size end, size step, int? dtype=None", countBySize);

@@ -226,7 +226,8 @@ private:
     for (auto [state, value] : llvm::zip(states, llvm::drop_begin(*results))) {
       Dims dims = getDims(value);
       Dim *length = llvm::find(dims, count);
-      if ((state.grows = length != dims.end()))
+      state.grows = length != dims.end();
+      if (state.grows)
         *length = past;
       addState(state, dims);
     }

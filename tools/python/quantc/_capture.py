@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -121,10 +122,19 @@ def _describe_inputs(
     return [*flags, *bounds.values()]
 
 
+def _list_spread(name: str, count: int) -> list[str]:
+    """As export names the items of `*name`."""
+    return [f"{name}_{index}" for index in range(count)]
+
+
 def _save_script(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     model.save(str(path))
     names = [argument.name for argument in model.forward.schema.arguments[1:]]
-    return _describe_inputs(names, inputs, dynamic_shapes, {})
+    if len(set(names)) == len(names):
+        return _describe_inputs(names, inputs, dynamic_shapes, {})
+    # The tracer may give one name to several of `*inputs`, so the flags go by position.
+    flags = _describe_inputs(_list_spread("inputs", len(names)), inputs, dynamic_shapes, {})
+    return [re.sub(r"^(--input-shape=)\w+=", r"\1", flag) for flag in flags]
 
 
 def _save_graph(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
@@ -152,10 +162,19 @@ def _has_subclasses(model: Any) -> bool:
     return any(map(is_traceable_wrapper_subclass, (*model.parameters(), *model.buffers())))
 
 
+def _list_parameters(model: Any, count: int) -> list[str]:
+    """The names of so many inputs by position."""
+    names: list[str] = []
+    for name, parameter in inspect.signature(model.forward).parameters.items():
+        is_list = parameter.kind == parameter.VAR_POSITIONAL
+        names += _list_spread(name, count) if is_list else [name]
+    return names[:count]
+
+
 def _save_export(
     model: Any, inputs: Any, dynamic_shapes: Any, path: Path, strict: bool = False
 ) -> list[str]:
-    tensors = _name_inputs([*inspect.signature(model.forward).parameters], inputs)
+    tensors = _name_inputs(_list_parameters(model, len(inputs)), inputs)
     examples, shapes = {}, torch.export.ShapesCollection()
     for name, axes in _find_open_axes(tensors, dynamic_shapes).items():
         # Export takes a size of 1 for a constant, and one tensor in two places for one input.

@@ -11,6 +11,15 @@ def StateRequirementsPass : Pass<"qc-state-requirements", "::mlir::func::FuncOp"
   }];
 }
 
+def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp"> {
+  let summary = "Turns a float product with quantized weights into a `qc.block_dense`";
+  let description = [{
+    Otherwise the weights are dequantized when the model is compiled. The bits are the same either
+    way. Unpacking in registers costs instructions and saves memory traffic, so it applies where rows
+    are few, as in a generator, and to weights that have a scale for each block.
+  }];
+}
+
 def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"> {
   let summary = "Rewrites convolutions as products of windows";
   let description = [{
