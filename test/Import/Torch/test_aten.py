@@ -49,7 +49,7 @@ def bags(x):
 # Each takes a tensor of shape [batch, 3, 4].
 FUNCTIONS = {
     "aliases": lambda x: (x.multiply(x).subtract(1).divide(2).negative().absolute(), x.less(0)),
-    "sections": lambda x: (*x.tensor_split(3, -1), torch._shape_as_tensor(x)),
+    "sections": lambda x: x.tensor_split(3, -1),
     "standardized": lambda x: f.batch_norm(x, None, None, x[0, :, 0], training=True),
     "in_place": in_place,
     "views_in_place": views_in_place,
