@@ -43,9 +43,11 @@ static std::optional<Tensor> arrangeByTaps(ConvOp op) {
   if (!weights || weights->getShape().back() != 1 ||
       weights->getShape().front() != op.getGroups() || op.getType().getElementType().isInteger(64))
     return std::nullopt;
-  if (op.getRhsZeroPoint() &&
-      (!isZero(op.getLhsZeroPoint()) || !(zeroPoints = evaluateConstant(op.getRhsZeroPoint()))))
-    return std::nullopt;
+  if (op.getRhsZeroPoint()) {
+    zeroPoints = evaluateConstant(op.getRhsZeroPoint());
+    if (!zeroPoints || !isZero(op.getLhsZeroPoint()))
+      return std::nullopt;
+  }
   int64_t channels = op.getGroups(), taps = weights->size() / channels;
   if (weights->isFloat())
     return weights->copyStrided({taps, channels}, {1, taps});

@@ -202,7 +202,8 @@ private:
         std::min(kWeightBytes / (*elements * geometry.getElementBytes()),
                  std::min(kSums / panels.tile.rows, kColumns) / panels.tile.getColumns());
     int64_t strips = panels.getStrips().getConstant().value_or(INT64_MAX);
-    return std::max<int64_t>(strips <= most ? strips : llvm::bit_floor<uint64_t>(most), 1);
+    auto power = static_cast<int64_t>(llvm::bit_floor<uint64_t>(most));
+    return std::max<int64_t>(strips <= most ? strips : power, 1);
   }
 
   void replace() {
