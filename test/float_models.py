@@ -1,6 +1,7 @@
 """Small float ONNX models, samples for them, and the commands that take both."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -87,17 +88,21 @@ def sentences(seed, lengths=(5, 20, 12, 9, 16, 7, 14, 11)):
 
 def save_samples(folder, samples):
     folder.mkdir(exist_ok=True)
+    for earlier in folder.glob("*.npz"):
+        earlier.unlink()
     for index, sample in enumerate(samples):
         np.savez(folder / f"{index}.npz", **sample)
     return folder
 
 
-def quantize(model, samples, *flags):
-    """Returns the file, and what the command printed."""
+def quantize(model, samples, *flags, warning=None):
+    """Returns the file, and what the command printed. It must give only a warning that matches."""
     output = model.with_name("int8.mlirbc")
     folder = ["--calibration", save_samples(model.with_name("samples"), samples)] if samples else []
     done = quantc("quantize", model, *folder, *flags, "-o", output)
-    assert done.stderr == ""
+    assert re.fullmatch(f".*: warning: .*{warning}.*\n" if warning else "", done.stderr), (
+        done.stderr
+    )
     return output, done.stdout
 
 

@@ -106,23 +106,20 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   });
 }
 
-LogicalResult NativeWorkbench::forEachSample(StringRef activity, ArrayRef<size_t> numbers,
-                                             Visitor visit) {
+LogicalResult NativeWorkbench::forEachStep(StringRef activity, StringRef unit, size_t count,
+                                           function_ref<LogicalResult(size_t)> step) {
   using Clock = std::chrono::steady_clock;
-  StatusLine status(samples.getLoc(0).getContext());
+  StatusLine status(samples.getContext());
   Clock::time_point start = Clock::now();
-  for (auto [done, number] : llvm::enumerate(numbers)) {
+  for (size_t done : llvm::seq(count)) {
     std::string left;
     if (done > 0)
       left = llvm::formatv(
           ", {0:F0} s left",
-          std::chrono::duration<double>((Clock::now() - start) * (numbers.size() - done) / done)
-              .count());
+          std::chrono::duration<double>((Clock::now() - start) * (count - done) / done).count());
     StatusLine::show(
-        llvm::formatv("{0}: sample {1} of {2}{3}", activity, done + 1, numbers.size(), left));
-    currentSample = number;
-    FailureOr<Tensors> inputs = samples.read(number);
-    if (failed(inputs) || failed(visit(*inputs)))
+        llvm::formatv("{0}: {1} {2} of {3}{4}", activity, unit, done + 1, count, left));
+    if (failed(step(done)))
       return failure();
   }
   return success();

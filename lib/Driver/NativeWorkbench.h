@@ -16,7 +16,10 @@ public:
   SmallVector<size_t> listSamples() const override {
     return llvm::to_vector(llvm::seq(samples.size()));
   }
-  LogicalResult forEachSample(StringRef activity, ArrayRef<size_t> numbers, Visitor visit) override;
+  Location getLoc(size_t sample) const override { return samples.getLoc(sample); }
+  FailureOr<Tensors> read(size_t sample) override { return samples.read(currentSample = sample); }
+  LogicalResult forEachStep(StringRef activity, StringRef unit, size_t count,
+                            function_ref<LogicalResult(size_t)> step) override;
 
 private:
   const Samples &samples;

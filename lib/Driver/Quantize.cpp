@@ -3,6 +3,7 @@
 #include "Summary.h"
 #include "mlir/IR/Verifier.h"
 #include "quantc/Transforms/Passes.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -17,25 +18,50 @@ static FailureOr<double> measureInt8Share(ModuleOp model) {
   return Summary::of(getModelFunction(model), {}).getInt8Share();
 }
 
+/// One line for each reason.
+static void describeFloatLayers(const QuantizedModel &model, raw_ostream &os) {
+  llvm::MapVector<StringRef, SmallVector<StringRef>> groups;
+  for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
+    groups[layer.reason].push_back(layer.name);
+  for (const auto &[reason, names] : groups)
+    printField(os, "float", llvm::join(names, ", ") + ": " + reason.str());
+}
+
+static std::string describeCheck(const QuantizedModel &model) {
+  if (model.heldOutSamples == 0)
+    return "on the only sample";
+  return llvm::formatv("on {0} held-out sample{1}", model.heldOutSamples,
+                       model.heldOutSamples == 1 ? "" : "s");
+}
+
 static LogicalResult describe(QuantizedModel &model, raw_ostream &os) {
   FailureOr<double> share = measureInt8Share(*model.module);
   if (failed(share))
     return failure();
   printField(os, "int8",
-             llvm::formatv("{0} of {1} layers, with {2:P1} of the multiply-adds", model.int8Layers,
-                           model.int8Layers + model.floatLayers.size(), *share));
+             llvm::formatv("{0} of {1} layers, with {2:P1} of the multiply-adds",
+                           model.quantizedLayers, model.quantizedLayers + model.floatLayers.size(),
+                           *share));
   if (model.perTokenLayers != 0)
     printField(os, "",
                llvm::formatv("{0} of them scale their input as they run", model.perTokenLayers));
-  for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
-    printField(os, "float", layer.name + ": " + layer.reason);
-  if (!model.heldOutError)
+  describeFloatLayers(model, os);
+  if (!model.unusualSamples.empty())
+    printField(os, "left out",
+               llvm::join(model.unusualSamples, "; ") + ": values beyond those of the others");
+  double worst = 0;
+  for (const auto &[name, distance] : model.outputs) {
+    printField(os, "output",
+               llvm::formatv("{0}: {1:F4} from float, {2}", name, distance, describeCheck(model)));
+    worst = std::max(worst, distance);
+  }
+  if (!model.withoutErrorLimit)
     return success();
   FailureOr<double> unlimited = measureInt8Share(*model.withoutErrorLimit);
   if (succeeded(unlimited))
     printField(os, "error",
                llvm::formatv("{0:F4} on held-out samples, at a cost of {1:P1} of the multiply-adds",
-                             *model.heldOutError, *unlimited - *share));
+                             worst, *unlimited - *share));
   return unlimited;
 }
 
@@ -73,7 +99,8 @@ LogicalResult qc::quantizeModel(const ModelSource &source, const QuantizeOptions
       failed(model.checkOutputPath(output)) || failed(verifyFloatModel(model.getFunction())))
     return failure();
   Samples samples(model.getFunction());
-  if (!sampleFolder.empty() && failed(samples.open(sampleFolder)))
+  if (!sampleFolder.empty() &&
+      (failed(samples.open(sampleFolder)) || failed(samples.splitBatches())))
     return failure();
   NativeWorkbench workbench(samples);
   FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);

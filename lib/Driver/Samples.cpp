@@ -5,6 +5,7 @@
 #include "quantc/Import/Archive.h"
 #include "quantc/files.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
 #include <cmath>
@@ -15,6 +16,7 @@ namespace fs = llvm::sys::fs;
 
 LogicalResult Samples::open(StringRef folder) {
   Location loc = UnknownLoc::get(function.getContext());
+  std::vector<std::string> paths;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
@@ -30,15 +32,68 @@ LogicalResult Samples::open(StringRef folder) {
     return emitError(loc) << "the folder '" << folder << "' holds no samples; expected *.npz files "
                           << "keyed by input name, or data_0/input_0.npy and so on";
   llvm::sort(paths, [](StringRef a, StringRef b) { return a.compare_numeric(b) < 0; });
+  for (const std::string &path : paths)
+    samples.push_back({path});
   return success(llvm::all_of(llvm::seq(size()), [&](size_t i) { return succeeded(read(i)); }));
 }
 
+static Tensors takeRows(ArrayRef<Tensor> inputs, int64_t first, int64_t count) {
+  Tensors part;
+  for (const Tensor &input : inputs) {
+    auto shape = llvm::to_vector(input.getShape());
+    shape.front() = count;
+    part.push_back(
+        input.copyStrided(shape, input.getStrides(), first * input.getStrides().front()));
+  }
+  return part;
+}
+
+LogicalResult Samples::splitBatches() {
+  constexpr int64_t kEnoughFiles = 8, kWantedSamples = 24;
+  ArrayRef<Type> types = function.getArgumentTypes();
+  auto hasBatch = [&](Type type) {
+    Dims dims = getDims(type);
+    return dims.size() > 1 && dims.front().getSymbol() && dims.front() == getDims(types[0]).front();
+  };
+  if (llvm::size(samples) >= kEnoughFiles || types.empty() || !llvm::all_of(types, hasBatch))
+    return success();
+
+  std::vector<Sample> parts;
+  for (auto [index, sample] : llvm::enumerate(samples)) {
+    FailureOr<Tensors> inputs = read(index);
+    if (failed(inputs))
+      return failure();
+    int64_t rows = inputs->front().getShape().front();
+    int64_t count = std::min(rows, llvm::divideCeilSigned(kWantedSamples, llvm::size(samples)));
+    if (count < 2) {
+      parts.push_back(sample);
+      continue;
+    }
+    for (int64_t part : llvm::seq(count)) {
+      int64_t first = part * rows / count, length = (part + 1) * rows / count - first;
+      // The first axis is no batch if the model needs all of it.
+      if (llvm::errorToBool(checkInputs(function, takeRows(*inputs, first, length)).takeError()))
+        return success();
+      parts.push_back({sample.path, std::pair(first, length)});
+    }
+  }
+  if (llvm::size(parts) >= kEnoughFiles)
+    samples = std::move(parts);
+  return success();
+}
+
 Location Samples::getLoc(size_t index) const {
-  return NameLoc::get(StringAttr::get(function->getContext(), "sample '" + paths[index] + "'"));
+  std::string name = "sample '" + samples[index].path + "'";
+  if (samples[index].firstAndCount) {
+    auto [first, count] = *samples[index].firstAndCount;
+    name += count == 1 ? llvm::formatv(", row {0}", first).str()
+                       : llvm::formatv(", rows {0} to {1}", first, first + count - 1).str();
+  }
+  return NameLoc::get(StringAttr::get(getContext(), name));
 }
 
 FailureOr<Tensors> Samples::read(size_t index) const {
-  const std::string &path = paths[index];
+  const auto &[path, firstAndCount] = samples[index];
   Location loc = getLoc(index);
   bool isFolder = fs::is_directory(path);
   std::shared_ptr<Archive> archive = isFolder ? nullptr : Archive::open(loc, path);
@@ -70,5 +125,5 @@ FailureOr<Tensors> Samples::read(size_t index) const {
   }
   if (llvm::Error error = checkInputs(function, inputs).takeError())
     return emitError(loc) << llvm::toString(std::move(error));
-  return inputs;
+  return firstAndCount ? takeRows(inputs, firstAndCount->first, firstAndCount->second) : inputs;
 }

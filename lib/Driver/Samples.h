@@ -15,15 +15,25 @@ public:
   /// Reads each sample once, so that a bad one is found before any long work.
   LogicalResult open(StringRef folder);
 
-  size_t size() const { return paths.size(); }
+  /// Cuts a few large batches into more samples, so that some can be held out or left out.
+  LogicalResult splitBatches();
+
+  MLIRContext *getContext() const { return function->getContext(); }
+  size_t size() const { return samples.size(); }
   /// Names the sample in a diagnostic.
   Location getLoc(size_t index) const;
   /// The tensors fit the function.
   FailureOr<Tensors> read(size_t index) const;
 
 private:
+  struct Sample {
+    std::string path;
+    /// Its part of the file's batch, unless it has all.
+    std::optional<std::pair<int64_t, int64_t>> firstAndCount = {};
+  };
+
   func::FuncOp function;
-  std::vector<std::string> paths;
+  std::vector<Sample> samples;
 };
 
 } // namespace mlir::qc

@@ -1,8 +1,10 @@
 // Passes over the samples: for each channel's range, for the migrated values, and for their
 // rounding.
 
+#include "Codes.h"
 #include "Origins.h"
 #include "Recipe.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -13,43 +15,90 @@ using Role = Activation::Role;
 /// than this relative error, and they leave less than this share of it.
 static constexpr double kResistantError = 0.025, kPerTokenShare = 0.7;
 
+/// The clipped values of a feature map lie together, so pooling does not average their errors away
+/// as it does those of rounding.
+static constexpr double kConvClipWeight = 16, kMaxConvHeadroom = 1.5;
+/// Fewer rows than this do not show a range. Measuring one as the model runs costs little there.
+static constexpr double kFewRows = 256;
+/// The same holds for the last feature maps of a network, whose channels each stand for a kind of
+/// picture that the samples may lack.
+static constexpr int64_t kSmallMap = 64;
+
+/// Every sample counts for the channels' ranges. Histograms and means settle sooner, so they take
+/// as many samples as fit these numbers of multiply-adds.
+static constexpr double kHistogramWork = 4e11, kDriftWork = 1e11;
+static constexpr size_t kMinHistogramSamples = 32, kMinDriftSamples = 8, kMaxDriftSamples = 32;
+static constexpr InputStatistics::Effort kEffortForBytes = {/*maxWidth=*/1024, /*maxRows=*/4096};
+
 static void addToChannels(Activation &activation, const Tensor &values) {
   int64_t count = activation.meetsWeights() ? values.getShape().back() : 1;
   activation.channels.resize(count);
-  for (int64_t start = 0; start < values.size(); start += count)
-    for (int64_t channel = 0; channel < count; ++channel)
-      activation.channels[channel].add(values.getFloat(start + channel));
+  Moments all;
+  for (auto [total, more] : llvm::zip(activation.channels, measureChannels(values, count))) {
+    total.add(more);
+    all.add(more);
+  }
+  activation.spans.push_back(all.high - all.low);
 }
 
-/// Values that cluster within a step, as after GELU, are all rounded the same way.
-static void addToDrift(Activation &activation, const Tensor &values) {
+/// Calls `visit` with the migrated values of each row.
+static void forEachRow(const Tensor &values, const Migration &migration,
+                       function_ref<void(ArrayRef<float>)> visit) {
+  int64_t width = values.getShape().back();
+  std::vector<float> row(width);
+  for (int64_t start = 0; start < values.size(); start += width) {
+    std::memcpy(row.data(), &values.getBytes()[start * sizeof(float)], width * sizeof(float));
+    for (size_t channel = 0; channel < migration.factors.size(); ++channel)
+      row[channel] = row[channel] * migration.factors[channel] + migration.offsets[channel];
+    visit(row);
+  }
+}
+
+/// Values that cluster within a step, as after GELU, are all rounded the same way. Returns the
+/// number of rows.
+static int64_t addToDrift(Activation &activation, const Tensor &values) {
   const Grid &grid = activation.grid;
   auto low = static_cast<float>(grid.getLow()), high = static_cast<float>(grid.getHigh());
-  int64_t count = values.getShape().back();
-  activation.drift.resize(count);
-  std::vector<float> row(count);
-  for (int64_t start = 0; start < values.size(); start += count) {
-    float fill = activation.isPerToken ? 0 : 1;
-    for (int64_t channel = 0; channel < count; ++channel) {
-      float x = row[channel] =
-          activation.migration.apply(values.getFloat(start + channel), channel);
-      if (activation.isPerToken && (x > 0 || low < 0))
-        fill = std::max(fill, x / (x > 0 ? high : low));
+  auto lowest = static_cast<float>(-grid.zeroPoint), highest = lowest + Grid::kSteps;
+  activation.drift.resize(values.getShape().back());
+  forEachRow(values, activation.migration, [&](ArrayRef<float> row) {
+    float fill = 1;
+    if (activation.isPerToken) {
+      auto [least, most] = std::minmax_element(row.begin(), row.end());
+      fill = std::max(*most / high, low < 0 ? *least / low : 0);
     }
     float step = grid.scale * fill;
-    for (auto [x, drift] : llvm::zip(row, activation.drift))
-      drift.add(step > 0 ? std::rint(std::clamp(x, low * fill, high * fill) / step) * step - x : 0);
-  }
+    for (size_t i = 0; step > 0 && i < row.size(); ++i)
+      activation.drift[i] += roundWithin(row[i] / step, lowest, highest) * step - row[i];
+  });
+  return values.size() / values.getShape().back();
 }
 
 static StringRef findObstacle(const Activation &activation) {
   for (const Moments &channel : activation.channels) {
-    if (channel.count == 0)
-      return "an operand is empty in every sample";
     if (!std::isfinite(channel.sum) || std::max(-channel.low, channel.high) >= kMaskMagnitude)
       return "an operand holds a mask's fill value, infinity or NaN";
   }
   return "";
+}
+
+static bool isSeenTooLittle(const Activation &activation) {
+  if (!activation.meetsWeights())
+    return false;
+  Dims dims = getDims(activation.value);
+  bool isSmallMap =
+      activation.role == Role::ConvInput &&
+      product(ArrayRef(dims).drop_front().drop_back()).getConstant().value_or(INT64_MAX) <=
+          kSmallMap;
+  return activation.channels.front().count < (isSmallMap ? kSmallMap : 1) * kFewRows;
+}
+
+/// The positions of a picture are alike, so their number says little of later pictures. Those will
+/// stray the further, the more the samples differ.
+static double findConvHeadroom(std::vector<float> spans) {
+  llvm::sort(spans);
+  double median = spans[spans.size() / 2];
+  return median > 0 ? std::min(std::sqrt(spans.back() / median), kMaxConvHeadroom) : 1;
 }
 
 namespace {
@@ -60,36 +109,54 @@ public:
   explicit Spread(Activation &activation) : activation(activation), histogram(makeHistogram()) {}
 
   void add(const Tensor &values) {
-    int64_t width = values.getShape().back();
-    for (int64_t start = 0; start < values.size(); start += width) {
+    float lowest = 0, highest = 0;
+    forEachRow(values, activation.migration, [&](ArrayRef<float> row) {
       float low = 0, high = 0;
-      for (int64_t channel = 0; channel < width; ++channel) {
-        float x = activation.migration.apply(values.getFloat(start + channel), channel);
+      for (float x : row) {
         histogram.add(x);
         low = std::min(low, x);
         high = std::max(high, x);
       }
       rows.add(low, high);
-    }
+      if (high > low)
+        normalizedRows.add(low / (high - low), high / (high - low));
+      lowest = std::min(lowest, low);
+      highest = std::max(highest, high);
+    });
+    pictures.add(lowest, highest);
   }
 
   void chooseGrid(const RangeRule &rule) {
-    // A right operand with no zero point spares the product the sums of the left one's rows.
-    bool isCentered = activation.role == Role::RightOperand;
-    Fit fixed = histogram.fit(RangeRule(), isCentered);
+    // Only samples that this pass skipped may have reached the activation.
+    if (rows.getCount() == 0) {
+      activation.grid = histogram.fit({RangeRule::Kind::MinMax}, isCentered()).grid;
+      return;
+    }
+    bool isMap = activation.role == Role::ConvInput && !activation.hasWindowsAsTokens();
+    Fit fixed = histogram.fit(RangeRule(), isCentered(), isMap ? kConvClipWeight : 1);
     // The fewer rows were seen, the further later ones will stray.
     fixed.grid.scale *= static_cast<float>(1 + 2 / std::sqrt(rows.getCount()));
-    if (rule.kind != RangeRule::Kind::LeastError)
-      fixed.grid = histogram.fit(rule, isCentered).grid;
-    Fit perToken = rows.fit();
-    bool hasOwnRows = activation.role == Role::DenseInput || activation.role == Role::LeftOperand;
-    activation.isPerToken = hasOwnRows &&
-                            std::sqrt(fixed.error / getVariance()) > kResistantError &&
-                            std::sqrt(perToken.error / fixed.error) < kPerTokenShare;
+    if (isMap)
+      fixed.grid.scale *= static_cast<float>(findConvHeadroom(activation.spans));
+    bool hasOwnRule = rule.kind != RangeRule::Kind::LeastError;
+    if (hasOwnRule)
+      fixed.grid = histogram.fit(rule, isCentered()).grid;
+
+    Fit perToken = (isMap ? pictures : rows).fit();
+    bool resistsOneScale = !isMap && !isCentered() &&
+                           std::sqrt(fixed.error / getVariance()) > kResistantError &&
+                           std::sqrt(perToken.error / fixed.error) < kPerTokenShare;
+    activation.isPerToken = resistsOneScale || (!hasOwnRule && isSeenTooLittle(activation));
+    // In sound, a quiet window counts as much as a loud one, since a norm follows.
+    if (activation.hasWindowsAsTokens())
+      perToken.grid = normalizedRows.fit().grid;
     activation.grid = activation.isPerToken ? perToken.grid : fixed.grid;
   }
 
 private:
+  /// A right operand with no zero point spares the product the sums of the left one's rows.
+  bool isCentered() const { return activation.role == Role::RightOperand; }
+
   Histogram makeHistogram() const {
     float low = 0, high = 0;
     for (int64_t channel : llvm::seq(llvm::size(activation.channels))) {
@@ -104,66 +171,149 @@ private:
     double total = 0;
     for (auto [index, channel] : llvm::enumerate(activation.channels))
       total += channel.getVariance() *
-               (migration.isIdentity() ? 1 : std::pow(migration.factors[index], 2));
+               (migration.isIdentity() ? 1 : migration.factors[index] * migration.factors[index]);
     return total / static_cast<double>(activation.channels.size());
   }
 
   Activation &activation;
   Histogram histogram;
-  RowRanges rows;
+  RowRanges rows, normalizedRows, pictures;
+};
+
+/// Runs the float model, and shows each activation that can be seen from outside.
+class Observer {
+public:
+  Observer(Recipe &recipe, Workbench &workbench) : workbench(workbench) {
+    for (Activation &activation : recipe.activations)
+      if (canExpose(activation.value))
+        activations.push_back(&activation);
+    if (activations.empty())
+      return;
+    // With the outputs too, it spares the checks from compiling the float model again.
+    auto values = llvm::map_to_vector(activations, std::mem_fn(&Activation::value));
+    llvm::append_range(values, recipe.function.front().getTerminator()->getOperands());
+    program = probe(recipe.function, values, workbench);
+    if (failed(program))
+      return;
+    recipe.reference = [run = *program,
+                        skipped = llvm::size(activations)](ArrayRef<Tensor> inputs) {
+      FailureOr<Tensors> results = run(inputs);
+      if (succeeded(results))
+        results->erase(results->begin(), results->begin() + skipped);
+      return results;
+    };
+  }
+
+  /// Skips empty tensors, such as those of a branch that was not taken.
+  LogicalResult observe(StringRef activity, ArrayRef<size_t> samples,
+                        function_ref<void(Activation &, const Tensor &)> add) {
+    if (activations.empty() || failed(program))
+      return success(activations.empty());
+    return workbench.forEachSample(activity, samples, [&](ArrayRef<Tensor> inputs) {
+      FailureOr<Tensors> values = (*program)(inputs);
+      for (size_t i = 0; succeeded(values) && i < activations.size(); ++i)
+        if ((*values)[i].size() > 0)
+          add(*activations[i], (*values)[i]);
+      return LogicalResult(values);
+    });
+  }
+
+private:
+  Workbench &workbench;
+  SmallVector<Activation *> activations;
+  FailureOr<Workbench::Program> program;
 };
 
 } // namespace
 
+static void addToStatistics(Activation &activation, const Tensor &values,
+                            const InputStatistics::Effort &effort, int64_t sampleCount) {
+  if (!activation.meetsWeights())
+    return;
+  for (Layer *reader : activation.readers) {
+    Layer *owner = activation.role == Role::DenseInput ? activation.readers.front() : reader;
+    auto product = cast<ProductOpInterface>(owner->op);
+    if (!owner->statistics)
+      owner->statistics = std::make_shared<InputStatistics>(
+          product, /*isPadded=*/product.getLhs() != activation.value, effort);
+    if (reader == owner)
+      owner->statistics->add(values, activation.migration, sampleCount);
+    else
+      reader->statistics = owner->statistics;
+  }
+}
+
+/// A mean over a few rows is mostly chance.
+static bool hasDrift(const Activation &activation) {
+  return activation.meetsWeights() && !activation.channels.empty() &&
+         activation.channels.front().count >= kFewRows &&
+         !(activation.role == Role::ConvInput && activation.isPerToken);
+}
+
+static LogicalResult measureDrift(Observer &observer, ArrayRef<size_t> samples) {
+  DenseMap<Activation *, int64_t> rows;
+  if (failed(observer.observe("correcting biases", samples,
+                              [&](Activation &activation, const Tensor &values) {
+                                if (hasDrift(activation))
+                                  rows[&activation] += addToDrift(activation, values);
+                              })))
+    return failure();
+  for (auto [activation, count] : rows)
+    for (double &drift : activation->drift)
+      drift /= static_cast<double>(count);
+  return success();
+}
+
 LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> samples,
-                                   Workbench &workbench) {
-  if (recipe.activations.empty())
-    return success();
-  FailureOr<Workbench::Program> program = probe(
-      recipe.function,
-      llvm::map_to_vector(recipe.activations, [](const Activation &each) { return each.value; }),
-      workbench);
-  auto observe = [&](StringRef activity, function_ref<void(size_t, const Tensor &)> add) {
-    return workbench.forEachSample(activity, samples, [&](ArrayRef<Tensor> inputs) {
-      FailureOr<Tensors> values = (*program)(inputs);
-      for (size_t i = 0; succeeded(values) && i < values->size(); ++i)
-        add(i, (*values)[i]);
-      return LogicalResult(values);
-    });
-  };
-  if (failed(program) || failed(observe("measuring channels", [&](size_t i, const Tensor &values) {
-        addToChannels(recipe.activations[i], values);
-      })))
+                                   ArrayRef<size_t> spannedToo, Workbench &workbench) {
+  Observer observer(recipe, workbench);
+  if (failed(observer.observe("measuring channels",
+                              llvm::to_vector(llvm::concat<const size_t>(samples, spannedToo)),
+                              addToChannels)))
     return failure();
 
-  std::vector<std::optional<Spread>> spreads(recipe.activations.size());
-  for (auto [activation, spread] : llvm::zip(recipe.activations, spreads)) {
+  llvm::MapVector<Activation *, Spread> spreads;
+  for (Activation &activation : recipe.activations) {
     if (StringRef obstacle = findObstacle(activation); !obstacle.empty()) {
       for (Layer *reader : activation.readers)
         reader->reasonForFloat = obstacle;
-      continue;
+      activation.channels.clear();
     }
-    if (activation.meetsWeights())
+    if (activation.channels.empty())
+      continue;
+    if (activation.meetsWeights() && !activation.hasWindowsAsTokens())
       activation.migration = chooseMigration(activation);
-    spread.emplace(activation);
+    spreads.try_emplace(&activation, activation);
   }
-  if (failed(observe("choosing ranges", [&](size_t i, const Tensor &values) {
-        if (spreads[i])
-          spreads[i]->add(values);
-      })))
-    return failure();
-  for (std::optional<Spread> &spread : spreads)
-    if (spread)
-      spread->chooseGrid(rule);
 
-  // A mean settles sooner than a range does.
-  constexpr size_t kDriftSamples = 32;
-  SmallVector<size_t> some;
-  for (size_t i = 0; i < samples.size(); i += llvm::divideCeil(samples.size(), kDriftSamples))
-    some.push_back(samples[i]);
-  samples = some;
-  return observe("correcting biases", [&](size_t i, const Tensor &values) {
-    if (spreads[i] && recipe.activations[i].meetsWeights())
-      addToDrift(recipe.activations[i], values);
-  });
+  double work = recipe.countWork();
+  SmallVector<size_t> some = takeEvenly(
+      samples, rule.kind == RangeRule::Kind::Percentile
+                   ? samples.size()
+                   : countAffordable(kHistogramWork, work, kMinHistogramSamples, samples.size()));
+  auto addToSpread = [&](Activation &activation, const Tensor &values) {
+    if (auto *spread = spreads.find(&activation); spread != spreads.end()) {
+      spread->second.add(values);
+      addToStatistics(activation, values, kEffortForBytes, llvm::size(some));
+    }
+  };
+  if (failed(observer.observe("choosing ranges", some, addToSpread)))
+    return failure();
+  for (auto &[activation, spread] : spreads)
+    spread.chooseGrid(rule);
+  return measureDrift(
+      observer,
+      takeEvenly(samples, countAffordable(kDriftWork, work, kMinDriftSamples, kMaxDriftSamples)));
+}
+
+void quantizer::scaleUnseenPerToken(Recipe &recipe) {
+  for (Activation &activation : recipe.activations) {
+    if (!activation.channels.empty())
+      continue;
+    activation.isPerToken = true;
+    for (Layer *reader : activation.readers)
+      if (!activation.meetsWeights() && reader->isQuantized())
+        reader->reasonForFloat = "a product of two activations needs calibration, and no sample "
+                                 "reached it";
+  }
 }

@@ -71,7 +71,9 @@ namespace {
 /// A product, softmax, layer norm or residual sum.
 struct Candidate {
   bool hasSameForm(const Candidate &other) const {
-    return op->getName().getStringRef() == other.op->getName().getStringRef() &&
+    // A convolution may have become a dense layer over its windows.
+    return (!weights.empty() ||
+            op->getName().getStringRef() == other.op->getName().getStringRef()) &&
            elements == other.elements && weights.size() == other.weights.size();
   }
 

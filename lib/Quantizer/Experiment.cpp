@@ -21,6 +21,10 @@ Value Experiment::addInput(Type type) {
   return function.getArgument(index);
 }
 
+bool quantizer::canExpose(Value value) {
+  return isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+}
+
 void Experiment::expose(ArrayRef<Value> originals) {
   auto values = llvm::map_to_vector(originals, [&](Value value) { return copies.lookup(value); });
   function.front().getTerminator()->setOperands(values);
@@ -36,10 +40,31 @@ FailureOr<Workbench::Program> quantizer::probe(func::FuncOp function, ArrayRef<V
   return workbench.compile(std::move(experiment.module));
 }
 
+SmallVector<size_t> quantizer::takeEvenly(ArrayRef<size_t> samples, size_t count) {
+  count = std::min(count, samples.size());
+  return llvm::map_to_vector(llvm::seq(count),
+                             [&](size_t i) { return samples[i * samples.size() / count]; });
+}
+
+size_t quantizer::countAffordable(double budget, double work, size_t least, size_t most) {
+  double runs = std::min(budget / std::max(work, 1.0), static_cast<double>(most));
+  return std::max(least, static_cast<size_t>(runs));
+}
+
 void Distance::add(const Tensor &actual, const Tensor &expected) {
-  for (int64_t i = 0; i < expected.size(); ++i)
-    if (std::fabs(expected.getNumber(i)) < kMaskMagnitude)
-      add(actual.getNumber(i), expected.getNumber(i));
+  for (int64_t i = 0; i < std::max(actual.size(), expected.size()); ++i) {
+    double wanted = i < expected.size() ? expected.getNumber(i) : 0;
+    if (std::fabs(wanted) < kMaskMagnitude)
+      add(i < actual.size() ? actual.getNumber(i) : 0, wanted);
+  }
+}
+
+double Distance::getCentered() const {
+  // One value has no spread, and a few may have little by chance.
+  constexpr double kLeastShare = 0.01;
+  if (!(magnitude > 0))
+    return get();
+  return get() / std::sqrt(std::max(1 - sum * sum / count / magnitude, kLeastShare));
 }
 
 double Distance::get() const {

@@ -23,26 +23,43 @@ struct Experiment {
   func::FuncOp function;
 };
 
+/// Whether an experiment can return the value.
+bool canExpose(Value value);
+
 /// A program that returns the values.
 FailureOr<Workbench::Program> probe(func::FuncOp function, ArrayRef<Value> values,
                                     Workbench &workbench);
 
+/// At most `count` of the samples, spread evenly.
+SmallVector<size_t> takeEvenly(ArrayRef<size_t> samples, size_t count);
+/// How many runs of `work` multiply-adds fit `budget`, within the bounds. Effort never depends on a
+/// clock, since the same samples must give the same model.
+size_t countAffordable(double budget, double work, size_t least, size_t most);
+
 /// The L2 distance over all that was added, relative to what was expected.
 class Distance {
 public:
-  /// The tensors have equally many elements. Those that a mask hides are left out.
+  /// Elements that a mask hides are left out. Those that only one tensor has are 0 in the other.
   void add(const Tensor &actual, const Tensor &expected);
   void add(double actual, double expected) {
     difference += (actual - expected) * (actual - expected);
     magnitude += expected * expected;
+    sum += expected;
+    count += 1;
   }
   /// Infinite if anything was NaN.
   double get() const;
+  /// Relative to how far the expected values are from their mean. An offset that all logits share
+  /// says nothing, and would make their error look small.
+  double getCentered() const;
+  /// Root mean squares.
+  double getTypicalError() const { return std::sqrt(difference / std::max(count, 1.0)); }
+  double getTypicalValue() const { return std::sqrt(magnitude / std::max(count, 1.0)); }
   /// The distance itself, relative to nothing.
   double getDifference() const { return std::sqrt(difference); }
 
 private:
-  double difference = 0, magnitude = 0;
+  double difference = 0, magnitude = 0, sum = 0, count = 0;
 };
 
 } // namespace mlir::qc::quantizer

@@ -14,6 +14,38 @@ static constexpr int64_t kMinDepth = 16;
 /// A table with fewer rows, such as one of positions, adds more error than it saves space.
 static constexpr int64_t kMinTableRows = 1024;
 
+bool Activation::hasWindowsAsTokens() const {
+  constexpr int64_t kMaxOverlap = 3, kMinFilters = 128;
+  return role == Role::ConvInput && llvm::all_of(readers, [](const Layer *reader) {
+           auto conv = cast<ConvOp>(reader->op);
+           SmallVector<Window> windows = conv.getWindows();
+           return windows.size() == 1 && conv.getGroups() == 1 &&
+                  windows[0].size <= kMaxOverlap * windows[0].step &&
+                  reader->weights->getShape().front() >= kMinFilters;
+         });
+}
+
+bool Layer::isDepthwise() const {
+  auto conv = dyn_cast<ConvOp>(op);
+  return conv && weights && conv.getGroups() > 1 && weights->getShape().back() == 1 &&
+         weights->getShape().front() == conv.getGroups();
+}
+
+double Layer::countWork(const SymbolValues &sizes) const {
+  auto found = dyn_cast<ProductOpInterface>(op);
+  if (!found)
+    return 0;
+  return static_cast<double>(evaluateDim(product(getDims(found.getResult())), sizes)) *
+         static_cast<double>(evaluateDim(found.getDepth(), sizes));
+}
+
+double Recipe::countWork() const {
+  double total = 0;
+  for (const Layer &layer : layers)
+    total += layer.countWork(sizes);
+  return total;
+}
+
 static bool isOrdinary(double weight) { return std::fabs(weight) < kMaskMagnitude; }
 
 static std::optional<Tensor> matchEmbeddingTable(Operation *op) {
@@ -78,7 +110,7 @@ static void addActivations(Recipe &recipe) {
   DenseMap<std::pair<Value, Role>, Activation *> known;
   for (Layer &layer : recipe.layers) {
     auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
-    if (!product || !layer.isInt8())
+    if (!product || !layer.isQuantized())
       continue;
     auto read = [&](Value value, Role role) {
       Activation *&activation = known[{value, role}];

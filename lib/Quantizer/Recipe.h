@@ -4,6 +4,7 @@
 #define QUANTC_LIB_QUANTIZER_RECIPE_H
 
 #include "Experiment.h"
+#include "InputStatistics.h"
 #include "Statistics.h"
 
 #include <deque>
@@ -12,75 +13,96 @@ namespace mlir::qc::quantizer {
 
 struct Layer;
 
-/// A map of each channel that evens out their ranges, and that the weights undo.
-struct Migration {
-  bool isIdentity() const { return factors.empty(); }
-  float apply(float x, int64_t channel) const {
-    return isIdentity() ? x : x * factors[channel] + offsets[channel];
-  }
-
-  std::vector<float> factors, offsets;
-};
-
-/// A tensor that products read as bytes.
+/// A tensor that quantized products read.
 struct Activation {
   enum class Role : uint8_t { DenseInput, ConvInput, LeftOperand, RightOperand };
 
   bool meetsWeights() const { return role == Role::DenseInput || role == Role::ConvInput; }
+  /// Whether only wide convolutions along one axis read it, whose windows hardly overlap. Each
+  /// window can then be a token with a scale of its own, at little cost.
+  bool hasWindowsAsTokens() const;
 
   Value value;
   Role role;
   SmallVector<Layer *> readers = {};
   /// Empty without calibration.
   std::vector<Moments> channels = {};
+  /// For each sample, from its lowest value to its highest.
+  std::vector<float> spans = {};
   Migration migration = {};
   /// Of the migrated values. Per token, each row is first scaled to fill the grid.
   Grid grid = {};
   bool isPerToken = false;
   /// For each channel, what rounding adds to the migrated values on average. May be empty.
-  std::vector<Moments> drift = {};
+  std::vector<double> drift = {};
 };
 
 /// A product, or a lookup in an embedding table.
 struct Layer {
-  bool isInt8() const { return reasonForFloat.empty(); }
+  bool isQuantized() const { return reasonForFloat.empty(); }
+  /// Whether each result reads one channel.
+  bool isDepthwise() const;
+  /// The multiply-adds of one run.
+  double countWork(const SymbolValues &sizes) const;
 
   Operation *op;
   /// One row for each output channel or token. Absent if two activations are multiplied.
   std::optional<Tensor> weights = {};
   Activation *lhs = nullptr, *rhs = nullptr;
   std::string reasonForFloat = {};
+  /// Null without calibration. The dense layers that read one activation share theirs.
+  std::shared_ptr<InputStatistics> statistics = {};
   /// The weights as integers, the scale of each row, and what restores the mean of each result.
   ElementsAttr bytes = {}, scales = {}, correction = {};
 };
 
 struct Recipe {
+  /// The multiply-adds of one run of a sample.
+  double countWork() const;
+
   func::FuncOp function;
   std::deque<Layer> layers = {};
   std::deque<Activation> activations = {};
+  /// The open sizes of a sample.
+  SymbolValues sizes = {};
+  /// Runs the float model. Empty until a stage has compiled that.
+  Workbench::Program reference = {};
 };
 
-/// Finds the layers, and gives an activation to each operand of those that may run in int8.
+/// The numbers of samples.
+struct SampleSplit {
+  SmallVector<size_t> calibration, heldOut;
+};
+
+/// Finds the layers, and gives an activation to each operand of those that may be quantized.
 LogicalResult findLayers(Recipe &recipe, const QuantizerOptions &options);
 
-/// Chooses each activation's migration and grid.
+struct Screening {
+  SmallVector<size_t> kept;
+  /// Those that lie beyond the others, but not so far as to be a mistake.
+  SmallVector<size_t> unusual;
+};
+/// Leaves out the samples that are constant or wild, with a warning. Also warns of too few.
+FailureOr<Screening> screenSamples(const Recipe &recipe, Workbench &workbench);
+
+/// Chooses each activation's migration and grid, and gathers each layer's statistics. Min-max
+/// ranges also span `spannedToo`.
 LogicalResult calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> samples,
-                        Workbench &workbench);
+                        ArrayRef<size_t> spannedToo, Workbench &workbench);
+
+/// Has each activation that no sample reached scaled as the model runs, where its readers allow it.
+void scaleUnseenPerToken(Recipe &recipe);
 
 /// The migration with the least estimated error in the results of the activation's readers.
 Migration chooseMigration(const Activation &activation);
 
-void quantizeWeights(Layer &layer);
+/// Rounds the weights of each quantized layer to bytes, and frees its statistics.
+LogicalResult roundToBytes(Recipe &recipe, Workbench &workbench);
 
-/// The model, with every int8 layer quantized.
+/// The model, with every layer quantized that has no reason for float.
 OwningOpRef<ModuleOp> buildModel(const Recipe &recipe);
-/// The same, with a last input that has a boolean for each layer: whether to quantize it.
+/// The same, with a further boolean input for each layer: whether to quantize it.
 OwningOpRef<ModuleOp> buildSwitchedModel(const Recipe &recipe);
-
-/// Leaves the most sensitive layers in float, until the held-out samples are within `maxError`.
-/// Returns their error.
-FailureOr<double> limitError(Recipe &recipe, double maxError, ArrayRef<size_t> samples,
-                             ArrayRef<size_t> heldOut, Workbench &workbench);
 
 /// Calls `visit(weight, input channel that it meets)` along one row of a layer's weights.
 template <typename Visit>

@@ -12,6 +12,10 @@ using Role = Activation::Role;
 /// The scale of a row of zeros.
 static constexpr double kMinRowScale = 1e-30;
 
+static bool isScaledByWindow(const Activation &activation) {
+  return activation.isPerToken && activation.hasWindowsAsTokens();
+}
+
 namespace {
 
 class Rewriter {
@@ -19,17 +23,20 @@ public:
   Rewriter(const Recipe &recipe, bool isSwitched)
       : recipe(recipe), model(recipe.function),
         b(recipe.function->getLoc(), recipe.function->getContext()) {
+    // With an input for each, layers that are alike still share their compiled kernels.
     if (isSwitched)
-      switches = model.addInput(getTensorType(Dim(llvm::size(recipe.layers)), b.getI1Type()));
+      for (const Layer &layer : recipe.layers)
+        switches[&layer] = model.addInput(getTensorType({}, b.getI1Type()));
   }
 
   OwningOpRef<ModuleOp> run() {
     for (const Activation &activation : recipe.activations)
-      if (llvm::any_of(activation.readers, [](const Layer *reader) { return reader->isInt8(); }))
+      if (llvm::any_of(activation.readers, std::mem_fn(&Layer::isQuantized)) &&
+          !isScaledByWindow(activation))
         round(activation);
-    for (auto [index, layer] : llvm::enumerate(recipe.layers))
-      if (layer.isInt8())
-        replace(layer, static_cast<int64_t>(index));
+    for (const Layer &layer : recipe.layers)
+      if (layer.isQuantized())
+        replace(layer);
     IRRewriter rewriter(b);
     (void)runRegionDCE(rewriter, model.function.getBody());
     for (MulAddOp migration : migrations)
@@ -58,10 +65,27 @@ private:
     Value fill = MulOp::create(b, x, scalar(1 / grid.getHigh()));
     if (grid.zeroPoint != 0)
       fill = MaxOp::create(b, fill, MulOp::create(b, x, scalar(1 / grid.getLow())));
-    int64_t firstAxis = activation.role == Role::ConvInput ? 1 : getRank(x) - 1;
+    int64_t firstAxis =
+        activation.role == Role::ConvInput && !isScaledByWindow(activation) ? 1 : getRank(x) - 1;
     for (int64_t axis = getRank(x) - 1; axis >= firstAxis; --axis)
       fill = ReduceMaxOp::create(b, fill, axis);
     return MaxOp::create(b, fill, scalar(kMinRowScale));
+  }
+
+  Rounded roundToGrid(Value x, const Activation &activation) {
+    Value rowScales;
+    if (activation.isPerToken) {
+      rowScales = measureRows(x, activation);
+      x = MulOp::create(b, x, DivOp::create(b, scalar(1), rowScales));
+    }
+    bool isSigned = activation.role == Role::RightOperand;
+    const Grid &grid = activation.grid;
+    Value scale = scalar(grid.scale);
+    Value zeroPoint =
+        createScalar(b, b.getLoc(), isSigned ? b.getI8Type() : b.getIntegerType(8, false),
+                     static_cast<double>(grid.zeroPoint - (isSigned ? Grid::kMiddle : 0)));
+    Value bytes = QuantizeOp::create(b, x, scale, zeroPoint, std::nullopt, /*reciprocal=*/true);
+    return {DequantizeOp::create(b, bytes, scale, zeroPoint), rowScales};
   }
 
   void round(const Activation &activation) {
@@ -73,35 +97,26 @@ private:
     if (!migration.isIdentity())
       x = migrations.emplace_back(
           MulAddOp::create(b, x, list(migration.factors), list(migration.offsets)));
-    Rounded &result = rounded[&activation];
-    if (activation.isPerToken) {
-      result.rowScales = measureRows(x, activation);
-      x = MulOp::create(b, x, DivOp::create(b, scalar(1), result.rowScales));
-    }
-
-    bool isSigned = activation.role == Role::RightOperand;
-    const Grid &grid = activation.grid;
-    Value scale = scalar(grid.scale);
-    Value zeroPoint =
-        createScalar(b, b.getLoc(), isSigned ? b.getI8Type() : b.getIntegerType(8, false),
-                     static_cast<double>(grid.zeroPoint - (isSigned ? Grid::kMiddle : 0)));
-    Value bytes = QuantizeOp::create(b, x, scale, zeroPoint, std::nullopt, /*reciprocal=*/true);
-    result.values = DequantizeOp::create(b, bytes, scale, zeroPoint);
-    if (activation.role == Role::ConvInput && !activation.isPerToken && !switches &&
-        llvm::all_of(activation.readers, [](const Layer *reader) { return reader->isInt8(); }))
-      shareWithResiduals(uses, bytes, zeroPoint, activation);
+    rounded[&activation] = roundToGrid(x, activation);
+    if (activation.role == Role::ConvInput && !activation.isPerToken &&
+        llvm::all_of(activation.readers, std::mem_fn(&Layer::isQuantized)))
+      shareWithResiduals(uses, activation);
   }
 
   /// Feature maps are too large for the cache, so a residual sum reads the bytes too, and the
   /// floats are never stored.
-  void shareWithResiduals(ArrayRef<OpOperand *> uses, Value bytes, Value zeroPoint,
-                          const Activation &activation) {
+  void shareWithResiduals(ArrayRef<OpOperand *> uses, const Activation &activation) {
     Value real = rounded[&activation].values;
+    auto source = real.getDefiningOp<DequantizeOp>();
     if (!activation.migration.isIdentity()) {
       auto scales = llvm::map_to_vector(activation.migration.factors,
                                         [&](float each) { return activation.grid.scale / each; });
-      real = DequantizeOp::create(b, bytes, list(scales), zeroPoint, getRank(bytes) - 1);
+      real = DequantizeOp::create(b, source.getInput(), list(scales), source.getZeroPoint(),
+                                  getRank(real) - 1);
     }
+    if (!switches.empty())
+      real = SelectOp::create(b, switches.at(activation.readers.front()), real,
+                              model.copies.lookup(activation.value));
     auto isFeatureMap = [&](Value value) {
       return value.getType() == real.getType() && !value.getDefiningOp<ConstantOp>();
     };
@@ -125,18 +140,34 @@ private:
                          GatherOp::create(b, scales, gather.getIndices(), 0));
   }
 
+  Value dequantizeWeights(const Layer &layer, Value bytes) {
+    return DequantizeOp::create(b, bytes, constant(layer.scales),
+                                createScalar(b, b.getLoc(), b.getI8Type(), 0), 0);
+  }
+
+  /// The convolution as a dense layer, whose rows are its windows.
+  Value multiplyWindows(const Layer &layer, ConvOp conv) {
+    Dims rows = getDims(conv), matrix = {rows.back(), conv.getDepth()};
+    rows.back() = conv.getDepth();
+    Value windows = WindowOp::create(b, conv.getLhs(), 1, conv.getWindows().front());
+    auto [values, rowScales] = roundToGrid(ReshapeOp::create(b, windows, rows), *layer.lhs);
+    Value weights = dequantizeWeights(layer, ReshapeOp::create(b, constant(layer.bytes), matrix));
+    return DenseOp::create(b, MulOp::create(b, values, rowScales), weights, b.getF32Type());
+  }
+
   Value multiply(const Layer &layer, ProductOpInterface product) {
+    if (isScaledByWindow(*layer.lhs))
+      return multiplyWindows(layer, cast<ConvOp>(product.getOperation()));
     Value lhs = getOperand(*layer.lhs, product.getLhs());
     Value rhs = layer.rhs ? getOperand(*layer.rhs, product.getRhs())
-                          : DequantizeOp::create(b, constant(layer.bytes), constant(layer.scales),
-                                                 createScalar(b, b.getLoc(), b.getI8Type(), 0), 0);
+                          : dequantizeWeights(layer, constant(layer.bytes));
     return product.rebuild(b, lhs, rhs, b.getF32Type(), {}, {});
   }
 
   /// Adds the correction to the layer's bias, if it has one.
   bool correctBias(const Layer &layer, Value result) {
     auto add = result.hasOneUse() ? dyn_cast<AddOp>(*result.user_begin()) : nullptr;
-    if (!add || switches)
+    if (!add || !switches.empty())
       return false;
     OpOperand &bias = add->getOpOperand(add.getLhs() == result ? 1 : 0);
     if (getDims(bias.get()) != Dims{getDims(result).back()} || !evaluateConstant(bias.get()))
@@ -147,7 +178,7 @@ private:
     return true;
   }
 
-  void replace(const Layer &layer, int64_t index) {
+  void replace(const Layer &layer) {
     Operation *op = model.copies.lookup(layer.op);
     Value old = op->getResult(0);
     b.setInsertionPoint(op);
@@ -156,9 +187,9 @@ private:
     Value result = product ? multiply(layer, product) : lookUp(layer, cast<GatherOp>(op));
     if (layer.correction && !correctBias(layer, old))
       result = AddOp::create(b, result, constant(layer.correction));
-    if (switches) {
+    if (!switches.empty()) {
       b.setInsertionPointAfter(op);
-      result = SelectOp::create(b, SliceOp::create(b, switches, 0, index, 1, 1), result, old);
+      result = SelectOp::create(b, switches.at(&layer), result, old);
     }
     old.replaceAllUsesExcept(result, result.getDefiningOp());
     // The result may be the next layer's activation.
@@ -183,7 +214,7 @@ private:
   const Recipe &recipe;
   Experiment model;
   ImplicitLocOpBuilder b;
-  Value switches;
+  DenseMap<const Layer *, Value> switches;
   DenseMap<const Activation *, Rounded> rounded;
   SmallVector<MulAddOp> migrations;
 };

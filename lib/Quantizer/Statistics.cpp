@@ -10,6 +10,32 @@ static constexpr double kMinRange = 1e-15;
 /// Rounding errors are spread evenly over a step.
 static double getRoundingError(double squaredStep) { return squaredStep / 12; }
 
+std::vector<Moments> quantizer::measureChannels(const Tensor &values, int64_t count) {
+  // An array for each quantity lets the loop become vector code.
+  constexpr int64_t kLanesOfOneChannel = 64;
+  int64_t width = count == 1 ? kLanesOfOneChannel : count;
+  std::vector<float> lows(width, INFINITY), highs(width, -INFINITY), row(width);
+  std::vector<double> sums(width), squares(width);
+  for (int64_t start = 0; start < values.size(); start += width) {
+    int64_t length = std::min(width, values.size() - start);
+    std::memcpy(row.data(), &values.getBytes()[start * sizeof(float)], length * sizeof(float));
+    for (int64_t i = 0; i < length; ++i) {
+      lows[i] = std::min(lows[i], float{row[i]});
+      highs[i] = std::max(highs[i], float{row[i]});
+    }
+    for (int64_t i = 0; i < length; ++i) {
+      sums[i] += row[i];
+      squares[i] += static_cast<double>(row[i]) * row[i];
+    }
+  }
+  std::vector<Moments> channels(count);
+  for (int64_t i : llvm::seq(width)) {
+    int64_t seen = (values.size() - i + width - 1) / width;
+    channels[i % count].add({lows[i], highs[i], static_cast<double>(seen), sums[i], squares[i]});
+  }
+  return channels;
+}
+
 Grid Grid::spanning(double low, double high) {
   if (high - low < kMinRange)
     return centered(1);
@@ -53,7 +79,7 @@ SmallVector<Histogram::Tail> Histogram::listTails(const RangeRule &rule, bool is
   return {tails.back()};
 }
 
-Fit Histogram::fit(const RangeRule &rule, bool isCentered) const {
+Fit Histogram::fit(const RangeRule &rule, bool isCentered, double clipWeight) const {
   auto nonzero = static_cast<double>(llvm::sum_of(bins));
   SmallVector<Tail> lows = listTails(rule, /*isAbove=*/false), highs = listTails(rule, true);
   Fit best = {{}, INFINITY};
@@ -61,14 +87,14 @@ Fit Histogram::fit(const RangeRule &rule, bool isCentered) const {
     for (const Tail &above : highs) {
       Grid grid = isCentered ? Grid::centered(std::max(-below.end, above.end))
                              : Grid::spanning(below.end, above.end);
-      double error = below.squaredExcess + above.squaredExcess +
+      double error = clipWeight * (below.squaredExcess + above.squaredExcess) +
                      (nonzero - below.count - above.count) *
                          getRoundingError(static_cast<double>(grid.scale) * grid.scale);
       if (error < best.error)
         best = {grid, error};
     }
   }
-  best.error /= static_cast<double>(count);
+  best.error /= static_cast<double>(std::max<int64_t>(count, 1));
   return best;
 }
 
@@ -82,6 +108,8 @@ void RowRanges::add(float low, float high) {
 }
 
 Fit RowRanges::fit() const {
+  if (rows == 0)
+    return {};
   const auto *best = llvm::min_element(squaredSteps);
   Grid grid;
   grid.zeroPoint = kZeroPoints[best - squaredSteps.begin()];

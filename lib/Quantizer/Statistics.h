@@ -17,12 +17,22 @@ struct Moments {
     sum += x;
     squares += static_cast<double>(x) * x;
   }
+  void add(const Moments &other) {
+    low = std::min(low, other.low);
+    high = std::max(high, other.high);
+    count += other.count;
+    sum += other.sum;
+    squares += other.squares;
+  }
   double getMean() const { return sum / count; }
   double getVariance() const { return std::max(squares / count - getMean() * getMean(), 0.0); }
 
   float low = INFINITY, high = -INFINITY;
   double count = 0, sum = 0, squares = 0;
 };
+
+/// Of each position of the last axis, which has `count`, or of all values if `count` is 1.
+std::vector<Moments> measureChannels(const Tensor &values, int64_t count);
 
 /// The values `(n - zeroPoint) * scale`, for `n` from 0 to kSteps.
 struct Grid {
@@ -42,7 +52,7 @@ struct Grid {
 /// A grid, and the mean squared error of the values on it.
 struct Fit {
   Grid grid;
-  double error;
+  double error = 0;
 };
 
 class Histogram {
@@ -56,7 +66,8 @@ public:
       ++bins[std::clamp(static_cast<int64_t>((x - low) * binsPerUnit), int64_t{0}, kBins - 1)];
     ++count;
   }
-  Fit fit(const RangeRule &rule, bool isCentered) const;
+  /// The squared error of clipping counts `clipWeight` times.
+  Fit fit(const RangeRule &rule, bool isCentered, double clipWeight = 1) const;
 
 private:
   static constexpr int64_t kBins = 4096;

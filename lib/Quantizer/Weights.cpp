@@ -1,5 +1,6 @@
-// Rounds each row of weights to a symmetric grid of its own.
+// Rounds each row of weights to a symmetric grid of bytes.
 
+#include "Codes.h"
 #include "Recipe.h"
 
 using namespace mlir;
@@ -9,10 +10,11 @@ using namespace mlir::qc::quantizer;
 static constexpr float kLargestByte = 127;
 /// Keeps the product with an activation's scale in the normal range of float.
 static constexpr float kMinScale = 1e-18F;
+static constexpr double kDamping = 0.01;
 
 /// Spans each pair of neighbours too. Rounded, a pair then adds up to at most 128, so processors
 /// that add two products in 16 bits need no guard against saturation.
-static float chooseScale(ArrayRef<float> row, std::optional<size_t> pairStride) {
+static float chooseScale(ArrayRef<float> row, std::optional<int64_t> pairStride) {
   float largest = 0;
   for (float weight : row)
     largest = std::max(largest, std::fabs(weight));
@@ -21,47 +23,72 @@ static float chooseScale(ArrayRef<float> row, std::optional<size_t> pairStride) 
   return std::max(largest / kLargestByte, kMinScale);
 }
 
-void quantizer::quantizeWeights(Layer &layer) {
-  Builder types(layer.op);
-  ArrayRef<int64_t> shape = layer.weights->getShape();
-  Tensor bytes(types.getI8Type(), shape);
-  Tensor scales(types.getF32Type(), shape.front()), correction(types.getF32Type(), shape.front());
-  Migration migration = layer.lhs ? layer.lhs->migration : Migration();
-  ArrayRef<Moments> channels = layer.lhs ? ArrayRef(layer.lhs->channels) : ArrayRef<Moments>();
-  // Of each input channel: in the float model, and as the integers see it.
-  std::vector<float> means, roundedMeans;
-  for (int64_t channel : llvm::seq(llvm::size(channels))) {
-    means.push_back(static_cast<float>(channels[channel].getMean()));
-    const std::vector<Moments> &drift = layer.lhs->drift;
-    bool isKnown = !drift.empty() && drift[channel].count > 0;
-    roundedMeans.push_back(migration.apply(means.back(), channel) +
-                           static_cast<float>(isKnown ? drift[channel].getMean() : 0));
+/// For each result, how far its mean in the float model is above that of the integers.
+static Tensor measureLostMeans(const Layer &layer, const Tensor &codes, ArrayRef<float> scales) {
+  const Activation &input = *layer.lhs;
+  std::vector<double> means, roundedMeans;
+  for (int64_t channel : llvm::seq(llvm::size(input.channels))) {
+    means.push_back(input.channels[channel].getMean());
+    roundedMeans.push_back(input.migration.apply(static_cast<float>(means.back()), channel) +
+                           (input.drift.empty() ? 0 : input.drift[channel]));
   }
-  std::optional<size_t> pairStride;
-  if (layer.lhs)
-    pairStride = shape.back() % 2 ? 1 : 2;
+  Tensor lost(layer.weights->getElementType(), llvm::size(scales));
+  const auto *code = reinterpret_cast<const int8_t *>(codes.getBytes().data());
+  for (int64_t row : llvm::seq(lost.size())) {
+    double exact = 0, rounded = 0;
+    forEachWeight(layer, row, [&](float weight, int64_t channel) {
+      exact += weight * means[channel];
+      rounded += *code++ * roundedMeans[channel];
+    });
+    lost.setFloat(row, static_cast<float>(exact - rounded * scales[row]));
+  }
+  return lost;
+}
 
-  char *nextByte = bytes.getMutableBytes().data();
-  std::vector<float> migrated;
+static void roundLayer(Layer &layer) {
+  Type f32 = layer.weights->getElementType();
+  ArrayRef<int64_t> shape = layer.weights->getShape();
+  int64_t depth = layer.weights->size() / shape.front();
+  Codebook codebook = {-kLargestByte, kLargestByte, depth};
+  // No kernel adds the products of a depthwise layer in pairs.
+  if (layer.lhs && !layer.isDepthwise())
+    codebook.pairStride = shape.back() % 2 ? 1 : 2;
+
+  Migration migration = layer.lhs ? layer.lhs->migration : Migration();
+  Tensor migrated = migration.isIdentity() ? *layer.weights : Tensor(f32, shape);
+  Tensor scales(f32, shape.front());
+  std::vector<float> values(depth);
   for (int64_t row : llvm::seq(shape.front())) {
-    migrated.clear();
+    float *next = values.data();
     forEachWeight(layer, row, [&](float weight, int64_t channel) {
-      migrated.push_back(migration.isIdentity() ? weight : weight / migration.factors[channel]);
+      *next++ = migration.isIdentity() ? weight : weight / migration.factors[channel];
     });
-    float scale = chooseScale(migrated, pairStride);
-    double lostMean = 0;
-    const float *next = migrated.data();
-    forEachWeight(layer, row, [&](float weight, int64_t channel) {
-      float rounded = std::rint(*next++ / scale);
-      *nextByte++ = static_cast<char>(static_cast<int8_t>(rounded));
-      if (!means.empty())
-        lostMean += weight * means[channel] - rounded * scale * roundedMeans[channel];
-    });
-    scales.setFloat(row, scale);
-    correction.setFloat(row, static_cast<float>(lostMean));
+    for (int64_t i = 0; !migration.isIdentity() && i < depth; ++i)
+      migrated.setFloat(row * depth + i, values[i]);
+    scales.setFloat(row, codebook.scales.emplace_back(chooseScale(values, codebook.pairStride)));
   }
-  layer.bytes = bytes.toAttr();
+
+  Tensor codes = chooseCodes(migrated, codebook, layer.statistics.get(), kDamping);
+  layer.bytes = codes.toAttr();
   layer.scales = scales.toAttr();
-  if (!means.empty())
-    layer.correction = correction.toAttr();
+  if (layer.lhs && !layer.lhs->channels.empty())
+    layer.correction = measureLostMeans(layer, codes, codebook.scales).toAttr();
+}
+
+LogicalResult quantizer::roundToBytes(Recipe &recipe, Workbench &workbench) {
+  // Without calibration, the products that share their weights can share their bytes.
+  DenseMap<Value, const Layer *> firstReaders;
+  return workbench.forEachStep("rounding weights", "layer", recipe.layers.size(), [&](size_t i) {
+    Layer &layer = recipe.layers[i];
+    const Layer *first = &layer;
+    if (layer.isQuantized() && isa<DenseOp>(layer.op) && layer.weights &&
+        layer.lhs->channels.empty())
+      first = firstReaders.try_emplace(layer.op->getOperand(1), &layer).first->second;
+    if (first != &layer)
+      std::tie(layer.bytes, layer.scales) = std::pair(first->bytes, first->scales);
+    else if (layer.isQuantized() && layer.weights)
+      roundLayer(layer);
+    layer.statistics = nullptr;
+    return success();
+  });
 }

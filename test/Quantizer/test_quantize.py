@@ -1,12 +1,13 @@
 """What each of the quantizer's methods and flags is for."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 
 import float_models as m
-from harness import TARGETS, assert_same_bits, compiled, distance, interpreted, quantc
+from harness import BIN, TARGETS, assert_same_bits, call, compiled, distance, interpreted, quantc
 
 
 @pytest.fixture
@@ -19,7 +20,8 @@ def rows(draw, count=8):
 
 
 def float_layers(printed):
-    return dict(re.findall(r"^float +\w+ '(.*)': (.*)", printed, re.MULTILINE))
+    lines = re.findall(r"^float +(.*'): (.*)", printed, re.MULTILINE)
+    return {name: reason for names, reason in lines for name in re.findall("'(.*?)'", names)}
 
 
 def optimized_text(model):
@@ -48,6 +50,23 @@ def test_quantizing_twice_gives_the_same_bytes(tmp_path):
     model = m.encoder(tmp_path / "float.onnx")
     first, second = (m.quantize(model, m.sentences(0))[0].read_bytes() for _ in range(2))
     assert first == second
+
+
+def test_another_processor_gives_the_same_bytes(tmp_path, rng):
+    model, mixing = m.dense(tmp_path / "float.onnx", m.matrix(rng, 96, 70)), m.matrix(rng, 96, 96)
+    samples = rows(lambda: rng.standard_normal((64, 96)) @ mixing * np.geomspace(1, 9, 96))
+    expected = m.quantize(model, samples)[0].read_bytes()
+    command = [
+        "quantize",
+        model,
+        "--calibration",
+        tmp_path / "samples",
+        "-o",
+        tmp_path / "b.mlirbc",
+    ]
+    # This processor has neither AVX-512 nor VNNI, so the compiler's own loops differ too.
+    call("qemu-x86_64", "-cpu", "Haswell", BIN / "quantc", *command)
+    assert (tmp_path / "b.mlirbc").read_bytes() == expected
 
 
 @pytest.mark.parametrize("flags", [[], ["--dynamic"]])
@@ -143,7 +162,9 @@ def test_each_rule_for_ranges(tmp_path, rng):
 @pytest.mark.parametrize("value", [0, 3, -1e-30])
 def test_a_constant_tensor_gets_a_usable_scale(tmp_path, value):
     model = m.dense(tmp_path / "float.onnx")
-    quantized, _ = m.quantize(model, rows(lambda: np.full((4, m.WIDTH), value)))
+    quantized, _ = m.quantize(
+        model, rows(lambda: np.full((64, m.WIDTH), value)), warning="constant"
+    )
     assert m.error(quantized, model, rows(lambda: np.linspace(0, 1, 64).reshape(2, 32), 1)) < 0.05
 
 
@@ -157,7 +178,7 @@ def test_masks_and_indices_are_never_rounded(tmp_path, rng):
     model = m.save(tmp_path / "float.onnx", inputs, nodes, constants)
     mask, x = rng.integers(0, 2, (2, 32)), np.float32(rng.standard_normal((32, 8)))
     sample = {"mask": mask, "x": x, "fill": np.float32(mask * -1e30)}
-    quantized, printed = m.quantize(model, [sample])
+    quantized, printed = m.quantize(model, [sample], warning="too few samples")
     assert [*float_layers(printed)] == ["out_pooled", "out_filled"]
     assert_same_bits(compiled(quantized)(*sample.values()), compiled(model)(*sample.values()))
 
@@ -166,6 +187,7 @@ def test_keep_float(tmp_path):
     model = m.encoder(tmp_path / "float.onnx")
     quantized, printed = m.quantize(model, m.sentences(0), "--keep-float=up*", "--keep-float=q1")
     assert float_layers(printed) == dict.fromkeys(["up0", "q1", "up1"], "--keep-float")
+    assert "MatMul 'up0', MatMul 'q1', MatMul 'up1': --keep-float" in printed
     names = [each["name"] for each in m.inspect(quantized)["float_products"]]
     assert names == ["MatMul 'up0'", "MatMul 'q1'", "MatMul 'up1'"]
 
@@ -196,3 +218,86 @@ def test_max_error_keeps_only_the_sensitive_layer(tmp_path, rng):
     assert kept == ["halves"]
     assert "at a cost of 50.0% of the multiply-adds" in printed
     assert attempt(0)[0] == ["first", "halves", "out"]
+
+
+def test_weights_are_rounded_for_the_least_error_of_the_results(tmp_path, rng):
+    """Few directions hold the input, so errors of the weights can cancel along them."""
+    weights, directions = m.matrix(rng, 96, 80), rng.standard_normal((4, 96))
+    # One large weight makes each column's grid so coarse that the weights' error is all that counts.
+    weights[0] = 8
+    directions[:, 0] = 0
+    model = m.dense(tmp_path / "float.onnx", weights)
+    samples = rows(lambda: rng.standard_normal((256, 4)) @ directions, 10)
+    nearest = m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:])
+    assert m.error(m.quantize(model, samples[:8])[0], model, samples[8:]) < 0.4 * nearest
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (8, 2), (8, 8)])
+def test_filters_are_rounded_for_smooth_pictures(tmp_path, rng, channels, groups):
+    filters = rng.standard_normal((8, channels // groups, 5, 5)) / 50
+    # These two cancel on a smooth picture, and leave the other taps a coarse grid.
+    filters[:, 0, 2, 2], filters[:, 0, 3, 2] = 1, -1
+    nodes = f"out = Conv<group={groups}>(x, w)"
+    model = m.save(tmp_path / "float.onnx", f"float[n, {channels}, 9, 9] x", nodes, {"w": filters})
+    samples = rows(lambda: np.tile(rng.uniform(-1, 1, (32, channels, 1, 1)), (9, 9)), 10)
+    nearest = m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:])
+    assert m.error(m.quantize(model, samples[:8])[0], model, samples[8:]) < 0.6 * nearest
+
+
+@pytest.mark.parametrize("depth", [32, 33])
+def test_feedback_keeps_neighbouring_weights_from_saturating(tmp_path, rng, depth):
+    model = m.dense(tmp_path / "float.onnx", rng.uniform(0.99, 1, (depth, 1)))
+    samples = rows(lambda: rng.standard_normal((512, 2)) @ rng.standard_normal((2, depth)))
+    text = optimized_text(m.quantize(model, samples)[0])
+    (literal,) = re.findall(rf"dense<(.*)> : tensor<1x{depth}xi8>", text)
+    codes = np.array(json.loads(literal))
+    assert (codes[:, :-1] + codes[:, 1:])[:, :: 2 - depth % 2].max() == 128
+
+
+def test_a_depthwise_layer_has_a_scale_for_each_channel(tmp_path, rng):
+    sizes = np.array([1, 1, 1, 1, 1, 60, 1, 1])[:, None, None]
+    weights = {"w": rng.standard_normal((8, 1, 5, 5)) / sizes[:, None]}
+    nodes = "out = Conv<group=8>(x, w)"
+    model = m.save(tmp_path / "float.onnx", "float[n, 8, 12, 12] x", nodes, weights)
+    samples = rows(lambda: rng.uniform(-1, 1, (2, 8, 12, 12)) * sizes, 10)
+    quantized, _ = m.quantize(model, samples[:8])
+    assert m.inspect(quantized)["int8_share"] == 1
+    assert m.error(quantized, model, samples[8:]) < 0.02
+
+
+def test_each_window_of_a_sound_has_its_own_scale(tmp_path, rng):
+    weights = {"w": rng.standard_normal((128, 16, 3))}
+    nodes = "out = Conv<strides=[2], pads=[1, 1]>(x, w)"
+    model = m.save(tmp_path / "float.onnx", "float[n, 16, t] x", nodes, weights)
+    loudness = np.where(np.arange(400) < 8, 100, 1)
+    samples = rows(lambda: rng.standard_normal((1, 16, 400)) * loudness)
+    quantized, _ = m.quantize(model, samples)
+    assert m.inspect(quantized)["int8_share"] == 1
+    mixed = np.float32(rng.standard_normal((2, 16, 41)) * loudness[:41])
+    got, wanted = (compiled(each)(mixed)[0][..., 6:] for each in (quantized, model))
+    assert distance(got, wanted) < 0.02
+    data = model.with_name("samples")
+    assert (
+        "skipped" not in quantc("compare", quantized, "--reference", model, "--data", data).stdout
+    )
+
+
+@pytest.mark.parametrize(("width", "kept"), [(1024, ["halves"]), (32, [])])
+def test_a_sensitive_layer_stays_wider_if_it_is_cheap(tmp_path, rng, width, kept):
+    half = m.matrix(rng)
+    weights = {
+        "w1": m.matrix(rng, 32, width),
+        "w2": m.matrix(rng, width, 32),
+        "w3": np.hstack([half, half + m.matrix(rng) / 12]),
+    }
+    nodes = """wide = MatMul(x, w1)
+        narrow = MatMul(wide, w2)
+        halves = MatMul(narrow, w3)
+        left, right = Split<axis=1, num_outputs=2>(halves)
+        out = Sub(left, right)"""
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, weights)
+    samples = rows(lambda: rng.standard_normal((64, m.WIDTH)), 10)
+    quantized, printed = m.quantize(model, samples[:8])
+    assert [*float_layers(printed)] == kept
+    assert m.inspect(quantized)["int8_share"] >= 0.9
+    assert (m.error(quantized, model, samples[8:]) < 0.04) == bool(kept)

@@ -28,7 +28,7 @@ def refusal(model, folder, *flags, status=1):
 
 
 def test_every_layout_gives_the_same_model(model, tmp_path):
-    expected = m.quantize(model, [{"x": X}, {"x": X[:2]}])[0].read_bytes()
+    expected = m.quantize(model, [{"x": X}, {"x": X[:2]}], warning="too few")[0].read_bytes()
     folder = tmp_path / "échantillons 1"
     (folder / "data_10").mkdir(parents=True)
     np.savez_compressed(folder / "data_9.npz", x=np.asfortranarray(X.astype(">f4")), label=1.5)
@@ -76,7 +76,7 @@ def test_a_token_that_the_model_lacks(tmp_path):
 
 
 def test_models_that_cannot_be_quantized(model, tmp_path):
-    quantized, _ = m.quantize(model, [{"x": X}])
+    quantized, _ = m.quantize(model, [{"x": X}], warning="too few")
     assert "already quantized" in refusal(quantized, tmp_path / "samples")
     plain = m.save(tmp_path / "plain.onnx", "float[n, 32] x", "out = Relu(x)", {})
     assert "no product" in refusal(plain, tmp_path / "samples")
@@ -100,12 +100,12 @@ def test_bad_flags(model, tmp_path, flags, status, message):
 
 
 def test_a_terminal_shows_the_time_left(model, tmp_path):
-    folder = m.save_samples(tmp_path / "samples", [{"x": X}] * 3)
+    folder = m.save_samples(tmp_path / "samples", [{"x": X + shift} for shift in range(8)])
     command = [BIN / "quantc", "quantize", model, "--calibration", folder, "-o", tmp_path / "q"]
     screen, terminal = pty.openpty()
     subprocess.run(command, stderr=terminal, check=True)
     shown = b""
-    while b"choosing ranges: sample 3 of 3" not in shown or not shown.endswith(b"\r\x1b[K"):
+    while b"choosing ranges: sample 7 of 7" not in shown or not shown.endswith(b"\r\x1b[K"):
         os.set_blocking(screen, False)
         shown += os.read(screen, 4096)
     assert b" s left" in shown

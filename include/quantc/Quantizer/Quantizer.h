@@ -29,12 +29,21 @@ struct QuantizedModel {
   struct FloatLayer {
     std::string name, reason;
   };
+  struct Output {
+    std::string name;
+    /// The L2 distance from float, relative to the float values.
+    double distance;
+  };
 
   OwningOpRef<ModuleOp> module;
-  size_t int8Layers = 0, perTokenLayers = 0;
+  size_t quantizedLayers = 0, perTokenLayers = 0;
   std::vector<FloatLayer> floatLayers;
-  /// These are set with `maxError`.
-  std::optional<double> heldOutError;
+  /// Samples that were left out without a warning, since they lie a little beyond the others.
+  std::vector<std::string> unusualSamples;
+  /// Empty without samples. Measured on those that were held out, or else on the only one.
+  std::vector<Output> outputs;
+  size_t heldOutSamples = 0;
+  /// Set with `maxError`.
   OwningOpRef<ModuleOp> withoutErrorLimit;
 };
 

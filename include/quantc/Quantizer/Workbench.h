@@ -19,9 +19,21 @@ public:
   virtual FailureOr<Program> compile(OwningOpRef<ModuleOp> model) = 0;
   /// The number of each sample.
   virtual SmallVector<size_t> listSamples() const = 0;
-  /// Holds one sample at a time. `activity` labels the progress.
-  virtual LogicalResult forEachSample(StringRef activity, ArrayRef<size_t> samples,
-                                      Visitor visit) = 0;
+  /// Names a sample in a diagnostic.
+  virtual Location getLoc(size_t sample) const = 0;
+  /// A program that fails blames the sample that was read last.
+  virtual FailureOr<Tensors> read(size_t sample) = 0;
+  /// Takes `count` steps, and shows its progress as "`activity`: `unit` 1 of `count`".
+  virtual LogicalResult forEachStep(StringRef activity, StringRef unit, size_t count,
+                                    function_ref<LogicalResult(size_t)> step) = 0;
+
+  /// Holds one sample at a time.
+  LogicalResult forEachSample(StringRef activity, ArrayRef<size_t> samples, Visitor visit) {
+    return forEachStep(activity, "sample", samples.size(), [&](size_t index) {
+      FailureOr<Tensors> inputs = read(samples[index]);
+      return failed(inputs) ? failure() : visit(*inputs);
+    });
+  }
 };
 
 } // namespace mlir::qc

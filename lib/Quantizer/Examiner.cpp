@@ -1,0 +1,85 @@
+#include "Examiner.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::quantizer;
+using Program = Workbench::Program;
+
+LogicalResult OutputErrors::add(const FailureOr<Tensors> &actual,
+                                const FailureOr<Tensors> &expected) {
+  if (failed(actual) || failed(expected))
+    return failure();
+  outputs.resize(expected->size());
+  for (auto [distance, got, wanted] : llvm::zip(outputs, *actual, *expected))
+    distance.add(got, wanted);
+  return success();
+}
+
+double OutputErrors::getWorst() const {
+  double worst = 0;
+  for (const Distance &distance : outputs)
+    worst = std::max(worst, distance.get());
+  return worst;
+}
+
+FailureOr<Tensors> Examiner::runFloat(ArrayRef<Tensor> inputs) {
+  if (!recipe.reference) {
+    FailureOr<Program> compiled = workbench.compile(Experiment(recipe.function).module);
+    if (failed(compiled))
+      return failure();
+    recipe.reference = std::move(*compiled);
+  }
+  return recipe.reference(inputs);
+}
+
+FailureOr<OutputErrors> Examiner::measure(ArrayRef<size_t> samples) {
+  // It holds all weights twice.
+  switched = failure();
+  FailureOr<Program> program = workbench.compile(buildModel(recipe));
+  OutputErrors errors;
+  auto add = [&](ArrayRef<Tensor> inputs) {
+    FailureOr<Tensors> expected = runFloat(inputs);
+    return failed(expected) ? failure() : errors.add((*program)(inputs), expected);
+  };
+  if (failed(program) || failed(workbench.forEachSample("measuring the error", samples, add)))
+    return failure();
+  return errors;
+}
+
+std::vector<Trial> Examiner::listTrials(size_t size) const {
+  std::vector<Trial> trials;
+  for (auto [index, layer] : llvm::enumerate(recipe.layers)) {
+    if (!layer.isQuantized())
+      continue;
+    if (trials.empty() || trials.back().layers.size() == size)
+      trials.emplace_back();
+    trials.back().layers.push_back(index);
+  }
+  return trials;
+}
+
+LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samples) {
+  if (failed(switched) && failed(switched = workbench.compile(buildSwitchedModel(recipe))))
+    return failure();
+  FailureOr<Tensors> inputs, expected;
+  auto runOne = [&](size_t run) -> LogicalResult {
+    if (run % trials.size() == 0 &&
+        (failed(inputs = workbench.read(samples[run / trials.size()])) ||
+         failed(expected = runFloat(*inputs))))
+      return failure();
+    Trial &trial = trials[run % trials.size()];
+    Tensors arguments = *inputs;
+    for (size_t layer : llvm::seq(recipe.layers.size()))
+      arguments.emplace_back(Builder(recipe.function).getI1Type(), ArrayRef<int64_t>())
+          .setInt(0, llvm::is_contained(trial.layers, layer));
+    return trial.errors.add((*switched)(arguments), expected);
+  };
+  return workbench.forEachStep("ranking layers", "run", samples.size() * trials.size(), runOne);
+}
+
+void quantizer::sortTrials(MutableArrayRef<Trial> trials,
+                           function_ref<double(const Trial &)> getScore) {
+  llvm::sort(trials, [&](const Trial &a, const Trial &b) {
+    return std::pair(-getScore(a), a.layers.front()) < std::pair(-getScore(b), b.layers.front());
+  });
+}
