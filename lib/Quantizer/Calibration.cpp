@@ -34,7 +34,11 @@ static void addToChannels(Activation &activation, const Tensor &values) {
   int64_t count = activation.meetsWeights() ? values.getShape().back() : 1;
   activation.channels.resize(count);
   Moments all;
-  for (auto [total, more] : llvm::zip(activation.channels, measureChannels(values, count))) {
+  activation.runnersUp.resize(count);
+  for (auto [total, second, more] :
+       llvm::zip(activation.channels, activation.runnersUp, measureChannels(values, count))) {
+    second.add({std::max(total.low, more.low), std::min(total.high, more.high), more.count,
+                more.sum, more.squares});
     total.add(more);
     all.add(more);
   }
@@ -146,7 +150,8 @@ public:
     bool resistsOneScale = !isMap && !isCentered() &&
                            std::sqrt(fixed.error / getVariance()) > kResistantError &&
                            std::sqrt(perToken.error / fixed.error) < kPerTokenShare;
-    activation.isPerToken = resistsOneScale || (!hasOwnRule && isSeenTooLittle(activation));
+    activation.isPerToken =
+        resistsOneScale || (!hasOwnRule && (activation.isPerToken || isSeenTooLittle(activation)));
     // In sound, a quiet window counts as much as a loud one, since a norm follows.
     if (activation.hasWindowsAsTokens())
       perToken.grid = normalizedRows.fit().grid;
@@ -158,11 +163,7 @@ private:
   bool isCentered() const { return activation.role == Role::RightOperand; }
 
   Histogram makeHistogram() const {
-    float low = 0, high = 0;
-    for (int64_t channel : llvm::seq(llvm::size(activation.channels))) {
-      low = std::min(low, activation.migration.apply(activation.channels[channel].low, channel));
-      high = std::max(high, activation.migration.apply(activation.channels[channel].high, channel));
-    }
+    auto [low, high] = activation.migration.findRange(activation.channels);
     return {low, high};
   }
 
@@ -282,7 +283,7 @@ LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayR
     if (activation.channels.empty())
       continue;
     if (activation.meetsWeights() && !activation.hasWindowsAsTokens())
-      activation.migration = chooseMigration(activation);
+      chooseMigration(activation);
     spreads.try_emplace(&activation, activation);
   }
 

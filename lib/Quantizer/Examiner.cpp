@@ -33,8 +33,6 @@ FailureOr<Tensors> Examiner::runFloat(ArrayRef<Tensor> inputs) {
 }
 
 FailureOr<OutputErrors> Examiner::measure(ArrayRef<size_t> samples) {
-  // It holds all weights twice.
-  switched = failure();
   FailureOr<Program> program = workbench.compile(buildModel(recipe));
   OutputErrors errors;
   auto add = [&](ArrayRef<Tensor> inputs) {
@@ -58,8 +56,27 @@ std::vector<Trial> Examiner::listTrials(size_t size) const {
   return trials;
 }
 
+LogicalResult Examiner::compileSwitched() {
+  // With every switch off it is the float model, whose weights need not be in memory twice.
+  recipe.reference = nullptr;
+  FailureOr<Program> program = workbench.compile(buildSwitchedModel(recipe));
+  if (failed(program))
+    return failure();
+  runSwitched = [run = *program, count = recipe.layers.size(),
+                 flag = Builder(recipe.function).getI1Type()](ArrayRef<Tensor> inputs,
+                                                              ArrayRef<size_t> layers) {
+    Tensors arguments = inputs;
+    for (size_t layer : llvm::seq(count))
+      arguments.emplace_back(flag, ArrayRef<int64_t>())
+          .setInt(0, llvm::is_contained(layers, layer));
+    return run(arguments);
+  };
+  recipe.reference = [run = runSwitched](ArrayRef<Tensor> inputs) { return run(inputs, {}); };
+  return success();
+}
+
 LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samples) {
-  if (failed(switched) && failed(switched = workbench.compile(buildSwitchedModel(recipe))))
+  if (!runSwitched && failed(compileSwitched()))
     return failure();
   FailureOr<Tensors> inputs, expected;
   auto runOne = [&](size_t run) -> LogicalResult {
@@ -68,11 +85,7 @@ LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samp
          failed(expected = runFloat(*inputs))))
       return failure();
     Trial &trial = trials[run % trials.size()];
-    Tensors arguments = *inputs;
-    for (size_t layer : llvm::seq(recipe.layers.size()))
-      arguments.emplace_back(Builder(recipe.function).getI1Type(), ArrayRef<int64_t>())
-          .setInt(0, llvm::is_contained(trial.layers, layer));
-    return trial.errors.add((*switched)(arguments), expected);
+    return trial.errors.add(runSwitched(*inputs, trial.layers), expected);
   };
   return workbench.forEachStep("ranking layers", "run", samples.size() * trials.size(), runOne);
 }

@@ -30,17 +30,18 @@ public:
   FailureOr<OutputErrors> measure(ArrayRef<size_t> samples);
   /// Trials of `size` neighbours each, which cover the quantized layers.
   std::vector<Trial> listTrials(size_t size) const;
-  /// Runs each sample once for each trial. The recipe must not change between two calls, unless
-  /// `measure` comes between them.
+  /// Runs each sample once for each trial. Only layers that were quantized at the first call count.
   LogicalResult run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samples);
 
   Recipe &recipe;
 
 private:
   FailureOr<Tensors> runFloat(ArrayRef<Tensor> inputs);
+  LogicalResult compileSwitched();
 
   Workbench &workbench;
-  FailureOr<Workbench::Program> switched;
+  /// Runs the model with only these layers quantized.
+  std::function<FailureOr<Tensors>(ArrayRef<Tensor> inputs, ArrayRef<size_t> layers)> runSwitched;
 };
 
 /// Puts the trials with the highest scores first, and equal ones in the order of their layers.

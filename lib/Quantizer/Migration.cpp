@@ -17,6 +17,18 @@ static constexpr double kRowsToTrust = 256;
 /// Rounding with feedback leaves about this share of the weights' squared error.
 static constexpr double kWeightErrorShare = 0.5;
 
+/// Scales for each token cost time, so a fixed one must have this many times the squared error.
+static constexpr double kPerTokenGain = 3;
+
+std::pair<float, float> Migration::findRange(ArrayRef<Moments> channels) const {
+  float low = 0, high = 0;
+  for (int64_t channel : llvm::seq(llvm::size(channels))) {
+    low = std::min(low, apply(channels[channel].low, channel));
+    high = std::max(high, apply(channels[channel].high, channel));
+  }
+  return {low, high};
+}
+
 /// `base` to the power of a multiple of a quarter. Unlike `std::pow`, a square root has the same
 /// bits on every processor.
 static double raise(double base, double exponent) {
@@ -45,65 +57,108 @@ static Migration makeMigration(ArrayRef<Moments> channels, double strength, bool
   return migration;
 }
 
-/// Of the readers' results, up to a constant factor, if rounding errors are independent.
-static double estimateSquaredError(const Activation &activation, const Migration &migration) {
-  float low = 0, high = 0;
+/// For each channel, the squared error that clipping would add to a row of later inputs, in the
+/// units of the channel. This is cross-validation: the migration and its range come from the
+/// runners-up, and the most extreme values stand for what is to come.
+static std::vector<double> estimateClipping(const Activation &activation, double strength,
+                                            bool centers) {
+  // A value that far out has neighbours that are clipped too.
+  constexpr double kValuesPerPeak = 4;
+  std::vector<double> errors(activation.channels.size());
+  if (activation.spans.size() < 2 || activation.role != Activation::Role::DenseInput)
+    return errors;
+  Migration migration = makeMigration(activation.runnersUp, strength, centers);
+  auto [low, high] = migration.findRange(activation.runnersUp);
+  for (int64_t i : llvm::seq(llvm::size(errors))) {
+    const Moments &channel = activation.channels[i];
+    double excess = std::max({migration.apply(channel.high, i) - high,
+                              low - migration.apply(channel.low, i), 0.0F}) /
+                    migration.factors[i];
+    errors[i] = kValuesPerPeak * excess * excess / channel.count;
+  }
+  return errors;
+}
+
+namespace {
+
+struct Candidate {
+  double getError(bool mayClip) const { return rounding + (mayClip ? clipping : 0); }
+
+  Migration migration;
+  /// The squared errors of the readers' results.
+  double rounding = 0, clipping = 0;
+};
+
+} // namespace
+
+/// Takes the errors of rounding to be independent.
+static Candidate tryMigration(const Activation &activation, double strength, bool centers) {
+  Candidate candidate = {makeMigration(activation.channels, strength, centers)};
   double variance = 0;
   std::vector<float> growth;
-  for (auto [channel, factor, offset] :
-       llvm::zip(activation.channels, migration.factors, migration.offsets)) {
-    low = std::min(low, channel.low * factor + offset);
-    high = std::max(high, channel.high * factor + offset);
+  for (auto [channel, factor] : llvm::zip(activation.channels, candidate.migration.factors)) {
     variance += channel.getVariance() * factor * factor;
     growth.push_back(1 / factor);
   }
   variance /= static_cast<double>(growth.size());
+  auto [low, high] = candidate.migration.findRange(activation.channels);
+  std::vector<double> clipping = estimateClipping(activation, strength, centers);
 
   // A few rows show how the weights lie.
   constexpr int64_t kSampledRows = 128;
-  double range = high - low, total = 0;
+  constexpr double kErrorPerSquaredRange = 1.0 / (12 * Grid::kSteps * Grid::kSteps);
+  double range = high - low;
   for (const Layer *reader : activation.readers) {
     int64_t rows = reader->weights->getShape().front();
     int64_t stride = llvm::divideCeilSigned(rows, kSampledRows);
     for (int64_t row = 0; row < rows; row += stride) {
       Moments weights;
-      forEachWeight(*reader, row,
-                    [&](float weight, int64_t channel) { weights.add(weight * growth[channel]); });
+      forEachWeight(*reader, row, [&](float weight, int64_t channel) {
+        weights.add(weight * growth[channel]);
+        candidate.clipping += static_cast<double>(stride) * weight * weight * clipping[channel];
+      });
       double span = 2 * std::max(-weights.low, weights.high);
-      total += static_cast<double>(stride) *
-               (range * range * weights.squares +
-                kWeightErrorShare * span * span * variance * weights.count);
+      candidate.rounding += static_cast<double>(stride) * kErrorPerSquaredRange *
+                            (range * range * weights.squares +
+                             kWeightErrorShare * span * span * variance * weights.count);
     }
   }
-  return total;
+  return candidate;
 }
 
-Migration quantizer::chooseMigration(const Activation &activation) {
+/// The candidates come in the order of their strength.
+static const Candidate &findBest(ArrayRef<Candidate> candidates, bool mayClip) {
+  const Candidate *best = &candidates.front();
+  for (const Candidate &candidate : candidates)
+    if (candidate.getError(mayClip) < kWorthwhileShare * best->getError(mayClip))
+      best = &candidate;
+  return *best;
+}
+
+void quantizer::chooseMigration(Activation &activation) {
   // Each channel of a depthwise layer has its own weights and their scale, which thus lose nothing.
-  if (llvm::all_of(activation.readers, std::mem_fn(&Layer::isDepthwise)))
-    return makeMigration(activation.channels, kDepthwiseStrength, /*centers=*/false);
-  Migration best;
-  double least = estimateSquaredError(activation, makeMigration(activation.channels, 0, false));
-  // A convolution's padding must stay zero, and a constant would be centered to nothing.
-  bool canCenter = activation.role == Activation::Role::DenseInput &&
-                   llvm::any_of(activation.channels,
-                                [](const Moments &channel) { return channel.low < channel.high; });
-  // Which channels of a feature map are loud depends on the picture, so the samples tell less.
-  double strongest = activation.role == Activation::Role::ConvInput ||
-                             activation.channels.front().count < kRowsToTrust
-                         ? 0.5
-                         : 1;
-  for (double strength : {0.0, 0.25, 0.5, 0.75, 1.0}) {
-    for (bool centers : {false, true}) {
-      if (strength > strongest || (centers && !canCenter))
-        continue;
-      Migration candidate = makeMigration(activation.channels, strength, centers);
-      double error = estimateSquaredError(activation, candidate);
-      if (error < kWorthwhileShare * least) {
-        best = std::move(candidate);
-        least = error;
-      }
-    }
+  if (llvm::all_of(activation.readers, std::mem_fn(&Layer::isDepthwise))) {
+    activation.migration =
+        makeMigration(activation.channels, kDepthwiseStrength, /*centers=*/false);
+    return;
   }
-  return best;
+  // A convolution's padding must stay zero, and a constant would be centered to nothing.
+  bool isDense = activation.role == Activation::Role::DenseInput;
+  bool canCenter = isDense && llvm::any_of(activation.channels, [](const Moments &channel) {
+                     return channel.low < channel.high;
+                   });
+  // Which channels of a feature map are loud depends on the picture, so the samples tell less.
+  double strongest = isDense && activation.channels.front().count >= kRowsToTrust ? 1 : 0.5;
+  std::vector<Candidate> candidates;
+  for (double strength : {0.0, 0.25, 0.5, 0.75, 1.0})
+    for (bool centers : {false, true})
+      if (strength <= strongest && (canCenter || !centers))
+        candidates.push_back(tryMigration(activation, strength, centers));
+  candidates.front().migration = {};
+
+  // A scale for each token never clips.
+  const Candidate &fixed = findBest(candidates, /*mayClip=*/true),
+                  &perToken = findBest(candidates, false);
+  activation.isPerToken = fixed.getError(true) > kPerTokenGain * perToken.getError(false);
+  activation.migration = (activation.isPerToken ? perToken : fixed).migration;
 }

@@ -3,8 +3,7 @@
 #ifndef QUANTC_LIB_QUANTIZER_MIGRATION_H
 #define QUANTC_LIB_QUANTIZER_MIGRATION_H
 
-#include <cstdint>
-#include <vector>
+#include "Statistics.h"
 
 namespace mlir::qc::quantizer {
 
@@ -13,6 +12,9 @@ struct Migration {
   float apply(float x, int64_t channel) const {
     return isIdentity() ? x : x * factors[channel] + offsets[channel];
   }
+
+  /// Of the migrated values. It holds zero.
+  std::pair<float, float> findRange(ArrayRef<Moments> channels) const;
 
   std::vector<float> factors, offsets;
 };

@@ -27,6 +27,9 @@ struct Activation {
   SmallVector<Layer *> readers = {};
   /// Empty without calibration.
   std::vector<Moments> channels = {};
+  /// The same, but each end of a range is the second most extreme among the samples. How far the
+  /// true ends lie beyond these shows how far later inputs will lie beyond the true ones.
+  std::vector<Moments> runnersUp = {};
   /// For each sample, from its lowest value to its highest.
   std::vector<float> spans = {};
   Migration migration = {};
@@ -93,8 +96,9 @@ LogicalResult calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> 
 /// Has each activation that no sample reached scaled as the model runs, where its readers allow it.
 void scaleUnseenPerToken(Recipe &recipe);
 
-/// The migration with the least estimated error in the results of the activation's readers.
-Migration chooseMigration(const Activation &activation);
+/// Sets the migration with the least estimated error in the results of the activation's readers,
+/// and `isPerToken` if later inputs would leave any fixed range after it.
+void chooseMigration(Activation &activation);
 
 /// Rounds the weights of each quantized layer to bytes, and frees its statistics.
 LogicalResult roundToBytes(Recipe &recipe, Workbench &workbench);

@@ -301,3 +301,15 @@ def test_a_sensitive_layer_stays_wider_if_it_is_cheap(tmp_path, rng, width, kept
     assert [*float_layers(printed)] == kept
     assert m.inspect(quantized)["int8_share"] >= 0.9
     assert (m.error(quantized, model, samples[8:]) < 0.04) == bool(kept)
+
+
+def test_channels_that_peak_seldom_are_not_clipped_later(tmp_path, rng):
+    """As after a GELU, each channel has rare peaks, so no few samples show them all."""
+    model = m.dense(tmp_path / "float.onnx", m.matrix(rng, 256))
+
+    def draw():
+        peaks = 40 * (rng.random((64, 256)) < 1 / 2000)
+        return rng.uniform(0, 1, (64, 256)) + peaks
+
+    quantized, _ = m.quantize(model, rows(draw))
+    assert m.error(quantized, model, rows(draw, 4)) < 0.03
