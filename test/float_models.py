@@ -12,9 +12,10 @@ from harness import compiled, distance, quantc
 WIDTH, VOCABULARY = 32, 1024
 
 
-def save(path, inputs, nodes, weights):
-    """Each node is named after its result. Those that start with "out" are the outputs."""
+def save(path, inputs, nodes, weights, outputs=()):
+    """Each node is named after its result. Those that start with "out" are outputs too."""
     model = onnx_text.parse(f"({inputs}) => () {{{nodes}}}")
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     for node in model.graph.node:
         node.name = node.output[0]
         if node.name.startswith("out"):

@@ -42,6 +42,7 @@ static void printJson(const Comparison &comparison, raw_ostream &os) {
     ranking.push_back(layer - comparison.layers.data());
   json::Value all =
       json::Object{{"samples", comparison.samples},
+                   {"diverged_samples", comparison.divergedSamples},
                    {"outputs", std::move(outputs)},
                    {"layers", std::move(layers)},
                    {"ranking", std::move(ranking)},
@@ -57,6 +58,11 @@ static void printText(const Comparison &comparison, raw_ostream &os) {
   os << "\n";
   for (const std::string &name : comparison.unmatched)
     printField(os, "skipped", name + ": the reference has no such product");
+  if (comparison.divergedSamples != 0)
+    printField(
+        os, "skipped",
+        llvm::formatv("the layers of {0} samples: the models take different branches or sizes",
+                      comparison.divergedSamples));
   for (const Comparison::Layer *layer : comparison.getWorstLayers(kWorstLayers)) {
     printField(os, "worst", llvm::formatv("{0} adds {1:F4}", layer->name, layer->ownError));
     printField(os, "", layer->advice);

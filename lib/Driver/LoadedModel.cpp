@@ -161,7 +161,6 @@ LogicalResult LoadedModel::adoptWrapper(OwningOpRef<ModuleOp> wrapper) {
 
 LogicalResult LoadedModel::importGenerator(const ModelSource &source,
                                            const GenerationOptions &options) {
-  constexpr int64_t kDefaultContext = 4096;
   llvm::Expected<DecoderFiles> parts = DecoderFiles::find(source.path);
   if (!parts)
     return emitError() << llvm::toString(parts.takeError());
@@ -181,15 +180,22 @@ LogicalResult LoadedModel::importGenerator(const ModelSource &source,
     modules[file] = std::move(module);
   }
   path = source.path;
-  if (const std::string &file = parts->configurationPath; !file.empty())
-    files.push_back({llvm::sys::path::filename(file).str(), file});
   auto get = [&](const std::string &file) {
     return file.empty() ? nullptr : getModelFunction(*modules[file]);
   };
+  return makeGenerator(*parts, options, get(parts->encoder), get(parts->first), get(parts->later));
+}
+
+LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts,
+                                         const GenerationOptions &options, func::FuncOp encoder,
+                                         func::FuncOp first, func::FuncOp later) {
+  constexpr int64_t kDefaultContext = 4096;
+  if (const std::string &file = parts.configurationPath; !file.empty())
+    files.push_back({llvm::sys::path::filename(file).str(), file});
   Decoder decoder = {
-      get(parts->encoder), get(parts->first), get(parts->later), options.presents,
-      options.contextLength.value_or(parts->configuration.contextLength.value_or(kDefaultContext))};
-  decoder.presents.merge(parts->configuration.presents);
+      encoder, first, later, options.presents,
+      options.contextLength.value_or(parts.configuration.contextLength.value_or(kDefaultContext))};
+  decoder.presents.insert(parts.configuration.presents.begin(), parts.configuration.presents.end());
   return adoptWrapper(buildGenerator(decoder));
 }
 

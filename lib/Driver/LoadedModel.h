@@ -8,6 +8,8 @@
 
 namespace mlir::qc {
 
+struct DecoderFiles;
+
 /// While it lives, diagnostics are printed as `file: error: node: message`.
 class LoadedModel {
 public:
@@ -32,6 +34,9 @@ public:
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
   LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
+  /// Becomes the generator of these parts, which belong to this context. `encoder` may be null.
+  LogicalResult makeGenerator(const DecoderFiles &parts, const GenerationOptions &options,
+                              func::FuncOp encoder, func::FuncOp first, func::FuncOp later);
   /// Applies `--padded-by`, if the source has it, to a model that has been loaded.
   LogicalResult skipPadding(const ModelSource &source);
   /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.

@@ -88,6 +88,12 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   llvm::Expected<std::vector<Target>> targets = resolveTargets({chooseTarget()});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
+  // An experiment takes and gives a generator's states as plain tensors.
+  func::FuncOp function = getModelFunction(*model);
+  function->removeAttr(kContextAttr);
+  function->removeAttr(kPiecesAttr);
+  for (unsigned index : llvm::seq(function.getNumArguments()))
+    function.removeArgAttr(index, kStateAttr);
   PassManager passes(context);
   buildFusePipeline(passes);
   buildPlanPipelines(passes, *targets);

@@ -1,9 +1,11 @@
+#include "DecoderFiles.h"
 #include "LoadedModel.h"
 #include "NativeWorkbench.h"
 #include "Summary.h"
 #include "mlir/IR/Verifier.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -34,11 +36,12 @@ static std::string describeCheck(const QuantizedModel &model) {
                        model.heldOutSamples == 1 ? "" : "s");
 }
 
-static LogicalResult describe(QuantizedModel &model, raw_ostream &os) {
+static LogicalResult describe(QuantizedModel &model, const QuantizerOptions &method,
+                              raw_ostream &os) {
   FailureOr<double> share = measureInt8Share(*model.module);
   if (failed(share))
     return failure();
-  printField(os, "int8",
+  printField(os, method.hasInt4Weights ? "int4" : "int8",
              llvm::formatv("{0} of {1} layers, with {2:P1} of the multiply-adds",
                            model.quantizedLayers, model.quantizedLayers + model.floatLayers.size(),
                            *share));
@@ -91,9 +94,28 @@ LogicalResult qc::loadQuantized(LoadedModel &model, const ModelSource &source,
   return model.replace(std::move(quantized->module), stage);
 }
 
-LogicalResult qc::quantizeModel(const ModelSource &source, const QuantizeOptions &options,
+/// A generator shows its output layer only the last token, which is too little to calibrate on. So
+/// a decoder in one file is loaded as it is, and its parts are returned to make a generator later.
+static std::optional<DecoderFiles> postponeGeneration(ModelSource &source) {
+  if (!source.generation)
+    return std::nullopt;
+  // Loading reports what is wrong with the folder.
+  std::optional<DecoderFiles> parts = llvm::expectedToOptional(DecoderFiles::find(source.path));
+  if (!parts || !parts->encoder.empty() || parts->first != parts->later)
+    return std::nullopt;
+  source.path = parts->first;
+  source.generation.reset();
+  return parts;
+}
+
+LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions &options,
                                 raw_ostream &os) {
   const auto &[method, sampleFolder, output] = options;
+  ModelSource source = given;
+  if (!source.generation && llvm::sys::fs::is_directory(source.path))
+    source.generation.emplace();
+  GenerationOptions generation = source.generation.value_or(GenerationOptions());
+  std::optional<DecoderFiles> decoder = postponeGeneration(source);
   LoadedModel model;
   if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(output)) || failed(verifyFloatModel(model.getFunction())))
@@ -104,8 +126,18 @@ LogicalResult qc::quantizeModel(const ModelSource &source, const QuantizeOptions
     return failure();
   NativeWorkbench workbench(samples);
   FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);
-  if (failed(quantized) || failed(verify(*quantized->module)) ||
-      failed(model.checkWritten(writeQC(*quantized->module, output))))
+  if (failed(quantized) || failed(verify(*quantized->module)))
     return failure();
-  return describe(*quantized, output == "-" ? llvm::errs() : os);
+
+  ModuleOp result = *quantized->module;
+  if (func::FuncOp function = getModelFunction(result);
+      decoder && !function->hasAttr(kContextAttr)) {
+    if (failed(model.makeGenerator(*decoder, generation, nullptr, function, function)) ||
+        failed(model.checkOutputPath(output)))
+      return failure();
+    result = model.getModule();
+  }
+  if (failed(model.checkWritten(writeQC(result, output))))
+    return failure();
+  return describe(*quantized, method, output == "-" ? llvm::errs() : os);
 }

@@ -1,6 +1,7 @@
 #include "Samples.h"
 
 #include "Arrays.h"
+#include "DecoderInputs.h"
 #include "LoadedModel.h"
 #include "quantc/Import/Archive.h"
 #include "quantc/files.h"
@@ -100,13 +101,18 @@ FailureOr<Tensors> Samples::read(size_t index) const {
   if (!isFolder && !archive)
     return failure();
 
-  Tensors inputs;
-  for (unsigned input : llvm::seq(func::FuncOp(function).getNumArguments())) {
-    std::string name = getInputName(function, input);
-    std::string member = (archive ? name : "input_" + std::to_string(input)) + ".npy";
+  auto getMember = [&](unsigned input) {
+    if (!archive)
+      return "input_" + std::to_string(input) + ".npy";
+    std::string own = getInputName(function, input) + ".npy", other = getOtherKey(function, input);
+    return other.empty() || archive->has(own) ? own : other + ".npy";
+  };
+  std::vector<std::optional<Tensor>> given(func::FuncOp(function).getNumArguments());
+  for (unsigned input = 0; input < given.size(); ++input) {
+    std::string name = getInputName(function, input), member = getMember(input);
     std::string file = (Twine(path) + "/" + member).str();
     if (archive ? !archive->has(member) : !fs::exists(file))
-      return emitError(loc) << "input '" << name << "' is missing; expected " << member;
+      continue;
     std::string subject = withoutControls((Twine(path) + ": input '" + name + "'").str());
     qc_tensor_t array = {};
     array.type = getRuntimeType(getElementTypeOrSelf(function->getRegion(0).getArgument(input)));
@@ -119,9 +125,17 @@ FailureOr<Tensors> Samples::read(size_t index) const {
       std::free(array.data);
       return failure();
     }
-    inputs.push_back(adoptArray(loc.getContext(), array));
-    if (!inputs.back().allOf([](double value) { return !std::isnan(value); }))
+    given[input] = adoptArray(loc.getContext(), array);
+    if (!given[input]->allOf([](double value) { return !std::isnan(value); }))
       return emitError(loc) << "input '" << name << "' holds NaN";
+  }
+  completeDecoderInputs(function, given);
+  Tensors inputs;
+  for (auto [input, tensor] : llvm::enumerate(given)) {
+    if (!tensor)
+      return emitError(loc) << "input '" << getInputName(function, input)
+                            << "' is missing; expected " << getMember(input);
+    inputs.push_back(*tensor);
   }
   if (llvm::Error error = checkInputs(function, inputs).takeError())
     return emitError(loc) << llvm::toString(std::move(error));

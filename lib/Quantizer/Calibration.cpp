@@ -28,6 +28,7 @@ static constexpr int64_t kSmallMap = 64;
 /// as many samples as fit these numbers of multiply-adds.
 static constexpr double kHistogramWork = 4e11, kDriftWork = 1e11;
 static constexpr size_t kMinHistogramSamples = 32, kMinDriftSamples = 8, kMaxDriftSamples = 32;
+static constexpr InputStatistics::Effort kEffortForBlocks = {/*maxWidth=*/2048, /*maxRows=*/32768};
 static constexpr InputStatistics::Effort kEffortForBytes = {/*maxWidth=*/1024, /*maxRows=*/4096};
 
 static void addToChannels(Activation &activation, const Tensor &values) {
@@ -305,6 +306,14 @@ LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayR
   return measureDrift(
       observer,
       takeEvenly(samples, countAffordable(kDriftWork, work, kMinDriftSamples, kMaxDriftSamples)));
+}
+
+LogicalResult quantizer::gatherStatistics(Recipe &recipe, ArrayRef<size_t> samples,
+                                          Workbench &workbench) {
+  return Observer(recipe, workbench)
+      .observe("measuring inputs", samples, [&](Activation &activation, const Tensor &values) {
+        addToStatistics(activation, values, kEffortForBlocks, llvm::size(samples));
+      });
 }
 
 void quantizer::scaleUnseenPerToken(Recipe &recipe) {

@@ -23,6 +23,8 @@ static Value findEnd(Value value, const DenseMap<Value, Origin> &origins) {
   Value end = isScaled ? value : Value();
   while (value.hasOneUse()) {
     Operation *user = *value.user_begin();
+    if (user->getBlock() != value.getParentBlock())
+      break;
     bool scales = !isScaled && isa<MulOp, DequantizeOp, RequantizeOp>(user);
     bool isFixed = llvm::all_of(user->getOperands(), [&](Value operand) {
       return operand == value || origins.at(operand) == Origin::Constant;
@@ -66,12 +68,38 @@ static std::vector<double> sampleWeights(ProductOpInterface product) {
   return sampled;
 }
 
+/// The same of weights in blocks, in the order of the float matrix.
+static std::vector<double> sampleWeights(BlockDenseOp product) {
+  std::optional<Tensor> codes = evaluateConstant(product.getCodes()),
+                        scales = evaluateConstant(product.getScales()),
+                        zeroPoints = evaluateConstant(product.getZeroPoints());
+  if (!codes || !scales || !zeroPoints)
+    return {};
+  int64_t depth = *getDims(product.getLhs()).back().getConstant(), bits = product.getBits();
+  std::vector<double> sampled;
+  for (int64_t index : samplePositions(*getDims(product).back().getConstant() * depth)) {
+    int64_t column = index / depth, k = index % depth, byte = k * bits / 8;
+    auto locate = [&](const Tensor &panels, int64_t turn) {
+      return (column / kCodePanelColumns * panels.getShape()[1] + turn) * kCodePanelColumns +
+             column % kCodePanelColumns;
+    };
+    int64_t packed = codes->getInt(locate(*codes, byte / kCodeTupleBytes) * kCodeTupleBytes +
+                                   byte % kCodeTupleBytes);
+    int64_t block = locate(*scales, k / product.getBlockSize());
+    auto code = static_cast<double>((packed >> (k * bits % 8)) & ((1 << bits) - 1));
+    sampled.push_back((code - zeroPoints->getNumber(zeroPoints->getRank() == 0 ? 0 : block)) *
+                      scales->getNumber(block));
+  }
+  return sampled;
+}
+
 namespace {
 
 /// A product, softmax, layer norm or residual sum.
 struct Candidate {
   bool hasSameForm(const Candidate &other) const {
-    // A convolution may have become a dense layer over its windows.
+    // A layer with weights may have changed its op: to blocks, or from a convolution to its
+    // windows.
     return (!weights.empty() ||
             op->getName().getStringRef() == other.op->getName().getStringRef()) &&
            elements == other.elements && weights.size() == other.weights.size();
@@ -96,7 +124,7 @@ struct Candidate {
 
 static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Tensor> sample) {
   DenseMap<Value, Origin> origins = findOrigins(function);
-  SymbolValues sizes;
+  SymbolValues sizes = guessSizes(function);
   for (const auto &[name, source] : getSymbolSources(function))
     sizes[name] = sample[source.input].getShape()[source.axis];
   for (const auto &[name, given] : getBroadcastSymbols(function))
@@ -110,16 +138,19 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
            });
   };
   std::vector<Candidate> candidates;
-  for (Operation &op : function.front()) {
-    auto product = dyn_cast<ProductOpInterface>(op);
+  for (Operation *op : collectOps<Operation *>(function)) {
     Value end;
-    if (product || isResidualSum(&op))
-      end = findEnd(op.getResult(0), origins);
+    if (isa<ProductOpInterface, BlockDenseOp>(op) || isResidualSum(op))
+      end = findEnd(op->getResult(0), origins);
     else if (isa<SoftmaxOp, LayerNormOp>(op))
-      end = op.getResult(0);
-    if (end && origins.at(end) == Origin::Signal)
-      candidates.push_back({&op, end, evaluateDim(qc::product(getDims(end)), sizes),
-                            product ? sampleWeights(product) : std::vector<double>()});
+      end = op->getResult(0);
+    if (!end || origins.at(end) != Origin::Signal || !canExpose(end))
+      continue;
+    candidates.push_back({op, end, evaluateDim(qc::product(getDims(end)), sizes), {}});
+    if (auto product = dyn_cast<ProductOpInterface>(op))
+      candidates.back().weights = sampleWeights(product);
+    else if (auto blocks = dyn_cast<BlockDenseOp>(op))
+      candidates.back().weights = sampleWeights(blocks);
   }
   return candidates;
 }
@@ -138,17 +169,20 @@ static double getAgreement(const Candidate &a, const Candidate &b) {
 static void findDependencies(func::FuncOp function, MutableArrayRef<Candidate> candidates) {
   DenseMap<Value, llvm::BitVector> dependencies;
   size_t next = 0;
-  for (Operation &op : function.front()) {
+  function.getBody().walk([&](Operation *op) {
     llvm::BitVector bits(candidates.size());
-    for (Value operand : op.getOperands())
+    for (Value operand : op->getOperands())
       bits |= dependencies[operand];
-    if (next < candidates.size() && candidates[next].op == &op) {
+    for (Region &region : op->getRegions())
+      for (Value yielded : region.front().getTerminator()->getOperands())
+        bits |= dependencies[yielded];
+    if (next < candidates.size() && candidates[next].op == op) {
       candidates[next].dependencies = bits;
       bits.set(next++);
     }
-    for (Value result : op.getResults())
+    for (Value result : op->getResults())
       dependencies[result] = bits;
-  }
+  });
 }
 
 /// The positions of the unpaired candidates that are accepted, less those that depend on another of
@@ -167,6 +201,9 @@ static SmallVector<size_t> findSiblings(ArrayRef<Candidate> candidates,
 }
 
 static double getDistance(const Candidate &ours, const Candidate &theirs) {
+  // Only one of them ran.
+  if (ours.values.size() != theirs.values.size())
+    return kUnrelatedDistance;
   Distance distance;
   for (auto [actual, expected] : llvm::zip(ours.values, theirs.values))
     if (std::fabs(expected) < kMaskMagnitude)
@@ -203,7 +240,7 @@ public:
       if (candidate.partner)
         checkpoints.matched.push_back(
             {getNodeName(candidate.op), candidate.end, theirs[*candidate.partner].end});
-      else if (isa<ProductOpInterface>(candidate.op))
+      else if (isa<ProductOpInterface, BlockDenseOp>(candidate.op))
         checkpoints.unmatchedProducts.push_back(getNodeName(candidate.op));
     }
     return checkpoints;

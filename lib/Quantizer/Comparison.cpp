@@ -74,6 +74,9 @@ public:
     for (auto [index, distance] : llvm::enumerate(outputErrors))
       result.outputs.push_back({getOutputName(quantized, index), distance.get()});
     for (const Layer &layer : layers) {
+      // A branch that no sample took has no error to tell.
+      if (takesFlatInputs && layer.errorSoFar.isEmpty())
+        continue;
       result.layers.push_back(describe(layer));
       if (layer.parts)
         llvm::append_range(result.layers, describeHiddenParts(layer, *layer.parts));
@@ -113,7 +116,8 @@ private:
         for (Value operand : ops[next]->getOperands())
           if (operand.getDefiningOp() && !ends.contains(operand))
             ops.insert(operand.getDefiningOp());
-        if (auto op = dyn_cast<QuantizeOp>(ops[next]); op && !op.getAxis()) {
+        if (auto op = dyn_cast<QuantizeOp>(ops[next]);
+            op && !op.getAxis() && llvm::all_of(op->getOperands(), canExpose)) {
           layer.roundings.push_back(op);
           observers.try_emplace(op, op, origins);
         }
@@ -125,7 +129,7 @@ private:
   FailureOr<Program> compileIsolated(SmallVector<Value> exposed) {
     Experiment isolated(quantized);
     for (Value end : exposed)
-      isolated.copies.lookup(end).replaceAllUsesWith(isolated.addInput(end.getType()));
+      isolated.replaceByInput(end);
     // The operands of a rounding may have just been replaced.
     for (auto &[op, observer] : observers) {
       for (OpOperand &operand : isolated.copies.lookup(op)->getOpOperands()) {
@@ -162,7 +166,7 @@ private:
   LogicalResult checkSizes(ArrayRef<Tensor> actual, ArrayRef<Tensor> expected,
                            function_ref<std::string(size_t)> getName) {
     for (auto [index, got] : llvm::enumerate(actual))
-      if (got.size() != expected[index].size())
+      if (got.size() != expected[index].size() && !takesFlatInputs)
         return emitError(UnknownLoc::get(quantized.getContext()))
                << getName(index) << " has " << got.size() << " elements, but "
                << expected[index].size() << " in the reference";
@@ -180,6 +184,15 @@ private:
     if (failed(soFar))
       return failure();
     ArrayRef<Tensor> expectedOutputs = ArrayRef(*expected).drop_front(layers.size());
+    for (auto [distance, actual, wanted] : llvm::zip(outputErrors, *outputs, expectedOutputs))
+      distance.add(actual, wanted);
+    // Where the two models went different ways, their layers have nothing to compare.
+    auto isAsLong = [](const Tensor &a, const Tensor &b) { return a.size() == b.size(); };
+    if (takesFlatInputs &&
+        !llvm::equal(*soFar, ArrayRef(*expected).take_front(layers.size()), isAsLong)) {
+      ++result.divergedSamples;
+      return success();
+    }
     if (failed(
             checkSizes(*outputs, expectedOutputs,
                        [&](size_t i) { return "output '" + getOutputName(quantized, i) + "'"; })) ||
@@ -188,16 +201,15 @@ private:
 
     Tensors arguments = inputs;
     for (auto [actual, wanted] : llvm::zip(*soFar, *expected))
-      arguments.push_back(wanted.reshape(actual.getShape()));
+      arguments.push_back(takesFlatInputs ? wanted.reshape(actual.size())
+                                          : wanted.reshape(actual.getShape()));
     FailureOr<Tensors> alone = runIsolated(arguments);
     if (failed(alone))
       return failure();
-    for (auto [distance, actual, wanted] : llvm::zip(outputErrors, *outputs, expectedOutputs))
-      distance.add(actual, wanted);
     for (auto [index, layer] : llvm::enumerate(layers)) {
       layer.errorSoFar.add((*soFar)[index], (*expected)[index]);
       layer.ownError.add((*alone)[index], (*expected)[index]);
-      if (layer.parts &&
+      if (layer.parts && isAsLong((*alone)[index], (*expected)[index]) &&
           failed(layer.parts->add(inputs, (*expected)[index], (*alone)[index], (*soFar)[index])))
         return failure();
     }
@@ -260,6 +272,7 @@ private:
 
   func::FuncOp quantized, reference;
   Workbench &workbench;
+  bool takesFlatInputs = hasControlFlow(quantized);
   std::vector<Layer> layers;
   llvm::MapVector<Operation *, RoundingObserver> observers;
   std::vector<Distance> outputErrors;

@@ -44,6 +44,18 @@ FailureOr<OutputErrors> Examiner::measure(ArrayRef<size_t> samples) {
   return errors;
 }
 
+bool Examiner::isGradual(unsigned output) const {
+  Type type = recipe.function.getResultTypes()[output];
+  llvm::StringSet<> late = getLateSymbols(recipe.function);
+  return getElementTypeOrSelf(type).isF32() && findSymbols(product(getDims(type)), late).empty();
+}
+
+SmallVector<unsigned> Examiner::listTellingOutputs() const {
+  auto all = llvm::to_vector(llvm::seq(recipe.function.getNumResults()));
+  auto gradual = llvm::filter_to_vector(all, [&](unsigned output) { return isGradual(output); });
+  return gradual.empty() ? all : gradual;
+}
+
 std::vector<Trial> Examiner::listTrials(size_t size) const {
   std::vector<Trial> trials;
   for (auto [index, layer] : llvm::enumerate(recipe.layers)) {

@@ -28,6 +28,11 @@ public:
 
   /// Of the recipe as it is now.
   FailureOr<OutputErrors> measure(ArrayRef<size_t> samples);
+  /// Whether a small error moves the output only a little. A label is either right or far off, and
+  /// one more detection shifts all that follow it in a list.
+  bool isGradual(unsigned output) const;
+  /// The gradual outputs, or all if there are none.
+  SmallVector<unsigned> listTellingOutputs() const;
   /// Trials of `size` neighbours each, which cover the quantized layers.
   std::vector<Trial> listTrials(size_t size) const;
   /// Runs each sample once for each trial. Only layers that were quantized at the first call count.

@@ -15,7 +15,12 @@ struct Experiment {
   explicit Experiment(func::FuncOp original);
 
   Value addInput(Type type);
-  /// Returns the copies of these values, in place of the outputs.
+  /// The value's users read a new input in its place, which holds what `expose` would return. It is
+  /// flat if the model has branches, loops or late sizes.
+  void replaceByInput(Value original);
+  /// Returns the copies of these values, in place of the outputs. A value in a branch is empty if
+  /// that is not taken. One in a loop has those of all steps, one after the other on its first
+  /// axis.
   void expose(ArrayRef<Value> originals);
 
   IRMapping copies;
@@ -23,7 +28,11 @@ struct Experiment {
   func::FuncOp function;
 };
 
-/// Whether an experiment can return the value.
+/// Whether the model has branches, loops or late sizes. Two such models may go different ways.
+bool hasControlFlow(func::FuncOp function);
+
+/// Whether an experiment can return the value. In a loop, it must be there in every step, and with
+/// the same sizes.
 bool canExpose(Value value);
 
 /// A program that returns the values.
@@ -39,7 +48,8 @@ size_t countAffordable(double budget, double work, size_t least, size_t most);
 /// The L2 distance over all that was added, relative to what was expected.
 class Distance {
 public:
-  /// Elements that a mask hides are left out. Those that only one tensor has are 0 in the other.
+  /// Elements that a mask hides are left out. Those of tensors of different sizes, such as two
+  /// lists of detections, cannot be paired. Their distance is the share that the shorter one lacks.
   void add(const Tensor &actual, const Tensor &expected);
   void add(double actual, double expected) {
     difference += (actual - expected) * (actual - expected);
@@ -47,6 +57,7 @@ public:
     sum += expected;
     count += 1;
   }
+  bool isEmpty() const { return count == 0; }
   /// Infinite if anything was NaN.
   double get() const;
   /// Relative to how far the expected values are from their mean. An offset that all logits share

@@ -35,8 +35,13 @@ double Layer::countWork(const SymbolValues &sizes) const {
   auto found = dyn_cast<ProductOpInterface>(op);
   if (!found)
     return 0;
-  return static_cast<double>(evaluateDim(product(getDims(found.getResult())), sizes)) *
-         static_cast<double>(evaluateDim(found.getDepth(), sizes));
+  double work = static_cast<double>(evaluateDim(product(getDims(found.getResult())), sizes)) *
+                static_cast<double>(evaluateDim(found.getDepth(), sizes));
+  for (auto loop = op->getParentOfType<LoopOp>(); loop; loop = loop->getParentOfType<LoopOp>()) {
+    int64_t limit = evaluateDim(loop.getLimit().getValue(), sizes);
+    work *= static_cast<double>(loop.getConditional() ? std::min(limit, kUsualLength) : limit);
+  }
+  return std::max(work, 0.0);
 }
 
 double Recipe::countWork() const {
@@ -89,7 +94,7 @@ static LogicalResult keepFloat(Recipe &recipe, StringRef pattern) {
 }
 
 static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, Origin> &origins,
-                                      bool isDynamic) {
+                                      const QuantizerOptions &options) {
   if (layer.weights && !layer.weights->allOf(isOrdinary))
     return "its weights are infinite, NaN or a mask";
   auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
@@ -101,7 +106,9 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
   if (product.getDepth().getConstant().value_or(kMinDepth) < kMinDepth ||
       getDims(product.getResult()).back() == 0)
     return "its sums are too short to gain from int8";
-  if (isDynamic && !layer.weights)
+  if (options.hasInt4Weights && !(layer.weights && isa<DenseOp>(layer.op)))
+    return "only a matrix of weights is stored in 4 bits";
+  if (options.isDynamic && !layer.weights)
     return "a product of two activations needs calibration";
   return "";
 }
@@ -135,30 +142,30 @@ static void addActivations(Recipe &recipe) {
 }
 
 LogicalResult qc::verifyFloatModel(func::FuncOp function) {
-  for (Operation &op : function.front()) {
+  for (Operation *op : collectOps<Operation *>(function)) {
     auto product = dyn_cast<ProductOpInterface>(op);
-    if (isa<QuantizeOp, DequantizeOp>(op) || (product && product.isInteger()))
-      return emitError(op.getLoc()) << "the model is already quantized; compile it as it is, or "
-                                       "quantize its float original";
+    if (isa<QuantizeOp, DequantizeOp, BlockDenseOp>(op) || (product && product.isInteger()))
+      return emitError(op->getLoc()) << "the model is already quantized; compile it as it is, or "
+                                        "quantize its float original";
   }
   return success();
 }
 
 LogicalResult quantizer::findLayers(Recipe &recipe, const QuantizerOptions &options) {
   DenseMap<Value, Origin> origins = findOrigins(recipe.function);
-  for (Operation &op : recipe.function.front()) {
+  for (Operation *op : collectOps<Operation *>(recipe.function)) {
     auto product = dyn_cast<ProductOpInterface>(op);
     if (product)
       recipe.layers.push_back(
-          {&op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product.getRhs())});
-    else if (std::optional<Tensor> table = matchEmbeddingTable(&op))
-      recipe.layers.push_back({&op, table});
+          {op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product.getRhs())});
+    else if (std::optional<Tensor> table = matchEmbeddingTable(op))
+      recipe.layers.push_back({op, table});
   }
   if (recipe.layers.empty())
     return emitError(UnknownLoc::get(recipe.function.getContext()))
            << "the model has no product or embedding table to quantize";
   for (Layer &layer : recipe.layers) {
-    layer.reasonForFloat = findReasonForFloat(layer, origins, options.isDynamic);
+    layer.reasonForFloat = findReasonForFloat(layer, origins, options);
     if (isa<ConvOp>(layer.op) && !layer.weights)
       layer.reasonForFloat = "its filters are not constant";
   }

@@ -12,20 +12,33 @@ static Origin getInputOrigin(Type element) {
                                                                           : Origin::Control;
 }
 
+/// Whether the op reads the packed codes of a table; see BlockWeights::createLookup.
+static bool unpacksWeights(Operation *op, const DenseMap<Value, Origin> &origins) {
+  auto gather = dyn_cast<GatherOp>(op);
+  return gather && origins.at(gather.getInput()) == Origin::Constant &&
+         getElementTypeOrSelf(gather.getInput()).isUnsignedInteger(8);
+}
+
 DenseMap<Value, Origin> quantizer::findOrigins(func::FuncOp function) {
   DenseMap<Value, Origin> origins;
-  for (Value input : function.getArguments())
-    origins[input] = getInputOrigin(getElementTypeOrSelf(input));
-  for (Operation &op : function.front()) {
+  for (Operation *op : collectOps<Operation *>(function)) {
+    // What enters or leaves a region is known only by its type, as an input is.
+    for (Region &region : op->getRegions())
+      for (Value value :
+           llvm::concat<Value>(ValueRange(region.getArguments()), ValueRange(op->getResults())))
+        origins[value] = getInputOrigin(getElementTypeOrSelf(value));
+    if (op->getNumRegions() > 0)
+      continue;
     Origin origin = isa<IotaOp, SizesOp>(op) ? Origin::Control : Origin::Constant;
-    for (Value operand : op.getOperands())
+    for (Value operand : op->getOperands())
       origin = std::max(origin, origins.at(operand));
     auto gather = dyn_cast<GatherOp>(op);
     bool looksUpRows = gather && origins.at(gather.getInput()) == Origin::Constant &&
                        gather.getAxis() < getRank(gather.getInput()) - 1;
-    if (origin == Origin::Control && (looksUpRows || isa<ProductOpInterface>(op)))
+    if (origin == Origin::Control &&
+        (looksUpRows || isa<ProductOpInterface, BlockDenseOp>(op) || unpacksWeights(op, origins)))
       origin = Origin::Signal;
-    for (Value result : op.getResults())
+    for (Value result : op->getResults())
       origins[result] = origin;
   }
   return origins;

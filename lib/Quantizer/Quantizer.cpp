@@ -59,9 +59,12 @@ static FailureOr<SampleSplit> learnFromSamples(Recipe &recipe, const QuantizerOp
     for (size_t sample : screening->unusual)
       result.unusualSamples.push_back(getNodeName(workbench.getLoc(sample)));
   }
+  if (options.isDynamic)
+    return samples;
   if (failed(findSizes(recipe, samples.calibration, workbench)) ||
-      (!options.isDynamic &&
-       failed(calibrate(recipe, options.ranges, samples.calibration, spannedToo, workbench))))
+      failed(options.hasInt4Weights
+                 ? gatherStatistics(recipe, samples.calibration, workbench)
+                 : calibrate(recipe, options.ranges, samples.calibration, spannedToo, workbench)))
     return failure();
   return samples;
 }
@@ -80,7 +83,8 @@ static LogicalResult examine(Recipe &recipe, const QuantizerOptions &options, Sa
     result.withoutErrorLimit = buildModel(recipe);
     if (failed(limitError(examiner, *options.maxError, samples, *errors)))
       return failure();
-  } else if ((!options.isDynamic && failed(widenWherePaying(examiner, samples, *errors))) ||
+  } else if ((!options.isDynamic && !options.hasInt4Weights &&
+              failed(widenWherePaying(examiner, samples, *errors))) ||
              failed(warnIfFar(examiner, options, samples, *errors))) {
     return failure();
   }
@@ -100,8 +104,9 @@ FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOpt
     samples = learnFromSamples(recipe, options, workbench, result);
   if (failed(samples))
     return failure();
-  scaleUnseenPerToken(recipe);
-  if (failed(roundToBytes(recipe, workbench)) ||
+  if (!options.hasInt4Weights)
+    scaleUnseenPerToken(recipe);
+  if (failed((options.hasInt4Weights ? roundToBlocks : roundToBytes)(recipe, workbench)) ||
       (!samples->calibration.empty() &&
        failed(examine(recipe, options, *samples, workbench, result))))
     return failure();

@@ -6,6 +6,7 @@
 #include "Experiment.h"
 #include "InputStatistics.h"
 #include "Statistics.h"
+#include "quantc/Interpreter/BlockWeights.h"
 
 #include <deque>
 
@@ -57,6 +58,8 @@ struct Layer {
   std::shared_ptr<InputStatistics> statistics = {};
   /// The weights as integers, the scale of each row, and what restores the mean of each result.
   ElementsAttr bytes = {}, scales = {}, correction = {};
+  /// In place of those, for weights in 4 bits. Layers with equal weights share them.
+  std::shared_ptr<const BlockWeights> blocks = {};
 };
 
 struct Recipe {
@@ -93,6 +96,9 @@ FailureOr<Screening> screenSamples(const Recipe &recipe, Workbench &workbench);
 LogicalResult calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> samples,
                         ArrayRef<size_t> spannedToo, Workbench &workbench);
 
+/// Gathers each layer's statistics, which is all that weights in 4 bits need.
+LogicalResult gatherStatistics(Recipe &recipe, ArrayRef<size_t> samples, Workbench &workbench);
+
 /// Has each activation that no sample reached scaled as the model runs, where its readers allow it.
 void scaleUnseenPerToken(Recipe &recipe);
 
@@ -102,6 +108,9 @@ void chooseMigration(Activation &activation);
 
 /// Rounds the weights of each quantized layer to bytes, and frees its statistics.
 LogicalResult roundToBytes(Recipe &recipe, Workbench &workbench);
+
+/// The same, to blocks of 4 bits.
+LogicalResult roundToBlocks(Recipe &recipe, Workbench &workbench);
 
 /// The model, with every layer quantized that has no reason for float.
 OwningOpRef<ModuleOp> buildModel(const Recipe &recipe);

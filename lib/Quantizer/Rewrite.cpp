@@ -12,6 +12,9 @@ using Role = Activation::Role;
 /// The scale of a row of zeros.
 static constexpr double kMinRowScale = 1e-30;
 
+/// A product with blocks rounds its own input.
+static bool readsBytes(const Layer *layer) { return layer->isQuantized() && !layer->blocks; }
+
 static bool isScaledByWindow(const Activation &activation) {
   return activation.isPerToken && activation.hasWindowsAsTokens();
 }
@@ -31,8 +34,7 @@ public:
 
   OwningOpRef<ModuleOp> run() {
     for (const Activation &activation : recipe.activations)
-      if (llvm::any_of(activation.readers, std::mem_fn(&Layer::isQuantized)) &&
-          !isScaledByWindow(activation))
+      if (llvm::any_of(activation.readers, readsBytes) && !isScaledByWindow(activation))
         round(activation);
     for (const Layer &layer : recipe.layers)
       if (layer.isQuantized())
@@ -133,6 +135,8 @@ private:
   }
 
   Value lookUp(const Layer &layer, GatherOp gather) {
+    if (layer.blocks)
+      return layer.blocks->createLookup(b, gather.getIndices());
     Value scales = constant(layer.scales);
     scales = ReshapeOp::create(b, scales, Dims{getDims(scales).front(), 1});
     Value rows = GatherOp::create(b, constant(layer.bytes), gather.getIndices(), 0);
@@ -156,6 +160,8 @@ private:
   }
 
   Value multiply(const Layer &layer, ProductOpInterface product) {
+    if (layer.blocks)
+      return layer.blocks->createProduct(b, product.getLhs(), /*prefersIntegers=*/true);
     if (isScaledByWindow(*layer.lhs))
       return multiplyWindows(layer, cast<ConvOp>(product.getOperation()));
     Value lhs = getOperand(*layer.lhs, product.getLhs());

@@ -35,6 +35,8 @@ RoundingObserver::RoundingObserver(QuantizeOp op, const DenseMap<Value, Origin> 
 
 void RoundingObserver::add(ArrayRef<Tensor> operands) {
   const Tensor &values = operands[0];
+  if (llvm::any_of(operands, [](const Tensor &operand) { return operand.size() == 0; }))
+    return;
   double scale = operands[1].getNumber(0), zeroPoint = operands[2].getNumber(0);
   runs += 1;
   totals.low += (lowest - zeroPoint) * scale;
@@ -64,8 +66,8 @@ void RoundingObserver::add(ArrayRef<Tensor> operands) {
 Rounding RoundingObserver::finish() const {
   Rounding rounding = totals;
   rounding.error = distance.get();
-  rounding.low /= runs;
-  rounding.high /= runs;
+  rounding.low /= std::max(runs, 1.0);
+  rounding.high /= std::max(runs, 1.0);
   rounding.step = (rounding.high - rounding.low) / (highest - lowest);
   rounding.clippedShare /= std::max(count, 1.0);
   rounding.typicalSteps = std::sqrt(rounding.typicalSteps / std::max(count, 1.0));

@@ -25,11 +25,13 @@ static constexpr size_t kMaxRankingSamples = 8;
 static constexpr size_t kGroups = 20;
 
 /// The errors of different layers are unrelated, so their squares add up.
-static double getSquaredError(const Trial &trial) {
+static double sumSquaredErrors(const Trial &trial, ArrayRef<unsigned> outputs) {
   constexpr double kAllLost = 1e6;
   double total = 0;
-  for (const Distance &distance : trial.errors.outputs)
-    total += std::fmin(distance.getCentered() * distance.getCentered(), kAllLost);
+  for (unsigned index : outputs) {
+    double distance = trial.errors.outputs[index].getCentered();
+    total += std::fmin(distance * distance, kAllLost);
+  }
   return total;
 }
 
@@ -85,6 +87,9 @@ static FailureOr<Ranking> rankLayers(Examiner &examiner, ArrayRef<size_t> sample
   SmallVector<size_t> some = takeEvenly(samples, needsGroups ? 1 : count);
   if (failed(examiner.run(trials, some)))
     return failure();
+  auto getSquaredError = [outputs = examiner.listTellingOutputs()](const Trial &trial) {
+    return sumSquaredErrors(trial, outputs);
+  };
   double total = llvm::sum_of(llvm::map_range(trials, getSquaredError));
   if (!needsGroups)
     return Ranking{trials, total};
@@ -112,8 +117,11 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
     return layer.isQuantized() && sampled.affords(layer) && assumed.affords(layer) &&
            slowdown + getSlowdown(layer) <= kMaxSlowdown;
   };
-  auto isNotable = [](const Distance &each) { return each.getCentered() > kNotableError; };
-  if (llvm::none_of(errors.outputs, isNotable) || llvm::none_of(recipe.layers, isAffordable))
+  SmallVector<unsigned> outputs = examiner.listTellingOutputs();
+  auto isNotable = [&](unsigned index) {
+    return errors.outputs[index].getCentered() > kNotableError;
+  };
+  if (llvm::none_of(outputs, isNotable) || llvm::none_of(recipe.layers, isAffordable))
     return success();
   FailureOr<Ranking> ranking = rankLayers(examiner, samples.calibration, isAffordable);
   if (failed(ranking) || ranking->squaredError == 0)
@@ -123,7 +131,7 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
     return recipe.layers[trial.layers.front()];
   };
   auto getBlame = [&](const Trial &trial) {
-    return getSquaredError(trial) / ranking->squaredError;
+    return sumSquaredErrors(trial, outputs) / ranking->squaredError;
   };
   auto getGain = [&](const Trial &trial) {
     return getBlame(trial) / std::max(getSlowdown(getLayer(trial)), 1e-9);

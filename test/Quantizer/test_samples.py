@@ -92,6 +92,7 @@ def test_models_that_cannot_be_quantized(model, tmp_path):
         (["--percentile", 0.99], 2, "--percentile takes"),
         (["--percentile", 99, "--ranges", "min-max"], 2, "goes with"),
         (["--dynamic", "--ranges", "min-max"], 2, "no ranges"),
+        (["--weights", "int4", "--dynamic"], 2, "neither --dynamic"),
     ],
 )
 def test_bad_flags(model, tmp_path, flags, status, message):

@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import signals
 from engines import Array
@@ -48,6 +48,21 @@ def utterances(calibration: int, held_out: int) -> tuple[list[Array], list[Array
     """The first three seconds of each text."""
     first, second = texts(calibration, held_out)
     return [signals.speak(text, 3) for text in first], [signals.speak(text, 3) for text in second]
+
+
+def _print_line(text: str, rng: random.Random) -> Array:
+    paper, ink = (tuple(rng.randrange(low, low + 100) for _ in "RGB") for low in (156, 0))
+    size = rng.randrange(14, 30)
+    line = Image.new("RGB", (10 * size, size * 3 // 2), paper)
+    ImageDraw.Draw(line).text((2, size // 8), text[:20], ink, font_size=size)
+    pixels: Array = np.asarray(line.resize((320, 48))) / 127.5 - 1
+    return pixels.transpose(2, 0, 1).astype(np.float32)
+
+
+def printed_lines(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
+    """The start of each text, in varying sizes and colours, as PaddleOCR's recognizer takes it."""
+    rng, (first, second) = random.Random(0), texts(calibration, held_out)
+    return [_print_line(text, rng) for text in first], [_print_line(text, rng) for text in second]
 
 
 def _crop(picture: Image.Image, rng: random.Random) -> Array:

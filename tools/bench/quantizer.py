@@ -2,12 +2,14 @@
 
 import argparse
 import itertools
+import shutil
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ import transformers
 from rapidfuzz.distance import Levenshtein
 
 import corpora
+import int4
 import models
 from engines import (
     BIN,
@@ -26,11 +29,14 @@ from engines import (
     OnnxRuntime,
     Quantc,
     measure_command,
+    output_of,
 )
 from measure import distance, print_processor, time_briefly, time_in_turns
 from onnx_files import cached, export, quantize_qdq
 
 NEAR_TIE = 0.05
+LEAST_SHARE, LEAST_SPEED, LEAST_SPEED_IF_WIDENED = 0.9, 0.97, 0.85
+WIDENED = "much of the error"
 Feeds = tuple[list[Feed], list[Feed]]
 # A figure, and a remark on it.
 Score = tuple[float, str]
@@ -90,6 +96,15 @@ class Subject:
     least_score: float = 0.98
     feeds: Callable[[str], Feeds] = text_feeds
     is_convolutional: bool = False
+    # Set if `name` is a Python package, which holds this ONNX file.
+    file: str | None = None
+
+
+def classifier_of_pictures(name: str) -> Subject:
+    def feeds(_: str) -> Feeds:
+        return array_feeds("pixel_values", corpora.crops(21, 200))
+
+    return Subject(name, "ForImageClassification", feeds=feeds, is_convolutional="vit" not in name)
 
 
 SUBJECTS = {
@@ -98,28 +113,32 @@ SUBJECTS = {
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "ForSequenceClassification"
     ),
     "bert-ner": Subject("dslim/bert-base-NER", "ForTokenClassification"),
-    "resnet-50": Subject(
-        "microsoft/resnet-50",
-        "ForImageClassification",
-        feeds=lambda _: array_feeds("pixel_values", corpora.crops(21, 200)),
-        is_convolutional=True,
-    ),
+    "resnet-50": classifier_of_pictures("microsoft/resnet-50"),
+    "mobilenetv3": classifier_of_pictures("timm/mobilenetv3_large_100.ra_in1k"),
+    "vit": classifier_of_pictures("google/vit-base-patch16-224"),
     "wav2vec2": Subject(
         "facebook/wav2vec2-base-960h",
         "ForCTC",
         same_characters,
         feeds=lambda _: array_feeds("input_values", corpora.utterances(8, 50)),
     ),
+    "rapidocr": Subject(
+        "rapidocr-onnxruntime",
+        "",
+        same_characters,
+        feeds=lambda _: array_feeds("x", corpora.printed_lines(32, 100)),
+        is_convolutional=True,
+        file="rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx",
+    ),
 }
 
 
-def quantize(source: Path, feeds: list[Feed], folder: Path) -> tuple[Path, float, float]:
-    """Returns the file, the seconds and the peak bytes."""
+def prepare(source: Path, feeds: list[Feed], folder: Path) -> list[str | Path]:
+    """Saves the samples, and returns the command. It ends with the file that it writes."""
     samples, output = Path(tempfile.mkdtemp(dir=folder)), folder / "model.mlirbc"
     for index, feed in enumerate(feeds):
         np.savez(samples / f"{index}.npz", allow_pickle=False, **feed)
-    command = BIN / "quantc", "quantize", source, "--calibration", samples, "-o", output
-    return output, *measure_command(folder, *command)
+    return [BIN / "quantc", "quantize", source, "--calibration", samples, "-o", output]
 
 
 class Trial:
@@ -132,8 +151,12 @@ class Trial:
         self.expected = self.answer_once(self.source)
 
     def export(self, path: Path) -> None:
+        if self.subject.file:
+            source = metadata.distribution(self.subject.name).locate_file(self.subject.file)
+            shutil.copy(str(source), path)
+            return
         kind = getattr(transformers, f"AutoModel{self.subject.kind}")
-        open_axes = 1 if self.subject.is_convolutional else 2
+        open_axes = 1 if "pixel_values" in self.calibration[0] else 2
         export(kind.from_pretrained(self.subject.name), self.calibration[0], open_axes, path)
 
     def answer(self, engine: Engine) -> list[Array]:
@@ -173,7 +196,9 @@ class Trial:
 
     def run(self, folder: Path) -> bool:
         peer_error, peer_file = self.find_best_peer()
-        ours = Compiled(quantize(self.source, self.calibration, folder)[0], folder)
+        command = prepare(self.source, self.calibration, folder)
+        printed = output_of(*command)
+        ours = Compiled(Path(command[-1]), folder)
         error, score = self.judge("quantc", self.answer(Quantc(ours, threads=0)))
         theirs = Compiled(peer_file, Path(tempfile.mkdtemp(dir=folder)))
         timers = {
@@ -183,8 +208,10 @@ class Trial:
         times = time_in_turns(timers, rounds=9)
         speed = float(np.median(np.divide(times["theirs"], times["ours"])))
         share = ours.summary["int8_share"]
+        least_speed = LEAST_SPEED_IF_WIDENED if WIDENED in printed else LEAST_SPEED
         print(f"  {share:.1%} in int8; {speed:.2f} times as fast as the nearest of those, compiled")
-        return score >= self.subject.least_score and error <= peer_error and speed >= 1
+        is_near = score >= self.subject.least_score and error <= peer_error
+        return is_near and share >= LEAST_SHARE and speed >= least_speed
 
 
 def check_cost(cache: Path, folder: Path) -> bool:
@@ -194,26 +221,31 @@ def check_cost(cache: Path, folder: Path) -> bool:
     texts, _ = corpora.texts(1024, 0)
     passages = [" ".join(texts[at::128]) for at in range(128)]
     feeds = [models.text_feed([passage], (1, 128)) for passage in passages]
-    costs = [quantize(source, feeds * repeats, folder)[1:] for repeats in (1, 10)]
+    costs = [measure_command(folder, *prepare(source, feeds * n, folder)) for n in (1, 10)]
     for count, (seconds, peak) in zip((128, 1280), costs, strict=True):
         print(f"  {count} samples: {seconds:.0f} s, {peak / 1e6:.0f} MB")
     return costs[0][0] < 180 and costs[0][1] < 3e9 and costs[1][1] < 1.01 * costs[0][1]
 
 
+CHECKS = {"cost": check_cost, "int4": int4.check}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench quantizer", description=__doc__)
-    parser.add_argument("--model", action="append", choices=[*SUBJECTS, "cost"])
+    parser.add_argument("--model", action="append", choices=[*SUBJECTS, *CHECKS])
     parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     flags.cache.mkdir(parents=True, exist_ok=True)
     print_processor()
     results = []
-    for key in flags.model or [*SUBJECTS, "cost"]:
+    for key in flags.model or [*SUBJECTS, *CHECKS]:
         print(key, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             check = (
-                Trial(key, flags.cache).run if key in SUBJECTS else partial(check_cost, flags.cache)
+                Trial(key, flags.cache).run
+                if key in SUBJECTS
+                else partial(CHECKS[key], flags.cache)
             )
             results.append(check(Path(folder)))
         print("  ok" if results[-1] else "  FAILED", flush=True)

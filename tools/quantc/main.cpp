@@ -20,13 +20,15 @@ static constexpr int kExitUsage = 2;
 
 namespace {
 
+enum class Weights : uint8_t { Int8, Int4 };
+
 /// LLD resets every flag when it links, so commands get copies of the values.
 struct Flags {
   cl::OptionCategory category{"Of this command"};
   cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
   cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
   cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
-  cl::SubCommand quantize{"quantize", "Make an int8 model of a float one"};
+  cl::SubCommand quantize{"quantize", "Make a model in 8 or 4 bits of a float one"};
   cl::SubCommand compare{"compare", "Show where a quantized model departs from its float original"};
   cl::SubCommand operators{"operators", "List the operators that can be imported"};
   cl::SubCommandGroup all{&compile, &eval, &inspect, &quantize, &compare};
@@ -133,6 +135,11 @@ struct Flags {
                                    cl::value_desc("DIR"), cl::sub(quantize), cl::cat(category)};
   cl::opt<bool> dynamic{"dynamic", cl::desc("Scale each token as the model runs; needs no samples"),
                         cl::sub(quantize), cl::cat(category)};
+  cl::opt<Weights> weights{
+      "weights", cl::desc("How to store the weights"),
+      cl::values(clEnumValN(Weights::Int8, "int8", "a scale for each channel (the default)"),
+                 clEnumValN(Weights::Int4, "int4", "a scale for each block; samples are optional")),
+      cl::sub(quantize), cl::cat(category)};
   cl::opt<RangeKind> ranges{
       "ranges", cl::desc("How to choose the range of an activation"),
       cl::values(clEnumValN(RangeKind::LeastError, "least-error", "by squared error (the default)"),
@@ -253,8 +260,12 @@ static int runQuantize(const ModelSource &source, const Flags &flags) {
     options.ranges.kind = RangeKind::Percentile;
   if (flags.maxError.getNumOccurrences())
     options.maxError = flags.maxError;
-  if (flags.calibration.empty() && !flags.dynamic)
-    return refuseUsage("quantize needs --calibration DIR, or --dynamic");
+  options.hasInt4Weights = flags.weights == Weights::Int4;
+  if (flags.calibration.empty() && !flags.dynamic && !options.hasInt4Weights)
+    return refuseUsage("quantize needs --calibration DIR, or --dynamic, or --weights int4");
+  if (options.hasInt4Weights && (flags.dynamic || hasRanges || hasPercentile))
+    return refuseUsage("--weights int4 always scales its inputs as the model runs, so it takes "
+                       "neither --dynamic nor a rule for ranges");
   if (flags.calibration.empty() && options.maxError)
     return refuseUsage("--max-error needs --calibration DIR");
   if (flags.dynamic && (hasRanges || hasPercentile))

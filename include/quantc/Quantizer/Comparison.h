@@ -46,6 +46,8 @@ struct Comparison {
   std::vector<const Layer *> getWorstLayers(size_t count) const;
 
   size_t samples = 0;
+  /// Those on which the models took different branches or sizes. They count only for the outputs.
+  size_t divergedSamples = 0;
   std::vector<Output> outputs;
   /// In the order in which they run. An output is followed by each part whose error it hides.
   std::vector<Layer> layers;

@@ -1,4 +1,4 @@
-// From a float model to an int8 one. docs/quantization.md gives the method.
+// From a float model to one in 8 or 4 bits. docs/quantization.md gives the method.
 
 #ifndef QUANTC_QUANTIZER_QUANTIZER_H
 #define QUANTC_QUANTIZER_QUANTIZER_H
@@ -23,6 +23,9 @@ struct QuantizerOptions {
   std::vector<std::string> keepFloat;
   /// The most that an output may differ from float on held-out samples, as a relative distance.
   std::optional<double> maxError;
+  /// Stores the weights of dense layers and tables in blocks of 4 bits. Their inputs are scaled as
+  /// the model runs, so samples are optional.
+  bool hasInt4Weights = false;
 };
 
 struct QuantizedModel {

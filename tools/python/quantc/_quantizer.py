@@ -58,6 +58,7 @@ def quantize(
     output: str | os.PathLike[str] | None = None,
     *,
     dynamic: bool = False,
+    weights: str | None = None,
     ranges: str | None = None,
     percentile: float | None = None,
     keep_float: str | Sequence[str] = (),
@@ -90,7 +91,12 @@ def quantize(
 
         source = folder / "model.pt"
         flags = save(model, example, dynamic_shapes, source) + ["--dynamic"] * dynamic
-        options = {"ranges": ranges, "percentile": percentile, "max-error": max_error}
+        options = {
+            "weights": weights,
+            "ranges": ranges,
+            "percentile": percentile,
+            "max-error": max_error,
+        }
         flags += [f"--{flag}={value}" for flag, value in options.items() if value is not None]
         patterns = [keep_float] if isinstance(keep_float, str) else keep_float
         flags += [f"--keep-float={pattern}" for pattern in patterns]

@@ -1,0 +1,129 @@
+"""Weights in 4 bits, and decoders."""
+
+import json
+
+import numpy as np
+import pytest
+
+import float_models as m
+from harness import BIN, TARGETS, assert_same_bits, call, compiled, distance, quantc
+
+INT4 = "--weights", "int4"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(3)
+
+
+def decoder(folder, rng):
+    """One attention layer, with a table of positions and an output layer that is tied."""
+    words = rng.standard_normal((8192, m.WIDTH)) / 3
+    weights = {name: m.matrix(rng) for name in ("wk", "wv", "wq")}
+    weights |= {"words": words, "head": words.T, "places": rng.standard_normal((64, m.WIDTH))}
+    nodes = """embedded = Gather(words, input_ids)
+        placed = Gather(places, position_ids)
+        x = Add(embedded, placed)
+        k = MatMul(x, wk)
+        present_keys = Concat<axis=1>(past_keys, k)
+        q = MatMul(x, wq)
+        turned = Transpose<perm=[0, 2, 1]>(present_keys)
+        scores = MatMul(q, turned)
+        visible = Cast<to=1>(attention_mask)
+        odds = Mul(scores, visible)
+        mixed = MatMul(odds, present_keys)
+        bounded = Tanh(mixed)
+        v = MatMul(bounded, wv)
+        sum = Add(x, v)
+        logits = MatMul(sum, head)"""
+    inputs = """int64[1, new] input_ids, int64[1, total] attention_mask, int64[1, new] position_ids,
+        float[1, earlier, 32] past_keys"""
+    weights["wq"] /= 100
+    (folder / "decoder").mkdir()
+    path = folder / "decoder/model.onnx"
+    return m.save(path, inputs, nodes, weights, outputs=["logits", "present_keys"])
+
+
+def complete(ids):
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "position_ids": np.arange(ids.size)[None],
+        "past_keys": np.zeros((1, 0, m.WIDTH), np.float32),
+    }
+
+
+def test_an_encoder_without_samples(tmp_path):
+    model = m.encoder(tmp_path / "float.onnx")
+    quantized, printed = m.quantize(model, [], *INT4)
+    assert printed.startswith("int4     11 of 15 layers")
+    assert quantized.stat().st_size < 0.25 * model.stat().st_size
+    (held_out,) = m.sentences(1, [33])
+    assert 0.02 < m.error(quantized, model, [held_out]) < 0.15
+    results = [compiled(quantized, target)(*held_out.values()) for target in TARGETS[::2]]
+    for result in results:
+        assert_same_bits(result, results[0])
+    done = quantc("quantize", quantized, *INT4, "-o", tmp_path / "again.mlirbc", status=1)
+    assert "already quantized" in done.stderr
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(96, 80), (70, 3)])
+def test_samples_lower_the_error(tmp_path, rng, depth, columns):
+    weights = m.matrix(rng, depth, columns)
+    weights[:32, 0] = 0
+    model, directions = m.dense(tmp_path / "float.onnx", weights), rng.standard_normal((8, depth))
+    samples = [{"x": np.float32(rng.standard_normal((128, 8)) @ directions)} for _ in range(10)]
+    plain = m.error(m.quantize(model, [], *INT4)[0], model, samples[8:])
+    assert plain < 0.12
+    assert m.error(m.quantize(model, samples[:8], *INT4)[0], model, samples[8:]) < 0.5 * plain
+
+
+def test_a_tied_table_is_stored_once(tmp_path, rng):
+    model = decoder(tmp_path, rng)
+    quantized, _ = m.quantize(model, [], *INT4)
+    # Two copies in float take 64 bits for each weight. One in blocks takes 5.
+    assert quantized.stat().st_size < 7 / 64 * model.stat().st_size
+    assert m.error(quantized, model, [complete(rng.integers(0, 8192, (1, 20)))]) < 0.15
+
+
+def test_a_small_table_stays_in_float(tmp_path, rng):
+    weights = {"words": rng.standard_normal((32768, 32)), "turns": rng.standard_normal((1024, 16))}
+    nodes = "out_words = Gather(words, ids) out_turns = Gather(turns, ids)"
+    model = m.save(tmp_path / "float.onnx", "int64[n] ids", nodes, weights)
+    words, turns = compiled(m.quantize(model, [], *INT4)[0])(np.array([5, -1]))
+    assert 0.02 < distance(words, weights["words"][[5, -1]]) < 0.12
+    np.testing.assert_array_equal(turns, np.float32(weights["turns"][[5, -1]]))
+
+
+@pytest.mark.parametrize("flags", [INT4, ()])
+def test_token_ids_are_enough_for_a_decoder(tmp_path, rng, flags):
+    model, texts = decoder(tmp_path, rng), rng.integers(0, 8192, (8, 1, 40))
+    expected = m.quantize(model, [complete(ids) for ids in texts], *flags)[0].read_bytes()
+    alone = [{"input_ids": ids[0]} for ids in texts]
+    assert m.quantize(model, alone, *flags)[0].read_bytes() == expected
+
+
+def test_a_folder_becomes_a_generator(tmp_path, rng):
+    model, texts = decoder(tmp_path, rng), rng.integers(0, 8192, (8, 1, 40))
+    model.with_name("config.json").write_text(json.dumps({"max_position_embeddings": 64}))
+    plain, _ = m.quantize(model, [{"input_ids": ids} for ids in texts], *INT4)
+    output, samples = tmp_path / "generator.mlirbc", model.with_name("samples")
+    quantc("quantize", model.parent, *INT4, "--calibration", samples, "-o", output)
+    quantc("compile", output, "--generate", "-o", tmp_path / "model.so")
+    np.save(tmp_path / "prompt.npy", texts[0, 0])
+    command = BIN / "quantc-run", tmp_path / "model.so", "--prompt", tmp_path / "prompt.npy"
+    call(*command, "--tokens", 1, "--output-dir", tmp_path)
+    logits = compiled(plain)(*complete(texts[0]).values())[0]
+    assert np.load(tmp_path / "output_0.npy").ravel()[-1] == logits[0, -1].argmax()
+    assert "64" in call(*command, "--tokens", 40, status=1).stderr
+
+
+def test_compare_pairs_layers_in_blocks(tmp_path):
+    model = m.encoder(tmp_path / "float.onnx", layers=1)
+    quantized, _ = m.quantize(model, m.sentences(0), *INT4)
+    flags = "--reference", model, "--data", tmp_path / "samples", "--json"
+    report = json.loads(quantc("compare", quantized, *flags).stdout)
+    errors = {layer["name"]: layer["own_error"] for layer in report["layers"]}
+    assert report["unmatched"] == []
+    assert all(0.01 < errors[f"MatMul '{name}0'"] < 0.15 for name in ("q", "k", "up", "down"))
+    assert errors["MatMul 'scores0'"] < 1e-5
