@@ -5,6 +5,7 @@
 #include "mlir/IR/Verifier.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -20,11 +21,11 @@ static FailureOr<double> measureInt8Share(ModuleOp model) {
   return Summary::of(getModelFunction(model), {}).getInt8Share();
 }
 
-/// One line for each reason.
+/// One line for each reason. A node may have become several layers, and is named once.
 static void describeFloatLayers(const QuantizedModel &model, raw_ostream &os) {
-  llvm::MapVector<StringRef, SmallVector<StringRef>> groups;
+  llvm::MapVector<StringRef, llvm::SetVector<StringRef>> groups;
   for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
-    groups[layer.reason].push_back(layer.name);
+    groups[layer.reason].insert(layer.name);
   for (const auto &[reason, names] : groups)
     printField(os, "float", llvm::join(names, ", ") + ": " + reason.str());
 }

@@ -64,6 +64,8 @@ static std::vector<double> estimateClipping(const Activation &activation, double
                                             bool centers) {
   // A value that far out has neighbours that are clipped too.
   constexpr double kValuesPerPeak = 4;
+  // An ordinary tail reaches this far, and a range of least error gives that up anyway.
+  constexpr float kOrdinaryOvershoot = 1.5;
   std::vector<double> errors(activation.channels.size());
   if (activation.spans.size() < 2 || activation.role != Activation::Role::DenseInput)
     return errors;
@@ -71,8 +73,8 @@ static std::vector<double> estimateClipping(const Activation &activation, double
   auto [low, high] = migration.findRange(activation.runnersUp);
   for (int64_t i : llvm::seq(llvm::size(errors))) {
     const Moments &channel = activation.channels[i];
-    double excess = std::max({migration.apply(channel.high, i) - high,
-                              low - migration.apply(channel.low, i), 0.0F}) /
+    double excess = std::max({migration.apply(channel.high, i) - kOrdinaryOvershoot * high,
+                              kOrdinaryOvershoot * low - migration.apply(channel.low, i), 0.0F}) /
                     migration.factors[i];
     errors[i] = kValuesPerPeak * excess * excess / channel.count;
   }

@@ -127,3 +127,38 @@ def test_compare_pairs_layers_in_blocks(tmp_path):
     assert report["unmatched"] == []
     assert all(0.01 < errors[f"MatMul '{name}0'"] < 0.15 for name in ("q", "k", "up", "down"))
     assert errors["MatMul 'scores0'"] < 1e-5
+
+
+def test_a_folder_with_an_encoder_and_two_decoders(tmp_path, rng):
+    folder, words = tmp_path / "folder", rng.standard_normal((1024, m.WIDTH))
+    folder.mkdir()
+    weights = {"words": words, "w": m.matrix(rng), "head": words.T, "axes": [1]}
+    ids, hidden = "int64[1, n] input_ids", "float[1, s, 32] encoder_hidden_states"
+    nodes = "x = Gather(words, input_ids) out = MatMul(x, w)"
+    m.save(folder / "encoder_model.onnx", ids, nodes, weights)
+    for name, past, joined in [
+        ("decoder_model", "", "Identity(k)"),
+        ("decoder_with_past_model", ", float[1, p, 32] past_keys", "Concat<axis=1>(past_keys, k)"),
+    ]:
+        nodes = f"""x = Gather(words, input_ids)
+            k = MatMul(x, w)
+            present_keys = {joined}
+            context = ReduceMean(encoder_hidden_states, axes)
+            sum = Add(x, context)
+            logits = MatMul(sum, head)"""
+        outputs = "logits", "present_keys"
+        m.save(folder / f"{name}.onnx", f"{ids}, {hidden}{past}", nodes, weights, outputs)
+    texts = rng.integers(0, 1024, (8, 2, 1, 30))
+    samples = [{"input_ids": source, "decoder_input_ids": target} for source, target in texts]
+    flags = "--calibration", m.save_samples(tmp_path / "samples", samples)
+    output = tmp_path / "generator.mlirbc"
+    assert quantc("quantize", folder, *INT4, *flags, "-o", output).stderr == ""
+    # The three files hold five copies of the table.
+    assert output.stat().st_size < 0.3 * words.size * 4
+    quantc("compile", output, "--generate", "-o", tmp_path / "model.so")
+    np.save(tmp_path / "source.npy", texts[0, 0])
+    np.save(tmp_path / "prompt.npy", [7])
+    command = BIN / "quantc-run", tmp_path / "model.so", "--prompt", tmp_path / "prompt.npy"
+    call(*command, "--input", tmp_path / "source.npy", "--tokens", 3, "--output-dir", tmp_path)
+    # A token's own row of the tied table fits it best.
+    assert np.load(tmp_path / "output_0.npy").ravel().tolist() == [7, 7, 7]
