@@ -17,6 +17,11 @@ static bool isPast(func::FuncOp function, unsigned input) {
   return StringRef(getInputName(function, input)).starts_with("past");
 }
 
+bool qc::takesPast(func::FuncOp function) {
+  return llvm::any_of(llvm::seq(function.getNumArguments()),
+                      [&](unsigned input) { return isPast(function, input); });
+}
+
 std::string qc::getOtherKey(func::FuncOp function, unsigned input) {
   if (!function->hasAttr(kContextAttr) || input != 0)
     return "";
@@ -52,9 +57,7 @@ void qc::completeDecoderInputs(func::FuncOp function,
                                MutableArrayRef<std::optional<Tensor>> inputs) {
   std::optional<unsigned> idsAt =
       function->hasAttr(kContextAttr) ? 0 : findInput(function, "input_ids");
-  auto all = llvm::seq(function.getNumArguments());
-  if (!idsAt || !inputs[*idsAt] || inputs[*idsAt]->getRank() == 0 ||
-      llvm::none_of(all, [&](unsigned input) { return isPast(function, input); }))
+  if (!idsAt || !inputs[*idsAt] || inputs[*idsAt]->getRank() == 0 || !takesPast(function))
     return;
   // One sequence may come with or without an axis for the batch.
   Tensor &ids = *inputs[*idsAt];
@@ -68,7 +71,7 @@ void qc::completeDecoderInputs(func::FuncOp function,
          llvm::zip(getDims(argument), input ? input->getShape() : ArrayRef<int64_t>()))
       if (std::optional<StringRef> name = dim.getSymbol())
         known[name->str()] = size;
-  for (unsigned input : all) {
+  for (unsigned input : llvm::seq(function.getNumArguments())) {
     if (inputs[input])
       continue;
     Type type = function.getArgument(input).getType();

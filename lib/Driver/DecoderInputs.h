@@ -8,6 +8,8 @@
 
 namespace mlir::qc {
 
+bool takesPast(func::FuncOp function);
+
 /// The key under which a sample may also hold the input; empty if there is none.
 std::string getOtherKey(func::FuncOp function, unsigned input);
 

@@ -1,4 +1,5 @@
 #include "DecoderFiles.h"
+#include "DecoderInputs.h"
 #include "LoadedModel.h"
 #include "NativeWorkbench.h"
 #include "Summary.h"
@@ -113,7 +114,9 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
                                 raw_ostream &os) {
   const auto &[method, sampleFolder, output] = options;
   ModelSource source = given;
-  if (!source.generation && llvm::sys::fs::is_directory(source.path))
+  // Any other folder is refused as by every command, with a list of the models in it.
+  if (!source.generation && llvm::sys::fs::is_directory(source.path) &&
+      !llvm::errorToBool(DecoderFiles::find(source.path).takeError()))
     source.generation.emplace();
   GenerationOptions generation = source.generation.value_or(GenerationOptions());
   std::optional<DecoderFiles> decoder = postponeGeneration(source);
@@ -121,6 +124,10 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
   if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(output)) || failed(verifyFloatModel(model.getFunction())))
     return failure();
+  // The folder may hold an encoder alone.
+  if (decoder && !given.generation && decoder->configuration.presents.empty() &&
+      !takesPast(model.getFunction()))
+    decoder.reset();
   Samples samples(model.getFunction());
   if (!sampleFolder.empty() &&
       (failed(samples.open(sampleFolder)) || failed(samples.splitBatches())))

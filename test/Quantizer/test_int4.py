@@ -162,3 +162,10 @@ def test_a_folder_with_an_encoder_and_two_decoders(tmp_path, rng):
     call(*command, "--input", tmp_path / "source.npy", "--tokens", 3, "--output-dir", tmp_path)
     # A token's own row of the tied table fits it best.
     assert np.load(tmp_path / "output_0.npy").ravel().tolist() == [7, 7, 7]
+
+
+def test_a_folder_with_an_encoder_alone_gives_a_plain_model(tmp_path):
+    (tmp_path / "folder").mkdir()
+    model, output = m.dense(tmp_path / "folder/model.onnx"), tmp_path / "again.mlirbc"
+    quantc("quantize", model.parent, *INT4, "-o", output)
+    assert output.read_bytes() == m.quantize(model, [], *INT4)[0].read_bytes()

@@ -308,8 +308,8 @@ def test_channels_that_peak_seldom_are_not_clipped_later(tmp_path, rng):
     model = m.dense(tmp_path / "float.onnx", m.matrix(rng, 256))
 
     def draw():
-        peaks = 40 * (rng.random((64, 256)) < 1 / 2000)
+        peaks = 8 * (rng.random((64, 256)) < 1 / 2000)
         return rng.uniform(0, 1, (64, 256)) + peaks
 
     quantized, _ = m.quantize(model, rows(draw))
-    assert m.error(quantized, model, rows(draw, 4)) < 0.1
+    assert m.error(quantized, model, rows(draw, 4)) < 0.03
