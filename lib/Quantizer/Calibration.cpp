@@ -95,7 +95,7 @@ static bool isSeenTooLittle(const Activation &activation) {
       activation.role == Role::ConvInput &&
       product(ArrayRef(dims).drop_front().drop_back()).getConstant().value_or(INT64_MAX) <=
           kSmallMap;
-  return activation.channels.front().count < (isSmallMap ? kSmallMap : 1) * kFewRows;
+  return activation.channels.front().count < (isSmallMap ? double{kSmallMap} : 1) * kFewRows;
 }
 
 /// The positions of a picture are alike, so their number says little of later pictures. Those will
@@ -249,7 +249,7 @@ static void addToStatistics(Activation &activation, const Tensor &values,
 static bool hasDrift(const Activation &activation) {
   return activation.meetsWeights() && !activation.channels.empty() &&
          activation.channels.front().count >= kFewRows &&
-         !(activation.role == Role::ConvInput && activation.isPerToken);
+         (activation.role == Role::DenseInput || !activation.isPerToken);
 }
 
 static LogicalResult measureDrift(Observer &observer, ArrayRef<size_t> samples) {

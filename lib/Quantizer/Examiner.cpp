@@ -92,9 +92,11 @@ LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samp
     return failure();
   FailureOr<Tensors> inputs, expected;
   auto runOne = [&](size_t run) -> LogicalResult {
-    if (run % trials.size() == 0 &&
-        (failed(inputs = workbench.read(samples[run / trials.size()])) ||
-         failed(expected = runFloat(*inputs))))
+    if (run % trials.size() == 0) {
+      inputs = workbench.read(samples[run / trials.size()]);
+      expected = failed(inputs) ? inputs : runFloat(*inputs);
+    }
+    if (failed(expected))
       return failure();
     Trial &trial = trials[run % trials.size()];
     return trial.errors.add(runSwitched(*inputs, trial.layers), expected);

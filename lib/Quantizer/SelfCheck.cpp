@@ -11,7 +11,7 @@ using namespace mlir::qc::quantizer;
 static constexpr double kFarInBytes = 0.2, kFarInBlocks = 0.5;
 static constexpr size_t kSecondLookSamples = 8;
 
-static StringRef advise(const QuantizerOptions &options, bool fitsCalibration) {
+static StringRef findLikelyCause(const QuantizerOptions &options, bool fitsCalibration) {
   if (options.hasInt4Weights)
     return "4 bits are probably too few for this model; leave out --weights int4, or keep the most "
            "sensitive layers in float with --max-error";
@@ -51,11 +51,12 @@ LogicalResult quantizer::warnIfFar(Examiner &examiner, const QuantizerOptions &o
     return success();
   func::FuncOp function = examiner.recipe.function;
   double distance = errors.outputs[*worst].get();
-  emitWarning(UnknownLoc::get(function.getContext())) << llvm::formatv(
-      "output '{0}' is far from float, at a distance of {1:F2}: {2}",
-      getOutputName(function, *worst), distance,
-      examiner.isGradual(*worst) ? advise(options, 2 * known->outputs[*worst].get() < distance)
-                                 : "it holds integers or has a size that depends on values, so a "
-                                   "small error may do that; check the model on its task");
+  emitWarning(UnknownLoc::get(function.getContext()))
+      << llvm::formatv("output '{0}' is far from float, at a distance of {1:F2}: {2}",
+                       getOutputName(function, *worst), distance,
+                       examiner.isGradual(*worst)
+                           ? findLikelyCause(options, 2 * known->outputs[*worst].get() < distance)
+                           : "it holds integers or has a size that depends on values, so a "
+                             "small error may do that; check the model on its task");
   return success();
 }

@@ -10,7 +10,7 @@ static constexpr double kMaxFloatShare = 0.1;
 /// A smaller error, relative to how much the outputs vary, is not worth any speed.
 static constexpr double kNotableError = 0.03;
 /// The layers must together cause this share of the squared error.
-static constexpr double kWorthwhileShare = 0.25;
+static constexpr double kLeastRemovedShare = 0.25;
 /// A layer with less is left alone, however cheap.
 static constexpr double kNegligibleShare = 0.005;
 /// The time that a multiply-add in float adds, in units of one in int8. The depthwise kernel sums
@@ -150,7 +150,7 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
       assumed.spend(layer);
     }
   }
-  if (removed < kWorthwhileShare)
+  if (removed < kLeastRemovedShare)
     return success();
   for (Layer *layer : chosen)
     layer->reasonForFloat = "much of the error for little of the work";
