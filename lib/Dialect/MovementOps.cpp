@@ -76,6 +76,7 @@ void BroadcastOp::listRequirements(RequireFn require) { // C1
   }
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the other views change their copy.
 std::optional<Layout> BroadcastOp::applyTo(Layout input) {
   Dims from = getDims(getInput()), to = getDims(getType());
   int64_t first = getRank(*this) - getRank(getInput());
