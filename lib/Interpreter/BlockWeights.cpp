@@ -39,7 +39,8 @@ Tensor BlockWeights::packCodes(const Format &format, const Tensor &bytes) {
   Type byte = IntegerType::get(bytes.getElementType().getContext(), 8, IntegerType::Unsigned);
   Tensor packed(byte, {format.columns, format.getColumnBytes()});
   for (int64_t column = 0; column < format.columns; ++column) {
-    char *to = packed.getMutableBytes().data() + column * format.getColumnBytes();
+    auto *to = reinterpret_cast<uint8_t *>(packed.getMutableBytes().data()) +
+               column * format.getColumnBytes();
     const char *from = bytes.getBytes().data() + column * format.depth;
     for (int64_t k = 0; k < format.depth; ++k)
       to[k * format.bits / 8] |= from[k] << (k * format.bits % 8);

@@ -132,7 +132,8 @@ private:
   /// Any other zero point takes away a multiple of that, which is exact in floats.
   Values addIntegerBlock(const Index &block, Values results) {
     auto loadOffset = [&](int64_t row) {
-      return loadFromRow(e.getI32Type(), row, block, e.size(tile.blockSize + sizeof(float)));
+      return loadFromRow(e.getI32Type(), row, block,
+                         e.size(tile.blockSize + int64_t{sizeof(float)}));
     };
     bool isSplit = tile.bits == 8 && !dot.takesWholeBytes;
     Values sums(rows * registers, e.constant(words, 0));

@@ -82,7 +82,7 @@ private:
     forEachPart([&](int64_t half, int64_t panel) {
       unit.store(e, state, getSumRegister(half, panel),
                  {microkernel.getSums(half * MatrixUnit::kRows, panel * kPanelColumns),
-                  e.size(microkernel.operands.sumsStride * sizeof(int32_t))});
+                  e.size(microkernel.operands.sumsStride * int64_t{sizeof(int32_t)})});
     });
   }
 

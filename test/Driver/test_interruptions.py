@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+from functools import partial
 
 import numpy as np
 import onnx
@@ -63,7 +64,9 @@ def test_a_kill_just_before_the_output_is_replaced(tmp_path, output, number):
     os.mkfifo(header)
     command = [BIN / "quantc", "compile", save_scaling(tmp_path / "new.onnx", 2), "-o", output]
     (temporary := tmp_path / "temporary").mkdir()
-    with subprocess.Popen(command, env={"TMPDIR": temporary}) as process:
+    # A shell's background job ignores SIGINT, and the compiler would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, env={"TMPDIR": temporary}, preexec_fn=heed) as process:
         while not any(path.stat().st_size for path in output.parent.glob("*.partial")):
             assert process.poll() is None
         modes = {path.stat().st_mode & 0o777 for path in temporary.iterdir()}

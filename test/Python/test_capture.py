@@ -92,7 +92,9 @@ class Spread(nn.Module):
         return self.function(*inputs)
 
 
-@pytest.mark.parametrize("function", [lambda a, b: torch.lerp(a, b, 0.3), lambda a, b: a.relu() - b.relu()])
+@pytest.mark.parametrize(
+    "function", [lambda a, b: torch.lerp(a, b, 0.3), lambda a, b: a.relu() - b.relu()]
+)
 def test_inputs_without_names(function):
     """The first needs an export. In the second, the tracer gives both inputs one name."""
     a, b = torch.randn(2, 3, 4)

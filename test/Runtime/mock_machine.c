@@ -9,7 +9,7 @@
 
 const qc_model_t *square_get(void);
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming) */
+/* NOLINTBEGIN(*-reserved-identifier,readability-identifier-naming) */
 FILE *__real_fopen(const char *path, const char *mode);
 int __real_access(const char *path, int mode);
 long __real_syscall(long number, ...);
@@ -23,7 +23,7 @@ long __wrap_syscall(long number, long a, long b, void *c, long d, long e, long f
   *(uint64_t *)c = 0xffff;
   return sizeof(uint64_t);
 }
-/* NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming) */
+/* NOLINTEND(*-reserved-identifier,readability-identifier-naming) */
 
 int main(void) {
   qc_context_t *context = NULL;

@@ -40,7 +40,7 @@ static int findFrames(struct dl_phdr_info *object, size_t size, void *data) {
 
 // libgcc's unwinder asks this for the table of frames that covers an address. It reads no other
 // field of the result.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier, readability-identifier-naming)
 HIDDEN int _dl_find_object(void *address, struct dl_find_object *result) {
   Search search = {.address = (uintptr_t)address};
   if (!dl_iterate_phdr(findFrames, &search))

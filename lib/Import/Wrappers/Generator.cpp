@@ -215,8 +215,9 @@ private:
   Results runFirst() {
     if (decoder.encoder) {
       Results encoded = inlineModel(c, decoder.encoder, encoderInputs);
-      if (failed(encoded) || !c.checkRank(hidden = encoded->front(), 3, 3, "the encoder's output"))
+      if (failed(encoded) || !c.checkRank(encoded->front(), 3, 3, "the encoder's output"))
         return failure();
+      hidden = encoded->front();
       if (hasInput(decoder.later, kHidden))
         states.push_back({kHidden.str(), kHidden.str(), hidden.getType(), 1});
     }

@@ -212,7 +212,7 @@ static const qc_model_t *get_intercepted_model(void) {
   return &model;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming) */
+/* NOLINTBEGIN(*-reserved-identifier,readability-identifier-naming) */
 void *__real_dlsym(void *library, const char *name);
 
 void *__wrap_dlsym(void *library, const char *name) {
@@ -220,4 +220,4 @@ void *__wrap_dlsym(void *library, const char *name) {
   real_model = entry ? entry() : NULL;
   return entry ? (void *)get_intercepted_model : NULL;
 }
-/* NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming) */
+/* NOLINTEND(*-reserved-identifier,readability-identifier-naming) */
