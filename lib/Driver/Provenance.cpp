@@ -54,7 +54,7 @@ static llvm::Error addFile(llvm::SHA256 &hash, StringRef path) {
   llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
   if (!file)
     return file.takeError();
-  llvm::scope_exit closer([&] { (void)fs::closeFile(*file); });
+  llvm::scope_exit closer([&] { std::ignore = fs::closeFile(*file); });
   std::vector<char> piece(1 << 16);
   for (size_t bytes = 1; bytes > 0; hash.update(StringRef(piece.data(), bytes)))
     if (llvm::Error error = fs::readNativeFile(*file, piece).moveInto(bytes))

@@ -57,7 +57,8 @@ def test_float64_is_rounded_with_one_note(programs, tmp_path):
     [
         (0, np.full((2, 3), 1e39), "element 0 does not fit the input's type, f32"),
         (0, IDS, "input 'x' has type i64, expected f32"),
-        (0, X.astype(np.float16), "type '<f2' is not supported"),
+        (0, X.astype(np.float16), "has type f16, expected f32"),
+        (0, X.astype(np.complex64), "type '<c8' is not supported"),
         (1, IDS.astype(np.uint64), "element 1 does not fit the input's type, i64"),
         (1, IDS.astype(float), "has type f64, expected i64"),
         (3, np.array([1, 2]), "element 1 does not fit the input's type, bool"),

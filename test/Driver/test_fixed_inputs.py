@@ -23,10 +23,12 @@ def branching(tmp_path):
 
 
 def test_a_branch_folds(branching, tmp_path):
-    assert "--fix-input" in quantc("inspect", branching, status=1).stderr
+    assert "qc.if" in quantc("compile", branching, "--emit=qc", "-o", "-").stdout
     np.save(gain := tmp_path / "gain.npy", np.float32([10, 100]))
     flags = ["--fix-input=on=true", f"--fix-input=gain={gain}", "--input-shape=f32:2,2"]
     assert interpreted(branching, "--fix-input=rate=8000", *flags)(X)[0].tolist() == (-X).tolist()
+    folded = quantc("compile", branching, "--fix-input=rate=1", *flags, "--emit=qc", "-o", "-")
+    assert "qc.if" not in folded.stdout
     library = tmp_path / "model.so"
     quantc("compile", branching, "--fix-input=rate=16000", *flags, "-o", library)
     assert loaded(library)(X)[0].tolist() == [[10, 200], [30, 400]]

@@ -155,12 +155,12 @@ def test_float_range_over_a_size(tmp_path):
     check(build(tmp_path, "float[n] x", NUMBERS, nodes), *([(n,)] for n in (0, 1, 6, 7)))
 
 
-def test_floats_whose_rounding_matters_are_refused(tmp_path):
+def test_floats_whose_rounding_matters_are_left_to_the_run(tmp_path):
     """In floats, 21 * (1 / 7) is above 3."""
     nodes = """n = Shape(x) real = Cast<to=1>(n) seventh = Div(f1, f7) a = Mul(real, seventh)
         b = Ceil(a) size = Cast<to=7>(b) out = ConstantOfShape(size)"""
     path = build(tmp_path, "float[n] x", NUMBERS, nodes)
-    assert "their rounding cannot matter" in quantc("inspect", path, status=1).stderr
+    assert [interpreted(path)(np.zeros(n, "f4"))[0].size for n in (20, 21)] == [3, 4]
 
 
 def test_a_size_beyond_the_precision_of_floats_is_refused(tmp_path):

@@ -25,6 +25,12 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def fbgemm(monkeypatch):
+    """With VNNI, PyTorch's default engine is far from float for a transposed convolution."""
+    monkeypatch.setattr(torch.backends.quantized, "engine", "fbgemm")
+
+
 def assert_same_grid_values(got, expected):
     """An element may round the other way, which moves it to the next value that occurs."""
     step = expected.unique().diff().min()
@@ -69,7 +75,7 @@ def test_functions(tmp_path, name):
         (lambda: nn.ConvTranspose3d(4, 6, (1, 2, 3), 2, groups=2), 5),
     ],
 )
-def test_eager_layers(tmp_path, make, rank):
+def test_eager_layers(tmp_path, fbgemm, make, rank):
     model, x = quantization.QuantWrapper(make()).eval(), torch.randn(2, 4, *[4] * (rank - 2))
     model.qconfig = quantization.default_qconfig
     prepared = quantization.prepare(model)
@@ -105,7 +111,7 @@ def test_the_fused_layers_of_onednn(tmp_path, monkeypatch):
         assert_same_grid_values(got, expected)
 
 
-def test_dynamic_layers(tmp_path):
+def test_dynamic_layers(tmp_path, fbgemm):
     layers = nnq.dynamic.Conv3d(2, 3, 2), nnq.dynamic.ConvTranspose2d(2, 3, 2)
     for layer in layers:
         layer.set_weight_bias(weights(*layer.weight().shape), torch.randn(3))
