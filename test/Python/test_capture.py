@@ -93,7 +93,7 @@ class Spread(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda a, b: torch.lerp(a, b, 0.3), lambda a, b: a.relu() - b.relu()]
+    "function", [lambda a, b: torch.lerp(a, b, 0.3), lambda a, b: f.relu(a) - f.relu(b)]
 )
 def test_inputs_without_names(function):
     """The first needs an export. In the second, the tracer gives both inputs one name."""
