@@ -151,6 +151,17 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
   return sizes.isNonNegative(0 - bound) ? position : sizes.min(position, high);
 }
 
+/// Bounds from data give long formulas, and those of several axes multiply. A late symbol then
+/// stands for the new length.
+static Value takeSlice(Composer &c, Value x, int64_t axis, const Dim &start, Dim count,
+                       int64_t step) {
+  constexpr int64_t kManyFactors = 256;
+  int64_t others = product(getDims(withSize(x, axis, 1))).countFactors();
+  if (c.getDraft().isLate(count) && count.countFactors() * (others + 1) > kManyFactors)
+    count = c.bindSize(c.sizeScalar(count), "length");
+  return c.create<SliceOp>(x, axis, start, count, step);
+}
+
 Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const Dim &end,
                      int64_t step) {
   Dim size = getDims(x)[axis];
@@ -165,7 +176,7 @@ Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const
   // Both are clamped, so a span that starts or ends at the edge is never negative.
   Dim count = step == 1 && (first == 0 || limit == size) ? limit - first
                                                          : Dim::countSteps(first, limit, step);
-  return c.create<SliceOp>(x, axis, first, count, step);
+  return takeSlice(c, x, axis, first, count, step);
 }
 
 Value compose::flip(Composer &c, Value x, int64_t axis) {
@@ -218,7 +229,7 @@ Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> aft
     Dim start = first[axis] - before[axis];
     Dim kept = getDims(x)[axis] - start - (last[axis] - after[axis]);
     c.requireAtLeast(kept, 0);
-    x = c.create<SliceOp>(x, axis, start, kept);
+    x = takeSlice(c, x, axis, start, kept, 1);
     if (border == Border::Fill)
       first[axis] = last[axis] = 0;
   }

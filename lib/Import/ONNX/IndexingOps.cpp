@@ -125,10 +125,10 @@ static LogicalResult importOneHot(Node &node) {
   int64_t rank = getRank(node[0]) + 1;
   FailureOr<int64_t> axis = node.getAxis(-1, rank);
   std::optional<double> constant = evaluateScalar(node[1]);
-  FailureOr<Dims> depth = constant && std::abs(*constant) <= kMaxElements
-                              ? Dims{static_cast<int64_t>(*constant)}
-                              : node.getSizes(1);
-  if (failed(axis) || failed(depth) || !node.check(depth->size() == 1, "expected one depth"))
+  std::optional<Dims> depth = constant && std::abs(*constant) <= kMaxElements
+                                  ? Dims{static_cast<int64_t>(*constant)}
+                                  : node.readSizes(node[1].cast(node.getI64Type()));
+  if (failed(axis) || !node.check(depth && depth->size() == 1, "expected one depth"))
     return failure();
   node.requireAtLeast(depth->front(), 0);
   Expr indices =

@@ -22,6 +22,15 @@ def test_nonzero_and_what_follows(tmp_path):
     check_on(path, *([x] for x in arrays), targets=TARGETS)
 
 
+def test_bounds_from_data_on_many_axes(tmp_path):
+    nodes = """out1 = Slice(x, starts, ends) out2 = Pad(x, pads)
+        out3 = OneHot(starts, depth, values)"""
+    inputs = "float[3,4,5,6] x, int64[4] starts, int64[4] ends, int64[8] pads, float depth"
+    path = build(tmp_path, inputs, "float[2] values = {0, 1}", nodes)
+    bounds = np.int64([0, 1, -3, 2]), np.int64([2, 99, -1, 5]), np.int64([0, 1, -1, 2, 1, 0, 3, -2])
+    check_on(path, [normal(3, 4, 5, 6), *bounds, np.array(3, "f4")])
+
+
 def test_compress_takes_a_shorter_condition(tmp_path):
     path = build(tmp_path, "float[2,n] x, bool[m] c", "", "out = Compress<axis=-1>(x, c)")
     check_on(path, *([normal(2, 40), sparse(m) != 0] for m in (3, 40)))
