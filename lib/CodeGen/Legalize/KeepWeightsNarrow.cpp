@@ -1,6 +1,7 @@
 #include "quantc/CodeGen/Legalize/Passes.h"
 #include "quantc/Dialect/Model.h"
 #include "quantc/Interpreter/BlockWeights.h"
+#include "quantc/Interpreter/Interpreter.h"
 
 #include <cfloat>
 
@@ -17,11 +18,6 @@ static constexpr int64_t kFewRows = 4;
 /// Smaller matrices stay in the cache even as floats.
 static constexpr int64_t kManyWeights = 4096;
 
-static std::optional<Tensor> readConstant(Value value) {
-  auto constant = value.getDefiningOp<ConstantOp>();
-  return constant ? std::optional(Tensor::fromAttr(constant.getValue())) : std::nullopt;
-}
-
 /// The weights must be `dequantize(bytes)`, where each scale covers a run of a column's depth.
 static std::optional<BlockWeights> findWeights(DenseOp op, bool hasFewRows) {
   auto reshape = op.getRhs().getDefiningOp<ReshapeOp>();
@@ -29,9 +25,9 @@ static std::optional<BlockWeights> findWeights(DenseOp op, bool hasFewRows) {
   if (!source || source.getAxis().value_or(0) != 0 ||
       !getElementTypeOrSelf(source.getInput()).isInteger(8))
     return std::nullopt;
-  std::optional<Tensor> codes = readConstant(source.getInput()),
-                        scales = readConstant(source.getScale()),
-                        zeros = readConstant(source.getZeroPoint());
+  std::optional<Tensor> codes = evaluateConstant(source.getInput()),
+                        scales = evaluateConstant(source.getScale()),
+                        zeros = evaluateConstant(source.getZeroPoint());
   if (!codes || !scales || !zeros || codes->size() < kManyWeights ||
       !scales->allOf([](double scale) { return std::abs(scale) < FLT_MAX / 256; }))
     return std::nullopt;
