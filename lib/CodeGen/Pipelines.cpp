@@ -48,13 +48,16 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
   shared.addPass(createLowerConvolutionsPass());
-  shared.addPass(createReduceStrengthPass());
+  shared.addPass(createUnrollPoolsPass());
   addCleanup(shared);
 
   modulePasses.addPass(createAssignTargetsPass({llvm::to_vector(targets)}));
   OpPassManager &eachTarget = modulePasses.nest<func::FuncOp>();
   eachTarget.addPass(createLegalizeProductsPass());
   addCleanup(eachTarget);
+  eachTarget.addPass(createReduceStrengthPass());
+  eachTarget.addPass(createTabulateBytesPass());
+  eachTarget.addPass(createFoldConstantsPass({/*dequantize=*/true}));
   eachTarget.addPass(createFuseKernelsPass());
 }
 

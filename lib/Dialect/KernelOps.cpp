@@ -10,3 +10,9 @@ LogicalResult KernelOp::verifyRegions() { // C1
     return emitOpError("expects its body to yield one value of its own for each result");
   return success();
 }
+
+LogicalResult MapBytesOp::verify() { // C2
+  if (getDims(getInput()) != getDims(getType()))
+    return emitOpError("expects a result of its input's shape");
+  return success();
+}

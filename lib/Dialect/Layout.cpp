@@ -25,6 +25,25 @@ Layout Layout::spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const
   return result;
 }
 
+std::optional<Layout> Layout::reshape(ArrayRef<Dim> from, ArrayRef<Dim> to) const {
+  Layout input = *this;
+  Dims merged(from);
+  collapseAxes(merged, input);
+  Layout result = {input.offset, Dims(to.size(), 0)};
+  Dim covered = 1;
+  for (size_t axis = to.size(); axis-- > 0 && !merged.empty();) {
+    result.strides[axis] = input.strides.back() * covered;
+    covered = covered * to[axis];
+    // The first merged axis takes whatever is left, since the totals are checked to be equal.
+    if (merged.size() > 1 && covered == merged.back()) {
+      merged.pop_back();
+      input.strides.pop_back();
+      covered = 1;
+    }
+  }
+  return merged.size() <= 1 ? std::optional(result) : std::nullopt;
+}
+
 void qc::collapseAxes(Dims &shape, MutableArrayRef<Layout> layouts, size_t keep) {
   auto erase = [&](size_t axis) {
     shape.erase(shape.begin() + axis);

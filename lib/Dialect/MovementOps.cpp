@@ -36,21 +36,7 @@ void ReshapeOp::listRequirements(RequireFn require) { // C1
 /// First merges the old axes that are evenly spaced together. The data can stay in place if each
 /// new axis lies within one merged axis.
 std::optional<Layout> ReshapeOp::applyTo(Layout input) {
-  Dims merged = getDims(getInput()), to = getDims(getType());
-  collapseAxes(merged, input);
-  Layout result = {input.offset, Dims(to.size(), 0)};
-  Dim covered = 1;
-  for (size_t axis = to.size(); axis-- > 0 && !merged.empty();) {
-    result.strides[axis] = input.strides.back() * covered;
-    covered = covered * to[axis];
-    // The first merged axis takes whatever is left, since the totals are checked to be equal.
-    if (merged.size() > 1 && covered == merged.back()) {
-      merged.pop_back();
-      input.strides.pop_back();
-      covered = 1;
-    }
-  }
-  return merged.size() <= 1 ? std::optional(result) : std::nullopt;
+  return input.reshape(getDims(getInput()), getDims(getType()));
 }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldResizing(*this); }

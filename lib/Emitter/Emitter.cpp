@@ -108,13 +108,6 @@ Value Emitter::firstLanes(const Index &count) {
   return mask;
 }
 
-Value Emitter::interleave(Values vectors) {
-  for (size_t half = vectors.size() / 2; half > 0; half /= 2)
-    for (size_t i = 0; i < half; ++i)
-      vectors[i] = make<vector::InterleaveOp>(vectors[i], vectors[i + half]);
-  return vectors.front();
-}
-
 Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine) {
   for (int64_t first = 0; first < lanes; first += kLanes)
     total = combine(total, make<vector::ShuffleOp>(
@@ -158,6 +151,10 @@ void Emitter::store(Value value, Value pointer, Value mask) {
     LLVM::MaskedStoreOp::create(*this, value, pointer, mask, /*alignment=*/1U);
   else
     LLVM::StoreOp::create(*this, value, pointer, /*alignment=*/1U);
+}
+
+void Emitter::prefetch(Value pointer) {
+  LLVM::Prefetch::create(*this, pointer, /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }
 
 Emitter::Values Emitter::loop(const Index &begin, const Index &end, int64_t step,

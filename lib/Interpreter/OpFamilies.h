@@ -48,8 +48,6 @@ struct AxisSplit {
   int64_t outer, size, inner;
 };
 
-/// The operands already have the result's shape. False if the op has no case.
-bool evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result);
 /// Combines two tensors of one shape, element by element.
 Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
 void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);

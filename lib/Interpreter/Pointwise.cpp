@@ -184,6 +184,9 @@ bool PointwiseEvaluator::evaluate(Operation *op) {
           fill([&](int64_t i) { return whole(whole(0, i) ? 1 : 2, i); });
       })
       .Case([&](CastOp) { convert(); })
+      .Case([&](MapBytesOp map) {
+        fill([&](int64_t i) { return map.getTable()[static_cast<uint8_t>(whole(0, i))]; });
+      })
       .Case([&](QuantizeOp quantize) {
         if (quantize.getReciprocal())
           roundToResult([&](int64_t i) { return real(0, i) * (1.0F / real(1, i)); });
@@ -206,7 +209,7 @@ bool PointwiseEvaluator::evaluate(Operation *op) {
   return isKnown;
 }
 
-bool interpreter::evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result) {
+bool qc::evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result) {
   return PointwiseEvaluator(operands, result).evaluate(op);
 }
 

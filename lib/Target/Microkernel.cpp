@@ -79,6 +79,5 @@ void Microkernel::prefetch(const Index &iteration) {
   if (!operands.prefetch)
     return;
   Index ahead = iteration * Index(e, operands.prefetchStride);
-  LLVM::Prefetch::create(e, e.advance(operands.prefetch, e.getI8Type(), ahead), /*rw=*/0U,
-                         /*hint=*/2U, /*cache=*/1U);
+  e.prefetch(e.advance(operands.prefetch, e.getI8Type(), ahead));
 }

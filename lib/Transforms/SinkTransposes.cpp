@@ -17,12 +17,19 @@ static TransposeOp matchCostlyTranspose(Value value) {
   return op && getRank(op) > 0 && op.getPerm().back() != getRank(op) - 1 ? op : nullptr;
 }
 
+/// Padding with copies of the edge joins broadcasts. Others stay, since products look for them.
+static bool repeatsBorder(Operation *op) {
+  return isa<BroadcastOp>(op) && getRank(op->getOperand(0)) == getRank(op->getResult(0)) &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<ConcatOp>);
+}
+
 /// The operands whose axes run along the result's. The others are scalars, or follow `axis`.
 static MutableArrayRef<OpOperand> getAlignedOperands(Operation *op) {
   MutableArrayRef<OpOperand> operands = op->getOpOperands();
   if (op->hasTrait<Broadcasts>() || isa<ConcatOp>(op))
     return operands;
-  bool movesOn = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op);
+  bool movesOn = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op) ||
+                 (isa<GatherOp>(op) && getRank(op->getOperand(1)) == 1) || repeatsBorder(op);
   return operands.take_front(movesOn ? 1 : 0);
 }
 

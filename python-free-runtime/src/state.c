@@ -12,7 +12,6 @@
 /* The positions among the model's inputs, and among its outputs. */
 enum { NEW_TOKENS, EARLIER_TOKENS, ENCODER_INPUTS };
 enum { LOGITS };
-enum { PANEL_COLUMNS = 16 };
 
 struct qc_state {
   const qc_api_t *api;
@@ -204,7 +203,7 @@ static bool copy_tensor(qc_tensor_t *to, const qc_tensor_t *from, uint32_t growi
   if (!from->data || !map(to))
     return !from->data;
   /* A packed cache interleaves its positions within each panel. */
-  length = (length + PANEL_COLUMNS - 1) / PANEL_COLUMNS * PANEL_COLUMNS;
+  length = (length + QC_PANEL_COLUMNS - 1) / QC_PANEL_COLUMNS * QC_PANEL_COLUMNS;
   size_t stride = from->bytes, used = from->bytes;
   for (size_t axis = 0; growing_axes >> axis && used; ++axis) {
     stride = used;

@@ -95,6 +95,57 @@ def test_lookups_of_bytes_by_computed_indices(tmp_path, target):
     check(f, [found], tmp_path, target)
 
 
+@pytest.mark.parametrize(("source", "result"), [("ui8", "i8"), ("i8", "ui8")])
+def test_functions_from_bytes_to_bytes(tmp_path, target, source, result):
+    f = Function()
+    scale, zero = f.constant(np.float32(0.04)), f.constant(DTYPES[source](100))
+    x = f.op("dequantize", f.input(source, 3, "n"), scale, zero, element="f32")
+    parameters = f.constant(np.float32(0.01)), f.constant(DTYPES[result](90))
+    functions = f.op("sin", x), f.op("mul", x, f.op("tanh", x))
+    results = [f.op("quantize", each, *parameters, element=result) for each in functions]
+
+    def each_byte(rng, element, shape):
+        return rng.permutation(np.prod(shape)).reshape(shape).astype(DTYPES[element])
+
+    check(f, results, tmp_path, target, [*LENGTHS, 300], makers=(each_byte,))
+    plan = quantc("compile", tmp_path / "model.mlir", "--emit=kernels", "-o", "-").stdout
+    assert "plan.map_bytes" in plan
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8", "i16", "i64"])
+def test_loads_of_spaced_lanes(tmp_path, target, element):
+    f, results = Function(), []
+    x = f.input(element, 2, "n")
+    for step in (2, 3, 8, 9, -1, -2, -8):
+        shape = (2, f"floordiv(n + {abs(step) - 1}, {abs(step)})")
+        where = f"{axis(1)}, start = #qc.dim<{'n - 1' if step < 0 else 0}>, step = {step} : si64"
+        results.append(f.op("slice", x, shape=shape, attributes=where))
+    check(f, results, tmp_path, target, lengths=[1, 16, 31, 32, 121, 128, 600])
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8", "i16", "i1"])
+def test_short_rows_that_are_stored_together(tmp_path, target, element):
+    f, results = Function(), []
+    for width in (2, 3, 4):
+        x, turn = f.input(element, 2, width, "n"), "perm = array<i64: 0, 2, 1>"
+        results.append(f.op("transpose", x, shape=(2, "n", width), attributes=turn))
+        results.append(f.op("cast", results[-1], element="i8"))
+    check(f, results, tmp_path, target, [*LENGTHS, 4200])
+
+
+@pytest.mark.parametrize("element", ["f32", "i8", "i32"])
+def test_reductions_with_a_row_in_each_lane(tmp_path, target, element):
+    f, results = Function(), []
+    for width in (1, 3, 8, 9):
+        x, turn = f.input(element, width, "n"), "perm = array<i64: 1, 0>"
+        turned = f.op("transpose", x, shape=("n", width), attributes=turn)
+        for rows in (f.input(element, "n", width), turned):
+            results.append(f.op("top_k", rows, element="i64", shape=("n", 1)))
+            for name in ("reduce_max", "reduce_mul", *["sum"] * (element != "i8")):
+                results.append(f.op(name, rows, shape=("n", 1), attributes=axis(1)))
+    check(f, results, tmp_path, target, [0, 1, 17, 1100], (awkward, ordinary), reorders=True)
+
+
 def test_a_bad_index_that_is_broadcast_fails_only_if_it_is_used(tmp_path):
     f = Function()
     index, table = f.input("i64", 1), f.constant(np.arange(5, dtype=np.float32))

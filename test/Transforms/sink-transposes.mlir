@@ -50,3 +50,14 @@ func.func @negative_last_axis_stays(%x: tensor<2x2x2xf32>) -> tensor<2x2x2xf32> 
   %y = qc.exp %t : tensor<2x2x2xf32>
   return %y : tensor<2x2x2xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @gather_along_one_axis(
+// CHECK:         %[[ROWS:.+]] = qc.gather {{.+}} axis 0
+// CHECK:         qc.transpose %[[ROWS]]
+func.func @gather_along_one_axis(%x: tensor<3x8xf32>, %at: tensor<2xi64>) -> tensor<8x2xf32> {
+  %t = qc.transpose %x [1, 0] : tensor<3x8xf32> -> tensor<8x3xf32>
+  %y = qc.gather %t, %at axis 1 : tensor<8x3xf32>, tensor<2xi64> -> tensor<8x2xf32>
+  return %y : tensor<8x2xf32>
+}

@@ -3,7 +3,6 @@
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import numpy as np
 import onnxruntime_genai as genai
 
 import quantc
+from decoder_files import build_with_genai
 from engines import BIN, output_of
 from measure import print_processor
 
@@ -94,26 +94,25 @@ def race(timers: dict[str, Timer], prompt: list[int], rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=BIN.parent / "bench/smollm2-int4")
+    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
     parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"))
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     print_processor()
+    flags.cache.mkdir(parents=True, exist_ok=True)
+    folder = build_with_genai(NAME, "int4", flags.cache)
     with tempfile.TemporaryDirectory() as scratch:
-        if not (flags.folder / "genai_config.json").exists():
-            builder = f"-m onnxruntime_genai.models.builder -m {NAME} -p int4 -e cpu".split()
-            output_of(sys.executable, *builder, "-o", flags.folder, "-c", scratch)
         library = Path(scratch) / "model.so"
-        print(output_of(BIN / "quantc", "compile", flags.folder, "--generate", "-o", library))
+        print(output_of(BIN / "quantc", "compile", folder, "--generate", "-o", library))
         tokens = np.random.default_rng(0).integers(100, 40000, 512).tolist()
-        compare_starts(flags.folder, library, tokens[:32])
+        compare_starts(folder, library, tokens[:32])
         peers = ["GenAI", "llama.cpp"] if flags.llama else ["GenAI"]
         titles = " | ".join(f"{peer}, {part}" for peer in peers for part in ("prompt", "decoding"))
         print(f"| Threads | Prompt | Prompt, tokens/s | Decoding, tokens/s | {titles} |")
         for threads in 1, 2:
             timers: dict[str, Timer] = {
                 "quantc": partial(time_quantc, quantc.Generator(library, threads=threads)),
-                "GenAI": partial(time_genai, load_genai(flags.folder, threads)),
+                "GenAI": partial(time_genai, load_genai(folder, threads)),
             }
             if flags.llama:
                 timers["llama.cpp"] = partial(time_llama, flags.llama[0], flags.llama[1], threads)

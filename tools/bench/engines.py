@@ -40,10 +40,10 @@ def measure_command(folder: Path, *command: str | Path) -> tuple[float, float]:
 class Compiled:
     """A library that quantc has made of a model."""
 
-    def __init__(self, model: Path, folder: Path) -> None:
+    def __init__(self, model: Path, folder: Path, programs: Path = BIN) -> None:
         self.folder, self.library = folder, folder / "model.so"
         self.seconds, self.peak_bytes = measure_command(
-            folder, BIN / "quantc", "compile", model, "-o", self.library
+            folder, programs / "quantc", "compile", model, "-o", self.library
         )
         self.summary = json.loads(output_of(BIN / "quantc", "inspect", "--json", self.library))
 
@@ -67,16 +67,20 @@ class Quantc:
 
 
 class OnnxRuntime:
-    def __init__(self, model: Path, threads: int = 1, exact: bool = False) -> None:
+    def __init__(
+        self, model: Path, threads: int = 1, exact: bool = False, optimized: bool = True
+    ) -> None:
         """Without VNNI, only `exact` keeps pairs of products from saturating."""
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
+        if not optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
-        self._session = ort.InferenceSession(model, options)
+        self.session = ort.InferenceSession(model, options)
 
     def run(self, feed: Feed) -> Array:
         return self.run_all(feed)[0]
 
     def run_all(self, feed: Feed) -> list[Array]:
-        return list(self._session.run(None, feed))
+        return list(self.session.run(None, feed))

@@ -1,7 +1,6 @@
 """Checks `quantc quantize --weights int4` on a decoder, against ONNX Runtime GenAI's builder."""
 
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -11,20 +10,12 @@ import transformers
 
 import corpora
 import quantc
+from decoder_files import build_with_genai
 from engines import BIN, Array, output_of
 from measure import time_in_turns
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH, CALIBRATION, HELD_OUT = 256, 32, 8
-
-
-def build(cache: Path, precision: str) -> Path:
-    folder = cache / f"smollm2-{precision}"
-    if not (folder / "genai_config.json").exists():
-        builder = "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision
-        source = "-m", NAME, "-c", cache / "smollm2-source", "--extra_options", "hf_token=false"
-        output_of(sys.executable, *builder, "-o", folder, *source)
-    return folder
 
 
 def passages() -> tuple[Array, Array]:
@@ -69,7 +60,7 @@ def time_token(library: Path, prompt: Path) -> float:
 
 
 def check(cache: Path, folder: Path) -> bool:
-    source, peer = (build(cache, precision) / "model.onnx" for precision in ("fp32", "int4"))
+    source, peer = (build_with_genai(NAME, each, cache) / "model.onnx" for each in ("fp32", "int4"))
     calibration, held_out = passages()
     (folder / "samples").mkdir()
     for index, ids in enumerate(calibration):

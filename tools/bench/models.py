@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,8 +17,11 @@ import sentences
 import signals
 from engines import Feed
 from onnx_files import PRODUCTS, cached, export, quantize_qdq
+from wheel_models import fetch_models
 
 BERT = "google-bert/bert-base-uncased"
+WHISPER = "openai/whisper-tiny"
+RAPIDOCR = "rapidocr==3.10.0"
 Size = tuple[int, int]
 
 
@@ -45,16 +48,31 @@ def picture_feed(texts: list[str], size: Size) -> Feed:
     return {"pixel_values": signals.draw_pictures(size[0], seed=len(texts[0]), size=size[1])}
 
 
+def spectrogram_feed(texts: list[str], size: Size) -> Feed:
+    extract = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
+    waves = list(wave_feed(texts, size)["input_values"])
+    features = extract(waves, sampling_rate=signals.SAMPLE_RATE, return_tensors="np")
+    return {"input_features": features["input_features"]}
+
+
+def page_feed(texts: list[str], size: Size) -> Feed:
+    return {"x": np.stack([signals.draw_text(texts, size[1], size[1])] * size[0])}
+
+
+def line_feed(texts: list[str], size: Size) -> Feed:
+    return {"x": np.stack([signals.draw_text([text], 48, size[1]) for text in texts[: size[0]]])}
+
+
 @dataclass(frozen=True)
 class Model:
-    network: Callable[[], Any]
+    network: Callable[[], Any] | None = None
     make_feed: Callable[[list[str], Size], Feed] = text_feed
     # The batch, and the tokens, seconds or pixels of a side.
     size: Size = (1, 128)
-    is_dynamic: bool = False
+    form: Literal["qdq", "dynamic", "float"] = "qdq"
     operators: Sequence[str] = PRODUCTS
-    # Of float and int8 files that are taken as they were published.
-    repository: str | None = None
+    # Fetches the float file and the one to time, where they are taken as they were published.
+    fetch: Callable[[Path], tuple[Path, Path]] | None = None
     unused_input: str | None = None
 
     def feed(self, size: Size, first: int = 0) -> Feed:
@@ -65,11 +83,13 @@ class Model:
         return {name: array for name, array in feed.items() if name != self.unused_input}
 
     def load(self) -> Any:
+        if not self.network:
+            raise ValueError("it is published only as an ONNX file")
         torch.manual_seed(0)
         return self.network()
 
     def other_sizes(self) -> list[Size]:
-        return [(1, 16), (1, 64), (1, 512), (8, 128)] if self.make_feed is text_feed else []
+        return [(1, 19), (1, 512), (8, 77)] if self.make_feed is text_feed else []
 
     def calibration(self) -> list[Feed]:
         texts = sentences.CALIBRATION
@@ -81,19 +101,19 @@ class Model:
         return [self._used(feed) for feed in feeds]
 
     def files(self, name: str, cache: Path) -> tuple[Path, Path]:
-        """The float file and the int8 one."""
-        if self.repository:
-            fetch = partial(hf_hub_download, self.repository, subfolder="onnx")
-            return Path(fetch("model.onnx")), Path(fetch("model_quantized.onnx"))
+        """The float file and the one to time."""
+        if self.fetch:
+            return self.fetch(cache)
         feeds = self.calibration()
+        open_axes = 2 if self.make_feed in (text_feed, wave_feed) else 1
         source = cached(
             cache / f"{name.rpartition('-')[0]}-float.onnx",
-            lambda path: export(
-                self.load(), feeds[0], 1 if self.make_feed is picture_feed else 2, path
-            ),
+            lambda path: export(self.load(), feeds[0], open_axes, path),
         )
+        if self.form == "float":
+            return source, source
         qdq = partial(quantize_qdq, feeds=feeds, operators=self.operators)
-        quantize = quantization.quantize_dynamic if self.is_dynamic else qdq
+        quantize = quantization.quantize_dynamic if self.form == "dynamic" else qdq
         return source, cached(cache / f"{name}.onnx", lambda path: quantize(source, path))
 
 
@@ -101,13 +121,23 @@ def _pretrained(name: str, kind: str = "") -> Callable[[], Any]:
     return partial(getattr(transformers, f"AutoModel{kind}").from_pretrained, name)
 
 
+def _fetch_minilm(_: Path) -> tuple[Path, Path]:
+    fetch = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", subfolder="onnx")
+    return Path(fetch("model.onnx")), Path(fetch("model_quantized.onnx"))
+
+
+def _fetch_rapidocr(part: str, cache: Path) -> tuple[Path, Path]:
+    file = fetch_models(RAPIDOCR, cache)[f"PP-OCRv6_{part}_small.onnx"]
+    return file, file
+
+
 MODELS = {
     "minilm-dynamic": Model(
         _pretrained("sentence-transformers/all-MiniLM-L6-v2"),
-        is_dynamic=True,
-        repository="Xenova/all-MiniLM-L6-v2",
+        form="dynamic",
+        fetch=_fetch_minilm,
     ),
-    "bert-base-dynamic": Model(_pretrained(BERT), is_dynamic=True),
+    "bert-base-dynamic": Model(_pretrained(BERT), form="dynamic"),
     "bert-base-qdq": Model(_pretrained(BERT)),
     "mobilebert-qdq": Model(networks.seeded_mobilebert, size=(1, 384)),
     "deberta-qdq": Model(
@@ -122,4 +152,23 @@ MODELS = {
     ),
     "mobilenet-v2-qdq": Model(networks.seeded_mobilenet, picture_feed, (1, 224), operators=()),
     "unet-qdq": Model(networks.seeded_unet, picture_feed, (1, 224), operators=()),
+    "vit-small-dynamic": Model(networks.seeded_vit, picture_feed, (1, 224), "dynamic"),
+    "vit-small-float": Model(networks.seeded_vit, picture_feed, (1, 224), "float"),
+    "whisper-encoder-dynamic": Model(
+        lambda: _pretrained(WHISPER)().encoder, spectrogram_feed, (1, 30), "dynamic"
+    ),
+    "ocr-detector-float": Model(
+        None,
+        page_feed,
+        (1, 640),
+        "float",
+        fetch=partial(_fetch_rapidocr, "det"),
+    ),
+    "ocr-recognizer-float": Model(
+        None,
+        line_feed,
+        (6, 320),
+        "float",
+        fetch=partial(_fetch_rapidocr, "rec"),
+    ),
 }

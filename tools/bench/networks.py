@@ -54,6 +54,14 @@ def seeded_mobilenet() -> Any:
     return _with_settled_norms(transformers.MobileNetV2ForImageClassification(config))
 
 
+def seeded_vit() -> Any:
+    """At the sizes of ViT-small."""
+    config = transformers.ViTConfig(
+        hidden_size=384, num_attention_heads=6, intermediate_size=1536, num_labels=1000
+    )
+    return transformers.ViTForImageClassification(config)
+
+
 class UNet(nn.Module):  # type: ignore[misc]
     """Four levels, of 16 to 128 channels, joined by pooling and by transposed convolutions."""
 

@@ -1,4 +1,4 @@
-"""The peers that are compiled for one size, on one thread."""
+"""The peers that are compiled for one size."""
 
 from pathlib import Path
 
@@ -14,11 +14,11 @@ from onnx_files import FirstOutput
 
 
 class OpenVino:
-    def __init__(self, model: Path, example: Feed) -> None:
+    def __init__(self, model: Path, example: Feed, threads: int = 1) -> None:
         core = openvino.Core()
         graph = core.read_model(model)
         graph.reshape({name: list(array.shape) for name, array in example.items()})
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": 1}
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
         self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
 
     def run(self, feed: Feed) -> Array:
@@ -41,7 +41,8 @@ class Inductor:
         graph = torch.export.export(network, _tensors(example)).module()
         # The quantizer fails on a layer whose result is not used.
         graph.graph.eliminate_dead_code()
-        config = x86.get_default_x86_inductor_quantization_config(is_dynamic=model.is_dynamic)
+        is_dynamic = model.form == "dynamic"
+        config = x86.get_default_x86_inductor_quantization_config(is_dynamic=is_dynamic)
         quantizer = x86.X86InductorQuantizer().set_global(config)
         with torch.no_grad():
             prepared = quantize_pt2e.prepare_pt2e(graph, quantizer)

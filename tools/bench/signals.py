@@ -1,9 +1,11 @@
 """Synthetic speech and pictures, since the benchmarks download no data set."""
 
 import subprocess
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 SAMPLE_RATE = 16000
 
@@ -26,3 +28,10 @@ def draw_pictures(count: int, seed: int, size: int = 224) -> NDArray[np.float32]
     pictures = layers[:, :1] + 0.4 * layers[:, 1:]
     clipped: NDArray[np.float32] = np.clip(pictures / pictures.std(), -2, 2).astype(np.float32)
     return clipped
+
+
+def draw_text(lines: Sequence[str], height: int, width: int) -> NDArray[np.float32]:
+    """Black print on white, as three channels from -1 to 1."""
+    page = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(page).multiline_text((8, 6), "\n".join(lines), "black", font_size=28, spacing=16)
+    return np.ascontiguousarray(np.asarray(page, np.float32).transpose(2, 0, 1) / 127.5 - 1)

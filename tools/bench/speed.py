@@ -32,6 +32,8 @@ from models import MODELS, Model, Size
 from peers import Inductor, OpenVino
 
 MAX_DISTANCE_RATIO = 1.2
+FASTEST = "the fastest peer"
+BASELINE = "baseline"
 PARTS = ("openvino", "inductor", "threads", "sizes", "start")
 Makers = dict[str, Callable[[], Engine]]
 # For each peer, its time divided by quantc's.
@@ -61,12 +63,20 @@ class Contest:
         self.float_file, self.file = self.model.files(name, flags.cache)
         self.compiled = Compiled(self.file, folder)
         self.feed = self.model.feed(self.model.size)
+        self.baseline = None
+        if flags.baseline:
+            (folder / BASELINE).mkdir()
+            self.baseline = Compiled(self.file, folder / BASELINE, flags.baseline)
 
-    def onnx_engines(self, threads: int) -> Makers:
+    def onnx_engines(self, threads: int, parts: list[str]) -> Makers:
         makers: Makers = {"quantc": partial(Quantc, self.compiled, threads)}
         makers["ONNX Runtime"] = partial(OnnxRuntime, self.file, threads, exact=ORT_SATURATES)
         if ORT_SATURATES:
             makers["ONNX Runtime, saturating"] = partial(OnnxRuntime, self.file, threads)
+        if self.baseline:
+            makers[BASELINE] = partial(Quantc, self.baseline, threads)
+        if "openvino" in parts:
+            makers["OpenVINO"] = partial(OpenVino, self.file, self.feed, threads)
         return makers
 
     def race(self, engines: dict[str, Engine], feed: Feed, label: str) -> Ratios:
@@ -77,6 +87,7 @@ class Contest:
         times = time_in_turns(timers, self.rounds)
         ours = times.pop("quantc")
         ratios = {name: float(np.median(np.divide(each, ours))) for name, each in times.items()}
+        ratios[FASTEST] = min(ratio for name, ratio in ratios.items() if name != BASELINE)
         listed = "; ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
         print(f"  {label}: quantc {statistics.median(ours):.1f} ms; {listed}", flush=True)
         return ratios
@@ -95,13 +106,20 @@ class Contest:
 
     def describe_library(self) -> None:
         compiled, summary = self.compiled, self.compiled.summary
-        share = summary["int8_macs"] / summary["quantized_macs"]
         size = compiled.library.stat().st_size / self.file.stat().st_size
-        print(f"  {summary['targets'][0]}, with {share:.1%} of quantized multiply-adds in int8")
+        if summary["quantized_macs"]:
+            share = summary["int8_macs"] / summary["quantized_macs"]
+            print(f"  {summary['targets'][0]}, with {share:.1%} of quantized multiply-adds in int8")
         print(f"  compiled in {compiled.seconds:.1f} s and {compiled.peak_bytes / 1e6:.0f} MB")
         print(f"  the library is {size:.2f} times the ONNX file")
         total = output_of(*compiled.command(self.feed), "--profile").splitlines()[-1].split()
         print(f"  {total[2]} GMAC/s, {total[3]} of the peak")
+
+    def compare_costs(self, baseline: Compiled) -> None:
+        for name, each in ("quantc", self.compiled), (BASELINE, baseline):
+            _, run_bytes = measure_command(each.folder, *each.command(self.feed))
+            compiling = f"{each.seconds:.1f} s and {each.peak_bytes / 1e6:.0f} MB"
+            print(f"  {name}: compiles in {compiling}, runs in {run_bytes / 1e6:.1f} MB")
 
     def compare_start(self) -> None:
         folder, command = self.compiled.folder, self.compiled.command(self.feed)
@@ -120,22 +138,21 @@ class Contest:
     def run(self, parts: list[str]) -> dict[str, Ratios]:
         """Returns the ratios at the model's own size, by the number of threads."""
         self.describe_library()
-        makers = self.onnx_engines(threads=1)
-        ours_and_ort = list(makers)
-        if "openvino" in parts:
-            makers["OpenVINO"] = partial(OpenVino, self.file, self.feed)
-        if "inductor" in parts:
+        if self.baseline:
+            self.compare_costs(self.baseline)
+        makers = self.onnx_engines(1, parts)
+        if "inductor" in parts and self.model.form != "float":
             makers["PyTorch Inductor"] = partial(Inductor, self.model, self.feed)
         engines = start_engines(makers, self.feed)
         self.compare_accuracy(engines)
         ratios = {"one thread": self.race(engines, self.feed, "one thread")}
         if "threads" in parts:
-            pairs = start_engines(self.onnx_engines(threads=2), self.feed)
+            pairs = start_engines(self.onnx_engines(2, parts), self.feed)
             if len({each["quantc"].run(self.feed).tobytes() for each in (engines, pairs)}) > 1:
                 raise AssertionError("two threads give other bits than one")
             ratios["two threads"] = self.race(pairs, self.feed, "two threads, same bits")
-        # The first peer that runs is the one that counts.
-        rivals = [name for name in ours_and_ort if name in engines][:2]
+        # The other peers are compiled for one size.
+        rivals = [name for name in self.onnx_engines(1, []) if name in engines]
         sizes: list[Size] = self.model.other_sizes() if "sizes" in parts else []
         for size in sizes:
             label = "batch {}, {} tokens".format(*size)
@@ -158,6 +175,7 @@ def main() -> None:
     parser.add_argument("--skip", action="append", choices=PARTS, default=[])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    parser.add_argument("--baseline", type=Path, help="the programs of another build, to race too")
     parser.add_argument("--chart", type=Path, help="draws the ratios on one thread")
     flags = parser.parse_args()
 

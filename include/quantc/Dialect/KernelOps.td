@@ -1,4 +1,4 @@
-// The op that records fusion. Only code generation makes it, so no saved model holds one.
+// Only code generation makes these ops, so no saved model holds one.
 
 #ifndef QUANTC_DIALECT_KERNELOPS_TD
 #define QUANTC_DIALECT_KERNELOPS_TD
@@ -26,6 +26,21 @@ def QC_KernelOp : QC_Op<"kernel", [NoRegionArguments, RecursiveMemoryEffects,
     /// The values of the body that become the results.
     OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
   }];
+}
+
+def QC_MapBytesOp : QC_Op<"map_bytes", [Pure, QC_Pointwise]> {
+  let summary = "Replaces each byte with its entry in a table";
+  let description = [{
+    `result[i] = table[input[i]]`, where the input's bits count as unsigned. The table has (C1) 256
+    entries, and (C2) the shape is unchanged.
+
+        %y = qc.map_bytes %x [0, 0, 1, 3, ...] : tensor<8xui8> -> tensor<8xi8>
+  }];
+  let arguments = (ins QC_TensorOf<[I8, UI8]>:$input,
+                       ConfinedAttr<DenseI8ArrayAttr, [DenseArrayCount<256>]>:$table);
+  let results = (outs QC_TensorOf<[I8, UI8]>:$result);
+  let assemblyFormat = "$input $table attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 #endif

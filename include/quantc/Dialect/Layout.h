@@ -18,6 +18,9 @@ struct Layout {
   /// from `firstAxis` on.
   Layout spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const;
 
+  /// The layout of a tensor of shape `from` after a reshape to `to`, if strides can express it.
+  std::optional<Layout> reshape(ArrayRef<Dim> from, ArrayRef<Dim> to) const;
+
   Dim offset;
   Dims strides;
 };

@@ -88,8 +88,6 @@ public:
   }
   /// The `count` that gave a mask; null if it is not from firstLanes.
   Value findLaneCount(Value mask) const { return laneCounts.lookup(mask); }
-  /// Takes one element from each vector in turn. Their number is a power of two.
-  Value interleave(Values vectors);
   /// Combines a vector of kLanes with each kLanes of another in turn.
   Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine);
   /// Combines the upper half of the lanes with the lower until one is left.
@@ -102,6 +100,8 @@ public:
   /// Masked lanes load as zero. No alignment is assumed.
   Value load(Type type, Value pointer, Value mask = {});
   void store(Value value, Value pointer, Value mask = {});
+  /// Into the second-level cache. The address need not be valid.
+  void prefetch(Value pointer);
 
   /// The body takes and returns the values that pass from one iteration to the next.
   Values loop(const Index &begin, const Index &end, int64_t step, ValueRange initial,

@@ -25,6 +25,10 @@ int64_t evaluateDim(const Dim &dim, const SymbolValues &symbols);
 llvm::Expected<Tensor> evaluateOp(Operation *op, ArrayRef<Tensor> operands,
                                   const SymbolValues &symbols = {});
 
+/// Applies a pointwise op to operands that have the shape of `result`, which need not be the op's
+/// own. False if the op has no case.
+bool evaluatePointwise(Operation *op, ArrayRef<Tensor> operands, Tensor &result);
+
 /// Holds each value's tensor until its last use.
 class LiveTensors {
 public:

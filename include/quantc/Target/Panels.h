@@ -4,13 +4,14 @@
 #define QUANTC_TARGET_PANELS_H
 
 #include "quantc/Interpreter/Tensor.h"
+#include "quantc/abi.h"
 
 #include <vector>
 
 namespace mlir::qc {
 
 /// The right operand of a product is stored in panels of this many columns.
-inline constexpr int64_t kPanelColumns = 16;
+inline constexpr int64_t kPanelColumns = QC_PANEL_COLUMNS;
 
 /// The results that a microkernel keeps in registers.
 struct Tile {

@@ -27,6 +27,18 @@ int64_t NestOp::countComputations() {
                         [](Operation &op) { return !isa<ViewOp, StoreOp, WidenRangeOp>(op); });
 }
 
+bool NestOp::storesShortRowsTogether() {
+  Dims shape = getDims();
+  size_t rank = shape.size();
+  if (rank < 2 || shape.back().getConstant().value_or(0) < 2 || !isShort(shape.back()) ||
+      isShort(shape[rank - 2]))
+    return false;
+  return llvm::all_of(getOps<StoreOp>(), [&](StoreOp op) {
+    Dims strides = Access::of(op.getView()).strides;
+    return strides.back() == 1 && strides[rank - 2] == shape.back();
+  });
+}
+
 StringRef NestOp::getKindName() {
   if (AnchorOpInterface anchor = getAnchor())
     return anchor.getKindName();

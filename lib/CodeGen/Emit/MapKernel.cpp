@@ -2,11 +2,13 @@
 
 #include "Kernels.h"
 #include "Pointwise.h"
+#include "quantc/Emitter/Shuffles.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
+using Values = Emitter::Values;
 
 /// A long axis is cut into tasks of this many elements, so that threads can share it.
 static constexpr int64_t kTaskElements = 4096;
@@ -19,21 +21,23 @@ static bool isTransposed(plan::LoadOp op) {
          strides.back() != 1;
 }
 
-/// Transposes a square of kLanes rows, in parts that fit the registers.
-static void transposeSquare(NestEmitter &e, Type element, Value from, Value to) {
+/// Stores a square of kLanes, whose columns lie `stride` apart, row by row. It goes in parts that
+/// fit the registers.
+static void storeAsRows(NestEmitter &e, Type element, Value columns, const Index &stride,
+                        Value rows) {
   int64_t registerBytes = 4 * e.target.floatMultiplier->geometry.lanes;
   int64_t side = std::min<int64_t>(kLanes, registerBytes / getByteWidth(element));
-  auto type = VectorType::get(side, element);
-  e.loop(e.size(0), e.size(kLanes), side, [&](const Index &row) {
-    e.loop(e.size(0), e.size(kLanes), side, [&](const Index &column) {
-      Value all = e.interleave(llvm::map_to_vector(llvm::seq(side), [&](int64_t each) {
-        return e.load(type, e.advance(from, element, (row + each) * kLanes + column));
-      }));
-      for (int64_t each : llvm::seq(side)) {
-        auto lanes = llvm::to_vector(llvm::seq(each * side, (each + 1) * side));
-        e.store(e.make<vector::ShuffleOp>(all, all, lanes),
-                e.advance(to, element, (column + each) * kLanes + row));
-      }
+  e.loop(e.size(0), e.size(kLanes), side, [&](const Index &column) {
+    e.loop(e.size(0), e.size(kLanes), side, [&](const Index &row) {
+      Values loaded = llvm::map_to_vector(llvm::seq(side), [&](int64_t each) {
+        Value address = e.advance(columns, element, (column + each) * stride + row);
+        // The processor cannot follow so many streams, so fetch for the squares further down.
+        e.prefetch(e.advance(address, e.getI8Type(), e.size(int64_t{2} * QC_ALIGNMENT - 1)));
+        return e.load(VectorType::get(side, element), address);
+      });
+      for (auto [each, lanes] : llvm::enumerate(transposeSquare(e, loaded)))
+        e.store(lanes,
+                e.advance(rows, element, (row + static_cast<int64_t>(each)) * kLanes + column));
     });
   });
 }
@@ -43,23 +47,19 @@ static Value stageSquare(NestEmitter &e, plan::LoadOp op, ArrayRef<Index> corner
                          const Index &height, const Index &width) {
   Access access = Access::of(op.getView());
   Type element = getMemoryType(access.element);
-  Value columns = e.allocate(element, kLanes * kLanes), rows = e.allocate(element, kLanes * kLanes);
-  auto copyColumns = [&](Value mask) {
-    e.loop(e.size(0), e.size(kLanes), 1, [&](const Index &column) {
-      // The last column stands in for those past the edge.
-      Points points = {SmallVector<Index>(corner), corner.size() - 2, mask};
-      points.first.back() = corner.back() + column.min(width + -1);
+  Value edge = e.allocate(element, kLanes * kLanes), rows = e.allocate(element, kLanes * kLanes);
+  // A square at the edge would reach past the tensor, so what there is of it is copied first.
+  Value isAtEdge = height.min(width).isLess(e.size(kLanes));
+  e.when(isAtEdge, [&] {
+    e.loop(e.size(0), width, 1, [&](const Index &column) {
+      Points points = {SmallVector<Index>(corner), corner.size() - 2, e.firstLanes(height)};
+      points.first.back() = corner.back() + column;
       e.store(emitCast(e, e.read(access, points), access.element, element),
-              e.advance(columns, element, column * kLanes));
+              e.advance(edge, element, column * kLanes));
     });
-  };
-  if (e.shape[corner.size() - 2].divideExactly(kLanes))
-    copyColumns(nullptr);
-  else
-    e.when(
-        height.isEqual(kLanes), [&] { copyColumns(nullptr); },
-        [&] { copyColumns(e.firstLanes(height)); });
-  transposeSquare(e, element, columns, rows);
+  });
+  storeAsRows(e, element, e.select(isAtEdge, edge, e.getAddress(access, corner)),
+              {e, e.select(isAtEdge, e.size(kLanes), e.size(access.strides.back()))}, rows);
   return rows;
 }
 
@@ -97,16 +97,50 @@ static void emitInSquares(NestEmitter &e, ArrayRef<plan::LoadOp> transposed) {
   });
 }
 
-void codegen::emitMap(NestEmitter &e) {
-  // Each square is code of its own, and with few rows it would be mostly empty.
-  constexpr size_t kMaxSquares = 4;
-  auto transposed = llvm::filter_to_vector(e.nest.getOps<plan::LoadOp>(), isTransposed);
-  // A chain counts on tasks of one row.
-  if (!transposed.empty() && !isa<plan::ChainOp>(e.nest->getParentOp()) &&
-      transposed.size() <= kMaxSquares &&
-      !(kLanes / 4 - e.shape[e.shape.size() - 2]).isKnownNonNegative())
-    return emitInSquares(e, transposed);
+/// For short rows that follow each other in memory, such as the three colours of pixels. The lanes
+/// lie across the rows, and the vectors for all the columns are interleaved and stored at once.
+static void emitInterleaved(NestEmitter &e) {
+  size_t rowAxis = e.shape.size() - 2;
+  const Dim &rows = e.shape[rowAxis];
+  int64_t width = *e.shape.back().getConstant();
+  llvm::MapVector<plan::StoreOp, Value> staged;
+  for (plan::StoreOp op : e.nest.getOps<plan::StoreOp>())
+    staged[op] = e.allocate(getMemoryType(getElementTypeOrSelf(op.getValue())), width * kLanes);
 
+  Dims grid(ArrayRef(e.shape).drop_back());
+  grid.back() = Dim::ceilDiv(rows, kTaskElements);
+  e.forEachTask(grid, [&](SmallVector<Index> point) {
+    Index begin = point.back() * kTaskElements;
+    point.push_back(e.size(0));
+    e.forEachVector(
+        {begin, (begin + kTaskElements).min(rows), rows}, [&](const Index &row, Value mask) {
+          point[rowAxis] = row;
+          e.loop(e.size(0), e.size(width), 1, [&](const Index &column) {
+            Points points = {point, rowAxis, mask};
+            points.first.back() = column;
+            if (mask)
+              return e.finishPoints(points);
+            e.finishPoints(points, NestEmitter::Known(), [&](plan::StoreOp op, Value lanes) {
+              lanes = e.toStoredForm(Access::of(op.getView()), lanes);
+              e.store(lanes, e.advance(staged[op], getElementTypeOrSelf(lanes), column * kLanes));
+            });
+          });
+          if (mask)
+            return;
+          for (auto [op, memory] : staged) {
+            Access access = Access::of(op.getView());
+            Type element = getMemoryType(access.element);
+            Values columns;
+            for (int64_t column : llvm::seq(width))
+              columns.push_back(e.load(e.getVectorType(element),
+                                       e.advance(memory, element, e.size(column * kLanes))));
+            e.store(interleave(e, columns), e.getAddress(access, point));
+          }
+        });
+  });
+}
+
+static void emitInRows(NestEmitter &e) {
   Dims grid = e.shape;
   Dim length = std::exchange(grid.back(), Dim::ceilDiv(grid.back(), kTaskElements));
   e.forEachTask(grid, [&](SmallVector<Index> point) {
@@ -117,4 +151,17 @@ void codegen::emitMap(NestEmitter &e) {
                       e.finishPoints({point, point.size() - 1, mask});
                     });
   });
+}
+
+void codegen::emitMap(NestEmitter &e) {
+  if (!e.canSpreadRows())
+    return emitInRows(e);
+  if (e.nest.storesShortRowsTogether())
+    return emitInterleaved(e);
+  // Each square is code of its own, and with few rows it would be mostly empty.
+  constexpr size_t kMaxSquares = 4;
+  auto transposed = llvm::filter_to_vector(e.nest.getOps<plan::LoadOp>(), isTransposed);
+  if (!transposed.empty() && transposed.size() <= kMaxSquares)
+    return emitInSquares(e, transposed);
+  emitInRows(e);
 }

@@ -1,6 +1,8 @@
 #include "NestEmitter.h"
 
 #include "Pointwise.h"
+#include "quantc/Emitter/Shuffles.h"
+#include "quantc/Target/ByteTable.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
@@ -9,6 +11,8 @@ using namespace mlir::qc::codegen;
 
 /// A longer body is a sum of many taps. Their loads overlap as it is, so wider vectors do not pay.
 static constexpr int64_t kMaxWideComputations = 64;
+/// Lanes up to this far apart are picked from whole vectors, which is faster than a gather.
+static constexpr int64_t kMaxShuffledStride = 8;
 
 NestEmitter::NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
                          ValueRange buffers)
@@ -28,6 +32,11 @@ FailureOr<EmittedKernel> NestEmitter::finishNest() {
   if (unknownOp)
     return unknownOp->emitOpError("cannot be computed on vectors");
   return kernel;
+}
+
+bool NestEmitter::canSpreadRows() {
+  return shape.size() > 1 && !plan::isShort(shape[shape.size() - 2]) &&
+         !isa<plan::ChainOp>(nest->getParentOp());
 }
 
 Value NestEmitter::getAddress(const Access &access, ArrayRef<Index> coordinates) {
@@ -54,7 +63,19 @@ Value NestEmitter::gatherLanes(const Access &access, Value address, Value offset
   return emitCast(*this, lanes, loaded, stored);
 }
 
+Value NestEmitter::readSpacedLanes(const Access &access, Value address, int64_t stride) {
+  int64_t reach = (getLanes() - 1) * std::abs(stride), first = stride < 0 ? reach : 0;
+  // Whole vectors end in the gap after the last lane, which a caller's buffer may lack.
+  int64_t length = reach + (access.allowsOverread() ? std::abs(stride) : 1);
+  Value all = load(VectorType::get(length, getMemoryType(access.element)),
+                   advance(address, access.element, size(-first)));
+  return takeLanes(*this, all, first, getLanes(), stride);
+}
+
 Value NestEmitter::readLanes(const Access &access, Value address, const Dim &stride, Value mask) {
+  if (int64_t step = stride.getConstant().value_or(1);
+      !mask && step != 1 && std::abs(step) <= kMaxShuffledStride && step != 0)
+    return readSpacedLanes(access, address, step);
   if (stride != 1)
     return gatherLanes(access, address, laneOffsets(stride), mask);
   Type type = getVectorType(getMemoryType(access.element));
@@ -127,34 +148,43 @@ void NestEmitter::write(const Access &access, const Points &points, Value vector
                                /*alignment=*/1U);
 }
 
-std::pair<Value, Value> NestEmitter::checkIndices(Value indices, const Dim &rows, Value mask) {
-  Value index = emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type());
-  Value zero = constant(index.getType(), 0), limit = splat(size(rows));
+/// For a scalar or a vector of i64.
+std::pair<Value, Value> NestEmitter::resolveIndex(Value index, Value rows) {
+  Value zero = constant(index.getType(), 0);
   Value isNegative = make<arith::CmpIOp>(arith::CmpIPredicate::slt, index, zero);
-  index = select(isNegative, make<arith::AddIOp>(index, limit), index);
-  Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, limit);
-  Value active = mask ? mask : firstLanes(size(getLanes()));
-  Value usable = make<arith::AndIOp>(isValid, active);
-  Value isBad =
-      make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active));
-  failIf(isBad);
-  return {select(isValid, index, zero), usable};
+  index = select(isNegative, make<arith::AddIOp>(index, rows), index);
+  Value isValid = make<arith::CmpIOp>(arith::CmpIPredicate::ult, index, rows);
+  return {select(isValid, index, zero), isValid};
+}
+
+std::pair<Index, Value> NestEmitter::checkIndex(Value indices, const Dim &rows) {
+  Value wide = emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type());
+  auto [index, isValid] = resolveIndex(make<vector::ExtractOp>(wide, 0), size(rows));
+  failIf(make<arith::XOrIOp>(isValid, constant(getI1Type(), 1)));
+  return {{*this, index}, isValid};
 }
 
 Value NestEmitter::lookUp(plan::LookUpOp op, Value indices, const Points &points) {
   Access table = Access::of(op.getTable());
-  Dim rows = op.getRows().getValue();
-  auto [positions, usable] = checkIndices(indices, rows, points.mask);
-  Value offsets = make<arith::MulIOp>(positions, splat(size(op.getStride().getValue())));
-  Value address = getAddress(table, points.first), lanes;
+  Dim rows = op.getRows().getValue(), rowStride = op.getStride().getValue();
   const Dim &stride = table.strides[points.laneAxis];
+  Value address = getAddress(table, points.first), lanes;
+  Value active = points.mask ? points.mask : firstLanes(size(getLanes()));
   auto source = op.getIndex().getDefiningOp<plan::LoadOp>();
-  if (!source || Access::of(source.getView()).strides[points.laneAxis] != 0) {
-    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
-  } else {
+  if (source && Access::of(source.getView()).strides[points.laneAxis] == 0) {
     // All lanes have one index. Row zero stands in for a bad one, if the table is sure to have it.
-    lanes = readLanes(table, advance(address, table.element, make<vector::ExtractOp>(offsets, 0)),
-                      stride, (rows - 1).isKnownNonNegative() ? points.mask : usable);
+    auto [row, isValid] = checkIndex(indices, rows);
+    Value mask =
+        (rows - 1).isKnownNonNegative() ? points.mask : make<arith::AndIOp>(active, splat(isValid));
+    lanes = readLanes(table, advance(address, table.element, row * rowStride), stride, mask);
+  } else {
+    auto [positions, areValid] = resolveIndex(
+        emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type()), splat(size(rows)));
+    Value usable = make<arith::AndIOp>(areValid, active);
+    failIf(
+        make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active)));
+    Value offsets = make<arith::MulIOp>(positions, splat(size(rowStride)));
+    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
   }
   return emitCast(*this, lanes, getMemoryType(table.element), table.element);
 }
@@ -164,6 +194,9 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
     return read(Access::of(loaded.getView()), points);
   if (auto table = dyn_cast<plan::LookUpOp>(op))
     return lookUp(table, evaluate(table.getIndex(), points, known), points);
+  if (auto table = dyn_cast<plan::MapBytesOp>(op))
+    return lookUpBytes(*this, target.machine, getAddress(Access::of(table.getTable()), {}),
+                       evaluate(table.getInput(), points, known));
   if (isa<plan::PositionOp>(op)) {
     Value first = splat(points.first.back());
     bool isAlongLanes = points.laneAxis == shape.size() - 1;
@@ -198,9 +231,13 @@ Value NestEmitter::evaluate(Value value, const Points &points) {
   return evaluate(value, points, known);
 }
 
-void NestEmitter::finishPoints(const Points &points, Known known) {
+void NestEmitter::finishPoints(const Points &points, Known known,
+                               function_ref<void(plan::StoreOp, Value)> divert) {
   for (Operation &op : *nest.getBody()) {
-    if (auto result = dyn_cast<plan::StoreOp>(op))
+    auto result = dyn_cast<plan::StoreOp>(op);
+    if (result && divert)
+      divert(result, evaluate(result.getValue(), points, known));
+    else if (result)
       write(Access::of(result.getView()), points, evaluate(result.getValue(), points, known));
     else if (auto range = dyn_cast<plan::WidenRangeOp>(op))
       widenRange(range, evaluate(range.getValue(), points, known), points.mask);

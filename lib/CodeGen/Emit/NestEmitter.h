@@ -33,16 +33,19 @@ public:
   Value getAddress(const Access &access, ArrayRef<Index> coordinates);
   Value read(const Access &access, const Points &points);
   void write(const Access &access, const Points &points, Value vector);
+  /// The lanes as they lie in memory.
+  Value toStoredForm(const Access &access, Value vector);
   void writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar);
 
-  /// Counts negative indices from `rows`. Returns the indices in 64 bits, and the lanes that can be
-  /// used. A bad index becomes zero, and fails the kernel.
-  std::pair<Value, Value> checkIndices(Value indices, const Dim &rows, Value mask);
+  /// Counts a negative index from `rows`, and tells whether it is then inside them. A bad index
+  /// becomes zero, and fails the kernel. Of the vector, only the first lane counts.
+  std::pair<Index, Value> checkIndex(Value indices, const Dim &rows);
 
   /// Computes a value of the nest that does not depend on its anchor.
   Value evaluate(Value value, const Points &points);
-  /// Computes all that the nest stores, and widens its ranges.
-  void finishPoints(const Points &points, Known known = Known());
+  /// Computes all that the nest stores, and widens its ranges. `divert` takes the place of storing.
+  void finishPoints(const Points &points, Known known = Known(),
+                    function_ref<void(plan::StoreOp, Value)> divert = nullptr);
   /// The same, given the anchor's result.
   void finishPoints(const Points &points, Value anchor) {
     finishPoints(points, Known{{nest.getAnchor()->getResult(0), anchor}});
@@ -51,6 +54,9 @@ public:
   /// The anchor's results lie at `sums`, in rows of `width`, a multiple of kLanes.
   void finishTile(ArrayRef<Index> corner, const Index &height, Value sums, int64_t width);
 
+  /// Whether the lanes may lie across the rows, and would be well filled. A chain counts on tasks
+  /// of one row.
+  bool canSpreadRows();
   /// The lanes in which to compute the body where there are enough points.
   int64_t getWidest() const { return widest; }
 
@@ -60,12 +66,13 @@ public:
 
 private:
   Value readLanes(const Access &access, Value address, const Dim &stride, Value mask);
+  Value readSpacedLanes(const Access &access, Value address, int64_t stride);
   Value gatherLanes(const Access &access, Value address, Value offsets, Value mask);
   void storeTail(Value vector, Value address, Value mask);
-  Value toStoredForm(const Access &access, Value vector);
   Value laneOffsets(const Dim &stride);
   Value evaluate(Value value, const Points &points, Known &known);
   Value compute(Operation *op, const Points &points, Known &known);
+  std::pair<Value, Value> resolveIndex(Value index, Value rows);
   Value lookUp(plan::LookUpOp op, Value indices, const Points &points);
   void widenRange(plan::WidenRangeOp op, Value vector, Value mask);
   void publishRange(plan::WidenRangeOp op);

@@ -1,6 +1,7 @@
 // Packs a right operand that is only known at run time.
 
 #include "Kernels.h"
+#include "quantc/Emitter/Shuffles.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
@@ -63,7 +64,7 @@ private:
       Index column = (firstColumn + lane).min(panels.columns - 1);
       return e.load(type, e.getAddress(source, getPoint(tuple * tupleSize, column)));
     });
-    storeTuples(tuple, e.interleave(columns));
+    storeTuples(tuple, interleave(e, columns));
   }
 
   void interleaveRows(const Index &tuple, Value mask) {
@@ -76,7 +77,7 @@ private:
       Value exists = row.isLess(e.size(panels.segmentLength));
       return e.select(exists, lanes, e.constant(lanes.getType(), 0));
     });
-    storeTuples(tuple, e.interleave(rows));
+    storeTuples(tuple, interleave(e, rows));
   }
 
   NestEmitter &e;

@@ -12,12 +12,53 @@ using Values = Emitter::Values;
 /// The columns of one task share their pages and cache lines.
 static constexpr int64_t kTaskColumns = 64;
 
+/// A last axis up to this long is reduced for many rows at once.
+static constexpr int64_t kMaxShortRow = 8;
+
 /// Whether the lanes should lie along the reduced axis, and not along the last.
-static bool reducesAcrossLanes(NestEmitter &e, size_t axis, Type element) {
-  // Integers may be combined in any order, so their lanes follow the memory.
+static bool reducesAcrossLanes(NestEmitter &e, size_t axis, Combiner combiner, Type element) {
+  // Where the order changes nothing, the lanes follow the memory.
   auto isContiguous = [&](plan::LoadOp op) { return Access::of(op.getView()).strides[axis] == 1; };
-  return axis == e.shape.size() - 1 ||
-         (!element.isF32() && llvm::any_of(e.nest.getOps<plan::LoadOp>(), isContiguous));
+  bool suitsLanes = llvm::any_of(e.nest.getOps<plan::LoadOp>(), isContiguous) ||
+                    (plan::isShort(e.shape.back()) && !plan::isShort(e.shape[axis]) &&
+                     axis == e.shape.size() - 2);
+  return axis == e.shape.size() - 1 || (isExact(combiner, element) && suitsLanes);
+}
+
+/// Each lane has a row of its own. The elements of a row are combined in the same tree as if they
+/// were the lanes of one vector.
+static void emitShortRows(NestEmitter &e, Combiner combiner, Value input, const Access &result) {
+  constexpr int64_t kTaskRows = 1024;
+  size_t rowAxis = e.shape.size() - 2;
+  const Dim &rows = e.shape[rowAxis];
+  int64_t length = *e.shape.back().getConstant();
+  Type element = result.element;
+  Value staged = e.allocate(getRegisterType(element), length * kLanes);
+  auto combine = [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); };
+  Dims grid(ArrayRef(e.shape).drop_back());
+  grid.back() = Dim::ceilDiv(rows, kTaskRows);
+  e.forEachTask(grid, [&](SmallVector<Index> point) {
+    Index begin = point.back() * kTaskRows;
+    point.push_back(e.size(0));
+    e.forEachVector({begin, (begin + kTaskRows).min(rows), rows}, [&](const Index &row,
+                                                                      Value mask) {
+      point[rowAxis] = row;
+      e.loop(e.size(0), e.size(length), 1, [&](const Index &at) {
+        Points points = {point, rowAxis, mask};
+        points.first.back() = at;
+        Value neutral = emitNeutral(e, combiner, element);
+        e.store(combine(neutral, e.evaluate(input, points)),
+                e.advance(staged, element, at * kLanes));
+      });
+      Values terms = llvm::map_to_vector(llvm::seq(length), [&](int64_t at) {
+        return e.load(e.getVectorType(element), e.advance(staged, element, e.size(at * kLanes)));
+      });
+      for (int64_t half = kLanes / 2; half > 0; half /= 2)
+        for (int64_t at = 0; at < half && at + half < length; ++at)
+          terms[at] = combine(terms[at], terms[at + half]);
+      e.write(result, {point, rowAxis, mask}, terms.front());
+    });
+  });
 }
 
 /// With `isRunning`, each partial result is stored.
@@ -25,7 +66,7 @@ static void emitReduction(NestEmitter &e, Combiner combiner, Value input, size_t
                           const Access &result, bool isRunning) {
   size_t last = e.shape.size() - 1;
   Type element = result.element;
-  bool acrossLanes = !isRunning && reducesAcrossLanes(e, axis, element);
+  bool acrossLanes = !isRunning && reducesAcrossLanes(e, axis, combiner, element);
   const Dim &length = e.shape[axis];
   Dim columns = axis == last ? 1 : e.shape[last];
   Dims grid = e.shape;
@@ -64,6 +105,10 @@ static void emitReduction(NestEmitter &e, Combiner combiner, Value input, size_t
 }
 
 void codegen::emitAnchor(NestEmitter &e, plan::ReduceOp op) {
+  int64_t length = e.shape.back().getConstant().value_or(0);
+  if (op.getAxis() == llvm::size(e.shape) - 1 && length > 0 && length <= kMaxShortRow &&
+      e.canSpreadRows())
+    return emitShortRows(e, op.getCombiner(), op.getInput(), Access::of(op.getInto()));
   emitReduction(e, op.getCombiner(), op.getInput(), op.getAxis(), Access::of(op.getInto()),
                 /*isRunning=*/false);
 }

@@ -11,10 +11,9 @@ void codegen::emitAnchor(NestEmitter &e, plan::ScatterOp op) {
   const Dim &width = e.shape[1];
   e.forEachTask(Dim::min(width, 1), [&](ArrayRef<Index>) {
     e.loop(e.size(0), e.size(e.shape[0]), 1, [&](const Index &update) {
-      auto [rows, isValid] = e.checkIndices(e.evaluate(op.getIndex(), {{update, e.size(0)}, 1, {}}),
-                                            op.getRows().getValue(), /*mask=*/{});
-      Index row(e, e.make<vector::ExtractOp>(rows, 0));
-      e.when(e.make<vector::ExtractOp>(isValid, 0), [&] {
+      auto [row, isValid] = e.checkIndex(e.evaluate(op.getIndex(), {{update, e.size(0)}, 1, {}}),
+                                         op.getRows().getValue());
+      e.when(isValid, [&, &row = row] {
         e.forEachVector({e.size(0), e.size(width), width}, [&](const Index &at, Value mask) {
           Points place = {{row, at}, 1, mask};
           Value old = e.read(result, place);

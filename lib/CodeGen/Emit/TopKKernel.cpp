@@ -48,6 +48,45 @@ static void emitInPasses(NestEmitter &e, plan::TopKOp op) {
   });
 }
 
+/// Finds only the best element, with a row for each lane.
+static void emitAcrossRows(NestEmitter &e, plan::TopKOp op) {
+  constexpr int64_t kTaskRows = 256;
+  Type element = getElementTypeOrSelf(op.getInput()), i64 = e.getI64Type();
+  size_t rowAxis = e.shape.size() - 2;
+  const Dim &rows = e.shape[rowAxis];
+  Dims grid(ArrayRef(e.shape).drop_back());
+  grid.back() = Dim::ceilDiv(rows, kTaskRows);
+  e.forEachTask(grid, [&](SmallVector<Index> point) {
+    Index begin = point.back() * kTaskRows;
+    point.push_back(e.size(0));
+    e.forEachVector({begin, (begin + kTaskRows).min(rows), rows}, [&](const Index &row,
+                                                                      Value mask) {
+      point[rowAxis] = row;
+      auto keepBetter = [&](const Index &at, ValueRange best) {
+        Points points = {point, rowAxis, mask};
+        points.first.back() = at;
+        Value key = e.evaluate(op.getInput(), points);
+        Value isNumber = emitCompare(e, Predicate::Equal, element, key, key);
+        key = e.select(isNumber, key, emitNeutral(e, Combiner::Min, element));
+        Value isBetter = emitCompare(e, Predicate::Less, element, best[0], key);
+        return Values{e.select(isBetter, key, best[0]), e.select(isBetter, e.splat(at), best[1])};
+      };
+      Values none = {emitNeutral(e, Combiner::Max, element), e.constant(e.getVectorType(i64), 0)};
+      e.write(Access::of(op.getInto()), {point, rowAxis, mask},
+              e.loop(e.size(0), e.size(e.shape.back()), 1, none, keepBetter).back());
+    });
+  });
+}
+
+/// Whether the rows are short, or their elements lie apart while neighbouring rows lie together.
+static bool suitsLanesAcrossRows(NestEmitter &e) {
+  return e.canSpreadRows() && ((kLanes / 2 - e.shape.back()).isKnownNonNegative() ||
+                               llvm::any_of(e.nest.getOps<plan::LoadOp>(), [](plan::LoadOp op) {
+                                 Dims strides = Access::of(op.getView()).strides;
+                                 return strides.back() != 1 && strides[strides.size() - 2] == 1;
+                               }));
+}
+
 /// An unsigned integer for each lane, in the order of the values.
 static Value toOrderedBits(Emitter &e, Value values, Type element) {
   unsigned width = element.getIntOrFloatBitWidth();
@@ -153,7 +192,9 @@ static void emitWithHeap(NestEmitter &e, plan::TopKOp op) {
 void codegen::emitAnchor(NestEmitter &e, plan::TopKOp op) {
   // A pass over a row in vectors takes a fraction of what one through the heap does.
   constexpr int64_t kMaxPasses = 2;
-  if ((kMaxPasses - op.getCount().getValue()).isKnownNonNegative())
+  if (op.getCount().getValue() == 1 && suitsLanesAcrossRows(e))
+    emitAcrossRows(e, op);
+  else if ((kMaxPasses - op.getCount().getValue()).isKnownNonNegative())
     emitInPasses(e, op);
   else
     emitWithHeap(e, op);

@@ -18,6 +18,8 @@ static constexpr int64_t kMaxUnrolledTaps = 81;
 static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 /// With fewer channels, the lanes do better along the positions.
 static constexpr int64_t kMinDepthwiseChannels = 5;
+/// With more results for each channel, a product for each group fills enough of its tile.
+static constexpr int64_t kMaxDepthwiseMultiplier = 16;
 
 namespace {
 
@@ -32,10 +34,13 @@ public:
   Value lower() {
     if (op.getGroups() == 1)
       return asDense();
-    bool isDepthwise = getDims(op.getRhs()).back() == 1 && dims.back() == op.getGroups();
-    if (isDepthwise && fitsDepthwiseKernel())
-      return withoutInputZeroPoint();
-    return isDepthwise && evaluateDim(depth, {}) <= kMaxUnrolledTaps ? asTaps() : asBatchOfGroups();
+    bool isDepthwise = getDims(op.getRhs()).back() == 1;
+    int64_t multiplier = evaluateDim(dims.back(), {}) / op.getGroups();
+    if (isDepthwise && multiplier <= kMaxDepthwiseMultiplier && fitsDepthwiseKernel())
+      return withoutInputZeroPoint(repeatChannels(multiplier));
+    return isDepthwise && multiplier == 1 && evaluateDim(depth, {}) <= kMaxUnrolledTaps
+               ? asTaps()
+               : asBatchOfGroups();
   }
 
 private:
@@ -112,7 +117,7 @@ private:
   bool fitsDepthwiseKernel() {
     bool isExact =
         element.isF32() || (element.isInteger(32) && evaluateDim(depth, {}) <= kMaxExactTaps);
-    return isExact && op.getGroups() >= kMinDepthwiseChannels && !windows.empty() &&
+    return isExact && evaluateDim(dims.back(), {}) >= kMinDepthwiseChannels && !windows.empty() &&
            windows.back().size <= kMaxUnrolledTaps && evaluateConstant(op.getRhs()) &&
            (!op.getRhsZeroPoint() || evaluateConstant(op.getRhsZeroPoint()));
   }
@@ -123,11 +128,24 @@ private:
     return center(weights, op.getRhsZeroPoint());
   }
 
-  Value withoutInputZeroPoint() {
+  Value repeatChannels(int64_t times) {
+    if (times == 1)
+      return op.getLhs();
+    Dims shape = getDims(op.getLhs());
+    shape.push_back(1);
+    Value column = create<ReshapeOp>(op.getLhs(), shape);
+    shape.back() = times;
+    Value repeated = create<BroadcastOp>(column, shape);
+    shape.pop_back();
+    shape.back() = dims.back();
+    return create<ReshapeOp>(repeated, shape);
+  }
+
+  Value withoutInputZeroPoint(Value input) {
     Value zeroPoint = op.getLhsZeroPoint(), zero;
     if (zeroPoint)
       zero = createScalar(builder, op.getLoc(), getElementTypeOrSelf(zeroPoint), 0);
-    Value sums = op.rebuild(builder, op.getLhs(), op.getRhs(), element, zero, op.getRhsZeroPoint());
+    Value sums = op.rebuild(builder, input, op.getRhs(), element, zero, op.getRhsZeroPoint());
     if (!zeroPoint || isZero(zeroPoint))
       return sums;
     Value totals = create<SumOp>(getCenteredWeights(), 0);

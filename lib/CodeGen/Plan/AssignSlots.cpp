@@ -9,9 +9,6 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// A small buffer that lives long must not hold a large slot, so sizes are matched to this factor.
-static constexpr double kMaxSizeRatio = 4;
-
 static SymbolValues getLikelySizes(plan::SignatureOp signature) {
   SymbolValues sizes;
   for (auto size : signature.getOps<plan::InputSizeOp>())
@@ -35,61 +32,36 @@ static SetVector<plan::AllocOp> getUsedAllocs(Operation &op) {
 
 namespace {
 
-class Slots {
-public:
-  /// A free slot of about this size, or else a new one.
-  unsigned take(int64_t likelyBytes) {
-    auto bytes = static_cast<double>(std::max<int64_t>(likelyBytes, 1));
-    auto *found = llvm::find_if(available, [&](unsigned slot) {
-      return bytes < sizes[slot] * kMaxSizeRatio && sizes[slot] < bytes * kMaxSizeRatio;
-    });
-    if (found == available.end()) {
-      sizes.push_back(bytes);
-      return sizes.size() - 1;
-    }
-    unsigned slot = *found;
-    available.erase(found);
-    sizes[slot] = std::max(sizes[slot], bytes);
-    return slot;
-  }
-
-  /// The latest is tried first, since it is the likeliest to be in the cache.
-  void release(unsigned slot) { available.insert(available.begin(), slot); }
-
-private:
-  std::vector<double> sizes;
-  SmallVector<unsigned> available;
+/// The first and the last op that need a buffer, counted in the order of the plan's text.
+struct Lifetime {
+  plan::AllocOp alloc;
+  int64_t likelyBytes, first, last;
 };
 
-class Assigner {
+class Lifetimes {
 public:
-  explicit Assigner(const SymbolValues &likelySizes) : likelySizes(likelySizes) {}
+  explicit Lifetimes(const SymbolValues &likelySizes) : likelySizes(likelySizes) {}
 
-  void assign(Block &block) {
-    DenseMap<plan::AllocOp, Operation *> firstUser, lastUser;
-    for (Operation &op : block) {
-      for (plan::AllocOp alloc : getUsedAllocs(op)) {
-        firstUser.try_emplace(alloc, &op);
-        lastUser[alloc] = &op;
-      }
-    }
+  /// A buffer that a branch or a loop uses lives through all of it.
+  void measure(Block &block) {
+    DenseMap<plan::AllocOp, size_t> known;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       SetVector<plan::AllocOp> allocs = getUsedAllocs(*op);
+      ++now;
       for (plan::AllocOp alloc : allocs)
-        if (firstUser[alloc] == op)
+        if (known.try_emplace(alloc, all.size()).second)
           start(alloc, op);
       if (isa<plan::IfOp, plan::WhileOp>(op))
         for (Region &region : op->getRegions())
-          assign(region.front());
+          measure(region.front());
       for (plan::AllocOp alloc : allocs)
-        if (lastUser[alloc] == op)
-          getSlots(alloc).release(*alloc.getSlot());
+        all[known[alloc]].last = now;
     }
   }
 
-private:
-  Slots &getSlots(plan::AllocOp alloc) { return alloc.getLate() ? lateSlots : slots; }
+  std::vector<Lifetime> all;
 
+private:
   /// In a region, even a size without a late symbol may be one that no run reaches.
   void start(plan::AllocOp alloc, Operation *firstUser) {
     bool isLate = alloc.getLate() || !isa<plan::VariantOp>(alloc->getParentOp());
@@ -99,14 +71,34 @@ private:
       return isUnknown ? std::optional<Dim>(kUsualLength) : std::nullopt;
     });
     alloc.setLate(isLate);
-    alloc.setSlot(getSlots(alloc).take(evaluateDim(bytes, likelySizes)));
+    all.push_back({alloc, evaluateDim(bytes, likelySizes), now, now});
     // The op may replace the slot's memory, which an earlier buffer can need until here.
     if (isLate)
       alloc->moveBefore(firstUser);
   }
 
   const SymbolValues &likelySizes;
-  Slots slots, lateSlots;
+  int64_t now = 0;
+};
+
+class Slots {
+public:
+  /// The first slot that is free for the whole lifetime, or else a new one.
+  unsigned take(const Lifetime &lifetime) {
+    auto *free = llvm::find_if(busy, [&](const Spans &spans) {
+      auto next = spans.lower_bound(lifetime.first);
+      return next == spans.end() || next->second > lifetime.last;
+    });
+    if (free == busy.end())
+      free = &busy.emplace_back();
+    free->emplace(lifetime.last, lifetime.first);
+    return free - busy.begin();
+  }
+
+private:
+  /// From the end of each lifetime to its start.
+  using Spans = std::map<int64_t, int64_t>;
+  SmallVector<Spans> busy;
 };
 
 struct AssignSlots final : qc::impl::AssignSlotsPassBase<AssignSlots> {
@@ -115,8 +107,16 @@ struct AssignSlots final : qc::impl::AssignSlotsPassBase<AssignSlots> {
     if (!signature)
       return signalPassFailure();
     SymbolValues likelySizes = getLikelySizes(signature);
-    for (plan::VariantOp variant : getOperation().getOps<plan::VariantOp>())
-      Assigner(likelySizes).assign(*variant.getBody());
+    for (plan::VariantOp variant : getOperation().getOps<plan::VariantOp>()) {
+      Lifetimes lifetimes(likelySizes);
+      lifetimes.measure(*variant.getBody());
+      std::multimap<int64_t, Lifetime, std::greater<>> largestFirst;
+      for (const Lifetime &lifetime : lifetimes.all)
+        largestFirst.emplace(lifetime.likelyBytes, lifetime);
+      Slots slots, lateSlots;
+      for (Lifetime &lifetime : llvm::make_second_range(largestFirst))
+        lifetime.alloc.setSlot((lifetime.alloc.getLate() ? lateSlots : slots).take(lifetime));
+    }
   }
 };
 

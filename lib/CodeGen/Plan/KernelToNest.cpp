@@ -112,8 +112,8 @@ private:
     }
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
-            .Case<GatherOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp, SizesOp>(
-                [&](auto known) { return convertOp(known); })
+            .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp,
+                  SizesOp>([&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
             })
@@ -212,6 +212,15 @@ private:
                          getRank(op.getIndices()), 0);
     return plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
                                   attr(stride), nest.getStringAttr(describeBadIndex(op)));
+  }
+
+  /// The table goes to the weights, so that layers with different tables can share their kernel.
+  Value convertOp(MapBytesOp op) {
+    Tensor table(op.getType().getElementType(), {llvm::size(op.getTable())});
+    llvm::copy(op.getTable(), table.getMutableBytes().begin());
+    Value input = read(op.getInput());
+    return plan::MapBytesOp::create(nest, nest.viewStart(placeInWeights(outer, table.toAttr())),
+                                    input);
   }
 
   /// qc-lower-convolutions leaves only the depthwise ones that have constant weights.

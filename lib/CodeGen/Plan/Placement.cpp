@@ -58,14 +58,50 @@ Access Placement::placeResult(Value value) {
   return places.find(value)->second;
 }
 
+/// Where the view's input must lie for its result to lie at `place`. Nothing unless the view only
+/// rearranges, and the input's last axis stays adjacent, so that it can be stored in vectors.
+static std::optional<Access> placeInputOf(Operation *view, const Access &place) {
+  Dims from = getDims(view->getOperand(0));
+  std::optional<Layout> layout;
+  if (auto transpose = dyn_cast<TransposeOp>(view))
+    layout = {place.offset,
+              applyPermutation(place.strides, invertPermutationVector(transpose.getPerm()))};
+  else if (isa<ReshapeOp>(view))
+    layout = place.reshape(getDims(view->getResult(0)), from);
+  if (!layout || (!from.empty() && from.back() != 1 && layout->strides.back() != 1))
+    return std::nullopt;
+  return place.with(*layout);
+}
+
+/// The place to which a later op would copy the value: an output, or a part of a pad or a concat.
+std::optional<Access> Placement::findDestination(Value value, unsigned stretch) {
+  SmallVector<OpOperand *> joins;
+  for (OpOperand &use : value.getUses()) {
+    Operation *user = use.getOwner();
+    if (user->getBlock() != value.getParentBlock())
+      continue;
+    if (std::optional<Access> output = findOutput(use))
+      return output;
+    if (getRank(value) > 0 && isa<PadOp, ConcatOp>(user))
+      joins.push_back(&use);
+  }
+  // Copies from one join to another would each have strides, and so a kernel, of their own.
+  if (joins.size() == 1 && stretches.at(joins.front()->getOwner()) == stretch) {
+    // Other users read the part where it lies, which is slower in the caller's memory.
+    Access part = getPart(*joins.front());
+    return value.hasOneUse() || part.allowsOverread() ? std::optional(part) : std::nullopt;
+  }
+
+  Operation *view = value.hasOneUse() ? *value.user_begin() : nullptr;
+  if (!isa_and_present<ReshapeOp, TransposeOp>(view) || stretches.at(view) != stretch)
+    return std::nullopt;
+  std::optional<Access> after = findDestination(view->getResult(0), stretch);
+  return after ? placeInputOf(view, *after) : std::nullopt;
+}
+
 Access Placement::choosePlace(Value value) {
-  for (OpOperand &use : value.getUses())
-    if (use.getOwner()->getBlock() == value.getParentBlock())
-      if (std::optional<Access> output = findOutput(use))
-        return *output;
-  if (value.hasOneUse() && getRank(value) > 0 && isa<PadOp, ConcatOp>(*value.user_begin()) &&
-      stretches.at(value.getDefiningOp()) == stretches.at(*value.user_begin()))
-    return getPart(*value.use_begin());
+  if (std::optional<Access> place = findDestination(value, stretches.at(value.getDefiningOp())))
+    return *place;
 
   // Storing in the order of the only user lets a reshape after it stay a view.
   Type element = getElementTypeOrSelf(value);
@@ -121,10 +157,21 @@ Access Placement::copyToArena(Value value) {
 }
 
 void Placement::fill(const Access &target, Value value) {
+  // A reshape that is no view would be copied twice.
+  if (auto reshape = value.getDefiningOp<ReshapeOp>();
+      reshape && !places.contains(value) && !reshape.applyTo(locate(reshape.getInput())))
+    if (std::optional<Access> before = placeInputOf(reshape, target))
+      return fill(*before, reshape.getInput());
+
   Access source = locate(value);
+  Dims dims = getDims(value);
+  // The stride of an axis of one element plays no part.
+  auto getStrides = [&](const Access &access) {
+    return access.spread(dims, llvm::size(dims), 0).strides;
+  };
   if (source.buffer != target.buffer || source.offset != target.offset ||
-      source.strides != target.strides)
-    copy(builder, getDims(value), source, target);
+      getStrides(source) != getStrides(target))
+    copy(builder, dims, source, target);
 }
 
 Access Placement::packRows(BlockDenseOp product) {

@@ -35,6 +35,7 @@ public:
   LogicalResult inRegion(function_ref<LogicalResult()> build);
 
 private:
+  std::optional<Access> findDestination(Value value, unsigned stretch);
   Access choosePlace(Value value);
   Access locateView(ViewOpInterface view);
 

@@ -1,5 +1,4 @@
 #include "quantc/CodeGen/Plan/Passes.h"
-#include "quantc/Interpreter/Functions.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_SIMPLIFYNESTSPASS
@@ -8,8 +7,10 @@ namespace mlir::qc {
 
 using namespace mlir;
 using namespace mlir::qc;
+using plan::isShort;
 
-static bool isShort(const Dim &size) { return (kLanes / 4 - size).isKnownNonNegative(); }
+/// Up to this many computations at each point cost less than a gather or a scatter does.
+static constexpr int64_t kFewComputations = 4;
 
 /// If a view is adjacent along another axis than the last, makes that the last but one. The kernel
 /// then transposes squares of those two axes.
@@ -27,22 +28,68 @@ static void exposeTranspose(Dims &shape, MutableArrayRef<Layout> layouts) {
   }
 }
 
+/// Whether the lanes should lie across the nest's rows, and be gathered and scattered.
+static bool needsLanesAcrossRows(plan::NestOp nest) {
+  Dims shape = nest.getDims();
+  if (shape.size() < 2 || !isShort(shape.back()) || isShort(shape[shape.size() - 2]))
+    return false;
+  return nest.countComputations() > kFewComputations ||
+         llvm::any_of(nest.getOps<plan::ViewOp>(), [](plan::ViewOp view) {
+           Dim stride = view.getLayout().strides.back();
+           return stride != 0 && stride != 1;
+         });
+}
+
+/// Merges the axes that are not reduced. The reduced one stays last if it was, since that decides
+/// the order of a sum, and otherwise becomes the last but one. Returns its new position.
+static int64_t collapseAround(int64_t axis, Dims &shape, MutableArrayRef<Layout> layouts) {
+  bool isLast = axis == llvm::size(shape) - 1;
+  auto forEachList = [&](function_ref<void(Dims &)> change) {
+    change(shape);
+    for (Layout &layout : layouts)
+      change(layout.strides);
+  };
+  forEachList([&](Dims &list) { std::rotate(&list[axis], &list[axis] + 1, list.end()); });
+  collapseAxes(shape, layouts, /*keep=*/1);
+  if (isLast)
+    return llvm::size(shape) - 1;
+  if (shape.size() == 1)
+    insertAxis(shape, layouts, 0);
+  forEachList([](Dims &list) { std::swap(list.end()[-2], list.back()); });
+  return llvm::size(shape) - 2;
+}
+
 static void simplify(plan::NestOp nest) {
-  // An anchor without a result names the axes that it works on.
   plan::AnchorOpInterface anchor = nest.getAnchor();
-  if (anchor && anchor->getNumResults() == 0)
-    return;
   auto views = llvm::to_vector(nest.getOps<plan::ViewOp>());
   auto layouts = llvm::map_to_vector(views, [](plan::ViewOp view) { return view.getLayout(); });
   Dims shape = nest.getDims();
-  bool keepsLastAxis = anchor || !nest.getOps<plan::PositionOp>().empty();
+  auto update = [&] {
+    nest.setShapeAttr(DimsAttr::fromDims(nest.getContext(), shape));
+    for (auto [view, layout] : llvm::zip_equal(views, layouts))
+      view.setLayout(layout);
+  };
+  bool hasPosition = !nest.getOps<plan::PositionOp>().empty();
+  if (auto reduction = dyn_cast_if_present<plan::ReduceOp>(anchor.getOperation());
+      reduction && !hasPosition) {
+    reduction.setAxis(collapseAround(reduction.getAxis(), shape, layouts));
+    return update();
+  }
+  // The other anchors without a result name the axes that they work on too.
+  if (anchor && anchor->getNumResults() == 0)
+    return;
+
+  bool keepsLastAxis = anchor || hasPosition;
   collapseAxes(shape, layouts, keepsLastAxis ? 1 : 0);
   if (shape.empty())
     insertAxis(shape, layouts, 0);
+  update();
+  // The kernel interleaves those rows as they are.
+  if (!anchor && nest.storesShortRowsTogether())
+    return;
 
-  // Lanes that are mostly idle cost more than lanes that are not adjacent.
   size_t rank = shape.size();
-  if (!keepsLastAxis && rank > 1 && isShort(shape[rank - 1]) && !isShort(shape[rank - 2])) {
+  if (!keepsLastAxis && needsLanesAcrossRows(nest)) {
     std::swap(shape[rank - 1], shape[rank - 2]);
     for (Layout &layout : layouts)
       std::swap(layout.strides[rank - 1], layout.strides[rank - 2]);
@@ -58,10 +105,7 @@ static void simplify(plan::NestOp nest) {
     if (rank == 1 || panels.strides[rank - 2] != 0)
       insertAxis(shape, layouts, rank - 1);
   }
-
-  nest.setShapeAttr(DimsAttr::fromDims(nest.getContext(), shape));
-  for (auto [view, layout] : llvm::zip_equal(views, layouts))
-    view.setLayout(layout);
+  update();
 }
 
 namespace {

@@ -22,8 +22,24 @@ static LogicalResult fillRegion(Composer &c, Region &region, TypeRange arguments
 
 static OperandRange getYielded(Region &region) { return region.front().back().getOperands(); }
 
+static MutableArrayRef<OpOperand> getYieldedUses(Region &region) {
+  return region.front().back().getOpOperands();
+}
+
 static bool haveSameForm(Value a, Value b) {
   return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) && getRank(a) == getRank(b);
+}
+
+/// Paddle's exporter gives a single number now as a scalar and now with an axis.
+static bool areSingleElements(Value a, Value b) {
+  return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) && product(getDims(a)) == 1 &&
+         product(getDims(b)) == 1;
+}
+
+static void reshapeYielded(Composer &c, OpOperand &yielded, Value like) {
+  OpBuilder::InsertionGuard guard(c.getBuilder());
+  c.getBuilder().setInsertionPoint(yielded.getOwner());
+  yielded.set(c.reshape(yielded.get(), getDims(like)));
 }
 
 static std::string describe(Value value) {
@@ -69,6 +85,13 @@ Results compose::branch(Composer &c, Value condition, function_ref<Results()> th
                seconds = getYielded(open.getElseRegion());
   if (!c.check(firsts.size() == seconds.size(), "the branches give different numbers of results"))
     return failure();
+
+  for (auto [first, second] :
+       llvm::zip(getYieldedUses(open.getThenRegion()), getYieldedUses(open.getElseRegion()))) {
+    bool isFirstLower = getRank(first.get()) < getRank(second.get());
+    if (areSingleElements(first.get(), second.get()))
+      reshapeYielded(c, isFirstLower ? first : second, (isFirstLower ? second : first).get());
+  }
 
   std::map<std::pair<Dim, Dim>, Dim> merged;
   Dims binds;
@@ -148,6 +171,20 @@ private:
       return failure();
     for (auto [index, old] : llvm::enumerate(op.getBody()->getArguments())) {
       Value next = op.getYielded()[index];
+      if (!haveSameForm(old, next) && areSingleElements(old, next)) {
+        finalShapes[index] = getDims(next);
+        reshapeYielded(c, getYieldedUses(op.getRegion())[index], old);
+        continue;
+      }
+      // Paddle starts a variable that each step only writes with a number as a placeholder.
+      if (getRank(old) < getRank(next) && old.use_empty() && product(getDims(old)) == 1) {
+        OpBuilder::InsertionGuard guard(c.getBuilder());
+        c.getBuilder().setInsertionPoint(op);
+        states[index] = c.reshape(states[index], Dims(getRank(next), 1));
+        for (int64_t axis : llvm::seq(getRank(next)))
+          changing.insert({index, axis});
+        continue;
+      }
       if (!haveSameForm(old, next))
         return c.emitError() << "a step turns a state of " << describe(old) << " into "
                              << describe(next) << "; the type and the rank must stay";
@@ -158,8 +195,30 @@ private:
     return success();
   }
 
+  /// Exporters pass even the weights from step to step. A state that no step changes is read from
+  /// outside, where it may be a constant. Returns the first value of each such state.
+  SmallVector<std::pair<size_t, Value>> dropUnchangedStates(LoopOp open) {
+    SmallVector<std::pair<size_t, Value>> dropped;
+    Block *body = open.getBody();
+    llvm::BitVector isDropped(states.size());
+    for (size_t index : llvm::seq<size_t>(isConditional ? 1 : 0, states.size())) {
+      if (open.getYielded()[index] != body->getArgument(index))
+        continue;
+      body->getArgument(index).replaceAllUsesWith(states[index]);
+      dropped.emplace_back(index, states[index]);
+      isDropped.set(index);
+    }
+    body->eraseArguments(isDropped);
+    for (auto [index, first] : llvm::reverse(dropped)) {
+      body->back().eraseOperand(index);
+      states.erase(states.begin() + index);
+    }
+    return dropped;
+  }
+
   /// A row's size needs a symbol of its own if it has one that the loop or its body binds.
   Results finish(LoopOp open) {
+    auto unchanged = dropUnchangedStates(open);
     llvm::StringSet<> inner;
     open.walk([&](BindingOpInterface op) { inner.insert_range(op.getBoundSymbols()); });
     SmallVector<Type> types(open.getBody()->getArgumentTypes());
@@ -174,7 +233,12 @@ private:
     LoopOp op = create(types);
     op.getRegion().takeBody(open.getRegion());
     open.erase();
-    return llvm::to_vector_of<Value>(op.getResults());
+    SmallVector<Value> results(op.getResults());
+    for (auto [index, first] : unchanged)
+      results.insert(results.begin() + index, first);
+    for (auto [index, dims] : finalShapes)
+      results[index] = c.reshape(results[index], dims);
+    return results;
   }
 
   Composer &c;
@@ -184,6 +248,8 @@ private:
   SmallVector<Value> states;
   /// The states and their axes whose sizes differ from step to step.
   DenseSet<std::pair<size_t, size_t>> changing;
+  /// For each state of one element to which a step gives another rank, the shape that it gives.
+  std::map<size_t, Dims> finalShapes;
   Dims binds;
 };
 

@@ -83,7 +83,12 @@ static Labeled contract(Composer &c, Labeled a, Labeled b, StringRef needed) {
     return c.reshape(arrange(c, x, batch + outer + inner), dims);
   };
   Value lhs = toMatrices(a, rows, depth), rhs = toMatrices(b, depth, columns);
-  Value result = matmul(c, lhs, rhs);
+  // A product of one row and one column would fill only one lane of its tile.
+  int64_t last = getRank(lhs) - 1;
+  Value result =
+      rows.empty() && columns.empty()
+          ? reduce(Expr(c, lhs) * Expr(c, swapAxes(c, rhs, last - 1, last)), Combiner::Add, last)
+          : matmul(c, lhs, rhs);
   Dims sizes = a.getSizes(rows);
   sizes.append(b.getSizes(columns));
   return {replaceAxes(c, result, getRank(result) - 2, getRank(result), sizes),

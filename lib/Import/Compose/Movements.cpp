@@ -77,20 +77,23 @@ Value compose::broadcast(Composer &c, Value x, ArrayRef<Dim> dims) {
 Value compose::tile(Composer &c, Value x, ArrayRef<Dim> repeats) {
   if (!c.check(llvm::size(repeats) == getRank(x), "expected " + Twine(getRank(x)) + " repeats"))
     return x;
-  for (auto [axis, count] : llvm::enumerate(repeats)) {
-    if (count == 1)
-      continue;
-    auto at = static_cast<int64_t>(axis);
-    Dims dims = getDims(x);
-    if (dims[at] == 1) {
-      dims[at] = count;
-      x = broadcast(c, x, dims);
-      continue;
+  // Each repeated axis gets one before it. As many as the rank allows are broadcast together.
+  Dims split, repeated, merged, later(repeats);
+  int64_t room = std::max<int64_t>(kMaxRank - getRank(x), 1);
+  for (auto [size, count] : llvm::zip(getDims(x), later)) {
+    Dim now = size == 1 || room > 0 ? std::exchange(count, 1) : 1;
+    if (size != 1 && now != 1) {
+      split.push_back(1);
+      repeated.push_back(now);
+      --room;
     }
-    dims.insert(dims.begin() + at, count);
-    x = mergeAxes(c, broadcast(c, replaceAxes(c, x, at, at, Dim(1)), dims), at, at + 2);
+    split.push_back(size);
+    repeated.push_back(size == 1 ? now : size);
+    merged.push_back(size * now);
   }
-  return x;
+  if (split == repeated)
+    return x;
+  return tile(c, c.reshape(broadcast(c, c.reshape(x, split), repeated), merged), later);
 }
 
 Value compose::concat(Composer &c, ArrayRef<Value> parts, int64_t axis) {
@@ -198,6 +201,18 @@ static Value padFromItself(Composer &c, Value x, int64_t axis, const Dim &before
       parts.insert(parts.begin(), repeat(0, before));
     if (after != 0)
       parts.push_back(repeat(size - 1, after));
+    return c.create<ConcatOp>(parts, axis);
+  }
+  // Where the border is sure to be shorter than the axis, only the border need be copied.
+  if ((size - 1 - before).isKnownNonNegative() && (size - 1 - after).isKnownNonNegative()) {
+    bool wraps = border == Border::Wrap;
+    int64_t step = wraps ? 1 : -1;
+    SmallVector<Value> parts = {x};
+    if (before != 0)
+      parts.insert(parts.begin(),
+                   c.create<SliceOp>(x, axis, wraps ? size - before : before, before, step));
+    if (after != 0)
+      parts.push_back(c.create<SliceOp>(x, axis, wraps ? 0 : size - 2, after, step));
     return c.create<ConcatOp>(parts, axis);
   }
   Expr offsets = Expr(c, c.iota(before + size + after)) - Expr(c, c.sizeScalar(before));

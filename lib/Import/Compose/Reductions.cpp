@@ -11,9 +11,14 @@ Expr compose::reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
     return reduce(bytes, combiner == Combiner::Add ? Combiner::Max : combiner, axes).cast(element);
   }
   Value result = x;
-  for (int64_t axis : llvm::reverse(llvm::seq(getRank(x)))) {
-    if (!llvm::is_contained(axes, axis))
-      continue;
+  auto inOrder = llvm::filter_to_vector(llvm::reverse(llvm::seq(getRank(x))), [&](int64_t axis) {
+    return llvm::is_contained(axes, axis);
+  });
+  // Reducing the last axis costs the most, so that waits where the order changes nothing.
+  bool rounds = x.getElement().isF32() && (combiner == Combiner::Add || combiner == Combiner::Mul);
+  if (!rounds && !inOrder.empty() && inOrder.front() == getRank(x) - 1)
+    std::rotate(inOrder.begin(), inOrder.begin() + 1, inOrder.end());
+  for (int64_t axis : inOrder) {
     if (combiner == Combiner::Add)
       result = c.create<SumOp>(result, axis);
     else if (combiner == Combiner::Mul)

@@ -26,9 +26,27 @@ static Type importInputType(Location loc, const onnx::ValueInfoProto &input) {
   return element ? getTensorType(dims, element) : nullptr;
 }
 
+/// Most files declare only their outputs, so a rank also passes back through the last few nodes.
+static llvm::StringMap<int64_t> findDeclaredRanks(const onnx::GraphProto &graph) {
+  static constexpr std::array<StringLiteral, 13> kKeepRank = {
+      "Add", "Cast", "Clip",    "Div",     "Exp", "Identity", "LogSoftmax",
+      "Mul", "Relu", "Sigmoid", "Softmax", "Sub", "Tanh"};
+  llvm::StringMap<int64_t> ranks;
+  for (const auto *values : {&graph.output(), &graph.value_info()})
+    for (const onnx::ValueInfoProto &value : *values)
+      if (value.type().tensor_type().has_shape())
+        ranks[value.name()] = value.type().tensor_type().shape().dim_size();
+  for (const onnx::NodeProto &node : llvm::reverse(graph.node()))
+    if (node.input_size() > 0 && node.output_size() > 0 && ranks.contains(node.output(0)) &&
+        llvm::is_contained(kKeepRank, node.op_type()))
+      ranks.try_emplace(node.input(0), ranks.lookup(node.output(0)));
+  return ranks;
+}
+
 static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
                                  const ShapeOptions &options) {
   Draft &draft = model.draft;
+  model.declaredRanks = findDeclaredRanks(proto.graph());
   GraphImporter importer(proto, model);
   Scope scope(*proto.mutable_graph(), getStandardOpset(proto.opset_import()).value_or(0));
   if (failed(importer.checkExtent(proto.graph())) ||

@@ -198,3 +198,8 @@ LogicalResult Node::checkComplete() {
       return emitError() << "output '" << name << "' is not supported";
   return success();
 }
+
+std::optional<int64_t> Node::getDeclaredRank() const {
+  auto found = model.declaredRanks.find(outputs.empty() ? "" : proto.output(0));
+  return found == model.declaredRanks.end() ? std::nullopt : std::optional(found->second);
+}

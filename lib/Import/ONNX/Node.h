@@ -31,6 +31,8 @@ struct ModelState {
   DenseMap<Value, unsigned> narrowWidths;
   /// The weights of each DequantizeLinear in blocks, for a product or a lookup to keep packed.
   DenseMap<Value, BlockedTensor> blockedTensors;
+  /// The ranks that the file declares for the main graph's values, or that follow from those.
+  llvm::StringMap<int64_t> declaredRanks;
   bool hasWarnedOfDoubles = false;
   /// The random nodes so far. One without a seed draws by its number.
   uint64_t randomNodes = 0;
@@ -94,6 +96,8 @@ public:
 
   size_t getOutputCount() const { return outputs.size(); }
   bool wantsOutput(size_t index) const;
+  /// What the file says of the first output. Files are often wrong, so a run must check it.
+  std::optional<int64_t> getDeclaredRank() const;
   /// Always succeeds, so that an import function can end with it.
   LogicalResult setOutputs(ArrayRef<Value> values);
   LogicalResult setOutput(Value value) { return setOutputs(value); }

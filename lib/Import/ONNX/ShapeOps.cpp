@@ -66,17 +66,36 @@ static LogicalResult importFlatten(Node &node) {
   return node.setOutput(node.create<ReshapeOp>(node.getInput(0), matrix));
 }
 
+/// The axes of size 1. A rank cannot be late, so the one that the file declares tells whether the
+/// open sizes are all 1 or none is, and each run checks that.
+static FailureOr<SmallVector<int64_t>> findAxesOfOne(Node &node) {
+  Dims dims = getDims(node.getInput(0));
+  SmallVector<int64_t> ones, open;
+  for (int64_t axis : llvm::seq(llvm::size(dims)))
+    if (dims[axis].getConstant().value_or(1) == 1)
+      (dims[axis] == 1 ? ones : open).push_back(axis);
+  int64_t highestRank = llvm::size(dims) - llvm::size(ones);
+  if (open.empty() || node.getDeclaredRank() == highestRank - llvm::size(open))
+    return llvm::to_vector(llvm::concat<int64_t>(ones, open));
+  if (node.getDeclaredRank() != highestRank)
+    return node.emitError() << "without axes, the rank would depend on " << dims[open.front()].str()
+                            << "; name the axes or fix that size with --dim";
+  for (int64_t axis : open)
+    node.require(Dim::max(dims[axis] - 2, 0 - dims[axis]),
+                 "an open size of 1 would be squeezed, but the file declares a rank that keeps it");
+  return ones;
+}
+
 static LogicalResult importSqueeze(Node &node) {
   Value input = node.getInput(0);
   FailureOr<SmallVector<int64_t>> axes = node.getAxes(1, /*since=*/13, getRank(input));
+  if (succeeded(axes) && axes->empty())
+    axes = findAxesOfOne(node);
   if (failed(axes))
     return failure();
   Dims kept;
   for (auto [axis, size] : llvm::enumerate(getDims(input))) {
-    if (axes->empty() && !size.getConstant())
-      return node.emitError() << "without axes, the rank would depend on " << size.str()
-                              << "; name the axes or fix that size with --dim";
-    if (axes->empty() ? size == 1 : llvm::is_contained(*axes, axis))
+    if (llvm::is_contained(*axes, axis))
       node.requireEqual(size, 1);
     else
       kept.push_back(size);

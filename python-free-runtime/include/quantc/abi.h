@@ -21,6 +21,8 @@ extern "C" {
 #define QC_ALIGNMENT 64
 /* Kernels may read, and ignore, this many bytes past a buffer in the arena or the weights. */
 #define QC_OVERREAD 64
+/* The columns of one panel of a packed matrix, such as a generator's cache. */
+#define QC_PANEL_COLUMNS 16
 /* The largest size that may be read from a tensor. */
 #define QC_MAX_LATE_SIZE (INT64_C(1) << 48)
 

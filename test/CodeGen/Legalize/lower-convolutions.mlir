@@ -34,3 +34,12 @@ func.func @depthwise_kernel(%x: tensor<1x9x8xui8>, %zero: tensor<ui8>) -> tensor
       : (tensor<1x9x8xui8>, tensor<8x3x1xi8>, tensor<ui8>, tensor<i8>) -> tensor<1x7x8xi32>
   return %y : tensor<1x7x8xi32>
 }
+
+// CHECK-LABEL: func @two_results_for_each_channel(
+// CHECK:         qc.broadcast {{.+}} -> tensor<1x9x4x2xf32>
+// CHECK:         qc.conv {{.+}} : tensor<1x9x8xf32>, tensor<8x3x1xf32>
+func.func @two_results_for_each_channel(%x: tensor<1x9x4xf32>) -> tensor<1x7x8xf32> {
+  %w = qc.constant dense<3.0> : tensor<8x3x1xf32>
+  %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x9x4xf32>, tensor<8x3x1xf32> -> tensor<1x7x8xf32>
+  return %y : tensor<1x7x8xf32>
+}

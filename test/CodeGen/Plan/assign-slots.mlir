@@ -1,10 +1,10 @@
 // RUN: quant-opt %s --qc-legalize=targets=x86-avx2 --qc-plan | FileCheck %s
 
-// The third buffer starts after the first has ended. The small one does not take a large slot.
+// The third buffer starts after the first has ended. The small one fills a gap.
 // CHECK:      plan.alloc <4096> slot 0
 // CHECK:      plan.alloc <4096> slot 1
 // CHECK:      plan.alloc <4096> slot 0
-// CHECK:      plan.alloc <64> slot 2
+// CHECK:      plan.alloc <64> slot 1
 func.func @main(%x: tensor<16x64xf32>) -> tensor<16x1xf32> {
   %0 = qc.softmax %x : tensor<16x64xf32>
   %1 = qc.softmax %0 : tensor<16x64xf32>

@@ -80,3 +80,21 @@ func.func @main(%x: tensor<8xf32> {qc.name = "round_trip"}, %s: tensor<f32>) -> 
   %1 = qc.dequantize %0, %s, %z : tensor<8xi8>, tensor<f32>, tensor<i8> -> tensor<8xf32>
   return %1 : tensor<8xf32>
 }
+
+// -----
+
+// A part is stored in place also through a reshape.
+// CHECK-LABEL: "reshaped_part"
+// CHECK:         %[[RESULT:.+]] = plan.output 0
+// CHECK:         qc.exp
+// CHECK-NEXT:    plan.view %[[RESULT]] offset <0> strides <12, 4, 1>
+// CHECK:         qc.log
+// CHECK-NOT:     plan.nest
+func.func @main(%x: tensor<2x2x4xf32> {qc.name = "reshaped_part"}, %y: tensor<2x4xf32>) -> tensor<2x12xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %0 = qc.exp %x : tensor<2x2x4xf32>
+  %1 = qc.reshape %0 : tensor<2x2x4xf32> -> tensor<2x8xf32>
+  %2 = qc.log %y : tensor<2x4xf32>
+  %3 = qc.concat %1, %2 axis 1 : tensor<2x8xf32>, tensor<2x4xf32> -> tensor<2x12xf32>
+  return %3 : tensor<2x12xf32>
+}

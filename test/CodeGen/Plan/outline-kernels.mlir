@@ -24,7 +24,8 @@ func.func @main(%x: !bytes {qc.name = "equal_layers"}) -> tensor<?x64xf32, #qc.d
   %6 = qc.mul_add %5, %half, %third
       : tensor<?x32xf32, #qc.dims<2 * rows>>, tensor<f32>, tensor<f32> -> tensor<?x32xf32, #qc.dims<2 * rows>> loc("second")
   %7 = qc.reshape %6 : tensor<?x32xf32, #qc.dims<2 * rows>> -> tensor<?x64xf32, #qc.dims<rows>>
-  return %7 : tensor<?x64xf32, #qc.dims<rows>>
+  %8 = qc.softmax %7 : tensor<?x64xf32, #qc.dims<rows>>
+  return %8 : tensor<?x64xf32, #qc.dims<rows>>
 }
 
 // -----

@@ -13,9 +13,17 @@ plan.variant {
   }
   // Three lanes of sixteen would be busy, so the long axis goes last.
   // CHECK:      plan.nest <3, 100> {
-  // CHECK-NEXT:   strides <1, 4>
+  // CHECK-NEXT:   strides <2, 8>
   plan.nest <100, 3> {
-    %from = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+    %from = plan.view %x offset <0> strides <8, 2> : <input> -> <f32>
+    %to = plan.view %y offset <0> strides <4, 1> : <output> -> <f32>
+    %0 = plan.load %from : <f32>
+    plan.store %0, %to : <f32>
+  }
+  // Short rows that are stored together stay, since the kernel interleaves them.
+  // CHECK:      plan.nest <100, 3> {
+  plan.nest <100, 3> {
+    %from = plan.view %x offset <0> strides <1, 100> : <input> -> <f32>
     %to = plan.view %y offset <0> strides <3, 1> : <output> -> <f32>
     %0 = plan.load %from : <f32>
     plan.store %0, %to : <f32>

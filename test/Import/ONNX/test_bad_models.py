@@ -82,7 +82,7 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("float[2] x", "y = Cast<to=14>(x)", "Cast 'y': element type COMPLEX64 is not supported"),
         ("float[2] x, bool c", "y = If(c)", "If 'y': attribute 'then_branch' is missing"),
         ("float[2] x, bool t", "y = Dropout(x,,t)", "Dropout 'y': training mode is random"),
-        ("float[n,1] x", "y = Squeeze(x)", "Squeeze 'y': without axes, the rank would depend on n"),
+        ("float[n,m] x", "y = Squeeze(x)", "Squeeze 'y': without axes, the rank would depend on n"),
         ("float[2] x, int64[1] s", "y = ReduceSum(x,s)", "ReduceSum 'y': 's' depends on"),
         ("float[2] x, int64[n] s", "y = Reshape(x,s)", "Reshape 'y': 's' decides a shape"),
     ],

@@ -1,6 +1,9 @@
 """If, Loop and Scan, decided as the model runs."""
 
+import re
+
 import numpy as np
+import onnx
 import pytest
 
 import quantc as package
@@ -62,6 +65,13 @@ def test_branches_of_different_ranks_are_refused(tmp_path):
     assert "the rank must be the same" in quantc("inspect", path, status=1).stderr
 
 
+def test_a_number_may_have_an_axis_in_only_one_branch(tmp_path):
+    nodes = branches("a = ReduceSum<keepdims=0>(x)", "a = ReduceMax(x)")
+    path, x = build(tmp_path, "bool c, float[2] x", "", nodes), np.float32([3, 4])
+    for program in interpreted(path), compiled(path):
+        assert [program(choice, x)[0].tolist() for choice in (YES, NO)] == [[7], [4]]
+
+
 BODY = """body = step (int64 i, bool go, float[n,3] x, int64 count) =>
     (bool more, float[n,3] next, int64 counted, float[n,3] seen) <int64 two = {2}> {
         real = Cast<to=1>(i) scaled = Mul(x, outer) next = Add(scaled, real) seen = Neg(next)
@@ -111,6 +121,32 @@ def test_states_that_grow_and_change_places(tmp_path):
         { more = Identity(go) c = Identity(b) e = Neg(a) d = Concat<axis=0>(e, b) }>(n, "", x, y)"""
     path = build(tmp_path, "int64 n, float[2,3] x, float[m,3] y", "", nodes)
     check_on(path, *([np.array(n), normal(2, 3), normal(1, 3)] for n in (1, 2, 9)))
+
+
+def test_states_that_gain_axes(tmp_path):
+    """One is a counter, and the other a placeholder that no step reads."""
+    nodes = """out1, out2 = Loop<body = step (int64 i, bool go, a, unread) => (bool more, b, c)
+        { more = Identity(go) b = Add(a, one) c = Mul(x, b) }>(n, "", zero, zero)"""
+    path = build(tmp_path, "int64 n, float[m,3] x", "float zero = {0}, float[1] one = {1}", nodes)
+    check_on(path, *([np.array(n), normal(2, 3)] for n in (1, 4)))
+
+
+def test_weights_that_pass_from_step_to_step_stay_constant(tmp_path):
+    nodes = """out1, out2 = Loop<body = step (int64 i, bool go, v, a) => (bool more, same, b)
+        { more = Identity(go) same = Identity(v) b = MatMul(a, v) }>(n, "", w, x)"""
+    path = build(tmp_path, "int64 n, float[m,2] x", "float[2,2] w = {0.5, 1, -1, 0.25}", nodes)
+    check_on(path, *([np.array(n), normal(3, 2)] for n in (0, 1, 4)))
+    plan = quantc("compile", path, "--emit=kernels", "-o", "-").stdout
+    assert '"product: ' in plan and '"pack: ' not in plan
+
+
+@pytest.mark.parametrize(("declared", "good", "bad"), [("float", 1, 3), ("float[n]", 3, 1)])
+def test_a_squeeze_without_axes_follows_the_declared_rank(tmp_path, declared, good, bad):
+    graph = f"g (float[n,1] x) => ({declared} y) {{ s = Squeeze(x) y = Tanh(s) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    onnx.save(model, path := tmp_path / "model.onnx")
+    check_on(path, [normal(good, 1)])
+    assert re.search("expected 1|squeezed", compiled(path).refusal(normal(bad, 1)))
 
 
 def test_an_inner_loop_takes_as_many_steps_as_the_outer_has(tmp_path):

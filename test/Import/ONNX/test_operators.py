@@ -67,6 +67,12 @@ CASES = {
            out3 = Pad<mode="wrap">(x,pads) out4 = Tile(x,repeats) out5 = Trilu(x,k)
            out6 = Trilu<upper=0>(x)""",
     ),
+    "short_borders_and_many_repeats": (
+        "float[n,2,5,4,3,2] x",
+        "int64[12] pads = {0,0,4,1,0,0,0,1,2,3,0,0}, int64[6] repeats = {2,2,1,3,2,2}",
+        """out1 = Pad<mode="reflect">(x,pads) out2 = Pad<mode="wrap">(x,pads)
+           out3 = Tile(x,repeats)""",
+    ),
     "block_shuffles": (
         "float[n,8,2,4] x",
         "",

@@ -32,6 +32,8 @@ def Plan_NestOp : Plan_Op<"nest", [NoRegionArguments, NoTerminator, RecursiveMem
     StringRef getKindName();
     /// The ops that compute or load a value at each point.
     int64_t countComputations();
+    /// Whether its rows are short and many, and each lies just after the one before when stored.
+    bool storesShortRowsTogether();
   }];
 }
 
@@ -118,6 +120,13 @@ def Plan_LookUpOp : Plan_PointOp<"look_up", [Plan_IsElementOf<"result", "table">
     $table `[` $index `]` `rows` $rows `stride` $stride (`fails` $message^)? attr-dict `:`
     type($table) `,` type($index)
   }];
+}
+
+def Plan_MapBytesOp : Plan_PointOp<"map_bytes", [Plan_IsElementOf<"result", "table">]> {
+  let summary = "Looks up a byte, as unsigned, in the 256 bytes at the start of a view";
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$table, 0DTensorOf<[I8, UI8]>:$input);
+  let results = (outs 0DTensorOf<[I8, UI8]>:$result);
+  let assemblyFormat = "$table `[` $input `]` attr-dict `:` type($table) `,` type($input)";
 }
 
 def Plan_WidenRangeOp : Plan_PointOp<"widen_range"> {

@@ -33,6 +33,9 @@ struct Access : Layout {
   Type element;
 };
 
+/// Whether an axis of this size would leave most lanes of a vector idle.
+inline bool isShort(const Dim &size) { return (4 - size).isKnownNonNegative(); }
+
 /// The attribute in which an op of a nest says why it may fail a run.
 inline constexpr StringLiteral kMessageAttr = "message";
 

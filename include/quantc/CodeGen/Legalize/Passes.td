@@ -25,12 +25,24 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
   let description = [{
     Windows are views, so the input is not copied. One with groups becomes a `qc.batch_matmul`. A
     depthwise convolution stays, for a kernel of its own, unless it has very few channels or weights
-    that are not constant. It then becomes a sum of shifted slices.
+    that are not constant. It then becomes a sum of shifted slices. One with a few results for each
+    channel is made depthwise, by repeating the channels.
+  }];
+}
+
+def UnrollPoolsPass : Pass<"qc-unroll-pools", "::mlir::func::FuncOp"> {
+  let summary = "Takes the maximum of a small window as that of shifted views";
+  let description = [{
+    A pool is imported as one reduction for each axis, and each of those stores its result. Up to
+    eight taps become pointwise ops instead, which make one kernel with the ops that follow.
   }];
 }
 
 def ReduceStrengthPass : Pass<"qc-reduce-strength", "::mlir::func::FuncOp"> {
-  let summary = "Multiplies in place of dividing, where that is exact";
+  let summary = "Computes the same values with cheaper ops";
+  let description = [{
+    It multiplies in place of dividing, where that is exact, and adds two integer constants at once.
+  }];
 }
 
 def AssignTargetsPass : Pass<"qc-assign-targets", "::mlir::ModuleOp"> {
@@ -46,6 +58,15 @@ def LegalizeProductsPass : Pass<"qc-legalize-products", "::mlir::func::FuncOp"> 
     Zero points become ordinary sums and subtractions, which fold where the weights are constant.
     A product keeps a left zero point only if the instruction could saturate on its weights. That
     zero point is the start of the band.
+  }];
+}
+
+def TabulateBytesPass : Pass<"qc-tabulate-bytes", "::mlir::func::FuncOp"> {
+  let summary = "Replaces float ops that lead from a byte to a byte with a `qc.map_bytes`";
+  let description = [{
+    An activation function between a dequantize and a quantize has only 256 arguments. The
+    interpreter computes the result for each, so the table is exact. The ops must be pointwise, and
+    all their other operands constant scalars.
   }];
 }
 

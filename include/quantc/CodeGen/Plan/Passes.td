@@ -52,6 +52,10 @@ def OutlineKernelsPass : Pass<"plan-outline-kernels", "::mlir::ModuleOp"> {
 
 def AssignSlotsPass : Pass<"plan-assign-slots", "::mlir::ModuleOp"> {
   let summary = "Lets buffers whose lifetimes do not overlap share a slot of the arena";
+  let description = [{
+    The buffers choose in the order of their likely sizes, from the largest. So a small one fills a
+    gap in a large slot, and never keeps a large one out of it.
+  }];
 }
 
 #endif

@@ -1,0 +1,24 @@
+// Moving elements between the lanes of several vectors.
+
+#ifndef QUANTC_EMITTER_SHUFFLES_H
+#define QUANTC_EMITTER_SHUFFLES_H
+
+#include "quantc/Emitter/Emitter.h"
+
+namespace mlir::qc {
+
+/// Lanes `first`, `first + step`, and so on.
+Value takeLanes(Emitter &e, Value vector, int64_t first, int64_t count, int64_t step = 1);
+
+/// The lanes of all the vectors, one vector after the other.
+Value joinLanes(Emitter &e, ArrayRef<Value> vectors);
+
+/// Takes one element from each vector in turn.
+Value interleave(Emitter &e, ArrayRef<Value> vectors);
+
+/// The columns of a square matrix, given its rows. Their number is a power of two.
+Emitter::Values transposeSquare(Emitter &e, Emitter::Values rows);
+
+} // namespace mlir::qc
+
+#endif

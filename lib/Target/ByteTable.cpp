@@ -1,0 +1,92 @@
+#include "quantc/Target/ByteTable.h"
+
+#include "Families.h"
+#include "quantc/Emitter/Shuffles.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using Values = Emitter::Values;
+
+static constexpr int64_t kTableBytes = 256;
+
+static Values loadTable(Emitter &e, Value table, VectorType part) {
+  int64_t bytes = part.getNumElements() * getByteWidth(part.getElementType());
+  return llvm::map_to_vector(llvm::seq(kTableBytes / bytes), [&](int64_t index) {
+    return e.load(part, e.advance(table, e.getI8Type(), e.size(index * bytes)));
+  });
+}
+
+template <typename Op>
+static Value withNumber(Emitter &e, Value x, int64_t number) {
+  return e.make<Op>(x, e.constant(x.getType(), static_cast<double>(number)));
+}
+
+/// In each lane, the second value if that bit of the index is set.
+static Value chooseByBit(Emitter &e, Value indices, int bit, Value first, Value second) {
+  Value isSet = e.make<arith::CmpIOp>(arith::CmpIPredicate::ne,
+                                      withNumber<arith::AndIOp>(e, indices, int64_t{1} << bit),
+                                      e.constant(indices.getType(), 0));
+  return e.select(isSet, second, first);
+}
+
+/// `vpermi2d` picks four bytes from half of the table, and a shift picks one of them. Unlike the
+/// permutes of bytes, it needs no later extension than AVX-512F.
+static Value lookUpWithAvx512(Emitter &e, Value table, Value bytes) {
+  auto words = VectorType::get(kLanes, e.getI32Type());
+  Values parts = loadTable(e, table, words);
+  Value indices = e.make<arith::ExtUIOp>(words, bytes);
+  Value positions = withNumber<arith::ShRUIOp>(e, indices, 2);
+  auto permute = [&](size_t first) {
+    return callIntrinsic(e, "llvm.x86.avx512.vpermi2var.d.512", words,
+                         {parts[first], positions, parts[first + 1]});
+  };
+  Value lower = permute(0), four = chooseByBit(e, indices, 7, lower, permute(2));
+  // A rotation ignores the upper bits of its count.
+  Value rotated = e.make<LLVM::FshrOp>(four, four, withNumber<arith::ShLIOp>(e, indices, 3));
+  return e.make<arith::TruncIOp>(bytes.getType(), rotated);
+}
+
+/// `vpshufb` looks up the four lowest bits in 16 bytes, or gives zero if the highest is set. So
+/// that bit chooses for free, and the other three choose in a tree.
+static Value lookUpWithAvx2(Emitter &e, Value table, Value bytes) {
+  auto type = cast<VectorType>(bytes.getType());
+  bool isWide = type.getNumElements() > kLanes;
+  Values parts = loadTable(e, table, VectorType::get(kLanes, e.getI8Type())), found;
+  auto shuffle = [&](Value part, Value indices) {
+    return callIntrinsic(e, isWide ? "llvm.x86.avx2.pshuf.b" : "llvm.x86.ssse3.pshuf.b.128", type,
+                         {isWide ? joinLanes(e, {part, part}) : part, indices});
+  };
+  Value flipped = withNumber<arith::XOrIOp>(e, bytes, INT8_MIN);
+  for (size_t part = 0; part < parts.size() / 2; ++part) {
+    Value lower = shuffle(parts[part], bytes);
+    found.push_back(e.make<arith::OrIOp>(lower, shuffle(parts[part + parts.size() / 2], flipped)));
+  }
+  for (int bit = 4; found.size() > 1; ++bit) {
+    for (size_t i = 0; i < found.size() / 2; ++i)
+      found[i] = chooseByBit(e, bytes, bit, found[2 * i], found[2 * i + 1]);
+    found.truncate(found.size() / 2);
+  }
+  return found.front();
+}
+
+/// `tbx` looks up in 64 bytes, and keeps a lane whose index is past them.
+static Value lookUpWithNeon(Emitter &e, Value table, Value bytes) {
+  Values parts = loadTable(e, table, cast<VectorType>(bytes.getType()));
+  Value found = bytes;
+  for (int64_t first = 0; first < llvm::size(parts); first += 4)
+    found = callIntrinsic(e, "llvm.aarch64.neon.tbx4", bytes.getType(),
+                          {found, parts[first], parts[first + 1], parts[first + 2],
+                           parts[first + 3], withNumber<arith::SubIOp>(e, bytes, first * kLanes)});
+  return found;
+}
+
+Value qc::lookUpBytes(Emitter &e, const Machine &machine, Value table, Value bytes) {
+  bool isX86 = machine.architecture == Architecture::X86_64;
+  bool isAvx2 = isX86 && !(machine.features & QC_FEATURE_AVX512);
+  auto *lookUp = isAvx2 ? lookUpWithAvx2 : isX86 ? lookUpWithAvx512 : lookUpWithNeon;
+  int64_t step = isAvx2 && e.getLanes() % (int64_t{2} * kLanes) == 0 ? 2 * kLanes : kLanes;
+  Values results;
+  for (int64_t first = 0; first < e.getLanes(); first += step)
+    results.push_back(lookUp(e, table, takeLanes(e, bytes, first, step)));
+  return joinLanes(e, results);
+}

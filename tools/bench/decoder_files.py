@@ -1,0 +1,104 @@
+"""Decoders as their exporters write them, and a loop that runs them on ONNX Runtime."""
+
+import json
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from onnxruntime import quantization
+
+from engines import BIN, ORT_SATURATES, Array, OnnxRuntime, output_of
+from onnx_files import cached
+
+# Optimum needs an older transformers, so tools/dev gives it an environment of its own.
+EXPORTER = BIN.parent / "venv-exporter/bin"
+
+
+def build_with_genai(name: str, precision: str, cache: Path) -> Path:
+    def build(folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            builder = "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision
+            source = "-m", name, "-c", scratch, "--extra_options", "hf_token=false"
+            output_of(sys.executable, *builder, "-o", folder, *source)
+
+    return cached(cache / f"{Path(name).name}-genai-{precision}", build)
+
+
+def export_with_optimum(name: str, cache: Path) -> Path:
+    """A folder in which the products with weights are in int8, as transformers.js publishes it."""
+
+    def export(folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            output_of(EXPORTER / "optimum-cli", "export", "onnx", "-m", name, scratch)
+            shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*.onnx*"))
+            for part in "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx":
+                if (source := Path(scratch, part)).exists():
+                    quantization.quantize_dynamic(
+                        source, folder / part, ["MatMul"], extra_options={"EnableSubgraph": True}
+                    )
+
+    return cached(cache / f"{Path(name).name}-optimum-int8", export)
+
+
+def convert_with_ctranslate2(name: str, cache: Path) -> Path:
+    command = EXPORTER / "ct2-transformers-converter", "--model", name, "--quantization", "int8"
+    convert = partial(output_of, *command, "--output_dir")
+    return cached(cache / f"{Path(name).name}-ctranslate2", convert)
+
+
+class OnnxDecoder:
+    """Has the methods of `quantc.State` that greedy decoding needs."""
+
+    def __init__(self, folder: Path, threads: int = 1) -> None:
+        def load(part: str) -> ort.InferenceSession:
+            return OnnxRuntime(folder / part, threads, ORT_SATURATES).session
+
+        has_encoder = (folder / "encoder_model.onnx").exists()
+        self._encoder = load("encoder_model.onnx") if has_encoder else None
+        self._decoder = load("decoder_model_merged.onnx" if has_encoder else "model.onnx")
+        self._inputs = {port.name: port.shape for port in self._decoder.get_inputs()}
+        self._outputs = [port.name for port in self._decoder.get_outputs()]
+        self._folder = folder
+
+    def start(self, *inputs: Array) -> "OnnxDecoder":
+        self._length = 0
+        self._known = {
+            name: np.zeros((1, shape[1], 0, self._get_width(shape)), np.float32)
+            for name, shape in self._inputs.items()
+            if name.startswith("past")
+        }
+        if self._encoder:
+            (source,) = inputs
+            mask = self._known["encoder_attention_mask"] = np.ones(source.shape, np.int64)
+            names = [port.name for port in self._encoder.get_inputs()]
+            feed = {name: mask if name == "attention_mask" else source for name in names}
+            self._known["encoder_hidden_states"] = self._encoder.run(None, feed)[0]
+        return self
+
+    def _get_width(self, shape: list[int | str]) -> int:
+        """GenAI's builder leaves the width of a head open."""
+        if isinstance(shape[3], int):
+            return shape[3]
+        config = json.loads((self._folder / "genai_config.json").read_text())
+        return int(config["model"]["decoder"]["head_size"])
+
+    def append(self, tokens: list[int]) -> None:
+        positions = np.arange(self._length, self._length + len(tokens))
+        is_first, self._length = self._length == 0, self._length + len(tokens)
+        known = self._known | {
+            "input_ids": np.array([tokens]),
+            "attention_mask": np.ones((1, self._length), np.int64),
+            "position_ids": positions[None],
+            "cache_position": positions,
+            "use_cache_branch": np.array([not is_first]),
+        }
+        logits, *presents = self._decoder.run(None, {name: known[name] for name in self._inputs})
+        self.logits: Array = logits[0, -1]
+        for name, present in zip(self._outputs[1:], presents, strict=True):
+            # Only the first step gives the keys and values of the encoder's states.
+            if is_first or ".encoder." not in name:
+                self._known[name.replace("present", "past_key_values")] = present
