@@ -29,7 +29,7 @@ public:
     Values sums =
         e.loop(e.size(0), blocks, 1, Values(rows * registers, e.constant(floats, 0)),
                [&](const Index &block, ValueRange old) {
-                 prefetch(block);
+                 prefetch(operands.scales, 1, block, e.size(0), 1);
                  return tile.isInteger ? addIntegerBlock(block, old) : addFloatBlock(block, old);
                });
     for (auto [index, sum] : llvm::enumerate(sums))
@@ -71,19 +71,15 @@ private:
     return e.splat(e.load(element, e.advance(operands.rows, byte, at)), dot.lanes);
   }
 
-  /// Fetches as much of the next tile's weights as this block has. With few rows, all the time goes
-  /// to memory, and the processor's own prefetching starts anew at each page.
-  void prefetch(const Index &block) {
-    constexpr int64_t kMostLines = 16;
-    Index ahead =
-        (Index(e, operands.firstPanel) + dot.tile.panels) * blocks + block * dot.tile.panels;
-    auto fetch = [&](Value start, int64_t lines) {
-      for (int64_t line : llvm::seq(std::min(lines * dot.tile.panels, kMostLines)))
-        LLVM::Prefetch::create(e, e.advance(start, byte, (ahead * lines + line) * kTupleBytes),
-                               /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
-    };
-    fetch(operands.codes, tuples);
-    fetch(operands.scales, 1);
+  /// Fetches as many cache lines of the next tile as this step reads of its own: `count` for each
+  /// panel, from line `first` of a block of `lines`. With few rows, all the time goes to memory,
+  /// and the processor's own prefetching starts anew at each page.
+  void prefetch(Value start, int64_t lines, const Index &block, const Index &first, int64_t count) {
+    int64_t panels = dot.tile.panels;
+    Index ahead = (Index(e, operands.firstPanel) + panels) * blocks * lines +
+                  (block * lines + first) * panels;
+    for (int64_t line : llvm::seq(count * panels))
+      e.prefetch(e.advance(start, byte, (ahead + line) * kTupleBytes));
   }
 
   double getMiddleCode() const { return 1 << (tile.bits - 1); }
@@ -112,6 +108,8 @@ private:
     int64_t fields = 8 / tile.bits;
     int64_t unrolled = std::gcd(tuples, CodeDot::kStepsInWords / fields);
     return e.loop(e.size(0), e.size(tuples), unrolled, initial, [&](const Index &at, Values sums) {
+      if (lowestBit == 0)
+        prefetch(operands.codes, tuples, block, at, unrolled);
       Values partial = dot.widen ? Values(sums.size()) : sums;
       for (int64_t each : llvm::seq(unrolled)) {
         auto codes = llvm::map_to_vector(
@@ -186,6 +184,7 @@ private:
     }
     int64_t codesInTuple = kCodeTupleBytes * 8 / tile.bits;
     return e.loop(e.size(0), e.size(tuples), 1, initial, [&](const Index &tuple, Values sums) {
+      prefetch(operands.codes, tuples, block, tuple, 1);
       auto codes = llvm::map_to_vector(llvm::seq(registers),
                                        [&](int64_t reg) { return loadCodes(reg, block, tuple); });
       for (int64_t k : llvm::seq(codesInTuple)) {

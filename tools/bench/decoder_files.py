@@ -29,7 +29,7 @@ def build_with_genai(name: str, precision: str, cache: Path) -> Path:
 
 
 def export_with_optimum(name: str, cache: Path) -> Path:
-    """A folder in which the products with weights are in int8, as transformers.js publishes it."""
+    """A folder with weights in int8, as transformers.js publishes it."""
 
     def export(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -38,7 +38,7 @@ def export_with_optimum(name: str, cache: Path) -> Path:
             for part in "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx":
                 if (source := Path(scratch, part)).exists():
                     quantization.quantize_dynamic(
-                        source, folder / part, ["MatMul"], extra_options={"EnableSubgraph": True}
+                        source, folder / part, extra_options={"EnableSubgraph": True}
                     )
 
     return cached(cache / f"{Path(name).name}-optimum-int8", export)
