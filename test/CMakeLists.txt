@@ -15,11 +15,15 @@ target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_D
 target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)
 
 set(runtime ${PROJECT_SOURCE_DIR}/python-free-runtime)
-file(GLOB guarded_sources CONFIGURE_DEPENDS
-  Runtime/guarded/*.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/src/types.c)
-foreach(runner quantc-run-guarded quantc-run-guarded-aarch64)
-  add_executable(${runner} ${guarded_sources})
-  target_include_directories(${runner} PRIVATE ${runtime}/run ${runtime}/src)
+file(GLOB runner_sources CONFIGURE_DEPENDS
+  Runtime/guarded/wrapped_model.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/src/types.c)
+file(GLOB guards CONFIGURE_DEPENDS Runtime/guarded/*.c)
+add_executable(quantc-run-guarded ${guards})
+add_executable(quantc-run-guarded-aarch64 ${guards})
+add_executable(quantc-run-chunks ${PROJECT_SOURCE_DIR}/tools/bench/chunk_times.c)
+foreach(runner quantc-run-guarded quantc-run-guarded-aarch64 quantc-run-chunks)
+  target_sources(${runner} PRIVATE ${runner_sources})
+  target_include_directories(${runner} PRIVATE Runtime/guarded ${runtime}/run ${runtime}/src)
   target_compile_definitions(${runner} PRIVATE _DEFAULT_SOURCE)
   target_link_options(${runner} PRIVATE LINKER:--wrap=dlsym)
 endforeach()

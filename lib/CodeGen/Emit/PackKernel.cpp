@@ -64,7 +64,8 @@ private:
       Index column = (firstColumn + lane).min(panels.columns - 1);
       return e.load(type, e.getAddress(source, getPoint(tuple * tupleSize, column)));
     });
-    storeTuples(tuple, interleave(e, columns));
+    storeTuples(tuple, count == kPanelColumns ? joinLanes(e, transposeSquare(e, columns))
+                                              : interleave(e, columns));
   }
 
   void interleaveRows(const Index &tuple, Value mask) {

@@ -24,9 +24,11 @@ Work Work::of(plan::KernelOp kernel) {
     }
     for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>())
       macs = points * product(op.getWindow().toDims()) * 4;
-    // About a cycle for each vector of a computation, and for each four vectors of multiply-adds.
-    Dim computations = points * nest.countComputations();
-    work.cycles = work.cycles + Dim::floorDiv(4 * computations + macs, int64_t{4} * kLanes);
+    // A vector takes about two cycles for each computation, and eight in an anchor that is no
+    // product. A cycle does four vectors of multiply-adds.
+    int64_t vectorCycles = 2 * nest.countComputations() + (nest.getAnchor() && macs == 0 ? 6 : 0);
+    work.cycles =
+        work.cycles + Dim::floorDiv(4 * points * vectorCycles + macs, int64_t{4} * kLanes);
   });
   return work;
 }

@@ -1,14 +1,11 @@
 /* Turns quantc-run into quantc-run-guarded, which checks each kernel as docs/testing.md describes.
- *
- * Through the linker's --wrap, quantc-run is given a copy of the model in which every kernel is
- * `intercept_kernel`. The model's own runtime still computes the sizes and goes through the
- * instructions, and its context says which dispatch a call is for. */
+ */
 
 #include "faults.h"
 #include "request.h"
 #include "tasks.h"
+#include "wrapped_model.h"
 
-#include "context.h"
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,8 +20,6 @@ typedef struct pass {
 static const pass_t passes[] = {{{.ends_at_guard = false, .poison = 0xff}, FIRST_TO_LAST},
                                 {{.ends_at_guard = true, .poison = 0x7f}, LAST_TO_FIRST}};
 
-static const qc_model_t *real_model;
-
 /* The pass in progress. A kernel has no parameter that could point to it. */
 static struct {
   const pass_t *pass;
@@ -32,10 +27,6 @@ static struct {
   /* A slot is created when a kernel first needs it. */
   buffer_t *inputs, *outputs, *slots;
 } current;
-
-static const void *table_at(qc_offset_t offset) {
-  return (const char *)real_model->tables + offset;
-}
 
 static buffer_t get_slot(size_t index, const int64_t *sizes) {
   const qc_size_id_t *bytes = table_at(current.context->variant->slots.offset);
@@ -67,13 +58,11 @@ static void write_back(const qc_argument_t *place, const buffer_t *buffer) {
 }
 
 /* The context has one thread, so this is called once for each dispatch that has tasks. */
-static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *unguarded_scratch,
-                                int64_t begin, int64_t end) {
-  (void)unguarded_scratch;
+int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *scratch, int64_t begin,
+                         int64_t end) {
+  (void)scratch;
   const qc_variant_t *variant = current.context->variant;
-  const qc_instruction_t *instructions = table_at(variant->instructions.offset);
-  const qc_dispatch_t *dispatch = (const qc_dispatch_t *)table_at(variant->dispatches.offset) +
-                                  instructions[current.context->next_instruction - 1].subject;
+  const qc_dispatch_t *dispatch = get_current_dispatch(current.context);
   blame_kernel(table_at(dispatch->name));
   if (begin != 0 || end != sizes[dispatch->tasks])
     report_fault("was not given all its tasks at once, which quantc-run-guarded relies on");
@@ -101,15 +90,15 @@ static int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *
     }
     arguments[i] = writable[at].data + sizes[places[i].offset];
   }
-  buffer_t scratch =
+  buffer_t guarded =
       create_buffer(ROLE_SCRATCH, 0, (size_t)sizes[dispatch->scratch], current.pass->placement);
   int32_t status = run_checked(&(dispatch_t){real_model->kernels[dispatch->kernel], sizes,
-                                             arguments, end, &scratch, writable, writable_count},
+                                             arguments, end, &guarded, writable, writable_count},
                                current.pass->order);
   blame_kernel(NULL);
   for (size_t i = 0; i < writable_count; ++i)
     write_back(&origins[i], &writable[i]);
-  destroy_buffer(&scratch);
+  destroy_buffer(&guarded);
   free(origins);
   free(writable);
   free((void *)arguments);
@@ -166,8 +155,8 @@ static qc_status_t run_pass(qc_context_t *context, const qc_tensor_t *inputs, si
   return status;
 }
 
-static qc_status_t run_guarded(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
-                               qc_tensor_t *outputs, size_t output_count) {
+qc_status_t intercept_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
+                          qc_tensor_t *outputs, size_t output_count) {
   current.context = context;
   qc_status_t status = QC_OK;
   for (size_t i = 0; i < sizeof passes / sizeof *passes && !status; ++i) {
@@ -177,47 +166,7 @@ static qc_status_t run_guarded(qc_context_t *context, const qc_tensor_t *inputs,
   return status;
 }
 
-static qc_status_t create_on_one_thread(const qc_model_t *model, size_t threads,
-                                        qc_context_t **context) {
+qc_status_t intercept_create(const qc_model_t *model, size_t threads, qc_context_t **context) {
   (void)threads;
   return real_model->api->create(model, 1, context);
 }
-
-/* The tables do not count the kernels, so this finds the last that a dispatch uses. */
-static size_t count_kernels(void) {
-  const qc_array_t list = real_model->tables->variants;
-  const qc_variant_t *variants = table_at(list.offset);
-  size_t count = 0;
-  for (const qc_variant_t *variant = variants; variant < variants + list.count; ++variant) {
-    const qc_dispatch_t *dispatches = table_at(variant->dispatches.offset);
-    for (size_t i = 0; i < variant->dispatches.count; ++i)
-      count = dispatches[i].kernel < count ? count : dispatches[i].kernel + 1;
-  }
-  return count;
-}
-
-static const qc_model_t *get_intercepted_model(void) {
-  static qc_api_3_t api;
-  static qc_model_t model;
-  api = *qc_api_3_of(real_model);
-  api.base.base.create = create_on_one_thread;
-  api.base.base.run = run_guarded;
-  size_t count = count_kernels();
-  qc_kernel_t *kernels = (qc_kernel_t *)allocate(count, sizeof *kernels);
-  for (size_t i = 0; i < count; ++i)
-    kernels[i] = intercept_kernel;
-  model = *real_model;
-  model.api = &api.base.base;
-  model.kernels = kernels;
-  return &model;
-}
-
-/* NOLINTBEGIN(*-reserved-identifier,readability-identifier-naming) */
-void *__real_dlsym(void *library, const char *name);
-
-void *__wrap_dlsym(void *library, const char *name) {
-  const qc_model_t *(*entry)(void) = (const qc_model_t *(*)(void))__real_dlsym(library, name);
-  real_model = entry ? entry() : NULL;
-  return entry ? (void *)get_intercepted_model : NULL;
-}
-/* NOLINTEND(*-reserved-identifier,readability-identifier-naming) */
