@@ -82,9 +82,7 @@ LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
   auto solution = draft.solveLocally(loc, lhs, rhs);
   if (failed(solution) || !*solution)
     return solution;
-  const Dim::Atom &atom = (*solution)->first;
-  const Dim &value = (*solution)->second;
-  auto substitute = [&](const Dim &size) { return size.substitute(atom, value); };
+  const std::function<Dim(const Dim &)> &substitute = *solution;
   for (auto &[left, right] : equalities)
     std::tie(left, right) =
         std::pair(substitute(draft.update(left)), substitute(draft.update(right)));

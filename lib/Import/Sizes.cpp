@@ -270,18 +270,27 @@ static InFlightDiagnostic reportUnequal(Location loc, const Dim &lhs, const Dim 
                         << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
 }
 
-FailureOr<std::optional<std::pair<Dim::Atom, Dim>>>
-Draft::solveLocally(Location loc, const Dim &lhs, const Dim &rhs) {
+FailureOr<std::function<Dim(const Dim &)>> Draft::solveLocally(Location loc, const Dim &lhs,
+                                                               const Dim &rhs) {
   for (const auto &[symbol, kin] : findSettlingTies(update(lhs), update(rhs)))
     if (failed(unify(loc, symbol, kin)))
       return failure();
   Dim left = update(lhs), right = update(rhs);
   if (failed(rewrite(loc, lhs, left)) || failed(rewrite(loc, rhs, right)))
     return failure();
-  std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, left - right);
-  if (!solution && left != right)
+  using Replacement = std::function<Dim(const Dim &)>;
+  if (left == right)
+    return Replacement();
+  if (auto solution = solve(function, left - right))
+    return Replacement([known = *solution](const Dim &size) {
+      return size.substitute(known.first, known.second);
+    });
+  if ((left - right).getConstant())
     return reportUnequal(loc, left, right);
-  return solution;
+  // No one symbol follows from `rows * columns = 12`, so the formula is replaced as a whole.
+  if (left.getConstant())
+    std::swap(left, right);
+  return Replacement([=](const Dim &size) { return size == left ? right : size; });
 }
 
 LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {

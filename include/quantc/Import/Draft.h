@@ -97,8 +97,8 @@ public:
   bool isLocal(const Dim &lhs, const Dim &rhs) const;
   /// For local sizes that must be equal. Unifies those of their symbols that the model names alike,
   /// and returns a replacement that settles the rest, or nothing if that was all.
-  FailureOr<std::optional<std::pair<Dim::Atom, Dim>>> solveLocally(Location loc, const Dim &lhs,
-                                                                   const Dim &rhs);
+  FailureOr<std::function<Dim(const Dim &)>> solveLocally(Location loc, const Dim &lhs,
+                                                          const Dim &rhs);
   /// Takes an op out of the function. It stays in memory, since `sizes` may remember its values.
   void discard(Operation *op);
 

@@ -59,6 +59,15 @@ def test_a_squeeze_that_depends_on_a_size(tmp_path):
     assert "more axes" in compiled(path).refusal(normal(3, 2))
 
 
+def test_a_product_of_late_sizes_may_have_to_equal_another_size(tmp_path):
+    nodes = branches("a = Identity(x)", "a = Concat<axis=0>(y, y)", results="z")
+    nodes += " flat = Reshape(z, all) out = MatMul(flat, w)"
+    inputs = "bool c, float[2,3] x, float[m,2] y, float[6] w"
+    path = build(tmp_path, inputs, "int64[1] all = {-1}", nodes)
+    check_on(path, [YES, normal(2, 3), normal(1, 2), normal(6)])
+    assert "must equal" in compiled(path).refusal(NO, normal(2, 3), normal(1, 2), normal(6))
+
+
 def test_branches_of_different_ranks_are_refused(tmp_path):
     nodes = branches("a = ReduceSum<keepdims=0>(x)", "a = Identity(x)")
     path = build(tmp_path, "bool c, float[2] x", "", nodes)
