@@ -14,6 +14,9 @@ from onnxruntime import quantization
 from engines import BIN, ORT_SATURATES, Array, OnnxRuntime, output_of
 from onnx_files import cached
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# ONNX Runtime needs a buffer for the cache of a layer with a sliding window.
+SLIDING_ROOM = 32
 # Optimum needs an older transformers, so tools/dev gives it an environment of its own.
 EXPORTER = BIN.parent / "venv-exporter/bin"
 
@@ -22,7 +25,14 @@ def build_with_genai(name: str, precision: str, cache: Path) -> Path:
     def build(folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             builder = "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision
-            source = "-m", name, "-c", scratch, "--extra_options", "hf_token=false"
+            source = (
+                "-i" if Path(name).is_dir() else "-m",
+                name,
+                "-c",
+                scratch,
+                "--extra_options",
+                "hf_token=false",
+            )
             output_of(sys.executable, *builder, "-o", folder, *source)
 
     return cached(cache / f"{Path(name).name}-genai-{precision}", build)
@@ -67,7 +77,9 @@ class OnnxDecoder:
     def start(self, *inputs: Array) -> "OnnxDecoder":
         self._length = 0
         self._known = {
-            name: np.zeros((1, shape[1], 0, self._get_width(shape)), np.float32)
+            name: np.zeros(
+                (1, shape[1], SLIDING_ROOM * ("sliding" in shape[2]), self._get_width(shape)), "f"
+            )
             for name, shape in self._inputs.items()
             if name.startswith("past")
         }

@@ -15,6 +15,7 @@ import transformers
 import quantc
 import sentences
 from decoder_files import (
+    SMOL,
     OnnxDecoder,
     build_with_genai,
     convert_with_ctranslate2,
@@ -24,7 +25,6 @@ from engines import BIN, Array, output_of
 from measure import print_processor, time_briefly, time_in_turns
 from signals import SAMPLE_RATE, speak
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPERS = "openai/whisper-tiny", "openai/whisper-base"
 WHISPER_TASK = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 NEW_TOKENS, ROUNDS = 24, 5

@@ -141,11 +141,15 @@ private:
   /// a buffer with room to spare.
   Results extendCache(const Dim &total) {
     Dim count = getDims(keys)[2];
+    bool mayEvict = node.getFlag("sliding_window_cache");
     if (!node.getInput(PastKey)) {
       node.require(count - total, "without a past, the total length must be that of the input");
       return SmallVector<Value>{keys, values};
     }
     Dim past = getDims(node[PastKey])[2], length = node.getDraft().sizes.max(past, total);
+    if (mayEvict)
+      node.require(past + count - total,
+                   "the cache must hold all earlier positions, since quantc evicts none");
     auto forBoth = [&](function_ref<Value(Value, Value)> extend) -> Results {
       Value first = extend(node[PastKey], keys);
       return SmallVector<Value>{first, extend(node[PastValue], values)};
@@ -260,7 +264,9 @@ static LogicalResult importMultiHeadAttention(Node &node) {
 
 void onnx_import::registerDecoderOps(OperatorTable &table) {
   table.addMicrosoft("GroupQueryAttention", Inputs{1, GroupedAttention::Count},
-                     importGroupQueryAttention, "No quantized cache, and no norms of its own");
+                     importGroupQueryAttention,
+                     "No quantized cache, and no norms of its own. A `sliding_window_cache` grows, "
+                     "and evicts nothing");
   table.addMicrosoft("MultiHeadAttention", Inputs{1, 8}, importMultiHeadAttention,
                      "No shared buffer");
   table.addMicrosoft("RotaryEmbedding", Inputs{4}, importRotaryEmbedding);

@@ -3,6 +3,8 @@
 #include "TensorData.h"
 
 #include <queue>
+#include <sys/mman.h>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -290,6 +292,15 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
   return llvm::to_vector(node.getOutputs());
 }
 
+/// LLVM's dontNeedIfMmap calls posix_madvise, which glibc ignores.
+static void releasePages(const llvm::MemoryBuffer &buffer) {
+  if (buffer.getBufferKind() != llvm::MemoryBuffer::MemoryBuffer_MMap)
+    return;
+  size_t before = reinterpret_cast<uintptr_t>(buffer.getBufferStart()) % getpagesize();
+  madvise(const_cast<char *>(buffer.getBufferStart() - before), before + buffer.getBufferSize(),
+          MADV_DONTNEED);
+}
+
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
   Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
   // A loop's body may be imported several times, and a loop in it as often for each of those.
@@ -308,6 +319,9 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &sc
                                               : importOperator(source, loc, inputs, scope);
   if (failed(outputs))
     return failure();
+  // A node that repacks its weights has no more use for the file's pages. Others read them again.
+  while (!model.newlyMapped.empty())
+    releasePages(*model.newlyMapped.pop_back_val());
   for (auto [name, value] : llvm::zip(source.output(), *outputs))
     if (!name.empty() && !scope.values.try_emplace(name, value).second)
       return emitError(loc) << "output '" << name << "' is already defined";

@@ -33,6 +33,8 @@ struct ModelState {
   DenseMap<Value, BlockedTensor> blockedTensors;
   /// The ranks that the file declares for the main graph's values, or that follow from those.
   llvm::StringMap<int64_t> declaredRanks;
+  /// The external data that the current node is the first to use.
+  SmallVector<std::shared_ptr<llvm::MemoryBuffer>> newlyMapped;
   bool hasWarnedOfDoubles = false;
   /// The random nodes so far. One without a seed draws by its number.
   uint64_t randomNodes = 0;

@@ -11,6 +11,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 using onnx::TensorProto;
+using onnx_import::ModelState;
 
 Type onnx_import::importElementType(Location loc, int64_t dataType) {
   Builder builder(loc.getContext());
@@ -125,7 +126,7 @@ static std::optional<Tensor> importTypedData(Location loc, RankedTensorType type
   return tensor;
 }
 
-static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, SideFiles &sideFiles) {
+static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, ModelState &model) {
   Type element = onnx_import::importElementType(loc, proto.data_type());
   if (!element)
     return {};
@@ -139,8 +140,11 @@ static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, Side
 
   if (proto.data_location() == TensorProto::EXTERNAL) {
     uint64_t bytes = type.getNumElements() * getByteWidth(element);
-    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, sideFiles, bytes);
-    return file ? importRawData(loc, type, {file, file->getBufferStart()}, bytes) : std::nullopt;
+    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, model.sideFiles, bytes);
+    if (!file)
+      return {};
+    model.newlyMapped.push_back(file);
+    return importRawData(loc, type, {file, file->getBufferStart()}, bytes);
   }
   if (proto.has_raw_data()) {
     std::shared_ptr<std::string> raw(proto.release_raw_data());
@@ -165,11 +169,11 @@ std::pair<unsigned, Type> onnx_import::getNarrowType(MLIRContext *context, int64
           IntegerType::get(context, 8, isSigned ? IntegerType::Signless : IntegerType::Unsigned)};
 }
 
-static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, SideFiles &sideFiles) {
+static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, ModelState &model) {
   const llvm::fltSemantics &format =
       proto.data_type() == TensorProto::FLOAT16 ? APFloat::IEEEhalf() : APFloat::BFloat();
   proto.set_data_type(TensorProto::UINT16);
-  std::optional<Tensor> bits = importTensor(loc, proto, sideFiles);
+  std::optional<Tensor> bits = importTensor(loc, proto, model);
   return bits ? std::optional(widenFloats(*bits, format)) : std::nullopt;
 }
 
@@ -178,11 +182,11 @@ void onnx_import::warnOfDoubles(Location loc, ModelState &model) {
     emitWarning(loc, "float64 is computed in float32, here and in the rest of the model");
 }
 
-static std::optional<Tensor> importDoubles(Location loc, TensorProto &proto, SideFiles &sideFiles) {
+static std::optional<Tensor> importDoubles(Location loc, TensorProto &proto, ModelState &model) {
   proto.set_data_type(TensorProto::UINT64);
   for (double value : proto.double_data())
     proto.add_uint64_data(llvm::bit_cast<uint64_t>(value));
-  std::optional<Tensor> bits = importTensor(loc, proto, sideFiles);
+  std::optional<Tensor> bits = importTensor(loc, proto, model);
   if (!bits)
     return {};
   Tensor tensor(Float32Type::get(loc.getContext()), bits->getShape());
@@ -191,7 +195,7 @@ static std::optional<Tensor> importDoubles(Location loc, TensorProto &proto, Sid
   return tensor;
 }
 
-static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, SideFiles &sideFiles,
+static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, ModelState &model,
                                           unsigned width, Type element) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   if (llvm::any_of(shape, [](int64_t size) { return size < 0; }) || !fitsInMemory(shape)) {
@@ -201,7 +205,7 @@ static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, Side
   proto.set_data_type(TensorProto::UINT8);
   proto.clear_dims();
   proto.add_dims(llvm::divideCeilSigned(ShapedType::getNumElements(shape) * width, 8));
-  std::optional<Tensor> bytes = importTensor(loc, proto, sideFiles);
+  std::optional<Tensor> bytes = importTensor(loc, proto, model);
   if (!bytes)
     return {};
   Tensor tensor(element, shape);
@@ -218,13 +222,13 @@ Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &
     warnOfDoubles(loc, model);
   std::optional<Tensor> tensor;
   if (width)
-    tensor = importPacked(loc, proto, model.sideFiles, width, byte);
+    tensor = importPacked(loc, proto, model, width, byte);
   else if (proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16)
-    tensor = importHalves(loc, proto, model.sideFiles);
+    tensor = importHalves(loc, proto, model);
   else if (proto.data_type() == TensorProto::DOUBLE)
-    tensor = importDoubles(loc, proto, model.sideFiles);
+    tensor = importDoubles(loc, proto, model);
   else
-    tensor = importTensor(loc, proto, model.sideFiles);
+    tensor = importTensor(loc, proto, model);
   if (!tensor)
     return {};
   // A region's initializer is imported once, though the region may be built several times.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from harness import compiled
 from onnx_text import build, check_on, normal, with_weights
 
 HEADS, GROUPS, WIDTH = 4, 2, 16
@@ -48,6 +49,12 @@ def make_step(count, past, lengths):
 def test_grouped_query_attention(tmp_path, attributes, rest, is_packed):
     steps = (5, 0, [5, 5]), (1, 20, [21]), (3, 6, [9]), (1, 8, [9, 4]), (1, 30, [7, 12])
     check_on(grouped(tmp_path, attributes, rest, is_packed), *(make_step(*each) for each in steps))
+
+
+def test_a_sliding_cache_must_hold_all_earlier_positions(tmp_path):
+    path = grouped(tmp_path, ", local_window_size=3, sliding_window_cache=1", "", False)
+    check_on(path, make_step(1, 12, [12]), make_step(2, 9, [9]))
+    assert "evicts none" in compiled(path).refusal(*make_step(1, 4, [9]))
 
 
 @pytest.mark.parametrize(
