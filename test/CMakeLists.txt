@@ -20,7 +20,7 @@ file(GLOB runner_sources CONFIGURE_DEPENDS
 file(GLOB guards CONFIGURE_DEPENDS Runtime/guarded/*.c)
 add_executable(quantc-run-guarded ${guards})
 add_executable(quantc-run-guarded-aarch64 ${guards})
-add_executable(quantc-run-chunks ${PROJECT_SOURCE_DIR}/tools/bench/chunk_times.c)
+add_executable(quantc-run-chunks Runtime/chunk_times.c)
 foreach(runner quantc-run-guarded quantc-run-guarded-aarch64 quantc-run-chunks)
   target_sources(${runner} PRIVATE ${runner_sources})
   target_include_directories(${runner} PRIVATE Runtime/guarded ${runtime}/run ${runtime}/src)

@@ -33,8 +33,7 @@ void ReshapeOp::listRequirements(RequireFn require) { // C1
           [&] { return "cannot reshape " + formatDims(from) + " to " + formatDims(to); });
 }
 
-/// First merges the old axes that are evenly spaced together. The data can stay in place if each
-/// new axis lies within one merged axis.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the other views change theirs.
 std::optional<Layout> ReshapeOp::applyTo(Layout input) {
   return input.reshape(getDims(getInput()), getDims(getType()));
 }

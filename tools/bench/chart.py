@@ -11,7 +11,7 @@ def draw(ratios: Mapping[str, Mapping[str, float]], title: str, path: Path) -> N
     """`ratios` gives, for each model and peer, the peer's time divided by quantc's."""
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "quantc"}
     peers = list(dict.fromkeys(peer for row in ratios.values() for peer in row))
-    figure, axes = plt.subplots(figsize=(8, 1.5 + 0.7 * len(ratios)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1.5 + 0.5 * len(ratios)), layout="constrained")
     height = 0.8 / len(peers)
     for index, peer in enumerate(peers):
         values = [row.get(peer, np.nan) for row in ratios.values()]

@@ -14,11 +14,14 @@ from onnx_files import FirstOutput
 
 
 class OpenVino:
-    def __init__(self, model: Path, example: Feed, threads: int = 1) -> None:
+    def __init__(self, model: Path, example: Feed, threads: int = 1, precision: str = "") -> None:
+        """By default it computes floats in bfloat16, where the processor has that."""
         core = openvino.Core()
         graph = core.read_model(model)
         graph.reshape({name: list(array.shape) for name, array in example.items()})
         settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        if precision:
+            settings["INFERENCE_PRECISION_HINT"] = precision
         self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
 
     def run(self, feed: Feed) -> Array:

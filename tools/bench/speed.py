@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 
 import chart
 from engines import (
@@ -27,7 +28,14 @@ from engines import (
     measure_command,
     output_of,
 )
-from measure import describe_processor, distance, print_processor, time_briefly, time_in_turns
+from measure import (
+    CPU_INFO,
+    describe_processor,
+    distance,
+    print_processor,
+    time_briefly,
+    time_in_turns,
+)
 from models import MODELS, Model, Size
 from peers import Inductor, OpenVino
 
@@ -77,6 +85,8 @@ class Contest:
             makers[BASELINE] = partial(Quantc, self.baseline, threads)
         if "openvino" in parts:
             makers["OpenVINO"] = partial(OpenVino, self.file, self.feed, threads)
+        if "openvino" in parts and self.model.form == "float" and "_bf16" in CPU_INFO:
+            makers["OpenVINO, float32"] = partial(OpenVino, self.file, self.feed, threads, "f32")
         return makers
 
     def race(self, engines: dict[str, Engine], feed: Feed, label: str) -> Ratios:
@@ -180,6 +190,7 @@ def main() -> None:
     flags = parser.parse_args()
 
     warnings.simplefilter("ignore")
+    ort.set_default_logger_severity(3)
     print_processor()
     print(", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch")))
     flags.cache.mkdir(parents=True, exist_ok=True)
@@ -194,7 +205,11 @@ def main() -> None:
     for label, table in results.items():
         print_means(table, label)
     if flags.chart:
-        chart.draw(results["one thread"], f"One thread, {describe_processor()}", flags.chart)
+        peers = {
+            name: {peer: ratio for peer, ratio in row.items() if peer not in (BASELINE, FASTEST)}
+            for name, row in results["one thread"].items()
+        }
+        chart.draw(peers, f"One thread, {describe_processor()}", flags.chart)
 
 
 if __name__ == "__main__":

@@ -236,7 +236,7 @@ private:
     SmallVector<Value> results(op.getResults());
     for (auto [index, first] : unchanged)
       results.insert(results.begin() + index, first);
-    for (auto [index, dims] : finalShapes)
+    for (const auto &[index, dims] : finalShapes)
       results[index] = c.reshape(results[index], dims);
     return results;
   }

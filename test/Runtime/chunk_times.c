@@ -1,6 +1,6 @@
-/* Turns quantc-run into quantc-run-chunks, for schedule.py. It splits the work as for --threads,
- * but does it all on one. Each dispatch prints a line with the microseconds of its chunks, a tab,
- * and its name. */
+/* Turns quantc-run into quantc-run-chunks, for `tools/dev bench schedule`. It splits the work as
+ * for --threads, but does it all on one. Each dispatch prints a line with the microseconds of its
+ * chunks, a tab, and its name. */
 
 #include "wrapped_model.h"
 
