@@ -54,32 +54,19 @@ def log_mel_distance(actual: Array, expected: Array) -> float:
     return float(np.abs(ours - theirs).mean())
 
 
-def measure_spread(path: Path, feed: Feed) -> list[list[Array]]:
-    """ONNX Runtime's results without its optimizations, and with the inputs' last bits changed."""
-    random, engine = np.random.default_rng(0), OnnxRuntime(path)
-
-    def nudge(array: Array) -> Array:
-        factors = 1 + 1e-6 * random.standard_normal(array.shape)
-        return (array * factors).astype(array.dtype) if array.dtype.kind == "f" else array
-
-    nudged = ({name: nudge(array) for name, array in feed.items()} for _ in range(3))
-    return [OnnxRuntime(path, optimized=False).run_all(feed), *map(engine.run_all, nudged)]
-
-
 def check_results(label: str, path: Path, feed: Feed, results: list[Array]) -> tuple[bool, str]:
-    """One rounding that tips can change much in a quantized model. So a result may be twice as far
-    from ONNX Runtime's as that engine's own are from each other."""
-    expected, others = OnnxRuntime(path).run_all(feed), measure_spread(path, feed)
+    """A result may be twice as far from ONNX Runtime's as that is from its own unoptimized one."""
+    expected = OnnxRuntime(path).run_all(feed)
+    plain = OnnxRuntime(path, optimized=False).run_all(feed)
     if label == "kokoro":
         change = results[0].size / expected[0].size - 1
-        ours, *own = (log_mel_distance(each[0], expected[0]) for each in (results, *others))
-        agrees = abs(change) <= MAX_LENGTH_CHANGE and ours <= 2 * max(own)
-        return agrees, f"length {change:+.1%}, log-mel distance {ours:.2f} against {max(own):.2f}"
+        ours, own = (log_mel_distance(each[0], expected[0]) for each in (results, plain))
+        agrees = abs(change) <= MAX_LENGTH_CHANGE and ours <= 2 * own
+        return agrees, f"length {change:+.1%}, log-mel distance {ours:.2f} against {own:.2f}"
     if [each.shape for each in results] != [each.shape for each in expected]:
         return False, "other shapes"
-    ours, *own = (max(map(distance, each, expected)) for each in (results, *others))
-    agrees = ours <= max(2 * max(own), MAX_FLOAT_DISTANCE)
-    return agrees, f"distance {ours:.1e} against {max(own):.1e}"
+    ours, own = (max(map(distance, each, expected)) for each in (results, plain))
+    return ours <= max(2 * own, MAX_FLOAT_DISTANCE), f"distance {ours:.1e} against {own:.1e}"
 
 
 def race(label: str, path: Path, inputs: list[Array]) -> tuple[bool, float]:
