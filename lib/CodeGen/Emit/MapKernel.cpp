@@ -100,43 +100,33 @@ static void emitInSquares(NestEmitter &e, ArrayRef<plan::LoadOp> transposed) {
 /// For short rows that follow each other in memory, such as the three colours of pixels. The lanes
 /// lie across the rows, and the vectors for all the columns are interleaved and stored at once.
 static void emitInterleaved(NestEmitter &e) {
-  size_t rowAxis = e.shape.size() - 2;
-  const Dim &rows = e.shape[rowAxis];
   int64_t width = *e.shape.back().getConstant();
   llvm::MapVector<plan::StoreOp, Value> staged;
   for (plan::StoreOp op : e.nest.getOps<plan::StoreOp>())
     staged[op] = e.allocate(getMemoryType(getElementTypeOrSelf(op.getValue())), width * kLanes);
 
-  Dims grid(ArrayRef(e.shape).drop_back());
-  grid.back() = Dim::ceilDiv(rows, kTaskElements);
-  e.forEachTask(grid, [&](SmallVector<Index> point) {
-    Index begin = point.back() * kTaskElements;
-    point.push_back(e.size(0));
-    e.forEachVector(
-        {begin, (begin + kTaskElements).min(rows), rows}, [&](const Index &row, Value mask) {
-          point[rowAxis] = row;
-          e.loop(e.size(0), e.size(width), 1, [&](const Index &column) {
-            Points points = {point, rowAxis, mask};
-            points.first.back() = column;
-            if (mask)
-              return e.finishPoints(points);
-            e.finishPoints(points, NestEmitter::Known(), [&](plan::StoreOp op, Value lanes) {
-              lanes = e.toStoredForm(Access::of(op.getView()), lanes);
-              e.store(lanes, e.advance(staged[op], getElementTypeOrSelf(lanes), column * kLanes));
-            });
-          });
-          if (mask)
-            return;
-          for (auto [op, memory] : staged) {
-            Access access = Access::of(op.getView());
-            Type element = getMemoryType(access.element);
-            Values columns;
-            for (int64_t column : llvm::seq(width))
-              columns.push_back(e.load(e.getVectorType(element),
-                                       e.advance(memory, element, e.size(column * kLanes))));
-            e.store(interleave(e, columns), e.getAddress(access, point));
-          }
-        });
+  e.forEachVectorOfRows(kTaskElements, [&](const Points &rows) {
+    e.loop(e.size(0), e.size(width), 1, [&](const Index &column) {
+      Points points = rows;
+      points.first.back() = column;
+      if (rows.mask)
+        return e.finishPoints(points);
+      e.finishPoints(points, NestEmitter::Known(), [&](plan::StoreOp op, Value lanes) {
+        lanes = e.toStoredForm(Access::of(op.getView()), lanes);
+        e.store(lanes, e.advance(staged[op], getElementTypeOrSelf(lanes), column * kLanes));
+      });
+    });
+    if (rows.mask)
+      return;
+    for (auto [op, memory] : staged) {
+      Access access = Access::of(op.getView());
+      Type element = getMemoryType(access.element);
+      Values columns;
+      for (int64_t column : llvm::seq(width))
+        columns.push_back(
+            e.load(e.getVectorType(element), e.advance(memory, element, e.size(column * kLanes))));
+      e.store(interleave(e, columns), e.getAddress(access, rows.first));
+    }
   });
 }
 

@@ -39,6 +39,21 @@ bool NestEmitter::canSpreadRows() {
          !isa<plan::ChainOp>(nest->getParentOp());
 }
 
+void NestEmitter::forEachVectorOfRows(int64_t taskRows, function_ref<void(const Points &)> body) {
+  size_t rowAxis = shape.size() - 2;
+  const Dim &rows = shape[rowAxis];
+  Dims grid(ArrayRef(shape).drop_back());
+  grid.back() = Dim::ceilDiv(rows, taskRows);
+  forEachTask(grid, [&](SmallVector<Index> point) {
+    Index begin = point.back() * taskRows;
+    point.push_back(size(0));
+    forEachVector({begin, (begin + taskRows).min(rows), rows}, [&](const Index &row, Value mask) {
+      point[rowAxis] = row;
+      body({point, rowAxis, mask});
+    });
+  });
+}
+
 Value NestEmitter::getAddress(const Access &access, ArrayRef<Index> coordinates) {
   Index offset = size(access.offset);
   for (auto [coordinate, stride] : llvm::zip(coordinates, access.strides))

@@ -57,6 +57,8 @@ public:
   /// Whether the lanes may lie across the rows, and would be well filled. A chain counts on tasks
   /// of one row.
   bool canSpreadRows();
+  /// Makes tasks of so many rows. The body gets the first point of a row in each lane.
+  void forEachVectorOfRows(int64_t taskRows, function_ref<void(const Points &)> body);
   /// The lanes in which to compute the body where there are enough points.
   int64_t getWidest() const { return widest; }
 

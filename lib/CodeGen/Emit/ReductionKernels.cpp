@@ -29,35 +29,24 @@ static bool reducesAcrossLanes(NestEmitter &e, size_t axis, Combiner combiner, T
 /// were the lanes of one vector.
 static void emitShortRows(NestEmitter &e, Combiner combiner, Value input, const Access &result) {
   constexpr int64_t kTaskRows = 1024;
-  size_t rowAxis = e.shape.size() - 2;
-  const Dim &rows = e.shape[rowAxis];
   int64_t length = *e.shape.back().getConstant();
   Type element = result.element;
   Value staged = e.allocate(getRegisterType(element), length * kLanes);
   auto combine = [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); };
-  Dims grid(ArrayRef(e.shape).drop_back());
-  grid.back() = Dim::ceilDiv(rows, kTaskRows);
-  e.forEachTask(grid, [&](SmallVector<Index> point) {
-    Index begin = point.back() * kTaskRows;
-    point.push_back(e.size(0));
-    e.forEachVector({begin, (begin + kTaskRows).min(rows), rows}, [&](const Index &row,
-                                                                      Value mask) {
-      point[rowAxis] = row;
-      e.loop(e.size(0), e.size(length), 1, [&](const Index &at) {
-        Points points = {point, rowAxis, mask};
-        points.first.back() = at;
-        Value neutral = emitNeutral(e, combiner, element);
-        e.store(combine(neutral, e.evaluate(input, points)),
-                e.advance(staged, element, at * kLanes));
-      });
-      Values terms = llvm::map_to_vector(llvm::seq(length), [&](int64_t at) {
-        return e.load(e.getVectorType(element), e.advance(staged, element, e.size(at * kLanes)));
-      });
-      for (int64_t half = kLanes / 2; half > 0; half /= 2)
-        for (int64_t at = 0; at < half && at + half < length; ++at)
-          terms[at] = combine(terms[at], terms[at + half]);
-      e.write(result, {point, rowAxis, mask}, terms.front());
+  e.forEachVectorOfRows(kTaskRows, [&](const Points &rows) {
+    e.loop(e.size(0), e.size(length), 1, [&](const Index &at) {
+      Points points = rows;
+      points.first.back() = at;
+      Value neutral = emitNeutral(e, combiner, element);
+      e.store(combine(neutral, e.evaluate(input, points)), e.advance(staged, element, at * kLanes));
     });
+    Values terms = llvm::map_to_vector(llvm::seq(length), [&](int64_t at) {
+      return e.load(e.getVectorType(element), e.advance(staged, element, e.size(at * kLanes)));
+    });
+    for (int64_t half = kLanes / 2; half > 0; half /= 2)
+      for (int64_t at = 0; at < half && at + half < length; ++at)
+        terms[at] = combine(terms[at], terms[at + half]);
+    e.write(result, rows, terms.front());
   });
 }
 

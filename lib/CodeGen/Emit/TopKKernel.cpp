@@ -52,29 +52,19 @@ static void emitInPasses(NestEmitter &e, plan::TopKOp op) {
 static void emitAcrossRows(NestEmitter &e, plan::TopKOp op) {
   constexpr int64_t kTaskRows = 256;
   Type element = getElementTypeOrSelf(op.getInput()), i64 = e.getI64Type();
-  size_t rowAxis = e.shape.size() - 2;
-  const Dim &rows = e.shape[rowAxis];
-  Dims grid(ArrayRef(e.shape).drop_back());
-  grid.back() = Dim::ceilDiv(rows, kTaskRows);
-  e.forEachTask(grid, [&](SmallVector<Index> point) {
-    Index begin = point.back() * kTaskRows;
-    point.push_back(e.size(0));
-    e.forEachVector({begin, (begin + kTaskRows).min(rows), rows}, [&](const Index &row,
-                                                                      Value mask) {
-      point[rowAxis] = row;
-      auto keepBetter = [&](const Index &at, ValueRange best) {
-        Points points = {point, rowAxis, mask};
-        points.first.back() = at;
-        Value key = e.evaluate(op.getInput(), points);
-        Value isNumber = emitCompare(e, Predicate::Equal, element, key, key);
-        key = e.select(isNumber, key, emitNeutral(e, Combiner::Min, element));
-        Value isBetter = emitCompare(e, Predicate::Less, element, best[0], key);
-        return Values{e.select(isBetter, key, best[0]), e.select(isBetter, e.splat(at), best[1])};
-      };
-      Values none = {emitNeutral(e, Combiner::Max, element), e.constant(e.getVectorType(i64), 0)};
-      e.write(Access::of(op.getInto()), {point, rowAxis, mask},
-              e.loop(e.size(0), e.size(e.shape.back()), 1, none, keepBetter).back());
-    });
+  e.forEachVectorOfRows(kTaskRows, [&](const Points &rows) {
+    auto keepBetter = [&](const Index &at, ValueRange best) {
+      Points points = rows;
+      points.first.back() = at;
+      Value key = e.evaluate(op.getInput(), points);
+      Value isNumber = emitCompare(e, Predicate::Equal, element, key, key);
+      key = e.select(isNumber, key, emitNeutral(e, Combiner::Min, element));
+      Value isBetter = emitCompare(e, Predicate::Less, element, best[0], key);
+      return Values{e.select(isBetter, key, best[0]), e.select(isBetter, e.splat(at), best[1])};
+    };
+    Values none = {emitNeutral(e, Combiner::Max, element), e.constant(e.getVectorType(i64), 0)};
+    e.write(Access::of(op.getInto()), rows,
+            e.loop(e.size(0), e.size(e.shape.back()), 1, none, keepBetter).back());
   });
 }
 
