@@ -50,9 +50,13 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   passes.addPass(createPropagateBoundariesPass());
   addCleanup(passes);
-  passes.addPass(createFormIntegerOpsPass());
-  passes.addPass(createFixDenseAxesPass());
-  passes.addPass(createPropagateBoundariesPass());
+  // A product that gets its axes back can be left behind a reshape, which hides its integers until
+  // the boundaries have moved again.
+  for (int round = 0; round < 2; ++round) {
+    passes.addPass(createFormIntegerOpsPass());
+    passes.addPass(createFixDenseAxesPass());
+    passes.addPass(createPropagateBoundariesPass());
+  }
   passes.addPass(createExposeCachesPass());
   addCleanup(passes);
 }
