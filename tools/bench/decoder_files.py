@@ -63,9 +63,9 @@ def convert_with_ctranslate2(name: str, cache: Path) -> Path:
 class OnnxDecoder:
     """Has the methods of `quantc.State` that greedy decoding needs."""
 
-    def __init__(self, folder: Path, threads: int = 1) -> None:
+    def __init__(self, folder: Path, threads: int = 1, optimized: bool = True) -> None:
         def load(part: str) -> ort.InferenceSession:
-            return OnnxRuntime(folder / part, threads, ORT_SATURATES).session
+            return OnnxRuntime(folder / part, threads, ORT_SATURATES, optimized).session
 
         has_encoder = (folder / "encoder_model.onnx").exists()
         self._encoder = load("encoder_model.onnx") if has_encoder else None

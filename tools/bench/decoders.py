@@ -111,7 +111,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             library = Path(scratch, "model.so")
             output_of(BIN / "quantc", "compile", folder, "--generate", "-o", library)
-            peers = OnnxDecoder(folder), OnnxDecoder(folder)
+            # With an int8 table, ONNX Runtime's optimizations move its own logits far.
+            peers = OnnxDecoder(folder, optimized=False), OnnxDecoder(folder, optimized=False)
             compare = partial(compare_tokens, quantc.Generator(library), *peers)
             verdicts = [compare(make_request(name, text)) for text in sentences.EVALUATION[:4]]
             print(f"{folder.name}: {'; '.join(verdicts)}", flush=True)
