@@ -127,7 +127,7 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
   Objects objects;
   if (failed(lowered) || failed(objects.generate(model.getModule(), code, model.getTiming())))
     return failure();
-  // The linker holds two copies of the weights, so the compiler gives up its own first.
+  // Linking reads the weights from a file, so the compiler gives up its own copy first.
   model.discard();
   StatusLine::show("linking");
   TimingScope linking = model.getTiming().nest("Link");

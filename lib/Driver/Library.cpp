@@ -32,7 +32,8 @@ StringRef qc::getRuntimeSymbol(Architecture architecture) {
 }
 
 LogicalResult Objects::generate(ModuleOp module, ObjectOptions options, TimingScope &timing) {
-  Architecture architecture = options.architecture;
+  architecture = options.architecture;
+  entry = options.entry;
   options.runtimeSymbol = getRuntimeSymbol(architecture);
   SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
@@ -64,7 +65,42 @@ static llvm::Error linkSharedObject(ArrayRef<const char *> arguments, TemporaryF
   return llvm::Error::success();
 }
 
+namespace {
+
+/// The section of weights in an object or a library that was just written.
+struct WeightsSection {
+  static llvm::Expected<WeightsSection> open(StringRef path) {
+    auto file = llvm::object::ObjectFile::createObjectFile(path);
+    if (!file)
+      return file.takeError();
+    auto isWeights = [](const llvm::object::SectionRef &section) {
+      return cantFail(section.getName()) == kWeightsSection;
+    };
+    const llvm::object::ObjectFile &object = *file->getBinary();
+    StringRef bytes = cantFail(llvm::find_if(object.sections(), isWeights)->getContents());
+    return WeightsSection{bytes, bytes.data() - object.getData().data(), std::move(*file)};
+  }
+
+  StringRef bytes;
+  int64_t offset;
+  llvm::object::OwningBinary<llvm::object::ObjectFile> file;
+};
+
+} // namespace
+
+/// LLD would hold the weights twice, as input and as output. So it gets a stand-in for them, and
+/// they are written into the finished library.
 llvm::Error Objects::link(TemporaryFile &library) {
+  llvm::Expected<WeightsSection> source = WeightsSection::open(weights.getPath());
+  if (!source)
+    return source.takeError();
+  std::string standIn;
+  llvm::raw_string_ostream stream(standIn);
+  writeWeightsStandIn(entry, architecture, source->bytes.size(), stream);
+  TemporaryFile noWeights;
+  if (llvm::Error error = noWeights.create(standIn))
+    return error;
+
   // Before glibc 2.34 threads are in libpthread, so the library must name it. Later ones keep an
   // empty libpthread, and musl takes the name to mean itself. LLD names only libraries that it is
   // given, so it gets a stand-in that exports nothing.
@@ -72,9 +108,13 @@ llvm::Error Objects::link(TemporaryFile &library) {
   if (llvm::Error error =
           linkSharedObject({"-soname", "libpthread.so.0", runtime.getPath()}, libpthread))
     return error;
-  return linkSharedObject({"-z", "now", "-z", "noexecstack", code.getPath(), weights.getPath(),
-                           runtime.getPath(), libpthread.getPath()},
-                          library);
+  if (llvm::Error error =
+          linkSharedObject({"-z", "now", "-z", "noexecstack", code.getPath(), noWeights.getPath(),
+                            runtime.getPath(), libpthread.getPath()},
+                           library))
+    return error;
+  llvm::Expected<WeightsSection> room = WeightsSection::open(library.getPath());
+  return room ? library.overwrite(room->offset, source->bytes) : room.takeError();
 }
 
 llvm::Error Objects::writeSharedObject(raw_ostream &os) {

@@ -23,6 +23,8 @@ public:
 
 private:
   TemporaryFile code, weights, runtime;
+  Architecture architecture = {};
+  std::string entry;
 };
 
 /// The one symbol that the runtime defines. Its name holds a hash of the runtime.

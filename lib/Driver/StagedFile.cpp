@@ -62,3 +62,15 @@ llvm::Error TemporaryFile::create(StringRef content) {
     return llvm::Error::success();
   });
 }
+
+llvm::Error TemporaryFile::overwrite(uint64_t offset, StringRef content) {
+  std::error_code failure;
+  llvm::raw_fd_ostream os(getPath(), failure, fs::CD_OpenExisting);
+  if (failure)
+    return llvm::createFileError(getPath(), failure);
+  os.seek(offset);
+  return writeAndFlush(os, [&](raw_ostream &stream) {
+    stream << content;
+    return llvm::Error::success();
+  });
+}

@@ -30,6 +30,8 @@ public:
   ~TemporaryFile();
   llvm::Error create(WriteFn write);
   llvm::Error create(StringRef content);
+  /// Replaces a part of the file that has its path now, which may be a linker's output.
+  llvm::Error overwrite(uint64_t offset, StringRef content);
   const char *getPath() { return file->TmpName.c_str(); }
 
 private:

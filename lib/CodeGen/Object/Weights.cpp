@@ -1,5 +1,6 @@
 #include "Weights.h"
 
+#include "quantc/CodeGen/Object/Object.h"
 #include "quantc/abi.h"
 #include "llvm/BinaryFormat/ELF.h"
 #include "llvm/MC/StringTableBuilder.h"
@@ -27,7 +28,7 @@ namespace {
 
 /// All of the object but its names and the section, which follow.
 struct ObjectStart {
-  enum Section : uint8_t { Null, Data, Symbols, Names, StackNote, Count };
+  enum Section : uint8_t { Null, Data, DataEnd, Symbols, Names, StackNote, Count };
 
   Elf64_Ehdr header;
   std::array<Elf64_Shdr, Count> sections;
@@ -36,10 +37,11 @@ struct ObjectStart {
 
 } // namespace
 
-void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostream &os) const {
-  // Weights may pass 2 GB, so they go to the large section, away from code and its other data.
+/// Writes all that comes before the weights. A section of the type SHT_NOBITS has none in the file.
+static void writeStart(StringRef symbol, Architecture architecture, uint64_t bytes,
+                       uint32_t sectionType, raw_ostream &os) {
   constexpr std::array<StringLiteral, ObjectStart::Count> kSectionNames = {
-      "", ".lrodata", ".symtab", ".strtab", ".note.GNU-stack"};
+      "", kWeightsSection, kWeightsSection, ".symtab", ".strtab", ".note.GNU-stack"};
   bool isX86 = architecture == Architecture::X86_64;
   llvm::StringTableBuilder names(llvm::StringTableBuilder::ELF);
   ObjectStart start = {};
@@ -52,7 +54,7 @@ void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostre
   defined.setBindingAndType(STB_GLOBAL, STT_OBJECT);
   defined.st_other = STV_HIDDEN;
   defined.st_shndx = ObjectStart::Data;
-  defined.st_size = bytes + QC_OVERREAD;
+  defined.st_size = bytes;
   uint64_t dataStart = llvm::alignTo(sizeof start + names.getSize(), QC_ALIGNMENT);
   auto place = [&](ObjectStart::Section index, uint32_t type, uint64_t offset,
                    uint64_t size) -> Elf64_Shdr & {
@@ -60,9 +62,11 @@ void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostre
     std::tie(section.sh_type, section.sh_offset, section.sh_size) = std::tuple(type, offset, size);
     return section;
   };
-  Elf64_Shdr &data = place(ObjectStart::Data, SHT_PROGBITS, dataStart, defined.st_size);
+  Elf64_Shdr &data = place(ObjectStart::Data, sectionType, dataStart, defined.st_size);
   data.sh_flags = SHF_ALLOC | (isX86 ? SHF_X86_64_LARGE : 0);
   data.sh_addralign = QC_ALIGNMENT;
+  // This empty part makes the linker give the section room in its file, whatever the type.
+  place(ObjectStart::DataEnd, SHT_PROGBITS, sizeof start, 0).sh_flags = data.sh_flags;
   Elf64_Shdr &symbols =
       place(ObjectStart::Symbols, SHT_SYMTAB, offsetof(ObjectStart, symbols), sizeof start.symbols);
   symbols.sh_link = ObjectStart::Names;
@@ -84,13 +88,23 @@ void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostre
   header.e_shnum = ObjectStart::Count;
   header.e_shstrndx = ObjectStart::Names;
 
-  uint64_t origin = os.tell();
-  auto skipTo = [&](uint64_t offset) { os.write_zeros(origin + dataStart + offset - os.tell()); };
   os.write(reinterpret_cast<const char *>(&start), sizeof start);
   names.write(os);
+  os.write_zeros(dataStart - sizeof start - names.getSize());
+}
+
+void qc::writeWeightsStandIn(StringRef entry, Architecture architecture, uint64_t bytes,
+                             raw_ostream &os) {
+  writeStart(getWeightsSymbol(entry), architecture, bytes, SHT_NOBITS, os);
+}
+
+void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostream &os) const {
+  writeStart(symbol, architecture, bytes + QC_OVERREAD, SHT_PROGBITS, os);
+  uint64_t origin = os.tell();
+  auto skipTo = [&](uint64_t offset) { os.write_zeros(origin + offset - os.tell()); };
   for (const Piece &piece : pieces) {
     skipTo(piece.offset);
     os.write(piece.data.getBytes().data(), piece.data.getBytes().size());
   }
-  skipTo(defined.st_size);
+  skipTo(bytes + QC_OVERREAD);
 }

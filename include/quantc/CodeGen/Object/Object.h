@@ -30,6 +30,14 @@ struct ObjectOptions {
 LogicalResult translateToObject(ModuleOp module, const ObjectOptions &options, TimingScope &timing,
                                 llvm::raw_pwrite_stream &os, raw_ostream &weights = llvm::nulls());
 
+/// Weights may pass 2 GB, so they go to the large section, away from code and its other data.
+inline constexpr StringLiteral kWeightsSection = ".lrodata";
+
+/// Writes an object that links as the one with `bytes` of weights does, but leaves zeros in their
+/// section.
+void writeWeightsStandIn(StringRef entry, Architecture architecture, uint64_t bytes,
+                         raw_ostream &os);
+
 qc_type_t getRuntimeType(Type element);
 
 } // namespace mlir::qc
