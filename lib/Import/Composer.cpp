@@ -93,8 +93,13 @@ void Composer::requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to) {
 Dims Composer::join(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) {
   Dims joined = broadcastDims(lhs, rhs);
   for (auto [size, left, right] :
-       llvm::zip(llvm::reverse(joined), llvm::reverse(lhs), llvm::reverse(rhs)))
-    size = draft.join(left, right).value_or(size);
+       llvm::zip(llvm::reverse(joined), llvm::reverse(lhs), llvm::reverse(rhs))) {
+    std::optional<Dim> wide = draft.join(left, right);
+    if (!wide)
+      wide = draft.joinLate(
+          left, right, [&](const Dim &formula) { return bindSize(sizeScalar(formula), "joined"); });
+    size = wide.value_or(size);
+  }
   requireBroadcast(lhs, joined);
   requireBroadcast(rhs, joined);
   return joined;
@@ -110,11 +115,11 @@ Value Composer::broadcastOpenSizes(Value value, ArrayRef<Dim> dims) {
 }
 
 void Composer::joinOperands(Operation *op) {
+  OpBuilder::InsertionGuard guard(draft.builder);
+  draft.builder.setInsertionPoint(op);
   Dims dims;
   for (Value operand : op->getOperands())
     dims = join(dims, getDims(operand));
-  OpBuilder::InsertionGuard guard(draft.builder);
-  draft.builder.setInsertionPoint(op);
   for (OpOperand &operand : op->getOpOperands())
     operand.set(broadcastOpenSizes(operand.get(), dims));
   Value result = op->getResult(0);

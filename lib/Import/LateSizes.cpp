@@ -58,9 +58,11 @@ std::optional<Dims> Composer::readSizes(Value list) {
 }
 
 static void requireSame(OpBuilder &builder, Location loc, const Dim &lhs, const Dim &rhs) {
+  std::string message = lhs.getLabel() == rhs.getLabel()
+                            ? "two sizes named " + lhs.getLabel() + " must be equal"
+                            : lhs.getLabel() + " must equal " + rhs.getLabel();
   for (const Dim &margin : {lhs - rhs, rhs - lhs})
-    RequireOp::create(builder, loc, DimAttr::get(loc.getContext(), margin),
-                      lhs.getLabel() + " must equal " + rhs.getLabel());
+    RequireOp::create(builder, loc, DimAttr::get(loc.getContext(), margin), message);
 }
 
 Value Composer::conform(Value value, ArrayRef<Dim> dims) {

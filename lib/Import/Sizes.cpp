@@ -181,6 +181,8 @@ bool Draft::isLocal(const Dim &lhs, const Dim &rhs) const {
 }
 
 bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
+  if (auto join = lateJoins.find(to); join != lateJoins.end())
+    return join->second.count(from) != 0;
   if (isLocal(from, to))
     return !from.getConstant() && to.getConstant() && to != 1;
   if (attempt.assumesUsualSizes || !from.getSymbol() || from == to || to == 1)
@@ -227,6 +229,19 @@ std::optional<Dim> Draft::join(const Dim &lhs, const Dim &rhs) {
   Dim symbol = namer.makeSymbol(lhs.getLabel());
   joins.push_back({symbol, members});
   return symbol;
+}
+
+std::optional<Dim> Draft::joinLate(const Dim &lhs, const Dim &rhs,
+                                   function_ref<Dim(const Dim &)> bind) {
+  if (!lhs.getSymbol() || !rhs.getSymbol() || lhs == rhs || !(isLate(lhs) || isLate(rhs)) ||
+      attempt.assumesUsualSizes || update(lhs) != lhs || update(rhs) != rhs)
+    return std::nullopt;
+  attempt.avoidedAssumption = true;
+  std::set<Dim> members = {lhs, rhs};
+  for (const Dim &size : {lhs, rhs})
+    if (auto join = lateJoins.find(size); join != lateJoins.end())
+      members.insert(join->second.begin(), join->second.end());
+  return lateJoins.emplace(bind(Dim::broadcast({lhs, rhs})), members).first->first;
 }
 
 LogicalResult Draft::tieReshaped(Location loc, const Dim &from, const Dim &to) {

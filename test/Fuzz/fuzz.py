@@ -11,6 +11,7 @@ import zipfile
 import numpy as np
 
 from harness import ROOT
+from random_graphs.regions import put_in_regions
 from random_graphs.trials import generate
 
 BUILD = ROOT / "build/fuzz"
@@ -24,8 +25,9 @@ def onnx_seeds():
     yield from (path.read_bytes() for path in (ROOT / "test/EndToEnd/models").glob("*.onnx"))
     for graph in map(generate, range(400)):
         part = graph.with_steps(graph.steps[:6], {})
-        if len(seed := part.to_onnx(part.leaves).SerializeToString()) < 4000:
-            yield seed
+        for model in part.to_onnx(part.leaves), put_in_regions(part)[0]:
+            if len(seed := model.SerializeToString()) < 4000:
+                yield seed
 
 
 def archive_seeds(suffix):

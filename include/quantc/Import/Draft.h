@@ -84,6 +84,8 @@ public:
 
   /// The size that two sizes broadcast to, unless one is the constant 1 or they have to be equal.
   std::optional<Dim> join(const Dim &lhs, const Dim &rhs);
+  /// The same for two symbols of which one is late. `bind` makes a late symbol of a formula.
+  std::optional<Dim> joinLate(const Dim &lhs, const Dim &rhs, function_ref<Dim(const Dim &)> bind);
   /// Lets `from` be either 1 or `to` in a run. False if it has to be `to`.
   bool allowBroadcast(const Dim &from, const Dim &to);
   /// Whether to require that an index of unknown sign is not negative, in place of following both.
@@ -146,6 +148,8 @@ private:
   Block discarded;
   std::vector<std::pair<Dim::Atom, Dim>> rewrites;
   std::vector<Join> joins;
+  /// For each result of `joinLate`, the sizes that broadcast to it.
+  std::map<Dim, std::set<Dim>> lateJoins;
   /// The first of each pair is either 1 or the second.
   std::set<std::pair<Dim, Dim>> broadcasts;
 };

@@ -22,6 +22,16 @@ def test_nonzero_and_what_follows(tmp_path):
     check_on(path, *([x] for x in arrays), targets=TARGETS)
 
 
+def test_a_late_size_of_one_broadcasts(tmp_path):
+    nodes = """u = Compress<axis=0>(x, a) v = Compress<axis=0>(x, b)
+        out1 = Sub(u, v) out2 = Mul(out1, u) out3 = Add(y, u)"""
+    path = build(tmp_path, "float[4,2] x, bool[4] a, bool[4] b, float[n,2] y", "", nodes)
+    one, three = np.arange(4) == 2, np.arange(4) > 0
+    x, sizes = normal(4, 2), [(one, three, 5), (three, one, 3), (three, three, 1), (one, ~one, 0)]
+    check_on(path, *([x, a, b, normal(n, 2)] for a, b, n in sizes))
+    assert "cannot broadcast" in compiled(path).refusal(x, three, np.arange(4) < 2, x[:3])
+
+
 def test_bounds_from_data_on_many_axes(tmp_path):
     nodes = """out1 = Slice(x, starts, ends) out2 = Pad(x, pads)
         out3 = OneHot(starts, depth, values)"""
