@@ -51,4 +51,12 @@ LogicalResult FindOp::verify() { // C1
              : emitOpError("expects an input and a result of rank 1");
 }
 
+LogicalResult SuppressOp::verify() {
+  if (getRank(getTop()) != 1) // C1
+    return emitOpError("expects edges of rank 1");
+  if (getRank(getMaxOverlap()) != 0) // C2
+    return emitOpError("expects a largest overlap of rank 0");
+  return verifyResultDims(*this, getDims(getTop())); // C1
+}
+
 LogicalResult ValueRangeOp::verify() { return verifyResultDims(*this, Dim(2)); } // C1

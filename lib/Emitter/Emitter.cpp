@@ -108,11 +108,14 @@ Value Emitter::firstLanes(const Index &count) {
   return mask;
 }
 
-Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine) {
+Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine,
+                            bool inAnyOrder) {
+  Values parts;
   for (int64_t first = 0; first < lanes; first += kLanes)
-    total = combine(total, make<vector::ShuffleOp>(
-                               vector, vector, llvm::to_vector(llvm::seq(first, first + kLanes))));
-  return total;
+    parts.push_back(
+        make<vector::ShuffleOp>(vector, vector, llvm::to_vector(llvm::seq(first, first + kLanes))));
+  parts.insert(inAnyOrder ? parts.end() : parts.begin(), total);
+  return llvm::accumulate(llvm::drop_begin(parts), parts.front(), combine);
 }
 
 Value Emitter::reduceLanes(Value vector, function_ref<Value(Value, Value)> combine) {

@@ -12,6 +12,13 @@ static constexpr int64_t kMaxJoinedBytes = int64_t{1} << 26;
 
 static bool isConstant(const Dim &dim) { return dim.getConstant().has_value(); }
 
+static bool hasOpenSize(NamedAttribute attribute) {
+  if (auto one = dyn_cast<DimAttr>(attribute.getValue()))
+    return !isConstant(one.getValue());
+  auto list = dyn_cast<DimsAttr>(attribute.getValue());
+  return list && !llvm::all_of(list.toDims(), isConstant);
+}
+
 static int64_t countElements(Value value) {
   return product(getDims(value)).getConstant().value_or(INT64_MAX);
 }
@@ -23,12 +30,10 @@ bool qc::isFoldable(Operation *op) {
       op->getNumResults() != 1 || !llvm::all_of(getDims(op->getResult(0)), isConstant) ||
       !hasResolvedAxis(op))
     return false;
-  if (auto sizes = dyn_cast<SizesOp>(op))
-    return llvm::all_of(sizes.getValues().toDims(), isConstant);
-  if (auto slice = dyn_cast<SliceOp>(op); slice && !isConstant(slice.getStart().getValue()))
+  if (llvm::any_of(op->getAttrDictionary(), hasOpenSize))
     return false;
-  if (auto pad = dyn_cast<PadOp>(op); pad && !llvm::all_of(pad.getBefore().toDims(), isConstant))
-    return false;
+  if (isa<SizesOp>(op))
+    return true;
   if (isa<TopKOp>(op) && countElements(op->getResult(0)) > countElements(op->getOperand(0)))
     return false;
 

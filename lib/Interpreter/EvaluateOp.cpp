@@ -66,6 +66,21 @@ static void pad(const Tensor &input, const Tensor &fill, ArrayRef<int64_t> befor
     result.copyRun(linearize(before, to) + linearize(delinearize(i, from), to), input, i, run);
 }
 
+static void suppress(ArrayRef<Tensor> operands, int64_t limit, Tensor &result) {
+  using Box = Functions<ScalarArithmetic>::Box;
+  std::vector<Box> kept;
+  for (int64_t i = 0; i < result.size() && llvm::size(kept) < limit; ++i) {
+    Box box = {operands[0].getFloat(i), operands[1].getFloat(i), operands[2].getFloat(i),
+               operands[3].getFloat(i)};
+    if (llvm::any_of(kept, [&](const Box &better) {
+          return getFunctions().overlap(box, better) > operands[4].getFloat(0);
+        }))
+      continue;
+    kept.push_back(box);
+    result.setInt(i, 1);
+  }
+}
+
 static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operands,
                                           ArrayRef<int64_t> shape, const SymbolValues &symbols) {
   if (isa<ReshapeOp>(op))
@@ -135,6 +150,8 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
       return error;
   } else if (auto padding = dyn_cast<PadOp>(op)) {
     pad(operands[0], operands[1], evaluateDims(padding.getBefore().toDims()), result);
+  } else if (auto suppression = dyn_cast<SuppressOp>(op)) {
+    suppress(operands, evaluateDim(suppression.getLimit().getValue(), symbols), result);
   } else if (auto matrixProduct = dyn_cast_if_present<ProductOpInterface>(op)) {
     evaluateProduct(matrixProduct, operands, result);
   } else if (auto blockProduct = dyn_cast<BlockDenseOp>(op)) {

@@ -19,8 +19,8 @@ static constexpr int64_t kMaxExact = (1 << 24) - 1;
 static constexpr int64_t kMaxRounded = 1 << 21;
 static constexpr int64_t kMaxDenominator = 1024;
 
-static bool isExact(const Fraction &x) { return x.accuracy == Accuracy::Exact; }
-bool float_sizes::isWhole(const Fraction &x) { return isExact(x) && x.denominator == 1; }
+static bool isUnrounded(const Fraction &x) { return x.accuracy == Accuracy::Exact; }
+bool float_sizes::isWhole(const Fraction &x) { return isUnrounded(x) && x.denominator == 1; }
 
 /// Adds the conditions of the operands, and a limit for the result's own numerator.
 static Result limited(Fraction result, ArrayRef<Fraction> operands, int64_t limit) {
@@ -32,7 +32,7 @@ static Result limited(Fraction result, ArrayRef<Fraction> operands, int64_t limi
     if (!margin.isKnownNonNegative())
       result.margins.insert(margin);
   }
-  if (!isExact(result))
+  if (!isUnrounded(result))
     return result;
   if (result.denominator.getConstant() > kMaxExact)
     return std::nullopt;
@@ -86,7 +86,7 @@ Result float_sizes::roundDown(const Fraction &x) {
 }
 
 static Result roundToEven(const Fraction &x) {
-  if (!isExact(x))
+  if (!isUnrounded(x))
     return std::nullopt;
   Dim doubled = x.numerator * 2 + x.denominator, unit = x.denominator * 2;
   Dim nearest = floorQuotient(doubled, unit);
@@ -95,7 +95,7 @@ static Result roundToEven(const Fraction &x) {
 }
 
 static Result add(const Fraction &a, const Fraction &b) {
-  if (isExact(a) && isExact(b)) {
+  if (isUnrounded(a) && isUnrounded(b)) {
     // Both denominators are powers of two.
     Dim common = Dim::max(a.denominator, b.denominator);
     auto scale = [&](const Fraction &x) {
@@ -114,10 +114,10 @@ static Result add(const Fraction &a, const Fraction &b) {
 
 static Result multiply(const Fraction &a, const Fraction &b, const SizeEvaluator &sizes) {
   Fraction result = {a.numerator * b.numerator, a.denominator * b.denominator};
-  if (isExact(a) && isExact(b))
+  if (isUnrounded(a) && isUnrounded(b))
     return limited(result, {a, b}, kMaxExact);
-  const Fraction &size = isExact(a) ? a : b, &literal = isExact(a) ? b : a;
-  if (!isExact(size) || literal.accuracy != Accuracy::Literal)
+  const Fraction &size = isUnrounded(a) ? a : b, &literal = isUnrounded(a) ? b : a;
+  if (!isUnrounded(size) || literal.accuracy != Accuracy::Literal)
     return std::nullopt;
   bool mayFlip = !sizes.isNonNegative(size.numerator);
   result.accuracy = Accuracy::RoundedOnce;
@@ -127,7 +127,7 @@ static Result multiply(const Fraction &a, const Fraction &b, const SizeEvaluator
 }
 
 static Result divide(const Fraction &a, const Fraction &b) {
-  if (!isExact(a) || !isExact(b) || b.numerator == 0)
+  if (!isUnrounded(a) || !isUnrounded(b) || b.numerator == 0)
     return std::nullopt;
   if (b.numerator.isKnownNegative())
     return divide(negate(a), negate(b));
@@ -140,7 +140,7 @@ static Result divide(const Fraction &a, const Fraction &b) {
 
 Result float_sizes::apply(Operation *op, ArrayRef<Fraction> x, const SizeEvaluator &sizes) {
   auto choose = [&](bool isMin) -> Result {
-    if (!isExact(x[0]) || !isExact(x[1]))
+    if (!isUnrounded(x[0]) || !isUnrounded(x[1]))
       return std::nullopt;
     Dim a = x[0].numerator * x[1].denominator, b = x[1].numerator * x[0].denominator;
     return limited({isMin ? sizes.min(a, b) : sizes.max(a, b), x[0].denominator * x[1].denominator},

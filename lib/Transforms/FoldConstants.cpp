@@ -67,14 +67,27 @@ static void foldSizes(func::FuncOp function) {
   }
 }
 
+/// A broadcast is a view, and so stays. But one that pads a constant would have each run join the
+/// two, and then pack them if they are weights.
+static bool padsConstant(Operation &broadcast, function_ref<bool(Value)> isKnown) {
+  constexpr int64_t kMaxGrowth = 8;
+  auto join = broadcast.hasOneUse() ? dyn_cast<ConcatOp>(*broadcast.user_begin()) : nullptr;
+  if (!join || !isFoldable(join))
+    return false;
+  Value padding = broadcast.getResult(0);
+  Dim whole = product(getDims(join)), rest = whole - product(getDims(padding));
+  return (rest * kMaxGrowth - whole).isKnownNonNegative() &&
+         llvm::all_of(join.getOperands(), [&](Value v) { return v == padding || isKnown(v); });
+}
+
 /// A context never frees an attribute, so only the ends of constant chains become attributes.
 static void foldTensors(func::FuncOp function, bool foldDequantize) {
   SmallVector<Operation *> ops = listOps(function);
   LiveTensors live;
   auto isKnown = [&](Value value) { return live.getEntries().contains(value); };
   for (Operation &op : llvm::make_pointee_range(ops)) {
-    if (!isFoldable(&op) || !llvm::all_of(op.getOperands(), isKnown) || isa<BroadcastOp>(op) ||
-        (isa<DequantizeOp>(op) && !foldDequantize))
+    if (!(isa<BroadcastOp>(op) ? padsConstant(op, isKnown) : isFoldable(&op)) ||
+        !llvm::all_of(op.getOperands(), isKnown) || (isa<DequantizeOp>(op) && !foldDequantize))
       continue;
     auto operands = llvm::map_to_vector<2>(
         op.getOperands(), [&](Value operand) { return live.getEntries().at(operand).tensor; });

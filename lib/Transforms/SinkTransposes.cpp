@@ -23,6 +23,11 @@ static bool repeatsBorder(Operation *op) {
          llvm::all_of(op->getUsers(), llvm::IsaPred<ConcatOp>);
 }
 
+/// A convolution needs adjacent channels, so the copy into the padding may as well transpose.
+static bool padsConvolution(Operation *op) {
+  return isa<PadOp>(op) && llvm::all_of(op->getUsers(), llvm::IsaPred<ConvOp>);
+}
+
 /// The operands whose axes run along the result's. The others are scalars, or follow `axis`.
 static MutableArrayRef<OpOperand> getAlignedOperands(Operation *op) {
   MutableArrayRef<OpOperand> operands = op->getOpOperands();
@@ -30,7 +35,7 @@ static MutableArrayRef<OpOperand> getAlignedOperands(Operation *op) {
     return operands;
   bool movesOn = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op) ||
                  (isa<GatherOp>(op) && getRank(op->getOperand(1)) == 1) || repeatsBorder(op);
-  return operands.take_front(movesOn ? 1 : 0);
+  return operands.take_front(movesOn && !padsConvolution(op) ? 1 : 0);
 }
 
 namespace {

@@ -8,6 +8,8 @@ from qc_text import DTYPES, Function, axis, extreme_integers
 
 SPECIAL_FLOATS = [0, -0.0, 0.5, 1.5, -2.5, 1e-42, 88.8, -87.4, 3e9, -1e19, 3e38, np.inf, -np.inf]
 LENGTHS = [0, 1, 15, 16, 17, 100]
+# The size and the step of a window on each of two axes.
+POOLS = [((3, 1), (3, 2)), ((2, 2), (4, 1)), ((4, 1), (5, 3)), ((1, 1), (1, 2))]
 
 
 def awkward(rng, element, shape):
@@ -146,6 +148,15 @@ def test_reductions_with_a_row_in_each_lane(tmp_path, target, element):
     check(f, results, tmp_path, target, [0, 1, 17, 1100], (awkward, ordinary), reorders=True)
 
 
+def test_reductions_of_few_columns(tmp_path, target):
+    f, results = Function(), []
+    for width in (1, 3, 4):
+        terms = f.op("tanh", f.input("f32", 2, "n", width))
+        for name in ("sum", "reduce_mul"):
+            results.append(f.op(name, terms, shape=(2, 1, width), attributes=axis(1)))
+    check(f, results, tmp_path, target, makers=(awkward, ordinary))
+
+
 def test_a_bad_index_that_is_broadcast_fails_only_if_it_is_used(tmp_path):
     f = Function()
     index, table = f.input("i64", 1), f.constant(np.arange(5, dtype=np.float32))
@@ -206,6 +217,51 @@ def test_transposes_in_squares_and_their_edges(tmp_path, target, element):
         results.append(f.op("transpose", f.input(element, *shape), shape=turned, attributes=perm))
         results.append(f.op("cast", results[-1], element="f32"))
     check(f, results, tmp_path, target, lengths=[0, 1, 7, 8, 16, 33, 150])
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8", "i64", "i1"])
+def test_results_that_are_stored_transposed(tmp_path, target, element):
+    f, results = Function(), []
+    for rows, columns in ("n", 37), (16, "n"), ("n", 3):
+        computed = f.op("cast", f.input("i8", 2, rows, columns), element=element)
+        turn = "perm = array<i64: 0, 2, 1>"
+        results.append(f.op("transpose", computed, shape=(2, columns, rows), attributes=turn))
+    check(f, results, tmp_path, target, lengths=[0, 1, 15, 16, 33, 300])
+
+
+@pytest.mark.parametrize(
+    ("name", "element"), [("sum", "f32"), ("sum", "i32"), ("reduce_max", "f32")]
+)
+def test_unrolled_pools_keep_the_order_of_their_taps(tmp_path, target, name, element):
+    def pool(x, number, size, step):
+        shape = list(x.shape)
+        shape[number : number + 1] = (shape[number] - size) // step + 1, size
+        where = f"{axis(number)}, step = {step} : si64, dilation = 1 : si64"
+        windows = f.op("window", x, shape=shape, attributes=where)
+        shape[number + 1] = 1
+        totals = f.op(name, windows, shape=shape, attributes=axis(number + 1))
+        return f.op("reshape", totals, shape=shape[: number + 1] + shape[number + 2 :])
+
+    def negative_zeros(_, element, shape):
+        return np.full(shape, -0.0).astype(DTYPES[element])
+
+    f = Function()
+    x = f.input(element, 7, 11, "n")
+    results = [pool(pool(x, 0, *first), 1, *second) for first, second in POOLS]
+    results.append(pool(f.input(element, "n", 11), 1, 5, 2))
+    check(f, results, tmp_path, target, [1, 20], (awkward, ordinary, negative_zeros))
+
+
+def test_suppression(tmp_path, target):
+    f = Function()
+    edges, threshold = [f.input("f32", "n") for _ in range(4)], f.input("f32")
+    edges[2:] = [f.op("add", low, f.op("abs", size)) for low, size in (edges[::2], edges[1::2])]
+    threshold = f.op("mul", threshold, f.constant(np.float32(0.1)))
+    results = [
+        f.op("suppress", *edges, threshold, element="i1", attributes=f"limit = #qc.dim<{limit}>")
+        for limit in (0, 1, 16, 21, "n", "n - 20")
+    ]
+    check(f, results, tmp_path, target, [*LENGTHS, 700], makers=(awkward, ordinary))
 
 
 @pytest.mark.parametrize("element", ["f32", "i8", "i64", "i1"])

@@ -395,3 +395,19 @@ func.func @kernel_yields_an_outer_value(%x: tensor<4xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @suppress_a_matrix(%x: tensor<2x4xf32>, %t: tensor<f32>) {
+  // expected-error @below {{expects edges of rank 1}}
+  %y = qc.suppress %x, %x, %x, %x above %t limit <2> : tensor<2x4xf32>, tensor<f32> -> tensor<2x4xi1>
+  return
+}
+
+// -----
+
+func.func @suppress_by_a_list(%x: tensor<4xf32>) {
+  // expected-error @below {{expects a largest overlap of rank 0}}
+  %y = qc.suppress %x, %x, %x, %x above %x limit <2> : tensor<4xf32>, tensor<4xf32> -> tensor<4xi1>
+  return
+}

@@ -46,3 +46,27 @@ func.func @negative_much_larger_result() -> tensor<100x100xf32> {
   %y = qc.mul %column, %row : tensor<100x1xf32>, tensor<100xf32> -> tensor<100x100xf32>
   return %y : tensor<100x100xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @padded_constant(
+// CHECK-NEXT:    qc.constant dense<[1, 2, 7, 7, 7]>
+// CHECK-NEXT:    return
+func.func @padded_constant() -> tensor<5xi8> {
+  %x = qc.constant dense<[1, 2]> : tensor<2xi8>
+  %fill = qc.constant dense<7> : tensor<i8>
+  %0 = qc.broadcast %fill : tensor<i8> -> tensor<3xi8>
+  %1 = qc.concat %x, %0 axis 0 : tensor<2xi8>, tensor<3xi8> -> tensor<5xi8>
+  return %1 : tensor<5xi8>
+}
+
+// -----
+
+// CHECK-LABEL: func @negative_open_size_in_an_attribute(
+// CHECK:         qc.suppress
+func.func @negative_open_size_in_an_attribute(%n: tensor<?xf32, #qc.dims<n>>) -> tensor<2xi1> {
+  %x = qc.constant dense<1.0> : tensor<2xf32>
+  %t = qc.constant dense<0.5> : tensor<f32>
+  %y = qc.suppress %x, %x, %x, %x above %t limit <n> : tensor<2xf32>, tensor<f32> -> tensor<2xi1>
+  return %y : tensor<2xi1>
+}

@@ -61,3 +61,16 @@ func.func @gather_along_one_axis(%x: tensor<3x8xf32>, %at: tensor<2xi64>) -> ten
   %y = qc.gather %t, %at axis 1 : tensor<8x3xf32>, tensor<2xi64> -> tensor<8x2xf32>
   return %y : tensor<8x2xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @negative_padding_of_a_convolution(
+// CHECK:         %[[T:.+]] = qc.transpose
+// CHECK:         qc.pad %[[T]]
+func.func @negative_padding_of_a_convolution(%x: tensor<1x8x4xf32>, %fill: tensor<f32>,
+                                             %w: tensor<2x3x8xf32>) -> tensor<1x4x2xf32> {
+  %t = qc.transpose %x [0, 2, 1] : tensor<1x8x4xf32> -> tensor<1x4x8xf32>
+  %p = qc.pad %t, %fill before <0, 1, 0> : tensor<1x4x8xf32>, tensor<f32> -> tensor<1x6x8xf32>
+  %y = qc.conv %p, %w steps [1] dilations [1] : tensor<1x6x8xf32>, tensor<2x3x8xf32> -> tensor<1x4x2xf32>
+  return %y : tensor<1x4x2xf32>
+}

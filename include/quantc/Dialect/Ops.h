@@ -119,6 +119,10 @@ SmallVector<Op> collectOps(Operation *root) {
 
 /// How a reduction or a running sum combines its elements.
 Combiner getCombiner(Operation *op);
+/// Whether combining never rounds, so that the order plays no part.
+inline bool isExact(Combiner combiner, Type element) {
+  return !element.isF32() || combiner == Combiner::Min || combiner == Combiner::Max;
+}
 /// The value of rank 0 that leaves any other as it is. `combiner` is not Replace.
 DenseElementsAttr getNeutralValue(Combiner combiner, Type element);
 

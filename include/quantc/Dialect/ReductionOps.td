@@ -73,6 +73,27 @@ def QC_FindOp : QC_Op<"find", [Pure]> {
   let hasVerifier = 1;
 }
 
+def QC_SuppressOp : QC_Op<"suppress", [Pure, AllTypesMatch<["top", "left", "bottom", "right"]>]> {
+  let summary = "Greedy non-maximum suppression";
+  let description = [{
+    The edges of the boxes, best box first, are (C1) lists of the result's length. A box is kept unless
+    `limit` earlier ones are, or it overlaps one of those by more than (C2) the scalar `max_overlap`. The
+    overlap is the area of the intersection over that of the union. Boxes that share no area, or have a
+    NaN, do not overlap.
+
+        %kept = qc.suppress %top, %left, %bottom, %right above %half limit <100>
+            : tensor<8xf32>, tensor<f32> -> tensor<8xi1>
+  }];
+  let arguments = (ins QC_FloatTensor:$top, QC_FloatTensor:$left, QC_FloatTensor:$bottom,
+                       QC_FloatTensor:$right, QC_FloatTensor:$max_overlap, QC_DimAttr:$limit);
+  let results = (outs QC_BoolTensor:$result);
+  let assemblyFormat = [{
+    $top `,` $left `,` $bottom `,` $right `above` $max_overlap `limit` $limit attr-dict `:`
+    type($top) `,` type($max_overlap) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def QC_ValueRangeOp : QC_Op<"value_range", [Pure]> {
   let summary = "The smallest range that holds zero and every element";
   let description = [{

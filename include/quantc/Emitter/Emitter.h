@@ -88,8 +88,10 @@ public:
   }
   /// The `count` that gave a mask; null if it is not from firstLanes.
   Value findLaneCount(Value mask) const { return laneCounts.lookup(mask); }
-  /// Combines a vector of kLanes with each kLanes of another in turn.
-  Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine);
+  /// Combines a vector of kLanes with each kLanes of another in turn. With `inAnyOrder` the
+  /// total comes last, so that a loop waits for only one operation of the iteration before.
+  Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine,
+                     bool inAnyOrder = false);
   /// Combines the upper half of the lanes with the lower until one is left.
   Value reduceLanes(Value vector, function_ref<Value(Value, Value)> combine);
 

@@ -35,6 +35,26 @@ public:
 
   explicit Functions(Arithmetic arithmetic) : m(arithmetic) {}
 
+  struct Box {
+    Float top, left, bottom, right;
+  };
+
+  /// The area of the intersection over that of the union; minus infinity if they share none.
+  Float overlap(const Box &a, const Box &b) {
+    auto share = [&](Float lowA, Float lowB, Float highA, Float highB) {
+      Float length = m.sub(m.ifLess(highA, highB, highA, highB), m.ifLess(lowA, lowB, lowB, lowA));
+      return m.ifLess(constant(0), length, length, constant(0));
+    };
+    auto measure = [&](const Box &box) {
+      Float height = m.sub(box.bottom, box.top);
+      return m.mul(height, m.sub(box.right, box.left));
+    };
+    Float height = share(a.top, b.top, a.bottom, b.bottom);
+    Float shared = m.mul(height, share(a.left, b.left, a.right, b.right)), area = measure(a);
+    Float ratio = m.div(shared, m.sub(m.add(area, measure(b)), shared));
+    return m.ifLess(constant(0), shared, ratio, constant(-std::numeric_limits<float>::infinity()));
+  }
+
   Float exp(Float x) {
     Float shifted = m.fma(x, constant(0x1.715476p0F), constant(kRoundingShift));
     Float n = m.sub(shifted, constant(kRoundingShift));

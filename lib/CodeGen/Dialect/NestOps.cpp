@@ -112,6 +112,10 @@ LogicalResult plan::FindOp::verify() { // C1
   return getNestRank(*this) == 1 ? success() : emitOpError("expects a nest of one axis");
 }
 
+LogicalResult plan::SuppressOp::verify() { // C1
+  return getNestRank(*this) == 1 ? success() : emitOpError("expects a nest of one axis");
+}
+
 LogicalResult plan::ScatterOp::verify() { // C1
   return getNestRank(*this) == 2 ? success() : emitOpError("expects a nest of two axes");
 }

@@ -40,8 +40,8 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   }
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
-            plan::FindOp, plan::ScatterOp, plan::DepthwiseOp, plan::PackOp, plan::TiledProductOp,
-            plan::PackRowsOp, plan::BlockProductOp>([&](auto op) {
+            plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::PackOp,
+            plan::TiledProductOp, plan::PackRowsOp, plan::BlockProductOp>([&](auto op) {
         emitAnchor(e, op);
         return e.finishNest();
       })

@@ -12,10 +12,14 @@ using Values = Emitter::Values;
 
 /// A long axis is cut into tasks of this many elements, so that threads can share it.
 static constexpr int64_t kTaskElements = 4096;
+/// The processor cannot follow a stream for each column of a square, so the kernel fetches for the
+/// squares further down.
+static constexpr int64_t kAheadBytes = int64_t{2} * QC_ALIGNMENT - 1;
 
-/// Whether the elements that the load reads are adjacent along the last axis but one, in place of
-/// the last.
-static bool isTransposed(plan::LoadOp op) {
+/// Whether the elements that a load or store reaches are adjacent along the last axis but one, in
+/// place of the last.
+template <typename Op>
+static bool isTransposed(Op op) {
   Dims strides = Access::of(op.getView()).strides;
   return strides.size() > 1 && strides[strides.size() - 2] == 1 && strides.back() != 0 &&
          strides.back() != 1;
@@ -31,8 +35,7 @@ static void storeAsRows(NestEmitter &e, Type element, Value columns, const Index
     e.loop(e.size(0), e.size(kLanes), side, [&](const Index &row) {
       Values loaded = llvm::map_to_vector(llvm::seq(side), [&](int64_t each) {
         Value address = e.advance(columns, element, (column + each) * stride + row);
-        // The processor cannot follow so many streams, so fetch for the squares further down.
-        e.prefetch(e.advance(address, e.getI8Type(), e.size(int64_t{2} * QC_ALIGNMENT - 1)));
+        e.prefetch(e.advance(address, e.getI8Type(), e.size(kAheadBytes)));
         return e.load(VectorType::get(side, element), address);
       });
       for (auto [each, lanes] : llvm::enumerate(transposeSquare(e, loaded)))
@@ -63,8 +66,34 @@ static Value stageSquare(NestEmitter &e, plan::LoadOp op, ArrayRef<Index> corner
   return rows;
 }
 
-/// Goes by squares of kLanes points each way, so that no load needs a gather.
+/// Stores a square that lies on the stack row by row, from `corner` on.
+static void flushSquare(NestEmitter &e, plan::StoreOp op, Value rows, ArrayRef<Index> corner,
+                        const Index &height, const Index &width) {
+  Access access = Access::of(op.getView());
+  Type element = getMemoryType(access.element);
+  Value columns = e.allocate(element, kLanes * kLanes);
+  storeAsRows(e, element, rows, e.size(kLanes), columns);
+  auto storeColumns = [&](Value mask) {
+    e.loop(e.size(0), width, 1, [&](const Index &column) {
+      Points points = {SmallVector<Index>(corner), corner.size() - 2, mask};
+      points.first.back() = corner.back() + column;
+      e.prefetch(e.advance(e.getAddress(access, points.first), e.getI8Type(), e.size(kAheadBytes)));
+      Value lanes = e.load(e.getVectorType(element), e.advance(columns, element, column * kLanes));
+      e.write(access, points, emitCast(e, lanes, element, access.element));
+    });
+  };
+  e.when(
+      height.isLess(e.size(kLanes)), [&] { storeColumns(e.firstLanes(height)); },
+      [&] { storeColumns({}); });
+}
+
+/// Goes by squares of kLanes points each way, so that no load needs a gather, and no store a
+/// scatter.
 static void emitInSquares(NestEmitter &e, ArrayRef<plan::LoadOp> transposed) {
+  llvm::MapVector<plan::StoreOp, Value> staged;
+  for (auto op :
+       llvm::make_filter_range(e.nest.getOps<plan::StoreOp>(), isTransposed<plan::StoreOp>))
+    staged[op] = e.allocate(getMemoryType(getElementTypeOrSelf(op.getValue())), kLanes * kLanes);
   size_t rowAxis = e.shape.size() - 2;
   const Dim &rows = e.shape[rowAxis], &length = e.shape.back();
   constexpr int64_t kTaskColumns = kTaskElements / kLanes;
@@ -91,8 +120,17 @@ static void emitInSquares(NestEmitter &e, ArrayRef<plan::LoadOp> transposed) {
         }
         Points points = {corner, rowAxis + 1, mask};
         points.first[rowAxis] = corner[rowAxis] + row;
-        e.finishPoints(points, std::move(known));
+        e.finishPoints(points, std::move(known), [&](plan::StoreOp op, Value lanes) {
+          Access access = Access::of(op.getView());
+          if (!staged.contains(op))
+            return e.write(access, points, lanes);
+          Type stored = getMemoryType(access.element);
+          e.store(emitCast(e, lanes, access.element, stored),
+                  e.advance(staged[op], stored, row * kLanes));
+        });
       });
+      for (auto [op, square] : staged)
+        flushSquare(e, op, square, corner, height, width);
     });
   });
 }
@@ -130,16 +168,39 @@ static void emitInterleaved(NestEmitter &e) {
   });
 }
 
+/// Finding the next task takes longer than a short row does, so a task has several of those. A
+/// chain counts on tasks of one row.
+static int64_t countTaskRows(NestEmitter &e) {
+  constexpr int64_t kLeastTaskElements = 512;
+  if (e.shape.size() < 2 || isa<plan::ChainOp>(e.nest->getParentOp()))
+    return 1;
+  int64_t length = e.shape.back().getConstant().value_or(kLeastTaskElements);
+  return llvm::divideCeilSigned(kLeastTaskElements, std::max<int64_t>(length, 1));
+}
+
 static void emitInRows(NestEmitter &e) {
   Dims grid = e.shape;
   Dim length = std::exchange(grid.back(), Dim::ceilDiv(grid.back(), kTaskElements));
+  int64_t taskRows = countTaskRows(e);
+  size_t rowAxis = grid.size() - 2;
+  if (taskRows > 1)
+    grid[rowAxis] = Dim::ceilDiv(grid[rowAxis], taskRows);
   e.forEachTask(grid, [&](SmallVector<Index> point) {
     Index begin = grid.back() == 1 ? e.size(0) : point.back() * kTaskElements;
-    e.forEachVector({begin, (begin + kTaskElements).min(length), length, e.getWidest()},
-                    [&](const Index &at, Value mask) {
-                      point.back() = at;
-                      e.finishPoints({point, point.size() - 1, mask});
-                    });
+    auto emitRow = [&] {
+      e.forEachVector({begin, (begin + kTaskElements).min(length), length, e.getWidest()},
+                      [&](const Index &at, Value mask) {
+                        point.back() = at;
+                        e.finishPoints({point, point.size() - 1, mask});
+                      });
+    };
+    if (taskRows == 1)
+      return emitRow();
+    Index first = point[rowAxis] * taskRows;
+    e.loop(first, (first + taskRows).min(e.shape[rowAxis]), 1, [&](const Index &row) {
+      point[rowAxis] = row;
+      emitRow();
+    });
   });
 }
 
@@ -150,8 +211,11 @@ void codegen::emitMap(NestEmitter &e) {
     return emitInterleaved(e);
   // Each square is code of its own, and with few rows it would be mostly empty.
   constexpr size_t kMaxSquares = 4;
-  auto transposed = llvm::filter_to_vector(e.nest.getOps<plan::LoadOp>(), isTransposed);
-  if (!transposed.empty() && transposed.size() <= kMaxSquares)
+  auto transposed =
+      llvm::filter_to_vector(e.nest.getOps<plan::LoadOp>(), isTransposed<plan::LoadOp>);
+  size_t squares = transposed.size() +
+                   llvm::count_if(e.nest.getOps<plan::StoreOp>(), isTransposed<plan::StoreOp>);
+  if (squares > 0 && squares <= kMaxSquares)
     return emitInSquares(e, transposed);
   emitInRows(e);
 }

@@ -94,8 +94,9 @@ Value NestEmitter::readLanes(const Access &access, Value address, const Dim &str
   if (stride != 1)
     return gatherLanes(access, address, laneOffsets(stride), mask);
   Type type = getVectorType(getMemoryType(access.element));
-  // Few processors have a masked load for each type, and LLVM would test and load lane by lane.
-  if (mask && access.allowsOverread() && getLanes() * getByteWidth(access.element) <= QC_OVERREAD)
+  // Only AVX-512 has a masked load for each type. Elsewhere LLVM would test and load lane by lane.
+  if (mask && !(target.machine.features & QC_FEATURE_AVX512) && access.allowsOverread() &&
+      getLanes() * getByteWidth(access.element) <= QC_OVERREAD)
     return select(mask, load(type, address), constant(type, 0));
   return load(type, address, mask);
 }

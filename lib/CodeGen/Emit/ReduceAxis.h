@@ -10,9 +10,6 @@ namespace mlir::qc::codegen {
 /// Gives the vector that starts at a position of the axis.
 using NextVector = function_ref<Value(const Index &, Value mask)>;
 
-/// Whether combining never rounds, so that the order plays no part.
-bool isExact(Combiner combiner, Type element);
-
 /// Reduces the vectors of one axis to a scalar.
 Value reduceAxis(NestEmitter &e, const Dim &length, Value initial,
                  function_ref<Value(Value, Value)> combine, bool inAnyOrder, NextVector next);

@@ -3,6 +3,7 @@
 #include "Kernels.h"
 #include "Pointwise.h"
 #include "ReduceAxis.h"
+#include "quantc/Emitter/Shuffles.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -47,6 +48,39 @@ static void emitShortRows(NestEmitter &e, Combiner combiner, Value input, const 
       for (int64_t at = 0; at < half && at + half < length; ++at)
         terms[at] = combine(terms[at], terms[at + half]);
     e.write(result, rows, terms.front());
+  });
+}
+
+/// Reduces the rows of a few columns. Their terms are computed with a row in each lane, and then
+/// combined one by one, in order.
+static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const Access &result) {
+  size_t rowAxis = e.shape.size() - 2;
+  const Dim &rows = e.shape[rowAxis];
+  int64_t width = *e.shape.back().getConstant();
+  Type element = result.element;
+  e.forEachTask(ArrayRef(e.shape).drop_back(2), [&](SmallVector<Index> point) {
+    point.append(2, e.size(0));
+    Value neutral = emitNeutral(e, combiner, element);
+    auto addRows = [&](const Index &row, Value mask, ValueRange old) {
+      Values columns = llvm::map_to_vector(llvm::seq(width), [&](int64_t column) {
+        Points points = {point, rowAxis, mask};
+        points.first[rowAxis] = row;
+        points.first.back() = e.size(column);
+        Value terms = e.evaluate(input, points);
+        return mask ? e.select(mask, terms, neutral) : terms;
+      });
+      Value terms = interleave(e, columns), totals = old.front();
+      for (int64_t each : llvm::seq(kLanes))
+        totals =
+            emitCombine(e, combiner, element, totals, takeLanes(e, terms, each * width, width));
+      return Values{totals};
+    };
+    Values totals =
+        e.forEachVector({e.size(0), e.size(rows), rows}, takeLanes(e, neutral, 0, width), addRows);
+    for (int64_t column : llvm::seq(width)) {
+      point.back() = e.size(column);
+      e.writeOne(result, point, e.make<vector::ExtractOp>(totals.front(), column));
+    }
   });
 }
 
@@ -98,6 +132,9 @@ void codegen::emitAnchor(NestEmitter &e, plan::ReduceOp op) {
   if (op.getAxis() == llvm::size(e.shape) - 1 && length > 0 && length <= kMaxShortRow &&
       e.canSpreadRows())
     return emitShortRows(e, op.getCombiner(), op.getInput(), Access::of(op.getInto()));
+  if (op.getAxis() == llvm::size(e.shape) - 2 && length > 0 && plan::isShort(length) &&
+      e.canSpreadRows() && !isExact(op.getCombiner(), op.getInto().getType().getElement()))
+    return emitFewColumns(e, op.getCombiner(), op.getInput(), Access::of(op.getInto()));
   emitReduction(e, op.getCombiner(), op.getInput(), op.getAxis(), Access::of(op.getInto()),
                 /*isRunning=*/false);
 }

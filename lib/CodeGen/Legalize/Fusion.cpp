@@ -25,13 +25,18 @@ static bool isFusible(Operation *op) {
   return op->hasTrait<Pointwise>() && llvm::all_of(op->getUses(), canCompute);
 }
 
+/// Whether the op subtracts a smaller tensor, such as a mean, from one that is in memory anyway.
+static bool centersStoredValues(Operation *op) {
+  auto difference = dyn_cast<SubOp>(op);
+  return difference && getDims(difference.getRhs()) != getDims(difference) &&
+         (difference.getLhs().getDefiningOp<DequantizeOp>() || !difference.getLhs().hasOneUse());
+}
+
 /// Whether repeating the op in each user costs less than storing its result.
 static bool isCheap(Operation *op) {
   return isa<DequantizeOp, IotaOp, SizesOp>(op) ||
          (isa<CastOp>(op) && getElementTypeOrSelf(op->getOperand(0)).isInteger()) ||
-         (isa<SubOp>(op) && op->getOperand(0).getDefiningOp<DequantizeOp>() &&
-          getDims(op->getOperand(1)) != getDims(op->getResult(0))) ||
-         (isa<XorOp>(op) && getRank(op->getOperand(1)) == 0);
+         centersStoredValues(op) || (isa<XorOp>(op) && getRank(op->getOperand(1)) == 0);
 }
 
 /// The anchor and its epilogue, in order. Its descendants join one by one, in the order of the

@@ -36,6 +36,18 @@ static bool mergesLastAxes(ReshapeOp op) {
          product(ArrayRef(from).drop_front(to.size() - 1)).getConstant() > 0;
 }
 
+/// Whether a copy that makes each row of the table adjacent should cost less than gathering the
+/// rows' elements. Where the sizes do not tell, it is at worst one more pass over the table, unless
+/// a loop repeats it.
+static bool looksUpManyRows(GatherOp op) {
+  Dims table = getDims(op.getInput());
+  Dim count = product(getDims(op.getIndices()));
+  if (op.getAxis() == llvm::size(table) - 1 || plan::isShort(table.back()))
+    return false;
+  return (count * 4 - table[op.getAxis()]).isKnownNonNegative() ||
+         (!count.getConstant() && !op->getParentOfType<LoopOp>());
+}
+
 /// The weights of a depthwise convolution less their zero points, as floats `[taps, channels]`.
 /// Nothing if it is of another kind.
 static std::optional<Tensor> arrangeByTaps(ConvOp op) {
@@ -113,7 +125,7 @@ private:
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
             .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp,
-                  SizesOp>([&](auto known) { return convertOp(known); })
+                  SizesOp, SuppressOp>([&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
             })
@@ -207,11 +219,19 @@ private:
     int64_t axis = op.getAxis();
     Value index = read(op.getIndices(), axis);
     Access table = placement.locate(op.getInput());
+    if (table.getPlace() != plan::Place::Weights && looksUpManyRows(op))
+      table = placement.locateWithAdjacentRows(op.getInput());
     Dim stride = table.strides[axis];
     table.strides.insert(table.strides.erase(table.strides.begin() + axis),
                          getRank(op.getIndices()), 0);
     return plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
                                   attr(stride), nest.getStringAttr(describeBadIndex(op)));
+  }
+
+  Value convertOp(SuppressOp op) {
+    auto operands = llvm::map_to_vector(op.getOperands(), [&](Value each) { return read(each); });
+    return plan::SuppressOp::create(nest, getScalarType(op), operands[0], operands[1], operands[2],
+                                    operands[3], operands[4], op.getLimit());
   }
 
   /// The table goes to the weights, so that layers with different tables can share their kernel.

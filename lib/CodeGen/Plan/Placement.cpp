@@ -59,7 +59,7 @@ Access Placement::placeResult(Value value) {
 }
 
 /// Where the view's input must lie for its result to lie at `place`. Nothing unless the view only
-/// rearranges, and the input's last axis stays adjacent, so that it can be stored in vectors.
+/// rearranges.
 static std::optional<Access> placeInputOf(Operation *view, const Access &place) {
   Dims from = getDims(view->getOperand(0));
   std::optional<Layout> layout;
@@ -68,9 +68,20 @@ static std::optional<Access> placeInputOf(Operation *view, const Access &place) 
               applyPermutation(place.strides, invertPermutationVector(transpose.getPerm()))};
   else if (isa<ReshapeOp>(view))
     layout = place.reshape(getDims(view->getResult(0)), from);
-  if (!layout || (!from.empty() && from.back() != 1 && layout->strides.back() != 1))
-    return std::nullopt;
-  return place.with(*layout);
+  return layout ? std::optional(place.with(*layout)) : std::nullopt;
+}
+
+/// Whether the value can be stored at `place` in vectors. Its last axis must be adjacent there. A
+/// kernel without an anchor can also transpose that axis and the one before.
+static bool suitsVectors(Value value, const Access &place) {
+  Dims dims = getDims(value);
+  if (dims.empty() || dims.back() == 1 || place.strides.back() == 1)
+    return true;
+  auto kernel = value.getDefiningOp<KernelOp>();
+  return kernel && kernel.getNumResults() == 1 && dims.size() > 1 && place.strides.end()[-2] == 1 &&
+         !plan::isShort(dims.end()[-2]) &&
+         llvm::all_of(kernel.getBody()->without_terminator(),
+                      [](Operation &op) { return op.hasTrait<Pointwise>() || isa<GatherOp>(op); });
 }
 
 /// The place to which a later op would copy the value: an output, or a part of a pad or a concat.
@@ -87,9 +98,11 @@ std::optional<Access> Placement::findDestination(Value value, unsigned stretch) 
   }
   // Copies from one join to another would each have strides, and so a kernel, of their own.
   if (joins.size() == 1 && stretches.at(joins.front()->getOwner()) == stretch) {
-    // Other users read the part where it lies, which is slower in the caller's memory.
+    // Other users read the part where it lies, which is slower in the caller's memory. That costs
+    // less than a copy if they take only slices, as a reflected border does.
     Access part = getPart(*joins.front());
-    return value.hasOneUse() || part.allowsOverread() ? std::optional(part) : std::nullopt;
+    bool isHardlyRead = llvm::all_of(value.getUsers(), llvm::IsaPred<SliceOp, PadOp, ConcatOp>);
+    return isHardlyRead || part.allowsOverread() ? std::optional(part) : std::nullopt;
   }
 
   Operation *view = value.hasOneUse() ? *value.user_begin() : nullptr;
@@ -100,7 +113,8 @@ std::optional<Access> Placement::findDestination(Value value, unsigned stretch) 
 }
 
 Access Placement::choosePlace(Value value) {
-  if (std::optional<Access> place = findDestination(value, stretches.at(value.getDefiningOp())))
+  if (std::optional<Access> place = findDestination(value, stretches.at(value.getDefiningOp()));
+      place && suitsVectors(value, *place))
     return *place;
 
   // Storing in the order of the only user lets a reshape after it stay a view.
@@ -141,13 +155,23 @@ Access Placement::locate(Value value) {
 
 Access Placement::locateView(ViewOpInterface view) {
   Value input = view.getInput();
-  Access source = locate(input);
-  // Windows read an element several times, so it pays to make their channels adjacent first.
-  if (isa<WindowOp>(view) && source.strides.back() != 1 && getDims(input).back() != 1)
-    source = copyToArena(input);
+  // Windows read an element several times, so it pays to make their channels adjacent first. The
+  // taps of an unrolled pool are slices, and their kernel can take any order.
+  bool needsChannels =
+      isa<WindowOp>(view) && !llvm::all_of(view->getUsers(), llvm::IsaPred<SliceOp>);
+  Access source = needsChannels ? locateWithAdjacentRows(input) : locate(input);
   if (std::optional<Layout> layout = view.applyTo(source))
     return source.with(*layout);
   return copyToArena(input).with(Layout::contiguous(getDims(view->getResult(0))));
+}
+
+Access Placement::locateWithAdjacentRows(Value value) {
+  if (Access place = locate(value); place.strides.back() == 1 || getDims(value).back() == 1)
+    return place;
+  Access &copy = adjacentCopies[{builder.getInsertionBlock(), value}];
+  if (!copy.buffer)
+    copy = copyToArena(value);
+  return copy;
 }
 
 Access Placement::copyToArena(Value value) {
@@ -160,7 +184,8 @@ void Placement::fill(const Access &target, Value value) {
   // A reshape that is no view would be copied twice.
   if (auto reshape = value.getDefiningOp<ReshapeOp>();
       reshape && !places.contains(value) && !reshape.applyTo(locate(reshape.getInput())))
-    if (std::optional<Access> before = placeInputOf(reshape, target))
+    if (std::optional<Access> before = placeInputOf(reshape, target);
+        before && suitsVectors(reshape.getInput(), *before))
       return fill(*before, reshape.getInput());
 
   Access source = locate(value);

@@ -24,6 +24,8 @@ public:
   /// Where a value can be read. It is a constant, a view, or has been placed. A view that strides
   /// cannot express is copied when it is first needed.
   Access locate(Value value);
+  /// The same, but of a copy if the elements of the last axis are not adjacent.
+  Access locateWithAdjacentRows(Value value);
   /// A new copy of the value, in row-major order.
   Access copyToArena(Value value);
   /// Copies the value, unless it lies there already.
@@ -46,6 +48,7 @@ private:
   /// Ops have one number if no size is bound or checked between them. Only then can one of them
   /// store into the other's result.
   DenseMap<Operation *, unsigned> stretches;
+  DenseMap<std::pair<Block *, Value>, Access> adjacentCopies;
   DenseMap<std::tuple<Block *, Value, int64_t, int64_t, unsigned>, Access> packedRows;
 };
 

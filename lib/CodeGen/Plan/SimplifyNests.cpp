@@ -28,11 +28,23 @@ static void exposeTranspose(Dims &shape, MutableArrayRef<Layout> layouts) {
   }
 }
 
-/// Whether the lanes should lie across the nest's rows, and be gathered and scattered.
+/// The views that would need a gather or a transpose, if the lanes lay along this axis.
+static int64_t countSpreadViews(plan::NestOp nest, size_t axis) {
+  return llvm::count_if(nest.getOps<plan::ViewOp>(), [&](plan::ViewOp view) {
+    return !isShort(view.getLayout().strides[axis]);
+  });
+}
+
+/// Whether the lanes should lie across the nest's rows: since those are short, or since memory runs
+/// that way, as for a pool whose channels come first.
 static bool needsLanesAcrossRows(plan::NestOp nest) {
   Dims shape = nest.getDims();
-  if (shape.size() < 2 || !isShort(shape.back()) || isShort(shape[shape.size() - 2]))
+  size_t last = shape.size() - 1;
+  if (last == 0 || isShort(shape[last - 1]))
     return false;
+  // Where only one view is spread out, transposing it costs the same either way.
+  if (!isShort(shape.back()))
+    return countSpreadViews(nest, last) > std::max<int64_t>(countSpreadViews(nest, last - 1), 1);
   return nest.countComputations() > kFewComputations ||
          llvm::any_of(nest.getOps<plan::ViewOp>(), [](plan::ViewOp view) {
            Dim stride = view.getLayout().strides.back();

@@ -15,8 +15,7 @@ Expr compose::reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
     return llvm::is_contained(axes, axis);
   });
   // Reducing the last axis costs the most, so that waits where the order changes nothing.
-  bool rounds = x.getElement().isF32() && (combiner == Combiner::Add || combiner == Combiner::Mul);
-  if (!rounds && !inOrder.empty() && inOrder.front() == getRank(x) - 1)
+  if (isExact(combiner, x.getElement()) && !inOrder.empty() && inOrder.front() == getRank(x) - 1)
     std::rotate(inOrder.begin(), inOrder.begin() + 1, inOrder.end());
   for (int64_t axis : inOrder) {
     if (combiner == Combiner::Add)

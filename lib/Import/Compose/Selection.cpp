@@ -72,7 +72,6 @@ UniqueRows compose::findUniqueRows(Composer &c, Value matrix, bool isSorted) {
           take(c, putInOrder(c, byAppearance, c.iota(count)), unique.places)};
 }
 
-/// Each step keeps the best box that is left, and strikes out all that it overlaps.
 Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Dim &limit,
                                 Value maxOverlap, Value minScore) {
   Dim count = getDims(scores).front();
@@ -87,22 +86,9 @@ Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Di
   auto getCorner = [&](int64_t index) { return Expr(c, takeRow(c, corners, index)); };
   std::array<Expr, 2> lows = {min(getCorner(0), getCorner(2)), min(getCorner(1), getCorner(3))};
   std::array<Expr, 2> highs = {max(getCorner(0), getCorner(2)), max(getCorner(1), getCorner(3))};
-  Expr areas = (highs[0] - lows[0]) * (highs[1] - lows[1]), all(c, c.iota(count));
-
-  auto keepBest = [&](const Dim &, SmallVector<Value> states) -> Results {
-    Value best = c.create<FindOp>(getTensorType(Dim(1), c.getI64Type()), states[1]);
-    auto measureShared = [&](size_t axis) {
-      Expr high = min(highs[axis], take(c, highs[axis], best));
-      return max(high - max(lows[axis], take(c, lows[axis], best)), 0);
-    };
-    Expr height = measureShared(0), shared = height * measureShared(1);
-    Expr overlaps = shared / (areas + take(c, areas, best) - shared) > areas.with(maxOverlap);
-    Expr isLater = all > all.with(best), left = all.with(states[1]) & isLater;
-    left = left & equal(overlaps & (shared > 0), 0);
-    return SmallVector<Value>{c.reshape(all.with(countTruths(left)) > 0, {}), left,
-                              c.reshape(best, {})};
-  };
-  Value anyLeft = all.with(c.sizeScalar(count)) > 0;
-  Results kept = loop(c, limit, /*isConditional=*/true, {anyLeft, all >= 0}, keepBest);
-  return failed(kept) ? order : take(c, order, kept->back());
+  Value isKept =
+      c.create<SuppressOp>(getTensorType(count, c.getBuilder().getI1Type()), Value(lows[0]),
+                           Value(lows[1]), Value(highs[0]), Value(highs[1]), maxOverlap,
+                           DimAttr::get(maxOverlap.getContext(), Dim::min(limit, count)));
+  return take(c, order, findNonzero(c, isKept));
 }

@@ -1,12 +1,40 @@
 // A transposed convolution as a plain one. Result `i * step + phase` meets only the taps
 // `t * step + phase`, of the inputs `i - t`. So each phase is a short convolution of the input as
 // it is, and all of them together are one with `step` times the channels.
+//
+// With 3 taps and a step of 2, phase 0 has two taps and phase 1 only one. Such phases get
+// convolutions of their own, so that none multiplies zeros.
 
 #include "quantc/Import/Compositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
+
+/// With more taps in a phase, one more that is zero costs little.
+static constexpr int64_t kMaxTapsToSplit = 4;
+/// With fewer outputs, the phases need each other to fill a vector.
+static constexpr int64_t kMinOutputsToSplit = 16;
+
+namespace {
+
+/// The phases of one axis that a convolution computes, and the taps of each.
+struct Phases {
+  int64_t first, count, taps;
+};
+
+} // namespace
+
+static int64_t countTaps(const Window &window) {
+  return llvm::divideCeilSigned(window.getSpan(), window.step);
+}
+
+static SmallVector<Phases> groupPhases(const Window &window, bool maySplit) {
+  int64_t taps = countTaps(window), longer = window.getSpan() - (taps - 1) * window.step;
+  if (!maySplit || longer == window.step || taps == 1 || taps > kMaxTapsToSplit)
+    return {{0, window.step, taps}};
+  return {{0, longer, taps}, {longer, window.step - longer, taps - 1}};
+}
 
 /// Adds `count` copies of `zero` at the end of an axis. `zero` has one element, or one for each
 /// position of axis 1.
@@ -18,19 +46,21 @@ static Value appendZeros(Composer &c, Value x, int64_t axis, int64_t count, Valu
 }
 
 /// From `[inputs, outputs, taps...]` to `[inputs, phases... * outputs, taps of a phase...]`.
-static Value sortByPhase(Composer &c, Value weights, ArrayRef<Window> windows, Value zero) {
+static Value sortByPhase(Composer &c, Value weights, ArrayRef<Window> windows,
+                         ArrayRef<Phases> chosen, Value zero) {
   for (auto [axis, window] : llvm::zip(getPositionAxes(weights), windows)) {
     Value column = replaceAxes(c, weights, axis + 1, axis + 1, Dim(1));
     weights =
         mergeAxes(c, appendZeros(c, column, axis + 1, window.dilation - 1, zero), axis, axis + 2);
     int64_t span = window.getSpan();
     weights = appendZeros(c, slice(c, weights, axis, 0, span), axis,
-                          llvm::divideCeilSigned(span, window.step) * window.step - span, zero);
+                          countTaps(window) * window.step - span, zero);
   }
   for (int64_t index : llvm::reverse(llvm::seq(llvm::size(windows)))) {
-    int64_t axis = index + 2,
-            taps = llvm::divideCeilSigned(windows[index].getSpan(), windows[index].step);
-    Value split = flip(c, splitAxis(c, weights, axis, taps), axis);
+    int64_t axis = index + 2;
+    auto [first, count, taps] = chosen[index];
+    Value split = splitAxis(c, weights, axis, countTaps(windows[index]));
+    split = flip(c, slice(c, slice(c, split, axis + 1, first, first + count), axis, 0, taps), axis);
     weights = mergeAxes(c, moveAxis(c, split, axis + 1, 1), 1, 3);
   }
   return weights;
@@ -57,10 +87,22 @@ static Value swapChannels(Composer &c, Value weights, int64_t groups) {
   return mergeAxes(c, swapAxes(c, splitAxis(c, weights, 0, groups), 1, 2), 0, 2);
 }
 
-static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
-                              const Sliding &sliding, int64_t phases, int64_t groups) {
+/// Covers the steps in which the result has positions. Gives `[batch, steps..., phases... *
+/// outputs]`.
+static Value convolvePhases(Composer &c, Value x, Value weights, Value bias, const Sliding &sliding,
+                            ArrayRef<Phases> chosen, int64_t groups) {
+  int64_t phases = 1;
+  Sliding plain;
+  for (auto [axis, window, before, after, each] :
+       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after, chosen)) {
+    Dim size = getDims(x)[axis], end = (size - 1) * window.step + window.getSpan() - after;
+    phases = llvm::SaturatingMultiply<uint32_t>(phases, each.count);
+    plain.windows.push_back({each.taps});
+    plain.before.push_back(each.taps - 1 - Dim::floorDiv(before, window.step));
+    plain.after.push_back(Dim::ceilDiv(end, window.step) - size);
+  }
   weights = repeatChannels(c, weights, 1, phases, [&](Value values, Value zero) {
-    return sortByPhase(c, values, sliding.windows, zero);
+    return sortByPhase(c, values, sliding.windows, chosen, zero);
   });
   auto repeatBias = [&](Value values, Value) {
     return mergeAxes(c, tile(c, splitAxis(c, values, 0, groups), Dims{1, phases}), 0, 2);
@@ -68,33 +110,42 @@ static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
   if (bias)
     bias = groups == 1 ? repeatChannels(c, bias, 0, phases, repeatBias) : repeatBias(bias, {});
 
-  // The convolution covers whole steps, and the result is cut from them.
-  Sliding plain;
-  Dims starts, counts;
-  for (auto [axis, window, before, after] :
-       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
-    Dim size = getDims(x)[axis], end = (size - 1) * window.step + window.getSpan() - after;
-    Dim first = Dim::floorDiv(before, window.step);
-    int64_t taps = llvm::divideCeilSigned(window.getSpan(), window.step);
-    plain.windows.push_back({taps});
-    plain.before.push_back(taps - 1 - first);
-    plain.after.push_back(Dim::ceilDiv(end, window.step) - size);
-    starts.push_back(before - first * window.step);
-    c.requireAtLeast(counts.emplace_back(end - before), 1);
-  }
   int64_t last = getRank(x) - 1;
   Value y =
       moveAxis(c, convolve(c, x, swapChannels(c, weights, groups), bias, plain, groups), 1, last);
-  if (groups > 1) {
-    Value parts = splitAxis(c, splitAxis(c, y, last, groups), last + 1, phases);
-    y = mergeAxes(c, swapAxes(c, parts, last, last + 1), last, last + 3);
+  if (groups == 1)
+    return y;
+  Value parts = splitAxis(c, splitAxis(c, y, last, groups), last + 1, phases);
+  return mergeAxes(c, swapAxes(c, parts, last, last + 1), last, last + 3);
+}
+
+static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
+                              const Sliding &sliding, int64_t groups) {
+  int64_t last = getRank(x) - 1;
+  bool maySplit = (getDims(weights)[1] - kMinOutputsToSplit).isKnownNonNegative();
+  SmallVector<Phases> chosen(sliding.windows.size());
+  // Moves the phases of the axes up to this one from the channels to between their steps.
+  std::function<Value(int64_t)> interleave = [&](int64_t axis) {
+    if (axis == 0)
+      return convolvePhases(c, x, weights, bias, sliding, chosen, groups);
+    SmallVector<Value> parts;
+    for (const Phases &phases : groupPhases(sliding.windows[axis - 1], maySplit)) {
+      chosen[axis - 1] = phases;
+      Value split = splitAxis(c, interleave(axis - 1), last, phases.count);
+      parts.push_back(moveAxis(c, split, last, axis + 1));
+    }
+    return mergeAxes(c, parts.size() == 1 ? parts.front() : concat(c, parts, axis + 1), axis,
+                     axis + 2);
+  };
+
+  Value y = interleave(last - 1);
+  for (auto [axis, window, before, after] :
+       llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
+    Dim count = (getDims(x)[axis] - 1) * window.step + window.getSpan() - after - before;
+    c.requireAtLeast(count, 1);
+    y = c.create<SliceOp>(y, axis - 1, before - Dim::floorDiv(before, window.step) * window.step,
+                          count);
   }
-  for (int64_t axis : llvm::seq<int64_t>(1, last)) {
-    Value split = splitAxis(c, y, last, sliding.windows[axis - 1].step);
-    y = mergeAxes(c, moveAxis(c, split, last, axis + 1), axis, axis + 2);
-  }
-  for (int64_t axis : llvm::seq<int64_t>(1, last))
-    y = c.create<SliceOp>(y, axis, starts[axis - 1], counts[axis - 1]);
   return moveAxis(c, y, last, 1);
 }
 
@@ -120,16 +171,15 @@ Value compose::convolveTransposed(Composer &c, Value x, Value weights, Value bia
   if (!c.checkRank(weights, getRank(x), getRank(x), "weights") ||
       (bias && !c.checkRank(bias, 1, 1, "a bias")))
     return x;
-  int64_t phases = 1;
-  bool hasIdlePhases = false;
+  bool hasPhases = false, hasIdlePhases = false;
   for (const Window &window : sliding.windows) {
-    phases = llvm::SaturatingMultiply<uint32_t>(phases, window.step);
+    hasPhases |= window.step > 1;
     hasIdlePhases |= window.step > 2 * window.size || window.dilation > window.step;
   }
   // A depthwise layer would lose its own kernel, which costs more than the zeros do. Weights that
   // would be mostly gaps cost more too.
   bool isDepthwise = groups > 1 && getDims(weights)[0] == groups && getDims(weights)[1] == 1;
-  if (phases == 1 || isDepthwise || hasIdlePhases)
+  if (!hasPhases || isDepthwise || hasIdlePhases)
     return convolveWithGaps(c, x, weights, bias, sliding, groups);
-  return convolveByPhases(c, x, weights, bias, sliding, phases, groups);
+  return convolveByPhases(c, x, weights, bias, sliding, groups);
 }

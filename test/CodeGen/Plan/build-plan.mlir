@@ -98,3 +98,34 @@ func.func @main(%x: tensor<2x2x4xf32> {qc.name = "reshaped_part"}, %y: tensor<2x
   %3 = qc.concat %1, %2 axis 1 : tensor<2x8xf32>, tensor<2x4xf32> -> tensor<2x12xf32>
   return %3 : tensor<2x12xf32>
 }
+
+// -----
+
+// CHECK-LABEL: "stored_transposed"
+// CHECK:         %[[RESULT:.+]] = plan.output 0
+// CHECK:         qc.exp
+// CHECK-NEXT:    plan.view %[[RESULT]] offset <0> strides <1, 20>
+// CHECK-NOT:     plan.nest
+func.func @main(%x: tensor<20x8xf32> {qc.name = "stored_transposed"}) -> tensor<8x20xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %0 = qc.exp %x : tensor<20x8xf32>
+  %1 = qc.transpose %0 [1, 0] : tensor<20x8xf32> -> tensor<8x20xf32>
+  return %1 : tensor<8x20xf32>
+}
+
+// -----
+
+// Both lookups read one copy, in which each row is adjacent.
+// CHECK-LABEL: "transposed_table"
+// CHECK:         %[[COPY:.+]] = plan.alloc <640>
+// CHECK-NOT:     plan.alloc
+// CHECK:         plan.view %[[COPY]] offset <0> strides <0, 1>
+// CHECK-NOT:     plan.alloc
+// CHECK:         plan.view %[[COPY]] offset <0> strides <0, 1>
+func.func @main(%x: tensor<8x20xf32> {qc.name = "transposed_table"}, %i: tensor<9xi64>, %j: tensor<9xi64>)
+    -> (tensor<9x8xf32>, tensor<9x8xf32>) attributes {qc.target = "x86-avx2"} {
+  %0 = qc.transpose %x [1, 0] : tensor<8x20xf32> -> tensor<20x8xf32>
+  %1 = qc.gather %0, %i axis 0 : tensor<20x8xf32>, tensor<9xi64> -> tensor<9x8xf32>
+  %2 = qc.gather %0, %j axis 0 : tensor<20x8xf32>, tensor<9xi64> -> tensor<9x8xf32>
+  return %1, %2 : tensor<9x8xf32>, tensor<9x8xf32>
+}

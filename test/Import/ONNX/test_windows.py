@@ -1,10 +1,13 @@
 """Transposed convolutions and pools with seeded random windows, against ONNX Runtime."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
 from harness import assert_same_bits, compiled, interpreted, quantc
-from onnx_text import build, check
+from onnx_text import build, check, normal, with_weights
 
 
 def listed(values):
@@ -60,6 +63,33 @@ def test_a_quantized_transposed_convolution_stays_in_integers(tmp_path, seed, pe
         if "qc.conv" in line or "qc.dense" in line
     )
     assert "xi32" in product
+
+
+@pytest.mark.parametrize(
+    ("sizes", "steps", "pads", "groups"),
+    [
+        ((3, 3), (2, 2), (1, 1, 1, 1), 1),
+        ((5, 4), (3, 2), (0, 3, 4, 0), 2),
+        ((7,), (4,), (5, 0), 1),
+        ((3, 1, 4), (2, 1, 3), (0,) * 6, 1),
+    ],
+)
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_phases_with_fewer_taps_multiply_no_zeros(tmp_path, sizes, steps, pads, groups, in_int8):
+    weights = np.int8(np.where(normal(6, 16, *sizes) > 0, 3, -5))
+    rounding = "q = QuantizeLinear(x, s) xf = DequantizeLinear(q, s) wf = DequantizeLinear(w, s)"
+    nodes = f"""{rounding if in_int8 else "xf = Identity(x) wf = Cast<to=1>(w)"}
+        out = ConvTranspose<strides=[{listed(steps)}], pads=[{listed(pads)}], group={groups}>(xf, wf, b)"""
+    path = build(tmp_path, source(len(sizes)), "float s = {0.03125}", nodes)
+    check(with_weights(path, w=weights, b=normal(16 * groups)), sizes=(2, 9))
+    optimized = quantc("compile", path, "--emit", "qc", "-o", "-").stdout
+    filters = re.findall(r"qc\.conv .*, tensor<([\dx]+)x(f32|i8)>", optimized)
+    assert sum(math.prod(map(int, shape.split("x"))) for shape, _ in filters) == weights.size
+    assert (
+        groups > 1
+        or "plan.pack " not in quantc("compile", path, "--emit=kernels", "-o", "-").stdout
+    )
+    assert groups > 1 or {element for _, element in filters} == {"i8" if in_int8 else "f32"}
 
 
 def test_a_window_beyond_the_map_costs_what_it_covers(tmp_path):

@@ -64,6 +64,18 @@ def Plan_FindOp : Plan_AnchorOp<"find", "find", "false"> {
   let hasVerifier = 1;
 }
 
+def Plan_SuppressOp : Plan_AnchorOp<"suppress", "suppress", "false", [Pure]> {
+  let summary = "`qc.suppress` along (C1) the nest's only axis";
+  let arguments = (ins Plan_Float:$top, Plan_Float:$left, Plan_Float:$bottom, Plan_Float:$right,
+                       Plan_Float:$max_overlap, QC_DimAttr:$limit);
+  let results = (outs 0DTensorOf<[I1]>:$result);
+  let assemblyFormat = [{
+    $top `,` $left `,` $bottom `,` $right `above` $max_overlap `limit` $limit attr-dict `:`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Plan_ScatterOp : Plan_AnchorOp<"scatter", "scatter", "false",
                                    [Plan_IsElementOf<"update", "into">]> {
   let summary = "Combines a value with the element that is `index` rows into the view";

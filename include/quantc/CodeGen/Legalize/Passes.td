@@ -31,10 +31,11 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
 }
 
 def UnrollPoolsPass : Pass<"qc-unroll-pools", "::mlir::func::FuncOp"> {
-  let summary = "Takes the maximum of a small window as that of shifted views";
+  let summary = "Combines shifted views in place of reducing a small window";
   let description = [{
     A pool is imported as one reduction for each axis, and each of those stores its result. Up to
-    eight taps become pointwise ops instead, which make one kernel with the ops that follow.
+    nine taps become pointwise ops instead, in the same order. They make one kernel with the ops
+    that follow.
   }];
 }
 
