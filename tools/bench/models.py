@@ -1,7 +1,7 @@
 """The models of the speed suite: how each is fetched or built, quantized and fed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -121,6 +121,12 @@ def _pretrained(name: str, kind: str = "") -> Callable[[], Any]:
     return partial(getattr(transformers, f"AutoModel{kind}").from_pretrained, name)
 
 
+def _of_pictures(family: str, head: str = "ForImageClassification", **sizes: Any) -> Model:
+    """ONNX Runtime quantizes all the operators that it can."""
+    network = partial(networks.seeded, family, head, **sizes)
+    return Model(network, picture_feed, (1, 224), operators=())
+
+
 def _fetch_minilm(_: Path) -> tuple[Path, Path]:
     fetch = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", subfolder="onnx")
     return Path(fetch("model.onnx")), Path(fetch("model_quantized.onnx"))
@@ -170,5 +176,15 @@ MODELS = {
         (6, 320),
         "float",
         fetch=partial(_fetch_rapidocr, "rec"),
+    ),
+    "convnext-tiny-qdq": _of_pictures("convnext", layer_scale_init_value=0.3),
+    "regnet-y-qdq": _of_pictures("regnet"),
+    "mobilevit-qdq": _of_pictures("mobilevit"),
+    "segformer-b0-qdq": replace(
+        _of_pictures("segformer", "ForSemanticSegmentation"), size=(1, 512), operators=PRODUCTS
+    ),
+    "swin-tiny-dynamic": replace(_of_pictures("swin"), form="dynamic"),
+    "modernbert-dynamic": Model(
+        partial(networks.seeded, "modernbert", ""), form="dynamic", unused_input="token_type_ids"
     ),
 }

@@ -62,6 +62,14 @@ def seeded_vit() -> Any:
     return transformers.ViTForImageClassification(config)
 
 
+def seeded(family: str, head: str, **sizes: Any) -> Any:
+    """A model of transformers, at its configuration's default sizes but for those given."""
+    config = transformers.AutoConfig.for_model(family, **sizes)
+    model = getattr(transformers, f"AutoModel{head}").from_config(config)
+    has_batch_norms = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+    return _with_settled_norms(model) if has_batch_norms else model
+
+
 class UNet(nn.Module):  # type: ignore[misc]
     """Four levels, of 16 to 128 channels, joined by pooling and by transposed convolutions."""
 
