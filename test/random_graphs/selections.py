@@ -1,4 +1,4 @@
-"""Steps in which a size depends on values. Each ends in a sum over it, so its own shape is known."""
+"""Steps in which a size depends on values. Each sums over it, so that its own shape is known."""
 
 import numpy as np
 

@@ -18,7 +18,7 @@ from onnxruntime import quantization
 import generation
 import sentences
 import signals
-from engines import BIN, ORT_SATURATES, Array, Compiled, OnnxRuntime, Quantc
+from engines import ORT_SATURATES, Array, Compiled, OnnxRuntime, Quantc, add_cache_flag
 from measure import distance, print_processor
 from onnx_files import cached, export, quantize_qdq
 
@@ -116,7 +116,7 @@ def check_subject(key: str, cache: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench coverage", description=__doc__)
     parser.add_argument("--model", action="append", choices=[*SUBJECTS, "distilgpt2"])
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     flags = parser.parse_args()
     flags.cache.mkdir(parents=True, exist_ok=True)
     print_processor()

@@ -21,7 +21,7 @@ from decoder_files import (
     convert_with_ctranslate2,
     export_with_optimum,
 )
-from engines import BIN, Array, output_of
+from engines import BIN, Array, add_cache_flag, output_of
 from measure import print_processor, time_briefly, time_in_turns
 from signals import SAMPLE_RATE, speak
 
@@ -97,7 +97,7 @@ def race_whisper(name: str, folder: Path, library: Path, cache: Path, threads: i
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench decoders", description=__doc__)
     parser.add_argument("part", nargs="?", default="", help="a part of the names of the models")
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     flags = parser.parse_args()
     print_processor()
     flags.cache.mkdir(parents=True, exist_ok=True)

@@ -14,11 +14,11 @@ import numpy as np
 import onnxruntime_genai as genai
 
 import quantc
-from decoder_files import build_with_genai
-from engines import BIN, output_of
+from decoder_files import SMOL, build_with_genai
+from engines import BIN, add_cache_flag, output_of
 from measure import print_processor
 
-NAME, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 48
+NEW_TOKENS = 48
 # Tokens a second, for the prompt and for those that follow it.
 Rates = tuple[float, float]
 Timer = Callable[[list[int]], Rates]
@@ -94,13 +94,13 @@ def race(timers: dict[str, Timer], prompt: list[int], rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"))
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     print_processor()
     flags.cache.mkdir(parents=True, exist_ok=True)
-    folder = build_with_genai(NAME, "int4", flags.cache)
+    folder = build_with_genai(SMOL, "int4", flags.cache)
     with tempfile.TemporaryDirectory() as scratch:
         library = Path(scratch) / "model.so"
         print(output_of(BIN / "quantc", "compile", folder, "--generate", "-o", library))

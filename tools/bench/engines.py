@@ -1,5 +1,6 @@
 """The engines that run ONNX files, behind one interface."""
 
+import argparse
 import json
 import subprocess
 from collections.abc import Mapping
@@ -35,6 +36,11 @@ def measure_command(folder: Path, *command: str | Path) -> tuple[float, float]:
     output_of("time", "--format=%e %M", f"--output={usage}", *command)
     seconds, kibibytes = map(float, usage.read_text().split())
     return seconds, kibibytes * 1024
+
+
+def add_cache_flag(parser: argparse.ArgumentParser) -> None:
+    about = "for the models that are fetched or built"
+    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help=about)
 
 
 class Compiled:

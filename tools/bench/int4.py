@@ -10,17 +10,16 @@ import transformers
 
 import corpora
 import quantc
-from decoder_files import build_with_genai
+from decoder_files import SMOL, build_with_genai
 from engines import BIN, Array, output_of
 from measure import time_in_turns
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH, CALIBRATION, HELD_OUT = 256, 32, 8
 
 
 def passages() -> tuple[Array, Array]:
     """Token ids for calibration, and others that are held out."""
-    encode = transformers.AutoTokenizer.from_pretrained(NAME).encode
+    encode = transformers.AutoTokenizer.from_pretrained(SMOL).encode
 
     def cut(texts: list[str], count: int) -> Array:
         return np.array(encode("\n".join(texts))[: count * LENGTH]).reshape(count, 1, LENGTH)
@@ -32,7 +31,7 @@ def passages() -> tuple[Array, Array]:
 def first_feed(session: ort.InferenceSession, ids: Array) -> dict[str, Array]:
     known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     known["position_ids"] = np.arange(LENGTH)[None]
-    config = transformers.AutoConfig.from_pretrained(NAME)
+    config = transformers.AutoConfig.from_pretrained(SMOL)
     past = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
     return {port.name: known.get(port.name, past) for port in session.get_inputs()}
 
@@ -60,7 +59,7 @@ def time_token(library: Path, prompt: Path) -> float:
 
 
 def check(cache: Path, folder: Path) -> bool:
-    source, peer = (build_with_genai(NAME, each, cache) / "model.onnx" for each in ("fp32", "int4"))
+    source, peer = (build_with_genai(SMOL, each, cache) / "model.onnx" for each in ("fp32", "int4"))
     calibration, held_out = passages()
     (folder / "samples").mkdir()
     for index, ids in enumerate(calibration):

@@ -28,6 +28,7 @@ from engines import (
     Feed,
     OnnxRuntime,
     Quantc,
+    add_cache_flag,
     measure_command,
     output_of,
 )
@@ -37,6 +38,8 @@ from onnx_files import cached, export, quantize_qdq
 NEAR_TIE = 0.05
 LEAST_SHARE, LEAST_SPEED, LEAST_SPEED_IF_WIDENED = 0.9, 0.97, 0.85
 WIDENED = "much of the error"
+# ONNX Runtime's method, and whether it rounds the results of products. The first is its default.
+PEER_SETTINGS = list(itertools.product(["MinMax", "Percentile"], [True, False]))
 Feeds = tuple[list[Feed], list[Feed]]
 # A figure, and a remark on it.
 Score = tuple[float, str]
@@ -133,21 +136,32 @@ SUBJECTS = {
 }
 
 
-def prepare(source: Path, feeds: list[Feed], folder: Path) -> list[str | Path]:
+def prepare(
+    source: Path, feeds: list[Feed], folder: Path, programs: Path = BIN
+) -> list[str | Path]:
     """Saves the samples, and returns the command. It ends with the file that it writes."""
     samples, output = Path(tempfile.mkdtemp(dir=folder)), folder / "model.mlirbc"
     for index, feed in enumerate(feeds):
         np.savez(samples / f"{index}.npz", allow_pickle=False, **feed)
-    return [BIN / "quantc", "quantize", source, "--calibration", samples, "-o", output]
+    return [programs / "quantc", "quantize", source, "--calibration", samples, "-o", output]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    compiled: Compiled
+    error: float
+    score: float
+    is_widened: bool
 
 
 class Trial:
     """One model. What ONNX Runtime makes and answers is cached."""
 
-    def __init__(self, key: str, cache: Path) -> None:
-        self.key, self.cache, self.subject = key, cache, SUBJECTS[key]
+    def __init__(self, key: str, flags: argparse.Namespace) -> None:
+        self.key, self.flags, self.subject = key, flags, SUBJECTS[key]
+        self.cache: Path = flags.cache
         self.calibration, self.held_out = self.subject.feeds(self.subject.name)
-        self.source = cached(cache / f"{key}.onnx", self.export)
+        self.source = cached(self.cache / f"{key}.onnx", self.export)
         self.expected = self.answer_once(self.source)
 
     def export(self, path: Path) -> None:
@@ -179,7 +193,7 @@ class Trial:
     def find_best_peer(self) -> tuple[float, Path]:
         """The static setting of ONNX Runtime that is nearest to float."""
         tried = []
-        for method, rounds_results in itertools.product(["MinMax", "Percentile"], [True, False]):
+        for method, rounds_results in PEER_SETTINGS[: 1 if self.flags.one_peer else None]:
             write = partial(
                 quantize_qdq,
                 self.source,
@@ -194,12 +208,25 @@ class Trial:
             tried.append((self.judge(label, self.answer_once(file))[0], file))
         return min(tried)
 
+    def quantize(self, label: str, folder: Path, programs: Path) -> Outcome:
+        command = prepare(self.source, self.calibration, folder, programs)
+        printed = output_of(*command)
+        compiled = Compiled(Path(command[-1]), folder, programs)
+        error, score = self.judge(label, self.answer(Quantc(compiled, threads=0)))
+        return Outcome(compiled, error, score, is_widened=WIDENED in printed)
+
+    def is_accurate(self, ours: Outcome, folder: Path) -> bool:
+        """A model that misses its score must at least halve the baseline's disagreements."""
+        if not self.flags.baseline:
+            return ours.score >= self.subject.least_score
+        old = self.quantize("the baseline", Path(tempfile.mkdtemp(dir=folder)), self.flags.baseline)
+        least_score = min(self.subject.least_score, (1 + old.score) / 2)
+        return ours.score >= least_score and ours.error <= old.error
+
     def run(self, folder: Path) -> bool:
         peer_error, peer_file = self.find_best_peer()
-        command = prepare(self.source, self.calibration, folder)
-        printed = output_of(*command)
-        ours = Compiled(Path(command[-1]), folder)
-        error, score = self.judge("quantc", self.answer(Quantc(ours, threads=0)))
+        outcome = self.quantize("quantc", folder, BIN)
+        ours, is_near = outcome.compiled, self.is_accurate(outcome, folder)
         theirs = Compiled(peer_file, Path(tempfile.mkdtemp(dir=folder)))
         timers = {
             label: partial(time_briefly, partial(Quantc(each).run, self.held_out[0]))
@@ -208,32 +235,53 @@ class Trial:
         times = time_in_turns(timers, rounds=9)
         speed = float(np.median(np.divide(times["theirs"], times["ours"])))
         share = ours.summary["int8_share"]
-        least_speed = LEAST_SPEED_IF_WIDENED if WIDENED in printed else LEAST_SPEED
+        least_speed = LEAST_SPEED_IF_WIDENED if outcome.is_widened else LEAST_SPEED
         print(f"  {share:.1%} in int8; {speed:.2f} times as fast as the nearest of those, compiled")
-        is_near = score >= self.subject.least_score and error <= peer_error
-        return is_near and share >= LEAST_SHARE and speed >= least_speed
+        return (
+            is_near
+            and outcome.error <= peer_error
+            and share >= LEAST_SHARE
+            and speed >= least_speed
+        )
 
 
-def check_cost(cache: Path, folder: Path) -> bool:
+def check_cost(flags: argparse.Namespace, folder: Path) -> bool:
     """BERT-base, on samples of 128 tokens."""
     model = models.MODELS["bert-base-qdq"]
-    source, _ = model.files("bert-base-qdq", cache)
+    source, _ = model.files("bert-base-qdq", flags.cache)
     texts, _ = corpora.texts(1024, 0)
     passages = [" ".join(texts[at::128]) for at in range(128)]
     feeds = [models.text_feed([passage], (1, 128)) for passage in passages]
-    costs = [measure_command(folder, *prepare(source, feeds * n, folder)) for n in (1, 10)]
-    for count, (seconds, peak) in zip((128, 1280), costs, strict=True):
-        print(f"  {count} samples: {seconds:.0f} s, {peak / 1e6:.0f} MB")
-    return costs[0][0] < 180 and costs[0][1] < 3e9 and costs[1][1] < 1.01 * costs[0][1]
+
+    def measure(label: str, samples: list[Feed], programs: Path) -> tuple[float, float]:
+        seconds, peak = measure_command(folder, *prepare(source, samples, folder, programs))
+        print(
+            f"  {label}, {len(samples)} samples: {seconds:.0f} s, {peak / 1e6:.0f} MB", flush=True
+        )
+        return seconds, peak
+
+    seconds, peak = measure("quantc", feeds, BIN)
+    is_cheap = seconds < 180 and peak < 3e9
+    if flags.baseline:
+        old_seconds, old_peak = measure("the baseline", feeds, flags.baseline)
+        is_cheap &= seconds <= old_seconds and peak <= 1.5 * old_peak
+    return measure("quantc", feeds * 10, BIN)[1] < 1.01 * peak and is_cheap
 
 
-CHECKS = {"cost": check_cost, "int4": int4.check}
+CHECKS: dict[str, Callable[[argparse.Namespace, Path], bool]] = {
+    "cost": check_cost,
+    "int4": lambda flags, folder: int4.check(flags.cache, folder),
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench quantizer", description=__doc__)
     parser.add_argument("--model", action="append", choices=[*SUBJECTS, *CHECKS])
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
+    parser.add_argument("--baseline", type=Path, help="the programs of another build, to judge too")
+    parser.add_argument(
+        "--one-peer", action="store_true", help="ONNX Runtime's default setting only"
+    )
     flags = parser.parse_args()
     warnings.simplefilter("ignore")
     flags.cache.mkdir(parents=True, exist_ok=True)
@@ -242,11 +290,7 @@ def main() -> int:
     for key in flags.model or [*SUBJECTS, *CHECKS]:
         print(key, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            check = (
-                Trial(key, flags.cache).run
-                if key in SUBJECTS
-                else partial(CHECKS[key], flags.cache)
-            )
+            check = Trial(key, flags).run if key in SUBJECTS else partial(CHECKS[key], flags)
             results.append(check(Path(folder)))
         print("  ok" if results[-1] else "  FAILED", flush=True)
     return 0 if all(results) else 1

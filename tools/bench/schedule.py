@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engines import BIN, Compiled, Feed, output_of
+from engines import BIN, Compiled, Feed, add_cache_flag, output_of
 from measure import print_processor
 from models import MODELS
 
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/dev bench schedule", description=__doc__)
     parser.add_argument("--model", action="append", choices=MODELS)
     parser.add_argument("--threads", type=int, default=16)
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     flags = parser.parse_args()
     print_processor()
     flags.cache.mkdir(parents=True, exist_ok=True)

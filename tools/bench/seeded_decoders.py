@@ -12,7 +12,7 @@ import transformers
 
 import quantc
 from decoder_files import SMOL, OnnxDecoder, build_with_genai
-from engines import BIN, measure_command
+from engines import BIN, add_cache_flag, measure_command
 from measure import distance, print_processor
 
 LARGE = "1.5-billion"
@@ -87,7 +87,7 @@ def check(name: str, precision: str, cache: Path, scratch: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench seeded_decoders", description=__doc__)
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     flags = parser.parse_args()
     print_processor()
     with tempfile.TemporaryDirectory() as scratch:

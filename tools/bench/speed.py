@@ -17,7 +17,6 @@ import onnxruntime as ort
 
 import chart
 from engines import (
-    BIN,
     ORT_SATURATES,
     Array,
     Compiled,
@@ -25,6 +24,7 @@ from engines import (
     Feed,
     OnnxRuntime,
     Quantc,
+    add_cache_flag,
     measure_command,
     output_of,
 )
@@ -184,7 +184,7 @@ def main() -> None:
     parser.add_argument("--model", action="append", choices=MODELS, help="default: all")
     parser.add_argument("--skip", action="append", choices=PARTS, default=[])
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--cache", type=Path, default=BIN.parent / "bench", help="for built models")
+    add_cache_flag(parser)
     parser.add_argument("--baseline", type=Path, help="the programs of another build, to race too")
     parser.add_argument("--chart", type=Path, help="draws the ratios on one thread")
     flags = parser.parse_args()

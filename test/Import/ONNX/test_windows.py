@@ -78,8 +78,9 @@ def test_a_quantized_transposed_convolution_stays_in_integers(tmp_path, seed, pe
 def test_phases_with_fewer_taps_multiply_no_zeros(tmp_path, sizes, steps, pads, groups, in_int8):
     weights = np.int8(np.where(normal(6, 16, *sizes) > 0, 3, -5))
     rounding = "q = QuantizeLinear(x, s) xf = DequantizeLinear(q, s) wf = DequantizeLinear(w, s)"
-    nodes = f"""{rounding if in_int8 else "xf = Identity(x) wf = Cast<to=1>(w)"}
-        out = ConvTranspose<strides=[{listed(steps)}], pads=[{listed(pads)}], group={groups}>(xf, wf, b)"""
+    attributes = f"strides=[{listed(steps)}], pads=[{listed(pads)}], group={groups}"
+    nodes = rounding if in_int8 else "xf = Identity(x) wf = Cast<to=1>(w)"
+    nodes += f" out = ConvTranspose<{attributes}>(xf, wf, b)"
     path = build(tmp_path, source(len(sizes)), "float s = {0.03125}", nodes)
     check(with_weights(path, w=weights, b=normal(16 * groups)), sizes=(2, 9))
     optimized = quantc("compile", path, "--emit", "qc", "-o", "-").stdout
