@@ -18,7 +18,7 @@ static constexpr double kRowsToTrust = 256;
 static constexpr double kWeightErrorShare = 0.5;
 
 /// Scales for each token cost time, so a fixed one must have this many times the squared error.
-static constexpr double kPerTokenGain = 3;
+static constexpr double kPerTokenGain = 1.5;
 
 std::pair<float, float> Migration::findRange(ArrayRef<Moments> channels) const {
   float low = 0, high = 0;
@@ -64,17 +64,18 @@ static std::vector<double> estimateClipping(const Activation &activation, double
                                             bool centers) {
   // A value that far out has neighbours that are clipped too.
   constexpr double kValuesPerPeak = 4;
-  // An ordinary tail reaches this far, and a range of least error gives that up anyway.
-  constexpr float kOrdinaryOvershoot = 1.5;
   std::vector<double> errors(activation.channels.size());
   if (activation.spans.size() < 2 || activation.role != Activation::Role::DenseInput)
     return errors;
   Migration migration = makeMigration(activation.runnersUp, strength, centers);
   auto [low, high] = migration.findRange(activation.runnersUp);
+  // An ordinary tail reaches a little further, and a range of least error gives that up anyway. The
+  // more rows were seen, the less of such a tail is left to come.
+  double overshoot = 1 + 8 / std::sqrt(std::max(activation.channels.front().count, kRowsToTrust));
   for (int64_t i : llvm::seq(llvm::size(errors))) {
     const Moments &channel = activation.channels[i];
-    double excess = std::max({migration.apply(channel.high, i) - kOrdinaryOvershoot * high,
-                              kOrdinaryOvershoot * low - migration.apply(channel.low, i), 0.0F}) /
+    double excess = std::max({migration.apply(channel.high, i) - overshoot * high,
+                              overshoot * low - migration.apply(channel.low, i), 0.0}) /
                     migration.factors[i];
     errors[i] = kValuesPerPeak * excess * excess / channel.count;
   }

@@ -132,6 +132,13 @@ def test_outlier_tokens_get_scales_of_their_own(tmp_path, rng):
     assert m.error(quantized, model, ordinary) < 0.015
 
 
+@pytest.mark.parametrize("distribution", ["normal", "laplace"])
+def test_only_a_heavy_tail_gets_a_scale_for_each_token(tmp_path, rng, distribution):
+    samples = rows(lambda: getattr(rng, distribution)(size=(512, m.WIDTH)))
+    _, printed = m.quantize(m.dense(tmp_path / "float.onnx"), samples)
+    assert ("scale their input as they run" in printed) == (distribution == "laplace")
+
+
 def test_the_bias_restores_the_mean_that_rounding_the_weights_lost(tmp_path, rng):
     # Beside the first row, the others round to zero.
     weights = np.full((m.WIDTH, 4), 0.003)
