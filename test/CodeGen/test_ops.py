@@ -7,6 +7,8 @@ from harness import assert_same_bits, compiled, interpreted, quantc
 from qc_text import DTYPES, Function, axis, extreme_integers
 
 SPECIAL_FLOATS = [0, -0.0, 0.5, 1.5, -2.5, 1e-42, 88.8, -87.4, 3e9, -1e19, 3e38, np.inf, -np.inf]
+# The first that the integer types cannot hold.
+SPECIAL_FLOATS += [2.0**bits for bits in (7, 8, 16, 31, 32, 63)]
 LENGTHS = [0, 1, 15, 16, 17, 100]
 # The size and the step of a window on each of two axes.
 POOLS = [((3, 1), (3, 2)), ((2, 2), (4, 1)), ((4, 1), (5, 3)), ((1, 1), (1, 2))]

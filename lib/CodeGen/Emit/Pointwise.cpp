@@ -39,6 +39,21 @@ Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value 
   return e.make<arith::CmpIOp>((isUnsigned(element) ? kUnsigned : kSigned)[index], a, b);
 }
 
+/// On x86, `llvm.fptosi.sat` would convert lane by lane.
+static Value emitSaturatingCast(Emitter &e, Value x, Type to) {
+  VectorArithmetic m{e};
+  int valueBits = static_cast<int>(to.getIntOrFloatBitWidth()) - (isUnsigned(to) ? 0 : 1);
+  float beyond = std::ldexp(1.0F, valueBits);
+  // NaN fails the comparison too, and so gives zero.
+  Value inRange = m.ifLess(x, m.constant(beyond),
+                           m.higher(m.constant(isUnsigned(to) ? 0 : -beyond), x), m.constant(0));
+  Type type = e.getVectorType(to);
+  Value whole = isUnsigned(to) ? e.make<arith::FPToUIOp>(type, inRange)
+                               : e.make<arith::FPToSIOp>(type, inRange);
+  Value isTooHigh = e.make<arith::CmpFOp>(CmpFPredicate::OGE, x, m.constant(beyond));
+  return e.select(isTooHigh, emitNeutral(e, Combiner::Min, to), whole);
+}
+
 Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
   Type type = e.getVectorType(to);
   if (type == x.getType())
@@ -55,8 +70,7 @@ Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
   if (to.isF32())
     return isUnsigned(from) ? e.make<arith::UIToFPOp>(type, x) : e.make<arith::SIToFPOp>(type, x);
   if (from.isF32())
-    return e.make<LLVM::CallIntrinsicOp>(
-        type, e.getStringAttr(isUnsigned(to) ? "llvm.fptoui.sat" : "llvm.fptosi.sat"), x);
+    return emitSaturatingCast(e, x, to);
   if (to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth())
     return e.make<arith::TruncIOp>(type, x);
   return isUnsigned(from) ? e.make<arith::ExtUIOp>(type, x) : e.make<arith::ExtSIOp>(type, x);
