@@ -9,6 +9,9 @@ namespace mlir::qc::codegen {
 
 /// For a nest without an anchor.
 void emitMap(NestEmitter &e);
+/// Whether a few of such a nest's loads and stores are transposed, for which it has other loops.
+bool suitsSquares(plan::NestOp nest);
+void emitMapInSquares(NestEmitter &e);
 
 void emitAnchor(NestEmitter &e, plan::SoftmaxOp op);
 void emitAnchor(NestEmitter &e, plan::LayerNormOp op);

@@ -1,9 +1,7 @@
 // A nest without an anchor.
 
 #include "Kernels.h"
-#include "Pointwise.h"
 #include "quantc/Emitter/Shuffles.h"
-#include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -12,128 +10,6 @@ using Values = Emitter::Values;
 
 /// A long axis is cut into tasks of this many elements, so that threads can share it.
 static constexpr int64_t kTaskElements = 4096;
-/// The processor cannot follow a stream for each column of a square, so the kernel fetches for the
-/// squares further down.
-static constexpr int64_t kAheadBytes = int64_t{2} * QC_ALIGNMENT - 1;
-
-/// Whether the elements that a load or store reaches are adjacent along the last axis but one, in
-/// place of the last.
-template <typename Op>
-static bool isTransposed(Op op) {
-  Dims strides = Access::of(op.getView()).strides;
-  return strides.size() > 1 && strides[strides.size() - 2] == 1 && strides.back() != 0 &&
-         strides.back() != 1;
-}
-
-/// Stores a square of kLanes, whose columns lie `stride` apart, row by row. It goes in parts that
-/// fit the registers.
-static void storeAsRows(NestEmitter &e, Type element, Value columns, const Index &stride,
-                        Value rows) {
-  int64_t registerBytes = 4 * e.target.floatMultiplier->geometry.lanes;
-  int64_t side = std::min<int64_t>(kLanes, registerBytes / getByteWidth(element));
-  e.loop(e.size(0), e.size(kLanes), side, [&](const Index &column) {
-    e.loop(e.size(0), e.size(kLanes), side, [&](const Index &row) {
-      Values loaded = llvm::map_to_vector(llvm::seq(side), [&](int64_t each) {
-        Value address = e.advance(columns, element, (column + each) * stride + row);
-        e.prefetch(e.advance(address, e.getI8Type(), e.size(kAheadBytes)));
-        return e.load(VectorType::get(side, element), address);
-      });
-      for (auto [each, lanes] : llvm::enumerate(transposeSquare(e, loaded)))
-        e.store(lanes,
-                e.advance(rows, element, (row + static_cast<int64_t>(each)) * kLanes + column));
-    });
-  });
-}
-
-/// Returns a square on the stack that has the load's elements from `corner` on, row by row.
-static Value stageSquare(NestEmitter &e, plan::LoadOp op, ArrayRef<Index> corner,
-                         const Index &height, const Index &width) {
-  Access access = Access::of(op.getView());
-  Type element = getMemoryType(access.element);
-  Value edge = e.allocate(element, kLanes * kLanes), rows = e.allocate(element, kLanes * kLanes);
-  // A square at the edge would reach past the tensor, so what there is of it is copied first.
-  Value isAtEdge = height.min(width).isLess(e.size(kLanes));
-  e.when(isAtEdge, [&] {
-    e.loop(e.size(0), width, 1, [&](const Index &column) {
-      Points points = {SmallVector<Index>(corner), corner.size() - 2, e.firstLanes(height)};
-      points.first.back() = corner.back() + column;
-      e.store(emitCast(e, e.read(access, points), access.element, element),
-              e.advance(edge, element, column * kLanes));
-    });
-  });
-  storeAsRows(e, element, e.select(isAtEdge, edge, e.getAddress(access, corner)),
-              {e, e.select(isAtEdge, e.size(kLanes), e.size(access.strides.back()))}, rows);
-  return rows;
-}
-
-/// Stores a square that lies on the stack row by row, from `corner` on.
-static void flushSquare(NestEmitter &e, plan::StoreOp op, Value rows, ArrayRef<Index> corner,
-                        const Index &height, const Index &width) {
-  Access access = Access::of(op.getView());
-  Type element = getMemoryType(access.element);
-  Value columns = e.allocate(element, kLanes * kLanes);
-  storeAsRows(e, element, rows, e.size(kLanes), columns);
-  auto storeColumns = [&](Value mask) {
-    e.loop(e.size(0), width, 1, [&](const Index &column) {
-      Points points = {SmallVector<Index>(corner), corner.size() - 2, mask};
-      points.first.back() = corner.back() + column;
-      e.prefetch(e.advance(e.getAddress(access, points.first), e.getI8Type(), e.size(kAheadBytes)));
-      Value lanes = e.load(e.getVectorType(element), e.advance(columns, element, column * kLanes));
-      e.write(access, points, emitCast(e, lanes, element, access.element));
-    });
-  };
-  e.when(
-      height.isLess(e.size(kLanes)), [&] { storeColumns(e.firstLanes(height)); },
-      [&] { storeColumns({}); });
-}
-
-/// Goes by squares of kLanes points each way, so that no load needs a gather, and no store a
-/// scatter.
-static void emitInSquares(NestEmitter &e, ArrayRef<plan::LoadOp> transposed) {
-  llvm::MapVector<plan::StoreOp, Value> staged;
-  for (auto op :
-       llvm::make_filter_range(e.nest.getOps<plan::StoreOp>(), isTransposed<plan::StoreOp>))
-    staged[op] = e.allocate(getMemoryType(getElementTypeOrSelf(op.getValue())), kLanes * kLanes);
-  size_t rowAxis = e.shape.size() - 2;
-  const Dim &rows = e.shape[rowAxis], &length = e.shape.back();
-  constexpr int64_t kTaskColumns = kTaskElements / kLanes;
-  // The rows vary fastest, since the next square of a transposed load lies in the same pages.
-  Dims grid(ArrayRef(e.shape).drop_back(2));
-  grid.append({Dim::ceilDiv(length, kTaskColumns), Dim::ceilDiv(rows, kLanes)});
-  e.forEachTask(grid, [&](SmallVector<Index> corner) {
-    Index begin = corner[rowAxis] * kTaskColumns;
-    corner[rowAxis] = corner.back() * kLanes;
-    Index height = (e.size(rows) - corner[rowAxis]).min(kLanes);
-    e.forEachVector({begin, (begin + kTaskColumns).min(length), length}, [&](const Index &column,
-                                                                             Value mask) {
-      corner.back() = column;
-      Index width = mask ? e.size(length) - column : e.size(kLanes);
-      auto squares = llvm::map_to_vector(
-          transposed, [&](plan::LoadOp op) { return stageSquare(e, op, corner, height, width); });
-      e.loop(e.size(0), height, 1, [&](const Index &row) {
-        NestEmitter::Known known;
-        for (auto [load, square] : llvm::zip_equal(transposed, squares)) {
-          Value result = load->getResult(0);
-          Type element = getElementTypeOrSelf(result), stored = getMemoryType(element);
-          Value lanes = e.load(e.getVectorType(stored), e.advance(square, stored, row * kLanes));
-          known[result] = emitCast(e, lanes, stored, element);
-        }
-        Points points = {corner, rowAxis + 1, mask};
-        points.first[rowAxis] = corner[rowAxis] + row;
-        e.finishPoints(points, std::move(known), [&](plan::StoreOp op, Value lanes) {
-          Access access = Access::of(op.getView());
-          if (!staged.contains(op))
-            return e.write(access, points, lanes);
-          Type stored = getMemoryType(access.element);
-          e.store(emitCast(e, lanes, access.element, stored),
-                  e.advance(staged[op], stored, row * kLanes));
-        });
-      });
-      for (auto [op, square] : staged)
-        flushSquare(e, op, square, corner, height, width);
-    });
-  });
-}
 
 /// For short rows that follow each other in memory, such as the three colours of pixels. The lanes
 /// lie across the rows, and the vectors for all the columns are interleaved and stored at once.
@@ -209,13 +85,7 @@ void codegen::emitMap(NestEmitter &e) {
     return emitInRows(e);
   if (e.nest.storesShortRowsTogether())
     return emitInterleaved(e);
-  // Each square is code of its own, and with few rows it would be mostly empty.
-  constexpr size_t kMaxSquares = 4;
-  auto transposed =
-      llvm::filter_to_vector(e.nest.getOps<plan::LoadOp>(), isTransposed<plan::LoadOp>);
-  size_t squares = transposed.size() +
-                   llvm::count_if(e.nest.getOps<plan::StoreOp>(), isTransposed<plan::StoreOp>);
-  if (squares > 0 && squares <= kMaxSquares)
-    return emitInSquares(e, transposed);
+  if (suitsSquares(e.nest))
+    return emitMapInSquares(e);
   emitInRows(e);
 }
