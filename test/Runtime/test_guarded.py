@@ -30,9 +30,12 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    """A library whose last kernel has a task for each row, as the bias keeps rows apart."""
+    """A library whose last kernel has a task for each row.
+
+    The bias keeps the rows apart, and their open length keeps short ones from sharing a task.
+    """
     folder = tmp_path_factory.mktemp("planted")
-    graph = """(float[n,17] x, float[17] bias) => (float[n,17] y) <int64 first = {0}> {
+    graph = """(float[n,m] x, float[m] bias) => (float[n,m] y) <int64 first = {0}> {
         sums = CumSum(x,first) products = Mul(x,sums) y = Add(products,bias) }"""
     archive, library = folder / "model.a", folder / "model.so"
     quantc("compile", save(folder, graph), "--emit", "static", "-o", archive)
