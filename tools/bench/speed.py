@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -74,7 +75,10 @@ class Contest:
         self.baseline = None
         if flags.baseline:
             (folder / BASELINE).mkdir()
-            self.baseline = Compiled(self.file, folder / BASELINE, flags.baseline)
+            try:
+                self.baseline = Compiled(self.file, folder / BASELINE, flags.baseline)
+            except subprocess.CalledProcessError:
+                print("  the baseline cannot compile it")
 
     def onnx_engines(self, threads: int, parts: list[str]) -> Makers:
         makers: Makers = {"quantc": partial(Quantc, self.compiled, threads)}
