@@ -150,13 +150,17 @@ def test_reductions_with_a_row_in_each_lane(tmp_path, target, element):
     check(f, results, tmp_path, target, [0, 1, 17, 1100], (awkward, ordinary), reorders=True)
 
 
-def test_reductions_of_few_columns(tmp_path, target):
+@pytest.mark.parametrize("element", ["f32", "i8", "i64"])
+def test_reductions_of_few_columns(tmp_path, target, element):
     f, results = Function(), []
-    for width in (1, 3, 4):
-        terms = f.op("tanh", f.input("f32", 2, "n", width))
-        for name in ("sum", "reduce_mul"):
-            results.append(f.op(name, terms, shape=(2, 1, width), attributes=axis(1)))
-    check(f, results, tmp_path, target, makers=(awkward, ordinary))
+    for width in (2, 3, 4):
+        x = f.input(element, 2, "n", width)
+        for other in (2, 1, width), (2, "n", 1), ():
+            names = ["reduce_max", "reduce_mul", *["sum"] * (element != "i8")]
+            for name in names if other == (2, 1, width) else names[-1:]:
+                terms = f.op("sub", x, f.input(element, *other))
+                results.append(f.op(name, terms, shape=(2, 1, width), attributes=axis(1)))
+    check(f, results, tmp_path, target, [0, 1, 8, 37], makers=(awkward, ordinary))
 
 
 def test_a_bad_index_that_is_broadcast_fails_only_if_it_is_used(tmp_path):

@@ -43,6 +43,8 @@ public:
 
   /// Computes a value of the nest that does not depend on its anchor.
   Value evaluate(Value value, const Points &points);
+  /// The same, where some values are known already. It adds those that it computes.
+  Value evaluate(Value value, const Points &points, Known &known);
   /// Computes all that the nest stores, and widens its ranges. `divert` takes the place of storing.
   void finishPoints(const Points &points, Known known = Known(),
                     function_ref<void(plan::StoreOp, Value)> divert = nullptr);
@@ -72,7 +74,6 @@ private:
   Value gatherLanes(const Access &access, Value address, Value offsets, Value mask);
   void storeTail(Value vector, Value address, Value mask);
   Value laneOffsets(const Dim &stride);
-  Value evaluate(Value value, const Points &points, Known &known);
   Value compute(Operation *op, const Points &points, Known &known);
   std::pair<Value, Value> resolveIndex(Value index, Value rows);
   Value lookUp(plan::LookUpOp op, Value indices, const Points &points);

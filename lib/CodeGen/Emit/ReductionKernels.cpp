@@ -51,35 +51,67 @@ static void emitShortRows(NestEmitter &e, Combiner combiner, Value input, const 
   });
 }
 
-/// Reduces the rows of a few columns. Their terms are computed with a row in each lane, and then
-/// combined one by one, in order.
+static bool isPerColumn(plan::LoadOp op) {
+  Dims strides = Access::of(op.getView()).strides;
+  return strides.end()[-2] == 0 && strides.back() == 1;
+}
+
+/// Whether whole rows fill a vector, and each load can read several rows as if they were one.
+static bool canJoinRows(NestEmitter &e) {
+  int64_t width = e.shape.back().getConstant().value_or(0);
+  auto runsOn = [&](plan::LoadOp op) {
+    Dims strides = Access::of(op.getView()).strides;
+    return isPerColumn(op) || strides.end()[-2] == strides.back() * width;
+  };
+  return (width == 2 || width == 4) && e.canSpreadRows() &&
+         llvm::all_of(e.nest.getOps<plan::LoadOp>(), runsOn) &&
+         e.nest.getOps<plan::LookUpOp>().empty() && e.nest.getOps<plan::PositionOp>().empty();
+}
+
+/// Reduces the rows of a few columns. Their terms are computed several rows at a time. Where the
+/// order counts, they are then combined row by row.
 static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const Access &result) {
-  size_t rowAxis = e.shape.size() - 2;
-  const Dim &rows = e.shape[rowAxis];
+  size_t last = e.shape.size() - 1;
   int64_t width = *e.shape.back().getConstant();
+  Dim length = e.shape[last - 1] * width;
   Type element = result.element;
+  auto combine = [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); };
+  auto combineRows = [&](Value totals, Value rows) {
+    for (int64_t first = 0; first < e.getLanes(); first += width)
+      totals = combine(totals, takeLanes(e, rows, first, width));
+    return totals;
+  };
   e.forEachTask(ArrayRef(e.shape).drop_back(2), [&](SmallVector<Index> point) {
     point.append(2, e.size(0));
-    Value neutral = emitNeutral(e, combiner, element);
-    auto addRows = [&](const Index &row, Value mask, ValueRange old) {
-      Values columns = llvm::map_to_vector(llvm::seq(width), [&](int64_t column) {
-        Points points = {point, rowAxis, mask};
-        points.first[rowAxis] = row;
-        points.first.back() = e.size(column);
-        Value terms = e.evaluate(input, points);
-        return mask ? e.select(mask, terms, neutral) : terms;
-      });
-      Value terms = interleave(e, columns), totals = old.front();
-      for (int64_t each : llvm::seq(kLanes))
-        totals =
-            emitCombine(e, combiner, element, totals, takeLanes(e, terms, each * width, width));
-      return Values{totals};
+    Points firstRow = {point, last, e.firstLanes(e.size(width))};
+    NestEmitter::Known perColumn;
+    for (plan::LoadOp op : llvm::make_filter_range(e.nest.getOps<plan::LoadOp>(), isPerColumn))
+      perColumn[op] = e.evaluate(op, firstRow);
+    Value neutral = emitNeutral(e, combiner, element), start = takeLanes(e, neutral, 0, width);
+    bool inAnyOrder = isExact(combiner, element);
+
+    auto addRows = [&](const Index &at, Value mask, ValueRange old) {
+      auto columns =
+          llvm::map_to_vector(llvm::seq(e.getLanes()), [&](int64_t lane) { return lane % width; });
+      NestEmitter::Known known;
+      for (plan::LoadOp op : llvm::make_filter_range(e.nest.getOps<plan::LoadOp>(), isPerColumn))
+        known[op] = e.make<vector::ShuffleOp>(perColumn[op], perColumn[op], columns);
+      Points points = {point, last, mask};
+      points.first.back() = at;
+      Value rows = e.evaluate(input, points, known);
+      if (mask)
+        rows = e.select(mask, rows, neutral);
+      return Values{inAnyOrder ? e.combineParts(old.front(), rows, combine, inAnyOrder)
+                               : combineRows(old.front(), rows)};
     };
-    Values totals =
-        e.forEachVector({e.size(0), e.size(rows), rows}, takeLanes(e, neutral, 0, width), addRows);
+    Value totals = e.forEachVector({e.size(0), e.size(length), length, e.getWidest()},
+                                   inAnyOrder ? neutral : start, addRows)
+                       .front();
+    if (inAnyOrder)
+      totals = combineRows(start, totals);
     for (int64_t column : llvm::seq(width)) {
       point.back() = e.size(column);
-      e.writeOne(result, point, e.make<vector::ExtractOp>(totals.front(), column));
+      e.writeOne(result, point, e.make<vector::ExtractOp>(totals, column));
     }
   });
 }
@@ -132,8 +164,7 @@ void codegen::emitAnchor(NestEmitter &e, plan::ReduceOp op) {
   if (op.getAxis() == llvm::size(e.shape) - 1 && length > 0 && length <= kMaxShortRow &&
       e.canSpreadRows())
     return emitShortRows(e, op.getCombiner(), op.getInput(), Access::of(op.getInto()));
-  if (op.getAxis() == llvm::size(e.shape) - 2 && length > 0 && plan::isShort(length) &&
-      e.canSpreadRows() && !isExact(op.getCombiner(), op.getInto().getType().getElement()))
+  if (op.getAxis() == llvm::size(e.shape) - 2 && canJoinRows(e))
     return emitFewColumns(e, op.getCombiner(), op.getInput(), Access::of(op.getInto()));
   emitReduction(e, op.getCombiner(), op.getInput(), op.getAxis(), Access::of(op.getInto()),
                 /*isRunning=*/false);
