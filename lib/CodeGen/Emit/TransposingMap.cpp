@@ -68,6 +68,12 @@ static Value stageSquare(NestEmitter &e, plan::LoadOp op, ArrayRef<Index> corner
   return rows;
 }
 
+static void writeFetchingAhead(NestEmitter &e, const Access &access, const Points &points,
+                               Value lanes) {
+  e.prefetch(e.advance(e.getAddress(access, points.first), e.getI8Type(), e.size(kAheadBytes)));
+  e.write(access, points, lanes);
+}
+
 /// Stores a square that lies on the stack row by row, from `corner` on.
 static void flushSquare(NestEmitter &e, plan::StoreOp op, Value rows, ArrayRef<Index> corner,
                         const Index &height, const Index &width) {
@@ -79,9 +85,8 @@ static void flushSquare(NestEmitter &e, plan::StoreOp op, Value rows, ArrayRef<I
     e.loop(e.size(0), width, 1, [&](const Index &column) {
       Points points = {SmallVector<Index>(corner), corner.size() - 2, mask};
       points.first.back() = corner.back() + column;
-      e.prefetch(e.advance(e.getAddress(access, points.first), e.getI8Type(), e.size(kAheadBytes)));
       Value lanes = e.load(e.getVectorType(element), e.advance(columns, element, column * kLanes));
-      e.write(access, points, emitCast(e, lanes, element, access.element));
+      writeFetchingAhead(e, access, points, emitCast(e, lanes, element, access.element));
     });
   };
   e.when(
@@ -133,7 +138,7 @@ void codegen::emitMapInSquares(NestEmitter &e) {
         e.finishPoints(points, std::move(known), [&](plan::StoreOp op, Value lanes) {
           Access access = Access::of(op.getView());
           if (!staged.contains(op))
-            return e.write(access, points, lanes);
+            return writeFetchingAhead(e, access, points, lanes);
           Type stored = getMemoryType(access.element);
           e.store(emitCast(e, lanes, access.element, stored),
                   e.advance(staged[op], stored, row * kLanes));
