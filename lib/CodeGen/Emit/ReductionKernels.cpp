@@ -84,9 +84,9 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
   e.forEachTask(ArrayRef(e.shape).drop_back(2), [&](SmallVector<Index> point) {
     point.append(2, e.size(0));
     Points firstRow = {point, last, e.firstLanes(e.size(width))};
-    NestEmitter::Known perColumn;
+    SmallVector<std::pair<Value, Value>> perColumn;
     for (plan::LoadOp op : llvm::make_filter_range(e.nest.getOps<plan::LoadOp>(), isPerColumn))
-      perColumn[op] = e.evaluate(op, firstRow);
+      perColumn.emplace_back(op, e.evaluate(op, firstRow));
     Value neutral = emitNeutral(e, combiner, element), start = takeLanes(e, neutral, 0, width);
     bool inAnyOrder = isExact(combiner, element);
 
@@ -94,8 +94,8 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
       auto columns =
           llvm::map_to_vector(llvm::seq(e.getLanes()), [&](int64_t lane) { return lane % width; });
       NestEmitter::Known known;
-      for (plan::LoadOp op : llvm::make_filter_range(e.nest.getOps<plan::LoadOp>(), isPerColumn))
-        known[op] = e.make<vector::ShuffleOp>(perColumn[op], perColumn[op], columns);
+      for (auto [load, row] : perColumn)
+        known[load] = e.make<vector::ShuffleOp>(row, row, columns);
       Points points = {point, last, mask};
       points.first.back() = at;
       Value rows = e.evaluate(input, points, known);

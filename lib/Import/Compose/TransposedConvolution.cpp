@@ -29,6 +29,11 @@ static int64_t countTaps(const Window &window) {
   return llvm::divideCeilSigned(window.getSpan(), window.step);
 }
 
+/// Where the result of an axis ends, counted from before its padding is cut off.
+static Dim findEnd(const Dim &size, const Window &window, const Dim &after) {
+  return (size - 1) * window.step + window.getSpan() - after;
+}
+
 static SmallVector<Phases> groupPhases(const Window &window, bool maySplit) {
   int64_t taps = countTaps(window), longer = window.getSpan() - (taps - 1) * window.step;
   if (!maySplit || longer == window.step || taps == 1 || taps > kMaxTapsToSplit)
@@ -95,7 +100,7 @@ static Value convolvePhases(Composer &c, Value x, Value weights, Value bias, con
   Sliding plain;
   for (auto [axis, window, before, after, each] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after, chosen)) {
-    Dim size = getDims(x)[axis], end = (size - 1) * window.step + window.getSpan() - after;
+    Dim size = getDims(x)[axis], end = findEnd(size, window, after);
     phases = llvm::SaturatingMultiply<uint32_t>(phases, each.count);
     plain.windows.push_back({each.taps});
     plain.before.push_back(each.taps - 1 - Dim::floorDiv(before, window.step));
@@ -141,7 +146,7 @@ static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
   Value y = interleave(last - 1);
   for (auto [axis, window, before, after] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
-    Dim count = (getDims(x)[axis] - 1) * window.step + window.getSpan() - after - before;
+    Dim count = findEnd(getDims(x)[axis], window, after) - before;
     c.requireAtLeast(count, 1);
     y = c.create<SliceOp>(y, axis - 1, before - Dim::floorDiv(before, window.step) * window.step,
                           count);
