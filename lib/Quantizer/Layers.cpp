@@ -9,7 +9,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Role = Activation::Role;
 
-/// A shorter sum costs less than converting its operands.
+/// A shorter sum costs less than converting its operands. A depthwise layer gains in any case,
+/// since its time goes to moving its maps.
 static constexpr int64_t kMinDepth = 16;
 /// A table with fewer rows, such as one of positions, adds more error than it saves space.
 static constexpr int64_t kMinTableRows = 1024;
@@ -103,7 +104,7 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
   if (origins.at(product.getLhs()) == Origin::Control ||
       origins.at(product.getRhs()) == Origin::Control)
     return "an operand is a mask or an index";
-  if (product.getDepth().getConstant().value_or(kMinDepth) < kMinDepth ||
+  if ((product.getDepth().getConstant().value_or(kMinDepth) < kMinDepth && !layer.isDepthwise()) ||
       getDims(product.getResult()).back() == 0)
     return "its sums are too short to gain from int8";
   if (options.hasInt4Weights && !(layer.weights && isa<DenseOp>(layer.op)))

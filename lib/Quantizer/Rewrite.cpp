@@ -64,9 +64,11 @@ private:
   /// picture, so they share theirs.
   Value measureRows(Value x, const Activation &activation) {
     const Grid &grid = activation.grid;
-    Value fill = MulOp::create(b, x, scalar(1 / grid.getHigh()));
+    Value factor = scalar(1 / grid.getHigh());
     if (grid.zeroPoint != 0)
-      fill = MaxOp::create(b, fill, MulOp::create(b, x, scalar(1 / grid.getLow())));
+      factor = SelectOp::create(b, CompareOp::create(b, Predicate::Less, x, scalar(0)),
+                                scalar(1 / grid.getLow()), factor);
+    Value fill = MulOp::create(b, x, factor);
     int64_t firstAxis =
         activation.role == Role::ConvInput && !isScaledByWindow(activation) ? 1 : getRank(x) - 1;
     for (int64_t axis = getRank(x) - 1; axis >= firstAxis; --axis)
@@ -74,12 +76,10 @@ private:
     return MaxOp::create(b, fill, scalar(kMinRowScale));
   }
 
-  Rounded roundToGrid(Value x, const Activation &activation) {
-    Value rowScales;
-    if (activation.isPerToken) {
-      rowScales = measureRows(x, activation);
+  /// `rowScales` may be null.
+  Rounded roundToGrid(Value x, Value rowScales, const Activation &activation) {
+    if (rowScales)
       x = MulOp::create(b, x, DivOp::create(b, scalar(1), rowScales));
-    }
     bool isSigned = activation.role == Role::RightOperand;
     const Grid &grid = activation.grid;
     Value scale = scalar(grid.scale);
@@ -99,7 +99,8 @@ private:
     if (!migration.isIdentity())
       x = migrations.emplace_back(
           MulAddOp::create(b, x, list(migration.factors), list(migration.offsets)));
-    rounded[&activation] = roundToGrid(x, activation);
+    rounded[&activation] =
+        roundToGrid(x, activation.isPerToken ? measureRows(x, activation) : Value(), activation);
     if (activation.role == Role::ConvInput && !activation.isPerToken &&
         llvm::all_of(activation.readers, std::mem_fn(&Layer::isQuantized)))
       shareWithResiduals(uses, activation);
@@ -152,9 +153,14 @@ private:
   /// The convolution as a dense layer, whose rows are its windows.
   Value multiplyWindows(const Layer &layer, ConvOp conv) {
     Dims rows = getDims(conv), matrix = {rows.back(), conv.getDepth()};
-    rows.back() = conv.getDepth();
-    Value windows = WindowOp::create(b, conv.getLhs(), 1, conv.getWindows().front());
-    auto [values, rowScales] = roundToGrid(ReshapeOp::create(b, windows, rows), *layer.lhs);
+    auto getWindows = [&](Value x) {
+      Value windows = WindowOp::create(b, x, 1, conv.getWindows().front());
+      rows.back() = product(ArrayRef<Dim>(getDims(windows)).take_back(2));
+      return ReshapeOp::create(b, windows, rows);
+    };
+    // The windows overlap, so each position is measured once.
+    Value largest = ReduceMaxOp::create(b, getWindows(measureRows(conv.getLhs(), *layer.lhs)), 2);
+    auto [values, rowScales] = roundToGrid(getWindows(conv.getLhs()), largest, *layer.lhs);
     Value weights = dequantizeWeights(layer, ReshapeOp::create(b, constant(layer.bytes), matrix));
     return DenseOp::create(b, MulOp::create(b, values, rowScales), weights, b.getF32Type());
   }

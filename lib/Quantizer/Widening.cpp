@@ -1,6 +1,7 @@
 // Keeps the few layers wider that cause much of the error for little of the work.
 
 #include "Examiner.h"
+#include "LayerTime.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -13,11 +14,8 @@ static constexpr double kNotableError = 0.03;
 static constexpr double kLeastRemovedShare = 0.25;
 /// A layer with less is left alone, however cheap.
 static constexpr double kNegligibleShare = 0.005;
-/// The time that a multiply-add in float adds, in units of one in int8. The depthwise kernel sums
-/// in floats anyway.
-static constexpr double kSlowdown = 2, kDepthwiseSlowdown = 0.2;
-/// The most time that may be added, as a share of the whole.
-static constexpr double kMaxSlowdown = 0.11;
+/// The most time that floats and scales for each token may add, as a share of the whole.
+static constexpr double kMaxSlowdown = 0.14;
 /// Ranking takes as many samples as fit this many multiply-adds.
 static constexpr double kRankingWork = 6e11;
 static constexpr size_t kMaxRankingSamples = 8;
@@ -56,10 +54,9 @@ public:
       if (!layer.isQuantized())
         spend(layer);
   }
-  double getShare(const Layer &layer) const { return shares.at(&layer); }
   /// A table is never widened, since it costs size and not time.
-  bool affords(const Layer &layer) const { return layer.lhs && getShare(layer) < left; }
-  void spend(const Layer &layer) { left -= getShare(layer); }
+  bool affords(const Layer &layer) const { return layer.lhs && shares.at(&layer) < left; }
+  void spend(const Layer &layer) { left -= shares.at(&layer); }
 
 private:
   DenseMap<const Layer *, double> shares;
@@ -109,10 +106,17 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
                                           OutputErrors &errors) {
   Recipe &recipe = examiner.recipe;
   Budget sampled(recipe, recipe.sizes), assumed(recipe, guessSizes(recipe.function));
+  double time = 0, slowdown = 0;
+  for (const Layer &layer : recipe.layers)
+    time += estimateTime(layer, recipe.sizes).withOneScale;
+  for (const Layer &layer : recipe.layers) {
+    LayerTime estimate = estimateTime(layer, recipe.sizes);
+    slowdown += layer.isQuantized() ? (estimate.asPlanned - estimate.withOneScale) / time : 0;
+  }
   auto getSlowdown = [&](const Layer &layer) {
-    return sampled.getShare(layer) * (layer.isDepthwise() ? kDepthwiseSlowdown : kSlowdown);
+    LayerTime estimate = estimateTime(layer, recipe.sizes);
+    return (estimate.inFloat - estimate.asPlanned) / time;
   };
-  double slowdown = 0;
   auto isAffordable = [&](const Layer &layer) {
     return layer.isQuantized() && sampled.affords(layer) && assumed.affords(layer) &&
            slowdown + getSlowdown(layer) <= kMaxSlowdown;
