@@ -78,3 +78,9 @@ def extreme_integers(rng, element, shape):
     values = rng.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
     ends = rng.choice(np.array([limits.min, limits.max], limits.dtype), shape)
     return np.where(rng.random(shape) < 0.5, ends, values)
+
+
+def random_values(rng, element, shape):
+    if element == "f32":
+        return rng.standard_normal(shape, np.float32)
+    return extreme_integers(rng, element, shape)

@@ -212,10 +212,13 @@ Emitter::Values
 Emitter::forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value, ValueRange)> body) {
   Values carried = initial;
-  for (int64_t width : std::set<int64_t, std::greater<>>{span.widest, kLanes}) {
+  // Where the length is known, all the whole kLanes after the widest vectors make one vector.
+  int64_t left = span.length.getConstant().value_or(0) % span.widest;
+  int64_t narrower = std::max<int64_t>(left - left % kLanes, kLanes);
+  for (int64_t width : std::set<int64_t, std::greater<>>{span.widest, narrower}) {
     if ((width - 1 - span.length).isKnownNonNegative())
       continue;
-    bool isLast = span.length.divideExactly(width).has_value();
+    bool isLast = span.length.divideExactly(width == span.widest ? width : kLanes).has_value();
     Index split = isLast ? span.end : span.end - (span.end - span.begin) % width;
     llvm::SaveAndRestore widened(lanes, width);
     carried = loop(span.begin, split, width, carried,

@@ -17,7 +17,8 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
   const RowLayout &layout = operands.layout;
   std::string key = kind +
                     formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
-                    formatDims(layout.segmentShape) + formatDims(layout.segmentStrides);
+                    formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
+                    (operands.resumes ? "resumes" : "");
   SmallVector<Value *> parameters;
   for (Value *value :
        {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums, &operands.prefetch,

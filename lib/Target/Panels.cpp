@@ -8,7 +8,7 @@ using namespace mlir::qc;
 Type Geometry::getLhsType(MLIRContext *context) const {
   if (lhs == Lhs::F32)
     return Float32Type::get(context);
-  return IntegerType::get(context, 8,
+  return IntegerType::get(context, 8 * getElementBytes(),
                           lhs == Lhs::U8 ? IntegerType::Unsigned : IntegerType::Signless);
 }
 

@@ -8,10 +8,15 @@ RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
     : microkernel(microkernel), e(microkernel.e), geometry(microkernel.geometry), dot(dot),
       registersPerRow(microkernel.panels.tile.getColumns() / geometry.lanes) {}
 
-Values RegisterTile::getZeros() {
+Values RegisterTile::start() {
   auto type = VectorType::get(geometry.lanes * dot.rows, microkernel.sumElement);
-  return Values(llvm::divideCeil(microkernel.rows, dot.rows) * registersPerRow,
-                e.constant(type, 0));
+  int64_t count = llvm::divideCeilSigned(microkernel.rows, dot.rows) * registersPerRow;
+  if (!microkernel.operands.resumes)
+    return Values(count, e.constant(type, 0));
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
+    return e.load(type, microkernel.getSums(index / registersPerRow,
+                                            index % registersPerRow * geometry.lanes));
+  });
 }
 
 void RegisterTile::store(ValueRange sums) {
@@ -28,7 +33,9 @@ void RegisterTile::store(ValueRange sums) {
 
 Value RegisterTile::loadLhs(int64_t row, const Index &iterationInSegment) {
   Type element = microkernel.element;
-  Type tuple = element.isF32() ? element : e.getIntegerType(8 * geometry.tupleSize);
+  Type tuple = element.isF32()
+                   ? element
+                   : e.getIntegerType(8 * geometry.getElementBytes() * geometry.tupleSize);
   return e.load(VectorType::get(geometry.unroll, tuple),
                 microkernel.getLhs(row, iterationInSegment));
 }
@@ -73,7 +80,7 @@ Values RegisterTile::iterate(const Index &iterationInSegment, const Index &itera
 
 Values RegisterTileEmitter::accumulate(Microkernel &microkernel, RegisterTile &tile) {
   return microkernel.forEachIteration(
-      tile.getZeros(), [&](const Index &inSegment, const Index &iteration, ValueRange sums) {
+      tile.start(), [&](const Index &inSegment, const Index &iteration, ValueRange sums) {
         return tile.iterate(inSegment, iteration, sums);
       });
 }

@@ -26,8 +26,8 @@ public:
 
   RegisterTile(Microkernel &microkernel, const Dot &dot);
 
-  /// A register of zeros for each part of the tile, row by row.
-  Values getZeros();
+  /// What the sums start from: a register for each part of the tile, row by row.
+  Values start();
   /// Adds the products of one iteration.
   Values iterate(const Index &iterationInSegment, const Index &iteration, Values sums);
   void store(ValueRange sums);

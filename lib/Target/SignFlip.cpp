@@ -62,7 +62,7 @@ void SignFlip::multiply(const Index &height, const Strip &strip, TileOperands op
     Emitter &e = microkernel.e;
     RegisterTile tile(microkernel, dot);
     int64_t lanes = microkernel.geometry.lanes, registers = tile.getRegistersPerRow();
-    Values sums = tile.getZeros();
+    Values sums = tile.start();
     for (auto [index, sum] : llvm::enumerate(sums))
       sum =
           e.load(sum.getType(), e.advance(microkernel.operands.auxiliary, e.getI32Type(),

@@ -72,7 +72,7 @@ private:
       return RegisterTileEmitter::accumulate(microkernel, tile);
     Emitter &e = microkernel.e;
     Index count(e, microkernel.operands.iterations);
-    return microkernel.forEachSegment(tile.getZeros(), [&](const Index &first, ValueRange carried) {
+    return microkernel.forEachSegment(tile.start(), [&](const Index &first, ValueRange carried) {
       return e.loopInLeaps(e.size(0), count, carried, [&](const Index &start, ValueRange before) {
         Value pairs = e.load(e.getI8Type(), e.advance(streaks, e.getI8Type(), first + start));
         Index single = start + Index(e, e.make<arith::ExtUIOp>(e.getI64Type(), pairs)) * 2;

@@ -19,11 +19,15 @@ static Value vpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
                        {lhs, rhs});
 }
 
-static Value vpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
+static Value addProductsOfWords(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   StringRef name = getLanes(sums) == 16 ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd";
-  Value ones = arith::ConstantOp::create(builder, builder.getOneAttr(words.getType()));
   return arith::AddIOp::create(builder, sums,
-                               callIntrinsic(builder, name, sums.getType(), {words, ones}));
+                               callIntrinsic(builder, name, sums.getType(), {lhs, rhs}));
+}
+
+static Value vpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
+  Value ones = arith::ConstantOp::create(builder, builder.getOneAttr(words.getType()));
+  return addProductsOfWords(builder, sums, words, ones);
 }
 
 static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
@@ -57,6 +61,10 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
     return std::make_shared<CodeDot>(CodeDot{
         lanes, tile, isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>, words.widen});
   };
+  auto pairsOfWords = [&](int64_t lanes, const std::vector<Tile> &tiles) {
+    return makeRegisterDot({Geometry::Lhs::I16, lanes, /*tupleSize=*/2, tiles},
+                           {isReal ? addProductsOfWords : emulateSdot});
+  };
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
   return {{"x86-amx",
            {Architecture::X86_64, "x86-64-v4", "sapphirerapids",
@@ -82,10 +90,12 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
            zmmFloats,
            makeWordDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
-           codesByWords(16, {8, 2})},
+           codesByWords(16, {8, 2}),
+           pairsOfWords(16, zmmTiles)},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
            ymmFloats,
            makeWordDot(8, {{4, 1}}, words),
-           codesByWords(8, {4, 1})}};
+           codesByWords(8, {4, 1}),
+           pairsOfWords(8, ymmTiles)}};
 }

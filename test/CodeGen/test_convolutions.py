@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted, on_each_target
-from qc_text import Function, extreme_integers
+from harness import assert_same_bits, compiled, interpreted, on_each_target, quantc
+from qc_text import Function, extreme_integers, random_values
+
+WITHOUT_VNNI = ["x86-avx512", "x86-avx2"]
+PLAIN = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
 
 # Channels, outputs, groups, and for each axis the window's size, step and dilation.
 LAYERS = [
@@ -20,10 +23,22 @@ LAYERS = [
     (4, 4, 4, [(10, 1, 1), (9, 1, 1)]),  # Depthwise, with too many taps to unroll.
     (3, 3, 3, [(2, 1, 1), (3, 2, 1)]),  # Depthwise, with too few channels for its kernel.
     (144, 144, 144, [(5, 2, 1)]),  # Depthwise, in two tasks' channels.
+    (40, 40, 40, [(7, 1, 1), (7, 1, 1)]),  # Depthwise, in wide tiles and two groups of lines.
+    (24, 24, 24, [(5, 2, 1), (5, 2, 1)]),  # Its last group lacks a line.
+]
+# Those that take Winograd's algorithm without VNNI, and the last few that come near.
+SQUARE = [(3, 1, 1), (3, 1, 1)]
+SQUARE_LAYERS = [
+    (16, 16, 1, SQUARE),
+    (20, 49, 1, SQUARE),
+    (132, 130, 1, SQUARE),
+    (48, 40, 2, SQUARE),
+    (18, 16, 1, SQUARE),
+    (16, 16, 1, [(3, 1, 1), (3, 1, 2)]),
 ]
 
 
-def add_layer(f, rng, elements, layer, index, divisor):
+def add_layer(f, rng, elements, layer, index, divisor, is_computed=False):
     channels, outputs, groups, windows = layer
     lhs, rhs = elements
     sizes = ["h", "w"][-len(windows) :]
@@ -34,6 +49,8 @@ def add_layer(f, rng, elements, layer, index, divisor):
         else extreme_integers(rng, rhs, shape) // divisor
     )
     operands = [f.input(lhs, "batch", *sizes, channels), f.constant(weights)]
+    if is_computed:
+        operands[0] = f.op("neg", operands[0])
     if lhs != "f32" and index % 3:
         per_channel = () if index % 3 == 1 else (outputs,)
         operands += [
@@ -54,6 +71,23 @@ def add_layer(f, rng, elements, layer, index, divisor):
     )
 
 
+def check(f, model, target, pictures):
+    rng = np.random.default_rng(1)
+    program, oracle = compiled(model, target, checked=True), interpreted(model)
+    for picture in pictures:
+        sizes = dict(zip(["batch", "h", "w"], picture, strict=True))
+        inputs = [
+            random_values(rng, x.element, [sizes.get(size, size) for size in x.shape])
+            for x in f.inputs
+        ]
+        assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
+
+
+def count_winograd_kernels(model, target):
+    plan = quantc("compile", model, "--target", target, "--emit", "kernels", "-o", "-").stdout
+    return plan.count("= plan.winograd")
+
+
 @pytest.mark.parametrize(
     ("target", "lhs", "rhs", "divisor"),
     on_each_target(
@@ -65,15 +99,43 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
     results = [
         add_layer(f, rng, (lhs, rhs), layer, index, divisor) for index, layer in enumerate(LAYERS)
     ]
+    check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 10, 10), (2, 29, 23)])
+
+
+@pytest.mark.parametrize("target", WITHOUT_VNNI)
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "divisor"), [("ui8", "i8", 1), ("i8", "ui8", 1), ("ui8", "i8", 2)]
+)
+def test_winograd(tmp_path, target, lhs, rhs, divisor):
+    rng, f = np.random.default_rng(0), Function()
+    results = [
+        add_layer(f, rng, (lhs, rhs), layer, index, divisor, is_computed=True)
+        for index, layer in enumerate(SQUARE_LAYERS)
+    ]
     model = f.save(tmp_path / "model.mlir", results)
-    program, oracle = compiled(model, target), interpreted(model)
-    for sizes in ({"batch": 1, "h": 10, "w": 10}, {"batch": 2, "h": 29, "w": 19}):
-        shapes = [[sizes.get(size, size) for size in x.shape] for x in f.inputs]
-        inputs = [
-            rng.standard_normal(s, "f4") if lhs == "f32" else extreme_integers(rng, lhs, s)
-            for s in shapes
-        ]
-        assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
+    assert count_winograd_kernels(model, target) == 4
+    # One result; odd and even sides; several blocks down; several blocks across.
+    check(f, model, target, [(1, 3, 5), (2, 9, 12), (1, 26, 27), (1, 4, 245), (0, 5, 5)])
+
+
+@pytest.mark.parametrize("target", WITHOUT_VNNI)
+@pytest.mark.parametrize(("channels", "kernels"), [(1824, 1), (1828, 0)])
+def test_winograd_up_to_where_four_times_a_sum_fits(tmp_path, target, channels, kernels):
+    f, weights = Function(), np.full((16, 3, 3, channels), -128, np.int8)
+    x = f.op("neg", f.input("ui8", 1, 10, 10, channels))
+    y = f.op("conv", x, f.constant(weights), element="i32", shape=(1, 8, 8, 16), attributes=PLAIN)
+    model = f.save(tmp_path / "model.mlir", [y])
+    assert count_winograd_kernels(model, target) == kernels
+    (sums,) = compiled(model, target)(np.ones(x.shape, np.uint8))
+    assert set(sums.flat) == {-128 * 255 * 9 * channels}
+
+
+def test_deep_layers_of_floats(tmp_path, target):
+    """Their segments are whole lines of the window, parts of a line, and parts of a pixel."""
+    layers = [(120, 20, 1, SQUARE), (256, 33, 1, SQUARE), (1040, 8, 2, [(2, 1, 2)])]
+    rng, f = np.random.default_rng(0), Function()
+    results = [add_layer(f, rng, ("f32", "f32"), layer, 0, 1) for layer in layers]
+    check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 3, 3), (2, 6, 9)])
 
 
 @pytest.mark.parametrize("taps", [(6, 43), (7, 37), (9, 31)])
@@ -81,8 +143,7 @@ def test_depthwise_sums_around_the_last_exact_float(tmp_path, target, taps):
     """258 taps of 255 * 255 stay below 2^24. More reach odd sums that no float holds."""
     f, weights = Function(), np.full((8, *taps, 1), 255, np.uint8)
     x, shape = f.input("ui8", 1, taps[0], taps[1] + 8, 8), (1, 1, 9, 8)
-    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
-    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=attributes)
+    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=PLAIN)
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
     assert set(program(np.full(x.shape, 255, np.uint8))[0].flat) == {taps[0] * taps[1] * 255 * 255}
 
@@ -99,8 +160,7 @@ def test_a_saturating_pair_that_only_an_odd_run_brings_together(
     x = f.input("ui8", 1, 3, 6, channels)
     if is_computed:
         x = f.op("or", x, f.constant(np.array(1, np.uint8)))
-    attributes = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
     shape = (1, 2, 4, outputs)
-    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=attributes)
+    y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=PLAIN)
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
     assert set(program(np.full((1, 3, 6, channels), 255, np.uint8))[0].flat) == {2 * 127 * 255}

@@ -16,7 +16,7 @@ from harness import (
     on_each_target,
     quantc,
 )
-from qc_text import DTYPES, Function, axis, extreme_integers
+from qc_text import DTYPES, Function, axis, extreme_integers, random_values
 
 # Around the tiles of all targets: 4, 5, 6, 8, 16 and 32 rows, in blocks of 380 or 384; 16, 32, 48
 # and 64 columns; steps of 1, 2, 4, 16 and 64 along the depth.
@@ -24,12 +24,6 @@ ROWS = [*range(10), 12, 15, 16, 17, 31, 32, 33, 379, 380, 381, 383, 384, 385]
 COLUMNS = [1, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65, 96, 127, 128, 129]
 DEPTHS = [1, 2, 3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 130]
 SIGNS = list(itertools.product(["ui8", "i8"], repeat=2))
-
-
-def random_values(rng, element, shape):
-    if element == "f32":
-        return rng.standard_normal(shape, np.float32)
-    return extreme_integers(rng, element, shape)
 
 
 def check(model, program, cases):
@@ -62,6 +56,23 @@ def dense_layers(path, rng, lhs, rhs, make_weights=random_values):
 def test_packed_weights(tmp_path, target, lhs, rhs):
     model, cases = dense_layers(tmp_path, np.random.default_rng(1), lhs, rhs)
     check(model, compiled(model, target), cases)
+
+
+def test_blocked_depth(tmp_path, target):
+    """A sum that is taken in segments has the bits of one that is not. 1031 has no segments."""
+    rng, f = np.random.default_rng(1), Function()
+    results = [
+        f.op(
+            "dense",
+            f.input("f32", "rows", depth),
+            f.constant(random_values(rng, "f32", (columns, depth))),
+            shape=("rows", columns),
+        )
+        for columns, depth in [(1, 1536), (150, 1026), (17, 1031)]
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+    cases = [[random_values(rng, "f32", (n, x.shape[1])) for x in f.inputs] for n in (0, 7, 197)]
+    check(model, compiled(model, target, checked=True), cases)
 
 
 @pytest.mark.parametrize("pair", [(64, 64), (-64, -64), (127, -128), (64, 65), (-64, -65)])

@@ -52,8 +52,9 @@ plan.variant attributes {qc.target = "x86-avx2"} {
   %y = plan.output 0
   plan.nest <4> {
     %to = plan.view %y offset <0> strides <1> : <output> -> <f32>
-    // expected-error @below {{'qc.constant' op cannot be computed on vectors}}
-    %0 = qc.constant dense<1.0> : tensor<f32>
+    %one = qc.constant dense<1.0> : tensor<f32>
+    // expected-error @below {{'qc.reshape' op cannot be computed on vectors}}
+    %0 = qc.reshape %one : tensor<f32> -> tensor<f32>
     plan.store %0, %to : <f32>
   }
 }

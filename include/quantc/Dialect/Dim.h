@@ -60,7 +60,7 @@ public:
   static Dim symbol(StringRef name) { return Dim(Atom::symbol(name)); }
   /// Rounds toward negative infinity. Division by zero gives zero.
   static Dim floorDiv(const Dim &lhs, const Dim &rhs);
-  static Dim ceilDiv(const Dim &lhs, int64_t rhs) { return floorDiv(lhs + (rhs - 1), rhs); }
+  static Dim ceilDiv(const Dim &lhs, const Dim &rhs) { return floorDiv(lhs + (rhs - 1), rhs); }
   /// The length of Python's `range(start, limit, step)`.
   static Dim countSteps(const Dim &start, const Dim &limit, int64_t step);
   static Dim min(const Dim &lhs, const Dim &rhs);

@@ -126,7 +126,7 @@ public:
     int64_t widest = kLanes;
   };
 
-  /// Visits the widest vectors and then those of kLanes, with a null mask, and then what is left
+  /// Visits the widest vectors and then narrower ones, with a null mask, and then what is left
   /// with a mask.
   Values forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value mask, ValueRange)> body);

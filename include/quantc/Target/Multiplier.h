@@ -39,6 +39,8 @@ struct TileOperands {
   Value auxiliary = {};
   /// If given, the rows from this one on do not exist, and the one before stands in for them.
   Value height = {};
+  /// Whether the sums go on from what `sums` holds, and not from zero. Only floats can.
+  bool resumes = false;
 };
 
 /// A tile's rows within a row block.

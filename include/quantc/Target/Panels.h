@@ -22,14 +22,14 @@ struct Tile {
 
 /// What a multiply-add instruction asks of its operands.
 struct Geometry {
-  enum class Lhs : uint8_t { F32, U8, I8 };
+  enum class Lhs : uint8_t { F32, U8, I8, I16 };
 
   Type getLhsType(MLIRContext *context) const;
-  int64_t getElementBytes() const { return lhs == Lhs::F32 ? 4 : 1; }
+  int64_t getElementBytes() const { return lhs == Lhs::F32 ? 4 : lhs == Lhs::I16 ? 2 : 1; }
   /// The tile that does the least work for a product with this many columns.
   Tile chooseTile(const Dim &columns) const;
 
-  /// The right operand is f32 with a float, and i8 otherwise.
+  /// The right operand is as wide, and signed.
   Lhs lhs;
   /// The columns in one register.
   int64_t lanes;

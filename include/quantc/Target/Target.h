@@ -44,6 +44,9 @@ struct Target {
   Machine machine;
   std::shared_ptr<const Multiplier> floatMultiplier, integerMultiplier;
   std::shared_ptr<const CodeDot> codeDot;
+  /// For words, on a target that multiplies them at more than 4/9 of its speed for bytes.
+  /// Winograd's algorithm then pays. Null on the others.
+  std::shared_ptr<const Multiplier> wordMultiplier = nullptr;
   Emulation emulation = Emulation::None;
 };
 

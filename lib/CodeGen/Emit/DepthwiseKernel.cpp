@@ -1,9 +1,11 @@
 // A depthwise convolution. The lanes lie along the channels, and a few neighbouring pixels are
 // summed together, so that each input is loaded and converted once for all the windows that hold
-// it.
+// it. The sums are floats, unless the weights are packed for a dot instruction.
 
 #include "Kernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "quantc/Target/BlockTile.h"
+#include "quantc/Target/ByteTuples.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
@@ -12,8 +14,11 @@ using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
 /// Their sums, their inputs and one weight fit 16 registers. It also divides the usual map sizes.
-static constexpr int64_t kTilePixels = 7;
-static constexpr int64_t kTaskPixels = 16 * kTilePixels, kTaskChannels = 128;
+static constexpr int64_t kNarrowTile = 7;
+/// A long line of taps reloads much of what the tile before it read. With 32 registers, it gets a
+/// tile that is twice as wide.
+static constexpr int64_t kWideTile = 2 * kNarrowTile, kLongLine = 5;
+static constexpr int64_t kTaskPixels = 8 * kWideTile;
 
 namespace {
 
@@ -21,104 +26,152 @@ class DepthwiseEmitter {
 public:
   DepthwiseEmitter(NestEmitter &e, plan::DepthwiseOp op)
       : e(e), op(op), input(Access::of(op.getInput())), weights(Access::of(op.getWeights())),
-        pixelAxis(e.shape.size() - 2), pixels(e.shape[pixelAxis]), channels(e.shape.back()),
-        tilePixels(std::clamp<int64_t>(pixels.getConstant().value_or(kTilePixels), 1, kTilePixels)),
-        floats(VectorType::get(e.target.floatMultiplier->geometry.lanes, e.getF32Type())),
-        element(getElementTypeOrSelf(op.getType())),
-        sums(e.allocate(element, tilePixels * kTaskChannels)) {}
+        isPacked(!weights.element.isF32()),
+        groups(op, isPacked ? plan::LineGroups::kMostPacked : 1), pixelAxis(e.shape.size() - 2),
+        pixels(e.shape[pixelAxis]), channels(e.shape.back()),
+        oneRegister(VectorType::get(e.target.floatMultiplier->geometry.lanes, weights.element)),
+        element(getElementTypeOrSelf(op.getType())), tilePixels(chooseTilePixels()),
+        taskChannels(chooseTaskChannels()),
+        sums(e.allocate(element, 2 * tilePixels * taskChannels)) {}
 
   void emit() {
     Dims grid(ArrayRef(e.shape).drop_back(2));
-    grid.append({Dim::ceilDiv(pixels, kTaskPixels), Dim::ceilDiv(channels, kTaskChannels)});
+    grid.append({Dim::ceilDiv(pixels, kTaskPixels), Dim::ceilDiv(channels, taskChannels)});
     e.forEachTask(grid, [&](SmallVector<Index> point) {
-      point.back() = point.back() * kTaskChannels;
+      point.back() = point.back() * taskChannels;
       Index begin = point[pixelAxis] * kTaskPixels, end = (begin + kTaskPixels).min(pixels);
       e.loop(begin, end, tilePixels, [&](const Index &pixel) {
         point[pixelAxis] = pixel;
-        emitTile(point, (end - pixel).min(tilePixels));
+        Index height = (end - pixel).min(tilePixels);
+        sumTile(point, height);
+        e.finishTile(point, height, getSums(e.size(0)), taskChannels);
       });
     });
   }
 
 private:
-  /// The last tile of a line is moved back to be whole, and its first pixels are summed in vain.
-  void emitTile(SmallVector<Index> point, const Index &height) {
-    Index pixel = point[pixelAxis];
-    Index first(e, e.make<arith::MaxSIOp>(pixel.min(pixels - tilePixels), e.size(0)));
-    auto sumFrom = [&](const Index &start, int64_t count) {
-      SmallVector<Index> corner = point;
-      corner[pixelAxis] = start;
-      sumPixels(corner, count, getSums(start - first));
-    };
-    if (pixels.getConstant())
-      sumFrom(first, tilePixels);
-    else
-      e.when(
-          e.size(pixels).isLess(e.size(tilePixels)),
-          [&] { e.loop(e.size(0), e.size(pixels), 1, [&](const Index &at) { sumFrom(at, 1); }); },
-          [&] { sumFrom(first, tilePixels); });
-    e.finishTile(point, height, getSums(pixel - first), kTaskChannels);
+  /// A short line of a known length is cut into equal tiles.
+  int64_t chooseTilePixels() const {
+    bool isWide = oneRegister.getNumElements() == kLanes && groups.taps >= kLongLine;
+    int64_t most = isWide ? kWideTile : kNarrowTile;
+    int64_t length = std::clamp<int64_t>(pixels.getConstant().value_or(most), 1, kTaskPixels);
+    return llvm::divideCeilSigned(length, llvm::divideCeilSigned(length, most));
   }
 
-  Value getSums(const Index &pixel) { return e.advance(sums, element, pixel * kTaskChannels); }
+  /// As many as leave a tile's inputs and weights in the first-level cache for the next tile.
+  int64_t chooseTaskChannels() const {
+    constexpr int64_t kCacheBytes = 28000, kFewest = 32, kMost = 128;
+    int64_t channelBytes = groups.lines * (tilePixels + groups.taps) * getByteWidth(input.element) +
+                           groups.count * groups.taps * getByteWidth(weights.element);
+    return llvm::bit_floor<uint32_t>(std::clamp(kCacheBytes / channelBytes, kFewest, kMost));
+  }
+
+  /// The last pixels of a line are summed with some before them, for which there is room too.
+  Value getSums(const Index &pixel) {
+    return e.advance(sums, element, (pixel + tilePixels) * taskChannels);
+  }
+
+  /// A line of open length may be shorter than a tile, and so needs code for fewer pixels too.
+  void sumTile(ArrayRef<Index> corner, const Index &height) {
+    auto sumInSteps = [&](int64_t count) {
+      e.loop(e.size(0), height, count, [&](const Index &at) {
+        SmallVector<Index> start(corner);
+        start[pixelAxis] = (corner[pixelAxis] + at).min(pixels - count);
+        sumPixels(start, count, getSums(start[pixelAxis] - corner[pixelAxis]));
+      });
+    };
+    auto sumNarrow = [&] {
+      e.when(
+          e.size(pixels).isLess(e.size(kNarrowTile)), [&] { sumInSteps(1); },
+          [&] { sumInSteps(kNarrowTile); });
+    };
+    if (pixels.getConstant())
+      sumInSteps(tilePixels);
+    else if (tilePixels == kWideTile)
+      e.when(height.isEqual(kWideTile), [&] { sumInSteps(kWideTile); }, sumNarrow);
+    else
+      sumNarrow();
+  }
 
   /// Sums `count` pixels from `corner` on, for the task's channels.
   void sumPixels(ArrayRef<Index> corner, int64_t count, Value results) {
-    Dims lines = op.getWindow().toDims(), lineStrides = op.getStrides().toDims();
-    int64_t taps = *lines.pop_back_val().getConstant();
-    Dim tapStride = lineStrides.pop_back_val();
-    Index width = (e.size(channels) - corner.back()).min(kTaskChannels);
+    Index width = (e.size(channels) - corner.back()).min(taskChannels);
     Value start = e.getAddress(input, corner), firstWeights = e.getAddress(weights, corner);
-    e.loop(e.size(0), width, floats.getNumElements(), [&](const Index &channel) {
+    e.loop(e.size(0), width, oneRegister.getNumElements(), [&](const Index &channel) {
       Values totals =
-          e.loop(e.size(0), e.size(product(lines)), 1, Values(count, e.constant(floats, 0)),
-                 [&](const Index &line, ValueRange old) {
-                   Index offset = RowLayout{0, lines, lineStrides}.getSegmentOffset(e, line);
-                   return addLine(
-                       e.advance(start, input.element, offset + channel),
-                       e.advance(firstWeights, e.getF32Type(), line * (channels * taps) + channel),
-                       taps, tapStride, old);
+          e.loop(e.size(0), e.size(groups.count), 1, Values(count, e.constant(oneRegister, 0)),
+                 [&](const Index &group, ValueRange old) {
+                   Index firstWeight = group * (channels * groups.taps) + channel;
+                   return addLines(findLines(e.advance(start, input.element, channel), group),
+                                   e.advance(firstWeights, weights.element, firstWeight), old);
                  });
       for (auto [pixel, total] : llvm::enumerate(totals))
-        e.store(element.isF32() ? total : e.make<arith::FPToSIOp>(floats.clone(element), total),
-                e.advance(results, element, channel + static_cast<int64_t>(pixel) * kTaskChannels));
+        e.store(element == weights.element
+                    ? total
+                    : e.make<arith::FPToSIOp>(oneRegister.clone(element), total),
+                e.advance(results, element, channel + static_cast<int64_t>(pixel) * taskChannels));
     });
   }
 
-  /// Adds the taps of one line of the window, in order.
-  Values addLine(Value line, Value lineWeights, int64_t taps, const Dim &tapStride, Values totals) {
+  /// The window's last line stands in for any that the group has past it, whose weights are zero.
+  Values findLines(Value window, const Index &group) {
+    RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
+    layout.segmentShape.pop_back();
+    layout.segmentStrides.pop_back();
+    return llvm::map_to_vector(llvm::seq(groups.size), [&](int64_t member) {
+      Index line = (group * groups.size + member).min(groups.lines - 1);
+      return e.advance(window, input.element, layout.getSegmentOffset(e, line));
+    });
+  }
+
+  /// Adds the taps of one group of lines, in order.
+  Values addLines(ArrayRef<Value> lines, Value lineWeights, Values totals) {
+    Dim tapStride = op.getStrides().toDims().back();
     std::map<Dim, Value> loaded;
-    for (int64_t tap : llvm::seq(taps)) {
-      Value factors =
-          e.load(floats, e.advance(lineWeights, e.getF32Type(), e.size(channels * tap)));
+    for (int64_t tap : llvm::seq(groups.taps)) {
+      Value address = e.advance(lineWeights, weights.element, e.size(channels * tap));
+      Value factors = e.load(isPacked ? getTupleType() : oneRegister, address);
       for (auto [pixel, total] : llvm::enumerate(totals)) {
         Dim offset = input.strides[pixelAxis] * static_cast<int64_t>(pixel) + tapStride * tap;
         Value &values = loaded[offset];
         if (!values)
-          values = loadAsFloats(e.advance(line, input.element, e.size(offset)));
-        total = e.make<math::FmaOp>(values, factors, total);
+          values = loadInputs(lines, offset);
+        total = isPacked ? e.target.codeDot->accumulate(e, total, values, factors)
+                         : e.make<math::FmaOp>(values, factors, total);
       }
     }
     return totals;
   }
 
-  Value loadAsFloats(Value address) {
-    Value values = e.load(floats.clone(getRegisterType(input.element)), address);
+  VectorType getTupleType() const {
+    return VectorType::get(oneRegister.getNumElements() * plan::LineGroups::kMostPacked,
+                           e.getI8Type());
+  }
+
+  Value loadInputs(ArrayRef<Value> lines, const Dim &offset) {
+    Values values = llvm::map_to_vector(lines, [&](Value line) {
+      return e.load(oneRegister.clone(getRegisterType(input.element)),
+                    e.advance(line, input.element, e.size(offset)));
+    });
+    if (isPacked)
+      return joinIntoTuples(e, e.target.machine, values);
     if (input.element.isF32())
-      return values;
-    return isUnsigned(input.element) ? e.make<arith::UIToFPOp>(floats, values)
-                                     : e.make<arith::SIToFPOp>(floats, values);
+      return values.front();
+    return isUnsigned(input.element) ? e.make<arith::UIToFPOp>(oneRegister, values.front())
+                                     : e.make<arith::SIToFPOp>(oneRegister, values.front());
   }
 
   NestEmitter &e;
   plan::DepthwiseOp op;
   Access input, weights;
+  bool isPacked;
+  plan::LineGroups groups;
   size_t pixelAxis;
   Dim pixels, channels;
-  int64_t tilePixels;
-  /// One register.
-  VectorType floats;
+  /// Of weights or of sums.
+  VectorType oneRegister;
   Type element;
+  int64_t tilePixels, taskChannels;
   Value sums;
 };
 

@@ -1,12 +1,22 @@
 #include "EmitNest.h"
 
 #include "Kernels.h"
+#include "quantc/Target/BlockTile.h"
 #include "quantc/Target/Multiplier.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
+
+static LogicalResult checkTile(Operation *op, ArrayRef<int64_t> tile, const Multiplier *multiplier,
+                               const Target &target) {
+  if (multiplier && llvm::any_of(multiplier->geometry.tiles, [&](const Tile &each) {
+        return each.rows == tile[0] && each.panels == tile[1];
+      }))
+    return success();
+  return op->emitOpError() << "has a tile that " << target.name << " lacks";
+}
 
 /// Checks what the dialect leaves to the passes before this one.
 static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
@@ -17,15 +27,21 @@ static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
        isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(nest.getAnchor().getOperation())) ||
       (product && (rank == 1 || Access::of(product.getPanels()).strides[rank - 2] != 0)))
     return nest.emitOpError("lacks an axis; run plan-simplify-nests");
-  if (!product)
-    return success();
-  ArrayRef<int64_t> tile = product.getTile();
-  const Geometry &geometry = target.getMultiplier(product.getLhs().getType().getElement()).geometry;
-  if (llvm::none_of(geometry.tiles, [&](const Tile &each) {
-        return each.rows == tile[0] && each.panels == tile[1];
-      }))
-    return product.emitOpError() << "has a tile that " << target.name << " lacks";
-  return success();
+  return TypeSwitch<Operation *, LogicalResult>(nest.getAnchor() ? nest.getAnchor()
+                                                                 : nest.getOperation())
+      .Case([&](plan::TiledProductOp op) {
+        return checkTile(op, op.getTile(),
+                         &target.getMultiplier(op.getLhs().getType().getElement()), target);
+      })
+      .Case([&](plan::WinogradOp op) {
+        return checkTile(op, op.getTile(), target.wordMultiplier.get(), target);
+      })
+      .Case([&](plan::DepthwiseOp op) -> LogicalResult {
+        if (op.getWeights().getType().getElement().isF32() || target.codeDot->takesWholeBytes)
+          return success();
+        return op.emitOpError() << "has packed weights that " << target.name << " cannot multiply";
+      })
+      .Default(success());
 }
 
 FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Target &target,
@@ -40,10 +56,11 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   }
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
-            plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::PackOp,
-            plan::TiledProductOp, plan::PackRowsOp, plan::BlockProductOp>([&](auto op) {
-        emitAnchor(e, op);
-        return e.finishNest();
-      })
+            plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::WinogradOp,
+            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp, plan::BlockProductOp>(
+          [&](auto op) {
+            emitAnchor(e, op);
+            return e.finishNest();
+          })
       .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
 }

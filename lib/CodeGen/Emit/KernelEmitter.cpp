@@ -14,6 +14,12 @@ static SmallVector<Type> getParameterTypes(MLIRContext *context) {
   return {pointer, pointer, i64, i64};
 }
 
+Dim codegen::countWantedTasks() {
+  // With this many, a thread that finishes early can take over from another.
+  constexpr int64_t kTasksPerThread = 4;
+  return kTasksPerThread * getThreadCount() * Dim::min(getThreadCount() - 1, 1);
+}
+
 KernelEmitter::KernelEmitter(FunctionLibrary &library, Location loc, StringRef kind,
                              ValueRange buffers)
     : Emitter(library, loc, kind, getParameterTypes(loc.getContext()),

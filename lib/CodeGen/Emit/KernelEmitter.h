@@ -15,6 +15,9 @@ struct EmittedKernel {
   Dim scratchBytes;
 };
 
+/// The tasks that keep a run's threads busy; none for a single thread.
+Dim countWantedTasks();
+
 class KernelEmitter : public Emitter {
 public:
   /// The kernel's list of arguments holds `buffers`.

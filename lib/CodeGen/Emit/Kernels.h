@@ -22,6 +22,7 @@ void emitAnchor(NestEmitter &e, plan::FindOp op);
 void emitAnchor(NestEmitter &e, plan::SuppressOp op);
 void emitAnchor(NestEmitter &e, plan::ScatterOp op);
 void emitAnchor(NestEmitter &e, plan::DepthwiseOp op);
+void emitAnchor(NestEmitter &e, plan::WinogradOp op);
 void emitAnchor(NestEmitter &e, plan::PackOp op);
 void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
 void emitAnchor(NestEmitter &e, plan::PackRowsOp op);

@@ -213,6 +213,9 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
   if (auto table = dyn_cast<plan::MapBytesOp>(op))
     return lookUpBytes(*this, target.machine, getAddress(Access::of(table.getTable()), {}),
                        evaluate(table.getInput(), points, known));
+  if (auto bound = dyn_cast<ConstantOp>(op);
+      bound && bound.getType() == RankedTensorType::get({}, getF32Type()))
+    return constant(getVectorType(getF32Type()), Tensor::fromAttr(bound.getValue()).getFloat(0));
   if (isa<plan::PositionOp>(op)) {
     Value first = splat(points.first.back());
     bool isAlongLanes = points.laneAxis == shape.size() - 1;
@@ -227,7 +230,7 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
   Values operands = evaluateOperands(op);
   if (Operation *rounding = findRoundTrip(op))
     return emitRoundTrip(*this, rounding, evaluateOperands(rounding), operands[1]);
-  return emitPointwise(*this, op, operands);
+  return emitPointwise(*this, target.machine, op, operands);
 }
 
 Value NestEmitter::evaluate(Value value, const Points &points, Known &known) {
@@ -272,14 +275,39 @@ void NestEmitter::finishTile(ArrayRef<Index> corner, const Index &height, Value 
                   ? size(Dim::min(length, width))
                   : (size(length) - corner.back()).min(width);
   forEachVector({size(0), end, length, lanes}, [&](const Index &column, Value mask) {
+    Points firstRow = {SmallVector<Index>(corner), last, mask};
+    firstRow.first[last] = corner[last] + column;
+    // LLVM cannot tell that no store changes a bias or a scale, and would load it for each row.
+    Known perColumn;
+    for (plan::LoadOp op : nest.getOps<plan::LoadOp>())
+      if (Access::of(op.getView()).strides[last - 1] == 0)
+        evaluate(op, firstRow, perColumn);
     loop(size(0), height, 1, [&](const Index &row) {
-      Points points = {SmallVector<Index>(corner), last, mask};
+      Points points = firstRow;
       points.first[last - 1] = corner[last - 1] + row;
-      points.first[last] = corner[last] + column;
-      finishPoints(points,
-                   load(getVectorType(element), advance(sums, element, row * width + column)));
+      fetchRowsAhead(points, height);
+      Known known = perColumn;
+      known[nest.getAnchor()->getResult(0)] =
+          load(getVectorType(element), advance(sums, element, row * width + column));
+      finishPoints(points, std::move(known));
     });
   });
+}
+
+/// A tile has short pieces of many rows, which the processor does not take for a stream. Bytes are
+/// left out, since they mostly stay in the cache.
+void NestEmitter::fetchRowsAhead(const Points &points, const Index &rows) {
+  for (plan::ViewOp view : nest.getOps<plan::ViewOp>()) {
+    Access access = Access::of(view);
+    const Dim &rowStride = access.strides.end()[-2];
+    if (!access.element.isF32() || access.getPlace() == plan::Place::Scratch ||
+        access.strides.back() != 1 || rowStride == 0 ||
+        llvm::any_of(view->getUsers(), llvm::IsaPred<plan::AnchorOpInterface>))
+      continue;
+    Value ahead = advance(getAddress(access, points.first), access.element, rows * rowStride);
+    for (int64_t lane = 0; lane < getLanes(); lane += kLanes)
+      prefetch(advance(ahead, access.element, size(lane)));
+  }
 }
 
 void NestEmitter::widenRange(plan::WidenRangeOp op, Value vector, Value mask) {

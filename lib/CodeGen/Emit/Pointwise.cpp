@@ -1,5 +1,6 @@
 #include "Pointwise.h"
 
+#include "quantc/Target/ByteRounding.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -111,6 +112,19 @@ static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
   return m.add(clamped, m.constant(kRoundingShift));
 }
 
+/// For a quantize or a requantize.
+static Value emitQuantize(Emitter &e, const Machine &machine, Operation *op, ArrayRef<Value> x) {
+  Type to = getElementTypeOrSelf(op->getResult(0));
+  if (to.isF32())
+    return emitScaling(e, op, x);
+  auto zeroPoint = x[2].getDefiningOp<vector::BroadcastOp>();
+  if (to.isInteger(8) && zeroPoint && canRoundToBytes(e, machine))
+    return roundToBytes(e, machine, emitScaling(e, op, x), zeroPoint.getSource(), to);
+  Value rounded = toBits(e, emitRounding(e, op, x));
+  // The sum is in range, so it can be taken after narrowing, in fewer registers.
+  return e.make<arith::AddIOp>(emitCast(e, rounded, e.getI32Type(), to), x[2]);
+}
+
 Operation *codegen::findRoundTrip(Operation *op) {
   auto dequantize = dyn_cast<DequantizeOp>(op);
   Operation *source = dequantize ? dequantize.getInput().getDefiningOp() : nullptr;
@@ -153,7 +167,7 @@ Value codegen::emitNeutral(Emitter &e, Combiner combiner, Type element) {
   return e.make<arith::ConstantOp>(neutral.resizeSplat(e.getVectorType(element)));
 }
 
-Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x) {
+Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, ArrayRef<Value> x) {
   Type to = getElementTypeOrSelf(op->getResult(0)), i32 = e.getI32Type();
   if (auto sizes = dyn_cast<SizesOp>(op))
     return emitCast(e, e.splat(e.size(sizes.getValues().toDims().front())), e.getI64Type(), to);
@@ -204,13 +218,7 @@ Value codegen::emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> x) {
       })
       .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
       .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
-      .Case<QuantizeOp, RequantizeOp>([&](auto) {
-        if (to.isF32())
-          return emitScaling(e, op, x);
-        Value rounded = toBits(e, emitRounding(e, op, x));
-        // The sum is in range, so it can be taken after narrowing, in fewer registers.
-        return e.make<arith::AddIOp>(emitCast(e, rounded, i32, to), x[2]);
-      })
+      .Case<QuantizeOp, RequantizeOp>([&](auto) { return emitQuantize(e, machine, op, x); })
       .Case([&](DequantizeOp) {
         Value wide = emitCast(e, x[0], from, i32);
         Value centered = e.make<arith::SubIOp>(wide, emitCast(e, x[2], from, i32));

@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "quantc/Emitter/Emitter.h"
+#include "quantc/Target/Target.h"
 
 namespace mlir::qc::codegen {
 
@@ -33,7 +34,7 @@ struct VectorArithmetic {
 };
 
 /// Computes a pointwise op of rank 0 from one vector for each operand. Null if it has no case.
-Value emitPointwise(Emitter &e, Operation *op, ArrayRef<Value> operands);
+Value emitPointwise(Emitter &e, const Machine &machine, Operation *op, ArrayRef<Value> operands);
 
 /// If the op dequantizes what was just rounded, and the two zero points cancel, returns the op that
 /// rounds.

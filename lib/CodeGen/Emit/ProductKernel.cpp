@@ -10,10 +10,17 @@ using namespace mlir::qc::codegen;
 /// A row block meets each sweep in turn, so it should stay in the second-level cache.
 static constexpr int64_t kBlockBytes = int64_t{512} * 1024;
 static constexpr int64_t kMaxBlockRows = 384;
-/// With this many, a thread that finishes early can take over from another.
-static constexpr int64_t kTasksPerThread = 4;
 
-static Dim ceilDiv(const Dim &lhs, const Dim &rhs) { return Dim::floorDiv(lhs + rhs - 1, rhs); }
+/// The rows of a tile. One of a row or two waits for its loads and its own sums, so 7 rows go as 4
+/// and 3 and not as 6 and 1. Lower tiles gain little, and higher ones belong to a matrix unit.
+static Dim evenOutRows(plan::TiledProductOp op) {
+  constexpr int64_t kLowest = 5, kHighest = 8;
+  int64_t most = op.getTile()[0];
+  if (most < kLowest || most > kHighest || op->getParentOfType<plan::ChainOp>())
+    return most;
+  Dim rows = op.getParentOp().getDims().end()[-2];
+  return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
+}
 
 namespace {
 
@@ -21,16 +28,17 @@ class ProductEmitter {
 public:
   ProductEmitter(NestEmitter &e, plan::TiledProductOp op)
       : e(e), op(op), lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
-        multiplier(e.target.getMultiplier(lhs.element)), tile{op.getTile()[0], op.getTile()[1]},
+        multiplier(e.target.getMultiplier(lhs.element)), tileRows(evenOutRows(op)),
+        tile{tileRows.getConstant().value_or(op.getTile()[0]), op.getTile()[1]},
         panels{&multiplier.geometry,
                tile,
                op.getLength().getValue(),
-               *product(op.getSegments().toDims()).getConstant(),
+               op.getBlocked() ? 1 : *product(op.getSegments().toDims()).getConstant(),
                e.shape.back(),
                op.getRoom()},
         rowAxis(e.shape.size() - 2), rows(e.shape[rowAxis]), sweep(op.getSweep()),
         sweepColumns(sweep * tile.getColumns()), element(getElementTypeOrSelf(op.getType())),
-        sums(e.allocate(element, tile.rows * sweepColumns)) {}
+        sums(op.getBlocked() ? e.getScratch() : e.allocate(element, tile.rows * sweepColumns)) {}
 
   /// A task is a row block times a sweep. Where rows are not evenly spaced but meet one matrix, as
   /// in the lines of an image, a row block takes several lines.
@@ -46,8 +54,8 @@ public:
         chain ? chain.getBlockRows() : chooseBlockRows(lines * rows, product(grid) * sweeps);
     Dim blockLines = joinsLines ? Dim::max(Dim::floorDiv(blockRows, rows), 1) : 1;
     if (joinsLines)
-      grid.push_back(ceilDiv(lines, blockLines));
-    grid.append({ceilDiv(rows, blockRows), sweeps});
+      grid.push_back(Dim::ceilDiv(lines, blockLines));
+    grid.append({Dim::ceilDiv(rows, blockRows), sweeps});
     startTiles(Dim::min(rows, blockRows), Dim::min(lines, blockLines));
 
     Value isFirstTask = e.allocate(e.getI1Type(), 1);
@@ -67,7 +75,7 @@ public:
           },
           [&](auto body) { forEachStrip(block, firstStrip, body); });
       e.store(e.constant(e.getI1Type(), 0), isFirstTask);
-      emitTask(block, firstStrip);
+      op.getBlocked() ? emitBlockedTask(block, firstStrip) : emitTask(block, firstStrip);
     });
     tiles->finish();
   }
@@ -82,31 +90,34 @@ private:
 
   /// As many rows as fit the cache, or fewer if the threads would otherwise lack tasks. Each row
   /// block makes `tasksPerBlock` of them.
-  Dim chooseBlockRows(const Dim &allRows, const Dim &tasksPerBlock) const {
+  Dim chooseBlockRows(const Dim &allRows, const Dim &tasksPerBlock) {
     int64_t rowBytes = panels.segmentLength.getConstant().value_or(1) * panels.segments *
                        getByteWidth(lhs.element);
     int64_t fitting = std::min(kBlockBytes / std::max<int64_t>(rowBytes, 1), kMaxBlockRows);
-    Dim wanted = kTasksPerThread * getThreadCount() * Dim::min(getThreadCount() - 1, 1);
-    Dim blocks = Dim::max(ceilDiv(wanted, tasksPerBlock), 1);
-    Dim tilesInBlock = Dim::min(ceilDiv(allRows, blocks * tile.rows), fitting / tile.rows);
-    return Dim::max(tilesInBlock, 1) * tile.rows;
+    // The sums of a blocked product take their share of the cache too.
+    if (op.getBlocked())
+      fitting = std::min(fitting, kMaxBlockRows / 2);
+    Dim blocks = Dim::max(Dim::ceilDiv(countWantedTasks(), tasksPerBlock), 1);
+    Dim tilesInBlock = Dim::min(Dim::ceilDiv(allRows, blocks * tileRows), fitting / tile.rows);
+    return Dim::max(tilesInBlock, 1) * tileRows;
   }
 
   void startTiles(const Dim &maxRows, const Dim &maxLines) {
     ProductSetup setup = {panels, rows, sweepColumns, element.isInteger(64)};
     setup.blockRows = maxRows * maxLines;
-    setup.blockTiles = Dim::ceilDiv(maxRows, tile.rows) * maxLines;
+    setup.blockTiles = Dim::ceilDiv(maxRows, tileRows) * maxLines;
     setup.scratch = e.getScratch();
     if (op.getBand())
       setup.bandStart = e.load(e.getI8Type(), e.getAddress(Access::of(op.getBand()), {}));
     if (op.getSchedule())
       setup.schedule = e.getAddress(Access::of(op.getSchedule()), {});
     tiles = multiplier.start(e, setup);
-    e.reserveScratch(tiles->getScratchBytes());
+    e.reserveScratch(op.getBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
+                                     : tiles->getScratchBytes());
   }
 
   Index countTilesInLine(const RowBlock &block) const {
-    return (block.rows + (tile.rows - 1)) / tile.rows;
+    return (block.rows + (tileRows - 1)) / tileRows;
   }
 
   /// The body also takes the coordinates of the tile's first row.
@@ -119,12 +130,12 @@ private:
         SmallVector<Index> point = block.batch;
         if (!point.empty())
           point.back() = point.back() + line;
-        Index row = index * tile.rows;
+        Index row = index * tileRows;
         point.push_back(block.firstRow + row);
         TileOperands operands = {layout,        e.getAddress(lhs, point),
                                  /*panels=*/{}, e.size(panels.getIterations()), sums, sweepColumns};
         Index height =
-            rows.divideExactly(tile.rows) ? e.size(tile.rows) : (block.rows - row).min(tile.rows);
+            rows.divideExactly(tile.rows) ? e.size(tile.rows) : (block.rows - row).min(tileRows);
         body({line * tilesInLine + index, line * block.rows + row, height, operands}, point);
       });
     });
@@ -141,30 +152,108 @@ private:
     });
   }
 
-  void emitTask(const RowBlock &block, const Index &firstStrip) {
-    // The tiles share the work of prefetching the next sweep.
+  /// Where a microkernel starts to prefetch, and the bytes by which each iteration moves on.
+  using Prefetch = std::pair<Value, Value>;
+
+  Dim countIterations() const { return panels.getIterations() * panels.segments; }
+
+  /// The tiles of a task share the work of fetching a strip.
+  Prefetch fetchStrip(const RowBlock &block, const TileRows &at, Value next) {
     Index tileCount = countTilesInLine(block) * block.lines;
     int64_t iterationBytes =
         panels.getIterationDepth() * tile.getColumns() * multiplier.geometry.getElementBytes();
-    Index prefetchStride = (tileCount + (iterationBytes - 1)) / tileCount;
+    Index stride = (tileCount + (iterationBytes - 1)) / tileCount;
+    return {e.advance(next, e.getI8Type(), at.number * stride * countIterations()), stride};
+  }
 
+  /// The strips of a sweep share the work of fetching the next tile's rows. Of a window only the
+  /// last segment is new, since the lines before have read the others.
+  Prefetch fetchNextRows(const TileRows &at, const Strip &strip) {
+    Dim elements = lhs.strides[rowAxis] * tileRows;
+    Dim stride =
+        Dim::min(Dim::ceilDiv(elements * getByteWidth(lhs.element), countIterations() * sweep),
+                 QC_ALIGNMENT);
+    Index segment = at.operands.layout.getSegmentOffset(e, e.size(panels.segments - 1));
+    Value next = e.advance(at.operands.lhs, lhs.element, segment + elements);
+    Index share = strip.column / tile.getColumns() * (stride * countIterations());
+    return {e.advance(next, e.getI8Type(), share), e.size(stride)};
+  }
+
+  /// Whether the rows may be a map of floats that is too large for the cache, while the weights
+  /// stay there from one row block to the next.
+  bool streamsRows() const {
+    Dim matrixBytes = panels.getMatrixElements() * getByteWidth(rhs.element);
+    return lhs.element.isF32() && rhs.getPlace() == plan::Place::Weights &&
+           (kBlockBytes - matrixBytes).isKnownNonNegative() &&
+           !(kMaxBlockRows - product(ArrayRef(e.shape).drop_back())).isKnownNonNegative();
+  }
+
+  Prefetch choosePrefetch(const RowBlock &block, const TileRows &at, const Strip &strip) {
+    Value next = e.advance(strip.panels, rhs.element, e.size(panels.getStripElements() * sweep));
+    if (!streamsRows())
+      return op.getPrefetch() ? fetchStrip(block, at, next) : Prefetch();
+    Prefetch ofRows = fetchNextRows(at, strip);
+    if (!op.getPrefetch())
+      return ofRows;
+    Prefetch ofSweep = fetchStrip(block, at, next);
+    Value isFirstBlock = llvm::accumulate(block.batch, block.firstRow).isEqual(0);
+    return {e.select(isFirstBlock, ofSweep.first, ofRows.first),
+            e.select(isFirstBlock, ofSweep.second, ofRows.second)};
+  }
+
+  void emitTask(const RowBlock &block, const Index &firstStrip) {
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
       forEachStrip(block, firstStrip, [&](const Strip &strip) {
         TileOperands operands = at.operands;
         operands.panels = strip.panels;
         operands.sums = e.advance(sums, element, strip.column);
-        if (op.getPrefetch()) {
-          Value next =
-              e.advance(strip.panels, rhs.element, e.size(panels.getStripElements() * sweep));
-          Index share = prefetchStride * (panels.getIterations() * panels.segments);
-          operands.prefetch = e.advance(next, e.getI8Type(), at.number * share);
-          operands.prefetchStride = prefetchStride;
-        }
+        std::tie(operands.prefetch, operands.prefetchStride) = choosePrefetch(block, at, strip);
         tiles->multiply(at, strip, operands);
       });
-      SmallVector<Index> corner(point);
-      corner.push_back(firstStrip * tile.getColumns());
-      e.finishTile(corner, at.height, sums, sweepColumns);
+      finishTile(at, point, firstStrip, sums);
+    });
+  }
+
+  void finishTile(const TileRows &at, ArrayRef<Index> point, const Index &firstStrip, Value from) {
+    SmallVector<Index> corner(point);
+    corner.push_back(firstStrip * tile.getColumns());
+    e.finishTile(corner, at.height, from, sweepColumns);
+  }
+
+  /// Takes the segments in turn, and in each the strips. Only then are any sums complete.
+  void emitBlockedTask(const RowBlock &block, const Index &firstStrip) {
+    e.loop(e.size(0), block.lines * block.rows * sweepColumns, kLanes, [&](const Index &at) {
+      e.store(e.constant(e.getVectorType(element), 0), e.advance(sums, element, at));
+    });
+    auto getSums = [&](const TileRows &at) {
+      return e.advance(sums, element, at.firstRow * sweepColumns);
+    };
+    Dim segments = product(op.getSegments().toDims()), strips = panels.getStrips();
+    Index endStrip = (firstStrip + sweep).min(strips);
+    e.loop(e.size(0), e.size(segments), 1, [&](const Index &segment) {
+      forEachStrip(block, firstStrip, [&](const Strip &strip) {
+        Value matrix = e.advance(strip.panels, element, segment * panels.getMatrixElements());
+        // After a sweep comes its next segment, or else the next sweep's first.
+        Value leap = e.select(segment.isEqual(segments - 1), e.size(1) - segment * strips,
+                              firstStrip - strip.number + strips);
+        Index ahead(e, e.select((strip.number + 1).isLess(endStrip), e.size(1), leap));
+        Value next = e.advance(matrix, element, ahead * panels.getStripElements());
+        forEachTile(block, [&](const TileRows &at, ArrayRef<Index>) {
+          TileOperands operands = at.operands;
+          operands.lhs =
+              e.advance(operands.lhs, element, operands.layout.getSegmentOffset(e, segment));
+          operands.layout = {operands.layout.rowStride};
+          operands.panels = matrix;
+          operands.sums = e.advance(getSums(at), element, strip.column);
+          operands.resumes = true;
+          if (op.getPrefetch())
+            std::tie(operands.prefetch, operands.prefetchStride) = fetchStrip(block, at, next);
+          tiles->multiply(at, strip, operands);
+        });
+      });
+    });
+    forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
+      finishTile(at, point, firstStrip, getSums(at));
     });
   }
 
@@ -172,13 +261,16 @@ private:
   plan::TiledProductOp op;
   Access lhs, rhs;
   const Multiplier &multiplier;
+  /// `tile` has the most rows that this can be.
+  Dim tileRows;
   Tile tile;
+  /// Of one segment, if the product is blocked.
   Panels panels;
   size_t rowAxis;
   Dim rows;
   int64_t sweep, sweepColumns;
   Type element;
-  /// The results for one tile's rows and one sweep's columns.
+  /// The results for one sweep's columns: of one tile's rows, or if blocked of a row block's.
   Value sums;
   std::unique_ptr<TileEmitter> tiles;
 };

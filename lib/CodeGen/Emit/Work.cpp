@@ -15,6 +15,11 @@ Work Work::of(plan::KernelOp kernel) {
       Dim &total = op.getLhs().getType().getElement().isF32() ? work.floatMacs : work.int8Macs;
       total = total + macs;
     }
+    // It counts as the product that it stands for.
+    for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>()) {
+      macs = points * op.getChannels() * 9;
+      work.int8Macs = work.int8Macs + macs;
+    }
     for (plan::BlockProductOp op : nest.getOps<plan::BlockProductOp>()) {
       macs = points * op.getBlocks() * op.getBlockSize();
       Dim &total = op.getInteger() ? work.int8Macs : work.floatMacs;

@@ -37,6 +37,7 @@ public:
       : rewriter(context), multiplier(multiplier) {}
 
   void legalize(ProductOpInterface product);
+  void legalizeDepthwise(ConvOp op);
 
 private:
   Value recode(Value value, Type to);
@@ -162,6 +163,29 @@ void Legalizer::legalize(ProductOpInterface product) {
   rewriter.replaceOp(op, result);
 }
 
+/// Its kernel centres the weights itself. The input gets the type of the other products' inputs.
+void Legalizer::legalizeDepthwise(ConvOp op) {
+  Location loc = op.getLoc();
+  Type lhsType = multiplier.geometry.getLhsType(op.getContext());
+  Type element = op.getType().getElementType();
+  rewriter.setInsertionPoint(op);
+  Value lhsZero = convertZeroPoint(loc, op.getLhsZeroPoint(),
+                                   getShift(getElementTypeOrSelf(op.getLhs()), lhsType), element);
+  Value rhsZero = op.getRhsZeroPoint(), lhs = convertOperand(op.getLhs(), lhsType);
+  Value result = op.rebuild(rewriter, lhs, op.getRhs(), element,
+                            rhsZero ? createScalar(rewriter, loc, lhsType, 0) : Value(), rhsZero);
+  if (!isZero(lhsZero)) {
+    Value rows = ReshapeOp::create(rewriter, loc, op.getRhs(), Dims{op.getGroups(), op.getDepth()});
+    Value byTaps = TransposeOp::create(rewriter, loc, rows, ArrayRef<int64_t>{1, 0});
+    Value centered = SubOp::create(rewriter, loc, CastOp::create(rewriter, loc, byTaps, element),
+                                   convertZeroPoint(loc, rhsZero, 0, element));
+    Value totals = ReshapeOp::create(rewriter, loc, SumOp::create(rewriter, loc, centered, 0),
+                                     Dims{op.getGroups()});
+    result = SubOp::create(rewriter, loc, result, MulOp::create(rewriter, loc, totals, lhsZero));
+  }
+  rewriter.replaceOp(op, result);
+}
+
 namespace {
 
 struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProducts> {
@@ -169,15 +193,16 @@ struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProdu
     const Target *target = getTargetOf(getOperation());
     if (!target)
       return signalPassFailure();
-    SmallVector<ProductOpInterface> products;
-    getOperation().walk([&](ProductOpInterface product) {
-      // The convolutions that remain are depthwise, and their kernel takes any bytes.
-      if (product.isInteger() && !isa<ConvOp>(product))
-        products.push_back(product);
-    });
     Legalizer legalizer(&getContext(), *target->integerMultiplier);
-    for (ProductOpInterface product : products)
-      legalizer.legalize(product);
+    for (ProductOpInterface product : collectOps<ProductOpInterface>(getOperation())) {
+      if (!product.isInteger())
+        continue;
+      // The convolutions that remain are depthwise.
+      if (auto conv = dyn_cast<ConvOp>(product.getOperation()))
+        legalizer.legalizeDepthwise(conv);
+      else
+        legalizer.legalize(product);
+    }
   }
 };
 

@@ -37,7 +37,8 @@ public:
     bool isDepthwise = getDims(op.getRhs()).back() == 1;
     int64_t multiplier = evaluateDim(dims.back(), {}) / op.getGroups();
     if (isDepthwise && multiplier <= kMaxDepthwiseMultiplier && fitsDepthwiseKernel())
-      return withoutInputZeroPoint(repeatChannels(multiplier));
+      return op.rebuild(builder, repeatChannels(multiplier), op.getRhs(), element,
+                        op.getLhsZeroPoint(), op.getRhsZeroPoint());
     return isDepthwise && multiplier == 1 && evaluateDim(depth, {}) <= kMaxUnrolledTaps
                ? asTaps()
                : asBatchOfGroups();
@@ -122,12 +123,6 @@ private:
            (!op.getRhsZeroPoint() || evaluateConstant(op.getRhsZeroPoint()));
   }
 
-  /// `[taps, channels]`
-  Value getCenteredWeights() {
-    Value weights = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
-    return center(weights, op.getRhsZeroPoint());
-  }
-
   Value repeatChannels(int64_t times) {
     if (times == 1)
       return op.getLhs();
@@ -141,19 +136,9 @@ private:
     return create<ReshapeOp>(repeated, shape);
   }
 
-  Value withoutInputZeroPoint(Value input) {
-    Value zeroPoint = op.getLhsZeroPoint(), zero;
-    if (zeroPoint)
-      zero = createScalar(builder, op.getLoc(), getElementTypeOrSelf(zeroPoint), 0);
-    Value sums = op.rebuild(builder, input, op.getRhs(), element, zero, op.getRhsZeroPoint());
-    if (!zeroPoint || isZero(zeroPoint))
-      return sums;
-    Value totals = create<SumOp>(getCenteredWeights(), 0);
-    return create<SubOp>(sums, create<MulOp>(totals, create<CastOp>(zeroPoint, element)));
-  }
-
   Value asTaps() {
-    Value weights = getCenteredWeights();
+    Value byTaps = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
+    Value weights = center(byTaps, op.getRhsZeroPoint());
     Value sums = createScalar(builder, op.getLoc(), element, 0);
     for (int64_t tap : llvm::seq(evaluateDim(depth, {}))) {
       Value view = op.getLhs();

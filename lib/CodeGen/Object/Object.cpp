@@ -1,6 +1,7 @@
 #include "quantc/CodeGen/Object/Object.h"
 
 #include "Image.h"
+#include "OddVectors.h"
 #include "OneLaneStores.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -160,6 +161,7 @@ LogicalResult qc::translateToObject(ModuleOp kernels, const ObjectOptions &optio
   phase = timing.nest("Optimize LLVM IR");
   optimize(*module, *machine);
   scalarizeOneLaneStores(*module);
+  padOddVectors(*module);
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);

@@ -176,9 +176,21 @@ private:
     return scalars.lookup(dequantize.getInput()).getDefiningOp()->getOperand(2);
   }
 
+  /// A maximum or minimum of floats takes six instructions on x86 to heed NaN and the sign of zero,
+  /// but one or two with a constant. Whole bounds, as of a ReLU, are the same in many layers, so
+  /// those still share their kernel.
+  static bool isWholeBound(OpOperand &use) {
+    Value bound = use.get();
+    return isa<MinOp, MaxOp>(use.getOwner()) && getElementTypeOrSelf(bound).isF32() &&
+           getRank(bound) == 0 && bound.getDefiningOp<ConstantOp>() &&
+           isConstantWhere(bound, [](double value) { return value == std::floor(value); });
+  }
+
   Value convertPointwise(Operation *op) {
     Value zeroPoint = findSharedZeroPoint(op);
-    auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) {
+    auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) -> Value {
+      if (isWholeBound(use))
+        return createScalar(nest, nest.getLoc(), nest.getF32Type(), *evaluateScalar(use.get()));
       return zeroPoint && use.getOperandNumber() == 2 ? zeroPoint
                                                       : read(use.get(), getFirstResultAxis(use));
     });

@@ -55,8 +55,10 @@ private:
 
 class Packer {
 public:
-  Packer(plan::ProductOp op, const Multiplier &multiplier, SharedOperands &shared)
-      : op(op), multiplier(multiplier), geometry(multiplier.geometry), shared(shared),
+  Packer(plan::ProductOp op, const Target &target, SharedOperands &shared)
+      : op(op), target(target),
+        multiplier(target.getMultiplier(op.getLhs().getType().getElement())),
+        geometry(multiplier.geometry), shared(shared),
         outer(op.getParentOp().getLoc(), op.getParentOp()), shape(op.getParentOp().getDims()),
         lhs(Access::of(op.getLhs())), rhs(Access::of(op.getRhs())),
         depth(product(op.getDepth().toDims())),
@@ -76,18 +78,24 @@ public:
         rhs.element != (lhs.element.isF32() ? lhs.element : byte))
       return op.emitOpError("has types that its target cannot multiply; run qc-legalize-products");
 
+    if (suitsWinograd()) {
+      replaceWithWinograd();
+      return success();
+    }
     Dims segments = op.getDepth().toDims();
     Layout inRow = {0, op.getLhsStrides().toDims()};
     collapseAxes(segments, inRow);
-    if (!packForSegments(segments, inRow.strides)) {
-      if (segments.size() > 1 || !canRead(depth, segments.empty() ? 1 : inRow.strides.back()))
-        copyLhs();
+    if (!readInSegments(segments, inRow.strides) &&
+        (segments.size() > 1 || !canRead(depth, segments.empty() ? 1 : inRow.strides.back())))
+      copyLhs();
+    if (!packed) {
+      blockDepth();
       if (isKnownNow())
         packed = packNow(panels);
       if (canSaturate(packed))
         return op.emitOpError("could saturate, but has no band; run qc-legalize-products");
     }
-    replace();
+    replaceWithTiles();
     return success();
   }
 
@@ -111,7 +119,7 @@ private:
   }
 
   /// Tries to read a row in several segments, as the windows of a convolution lie.
-  bool packForSegments(ArrayRef<Dim> grid, ArrayRef<Dim> strides) {
+  bool readInSegments(ArrayRef<Dim> grid, ArrayRef<Dim> strides) {
     // Short segments would be mostly padding.
     if (grid.size() < 2 || isWide() || !isKnownNow() || !canRead(grid.back(), strides.back()) ||
         evaluateDim(grid.back(), {}) < 2 * panels.getIterationDepth())
@@ -121,14 +129,68 @@ private:
     segmented.segments = evaluateDim(product(grid.drop_back()), {});
     // Legalization proved the weights safe in the pairs of a whole row. After a segment of odd
     // length they form other pairs.
-    std::optional<Tensor> weights = packNow(segmented);
-    if (canSaturate(weights))
-      return false;
+    if (!lhs.element.isF32()) {
+      std::optional<Tensor> weights = packNow(segmented);
+      if (canSaturate(weights))
+        return false;
+      packed = weights;
+    }
     panels = segmented;
-    packed = weights;
     segmentShape.assign(grid.drop_back());
     segmentStrides.assign(strides.drop_back());
     return true;
+  }
+
+  /// A strip of a deep matrix of floats would not stay in the second-level cache, and nor would
+  /// enough rows. So the segments are cut into equal ones that are short, and taken one by one.
+  void blockDepth() {
+    constexpr int64_t kShallow = 1024, kLongest = 384, kShortest = 96;
+    if (!lhs.element.isF32() || !isKnownNow() || evaluateDim(depth, {}) <= kShallow ||
+        (panels.tile.rows - product(ArrayRef(shape).drop_back())).isKnownNonNegative())
+      return;
+    int64_t whole = evaluateDim(panels.segmentLength, {}), length = std::min(whole, kLongest);
+    while (whole % length != 0)
+      --length;
+    if (length < kShortest)
+      return;
+    isBlocked = true;
+    panels.segmentLength = length;
+    panels.segments *= whole / length;
+    segmentShape.push_back(whole / length);
+    segmentStrides.push_back(length);
+  }
+
+  /// Whether the rows are windows of 3 x 3 that move by one pixel, and are many and wide enough to
+  /// outweigh the transforms.
+  bool suitsWinograd() {
+    constexpr int64_t kFewestChannels = 16, kFewestColumns = 16, kShortestSide = 8;
+    // Four times a sum must fit 32 bits.
+    constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * UINT8_MAX * -INT8_MIN);
+    Dims window = op.getDepth().toDims();
+    size_t rank = shape.size();
+    if (!target.wordMultiplier || lhs.element.isF32() || isWide() || !isKnownNow() || rank < 3 ||
+        window.size() != 3 || !lhs.allowsOverread() || matrices[rank - 3] != 1)
+      return false;
+    int64_t channels = window.back().getConstant().value_or(0);
+    auto mayReach = [](const Dim &size, int64_t least) {
+      return !(size - least).isKnownNegative();
+    };
+    return window == Dims{3, 3, channels} &&
+           op.getLhsStrides().toDims() == Dims{lhs.strides[rank - 3], lhs.strides[rank - 2], 1} &&
+           channels % geometry.tupleSize == 0 && channels >= kFewestChannels &&
+           channels <= kMostChannels && mayReach(shape.back(), kFewestColumns) &&
+           mayReach(shape[rank - 2], kShortestSide) && mayReach(shape[rank - 3], kShortestSide);
+  }
+
+  void replaceWithWinograd() {
+    panels.tile = target.wordMultiplier->geometry.chooseTile(shape.back());
+    Value buffer = placeInWeights(outer, shared.intern(packNow(panels))).buffer;
+    ImplicitLocOpBuilder inner(op.getLoc(), op);
+    Value left = plan::ViewOp::create(inner, lhs);
+    Value right = plan::ViewOp::create(inner, getPanels(buffer, shape.size()));
+    replaceWith(plan::WinogradOp::create(inner, op.getType(), left, right, op.getBand(),
+                                         getTileAttr().asArrayRef(),
+                                         evaluateDim(op.getDepth().toDims().back(), {})));
   }
 
   /// Makes each row contiguous. For a convolution this is im2col.
@@ -148,18 +210,22 @@ private:
     lhs.strides.push_back(0);
   }
 
-  Tensor packNow(const Panels &layout) const {
+  Tensor packNow(Panels layout) const {
     Tensor source = Tensor::fromAttr(rhs.buffer.getDefiningOp<plan::WeightsOp>().getValue());
     SmallVector<int64_t> batch = toConstants(ArrayRef(matrices).drop_back(2));
     SmallVector<int64_t> strides = toConstants(rhs.strides);
+    int64_t columnStride = strides.pop_back_val(), depthStride = strides.pop_back_val();
+    if (isBlocked) {
+      batch.push_back(std::exchange(layout.segments, 1));
+      strides.push_back(depthStride * evaluateDim(layout.segmentLength, {}));
+    }
     int64_t count = ShapedType::getNumElements(batch);
     int64_t elements = evaluateDim(layout.getMatrixElements(), {});
     Tensor result(rhs.element, {count * elements});
     for (int64_t matrix = 0; matrix < count; ++matrix) {
-      int64_t start = linearize(delinearize(matrix, computeSuffixProduct(batch)),
-                                ArrayRef(strides).drop_back(2));
-      layout.pack(source, start + evaluateDim(rhs.offset, {}), strides[batch.size()],
-                  strides.back(), result, matrix * elements);
+      int64_t start = linearize(delinearize(matrix, computeSuffixProduct(batch)), strides);
+      layout.pack(source, start + evaluateDim(rhs.offset, {}), depthStride, columnStride, result,
+                  matrix * elements);
     }
     return result;
   }
@@ -194,10 +260,13 @@ private:
   /// With a short depth, most of the time goes to the epilogue and to memory. Both do better on
   /// long rows of results, so a tile takes as many strips as stay in the first-level cache.
   int64_t chooseSweep() {
-    constexpr int64_t kWeightBytes = 16384, kSums = 2048, kColumns = 256;
+    constexpr int64_t kWeightBytes = 16384, kSums = 2048, kColumns = 256, kBlockedColumns = 128;
     std::optional<int64_t> elements = panels.getStripElements().getConstant();
     if (isWide() || elements.value_or(0) == 0)
       return 1;
+    // The strips of a blocked sweep share each segment of the rows while it is in the cache.
+    if (isBlocked)
+      return std::max<int64_t>(kBlockedColumns / panels.tile.getColumns(), 1);
     int64_t most =
         std::min(kWeightBytes / (*elements * geometry.getElementBytes()),
                  std::min(kSums / panels.tile.rows, kColumns) / panels.tile.getColumns());
@@ -206,7 +275,7 @@ private:
     return std::max<int64_t>(strips <= most ? strips : power, 1);
   }
 
-  void replace() {
+  void replaceWithTiles() {
     Value buffer = packed ? placeInWeights(outer, shared.intern(*packed)).buffer : packInEachRun();
     ImplicitLocOpBuilder inner(op.getLoc(), op);
     Value left = plan::ViewOp::create(inner, lhs);
@@ -221,16 +290,18 @@ private:
     MLIRContext *context = op.getContext();
     // Weights come from main memory, but what a run has just packed is in the cache.
     int64_t sweep = chooseSweep();
-    bool prefetches =
-        packed && multiplier.prefetches() && evaluateDim(panels.getStrips(), {}) > sweep;
-    op.replaceAllUsesWith(
-        plan::TiledProductOp::create(
-            inner, op.getType(), left, right, op.getBand(), schedule, getTileAttr(),
-            outer.getIntegerAttr(outer.getIntegerType(64, /*isSigned=*/true), sweep),
-            DimAttr::get(context, panels.segmentLength), DimsAttr::fromDims(context, segmentShape),
-            DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr,
-            /*room=*/nullptr)
-            .getResult());
+    bool prefetches = packed && multiplier.prefetches() &&
+                      (isBlocked || evaluateDim(panels.getStrips(), {}) > sweep);
+    replaceWith(plan::TiledProductOp::create(
+        inner, op.getType(), left, right, op.getBand(), schedule, getTileAttr(),
+        outer.getIntegerAttr(outer.getIntegerType(64, /*isSigned=*/true), sweep),
+        DimAttr::get(context, panels.segmentLength), DimsAttr::fromDims(context, segmentShape),
+        DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr,
+        isBlocked ? inner.getUnitAttr() : nullptr, /*room=*/nullptr));
+  }
+
+  void replaceWith(Value sums) {
+    op.replaceAllUsesWith(sums);
     SetVector<Operation *> views(
         llvm::from_range, std::array{op.getLhs().getDefiningOp(), op.getRhs().getDefiningOp()});
     op.erase();
@@ -240,6 +311,7 @@ private:
   }
 
   plan::ProductOp op;
+  const Target &target;
   const Multiplier &multiplier;
   const Geometry &geometry;
   SharedOperands &shared;
@@ -250,6 +322,7 @@ private:
   Dim depth;
   Panels panels;
   Dims segmentShape, segmentStrides;
+  bool isBlocked = false;
   /// All the matrices in one list, if they are constant.
   std::optional<Tensor> packed;
 };
@@ -264,8 +337,7 @@ struct PackProducts final : qc::impl::PackProductsPassBase<PackProducts> {
       SmallVector<plan::ProductOp> products;
       variant.walk([&](plan::ProductOp op) { products.push_back(op); });
       for (plan::ProductOp op : products) {
-        const Multiplier &multiplier = target->getMultiplier(op.getLhs().getType().getElement());
-        if (failed(Packer(op, multiplier, shared).pack()))
+        if (failed(Packer(op, *target, shared).pack()))
           return signalPassFailure();
       }
       shared.forgetCopies();

@@ -87,8 +87,9 @@ static void simplify(plan::NestOp nest) {
     reduction.setAxis(collapseAround(reduction.getAxis(), shape, layouts));
     return update();
   }
-  // The other anchors without a result name the axes that they work on too.
-  if (anchor && anchor->getNumResults() == 0)
+  // The other anchors without a result name the axes that they work on too, and a window needs
+  // its lines and pixels.
+  if (anchor && (anchor->getNumResults() == 0 || isa<plan::WinogradOp>(anchor)))
     return;
 
   bool keepsLastAxis = anchor || hasPosition;

@@ -134,3 +134,41 @@ plan.kernel @kernel {
 %x = plan.input 0
 // expected-error @below {{expects a kernel that takes its buffers}}
 plan.dispatch @kernel "" reads(%x : !plan.buffer<input>)
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 16> {
+  %v = plan.view %x offset <0> strides <16, 0> : <arena> -> <ui8>
+  // expected-error @below {{expects a nest of lines, pixels and columns}}
+  %0 = plan.winograd %v, %v tile [6, 1] channels 16 : <ui8>, <ui8> -> tensor<i32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <180, 18, 0> : <arena> -> <ui8>
+  // expected-error @below {{expects a multiple of 4 channels}}
+  %0 = plan.winograd %v, %v tile [6, 1] channels 18 : <ui8>, <ui8> -> tensor<i32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 16> {
+  %v = plan.view %x offset <0> strides <16, 0> : <arena> -> <ui8>
+  // expected-error @below {{can block only a sum of floats}}
+  %0 = plan.tiled_product %v, %v tile [4, 1] sweep 1 length <8> segments <2> strides <8> blocked
+      : <ui8>, <ui8> -> tensor<i32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 16> {
+  %v = plan.view %x offset <0> strides <16, 1> : <arena> -> <i8>
+  %w = plan.view %x offset <0> strides <0, 1> : <arena> -> <i32>
+  // expected-error @below {{expects weights that are floats, or groups of bytes for unsigned bytes}}
+  %0 = plan.depthwise %v, %w window <3, 3> strides <160, 16> : <i8>, <i32> -> tensor<i32>
+}

@@ -51,3 +51,17 @@ func.func @signed_on_arm(%x: tensor<8x2xui8>, %w: tensor<1x2xi8>) -> tensor<8x1x
   %y = qc.dense %x, %w : tensor<8x2xui8>, tensor<1x2xi8> -> tensor<8x1xi32>
   return %y : tensor<8x1xi32>
 }
+
+// The input becomes unsigned, so its zero point is 5 + 128. The weights add up to 3 * (4 - 1).
+// CHECK-LABEL: func @depthwise(
+// CHECK-DAG:     %[[CORRECTION:.+]] = qc.constant dense<1197>
+// CHECK-DAG:     %[[SUMS:.+]] = qc.conv {{.+}} : tensor<1x9x8xui8>
+// CHECK:         qc.sub %[[SUMS]], %[[CORRECTION]]
+func.func @depthwise(%x: tensor<1x9x8xi8>) -> tensor<1x7x8xi32> attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<4> : tensor<8x3x1xi8>
+  %zx = qc.constant dense<5> : tensor<i8>
+  %zw = qc.constant dense<1> : tensor<i8>
+  %y = "qc.conv"(%x, %w, %zx, %zw) {steps = array<i64: 1>, dilations = array<i64: 1>}
+      : (tensor<1x9x8xi8>, tensor<8x3x1xi8>, tensor<i8>, tensor<i8>) -> tensor<1x7x8xi32>
+  return %y : tensor<1x7x8xi32>
+}

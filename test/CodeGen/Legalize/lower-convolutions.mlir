@@ -23,10 +23,9 @@ func.func @depthwise(%x: tensor<1x9x4xf32>, %w: tensor<4x3x1xf32>) -> tensor<1x4
   return %y : tensor<1x4x4xf32>
 }
 
-// The input's zero point times the sum of the weights is subtracted afterwards.
 // CHECK-LABEL: func @depthwise_kernel(
 // CHECK:         %[[SUMS:.+]] = qc.conv
-// CHECK:         qc.sub %[[SUMS]]
+// CHECK-NEXT:    return %[[SUMS]]
 func.func @depthwise_kernel(%x: tensor<1x9x8xui8>, %zero: tensor<ui8>) -> tensor<1x7x8xi32> {
   %w = qc.constant dense<3> : tensor<8x3x1xi8>
   %none = qc.constant dense<0> : tensor<i8>

@@ -103,3 +103,66 @@ func.func @main(%x: tensor<1x9x9xui8> {qc.name = "odd_segments"}) -> tensor<1x7x
   %y = qc.conv %inner, %w steps [1] dilations [2] : tensor<1x9x9xui8>, tensor<1x2x9xi8> -> tensor<1x7x1xi32>
   return %y : tensor<1x7x1xi32>
 }
+
+// -----
+
+// CHECK-LABEL: "winograd"
+// CHECK:         plan.winograd {{.+}} tile [6, 1] channels 16
+func.func @main(%x: tensor<1x19x19x16xui8> {qc.name = "winograd"}) -> tensor<1x17x17x32xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1> : tensor<32x3x3x16xi8>
+  %inner = qc.neg %x : tensor<1x19x19x16xui8>
+  %y = qc.conv %inner, %w steps [1, 1] dilations [1, 1]
+      : tensor<1x19x19x16xui8>, tensor<32x3x3x16xi8> -> tensor<1x17x17x32xi32>
+  return %y : tensor<1x17x17x32xi32>
+}
+
+// -----
+
+// CHECK-LABEL: "negative_winograd_with_vnni"
+// CHECK:         plan.tiled_product
+func.func @main(%x: tensor<1x19x19x16xui8> {qc.name = "negative_winograd_with_vnni"}) -> tensor<1x17x17x32xi32>
+    attributes {qc.target = "x86-avxvnni"} {
+  %w = qc.constant dense<1> : tensor<32x3x3x16xi8>
+  %inner = qc.neg %x : tensor<1x19x19x16xui8>
+  %y = qc.conv %inner, %w steps [1, 1] dilations [1, 1]
+      : tensor<1x19x19x16xui8>, tensor<32x3x3x16xi8> -> tensor<1x17x17x32xi32>
+  return %y : tensor<1x17x17x32xi32>
+}
+
+// -----
+
+// CHECK-LABEL: "negative_winograd_with_steps"
+// CHECK:         plan.tiled_product
+func.func @main(%x: tensor<1x19x19x16xui8> {qc.name = "negative_winograd_with_steps"}) -> tensor<1x9x9x32xi32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1> : tensor<32x3x3x16xi8>
+  %inner = qc.neg %x : tensor<1x19x19x16xui8>
+  %y = qc.conv %inner, %w steps [2, 2] dilations [1, 1]
+      : tensor<1x19x19x16xui8>, tensor<32x3x3x16xi8> -> tensor<1x9x9x32xi32>
+  return %y : tensor<1x9x9x32xi32>
+}
+
+// -----
+
+// The segments are the longest that divide the depth and stay in the cache.
+// CHECK-LABEL: "blocked"
+// CHECK:         plan.tiled_product {{.+}} length <320> segments <4> strides <320> prefetch blocked
+func.func @main(%x: tensor<50x1280xf32> {qc.name = "blocked"}) -> tensor<50x16xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1.0> : tensor<16x1280xf32>
+  %y = qc.dense %x, %w : tensor<50x1280xf32>, tensor<16x1280xf32> -> tensor<50x16xf32>
+  return %y : tensor<50x16xf32>
+}
+
+// -----
+
+// One tile reads each weight once anyway.
+// CHECK-LABEL: "negative_blocked"
+// CHECK:         plan.tiled_product {{.+}} length <1280> segments <> strides <> :
+func.func @main(%x: tensor<2x1280xf32> {qc.name = "negative_blocked"}) -> tensor<2x16xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1.0> : tensor<16x1280xf32>
+  %y = qc.dense %x, %w : tensor<2x1280xf32>, tensor<16x1280xf32> -> tensor<2x16xf32>
+  return %y : tensor<2x16xf32>
+}

@@ -129,6 +129,10 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
     strips. With `prefetch`, it fetches the next task's into the cache. `room` is as in
     `plan.pack`.
 
+    A sum of (C2) floats may be `blocked`. Each segment then has a packed matrix of its own, and a
+    task multiplies all its rows by one segment before the next. Each sum goes on where it stopped,
+    so the order of its terms is the same.
+
         %sum = plan.tiled_product %x, %w tile [4, 1] sweep 2 length <24> segments <3> strides <80>
             : <ui8>, <i8> -> tensor<i32>
   }];
@@ -137,13 +141,14 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
                        Arg<Optional<Plan_View>, "", [MemRead]>:$schedule, Plan_Tile:$tile,
                        ConfinedAttr<SI64Attr, [IntPositive]>:$sweep, QC_DimAttr:$length,
                        QC_DimsAttr:$segments, QC_DimsAttr:$strides, UnitAttr:$prefetch,
-                       OptionalAttr<SI64Attr>:$room);
+                       UnitAttr:$blocked, OptionalAttr<SI64Attr>:$room);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = [{
     $lhs `,` $panels (`band` `(` $band^ `:` type($band) `)`)?
     (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `sweep` $sweep
     `length` $length `segments` $segments `strides` $strides (`prefetch` $prefetch^)?
-    (`room` $room^)? attr-dict `:` type($lhs) `,` type($panels) `->` type($result)
+    (`blocked` $blocked^)? (`room` $room^)? attr-dict `:` type($lhs) `,` type($panels) `->`
+    type($result)
   }];
   let hasVerifier = 1;
 }
@@ -157,6 +162,10 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
     sequence of fused multiply-adds, and must be exact if the result is an integer. Both views may
     be read past their last channel.
 
+    For (C3) unsigned bytes, each weight may instead be an `i32` that holds a signed byte for each
+    line of a group. A line runs along the window's last axis. The lines form as few equal groups as
+    possible, of at most four, and the last one is filled with zeros.
+
         %sum = plan.depthwise %x, %w window <3, 3> strides <320, 32> : <ui8>, <f32> -> tensor<i32>
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemRead]>:$weights,
@@ -165,6 +174,27 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
   let assemblyFormat = [{
     $input `,` $weights `window` $window `strides` $strides attr-dict `:` type($input) `,`
     type($weights) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_WinogradOp : Plan_AnchorOp<"winograd", "winograd", "false"> {
+  let summary = "The sum of products of a window of 3 x 3 pixels, by Winograd's F(2 x 2, 3 x 3)";
+  let description = [{
+    The nest (C1) ends in lines, pixels and columns. `input` points at the window's first pixel, and
+    the window moves as the point does. A pixel has `channels` adjacent unsigned bytes, (C2) a
+    multiple of 4, and may be read past them. `panels`, `tile` and `band` are as for a
+    `plan.tiled_product` of the same sum. Four times each sum must fit 32 bits.
+
+        %sum = plan.winograd %x, %w tile [6, 1] channels 64 : <ui8>, <i8> -> tensor<i32>
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemRead]>:$panels,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$band, Plan_Tile:$tile,
+                       ConfinedAttr<SI64Attr, [IntPositive]>:$channels);
+  let results = (outs 0DTensorOf<[I32]>:$result);
+  let assemblyFormat = [{
+    $input `,` $panels (`band` `(` $band^ `:` type($band) `)`)? `tile` $tile `channels` $channels
+    attr-dict `:` type($input) `,` type($panels) `->` type($result)
   }];
   let hasVerifier = 1;
 }

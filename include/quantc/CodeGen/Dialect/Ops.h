@@ -51,6 +51,19 @@ inline int64_t getPackedBlockBytes(int64_t blockSize, bool isInteger) {
   return isInteger ? blockSize + 8 : blockSize * 4;
 }
 
+/// The lines of a depthwise window, in equal groups of at most so many.
+struct LineGroups {
+  /// The bytes in one packed weight.
+  static constexpr int64_t kMostPacked = 4;
+
+  LineGroups(DepthwiseOp op, int64_t most);
+
+  /// Of one line, and of the window.
+  int64_t taps, lines;
+  /// The groups, and the lines in each.
+  int64_t count, size;
+};
+
 /// The module's only signature, or null after an error.
 SignatureOp getSignature(ModuleOp module);
 

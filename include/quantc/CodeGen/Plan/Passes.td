@@ -18,6 +18,17 @@ def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
     Constant weights are packed into panels now, and any other right operand by a nest of its own.
     A left operand is read where it lies if it can be, and is otherwise copied (im2col). It is an
     error if a product has no band, but its packed weights could saturate.
+
+    A convolution of bytes with a window of 3 x 3 and steps of 1 becomes a `plan.winograd`, if the
+    target multiplies bytes slowly and the layer is wide enough.
+  }];
+}
+
+def PackDepthwisePass : Pass<"plan-pack-depthwise", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Packs the weights of a depthwise convolution of bytes for a dot instruction";
+  let description = [{
+    One instruction then takes a tap of up to four lines of the window, and no input is converted to
+    a float. Applies where the target adds products of whole bytes without saturating.
   }];
 }
 

@@ -1,0 +1,68 @@
+#include "quantc/Target/ByteRounding.h"
+
+#include "Families.h"
+#include "quantc/Emitter/Shuffles.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// So many registers of floats give one of bytes.
+static constexpr int64_t kRegisters = 4;
+
+static int64_t getRegisterLanes(const Machine &machine) {
+  return machine.features & QC_FEATURE_AVX512 ? 16 : 8;
+}
+
+bool qc::canRoundToBytes(Emitter &e, const Machine &machine) {
+  int64_t registers = e.getLanes() / getRegisterLanes(machine);
+  return machine.architecture == Architecture::X86_64 && registers > 1 && registers <= kRegisters;
+}
+
+/// `vcvtps2dq` gives the lowest integer for NaN and for all that is out of its range. So only large
+/// positive floats need a clamp.
+static Value convert(Emitter &e, Value floats) {
+  auto type = cast<VectorType>(floats.getType()).clone(e.getI32Type());
+  Value limit = e.constant(floats.getType(), INT16_MAX);
+  floats = e.select(e.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, limit, floats), limit, floats);
+  if (type.getNumElements() == 8)
+    return callIntrinsic(e, "llvm.x86.avx.cvt.ps2dq.256", type, floats);
+  constexpr int kPresentRoundingMode = 4;
+  return callIntrinsic(e, "llvm.x86.avx512.mask.cvtps2dq.512", type,
+                       {floats, e.constant(type, 0), /*mask=*/e.constant(e.getI16Type(), -1),
+                        e.constant(e.getI32Type(), kPresentRoundingMode)});
+}
+
+/// Narrows two registers into one. Each 16 bytes of the result come from those bytes of both.
+static Value pack(Emitter &e, StringRef instruction, Value first, Value second) {
+  auto from = cast<VectorType>(first.getType());
+  auto to = VectorType::get(2 * from.getNumElements(),
+                            e.getIntegerType(from.getElementTypeBitWidth() / 2));
+  bool isZmm = from.getNumElements() * from.getElementTypeBitWidth() == 512;
+  std::string name =
+      llvm::formatv(isZmm ? "llvm.x86.avx512.{0}.512" : "llvm.x86.avx2.{0}", instruction);
+  return callIntrinsic(e, name, to, {first, second});
+}
+
+Value qc::roundToBytes(Emitter &e, const Machine &machine, Value floats, Value zeroPoint,
+                       Type element) {
+  int64_t lanes = getRegisterLanes(machine);
+  Value zero = isUnsigned(element) ? e.make<arith::ExtUIOp>(e.getI16Type(), zeroPoint)
+                                   : e.make<arith::ExtSIOp>(e.getI16Type(), zeroPoint);
+  // Where there are fewer registers, the first ones stand in for the others.
+  auto getWords = [&](int64_t first) {
+    Value lower = convert(e, takeLanes(e, floats, first % e.getLanes(), lanes));
+    Value upper = convert(e, takeLanes(e, floats, (first + lanes) % e.getLanes(), lanes));
+    Value words = pack(e, "packssdw", lower, upper);
+    return e.make<LLVM::SAddSat>(words, e.splat(zero, 2 * lanes));
+  };
+  Value lower = getWords(0), upper = getWords(2 * lanes);
+  Value bytes = pack(e, isUnsigned(element) ? "packuswb" : "packsswb", lower, upper);
+
+  // The registers now take turns, with four lanes each.
+  Value fours = e.make<vector::BitCastOp>(VectorType::get(lanes, e.getI32Type()), bytes);
+  auto order = llvm::map_to_vector(llvm::seq(e.getLanes() / 4), [&](int64_t index) {
+    return index % (lanes / 4) * kRegisters + index / (lanes / 4);
+  });
+  return e.make<vector::BitCastOp>(e.getVectorType(element),
+                                   e.make<vector::ShuffleOp>(fours, fours, order));
+}

@@ -1,0 +1,67 @@
+"""The shortcuts for clamping and rounding, on the values where they could go wrong."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, compiled, interpreted, quantc
+from qc_text import DTYPES, Function
+
+EDGES = [0, 0.5, 1.5, 2.5, 6, 126.5, 127.5, 128.5, 254.5, 255.5, 32767.5, 65541, 2**31, 1e30]
+VALUES = np.array([*EDGES, 1e-45, np.inf, np.nan], np.float32)
+# Each ends in another kind of vector: one to four registers of each target, and a masked one.
+WIDTHS = [16, 32, 48, 64, 103]
+
+
+def check(tmp_path, target, f, results):
+    """Each value comes to each lane."""
+    model, values = f.save(tmp_path / "model.mlir", results), np.concatenate([VALUES, -VALUES])
+    program, oracle = compiled(model, target), interpreted(model)
+    inputs = [values[np.add.outer(*map(np.arange, x.shape)) % len(values)] for x in f.inputs]
+    assert_same_bits(program(*inputs), oracle(*inputs))
+
+
+def add_rows(f, width):
+    """The factors keep the rows from merging into one."""
+    return f.op("mul", f.input("f32", 2 * len(VALUES), width), f.constant(np.ones(width, "f4")))
+
+
+@pytest.mark.parametrize("element", ["ui8", "i8"])
+def test_rounding_to_bytes(tmp_path, target, element):
+    f, limits = Function(), np.iinfo(DTYPES[element])
+    results = [
+        f.op(
+            "quantize",
+            x,
+            f.constant(np.float32(1)),
+            f.constant(DTYPES[element](zero)),
+            element=element,
+        )
+        for x in [add_rows(f, width) for width in WIDTHS]
+        for zero in (limits.min, 3, limits.max)
+    ]
+    check(tmp_path, target, f, results)
+
+
+def test_whole_bounds(tmp_path, target):
+    f = Function()
+    x = add_rows(f, 48)
+    bounds = [f.constant(np.float32(bound)) for bound in (0.0, -0.0, 6, -np.inf, np.inf)]
+    results = [
+        f.op(name, *operands, shape=x.shape)
+        for name in ("min", "max")
+        for bound in bounds
+        for operands in ((x, bound), (bound, x))
+    ]
+    check(tmp_path, target, f, results)
+
+
+def test_a_tile_of_48_columns_builds_no_vector_from_scalars(tmp_path):
+    f = Function()
+    y = f.op(
+        "dense", f.input("f32", "rows", 8), f.constant(np.ones((96, 8), "f4")), shape=("rows", 96)
+    )
+    y = f.op("add", y, f.constant(np.arange(96, dtype="f4")))
+    model = f.save(tmp_path / "model.mlir", [f.op("mul", y, f.input("f32"))])
+    code = quantc("compile", model, "--target", "x86-avx512", "--emit", "asm", "-o", "-").stdout
+    assert "x48" in code
+    assert "vinsertps" not in code
