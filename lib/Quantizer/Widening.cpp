@@ -11,7 +11,7 @@ static constexpr double kMaxFloatShare = 0.1;
 /// A smaller error, relative to how much the outputs vary, is not worth any speed.
 static constexpr double kNotableError = 0.03;
 /// The layers must together cause this share of the squared error.
-static constexpr double kLeastRemovedShare = 0.25;
+static constexpr double kLeastRemovedShare = 0.2;
 /// A layer with less is left alone, however cheap.
 static constexpr double kNegligibleShare = 0.005;
 /// The most time that floats and scales for each token may add, as a share of the whole.

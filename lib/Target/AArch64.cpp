@@ -1,5 +1,6 @@
 #include "Emulation.h"
 #include "Families.h"
+#include "FloatDot.h"
 #include "RegisterDot.h"
 #include "quantc/Target/BlockTile.h"
 

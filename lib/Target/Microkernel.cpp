@@ -10,12 +10,12 @@ Microkernel::Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOpe
       sumElement(element.isF32() ? element : e.getI32Type()), operands(std::move(operands)) {}
 
 void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
-                       function_ref<void(Microkernel &)> emitBody) {
+                       function_ref<void(Microkernel &)> emitBody, const Twine &variety) {
   std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
                                    getElementName(panels.geometry->getLhsType(caller.getContext())),
                                    rows, panels.tile.getColumns());
   const RowLayout &layout = operands.layout;
-  std::string key = kind +
+  std::string key = kind + variety.str() +
                     formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
                     formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
                     (operands.resumes ? "resumes" : "");

@@ -13,9 +13,10 @@ class Microkernel {
 public:
   using Values = Emitter::Values;
 
-  /// Calls the function for `rows` rows. The first time, `emitBody` fills it.
+  /// Calls the function for `rows` rows. The first time, `emitBody` fills it. `variety` tells apart
+  /// bodies that differ in more than the other arguments do.
   static void call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
-                   function_ref<void(Microkernel &)> emitBody);
+                   function_ref<void(Microkernel &)> emitBody, const Twine &variety = {});
 
   /// The body takes the number of its segment's first iteration, counted over all segments.
   Values forEachSegment(ValueRange initial, function_ref<Values(const Index &, ValueRange)> body);

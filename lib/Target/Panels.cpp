@@ -24,6 +24,20 @@ Tile Geometry::chooseTile(const Dim &columns) const {
   return *llvm::min_element(tiles, [&](const Tile &a, const Tile &b) { return cost(a) < cost(b); });
 }
 
+bool Geometry::hasTile(const Tile &tile) const {
+  auto isIt = [&](const Tile &each) {
+    return each.rows == tile.rows && each.panels == tile.panels;
+  };
+  return llvm::any_of(tiles, isIt) || (lhs == Lhs::F32 && isIt(getColumnTile()));
+}
+
+bool Panels::suitsColumnTile() const {
+  constexpr int64_t kFewColumns = 4;
+  int64_t count = columns.getConstant().value_or(0);
+  return geometry->lhs == Geometry::Lhs::F32 && geometry->lanes > kFewColumns && count > 0 &&
+         count <= kFewColumns && segmentLength.getConstant() >= geometry->lanes;
+}
+
 void Panels::pack(const Tensor &source, int64_t offset, int64_t depthStride, int64_t columnStride,
                   Tensor &packed, int64_t start) const {
   int64_t length = evaluateDim(segmentLength, {}), width = evaluateDim(columns, {});

@@ -123,11 +123,3 @@ private:
 std::shared_ptr<const Multiplier> qc::makeRegisterDot(Geometry geometry, Dot dot) {
   return std::make_shared<RegisterDot>(std::move(geometry), std::move(dot));
 }
-
-std::shared_ptr<const Multiplier> qc::makeFloatDot(int64_t lanes, std::vector<Tile> tiles) {
-  auto fma = [](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) -> Value {
-    // vector.fma would leave LLVM free to round twice.
-    return math::FmaOp::create(builder, lhs, rhs, sums);
-  };
-  return makeRegisterDot({Geometry::Lhs::F32, lanes, /*tupleSize=*/1, std::move(tiles)}, {fma});
-}

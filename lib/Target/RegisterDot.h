@@ -16,8 +16,6 @@ struct Dot {
 };
 
 std::shared_ptr<const Multiplier> makeRegisterDot(Geometry geometry, Dot dot);
-/// The same for floats, by fused multiply-adds.
-std::shared_ptr<const Multiplier> makeFloatDot(int64_t lanes, std::vector<Tile> tiles);
 
 /// The parts of a microkernel that keeps its tile in vector registers.
 class RegisterTile {

@@ -1,6 +1,7 @@
 #include "Amx.h"
 #include "Emulation.h"
 #include "Families.h"
+#include "FloatDot.h"
 #include "RegisterDot.h"
 #include "WordDot.h"
 #include "quantc/Target/BlockTile.h"

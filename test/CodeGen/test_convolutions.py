@@ -24,6 +24,7 @@ LAYERS = [
     (3, 3, 3, [(2, 1, 1), (3, 2, 1)]),  # Depthwise, with too few channels for its kernel.
     (144, 144, 144, [(5, 2, 1)]),  # Depthwise, in two tasks' channels.
     (40, 40, 40, [(7, 1, 1), (7, 1, 1)]),  # Depthwise, in wide tiles and two groups of lines.
+    (7, 3, 1, [(3, 1, 1), (3, 2, 1)]),  # Floats have the lanes along its rows.
     (24, 24, 24, [(5, 2, 1), (5, 2, 1)]),  # Its last group lacks a line.
 ]
 # Those that take Winograd's algorithm without VNNI, and the last few that come near.

@@ -58,8 +58,14 @@ def test_packed_weights(tmp_path, target, lhs, rhs):
     check(model, compiled(model, target), cases)
 
 
-def test_blocked_depth(tmp_path, target):
-    """A sum that is taken in segments has the bits of one that is not. 1031 has no segments."""
+@pytest.mark.parametrize(
+    "layers",
+    [
+        pytest.param([(5, 1536), (150, 1026), (17, 1031)], id="blocked, except a prime depth"),
+        pytest.param([(1, 16), (2, 16), (3, 8), (3, 47), (4, 40), (4, 7)], id="few columns"),
+    ],
+)
+def test_floats_keep_the_order_of_their_sums(tmp_path, target, layers):
     rng, f = np.random.default_rng(1), Function()
     results = [
         f.op(
@@ -68,7 +74,7 @@ def test_blocked_depth(tmp_path, target):
             f.constant(random_values(rng, "f32", (columns, depth))),
             shape=("rows", columns),
         )
-        for columns, depth in [(1, 1536), (150, 1026), (17, 1031)]
+        for columns, depth in layers
     ]
     model = f.save(tmp_path / "model.mlir", results)
     cases = [[random_values(rng, "f32", (n, x.shape[1])) for x in f.inputs] for n in (0, 7, 197)]

@@ -29,6 +29,10 @@ struct Geometry {
   /// The tile that does the least work for a product with this many columns.
   Tile chooseTile(const Dim &columns) const;
 
+  /// For Panels::suitsColumnTile.
+  Tile getColumnTile() const { return {lanes, 1}; }
+  bool hasTile(const Tile &tile) const;
+
   /// The right operand is as wide, and signed.
   Lhs lhs;
   /// The columns in one register.
@@ -60,6 +64,10 @@ struct Panels {
   Dim getStrips() const { return Dim::ceilDiv(columns, tile.getColumns()); }
   Dim getStripElements() const { return getPanelElements() * tile.panels; }
   Dim getMatrixElements() const { return getStrips() * getStripElements(); }
+
+  /// Whether the columns are so few that the lanes do better along the rows. That needs floats, and
+  /// a constant length that fills a register.
+  bool suitsColumnTile() const;
 
   /// Packs one matrix into `packed`, from element `start` on. Its element at depth `k` of column
   /// `n` is number `offset + k * depthStride + n * columnStride` of `source`. All sizes must be

@@ -11,9 +11,7 @@ using namespace mlir::qc::codegen;
 
 static LogicalResult checkTile(Operation *op, ArrayRef<int64_t> tile, const Multiplier *multiplier,
                                const Target &target) {
-  if (multiplier && llvm::any_of(multiplier->geometry.tiles, [&](const Tile &each) {
-        return each.rows == tile[0] && each.panels == tile[1];
-      }))
+  if (multiplier && multiplier->geometry.hasTile({tile[0], tile[1]}))
     return success();
   return op->emitOpError() << "has a tile that " << target.name << " lacks";
 }

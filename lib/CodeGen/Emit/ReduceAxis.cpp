@@ -1,6 +1,6 @@
 #include "ReduceAxis.h"
 
-#include "Pointwise.h"
+#include "Terms.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -21,8 +21,8 @@ Value codegen::reduceAxis(NestEmitter &e, const Dim &length, Value initial,
 
 Value codegen::reduceAxis(NestEmitter &e, const Dim &length, Combiner combiner, Type element,
                           NextVector next) {
-  return reduceAxis(
-      e, length, emitNeutral(e, combiner, element),
-      [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); },
-      isExact(combiner, element), next);
+  Terms terms(e, combiner, element);
+  return terms.decode(
+      reduceAxis(e, length, terms.getNeutral(), terms, isExact(combiner, element),
+                 [&](const Index &at, Value mask) { return terms.encode(next(at, mask)); }));
 }

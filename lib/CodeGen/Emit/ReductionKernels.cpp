@@ -3,6 +3,7 @@
 #include "Kernels.h"
 #include "Pointwise.h"
 #include "ReduceAxis.h"
+#include "Terms.h"
 #include "quantc/Emitter/Shuffles.h"
 
 using namespace mlir;
@@ -75,7 +76,7 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
   int64_t width = *e.shape.back().getConstant();
   Dim length = e.shape[last - 1] * width;
   Type element = result.element;
-  auto combine = [&](Value a, Value b) { return emitCombine(e, combiner, element, a, b); };
+  Terms combine(e, combiner, element);
   auto combineRows = [&](Value totals, Value rows) {
     for (int64_t first = 0; first < e.getLanes(); first += width)
       totals = combine(totals, takeLanes(e, rows, first, width));
@@ -87,7 +88,7 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
     SmallVector<std::pair<Value, Value>> perColumn;
     for (plan::LoadOp op : llvm::make_filter_range(e.nest.getOps<plan::LoadOp>(), isPerColumn))
       perColumn.emplace_back(op, e.evaluate(op, firstRow));
-    Value neutral = emitNeutral(e, combiner, element), start = takeLanes(e, neutral, 0, width);
+    Value neutral = combine.getNeutral(), start = takeLanes(e, neutral, 0, width);
     bool inAnyOrder = isExact(combiner, element);
 
     auto addRows = [&](const Index &at, Value mask, ValueRange old) {
@@ -98,7 +99,7 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
         known[load] = e.make<vector::ShuffleOp>(row, row, columns);
       Points points = {point, last, mask};
       points.first.back() = at;
-      Value rows = e.evaluate(input, points, known);
+      Value rows = combine.encode(e.evaluate(input, points, known));
       if (mask)
         rows = e.select(mask, rows, neutral);
       return Values{inAnyOrder ? e.combineParts(old.front(), rows, combine, inAnyOrder)
@@ -111,7 +112,7 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
       totals = combineRows(start, totals);
     for (int64_t column : llvm::seq(width)) {
       point.back() = e.size(column);
-      e.writeOne(result, point, e.make<vector::ExtractOp>(totals, column));
+      e.writeOne(result, point, combine.decode(e.make<vector::ExtractOp>(totals, column)));
     }
   });
 }
@@ -144,17 +145,17 @@ static void emitReduction(NestEmitter &e, Combiner combiner, Value input, size_t
     Index begin = point[last] * kTaskColumns, end = (begin + kTaskColumns).min(columns);
     e.forEachVector({begin, end, columns, e.getWidest()}, [&](const Index &column, Value mask) {
       point[last] = column;
-      Values total = e.loop(e.size(0), e.size(length), 1, emitNeutral(e, combiner, element),
+      Terms terms(e, combiner, element);
+      Values total = e.loop(e.size(0), e.size(length), 1, terms.getNeutral(),
                             [&](const Index &at, ValueRange old) {
                               Points points = getPoints(at, last, mask);
-                              Value next = e.evaluate(input, points);
-                              next = emitCombine(e, combiner, element, old[0], next);
+                              Value next = terms(old[0], terms.encode(e.evaluate(input, points)));
                               if (isRunning)
-                                e.write(result, points, next);
+                                e.write(result, points, terms.decode(next));
                               return Values{next};
                             });
       if (!isRunning)
-        e.write(result, {point, last, mask}, total[0]);
+        e.write(result, {point, last, mask}, terms.decode(total[0]));
     });
   });
 }

@@ -89,7 +89,10 @@ public:
         (segments.size() > 1 || !canRead(depth, segments.empty() ? 1 : inRow.strides.back())))
       copyLhs();
     if (!packed) {
-      blockDepth();
+      if (panels.suitsColumnTile())
+        panels.tile = geometry.getColumnTile();
+      else
+        blockDepth();
       if (isKnownNow())
         packed = packNow(panels);
       if (canSaturate(packed))

@@ -28,6 +28,20 @@ static void exposeTranspose(Dims &shape, MutableArrayRef<Layout> layouts) {
   }
 }
 
+/// If the last two axes are both short, as where short rows are repeated, moves a longer one
+/// between them. Otherwise each task would have only a few elements.
+static void lengthenTasks(Dims &shape, MutableArrayRef<Layout> layouts) {
+  auto hasWholeRows = [](const Layout &layout) {
+    return layout.strides.back() == 0 || layout.strides.back() == 1;
+  };
+  if (shape.size() < 3 || !isShort(shape.back()) || !isShort(shape.end()[-2]) ||
+      isShort(shape.end()[-3]) || !llvm::all_of(layouts, hasWholeRows))
+    return;
+  std::swap(shape.end()[-3], shape.end()[-2]);
+  for (Layout &layout : layouts)
+    std::swap(layout.strides.end()[-3], layout.strides.end()[-2]);
+}
+
 /// The views that would need a gather or a transpose, if the lanes lay along this axis.
 static int64_t countSpreadViews(plan::NestOp nest, size_t axis) {
   return llvm::count_if(nest.getOps<plan::ViewOp>(), [&](plan::ViewOp view) {
@@ -108,6 +122,7 @@ static void simplify(plan::NestOp nest) {
       std::swap(layout.strides[rank - 1], layout.strides[rank - 2]);
   } else if (!keepsLastAxis) {
     exposeTranspose(shape, layouts);
+    lengthenTasks(shape, layouts);
   }
   if (rank == 1 && isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(anchor.getOperation()))
     insertAxis(shape, layouts, 0);

@@ -36,6 +36,20 @@ static Expr getWeights(Expr distance, const Interpolation &how) {
   return select(distance <= 1, near, select(distance < 2, far, 0));
 }
 
+/// Adds the two taps where they are looked up, so that they are not stored side by side and read
+/// again. Like a reduction, the sum starts from zero.
+static Value blendPairs(Composer &c, Value x, int64_t axis, Expr positions, Expr weights) {
+  Expr total = positions.with(c.scalarLike(x, 0));
+  for (int64_t tap : {0, 1}) {
+    auto takeTap = [&](Value table) {
+      return dropAxes(c, c.create<SliceOp>(table, 1, Dim(tap), Dim(1)), 1);
+    };
+    Expr factors(c, alongAxis(c, takeTap(weights), axis, getRank(x)));
+    total = total + factors * factors.with(lookUp(c, x, axis, {c, takeTap(positions)}));
+  }
+  return total;
+}
+
 static Value blend(Composer &c, Value x, const ResampledAxis &along, const Interpolation &how) {
   Dim reach = along.stepBound * getRadius(how.filter);
   Expr centers(c, alongAxis(c, along.sources, 0, 2));
@@ -49,6 +63,8 @@ static Value blend(Composer &c, Value x, const ResampledAxis &along, const Inter
   }
   if (how.excludesOutside || along.step)
     weights = weights / reduce(weights, Combiner::Add, 1);
+  if (reach == 1)
+    return blendPairs(c, x, along.axis, positions, weights);
   weights = weights.with(replaceAxes(c, weights, 2, 2, Dims(getRank(x) - along.axis - 1, 1)));
   Expr terms = weights * weights.with(lookUp(c, x, along.axis, positions));
   return dropAxes(c, reduce(terms, Combiner::Add, along.axis + 1), along.axis + 1);
@@ -66,13 +82,14 @@ static Value blendNeighbours(Composer &c, Value x, int64_t axis, const WholeFact
     return Expr(c, replaceAxes(c, run, axis + 1, axis + 1, Dim(1)));
   };
   Expr own = shifted(1), index(c, alongAxis(c, c.iota(size), axis, rank + 1));
-  Expr previous = select(index > 0, shifted(0), own);
-  Expr isInner = index < index.with(c.sizeScalar(size - 1));
-  Expr next = select(isInner, shifted(2), own);
   Expr phases = toReal(c, alongAxis(c, c.iota(whole.factor), axis + 1, rank + 1));
   Expr offsets = phases / static_cast<double>(whole.factor) + whole.first, share = abs(offsets);
-  Expr kept = own * (1 - share);
-  return mergeAxes(c, kept + select(offsets < 0, previous, next) * share, axis, axis + 2);
+  // Each condition varies with the phase, so all these ops have one shape, and make one kernel.
+  Expr takesPrevious = (offsets < 0) & (index > 0);
+  Expr takesNext = (offsets >= 0) & (index < index.with(c.sizeScalar(size - 1)));
+  Expr inward = select(takesNext, shifted(2), own);
+  Expr neighbour = select(takesPrevious, shifted(0), inward), kept = own * (1 - share);
+  return mergeAxes(c, kept + neighbour * share, axis, axis + 2);
 }
 
 /// Repeats each element, by a factor for each axis.

@@ -1,10 +1,10 @@
-"""The shortcuts for clamping and rounding, on the values where they could go wrong."""
+"""The shortcuts for comparing and rounding floats, on the values where they could go wrong."""
 
 import numpy as np
 import pytest
 
 from harness import assert_same_bits, compiled, interpreted, quantc
-from qc_text import DTYPES, Function
+from qc_text import DTYPES, Function, axis
 
 EDGES = [0, 0.5, 1.5, 2.5, 6, 126.5, 127.5, 128.5, 254.5, 255.5, 32767.5, 65541, 2**31, 1e30]
 VALUES = np.array([*EDGES, 1e-45, np.inf, np.nan], np.float32)
@@ -53,6 +53,25 @@ def test_whole_bounds(tmp_path, target):
         for operands in ((x, bound), (bound, x))
     ]
     check(tmp_path, target, f, results)
+
+
+@pytest.mark.parametrize("name", ["reduce_max", "reduce_min"])
+def test_extremes_of_each_pair(tmp_path, target, name):
+    """Along the lanes, across them, and in rows that share a vector."""
+    values, f = np.concatenate([VALUES, -VALUES]), Function()
+    pairs = np.array([[a] * 18 + [b] * 2 for a in values for b in values])
+    inputs = [pairs, pairs.T.copy(), pairs.reshape(-1, 2, 20).transpose(0, 2, 1).copy()]
+    results = [
+        f.op(
+            name,
+            f.input("f32", *x.shape),
+            shape=(*x.shape[:at], 1, *x.shape[at + 1 :]),
+            attributes=axis(at),
+        )
+        for x, at in zip(inputs, (1, 0, 1), strict=True)
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+    assert_same_bits(compiled(model, target)(*inputs), interpreted(model)(*inputs))
 
 
 def test_a_tile_of_48_columns_builds_no_vector_from_scalars(tmp_path):
