@@ -106,7 +106,17 @@ private:
     if (Value computed = scalars.lookup(operand))
       return computed;
     Access access = placement.locate(operand);
+    if (firstAxis + getRank(operand) == nest.getRank() && wouldGather(getDims(operand), access))
+      access = placement.locateWithAdjacentRows(operand);
     return nest.load(access.with(access.spread(getDims(operand), nest.getRank(), firstAxis)));
+  }
+
+  /// A product, softmax or layer norm has its lanes along the last axis, whatever its operands. It
+  /// would gather a transposed one, such as attention's relative bias, which is slower than a copy.
+  bool wouldGather(ArrayRef<Dim> dims, const Access &access) {
+    return !dims.empty() && !plan::isShort(dims.back()) && !plan::isShort(access.strides.back()) &&
+           llvm::any_of(*kernel.getBody(),
+                        llvm::IsaPred<ProductOpInterface, BlockDenseOp, SoftmaxOp, LayerNormOp>);
   }
 
   /// The result of the kernel that the op's own becomes. Nothing can follow such an op.

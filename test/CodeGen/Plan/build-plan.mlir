@@ -129,3 +129,20 @@ func.func @main(%x: tensor<8x20xf32> {qc.name = "transposed_table"}, %i: tensor<
   %2 = qc.gather %0, %j axis 0 : tensor<20x8xf32>, tensor<9xi64> -> tensor<9x8xf32>
   return %1, %2 : tensor<9x8xf32>, tensor<9x8xf32>
 }
+
+// -----
+
+// A softmax would gather the bias, so that is copied first: once, and not for each of the batch.
+// CHECK-LABEL: "transposed_bias"
+// CHECK:         %[[COPY:.+]] = plan.alloc <1600>
+// CHECK:         plan.nest <3, 20, 20>
+// CHECK:         plan.view %[[COPY]] offset <0> strides <0, 20, 1>
+// CHECK:         plan.softmax
+func.func @main(%x: tensor<3x20x20xf32> {qc.name = "transposed_bias"}, %bias: tensor<1x20x20xf32>)
+    -> tensor<3x20x20xf32> attributes {qc.target = "x86-avx2"} {
+  %0 = qc.transpose %bias [0, 2, 1] : tensor<1x20x20xf32> -> tensor<1x20x20xf32>
+  %1 = qc.broadcast %0 : tensor<1x20x20xf32> -> tensor<3x20x20xf32>
+  %2 = qc.add %x, %1 : tensor<3x20x20xf32>, tensor<3x20x20xf32> -> tensor<3x20x20xf32>
+  %3 = qc.softmax %2 : tensor<3x20x20xf32>
+  return %3 : tensor<3x20x20xf32>
+}
