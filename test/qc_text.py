@@ -80,6 +80,15 @@ def extreme_integers(rng, element, shape):
     return np.where(rng.random(shape) < 0.5, ends, values)
 
 
+def rarely_saturating(rng, shape):
+    """Small weights, with a few neighbours along the last axis that are extreme."""
+    weights = rng.integers(-64, 65, shape, np.int8)
+    flat = weights.reshape(-1)
+    for at in [0, flat.size - 2, *rng.integers(0, flat.size - 2, flat.size // 2000)]:
+        flat[at : at + 3] = rng.choice([127, -128])
+    return weights
+
+
 def random_values(rng, element, shape):
     if element == "f32":
         return rng.standard_normal(shape, np.float32)

@@ -10,10 +10,9 @@ using Values = Emitter::Values;
 static constexpr size_t kAbove = 0, kBelow = 1;
 /// An entry is `tuple * kMaxTileRows + row` in 64 bits, and then the excess of that tuple.
 static constexpr int64_t kMaxTileRows = 8, kExcessAt = 8, kEntryBytes = 12;
-/// With an entry for more than one of this many tuples, SignFlip is faster.
-static constexpr int64_t kTuplesPerEntry = 10;
 
-Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverflow)
+Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot,
+           std::optional<int64_t> tuplesPerEntry)
     : e(e), panels(setup.panels), geometry(*panels.geometry), dot(dot), byte(e.getI8Type()),
       bytes(VectorType::get(geometry.lanes * geometry.tupleSize, byte)),
       words(VectorType::get(geometry.lanes, e.getI32Type())) {
@@ -23,9 +22,9 @@ Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverfl
   // keeps rows whose length is a power of two from competing for one set of the cache.
   rowStride = (Dim::ceilDiv(tuples * geometry.tupleSize, QC_ALIGNMENT) + 1) * QC_ALIGNMENT;
   // The allowance of a tile keeps a few rows from ever overflowing.
-  Dim allowedRows = Dim::floorDiv(setup.blockRows, kTuplesPerEntry) + panels.tile.rows;
-  maxEntries = (mayOverflow ? allowedRows : 2 * setup.blockRows) * tuples;
-  Dim listedRows = mayOverflow ? allowedRows + panels.tile.rows : setup.blockRows;
+  Dim allowedRows = Dim::floorDiv(setup.blockRows, tuplesPerEntry.value_or(1)) + panels.tile.rows;
+  maxEntries = (tuplesPerEntry ? allowedRows : 2 * setup.blockRows) * tuples;
+  Dim listedRows = tuplesPerEntry ? allowedRows + panels.tile.rows : setup.blockRows;
   listBytes = Dim::min(listedRows, setup.blockRows) * tuples * kEntryBytes;
   overflowed = e.allocate(e.getI1Type(), 1);
   Dim rowsBytes = setup.blockRows * rowStride,
@@ -35,8 +34,6 @@ Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverfl
   clampedRows = setup.scratch;
   listStarts = e.advance(clampedRows, byte, e.size(rowsBytes));
   lists = e.advance(listStarts, byte, e.size(startsBytes));
-  for (size_t side : {kAbove, kBelow})
-    e.store(e.size(0), getListStart(side, e.size(0)));
 }
 
 Value Band::getBound(int64_t offset, int64_t lanes) {
@@ -54,6 +51,8 @@ Value Band::getListStart(size_t side, const Index &tile) {
 
 void Band::confine(TileEmitter::ForEach<TileRows> forEachTile) {
   e.store(e.constant(e.getI1Type(), 0), overflowed);
+  for (size_t side : {kAbove, kBelow})
+    e.store(e.size(0), getListStart(side, e.size(0)));
   forEachTile(
       [&](const TileRows &tile) { e.when(hasOverflowed(), [] {}, [&] { confineTile(tile); }); });
 }

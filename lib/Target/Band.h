@@ -21,8 +21,9 @@ namespace mlir::qc {
 /// thread's scratch memory.
 class Band {
 public:
-  /// With `mayOverflow`, a row block is given up if its lists would cost more than they save.
-  Band(Emitter &e, const ProductSetup &setup, const Dot &dot, bool mayOverflow);
+  /// A row block is given up if its lists have more than one entry for `tuplesPerEntry`.
+  Band(Emitter &e, const ProductSetup &setup, const Dot &dot,
+       std::optional<int64_t> tuplesPerEntry);
 
   Dim getScratchBytes() const { return scratchBytes; }
   /// Splits the rows of a row block.

@@ -10,12 +10,28 @@ namespace {
 
 /// A register of weights, ready for any number of rows.
 struct SplitWeights {
-  SplitWeights(Emitter &e, Value weights) : magnitudes(e.make<math::AbsIOp>(weights)) {
+  static constexpr int64_t kRegisters = 2;
+
+  static SplitWeights of(Emitter &e, Value weights) {
     Type type = weights.getType();
     Value isNegative =
         e.make<arith::CmpIOp>(arith::CmpIPredicate::slt, weights, e.constant(type, 0));
     // Flipping the highest bit subtracts 128.
-    flips = e.select(isNegative, e.constant(type, 0x7f), e.constant(type, 0x80));
+    return {e.make<math::AbsIOp>(weights),
+            e.select(isNegative, e.constant(type, 0x7f), e.constant(type, 0x80))};
+  }
+  /// These two take an array of SplitWeights, and a position in it.
+  static SplitWeights load(Emitter &e, VectorType type, Value array, const Index &at) {
+    return {e.load(type, locate(e, type, array, at * kRegisters)),
+            e.load(type, locate(e, type, array, at * kRegisters + 1))};
+  }
+  void store(Emitter &e, Value array, const Index &at) const {
+    auto type = cast<VectorType>(flips.getType());
+    e.store(magnitudes, locate(e, type, array, at * kRegisters));
+    e.store(flips, locate(e, type, array, at * kRegisters + 1));
+  }
+  static Value locate(Emitter &e, VectorType type, Value array, const Index &number) {
+    return e.advance(array, e.getI8Type(), number * type.getNumElements());
   }
 
   Value accumulate(Emitter &e, const Dot &dot, Value sums, Value activations) const {
@@ -27,58 +43,52 @@ struct SplitWeights {
 
 } // namespace
 
-SignFlip::SignFlip(Emitter &e, const ProductSetup &setup, const Dot &dot)
-    : e(e), setup(setup), dot(dot), initialSums(e.allocate(e.getI32Type(), setup.sumsStride)) {}
-
-void SignFlip::prepare(const Strip &strip) {
-  const Panels &panels = setup.panels;
-  const Geometry &geometry = *panels.geometry;
-  Type byte = e.getI8Type(), i32 = e.getI32Type();
-  Value zeros = e.constant(VectorType::get(geometry.lanes, i32), 0);
-  Value row = e.splat(setup.bandStart, geometry.lanes * geometry.tupleSize);
-  Values sums = e.loop(
-      e.size(0), e.size(panels.getIterations() * panels.segments), 1,
-      Values(panels.tile.getColumns() / geometry.lanes, zeros), [&](const Index &at, Values next) {
-        for (auto [index, sum] : llvm::enumerate(next)) {
-          Index offset = at * (kPanelColumns * geometry.tupleSize) +
-                         panels.getColumnOffset(static_cast<int64_t>(index) * geometry.lanes);
-          Value weights = e.load(row.getType(), e.advance(strip.panels, byte, offset));
-          sum = SplitWeights(e, weights).accumulate(e, dot, sum, row);
-        }
-        return next;
-      });
-  for (auto [index, sum] : llvm::enumerate(sums))
-    e.store(
-        e.make<arith::SubIOp>(zeros, sum),
-        e.advance(initialSums, i32, strip.column + static_cast<int64_t>(index) * geometry.lanes));
+Dim SignFlip::getSplitBytes(int64_t columns) const {
+  return setup.panels.getPanelElements() * (SplitWeights::kRegisters * columns / kPanelColumns);
 }
 
-/// One microkernel serves for each height, since this is the second way that a kernel holds.
-void SignFlip::multiply(const Index &height, const Strip &strip, TileOperands operands) {
-  operands.auxiliary = e.advance(initialSums, e.getI32Type(), strip.column);
-  operands.height = height;
-  int64_t rows = std::min(setup.panels.tile.rows, setup.rows.getConstant().value_or(INT64_MAX));
-  Microkernel::call(e, setup.panels, rows, operands, [&](Microkernel &microkernel) {
-    Emitter &e = microkernel.e;
-    RegisterTile tile(microkernel, dot);
-    int64_t lanes = microkernel.geometry.lanes, registers = tile.getRegistersPerRow();
-    Values sums = tile.start();
-    for (auto [index, sum] : llvm::enumerate(sums))
-      sum =
-          e.load(sum.getType(), e.advance(microkernel.operands.auxiliary, e.getI32Type(),
-                                          e.size(static_cast<int64_t>(index) % registers * lanes)));
-    tile.store(microkernel.forEachIteration(sums, [&](const Index &inSegment, const Index &at,
-                                                      Values next) {
-      microkernel.prefetch(at);
+Value SignFlip::getSplitWeights(const Strip &strip) {
+  return e.advance(setup.scratch, e.getI8Type(),
+                   strip.column / kPanelColumns * getSplitBytes(kPanelColumns));
+}
+
+/// Also keeps the split weights, iteration by iteration, for all the rows of the task.
+Values SignFlip::sumBandStart(const Strip &strip) {
+  const Panels &panels = setup.panels;
+  int64_t registers = panels.tile.getColumns() / geometry.lanes;
+  Value row = e.splat(setup.bandStart, bytes.getNumElements()), kept = getSplitWeights(strip);
+  Values zeros(registers, e.constant(integers, 0));
+  Index iterations = e.size(panels.getIterations() * panels.segments);
+  return e.loop(e.size(0), iterations, 1, zeros, [&](const Index &at, Values sums) {
+    for (int64_t index : llvm::seq(registers)) {
+      Index offset = at * (kPanelColumns * geometry.tupleSize) +
+                     panels.getColumnOffset(index * geometry.lanes);
       auto weights =
-          llvm::map_to_vector(tile.loadRhs(at), [&](Value each) { return SplitWeights(e, each); });
-      for (int64_t row : llvm::seq(rows)) {
-        Value tuple = tile.loadLhs(row, inSegment);
-        Value left = tile.spread(tuple, tuple, SmallVector<int64_t>(lanes, 0));
-        for (auto [sum, right] : llvm::zip(llvm::drop_begin(next, row * registers), weights))
-          sum = right.accumulate(e, dot, sum, left);
-      }
-      return next;
-    }));
+          SplitWeights::of(e, e.load(bytes, e.advance(strip.panels, e.getI8Type(), offset)));
+      weights.store(e, kept, at * registers + index);
+      sums[index] = weights.accumulate(e, dot, sums[index], row);
+    }
+    return sums;
   });
+}
+
+void SignFlip::multiply(const Index &height, const Strip &strip, TileOperands operands) {
+  auto iterate = [&](Microkernel &microkernel, RegisterTile &tile, const Index &inSegment,
+                     const Index &at, Values sums) {
+    Emitter &e = microkernel.e;
+    int64_t registers = tile.getRegistersPerRow();
+    microkernel.prefetch(at);
+    auto weights = llvm::map_to_vector(llvm::seq(registers), [&](int64_t index) {
+      return SplitWeights::load(e, bytes, microkernel.operands.panels, at * registers + index);
+    });
+    for (int64_t row : llvm::seq(microkernel.rows)) {
+      Value tuple = tile.loadLhs(row, inSegment);
+      Value left = tile.spread(tuple, tuple, SmallVector<int64_t>(geometry.lanes, 0));
+      for (auto [sum, right] : llvm::zip(llvm::drop_begin(sums, row * registers), weights))
+        sum = right.accumulate(e, dot, sum, left);
+    }
+    return sums;
+  };
+  operands.panels = getSplitWeights(strip);
+  callMicrokernel(height, strip, operands, "flipping", iterate);
 }

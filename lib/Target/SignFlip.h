@@ -1,9 +1,9 @@
-// Exact products on an instruction that adds pairs in 16 bits, at a cost that no data changes.
+// Exact products on an instruction that adds pairs in 16 bits, whatever the weights.
 
 #ifndef QUANTC_LIB_TARGET_SIGNFLIP_H
 #define QUANTC_LIB_TARGET_SIGNFLIP_H
 
-#include "RegisterDot.h"
+#include "Unclamped.h"
 
 namespace mlir::qc {
 
@@ -17,21 +17,18 @@ namespace mlir::qc {
 ///
 /// So a sum differs from the one that is wanted by an amount that depends only on the weights. That
 /// amount is found by multiplying a row that is all at the start of the band, whose sums should be
-/// zero. It all takes four instructions where the band takes three, but needs no copy and no lists.
-class SignFlip {
+/// zero. It all takes four instructions where the band takes three, but needs no copy of the rows.
+class SignFlip final : public Unclamped {
 public:
-  SignFlip(Emitter &e, const ProductSetup &setup, const Dot &dot);
+  using Unclamped::Unclamped;
 
-  /// Finds the amounts for a strip of the task that starts.
-  void prepare(const Strip &strip);
-  void multiply(const Index &height, const Strip &strip, TileOperands operands);
+  Dim getScratchBytes() const override { return getSplitBytes(setup.sumsStride); }
+  void multiply(const Index &height, const Strip &strip, TileOperands operands) override;
 
 private:
-  Emitter &e;
-  const ProductSetup &setup;
-  const Dot &dot;
-  /// What the sums of each of a task's columns start from.
-  Value initialSums;
+  Values sumBandStart(const Strip &strip) override;
+  Dim getSplitBytes(int64_t columns) const;
+  Value getSplitWeights(const Strip &strip);
 };
 
 } // namespace mlir::qc

@@ -1,12 +1,16 @@
 #include "WordDot.h"
 
 #include "Band.h"
+#include "Repair.h"
 #include "SignFlip.h"
 #include "WordSums.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
+
+/// The band is the faster way while it has at most one entry of excess for this many tuples.
+static constexpr int64_t kTuplesToBeatSignFlip = 10, kTuplesToBeatRepair = 30;
 
 /// The band's copy of a row pays only if enough columns share it.
 static bool isTooNarrowForBand(const Dim &columns) {
@@ -15,8 +19,8 @@ static bool isTooNarrowForBand(const Dim &columns) {
 
 namespace {
 
-/// Weights that cannot saturate are multiplied as they are. Others take the band, or the sign flip
-/// where the band does not pay: for few columns, and for a row block with much excess.
+/// Weights that cannot saturate are multiplied as they are. Others take the band, or an unclamped
+/// way where the band does not pay: for few columns, and for a row block with much excess.
 class WordTileEmitter final : public RegisterTileEmitter {
 public:
   WordTileEmitter(Emitter &e, const ProductSetup &given, const Dot &dot,
@@ -24,33 +28,43 @@ public:
       : RegisterTileEmitter(e, given, dot), instructions(instructions) {
     if (!setup.bandStart)
       return;
-    // The sign flip's sums start from an amount for the whole depth, so it cannot take pieces.
-    if (!setup.isWide)
-      signFlip.emplace(e, setup, dot);
-    if (setup.isWide || !isTooNarrowForBand(setup.panels.columns))
-      band.emplace(e, setup, dot, /*mayOverflow=*/signFlip.has_value());
+    // Unclamped sums start from an amount for the whole depth, so they cannot take pieces.
+    if (setup.isWide) {
+      band.emplace(e, setup, dot, /*tuplesPerEntry=*/std::nullopt);
+      return;
+    }
+    if (setup.repairs)
+      unclamped = std::make_unique<Repair>(e, setup, dot, instructions);
+    else
+      unclamped = std::make_unique<SignFlip>(e, setup, dot);
+    if (!isTooNarrowForBand(setup.panels.columns))
+      band.emplace(e, setup, dot, setup.repairs ? kTuplesToBeatRepair : kTuplesToBeatSignFlip);
   }
 
-  Dim getScratchBytes() const override { return band ? band->getScratchBytes() : 0; }
+  /// A row block takes one way or the other, so the two share their memory.
+  Dim getScratchBytes() const override {
+    return Dim::max(band ? band->getScratchBytes() : 0,
+                    unclamped ? unclamped->getScratchBytes() : 0);
+  }
 
   void startTask(Value isNewBlock, ForEach<TileRows> forEachTile,
                  ForEach<Strip> forEachStrip) override {
     if (band)
       e.when(isNewBlock, [&] { band->confine(forEachTile); });
-    choose([] {}, [&] { forEachStrip([&](const Strip &strip) { signFlip->prepare(strip); }); });
+    choose([] {}, [&] { forEachStrip([&](const Strip &strip) { unclamped->prepare(strip); }); });
   }
 
   void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) override {
     choose([&] { multiplyAsTheyAre(tile, strip, operands); },
-           [&] { signFlip->multiply(tile.height, strip, operands); });
+           [&] { unclamped->multiply(tile.height, strip, operands); });
   }
 
 private:
-  void choose(function_ref<void()> plain, function_ref<void()> flipped) {
-    if (band && signFlip)
-      e.when(band->hasOverflowed(), flipped, plain);
-    else if (signFlip)
-      flipped();
+  void choose(function_ref<void()> plain, function_ref<void()> otherwise) {
+    if (band && unclamped)
+      e.when(band->hasOverflowed(), otherwise, plain);
+    else if (unclamped)
+      otherwise();
     else
       plain();
   }
@@ -119,7 +133,7 @@ private:
 
   WordInstructions instructions;
   std::optional<Band> band;
-  std::optional<SignFlip> signFlip;
+  std::unique_ptr<Unclamped> unclamped;
 };
 
 class WordDot final : public Multiplier {
@@ -142,6 +156,10 @@ public:
     // A band copies the segments of a row into one, so a pair may span two of them.
     return findIterationPairs(packed, panels, /*spansSegments=*/hasBand,
                               hasBand ? kBandWidth : UINT8_MAX);
+  }
+
+  std::optional<Tensor> findRepairs(const Tensor &packed, const Panels &panels) const override {
+    return Repair::list(packed, panels);
   }
 
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {

@@ -1,6 +1,6 @@
 // Multiplying exactly with vpmaddubsw, which adds each pair of products in a word of 16 bits and
-// saturates. WordSums.h tells which weights are safe, and Band.h and SignFlip.h deal with the
-// others.
+// saturates. WordSums.h tells which weights are safe, and Band.h, Repair.h and SignFlip.h deal with
+// the others.
 
 #ifndef QUANTC_LIB_TARGET_WORDDOT_H
 #define QUANTC_LIB_TARGET_WORDDOT_H

@@ -16,7 +16,7 @@ bool qc::canWordSaturate(const Tensor &weights, int64_t axis) {
   for (int64_t matrix = 0; matrix < weights.size(); matrix += depth * stride)
     for (int64_t k = 0; k + 1 < depth; k += 2)
       for (int64_t first = matrix + k * stride; first < matrix + (k + 1) * stride; ++first)
-        if (std::abs(at(first) + at(first + stride)) * UINT8_MAX > INT16_MAX)
+        if (canWordSaturate(at(first), at(first + stride)))
           return true;
   return false;
 }

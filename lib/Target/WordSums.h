@@ -8,8 +8,13 @@
 
 namespace mlir::qc {
 
-/// Whether a word could leave 16 bits. `weights` are bytes that are paired along `axis`, from its
-/// start. For example 255 * (100 + 28) fits, and 255 * (100 + 29) does not.
+/// Whether a word with these weights could leave 16 bits. For example 255 * (100 + 28) fits, and
+/// 255 * (100 + 29) does not.
+inline bool canWordSaturate(int first, int second) {
+  return std::abs(first + second) * UINT8_MAX > INT16_MAX;
+}
+
+/// Whether any could. `weights` are bytes that are paired along `axis`, from its start.
 bool canWordSaturate(const Tensor &weights, int64_t axis);
 
 /// Finds the pairs of iterations whose words can be added in 16 bits, whatever the activations from

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import assert_same_bits, compiled, interpreted, on_each_target, quantc
-from qc_text import Function, extreme_integers, random_values
+from qc_text import Function, extreme_integers, random_values, rarely_saturating
 
 WITHOUT_VNNI = ["x86-avx512", "x86-avx2"]
 PLAIN = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
@@ -44,11 +44,12 @@ def add_layer(f, rng, elements, layer, index, divisor, is_computed=False):
     lhs, rhs = elements
     sizes = ["h", "w"][-len(windows) :]
     shape = (outputs, *(size for size, _, _ in windows), channels // groups)
-    weights = (
-        rng.standard_normal(shape, "f4")
-        if rhs == "f32"
-        else extreme_integers(rng, rhs, shape) // divisor
-    )
+    if rhs == "f32":
+        weights = rng.standard_normal(shape, "f4")
+    elif divisor is None:
+        weights = rarely_saturating(rng, shape)
+    else:
+        weights = extreme_integers(rng, rhs, shape) // divisor
     operands = [f.input(lhs, "batch", *sizes, channels), f.constant(weights)]
     if is_computed:
         operands[0] = f.op("neg", operands[0])
@@ -84,9 +85,9 @@ def check(f, model, target, pictures):
         assert_same_bits(program(*inputs, flags=["--threads", 2]), oracle(*inputs), str(sizes))
 
 
-def count_winograd_kernels(model, target):
+def count_in_plan(text, model, target):
     plan = quantc("compile", model, "--target", target, "--emit", "kernels", "-o", "-").stdout
-    return plan.count("= plan.winograd")
+    return plan.count(text)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,17 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
 
 
 @pytest.mark.parametrize("target", WITHOUT_VNNI)
+def test_words_that_saturate_are_repaired(tmp_path, target):
+    rng, f = np.random.default_rng(0), Function()
+    windows = [(5, 1, 1), (5, 2, 1)]
+    layers = [(c, outputs, 1, windows) for c in (7, 40) for outputs in (20, 100, 130)]
+    results = [add_layer(f, rng, ("ui8", "i8"), each, at, None) for at, each in enumerate(layers)]
+    model = f.save(tmp_path / "model.mlir", results)
+    assert count_in_plan(" repairs(", model, target) == len(layers)
+    check(f, model, target, [(1, 10, 10), (2, 29, 23)])
+
+
+@pytest.mark.parametrize("target", WITHOUT_VNNI)
 @pytest.mark.parametrize(
     ("lhs", "rhs", "divisor"), [("ui8", "i8", 1), ("i8", "ui8", 1), ("ui8", "i8", 2)]
 )
@@ -114,7 +126,7 @@ def test_winograd(tmp_path, target, lhs, rhs, divisor):
         for index, layer in enumerate(SQUARE_LAYERS)
     ]
     model = f.save(tmp_path / "model.mlir", results)
-    assert count_winograd_kernels(model, target) == 4
+    assert count_in_plan("= plan.winograd", model, target) == 4
     # One result; odd and even sides; several blocks down; several blocks across.
     check(f, model, target, [(1, 3, 5), (2, 9, 12), (1, 26, 27), (1, 4, 245), (0, 5, 5)])
 
@@ -126,7 +138,7 @@ def test_winograd_up_to_where_four_times_a_sum_fits(tmp_path, target, channels, 
     x = f.op("neg", f.input("ui8", 1, 10, 10, channels))
     y = f.op("conv", x, f.constant(weights), element="i32", shape=(1, 8, 8, 16), attributes=PLAIN)
     model = f.save(tmp_path / "model.mlir", [y])
-    assert count_winograd_kernels(model, target) == kernels
+    assert count_in_plan("= plan.winograd", model, target) == kernels
     (sums,) = compiled(model, target)(np.ones(x.shape, np.uint8))
     assert set(sums.flat) == {-128 * 255 * 9 * channels}
 

@@ -16,7 +16,7 @@ from harness import (
     on_each_target,
     quantc,
 )
-from qc_text import DTYPES, Function, axis, extreme_integers, random_values
+from qc_text import DTYPES, Function, axis, extreme_integers, random_values, rarely_saturating
 
 # Around the tiles of all targets: 4, 5, 6, 8, 16 and 32 rows, in blocks of 380 or 384; 16, 32, 48
 # and 64 columns; steps of 1, 2, 4, 16 and 64 along the depth.
@@ -106,10 +106,11 @@ def test_every_byte_against_extreme_weights_at_each_band(tmp_path, target, colum
 
 
 @pytest.mark.parametrize("target", ["x86-avx512", "x86-avx2"])
-def test_row_blocks_with_little_and_much_excess(tmp_path, target):
-    """Each block takes the band or the sign flip, whatever the block before it took."""
-    rng, f = np.random.default_rng(8), Function()
-    weights = extreme_integers(rng, "i8", (300, 130))
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_row_blocks_with_little_and_much_excess(tmp_path, target, is_repaired):
+    """Each block takes the band or the other way, whatever the block before it took."""
+    rng, f, shape = np.random.default_rng(8), Function(), (300, 130)
+    weights = rarely_saturating(rng, shape) if is_repaired else extreme_integers(rng, "i8", shape)
     y = f.op(
         "dense", f.input("ui8", "n", 130), f.constant(weights), element="i32", shape=("n", 300)
     )

@@ -74,8 +74,8 @@ struct ProductSetup {
   Value scratch = {};
   /// The byte at which the band starts. Null if the weights cannot saturate.
   Value bandStart = {};
-  /// Points to the result of Multiplier::findSchedule. Optional.
-  Value schedule = {};
+  /// Point to the results of Multiplier::findSchedule and findRepairs. Optional.
+  Value schedule = {}, repairs = {};
 };
 
 /// Emits the tiles of one product into one kernel.
@@ -119,6 +119,10 @@ public:
   /// A table that lets the microkernel do less work on these packed weights, if there is one.
   virtual std::optional<Tensor> findSchedule(const Tensor &packed, const Panels &panels,
                                              bool hasBand) const {
+    return std::nullopt;
+  }
+  /// For packed weights that can saturate: a table of where, if that is rare enough to be of use.
+  virtual std::optional<Tensor> findRepairs(const Tensor &packed, const Panels &panels) const {
     return std::nullopt;
   }
   /// Whether the microkernel heeds TileOperands::prefetch.

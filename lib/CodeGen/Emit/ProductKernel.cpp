@@ -111,6 +111,8 @@ private:
       setup.bandStart = e.load(e.getI8Type(), e.getAddress(Access::of(op.getBand()), {}));
     if (op.getSchedule())
       setup.schedule = e.getAddress(Access::of(op.getSchedule()), {});
+    if (op.getRepairs())
+      setup.repairs = e.getAddress(Access::of(op.getRepairs()), {});
     tiles = multiplier.start(e, setup);
     e.reserveScratch(op.getBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
                                      : tiles->getScratchBytes());

@@ -282,13 +282,18 @@ private:
     Value buffer = packed ? placeInWeights(outer, shared.intern(*packed)).buffer : packInEachRun();
     ImplicitLocOpBuilder inner(op.getLoc(), op);
     Value left = plan::ViewOp::create(inner, lhs);
-    Value right = plan::ViewOp::create(inner, getPanels(buffer, shape.size())), schedule;
+    Value right = plan::ViewOp::create(inner, getPanels(buffer, shape.size())), schedule, repairs;
+    auto view = [&](const std::optional<Tensor> &table) -> Value {
+      if (!table)
+        return {};
+      Access access = placeInWeights(outer, shared.intern(*table));
+      return plan::ViewOp::create(inner, access.with({0, Dims(shape.size(), 0)}));
+    };
     if (packed && !isWide() && product(ArrayRef(matrices).drop_back(2)) == 1) {
-      if (std::optional<Tensor> table =
-              multiplier.findSchedule(*packed, panels, /*hasBand=*/op.getBand() != nullptr)) {
-        Access access = placeInWeights(outer, shared.intern(*table));
-        schedule = plan::ViewOp::create(inner, access.with({0, Dims(shape.size(), 0)}));
-      }
+      schedule =
+          view(multiplier.findSchedule(*packed, panels, /*hasBand=*/op.getBand() != nullptr));
+      if (op.getBand())
+        repairs = view(multiplier.findRepairs(*packed, panels));
     }
     MLIRContext *context = op.getContext();
     // Weights come from main memory, but what a run has just packed is in the cache.
@@ -296,7 +301,7 @@ private:
     bool prefetches = packed && multiplier.prefetches() &&
                       (isBlocked || evaluateDim(panels.getStrips(), {}) > sweep);
     replaceWith(plan::TiledProductOp::create(
-        inner, op.getType(), left, right, op.getBand(), schedule, getTileAttr(),
+        inner, op.getType(), left, right, op.getBand(), schedule, repairs, getTileAttr(),
         outer.getIntegerAttr(outer.getIntegerType(64, /*isSigned=*/true), sweep),
         DimAttr::get(context, panels.segmentLength), DimsAttr::fromDims(context, segmentShape),
         DimsAttr::fromDims(context, segmentStrides), prefetches ? inner.getUnitAttr() : nullptr,

@@ -168,7 +168,8 @@ Access Placement::locateView(ViewOpInterface view) {
 Access Placement::locateWithAdjacentRows(Value value) {
   if (Access place = locate(value); place.strides.back() == 1 || getDims(value).back() == 1)
     return place;
-  if (auto repeat = value.getDefiningOp<BroadcastOp>(); repeat && locate(value).strides.back() != 0) {
+  if (auto repeat = value.getDefiningOp<BroadcastOp>();
+      repeat && locate(value).strides.back() != 0) {
     Access source = locateWithAdjacentRows(repeat.getInput());
     return source.with(*repeat.applyTo(source));
   }

@@ -124,10 +124,10 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
   let description = [{
     `panels` points at a matrix that is packed for a `tile` of so many rows and panels. A row of
     `lhs` is read in contiguous segments of `length` elements, which lie on a grid of the shape
-    `segments` with (C1) a stride for each axis. `band` is as in `plan.product`. `schedule` is the
-    target's table for these weights. A task multiplies each tile of its rows by a `sweep` of so many
-    strips. With `prefetch`, it fetches the next task's into the cache. `room` is as in
-    `plan.pack`.
+    `segments` with (C1) a stride for each axis. `band` is as in `plan.product`. `schedule` and
+    `repairs` are the target's tables for these weights. A task multiplies each tile of its rows by a
+    `sweep` of so many strips. With `prefetch`, it fetches the next task's into the cache. `room` is
+    as in `plan.pack`.
 
     A sum of (C2) floats may be `blocked`. Each segment then has a packed matrix of its own, and a
     task multiplies all its rows by one segment before the next. Each sum goes on where it stopped,
@@ -138,14 +138,16 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$lhs, Arg<Plan_View, "", [MemRead]>:$panels,
                        Arg<Optional<Plan_View>, "", [MemRead]>:$band,
-                       Arg<Optional<Plan_View>, "", [MemRead]>:$schedule, Plan_Tile:$tile,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$schedule,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$repairs, Plan_Tile:$tile,
                        ConfinedAttr<SI64Attr, [IntPositive]>:$sweep, QC_DimAttr:$length,
                        QC_DimsAttr:$segments, QC_DimsAttr:$strides, UnitAttr:$prefetch,
                        UnitAttr:$blocked, OptionalAttr<SI64Attr>:$room);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = [{
     $lhs `,` $panels (`band` `(` $band^ `:` type($band) `)`)?
-    (`schedule` `(` $schedule^ `:` type($schedule) `)`)? `tile` $tile `sweep` $sweep
+    (`schedule` `(` $schedule^ `:` type($schedule) `)`)?
+    (`repairs` `(` $repairs^ `:` type($repairs) `)`)? `tile` $tile `sweep` $sweep
     `length` $length `segments` $segments `strides` $strides (`prefetch` $prefetch^)?
     (`blocked` $blocked^)? (`room` $room^)? attr-dict `:` type($lhs) `,` type($panels) `->`
     type($result)
