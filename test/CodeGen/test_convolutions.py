@@ -26,6 +26,12 @@ LAYERS = [
     (40, 40, 40, [(7, 1, 1), (7, 1, 1)]),  # Depthwise, in wide tiles and two groups of lines.
     (7, 3, 1, [(3, 1, 1), (3, 2, 1)]),  # Floats have the lanes along its rows.
     (24, 24, 24, [(5, 2, 1), (5, 2, 1)]),  # Its last group lacks a line.
+    # Narrow groups: integers join them, and floats take the depthwise kernel if they are square.
+    (10, 10, 5, [(3, 1, 1), (2, 1, 2)]),
+    (148, 148, 37, [(3, 2, 1), (3, 2, 1)]),
+    (48, 48, 6, [(3, 1, 1), (3, 1, 1)]),
+    (12, 12, 3, [(5, 1, 1)]),
+    (24, 40, 8, [(3, 1, 1), (3, 1, 1)]),
 ]
 # Those that take Winograd's algorithm without VNNI, and the last few that come near.
 SQUARE = [(3, 1, 1), (3, 1, 1)]

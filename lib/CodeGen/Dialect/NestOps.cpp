@@ -148,6 +148,9 @@ LogicalResult plan::DepthwiseOp::verify() {
   if (Type weight = getWeights().getType().getElement();
       !weight.isF32() && !(takesBytes && weight.isInteger(32))) // C3
     return emitOpError("expects weights that are floats, or groups of bytes for unsigned bytes");
+  if (!llvm::isPowerOf2_64(getGroup()) ||
+      (getGroup() != 1 && !getInput().getType().getElement().isF32())) // C4
+    return emitOpError("can sum only floats in groups of channels, of a power of two");
   return success();
 }
 

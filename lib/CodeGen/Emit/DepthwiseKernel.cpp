@@ -1,6 +1,7 @@
 // A depthwise convolution. The lanes lie along the channels, and a few neighbouring pixels are
 // summed together, so that each input is loaded and converted once for all the windows that hold
-// it. The sums are floats, unless the weights are packed for a dot instruction.
+// it. The sums are floats, unless the weights are packed for a dot instruction. Floats may also be
+// in narrow groups of channels, for which a product would leave most of its tile empty.
 
 #include "Kernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -27,8 +28,8 @@ public:
   DepthwiseEmitter(NestEmitter &e, plan::DepthwiseOp op)
       : e(e), op(op), input(Access::of(op.getInput())), weights(Access::of(op.getWeights())),
         isPacked(!weights.element.isF32()),
-        groups(op, isPacked ? plan::LineGroups::kMostPacked : 1), pixelAxis(e.shape.size() - 2),
-        pixels(e.shape[pixelAxis]), channels(e.shape.back()),
+        groups(op, isPacked ? plan::LineGroups::kMostPacked : 1), members(op.getGroup()),
+        pixelAxis(e.shape.size() - 2), pixels(e.shape[pixelAxis]), channels(e.shape.back()),
         oneRegister(VectorType::get(e.target.floatMultiplier->geometry.lanes, weights.element)),
         element(getElementTypeOrSelf(op.getType())), tilePixels(chooseTilePixels()),
         taskChannels(chooseTaskChannels()),
@@ -52,7 +53,8 @@ public:
 private:
   /// A short line of a known length is cut into equal tiles.
   int64_t chooseTilePixels() const {
-    bool isWide = oneRegister.getNumElements() == kLanes && groups.taps >= kLongLine;
+    bool isWide =
+        oneRegister.getNumElements() == kLanes && groups.taps >= kLongLine && members == 1;
     int64_t most = isWide ? kWideTile : kNarrowTile;
     int64_t length = std::clamp<int64_t>(pixels.getConstant().value_or(most), 1, kTaskPixels);
     return llvm::divideCeilSigned(length, llvm::divideCeilSigned(length, most));
@@ -61,6 +63,9 @@ private:
   /// As many as leave a tile's inputs and weights in the first-level cache for the next tile.
   int64_t chooseTaskChannels() const {
     constexpr int64_t kCacheBytes = 28000, kFewest = 32, kMost = 128;
+    // Sums over groups wait for memory more than for the cache, and whole pixels stream best.
+    if (members > 1)
+      return kMost;
     int64_t channelBytes = groups.lines * (tilePixels + groups.taps) * getByteWidth(input.element) +
                            groups.count * groups.taps * getByteWidth(weights.element);
     return llvm::bit_floor<uint32_t>(std::clamp(kCacheBytes / channelBytes, kFewest, kMost));
@@ -101,9 +106,12 @@ private:
       Values totals =
           e.loop(e.size(0), e.size(groups.count), 1, Values(count, e.constant(oneRegister, 0)),
                  [&](const Index &group, ValueRange old) {
-                   Index firstWeight = group * (channels * groups.taps) + channel;
-                   return addLines(findLines(e.advance(start, input.element, channel), group),
-                                   e.advance(firstWeights, weights.element, firstWeight), old);
+                   Index firstWeight = group * (channels * groups.taps * members) + channel;
+                   Index firstInput = channel / members * members;
+                   Values lines = findLines(e.advance(start, input.element, firstInput), group);
+                   Value lineWeights = e.advance(firstWeights, weights.element, firstWeight);
+                   return members == 1 ? addLines(lines, lineWeights, old)
+                                       : addAcrossChannels(lines.front(), lineWeights, old);
                  });
       for (auto [pixel, total] : llvm::enumerate(totals))
         e.store(element == weights.element
@@ -143,6 +151,35 @@ private:
     return totals;
   }
 
+  /// Adds the taps of one line, and at each the channels of every lane's group.
+  Values addAcrossChannels(Value line, Value lineWeights, ValueRange initial) {
+    Dim tapStride = op.getStrides().toDims().back();
+    return e.loop(e.size(0), e.size(groups.taps), 1, initial, [&](const Index &tap, Values totals) {
+      for (int64_t member : llvm::seq(members)) {
+        Index row = tap * members + member;
+        Value factors = e.load(oneRegister, e.advance(lineWeights, element, row * channels));
+        for (auto [pixel, total] : llvm::enumerate(totals)) {
+          Index offset = tap * tapStride + input.strides[pixelAxis] * static_cast<int64_t>(pixel);
+          total = e.make<math::FmaOp>(loadMember(e.advance(line, element, offset), member), factors,
+                                      total);
+        }
+      }
+      return totals;
+    });
+  }
+
+  /// Gives each lane the same member of its own group.
+  Value loadMember(Value firstGroup, int64_t member) {
+    int64_t lanes = oneRegister.getNumElements();
+    if (members >= lanes)
+      return e.splat(e.load(element, e.advance(firstGroup, element, e.size(member))), lanes);
+    Value values = e.load(oneRegister, firstGroup);
+    return e.make<vector::ShuffleOp>(values, values,
+                                     llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+                                       return lane / members * members + member;
+                                     }));
+  }
+
   VectorType getTupleType() const {
     return VectorType::get(oneRegister.getNumElements() * plan::LineGroups::kMostPacked,
                            e.getI8Type());
@@ -166,6 +203,8 @@ private:
   Access input, weights;
   bool isPacked;
   plan::LineGroups groups;
+  /// The channels that each result sums.
+  int64_t members;
   size_t pixelAxis;
   Dim pixels, channels;
   /// Of weights or of sums.

@@ -28,7 +28,7 @@ Work Work::of(plan::KernelOp kernel) {
       macs = macs + nest.getDims().back() * op.getBlocks() * op.getBlockSize() * op.getBits();
     }
     for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>())
-      macs = points * product(op.getWindow().toDims()) * 4;
+      macs = points * product(op.getWindow().toDims()) * op.getGroup() * 4;
     // A vector takes about two cycles for each computation, and eight in an anchor that is no
     // product. A cycle does four vectors of multiply-adds.
     int64_t vectorCycles = 2 * nest.countComputations() + (nest.getAnchor() && macs == 0 ? 6 : 0);

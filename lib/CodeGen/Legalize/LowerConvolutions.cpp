@@ -2,6 +2,7 @@
 
 #include "quantc/CodeGen/Legalize/Passes.h"
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Target/Panels.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_LOWERCONVOLUTIONSPASS
@@ -20,6 +21,8 @@ static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 static constexpr int64_t kMinDepthwiseChannels = 5;
 /// With more results for each channel, a product for each group fills enough of its tile.
 static constexpr int64_t kMaxDepthwiseMultiplier = 16;
+/// Deeper groups are not joined, which bounds how much their weights grow.
+static constexpr int64_t kMaxJoinedDepth = 4096;
 
 namespace {
 
@@ -39,9 +42,13 @@ public:
     if (isDepthwise && multiplier <= kMaxDepthwiseMultiplier && fitsDepthwiseKernel())
       return op.rebuild(builder, repeatChannels(multiplier), op.getRhs(), element,
                         op.getLhsZeroPoint(), op.getRhsZeroPoint());
-    return isDepthwise && multiplier == 1 && evaluateDim(depth, {}) <= kMaxUnrolledTaps
-               ? asTaps()
-               : asBatchOfGroups();
+    if (isDepthwise && multiplier == 1 && evaluateDim(depth, {}) <= kMaxUnrolledTaps)
+      return asTaps();
+    if (element.isF32() && getDims(op.getRhs()).back() == multiplier &&
+        llvm::isPowerOf2_64(multiplier) && multiplier < kPanelColumns && fitsDepthwiseKernel())
+      return op.rebuild(builder, op.getLhs(), op.getRhs(), element, {}, {});
+    joinNarrowGroups(multiplier);
+    return op.getGroups() == 1 ? asDense() : asBatchOfGroups();
   }
 
 private:
@@ -78,6 +85,35 @@ private:
     order.erase(order.begin() + from);
     order.insert(order.begin() + to, from);
     return create<TransposeOp>(value, order);
+  }
+
+  /// A panel costs the same however few of its columns a group fills. So neighbouring groups become
+  /// one, with zeros for the weights between them. Floats cannot: zero times infinity is NaN.
+  void joinNarrowGroups(int64_t width) {
+    int64_t count = kPanelColumns / std::max<int64_t>(width, 1);
+    while (count > 1 && op.getGroups() % count != 0)
+      --count;
+    if (count < 2 || !element.isInteger(32) || evaluateDim(depth, {}) * count > kMaxJoinedDepth)
+      return;
+    std::optional<Tensor> weights = evaluateConstant(op.getRhs()), zeroPoints;
+    if (op.getRhsZeroPoint())
+      zeroPoints = evaluateConstant(op.getRhsZeroPoint());
+    if (!weights || weights->size() == 0 || (op.getRhsZeroPoint() && !zeroPoints))
+      return;
+    SmallVector<int64_t> shape(weights->getShape());
+    int64_t channels = shape.back();
+    shape.back() *= count;
+    depth = depth * count;
+    Tensor joined(weights->getElementType(), shape);
+    int64_t terms = evaluateDim(depth, {});
+    for (int64_t index : llvm::seq(joined.size())) {
+      int64_t column = index / terms;
+      if (index / channels % count == column / width % count)
+        joined.setInt(index, weights->getInt(index / shape.back() * channels + index % channels));
+      else if (zeroPoints)
+        joined.setInt(index, zeroPoints->getInt(column % zeroPoints->size()));
+    }
+    op.getRhsMutable().assign(create<ConstantOp>(joined.toAttr("joined_groups")));
   }
 
   Value asBatchOfGroups() {

@@ -49,18 +49,21 @@ static bool looksUpManyRows(GatherOp op) {
 }
 
 /// The weights of a depthwise convolution less their zero points, as floats `[taps, channels]`.
-/// Nothing if it is of another kind.
+/// For floats in groups, each channel of a group counts as a tap. Nothing if it is of another kind.
 static std::optional<Tensor> arrangeByTaps(ConvOp op) {
   std::optional<Tensor> weights = evaluateConstant(op.getRhs()), zeroPoints;
-  if (!weights || weights->getShape().back() != 1 ||
-      weights->getShape().front() != op.getGroups() || op.getType().getElementType().isInteger(64))
+  if (!weights || op.getType().getElementType().isInteger(64))
+    return std::nullopt;
+  int64_t channels = weights->getShape().front(), group = weights->getShape().back();
+  if (channels != op.getGroups() * group ||
+      (weights->isFloat() ? !llvm::isPowerOf2_64(group) : group != 1))
     return std::nullopt;
   if (op.getRhsZeroPoint()) {
     zeroPoints = evaluateConstant(op.getRhsZeroPoint());
     if (!zeroPoints || !isZero(op.getLhsZeroPoint()))
       return std::nullopt;
   }
-  int64_t channels = op.getGroups(), taps = weights->size() / channels;
+  int64_t taps = weights->size() / channels;
   if (weights->isFloat())
     return weights->copyStrided({taps, channels}, {1, taps});
   Tensor result(Float32Type::get(op.getContext()), {taps, channels});
@@ -265,7 +268,7 @@ private:
                                     input);
   }
 
-  /// qc-lower-convolutions leaves only the depthwise ones that have constant weights.
+  /// qc-lower-convolutions leaves only those that the depthwise kernel takes.
   Value convertOp(ConvOp op) {
     std::optional<Tensor> weights = arrangeByTaps(op);
     if (!weights)
@@ -285,7 +288,8 @@ private:
     factors.strides.back() = 1;
     Value values = nest.view(input);
     return plan::DepthwiseOp::create(nest, getScalarType(op), values, nest.view(factors),
-                                     attr(window), attr(strides));
+                                     attr(window), attr(strides),
+                                     op.getRhs().getType().getShape().back());
   }
 
   /// The kernel reads its weights in row-major order.

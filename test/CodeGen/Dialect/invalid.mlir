@@ -172,3 +172,12 @@ plan.nest <8, 16> {
   // expected-error @below {{expects weights that are floats, or groups of bytes for unsigned bytes}}
   %0 = plan.depthwise %v, %w window <3, 3> strides <160, 16> : <i8>, <i32> -> tensor<i32>
 }
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 12> {
+  %v = plan.view %x offset <0> strides <12, 1> : <arena> -> <f32>
+  // expected-error @below {{can sum only floats in groups of channels, of a power of two}}
+  %0 = plan.depthwise %v, %v window <3> strides <12> group 3 : <f32>, <f32> -> tensor<f32>
+}

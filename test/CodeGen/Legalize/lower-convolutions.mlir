@@ -42,3 +42,24 @@ func.func @two_results_for_each_channel(%x: tensor<1x9x4xf32>) -> tensor<1x7x8xf
   %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x9x4xf32>, tensor<8x3x1xf32> -> tensor<1x7x8xf32>
   return %y : tensor<1x7x8xf32>
 }
+
+// Each group has its own zero point where the other one's channel is.
+// CHECK-LABEL: func @joined_groups(
+// CHECK:         qc.constant dense<{{\[\[\[}}1, 8]], {{\[\[}}2, 8]], {{\[\[}}9, 3]], {{\[\[}}9, 4]]]>
+// CHECK:         qc.dense
+func.func @joined_groups(%x: tensor<1x9x2xui8>, %z: tensor<ui8>) -> tensor<1x9x4xi32> {
+  %w = qc.constant dense<[[[1]], [[2]], [[3]], [[4]]]> : tensor<4x1x1xi8>
+  %wz = qc.constant dense<[8, 8, 9, 9]> : tensor<4xi8>
+  %y = qc.conv %x, %w zero_points %z, %wz steps [1] dilations [1]
+      : tensor<1x9x2xui8>, tensor<4x1x1xi8>, tensor<ui8>, tensor<4xi8> -> tensor<1x9x4xi32>
+  return %y : tensor<1x9x4xi32>
+}
+
+// CHECK-LABEL: func @narrow_groups_of_floats(
+// CHECK:         %[[SUMS:.+]] = qc.conv
+// CHECK-NEXT:    return %[[SUMS]]
+func.func @narrow_groups_of_floats(%x: tensor<1x9x8xf32>) -> tensor<1x7x8xf32> {
+  %w = qc.constant dense<1.0> : tensor<8x3x4xf32>
+  %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x9x8xf32>, tensor<8x3x4xf32> -> tensor<1x7x8xf32>
+  return %y : tensor<1x7x8xf32>
+}

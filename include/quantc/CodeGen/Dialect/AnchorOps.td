@@ -168,14 +168,18 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
     line of a group. A line runs along the window's last axis. The lines form as few equal groups as
     possible, of at most four, and the last one is filled with zeros.
 
+    For (C4) floats, the channels may form groups of a power of two. Each tap then sums the `group`
+    channels of the point's group in order, and has weights for each of them in turn.
+
         %sum = plan.depthwise %x, %w window <3, 3> strides <320, 32> : <ui8>, <f32> -> tensor<i32>
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemRead]>:$weights,
-                       QC_DimsAttr:$window, QC_DimsAttr:$strides);
+                       QC_DimsAttr:$window, QC_DimsAttr:$strides,
+                       DefaultValuedAttr<SI64Attr, "1">:$group);
   let results = (outs 0DTensorOf<[F32, I32]>:$result);
   let assemblyFormat = [{
-    $input `,` $weights `window` $window `strides` $strides attr-dict `:` type($input) `,`
-    type($weights) `->` type($result)
+    $input `,` $weights `window` $window `strides` $strides (`group` $group^)? attr-dict `:`
+    type($input) `,` type($weights) `->` type($result)
   }];
   let hasVerifier = 1;
 }

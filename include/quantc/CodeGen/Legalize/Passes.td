@@ -27,6 +27,10 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
     depthwise convolution stays, for a kernel of its own, unless it has very few channels or weights
     that are not constant. It then becomes a sum of shifted slices. One with a few results for each
     channel is made depthwise, by repeating the channels.
+
+    Narrow groups would leave a product's tiles mostly empty. Those of integers are joined, with
+    zeros between them. Those of floats stay for the depthwise kernel, if they have as many results
+    as channels, and that is 2, 4 or 8.
   }];
 }
 
