@@ -107,7 +107,8 @@ public:
         weights(e, e.getI16Type(), channels * columns, scratchBytes),
         sums(e, e.getI32Type(), maxPatches * columns, scratchBytes),
         results(e.advance(e.getScratch(), e.getI8Type(), e.size(scratchBytes))) {
-    e.reserveScratch(scratchBytes + kPatch * kPatch * maxPatches * columns * sizeof(int32_t));
+    e.reserveScratch(scratchBytes +
+                     kPatch * kPatch * maxPatches * columns * int64_t{sizeof(int32_t)});
   }
 
   /// A task is a block of patches times a strip.
