@@ -69,6 +69,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addPass(createOutlineKernelsPass());
+  passes.addNestedPass<plan::VariantOp>(createGroupDispatchesPass());
   passes.addPass(createAssignSlotsPass());
 }
 

@@ -28,36 +28,60 @@ static qc_status_t fail_for_memory(qc_context_t *context, qc_offset_t node, int6
                  qc_string_at(context->model, node), bytes);
 }
 
-static qc_status_t run_dispatch(qc_context_t *context, size_t index) {
-  const qc_model_t *model = context->model;
-  const qc_dispatch_t *dispatch =
-      (const qc_dispatch_t *)qc_table_at(model, context->variant->dispatches.offset) + index;
+static qc_job_t make_job(qc_context_t *context, const qc_dispatch_t *dispatch) {
+  void **arguments = context->arguments + dispatch->first_argument;
   for (size_t i = 0; i < dispatch->argument_count; ++i)
-    context->arguments[i] = locate(context, dispatch->first_argument + i);
-  qc_job_t job = {.kernel = model->kernels[dispatch->kernel],
-                  .sizes = context->sizes,
-                  .arguments = context->arguments,
-                  .scratch = context->arena.start,
-                  .scratch_bytes = context->arena.bytes_per_thread,
-                  .tasks = context->sizes[dispatch->tasks],
-                  .cost = context->sizes[dispatch->cost]};
-  int64_t needed = context->sizes[dispatch->scratch];
-  if (needed > (int64_t)job.scratch_bytes) {
-    qc_late_slot_t *slot = &context->late_slots[context->variant->late_slots];
-    size_t total = 0;
-    job.scratch_bytes = ((size_t)needed + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
-    if (__builtin_mul_overflow(job.scratch_bytes, context->threads, &total) ||
-        !qc_reserve_late(context, slot, total, false))
-      return fail_for_memory(context, dispatch->name, needed);
-    job.scratch = slot->data;
+    arguments[i] = locate(context, dispatch->first_argument + i);
+  return (qc_job_t){.kernel = context->model->kernels[dispatch->kernel],
+                    .sizes = context->sizes,
+                    .arguments = arguments,
+                    .scratch = context->arena.start,
+                    .scratch_bytes = context->arena.bytes_per_thread,
+                    .tasks = context->sizes[dispatch->tasks],
+                    .cost = context->sizes[dispatch->cost]};
+}
+
+/* A late size can ask for more scratch memory than the arena has. Returns false if that is short.
+ */
+static bool enlarge_scratch(qc_context_t *context, int64_t needed, qc_job_t *jobs, size_t count) {
+  qc_late_slot_t *slot = &context->late_slots[context->variant->late_slots];
+  size_t each = ((size_t)needed + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT, total = 0;
+  if (__builtin_mul_overflow(each, context->threads, &total) ||
+      !qc_reserve_late(context, slot, total, false))
+    return false;
+  for (size_t i = 0; i < count; ++i) {
+    jobs[i].scratch = slot->data;
+    jobs[i].scratch_bytes = each;
   }
-  if (!qc_pool_run(context->pool, &job))
-    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, dispatch->failure));
+  return true;
+}
+
+static qc_status_t run_dispatches(qc_context_t *context, const qc_instruction_t *instruction) {
+  const qc_model_t *model = context->model;
+  const qc_dispatch_t *first =
+      (const qc_dispatch_t *)qc_table_at(model, context->variant->dispatches.offset) +
+      instruction->subject;
+  /* An observer is told when each kernel ends, so for it they take turns. */
+  size_t count = context->threads > 1 && !context->observer ? instruction->object + 1 : 1;
+  context->next_instruction += count - 1;
+  qc_job_t jobs[QC_MAX_TOGETHER];
+  const qc_dispatch_t *neediest = first;
+  for (size_t i = 0; i < count; ++i) {
+    jobs[i] = make_job(context, &first[i]);
+    if (context->sizes[first[i].scratch] > context->sizes[neediest->scratch])
+      neediest = &first[i];
+  }
+  int64_t needed = context->sizes[neediest->scratch];
+  if (needed > (int64_t)context->arena.bytes_per_thread &&
+      !enlarge_scratch(context, needed, jobs, count))
+    return fail_for_memory(context, neediest->name, needed);
+  if (!qc_pool_run(context->pool, jobs, count))
+    return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, first->failure));
   if (context->observer)
     context->observer(context->observers_user,
-                      &(qc_kernel_report_t){qc_string_at(model, dispatch->name),
-                                            context->sizes[dispatch->int8_macs],
-                                            context->sizes[dispatch->float_macs]});
+                      &(qc_kernel_report_t){qc_string_at(model, first->name),
+                                            context->sizes[first->int8_macs],
+                                            context->sizes[first->float_macs]});
   return QC_OK;
 }
 
@@ -106,7 +130,7 @@ qc_status_t qc_step(qc_context_t *context) {
   qc_late_slot_t *slots = context->late_slots;
   switch (instruction->action) {
   case QC_DO_DISPATCH:
-    return run_dispatch(context, subject);
+    return run_dispatches(context, instruction);
   case QC_DO_JUMP_UNLESS:
     if (context->sizes[object] <= 0)
       context->next_instruction = subject;

@@ -16,9 +16,9 @@
 
 enum {
   /* A smaller piece of work costs more to hand over than to do. */
-  MIN_CHUNK_COST = 4000,
-  /* Several chunks let a fast thread take over from a slow one. */
-  CHUNKS_PER_THREAD = 4,
+  MIN_PART_COST = 4000,
+  /* Several parts let a fast thread take over from a slow one. */
+  PARTS_PER_THREAD = 4,
   /* Long enough to bridge the serial dispatches of a run. */
   SPIN_NANOSECONDS = 400000,
   SPINS_PER_CLOCK_READ = 64,
@@ -43,10 +43,12 @@ struct qc_pool {
   atomic_size_t holders;
   atomic_bool stopping;
 
-  alignas(CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the job below. */
-  /* A thread reads these only while it holds a chunk, which keeps the job from ending. */
-  const qc_job_t *job;
-  int64_t chunks;
+  alignas(CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the jobs below. */
+  /* A thread reads these only while it holds a chunk, which keeps the jobs from ending. Each
+   * job is cut into `parts`, and a chunk is one part of one job. The jobs take turns in the order
+   * of the chunks, so that a thread has the same share of each as if it came alone. */
+  const qc_job_t *jobs;
+  int64_t job_count, parts;
   atomic_bool failed;
 
   alignas(CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
@@ -57,8 +59,15 @@ struct qc_pool {
 
 /* Where a part starts, if `total` things are cut into `parts` as evenly as can be. */
 static int64_t find_start(int64_t part, int64_t parts, int64_t total) {
-  int64_t extra = total % parts;
-  return part * (total / parts) + (part < extra ? part : extra);
+  return part * (total / parts) + part * (total % parts) / parts;
+}
+
+/* Returns false if the kernel fails. */
+static bool run_part(const qc_job_t *job, int64_t part, int64_t parts, size_t thread) {
+  int64_t begin = find_start(part, parts, job->tasks),
+          end = find_start(part + 1, parts, job->tasks);
+  return begin == end || !job->kernel(job->sizes, job->arguments,
+                                      job->scratch + thread * job->scratch_bytes, begin, end);
 }
 
 /* Returns a chunk of the owner's, or -1. Only looking first keeps the line shared once it is empty.
@@ -77,10 +86,8 @@ static void run_chunks(qc_pool_t *pool, size_t thread) {
   for (size_t distance = 0; distance < threads; ++distance) {
     worker_t *owner = &pool->workers[(thread + distance) % threads];
     for (int64_t chunk = claim_chunk(owner); chunk >= 0; chunk = claim_chunk(owner), ++done) {
-      const qc_job_t *job = pool->job;
-      if (job->kernel(job->sizes, job->arguments, job->scratch + thread * job->scratch_bytes,
-                      find_start(chunk, pool->chunks, job->tasks),
-                      find_start(chunk + 1, pool->chunks, job->tasks)))
+      if (!run_part(&pool->jobs[chunk % pool->job_count], chunk / pool->job_count, pool->parts,
+                    thread))
         atomic_store(&pool->failed, true);
     }
   }
@@ -208,17 +215,30 @@ static void run_on_workers(qc_pool_t *pool, size_t threads) {
       sched_yield();
 }
 
-bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job) {
-  int64_t threads = (int64_t)pool->threads.threads;
-  int64_t most = threads > 1 ? threads * CHUNKS_PER_THREAD : 1;
-  int64_t chunks = smaller(smaller(most, job->tasks), job->cost / MIN_CHUNK_COST);
-  if (chunks <= 1 || atomic_exchange(&pool->is_busy, true))
-    return job->tasks == 0 || !job->kernel(job->sizes, job->arguments, job->scratch, 0, job->tasks);
+static int64_t count_parts(int64_t threads, const qc_job_t *jobs, size_t count) {
+  int64_t most = threads > 1 ? threads * PARTS_PER_THREAD : 1, tasks = 0, affordable = 0;
+  for (const qc_job_t *job = jobs; job < jobs + count; ++job) {
+    tasks = job->tasks > tasks ? job->tasks : tasks;
+    affordable += job->cost / MIN_PART_COST;
+  }
+  return smaller(smaller(most, tasks), affordable);
+}
 
-  pool->job = job;
-  pool->chunks = chunks;
+bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count) {
+  int64_t threads = (int64_t)pool->threads.threads, parts = count_parts(threads, jobs, count);
+  if (parts <= 1 || atomic_exchange(&pool->is_busy, true)) {
+    for (size_t i = 0; i < count; ++i)
+      if (!run_part(&jobs[i], 0, 1, 0))
+        return false;
+    return true;
+  }
+
+  pool->jobs = jobs;
+  pool->job_count = (int64_t)count;
+  pool->parts = parts;
+  int64_t chunks = parts * pool->job_count;
   atomic_store(&pool->unfinished, chunks);
-  int64_t owners = smaller(threads, chunks);
+  int64_t owners = smaller(threads, parts);
   for (int64_t i = 0; i < owners; ++i)
     atomic_store(&pool->workers[i].range, (uint64_t)(find_start(i + 1, owners, chunks) << 32 |
                                                      find_start(i, owners, chunks)));

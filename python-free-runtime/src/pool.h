@@ -1,4 +1,4 @@
-/* Threads that share the tasks of one kernel at a time. */
+/* Threads that share the tasks of a few kernels at a time. */
 
 #ifndef QUANTC_POOL_H
 #define QUANTC_POOL_H
@@ -30,8 +30,9 @@ qc_pool_t *qc_pool_retain(qc_pool_t *pool);
 /* The last holder to let go ends the workers and frees the pool. NULL is allowed. */
 void qc_pool_release(qc_pool_t *pool);
 
-/* Returns when every task is done; false if the kernel failed on any. Holders may call this at
- * once: one has the threads, and each of the others does its tasks itself. */
-bool qc_pool_run(qc_pool_t *pool, const qc_job_t *job);
+/* Does the tasks of all the jobs, in any order. Returns when every task is done; false if a kernel
+ * failed on any. Holders may call this at once: one has the threads, and each of the others does
+ * its tasks itself. */
+bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count);
 
 #endif

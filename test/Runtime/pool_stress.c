@@ -7,7 +7,14 @@
 #include <stdint.h>
 #include <unistd.h>
 
-enum { THREADS = 16, CALLERS = 6, ROUNDS = 150, MOST_TASKS = 200, SECONDS_FOR_A_HANG = 300 };
+enum {
+  THREADS = 16,
+  CALLERS = 6,
+  ROUNDS = 150,
+  MOST_JOBS = 3,
+  MOST_TASKS = 200,
+  SECONDS_FOR_A_HANG = 300
+};
 
 static qc_job_t make_job(qc_kernel_t kernel, void *const *arguments, char *scratch, int64_t tasks) {
   return (qc_job_t){kernel, NULL, arguments, scratch, 1, tasks, INT64_MAX};
@@ -29,7 +36,7 @@ static void check_that_all_wake(qc_pool_t *pool) {
   for (unsigned round = 0; round < ROUNDS; ++round) {
     char scratch[THREADS] = {0};
     qc_job_t job = make_job(meet_the_others, arguments, scratch, THREADS);
-    EXPECT(qc_pool_run(pool, &job));
+    EXPECT(qc_pool_run(pool, &job, 1));
     for (size_t thread = 0; thread < THREADS; ++thread)
       EXPECT(scratch[thread] == 1);
     if (round % 3)
@@ -50,14 +57,23 @@ static int32_t count_tasks(const int64_t *sizes, void *const *arguments, void *s
 
 static void *run_jobs_and_release(void *pool) {
   for (int64_t round = 0; round < ROUNDS; ++round) {
-    int counts[MOST_TASKS] = {0};
+    int counts[MOST_JOBS][MOST_TASKS] = {0};
     char scratch[THREADS] = {0};
-    int64_t tasks = round * 37 % MOST_TASKS, failing = round % 4 == 1 ? tasks / 2 : -1;
-    void *arguments[] = {counts, &failing};
-    qc_job_t job = make_job(count_tasks, arguments, scratch, tasks);
-    EXPECT(qc_pool_run(pool, &job) == (failing < 0));
-    for (int64_t task = 0; task < MOST_TASKS; ++task)
-      EXPECT(counts[task] == (task < tasks));
+    size_t count = (size_t)(1 + round % MOST_JOBS);
+    int64_t failing[MOST_JOBS];
+    void *arguments[MOST_JOBS][2];
+    qc_job_t jobs[MOST_JOBS];
+    for (size_t i = 0; i < count; ++i) {
+      int64_t tasks = (round * 37 % MOST_TASKS) >> (round + 2 * i) % 7;
+      failing[i] = round % 4 == 1 && i == count - 1 && tasks > 0 ? tasks / 2 : -1;
+      arguments[i][0] = counts[i];
+      arguments[i][1] = &failing[i];
+      jobs[i] = make_job(count_tasks, arguments[i], scratch, tasks);
+    }
+    EXPECT(qc_pool_run(pool, jobs, count) == (failing[count - 1] < 0));
+    for (size_t i = 0; i < count; ++i)
+      for (int64_t task = 0; task < MOST_TASKS; ++task)
+        EXPECT(counts[i][task] == (task < jobs[i].tasks));
   }
   qc_pool_release(pool);
   return NULL;

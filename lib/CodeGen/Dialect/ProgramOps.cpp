@@ -2,6 +2,7 @@
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "quantc/CodeGen/Dialect/Ops.h"
+#include "quantc/abi.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -32,6 +33,31 @@ LogicalResult plan::DispatchOp::verifySymbolUses(SymbolTableCollection &symbols)
   auto kernel = dyn_cast_if_present<KernelOp>(callee);
   if (!kernel || !llvm::equal(kernel.getBody()->getArgumentTypes(), getOperandTypes())) // C1
     return emitOpError("expects a kernel that takes its buffers");
+  return success();
+}
+
+bool plan::DispatchOp::conflictsWith(DispatchOp other) {
+  auto writesFor = [](DispatchOp writer, DispatchOp user) {
+    return llvm::any_of(writer.getWrites(), [&](Value buffer) {
+      return llvm::is_contained(user.getOperands(), buffer);
+    });
+  };
+  return writesFor(*this, other) || writesFor(other, *this);
+}
+
+LogicalResult plan::TogetherOp::verifyRegions() {
+  if (llvm::hasNItemsOrMore(*getBody(), QC_MAX_TOGETHER + 1)) // C1
+    return emitOpError() << "expects at most " << QC_MAX_TOGETHER << " dispatches";
+  SmallVector<DispatchOp> earlier;
+  for (Operation &op : *getBody()) {
+    auto dispatch = dyn_cast<DispatchOp>(op);
+    if (!dispatch || dispatch.getMessage()) // C2
+      return emitOpError("expects only dispatches that cannot fail");
+    if (llvm::any_of(earlier,
+                     [&](DispatchOp other) { return dispatch.conflictsWith(other); })) // C3
+      return dispatch.emitOpError("must wait for an earlier dispatch");
+    earlier.push_back(dispatch);
+  }
   return success();
 }
 

@@ -52,7 +52,7 @@ private:
         .Case([&](plan::WeightsOp weights) {
           return declare(QC_IN_WEIGHTS, tables.addWeights(weights.getValue()));
         })
-        .Case<plan::AllocOp, plan::DispatchOp, plan::IfOp, plan::WhileOp>(
+        .Case<plan::AllocOp, plan::DispatchOp, plan::TogetherOp, plan::IfOp, plan::WhileOp>(
             [&](auto known) { return addOp(known); })
         .Case<plan::BareLoopOp, plan::ReadSizeOp, plan::SetSizesOp, plan::CheckOp, plan::GrowOp,
               plan::SwapOp, plan::PublishOp>([&](auto known) {
@@ -97,6 +97,15 @@ private:
       if (DimsAttr offsets = op.getOffsetsAttr())
         argument.offset = addSize(offsets.getElements()[buffer.getOperandNumber()]);
     }
+    return success();
+  }
+
+  LogicalResult addOp(plan::TogetherOp op) {
+    size_t first = instructions.size();
+    if (failed(add(*op.getBody())))
+      return failure();
+    for (size_t at : llvm::seq(first, instructions.size()))
+      instructions[at].object = instructions.size() - 1 - at;
     return success();
   }
 

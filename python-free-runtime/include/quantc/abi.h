@@ -23,6 +23,8 @@ extern "C" {
 #define QC_OVERREAD 64
 /* The columns of one panel of a packed matrix, such as a generator's cache. */
 #define QC_PANEL_COLUMNS 16
+/* The most dispatches that the threads share at once. */
+#define QC_MAX_TOGETHER 8
 /* The largest size that may be read from a tensor. */
 #define QC_MAX_LATE_SIZE (INT64_C(1) << 48)
 
@@ -127,7 +129,8 @@ typedef struct qc_dispatch {
 
 /* What an instruction does with its subject and its object. */
 enum {
-  QC_DO_DISPATCH,    /* Runs dispatch `subject`. */
+  /* Runs dispatch `subject`. The next `object` instructions are dispatches that may run with it. */
+  QC_DO_DISPATCH,
   QC_DO_JUMP_UNLESS, /* Goes to instruction `subject` unless size `object` is positive. */
   QC_DO_READ_SIZE,   /* Sets late size `object` to the int64_t at argument `subject`. */
   QC_DO_READ_TRUTH,  /* The same for a boolean. */

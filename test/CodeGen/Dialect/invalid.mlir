@@ -181,3 +181,19 @@ plan.nest <8, 12> {
   // expected-error @below {{can sum only floats in groups of channels, of a power of two}}
   %0 = plan.depthwise %v, %v window <3> strides <12> group 3 : <f32>, <f32> -> tensor<f32>
 }
+
+// -----
+
+%x = plan.alloc <64>
+plan.together {
+  plan.dispatch @kernel "" reads(%x : !plan.buffer<arena>)
+  // expected-error @below {{must wait for an earlier dispatch}}
+  plan.dispatch @kernel "" writes(%x : !plan.buffer<arena>)
+}
+
+// -----
+
+// expected-error @below {{expects only dispatches that cannot fail}}
+plan.together {
+  plan.dispatch @kernel "" fails "bad index"
+}

@@ -62,7 +62,7 @@ int32_t intercept_kernel(const int64_t *sizes, void *const *given, void *scratch
                          int64_t end) {
   (void)scratch;
   const qc_variant_t *variant = current.context->variant;
-  const qc_dispatch_t *dispatch = get_current_dispatch(current.context);
+  const qc_dispatch_t *dispatch = find_dispatch(current.context, given);
   blame_kernel(table_at(dispatch->name));
   if (begin != 0 || end != sizes[dispatch->tasks])
     report_fault("was not given all its tasks at once, which quantc-run-guarded relies on");

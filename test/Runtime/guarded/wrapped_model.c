@@ -4,10 +4,16 @@
 
 const qc_model_t *real_model;
 
-const qc_dispatch_t *get_current_dispatch(const qc_context_t *context) {
+/* The runtime has passed the instructions of all that run together, and each has its own arguments.
+ */
+const qc_dispatch_t *find_dispatch(const qc_context_t *context, void *const *arguments) {
   const qc_instruction_t *instructions = table_at(context->variant->instructions.offset);
-  const qc_dispatch_t *dispatches = table_at(context->variant->dispatches.offset);
-  return &dispatches[instructions[context->next_instruction - 1].subject];
+  const qc_dispatch_t *dispatch =
+      (const qc_dispatch_t *)table_at(context->variant->dispatches.offset) +
+      instructions[context->next_instruction - 1].subject;
+  while (context->arguments + dispatch->first_argument > arguments)
+    --dispatch;
+  return dispatch;
 }
 
 /* The tables do not count the kernels, so this finds the last that a dispatch uses. */

@@ -13,7 +13,8 @@ static inline const void *table_at(qc_offset_t offset) {
   return (const char *)real_model->tables + offset;
 }
 
-const qc_dispatch_t *get_current_dispatch(const qc_context_t *context);
+/* The dispatch that a kernel is called for, with these arguments. */
+const qc_dispatch_t *find_dispatch(const qc_context_t *context, void *const *arguments);
 
 /* The program that wraps the model defines these three. */
 qc_status_t intercept_create(const qc_model_t *model, size_t threads, qc_context_t **context);

@@ -81,6 +81,27 @@ def Plan_DispatchOp : Plan_Op<"dispatch", [AttrSizedOperandSegments,
     (`launch` $launch^)? attr-dict
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether either writes a buffer that the other uses.
+    bool conflictsWith(DispatchOp other);
+  }];
+}
+
+def Plan_TogetherOp : Plan_Op<"together", [NoRegionArguments, NoTerminator, RecursiveMemoryEffects,
+                                           SingleBlock]> {
+  let summary = "Dispatches whose tasks may run in any order, and at once";
+  let description = [{
+    The body has (C1) at most `QC_MAX_TOGETHER` ops, which are (C2) dispatches that cannot fail.
+    None (C3) writes a buffer that another one uses.
+
+        plan.together {
+          plan.dispatch @map_0 "map: qc.exp" reads(%0 : !plan.buffer<input>) writes(%1 : !plan.buffer<output>)
+          plan.dispatch @map_1 "map: qc.log" reads(%0 : !plan.buffer<input>) writes(%2 : !plan.buffer<output>)
+        }
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
 }
 
 def Plan_BareLoopOp : Plan_Op<"bare_loop", [HasParent<"VariantOp">]> {

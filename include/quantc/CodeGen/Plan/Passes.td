@@ -61,6 +61,15 @@ def OutlineKernelsPass : Pass<"plan-outline-kernels", "::mlir::ModuleOp"> {
   }];
 }
 
+def GroupDispatchesPass : Pass<"plan-group-dispatches", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Puts neighbouring dispatches that do not depend on each other together";
+  let description = [{
+    The threads then wait for each other once for all of them, such as for the three products that
+    give attention its operands. A dispatch may move a little ahead, to just after the one that it
+    depends on.
+  }];
+}
+
 def AssignSlotsPass : Pass<"plan-assign-slots", "::mlir::ModuleOp"> {
   let summary = "Lets buffers whose lifetimes do not overlap share a slot of the arena";
   let description = [{
