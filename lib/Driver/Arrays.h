@@ -10,10 +10,16 @@
 
 namespace mlir::qc {
 
+/// `data` holds the array's elements.
+inline Tensor shareArray(MLIRContext *context, const qc_tensor_t &array,
+                         const std::shared_ptr<char> &data) {
+  return {parseElementName(context, qc_type_name(array.type)), ArrayRef(array.shape, array.rank),
+          data};
+}
+
 /// Takes over `array.data`, which is from malloc.
 inline Tensor adoptArray(MLIRContext *context, const qc_tensor_t &array) {
-  return {parseElementName(context, qc_type_name(array.type)), ArrayRef(array.shape, array.rank),
-          std::shared_ptr<char>(static_cast<char *>(array.data), std::free)};
+  return shareArray(context, array, {static_cast<char *>(array.data), std::free});
 }
 
 /// The result refers to the tensor's data.

@@ -15,6 +15,21 @@ using namespace mlir::qc;
 
 namespace {
 
+/// Fresh pages cost as much time as filling them, so a run takes those of the one before.
+struct OutputMemory {
+  char *reserve(size_t bytes) {
+    // A tensor from an earlier run may still be in use.
+    if (data.use_count() != 1 || capacity < bytes) {
+      data.reset(static_cast<char *>(llvm::safe_malloc(bytes)), std::free);
+      capacity = bytes;
+    }
+    return data.get();
+  }
+
+  std::shared_ptr<char> data;
+  size_t capacity = 0;
+};
+
 class LoadedLibrary {
 public:
   static constexpr const char *kEntry = "experiment_get";
@@ -44,11 +59,12 @@ public:
     if (call(qc_context_shape_outputs) != QC_OK)
       return emitError(loc, qc_context_error(context.get()));
     Tensors outputs;
-    for (qc_tensor_t &result : results) {
+    memories.resize(results.size());
+    for (auto [result, memory] : llvm::zip(results, memories)) {
       // An output whose size is late stays empty until the run has ended.
       std::replace(result.shape, result.shape + result.rank, -1, 0);
-      result.data = llvm::safe_malloc(result.bytes);
-      outputs.push_back(adoptArray(loc.getContext(), result));
+      result.data = memory.reserve(result.bytes);
+      outputs.push_back(shareArray(loc.getContext(), result, memory.data));
     }
     if (call(qc_context_run) != QC_OK)
       return emitError(loc, qc_context_error(context.get()));
@@ -62,6 +78,7 @@ public:
   }
 
 private:
+  std::vector<OutputMemory> memories;
   std::unique_ptr<void, int (*)(void *)> library = {nullptr, dlclose};
   const qc_model_t *model = nullptr;
   std::unique_ptr<qc_context_t, void (*)(qc_context_t *)> context = {nullptr, qc_context_destroy};

@@ -5,6 +5,7 @@
 #include "Origins.h"
 #include "Recipe.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/Support/ThreadPool.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -206,7 +207,8 @@ public:
     };
   }
 
-  /// Skips empty tensors, such as those of a branch that was not taken.
+  /// Skips empty tensors, such as those of a branch that was not taken. `add` is called on several
+  /// threads, so it may change only what belongs to its activation, and nothing in the context.
   LogicalResult observe(StringRef activity, ArrayRef<size_t> samples,
                         function_ref<void(Activation &, const Tensor &)> add) {
     if (activations.empty() || failed(program))
@@ -215,7 +217,8 @@ public:
       FailureOr<Tensors> values = (*program)(inputs);
       for (size_t i = 0; succeeded(values) && i < activations.size(); ++i)
         if ((*values)[i].size() > 0)
-          add(*activations[i], (*values)[i]);
+          threads.async([&, i] { add(*activations[i], (*values)[i]); });
+      threads.wait();
       return LogicalResult(values);
     });
   }
@@ -224,6 +227,7 @@ private:
   Workbench &workbench;
   SmallVector<Activation *> activations;
   FailureOr<Workbench::Program> program;
+  llvm::DefaultThreadPool threads;
 };
 
 } // namespace
@@ -252,12 +256,15 @@ static bool hasDrift(const Activation &activation) {
          (activation.role == Role::DenseInput || !activation.isPerToken);
 }
 
-static LogicalResult measureDrift(Observer &observer, ArrayRef<size_t> samples) {
+static LogicalResult measureDrift(Recipe &recipe, Observer &observer, ArrayRef<size_t> samples) {
   DenseMap<Activation *, int64_t> rows;
+  for (Activation &activation : recipe.activations)
+    if (hasDrift(activation))
+      rows[&activation] = 0;
   if (failed(observer.observe("correcting biases", samples,
                               [&](Activation &activation, const Tensor &values) {
-                                if (hasDrift(activation))
-                                  rows[&activation] += addToDrift(activation, values);
+                                if (auto seen = rows.find(&activation); seen != rows.end())
+                                  seen->second += addToDrift(activation, values);
                               })))
     return failure();
   for (auto [activation, count] : rows)
@@ -304,7 +311,7 @@ LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayR
   for (auto &[activation, spread] : spreads)
     spread.chooseGrid(rule);
   return measureDrift(
-      observer,
+      recipe, observer,
       takeEvenly(samples, countAffordable(kDriftWork, work, kMinDriftSamples, kMaxDriftSamples)));
 }
 

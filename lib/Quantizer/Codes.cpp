@@ -1,5 +1,7 @@
 #include "Codes.h"
 
+#include "llvm/Support/ThreadPool.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
@@ -31,38 +33,45 @@ public:
     }
   }
 
-  /// Each lane is a row of weights.
   void roundWithFeedback(const InputStatistics::Part &part, int64_t groups, double damping) {
     int64_t width = llvm::size(part.positions), groupRows = rows / groups;
     Feedback feedback = part.gram.factor(damping + kDoubt * static_cast<double>(width) /
                                                        static_cast<double>(part.gram.getRows()));
-    std::vector<Lanes> exact(width), errors(width);
-    int64_t end = (part.group + 1) * groupRows;
-    for (int64_t first = part.group * groupRows; first < end; first += kLanes) {
-      int64_t lanes = std::min(kLanes, end - first);
-      for (int64_t lane : llvm::seq(lanes))
-        for (auto [input, position] : llvm::zip(exact, part.positions))
-          input[lane] = weights.getFloat((first + lane) * depth + position);
-      for (int64_t step : llvm::seq(width)) {
-        int64_t input = feedback.order[step], position = part.positions[input];
-        Lanes wanted = exact[input];
-        accumulate(wanted, feedback.getShares(step), 1, errors.data(), step);
-        SmallVector<int64_t, 2> partners = findPartners(position);
-        int64_t block = position / codebook.blockSize;
-        for (int64_t lane : llvm::seq(lanes)) {
-          float scale = codebook.scales[(first + lane) * blocks + block];
-          int8_t *row = bytes + (first + lane) * depth;
-          float code = roundBeside(wanted[lane] / scale, row, partners);
-          row[position] = static_cast<int8_t>(code);
-          errors[step][lane] = exact[input][lane] - code * scale;
-        }
-      }
-    }
+    int64_t start = part.group * groupRows, end = start + groupRows;
+    for (int64_t first = start + kLanes; first < end; first += kLanes)
+      threads.async(
+          [&, first] { roundRows(part, feedback, first, std::min(kLanes, end - first)); });
+    roundRows(part, feedback, start, std::min(kLanes, groupRows));
+    threads.wait();
   }
 
   Tensor codes;
 
 private:
+  /// Each lane is a row of weights.
+  void roundRows(const InputStatistics::Part &part, const Feedback &feedback, int64_t first,
+                 int64_t lanes) {
+    int64_t width = llvm::size(part.positions);
+    std::vector<Lanes> exact(width), errors(width);
+    for (int64_t lane : llvm::seq(lanes))
+      for (auto [input, position] : llvm::zip(exact, part.positions))
+        input[lane] = weights.getFloat((first + lane) * depth + position);
+    for (int64_t step : llvm::seq(width)) {
+      int64_t input = feedback.order[step], position = part.positions[input];
+      Lanes wanted = exact[input];
+      accumulate(wanted, feedback.getShares(step), 1, errors.data(), step);
+      SmallVector<int64_t, 2> partners = findPartners(position);
+      int64_t block = position / codebook.blockSize;
+      for (int64_t lane : llvm::seq(lanes)) {
+        float scale = codebook.scales[(first + lane) * blocks + block];
+        int8_t *row = bytes + (first + lane) * depth;
+        float code = roundBeside(wanted[lane] / scale, row, partners);
+        row[position] = static_cast<int8_t>(code);
+        errors[step][lane] = exact[input][lane] - code * scale;
+      }
+    }
+  }
+
   SmallVector<int64_t, 2> findPartners(int64_t position) const {
     SmallVector<int64_t, 2> partners;
     if (codebook.pairStride && position > 0 && (position - 1) % *codebook.pairStride == 0)
@@ -86,6 +95,7 @@ private:
   const Codebook &codebook;
   int64_t rows, depth, blocks;
   int8_t *bytes;
+  llvm::DefaultThreadPool threads;
 };
 
 } // namespace
