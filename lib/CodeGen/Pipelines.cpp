@@ -68,6 +68,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createPackStatesPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
+  passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));
   passes.addPass(createOutlineKernelsPass());
   passes.addNestedPass<plan::VariantOp>(createGroupDispatchesPass());
   passes.addPass(createAssignSlotsPass());

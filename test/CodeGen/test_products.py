@@ -176,6 +176,25 @@ def test_the_threads_cut_the_rows_but_keep_the_bits(tmp_path, target, element):
         assert_same_bits(program(x, flags=["--threads", threads]), expected, f"{threads} threads")
 
 
+@pytest.mark.parametrize("element", ["ui8", "f32"])
+@pytest.mark.parametrize("widths", [(40, 130, 33), (64, 3, 100), (33, 96, 2)])
+def test_chained_layers(tmp_path, target, element, widths):
+    rng, f = np.random.default_rng(10), Function()
+    y = f.input(element, "n", widths[0])
+    for depth, columns in itertools.pairwise(widths):
+        weights = random_values(rng, "i8" if element == "ui8" else element, (columns, depth))
+        sums = "i32" if element == "ui8" else element
+        y = f.op("dense", y, f.constant(weights), element=sums, shape=("n", columns))
+        if element == "ui8":
+            y = f.op("cast", y, element=element)
+    model = f.save(tmp_path / "model.mlir", [y])
+    assert "plan.chain" in quantc("compile", model, "--emit=kernels", "-o", "-").stdout
+    program, oracle = compiled(model, target), interpreted(model)
+    for rows, threads in (0, 2), (1, 1), (19, 1), (19, 2), (131, 5), (600, 1), (600, 16):
+        x = random_values(rng, element, (rows, widths[0]))
+        assert_same_bits(program(x, flags=["--threads", threads]), oracle(x), f"{rows} rows")
+
+
 def test_seven_bit_weights(tmp_path, target):
     def small(rng, element, shape):
         return extreme_integers(rng, element, shape) // 2

@@ -33,7 +33,7 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
   }
 
   // The scratch memory holds the row buffers, and then what a stage needs for itself.
-  int64_t blockRows = chain.getBlockRows();
+  Dim blockRows = chooseChainRows(chain);
   DenseMap<Value, Dim> offsets;
   Dim rowBytes = 0;
   for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>()) {

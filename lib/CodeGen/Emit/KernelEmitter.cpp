@@ -1,5 +1,7 @@
 #include "KernelEmitter.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
@@ -18,6 +20,17 @@ Dim codegen::countWantedTasks() {
   // With this many, a thread that finishes early can take over from another.
   constexpr int64_t kTasksPerThread = 4;
   return kTasksPerThread * getThreadCount() * Dim::min(getThreadCount() - 1, 1);
+}
+
+Dim codegen::chooseChainRows(plan::ChainOp chain) {
+  int64_t tileRows = 1;
+  chain.walk([&](plan::TiledProductOp op) { tileRows = std::lcm(tileRows, op.getTile().front()); });
+  int64_t mostTiles = llvm::divideCeilSigned(chain.getBlockRows(), tileRows);
+  if (mostTiles == 1)
+    return tileRows;
+  Dim allRows = chain.getMatrices().getValue() * chain.getRows().getValue();
+  Dim tiles = Dim::ceilDiv(allRows, Dim::max(countWantedTasks(), 1) * tileRows);
+  return Dim::max(Dim::min(tiles, mostTiles), 1) * tileRows;
 }
 
 KernelEmitter::KernelEmitter(FunctionLibrary &library, Location loc, StringRef kind,

@@ -3,6 +3,7 @@
 #ifndef QUANTC_LIB_CODEGEN_EMIT_KERNELEMITTER_H
 #define QUANTC_LIB_CODEGEN_EMIT_KERNELEMITTER_H
 
+#include "quantc/CodeGen/Dialect/Ops.h"
 #include "quantc/Emitter/Emitter.h"
 
 namespace mlir::qc::codegen {
@@ -17,6 +18,9 @@ struct EmittedKernel {
 
 /// The tasks that keep a run's threads busy; none for a single thread.
 Dim countWantedTasks();
+
+/// The rows of a chain's block, which are whole tiles of each of its products.
+Dim chooseChainRows(plan::ChainOp chain);
 
 class KernelEmitter : public Emitter {
 public:

@@ -16,9 +16,11 @@ static constexpr int64_t kMaxBlockRows = 384;
 static Dim evenOutRows(plan::TiledProductOp op) {
   constexpr int64_t kLowest = 5, kHighest = 8;
   int64_t most = op.getTile()[0];
-  if (most < kLowest || most > kHighest || op->getParentOfType<plan::ChainOp>())
+  if (most < kLowest || most > kHighest)
     return most;
   Dim rows = op.getParentOp().getDims().end()[-2];
+  if (auto chain = op->getParentOfType<plan::ChainOp>())
+    rows = Dim::min(rows, chooseChainRows(chain));
   return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
 }
 
@@ -51,7 +53,7 @@ public:
     Dim lines = joinsLines ? grid.pop_back_val() : 1,
         sweeps = Dim::ceilDiv(panels.getStrips(), sweep);
     Dim blockRows =
-        chain ? chain.getBlockRows() : chooseBlockRows(lines * rows, product(grid) * sweeps);
+        chain ? chooseChainRows(chain) : chooseBlockRows(lines * rows, product(grid) * sweeps);
     Dim blockLines = joinsLines ? Dim::max(Dim::floorDiv(blockRows, rows), 1) : 1;
     if (joinsLines)
       grid.push_back(Dim::ceilDiv(lines, blockLines));

@@ -1,10 +1,9 @@
 // Finds the nests from one product to the next that work row by row, as in attention. Taken
-// together through one row block at a time, they need no buffer for all the scores.
+// together through one row block at a time, they need no buffer for all the scores, and no
+// barrier between them.
 
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "llvm/ADT/MapVector.h"
-
-#include <numeric>
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_CHAINNESTSPASS
@@ -17,7 +16,11 @@ using plan::NestOp;
 using plan::TiledProductOp;
 
 /// Enough for each load of a panel to be shared, and few enough to stay in the cache.
-static constexpr int64_t kMinBlockRows = 24;
+static constexpr int64_t kBlockRows = 24;
+/// Weights come from further away than attention's operands, so more rows share them.
+static constexpr int64_t kBlockRowsWithWeights = 384;
+/// With these, one tile of rows takes about as long as a barrier.
+static constexpr int64_t kMaxWeightBytes = int64_t{160} * 1024;
 
 /// The buffers that pass between the stages, and the elements in a row of each.
 using RowLengths = llvm::MapVector<Value, Dim>;
@@ -122,19 +125,31 @@ static SmallVector<NestOp> findStages(NestOp first, RowLengths &lengths) {
   return {};
 }
 
-/// The chain takes the place of its last stage, so the nests between its stages come before it.
-static void link(ArrayRef<NestOp> stages, const RowLengths &lengths) {
-  int64_t tileRows = 1;
-  for (NestOp stage : stages)
-    if (TiledProductOp product = getProduct(stage))
-      tileRows = std::lcm(tileRows, product.getTile().front());
+static bool hasWeights(TiledProductOp product) {
+  return plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights;
+}
 
+/// Each row block reads all the weights again, and no task can take only some of the columns.
+static bool haveSmallWeights(ArrayRef<NestOp> stages) {
+  Dim bytes = 0;
+  for (NestOp stage : stages) {
+    TiledProductOp product = getProduct(stage);
+    if (!product || !hasWeights(product) || stage.getDims().size() != 2 || product.getBlocked() ||
+        !product.getSegments().getElements().empty())
+      return false;
+    bytes = bytes + product.getLength().getValue() * stage.getDims().back() *
+                        getByteWidth(product.getPanels().getType().getElement());
+  }
+  return (kMaxWeightBytes - bytes).isKnownNonNegative();
+}
+
+/// The chain takes the place of its last stage, so the nests between its stages come before it.
+static void link(ArrayRef<NestOp> stages, const RowLengths &lengths, int64_t blockRows) {
   NestOp last = stages.back();
   ImplicitLocOpBuilder builder(last.getLoc(), last);
   auto attr = [&](const Dim &dim) { return DimAttr::get(builder.getContext(), dim); };
   auto [matrices, rows] = countRows(last);
-  auto chain = plan::ChainOp::create(builder, attr(matrices), attr(rows),
-                                     llvm::divideCeilSigned(kMinBlockRows, tileRows) * tileRows);
+  auto chain = plan::ChainOp::create(builder, attr(matrices), attr(rows), blockRows);
   Block *body = builder.createBlock(&chain.getRegion());
   for (auto [buffer, length] : lengths) {
     Type element = cast<plan::ViewOp>(*buffer.user_begin()).getType().getElement();
@@ -156,16 +171,18 @@ static void link(ArrayRef<NestOp> stages, const RowLengths &lengths) {
 namespace {
 
 struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
+  using Base::Base;
+
   void runOnOperation() override {
     for (NestOp first : collectOps<NestOp>(getOperation())) {
-      // Chaining products with weights would read all the weights again for each row block.
       TiledProductOp product = getProduct(first);
       if (isa<plan::ChainOp>(first->getParentOp()) || !product ||
-          plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights)
+          (smallWeights ? !haveSmallWeights(first) : hasWeights(product)))
         continue;
       RowLengths lengths;
-      if (SmallVector<NestOp> stages = findStages(first, lengths); !stages.empty())
-        link(stages, lengths);
+      SmallVector<NestOp> stages = findStages(first, lengths);
+      if (!stages.empty() && (!smallWeights || haveSmallWeights(stages)))
+        link(stages, lengths, smallWeights ? kBlockRowsWithWeights : kBlockRows);
     }
   }
 };

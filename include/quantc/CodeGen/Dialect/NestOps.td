@@ -43,7 +43,7 @@ def Plan_ChainOp : Plan_Op<"chain", [NoRegionArguments, NoTerminator, RecursiveM
   let description = [{
     The body has (C1) only nests, its stages, and row buffers. A stage's last two axes are its rows
     and columns. Each (C2) works by rows, and has `rows` rows in each of `matrices` matrices. A row
-    block has `block_rows` rows of one matrix, or the rest of it.
+    block has about `block_rows` rows of one matrix, or fewer where threads would lack tasks.
 
         plan.chain <batch> x <seq> by 24 {
           %scores = plan.row_buffer <4 * seq>

@@ -46,7 +46,13 @@ def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
     Applies where the first product's right operand is not constant. So attention's scores stay in
     the cache, and need no buffer that is quadratic in the length. Any mask or bias between the
     products takes part, with no pattern to match.
+
+    With `small-weights` it applies instead to two products with small constant operands, of which
+    only the second reads the first's result. That saves the threads a barrier. It needs simplified
+    nests, and attention needs the others.
   }];
+  let options = [Option<"smallWeights", "small-weights", "bool", "false",
+                        "Chain products with small weights">];
 }
 
 def SimplifyNestsPass : Pass<"plan-simplify-nests", "::mlir::qc::plan::VariantOp"> {
