@@ -1,6 +1,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Interpreter/Transposes.h"
 #include "quantc/Transforms/Passes.h"
 
 namespace mlir::qc {
@@ -94,10 +95,27 @@ struct SinkTranspose final : RewritePattern {
   }
 };
 
+/// Before: qc.reshape(qc.transpose(%x)), which splits the last axis
+/// After:  qc.transpose(qc.reshape(%x))
+struct SinkTransposeBelowSplit final : OpRewritePattern<ReshapeOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(ReshapeOp op, PatternRewriter &rewriter) const override {
+    SmallVector<int64_t> order = findTransposeAfterSplit(op);
+    if (order.empty())
+      return rewriter.notifyMatchFailure(op, "it does not split a transposed axis");
+    Value split =
+        ReshapeOp::create(rewriter, op.getLoc(), op.getInput().getDefiningOp()->getOperand(0),
+                          applyPermutation(getDims(op), invertPermutationVector(order)));
+    rewriter.replaceOp(op, TransposeOp::create(rewriter, op.getLoc(), split, order));
+    return success();
+  }
+};
+
 struct SinkTransposes final : qc::impl::SinkTransposesPassBase<SinkTransposes> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<SinkTranspose>(&getContext());
+    patterns.add<SinkTranspose, SinkTransposeBelowSplit>(&getContext());
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
                                      GreedyRewriteConfig().setUseTopDownTraversal())))
       signalPassFailure();

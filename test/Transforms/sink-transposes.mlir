@@ -74,3 +74,27 @@ func.func @negative_padding_of_a_convolution(%x: tensor<1x8x4xf32>, %fill: tenso
   %y = qc.conv %p, %w steps [1] dilations [1] : tensor<1x6x8xf32>, tensor<2x3x8xf32> -> tensor<1x4x2xf32>
   return %y : tensor<1x4x2xf32>
 }
+
+// -----
+
+// CHECK-LABEL: func @tokens_become_a_map(
+// CHECK-NEXT:    qc.reshape {{.+}} -> tensor<2x3x4x5xf32>
+// CHECK-NEXT:    qc.exp
+// CHECK-NEXT:    qc.transpose {{.+}} [0, 3, 1, 2]
+func.func @tokens_become_a_map(%x: tensor<2x12x5xf32>) -> tensor<2x5x3x4xf32> {
+  %t = qc.transpose %x [0, 2, 1] : tensor<2x12x5xf32> -> tensor<2x5x12xf32>
+  %map = qc.reshape %t : tensor<2x5x12xf32> -> tensor<2x5x3x4xf32>
+  %y = qc.exp %map : tensor<2x5x3x4xf32>
+  return %y : tensor<2x5x3x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func @negative_splits_another_axis(
+// CHECK-NEXT:    qc.transpose
+// CHECK-NEXT:    qc.reshape
+func.func @negative_splits_another_axis(%x: tensor<5x12xf32>) -> tensor<3x4x5xf32> {
+  %t = qc.transpose %x [1, 0] : tensor<5x12xf32> -> tensor<12x5xf32>
+  %y = qc.reshape %t : tensor<12x5xf32> -> tensor<3x4x5xf32>
+  return %y : tensor<3x4x5xf32>
+}

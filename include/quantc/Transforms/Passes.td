@@ -53,7 +53,7 @@ def SinkTransposesPass : QC_FunctionPass<"qc-sink-transposes"> {
   let summary = "Keeps channels last between convolutions";
   let description = [{
     Moves a transpose that changes the last axis down through pointwise ops, reductions, slices,
-    pads and concats, until it meets its inverse.
+    pads, concats and reshapes that split the last axis, until it meets its inverse.
   }];
 }
 

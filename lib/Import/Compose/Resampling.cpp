@@ -4,6 +4,7 @@
 #include "quantc/Import/Resampling.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/Transposes.h"
 #include "llvm/Support/MathExtras.h"
 
 using namespace mlir;
@@ -118,6 +119,9 @@ static SmallVector<int64_t> findPendingTranspose(Value x) {
   for (int step = 0; op && step < kMaxSteps; ++step) {
     if (auto transpose = dyn_cast<TransposeOp>(op))
       return llvm::to_vector(transpose.getPerm());
+    if (auto reshape = dyn_cast<ReshapeOp>(op))
+      if (SmallVector<int64_t> order = findTransposeAfterSplit(reshape); !order.empty())
+        return order;
     auto operand = llvm::find_if(op->getOperands(), [&](Value v) { return getRank(v) == rank; });
     if (operand == op->operand_end() ||
         !(op->hasTrait<Pointwise>() || isa<ConcatOp, PadOp, SliceOp>(op)))
