@@ -177,21 +177,31 @@ def test_the_threads_cut_the_rows_but_keep_the_bits(tmp_path, target, element):
 
 
 @pytest.mark.parametrize("element", ["ui8", "f32"])
-@pytest.mark.parametrize("widths", [(40, 130, 33), (64, 3, 100), (33, 96, 2)])
-def test_chained_layers(tmp_path, target, element, widths):
+@pytest.mark.parametrize(
+    ("height", "widths"),
+    [
+        ("n", (40, 130, 33)),
+        ("n", (64, 3, 100)),
+        ("n", (33, 96, 2)),
+        (12, (48, 96, 32)),
+        (49, (40, 48, 64)),
+        (25, (64, 64, 64)),
+    ],
+)
+def test_chained_layers(tmp_path, target, element, height, widths):
     rng, f = np.random.default_rng(10), Function()
-    y = f.input(element, "n", widths[0])
+    y = f.input(element, height, widths[0])
     for depth, columns in itertools.pairwise(widths):
         weights = random_values(rng, "i8" if element == "ui8" else element, (columns, depth))
         sums = "i32" if element == "ui8" else element
-        y = f.op("dense", y, f.constant(weights), element=sums, shape=("n", columns))
+        y = f.op("dense", y, f.constant(weights), element=sums, shape=(height, columns))
         if element == "ui8":
             y = f.op("cast", y, element=element)
     model = f.save(tmp_path / "model.mlir", [y])
     assert "plan.chain" in quantc("compile", model, "--emit=kernels", "-o", "-").stdout
     program, oracle = compiled(model, target), interpreted(model)
     for rows, threads in (0, 2), (1, 1), (19, 1), (19, 2), (131, 5), (600, 1), (600, 16):
-        x = random_values(rng, element, (rows, widths[0]))
+        x = random_values(rng, element, (rows if height == "n" else height, widths[0]))
         assert_same_bits(program(x, flags=["--threads", threads]), oracle(x), f"{rows} rows")
 
 

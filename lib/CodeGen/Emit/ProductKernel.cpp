@@ -19,8 +19,12 @@ static Dim evenOutRows(plan::TiledProductOp op) {
   if (most < kLowest || most > kHighest)
     return most;
   Dim rows = op.getParentOp().getDims().end()[-2];
-  if (auto chain = op->getParentOfType<plan::ChainOp>())
+  if (auto chain = op->getParentOfType<plan::ChainOp>()) {
+    // For a known number of rows, a multiplier has only the heights that whole tiles leave.
+    if (rows.getConstant())
+      return most;
     rows = Dim::min(rows, chooseChainRows(chain));
+  }
   return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
 }
 
