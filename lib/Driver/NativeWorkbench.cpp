@@ -9,6 +9,7 @@
 
 #include <chrono>
 #include <dlfcn.h>
+#include <malloc.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -102,6 +103,8 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   MLIRContext *context = model->getContext();
   StatusLine status(context);
   StatusLine::show("compiling");
+  // Compiling needs the most memory, in blocks too large for the gaps that statistics have left.
+  malloc_trim(0);
   llvm::Expected<std::vector<Target>> targets = resolveTargets({chooseTarget()});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
