@@ -22,14 +22,27 @@ Dim codegen::countWantedTasks() {
   return kTasksPerThread * getThreadCount() * Dim::min(getThreadCount() - 1, 1);
 }
 
+Dim codegen::evenOutTiles(const Dim &rows, int64_t most) {
+  constexpr int64_t kLowest = 5, kHighest = 8;
+  if (most < kLowest || most > kHighest)
+    return most;
+  return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
+}
+
 Dim codegen::chooseChainRows(plan::ChainOp chain) {
-  int64_t tileRows = 1;
-  chain.walk([&](plan::TiledProductOp op) { tileRows = std::lcm(tileRows, op.getTile().front()); });
-  int64_t mostTiles = llvm::divideCeilSigned(chain.getBlockRows(), tileRows);
+  int64_t common = 1, lowest = INT64_MAX;
+  chain.walk([&](plan::TiledProductOp op) {
+    common = std::lcm(common, op.getTile().front());
+    lowest = std::min(lowest, op.getTile().front());
+  });
+  int64_t mostTiles = llvm::divideCeilSigned(chain.getBlockRows(), common);
   if (mostTiles == 1)
-    return tileRows;
-  Dim allRows = chain.getMatrices().getValue() * chain.getRows().getValue();
-  Dim tiles = Dim::ceilDiv(allRows, Dim::max(countWantedTasks(), 1) * tileRows);
+    return common;
+  // Two threads should get 10 and 9 of 19 rows, and not 12 and 7.
+  Dim rows = chain.getRows().getValue();
+  Dim tileRows = lowest == common && !rows.getConstant() ? evenOutTiles(rows, common) : common;
+  Dim tiles = Dim::ceilDiv(chain.getMatrices().getValue() * rows,
+                           Dim::max(countWantedTasks(), 1) * tileRows);
   return Dim::max(Dim::min(tiles, mostTiles), 1) * tileRows;
 }
 

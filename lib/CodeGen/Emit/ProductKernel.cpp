@@ -11,13 +11,8 @@ using namespace mlir::qc::codegen;
 static constexpr int64_t kBlockBytes = int64_t{512} * 1024;
 static constexpr int64_t kMaxBlockRows = 384;
 
-/// The rows of a tile. One of a row or two waits for its loads and its own sums, so 7 rows go as 4
-/// and 3 and not as 6 and 1. Lower tiles gain little, and higher ones belong to a matrix unit.
-static Dim evenOutRows(plan::TiledProductOp op) {
-  constexpr int64_t kLowest = 5, kHighest = 8;
+static Dim chooseTileRows(plan::TiledProductOp op) {
   int64_t most = op.getTile()[0];
-  if (most < kLowest || most > kHighest)
-    return most;
   Dim rows = op.getParentOp().getDims().end()[-2];
   if (auto chain = op->getParentOfType<plan::ChainOp>()) {
     // For a known number of rows, a multiplier has only the heights that whole tiles leave.
@@ -25,7 +20,7 @@ static Dim evenOutRows(plan::TiledProductOp op) {
       return most;
     rows = Dim::min(rows, chooseChainRows(chain));
   }
-  return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
+  return evenOutTiles(rows, most);
 }
 
 namespace {
@@ -34,7 +29,7 @@ class ProductEmitter {
 public:
   ProductEmitter(NestEmitter &e, plan::TiledProductOp op)
       : e(e), op(op), lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
-        multiplier(e.target.getMultiplier(lhs.element)), tileRows(evenOutRows(op)),
+        multiplier(e.target.getMultiplier(lhs.element)), tileRows(chooseTileRows(op)),
         tile{tileRows.getConstant().value_or(op.getTile()[0]), op.getTile()[1]},
         panels{&multiplier.geometry,
                tile,
