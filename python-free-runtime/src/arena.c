@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-static size_t align_up(size_t bytes) { return (bytes + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT; }
-
 static qc_status_t lay_out(qc_context_t *context, size_t *bytes_per_thread, size_t *total) {
   const qc_variant_t *variant = context->variant;
   const qc_dispatch_t *dispatches = qc_table_at(context->model, variant->dispatches.offset);
@@ -13,13 +11,14 @@ static qc_status_t lay_out(qc_context_t *context, size_t *bytes_per_thread, size
   for (size_t i = 0; i < variant->dispatches.count; ++i)
     if (context->sizes[dispatches[i].scratch] > 0 &&
         (size_t)context->sizes[dispatches[i].scratch] > *bytes_per_thread)
-      *bytes_per_thread = align_up((size_t)context->sizes[dispatches[i].scratch]);
+      *bytes_per_thread = qc_align_up((size_t)context->sizes[dispatches[i].scratch]);
 
   bool overflow = __builtin_mul_overflow(*bytes_per_thread, context->threads, total);
   const qc_size_id_t *slots = qc_table_at(context->model, variant->slots.offset);
   for (size_t i = 0; i < variant->slots.count; ++i) {
     context->slot_offsets[i] = *total;
-    overflow |= __builtin_add_overflow(*total, align_up((size_t)context->sizes[slots[i]]), total);
+    overflow |=
+        __builtin_add_overflow(*total, qc_align_up((size_t)context->sizes[slots[i]]), total);
   }
   context->broadcast_offset = *total;
   overflow |= __builtin_add_overflow(*total, context->broadcast_bytes, total);

@@ -14,7 +14,7 @@ static bool needs_broadcast(const qc_context_t *context, const qc_port_record_t 
 }
 
 static size_t slot_bytes(const qc_context_t *context, const qc_port_record_t *port) {
-  return ((size_t)context->sizes[port->bytes] + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
+  return qc_align_up((size_t)context->sizes[port->bytes]);
 }
 
 bool qc_plan_broadcasts(qc_context_t *context, const qc_tensor_t *inputs) {

@@ -51,6 +51,10 @@ struct qc_context {
   char error[1024];
 };
 
+static inline size_t qc_align_up(size_t bytes) {
+  return (bytes + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
+}
+
 static inline const void *qc_table_at(const qc_model_t *model, qc_offset_t offset) {
   return (const char *)model->tables + offset;
 }

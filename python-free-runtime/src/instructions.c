@@ -45,7 +45,7 @@ static qc_job_t make_job(qc_context_t *context, const qc_dispatch_t *dispatch) {
  */
 static bool enlarge_scratch(qc_context_t *context, int64_t needed, qc_job_t *jobs, size_t count) {
   qc_late_slot_t *slot = &context->late_slots[context->variant->late_slots];
-  size_t each = ((size_t)needed + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT, total = 0;
+  size_t each = qc_align_up((size_t)needed), total = 0;
   if (__builtin_mul_overflow(each, context->threads, &total) ||
       !qc_reserve_late(context, slot, total, false))
     return false;

@@ -20,7 +20,7 @@ bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes,
   if (!slot->data || bytes > slot->capacity) {
     /* Growing by half keeps the cost of a loop's results linear in its steps. */
     size_t grown = slot->capacity + slot->capacity / 2;
-    size_t capacity = ((bytes > grown ? bytes : grown) + QC_ALIGNMENT - 1) & -(size_t)QC_ALIGNMENT;
+    size_t capacity = qc_align_up(bytes > grown ? bytes : grown);
     if (!keeps_content)
       release(slot);
     char *data = aligned_alloc(QC_ALIGNMENT, capacity + QC_OVERREAD);
