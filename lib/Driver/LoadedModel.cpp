@@ -112,7 +112,7 @@ OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
     return nullptr;
   }
   if (isOnnx((*file)->getBuffer())) {
-    SideFiles sideFiles = {llvm::sys::path::parent_path(path).str()};
+    SideFiles sideFiles = {path};
     OwningOpRef<ModuleOp> imported =
         importOnnx(context, std::move(*file), source.shapes, sideFiles);
     for (const auto &[name, sidePath] : sideFiles.pathsRead)

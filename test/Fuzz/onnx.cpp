@@ -8,7 +8,7 @@ using namespace mlir::qc;
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   checkImport([&](MLIRContext &context) {
-    SideFiles sideFiles = {"no-such-folder"};
+    SideFiles sideFiles = {"no-such-folder/model.onnx"};
     return importOnnx(context, llvm::MemoryBuffer::getMemBufferCopy({data, size}), {}, sideFiles);
   });
   return 0;

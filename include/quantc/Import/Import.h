@@ -53,8 +53,8 @@ LogicalResult checkNesting(Location loc, StringRef text);
 
 /// The external data of an ONNX model.
 struct SideFiles {
-  /// They must lie in it.
-  std::string folder;
+  /// They must lie in its folder.
+  std::string modelPath;
   /// By the names that the model uses.
   std::map<std::string, std::string> pathsRead = {};
 };

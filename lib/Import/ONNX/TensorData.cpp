@@ -1,10 +1,8 @@
 #include "TensorData.h"
 
+#include "ExternalData.h"
 #include "quantc/Interpreter/Interpreter.h"
-#include "quantc/files.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 
 #include <onnx.pb.h>
 
@@ -44,48 +42,6 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
                    << " is not supported; expected FLOAT, FLOAT16, BOOL or an 8- to 64-bit integer";
     return {};
   }
-}
-
-static std::shared_ptr<llvm::MemoryBuffer> mapExternalData(Location loc, const TensorProto &proto,
-                                                           SideFiles &sideFiles, uint64_t bytes) {
-  llvm::StringMap<StringRef> entries;
-  for (const onnx::StringStringEntryProto &entry : proto.external_data())
-    entries[entry.key()] = entry.value();
-  StringRef location = entries["location"];
-  uint64_t offset = 0, length = bytes;
-  if ((entries.contains("offset") && entries["offset"].getAsInteger(10, offset)) ||
-      (entries.contains("length") && entries["length"].getAsInteger(10, length)) ||
-      length != bytes) {
-    emitError(loc) << "the external data's offset or length does not fit " << bytes << " bytes";
-    return nullptr;
-  }
-  // Links are followed, since Hugging Face's cache is made of them.
-  namespace path = llvm::sys::path;
-  if (location.empty() || path::is_absolute(location) ||
-      llvm::is_contained(llvm::make_range(path::begin(location), path::end(location)), "..")) {
-    emitError(loc) << "external data '" << location << "' must lie inside the model's folder";
-    return nullptr;
-  }
-
-  SmallString<256> file(sideFiles.folder);
-  path::append(file, location);
-  uint64_t size = 0;
-  std::error_code error = llvm::sys::fs::file_size(file, size);
-  if (!error && (offset > size || length > size - offset)) {
-    // Weights can start with any bytes, so only a file that is too short is taken for another kind.
-    const char *other = qc_explain_file(file.c_str());
-    emitError(loc) << "external data '" << location << "' is truncated" << (other ? ", or " : "")
-                   << (other ? other : "");
-    return nullptr;
-  }
-  auto slice = error ? error : llvm::MemoryBuffer::getFileSlice(file, length, offset);
-  if (!slice) {
-    emitError(loc) << "cannot read external data '" << location
-                   << "': " << slice.getError().message();
-    return nullptr;
-  }
-  sideFiles.pathsRead.emplace(location, file.str());
-  return std::move(*slice);
 }
 
 static std::optional<Tensor> importRawData(Location loc, RankedTensorType type,
@@ -140,7 +96,8 @@ static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, Mode
 
   if (proto.data_location() == TensorProto::EXTERNAL) {
     uint64_t bytes = type.getNumElements() * getByteWidth(element);
-    std::shared_ptr<llvm::MemoryBuffer> file = mapExternalData(loc, proto, model.sideFiles, bytes);
+    std::shared_ptr<llvm::MemoryBuffer> file =
+        onnx_import::mapExternalData(loc, proto, model.sideFiles, bytes);
     if (!file)
       return {};
     model.newlyMapped.push_back(file);

@@ -140,6 +140,46 @@ def test_external_data_outside_the_folder(external):
     assert "must lie inside the model's folder" in refusal(inner)[0]
 
 
+@pytest.mark.parametrize("link", ["weights.bin", "folder"])
+def test_external_data_behind_a_link_that_leads_out(external, link):
+    """The name of the outer folder starts like that of the model's."""
+    inner, outer = external.with_name("in"), external.with_name("in-truth-outside")
+    inner.mkdir()
+    outer.mkdir()
+    external.with_name("blob").rename(outer / "weights.bin")
+    model = onnx.load(external, load_external_data=False)
+    if link == "folder":
+        model.graph.initializer[0].external_data[0].value = "folder/weights.bin"
+    (inner / link).symlink_to(outer if link == "folder" else outer / link)
+    (inner / "model.onnx").write_bytes(model.SerializeToString())
+    assert "must lie inside the model's folder, but leads to" in refusal(inner / "model.onnx")[0]
+
+
+def test_external_data_that_is_a_pipe(external):
+    external.with_name("blob").unlink()
+    os.mkfifo(external.with_name("blob"))
+    assert "is not a regular file" in refusal(external)[0]
+
+
+@pytest.mark.parametrize("shared", [[], ["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_external_data_in_the_cache_of_hugging_face(external, shared):
+    hub = external.with_name("hub")
+    snapshot = hub / "models--a--b/snapshots/1/onnx"
+    for folder in snapshot, hub / "models--a--b/blobs", hub / "blobs/00", hub / "blobs/01":
+        folder.mkdir(parents=True)
+    (marker := hub / "blobs/.huggingface-shared-blobs").touch()
+    for number, name in enumerate(["model.onnx", "weights.bin"]):
+        blob = external.with_name(name).resolve().rename(hub / f"models--a--b/blobs/{number}")
+        (snapshot / name).symlink_to(f"../../../blobs/{number}")
+        if name in shared:
+            blob.symlink_to(blob.rename(hub / f"blobs/0{number}/large"))
+    path = snapshot / "model.onnx"
+    assert interpreted(path)(np.ones((1, 2), np.float32))[0].tolist() == [[6, 7]]
+    if shared:
+        marker.unlink()
+        assert "must lie inside the model's folder" in refusal(path)[0]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
