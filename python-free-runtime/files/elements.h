@@ -10,13 +10,11 @@
 
 typedef struct element {
   qc_type_t type;
-  /* Then `type` is QC_F32. */
-  bool is_double;
   bool is_big_endian;
 } element_t;
 
-static inline size_t element_size(element_t element) {
-  return element.is_double ? sizeof(double) : qc_type_size(element.type);
+static inline bool is_float(qc_type_t type) {
+  return type == QC_F32 || type == QC_F16 || type == QC_F64 || type == QC_BF16;
 }
 
 /* The integer that the low bits are in this type. */
@@ -29,13 +27,14 @@ static inline __int128 integer_in(qc_type_t type, uint64_t bits) {
   return bits << unused >> unused;
 }
 
-/* Both types are floats, or neither. Returns false if the value does not fit. */
+/* The types are equal, both integers, or QC_F64 and QC_F32. Returns false if the value does not
+ * fit. */
 static inline bool convert_element(const char *from, element_t element, char *to, qc_type_t type) {
   uint64_t bits = 0;
-  memcpy(&bits, from, element_size(element));
+  memcpy(&bits, from, qc_type_size(element.type));
   if (element.is_big_endian)
-    bits = __builtin_bswap64(bits) >> (64 - 8 * element_size(element));
-  if (element.is_double) {
+    bits = __builtin_bswap64(bits) >> (64 - 8 * qc_type_size(element.type));
+  if (element.type == QC_F64 && type == QC_F32) {
     double wide = 0;
     memcpy(&wide, &bits, sizeof wide);
     float narrow = (float)wide;

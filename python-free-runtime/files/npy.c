@@ -13,10 +13,11 @@
 enum { MAGIC_BYTES = 6, PREFIX_BYTES = 10, MAX_HEADER_BYTES = 4096, FIRST_READ_BYTES = 1 << 20 };
 
 static const char magic[] = "\x93NUMPY";
-static const char *const type_codes[] = {[QC_F32] = "f4", [QC_BOOL] = "b1", [QC_I8] = "i1",
-                                         [QC_U8] = "u1",  [QC_I16] = "i2",  [QC_U16] = "u2",
-                                         [QC_I32] = "i4", [QC_U32] = "u4",  [QC_I64] = "i8",
-                                         [QC_U64] = "u8", [QC_F16] = "f2"};
+/* NumPy has no bfloat16. It saves that of the package ml_dtypes as two raw bytes. */
+static const char *const type_codes[] = {
+    [QC_F32] = "f4", [QC_BOOL] = "b1", [QC_I8] = "i1",  [QC_U8] = "u1",  [QC_I16] = "i2",
+    [QC_U16] = "u2", [QC_I32] = "i4",  [QC_U32] = "u4", [QC_I64] = "i8", [QC_U64] = "u8",
+    [QC_F16] = "f2", [QC_F64] = "f8",  [QC_BF16] = "V2"};
 
 typedef struct layout {
   element_t element;
@@ -48,7 +49,14 @@ static bool parse_shape(const char *path, const char *text, qc_tensor_t *tensor)
   return true;
 }
 
-static bool is_float(qc_type_t type) { return type == QC_F32 || type == QC_F16; }
+/* Makes `tensor->type`, which is the wanted one or zero, the type that the array is read as. Where
+ * the two differ, whoever uses the tensor reports that. */
+static void choose_type(qc_type_t stored, qc_tensor_t *tensor) {
+  if (stored == QC_F64 && (!tensor->type || tensor->type == QC_F32))
+    tensor->type = QC_F32;
+  else if (!tensor->type || is_float(tensor->type) || is_float(stored))
+    tensor->type = stored;
+}
 
 static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layout_t *layout) {
   char header[MAX_HEADER_BYTES + 1] = "";
@@ -66,21 +74,17 @@ static bool read_header(const char *path, FILE *file, qc_tensor_t *tensor, layou
   /* A type reads like '<f4'. */
   const char *descr = find_value(header, "'descr'");
   const char *code = strlen(descr) >= 5 && descr[4] == '\'' ? descr + 2 : "";
-  bool is_double = strncmp(code, "f8", 2) == 0;
-  for (qc_type_t type = QC_F32; type <= QC_F16; ++type) {
-    if (is_double || strncmp(code, type_codes[type], 2) == 0) {
-      *layout = (layout_t){{type, is_double, .is_big_endian = descr[1] == '>'},
+  for (qc_type_t type = QC_F32; type < sizeof type_codes / sizeof *type_codes; ++type) {
+    if (strncmp(code, type_codes[type], 2) == 0) {
+      *layout = (layout_t){{type, .is_big_endian = descr[1] == '>'},
                            .column_major = *find_value(header, "'fortran_order'") == 'T'};
-      if (is_double && tensor->type > QC_F32)
+      if (type == QC_F64 && tensor->type && !is_float(tensor->type))
         return qc_complain(path, "the array has type f64, expected %s", qc_type_name(tensor->type));
-      /* Unless both types are integers, whoever uses the tensor reports the difference. */
-      if (!tensor->type || is_float(tensor->type) || is_float(type))
-        tensor->type = type;
+      choose_type(type, tensor);
       return parse_shape(path, find_value(header, "'shape'"), tensor);
     }
   }
-  return qc_complain(path,
-                     "type %.*s is not supported; expected float32, float16, bool or an integer",
+  return qc_complain(path, "type %.*s is not supported; expected a float, bool or an integer",
                      (int)strcspn(descr, ","), descr);
 }
 
@@ -95,7 +99,7 @@ static size_t column_major_index(const qc_tensor_t *tensor, size_t index) {
 }
 
 static bool convert(const char *path, const char *stored, layout_t layout, qc_tensor_t *tensor) {
-  size_t width = qc_type_size(tensor->type), stored_width = element_size(layout.element);
+  size_t width = qc_type_size(tensor->type), stored_width = qc_type_size(layout.element.type);
   for (size_t i = 0; i < tensor->bytes / width; ++i) {
     size_t from = layout.column_major ? column_major_index(tensor, i) : i;
     if (!convert_element(stored + from * stored_width, layout.element,
@@ -104,7 +108,7 @@ static bool convert(const char *path, const char *stored, layout_t layout, qc_te
                          qc_type_name(tensor->type));
   }
   static bool has_noted = false;
-  if (layout.element.is_double && !has_noted) {
+  if (layout.element.type == QC_F64 && tensor->type == QC_F32 && !has_noted) {
     (void)fprintf(stderr, "%s: note: float64 is rounded to float32\n", path);
     has_noted = true;
   }
@@ -130,7 +134,7 @@ static char *read_bytes(const char *path, FILE *file, size_t count) {
 
 static bool read_data(const char *path, FILE *file, layout_t layout, qc_tensor_t *tensor) {
   size_t count = tensor->bytes / qc_type_size(tensor->type);
-  char *stored = read_bytes(path, file, count * element_size(layout.element));
+  char *stored = read_bytes(path, file, count * qc_type_size(layout.element.type));
   if (!stored)
     return false;
   tensor->data = malloc(tensor->bytes + 1);

@@ -32,6 +32,12 @@ static bool check_names(const request_t *request, const qc_model_t *model,
   return known;
 }
 
+static uint16_t truncate_to_bfloat16(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  return (uint16_t)(bits >> 16);
+}
+
 /* Without VNNI the time depends on the values, so they are bell-shaped, as activations are. Wider
  * integers are ones, which are valid both as ids and as a mask. */
 static void fill(qc_tensor_t *tensor) {
@@ -41,6 +47,12 @@ static void fill(qc_tensor_t *tensor) {
     double normal = 2 * (erand48(seed) + erand48(seed) + erand48(seed)) - 3;
     if (tensor->type == QC_F32)
       ((float *)tensor->data)[i] = (float)normal;
+    else if (tensor->type == QC_F64)
+      ((double *)tensor->data)[i] = normal;
+    else if (tensor->type == QC_F16)
+      ((_Float16 *)tensor->data)[i] = (_Float16)(float)normal;
+    else if (tensor->type == QC_BF16)
+      ((uint16_t *)tensor->data)[i] = truncate_to_bfloat16((float)normal);
     else if (tensor->type == QC_I8)
       ((int8_t *)tensor->data)[i] = (int8_t)(32 * normal);
     else if (tensor->type == QC_U8)

@@ -1,5 +1,6 @@
 /* --bench and --profile. */
 
+#include "quantc/abi.h"
 #include "request.h"
 
 #include <ctype.h>
@@ -68,10 +69,11 @@ static void record(void *user, const qc_kernel_report_t *report) {
 
 /* In GMAC/s of one thread; zero if the model has no such product. */
 static double measure_peak(qc_context_t *context, qc_type_t type) {
+  qc_run_bare_loop_t run_bare_loop = (qc_run_bare_loop_t)qc_api_of(context)->internal;
   double times[BARE_LOOP_RUNS], macs = 0;
   for (size_t i = 0; i < BARE_LOOP_RUNS; ++i) {
     double start = now_ms();
-    macs = (double)qc_context_run_bare_loop(context, type);
+    macs = (double)run_bare_loop(context, type);
     times[i] = now_ms() - start;
   }
   return macs > 0 ? macs / sort_for_median(times, BARE_LOOP_RUNS) / 1e6 : 0;

@@ -1,16 +1,13 @@
-"""What a release wrote, and programs written against it, keep working.
+"""The files that a release wrote still open and run. A folder's files never change."""
 
-A folder's files never change. A new format, or a new interface, gets a new folder.
-"""
-
-import os
 import shutil
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import quantc as package
 from harness import BIN, ROOT, Program, call, compiled, interpreted, quantc
 
 RELEASES = sorted(Path(__file__).parent.glob("format-*"))
@@ -27,11 +24,6 @@ def check(program, release):
         np.testing.assert_allclose(got, want, 1e-5, 1e-6, strict=True)
 
 
-def check_printed(done, release):
-    scores = np.load(release / "results.npz")["arr_0"]
-    np.testing.assert_allclose(np.array(done.stdout.split(), float), scores[0], 1e-4)
-
-
 @pytest.mark.parametrize("name", ["source.mlir", "imported.mlirbc", "optimized.mlir"])
 def test_qc_files(tmp_path, release, name):
     model = Path(shutil.copy(release / name, tmp_path))
@@ -41,41 +33,39 @@ def test_qc_files(tmp_path, release, name):
 
 def test_a_compiled_model(release):
     check(Program([BIN / "quantc-run", release / "stored.so"]), release)
+    profile = call(BIN / "quantc-run", release / "stored.so", "--profile", "--dim", "n=6").stdout
+    assert "peak GMAC/s of one thread: int8 " in profile and "int8 0.0," not in profile
     assert "output   scores: f32[n, 4]" in quantc("inspect", release / "stored.so").stdout
 
 
-@pytest.mark.parametrize("rebuilt", [[], ["stored.so"], ["stored.h"], ["stored.so", "stored.h"]])
-def test_a_c_program_with_the_old_or_a_new_library_and_header(tmp_path, release, rebuilt):
-    quantc("compile", release / "source.mlir", "-o", tmp_path / "stored.so")
-    for name in {"client.c", "stored.so", "stored.h"} - set(rebuilt):
-        shutil.copy(release / name, tmp_path)
-    call("gcc", "-Wall", "-Werror", "client.c", "./stored.so", "-o", "client", cwd=tmp_path)
-    check_printed(call("./client", cwd=tmp_path), release)
+def test_a_compiled_model_in_python(release):
+    model = package.load(release / "stored.so", threads=2)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: check(lambda x: model.run([x]), release), range(16)))
 
 
-@pytest.mark.parametrize(("emit", "suffix"), [("static", ".a"), ("so", ".so")])
-@pytest.mark.parametrize(("compiler", "order"), [("gcc", 1), ("gcc", -1), ("clang++-22", 1)])
-def test_models_of_two_versions_in_one_program(tmp_path, emit, suffix, compiler, order):
-    """The order is that of the libraries on the command line, and that of their headers."""
-    release = RELEASES[0]
-    libraries = [release / f"stored{suffix}", tmp_path / f"fresh{suffix}"][::order]
-    quantc("compile", release / "source.mlir", "--emit", emit, "-o", tmp_path / f"fresh{suffix}")
+def test_a_feature_that_a_library_lacks_asks_for_a_new_compile():
+    model = package.load(RELEASES[0] / "stored.so")
+    with pytest.raises(package.RunError, match="compile it again"):
+        model.run([np.zeros((6, 8), np.float32)], on_pause=lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("emit", "suffix", "compiler"), [("static", ".a", "gcc"), ("so", ".so", "clang++-22")]
+)
+def test_a_stored_model_beside_a_new_one_in_c(tmp_path, release, emit, suffix, compiler):
+    libraries = [tmp_path / f"fresh{suffix}", release / f"stored{suffix}"]
+    quantc("compile", release / "source.mlir", "--emit", emit, "-o", libraries[0])
     headers = [f"-include{library.with_suffix('.h')}" for library in libraries]
+    source = [
+        "-xc++" if "++" in compiler else "-xc",
+        release.with_name("stored_models.c"),
+        "-xnone",
+    ]
     flags = ["-Wall", "-Werror", "-I", ROOT / "python-free-runtime/include", *headers]
-    source = ["-xc++" if "++" in compiler else "-xc", release.with_name("two_versions.c"), "-xnone"]
     call(compiler, *flags, *source, *libraries, "-o", tmp_path / "client")
     rows = np.array(call(tmp_path / "client").stdout.split(), float).reshape(2, -1)
     np.testing.assert_allclose(rows, np.load(release / "results.npz")["arr_0"][[0, 0]], 1e-4)
-
-
-def test_a_python_program(tmp_path, release):
-    environment = {
-        "PATH": f"{BIN}:{os.environ['PATH']}",
-        "PYTHONPATH": ROOT / "tools/python",
-        "QUANTC_CACHE": tmp_path,
-    }
-    done = call(sys.executable, release / "client.py", cwd=tmp_path, env=environment)
-    check_printed(done, release)
 
 
 def test_a_later_format_is_refused_as_such(tmp_path):

@@ -53,7 +53,7 @@ def test_an_exported_program_with_options_and_a_qc_file(tmp_path):
 
 def test_bad_batches():
     model, x = torch_models.create(Pooler), draw(4, 5)[0]
-    with pytest.raises(ValueError, match="batches is empty"):
+    with pytest.raises(quantc.CompileError, match="batches is empty"):
         quantc.quantize(model, iter([]))
     with pytest.raises(quantc.CompileError, match="data_1': input 'x' holds NaN"):
         quantc.quantize(model, [x, x * torch.nan])

@@ -185,7 +185,7 @@ def test_refusals(tmp_path, cache):
         session = quantc.InferenceSession(path, providers=[("CUDAExecutionProvider", {})])
     with pytest.raises(quantc.RunError, match="no output named 'z'"):
         session.run(["z"], X)
-    with pytest.raises(ValueError, match="an example input"):
+    with pytest.raises(quantc.CompileError, match="an example input"):
         quantc.InferenceSession(path, flags=["--example-input", "x.npy"])
     with pytest.raises(FileNotFoundError):
         quantc.InferenceSession(tmp_path / "absent.onnx")

@@ -163,6 +163,12 @@ typedef struct qc_bare_loop {
   int64_t macs;
 } qc_bare_loop_t;
 
+/* The `internal` function of qc_api_t, with which quantc-run measures the processor's peak. It runs
+ * the inner loop of QC_I8 or QC_F32 products on the calling thread, with no traffic beyond the
+ * first-level cache, for about a millisecond. Returns the number of multiply-adds, which is zero if
+ * the model has no product of that type. */
+typedef int64_t (*qc_run_bare_loop_t)(qc_context_t *, qc_type_t);
+
 /* The model as compiled for one target. */
 typedef struct qc_variant {
   qc_offset_t target;

@@ -38,8 +38,8 @@ const char *qc_explain_content(const char *content, size_t bytes);
 const char *qc_explain_file(const char *path);
 
 /* Reads a NumPy array. If `tensor->type` is set, integers are converted to it where no value
- * changes. float64 becomes float32, with a note. The caller frees `tensor->data`, even after a
- * failure. */
+ * changes. float64 becomes float32, with a note, if that type is QC_F32 or is not set. The caller
+ * frees `tensor->data`, even after a failure. */
 bool qc_read_npy(const char *path, qc_tensor_t *tensor);
 /* The same, from memory. `name` is for messages. */
 bool qc_parse_npy(const char *name, const char *content, size_t bytes, qc_tensor_t *tensor);

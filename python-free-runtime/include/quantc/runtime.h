@@ -1,13 +1,13 @@
 /* The C API of a compiled quantc model.
  *
  * A model exports one function, which returns its qc_model_t. The functions here call through a
- * table in the model, so there is no library to link and any number of models can coexist.
- *
- * The API grows by revisions. Each has an include guard of its own and never changes, so the
- * headers of models from different versions of quantc can meet in one file, in any order. */
+ * table in the model, so there is no library to link and any number of models can coexist. */
 
 #ifndef QUANTC_RUNTIME_H
 #define QUANTC_RUNTIME_H
+/* A stored model's header has its own copy of this file, which these keep out. */
+#define QUANTC_RUNTIME_2_H
+#define QUANTC_RUNTIME_3_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +18,8 @@ extern "C" {
 
 /* The format of a compiled model. A revision only adds to the API, so it leaves this as it is. */
 #define QC_API_VERSION 1
+/* The revision of qc_api_t that this file describes. */
+#define QC_API_REVISION 4
 #define QC_MAX_RANK 8
 
 typedef enum qc_status {
@@ -25,7 +27,9 @@ typedef enum qc_status {
   QC_INVALID_ARGUMENT = 1,
   QC_UNSUPPORTED_PROCESSOR = 2,
   QC_OUT_OF_RESOURCES = 3,
-  QC_UNKNOWN_TARGET = 4
+  QC_UNKNOWN_TARGET = 4,
+  /* The model is older than the function. qc_context_error says nothing about it. */
+  QC_OUTDATED_MODEL = 5
 } qc_status_t;
 
 typedef enum qc_type {
@@ -38,7 +42,10 @@ typedef enum qc_type {
   QC_I32 = 7,
   QC_U32 = 8,
   QC_I64 = 9,
-  QC_U64 = 10
+  QC_U64 = 10,
+  QC_F16 = 11, /* IEEE half precision. */
+  QC_F64 = 12,
+  QC_BF16 = 13 /* The upper half of a float. */
 } qc_type_t;
 
 /* Elements in row-major order, at any alignment. The caller owns `data`, which holds `bytes`. */
@@ -86,9 +93,22 @@ typedef struct qc_model qc_model_t;
 /* The threads and memory of one run at a time. Concurrent runs each need their own. */
 typedef struct qc_context qc_context_t;
 
-/* Models and contexts start with a pointer to this. Call the functions below instead. */
+/* One sequence of a model from `quantc compile --generate`: its tokens, their KV cache, and the
+ * logits of the next token. Any context of the model can advance it, one call at a time. */
+typedef struct qc_state qc_state_t;
+
+/* How to choose a token. With all zeros it is the likeliest. */
+typedef struct qc_sampling {
+  float temperature; /* Zero is greedy. */
+  float top_p;       /* Keeps the fewest tokens whose probabilities reach this. Zero keeps all. */
+  size_t top_k;      /* Keeps so many tokens, before `top_p` does. Zero keeps all. */
+  uint64_t seed;
+} qc_sampling_t;
+
+/* Models, contexts and states start with a pointer to this. Call the functions below instead.
+ * A stored model's table ends with its own revision, so new functions go at the end. */
 typedef struct qc_api {
-  uint32_t version; /* The last revision that the model has. This struct is revision 1. */
+  uint32_t revision;
   size_t (*input_count)(const qc_model_t *);
   size_t (*output_count)(const qc_model_t *);
   qc_status_t (*input)(const qc_model_t *, size_t, qc_port_t *);
@@ -101,15 +121,42 @@ typedef struct qc_api {
   qc_status_t (*shape_outputs)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
   qc_status_t (*run)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
   void (*observe)(qc_context_t *, qc_observer_t, void *);
-  int64_t (*run_bare_loop)(qc_context_t *, qc_type_t);
+  void (*internal)(void); /* For quantc's own programs. */
   qc_status_t (*create_on)(const qc_model_t *, const qc_thread_pool_t *, qc_context_t **);
   qc_status_t (*scratch_bytes)(qc_context_t *, const qc_tensor_t *, size_t, size_t *);
   void (*set_scratch)(qc_context_t *, void *, size_t);
+  /* Revision 2. */
+  qc_status_t (*create_sharing)(const qc_context_t *, qc_context_t **);
+  qc_status_t (*run_for)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t,
+                         uint32_t, int *);
+  qc_status_t (*resume)(qc_context_t *, uint32_t, int *);
+  /* Revision 3. */
+  qc_status_t (*late_output)(qc_context_t *, size_t, qc_tensor_t *);
+  size_t (*context_length)(const qc_model_t *);
+  qc_status_t (*create_state)(const qc_model_t *, qc_state_t **);
+  void (*destroy_state)(qc_state_t *);
+  qc_status_t (*set_inputs)(qc_context_t *, qc_state_t *, const qc_tensor_t *, size_t);
+  qc_status_t (*append)(qc_context_t *, qc_state_t *, const int64_t *, size_t);
+  const int64_t *(*tokens)(const qc_state_t *, size_t *);
+  const float *(*logits)(const qc_state_t *, size_t *);
+  qc_status_t (*sample)(const qc_state_t *, const qc_sampling_t *, int64_t *);
+  qc_status_t (*rewind)(qc_state_t *, size_t);
+  qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
+  /* Revision 4. */
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
   return *(const qc_api_t *const *)handle;
 }
+
+/* Whether the model behind a handle has the functions of this revision. */
+static inline int qc_has_revision(const void *handle, uint32_t revision) {
+  return qc_api_of(handle)->revision >= revision;
+}
+
+/* Calls a function of the table that came with `revision`, or else gives QC_OUTDATED_MODEL. */
+#define QC_CALL_SINCE(revision, handle, call)                                                      \
+  (qc_has_revision(handle, revision) ? qc_api_of(handle)->call : QC_OUTDATED_MODEL)
 
 /* A description of the status that is never freed. */
 static inline const char *qc_status_message(qc_status_t status) {
@@ -124,6 +171,8 @@ static inline const char *qc_status_message(qc_status_t status) {
     return "out of memory or threads";
   case QC_UNKNOWN_TARGET:
     return "QUANTC_MAX_TARGET names no target of this architecture";
+  case QC_OUTDATED_MODEL:
+    return "the model is from an earlier quantc, which lacks this function; compile it again";
   }
   return "unknown status";
 }
@@ -227,51 +276,16 @@ static inline void qc_context_observe(qc_context_t *context, qc_observer_t obser
   qc_api_of(context)->observe(context, observer, user);
 }
 
-/* For measuring the processor's peak: runs the inner loop of QC_I8 or QC_F32 products on the
- * calling thread, with no traffic beyond the first-level cache, for about a millisecond. Returns
- * the number of multiply-adds, which is zero if the model has no product of that type. */
-static inline int64_t qc_context_run_bare_loop(qc_context_t *context, qc_type_t type) {
-  return qc_api_of(context)->run_bare_loop(context, type);
-}
-
-#ifdef __cplusplus
-}
-#endif
-
-#endif
-
-#ifndef QUANTC_RUNTIME_2_H
-#define QUANTC_RUNTIME_2_H
-
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* The table of a model whose `version` is at least 2. */
-typedef struct qc_api_2 {
-  qc_api_t base;
-  qc_status_t (*create_sharing)(const qc_context_t *, qc_context_t **);
-  qc_status_t (*run_for)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t,
-                         uint32_t, int *);
-  qc_status_t (*resume)(qc_context_t *, uint32_t, int *);
-} qc_api_2_t;
-
 /* NOLINTBEGIN(modernize-use-nullptr): this is C too. */
-
-/* NULL if the model is of revision 1. */
-static inline const qc_api_2_t *qc_api_2_of(const void *handle) {
-  return qc_api_of(handle)->version >= 2 ? (const qc_api_2_t *)qc_api_of(handle) : NULL;
-}
 
 /* Creates another context for the model of `other`, and starts no thread: the two share the threads
  * of `other`, which may be running. They may run at once, and be destroyed in any order. A kernel
- * that finds the threads busy runs on its caller's thread alone. Fails as qc_context_create does,
- * or with QC_INVALID_ARGUMENT if the model is of revision 1. */
+ * that finds the threads busy runs on its caller's thread alone. Fails as qc_context_create does.
+ */
 static inline qc_status_t qc_context_create_sharing(const qc_context_t *other,
                                                     qc_context_t **context) {
-  const qc_api_2_t *api = qc_api_2_of(other);
   *context = NULL;
-  return api ? api->create_sharing(other, context) : QC_INVALID_ARGUMENT;
+  return QC_CALL_SINCE(2, other, create_sharing(other, context));
 }
 
 /* As qc_context_run, but pauses between two kernels once `milliseconds` have passed, as a clock
@@ -280,78 +294,23 @@ static inline qc_status_t qc_context_create_sharing(const qc_context_t *other,
  *
  * A paused run still borrows its buffers and its scratch memory, and goes on with
  * qc_context_resume. To stop it, do not resume it: the context is idle, and any call that takes
- * inputs or scratch memory drops the run. A model of revision 1 never pauses. */
+ * inputs or scratch memory drops the run. */
 static inline qc_status_t qc_context_run_for(qc_context_t *context, const qc_tensor_t *inputs,
                                              size_t input_count, qc_tensor_t *outputs,
                                              size_t output_count, uint32_t milliseconds,
                                              int *finished) {
-  const qc_api_2_t *api = qc_api_2_of(context);
   *finished = 1;
-  if (!api)
-    return qc_context_run(context, inputs, input_count, outputs, output_count);
-  return api->run_for(context, inputs, input_count, outputs, output_count, milliseconds, finished);
+  return QC_CALL_SINCE(
+      2, context,
+      run_for(context, inputs, input_count, outputs, output_count, milliseconds, finished));
 }
 
 /* Goes on with a paused run, on any thread, and pauses or fails as qc_context_run_for does. Returns
  * QC_INVALID_ARGUMENT if no run is paused. */
 static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t milliseconds,
                                             int *finished) {
-  const qc_api_2_t *api = qc_api_2_of(context);
   *finished = 1;
-  return api ? api->resume(context, milliseconds, finished) : QC_INVALID_ARGUMENT;
-}
-
-/* NOLINTEND(modernize-use-nullptr) */
-
-#ifdef __cplusplus
-}
-#endif
-
-#endif
-
-#ifndef QUANTC_RUNTIME_3_H
-#define QUANTC_RUNTIME_3_H
-
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* IEEE half precision. */
-#define QC_F16 ((qc_type_t)11)
-
-/* One sequence of a model from `quantc compile --generate`: its tokens, their KV cache, and the
- * logits of the next token. Any context of the model can advance it, one call at a time. */
-typedef struct qc_state qc_state_t;
-
-/* How to choose a token. With all zeros it is the likeliest. */
-typedef struct qc_sampling {
-  float temperature; /* Zero is greedy. */
-  float top_p;       /* Keeps the fewest tokens whose probabilities reach this. Zero keeps all. */
-  size_t top_k;      /* Keeps so many tokens, before `top_p` does. Zero keeps all. */
-  uint64_t seed;
-} qc_sampling_t;
-
-/* The table of a model whose `version` is at least 3. */
-typedef struct qc_api_3 {
-  qc_api_2_t base;
-  qc_status_t (*late_output)(qc_context_t *, size_t, qc_tensor_t *);
-  size_t (*context_length)(const qc_model_t *);
-  qc_status_t (*create_state)(const qc_model_t *, qc_state_t **);
-  void (*destroy_state)(qc_state_t *);
-  qc_status_t (*set_inputs)(qc_context_t *, qc_state_t *, const qc_tensor_t *, size_t);
-  qc_status_t (*append)(qc_context_t *, qc_state_t *, const int64_t *, size_t);
-  const int64_t *(*tokens)(const qc_state_t *, size_t *);
-  const float *(*logits)(const qc_state_t *, size_t *);
-  qc_status_t (*sample)(const qc_state_t *, const qc_sampling_t *, int64_t *);
-  qc_status_t (*rewind)(qc_state_t *, size_t);
-  qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
-} qc_api_3_t;
-
-/* NOLINTBEGIN(modernize-use-nullptr): this is C too. */
-
-/* NULL if the model is of an earlier revision. */
-static inline const qc_api_3_t *qc_api_3_of(const void *handle) {
-  return qc_api_of(handle)->version >= 3 ? (const qc_api_3_t *)qc_api_of(handle) : NULL;
+  return QC_CALL_SINCE(2, context, resume(context, milliseconds, finished));
 }
 
 /* An output is late if its size depends on the values of the inputs. qc_context_shape_outputs then
@@ -363,26 +322,25 @@ static inline const qc_api_3_t *qc_api_3_of(const void *handle) {
  * qc_context_set_scratch, which frees that memory. */
 static inline qc_status_t qc_context_late_output(qc_context_t *context, size_t index,
                                                  qc_tensor_t *output) {
-  const qc_api_3_t *api = qc_api_3_of(context);
-  return api ? api->late_output(context, index, output) : QC_INVALID_ARGUMENT;
+  return QC_CALL_SINCE(3, context, late_output(context, index, output));
 }
 
 /* The most tokens that a state holds. Zero unless the model was compiled with --generate. */
 static inline size_t qc_model_context_length(const qc_model_t *model) {
-  return qc_api_3_of(model) ? qc_api_3_of(model)->context_length(model) : 0;
+  return qc_has_revision(model, 3) ? qc_api_of(model)->context_length(model) : 0;
 }
 
 /* Creates an empty state, which the caller owns. Its cache takes memory as it fills. On failure it
  * is NULL: QC_INVALID_ARGUMENT means that the model was not compiled with --generate. */
 static inline qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state) {
   *state = NULL;
-  return qc_api_3_of(model) ? qc_api_3_of(model)->create_state(model, state) : QC_INVALID_ARGUMENT;
+  return QC_CALL_SINCE(3, model, create_state(model, state));
 }
 
 /* NULL is allowed. */
 static inline void qc_state_destroy(qc_state_t *state) {
   if (state)
-    qc_api_3_of(state)->destroy_state(state);
+    qc_api_of(state)->destroy_state(state);
 }
 
 /* Empties the state, and gives it a copy of the encoder's inputs. Those are the model's inputs from
@@ -390,8 +348,7 @@ static inline void qc_state_destroy(qc_state_t *state) {
  */
 static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
                                               const qc_tensor_t *inputs, size_t count) {
-  const qc_api_3_t *api = qc_api_3_of(context);
-  return api ? api->set_inputs(context, state, inputs, count) : QC_INVALID_ARGUMENT;
+  return QC_CALL_SINCE(3, context, set_inputs(context, state, inputs, count));
 }
 
 /* Runs the model on more tokens. Returns QC_INVALID_ARGUMENT if the context would overflow, a token
@@ -399,19 +356,18 @@ static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t 
  * any failure the state has the tokens that it had before. */
 static inline qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state,
                                           const int64_t *tokens, size_t count) {
-  const qc_api_3_t *api = qc_api_3_of(context);
-  return api ? api->append(context, state, tokens, count) : QC_INVALID_ARGUMENT;
+  return QC_CALL_SINCE(3, context, append(context, state, tokens, count));
 }
 
 /* The tokens so far. The list lasts as long as the state. */
 static inline const int64_t *qc_state_tokens(const qc_state_t *state, size_t *count) {
-  return qc_api_3_of(state)->tokens(state, count);
+  return qc_api_of(state)->tokens(state, count);
 }
 
 /* One score for each token of the vocabulary, until the state changes. NULL, with a count of zero,
  * unless its last change was to append tokens. */
 static inline const float *qc_state_logits(const qc_state_t *state, size_t *count) {
-  return qc_api_3_of(state)->logits(state, count);
+  return qc_api_of(state)->logits(state, count);
 }
 
 /* Chooses the next token, and does not append it. The choice depends only on the logits, `sampling`
@@ -419,12 +375,12 @@ static inline const float *qc_state_logits(const qc_state_t *state, size_t *coun
  * there are no logits, the temperature is negative, or `top_p` is not from 0 to 1. */
 static inline qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
                                           int64_t *token) {
-  return qc_api_3_of(state)->sample(state, sampling, token);
+  return qc_api_of(state)->sample(state, sampling, token);
 }
 
 /* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */
 static inline qc_status_t qc_state_rewind(qc_state_t *state, size_t length) {
-  return qc_api_3_of(state)->rewind(state, length);
+  return qc_api_of(state)->rewind(state, length);
 }
 
 /* Drops all tokens, and keeps the encoder's inputs. */
@@ -432,7 +388,7 @@ static inline void qc_state_reset(qc_state_t *state) { (void)qc_state_rewind(sta
 
 /* Creates a state that goes on as `state` would. The caller owns it; on failure it is NULL. */
 static inline qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy) {
-  return qc_api_3_of(state)->copy(state, copy);
+  return qc_api_of(state)->copy(state, copy);
 }
 
 /* NOLINTEND(modernize-use-nullptr) */

@@ -30,17 +30,17 @@ static size_t count_kernels(void) {
 }
 
 static const qc_model_t *get_intercepted_model(void) {
-  static qc_api_3_t api;
+  static qc_api_t api;
   static qc_model_t model;
-  api = *qc_api_3_of(real_model);
-  api.base.base.create = intercept_create;
-  api.base.base.run = intercept_run;
+  api = *qc_api_of(real_model);
+  api.create = intercept_create;
+  api.run = intercept_run;
   size_t count = count_kernels();
   qc_kernel_t *kernels = (qc_kernel_t *)allocate(count, sizeof *kernels);
   for (size_t i = 0; i < count; ++i)
     kernels[i] = intercept_kernel;
   model = *real_model;
-  model.api = &api.base.base;
+  model.api = &api;
   model.kernels = kernels;
   return &model;
 }

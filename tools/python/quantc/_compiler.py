@@ -11,7 +11,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ._library import RunError
 from ._model import Model, load
 
 _EMPTY_MODEL = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }"
@@ -22,8 +21,8 @@ class CompileError(RuntimeError):
     """The message is the compiler's, or says why the model could not be given to it."""
 
 
-class ArgumentError(CompileError, RunError, TypeError):
-    """Callers may also catch a bad argument of `compile` as a ValueError or a TypeError."""
+class ArgumentError(CompileError):
+    """The fault is in the caller's arguments or flags, so no other engine takes over."""
 
 
 class CompileWarning(UserWarning):

@@ -11,7 +11,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import TYPES, Library, RunError, Tensor, copy_array
+from ._element_types import get_dtype, get_type_code
+from ._library import Library, RunError, Tensor, copy_array
 
 _OUT_OF_RESOURCES = 3
 _CREATE_FAILURES = {
@@ -34,10 +35,10 @@ _Result = TypeVar("_Result")
 
 
 def _get_address(array: NDArray[Any]) -> int:
-    """NumPy's own way is several times slower, but it also takes an array that is read-only."""
+    """NumPy's own way is several times slower, but takes read-only arrays and bfloat16 too."""
     try:
         return ctypes.addressof(_NoBytes.from_buffer(array))  # type: ignore[arg-type]
-    except TypeError:
+    except (TypeError, ValueError):
         return array.ctypes.data
 
 
@@ -45,14 +46,13 @@ class Context:
     """For one run at a time. It remembers the sizes of the last."""
 
     def __init__(self, library: Library, handle: ctypes.c_void_p, inputs: InputForms) -> None:
-        self.handle, self._api, self._api_2 = handle, library.api, library.api_2
-        self._api_3 = library.api_3
+        self.handle, self._api = handle, library.api
         outputs = self._api.output_count(library.model)
         tensors = (Tensor * (len(inputs) + outputs))()
         self._tensors = list(tensors)
         self._inputs, self._outputs = self._tensors[: len(inputs)], self._tensors[len(inputs) :]
         for tensor, (dtype, rank) in zip(self._inputs, inputs, strict=True):
-            tensor.type, tensor.rank = TYPES.index(dtype) + 1, rank
+            tensor.type, tensor.rank = get_type_code(dtype), rank
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._output_forms: list[tuple[list[int], np.dtype[Any]]] = []
         self._late_outputs: list[int] = []
@@ -64,10 +64,8 @@ class Context:
         self._shape_arguments = handle, tensors, len(inputs), first_output, outputs
         self._scratch_arguments = handle, tensors, len(inputs), ctypes.byref(self._needed_bytes)
         self._pause_arguments = _MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(self._finished)
-        self._start = self._api_2.run_for if self._api_2 else self._api.run
-        self._start_arguments = self._shape_arguments + (
-            self._pause_arguments if self._api_2 else ()
-        )
+        self._start_arguments = self._shape_arguments + self._pause_arguments
+        self._can_pause = self._api.has("run_for")
 
     def check(self, status: int) -> None:
         if status:
@@ -81,16 +79,15 @@ class Context:
         shapes = [x.shape[: x.rank] for x in self._outputs]
         self._late_outputs = [index for index, shape in enumerate(shapes) if -1 in shape]
         self._output_forms = [
-            ([0] if -1 in shape else shape, TYPES[x.type - 1])
+            ([0] if -1 in shape else shape, get_dtype(x.type))
             for shape, x in zip(shapes, self._outputs, strict=True)
         ]
         self.check(self._api.scratch_bytes(*self._scratch_arguments))
 
     def _fetch_late_output(self, index: int) -> NDArray[Any]:
-        assert self._api_3
         late = Tensor()
-        self.check(self._api_3.late_output(self.handle, index, late))
-        return copy_array(late.data, late.shape[: late.rank], TYPES[late.type - 1])
+        self.check(self._api.late_output(self.handle, index, late))
+        return copy_array(late.data, late.shape[: late.rank], get_dtype(late.type))
 
     def _trim_memory(self) -> None:
         """Keeps a large block only if this run and the one before each needed a quarter of it.
@@ -117,11 +114,14 @@ class Context:
         for tensor, array in zip(self._tensors, arrays + results, strict=True):
             tensor.data = _get_address(array)
         try:
-            self.check(self._start(*self._start_arguments))
-            while not self._finished and self._api_2:
+            if self._can_pause or on_pause:
+                self.check(self._api.run_for(*self._start_arguments))
+            else:
+                self.check(self._api.run(*self._shape_arguments))
+            while not self._finished:
                 if on_pause:
                     on_pause()
-                self.check(self._api_2.resume(self.handle, *self._pause_arguments))
+                self.check(self._api.resume(self.handle, *self._pause_arguments))
             for index in self._late_outputs:
                 results[index] = self._fetch_late_output(index)
         finally:
@@ -151,11 +151,11 @@ class _ProcessContexts:
         with self._adding:
             if is_owner := len(self._all) < self._owner_count:
                 status = library.api.create(library.model, self._threads, handle)
-            elif library.api_2:
-                owner = self._all[len(self._all) % self._owner_count]
-                status = library.api_2.create_sharing(owner.handle, handle)
-            else:
+            elif not library.api.has("create_sharing"):
                 status = library.api.create(library.model, 1, handle)
+            else:
+                owner = self._all[len(self._all) % self._owner_count]
+                status = library.api.create_sharing(owner.handle, handle)
             if status:
                 raise RunError(_CREATE_FAILURES[status])
             context = Context(library, handle, self._inputs)

@@ -60,8 +60,7 @@ def _locate(model: Any, error: Exception) -> str:
 def describe_failure(model: Any, action: str, error: Exception, advice: str = "") -> CompileError:
     """`cannot ACTION MODULE: CAUSE; ADVICE`."""
     message = f"cannot {action} {_locate(model, error)}: {_summarize(error).rstrip('.!')}"
-    kind = ArgumentError if isinstance(error, TypeError | ValueError) else CompileError
-    return kind(f"{message}; {advice}" if advice else message)
+    return CompileError(f"{message}; {advice}" if advice else message)
 
 
 @contextlib.contextmanager

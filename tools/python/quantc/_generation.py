@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._contexts import Context, Contexts
-from ._library import TYPES, Api3, Library, RunError, Sampling, Tensor, copy_array
+from ._element_types import get_type_code
+from ._library import Api, Library, RunError, Sampling, Tensor, copy_array
 from ._model import Port, read_ports, to_array
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
 _OUT_OF_RESOURCES = 3
 
 
-def _destroy(api: Api3, handle: ctypes.c_void_p, owner: Contexts) -> None:
+def _destroy(api: Api, handle: ctypes.c_void_p, owner: Contexts) -> None:
     """`owner` keeps the library loaded until now."""
     api.destroy_state(handle)
 
@@ -27,7 +28,7 @@ def _destroy(api: Api3, handle: ctypes.c_void_p, owner: Contexts) -> None:
 class State:
     """One sequence: its tokens, their cache, and the logits of the next. From `Generator.start`."""
 
-    def __init__(self, api: Api3, contexts: Contexts, make: Any, source: Any) -> None:
+    def __init__(self, api: Api, contexts: Contexts, make: Any, source: Any) -> None:
         self._api, self._contexts, self._handle = api, contexts, ctypes.c_void_p()
         # The runtime lets one call at a time use a state.
         self._lock = threading.Lock()
@@ -108,10 +109,10 @@ class Generator:
         library = Library(path)
         ports = read_ports(library.model, library.api.input)
         self._contexts = Contexts(library, threads, [(x.dtype, len(x.shape)) for x in ports])
-        if not library.api_3 or not library.api_3.context_length(library.model):
+        if not library.context_length:
             raise RunError(f"{path} was not compiled with --generate")
-        self._api, self._model = library.api_3, library.model
-        self.context_length: int = self._api.context_length(library.model)
+        self._api, self._model = library.api, library.model
+        self.context_length = library.context_length
         self.inputs = ports[2:]
         self.summary: dict[str, Any] = library.summary
         self.target = self._contexts.of_this_process().prepare()
@@ -130,7 +131,7 @@ class Generator:
         arrays = list(map(to_array, self.inputs, inputs))
         tensors = (Tensor * len(arrays))(
             *(
-                Tensor(TYPES.index(x.dtype) + 1, x.ndim, x.shape, x.ctypes.data, x.nbytes)
+                Tensor(get_type_code(x.dtype), x.ndim, x.shape, x.ctypes.data, x.nbytes)
                 for x in arrays
             )
         )

@@ -18,8 +18,6 @@ from ._other_files import NOT_COMPILED, explain, open_model
 
 API_VERSION = 1
 MAX_RANK = 8
-# In the order of qc_type_t, which starts at 1.
-TYPES = list(map(np.dtype, ("f4", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2")))
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
@@ -47,44 +45,6 @@ class PortRecord(ctypes.Structure):
     )
 
 
-_Count = CFUNCTYPE(c_size_t, c_void_p)
-_Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
-_Text = CFUNCTYPE(c_char_p, c_void_p)
-_RUN_ARGUMENTS = c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
-_Run = CFUNCTYPE(c_int, *_RUN_ARGUMENTS)
-
-
-class Api(ctypes.Structure):
-    _fields_ = (
-        ("version", c_uint32),
-        ("input_count", _Count),
-        ("output_count", _Count),
-        ("input", _Describe),
-        ("output", _Describe),
-        ("create", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))),
-        ("destroy", CFUNCTYPE(None, c_void_p)),
-        ("target", _Text),
-        ("threads", _Count),
-        ("error", _Text),
-        ("shape_outputs", _Run),
-        ("run", _Run),
-        ("observe", c_void_p),
-        ("run_bare_loop", c_void_p),
-        ("create_on", c_void_p),
-        ("scratch_bytes", CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p)),
-        ("set_scratch", CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)),
-    )
-
-
-class Api2(ctypes.Structure):
-    _fields_ = (
-        ("base", Api),
-        ("create_sharing", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
-        ("run_for", CFUNCTYPE(c_int, *_RUN_ARGUMENTS, c_uint32, c_void_p)),
-        ("resume", CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p)),
-    )
-
-
 class Sampling(ctypes.Structure):
     _fields_ = (
         ("temperature", ctypes.c_float),
@@ -94,26 +54,73 @@ class Sampling(ctypes.Structure):
     )
 
 
+_Count = CFUNCTYPE(c_size_t, c_void_p)
+_Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
+_Text = CFUNCTYPE(c_char_p, c_void_p)
+_RUN_ARGUMENTS = c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
+_Run = CFUNCTYPE(c_int, *_RUN_ARGUMENTS)
 _Make = CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
 _Feed = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 _Read = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_size_t))
+_Unused = c_void_p
+
+# The members of qc_api_t in their order, each with the revision that added it.
+_FUNCTIONS: tuple[tuple[int, str, Any], ...] = (
+    (1, "input_count", _Count),
+    (1, "output_count", _Count),
+    (1, "input", _Describe),
+    (1, "output", _Describe),
+    (1, "create", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))),
+    (1, "destroy", CFUNCTYPE(None, c_void_p)),
+    (1, "target", _Text),
+    (1, "threads", _Count),
+    (1, "error", _Text),
+    (1, "shape_outputs", _Run),
+    (1, "run", _Run),
+    (1, "observe", _Unused),
+    (1, "internal", _Unused),
+    (1, "create_on", _Unused),
+    (1, "scratch_bytes", CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p)),
+    (1, "set_scratch", CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)),
+    (2, "create_sharing", _Make),
+    (2, "run_for", CFUNCTYPE(c_int, *_RUN_ARGUMENTS, c_uint32, c_void_p)),
+    (2, "resume", CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p)),
+    (3, "late_output", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(Tensor))),
+    (3, "context_length", _Count),
+    (3, "create_state", _Make),
+    (3, "destroy_state", CFUNCTYPE(None, c_void_p)),
+    (3, "set_inputs", _Feed),
+    (3, "append", _Feed),
+    (3, "tokens", _Read),
+    (3, "logits", _Read),
+    (3, "sample", CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))),
+    (3, "rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
+    (3, "copy", _Make),
+)
 
 
-class Api3(ctypes.Structure):
-    _fields_ = (
-        ("base", Api2),
-        ("late_output", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(Tensor))),
-        ("context_length", _Count),
-        ("create_state", _Make),
-        ("destroy_state", CFUNCTYPE(None, c_void_p)),
-        ("set_inputs", _Feed),
-        ("append", _Feed),
-        ("tokens", _Read),
-        ("logits", _Read),
-        ("sample", CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))),
-        ("rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
-        ("copy", _Make),
-    )
+class _Table(ctypes.Structure):
+    _fields_ = (("revision", c_uint32), *((name, kind) for _, name, kind in _FUNCTIONS))
+
+
+class Api:
+    """A model's functions, as attributes. To use one that the model lacks raises RunError."""
+
+    def __init__(self, model: int) -> None:
+        table = ctypes.cast(model, POINTER(POINTER(_Table)))[0][0]
+        for revision, name, _ in _FUNCTIONS:
+            if revision <= table.revision:
+                setattr(self, name, getattr(table, name))
+
+    def has(self, name: str) -> bool:
+        return name in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if all(name != known for _, known, _ in _FUNCTIONS):
+            raise AttributeError(name)
+        raise RunError(
+            f"the model is from an earlier quantc, which lacks {name!r}; compile it again"
+        )
 
 
 def copy_array(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -174,7 +181,7 @@ def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
 
 
 class Library:
-    """Stays loaded until `close`. `api_2` and `api_3` are None if the model is older than they."""
+    """Stays loaded until `close`. `context_length` is zero unless the model is a generator."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with open_model(path) as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
@@ -191,9 +198,10 @@ class Library:
                 raise RunError(f"cannot load {path}: {cause}") from error
         entry.restype = c_void_p
         self.model: int = entry()
-        self.api: Api = ctypes.cast(self.model, POINTER(POINTER(Api)))[0][0]
-        self.api_2 = Api2.from_address(ctypes.addressof(self.api)) if self.api.version > 1 else None
-        self.api_3 = Api3.from_address(ctypes.addressof(self.api)) if self.api.version > 2 else None
+        self.api = api = Api(self.model)
+        self.context_length: int = (
+            api.context_length(self.model) if api.has("context_length") else 0
+        )
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(c_void_p(self._library._handle))

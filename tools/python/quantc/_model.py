@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._contexts import Contexts, OnPause
-from ._library import TYPES, Library, PortRecord, RunError
+from ._element_types import from_tensor, get_dtype, to_torch
+from ._library import Library, PortRecord, RunError
 
 _NUMPY_VALUES = np.ndarray | np.generic
 
@@ -32,7 +33,7 @@ def read_ports(model: int, describe: Any) -> list[Port]:
     while describe(model, len(ports), record) == 0:
         sizes = zip(record.shape[: record.rank], record.size_names, strict=False)
         shape = tuple(name.decode(errors="replace") if size < 0 else size for size, name in sizes)
-        ports.append(Port(record.name.decode(errors="replace"), TYPES[record.type - 1], shape))
+        ports.append(Port(record.name.decode(errors="replace"), get_dtype(record.type), shape))
     return ports
 
 
@@ -46,7 +47,7 @@ def to_array(port: Port, value: Any) -> NDArray[Any]:
     """Copies only what is not contiguous, of the input's very type, or an array at all."""
     try:
         if not isinstance(value, _NUMPY_VALUES):
-            value = _share(value) if hasattr(value, "__dlpack__") else _convert(port, value)
+            value = from_tensor(value) if hasattr(value, "__dlpack__") else _convert(port, value)
     except (ValueError, TypeError, BufferError, RuntimeError, OverflowError) as error:
         raise RunError(f"input {port.name!r} is no array of {port.dtype}: {error}") from error
     if value.dtype != port.dtype:
@@ -58,6 +59,9 @@ def to_array(port: Port, value: Any) -> NDArray[Any]:
 
 def _retype(port: Port, array: NDArray[Any]) -> NDArray[Any]:
     """Integers change their type where no value changes, and float64 is rounded."""
+    # np.load gives a saved array of bfloat16 as raw bytes.
+    if array.dtype == np.dtype("V2") and port.dtype.name == "bfloat16":
+        return array.view(port.dtype)
     rounds = array.dtype.type is np.float64 and port.dtype.type is np.float32
     are_integers = array.dtype.kind in "biu" and port.dtype.kind in "biu"
     if not (rounds or are_integers or array.dtype.type is port.dtype.type):
@@ -69,11 +73,6 @@ def _retype(port: Port, array: NDArray[Any]) -> NDArray[Any]:
     if rounds:
         warnings.warn(f"input {port.name!r}: float64 is rounded to float32", stacklevel=3)
     return converted
-
-
-def _share(tensor: Any) -> NDArray[Any]:
-    # PyTorch exports no tensor that records gradients.
-    return np.from_dlpack(tensor.detach() if getattr(tensor, "requires_grad", False) else tensor)
 
 
 def _convert(port: Port, value: Any) -> NDArray[Any]:
@@ -88,7 +87,7 @@ def _convert(port: Port, value: Any) -> NDArray[Any]:
 
 def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bool_]:
     """Rounding to a narrower float is no change, but overflowing it is."""
-    if converted.dtype.kind == "f":
+    if converted.dtype.kind not in "biu":
         return np.asarray(np.isinf(converted) != np.isinf(array))
     return np.asarray(converted != array)
 
@@ -102,7 +101,7 @@ class Model:
 
     def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
         library = Library(path)
-        if library.api_3 and library.api_3.context_length(library.model):
+        if library.context_length:
             library.close()
             raise RunError(f"{path} generates tokens; load it with quantc.Generator")
         self.summary: dict[str, Any] = library.summary
@@ -133,7 +132,7 @@ class Model:
         given = self._put_in_order(inputs, named)
         outputs: list[Any] = self.run(given)
         if (torch := sys.modules.get("torch")) and any(map(torch.is_tensor, given)):
-            outputs = [torch.from_numpy(array) for array in outputs]
+            outputs = list(map(to_torch, outputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
