@@ -87,7 +87,8 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
   if (failed(model.load(quantizedSource, LoadedModel::Stage::Prepared)) ||
       failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(options.report)) ||
-      failed(reference.checkOutputPath(options.report)))
+      failed(reference.checkOutputPath(options.report)) ||
+      failed(model.checkWritten(checkReplaceable(options.report, OutputKind::Text))))
     return failure();
   Samples samples(model.getFunction());
   if (failed(samples.open(options.sampleFolder)))

@@ -30,12 +30,28 @@ static std::string getHeaderPath(StringRef output) {
   return path.str().str();
 }
 
+/// Whether writing one path would replace the other, though neither may exist yet.
+static bool isSamePlace(StringRef a, StringRef b) {
+  namespace path = llvm::sys::path;
+  auto getFolder = [](StringRef file) {
+    return path::has_parent_path(file) ? path::parent_path(file) : ".";
+  };
+  return path::filename(a) == path::filename(b) &&
+         llvm::sys::fs::equivalent(getFolder(a), getFolder(b));
+}
+
+static OutputKind getOutputKind(Emit emit) {
+  if (emit == Emit::SharedObject || emit == Emit::Archive)
+    return OutputKind::Library;
+  return emit == Emit::Imported || emit == Emit::QC ? OutputKind::QC : OutputKind::Text;
+}
+
 /// The user names only the library, and may not expect that a file beside it is written too.
 static LogicalResult checkHeaderPath(LoadedModel &model, const CompileOptions &options) {
   std::string path = getHeaderPath(options.output);
   if (failed(model.checkOutputPath(path)))
     return failure();
-  if (path == options.depfile)
+  if (isSamePlace(path, options.depfile))
     return model.emitError() << "--depfile would replace the library's header";
   if (!llvm::sys::fs::is_regular_file(path))
     return success();
@@ -145,7 +161,7 @@ static LogicalResult buildLibrary(LoadedModel &model, const ModelSource &source,
 
 static LogicalResult writeOutput(LoadedModel &model, const ModelSource &source,
                                  const CompileOptions &options, raw_ostream &os) {
-  if (options.emit == Emit::Imported || options.emit == Emit::QC)
+  if (getOutputKind(options.emit) == OutputKind::QC)
     return model.checkWritten(writeQC(model.getModule(), options.output));
   if (options.emit == Emit::Kernels)
     return writePlan(model, options);
@@ -166,8 +182,11 @@ LogicalResult qc::compileModel(const ModelSource &source, const CompileOptions &
       failed(model.skipPadding(source)) || failed(model.checkOutputPath(options.output)) ||
       failed(model.checkOutputPath(options.depfile)))
     return failure();
-  if (options.depfile == options.output)
+  if (isSamePlace(options.depfile, options.output))
     return model.emitError() << "--depfile would replace the output";
+  if (failed(model.checkWritten(checkReplaceable(options.output, getOutputKind(options.emit)))) ||
+      failed(model.checkWritten(checkReplaceable(options.depfile, OutputKind::Text))))
+    return failure();
   StatusLine::show("");
   return success(succeeded(writeOutput(model, source, options, os)) &&
                  succeeded(writeDepfile(model, options)));

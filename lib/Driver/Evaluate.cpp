@@ -4,7 +4,10 @@
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Transforms/Passes.h"
 #include "quantc/files.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -41,16 +44,41 @@ static FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, ArrayRef<
   return *outputs;
 }
 
-static LogicalResult writeOutputs(const std::string &folder, ArrayRef<Tensor> outputs) {
-  auto arrays = llvm::map_to_vector<0>(outputs, viewAsArray);
-  return success(qc_write_outputs(folder.c_str(), arrays.data(), arrays.size()));
-}
-
 namespace {
+
+struct OutputFolder {
+  LogicalResult write(ArrayRef<Tensor> outputs) const {
+    auto arrays = llvm::map_to_vector<0>(outputs, viewAsArray);
+    return success(qc_write_outputs(path.c_str(), arrays.data(), arrays.size(),
+                                    toCStrings(sources).data(), sources.size()));
+  }
+
+  /// Those of an earlier run with `--each-pass` would be taken for this one's.
+  LogicalResult removeResultsOfPasses() const {
+    namespace fs = llvm::sys::fs;
+    llvm::Regex passFolder("^[0-9]{2}-(qc-[a-z-]+|canonicalize|cse)$");
+    std::error_code error;
+    for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (entry->type() != fs::file_type::directory_file ||
+          !passFolder.match(llvm::sys::path::filename(entry->path())))
+        continue;
+      if (failed(OutputFolder{entry->path(), sources}.write({})))
+        return failure();
+      // The folder stays if the user has put something in it.
+      std::ignore = fs::remove(entry->path());
+    }
+    return success();
+  }
+
+  std::string path;
+  /// The files that the command reads.
+  std::vector<std::string> sources;
+};
 
 class PassEvaluator final : public PassInstrumentation {
 public:
-  PassEvaluator(ArrayRef<Tensor> inputs, std::vector<Tensor> outputs, std::string folder)
+  PassEvaluator(ArrayRef<Tensor> inputs, std::vector<Tensor> outputs, OutputFolder folder)
       : inputs(inputs), latest(std::move(outputs)), folder(std::move(folder)) {}
 
   void runAfterPass(Pass *pass, Operation *op) override {
@@ -62,8 +90,8 @@ public:
     auto isSame = [](const Tensor &a, const Tensor &b) { return a.getBytes() == b.getBytes(); };
     if (succeeded(outputs) && llvm::equal(*outputs, latest, isSame))
       return;
-    std::string path = llvm::formatv("{0}/{1:D2}-{2}", folder, count, pass->getArgument());
-    if (failed(outputs) || failed(writeOutputs(path, *outputs)))
+    std::string path = llvm::formatv("{0}/{1:D2}-{2}", folder.path, count, pass->getArgument());
+    if (failed(outputs) || failed(OutputFolder{path, folder.sources}.write(*outputs)))
       return signalPassFailure(pass);
     latest = std::move(*outputs);
   }
@@ -71,7 +99,7 @@ public:
 private:
   ArrayRef<Tensor> inputs;
   std::vector<Tensor> latest;
-  std::string folder;
+  OutputFolder folder;
   int count = 0;
 };
 
@@ -87,13 +115,17 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   if (failed(tensors))
     return failure();
   FailureOr<std::vector<Tensor>> outputs = interpret(model.getFunction(), *tensors);
-  if (failed(outputs) || failed(writeOutputs(outputFolder, *outputs)))
+  OutputFolder folder = {outputFolder, inputs};
+  for (const LoadedModel::File &file : model.getFiles())
+    folder.sources.push_back(file.path);
+  llvm::append_range(folder.sources, source.exampleFiles);
+  if (failed(outputs) || failed(folder.write(*outputs)) || failed(folder.removeResultsOfPasses()))
     return failure();
   if (!eachPass)
     return success();
   PassManager passes(model.getContext());
   buildPreparePipeline(passes);
   buildFusePipeline(passes);
-  passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *outputs, outputFolder));
+  passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *outputs, folder));
   return passes.run(model.getModule());
 }

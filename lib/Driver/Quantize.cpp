@@ -4,6 +4,7 @@
 #include "NativeWorkbench.h"
 #include "Summary.h"
 #include "mlir/IR/Verifier.h"
+#include "quantc/Driver/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -122,7 +123,9 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
   std::optional<DecoderFiles> decoder = postponeGeneration(source);
   LoadedModel model;
   if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
-      failed(model.checkOutputPath(output)) || failed(verifyFloatModel(model.getFunction())))
+      failed(model.checkOutputPath(output)) ||
+      failed(model.checkWritten(checkReplaceable(output, OutputKind::QC))) ||
+      failed(verifyFloatModel(model.getFunction())))
     return failure();
   // The folder may hold an encoder alone.
   if (decoder && !given.generation && decoder->configuration.presents.empty() &&

@@ -1,5 +1,6 @@
 #include "StagedFile.h"
 
+#include "quantc/files.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
@@ -15,17 +16,25 @@ static llvm::Error writeAndFlush(llvm::raw_fd_ostream &os, WriteFn write) {
 }
 
 static llvm::Error stage(StringRef path, WriteFn write, function_ref<llvm::Error()> beforeRename) {
-  // A rename would replace a device or a pipe, instead of writing to it.
-  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
+  fs::file_status earlier;
+  bool replaces = !fs::status(path, earlier);
+  // A rename would replace a device or a pipe, instead of writing to it. It would also replace the
+  // name of an open stream, which passes for a file if the stream is redirected to one.
+  if (path == "-" || path == "/dev/stdout" || path == "/dev/stderr" ||
+      path.starts_with("/dev/fd/") || (replaces && !fs::is_regular_file(earlier))) {
     std::error_code failure;
     llvm::raw_fd_ostream os(path, failure);
     return failure ? llvm::errorCodeToError(failure) : writeAndFlush(os, write);
   }
-  llvm::Expected<fs::TempFile> staged = fs::TempFile::create(path + ".%%%%%%.partial");
+  llvm::Expected<fs::TempFile> staged =
+      fs::TempFile::create(path + ".%%%%%%.partial", replaces ? fs::owner_read | fs::owner_write
+                                                              : fs::all_read | fs::all_write);
   if (!staged)
     return staged.takeError();
   llvm::raw_fd_ostream os(staged->FD, /*shouldClose=*/false);
   llvm::Error error = writeAndFlush(os, write);
+  if (!error && replaces && !qc_pass_on_access(path.str().c_str(), staged->FD))
+    error = llvm::errorCodeToError(llvm::errnoAsErrorCode());
   if (!error && beforeRename)
     error = beforeRename();
   return error ? llvm::joinErrors(std::move(error), staged->discard()) : staged->keep(path);

@@ -1,13 +1,10 @@
-/* The --input and --output-dir flags. */
+/* The --input flag. */
 
 #include "quantc/files.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 bool qc_complain(const char *subject, const char *format, ...) {
@@ -60,46 +57,4 @@ bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_cou
       return false;
   }
   return true;
-}
-
-static bool make_folders(const char *folder) {
-  char path[PATH_MAX];
-  for (size_t end = 1; end <= strlen(folder); ++end) {
-    if (folder[end] != '/' && folder[end] != '\0')
-      continue;
-    (void)snprintf(path, sizeof path, "%.*s", (int)end, folder);
-    if (mkdir(path, 0777) != 0 && errno != EEXIST)
-      return qc_complain(path, "cannot create the folder: %s", strerror(errno));
-  }
-  return true;
-}
-
-typedef struct output_paths {
-  char final[PATH_MAX];
-  char partial[PATH_MAX];
-} output_paths_t;
-
-static output_paths_t paths_for(const char *folder, size_t index) {
-  output_paths_t paths;
-  (void)snprintf(paths.final, PATH_MAX, "%s/output_%zu.npy", folder, index);
-  (void)snprintf(paths.partial, PATH_MAX, "%s/output_%zu.npy.%d", folder, index, getpid());
-  return paths;
-}
-
-bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t count) {
-  if (!*folder || strlen(folder) > PATH_MAX - NAME_MAX)
-    return qc_complain("--output-dir", "the folder's name is empty or too long");
-  bool written = make_folders(folder);
-  for (size_t i = 0; written && i < count; ++i) {
-    output_paths_t paths = paths_for(folder, i);
-    written = qc_write_npy(paths.partial, &tensors[i]);
-  }
-  for (size_t i = 0; i < count; ++i) {
-    output_paths_t paths = paths_for(folder, i);
-    if (written && rename(paths.partial, paths.final) != 0)
-      written = qc_complain(paths.final, "cannot write: %s", strerror(errno));
-    if (!written)
-      unlink(paths.partial);
-  }
-  return written;
 }

@@ -79,6 +79,20 @@ static bool run(const options_t *options, const request_t *request) {
          (!options->profiles || profile(request)) && fetch_late_outputs(request);
 }
 
+static bool write_outputs(const options_t *options, const request_t *request) {
+  const char **sources = (const char **)allocate(options->input_count + 2, sizeof *sources);
+  size_t count = 0;
+  sources[count++] = options->model;
+  if (options->prompt)
+    sources[count++] = options->prompt;
+  for (size_t i = 0; i < options->input_count; ++i)
+    sources[count++] = options->inputs[i];
+  bool written = qc_write_outputs(options->output_dir, request->outputs, request->output_count,
+                                  sources, count);
+  free((void *)sources);
+  return written;
+}
+
 static bool run_model(const options_t *options) {
   const qc_model_t *model = load_model(options->model);
   if (!model)
@@ -97,8 +111,7 @@ static bool run_model(const options_t *options) {
   bool done = prepare(options, model, &request) &&
               (generates ? generate(&request, model, options->prompt, options->tokens)
                          : run(options, &request)) &&
-              (!options->output_dir ||
-               qc_write_outputs(options->output_dir, request.outputs, request.output_count));
+              (!options->output_dir || write_outputs(options, &request));
   free_tensors(request.inputs, request.input_count);
   free_tensors(request.outputs, request.output_count);
   qc_context_destroy(request.context);

@@ -1,16 +1,47 @@
 // Runs passes on qc files, as mlir-opt does for MLIR's own dialects.
 
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "quantc/CodeGen/Pipelines.h"
+#include "quantc/Driver/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+
+/// MLIR's own driver empties the output before it starts, and deletes it if a pass fails.
+static llvm::Error optimizeToFile(StringRef input, StringRef output, DialectRegistry &registry) {
+  if (llvm::sys::fs::is_regular_file(output) &&
+      llvm::sys::fs::equivalent(input == "-" ? "/dev/stdin" : input, output))
+    return llvm::createStringError("the output would replace the input");
+  if (llvm::Error error = qc::checkReplaceable(output, qc::OutputKind::QC))
+    return error;
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(input, &problem);
+  if (!file)
+    return llvm::createStringError(problem);
+  return qc::writeStaged(output, [&](raw_ostream &os) -> llvm::Error {
+    if (failed(
+            MlirOptMain(os, std::move(file), registry, MlirOptMainConfig::createFromCLOptions())))
+      return llvm::createStringError("nothing was written");
+    return llvm::Error::success();
+  });
+}
 
 int main(int argc, char **argv) {
-  mlir::DialectRegistry registry;
-  registry.insert<mlir::qc::QCDialect, mlir::func::FuncDialect>();
-  mlir::qc::registerCodeGenDialects(registry);
-  mlir::registerLoopInvariantCodeMotionPass();
-  mlir::qc::registerPasses();
-  mlir::qc::registerCodeGenPasses();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "quantc optimizer\n", registry));
+  DialectRegistry registry;
+  registry.insert<qc::QCDialect, func::FuncDialect>();
+  qc::registerCodeGenDialects(registry);
+  registerLoopInvariantCodeMotionPass();
+  qc::registerPasses();
+  qc::registerCodeGenPasses();
+  auto [input, output] = registerAndParseCLIOptions(argc, argv, "quantc optimizer\n", registry);
+  if (output == "-")
+    return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
+  llvm::InitLLVM init(argc, argv);
+  llvm::ExitOnError("quant-opt: error: ")(optimizeToFile(input, output, registry));
+  return EXIT_SUCCESS;
 }

@@ -321,6 +321,7 @@ int main(int argc, char **argv) {
     if (!input)
       return EXIT_FAILURE;
     inputs[flags.examples.getPosition(index)] = *input;
+    source.exampleFiles.push_back(text);
   }
   for (const std::string &text : flags.dims) {
     std::optional<ShapeOptions::Range> range = parseRange(text);

@@ -32,6 +32,8 @@ struct ModelSource {
   std::string paddedBy = {};
   /// If set, `path` may be a folder.
   std::optional<GenerationOptions> generation = std::nullopt;
+  /// The arrays that gave some of `shapes`, each optionally after `NAME=`.
+  std::vector<std::string> exampleFiles = {};
 };
 
 struct CompileOptions {

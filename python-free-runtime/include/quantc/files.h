@@ -52,8 +52,14 @@ bool qc_read_inputs(const char *model, const char *const *flags, size_t flag_cou
                     const char *const *names, qc_tensor_t *tensors, size_t count);
 
 /* Creates the folder if needed, and writes output_0.npy and so on. Earlier files are replaced only
- * once all the new ones are complete. */
-bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t count);
+ * once all the new ones are complete, and pass on their modes. The further outputs of an earlier
+ * run are removed. Fails if that would lose one of `sources`, each a path or NAME=path. */
+bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t count,
+                      const char *const *sources, size_t source_count);
+
+/* Gives an open file the mode and the owner of the one at `path`, which it is to replace. It prints
+ * nothing, and sets errno. */
+bool qc_pass_on_access(const char *path, int file);
 
 /* What a compiled model says of itself. */
 typedef struct qc_note {
