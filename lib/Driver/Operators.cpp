@@ -5,9 +5,10 @@ using namespace mlir::qc;
 
 void qc::describeOperators(raw_ostream &os) {
   os << "<!-- Written by `quantc operators`. -->\n\n# Operators\n\n"
-        "Tensors are float32, bool or integers of 8 to 64 bits. Weights in other float formats "
-        "become float32,\nand 2- and 4-bit integers become bytes. Whatever gives a shape, an axis "
-        "or a count must follow\nfrom constants and the sizes of the inputs.\n\n## ONNX\n\n";
+        "[numerics.md](numerics.md) gives the element types, such as float16, and how each is "
+        "computed. A size or a\ncount may [depend on values](usage.md#sizes). A rank and an axis "
+        "must be known when the model is compiled.\nA model that breaks one of the limits below is "
+        "refused, with the node's name.\n\n## ONNX\n\n";
   describeOnnxOperators(os);
   os << "\n## PyTorch\n\n";
   describeTorchOperators(os);

@@ -38,6 +38,20 @@ static Value putInOrder(Composer &c, Value order, Value values) {
   return scatterAt(c, values, order, values, Combiner::Replace);
 }
 
+/// Brings a list into the order of its keys, with NaN last.
+static Value sortStably(Expr keys, Value list) {
+  Composer &c = keys.getComposer();
+  auto findOrder = [&](Value by) {
+    return topPositions(c, by, 0, getDims(list)[0], /*largest=*/false);
+  };
+  Value order = findOrder(keys);
+  if (isa<FloatType>(keys.getElement())) {
+    Value isNaN = differ(keys, keys).cast(c.getI64Type());
+    order = take(c, order, findOrder(take(c, isNaN, order)));
+  }
+  return take(c, list, order);
+}
+
 UniqueRows compose::findUniqueRows(Composer &c, Value matrix, bool isSorted) {
   Type i64 = c.getI64Type();
   if (getElementTypeOrSelf(matrix).isInteger(1))
@@ -50,12 +64,13 @@ UniqueRows compose::findUniqueRows(Composer &c, Value matrix, bool isSorted) {
            [&](const Dim &step, SmallVector<Value> states) -> Results {
              Value keys =
                  take(c, takeRow(c, swapAxes(c, matrix, 0, 1), width - 1 - step), states[0]);
-             return SmallVector<Value>{
-                 take(c, states[0], topPositions(c, keys, 0, rows, /*largest=*/false))};
+             return SmallVector<Value>{sortStably({c, keys}, states[0])};
            });
   Value order = failed(sorted) ? Value(all) : sorted->front();
 
-  Expr differs = differ(take(c, matrix, order), take(c, matrix, take(c, order, max(all - 1, 0))));
+  Expr own = take(c, matrix, order), previous = take(c, matrix, take(c, order, max(all - 1, 0)));
+  // All NaNs count as one value.
+  Expr differs = differ(own, previous) & (equal(own, own) | equal(previous, previous));
   Expr isFirst =
       equal(all, 0) | (all.with(dropAxes(c, reduce(differs.cast(i64), Combiner::Add, 1), 1)) > 0);
   Expr starts(c, findNonzero(c, isFirst));

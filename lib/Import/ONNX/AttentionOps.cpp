@@ -164,7 +164,7 @@ static LogicalResult importQAttention(Node &node) {
 void onnx_import::registerAttentionOps(OperatorTable &table) {
   table.add("Attention", Opsets{23}, Inputs{3, 7}, importAttention);
   table.add("RotaryEmbedding", Opsets{23}, Inputs{3, 4}, importRotaryEmbedding);
-  StringRef limit = "No rotary embedding, shared buffer or mask of rank 4";
+  StringRef limit = "`do_rotary`, `past_present_share_buffer` and a mask of rank 4 are refused";
   table.addMicrosoft("Attention", Inputs{2, 6}, importMicrosoftAttention, limit);
   table.addMicrosoft("QAttention", Inputs{5, 9}, importQAttention, limit);
 }

@@ -129,6 +129,7 @@ static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size
 
 static LogicalResult importMatMulNBits(Node &node) {
   constexpr int64_t kIntegerLevel = 4;
+  node.requireDefault("weight_prepacked", 0);
   Format format = {node.getInt("N", 0), node.getInt("K", 0), node.getInt("bits", 4),
                    node.getInt("block_size", 0)};
   FailureOr<BlockWeights> weights = readPacked(node, format, 1);
@@ -174,7 +175,7 @@ static LogicalResult importGatherBlockQuantized(Node &node) {
 
 void onnx_import::registerBlockOps(OperatorTable &table) {
   table.addMicrosoft("GatherBlockQuantized", Inputs{3, 4}, importGatherBlockQuantized,
-                     "Rows of a constant matrix of integers");
+                     "The data must be a constant matrix of integers, and its rows are gathered");
   table.addMicrosoft("MatMulNBits", Inputs{3, 6}, importMatMulNBits,
-                     "Constant weights, which `g_idx` does not reorder");
+                     "The weights must be constant, and `g_idx` must not reorder their blocks");
 }

@@ -1,6 +1,7 @@
 // If, Loop and Scan.
 
 #include "Graph.h"
+#include "TensorData.h"
 
 #include "quantc/Import/Compositions.h"
 #include "quantc/Import/Control.h"
@@ -53,16 +54,39 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
   return failed(results) ? failure() : node.setOutputs(*results);
 }
 
-/// Whether the body's condition is its own input.
-static bool keepsCondition(const onnx::GraphProto &body) {
+/// Whether a condition that starts as true stays so: the body gives its own input, or a constant.
+bool GraphImporter::keepsCondition(const onnx::GraphProto &body, Location loc, Scope &scope) {
   if (body.input_size() < 2 || body.output().empty())
     return false;
+  auto isTrue = [&](onnx::TensorProto tensor) {
+    Value constant = importConstant(loc, tensor, model);
+    return constant && evaluateScalar(constant) == 1;
+  };
   std::string name = body.output(0).name();
-  for (const onnx::NodeProto &node : llvm::reverse(body.node()))
-    if (node.op_type() == "Identity" && node.input_size() == 1 &&
-        llvm::is_contained(node.output(), name))
-      name = node.input(0);
-  return name == body.input(1).name();
+  for (const onnx::NodeProto &node : llvm::reverse(body.node())) {
+    if (!llvm::is_contained(node.output(), name))
+      continue;
+    if (node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t())
+      return isTrue(node.attribute(0).t());
+    if (!llvm::is_contained({"Identity", "Cast"}, node.op_type()) || node.input_size() != 1)
+      return false;
+    name = node.input(0);
+  }
+  for (const onnx::ValueInfoProto &input : body.input())
+    if (input.name() == name)
+      return &input == &body.input(1);
+  for (const onnx::TensorProto &initializer : body.initializer())
+    if (initializer.name() == name)
+      return isTrue(initializer);
+  FailureOr<Value> outer = lookUp(loc, name, scope);
+  return succeeded(outer) && *outer && evaluateScalar(*outer) == 1;
+}
+
+/// ONNX Runtime gives a loop's counter and its condition an axis if the body declares one.
+static Value shapeAsDeclared(Node &node, Value scalar, const onnx::GraphProto &body, int input) {
+  bool hasAxis =
+      input < body.input_size() && body.input(input).type().tensor_type().shape().dim_size() > 0;
+  return hasAxis ? node.reshape(scalar, Dim(1)) : scalar;
 }
 
 LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
@@ -73,8 +97,10 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
   if (!graph || failed(count) || !node.check(count->size() == 1, "expected one trip count") ||
       !node.check(!llvm::is_contained(states, Value()), "an initial value is missing"))
     return failure();
-  Value condition = node.getInput(1);
-  bool isConditional = condition && !(evaluateScalar(condition) == 1 && keepsCondition(*graph));
+  // In ONNX Runtime the body can end the loop even where the node has no condition.
+  Value condition = node.getInput(1) ? node[1] : node.scalar(node.getBuilder().getI1Type(), 1);
+  bool isConditional =
+      evaluateScalar(condition) != 1 || !keepsCondition(*graph, node.getLoc(), scope);
   if (!node.check(isConditional || node.getInput(0), "the loop has no trip count and no condition"))
     return failure();
   if (isConditional)
@@ -85,6 +111,8 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
     if (!isConditional)
       inputs.insert(inputs.begin(), node.scalar(node.getBuilder().getI1Type(), 1));
     inputs.insert(inputs.begin(), node.sizeScalar(number));
+    for (int index : {0, 1})
+      inputs[index] = shapeAsDeclared(node, inputs[index], *graph, index);
     Results outputs = body.import(node, inputs, /*leadingOutputs=*/1);
     if (succeeded(outputs) && isConditional)
       outputs->front() = node.reshape(outputs->front(), {});

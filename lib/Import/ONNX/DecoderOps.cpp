@@ -14,15 +14,30 @@ static std::optional<double> getScale(Node &node) {
   return scale == 0 ? std::nullopt : std::optional<double>(scale);
 }
 
-/// The tables are the inputs from `first` on, and `positions` is `[batch, length]`.
-static Value rotateAt(Node &node, Value x, Value positions, size_t first, bool isInterleaved) {
-  for (size_t table : {first, first + 1})
+/// ONNX Runtime reads a matrix that is wider than it needs as if its elements lay in rows of
+/// `width`.
+static Value narrowRows(Node &node, Value matrix, const Dim &width) {
+  Dims dims = getDims(matrix);
+  if (width == dims[1])
+    return matrix;
+  node.requireAtLeast(dims[1], width);
+  Value used = node.create<SliceOp>(mergeAxes(node, matrix, 0, 2), 0, Dim(0), dims[0] * width);
+  return node.reshape(used, {dims[0], width});
+}
+
+/// The tables are the inputs from `first` on, and `positions` is `[batch, length]`. Without a
+/// number of `pairs`, as many are turned as the tables are wide.
+static Value rotateAt(Node &node, Value x, Value positions, size_t first, bool isInterleaved,
+                      const Dim &pairs = 0) {
+  SmallVector<Value> factors;
+  for (size_t table : {first, first + 1}) {
     if (!node.check(node.getInput(table) != nullptr, "a rotary table is missing") ||
         !node.checkRank(node[table], 2, 2, "a rotary table"))
       return x;
-  Value cosines = node.create<GatherOp>(node[first], positions, 0);
-  return rotate(node, x, cosines, node.create<GatherOp>(node[first + 1], positions, 0),
-                isInterleaved);
+    Value rows = pairs == 0 ? node[table] : narrowRows(node, node[table], pairs);
+    factors.push_back(node.create<GatherOp>(rows, positions, 0));
+  }
+  return rotate(node, x, factors[0], factors[1], isInterleaved);
 }
 
 /// `[batch, length]`, from each row's first position.
@@ -37,13 +52,13 @@ static LogicalResult importRotaryEmbedding(Node &node) {
   int64_t heads = node.getInt("num_heads", 0), turned = node.getInt("rotary_embedding_dim", 0);
   if (!node.checkRank(node[0], 3, 4, "an input") || !node.checkRank(node[1], 0, 2, "positions") ||
       !node.checkRank(node[2], 2, 2, "a rotary table") ||
-      (turned != 0 && failed(node.conformAxis(2, 1, turned / 2))))
+      !node.check(turned >= 0 && turned % 2 == 0, "rotary_embedding_dim must be even"))
     return failure();
   Value x = node[0];
   if (getRank(x) == 3)
     x = splitHeads(node, x, heads ? heads : Dim::floorDiv(getDims(x)[2], getDims(node[2])[1] * 2));
   Value positions = getRank(node[1]) == 2 ? node[1] : countFrom(node, node[1], getDims(x)[2]);
-  x = rotateAt(node, x, positions, 2, node.getFlag("interleaved"));
+  x = rotateAt(node, x, positions, 2, node.getFlag("interleaved"), turned / 2);
   return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, x) : x);
 }
 
@@ -59,6 +74,9 @@ public:
       node.requireDefault(name, 0);
     for (StringRef name : {"k_quant_type", "v_quant_type"})
       node.getChoice(name, {"NONE"});
+    // These belong to the inputs for norms, which the operator table refuses.
+    for (StringRef name : {"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
+      node.getFloat(name, 0);
     FailureOr<Dims> total = node.getSizes(TotalLength);
     if (failed(total) || !node.check(total->size() == 1, "expected one total length") ||
         !node.check(groups > 0 && heads > 0 && heads <= INT32_MAX && heads % groups == 0,
@@ -67,21 +85,21 @@ public:
         failed(splitInputs()))
       return failure();
     Dims dims = getDims(queries);
-    Expr lasts(node,
-               node.conform(mergeAxes(node, node[LastPositions], 0, getRank(node[LastPositions])),
-                            dims[0]));
+    Value given = mergeAxes(node, node[LastPositions], 0, getRank(node[LastPositions]));
+    lasts = node.cast(node.conform(given, dims[0]), node.getI64Type());
     dims = getDims(queries);
     // A first prompt is padded on the right, and so starts at zero in each row.
-    starts = max(lasts.cast(node.getI64Type()) + lasts.with(node.sizeScalar(1 - dims[2])), 0);
+    starts = max(Expr(node, lasts) + Expr(node, node.sizeScalar(1 - dims[2])), 0);
     positions = countFrom(node, starts, dims[2]);
 
     bool isInterleaved = node.getFlag("rotary_interleaved");
     if (node.getFlag("do_rotary")) {
       if (node.getInput(PositionIds) && !node.checkRank(node[PositionIds], 2, 2, "positions"))
         return failure();
-      Value at = node.getInput(PositionIds) ? node[PositionIds] : positions;
+      Value at = node.getInput(PositionIds) ? readPositionIds(total->front()) : positions;
       queries = rotateAt(node, queries, at, Cosines, isInterleaved);
-      keys = rotateAt(node, keys, at, Cosines, isInterleaved);
+      if (!sharesCache)
+        keys = rotateAt(node, keys, at, Cosines, isInterleaved);
     }
     Results cache = extendCache(node.getDraft().update(total->front()));
     if (failed(cache))
@@ -118,10 +136,12 @@ private:
       return failure();
     Dims dims = getDims(node[Query]);
     Dim width = Dim::floorDiv(dims[2], node.getInput(Key) ? heads : heads + 2 * groups);
+    sharesCache = node.getInput(Key) && node.getInput(PastKey) && getRank(node[Key]) == 3 &&
+                  getDims(node[Key])[1] == 0;
     for (Input input : {Key, Values})
       if (node.getInput(input) &&
           (!node.checkRank(node[input], 3, 3, "keys and values") ||
-           failed(node.conformInput(input, {dims[0], dims[1], width * groups}))))
+           failed(node.conformInput(input, {dims[0], sharesCache ? 0 : dims[1], width * groups}))))
         return failure();
     for (Input input : {PastKey, PastValue})
       if (node.getInput(input) &&
@@ -137,6 +157,16 @@ private:
     return success();
   }
 
+  /// For a first prompt, ONNX Runtime counts on from the very first element, in every row.
+  Value readPositionIds(const Dim &total) {
+    Dim count = getDims(queries)[2];
+    Expr given = Expr(node, narrowRows(node, node[PositionIds], count)).cast(node.getI64Type());
+    Value firstRow = node.create<SliceOp>(given, 0, Dim(0), Dim(1));
+    Expr counted = countFrom(node, node.create<SliceOp>(firstRow, 1, Dim(0), Dim(1)), count);
+    Expr earlier(node, node.sizeScalar(node.getDraft().update(total) - count));
+    return select(equal(earlier, 0), counted, given);
+  }
+
   /// The new positions usually follow the past. But rows may differ in length, and the past may be
   /// a buffer with room to spare.
   Results extendCache(const Dim &total) {
@@ -147,6 +177,10 @@ private:
       return SmallVector<Value>{keys, values};
     }
     Dim past = getDims(node[PastKey])[2], length = node.getDraft().sizes.max(past, total);
+    if (sharesCache) {
+      node.require(past - total, "without new keys, the past must hold the total length");
+      return SmallVector<Value>{node[PastKey], node[PastValue]};
+    }
     if (mayEvict)
       node.require(past + count - total,
                    "the cache must hold all earlier positions, since quantc evicts none");
@@ -190,9 +224,17 @@ private:
 
     Expr own(node,
              node.reshape(tile(node, positions, {1, members}), {dims[0], 1, dims[2] * members, 1}));
-    Expr others(node, node.iota(length)), isSeen = others <= own;
-    if (int64_t window = node.getInt("local_window_size", -1); window > 0)
-      isSeen = isSeen & (others > own - own.with(node.sizeScalar(window)));
+    // No query sees the padding of its row, not even one that is padding itself.
+    Expr newest(node, alongAxis(node, lasts, 0, 4));
+    int64_t window = node.getInt("local_window_size", -1);
+    if (node.getFlag("causal", true))
+      newest = min(own, newest);
+    else
+      node.check(window < 0, "a local window needs causal attention");
+    Expr others(node, node.iota(length)), isSeen = others <= newest;
+    Expr tooOld = window >= 0 ? own - own.with(node.sizeScalar(window)) : own;
+    if (window >= 0)
+      isSeen = isSeen & (others > tooOld);
     scores = select(isSeen, scores, -HUGE_VAL);
 
     // A sink is one more score, which has no value.
@@ -202,14 +244,20 @@ private:
       scores = scores.with(concat(node, {inGroups(alongAxis(node, sinks, 1, 4)), scores}, 3));
     }
     Value weights = node.create<SliceOp>(softmax(scores, 3, 4), 3, Dim(hasSinks ? 1 : 0), length);
-    return joinHeads(node, node.reshape(matmul(node, weights, allValues), dims));
+    Expr result(node, matmul(node, weights, allValues));
+    // A window that holds no key gives zeros.
+    if (window >= 0)
+      result = select(tooOld < newest, result, 0);
+    return joinHeads(node, node.reshape(result, dims));
   }
 
   Node &node;
   int64_t heads, groups;
   Value queries, keys, values;
-  /// Where the new tokens start in each row, and the position of each.
-  Value starts, positions;
+  /// Whether there are no new keys, since another layer has put them into the past.
+  bool sharesCache = false;
+  /// Where the new tokens start and end in each row, and the position of each.
+  Value starts, lasts, positions;
 };
 
 } // namespace
@@ -255,19 +303,25 @@ static LogicalResult importMultiHeadAttention(Node &node) {
   float filter = node.getFloat("mask_filter_value", -10000);
   if (node.getInput(Mask))
     scores = scores + select(decodeMask(node, node[Mask], dims[0], dims[3]), 0, filter);
-  if (node.getFlag("unidirectional"))
-    scores = applyMask(scores, keyOffsets(node, dims[2], dims[3]) <=
-                                   Expr(node, node.sizeScalar(dims[3] - dims[2])));
+  if (node.getFlag("unidirectional")) {
+    // In ONNX Runtime the first query stands right after the past, but the last sees every key.
+    Dim past = node.getInput(PastKey) ? getDims(node[PastKey])[2] : 0;
+    Expr isSeen = keyOffsets(node, dims[2], dims[3]) <= Expr(node, node.sizeScalar(past));
+    if (dims[3] != past + dims[2])
+      isSeen = isSeen | equal(Expr(node, alongAxis(node, node.iota(dims[2]), 0, 2)),
+                              Expr(node, node.sizeScalar(dims[2] - 1)));
+    scores = applyMask(scores, isSeen);
+  }
   return node.setOutputs({joinHeads(node, matmul(node, softmax(scores, 3, 4), parts[Values])),
                           parts[Key], parts[Values]});
 }
 
 void onnx_import::registerDecoderOps(OperatorTable &table) {
-  table.addMicrosoft("GroupQueryAttention", Inputs{1, GroupedAttention::Count},
-                     importGroupQueryAttention,
-                     "No quantized cache, and no norms of its own. A `sliding_window_cache` grows, "
-                     "and evicts nothing");
+  table.addMicrosoft(
+      "GroupQueryAttention", Inputs{1, GroupedAttention::Count}, importGroupQueryAttention,
+      "A quantized cache, norms of queries and keys, and `query_seqlens` are refused. "
+      "So is a run that would evict from a `sliding_window_cache`");
   table.addMicrosoft("MultiHeadAttention", Inputs{1, 8}, importMultiHeadAttention,
-                     "No shared buffer");
+                     "A buffer that the past and the present share is refused");
   table.addMicrosoft("RotaryEmbedding", Inputs{4}, importRotaryEmbedding);
 }

@@ -161,7 +161,7 @@ void onnx_import::registerElementwiseOps(OperatorTable &table) {
   table.add("Clip", Opsets{1}, Inputs{1, 3}, importClip);
   table.add("Cos", Opsets{7}, Inputs{1}, importUnary<CosOp>);
   table.add("Div", Opsets{1}, Inputs{2}, importChain<DivOp>);
-  table.add("Dropout", Opsets{1}, Inputs{1, 3}, importDropout, "Not in training mode");
+  table.add("Dropout", Opsets{1}, Inputs{1, 3}, importDropout, "Training mode is refused");
   table.add("Equal", Opsets{1}, Inputs{2}, importComparison<Predicate::Equal>);
   table.add("Erf", Opsets{9}, Inputs{1}, importUnary<ErfOp>);
   table.add("Exp", Opsets{1}, Inputs{1}, importUnary<ExpOp>);

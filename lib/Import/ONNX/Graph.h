@@ -51,7 +51,8 @@ private:
   LogicalResult importNode(const onnx::NodeProto &source, Scope &scope);
   FailureOr<SmallVector<Value>> importOperator(const onnx::NodeProto &source, Location loc,
                                                SmallVector<Value> inputs, Scope &scope);
-  // These three are in ControlOps.cpp.
+  // These four are in ControlOps.cpp.
+  bool keepsCondition(const onnx::GraphProto &body, Location loc, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
   LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importScan(Node &node, Scope &scope);

@@ -24,8 +24,12 @@ static LogicalResult importSlice(Node &node) {
       llvm::is_contained(*steps, 0))
     return node.emitError() << "expected one start, end and nonzero step for each axis";
 
-  for (auto [axis, start, end, step] : llvm::zip(*axes, *starts, *ends, *steps))
+  for (auto [axis, start, end, step] : llvm::zip(*axes, *starts, *ends, *steps)) {
+    // ONNX Runtime reads the largest integer as "to the end" in either direction.
+    if (step < 0 && (end == INT32_MAX || end == INT64_MAX))
+      end = -INT32_MAX;
     result = slice(node, result, axis, start, end, step);
+  }
   return node.setOutput(result);
 }
 

@@ -166,7 +166,7 @@ static LogicalResult importSkipSimplifiedLayerNormalization(Node &node) {
 
 void onnx_import::registerNormalizationOps(OperatorTable &table) {
   table.add("BatchNormalization", Opsets{1}, Inputs{5}, importBatchNormalization,
-            "Training mode from opset 14");
+            "Training mode is taken from opset 14 on, and refused before");
   table.add("GroupNormalization", Opsets{18}, Inputs{3}, importGroupNormalization);
   table.add("InstanceNormalization", Opsets{1}, Inputs{3}, importInstanceNormalization);
   // ONNX Runtime's optimizer writes this into models of any opset.
@@ -176,12 +176,12 @@ void onnx_import::registerNormalizationOps(OperatorTable &table) {
   table.add("MeanVarianceNormalization", Opsets{9}, Inputs{1}, importMeanVarianceNormalization);
   table.add("RMSNormalization", Opsets{23}, Inputs{2}, importRMSNormalization);
   table.add("SimplifiedLayerNormalization", Opsets{1}, Inputs{2}, importRMSNormalization,
-            "No `inv_std_var`");
+            "The output `inv_std_var` is refused");
   table.addMicrosoft("EmbedLayerNormalization", Inputs{1, 9}, importEmbedLayerNormalization<false>);
   table.addMicrosoft("QEmbedLayerNormalization", Inputs{1, 18},
                      importEmbedLayerNormalization<true>);
-  table.addMicrosoft("SkipLayerNormalization", Inputs{3, 5}, importSkipLayerNormalization,
-                     "No `mean` or `inv_std_var`");
+  StringRef limit = "The outputs `mean` and `inv_std_var` are refused";
+  table.addMicrosoft("SkipLayerNormalization", Inputs{3, 5}, importSkipLayerNormalization, limit);
   table.addMicrosoft("SkipSimplifiedLayerNormalization", Inputs{3, 4},
-                     importSkipSimplifiedLayerNormalization, "No `mean` or `inv_std_var`");
+                     importSkipSimplifiedLayerNormalization, limit);
 }

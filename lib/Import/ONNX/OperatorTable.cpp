@@ -16,8 +16,8 @@ const OperatorTable &OperatorTable::get() {
                       registerSignalOps,     registerSourceOps,        registerTrigonometricOps,
                       registerWindowOps})
       add(all);
-    all.add("If", Opsets{1}, Inputs{1}, nullptr, "Both branches give the same ranks");
-    all.add("Loop", Opsets{1}, Inputs{0, Inputs::kAny}, nullptr, "A state keeps its rank");
+    all.add("If", Opsets{1}, Inputs{1}, nullptr, "Both branches must give the same ranks");
+    all.add("Loop", Opsets{1}, Inputs{0, Inputs::kAny}, nullptr, "Each state must keep its rank");
     all.add("Scan", Opsets{9}, Inputs{1, Inputs::kAny}, nullptr);
     return all;
   }();

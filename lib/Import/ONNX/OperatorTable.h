@@ -73,7 +73,8 @@ void registerWindowOps(OperatorTable &table);
 Value gemm(Node &node, Value lhs, Value rhs, Value bias);
 Value convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint = {},
                Value weightZeroPoint = {});
-Value averagePool(Node &node, Value x);
+/// With `countsOverhang`, what `ceil_mode` adds to a last window counts as padding.
+Value averagePool(Node &node, Value x, bool countsOverhang = false);
 
 /// The packed form of a matrix that was dequantized in blocks along `depthAxis`, if it has one.
 std::optional<BlockWeights> findBlockWeights(Node &node, Value matrix, int64_t depthAxis);

@@ -66,7 +66,10 @@ static LogicalResult importQLinearSoftmax(Node &node) {
   if (failed(axis))
     return failure();
   int64_t end = node.getInt("opset", 13) < 13 ? getRank(node[0]) : *axis + 1;
-  return finishQuantized(node, softmax(getReal(node), *axis, end), 3);
+  // ONNX Runtime multiplies by the scale's reciprocal, rounded down.
+  Value scale = 1 / floor(1 / node[3]);
+  return node.setOutput(quantize(node, softmax(getReal(node), *axis, end), scale, node.getInput(4),
+                                 node[0].getElement()));
 }
 
 template <bool IsGlobal>
@@ -75,7 +78,8 @@ static LogicalResult importQLinearPool(Node &node) {
     return failure();
   int64_t channels = node.getFlag("channels_last") ? getRank(node[0]) - 1 : 1;
   Expr x(node, moveAxis(node, getReal(node), channels, 1));
-  Value pooled = IsGlobal ? mean(x, getPositionAxes(x)) : averagePool(node, x);
+  Value pooled =
+      IsGlobal ? mean(x, getPositionAxes(x)) : averagePool(node, x, /*countsOverhang=*/true);
   return finishQuantized(node, moveAxis(node, pooled, 1, channels), 3);
 }
 

@@ -120,6 +120,9 @@ LogicalResult RecurrentImporter::readActivations() {
     FailureOr<NamedActivation> activation = NamedActivation::find(node, name);
     if (failed(activation))
       return failure();
+    // ONNX Runtime knows no defaults for these, and takes zeros.
+    if (llvm::is_contained({"Affine", "ScaledTanh", "ThresholdedRelu"}, activation->name))
+      llvm::fill(activation->parameters, 0.0F);
     for (auto [parameter, list] : llvm::zip(activation->parameters, lists)) {
       if (list.empty())
         continue;

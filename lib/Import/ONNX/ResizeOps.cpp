@@ -52,6 +52,10 @@ public:
   bool crops() const { return mapping == Mapping::Crop; }
 
   Value resize(Value x, ArrayRef<ResizedAxis> axes) {
+    if (llvm::all_of(axes, [](const ResizedAxis &along) { return along.from == along.to; }))
+      return x;
+    for (const ResizedAxis &along : axes)
+      changeOfShape = changeOfShape + Dim::max(along.to - along.from, along.from - along.to);
     SmallVector<ResampledAxis> resampled;
     for (const ResizedAxis &along : axes)
       if (changes(along))
@@ -61,7 +65,7 @@ public:
     Value samples = rounds ? node.cast(x, node.getF32Type()) : x;
     Expr result(node, resample(node, samples, resampled, {filter, cubicSlope, excludesOutside}));
     if (rounds)
-      result = result.apply<RoundOp>().cast(element);
+      result = makeWhole(result).cast(element);
     for (const ResizedAxis &along : axes) {
       if (!crops() || !changes(along))
         continue;
@@ -77,7 +81,27 @@ private:
   Expr real(const Dim &size) { return Expr(node, node.sizeScalar(size)).cast(node.getF32Type()); }
   Expr count(const Dim &size) { return Expr(node, node.iota(size)).cast(node.getF32Type()); }
 
+  /// ONNX Runtime rounds only with `antialias`, and otherwise truncates. A sum that rounding errors
+  /// have left just short of a whole number counts as that number.
+  Expr makeWhole(Expr x) const {
+    constexpr double kTolerance = 0x1p-12;
+    Expr nearest = x.apply<RoundOp>();
+    return antialias ? nearest : select(abs(x - nearest) < kTolerance, nearest, x);
+  }
+
+  /// ONNX Runtime copies a tensor whose shape stays, and an axis whose scale is 1.
   Expr getSourcePositions(const ResizedAxis &along) {
+    Expr mapped = mapPositions(along);
+    Dim change = along.scale ? changeOfShape : along.to - along.from;
+    // At a scale of 1, the other mappings are the identity anyway.
+    bool mayCopy = along.scale ? along.scale > 1 && along.scale < 2
+                               : mapping == Mapping::ForNearest || crops();
+    if (!mayCopy || (change - 1).isKnownNonNegative())
+      return mapped;
+    return select(equal(Expr(node, node.sizeScalar(change)), 0), count(along.to), mapped);
+  }
+
+  Expr mapPositions(const ResizedAxis &along) {
     Expr target = count(along.to), from = real(along.from), to = real(along.to);
     Expr scale = along.scale ? to.with(node.scalarLike(to, *along.scale)) : to / from;
     Expr centered = (target + 0.5) / scale - 0.5;
@@ -103,8 +127,7 @@ private:
   }
 
   static bool changes(const ResizedAxis &along) {
-    return along.from != along.to || along.scale.value_or(1) != 1 || along.cropStart != 0 ||
-           along.cropEnd != 1;
+    return along.from != along.to || along.scale.value_or(1) != 1;
   }
 
   Rounding getRounding(const ResizedAxis &along) const {
@@ -117,7 +140,11 @@ private:
     Rounding mode = getRounding(along);
     if (mode == Rounding::Floor || mode == Rounding::Ceil)
       return mode == Rounding::Floor ? floor(source) : ceiling(source);
-    return mode == Rounding::PreferFloor ? ceiling(source - 0.5) : floor(source + 0.5);
+    // ONNX Runtime takes what is this close to a half for a tie.
+    constexpr double kTolerance = 1e-6;
+    Expr below = floor(source);
+    double turn = mode == Rounding::PreferFloor ? 0.5 + kTolerance : 0.5 - kTolerance;
+    return select(source - below > turn, below + 1, below);
   }
 
   std::optional<WholeFactor> findWholeFactor(const ResizedAxis &along) const {
@@ -164,22 +191,38 @@ private:
   Rounding rounding;
   double cubicSlope, outsideValue;
   bool antialias, excludesOutside;
+  /// Zero only if every axis keeps its size.
+  Dim changeOfShape;
 };
 
 } // namespace
 
-/// `floor(size * factor)`. A factor such as 0.7 counts as the fraction that it was rounded from.
-static Dim scaleSize(const Dim &size, float factor) {
-  constexpr int64_t kMaxDenominator = 1000;
-  for (int64_t denominator = 1; denominator <= kMaxDenominator; ++denominator) {
-    double numerator = std::round(static_cast<double>(denominator) * factor);
-    if (static_cast<float>(numerator / static_cast<double>(denominator)) == factor)
-      return Dim::floorDiv(size * std::llround(numerator), denominator);
+/// Whether the factor was rounded from a fraction such as 7/10 or 1/300. The formula for a larger
+/// numerator would be right only for short axes.
+static bool hasSmallNumerator(float factor) {
+  constexpr int kMaxNumerator = 8;
+  return llvm::any_of(llvm::seq_inclusive(1, kMaxNumerator), [&](double numerator) {
+    return static_cast<float>(numerator / std::round(numerator / factor)) == factor;
+  });
+}
+
+/// `floor(size * factor)`, multiplied in float as by ONNX Runtime: 90 times 1.3 is then 116. The
+/// result is late unless a formula provably gives the same.
+static Dim scaleSize(Node &node, const Dim &size, float factor) {
+  if (std::optional<int64_t> constant = size.getConstant())
+    return static_cast<int64_t>(static_cast<float>(*constant) * factor);
+  if (auto whole = static_cast<uint64_t>(factor); factor == std::floor(factor)) {
+    constexpr int64_t kMaxExact = 1 << std::numeric_limits<float>::digits;
+    if (whole > 1)
+      node.require(kMaxExact - size * static_cast<int64_t>(whole >> llvm::countr_zero(whole)),
+                   "the axis is too long to be scaled in float");
+    return size * static_cast<int64_t>(whole);
   }
-  int exponent = 0;
-  std::frexp(factor, &exponent);
-  int shift = std::max(24 - exponent, 0);
-  return Dim::floorDiv(size * std::llround(std::ldexp(factor, shift)), int64_t{1} << shift);
+  Expr real = Expr(node, node.sizeScalar(size)).cast(node.getF32Type());
+  Value scaled = (real * factor).cast(node.getI64Type());
+  std::optional<Dims> formula =
+      hasSmallNumerator(factor) ? node.getDraft().sizes.evaluate(scaled) : std::nullopt;
+  return formula ? formula->front() : node.bindSize(scaled, "resized");
 }
 
 static LogicalResult applyScales(Node &node, MutableArrayRef<ResizedAxis> axes,
@@ -190,10 +233,7 @@ static LogicalResult applyScales(Node &node, MutableArrayRef<ResizedAxis> axes,
     if (!node.check(factor > 1e-6 && factor < 1e6, "a scale is outside 1e-6 to 1e6"))
       return failure();
     along.scale = scale;
-    // ONNX Runtime multiplies in float, which may round up to a whole number.
-    std::optional<int64_t> size = along.from.getConstant();
-    along.to = size ? static_cast<int64_t>(static_cast<float>(*size) * factor)
-                    : scaleSize(along.from, factor);
+    along.to = scaleSize(node, along.from, factor);
   }
   return success();
 }
@@ -274,6 +314,7 @@ static LogicalResult importUpsample(Node &node) {
 }
 
 void onnx_import::registerResizeOps(OperatorTable &table) {
-  table.add("Resize", Opsets{10}, Inputs{1, 4}, importResize, "Scales and region are constant");
-  table.add("Upsample", Opsets{7}, Inputs{1, 2}, importUpsample, "Scales are constant");
+  table.add("Resize", Opsets{10}, Inputs{1, 4}, importResize,
+            "`scales` and `roi` must be constant");
+  table.add("Upsample", Opsets{7}, Inputs{1, 2}, importUpsample, "`scales` must be constant");
 }

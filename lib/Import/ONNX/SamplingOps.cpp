@@ -170,7 +170,9 @@ static LogicalResult importAffineGrid(Node &node) {
     const Dim &size = (*sizes)[axis];
     node.requireAtLeast(size, 0);
     Expr twice = countAlong(node, size, axis - 1, rank) * 2;
-    Expr unit = alignsCorners ? twice / toReal(node, Dim::max(size - 1, 1))
+    // With aligned corners, ONNX Runtime puts a lone position at the far one.
+    Expr lone = toReal(node, 2 * node.getDraft().sizes.isLess(size, 2));
+    Expr unit = alignsCorners ? (twice + lone) / toReal(node, Dim::max(size - 1, 1))
                               : (twice + 1) / toReal(node, size);
     grid = grid + (unit - 1) * getColumn(rank - 1 - axis);
   }
@@ -223,6 +225,6 @@ static LogicalResult importRoiAlign(Node &node) {
 void onnx_import::registerSamplingOps(OperatorTable &table) {
   table.add("AffineGrid", Opsets{20}, Inputs{2}, importAffineGrid);
   table.add("GridSample", Opsets{16}, Inputs{2}, importGridSample);
-  table.add("RoiAlign", Opsets{10}, Inputs{3}, importRoiAlign, "`sampling_ratio` is positive");
+  table.add("RoiAlign", Opsets{10}, Inputs{3}, importRoiAlign, "`sampling_ratio` must be positive");
   table.addMicrosoft("GridSample", Inputs{2}, importGridSample);
 }

@@ -232,11 +232,12 @@ static LogicalResult importMelWeightMatrix(Node &node) {
 }
 
 void onnx_import::registerSignalOps(OperatorTable &table) {
-  table.add("BlackmanWindow", Opsets{17}, Inputs{1}, importBlackman, "The size is fixed");
-  table.add("DFT", Opsets{17}, Inputs{1, 3}, importDFT, "The length is fixed");
-  table.add("HammingWindow", Opsets{17}, Inputs{1}, importHamming, "The size is fixed");
-  table.add("HannWindow", Opsets{17}, Inputs{1}, importHann, "The size is fixed");
+  table.add("BlackmanWindow", Opsets{17}, Inputs{1}, importBlackman, "The size must be constant");
+  table.add("DFT", Opsets{17}, Inputs{1, 3}, importDFT, "The length must be constant");
+  table.add("HammingWindow", Opsets{17}, Inputs{1}, importHamming, "The size must be constant");
+  table.add("HannWindow", Opsets{17}, Inputs{1}, importHann, "The size must be constant");
   table.add("MelWeightMatrix", Opsets{17}, Inputs{5}, importMelWeightMatrix,
-            "The inputs are constant");
-  table.add("STFT", Opsets{17}, Inputs{2, 4}, importSTFT, "The frame's length and step are fixed");
+            "The inputs must be constant");
+  table.add("STFT", Opsets{17}, Inputs{2, 4}, importSTFT,
+            "The frame's length and step must be constant");
 }

@@ -116,7 +116,7 @@ static LogicalResult importEyeLike(Node &node) {
 }
 
 void onnx_import::registerSourceOps(OperatorTable &table) {
-  table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "Not sparse");
+  table.add("Constant", Opsets{1}, Inputs{0}, importConstantNode, "A sparse value is refused");
   table.add("ConstantOfShape", Opsets{9}, Inputs{1}, importConstantOfShape);
   table.add("EyeLike", Opsets{9}, Inputs{1}, importEyeLike);
   table.add("Range", Opsets{11}, Inputs{3}, importRange);

@@ -37,9 +37,24 @@ static void sharePadding(Dim &before, Dim &after, const Dim &total, bool favours
   (favoursEnd ? after : before) = total - Dim::floorDiv(total, 2);
 }
 
+/// Pads an axis for `auto_pad = SAME_UPPER` or `SAME_LOWER`, as ONNX Runtime does. A pool pads as
+/// if it had no dilation. Where the windows leave positions over, up to half of them are cut from
+/// the start, by a rounding that depends on the mode and on the operator.
+static void padToSame(Dim &before, Dim &after, const Dim &size, const Window &window,
+                      bool favoursEnd, bool isPool) {
+  int64_t span = isPool ? window.size : window.getSpan();
+  Dim missing = (Dim::ceilDiv(size, window.step) - 1) * window.step + span - size;
+  sharePadding(before, after, Dim::max(missing, 0), favoursEnd);
+  int64_t spared = (favoursEnd ? 0 : 1) + (isPool ? 0 : 1);
+  if (window.step - span - spared >= 2)
+    before = before - Dim::max(Dim::floorDiv(0 - missing - spared, 2), 0);
+  if (span != window.getSpan())
+    after = missing - before;
+}
+
 /// Windows of these sizes, over positions of the sizes `extents`.
-static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents,
-                                         ArrayRef<int64_t> sizes) {
+static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents, ArrayRef<int64_t> sizes,
+                                         bool isPool = false) {
   size_t rank = sizes.size();
   SmallVector<int64_t> steps = getBoundedInts(node, "strides", rank, 1);
   SmallVector<int64_t> dilations = getBoundedInts(node, "dilations", rank, 1);
@@ -53,11 +68,16 @@ static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents,
       return failure();
     Dim &before = sliding.before.emplace_back(mode == AutoPad::NotSet ? pads[i] : 0);
     Dim &after = sliding.after.emplace_back(mode == AutoPad::NotSet ? pads[rank + i] : 0);
-    const Dim &size = extents[i];
-    Dim reach = (Dim::ceilDiv(size, window.step) - 1) * window.step + window.getSpan();
-    if (mode >= AutoPad::SameUpper)
-      sharePadding(before, after, Dim::max(reach - size, 0), mode == AutoPad::SameUpper);
+    if (mode < AutoPad::SameUpper)
+      continue;
+    node.check(!isPool || window.dilation == 1 || window.step <= window.size ||
+                   !node.getFlag("ceil_mode"),
+               "SAME padding is not defined for ceil_mode, dilation and a stride above the kernel");
+    padToSame(before, after, extents[i], window, mode == AutoPad::SameUpper, isPool);
   }
+  // Without dilation, the padding of the SAME modes leaves nothing to round.
+  sliding.roundsUp = isPool && node.getFlag("ceil_mode") &&
+                     (mode < AutoPad::SameUpper || *llvm::max_element(dilations) > 1);
   return sliding;
 }
 
@@ -72,11 +92,7 @@ static FailureOr<Sliding> getSliding(Node &node, Value x, Value weights = {}) {
   if (weights)
     sizes.assign(cast<ShapedType>(weights.getType()).getShape().drop_front(2));
   Dims dims = getDims(x);
-  FailureOr<Sliding> sliding = getSlidingOver(node, ArrayRef(dims).drop_front(2), sizes);
-  if (succeeded(sliding))
-    sliding->roundsUp =
-        !weights && node.getFlag("ceil_mode") && getAutoPad(node) == AutoPad::NotSet;
-  return sliding;
+  return getSlidingOver(node, ArrayRef(dims).drop_front(2), sizes, /*isPool=*/!weights);
 }
 
 static int64_t getGroups(Node &node) { return std::max<int64_t>(node.getInt("group", 1), 1); }
@@ -118,7 +134,9 @@ static LogicalResult importConvTranspose(Node &node) {
       Dim surplus = full - (wanted.empty() ? size * window.step : wanted[wanted.size() - rank + i]);
       sharePadding(sliding->before[i], sliding->after[i], Dim::max(surplus, 0),
                    mode == AutoPad::SameUpper);
-      sliding->after[i] = sliding->after[i] + Dim::min(surplus, 0);
+      // As in ONNX Runtime, only `output_shape` lengthens the result.
+      if (!wanted.empty())
+        sliding->after[i] = sliding->after[i] + Dim::min(surplus, 0);
     }
     sliding->after[i] = sliding->after[i] - extra[i];
   }
@@ -126,11 +144,17 @@ static LogicalResult importConvTranspose(Node &node) {
       convolveTransposed(node, node[0], node[1], node.getInput(2), *sliding, getGroups(node)));
 }
 
-Value onnx_import::averagePool(Node &node, Value x) {
+Value onnx_import::averagePool(Node &node, Value x, bool countsOverhang) {
   FailureOr<Sliding> sliding = getSliding(node, x);
-  return failed(sliding)
-             ? x
-             : compose::averagePool(node, x, *sliding, node.getFlag("count_include_pad"));
+  if (failed(sliding))
+    return x;
+  bool countsPadding = node.getFlag("count_include_pad");
+  if (!countsOverhang || !countsPadding || !sliding->roundsUp)
+    return compose::averagePool(node, x, *sliding, countsPadding);
+  double area = 1;
+  for (const Window &window : sliding->windows)
+    area *= static_cast<double>(window.size);
+  return Expr(node, sumPool(node, x, *sliding)) / area;
 }
 
 static LogicalResult importAveragePool(Node &node) {

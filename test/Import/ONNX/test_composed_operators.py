@@ -150,10 +150,11 @@ def test_interpreted(tmp_path, name):
     assert_interpreted(path, inputs, run_reference(path, *inputs))
 
 
-def test_interpolated_integers_are_rounded(tmp_path):
-    node = 'out = Resize<mode="linear">(x, "", s)'
+@pytest.mark.parametrize(("antialias", "second"), [(0, 63), (1, 64)])
+def test_interpolated_integers_are_rounded_only_with_antialias(tmp_path, antialias, second):
+    node = f'out = Resize<mode="linear", antialias={antialias}>(x, "", s)'
     path = build(tmp_path, "uint8[1,2] x", "float[2] s = {1, 2}", node)
-    assert_interpreted(path, [np.uint8([[0, 255]])], [np.uint8([[0, 64, 191, 255]])], 0)
+    assert_interpreted(path, [np.uint8([[0, 255]])], [np.uint8([[0, second, 191, 255]])], 0)
 
 
 def test_opset_6(tmp_path):

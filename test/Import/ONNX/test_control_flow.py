@@ -191,7 +191,7 @@ def test_an_endless_loop_can_be_interrupted(tmp_path):
 
 def test_each_step_draws_anew(tmp_path):
     nodes = """out = Loop<body = step (int64 i, bool go) => (bool more, float[1] drawn)
-        { more = Not(go) drawn = RandomUniform<shape=[1], seed=1.0>() }>(five, "")"""
+        { more = Identity(go) drawn = RandomUniform<shape=[1], seed=1.0>() }>(five, "")"""
     (drawn,) = interpreted(build(tmp_path, "float[1] x", "int64 five = {5}", nodes))(normal(1))
     assert len(set(drawn.flat)) == 5
 

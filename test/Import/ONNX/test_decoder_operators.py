@@ -43,12 +43,32 @@ def make_step(count, past, lengths):
         (", do_rotary=1, rotary_interleaved=1, local_window_size=3", ", cos, sin", False),
         (", softcap=1.5, scale=0.4", "", False),
         (", smooth_softmax=1", "", False),
+        (", local_window_size=0", "", False),
+        (", causal=0, qk_norm_epsilon=0.001", "", False),
         ("", ', "", "", "", "", sinks', False),
     ],
 )
 def test_grouped_query_attention(tmp_path, attributes, rest, is_packed):
     steps = (5, 0, [5, 5]), (1, 20, [21]), (3, 6, [9]), (1, 8, [9, 4]), (1, 30, [7, 12])
+    steps += ((6, 0, [6, 2]),)
     check_on(grouped(tmp_path, attributes, rest, is_packed), *(make_step(*each) for each in steps))
+
+
+def test_position_ids_count_except_in_a_first_prompt(tmp_path):
+    path = grouped(tmp_path, ", do_rotary=1", ", cos, sin, mask")
+    steps = [make_step(*each) for each in [(4, 0, [4, 4]), (1, 5, [6, 6]), (3, 2, [5])]]
+    for step in steps:
+        step[-1] = np.random.default_rng(0).integers(40, size=step[-1].shape)
+    check_on(path, *steps)
+
+
+def test_a_layer_without_new_keys_reads_a_shared_cache(tmp_path):
+    nodes = """out1, out2, out3 = com.microsoft.GroupQueryAttention
+        <num_heads=2, kv_num_heads=1, do_rotary=1>(q, k, k, past, past, lasts, total, cos, sin)"""
+    inputs = "float[1,n,32] q, float[1,0,16] k, float[1,1,p,16] past, int32[1] lasts, int32 total"
+    others = normal(1, 0, 16), normal(1, 1, 5, 16), np.int32([4]), np.array(5, np.int32)
+    path = with_weights(build(tmp_path, inputs, "", nodes), **TABLES)
+    check_on(path, *([normal(1, n, 32), *others] for n in (1, 2, 5)))
 
 
 def test_a_sliding_cache_must_hold_all_earlier_positions(tmp_path):
@@ -63,6 +83,7 @@ def test_a_sliding_cache_must_hold_all_earlier_positions(tmp_path):
         ((2, 3, 32), "", [[4, 5, 6], [0, 1, 39]]),
         ((2, 4, 3, 16), "<interleaved=1>", [7]),
         ((2, 3, 48), "<num_heads=2, rotary_embedding_dim=16>", [0]),
+        ((1, 3, 32), "<num_heads=2, rotary_embedding_dim=4>", [[2, 1, 39]]),
     ],
 )
 def test_rotary_embedding(tmp_path, shape, attributes, positions):
@@ -79,6 +100,9 @@ def test_rotary_embedding(tmp_path, shape, attributes, positions):
     [
         ("q, k, k, bias, mask", ""),
         ('q, q, q, "", "", "", past, past', ", unidirectional=1"),
+        ('q, k, k, "", "", "", past, past', ", unidirectional=1"),
+        ("q, k, k", ", unidirectional=1"),
+        ("k, q, q", ", unidirectional=1"),
         ('q, past, past, "", "", scores', ", scale=0.2"),
     ],
 )
@@ -89,4 +113,6 @@ def test_multi_head_attention(tmp_path, operands, attributes):
     path = build(tmp_path, inputs, "", nodes)
     with_weights(path, bias=normal(48), scores=normal(1, 2, 3, 5))
     mask = np.int32([[1, 1, 1, 0, 0], [1] * 5])
-    check_on(path, [normal(2, 3, 16), normal(2, 5, 16), normal(2, 2, 5, 8), mask])
+    counts = [3] if "scores" in operands else [3, 1]
+    others = normal(2, 5, 16), normal(2, 2, 5, 8), mask
+    check_on(path, *([normal(2, n, 16), *others] for n in counts))

@@ -307,7 +307,8 @@ def test_every_kind_of_slice_bound(tmp_path, step, size):
             for (a, b), got in zip(pairs, program(x), strict=True):
                 # Going backward, ONNX clamps the start to the first element, and Python does not.
                 start = max(bounds[a], -n)
-                assert got.tolist() == x[start : bounds[b] : step].tolist(), (n, a, b)
+                end = None if bounds[b] == 2**63 - 1 else bounds[b]
+                assert got.tolist() == x[start:end:step].tolist(), (n, a, b)
 
 
 def assert_results(path, inputs, *expected, rtol=0):

@@ -131,8 +131,7 @@ def test_a_softmax_whose_scale_has_no_whole_reciprocal(tmp_path):
     nodes = f"out = {MS}.QLinearSoftmax<opset=13>(a,s,z,coarse,z)"
     path = build(tmp_path, "uint8[1] a", f"{Q}, float coarse = {{0.101}}", nodes)
     a = np.uint8([0])
-    assert run_reference(path, a)[0] == 121 + 9
-    assert interpreted(path)(a)[0] == 121 + 10
+    assert interpreted(path)(a)[0] == run_reference(path, a)[0] == 121 + 9
 
 
 def test_lanes_past_the_end_do_not_widen_a_dynamic_range(tmp_path):
