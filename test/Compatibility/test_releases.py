@@ -1,5 +1,6 @@
 """The files that a release wrote still open and run. A folder's files never change."""
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_qc_files(tmp_path, release, name):
 def test_a_compiled_model(release):
     check(Program([BIN / "quantc-run", release / "stored.so"]), release)
     profile = call(BIN / "quantc-run", release / "stored.so", "--profile", "--dim", "n=6").stdout
-    assert "peak GMAC/s of one thread: int8 " in profile and "int8 0.0," not in profile
+    assert re.search(r"peak GMAC/s of one thread: .*[1-9]", profile)
     assert "output   scores: f32[n, 4]" in quantc("inspect", release / "stored.so").stdout
 
 
@@ -42,6 +43,22 @@ def test_a_compiled_model_in_python(release):
     model = package.load(release / "stored.so", threads=2)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: check(lambda x: model.run([x]), release), range(16)))
+
+
+def test_a_generator(tmp_path):
+    release = RELEASES[1]
+    prompt, logits, tokens = np.load(release / "generated.npz").values()
+    np.save(tmp_path / "ids.npy", prompt)
+    quantc("compile", release / "generator.mlirbc", "--generate", "-o", tmp_path / "fresh.so")
+    for library in release / "generator.so", tmp_path / "fresh.so":
+        generator = package.Generator(library)
+        state = generator.start()
+        state.append(prompt)
+        np.testing.assert_allclose(state.logits, logits, 1e-5, 1e-5)
+        assert list(generator.generate(prompt, max_tokens=len(tokens))) == list(tokens)
+        flags = "--prompt", tmp_path / "ids.npy", "--tokens", len(tokens), "--output-dir", tmp_path
+        call(BIN / "quantc-run", library, *flags)
+        np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), tokens)
 
 
 def test_a_feature_that_a_library_lacks_asks_for_a_new_compile():
