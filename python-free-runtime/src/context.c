@@ -1,6 +1,7 @@
 /* Describing a model, and the life of a context. */
 
 #include "context.h"
+#include "affinity.h"
 #include "state.h"
 
 #include <stdarg.h>

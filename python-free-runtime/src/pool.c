@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include "affinity.h"
 #include "processor.h"
 
 #include <linux/futex.h>
@@ -171,6 +172,17 @@ static bool start_workers(qc_pool_t *pool, size_t count) {
   return pool->started == count;
 }
 
+/* A thread also starts with its creator's affinity, which may be a single processor. */
+static bool start_workers_on_all_processors(qc_pool_t *pool, size_t count) {
+  qc_affinity_t callers = qc_get_thread_affinity(), all = qc_get_process_affinity();
+  if (memcmp(&callers, &all, sizeof all) == 0)
+    return start_workers(pool, count);
+  qc_set_thread_affinity(&all);
+  bool started = start_workers(pool, count);
+  qc_set_thread_affinity(&callers);
+  return started;
+}
+
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
   size_t workers = threads.parallel_for ? 0 : threads.threads - 1;
   size_t bytes = sizeof(qc_pool_t) + threads.threads * sizeof(worker_t);
@@ -181,7 +193,7 @@ qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
   pool->threads = threads;
   pool->process = getpid();
   atomic_init(&pool->holders, 1);
-  if (workers && !start_workers(pool, workers)) {
+  if (workers && !start_workers_on_all_processors(pool, workers)) {
     qc_pool_release(pool);
     return NULL;
   }

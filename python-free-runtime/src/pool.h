@@ -19,9 +19,6 @@ typedef struct qc_job {
   int64_t cost;
 } qc_job_t;
 
-/* How many threads the process's affinity and CPU quota can keep busy. */
-size_t qc_available_threads(void);
-
 /* Starts workers unless `threads` has a function; the calling thread then counts as one. Returns
  * NULL if memory or threads are short. */
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads);

@@ -92,7 +92,8 @@ def test_the_threads_have_no_data_race(tmp_path):
 
 @pytest.mark.parametrize("flags", [["-O2"], TSAN], ids=["plain", "tsan"])
 def test_the_pool_under_stress(tmp_path, flags):
-    sources = Path(__file__).with_name("pool_stress.c"), SOURCES / "pool.c", SOURCES / "processor.c"
+    parts = "pool.c", "processor.c", "affinity.c", "cpu_quota.c"
+    sources = Path(__file__).with_name("pool_stress.c"), *(SOURCES / name for name in parts)
     call(
         "clang-22", *flags, "-I", SOURCES.with_name("include"), *sources, "-o", tmp_path / "stress"
     )
