@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 include(tools/cmake/Toolchain.cmake)
-project(quantc VERSION 0.1.0 LANGUAGES C CXX ASM
-  DESCRIPTION "Ahead-of-time compiler for int8 neural networks")
+project(quantc VERSION 0.2.0 LANGUAGES C CXX ASM
+  DESCRIPTION "Ahead-of-time compiler for quantized and float neural networks")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

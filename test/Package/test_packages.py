@@ -9,6 +9,7 @@ import pytest
 
 from harness import ROOT, call
 from manual import EXAMPLE
+from notices import check_notices
 from wheels import check_tag
 
 pytestmark = pytest.mark.packages
@@ -25,6 +26,7 @@ def check_prefix(prefix, folder):
         dynamic = call("readelf", "-d", prefix / "bin" / program).stdout
         needed = set(re.findall(r"NEEDED.*\[(\w+)", dynamic))
         assert {"libc"} <= needed <= {"libc", "libm", "ld"}
+    check_notices(prefix)
     call("cmake", "-S", EXAMPLE, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", folder)
     assert call(folder / "classify").stdout.startswith("rises 0.939")

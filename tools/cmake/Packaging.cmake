@@ -5,6 +5,8 @@ install(FILES python-free-runtime/include/quantc/runtime.h DESTINATION include/q
 install(FILES README.md DESTINATION share/doc/quantc)
 install(DIRECTORY docs DESTINATION share/doc/quantc)
 
+include(${CMAKE_CURRENT_LIST_DIR}/Notices.cmake)
+
 include(CMakePackageConfigHelpers)
 # The programs run on the host, whatever a project builds for.
 write_basic_package_version_file(quantcConfigVersion.cmake
