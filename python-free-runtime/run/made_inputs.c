@@ -3,11 +3,28 @@
 #include "quantc/abi.h"
 #include "request.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static bool has_name(const given_size_t *size, const char *name) {
   return strlen(name) == size->name_length && strncmp(name, size->name, size->name_length) == 0;
+}
+
+static bool refuse_size(const request_t *request, const given_size_t *size,
+                        const char *const *names, size_t count) {
+  char list[1024] = "";
+  for (size_t i = 0; i < count; ++i) {
+    size_t first = 0, used = strlen(list);
+    while (strcmp(names[first], names[i]) != 0)
+      ++first;
+    if (first == i)
+      (void)snprintf(list + used, sizeof list - used, "%s%s", i ? ", " : "", names[i]);
+  }
+  return qc_complain(request->path, "the model has no open size named '%.*s'%s; it has %s",
+                     (int)size->name_length, size->name,
+                     qc_suggest(size->name, size->name_length, names, count).text,
+                     count ? list : "none");
 }
 
 static bool check_names(const request_t *request, const qc_model_t *model,
@@ -24,9 +41,7 @@ static bool check_names(const request_t *request, const qc_model_t *model,
     size_t i = 0;
     while (i < count && !has_name(size, names[i]))
       ++i;
-    known = i < count || qc_complain(request->path, "no input has an open size named '%.*s'%s",
-                                     (int)size->name_length, size->name,
-                                     qc_suggest(size->name, size->name_length, names, count).text);
+    known = i < count || refuse_size(request, size, names, count);
   }
   free((void *)names);
   return known;

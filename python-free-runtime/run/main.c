@@ -1,10 +1,13 @@
 /* quantc-run: runs or times a compiled model on .npy files. */
 
 #include "options.h"
+#include "quantc/abi.h"
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { EXIT_USAGE = 2 };
@@ -93,6 +96,17 @@ static bool write_outputs(const options_t *options, const request_t *request) {
   return written;
 }
 
+static void list_outputs(const request_t *request) {
+  for (size_t i = 0; i < request->output_count; ++i) {
+    const qc_tensor_t *output = &request->outputs[i];
+    printf("output %zu is %s[", i, qc_type_name(output->type));
+    for (size_t axis = 0; axis < output->rank; ++axis)
+      printf("%s%" PRId64, axis ? ", " : "", output->shape[axis]);
+    puts("]");
+  }
+  puts("to keep the values, pass --output-dir DIR");
+}
+
 static bool run_model(const options_t *options) {
   const qc_model_t *model = load_model(options->model);
   if (!model)
@@ -112,6 +126,8 @@ static bool run_model(const options_t *options) {
               (generates ? generate(&request, model, options->prompt, options->tokens)
                          : run(options, &request)) &&
               (!options->output_dir || write_outputs(options, &request));
+  if (done && !options->output_dir && !options->bench_runs && !options->profiles && !generates)
+    list_outputs(&request);
   free_tensors(request.inputs, request.input_count);
   free_tensors(request.outputs, request.output_count);
   qc_context_destroy(request.context);

@@ -12,18 +12,20 @@ enum { MAX_THREADS = 1024, MAX_BENCH_RUNS = 100000000 };
 
 static const char usage[] =
     "usage: quantc-run model.so [options]\n"
+    "Runs or times a library from quantc compile. quantc inspect lists its inputs and sizes.\n"
     "  --input [NAME=]a.npy  an input, by name or in the model's order\n"
-    "  --output-dir DIR      write DIR/output_0.npy and so on\n"
+    "  --output-dir DIR      write DIR/output_0.npy and so on; else print the outputs' shapes\n"
     "  --threads N           the default is as many as are available\n"
     "  --bench N             warm up, time N runs, and print one line of JSON\n"
     "  --profile             print the time and the rate of each kernel\n"
-    "  --dim NAME=N          a size of the inputs that those two make without --input\n"
+    "  --dim NAME=N          an open size; without --input, --bench and --profile make up\n"
+    "                        inputs of these sizes\n"
     "  --prompt ids.npy      decode greedily after these tokens, with a model from --generate\n"
     "  --tokens N            how many tokens that writes to output_0.npy\n"
     "  --version             print the version\n"
     "examples:\n"
     "  quantc-run model.so --input ids.npy --input attention_mask=mask.npy --output-dir out\n"
-    "  quantc-run model.so --bench 20 --dim batch=1 --dim sequence=16\n";
+    "  quantc-run model.so --input ids.npy --input mask.npy --bench 20\n";
 
 static const struct option flags[] = {{"input", required_argument, NULL, 'i'},
                                       {"output-dir", required_argument, NULL, 'o'},

@@ -6,12 +6,13 @@ import os
 import pty
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from harness import BIN, call, quantc
+from harness import ALL_TARGETS, BIN, call, quantc, save_inputs
 from onnx_text import parse
 
 GRAPH = """(float[batch,4] features, int64[batch,length] token_ids)
@@ -35,6 +36,44 @@ def test_help_has_only_our_flags():
     ]
     for flag in "--debug-pass=Details", "--x86-asm-syntax=intel":
         quantc("inspect", "m.so", flag, status=2)
+
+
+def test_help_puts_what_is_required_first():
+    text = quantc("compile", "--help").stdout
+    assert text == quantc("help", "compile").stdout == quantc("compile", "m.onnx", "-h").stdout
+    parts = "usage: quantc compile MODEL -o FILE", "ONNX", "Required:\n  -o", "--target", "--dim"
+    assert sorted(parts, key=text.index) == list(parts)
+    assert all(target in text for target in ALL_TARGETS) and "--emulate" not in text
+    assert ".npz" in quantc("quantize", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "missing"),
+    [("compile", "a MODEL and -o"), ("compare m.onnx --data d", "--reference")],
+)
+def test_what_is_missing_comes_with_the_usage(command, missing):
+    name, *flags = command.split()
+    message = quantc(name, *flags, status=2).stderr
+    assert f"{name} needs {missing}\nusage: quantc {name} MODEL" in message
+
+
+def test_the_help_of_quant_opt_is_short_and_true():
+    text = call(BIN / "quant-opt", "--help").stdout
+    everything = call(BIN / "quant-opt", "--help-hidden").stdout
+    assert len(text.splitlines()) < 25
+    assert all(flag in everything for flag in re.findall(r"--[a-z][a-z-]+", text))
+
+
+def test_an_unknown_size_gets_the_real_names():
+    for command in ["quantc", "inspect", "m.onnx"], ["quantc-run", "m.so", "--bench=1"]:
+        message = call(BIN / command[0], *command[1:], "--dim=rows=2", status=1).stderr
+        assert "no open size named 'rows'; it has batch, length\n" in message
+
+
+def test_a_run_that_writes_nothing_says_so():
+    inputs = save_inputs(Path(), [np.ones((2, 4), "f4"), np.ones((2, 3), int)])
+    text = call(BIN / "quantc-run", "m.so", *inputs).stdout
+    assert "output 1 is f32[2, 3, 4]" in text and "--output-dir" in text
 
 
 def test_the_programs_agree_on_the_version():

@@ -12,6 +12,26 @@
 
 using namespace mlir;
 
+static constexpr StringLiteral kHelp = R"(Runs passes on a qc file, as mlir-opt does.
+
+usage: quant-opt [FILE] [--PASS[=OPTIONS]]... [flags]
+
+The passes run in the order given. Without FILE, it reads the standard input.
+
+Flags:
+  -o FILE                   - Write there, and not to the standard output
+  --emit-bytecode           - Write bytecode
+  --list-passes             - Print the names of the passes
+  --mlir-print-ir-after-all - Print the IR after each pass
+  --mlir-timing             - Print the time of each pass
+  --split-input-file        - Treat each part between lines of // ----- as a file
+  --verify-diagnostics      - Check the errors against expected-error comments
+  --help-hidden             - Print the options of each pass, and all of MLIR's flags
+
+Example:
+  quant-opt model.mlirbc --qc-fold-constants
+)";
+
 /// MLIR's own driver empties the output before it starts, and deletes it if a pass fails.
 static llvm::Error optimizeToFile(StringRef input, StringRef output, DialectRegistry &registry) {
   if (llvm::sys::fs::is_regular_file(output) &&
@@ -32,6 +52,10 @@ static llvm::Error optimizeToFile(StringRef input, StringRef output, DialectRegi
 }
 
 int main(int argc, char **argv) {
+  if (argc == 2 && llvm::is_contained({"--help", "-help", "-h"}, StringRef(argv[1]))) {
+    llvm::outs() << kHelp;
+    return EXIT_SUCCESS;
+  }
   DialectRegistry registry;
   registry.insert<qc::QCDialect, func::FuncDialect>();
   qc::registerCodeGenDialects(registry);

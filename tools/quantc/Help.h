@@ -8,13 +8,17 @@
 
 namespace mlir::qc {
 
-/// Drops LLVM's own flags, so that none is listed, suggested or accepted.
+/// Drops LLVM's own flags, so that none is suggested or accepted.
 void keepOnlyOptionsOf(llvm::cl::OptionCategory &category);
 /// Adds MLIR's flags for printing and timing passes, which --help does not list.
 void addPassManagerOptions(llvm::cl::OptionCategory &category);
 
-/// Those of a command or, if `command` names none, the first of each.
-std::string describeExamples(StringRef command);
+/// Prints the help that the arguments ask for. Returns false if they ask for none. The flags that
+/// all of `readers` have get a heading of their own.
+bool printRequestedHelp(ArrayRef<const char *> arguments, const llvm::cl::SubCommandGroup &readers);
+
+/// The command's usage line, or else the program's.
+std::string getUsage(StringRef command);
 
 void printVersion(raw_ostream &os);
 

@@ -8,6 +8,7 @@
 #include "llvm/Support/Signals.h"
 
 #include <csignal>
+#include <set>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -22,9 +23,10 @@ namespace {
 
 enum class Weights : uint8_t { Int8, Int4 };
 
-/// LLD resets every flag when it links, so commands get copies of the values.
+/// --help lists the flags in this order. LLD resets every flag when it links, so commands get
+/// copies of the values.
 struct Flags {
-  cl::OptionCategory category{"Of this command"};
+  cl::OptionCategory category{"quantc"};
   cl::SubCommand compile{"compile", "Compile a model to a library and a C header"};
   cl::SubCommand eval{"eval", "Run a model in the reference interpreter"};
   cl::SubCommand inspect{"inspect", "Describe a model or a compiled library"};
@@ -33,8 +35,7 @@ struct Flags {
   cl::SubCommand operators{"operators", "List the operators that can be imported"};
   cl::SubCommandGroup all{&compile, &eval, &inspect, &quantize, &compare};
 
-  cl::opt<std::string> model{cl::Positional, cl::Required, cl::desc("MODEL"), cl::sub(all),
-                             cl::cat(category)};
+  cl::opt<std::string> model{cl::Positional, cl::desc("MODEL"), cl::sub(all), cl::cat(category)};
   cl::list<std::string> dims{"dim", cl::desc("Fix or bound an open size"),
                              cl::value_desc("NAME=N|NAME=MIN..MAX"), cl::sub(all),
                              cl::cat(category)};
@@ -65,6 +66,34 @@ struct Flags {
       cl::desc("Replace weights below 1.2e-38, which are slow, with zeros"), cl::sub(all),
       cl::cat(category)};
 
+  cl::opt<std::string> output{"o",
+                              cl::Required,
+                              cl::desc("The file to write"),
+                              cl::value_desc("FILE"),
+                              cl::sub(compile),
+                              cl::sub(quantize),
+                              cl::cat(category)};
+  cl::list<std::string> targets{
+      "target",
+      cl::CommaSeparated,
+      cl::desc("native (the default), x86-64, aarch64 or the targets below"),
+      cl::value_desc("T,..."),
+      cl::sub(compile),
+      cl::cat(category)};
+  cl::opt<bool> quantizeFloat{
+      "quantize-float",
+      cl::desc("Quantize a float model to int8 first, as quantize --dynamic does"),
+      cl::sub(compile), cl::cat(category)};
+  cl::opt<std::string> calibration{"calibration", cl::desc("A folder of samples of real input"),
+                                   cl::value_desc("DIR"), cl::sub(quantize), cl::cat(category)};
+  cl::opt<bool> dynamic{"dynamic", cl::desc("Scale each token as the model runs; needs no samples"),
+                        cl::sub(quantize), cl::cat(category)};
+  cl::opt<Weights> weights{
+      "weights", cl::desc("How to store the weights"),
+      cl::values(clEnumValN(Weights::Int8, "int8", "a scale for each channel (the default)"),
+                 clEnumValN(Weights::Int4, "int4", "a scale for each block; samples are optional")),
+      cl::sub(quantize), cl::cat(category)};
+
   cl::opt<std::string> paddedBy{"padded-by",
                                 cl::desc("Skip the positions at which this input is zero"),
                                 cl::value_desc("MASK"),
@@ -81,19 +110,6 @@ struct Flags {
                                cl::desc("With --generate, an input and the output that follows it"),
                                cl::value_desc("PAST=PRESENT"), cl::sub(writers), cl::cat(category)};
 
-  cl::opt<std::string> output{"o",
-                              cl::Required,
-                              cl::desc("The file to write"),
-                              cl::value_desc("FILE"),
-                              cl::sub(compile),
-                              cl::sub(quantize),
-                              cl::cat(category)};
-  cl::list<std::string> targets{"target",
-                                cl::CommaSeparated,
-                                cl::desc("native (the default), x86-64, aarch64 or targets"),
-                                cl::value_desc("T,..."),
-                                cl::sub(compile),
-                                cl::cat(category)};
   cl::opt<std::string> name{"name", cl::desc("Export PREFIX_get; the default is the output's name"),
                             cl::value_desc("PREFIX"), cl::sub(compile), cl::cat(category)};
   cl::opt<Emit> emit{
@@ -110,9 +126,8 @@ struct Flags {
   cl::opt<std::string> depfile{"depfile",
                                cl::desc("Also write a Make rule that lists the files read"),
                                cl::value_desc("FILE"), cl::sub(compile), cl::cat(category)};
-  cl::opt<bool> quantizeFloat{"quantize-float", cl::desc("First do what quantize --dynamic does"),
-                              cl::sub(compile), cl::cat(category)};
-  cl::opt<bool> emulate{"emulate", cl::desc("Run the target's layouts and tiles on this processor"),
+  cl::opt<bool> emulate{"emulate", cl::Hidden,
+                        cl::desc("Run the target's layouts and tiles on this processor"),
                         cl::sub(compile), cl::cat(category)};
   cl::opt<bool> keepMatrixUnit{"keep-matrix-unit", cl::Hidden,
                                cl::desc("With --emulate, still use real AMX instructions"),
@@ -131,15 +146,6 @@ struct Flags {
   cl::opt<bool> json{"json", cl::desc("Print JSON"), cl::sub(inspect), cl::sub(compare),
                      cl::cat(category)};
 
-  cl::opt<std::string> calibration{"calibration", cl::desc("A folder of samples of real input"),
-                                   cl::value_desc("DIR"), cl::sub(quantize), cl::cat(category)};
-  cl::opt<bool> dynamic{"dynamic", cl::desc("Scale each token as the model runs; needs no samples"),
-                        cl::sub(quantize), cl::cat(category)};
-  cl::opt<Weights> weights{
-      "weights", cl::desc("How to store the weights"),
-      cl::values(clEnumValN(Weights::Int8, "int8", "a scale for each channel (the default)"),
-                 clEnumValN(Weights::Int4, "int4", "a scale for each block; samples are optional")),
-      cl::sub(quantize), cl::cat(category)};
   cl::opt<RangeKind> ranges{
       "ranges", cl::desc("How to choose the range of an activation"),
       cl::values(clEnumValN(RangeKind::LeastError, "least-error", "by squared error (the default)"),
@@ -282,6 +288,34 @@ static int runQuantize(const ModelSource &source, const Flags &flags) {
       quantizeModel(source, {options, flags.calibration, flags.output}, llvm::outs()));
 }
 
+/// LLVM's own messages about what is missing show no usage, so this checks for that itself.
+static int parseCommandLine(int argc, char **argv, Flags &flags) {
+  StringRef name = argc > 1 ? argv[1] : "";
+  ArrayRef<cl::SubCommand *> readers = flags.all.getSubCommands();
+  const auto *command =
+      llvm::find_if(readers, [&](cl::SubCommand *each) { return each->getName() == name; });
+  SmallVector<cl::Option *> required;
+  if (command != readers.end())
+    for (cl::Option *flag : llvm::make_second_range((*command)->OptionsMap))
+      if (flag->getNumOccurrencesFlag() == cl::Required)
+        required.push_back(flag);
+  for (cl::Option *flag : required)
+    flag->setNumOccurrencesFlag(cl::Optional);
+  if (!cl::ParseCommandLineOptions(argc, argv, "", &llvm::errs()))
+    return kExitUsage;
+
+  std::set<std::string> missing;
+  if (command != readers.end() && flags.model.empty())
+    missing.insert("a MODEL");
+  for (cl::Option *flag : required)
+    if (flag->getNumOccurrences() == 0)
+      missing.insert((flag->ArgStr.size() == 1 ? "-" : "--") + flag->ArgStr.str());
+  if (missing.empty())
+    return EXIT_SUCCESS;
+  return refuseUsage(name + " needs " + llvm::join(llvm::reverse(missing), " and ") + "\n" +
+                     getUsage(name) + "\nquantc " + name + " --help says more");
+}
+
 static void exitForLackOfMemory(void *, const char *, bool) {
   llvm::errs() << "quantc: error: out of memory\n";
   llvm::sys::RunInterruptHandlers();
@@ -296,12 +330,11 @@ int main(int argc, char **argv) {
   Flags flags;
   keepOnlyOptionsOf(flags.category);
   addPassManagerOptions(flags.category);
-  std::string examples = describeExamples(argc > 1 ? argv[1] : "");
-  cl::extrahelp closingHelp(examples);
   cl::SetVersionPrinter(printVersion);
-  if (!cl::ParseCommandLineOptions(argc, argv, "a compiler for int8 neural networks\n",
-                                   &llvm::errs()))
-    return kExitUsage;
+  if (printRequestedHelp(ArrayRef<const char *>(argv + 1, argv + argc), flags.all))
+    return EXIT_SUCCESS;
+  if (int status = parseCommandLine(argc, argv, flags))
+    return status;
 
   if (flags.operators) {
     describeOperators(llvm::outs());
@@ -360,5 +393,6 @@ int main(int argc, char **argv) {
   if (flags.compare)
     return toExitCode(compareModels(source, {flags.reference, flags.data, flags.report, flags.json},
                                     llvm::outs()));
-  return refuseUsage("expected a command: compile, eval, inspect, quantize, compare or operators");
+  return refuseUsage("expected a command: compile, eval, inspect, quantize, compare or operators\n"
+                     "quantc --help says more");
 }
