@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from ray.cluster_utils import Cluster
@@ -40,6 +41,7 @@ def test_a_cluster_that_starts_empty_and_loses_a_worker(tmp_path, library, monke
     marker = tmp_path / "killed"
 
     def finish(outputs, inputs):
+        assert not (tmp_path / "out").exists()
         if (inputs["x"] == x[400]).all((1, 2)).any() and not marker.exists():
             marker.touch()
             os._exit(1)
@@ -57,6 +59,8 @@ def test_a_cluster_that_starts_empty_and_loses_a_worker(tmp_path, library, monke
             monkeypatch.setattr(quantc.ray, "warnings", SimpleNamespace(warn=add_processors))
             paths = library, tmp_path / "in", tmp_path / "out"
             quantc.ray.infer(*paths, finish=finish, batch_size=BATCH, address=cluster.address)
+            with pytest.raises(ValueError, match="threads is 3, but Ray's largest node has 2 CPUs"):
+                quantc.ray.infer(*paths[:2], tmp_path / "no", threads=3, address=cluster.address)
         finally:
             cluster.shutdown()
 
@@ -70,6 +74,28 @@ def test_a_cluster_that_starts_empty_and_loses_a_worker(tmp_path, library, monke
     np.testing.assert_array_equal([row["y"] for row in result], np.concatenate(expected))
     assert [row["late"] for row in result] == [None] * 500 + list(range(500, ROWS))
     assert [row["padded"].tolist() for row in result] == [[1, 1]] * 500 + [[1, 1, 1]] * 200
+
+
+@pytest.mark.parametrize("store", ["path", "file://", "objects"])
+def test_a_result_appears_whole_or_not_at_all(tmp_path, store):
+    def write(fails):
+        destination = quantc.ray._Destination(f"{store * (store == 'file://')}{tmp_path}/out")
+        if store == "objects":
+            destination._files = pyarrow.fs.SubTreeFileSystem("/", pyarrow.fs.LocalFileSystem())
+        with destination.staging() as staging:
+            pq.write_to_dataset(pa.table({"a": [1]}), staging)
+            assert not pq.read_table(tmp_path)
+            if fails:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(fails=True)
+    assert not list(tmp_path.iterdir())
+    write(fails=False)
+    with pytest.raises(ValueError, match="already exists; remove it, or name a new folder"):
+        write(fails=False)
+    assert [each.name for each in tmp_path.iterdir()] == ["out"]
+    assert pq.read_table(tmp_path / "out").to_pydict() == {"a": [1]}
 
 
 def test_files_with_different_columns(tmp_path):

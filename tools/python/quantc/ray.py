@@ -7,21 +7,26 @@ import pickle
 import shutil
 import site
 import tempfile
+import urllib.parse
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.fs
 import ray
 from numpy.typing import NDArray
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.state import state as cluster_state
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
+from ray.data.datasource.path_util import _resolve_paths_and_filesystem
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from ._options import SessionOptions
@@ -206,13 +211,80 @@ def _connect(address: str | None) -> Iterator[None]:
         yield
 
 
-def _wait_for_processors() -> int:
-    """Returns how many the cluster has, once it has any."""
-    while not (count := ray.cluster_resources().get("CPU")):
-        warnings.warn("the Ray cluster has no CPU yet; waiting for a node with one", stacklevel=4)
-        # A task that waits for a processor also asks the autoscaler for one.
-        ray.get(ray.remote(num_cpus=1)(lambda: None).remote())
-    return int(count)
+def _list_processors() -> list[int]:
+    """Those of each node."""
+    return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+
+
+def _can_grow_to(threads: int) -> bool:
+    """Whether the cluster has an autoscaler that may add a node with so many processors."""
+    config = cluster_state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    return any(each.max_count and each.resources.get("CPU", 0) >= threads for each in groups)
+
+
+def _wait_for_room(threads: int) -> int:
+    """Returns how many workers fit, once one does. A worker cannot span two nodes."""
+    while not (count := sum(each // threads for each in _list_processors())):
+        if (largest := max(_list_processors(), default=0)) >= threads:
+            continue
+        if largest and not _can_grow_to(threads):
+            raise ValueError(f"threads is {threads}, but Ray's largest node has {largest} CPUs")
+        lack = f"no node with {threads} CPUs" if largest else "no CPU"
+        warnings.warn(f"the Ray cluster has {lack} yet; waiting for a node", stacklevel=4)
+        # A task that waits for processors also asks the autoscaler for them.
+        needed = threads if _can_grow_to(threads) else 1
+        ray.get(ray.remote(num_cpus=needed)(lambda: None).remote())
+    return count
+
+
+class _Destination:
+    """A job writes to a hidden folder beside it, so that readers never find a part of a result."""
+
+    def __init__(self, location: str) -> None:
+        (self._path,), self._files = _resolve_paths_and_filesystem(location)
+        self._location = location
+        self._check_is_absent()
+        # Readers of Parquet skip a name that starts with an underscore.
+        name = f"_quantc-unfinished-{uuid.uuid4().hex}"
+        self._staging_path = str(PurePosixPath(self._path).with_name(name))
+        self._staging = self._staging_path
+        if "://" in location:
+            parts = urllib.parse.urlsplit(location)
+            path = str(PurePosixPath(parts.path).with_name(name))
+            query = f"?{parts.query}" if parts.query else ""
+            self._staging = f"{parts.scheme}://{parts.netloc}{path}{query}"
+
+    def _check_is_absent(self) -> None:
+        if self._files.get_file_info(self._path).type != pyarrow.fs.FileType.NotFound:
+            raise ValueError(f"{self._location} already exists; remove it, or name a new folder")
+
+    def _remove(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            self._files.delete_dir(path)
+
+    def _publish(self) -> None:
+        self._check_is_absent()
+        if self._files.type_name == "local":
+            self._files.move(self._staging_path, self._path)
+            return
+        # An object store cannot rename a folder.
+        try:
+            self._files.create_dir(self._path)
+            for file in self._files.get_file_info(pyarrow.fs.FileSelector(self._staging_path)):
+                self._files.move(file.path, str(PurePosixPath(self._path, file.base_name)))
+        except BaseException:
+            self._remove(self._path)
+            raise
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[str]:
+        """Gives the place to write to. Its files become the destination if nothing is raised."""
+        try:
+            yield self._staging
+            self._publish()
+        finally:
+            self._remove(self._staging_path)
 
 
 def _run_pipeline(
@@ -222,8 +294,8 @@ def _run_pipeline(
     workers: int | None,
     threads: int,
 ) -> None:
-    processors = _wait_for_processors()
-    count = workers or max(processors // threads, 1)
+    room = _wait_for_room(threads)
+    count = workers or room
     blocks = max(min(count, batches.count), batches.count // _BATCHES_PER_TASK)
     # The workers take every processor, so the light stages around them reserve none.
     ray.data.read_datasource(batches, override_num_blocks=blocks, num_cpus=0).map_batches(
@@ -233,7 +305,7 @@ def _run_pipeline(
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=count),
         num_cpus=threads,
-    ).write_parquet(destination, mode="error", ray_remote_args={"num_cpus": 0})
+    ).write_parquet(destination, ray_remote_args={"num_cpus": 0})
 
 
 def _absolute(location: str | os.PathLike[str]) -> str:
@@ -266,7 +338,8 @@ def infer(
     if not content.startswith(b"\x7fELF"):
         raise ValueError(f"{model} is not a compiled model; make one with quantc compile")
     batches = _Batches(_absolute(source), batch_size)
-    with _connect(address):
+    # A local Ray ends first, so that no task still writes when a failed job's files are removed.
+    with _Destination(_absolute(destination)).staging() as staging, _connect(address):
         shipped = ray.put(content)
 
         def open_session() -> InferenceSession:
@@ -274,6 +347,4 @@ def infer(
             options.intra_op_num_threads = threads
             return InferenceSession(ray.get(shipped), options)
 
-        _run_pipeline(
-            (open_session, prepare, finish), batches, _absolute(destination), workers, threads
-        )
+        _run_pipeline((open_session, prepare, finish), batches, staging, workers, threads)
