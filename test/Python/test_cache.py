@@ -1,10 +1,8 @@
 """The cache's bound and its command, and the flags of QUANTC_FLAGS."""
 
-import hashlib
 import io
 import os
 import sys
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -53,32 +51,19 @@ def test_the_least_recently_used_goes_first(tmp_path, cache, monkeypatch, capsys
     assert session.run(None, {"x": [1]})[0] == -1
 
 
-def test_a_remembered_hash_lasts_only_until_the_file_changes(tmp_path, cache, monkeypatch):
-    cache.mkdir()
-    (path := tmp_path / "large").write_bytes(content := bytes(1 << 20))
-    digest = mock.Mock(wraps=hashlib.file_digest)
-    monkeypatch.setattr(hashlib, "file_digest", digest)
-
-    def is_read():
-        digest.reset_mock()
-        assert _hashes.hash_file(path) == hashlib.sha256(content).hexdigest()
-        return digest.called
-
-    monkeypatch.setattr(_hashes, "_MIN_REMEMBERED_AGE_SECONDS", 3600)
-    assert [is_read(), is_read()] == [True, True]
-    monkeypatch.setattr(_hashes, "_MIN_REMEMBERED_AGE_SECONDS", 0)
-    assert [is_read(), is_read()] == [True, False]
-    (record,) = cache.iterdir()
-    record.write_text("0000" + record.read_text()[4:])
-    assert [is_read(), is_read()] == [True, False]
-
-    before = path.stat()
-    while path.stat().st_ctime_ns == before.st_ctime_ns:
-        path.write_bytes(content := b"\1" * len(content))
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert is_read()
-    assert main(["cache", "clear"]) == 0
-    assert not list(cache.iterdir())
+def test_a_hash_covers_each_piece_on_any_number_of_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(_hashes, "_PIECE_BYTES", 3)
+    path, content = tmp_path / "file", bytes(range(100))
+    variants = [content, content[:-1], content + b"\0", content[3:6] + content[:3] + content[6:]]
+    variants += [content[:at] + b"\xff" + content[at + 1 :] for at in range(len(content))]
+    for hash_file in _hashes.hash_file, _hashes.checksum_file:
+        hashes = set()
+        for variant in variants:
+            path.write_bytes(variant)
+            for processors in 1, 5:
+                monkeypatch.setattr(os, "sched_getaffinity", lambda _, n=processors: range(n))
+                hashes.add(hash_file(path))
+        assert len(hashes) == len(variants)
 
 
 def test_a_warning_names_the_model_and_the_programs_line(tmp_path):
@@ -86,9 +71,10 @@ def test_a_warning_names_the_model_and_the_programs_line(tmp_path):
     weights = np.full((64, 64), 1e-40, np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     onnx.save(model, tmp_path / "tiny.onnx")
-    with pytest.warns(quantc.CompileWarning, match=r"^tiny\.onnx: .*subnormal") as seen:
-        quantc.InferenceSession(tmp_path / "tiny.onnx")
-    assert [each.filename for each in seen] == [__file__]
+    for _ in "compiled", "cached":
+        with pytest.warns(quantc.CompileWarning, match=r"^tiny\.onnx: .*subnormal") as seen:
+            quantc.InferenceSession(tmp_path / "tiny.onnx")
+        assert [each.filename for each in seen] == [__file__]
 
 
 def test_a_terminal_is_shown_only_the_first_compile(tmp_path, monkeypatch):

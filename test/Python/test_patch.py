@@ -1,12 +1,15 @@
 """`python -m quantc`, and patch_onnxruntime. A patch lasts, so each test has its own process."""
 
+import re
 import shutil
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
-from harness import ROOT, call
-from onnx_text import save
+from harness import BIN, ROOT, call
+from onnx_text import parse, save
 
 PRELUDE = """
 import os, sys, warnings
@@ -174,6 +177,192 @@ caught(InvalidArgument, lambda: session.run(None, many))
     warned = run(code).stderr
     assert warned.count("FallbackWarning") == 1
     assert "n must be in 1..2" in warned
+
+
+SETTINGS = """
+import quantc
+warnings.simplefilter("error")
+ort.set_default_logger_severity(3)
+ZEROS, Value = {"x": np.zeros(2, "f4")}, ort.OrtValue.ortvalue_from_numpy
+FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+
+def with_entry(key, value):
+    options = ort.SessionOptions()
+    options.add_session_config_entry(key, value)
+    return options
+
+def falls_back(cause, act):
+    os.environ["QUANTC_FALLBACK"] = "0"
+    assert cause in str(caught(InvalidArgument, act))
+    del os.environ["QUANTC_FALLBACK"]
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        result = act()
+    assert any(x.category is quantc.FallbackWarning and cause in str(x.message) for x in seen)
+    return result
+"""
+
+
+@pytest.fixture
+def adding(tmp_path):
+    """y = x + w, where w is 1 in a side file, and may be overridden."""
+    model = parse("(float[n] x, float[2] w) => (float[2] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, "f4"), "w"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    onnx.helper.set_model_props(model, {"ort_config": '{"session_options": {}}'})
+    options = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(model, tmp_path / "add.onnx", **options)
+    (tmp_path / "tuned").mkdir()
+    np.full(2, 5, "f4").tofile(tmp_path / "tuned/weights")
+
+
+def test_a_session_is_ours_only_if_its_settings_are_known(run, adding):
+    code = """
+def refuses(cause, *arguments, **named):
+    session = falls_back(cause, lambda: InferenceSession("add.onnx", *arguments, **named))
+    assert not is_ours(session)
+    return session
+
+early = ort.SessionOptions()
+# These stand for what a later ONNX Runtime may have.
+ort.SessionOptions.new_method = lambda self: None
+ort.SessionOptions.new_property = property(lambda self: 0, lambda self, value: None)
+ort.new_function = lambda: None
+quantc.patch_onnxruntime()
+refuses("cannot see", early)
+
+options = with_entry("session.intra_op.allow_spinning", "0")
+options.add_session_config_entry("session.set_denormal_as_zero", "0")
+options.add_free_dimension_override_by_denotation("DATA_CHANNEL", 3)
+options.enable_mem_pattern = False
+cpu = [("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+session = InferenceSession("add.onnx", options, cpu, disabled_optimizers=["ConstantFolding"])
+session.set_providers(cpu)
+assert is_ours(session)
+
+moved = with_entry(FOLDER_ENTRY, "tuned")
+assert refuses("folder_path", moved).run(None, ZEROS)[0].tolist() == [5, 5]
+refuses("denormal", with_entry("session.set_denormal_as_zero", "1"))
+refuses("session.new", with_entry("session.new", "0"))
+(options := ort.SessionOptions()).add_free_dimension_override_by_denotation("data_batch", 2)
+assert refuses("denotation", options).get_inputs()[0].shape == [2]
+(options := ort.SessionOptions()).new_method()
+refuses("new_method", options)
+(options := ort.SessionOptions()).new_property = 1
+refuses("new_property", options)
+refuses("'new' of CPU", providers=[("CPUExecutionProvider", {"new": 1})])
+refuses("keyword new", new=1)
+refuses("ort_config", read_config_from_model=True)
+for name, cause in ("ORT_LOAD_CONFIG_FROM_MODEL", "ort_config"), ("ORT_NEW", "ORT_NEW"):
+    os.environ[name] = "1"
+    refuses(cause)
+    del os.environ[name]
+
+class Checking(InferenceSession):
+    def _validate_input(self, names):
+        pass
+
+falls_back("Checking._validate_input", lambda: Checking("add.onnx"))
+ort.new_function()
+refuses("new_function")
+"""
+    run(SETTINGS + code, "program.py")
+
+
+def test_a_run_is_ours_only_if_its_settings_are_known(run, adding):
+    code = """
+import queue
+stored, adapter = ort.AdapterFormat(), ort.LoraAdapter()
+stored.set_parameters({"w": Value(np.full(2, 7, "f4"))})
+stored.export_adapter("seven")
+adapter.Load("seven")
+
+def bind(session, options):
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", ZEROS["x"])
+    binding.bind_output("y")
+    assert not binding.get_outputs()[0].has_value()
+    session.run_with_iobinding(binding, options)
+    return binding.copy_outputs_to_cpu()[0]
+
+def wait(session, options):
+    reports = queue.Queue()
+    session.run_async(None, ZEROS, lambda *report: reports.put(report), None, options)
+    outputs, _, message = reports.get()
+    if message:
+        raise InvalidArgument(message)
+    return outputs[0]
+
+def start():
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    session = InferenceSession("add.onnx", options)
+    # What a program does to its options afterwards is for its next session.
+    options.add_session_config_entry(FOLDER_ENTRY, "tuned")
+    return session
+
+theirs = start()
+quantc.patch_onnxruntime()
+adapted, shrinking, new = ort.RunOptions(), ort.RunOptions(), ort.RunOptions()
+adapted.add_active_adapter(adapter)
+shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+new.add_run_config_entry("new", "1")
+assert theirs.run(None, ZEROS, adapted)[0].tolist() == [7, 7]
+for way in (
+    lambda session, options: session.run(None, ZEROS, options)[0],
+    lambda s, options: s.run_with_ort_values(None, {"x": Value(ZEROS["x"])}, options)[0].numpy(),
+    bind,
+    wait,
+):
+    assert way(start(), shrinking).tolist() == [1, 1]
+    for cause, options in ("add_active_adapter", adapted), ("'new'", new):
+        ours = falls_back(cause, lambda: way(start(), options))
+        assert ours.tolist() == way(theirs, options).tolist()
+
+session = start()
+session.get_input_memory_infos()
+session.run(None, ZEROS)
+session.set_tuning_results([])
+falls_back("set_tuning_results", lambda: session.run(None, ZEROS))
+
+session = start()
+np.full(2, 9, "f4").tofile("weights")
+assert "has changed" in str(caught(quantc.RunError, lambda: session.run(None, ZEROS, new)))
+"""
+    run(SETTINGS + code, "program.py")
+
+
+def test_formats_and_malformed_providers(run):
+    code = """
+options = ort.SessionOptions()
+options.optimized_model_filepath = "model.ort"
+with warnings.catch_warnings(action="ignore"):
+    InferenceSession("model.onnx", options)
+session = falls_back("own .ort format", lambda: InferenceSession("model.ort"))
+assert session.run(None, X)[0].tolist() == [[-1, 2]]
+
+# A file that a program takes for data is never loaded as a library.
+assert is_ours(InferenceSession("model.so"))
+os.rename("model.so", "disguised.onnx")
+assert "rotobuf" in str(caught(Exception, lambda: InferenceSession("disguised.onnx")))
+
+uneven = ["CUDAExecutionProvider", "CPUExecutionProvider"], [{"device_id": 0}]
+for providers in uneven, ["CPUExecutionProvider"]:
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        assert is_ours(session := InferenceSession("model.onnx", None, *providers))
+    assert "runs on the CPU" in str(seen[0].message)
+    caught(ValueError, lambda: InferenceSession("model.onnx", None, *providers, enable_fallback=0))
+    caught(ValueError, lambda: session.set_providers(*providers))
+"""
+    call(BIN / "quantc", "compile", "model.onnx", "-o", "model.so")
+    run(SETTINGS + code)
+
+
+def test_help_and_version(run):
+    printed = run("", "-m", "quantc", "--help").stdout
+    sources = "".join(path.read_text() for path in (ROOT / "tools/python/quantc").glob("_*.py"))
+    assert all(name in printed for name in re.findall(r'get\("(QUANTC_\w+)"', sources))
+    version = run("", "-m", "quantc", "--version").stdout
+    assert version.startswith("quantc ") and version in call(BIN / "quantc", "--version").stdout
 
 
 def test_bad_usage(run, monkeypatch):

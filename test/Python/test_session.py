@@ -2,7 +2,9 @@
 
 import os
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -81,7 +83,7 @@ def test_the_key_is_content_and_flags(tmp_path, cache):
     assert len(list_entries(cache)) == 3
 
 
-@pytest.mark.parametrize("pattern", ["*/*.so", "*/*.json"])
+@pytest.mark.parametrize("pattern", ["*/*.so", "*/*.json", "*/*.notes"])
 @pytest.mark.parametrize("kept", [0, 0.5, 1])
 def test_a_damaged_entry_is_rebuilt(tmp_path, cache, pattern, kept):
     path = save_scaling(tmp_path / "model", 7)
@@ -92,6 +94,122 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, cache, pattern, kept):
     file.write_bytes(changed[: int(kept * len(content))].replace(b"weights", b"weighed"))
     assert run(path) == 7
     assert file.read_bytes() == content
+
+
+def test_a_write_that_leaves_the_times_alone(tmp_path):
+    path = save_scaling(tmp_path / "model", 1)
+    weights = np.memmap(path.with_name("weights"), np.float32, "r+")
+    for factor in 2, 3:
+        weights[:] = factor
+        assert run(path) == factor
+
+
+@pytest.mark.parametrize("name", ["rate=0.1/gain.npy", "weights"])
+def test_the_key_follows_an_array_and_a_side_file_apart(tmp_path, monkeypatch, name):
+    path = save_scaling(tmp_path / "model", 1)
+    monkeypatch.chdir(tmp_path)
+    Path(name).parent.mkdir(exist_ok=True)
+    for x, factor in (1, 1), (2, 1), (2, 3):
+        with Path(name).open("wb") as file:
+            np.save(file, x * X["x"])
+        np.full(3, factor, "f4").tofile(path.with_name("weights"))
+        session = quantc.InferenceSession(path, flags=["--fix-input", f"x={name}"])
+        assert session.run(None, {})[0][0, 0] == x * factor
+
+
+def test_a_side_file_that_changes_during_the_compile(tmp_path, monkeypatch):
+    path, original = save_scaling(tmp_path / "model", 2), quantc._flags.collect_warnings
+
+    def compile_and_change(*words):
+        messages = original(*words)
+        np.full(3, 3, "f4").tofile(path.with_name("weights"))
+        return messages
+
+    with monkeypatch.context() as patch:
+        patch.setattr(quantc._flags, "collect_warnings", compile_and_change)
+        assert run(path) == 2
+    assert run(path) == 3
+
+
+def test_the_cache_does_not_open_a_way_out_of_the_folder(tmp_path):
+    path = save_scaling(tmp_path / "model", 2)
+    assert run(path) == 2
+    path.with_name("weights").symlink_to(path.with_name("weights").rename(tmp_path / "outside"))
+    with pytest.raises(quantc.CompileError, match="must lie inside the model's folder"):
+        run(path)
+
+
+def test_a_session_keeps_to_the_weights_that_it_started_with(tmp_path):
+    model = onnx.load(path := save_scaling(tmp_path / "model", 2), load_external_data=False)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [3]))
+    onnx.save(model, path)
+    session = quantc.InferenceSession(path)
+    np.full(3, 3, "f4").tofile(path.with_name("weights"))
+    assert session.run(None, X)[0][0, 0] == 2
+    with pytest.raises(quantc.RunError, match="weights has changed since the session was made"):
+        session.run(None, X | {"w": X["x"][0]})
+
+
+def list_open_to_others(cache):
+    return [path for path in [cache, *cache.rglob("*")] if path.stat().st_mode & 0o077]
+
+
+def test_the_cache_is_private(tmp_path, cache):
+    path, umask = save_scaling(tmp_path / "model", 2), os.umask(0)
+    try:
+        run(path)
+    finally:
+        os.umask(umask)
+    assert not list_open_to_others(cache)
+    (earlier := cache / ("0" * 32)).mkdir()
+    for folder in cache, earlier:
+        folder.chmod(0o755)
+    run(path)
+    assert not list_open_to_others(cache)
+    # A folder that holds other things too keeps its mode.
+    (cache / "notes.txt").touch(0o600)
+    cache.chmod(0o755)
+    run(path)
+    assert list_open_to_others(cache) == [cache]
+
+
+@pytest.mark.parametrize(
+    "fault", ["file mode", "folder mode", "link", "file owner", "folder owner"]
+)
+def test_a_library_that_another_user_could_have_written(tmp_path, cache, fault):
+    if "owner" in fault and os.geteuid():
+        pytest.skip("only root can give a file away")
+    run(save_scaling(tmp_path / "other", 9))
+    (other,) = cache.glob("*/*.so")
+    run(path := save_scaling(tmp_path / "model", 2))
+    (own,) = set(cache.glob("*/*.so")) - {other}
+    # It has the right name for the model, and the right checksum for its own content.
+    planted = other.rename(own.with_name(own.name[:66] + other.name[66:]))
+    own.unlink()
+    other.with_suffix(".notes").rename(planted.with_suffix(".notes"))
+    assert run(path) == 9
+    changed = planted if "file" in fault else planted.parent
+    if fault == "link":
+        changed.symlink_to(changed.rename(tmp_path / "elsewhere"))
+    elif "mode" in fault:
+        changed.chmod(0o770)
+    else:
+        os.chown(changed, 12345, -1)
+    with warnings.catch_warnings(action="error"):
+        assert run(path) == 2
+
+
+def test_bytes_are_kept_only_on_request(tmp_path, cache, monkeypatch):
+    content = save(tmp_path, "(float[n,3] x) => (float[n,3] y) { y = Neg(x) }").read_bytes()
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    assert run(content) == -1
+    assert not cache.exists() and not list(temporary.iterdir())
+    with monkeypatch.context() as patch:
+        patch.setenv("QUANTC_CACHE_BYTES", "1")
+        assert run(content) == -1
+    monkeypatch.setattr(quantc._flags, "collect_warnings", None)
+    assert run(content) == -1
 
 
 def test_processes_that_start_together_compile_once(tmp_path, cache):

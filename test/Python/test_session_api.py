@@ -116,6 +116,27 @@ def test_initializers_binding_and_values(path):
     assert override_and_bind(quantc, path) == override_and_bind(ort, path)
 
 
+def reuse_binding(module, path):
+    session, x = module.InferenceSession(path), X.copy()
+    binding, strided = session.io_binding(), np.float32([[1], [2], [3]])
+    binding.bind_cpu_input("x", x)
+    binding.bind_cpu_input("z", strided[::2])
+    binding.bind_output("y")
+    binding.bind_ortvalue_output("minus", module.OrtValue.ortvalue_from_numpy(strided[:2] * 5))
+    unallocated, bound = binding.get_outputs()
+    seen = [unallocated.has_value(), bound.numpy().tolist()]
+    session.run_with_iobinding(binding)
+    first = binding.get_outputs()
+    x += 1
+    strided += 1
+    session.run_with_iobinding(binding)
+    return seen + [value.numpy().tolist() for value in first]
+
+
+def test_a_binding_before_and_between_runs(path):
+    assert reuse_binding(quantc, path) == reuse_binding(ort, path)
+
+
 def test_an_output_bound_to_memory_of_another_shape(path):
     session = quantc.InferenceSession(path)
     binding, y = session.io_binding(), np.zeros((4, 3), np.float32)
@@ -127,6 +148,38 @@ def test_an_output_bound_to_memory_of_another_shape(path):
     ):
         session.run_with_iobinding(binding)
     assert not y.any()
+
+
+def test_a_setting_that_is_not_followed_is_an_error(path):
+    options, run_options = quantc.SessionOptions(), quantc.RunOptions()
+    options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
+    run_options.add_run_config_entry("new", "1")
+    for refused, cause in [
+        (options, "enable_gelu_approximation"),
+        (quantc.SessionOptions(optimized_model_filepath="a.onnx"), "optimized_model_filepath"),
+        (ort.SessionOptions(), "make them with quantc.SessionOptions"),
+    ]:
+        with pytest.raises(quantc.CompileError, match=cause):
+            quantc.InferenceSession(path, refused)
+    with pytest.warns(UserWarning, match="writes no profile"):
+        session = quantc.InferenceSession(path, quantc.SessionOptions(enable_profiling=True))
+    for refused, cause in (run_options, "'new'"), (ort.RunOptions(), "quantc.RunOptions"):
+        with pytest.raises(quantc.RunError, match=cause):
+            session.run(None, FEED, refused)
+    with pytest.raises(AttributeError):
+        options.new = True
+
+
+def test_an_input_that_the_environment_fixes(tmp_path, monkeypatch):
+    path = save(tmp_path, "(int64[1] a, int64[1] b) => (int64[1] y) { y = Sub(a, b) }")
+    np.save(array := tmp_path / "b.npy", [1])
+    monkeypatch.setenv("QUANTC_FLAGS", f"--fix-input a={2**60} --fix-input b={array}")
+    session = quantc.InferenceSession(path)
+    np.save(array, [2])
+    assert session.run(None, {"a": [2**60], "b": [1]})[0].tolist() == [2**60 - 1]
+    for feed in {"a": [2**60 + 1]}, {"b": [2]}:
+        with pytest.raises(quantc.RunError, match="differs from what --fix-input"):
+            session.run(None, feed)
 
 
 def test_run_async(path):
@@ -160,9 +213,9 @@ def test_errors_are_ours_and_onnx_runtimes(path):
 
 
 def test_terminate_ends_a_run_that_is_under_way(tmp_path, monkeypatch):
-    class SetOnceTheRunHasStarted:
+    class SetOnceTheRunHasStarted(quantc.RunOptions):
         reads = iter([False, True])
-        terminate = property(lambda self: next(self.reads))
+        terminate = property(lambda self: next(self.reads), lambda self, value: None)
 
     monkeypatch.setattr(quantc._contexts, "_MILLISECONDS_BETWEEN_PAUSES", 0)
     graph = "(float[n,n] x) => (float[n,n] y) { a = MatMul(x, x) y = MatMul(a, a) }"

@@ -1,7 +1,4 @@
-"""usage: python -m quantc SCRIPT [ARG...]      runs a program with quantc's sessions
-python -m quantc -m MODULE [ARG...]   in place of ONNX Runtime's
-python -m quantc cache list | fill MODEL... | clear
-"""
+"""`python -m quantc`, which runs a program with quantc's sessions, or manages their cache."""
 
 import pkgutil
 import runpy
@@ -12,11 +9,45 @@ from pathlib import Path
 from ._patch import patch_onnxruntime
 
 _EXIT_USAGE = 2
+_USAGE = """\
+usage: python -m quantc SCRIPT [ARG...]
+       python -m quantc -m MODULE [ARG...]
+       python -m quantc cache {list | fill MODEL... | clear}
+       python -m quantc {--help | --version}
+"""
+_HELP = """
+Runs a Python program unedited, with quantc's sessions in place of ONNX Runtime's.
+Each model is compiled at its first use, and kept in a cache. `cache` lists those
+models, compiles some ahead of time, or removes them all.
+
+environment variables:
+  QUANTC_FLAGS          flags of `quantc compile` for each model, such as --quantize-float
+  QUANTC_FALLBACK=0     what quantc refuses is an error, and does not go to ONNX Runtime
+  QUANTC_CACHE          the cache's folder (default: ~/.cache/quantc)
+  QUANTC_CACHE_LIMIT    the cache's largest size (default: 10G)
+  QUANTC_CACHE_BYTES=1  also keep the models that a program gives as bytes
+  QUANTC_MAX_TARGET     the best target to use, such as x86-avx2
+
+example:
+  QUANTC_FLAGS=--quantize-float python -m quantc app.py
+"""
 
 
 def _refuse(message: str) -> int:
-    print(f"quantc: error: {message}\n{__doc__}", end="", file=sys.stderr)
+    print(f"quantc: error: {message}\n{_USAGE}", end="", file=sys.stderr)
     return _EXIT_USAGE
+
+
+def _print_version() -> int:
+    from ._compiler import CompileError  # Imports NumPy.
+    from ._options import get_build_info
+
+    try:
+        print(get_build_info())
+    except CompileError as error:
+        print(f"quantc: error: {error}", file=sys.stderr)
+        return 1
+    return 0
 
 
 def _replace_main() -> types.ModuleType:
@@ -54,7 +85,9 @@ def main(words: list[str]) -> int:
     """The program sees the arguments and the path that Python would have given it."""
     match words:
         case ["-h" | "--help"]:
-            print(__doc__, end="")
+            print(_USAGE + _HELP, end="")
+        case ["--version"]:
+            return _print_version()
         case ["cache", *rest]:
             from ._cache_command import run_cache_command  # Imports NumPy.
 

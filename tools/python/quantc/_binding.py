@@ -1,7 +1,5 @@
 """ONNX Runtime's I/O binding: inputs and outputs that stay attached to a session between runs."""
 
-import ctypes
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,26 +8,14 @@ from numpy.typing import NDArray
 
 from ._errors import as_both
 from ._library import RunError
-from ._values import check_device, copy_exactly, is_ort_value, to_dtype
+from ._values import check_device, copy_exactly, is_ort_value, view_memory, view_value
 
 if TYPE_CHECKING:
     from ._session import InferenceSession
 
 
-def _view_memory(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:
-    dtype = to_dtype(element_type)
-    size = math.prod(shape) * dtype.itemsize
-    if size and not address:
-        raise as_both(RunError("a null pointer cannot be bound"))
-    memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
-    return np.ndarray(tuple(shape), dtype, memory)  # type: ignore[arg-type]
-
-
-def _view_output(bound: Any) -> Any:
-    """ONNX Runtime's OrtValue may give a copy from `numpy`, so this goes by its address."""
-    if is_ort_value(bound):
-        return _view_memory(bound.data_ptr(), bound.element_type(), bound.shape())
-    return bound
+def _view(tensor: Any) -> Any:
+    return view_value(tensor) if is_ort_value(tensor) else tensor
 
 
 class IOBinding:
@@ -38,12 +24,14 @@ class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
-        # Each is an OrtValue, a view of the caller's memory, or None if a run allocates it.
+        # Each is an OrtValue, or None until a run allocates it.
         self._outputs: dict[str, Any] = {}
-        self._results: list[Any] = []
+        self._allocated_by_runs: set[str] = set()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
-        self._inputs[name] = arr_on_cpu
+        """As in ONNX Runtime, an array that is not contiguous is copied now."""
+        is_array = isinstance(arr_on_cpu, np.ndarray)
+        self._inputs[name] = np.asarray(arr_on_cpu, order="C") if is_array else arr_on_cpu
 
     def bind_input(
         self,
@@ -55,7 +43,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         check_device(device_type)
-        self._inputs[name] = _view_memory(buffer_ptr, element_type, shape)
+        self._inputs[name] = view_memory(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
         self._inputs[name] = ortvalue
@@ -72,14 +60,20 @@ class IOBinding:
         check_device(device_type)
         if buffer_ptr is None:
             self._outputs[name] = None
+            self._allocated_by_runs.add(name)
         elif element_type is None or shape is None:
             raise ValueError("an output with a buffer_ptr needs an element_type and a shape")
         else:
-            self._outputs[name] = _view_memory(buffer_ptr, element_type, shape)
+            memory = view_memory(buffer_ptr, element_type, shape)
+            self.bind_ortvalue_output(name, self._session._make_value(memory))
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
+        if not ortvalue.has_value():
+            self.bind_output(name)
+            return
         check_device(ortvalue.device_name())
         self._outputs[name] = ortvalue
+        self._allocated_by_runs.discard(name)
 
     def synchronize_inputs(self) -> None:
         """The processor's memory needs no synchronizing."""
@@ -92,25 +86,31 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._results = []
 
     def get_outputs(self) -> list[Any]:
-        """Those of the last run, in the order of their binding."""
-        return list(self._results)
+        """In the order of their binding."""
+        return [
+            self._session._make_empty_value(name) if value is None else value
+            for name, value in self._outputs.items()
+        ]
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
-        return [np.array(value.numpy()) for value in self._results]
+        if any(value is None for value in self._outputs.values()):
+            raise as_both(RunError("an output has no value before a run"))
+        return [view_value(value).copy() for value in self._outputs.values()]
 
     def _run(self, session: "InferenceSession", run_options: Any) -> None:
         if session is not self._session:
             raise ValueError("the binding belongs to another session")
         if not self._outputs:
             raise as_both(RunError("no output is bound"))
-        arrays = session.run(list(self._outputs), self._inputs, run_options)
-        results = []
-        for (name, bound), array in zip(self._outputs.items(), arrays, strict=True):
-            if bound is not None:
-                copy_exactly(array, _view_output(bound), f"the memory bound to {name!r}")
-            held = array if bound is None else bound
-            results.append(held if is_ort_value(held) else session._make_value(held))
-        self._results = results
+        results = session._run_bound(list(self._outputs), self._inputs, run_options)
+        for name, result in zip(list(self._outputs), results, strict=True):
+            bound, array = self._outputs[name], _view(result)
+            # As in ONNX Runtime, what one run allocates is where the next one writes.
+            if bound is None or (
+                name in self._allocated_by_runs and tuple(bound.shape()) != array.shape
+            ):
+                self._outputs[name] = result if is_ort_value(result) else session._make_value(array)
+            else:
+                copy_exactly(array, view_value(bound), f"the memory bound to {name!r}")

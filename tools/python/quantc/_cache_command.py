@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._cache_folder import clear, find_root, list_entries, read_limit
+from ._cache_folder import close_to_others, find_root, list_entries, read_limit, trim
 from ._compiler import CompileError
 from ._library import RunError, read_note
 from ._session import InferenceSession
@@ -55,12 +55,13 @@ def run_cache_command(words: Sequence[str]) -> int:
     actions.add_parser("clear", help="remove every library")
     arguments = parser.parse_args(words)
     try:
+        close_to_others()
         if arguments.action == "fill":
             return 0 if _fill(arguments.models) else 1
         if arguments.action == "list":
             _list()
         else:
-            clear()
+            trim(0)
     except (CompileError, OSError) as error:
         print(f"quantc: error: {error}", file=sys.stderr)
         return 1

@@ -5,15 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from ._model import Port
 
-# By the numbers of TensorProto.DataType.
+# NumPy's names, by the numbers of TensorProto.DataType.
 ELEMENT_TYPES = {
-    number: np.dtype(code)
-    for number, code in enumerate("- f4 u1 i1 u2 i2 i4 i8 - ? f2 f8 u4 u8".split())  # noqa: SIM905
-    if code != "-"
+    **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64"},
+    **{9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16"},
 }
 # What ONNX Runtime reports for a model without a version.
 _NO_VERSION = 2**63 - 1
@@ -43,16 +40,21 @@ class ModelMetadata:
 
 @dataclass
 class Declarations:
-    """`overridable` holds the inputs that have an initializer for their default."""
+    """`overridable` holds the inputs that have an initializer for their default.
+
+    `open_denotations` are those of the inputs' open sizes, in lower case.
+    """
 
     metadata: ModelMetadata = field(default_factory=ModelMetadata)
     inputs: list[NodeArg] = field(default_factory=list)
     outputs: list[NodeArg] = field(default_factory=list)
     overridable: list[NodeArg] = field(default_factory=list)
+    open_denotations: set[str] = field(default_factory=set)
 
 
-def name_type(dtype: np.dtype[np.generic]) -> str:
-    return f"tensor({dtype.name.replace('float32', 'float').replace('float64', 'double')})"
+def name_type(name: str) -> str:
+    """From NumPy's name to ONNX Runtime's."""
+    return f"tensor({name.replace('float32', 'float').replace('float64', 'double')})"
 
 
 class _Message:
@@ -93,12 +95,15 @@ class _Message:
 
 
 # The numbers below are those of the fields in onnx.proto.
+def _list_dims(info: _Message) -> list[_Message]:
+    return info.child(2).child(1).child(2).children(1)
+
+
 def _read_value_info(info: _Message) -> NodeArg:
-    tensor = info.child(2).child(1)
-    dims = tensor.child(2).children(1)
+    tensor, dims = info.child(2).child(1), _list_dims(info)
     shape = [x.numbers[1] if x.numbers.get(1, -1) >= 0 else x.text(2) or None for x in dims]
-    dtype = ELEMENT_TYPES.get(tensor.numbers.get(1, 0))
-    return NodeArg(info.text(1), "" if dtype is None else name_type(dtype), shape)
+    element = ELEMENT_TYPES.get(tensor.numbers.get(1, 0))
+    return NodeArg(info.text(1), name_type(element) if element else "", shape)
 
 
 def _read_model(model: _Message) -> Declarations:
@@ -114,12 +119,14 @@ def _read_model(model: _Message) -> Declarations:
     )
     initializers = {tensor.text(8) for tensor in graph.children(5)}
     inputs = list(map(_read_value_info, graph.children(11)))
+    dims = [dim for info in graph.children(11) for dim in _list_dims(info)]
     has_defaults = model.numbers[1] >= _FIRST_WITH_DEFAULTS
     return Declarations(
         metadata,
         [each for each in inputs if each.name not in initializers],
         list(map(_read_value_info, graph.children(12))),
         [each for each in inputs if each.name in initializers and has_defaults],
+        {dim.text(3).lower() for dim in dims if dim.numbers.get(1, -1) < 0},
     )
 
 
@@ -142,4 +149,4 @@ def describe_port(port: Port, declared: NodeArg | None, open_names: set[Size]) -
             size if isinstance(size, int) or (name is None and size in open_names) else name
             for size, name in zip(shape, given, strict=True)
         ]
-    return NodeArg(port.name, name_type(port.dtype), shape)
+    return NodeArg(port.name, name_type(port.dtype.name), shape)

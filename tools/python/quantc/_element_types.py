@@ -16,7 +16,7 @@ _NAMES = (
 
 
 @functools.cache
-def _get_named_dtype(name: str) -> np.dtype[Any]:
+def get_named_dtype(name: str) -> np.dtype[Any]:
     # NumPy has no bfloat16. Only a model that uses it pays for the import that adds it.
     if name == "bfloat16":
         importlib.import_module("ml_dtypes")
@@ -25,7 +25,7 @@ def _get_named_dtype(name: str) -> np.dtype[Any]:
 
 def get_dtype(code: int) -> np.dtype[Any]:
     """For a value of qc_type_t."""
-    return _get_named_dtype(_NAMES[code - 1])
+    return get_named_dtype(_NAMES[code - 1])
 
 
 def get_type_code(dtype: np.dtype[Any]) -> int:
@@ -38,7 +38,7 @@ def from_tensor(tensor: Any) -> NDArray[Any]:
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
     if (torch := sys.modules.get("torch")) and getattr(tensor, "dtype", None) is torch.bfloat16:
-        return np.from_dlpack(tensor.view(torch.int16)).view(_get_named_dtype("bfloat16"))
+        return np.from_dlpack(tensor.view(torch.int16)).view(get_named_dtype("bfloat16"))
     return np.from_dlpack(tensor)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ._compiler import ArgumentError, CompileError, collect_warnings
 
+_CONSTANT = re.compile(r"true|false|[-+]?(inf(inity)?|nan|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.I)
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -18,21 +20,33 @@ class Flag:
     def __str__(self) -> str:
         return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
 
+    def _split(self) -> tuple[str, str, str]:
+        """As the compiler does: a path may hold an equals sign, and so may a size's name."""
+        value = self.value or ""
+        return value.partition("=") if self.name == "fix-input" else value.rpartition("=")
+
     @property
     def subject(self) -> str:
         """The input or the size that it speaks of."""
-        return (self.value or "").partition("=")[0]
+        subject, _, setting = self._split()
+        return subject or setting
 
     @property
     def setting(self) -> str:
         """What follows the subject."""
-        return (self.value or "").rpartition("=")[2]
+        return self._split()[2]
 
     @property
     def file(self) -> Path | None:
-        """The array that fixes an input."""
+        """The array that fixes an input. A number is never a file's name."""
+        if self.name != "fix-input" or not self.setting or _CONSTANT.fullmatch(self.setting):
+            return None
         path = Path(self.setting)
-        return path if self.name == "fix-input" and path.is_file() else None
+        return path if path.exists() else None
+
+    def make_absolute(self) -> "Flag":
+        """The program may change its folder before the flag is used again."""
+        return Flag(self.name, f"{self.subject}={self.file.absolute()}") if self.file else self
 
 
 def parse_flags(words: Sequence[str]) -> list[Flag]:
@@ -68,8 +82,8 @@ def _find_culprit(message: str, flags: Sequence[Flag]) -> Flag:
 
 def compile_with_those_that_apply(
     source: Path, required: Sequence[Flag], optional: Sequence[Flag], library: Path
-) -> tuple[list[str], list[str]]:
-    """Returns a note on each optional flag that was passed over, and the compiler's warnings.
+) -> list[str]:
+    """Returns a warning for each optional flag that was passed over, and then the compiler's.
 
     A misspelled flag is an error.
     """
@@ -78,7 +92,7 @@ def compile_with_those_that_apply(
     while True:
         try:
             words = map(str, [*required, *kept])
-            return notes, collect_warnings("compile", source, *words, "-o", library)
+            return notes + collect_warnings("compile", source, *words, "-o", library)
         except ArgumentError:
             raise
         except CompileError as error:

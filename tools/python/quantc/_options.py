@@ -1,18 +1,14 @@
 """ONNX Runtime's options and module functions. docs/python.md says which have an effect."""
 
 import enum
-from collections.abc import Mapping, Sequence
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 from ._compiler import describe_compiler
+from ._settings import CPU_PROVIDER, Requests
 
-CPU_PROVIDER = "CPUExecutionProvider"
-# It adds operators that call a service, and leaves all others to the processor.
-_AZURE_PROVIDER = "AzureExecutionProvider"
-
-Providers = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
-ProviderOptions = Sequence[Mapping[Any, Any]] | None
+_seed: int | None = None
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -34,14 +30,16 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-class _Entries(dict[str, str]):
-    def __missing__(self, key: str) -> str:
+def _get_entry(requests: Requests, key: str) -> str:
+    if key not in requests.entries:
         raise RuntimeError(f"the options have no entry named {key!r}")
+    return requests.entries[key]
 
 
-@dataclass(eq=False)
+# With slots, to set a property that is not listed here is an error.
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class SessionOptions:
-    """Only `intra_op_num_threads` and sizes that are fixed by name have an effect."""
+    """A session refuses options that could change its results and that it cannot follow."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -59,28 +57,26 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _entries: _Entries = field(default_factory=_Entries, repr=False)
-    _fixed_sizes: dict[str, int] = field(default_factory=dict, repr=False)
+    _requests: Requests = field(default_factory=Requests, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """These tune ONNX Runtime's own kernels and threads."""
-        self._entries[key] = value
+        self._requests.entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        return self._entries[key]
+        return _get_entry(self._requests, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """As `--dim NAME=SIZE`, for a model that has such a size."""
-        self._fixed_sizes[name] = size
+        self._requests.sizes_by_name[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Such a size stays open."""
+        self._requests.sizes_by_denotation[denotation] = size
 
     def has_providers(self) -> bool:
         return False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class RunOptions:
     """Setting `terminate`, from any thread, ends the runs that were given these options."""
 
@@ -89,22 +85,13 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _entries: _Entries = field(default_factory=_Entries, repr=False)
+    _requests: Requests = field(default_factory=Requests, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """These tune ONNX Runtime's own memory and devices."""
-        self._entries[key] = value
+        self._requests.entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
-        return self._entries[key]
-
-
-def list_accelerators(providers: Providers, options: ProviderOptions) -> list[str]:
-    """The providers that do not run on the processor."""
-    if options is not None and providers is not None and len(options) != len(providers):
-        raise ValueError("providers and provider_options must have the same length")
-    names = [each if isinstance(each, str) else each[0] for each in providers or ()]
-    return [name for name in names if name not in (CPU_PROVIDER, _AZURE_PROVIDER)]
+        return _get_entry(self._requests, key)
 
 
 def get_available_providers() -> list[str]:
@@ -128,9 +115,19 @@ def get_build_info() -> str:
     return f"quantc {get_version_string()}"
 
 
+def set_seed(seed: int) -> None:
+    """Sessions that are made from here on draw the same random numbers in each process."""
+    global _seed
+    _seed = seed % 2**64
+
+
+def choose_seed() -> int:
+    return int.from_bytes(os.urandom(8)) if _seed is None else _seed
+
+
 def _accept(*arguments: Any, **named: Any) -> None:
-    """Has no effect: quantc has no log, no telemetry, no global seed and no libraries to load."""
+    """Has no effect: quantc has no log, no telemetry and no libraries to load."""
 
 
 set_default_logger_severity = set_default_logger_verbosity = _accept
-enable_telemetry_events = disable_telemetry_events = set_seed = preload_dlls = _accept
+enable_telemetry_events = disable_telemetry_events = preload_dlls = _accept

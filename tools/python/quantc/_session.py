@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,28 @@ from numpy.typing import NDArray
 
 from ._binding import IOBinding
 from ._cache import load_cached
-from ._compiler import ArgumentError
+from ._compiler import ArgumentError, CompileError
 from ._declarations import Declarations, ModelMetadata, NodeArg, describe_port, read_declarations
 from ._errors import SESSION_ERRORS, RunEndedError, as_both, warn_caller
 from ._flags import Flag, parse_flags, read_environment_flags
 from ._library import RunError
 from ._model import Model, load, refuse_name
-from ._options import (
+from ._options import RunOptions, SessionOptions
+from ._provenance import read_provenance
+from ._settings import (
     CPU_PROVIDER,
     ProviderOptions,
     Providers,
-    RunOptions,
-    SessionOptions,
+    Requests,
+    find_requests,
+    find_unmet_provider_option,
+    find_unmet_run_option,
+    find_unmet_session_option,
     list_accelerators,
+    pair_providers,
 )
 from ._source import Source
-from ._values import OrtValue, check_device, is_ort_value, to_dtype
+from ._values import EmptyValue, OrtValue, check_device, is_ort_value, to_dtype, view_value
 
 Names = Sequence[str] | None
 
@@ -39,26 +46,39 @@ def _check_not_ended(options: RunOptions) -> None:
 def _make_input_flag(declared: NodeArg) -> Flag:
     """The flag that makes an input of an initializer."""
     element = declared.type.removeprefix("tensor(").removesuffix(")")
-    spellings = {"float": "f32", "float16": "f16", "double": "f64", "bool": "bool"}
+    spellings = {"float": "f32", "float16": "f16", "bfloat16": "bf16", "double": "f64"}
     element = spellings.get(element) or element.replace("uint", "u").replace("int", "i")
     sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(declared.shape))
     return Flag("input-shape", f"{declared.name}={element}:{','.join(map(str, sizes))}")
 
 
-def _holds_fixed_value(flag: Flag, value: Any) -> bool:
+def _holds_fixed_value(fixed: NDArray[Any] | str, value: Any) -> bool:
+    """`fixed` is the array of a flag, or the text of its number."""
     array = np.asarray(value)
-    if flag.file:
-        return np.array_equal(array, np.load(flag.file))
-    number = {"true": "1", "false": "0"}.get(flag.setting, flag.setting)
-    fixed = array.dtype.type(number) if array.dtype.kind == "f" else float(number)
-    return bool(array.size and (array == fixed).all())
+    if not isinstance(fixed, str):
+        return np.array_equal(array, fixed)
+    number = {"true": "1", "false": "0"}.get(fixed.lower(), fixed)
+    if array.dtype.kind in "biu":
+        # A float would take neighbouring large integers for one.
+        held = int(number) if number.lstrip("+-").isdigit() else float(number)
+    else:
+        held = array.dtype.type(float(number)).item()
+    return bool(array.size and (array == array.flat[0]).all() and held == array.flat[0].item())
+
+
+def _check_providers(providers: Providers, options: ProviderOptions) -> None:
+    paired = pair_providers(providers, options)
+    if reason := find_unmet_provider_option(paired):
+        raise as_both(CompileError(reason))
+    if others := list_accelerators(paired):
+        warn_caller(f"quantc runs on the CPU, not on {', '.join(others)}")
 
 
 class InferenceSession:
     """Compiles a model on its first use, and keeps the library in a cache. It also takes a library.
 
     `flags` are those of `quantc compile`, such as `["--dim", "batch=1"]`. Those of QUANTC_FLAGS are
-    added where they apply. ONNX Runtime's further keywords have no effect.
+    added where they apply. A setting that could change a result is honoured or refused.
     """
 
     def __init__(
@@ -70,23 +90,33 @@ class InferenceSession:
         *,
         flags: Sequence[str] = (),
         disabled_optimizers: Any = None,
-        enable_fallback: Any = None,
+        enable_fallback: Any = True,
         read_config_from_model: Any = None,
     ) -> None:
-        InferenceSession.set_providers(self, providers, provider_options)
         self._sess_options = sess_options or SessionOptions()
+        if reason := find_unmet_session_option(self._sess_options):
+            raise as_both(CompileError(reason))
+        if self._sess_options.enable_profiling:
+            warn_caller("a session writes no profile; quantc-run --profile prints one")
+        try:
+            _check_providers(providers, provider_options)
+        except ValueError as error:
+            # This is what ONNX Runtime's keyword means.
+            if not int(enable_fallback):
+                raise
+            warn_caller(f"{error}, so the session runs on the CPU with no options")
+        if read_config_from_model is None:
+            read_config_from_model = os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+        self._reads_config = int(read_config_from_model) == 1
         self._threads = self._sess_options.intra_op_num_threads
         # Programs such as Optimum read this private name of ONNX Runtime's.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         # A model is compiled again for each set of initializers that a run overrides.
         self._overriding: dict[tuple[str, ...], Model] = {}
         try:
-            self._open(Source(path_or_bytes), parse_flags(flags))
+            self._open(Source(path_or_bytes), [x.make_absolute() for x in parse_flags(flags)])
         except SESSION_ERRORS as error:
             raise as_both(error) from None
-
-    def _get_fixed_sizes(self) -> Mapping[str, int]:
-        return getattr(self._sess_options, "_fixed_sizes", {})
 
     def _open(self, source: Source, flags: list[Flag]) -> None:
         self._source, self._flags = source, flags
@@ -95,29 +125,50 @@ class InferenceSession:
             raise ArgumentError(
                 f"{self._model_path or 'it'} is already compiled, so it takes no flags"
             )
+        requests = find_requests(self._sess_options) or Requests()
         with source.as_path() as path:
             if source.is_compiled:
                 self._model, self._declared = load(path, threads=self._threads), Declarations()
                 # A library is never needed again, and its bytes may be many.
                 self._source = Source(b"")
             else:
-                sizes = [Flag("dim", f"{name}={n}") for name, n in self._get_fixed_sizes().items()]
+                sizes = [Flag("dim", f"{name}={n}") for name, n in requests.sizes_by_name.items()]
                 self._optional_flags = sizes + [
-                    flag
+                    flag.make_absolute()
                     for flag in read_environment_flags()
                     if not any(flag.name == x.name and flag.subject == x.subject for x in flags)
                     and not (flag.name == "target" and any(x.name == "target" for x in flags))
                 ]
-                self._model = load_cached(path, flags, self._optional_flags, self._threads)
+                self._model = self._compile(path, flags)
                 self._declared = read_declarations(path)
+                tried = flags + self._optional_flags
+                source.provenance = read_provenance(self._model.summary, path, tried)
+        self._check_settings_of_model(requests)
         self._describe_ports()
+
+    def _compile(self, path: Path, flags: Sequence[Flag]) -> Model:
+        """A program that passes bytes may have decrypted them, to keep the model off the disk."""
+        may_add = self._model_path is not None or os.environ.get("QUANTC_CACHE_BYTES") == "1"
+        return load_cached(path, flags, self._optional_flags, self._threads, may_add=may_add)
+
+    def _check_settings_of_model(self, requests: Requests) -> None:
+        """These settings matter only for some models."""
+        if self._reads_config and "ort_config" in self._declared.metadata.custom_metadata_map:
+            raise CompileError("quantc does not follow the options in the model's 'ort_config'")
+        for denotation in requests.sizes_by_denotation:
+            if denotation.lower() in self._declared.open_denotations:
+                raise CompileError(
+                    f"quantc does not fix a size by its denotation {denotation!r}; use its name"
+                )
 
     def _describe_ports(self) -> None:
         declared, flags = self._declared, self._flags + self._optional_flags
         # A program does not know of QUANTC_FLAGS, so it goes on feeding an input that they fix.
         names = {each.name for each in declared.inputs} - set(self._model.input_names)
         self._fixed_inputs = {
-            x.subject: x for x in flags if x.name == "fix-input" and x.subject in names
+            x.subject: (x, np.load(x.file) if x.file else x.setting)
+            for x in flags
+            if x.name == "fix-input" and x.subject in names
         }
         if any(flag.name == "input-shape" for flag in self._flags):
             declared = Declarations()
@@ -158,8 +209,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
-        if others := list_accelerators(providers, provider_options):
-            warn_caller(f"quantc runs on the CPU, not on {', '.join(others)}")
+        _check_providers(providers, provider_options)
 
     def _choose_model(self, feed: Mapping[str, Any]) -> Model:
         known = self._model.input_names
@@ -169,14 +219,17 @@ class InferenceSession:
         if (key := tuple(each.name for each in given)) not in self._overriding:
             flags = [*self._flags, *map(_make_input_flag, given)]
             with self._source.as_path() as path:
-                self._overriding[key] = load_cached(
-                    path, flags, self._optional_flags, self._threads
-                )
+                self._overriding[key] = self._compile(path, flags)
         return self._overriding[key]
+
+    def _find_unmet_run_setting(self, options: Any) -> str | None:
+        return find_unmet_run_option(options)
 
     def _run(
         self, names: Names, feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[NDArray[Any]]:
+        if reason := self._find_unmet_run_setting(options):
+            raise RunError(reason)
         known = self._model.output_names
         for name in names or ():
             if name not in known:
@@ -186,9 +239,9 @@ class InferenceSession:
             on_pause()
         model = self._model
         if isinstance(feed, Mapping):
-            feed = {name: x.numpy() if is_ort_value(x) else x for name, x in feed.items()}
-            for name, flag in self._fixed_inputs.items():
-                if name in feed and not _holds_fixed_value(flag, feed.pop(name)):
+            feed = {name: view_value(x) if is_ort_value(x) else x for name, x in feed.items()}
+            for name, (flag, fixed) in self._fixed_inputs.items():
+                if name in feed and not _holds_fixed_value(fixed, feed.pop(name)):
                     raise RunError(f"input {name!r} differs from what {flag} gives it")
             model = self._choose_model(feed)
         outputs = model.run(feed, on_pause=on_pause)
@@ -228,6 +281,14 @@ class InferenceSession:
 
     def _make_value(self, array: NDArray[Any]) -> Any:
         return OrtValue(array)
+
+    def _make_empty_value(self, name: str) -> Any:
+        """For the output `name`, before a run has allocated it."""
+        return EmptyValue()
+
+    def _run_bound(self, names: Sequence[str], feed: Mapping[str, Any], options: Any) -> Any:
+        """Gives an array or an OrtValue for each name."""
+        return self.run(names, feed, options)
 
     def run_with_ort_values(
         self,

@@ -1,6 +1,7 @@
 """The model that a session was given, which it may need again long after its start."""
 
 import contextlib
+import hashlib
 import os
 import tempfile
 import weakref
@@ -10,16 +11,17 @@ from typing import Any, Self
 
 from ._library import RunError
 from ._other_files import open_model
-
-
-def _identify(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+from ._provenance import Provenance
 
 
 class Source:
-    """A file is held open, since programs often remove it once they have their session."""
+    """A file is held open, since programs often remove it once they have their session.
+
+    Once `provenance` is set, the model is given out only if it is still what was compiled.
+    """
 
     def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes) -> None:
+        self.provenance: Provenance | None = None
         self._content = b""
         self._path: Path | None = None
         if isinstance(path_or_bytes, bytes):
@@ -27,23 +29,28 @@ class Source:
         else:
             self._file = open_model(path_or_bytes)
             weakref.finalize(self, self._file.close)
-            self._path = Path(path_or_bytes).absolute()
-            self._identity, start = _identify(os.fstat(self._file.fileno())), self._file.read(4)
+            self._path, start = Path(path_or_bytes).absolute(), self._file.read(4)
         self.is_compiled = start == b"\x7fELF"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def get(self) -> Path | bytes:
-        """The path while it leads to the same file, or else what that file held."""
+        """The path while it leads to the same content, or else what its file held."""
+        if not (compiled := self.provenance):
+            return self._path or self._content
+        for file in compiled.arrays + compiled.side_files:
+            if not file.is_unchanged():
+                raise RunError(f"{file.path} has changed since the session was made")
         if self._path is None:
             return self._content
-        with contextlib.suppress(OSError):
-            if _identify(self._path.stat()) == self._identity:
-                return self._path
-        if _identify(os.fstat(self._file.fileno())) != self._identity:
+        if compiled.model.is_unchanged():
+            return self._path
+        content = Path(f"/proc/self/fd/{self._file.fileno()}").read_bytes()
+        # Bytes have no folder, so other files might be taken for their side files.
+        if compiled.side_files or hashlib.sha256(content).hexdigest() != compiled.model.sha256:
             raise RunError(f"{self._path} has changed since the session was made")
-        return Path(f"/proc/self/fd/{self._file.fileno()}").read_bytes()
+        return content
 
     @contextlib.contextmanager
     def as_path(self) -> Iterator[Path]:

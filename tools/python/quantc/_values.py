@@ -1,5 +1,7 @@
 """ONNX Runtime's OrtValue, for tensors in the processor's memory."""
 
+import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._declarations import ELEMENT_TYPES, name_type
+from ._element_types import get_named_dtype
 from ._errors import as_both
 from ._library import RunError
 
@@ -22,7 +25,20 @@ def to_dtype(element_type: Any) -> np.dtype[Any]:
         return np.dtype(element_type)  # type: ignore[no-any-return]
     if element_type not in ELEMENT_TYPES:
         raise as_both(RunError(f"NumPy has no type for ONNX's element type {element_type}"))
-    return ELEMENT_TYPES[element_type]
+    return get_named_dtype(ELEMENT_TYPES[element_type])
+
+
+def _to_element_type(dtype: np.dtype[Any]) -> int:
+    return next(number for number, name in ELEMENT_TYPES.items() if name == dtype.name)
+
+
+def view_memory(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:
+    dtype = to_dtype(element_type)
+    size = math.prod(shape) * dtype.itemsize
+    if size and not address:
+        raise as_both(RunError("a null pointer cannot be bound"))
+    memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    return np.ndarray(tuple(shape), dtype, memory)  # type: ignore[arg-type]
 
 
 def copy_exactly(source: NDArray[Any], destination: NDArray[Any], name: str) -> None:
@@ -97,10 +113,10 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
-        return name_type(self._array.dtype)
+        return name_type(self._array.dtype.name)
 
     def element_type(self) -> int:
-        return next(key for key, dtype in ELEMENT_TYPES.items() if dtype == self._array.dtype)
+        return _to_element_type(self._array.dtype)
 
     def tensor_size_in_bytes(self) -> int:
         return self._array.nbytes
@@ -118,9 +134,42 @@ class OrtValue:
         return False
 
 
+class EmptyValue(OrtValue):
+    """An output that is bound, but that no run has allocated yet."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_array":
+            raise as_both(RunError("the output has no value before a run"))
+        raise AttributeError(name)
+
+    def has_value(self) -> bool:
+        return False
+
+
 def is_ort_value(value: Any) -> bool:
     """Ours, or ONNX Runtime's."""
     return hasattr(value, "ortvalue_from_numpy")
+
+
+def view_value(value: Any) -> NDArray[Any]:
+    """Is valid while the value lives. ONNX Runtime's `numpy` may copy, and lacks bfloat16."""
+    if isinstance(value, OrtValue):
+        return value.numpy()
+    if not (value.has_value() and value.is_tensor()):
+        raise as_both(RunError("an OrtValue must hold a tensor"))
+    check_device(value.device_name())
+    return view_memory(value.data_ptr(), value.element_type(), value.shape())
+
+
+def to_ort_value(kind: Any, array: NDArray[Any]) -> Any:
+    """`kind` is ONNX Runtime's class, which takes bfloat16 only as its bits."""
+    if array.dtype.kind != "V":
+        return kind.ortvalue_from_numpy(array)
+    bits = array.view(f"u{array.itemsize}")
+    return kind.ortvalue_from_numpy_with_onnx_type(bits, _to_element_type(array.dtype))
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
