@@ -56,6 +56,8 @@ static bool get_inputs(const options_t *options, const qc_model_t *model, reques
 
 static bool prepare(const options_t *options, const qc_model_t *model, request_t *request) {
   qc_status_t status = qc_context_create(model, options->threads, &request->context);
+  if (!status && options->has_seed)
+    status = qc_context_set_seed(request->context, &options->seed);
   if (status)
     return qc_complain(request->path, "%s", qc_status_message(status));
   if (!get_inputs(options, model, request))

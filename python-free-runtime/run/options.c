@@ -2,6 +2,8 @@
 
 #include "quantc/Version.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
@@ -16,6 +18,7 @@ static const char usage[] =
     "  --input [NAME=]a.npy  an input, by name or in the model's order\n"
     "  --output-dir DIR      write DIR/output_0.npy and so on; else print the outputs' shapes\n"
     "  --threads N           the default is as many as are available\n"
+    "  --seed N              make random operators draw the same values in each run\n"
     "  --bench N             warm up, time N runs, and print one line of JSON\n"
     "  --profile             print the time and the rate of each kernel\n"
     "  --dim NAME=N          an open size; without --input, --bench and --profile make up\n"
@@ -27,17 +30,13 @@ static const char usage[] =
     "  quantc-run model.so --input ids.npy --input attention_mask=mask.npy --output-dir out\n"
     "  quantc-run model.so --input ids.npy --input mask.npy --bench 20\n";
 
-static const struct option flags[] = {{"input", required_argument, NULL, 'i'},
-                                      {"output-dir", required_argument, NULL, 'o'},
-                                      {"threads", required_argument, NULL, 't'},
-                                      {"bench", required_argument, NULL, 'b'},
-                                      {"profile", no_argument, NULL, 'p'},
-                                      {"dim", required_argument, NULL, 'd'},
-                                      {"prompt", required_argument, NULL, 'P'},
-                                      {"tokens", required_argument, NULL, 'n'},
-                                      {"version", no_argument, NULL, 'v'},
-                                      {"help", no_argument, NULL, 'h'},
-                                      {0}};
+static const struct option flags[] = {
+    {"input", required_argument, NULL, 'i'},   {"output-dir", required_argument, NULL, 'o'},
+    {"threads", required_argument, NULL, 't'}, {"seed", required_argument, NULL, 's'},
+    {"bench", required_argument, NULL, 'b'},   {"profile", no_argument, NULL, 'p'},
+    {"dim", required_argument, NULL, 'd'},     {"prompt", required_argument, NULL, 'P'},
+    {"tokens", required_argument, NULL, 'n'},  {"version", no_argument, NULL, 'v'},
+    {"help", no_argument, NULL, 'h'},          {0}};
 
 static bool parse_count(const char *flag, const char *text, long least, long most, size_t *count) {
   char *end = NULL;
@@ -46,6 +45,14 @@ static bool parse_count(const char *flag, const char *text, long least, long mos
   return (*text && !*end && value >= least && value <= most) ||
          qc_complain("quantc-run", "%s takes a number from %ld to %ld, not '%s'", flag, least, most,
                      text);
+}
+
+static bool parse_seed(const char *text, uint64_t *seed) {
+  char *end = NULL;
+  errno = 0;
+  *seed = strtoull(text, &end, 10);
+  return (isdigit((unsigned char)*text) && !*end && !errno) ||
+         qc_complain("quantc-run", "--seed takes a number from 0 to 2^64 - 1, not '%s'", text);
 }
 
 static bool parse_size(const char *text, given_size_t *size) {
@@ -79,6 +86,9 @@ static bool apply_flag(int flag, const char *text, options_t *options) {
     return true;
   case 't':
     return parse_count("--threads", optarg, 1, MAX_THREADS, &options->threads);
+  case 's':
+    options->has_seed = true;
+    return parse_seed(optarg, &options->seed.seed);
   case 'b':
     return parse_count("--bench", optarg, 1, MAX_BENCH_RUNS, &options->bench_runs);
   case 'p':

@@ -17,6 +17,8 @@ typedef struct options {
   size_t threads;
   size_t bench_runs;
   bool profiles;
+  bool has_seed;
+  qc_seed_t seed;
 } options_t;
 
 /* Prints why, and the usage, if it fails. `inputs` and `sizes` must each have room for `argc`. */

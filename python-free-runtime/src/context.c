@@ -154,6 +154,12 @@ static void observe(qc_context_t *context, qc_observer_t observer, void *user) {
   context->observers_user = user;
 }
 
+static qc_status_t set_seed(qc_context_t *context, const qc_seed_t *seed) {
+  context->has_seed = seed != NULL;
+  context->seed = seed ? *seed : (qc_seed_t){0};
+  return QC_OK;
+}
+
 static int64_t run_bare_loop(qc_context_t *context, qc_type_t type) {
   const qc_array_t list = context->variant->bare_loops;
   const qc_bare_loop_t *loops = qc_table_at(context->model, list.offset);
@@ -198,4 +204,5 @@ const qc_api_t qc_runtime_v1 = {
     .sample = qc_sample,
     .rewind = qc_rewind,
     .copy = qc_copy_state,
+    .set_seed = set_seed,
 };

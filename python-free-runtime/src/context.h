@@ -46,6 +46,8 @@ struct qc_context {
   qc_arena_t arena;
   size_t next_instruction;
   bool is_paused;
+  bool has_seed;
+  qc_seed_t seed;
   qc_observer_t observer;
   void *observers_user;
   char error[1024];

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 
 static const char *input_name(const qc_model_t *model, size_t index) {
   const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
@@ -109,6 +110,18 @@ static qc_status_t check_shape(qc_context_t *context, const qc_port_record_t *po
   return QC_OK;
 }
 
+/* The context keeps no generator, since a forked child would repeat its parent's draws. */
+static bool choose_seed(const qc_context_t *context, int64_t *seed) {
+  *seed = (int64_t)context->seed.seed;
+  return context->has_seed || getrandom(seed, sizeof *seed, 0) == sizeof *seed;
+}
+
+/* All steps of a generator have one seed. The count of earlier tokens tells them apart. */
+static int64_t choose_stream(const qc_context_t *context, const qc_tensor_t *inputs) {
+  uint64_t step = context->model->tables->generator.context_length ? inputs[1].shape[0] : 0;
+  return (int64_t)(context->seed.stream + (step << 32));
+}
+
 qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                           size_t output_count) {
   const qc_model_t *model = context->model;
@@ -132,6 +145,11 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
   for (qc_size_id_t id = 0; id < tables->sizes.count; ++id) {
     if (rules[id].op == QC_SIZE_THREADS) {
       context->sizes[id] = (int64_t)context->threads;
+    } else if (rules[id].op == QC_SIZE_SEED) {
+      if (!choose_seed(context, &context->sizes[id]))
+        return qc_fail(context, QC_INVALID_ARGUMENT, "the system gives no random seed; set one");
+    } else if (rules[id].op == QC_SIZE_STREAM) {
+      context->sizes[id] = choose_stream(context, inputs);
     } else if (rules[id].op == QC_SIZE_INPUT) {
       context->sizes[id] = inputs[rules[id].lhs].shape[rules[id].rhs];
     } else if (rules[id].op < QC_SIZE_ADD) {

@@ -61,10 +61,13 @@ def test_a_generator(tmp_path):
         np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), tokens)
 
 
-def test_a_feature_that_a_library_lacks_asks_for_a_new_compile():
-    model = package.load(RELEASES[0] / "stored.so")
+def test_a_feature_that_a_library_lacks_asks_for_a_new_compile(release):
+    library, x = release / "stored.so", np.load(release / "results.npz")["x"]
+    model = package.load(library)
     with pytest.raises(package.RunError, match="compile it again"):
-        model.run([np.zeros((6, 8), np.float32)], on_pause=lambda: None)
+        model.run([x], seed=1)
+    check(lambda x: model.run([x]), release)
+    assert "compile it again" in Program([BIN / "quantc-run", library, "--seed=1"]).refusal(x)
 
 
 @pytest.mark.parametrize(

@@ -62,8 +62,10 @@ enum {
   QC_SIZE_CONSTANT,
   QC_SIZE_INPUT,   /* Axis `rhs` of input `lhs`. */
   QC_SIZE_THREADS, /* The number of threads that the context has. */
-  QC_SIZE_LATE,    /* Zero, until an instruction sets it. */
-  QC_SIZE_ADD,     /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
+  QC_SIZE_SEED,    /* This and the next hold any 64 bits, so no other size is made of them. */
+  QC_SIZE_STREAM,
+  QC_SIZE_LATE, /* Zero, until an instruction sets it. */
+  QC_SIZE_ADD,  /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
   QC_SIZE_MUL,
   QC_SIZE_FLOORDIV,
   QC_SIZE_MIN,

@@ -105,6 +105,12 @@ typedef struct qc_sampling {
   uint64_t seed;
 } qc_sampling_t;
 
+/* What random operators draw from. Equal numbers give equal bits on any processor. */
+typedef struct qc_seed {
+  uint64_t seed;   /* For the operators that have no seed in the model's file. */
+  uint64_t stream; /* Another stream gives other values to all, also to those that have one. */
+} qc_seed_t;
+
 /* Models, contexts and states start with a pointer to this. Call the functions below instead.
  * A stored model's table ends with its own revision, so new functions go at the end. */
 typedef struct qc_api {
@@ -143,6 +149,7 @@ typedef struct qc_api {
   qc_status_t (*rewind)(qc_state_t *, size_t);
   qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
   /* Revision 4. */
+  qc_status_t (*set_seed)(qc_context_t *, const qc_seed_t *);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -274,6 +281,13 @@ static inline qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_
  * the thread that called the run. It must not use the context. NULL stops the calls. */
 static inline void qc_context_observe(qc_context_t *context, qc_observer_t observer, void *user) {
   qc_api_of(context)->observe(context, observer, user);
+}
+
+/* From now on every run draws from a copy of `seed`. With NULL, as in a new context, each run takes
+ * a new seed from the operating system, and stream 0. A model without random operators needs none.
+ */
+static inline qc_status_t qc_context_set_seed(qc_context_t *context, const qc_seed_t *seed) {
+  return QC_CALL_SINCE(4, context, set_seed(context, seed));
 }
 
 /* NOLINTBEGIN(modernize-use-nullptr): this is C too. */

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._element_types import get_dtype, get_type_code
-from ._library import Library, RunError, Tensor, copy_array
+from ._library import Library, RunError, Seed, Tensor, copy_array
 
 _OUT_OF_RESOURCES = 3
 _CREATE_FAILURES = {
@@ -58,6 +58,7 @@ class Context:
         self._late_outputs: list[int] = []
         self._needed_bytes, self._last_needed_bytes, self._held_bytes = ctypes.c_size_t(), 0, 0
         self._finished = ctypes.c_int(1)
+        self._has_seed = False
 
         # The arguments never change, so no call pays for building them.
         first_output = ctypes.byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
@@ -71,6 +72,11 @@ class Context:
         if status:
             kind = MemoryError if status == _OUT_OF_RESOURCES else RunError
             raise kind(self._api.error(self.handle).decode(errors="replace"))
+
+    def set_seed(self, seed: Seed | None) -> None:
+        if seed or self._has_seed:
+            self.check(self._api.set_seed(self.handle, seed))
+            self._has_seed = seed is not None
 
     def _bind_shapes(self, arrays: list[NDArray[Any]]) -> None:
         for tensor, array in zip(self._inputs, arrays, strict=True):
@@ -104,7 +110,10 @@ class Context:
             self._held_bytes = 0
         self._last_needed_bytes = needed
 
-    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
+    def run(
+        self, arrays: list[NDArray[Any]], on_pause: OnPause, seed: Seed | None
+    ) -> list[NDArray[Any]]:
+        self.set_seed(seed)
         shapes = [array.shape for array in arrays]
         if shapes != self._input_shapes:
             self._input_shapes = None
@@ -182,8 +191,10 @@ class _ProcessContexts:
             else:
                 self._idle.appendleft(taken)
 
-    def run(self, arrays: list[NDArray[Any]], on_pause: OnPause) -> list[NDArray[Any]]:
-        return self.lend(Context.run, arrays, on_pause)
+    def run(
+        self, arrays: list[NDArray[Any]], on_pause: OnPause, seed: Seed | None
+    ) -> list[NDArray[Any]]:
+        return self.lend(Context.run, arrays, on_pause, seed)
 
     def destroy(self) -> None:
         for context in self._all:

@@ -54,6 +54,10 @@ class Sampling(ctypes.Structure):
     )
 
 
+class Seed(ctypes.Structure):
+    _fields_ = (("seed", ctypes.c_uint64), ("stream", ctypes.c_uint64))
+
+
 _Count = CFUNCTYPE(c_size_t, c_void_p)
 _Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
 _Text = CFUNCTYPE(c_char_p, c_void_p)
@@ -96,6 +100,7 @@ _FUNCTIONS: tuple[tuple[int, str, Any], ...] = (
     (3, "sample", CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))),
     (3, "rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
     (3, "copy", _Make),
+    (4, "set_seed", CFUNCTYPE(c_int, c_void_p, POINTER(Seed))),
 )
 
 

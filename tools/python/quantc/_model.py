@@ -1,6 +1,7 @@
 """Runs a compiled model on arrays."""
 
 import difflib
+import operator
 import os
 import sys
 import warnings
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from ._contexts import Contexts, OnPause
 from ._element_types import from_tensor, get_dtype, to_torch
-from ._library import Library, PortRecord, RunError
+from ._library import Library, PortRecord, RunError, Seed
 
 _NUMPY_VALUES = np.ndarray | np.generic
 
@@ -92,18 +93,29 @@ def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bo
     return np.asarray(converted != array)
 
 
+def make_seed(seed: int | None, stream: int = 0) -> Seed | None:
+    if seed is None:
+        if stream:
+            raise RunError("a stream goes with a seed")
+        return None
+    return Seed(operator.index(seed), operator.index(stream))
+
+
 class Model:
     """Call it with arrays or DLPack tensors, in order or by name, from any number of threads.
 
     `target` is the one that runs on this processor, and `summary` what `quantc inspect --json`
-    prints.
+    prints. `seed` is for the calls that give none.
     """
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int = 0, seed: int | None = None
+    ) -> None:
         library = Library(path)
         if library.context_length:
             library.close()
             raise RunError(f"{path} generates tokens; load it with quantc.Generator")
+        self.seed = seed
         self.summary: dict[str, Any] = library.summary
         self.inputs = read_ports(library.model, library.api.input)
         self.outputs = read_ports(library.model, library.api.output)
@@ -136,17 +148,30 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
-        self, inputs: Sequence[Any] | Mapping[str, Any], *, on_pause: OnPause = None
+        self,
+        inputs: Sequence[Any] | Mapping[str, Any],
+        *,
+        on_pause: OnPause = None,
+        seed: int | None = None,
+        stream: int = 0,
     ) -> list[NDArray[Any]]:
-        """Returns every output, as an array. A long run calls `on_pause`, which may raise."""
+        """Returns every output, as an array. A long run calls `on_pause`, which may raise.
+
+        Random operators draw anew unless there is a seed, here or in the model's file. Another
+        `stream` gives other values for the same seeds.
+        """
         if isinstance(inputs, Mapping):
             inputs = self._put_in_order((), inputs)
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
         arrays = list(map(to_array, self.inputs, inputs))
-        return self._contexts.of_this_process().run(arrays, on_pause)
+        source = make_seed(self.seed if seed is None else seed, stream)
+        return self._contexts.of_this_process().run(arrays, on_pause, source)
 
 
-def load(path: str | os.PathLike[str], *, threads: int = 0) -> Model:
-    """Loads a compiled model. A call runs on up to this many threads; zero means all."""
-    return Model(path, threads)
+def load(path: str | os.PathLike[str], *, threads: int = 0, seed: int | None = None) -> Model:
+    """Loads a compiled model. A call runs on up to this many threads; zero means all.
+
+    With a seed, random operators draw the same values in each call.
+    """
+    return Model(path, threads, seed)
