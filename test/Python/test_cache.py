@@ -114,6 +114,19 @@ def test_flags_that_apply_to_only_some_models(tmp_path, monkeypatch):
         quantc.InferenceSession(quantized, flags=["--quantize-float"])
 
 
+def test_no_flag_is_passed_over_for_a_compiler_that_was_killed(tmp_path, cache, monkeypatch):
+    (compiler := tmp_path / "quantc").write_text(f"""#!/bin/sh
+case "$*" in *--dim*) kill -9 $$ ;; esac
+exec {harness.BIN}/quantc "$@"
+""")
+    compiler.chmod(0o755)
+    monkeypatch.setattr(quantc._compiler, "find_program", lambda: compiler)
+    monkeypatch.setenv("QUANTC_FLAGS", "--dim n=2")
+    with pytest.raises(quantc.CompileError, match="ended by a signal"):
+        quantc.InferenceSession(save_named(tmp_path, "Neg"))
+    assert not list(cache.glob("*/*.so"))
+
+
 def test_padding_is_skipped_only_in_a_model_with_that_mask(tmp_path, monkeypatch):
     model = float_models.encoder(tmp_path / "float.onnx", layers=1)
     monkeypatch.setenv("QUANTC_FLAGS", "--quantize-float --padded-by mask")

@@ -10,6 +10,8 @@ from pathlib import Path
 from ._compiler import ArgumentError, CompileError, collect_warnings
 
 _CONSTANT = re.compile(r"true|false|[-+]?(inf(inity)?|nan|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.I)
+# Such a failure says nothing of the model or its flags.
+_LACK_OF_RESOURCES = re.compile("ended by a signal|out of memory|No space left|quota exceeded")
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def compile_with_those_that_apply(
         except ArgumentError:
             raise
         except CompileError as error:
-            if not kept:
+            # The cache would keep a library without the flag long after the machine has recovered.
+            if not kept or _LACK_OF_RESOURCES.search(str(error)):
                 raise
             culprit = _find_culprit(str(error), kept)
             kept.remove(culprit)
