@@ -1,4 +1,4 @@
-// If, Loop and Scan.
+// Operators that hold a graph: If, Loop, Scan and SequenceMap.
 
 #include "Graph.h"
 #include "TensorData.h"
@@ -43,15 +43,34 @@ private:
 
 } // namespace
 
+/// A loop's body. It takes the states, and gives the next ones and then a row of each other result.
+using Step = function_ref<Results(const Dim &number, SmallVector<Value> states)>;
+
+static InFlightDiagnostic refuseOpenLength(Node &node) {
+  return node.emitError()
+         << "the length of a sequence must be known when the model is compiled, but ";
+}
+
 LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
   const onnx::GraphProto *then = node.getGraph("then_branch"),
                          *otherwise = node.getGraph("else_branch");
   if (!then || !otherwise)
     return failure();
+  std::optional<Flattened> yielded;
+  auto importBranch = [&](const onnx::GraphProto &graph) -> Results {
+    Results outputs = Subgraph(*this, graph, scope).import(node, {});
+    if (failed(outputs))
+      return failure();
+    Flattened flat = sequences.flatten(*outputs);
+    if (yielded && yielded->lengths != flat.lengths)
+      return refuseOpenLength(node) << "the branches give different ones";
+    return yielded.emplace(flat).tensors;
+  };
   Results results = branch(
-      node, node[0], [&] { return Subgraph(*this, *then, scope).import(node, {}); },
-      [&] { return Subgraph(*this, *otherwise, scope).import(node, {}); });
-  return failed(results) ? failure() : node.setOutputs(*results);
+      node, node[0], [&] { return importBranch(*then); }, [&] { return importBranch(*otherwise); });
+  if (failed(results) || !yielded)
+    return failure();
+  return node.setOutputs(sequences.regroup(node.getLoc(), {*results, yielded->lengths}));
 }
 
 /// Whether a condition that starts as true stays so: the body gives its own input, or a constant.
@@ -89,6 +108,64 @@ static Value shapeAsDeclared(Node &node, Value scalar, const onnx::GraphProto &b
   return hasAxis ? node.reshape(scalar, Dim(1)) : scalar;
 }
 
+static bool checkRows(Node &node, ArrayRef<Value> rows) {
+  return node.check(llvm::none_of(rows, isSequence), "only a loop's state can be a sequence");
+}
+
+/// A `qc.loop`, in which each tensor of a sequence is a state. So no step can change a length.
+static Results keepLoop(Node &node, Sequences &sequences, const Dim &limit, bool isConditional,
+                        ArrayRef<Value> states, Step step) {
+  Flattened first = sequences.flatten(states);
+  auto stepFlat = [&](const Dim &number, const SmallVector<Value> &tensors) -> Results {
+    Results outputs = step(number, sequences.regroup(node.getLoc(), {tensors, first.lengths}));
+    if (failed(outputs))
+      return failure();
+    size_t carried = std::min(states.size(), outputs->size());
+    Flattened next = sequences.flatten(*outputs);
+    if (!checkRows(node, ArrayRef(*outputs).drop_front(carried)))
+      return failure();
+    if (!llvm::equal(ArrayRef(next.lengths).take_front(carried),
+                     ArrayRef(first.lengths).take_front(carried)))
+      return refuseOpenLength(node) << "each step changes one, and the number of steps is not "
+                                    << "constant; --dim can fix a size";
+    return next.tensors;
+  };
+  Results results = loop(node, limit, isConditional, first.tensors, stepFlat);
+  return failed(results) ? results : sequences.regroup(node.getLoc(), {*results, first.lengths});
+}
+
+/// Imports the body once for each step, so that a sequence can grow.
+static Results unrollLoop(Node &node, int64_t limit, bool isConditional, SmallVector<Value> states,
+                          Step step) {
+  Draft &draft = node.getDraft();
+  SmallVector<SmallVector<Value>> stacks;
+  for (int64_t number : llvm::seq(limit)) {
+    std::optional<Dims> goesOn = isConditional ? draft.sizes.evaluate(states.front()) : Dims{1};
+    if (!goesOn || !goesOn->front().getConstant())
+      return refuseOpenLength(node) << "this loop carries one, and ends on a condition that is not "
+                                    << "constant";
+    if (goesOn->front() == 0)
+      break;
+    if (!node.check(number < kMaxSequenceLength, "a loop that carries a sequence takes at most " +
+                                                     Twine(kMaxSequenceLength) + " steps"))
+      return failure();
+    draft.loopCounters.push_back(number);
+    Results outputs = step(number, states);
+    draft.loopCounters.pop_back();
+    if (failed(outputs) ||
+        !node.check(outputs->size() >= states.size(), "a step does not give each state") ||
+        !checkRows(node, ArrayRef(*outputs).drop_front(states.size())))
+      return failure();
+    stacks.resize(outputs->size() - states.size());
+    for (auto [stack, row] : llvm::zip(stacks, llvm::drop_begin(*outputs, states.size())))
+      stack.push_back(row);
+    states.assign(ArrayRef(*outputs).take_front(states.size()));
+  }
+  for (const SmallVector<Value> &rows : stacks)
+    states.push_back(stackAlong(node, rows, 0));
+  return states;
+}
+
 LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
   const onnx::GraphProto *graph = node.getGraph("body");
   SmallVector<Value> states(
@@ -114,6 +191,8 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
     for (int index : {0, 1})
       inputs[index] = shapeAsDeclared(node, inputs[index], *graph, index);
     Results outputs = body.import(node, inputs, /*leadingOutputs=*/1);
+    if (succeeded(outputs) && !checkRows(node, outputs->front()))
+      return failure();
     if (succeeded(outputs) && isConditional)
       outputs->front() = node.reshape(outputs->front(), {});
     else if (succeeded(outputs))
@@ -121,8 +200,11 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
     return outputs;
   };
   Dim limit = model.draft.sizes.max(count->front(), 0);
-  Results results = loop(node, limit.getConstant() > kMaxLateSize ? kMaxLateSize : limit,
-                         isConditional, states, step);
+  std::optional<int64_t> steps = limit.getConstant();
+  Results results = steps && llvm::any_of(states, isSequence) && evaluateScalar(condition)
+                        ? unrollLoop(node, *steps, isConditional, states, step)
+                        : keepLoop(node, sequences, steps > kMaxLateSize ? kMaxLateSize : limit,
+                                   isConditional, states, step);
   return failed(results) ? failure()
                          : node.setOutputs(ArrayRef(*results).drop_front(isConditional ? 1 : 0));
 }
@@ -134,29 +216,28 @@ LogicalResult GraphImporter::importScan(Node &node, Scope &scope) {
                             "num_scan_inputs does not fit the inputs"))
     return failure();
   SmallVector<Value> states(node.getInputs().drop_back(count));
-  SmallVector<Value> sequences(node.getInputs().take_back(count));
+  SmallVector<Value> scanned(node.getInputs().take_back(count));
   auto getSettings = [&](StringRef name, size_t length) {
     SmallVector<int64_t> list = node.getInts(name);
     list.resize(length);
     return list;
   };
-  for (auto [sequence, axis, runsBackward] :
-       llvm::zip(sequences, getSettings("scan_input_axes", count),
-                 getSettings("scan_input_directions", count))) {
-    FailureOr<int64_t> normal = node.normalizeAxis(axis, getRank(sequence));
+  for (auto [input, axis, runsBackward] : llvm::zip(scanned, getSettings("scan_input_axes", count),
+                                                    getSettings("scan_input_directions", count))) {
+    FailureOr<int64_t> normal = node.normalizeAxis(axis, getRank(input));
     if (failed(normal))
       return failure();
-    sequence = moveAxis(node, runsBackward ? flip(node, sequence, *normal) : sequence, *normal, 0);
-    sequence = node.conform(sequence, getDims(withSize(sequence, 0, getDims(sequences[0])[0])));
+    input = moveAxis(node, runsBackward ? flip(node, input, *normal) : input, *normal, 0);
+    input = node.conform(input, getDims(withSize(input, 0, getDims(scanned[0])[0])));
   }
 
   Subgraph body(*this, *graph, scope);
-  Results results = loop(node, getDims(sequences[0])[0], /*isConditional=*/false, states,
-                         [&](const Dim &step, SmallVector<Value> inputs) {
-                           for (Value sequence : sequences)
-                             inputs.push_back(takeRow(node, sequence, step));
-                           return body.import(node, inputs);
-                         });
+  Results results = keepLoop(node, sequences, getDims(scanned[0])[0], /*isConditional=*/false,
+                             states, [&](const Dim &step, SmallVector<Value> inputs) {
+                               for (Value input : scanned)
+                                 inputs.push_back(takeRow(node, input, step));
+                               return body.import(node, inputs);
+                             });
   if (failed(results))
     return failure();
   auto stacks = MutableArrayRef(*results).drop_front(states.size());
@@ -169,4 +250,30 @@ LogicalResult GraphImporter::importScan(Node &node, Scope &scope) {
     stack = moveAxis(node, runsBackward ? flip(node, stack, 0) : stack, 0, *normal);
   }
   return node.setOutputs(*results);
+}
+
+LogicalResult GraphImporter::importSequenceMap(Node &node, Scope &scope) {
+  const onnx::GraphProto *graph = node.getGraph("body");
+  if (!graph || !node.check(isSequence(node[0]), "expected a sequence, got a tensor"))
+    return failure();
+  size_t length = sequences.getTensors(node[0]).size();
+  for (std::optional<size_t> other : sequences.flatten(node.getInputs()).lengths)
+    if (!node.check(other.value_or(length) == length, "the sequences differ in length"))
+      return failure();
+
+  Subgraph body(*this, *graph, scope);
+  SmallVector<SmallVector<Value>> mapped(node.getOutputCount());
+  for (size_t index : llvm::seq(length)) {
+    Results outputs =
+        body.import(node, llvm::map_to_vector(node.getInputs(), [&](Value input) {
+                      return isSequence(input) ? sequences.getTensors(input)[index] : input;
+                    }));
+    if (failed(outputs) ||
+        !node.check(llvm::none_of(*outputs, isSequence), "the body must give tensors"))
+      return failure();
+    for (auto [tensors, output] : llvm::zip(mapped, *outputs))
+      tensors.push_back(output);
+  }
+  return node.setOutputs(llvm::map_to_vector(
+      mapped, [&](ArrayRef<Value> tensors) { return sequences.create(node.getLoc(), tensors); }));
 }

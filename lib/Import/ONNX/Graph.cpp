@@ -211,6 +211,8 @@ FailureOr<SmallVector<Value>> GraphImporter::importGraph(const onnx::GraphProto 
       return failure();
     if (!*value)
       return emitError(loc, "has no value");
+    if (!scope.outer && isSequence(*value))
+      return emitError(loc, "a model's output must be a tensor, but this is a sequence");
     outputs.push_back(*value);
   }
   return outputs;
@@ -260,6 +262,14 @@ FailureOr<SmallVector<Value>> GraphImporter::importCall(const onnx::NodeProto &c
                              [&](const std::string &name) { return scope.values.lookup(name); });
 }
 
+static bool takesSequence(StringRef name, int input) {
+  if (input == 0 && llvm::is_contained({"ConcatFromSequence", "Identity", "SequenceAt",
+                                        "SequenceErase", "SequenceInsert", "SequenceLength"},
+                                       name))
+    return true;
+  return name == "SequenceMap" || (name == "Loop" && input >= 2);
+}
+
 FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProto &source,
                                                             Location loc, SmallVector<Value> inputs,
                                                             Scope &scope) {
@@ -276,6 +286,8 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
     bool isVariadic = entry.inputs.most == Inputs::kAny && name != "Loop";
     if (!inputs[i] && (i < entry.inputs.required || isVariadic))
       return emitError(loc) << "input " << i << " is missing";
+    if (isSequence(inputs[i]) && !takesSequence(name, i))
+      return emitError(loc) << "input " << i << " is a sequence; expected a tensor";
     if (model.narrowWidths.contains(inputs[i]) &&
         !StringRef(name).contains_insensitive("quantize") && name != "Cast")
       return emitError(loc) << "input " << i << " has fewer than 8 bits; such integers can only be "
@@ -283,10 +295,12 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
   }
 
   Node node(source, loc, std::move(inputs), scope.opset, model);
-  LogicalResult imported = entry.import     ? entry.import(node)
-                           : name == "If"   ? importIf(node, scope)
-                           : name == "Loop" ? importLoop(node, scope)
-                                            : importScan(node, scope);
+  LogicalResult imported = entry.import            ? entry.import(node)
+                           : name == "If"          ? importIf(node, scope)
+                           : name == "Loop"        ? importLoop(node, scope)
+                           : name == "Scan"        ? importScan(node, scope)
+                           : name == "SequenceMap" ? importSequenceMap(node, scope)
+                                                   : sequences.import(name, node);
   if (failed(imported) || failed(node.checkComplete()) || failed(node.finish()))
     return failure();
   return llvm::to_vector(node.getOutputs());

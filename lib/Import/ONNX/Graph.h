@@ -4,6 +4,7 @@
 #define QUANTC_LIB_IMPORT_ONNX_GRAPH_H
 
 #include "OperatorTable.h"
+#include "Sequences.h"
 
 #include <onnx.pb.h>
 
@@ -51,15 +52,17 @@ private:
   LogicalResult importNode(const onnx::NodeProto &source, Scope &scope);
   FailureOr<SmallVector<Value>> importOperator(const onnx::NodeProto &source, Location loc,
                                                SmallVector<Value> inputs, Scope &scope);
-  // These four are in ControlOps.cpp.
+  // These five are in ControlOps.cpp.
   bool keepsCondition(const onnx::GraphProto &body, Location loc, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
   LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importScan(Node &node, Scope &scope);
+  LogicalResult importSequenceMap(Node &node, Scope &scope);
   FailureOr<SmallVector<Value>> importCall(const onnx::NodeProto &call, Location loc,
                                            ArrayRef<Value> inputs, const Scope &caller);
 
   ModelState &model;
+  Sequences sequences;
   std::map<std::string, const onnx::FunctionProto *> functions;
   DenseSet<const onnx::FunctionProto *> checkedFunctions;
   int64_t importedNodes = 0;

@@ -25,7 +25,7 @@ public:
   struct Entry {
     Opsets opsets;
     Inputs inputs;
-    /// Null for If, Loop and Scan, which the graph resolves.
+    /// Null for operators with graphs or on sequences, which the graph resolves.
     LogicalResult (*import)(Node &);
     /// For the manual: what the operator needs beyond ONNX's own rules.
     StringRef limit;
@@ -62,6 +62,7 @@ void registerReductionOps(OperatorTable &table);
 void registerResizeOps(OperatorTable &table);
 void registerSamplingOps(OperatorTable &table);
 void registerSelectionOps(OperatorTable &table);
+void registerSequenceOps(OperatorTable &table);
 void registerShapeOps(OperatorTable &table);
 void registerSignalOps(OperatorTable &table);
 void registerSourceOps(OperatorTable &table);

@@ -1,6 +1,7 @@
 // Operators whose outputs have as many elements as the data says.
 
 #include "OperatorTable.h"
+#include "Sequences.h"
 
 #include "quantc/Import/Control.h"
 
@@ -9,14 +10,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-static Value stack(Node &node, SmallVector<Value> lists, int64_t axis) {
-  for (Value &list : lists)
-    list = replaceAxes(node, list, axis, axis, Dim(1));
-  return concat(node, lists, axis);
-}
-
 static LogicalResult importNonZero(Node &node) {
-  return node.setOutput(stack(node, findCoordinates(node, node[0]), 0));
+  return node.setOutput(stackAlong(node, findCoordinates(node, node[0]), 0));
 }
 
 /// The input and its axis. Without the attribute, the input is flattened.
@@ -79,7 +74,7 @@ static LogicalResult importNonMaxSuppression(Node &node) {
       auto repeat = [&](const Dim &number) {
         return broadcast(node, node.sizeScalar(number), getDims(kept));
       };
-      Value rows = stack(node, {repeat(image), repeat(label), kept}, 1);
+      Value rows = stackAlong(node, {repeat(image), repeat(label), kept}, 1);
       return SmallVector<Value>{concat(node, {earlier, rows}, 0)};
     });
   });
