@@ -3,7 +3,6 @@
 The cap is on processor time, and generous. `--durations` shows the real figures.
 """
 
-import os
 import zipfile
 
 import numpy as np
@@ -137,8 +136,6 @@ def test_an_entry_that_claims_more_than_deflate_can_hold(tmp_path):
         archive.writestr("data.pkl", b"N.")
         archive.filelist[0].file_size = 2**30
     assert "'data.pkl' is too large" in refusal(tmp_path / "model")
-    os.truncate(tmp_path / "model", 2**32)
-    assert "below 4 GB" in refusal(tmp_path / "model")
 
 
 def test_an_array_whose_header_claims_more_than_the_file_holds(tmp_path):

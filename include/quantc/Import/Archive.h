@@ -5,6 +5,7 @@
 
 #include "mlir/IR/Location.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 #include <memory>
 
@@ -21,17 +22,21 @@ public:
   /// Returns null after an error. An entry is read once while anything holds it.
   std::shared_ptr<const std::string> read(const Twine &name);
 
-  Archive(Location loc, void *zip);
+  Archive(Location loc, std::unique_ptr<llvm::MemoryBuffer> file)
+      : loc(loc), file(std::move(file)) {}
 
 private:
   struct Entry {
-    uint64_t position, number, bytes;
-    bool hasChecksum;
+    uint64_t headerOffset, packedBytes, bytes;
+    uint32_t checksum;
+    uint16_t method;
     std::weak_ptr<const std::string> content = {};
   };
 
+  static std::optional<llvm::StringMap<Entry>> readDirectory(StringRef zip);
+
   Location loc;
-  std::unique_ptr<void, int (*)(void *)> zip;
+  std::unique_ptr<llvm::MemoryBuffer> file;
   llvm::StringMap<Entry> entries;
 };
 
