@@ -33,6 +33,8 @@ static std::vector<std::string> listOptions(const ModelSource &source,
     addIf(true, "--fix-input=" + fixed.name + "=" + llvm::sys::path::filename(fixed.text));
   addIf(!source.torch.stateDict.empty(),
         "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
+  addIf(source.torch.activations == TorchOptions::Activations::QUInt8, "--activation-type=quint8");
+  addIf(source.torch.activations == TorchOptions::Activations::QInt8, "--activation-type=qint8");
   addIf(options.quantizeFloat, "--quantize-float");
   addIf(source.quantizeDynamically, "--quantize-dynamically");
   addIf(source.unquantizeIndices, "--unquantize-indices");

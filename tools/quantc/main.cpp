@@ -53,6 +53,11 @@ struct Flags {
       "quantized-state-dict",
       cl::desc("The quantized weights and scales for a float TorchScript model"),
       cl::value_desc("FILE"), cl::sub(all), cl::cat(category)};
+  cl::opt<TorchOptions::Activations> activationType{
+      "activation-type", cl::desc("With --quantized-state-dict, the type of the activations"),
+      cl::values(clEnumValN(TorchOptions::Activations::QUInt8, "quint8", "unsigned bytes"),
+                 clEnumValN(TorchOptions::Activations::QInt8, "qint8", "signed bytes")),
+      cl::sub(all), cl::cat(category)};
   cl::opt<bool> quantizeDynamically{
       "quantize-dynamically",
       cl::desc("Quantize the float inputs of layers that have 8-bit weights"), cl::sub(all),
@@ -341,8 +346,11 @@ int main(int argc, char **argv) {
     return EXIT_SUCCESS;
   }
 
-  ModelSource source = {
-      flags.model, {}, {flags.stateDict}, flags.quantizeDynamically, flags.unquantizeIndices};
+  ModelSource source = {flags.model,
+                        {},
+                        {flags.stateDict, flags.activationType},
+                        flags.quantizeDynamically,
+                        flags.unquantizeIndices};
   source.zeroSubnormalWeights = flags.zeroSubnormalWeights;
   source.paddedBy = flags.paddedBy;
   if (std::string problem = readGenerationFlags(flags, source); !problem.empty())

@@ -66,6 +66,9 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, std::unique_ptr<llvm::Mem
 struct TorchOptions {
   /// A file whose quantized modules replace those of a float TorchScript model; empty for none.
   std::string stateDict;
+  /// A state dict does not record whether its activations are signed.
+  enum class Activations : uint8_t { Unknown, QUInt8, QInt8 };
+  Activations activations = Activations::Unknown;
 };
 
 /// Reads a torch.export or TorchScript archive.

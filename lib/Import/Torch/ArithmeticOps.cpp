@@ -175,9 +175,9 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("pow", binary, raise);
   table.add("minimum min", "Tensor self, Tensor other", combine<MinOp>);
   table.add("maximum max", "Tensor self, Tensor other", combine<MaxOp>);
-  table.add("__and__ bitwise_and", binary, combine<AndOp>);
-  table.add("__or__ bitwise_or", binary, combine<OrOp>);
-  table.add("__xor__ bitwise_xor", binary, combine<XorOp>);
+  table.add("__and__ and_ bitwise_and", binary, combine<AndOp>);
+  table.add("__or__ or_ bitwise_or", binary, combine<OrOp>);
+  table.add("__xor__ xor bitwise_xor", binary, combine<XorOp>);
   table.add("logical_and", binary, combineTruths<AndOp>);
   table.add("logical_or", binary, combineTruths<OrOp>);
   table.add("eq", binary, compare<Predicate::Equal>);
@@ -189,7 +189,7 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
 
   table.add("neg negative", unary, applyOp<NegOp>);
   table.add("abs absolute", unary, applyOp<AbsOp>);
-  table.add("sqrt", unary, applyToReal<SqrtOp>);
+  table.add("sqrt _sym_sqrt sym_sqrt", unary, applyToReal<SqrtOp>);
   table.add("exp", unary, applyToReal<ExpOp>);
   table.add("log", unary, applyToReal<LogOp>);
   table.add("log1p", unary, takeLogOfOnePlus);

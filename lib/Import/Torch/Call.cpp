@@ -17,7 +17,7 @@ std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
   bool isNumber =
       (cell && cell->isNumber) || given.get<Dim>() || given.get<double>() || given.get<Truth>();
   if (type == "any" || (type == "list" && given.getShared<List>()) ||
-      (type == "str" && given.get<std::string>()) ||
+      (type == "bool" && given.get<Truth>()) || (type == "str" && given.get<std::string>()) ||
       (type == "Operand" && (isTensor || isNumber)) ||
       ((type == "Tensor" || type == "Shaped") && isTensor))
     return given;

@@ -34,7 +34,7 @@ enum class Kinship : uint8_t {
 ///   Shaped   a tensor whose values are       axis   an axis of the first argument
 ///            not read                        float  a constant number
 ///   list     a list of anything              str    a string
-///   any      anything
+///   any      anything                        bool   a boolean, which may depend on sizes
 struct Overload {
   struct Parameter {
     StringRef type, name;
@@ -116,6 +116,7 @@ private:
 
 void registerActivationOps(OperatorTable &table);
 void registerArithmeticOps(OperatorTable &table);
+void registerCheckOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
 void registerLayerOps(OperatorTable &table);
 void registerMovementOps(OperatorTable &table);

@@ -40,10 +40,10 @@ const OperatorTable &OperatorTable::get() {
     OperatorTable all;
     // Python's own arithmetic comes first, since the tensors' would take numbers too.
     for (auto *add :
-         {registerPythonOps, registerActivationOps, registerArithmeticOps, registerIndexingOps,
-          registerLayerOps, registerMovementOps, registerQuantizationOps, registerQuantizedOps,
-          registerRecurrentOps, registerReductionOps, registerResamplingOps, registerShuffleOps,
-          registerSourceOps, registerTorchaoOps})
+         {registerPythonOps, registerActivationOps, registerArithmeticOps, registerCheckOps,
+          registerIndexingOps, registerLayerOps, registerMovementOps, registerQuantizationOps,
+          registerQuantizedOps, registerRecurrentOps, registerReductionOps, registerResamplingOps,
+          registerShuffleOps, registerSourceOps, registerTorchaoOps})
       add(all);
     return all;
   }();

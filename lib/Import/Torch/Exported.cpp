@@ -1,10 +1,8 @@
 // The graph of a torch.export archive.
 
-#include "Script.h"
+#include "ExportedSizes.h"
 
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/JSON.h"
-#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -16,44 +14,10 @@ static constexpr int64_t kSchemaMajor = 8;
 
 namespace {
 
-/// A JSON value in which whatever is missing reads as empty.
-class Json {
-public:
-  Json(const json::Value *value = nullptr) : value(value) {}
-  Json operator[](StringRef key) const {
-    return value && value->getAsObject() ? value->getAsObject()->get(key) : nullptr;
-  }
-  explicit operator bool() const { return value && value->kind() != json::Value::Null; }
-  StringRef getText() const { return value ? value->getAsString().value_or("") : ""; }
-  std::optional<int64_t> getInt() const { return value ? value->getAsInteger() : std::nullopt; }
-  bool isTrue() const { return value && value->getAsBoolean() == true; }
-  /// Infinities and NaN are strings.
-  double getFloat() const {
-    return value && value->getAsNumber() ? value->getAsNumber().value_or(0)
-                                         : std::strtod(getText().str().c_str(), nullptr);
-  }
-  std::vector<Json> getItems() const {
-    if (!value || !value->getAsArray())
-      return {};
-    auto items = llvm::make_pointer_range(*value->getAsArray());
-    return {items.begin(), items.end()};
-  }
-  /// A variant is an object with one key, which names it.
-  std::pair<StringRef, Json> getVariant() const {
-    const json::Object *object = value ? value->getAsObject() : nullptr;
-    if (!object || object->size() != 1)
-      return {};
-    return {object->begin()->first, &object->begin()->second};
-  }
-
-private:
-  const json::Value *value;
-};
-
 class ExportImporter {
 public:
   ExportImporter(Program &program, const std::shared_ptr<Archive> &archive)
-      : program(program), draft(program.draft), archive(archive) {}
+      : program(program), draft(program.draft), archive(archive), sizes(program) {}
 
   LogicalResult run(const ShapeOptions &shapes);
 
@@ -61,8 +25,6 @@ private:
   FailureOr<Json> readJson(const Twine &entry);
   LogicalResult bindState(Json spec, StringRef kind);
   LogicalResult bindInput(Json argument, Json graph);
-  FailureOr<Dim> importSize(const Syntax &size, const std::string &axisName, Location loc);
-  LogicalResult importConditions(Json model);
   FailureOr<Object> importArgument(Json argument, const Variables &values, Location loc);
   FailureOr<Object> importNode(Json node, const Variables &values, int depth);
   FailureOr<List> importGraph(Json graph, Variables &values, int depth);
@@ -72,8 +34,7 @@ private:
   std::shared_ptr<Archive> archive;
   std::map<std::string, json::Value> documents;
   Variables topValues;
-  std::shared_ptr<Instance> inputs = std::make_shared<Instance>();
-  std::map<std::string, Dim> symbols;
+  ExportedSizes sizes;
 };
 
 } // namespace
@@ -105,6 +66,13 @@ static void forEachName(Json argument, function_ref<void(StringRef)> visit) {
     forEachName(item, visit);
 }
 
+/// Whether a node matters though nothing reads its result: it checks something, or may write.
+static bool hasEffect(StringRef name) {
+  return name.contains("assert") || name.contains("constrain_range") ||
+         name.starts_with("aten::__i") || (name.ends_with("_") && !name.ends_with("__")) ||
+         name.starts_with("higher_order::");
+}
+
 /// Drops the nodes that nothing reads; those may even be random.
 static std::vector<Json> getLiveNodes(Json graph) {
   llvm::StringSet<> needed;
@@ -114,9 +82,8 @@ static std::vector<Json> getLiveNodes(Json graph) {
   std::vector<Json> live, nodes = graph["nodes"].getItems();
   for (Json node : llvm::reverse(nodes)) {
     std::string name = getOperatorName(node);
-    bool isLive = name == "aten::_assert_scalar" || StringRef(name).starts_with("aten::__i") ||
-                  (StringRef(name).ends_with("_") && !StringRef(name).ends_with("__")) ||
-                  StringRef(name).starts_with("higher_order::");
+    // This one only restates the type that a tensor has in the graph.
+    bool isLive = hasEffect(name) && name != "aten::_assert_tensor_metadata";
     for (Json input : node["inputs"].getItems())
       isLive |= input["name"].getText() == "out";
     for (Json output : node["outputs"].getItems())
@@ -181,28 +148,6 @@ LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
   return emitError(loc, "the archive has no data for it");
 }
 
-/// A symbol is named after the first axis that has it as its size.
-FailureOr<Dim> ExportImporter::importSize(const Syntax &size, const std::string &axisName,
-                                          Location loc) {
-  StringRef function = size.children.size() > 1 ? size.children[0].text : StringRef();
-  if (function == "Symbol" && (!axisName.empty() || symbols.count(size.children[1].text)))
-    return symbols.try_emplace(size.children[1].text, Dim::symbol(axisName)).first->second;
-  if (int64_t number = 0;
-      function == "Integer" && llvm::to_integer(size.children[1].text, number, 10))
-    return Dim(number);
-  if (function != "Add" && function != "Mul")
-    return emitError(
-        loc, "a size is derived from one that no earlier axis has; export it as Dim.DYNAMIC");
-  Dim result = function == "Add" ? 0 : 1;
-  for (const Syntax &operand : llvm::drop_begin(size.children)) {
-    FailureOr<Dim> next = importSize(operand, "", loc);
-    if (failed(next))
-      return failure();
-    result = function == "Add" ? result + *next : result * *next;
-  }
-  return result;
-}
-
 LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
   std::string name = argument["as_tensor"]["name"].getText().str();
   Location loc = draft.locate("input '" + name + "'");
@@ -210,89 +155,9 @@ LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
   Type element = getElementType(loc.getContext(), toScriptDType(meta["dtype"]));
   if (!element)
     return emitError(loc, "expected a tensor of float32, bool or integers");
-  Dims dims;
-  for (Json size : meta["sizes"].getItems()) {
-    FailureOr<Dim> dim = Dim(size["as_int"].getInt().value_or(-1));
-    if (Json expression = size["as_expr"]) {
-      FailureOr<Syntax> parsed = parseExpression(loc, expression["expr_str"].getText());
-      if (failed(parsed))
-        return failure();
-      dim = importSize(*parsed, name + "." + std::to_string(dims.size()), loc);
-    }
-    if (failed(dim))
-      return failure();
-    dims.push_back(*dim);
-  }
-  Value input = draft.addInput(name, getTensorType(dims, element));
-  inputs->members[name] = topValues[name] = input;
+  Value input = sizes.addInput(loc, name, element, meta["sizes"].getItems());
+  topValues[name] = input;
   return success(input != nullptr);
-}
-
-/// A guard reaches a tensor by its path, as in `L['x'][0]`. The graph names that input `x_0`.
-static std::string flattenInputPaths(StringRef guard, const Instance &inputs) {
-  llvm::Regex sizeOfPath(R"(L((\[[^]]+]|\.[[:alnum:]_]+)+)\.size\()");
-  std::string flat;
-  for (SmallVector<StringRef> found; sizeOfPath.match(guard, &found);) {
-    SmallVector<StringRef> keys;
-    llvm::SplitString(found[1], keys, "[]'.");
-    std::string name = llvm::join(keys, "_");
-    if (!inputs.members.count(name))
-      for (char &c : name)
-        c = llvm::isAlnum(c) ? llvm::toLower(c) : '_';
-    flat += std::string(guard.begin(), found[0].begin()) + "L['" + name + "'].size(";
-    guard = guard.drop_front(found[0].end() - guard.begin());
-  }
-  return flat + guard.str();
-}
-
-/// The graph holds only for the sizes that export assumed. It assumes by habit that no size, or
-/// product of sizes, is 0 or 1, and that is left out.
-LogicalResult ExportImporter::importConditions(Json model) {
-  Location loc = draft.locate("export");
-  Composer c(draft, loc);
-  for (const auto &[name, size] : symbols) {
-    Json range = model["range_constraints"][name];
-    if (std::optional<int64_t> least = range["min_val"].getInt(); least > 2)
-      c.requireAtLeast(size, least.value_or(0));
-    if (std::optional<int64_t> most = range["max_val"].getInt())
-      c.requireAtMost(size, *most);
-  }
-
-  ScriptRunner runner(program, archive);
-  Variables scope = {{"L", inputs}};
-  llvm::Regex byHabit(R"(^[^-+/%,<>=]*(!= [01]|>= 2)$|\.stride\(|\.storage_offset\()");
-  for (Json guard : model["guards_code"].getItems()) {
-    std::string text = flattenInputPaths(guard.getText(), *inputs);
-    auto isInput = [&](StringRef rest) {
-      return inputs->members.count(rest.split("'").first.str());
-    };
-    if (byHabit.match(text))
-      continue;
-    if (!llvm::all_of(llvm::drop_begin(llvm::split(text, "L['")), isInput)) {
-      // A guard on no size is about a constant input, which is part of the graph.
-      if (StringRef(text).contains(".size("))
-        emitWarning(loc) << "the graph assumes " << text << ", which no run will check";
-      continue;
-    }
-    FailureOr<Syntax> condition = parseExpression(loc, text);
-    if (failed(condition))
-      return failure();
-    bool isEquality = condition->children.size() == 3 && condition->children[0].text == "torch.eq";
-    FailureOr<Object> value = runner.evaluate(*condition, scope);
-    if (failed(value))
-      return failure();
-    if (isEquality) {
-      FailureOr<Object> lhs = runner.evaluate(condition->children[1], scope),
-                        rhs = runner.evaluate(condition->children[2], scope);
-      if (lhs->get<Dim>() && rhs->get<Dim>() && lhs->get<Dim>()->getSymbol() &&
-          rhs->get<Dim>()->getSymbol() &&
-          failed(draft.unify(loc, *lhs->get<Dim>(), *rhs->get<Dim>())))
-        return failure();
-    }
-    if (failed(program.require(loc, *value, "the graph assumes " + text)))
-      return failure();
-  }
-  return c.finish();
 }
 
 FailureOr<Object> ExportImporter::importArgument(Json argument, const Variables &values,
@@ -335,6 +200,12 @@ FailureOr<Object> ExportImporter::importArgument(Json argument, const Variables 
   return Object(items);
 }
 
+/// The settings are the device, the type, and whether autocast is on.
+static bool enablesAutocast(ArrayRef<Object> settings) {
+  const std::string *device = settings.size() < 3 ? nullptr : settings[0].get<std::string>();
+  return !device || (*device == "cpu" && settings[2].getInt() != 0);
+}
+
 FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values, int depth) {
   constexpr int64_t kKeyword = 2, kMaxNesting = 16;
   std::string name = getOperatorName(node);
@@ -344,7 +215,10 @@ FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values,
   bool isBranch = name == "higher_order::cond";
   for (Json input : node["inputs"].getItems()) {
     if (Json graph = input["arg"]["as_graph"]) {
-      // Except in a branch, what comes before the body only sets a mode for training.
+      if (name == "higher_order::wrap_with_autocast" && enablesAutocast(arguments.positional))
+        return emitError(loc, "the graph does not say what autocast rounds; save the result of the "
+                              "program's run_decompositions({}), or convert the model's type");
+      // Except in a branch, what comes before the body only sets a mode that changes no result.
       bodies.push_back(graph["graph"]);
       if (!isBranch)
         arguments = {};
@@ -387,6 +261,7 @@ static LogicalResult checkOperators(Location loc, ArrayRef<Json> nodes) {
   for (Json node : nodes) {
     std::string name = getOperatorName(node);
     if (!Program::supports(name) && name != "higher_order::cond" &&
+        name != "higher_order::wrap_with_autocast" &&
         name != "higher_order::wrap_with_set_grad_enabled")
       unsupported[name].push_back("'" + getLabel(node).str() + "'");
   }
@@ -434,11 +309,13 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
   for (Json input : signature["input_specs"].getItems()) {
     auto [kind, spec] = input.getVariant();
     // A constant input is already part of the graph.
-    if (kind != "constant_input" &&
-        failed(kind == "user_input" ? bindInput(spec["arg"], graph) : bindState(spec, kind)))
+    if (kind == "constant_input")
+      sizes.addConstantInput();
+    else if (failed(kind == "user_input" ? bindInput(spec["arg"], graph) : bindState(spec, kind)))
       return failure();
   }
-  if (failed(importConditions(*model)) || failed(draft.applyOptions(shapes)))
+  if (failed(sizes.requireAssumptions(*model, archive)) || failed(draft.applyOptions(shapes)) ||
+      failed(sizes.tieDerivedSizes()))
     return failure();
 
   FailureOr<List> results = importGraph(graph, topValues, 0);

@@ -1,4 +1,5 @@
 #include "Program.h"
+#include "quantc/Import/Compositions.h"
 #include "quantc/Import/Control.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -127,11 +128,22 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
   return objects;
 }
 
+/// 1 or 0, for a tensor of one element. That is a late size unless it follows from sizes.
+static Dim readTruth(Composer &c, Value tensor) {
+  Value truth =
+      c.cast(compose::replaceAxes(c, tensor, 0, getRank(tensor), {}), c.getBuilder().getI1Type());
+  std::optional<Dims> known = c.getDraft().sizes.evaluate(truth);
+  return known ? known->front() : c.bindSize(truth, "condition");
+}
+
 LogicalResult Program::require(Location loc, const Object &condition, const Twine &message) {
-  const auto *truth = condition.get<Truth>();
-  if (!truth)
-    return emitError(loc, "a condition depends on tensor values; expected one on sizes");
-  Dim margin = draft.update(truth->value) - 1;
+  Composer c(draft, loc);
+  std::shared_ptr<Cell> cell = condition.get<Truth>() ? nullptr : toCell(c, condition);
+  if (!cell && !condition.get<Truth>())
+    return c.emitError() << "expected a condition";
+  Dim margin = draft.update(cell ? readTruth(c, cell->value) : condition.get<Truth>()->value) - 1;
+  if (failed(c.finish()))
+    return failure();
   if (margin.isKnownNegative())
     return emitError(loc, message);
   if (!margin.isKnownNonNegative())

@@ -33,7 +33,7 @@ public:
   /// is told whether the condition holds.
   FailureOr<List> branch(Location loc, const Object &condition,
                          function_ref<FailureOr<List>(bool)> follow);
-  /// Has each run check that a boolean holds.
+  /// Has each run check that a boolean holds, or a tensor of one element.
   LogicalResult require(Location loc, const Object &condition, const Twine &message);
   /// Notes a node at which PyTorch would stop, because floats and quantized tensors meet.
   void noteRefusal(Location loc, StringRef cause);

@@ -29,6 +29,15 @@ static Object applyToSizes(Call &call) {
   return name == "add" ? a + b : name == "sub" ? a - b : a * b;
 }
 
+/// Export's guards merge nested calls of `min` or `max` into one.
+static Object findExtremeSize(Call &call) {
+  Dim extreme = call.getSize("a");
+  for (const Object &each : call.getArguments())
+    if (const Dim *size = each.get<Dim>())
+      extreme = (call.name.ends_with("min") ? Dim::min : Dim::max)(extreme, *size);
+  return extreme;
+}
+
 static Object compareSizes(Call &call) {
   Dim a = call.getSize("a"), b = call.getSize("b");
   StringRef name = getBareName(call);
@@ -88,9 +97,7 @@ static Object negateSize(Call &call) { return 0 - call.getSize("a"); }
 static Object invert(Call &call) { return areEqual(call.getSize("a"), 0); }
 
 static Object combineTruths(Call &call) {
-  Dim a = call.getSize("a"), b = call.getSize("b");
-  auto isBit = [](const Dim &each) { return llvm::isUInt<1>(each.getConstant().value_or(0)); };
-  call.check(isBit(a) && isBit(b), "bitwise operators on Python integers are not supported");
+  const Dim &a = call.get("a").get<Truth>()->value, &b = call.get("b").get<Truth>()->value;
   return Truth{call.name.contains("and") ? a * b : a + b - a * b};
 }
 
@@ -231,33 +238,6 @@ static Object getDType(Call &call) {
   }));
 }
 
-static Object requireTruth(Call &call) {
-  Truth holds = isAtLeast(call.getSize("self"), 1);
-  if (failed(call.program.require(call.getLoc(), holds, call.getString("message"))))
-    call.markFailed();
-  return {};
-}
-
-/// The Python package puts this into a trace where the model made a plain number of a size. What
-/// follows was recorded for the example's value alone.
-static Object fixSize(Call &call) {
-  std::optional<Dims> sizes = call.getDraft().sizes.evaluate(call["size"]);
-  if (!call.check(sizes && sizes->size() == 1, "expected a size"))
-    return {};
-  Dim size = call.getDraft().update(sizes->front()), value = call.getSize("value");
-  if (size.getConstant() && size == value)
-    return {};
-  std::string cause = "the trace holds only where " + size.getLabel() + " is " + value.str() +
-                      ", since the model makes a Python number of that size";
-  emitWarning(call.getLoc()) << cause
-                             << "; keep it a tensor, as in (size + 2) // 3, or script the model";
-  if (size.getSymbol())
-    call.requireEqual(size, value);
-  else if (failed(call.program.require(call.getLoc(), areEqual(size, value), cause)))
-    call.markFailed();
-  return {};
-}
-
 /// A tensor of one element as a number, which stays a tensor until its value is needed.
 static Object toNumber(Call &call, Type element) {
   Value value = replaceAxes(call, call["self"], 0, getRank(call["self"]), {});
@@ -279,6 +259,7 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   };
   add("add sub mul floordiv remainder mod min max sym_min sym_max prim::min prim::max",
       "size a, size b", applyToSizes);
+  add("min max", "size a, size b, size c, size? d=None", findExtremeSize);
   add("pow", "size a, int b", raiseSize);
   add("eq ne lt le gt ge", "size a, size b", compareSizes);
   add("add sub mul div truediv pow min max prim::min prim::max eq ne lt le gt ge",
@@ -286,7 +267,7 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   add("neg", "size a", negateSize);
   add("neg sqrt log exp floor ceil", "float a", applyToFloat);
   add("__not__ sym_not", "size a", invert);
-  add("__and__ __or__ and_ or_", "size a, size b", combineTruths);
+  add("__and__ __or__ and_ or_", "bool a, bool b", combineTruths);
   add("__is__ __isnot__", "any a, any b", compareObjects);
   add("eq ne", "str a, str b", compareObjects);
   add("eq ne", "size[] a, size[] b", compareLists);
@@ -315,9 +296,7 @@ void torch_import::registerPythonOps(OperatorTable &table) {
   add("device prim::device", "...", getDevice);
   add("is_grad_enabled is_autocast_enabled prim::is_nested prim::is_cuda prim::requires_grad",
       "...", getFalse);
-  add("warn _assert_tensor_metadata sym_constrain_range_for_size set_grad_enabled", "...", ignore);
-  add("_assert_scalar", "size self, str message", requireTruth);
-  add("quantc::fix_size", "Tensor size, int value", fixSize);
+  add("warn _assert_tensor_metadata set_grad_enabled", "...", ignore);
 
   add("Int sym_int floor ceil trunc round", "size a", getFirst);
   add("Int sym_int", "float a", floatToInt);

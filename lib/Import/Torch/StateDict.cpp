@@ -57,6 +57,66 @@ bool StateDict::isDynamicLinear(const Path &module) const {
              kDynamicVersion;
 }
 
+std::vector<Path> StateDict::listStaticModules() const {
+  std::vector<Path> modules;
+  for (StringRef key : llvm::make_first_range(entries.getShared<Instance>()->members)) {
+    Path module;
+    for (StringRef part : llvm::split(key, '.'))
+      module.push_back(part.str());
+    bool isZeroPoint = module.back() == "zero_point";
+    module.pop_back();
+    if (isZeroPoint && !find(module, "scale").isNone() && !isDynamicLinear(module))
+      modules.push_back(module);
+  }
+  return modules;
+}
+
+static bool endsInRelu(Object model, const Path &module) {
+  for (const std::string &name : module)
+    model = findMember(model, name);
+  const auto *instance = model.getShared<Instance>();
+  return instance && StringRef(instance->className).contains("nn.intrinsic.") &&
+         StringRef(instance->className).contains("ReLU");
+}
+
+LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
+                                              const Object &floatModel) {
+  using Activations = TorchOptions::Activations;
+  // Signed activations have their zero points around 0, and unsigned ones around 64 or 128.
+  constexpr int64_t kFarFromZero = 32;
+  Location loc = program.draft.locate("state dict");
+  std::vector<Path> modules = listStaticModules();
+  int64_t lowest = 0, highest = 0;
+  bool reluStartsAtZero = false, hasScalesForRows = false;
+  for (const Path &module : modules) {
+    Object stored = find(module, "zero_point");
+    int64_t zeroPoint = stored.getInt().value_or(0);
+    if (stored.getShared<Stored>()) {
+      std::optional<Tensor> tensor = stored.getShared<Stored>()->load(loc);
+      if (!tensor)
+        return failure();
+      zeroPoint = tensor->size() ? std::llround(tensor->getNumber(0)) : 0;
+    }
+    lowest = std::min(lowest, zeroPoint);
+    highest = std::max(highest, zeroPoint);
+    reluStartsAtZero |= zeroPoint == 0 && endsInRelu(floatModel, module);
+    Object packed = find(module, "_packed_params._packed_params");
+    hasScalesForRows |= llvm::any_of(packed.getItems(), [](const Object &each) {
+      return each.getShared<Stored>() && each.getShared<Stored>()->axis;
+    });
+  }
+  // A ReLU's zero point is the least value of the type, unless all zero points are 0. And PyTorch
+  // runs a linear layer with a scale for each row only on quint8.
+  bool isUnsigned = highest > INT8_MAX || (reluStartsAtZero && highest > 0) ||
+                    (hasScalesForRows && highest >= kFarFromZero);
+  if (given == Activations::Unknown && lowest == 0 && !isUnsigned && !modules.empty())
+    return emitError(loc, "it does not record the type of the activations, and its zero points fit "
+                          "both; pass --activation-type quint8 or qint8, as the qconfig has it");
+  bool isSigned = given == Activations::Unknown ? lowest < 0 : given == Activations::QInt8;
+  activationType = isSigned ? DType::QInt8 : DType::QUInt8;
+  return success();
+}
+
 FailureOr<Object> StateDict::replace(const Object &attribute) {
   if (!attribute.getShared<Stored>() || !attribute.path)
     return attribute;
@@ -124,9 +184,11 @@ FailureOr<Object> StateDict::runModule(const Path &module, Arguments arguments,
   if (failed(result) || !result->getShared<Cell>())
     return result;
   usedScales.insert(getKey(module, "scale"));
-  return isDynamic ? result
-                   : program.call("aten::quantize_per_tensor",
-                                  {{*result, scale, zeroPoint, unsignedBytes}}, label);
+  return isDynamic
+             ? result
+             : program.call("aten::quantize_per_tensor",
+                            {{*result, scale, zeroPoint, Dim(llvm::to_underlying(activationType))}},
+                            label);
 }
 
 void StateDict::reportUnused() const {

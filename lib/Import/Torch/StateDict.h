@@ -16,6 +16,8 @@ public:
   static std::unique_ptr<StateDict> read(Program &program, StringRef path);
   StateDict(Program &program, Object entries) : program(program), entries(std::move(entries)) {}
 
+  /// Takes the type that the user gave, or else the one that the zero points show.
+  LogicalResult settleActivationType(TorchOptions::Activations given, const Object &floatModel);
   /// What stands in place of an attribute of the float model.
   FailureOr<Object> replace(const Object &attribute);
   /// Runs a float module, and rounds where its quantized form would.
@@ -27,9 +29,12 @@ public:
 private:
   Object find(const Path &module, StringRef name) const;
   bool isDynamicLinear(const Path &module) const;
+  /// The modules that round their results to a stored scale.
+  std::vector<Path> listStaticModules() const;
 
   Program &program;
   Object entries;
+  DType activationType = DType::QUInt8;
   std::set<std::string> usedScales;
 };
 

@@ -205,4 +205,63 @@ def test_state_dicts_of_other_flows(tmp_path):
         ({"module_input_scale_0": torch.ones(())}, "belongs to an FX graph"),
     ]:
         torch.save(model.state_dict() | more, flags[-1])
-        assert cause in refusal(tmp_path / "float.pt", *flags)
+        assert cause in refusal(tmp_path / "float.pt", *flags, "--activation-type=quint8")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scheme", "shift", "needs_flag"),
+    [
+        ("qint8", torch.per_tensor_symmetric, 0, True),
+        ("qint8", torch.per_tensor_affine, 2, False),
+        ("quint8", torch.per_tensor_symmetric, 0, False),
+        ("quint8", torch.per_tensor_affine, 2, True),
+    ],
+)
+def test_the_type_of_a_state_dicts_activations(tmp_path, dtype, scheme, shift, needs_flag):
+    torch.manual_seed(0)
+    quantization, layer = torch.ao.quantization, nn.Linear(4, 4)
+    nn.init.constant_(layer.bias, shift)
+    model, x = quantization.QuantWrapper(layer).eval(), torch.randn(64, 4) + shift
+    observer = quantization.MinMaxObserver.with_args(dtype=getattr(torch, dtype), qscheme=scheme)
+    model.qconfig = quantization.QConfig(observer, quantization.default_weight_observer)
+    prepared = quantization.prepare(model)
+    prepared(x)
+    torch.save(quantization.convert(prepared).state_dict(), tmp_path / "state.pth")
+    script(model).save(str(tmp_path / "float.pt"))
+    flags = ["--input-shape=f32:n,4", "--quantized-state-dict", tmp_path / "state.pth"]
+    if needs_flag:
+        assert "pass --activation-type" in refusal(tmp_path / "float.pt", *flags)
+        flags.append(f"--activation-type={dtype}")
+    (got,) = interpreted(tmp_path / "float.pt", *flags)(x.numpy())
+    assert distance(got, model(x).detach().numpy()) < 0.03
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("gap", [0, 2**31, 2**32])
+def test_zip64(tmp_path, monkeypatch, gap, method):
+    """The gap is a hole in the file. Without one, the sizes are written in 64 bits too."""
+    source, path = FOLDER / "tagger-exported.pt2", tmp_path / "large.pt2"
+    with (
+        monkeypatch.context() as patches,
+        zipfile.ZipFile(source) as small,
+        path.open("wb") as file,
+        zipfile.ZipFile(file, "w", method) as large,
+    ):
+        patches.setattr(zipfile, "ZIP64_LIMIT", zipfile.ZIP64_LIMIT if gap else 100)
+        large.writestr("padding", b"")
+        large.start_dir += gap
+        for name in small.namelist():
+            large.writestr(name, small.read(name))
+    x = np.load(source.with_suffix(".npz"))["input"]
+    assert_same_bits(interpreted(path)(x), interpreted(Path(shutil.copy(source, tmp_path)))(x))
+
+
+def test_a_changed_byte_and_an_unknown_compression(tmp_path):
+    source, path = FOLDER / "tagger-exported.pt2", tmp_path / "model.pt2"
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    assert "compressed by method 12" in quantc("inspect", path, status=1).stderr
+    rewritten(source, path, lambda name, data: (name, data))
+    path.write_bytes(path.read_bytes().replace(b"aten.relu", b"aten.silu"))
+    assert "model.json' is damaged" in refusal(path)

@@ -15,8 +15,8 @@ import sympy
 import torch
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils._sympy.printers import PythonPrinter
 
+from . import _guards
 from ._decomposition import decompose
 
 Json = dict[str, Any]
@@ -56,35 +56,6 @@ def _size(size: Any) -> Json:
 
 def _describe(tensor: Any) -> Json:
     return {"dtype": _DTYPE_CODES[tensor.dtype], "sizes": [_size(size) for size in tensor.shape]}
-
-
-def _conditions(inputs: dict[str, Any]) -> Json:
-    """What export assumed of the open sizes."""
-    spellings: dict[Any, Any] = {}
-    environment = None
-    for name, tensor in inputs.items():
-        for axis, size in enumerate(tensor.shape):
-            if isinstance(size, torch.SymInt) and size.node.expr.is_symbol:
-                spellings.setdefault(size.node.expr, sympy.Symbol(f"L['{name}'].size()[{axis}]"))
-                environment = size.node.shape_env
-    if environment is None:
-        return {}
-    ranges = {symbol: environment.var_to_range[symbol] for symbol in spellings}
-    guards = [environment.replace(guard.expr) for guard in environment.guards]
-    return {
-        "range_constraints": {
-            str(symbol): {
-                "min_val": int(bounds.lower),
-                "max_val": int(bounds.upper) if bounds.upper.is_Integer else None,
-            }
-            for symbol, bounds in ranges.items()
-        },
-        "guards_code": [
-            PythonPrinter().doprint(guard.xreplace(spellings))
-            for guard in guards
-            if guard.free_symbols and guard.free_symbols <= spellings.keys()
-        ],
-    }
 
 
 class _Writer:
@@ -213,9 +184,16 @@ def _target(node: Any) -> str:
 
 
 def save(
-    module: Any, path: Path, names: Sequence[str] = (), guards: Sequence[str] = ()
+    module: Any,
+    path: Path,
+    names: Sequence[str] = (),
+    guards: Sequence[str] = (),
+    branches: Sequence[Any] = (),
 ) -> list[str]:
-    """Returns the names of the inputs, which are the graph's own unless `names` gives them."""
+    """Returns the names of the inputs, which are the graph's own unless `names` gives them.
+
+    Each run checks the graph's own guards, `guards` as text, and `branches` as formulas.
+    """
     placeholders = module.graph.find_nodes(op="placeholder")
     tensors = [node for node in placeholders if torch.is_tensor(node.meta["val"])]
     nodes = dict(zip(names or [node.name for node in tensors], tensors, strict=True))
@@ -226,11 +204,17 @@ def save(
         graph = writer.graph(module)
         graph["tensor_values"] = {name: _describe(tensor) for name, tensor in inputs.items()}
         signature = {
-            "input_specs": writer.specs + [{"user_input": {"arg": _name(name)}} for name in inputs],
+            "input_specs": writer.specs
+            + [
+                {"user_input": {"arg": writer.aliases[node]}}
+                if node in tensors
+                else {"constant_input": {}}
+                for node in placeholders
+            ],
             "output_specs": [{"user_output": {"arg": each}} for each in graph["outputs"]],
         }
         model: Json = {"graph_module": {"graph": graph, "signature": signature}}
-        model |= {"schema_version": {"major": 8}} | _conditions(inputs)
+        model |= {"schema_version": {"major": 8}} | _guards.describe(module, inputs, branches)
         model["guards_code"] = [*model.get("guards_code", ()), *guards]
         archive.writestr("model/archive_format", "pt2")
         archive.writestr("model/archive_version", "0")
@@ -241,9 +225,9 @@ def save(
     return [*inputs]
 
 
-def save_program(program: Any, path: Path, names: Sequence[str] = ()) -> list[str]:
+def save_program(program: Any, path: Path) -> list[str]:
     """The same for an ExportedProgram. One that was loaded from a file has its guards as text."""
     specs = program.graph_signature.input_specs
     own = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
-    names = names or [each.name for each in own if isinstance(each, TensorArgument)]
-    return save(program.module(), path, names, program._guards_code)
+    names = [each.name for each in own if isinstance(each, TensorArgument)]
+    return save(program.module(check_guards=False), path, names, program._guards_code)

@@ -1,4 +1,4 @@
-"""The modes under which a live module is traced."""
+"""Lets the tracer follow a quantized module that PyTorch itself cannot run."""
 
 import contextlib
 from collections.abc import Sequence
@@ -11,16 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-FIX_SIZE = "quantc::fix_size"
 
-# A trace keeps an operator without a result only if it may have side effects.
-_library = torch.library.Library("quantc", "FRAGMENT")
-if not hasattr(torch.ops.quantc, "fix_size"):
-    _library.define("fix_size(Tensor size, int value) -> ()", alias_analysis="CONSERVATIVE")
-    _library.impl("fix_size", lambda size, value: None, "CompositeExplicitAutograd")
-
-
-def _list_tensors(values: Any) -> list[Any]:
+def list_tensors(values: Any) -> list[Any]:
     """Also those in a slice, or in a torch.Size, whose sizes are tensors under the tracer."""
     tensors = []
     for leaf in tree_leaves(values):
@@ -89,64 +81,8 @@ class Lenient(TorchFunctionMode):  # type: ignore[misc]
         with _StandIns() if is_quantized else contextlib.nullcontext() as mode:
             result = function(*args, **kwargs or {})
         inherits = function not in (torch.dequantize, torch.Tensor.dequantize) and any(
-            each in self.stand_ins for each in _list_tensors(args[:1])
+            each in self.stand_ins for each in list_tensors(args[:1])
         )
         if mode.stood_in if mode else inherits:
-            self.stand_ins.update((x, True) for x in _list_tensors(result) if x.is_floating_point())
-        return result
-
-
-_SIZE_READERS = (torch.Tensor.size, torch.Tensor.shape.__get__, torch.Tensor.numel, torch.numel)
-_CONVERSIONS = {"__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy"}
-
-
-def _count_uses(tensor: Any) -> int:
-    return len(torch._C._get_value_trace(tensor).uses())
-
-
-class SizeWatcher(TorchFunctionMode):  # type: ignore[misc]
-    """Marks in the trace each size that the model turns into a plain Python number.
-
-    The tracer follows a size as a tensor. After `int(size)`, `math.ceil(size / 3)` or `len(x)` it
-    sees only a constant. Only the compiler knows whether that size is open.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        # For each tensor that follows from sizes alone, those sizes.
-        self.origins = WeakTensorKeyDictionary()
-
-    def fix(self, sizes: Sequence[Any]) -> None:
-        for size in sizes:
-            state = torch._C._get_tracing_state()
-            # The tracer would warn of this conversion too.
-            torch._C._set_tracing_state(None)
-            value = int(size)
-            torch._C._set_tracing_state(state)
-            torch.ops.quantc.fix_size(size, value)
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if not torch.jit.is_tracing():
-            return function(*args, **kwargs or {})
-        tensors = _list_tensors((args, kwargs))
-        derived = [each for each in tensors if each in self.origins]
-        uses = [_count_uses(each) for each in derived]
-        result = function(*args, **kwargs or {})
-        results = _list_tensors(result)
-        if function in _SIZE_READERS:
-            self.origins.update((each, (each,)) for each in results)
-            return result
-        if function is torch.Tensor.__len__:
-            self.fix([args[0].size(0)])
-        converts = getattr(function, "__name__", "") in _CONVERSIONS
-        for tensor, count in zip(derived, uses, strict=True):
-            # An operator that takes a float converts it unseen, and so leaves no use in the trace.
-            is_dropped = results and tensor.dim() == 0 and _count_uses(tensor) == count
-            if converts or (is_dropped and all(each is not tensor for each in results)):
-                self.fix(self.origins[tensor])
-        if derived and all(each in self.origins or each.dim() == 0 for each in tensors):
-            sizes = {id(size): size for each in derived for size in self.origins[each]}
-            self.origins.update((each, tuple(sizes.values())) for each in results)
+            self.stand_ins.update((x, True) for x in list_tensors(result) if x.is_floating_point())
         return result
