@@ -107,6 +107,16 @@ def quantize(model, samples, *flags, warning=None):
     return output, done.stdout
 
 
+def refusal(model, folder, *flags, status=1):
+    """Returns the one line with which `quantize` fails. It must leave the output as it was."""
+    output = model.with_name("kept.mlirbc")
+    output.write_text("earlier")
+    done = quantc("quantize", model, "--calibration", folder, *flags, "-o", output, status=status)
+    assert output.read_text() == "earlier"
+    (line,) = done.stderr.splitlines()
+    return line
+
+
 def error(quantized, model, samples):
     program = compiled(quantized)
     actual = [program(*sample.values())[0].ravel() for sample in samples]

@@ -22,6 +22,10 @@ bool qc::takesPast(func::FuncOp function) {
                       [&](unsigned input) { return isPast(function, input); });
 }
 
+unsigned qc::findMainInput(func::FuncOp function) {
+  return function->hasAttr(kContextAttr) ? 0 : findInput(function, "input_ids").value_or(0);
+}
+
 std::string qc::getOtherKey(func::FuncOp function, unsigned input) {
   if (!function->hasAttr(kContextAttr) || input != 0)
     return "";

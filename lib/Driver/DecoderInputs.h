@@ -10,6 +10,9 @@ namespace mlir::qc {
 
 bool takesPast(func::FuncOp function);
 
+/// The input that an array by itself is for: a decoder's token ids, or else the first.
+unsigned findMainInput(func::FuncOp function);
+
 /// The key under which a sample may also hold the input; empty if there is none.
 std::string getOtherKey(func::FuncOp function, unsigned input);
 

@@ -55,6 +55,8 @@ static LogicalResult describe(QuantizedModel &model, const QuantizerOptions &met
   if (!model.unusualSamples.empty())
     printField(os, "left out",
                llvm::join(model.unusualSamples, "; ") + ": values beyond those of the others");
+  if (model.outputs.empty())
+    printField(os, "output", "not compared with float; that takes --calibration, with real inputs");
   double worst = 0;
   for (const auto &[name, distance] : model.outputs) {
     printField(os, "output",
@@ -132,8 +134,10 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
       !takesPast(model.getFunction()))
     decoder.reset();
   Samples samples(model.getFunction());
+  auto modelFiles = llvm::map_to_vector(model.getFiles(), std::mem_fn(&LoadedModel::File::path));
+  modelFiles.push_back(output);
   if (!sampleFolder.empty() &&
-      (failed(samples.open(sampleFolder)) || failed(samples.splitBatches())))
+      (failed(samples.open(sampleFolder, modelFiles)) || failed(samples.splitBatches())))
     return failure();
   NativeWorkbench workbench(samples);
   FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);

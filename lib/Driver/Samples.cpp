@@ -1,52 +1,118 @@
 #include "Samples.h"
 
-#include "Arrays.h"
 #include "DecoderInputs.h"
-#include "LoadedModel.h"
-#include "quantc/Import/Archive.h"
-#include "quantc/files.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
-
-#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qc;
-namespace fs = llvm::sys::fs;
 
-LogicalResult Samples::open(StringRef folder) {
-  Location loc = UnknownLoc::get(function.getContext());
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    StringRef name = llvm::sys::path::filename(entry->path());
-    // Hidden files are a file manager's.
-    if (fs::is_directory(entry->path()) ? name.starts_with("data_")
-                                        : name.ends_with_insensitive(".npz") && name.front() != '.')
-      paths.push_back(entry->path());
+/// The size of the first axis, if all arrays that are given share it.
+static std::optional<int64_t> countRows(const SampleArrays &arrays) {
+  std::optional<int64_t> rows;
+  for (const std::optional<Tensor> &array : arrays) {
+    if (!array)
+      continue;
+    if (array->getRank() == 0 ||
+        array->getShape().front() != rows.value_or(array->getShape().front()))
+      return std::nullopt;
+    rows = array->getShape().front();
   }
-  if (error)
-    return emitError(loc) << "cannot read the folder '" << folder << "': " << error.message();
-  if (paths.empty())
-    return emitError(loc) << "the folder '" << folder << "' holds no samples; expected *.npz files "
-                          << "keyed by input name, or data_0/input_0.npy and so on";
-  llvm::sort(paths, [](StringRef a, StringRef b) { return a.compare_numeric(b) < 0; });
-  for (const std::string &path : paths)
-    samples.push_back({path});
-  return success(llvm::all_of(llvm::seq(size()), [&](size_t i) { return succeeded(read(i)); }));
+  return rows;
 }
 
-static Tensors takeRows(ArrayRef<Tensor> inputs, int64_t first, int64_t count) {
-  Tensors part;
-  for (const Tensor &input : inputs) {
-    auto shape = llvm::to_vector(input.getShape());
-    shape.front() = count;
-    part.push_back(
-        input.copyStrided(shape, input.getStrides(), first * input.getStrides().front()));
+/// How many rows make one sample, if the arrays are a stack of samples: they have one axis too
+/// many, or several times the model's fixed batch.
+static std::optional<int64_t> findRowsOfStacked(func::FuncOp function, const SampleArrays &arrays) {
+  SmallVector<int64_t> counts;
+  for (auto [array, input] : llvm::zip(arrays, function.getArguments())) {
+    Dims dims = getDims(input);
+    if (array && array->getRank() == llvm::size(dims) + 1)
+      counts.push_back(1);
+    else if (array && array->getRank() == llvm::size(dims) && dims.size() > 1)
+      counts.push_back(dims.front().getConstant().value_or(0));
+    else if (array)
+      return std::nullopt;
   }
-  return part;
+  int64_t rows = countRows(arrays).value_or(0);
+  if (counts.empty() || !llvm::all_equal(counts) || counts.front() == 0 || rows <= counts.front() ||
+      rows % counts.front() != 0)
+    return std::nullopt;
+  return counts.front();
+}
+
+/// Adds or removes a first axis of size 1, where that gives the wanted rank.
+static Tensor fitRank(const Tensor &array, int64_t rank) {
+  auto shape = llvm::to_vector(array.getShape());
+  if (array.getRank() + 1 == rank)
+    shape.insert(shape.begin(), 1);
+  else if (array.getRank() == rank + 1 && shape.front() == 1)
+    shape.erase(shape.begin());
+  return array.reshape(shape);
+}
+
+static Tensor takeRows(const Tensor &array, int64_t first, int64_t count) {
+  auto shape = llvm::to_vector(array.getShape());
+  shape.front() = count;
+  return array.copyStrided(shape, array.getStrides(), first * array.getStrides().front());
+}
+
+LogicalResult Samples::load(size_t source) const {
+  if (latestSource == source)
+    return success();
+  latestSource.reset();
+  latest.clear();
+  FailureOr<SampleArrays> arrays =
+      readSampleArrays(getLoc(Sample{source}), function, files[source]);
+  if (failed(arrays))
+    return failure();
+  latestSource = source;
+  latest = std::move(*arrays);
+  return success();
+}
+
+llvm::Expected<Tensors> Samples::assemble(const Sample &sample) const {
+  SampleArrays given = latest;
+  for (auto [array, input] : llvm::zip(given, function->getRegion(0).getArguments())) {
+    if (array && sample.rows)
+      array = takeRows(*array, sample.rows->first, sample.rows->count);
+    if (array)
+      array = fitRank(*array, getRank(input));
+  }
+  completeDecoderInputs(function, given);
+  Tensors inputs;
+  for (auto [input, array] : llvm::enumerate(given)) {
+    std::string name = getInputName(function, input);
+    if (!array)
+      return llvm::createStringError(
+          "input '" + name + "' is missing; expected " +
+          (files[sample.source].isArchive
+               ? "an array of that name"
+               : "input_" + std::to_string(input) + ".npy or " + name + ".npy"));
+    inputs.push_back(*array);
+  }
+  if (llvm::Error error = checkInputs(function, inputs).takeError())
+    return error;
+  return inputs;
+}
+
+LogicalResult Samples::open(StringRef folder, ArrayRef<std::string> modelFiles) {
+  FailureOr<std::vector<SampleFiles>> found = findSampleFiles(function, folder, modelFiles);
+  if (failed(found))
+    return failure();
+  files = std::move(*found);
+  for (size_t source : llvm::seq(files.size())) {
+    if (failed(load(source)))
+      return failure();
+    if (std::optional<int64_t> count = findRowsOfStacked(function, latest))
+      for (int64_t first = 0; first < countRows(latest); first += *count)
+        samples.push_back({source, Rows{first, *count}});
+    else
+      samples.push_back({source});
+    // The parts of a stack all have the same sizes.
+    if (failed(read(size() - 1)))
+      return failure();
+  }
+  return success();
 }
 
 LogicalResult Samples::splitBatches() {
@@ -66,16 +132,16 @@ LogicalResult Samples::splitBatches() {
       return failure();
     int64_t rows = inputs->front().getShape().front();
     int64_t count = std::min(rows, llvm::divideCeilSigned(kWantedSamples, llvm::size(samples)));
-    if (count < 2) {
+    if (count < 2 || sample.rows || countRows(latest) != rows) {
       parts.push_back(sample);
       continue;
     }
     for (int64_t part : llvm::seq(count)) {
       int64_t first = part * rows / count, length = (part + 1) * rows / count - first;
+      parts.push_back({sample.source, Rows{first, length}});
       // The first axis is no batch if the model needs all of it.
-      if (llvm::errorToBool(checkInputs(function, takeRows(*inputs, first, length)).takeError()))
+      if (llvm::errorToBool(assemble(parts.back()).takeError()))
         return success();
-      parts.push_back({sample.path, std::pair(first, length)});
     }
   }
   if (llvm::size(parts) >= kEnoughFiles)
@@ -83,61 +149,23 @@ LogicalResult Samples::splitBatches() {
   return success();
 }
 
-Location Samples::getLoc(size_t index) const {
-  std::string name = "sample '" + samples[index].path + "'";
-  if (samples[index].firstAndCount) {
-    auto [first, count] = *samples[index].firstAndCount;
+Location Samples::getLoc(const Sample &sample) const {
+  std::string name = "sample '" + files[sample.source].path + "'";
+  if (sample.rows) {
+    auto [first, count] = *sample.rows;
     name += count == 1 ? llvm::formatv(", row {0}", first).str()
                        : llvm::formatv(", rows {0} to {1}", first, first + count - 1).str();
   }
   return NameLoc::get(StringAttr::get(getContext(), name));
 }
 
-FailureOr<Tensors> Samples::read(size_t index) const {
-  const auto &[path, firstAndCount] = samples[index];
-  Location loc = getLoc(index);
-  bool isFolder = fs::is_directory(path);
-  std::shared_ptr<Archive> archive = isFolder ? nullptr : Archive::open(loc, path);
-  if (!isFolder && !archive)
-    return failure();
+Location Samples::getLoc(size_t index) const { return getLoc(samples[index]); }
 
-  auto getMember = [&](unsigned input) {
-    if (!archive)
-      return "input_" + std::to_string(input) + ".npy";
-    std::string own = getInputName(function, input) + ".npy", other = getOtherKey(function, input);
-    return other.empty() || archive->has(own) ? own : other + ".npy";
-  };
-  std::vector<std::optional<Tensor>> given(func::FuncOp(function).getNumArguments());
-  for (unsigned input = 0; input < given.size(); ++input) {
-    std::string name = getInputName(function, input), member = getMember(input);
-    std::string file = (Twine(path) + "/" + member).str();
-    if (archive ? !archive->has(member) : !fs::exists(file))
-      continue;
-    std::string subject = withoutControls((Twine(path) + ": input '" + name + "'").str());
-    qc_tensor_t array = {};
-    array.type = getRuntimeType(getElementTypeOrSelf(function->getRegion(0).getArgument(input)));
-    bool complete = false;
-    if (!archive)
-      complete = qc_read_npy(file.c_str(), &array);
-    else if (std::shared_ptr<const std::string> content = archive->read(member))
-      complete = qc_parse_npy(subject.c_str(), content->data(), content->size(), &array);
-    if (!complete) {
-      std::free(array.data);
-      return failure();
-    }
-    given[input] = adoptArray(loc.getContext(), array);
-    if (!given[input]->allOf([](double value) { return !std::isnan(value); }))
-      return emitError(loc) << "input '" << name << "' holds NaN";
-  }
-  completeDecoderInputs(function, given);
-  Tensors inputs;
-  for (auto [input, tensor] : llvm::enumerate(given)) {
-    if (!tensor)
-      return emitError(loc) << "input '" << getInputName(function, input)
-                            << "' is missing; expected " << getMember(input);
-    inputs.push_back(*tensor);
-  }
-  if (llvm::Error error = checkInputs(function, inputs).takeError())
-    return emitError(loc) << llvm::toString(std::move(error));
-  return firstAndCount ? takeRows(inputs, firstAndCount->first, firstAndCount->second) : inputs;
+FailureOr<Tensors> Samples::read(size_t index) const {
+  if (failed(load(samples[index].source)))
+    return failure();
+  llvm::Expected<Tensors> inputs = assemble(samples[index]);
+  if (!inputs)
+    return emitError(getLoc(index)) << llvm::toString(inputs.takeError());
+  return std::move(*inputs);
 }

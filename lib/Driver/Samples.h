@@ -1,8 +1,9 @@
-// A folder of inputs for a model: `*.npz` files keyed by input name, or `data_K/input_I.npy`.
+// A folder of inputs for a model. docs/quantization.md lists the forms that it may have.
 
 #ifndef QUANTC_LIB_DRIVER_SAMPLES_H
 #define QUANTC_LIB_DRIVER_SAMPLES_H
 
+#include "SampleArrays.h"
 #include "quantc/Quantizer/Workbench.h"
 
 namespace mlir::qc {
@@ -12,8 +13,9 @@ class Samples {
 public:
   explicit Samples(func::FuncOp function) : function(function) {}
 
-  /// Reads each sample once, so that a bad one is found before any long work.
-  LogicalResult open(StringRef folder);
+  /// Reads each sample once, so that a bad one is found before any long work. The folder may
+  /// also hold `modelFiles`.
+  LogicalResult open(StringRef folder, ArrayRef<std::string> modelFiles = {});
 
   /// Cuts a few large batches into more samples, so that some can be held out or left out.
   LogicalResult splitBatches();
@@ -26,14 +28,28 @@ public:
   FailureOr<Tensors> read(size_t index) const;
 
 private:
+  struct Rows {
+    int64_t first, count;
+  };
   struct Sample {
-    std::string path;
-    /// Its part of the file's batch, unless it has all.
-    std::optional<std::pair<int64_t, int64_t>> firstAndCount = {};
+    /// A position in `files`.
+    size_t source;
+    /// Its part of the arrays' first axis, unless it has all.
+    std::optional<Rows> rows = {};
   };
 
+  Location getLoc(const Sample &sample) const;
+  /// Leaves the arrays in `latest`.
+  LogicalResult load(size_t source) const;
+  /// The inputs of a sample whose source is loaded.
+  llvm::Expected<Tensors> assemble(const Sample &sample) const;
+
   func::FuncOp function;
+  std::vector<SampleFiles> files;
   std::vector<Sample> samples;
+  /// The source that was read last, since the next sample is often another part of it.
+  mutable std::optional<size_t> latestSource;
+  mutable SampleArrays latest;
 };
 
 } // namespace mlir::qc

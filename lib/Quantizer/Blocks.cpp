@@ -125,6 +125,9 @@ static std::vector<SmallVector<Layer *>> groupByWeights(Recipe &recipe) {
 LogicalResult quantizer::roundToBlocks(Recipe &recipe, Workbench &workbench) {
   // A table of positions or of rotations is small, and every token suffers from its error.
   constexpr double kSmallTableShare = 0.02;
+  for (Layer &layer : recipe.layers)
+    if (layer.isQuantized())
+      layer.weights = getMigratedWeights(layer);
   std::vector<SmallVector<Layer *>> groups = groupByWeights(recipe);
   double total = 0;
   for (ArrayRef<Layer *> group : groups)

@@ -88,6 +88,18 @@ static StringRef findObstacle(const Activation &activation) {
   return "";
 }
 
+/// Whether the samples are nearly one and the same to the activation, or only one reaches it.
+static bool showsNoRange(const Activation &activation, size_t sampleCount) {
+  constexpr double kLeastVariedShare = 1e-4;
+  double variance = 0, squares = 0;
+  for (const Moments &channel : activation.channels) {
+    variance += channel.getVariance();
+    squares += channel.squares / channel.count;
+  }
+  return variance <= kLeastVariedShare * squares ||
+         (activation.spans.size() == 1 && sampleCount > 1);
+}
+
 static bool isSeenTooLittle(const Activation &activation) {
   if (!activation.meetsWeights())
     return false;
@@ -282,16 +294,24 @@ LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayR
     return failure();
 
   llvm::MapVector<Activation *, Spread> spreads;
+  DenseSet<Activation *> withoutRange;
   for (Activation &activation : recipe.activations) {
-    if (StringRef obstacle = findObstacle(activation); !obstacle.empty()) {
+    if (activation.channels.empty())
+      continue;
+    StringRef obstacle = findObstacle(activation);
+    if (recipe.distrustsRanges || showsNoRange(activation, samples.size())) {
+      withoutRange.insert(&activation);
+      if (obstacle.empty() && activation.role == Role::RightOperand)
+        obstacle = "a product of two activations needs ranges, and the samples show none";
+    }
+    if (!obstacle.empty()) {
       for (Layer *reader : activation.readers)
         reader->reasonForFloat = obstacle;
       activation.channels.clear();
-    }
-    if (activation.channels.empty())
       continue;
+    }
     if (activation.meetsWeights() && !activation.hasWindowsAsTokens())
-      chooseMigration(activation);
+      chooseMigration(activation, /*mayCenter=*/!recipe.distrustsRanges);
     spreads.try_emplace(&activation, activation);
   }
 
@@ -308,8 +328,14 @@ LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayR
   };
   if (failed(observer.observe("choosing ranges", some, addToSpread)))
     return failure();
-  for (auto &[activation, spread] : spreads)
-    spread.chooseGrid(rule);
+  for (auto &[activation, spread] : spreads) {
+    if (withoutRange.contains(activation))
+      activation->isPerToken = true;
+    else
+      spread.chooseGrid(rule);
+  }
+  if (recipe.distrustsRanges)
+    return success();
   return measureDrift(
       recipe, observer,
       takeEvenly(samples, countAffordable(kDriftWork, work, kMinDriftSamples, kMaxDriftSamples)));
@@ -328,6 +354,7 @@ void quantizer::scaleUnseenPerToken(Recipe &recipe) {
     if (!activation.channels.empty())
       continue;
     activation.isPerToken = true;
+    balanceByWeights(recipe, activation);
     for (Layer *reader : activation.readers)
       if (!activation.meetsWeights() && reader->isQuantized())
         reader->reasonForFloat = "a product of two activations needs calibration, and no sample "

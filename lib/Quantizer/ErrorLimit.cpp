@@ -6,35 +6,35 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-static constexpr size_t kRankingSamples = 4;
-
-LogicalResult quantizer::limitError(Examiner &examiner, double maxError, const SampleSplit &samples,
-                                    OutputErrors &errors) {
-  if (errors.getWorst() <= maxError)
-    return success();
+LogicalResult quantizer::keepWorstInFloat(Examiner &examiner, ArrayRef<size_t> rankingSamples,
+                                          function_ref<double(const Trial &)> getBlame,
+                                          function_ref<bool()> isNear, StringRef reason) {
   std::vector<Trial> ranking = examiner.listTrials(1);
-  if (failed(examiner.run(ranking, ArrayRef(samples.calibration).take_front(kRankingSamples))))
+  if (failed(examiner.run(ranking, rankingSamples)))
     return failure();
-  sortTrials(ranking, [](const Trial &trial) { return trial.errors.getWorst(); });
+  sortTrials(ranking, getBlame);
   auto keepFirst = [&](size_t count) {
     for (auto [rank, trial] : llvm::enumerate(ranking))
-      examiner.recipe.layers[trial.layers.front()].reasonForFloat =
-          rank < count ? "--max-error" : "";
+      examiner.recipe.layers[trial.layers.front()].reasonForFloat = rank < count ? reason : "";
   };
   // With every layer in float, the model is its own reference.
   size_t tooFew = 0, enough = ranking.size();
-  llvm::fill(errors.outputs, Distance());
   while (enough - tooFew > 1) {
     size_t count = (tooFew + enough) / 2;
     keepFirst(count);
-    FailureOr<OutputErrors> tried = examiner.measure(samples.heldOut);
-    if (failed(tried))
+    if (failed(examiner.measure()))
       return failure();
-    if (tried->getWorst() <= maxError)
-      std::tie(enough, errors) = std::pair(count, *tried);
-    else
-      tooFew = count;
+    (isNear() ? enough : tooFew) = count;
   }
   keepFirst(enough);
-  return success();
+  return examiner.measure();
+}
+
+LogicalResult quantizer::limitError(Examiner &examiner, double maxError) {
+  auto isNear = [&] { return examiner.getMeasurement().heldOut.getWorst() <= maxError; };
+  if (isNear())
+    return success();
+  return keepWorstInFloat(
+      examiner, ArrayRef(examiner.samples.calibration).take_front(kRankingSamples),
+      [](const Trial &trial) { return trial.errors.getWorst(); }, isNear, "--max-error");
 }

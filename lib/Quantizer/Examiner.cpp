@@ -5,6 +5,11 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Program = Workbench::Program;
 
+/// Beside those that are held out or left out, as many samples are measured as fit this number of
+/// multiply-adds. A rare kind of input may be among them alone.
+static constexpr double kCheckWork = 5e10;
+static constexpr size_t kMinCheckSamples = 4, kMaxCheckSamples = 256;
+
 LogicalResult OutputErrors::add(const FailureOr<Tensors> &actual,
                                 const FailureOr<Tensors> &expected) {
   if (failed(actual) || failed(expected))
@@ -13,6 +18,12 @@ LogicalResult OutputErrors::add(const FailureOr<Tensors> &actual,
   for (auto [distance, got, wanted] : llvm::zip(outputs, *actual, *expected))
     distance.add(got, wanted);
   return success();
+}
+
+void OutputErrors::add(const OutputErrors &other) {
+  outputs.resize(other.outputs.size());
+  for (auto [distance, more] : llvm::zip(outputs, other.outputs))
+    distance.add(more);
 }
 
 double OutputErrors::getWorst() const {
@@ -32,22 +43,42 @@ FailureOr<Tensors> Examiner::runFloat(ArrayRef<Tensor> inputs) {
   return recipe.reference(inputs);
 }
 
-FailureOr<OutputErrors> Examiner::measure(ArrayRef<size_t> samples) {
+LogicalResult Examiner::measure() {
+  SmallVector<bool> layers(llvm::map_range(recipe.layers, std::mem_fn(&Layer::isQuantized)));
+  if (std::exchange(measuredLayers, layers) == layers)
+    return success();
+  SmallVector<size_t> checked =
+      takeEvenly(samples.calibration, countAffordable(kCheckWork, recipe.countWork(),
+                                                      kMinCheckSamples, kMaxCheckSamples));
+  checked.append(samples.heldOut);
+  checked.append(samples.leftOut);
   FailureOr<Program> program = workbench.compile(buildModel(recipe));
-  OutputErrors errors;
+  measurement = {};
+  const size_t *next = checked.begin();
   auto add = [&](ArrayRef<Tensor> inputs) {
+    size_t sample = *next++;
+    OutputErrors &errors = measurement.bySample[sample];
     FailureOr<Tensors> expected = runFloat(inputs);
-    return failed(expected) ? failure() : errors.add((*program)(inputs), expected);
+    if (failed(expected) || failed(errors.add((*program)(inputs), expected)))
+      return failure();
+    if (!llvm::is_contained(samples.leftOut, sample))
+      measurement.ordinary.add(errors);
+    if (llvm::is_contained(samples.heldOut, sample))
+      measurement.heldOut.add(errors);
+    return success();
   };
-  if (failed(program) || failed(workbench.forEachSample("measuring the error", samples, add)))
+  if (failed(program) || failed(workbench.forEachSample("measuring the error", checked, add)))
     return failure();
-  return errors;
+  if (samples.heldOut.empty())
+    measurement.heldOut = measurement.ordinary;
+  return success();
 }
 
 bool Examiner::isGradual(unsigned output) const {
   Type type = recipe.function.getResultTypes()[output];
   llvm::StringSet<> late = getLateSymbols(recipe.function);
-  return getElementTypeOrSelf(type).isF32() && findSymbols(product(getDims(type)), late).empty();
+  return isa<FloatType>(getElementTypeOrSelf(type)) &&
+         findSymbols(product(getDims(type)), late).empty();
 }
 
 SmallVector<unsigned> Examiner::listTellingOutputs() const {
@@ -87,13 +118,13 @@ LogicalResult Examiner::compileSwitched() {
   return success();
 }
 
-LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samples) {
+LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> chosen) {
   if (!runSwitched && failed(compileSwitched()))
     return failure();
   FailureOr<Tensors> inputs, expected;
   auto runOne = [&](size_t run) -> LogicalResult {
     if (run % trials.size() == 0) {
-      inputs = workbench.read(samples[run / trials.size()]);
+      inputs = workbench.read(chosen[run / trials.size()]);
       expected = failed(inputs) ? inputs : runFloat(*inputs);
     }
     if (failed(expected))
@@ -101,7 +132,7 @@ LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> samp
     Trial &trial = trials[run % trials.size()];
     return trial.errors.add(runSwitched(*inputs, trial.layers), expected);
   };
-  return workbench.forEachStep("ranking layers", "run", samples.size() * trials.size(), runOne);
+  return workbench.forEachStep("ranking layers", "run", chosen.size() * trials.size(), runOne);
 }
 
 void quantizer::sortTrials(MutableArrayRef<Trial> trials,

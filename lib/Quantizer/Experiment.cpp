@@ -169,12 +169,29 @@ size_t quantizer::countAffordable(double budget, double work, size_t least, size
 }
 
 void Distance::add(const Tensor &actual, const Tensor &expected) {
+  if (auto type = dyn_cast<FloatType>(expected.getElementType()); type && type.getWidth() < 32)
+    return add(widenFloats(actual, type.getFloatSemantics()),
+               widenFloats(expected, type.getFloatSemantics()));
   const Tensor &longer = actual.size() > expected.size() ? actual : expected;
   double keptShare = static_cast<double>(std::min(actual.size(), expected.size())) /
                      static_cast<double>(std::max<int64_t>(longer.size(), 1));
   for (int64_t i = 0; i < longer.size(); ++i)
     if (double wanted = longer.getNumber(i); std::fabs(wanted) < kMaskMagnitude)
       add(actual.size() == expected.size() ? actual.getNumber(i) : keptShare * wanted, wanted);
+}
+
+void Distance::add(const Distance &other) {
+  difference += other.difference;
+  magnitude += other.magnitude;
+  sum += other.sum;
+  count += other.count;
+  changed += other.changed;
+}
+
+double Distance::getBeside(const Distance &all) const {
+  Distance raised = *this;
+  raised.magnitude = std::max(magnitude, all.magnitude / std::max(all.count, 1.0) * count);
+  return raised.get();
 }
 
 double Distance::getCentered() const {

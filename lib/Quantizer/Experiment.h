@@ -56,21 +56,25 @@ public:
     magnitude += expected * expected;
     sum += expected;
     count += 1;
+    changed += actual != expected;
   }
+  void add(const Distance &other);
+  double getCount() const { return count; }
+  double getChangedShare() const { return changed / std::max(count, 1.0); }
   bool isEmpty() const { return count == 0; }
   /// Infinite if anything was NaN.
   double get() const;
   /// Relative to how far the expected values are from their mean. An offset that all logits share
   /// says nothing, and would make their error look small.
   double getCentered() const;
-  /// Root mean squares.
-  double getTypicalError() const { return std::sqrt(difference / std::max(count, 1.0)); }
-  double getTypicalValue() const { return std::sqrt(magnitude / std::max(count, 1.0)); }
+  /// For a part of `all`. A few values may lie near zero by chance, which would make any error look
+  /// large, so they count as no smaller than is typical of all.
+  double getBeside(const Distance &all) const;
   /// The distance itself, relative to nothing.
   double getDifference() const { return std::sqrt(difference); }
 
 private:
-  double difference = 0, magnitude = 0, sum = 0, count = 0;
+  double difference = 0, magnitude = 0, sum = 0, count = 0, changed = 0;
 };
 
 } // namespace mlir::qc::quantizer

@@ -138,7 +138,7 @@ static const Candidate &findBest(ArrayRef<Candidate> candidates, bool mayClip) {
   return *best;
 }
 
-void quantizer::chooseMigration(Activation &activation) {
+void quantizer::chooseMigration(Activation &activation, bool mayCenter) {
   // Each channel of a depthwise layer has its own weights and their scale, which thus lose nothing.
   if (llvm::all_of(activation.readers, std::mem_fn(&Layer::isDepthwise))) {
     activation.migration =
@@ -147,9 +147,9 @@ void quantizer::chooseMigration(Activation &activation) {
   }
   // A convolution's padding must stay zero, and a constant would be centered to nothing.
   bool isDense = activation.role == Activation::Role::DenseInput;
-  bool canCenter = isDense && llvm::any_of(activation.channels, [](const Moments &channel) {
-                     return channel.low < channel.high;
-                   });
+  bool canCenter = mayCenter && isDense &&
+                   llvm::any_of(activation.channels,
+                                [](const Moments &channel) { return channel.low < channel.high; });
   // Which channels of a feature map are loud depends on the picture, so the samples tell less.
   double strongest = isDense && activation.channels.front().count >= kRowsToTrust ? 1 : 0.5;
   std::vector<Candidate> candidates;
@@ -164,4 +164,17 @@ void quantizer::chooseMigration(Activation &activation) {
                   &perToken = findBest(candidates, false);
   activation.isPerToken = fixed.getError(true) > kPerTokenGain * perToken.getError(false);
   activation.migration = (activation.isPerToken ? perToken : fixed).migration;
+}
+
+Tensor quantizer::getMigratedWeights(const Layer &layer) {
+  if (!layer.lhs || layer.lhs->migration.isIdentity())
+    return *layer.weights;
+  ArrayRef<float> factors = layer.lhs->migration.factors;
+  Tensor migrated(layer.weights->getElementType(), layer.weights->getShape());
+  int64_t next = 0;
+  for (int64_t row : llvm::seq(migrated.getShape().front()))
+    forEachWeight(layer, row, [&](float weight, int64_t channel) {
+      migrated.setFloat(next++, weight / factors[channel]);
+    });
+  return migrated;
 }

@@ -33,86 +33,147 @@ static LogicalResult findSizes(Recipe &recipe, ArrayRef<size_t> samples, Workben
   });
 }
 
-static FailureOr<SampleSplit> learnFromSamples(Recipe &recipe, const QuantizerOptions &options,
-                                               Workbench &workbench, QuantizedModel &result) {
-  auto refuseLimit = [&] {
-    return emitError(UnknownLoc::get(recipe.function.getContext()))
-           << "--max-error needs at least two samples, since it holds some out";
-  };
-  if (options.maxError && workbench.listSamples().size() < 2)
-    return refuseLimit();
+namespace {
+
+/// What each sample is used for.
+struct SamplePlan {
+  SampleSplit split;
+  /// Min-max ranges span these too.
+  SmallVector<size_t> spannedToo = {};
+  bool showsRanges = true;
+};
+
+/// A recipe, and the measurements of its model.
+struct Attempt {
+  Attempt(func::FuncOp function, const SampleSplit &samples, Workbench &workbench)
+      : recipe{function}, examiner(recipe, samples, workbench) {}
+
+  Recipe recipe;
+  Examiner examiner;
+  OwningOpRef<ModuleOp> withoutErrorLimit;
+};
+
+} // namespace
+
+static FailureOr<SamplePlan> planSamples(const Recipe &recipe, const QuantizerOptions &options,
+                                         Workbench &workbench, QuantizedModel &result) {
+  if (workbench.listSamples().empty())
+    return SamplePlan();
+  Location loc = UnknownLoc::get(recipe.function->getContext());
+  FailureOr<Variety> variety = measureVariety(workbench);
+  if (failed(variety))
+    return failure();
   // Nothing follows the samples of a dynamic model, so none can mislead it.
-  FailureOr<Screening> screening =
-      options.isDynamic ? Screening{workbench.listSamples(), {}} : screenSamples(recipe, workbench);
+  FailureOr<Screening> screening = Screening{variety->different};
+  if (!options.isDynamic && (!options.maxError || variety->different.size() > 1)) {
+    if (failed(checkVariety(*variety, options, loc, workbench)))
+      return failure();
+    screening = screenSamples(recipe, variety->different, workbench);
+  }
   if (failed(screening))
     return failure();
-  SampleSplit samples = split(screening->kept, options.maxError.has_value());
-  if (options.maxError && samples.heldOut.empty())
-    return refuseLimit();
+  SamplePlan plan = {split(screening->kept, options.maxError.has_value())};
+  if (options.maxError && plan.split.heldOut.empty())
+    return emitError(loc) << "--max-error needs at least two samples that differ and are not "
+                             "constant, since it holds some out";
+  plan.split.leftOut = screening->unusual;
+  plan.split.leftOut.append(screening->wild);
+  plan.showsRanges = variety->showsRanges() && !screening->mixesMagnitudes;
 
-  SmallVector<size_t> spannedToo;
   if (options.ranges.kind == RangeRule::Kind::MinMax) {
-    spannedToo = screening->unusual;
+    plan.spannedToo = screening->unusual;
     if (!options.maxError)
-      spannedToo.append(samples.heldOut);
+      plan.spannedToo.append(plan.split.heldOut);
   } else {
     for (size_t sample : screening->unusual)
       result.unusualSamples.push_back(getNodeName(workbench.getLoc(sample)));
   }
-  if (options.isDynamic)
-    return samples;
-  if (failed(findSizes(recipe, samples.calibration, workbench)) ||
-      failed(options.hasInt4Weights
-                 ? gatherStatistics(recipe, samples.calibration, workbench)
-                 : calibrate(recipe, options.ranges, samples.calibration, spannedToo, workbench)))
-    return failure();
-  return samples;
+  return plan;
 }
 
-/// Measures the recipe, and keeps layers in float as the options ask.
-static LogicalResult examine(Recipe &recipe, const QuantizerOptions &options, SampleSplit samples,
-                             Workbench &workbench, QuantizedModel &result) {
-  result.heldOutSamples = samples.heldOut.size();
-  if (samples.heldOut.empty())
-    samples.heldOut = samples.calibration;
-  Examiner examiner(recipe, workbench);
-  FailureOr<OutputErrors> errors = examiner.measure(samples.heldOut);
-  if (failed(errors))
+static LogicalResult roundLayers(Recipe &recipe, const QuantizerOptions &options,
+                                 const SamplePlan &plan, Workbench &workbench) {
+  ArrayRef<size_t> samples = plan.split.calibration;
+  if (!samples.empty() && failed(findSizes(recipe, samples, workbench)))
     return failure();
-  if (options.maxError) {
-    result.withoutErrorLimit = buildModel(recipe);
-    if (failed(limitError(examiner, *options.maxError, samples, *errors)))
+  bool learns = !samples.empty() && !options.isDynamic;
+  if (options.hasInt4Weights) {
+    if (!learns || recipe.distrustsRanges)
+      for (Activation &activation : recipe.activations)
+        balanceByWeights(recipe, activation);
+    if (learns && failed(gatherStatistics(recipe, samples, workbench)))
       return failure();
-  } else if ((!options.isDynamic && !options.hasInt4Weights &&
-              failed(widenWherePaying(examiner, samples, *errors))) ||
-             failed(warnIfFar(examiner, options, samples, *errors))) {
-    return failure();
+    return roundToBlocks(recipe, workbench);
   }
-  for (auto [index, distance] : llvm::enumerate(errors->outputs))
-    result.outputs.push_back({getOutputName(recipe.function, index), distance.get()});
+  if (learns && failed(calibrate(recipe, options.ranges, samples, plan.spannedToo, workbench)))
+    return failure();
+  scaleUnseenPerToken(recipe);
+  return roundToBytes(recipe, workbench);
+}
+
+/// Rounds the layers, measures the result, and keeps layers in float as the options ask.
+static LogicalResult carryOut(Attempt &attempt, const QuantizerOptions &options,
+                              const SamplePlan &plan) {
+  Examiner &examiner = attempt.examiner;
+  if (failed(roundLayers(attempt.recipe, options, plan, examiner.workbench)))
+    return failure();
+  if (plan.split.calibration.empty())
+    return success();
+  if (failed(examiner.measure()))
+    return failure();
+  if (llvm::all_of(examiner.getMeasurement().ordinary.outputs, std::mem_fn(&Distance::isEmpty)))
+    return emitError(examiner.workbench.getLoc(plan.split.calibration.front()))
+           << "the float model gives no finite value for this sample or the others, so nothing "
+              "can be checked; give inputs like those that the model will meet";
+  if (options.maxError) {
+    attempt.withoutErrorLimit = buildModel(attempt.recipe);
+    return limitError(examiner, *options.maxError);
+  }
+  return options.isDynamic || options.hasInt4Weights ? success() : widenWherePaying(examiner);
+}
+
+/// Scaling as the model runs costs far less than float does. So a ruined model first gets a second
+/// attempt in which no range follows the samples, and that is kept if it is clearly nearer.
+static LogicalResult retryWithoutRanges(std::unique_ptr<Attempt> &attempt,
+                                        const QuantizerOptions &options, const SamplePlan &plan) {
+  constexpr double kClearlyNearer = 0.7;
+  Damage damage = assessDamage(attempt->examiner, options);
+  if (!damage.isRuin() || options.isDynamic || attempt->recipe.distrustsRanges)
+    return success();
+  auto second =
+      std::make_unique<Attempt>(attempt->recipe.function, plan.split, attempt->examiner.workbench);
+  second->recipe.distrustsRanges = true;
+  if (failed(findLayers(second->recipe, options)) || failed(carryOut(*second, options, plan)))
+    return failure();
+  if (assessDamage(second->examiner, options).severity < kClearlyNearer * damage.severity)
+    attempt = std::move(second);
   return success();
 }
 
 FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOptions &options,
                                        Workbench &workbench) {
-  Recipe recipe = {function};
-  if (failed(findLayers(recipe, options)))
-    return failure();
   QuantizedModel result;
-  FailureOr<SampleSplit> samples = SampleSplit();
-  if (!workbench.listSamples().empty())
-    samples = learnFromSamples(recipe, options, workbench, result);
-  if (failed(samples))
+  SamplePlan plan;
+  auto attempt = std::make_unique<Attempt>(function, plan.split, workbench);
+  if (failed(findLayers(attempt->recipe, options)))
     return failure();
-  if (!options.hasInt4Weights)
-    scaleUnseenPerToken(recipe);
-  if (failed((options.hasInt4Weights ? roundToBlocks : roundToBytes)(recipe, workbench)) ||
-      (!samples->calibration.empty() &&
-       failed(examine(recipe, options, *samples, workbench, result))))
+  FailureOr<SamplePlan> planned = planSamples(attempt->recipe, options, workbench, result);
+  if (failed(planned))
+    return failure();
+  plan = std::move(*planned);
+  attempt->recipe.distrustsRanges = !plan.showsRanges;
+  if (failed(carryOut(*attempt, options, plan)))
+    return failure();
+  if (!plan.split.calibration.empty() && (failed(retryWithoutRanges(attempt, options, plan)) ||
+                                          failed(repairDamage(attempt->examiner, options))))
     return failure();
 
-  result.module = buildModel(recipe);
-  for (const Layer &layer : recipe.layers) {
+  for (auto [index, distance] : llvm::enumerate(attempt->examiner.getMeasurement().heldOut.outputs))
+    result.outputs.push_back({getOutputName(function, index), distance.get()});
+  result.heldOutSamples = plan.split.heldOut.size();
+  result.withoutErrorLimit = std::move(attempt->withoutErrorLimit);
+  result.module = buildModel(attempt->recipe);
+  for (const Layer &layer : attempt->recipe.layers) {
     if (!layer.isQuantized())
       result.floatLayers.push_back({getNodeName(layer.op), layer.reasonForFloat});
     result.quantizedLayers += layer.isQuantized();

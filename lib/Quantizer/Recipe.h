@@ -71,6 +71,9 @@ struct Recipe {
   std::deque<Activation> activations = {};
   /// The open sizes of a sample.
   SymbolValues sizes = {};
+  /// Set if the samples do not show how large later inputs will be. Then every activation is scaled
+  /// as the model runs, and no offset or bias follows the samples' means.
+  bool distrustsRanges = false;
   /// Runs the float model. Empty until a stage has compiled that.
   Workbench::Program reference = {};
 };
@@ -78,18 +81,39 @@ struct Recipe {
 /// The numbers of samples.
 struct SampleSplit {
   SmallVector<size_t> calibration, heldOut;
+  /// They lie too far beyond the others to set a range, but the model must be right for them too.
+  SmallVector<size_t> leftOut = {};
 };
 
 /// Finds the layers, and gives an activation to each operand of those that may be quantized.
 LogicalResult findLayers(Recipe &recipe, const QuantizerOptions &options);
 
+struct Variety {
+  /// Whether there are enough to fix a range, and to check it.
+  bool showsRanges() const;
+
+  /// The samples that are constant, and the others without their copies.
+  SmallVector<size_t> constant, different;
+  /// Each row of a batch counts. Counting stops when there are enough.
+  size_t differentInputs = 0;
+};
+FailureOr<Variety> measureVariety(Workbench &workbench);
+/// Refuses samples that can calibrate nothing.
+LogicalResult checkVariety(const Variety &variety, const QuantizerOptions &options, Location loc,
+                           const Workbench &workbench);
+
 struct Screening {
   SmallVector<size_t> kept;
   /// Those that lie beyond the others, but not so far as to be a mistake.
-  SmallVector<size_t> unusual;
+  SmallVector<size_t> unusual = {};
+  /// Those that may be a mistake, but are finite.
+  SmallVector<size_t> wild = {};
+  /// Whether many inputs are so much smaller than others that no one scale serves both.
+  bool mixesMagnitudes = false;
 };
-/// Leaves out the samples that are constant or wild, with a warning. Also warns of too few.
-FailureOr<Screening> screenSamples(const Recipe &recipe, Workbench &workbench);
+/// Sets apart the samples that are wild, with a warning, and those that are unusual.
+FailureOr<Screening> screenSamples(const Recipe &recipe, ArrayRef<size_t> samples,
+                                   Workbench &workbench);
 
 /// Chooses each activation's migration and grid, and gathers each layer's statistics. Min-max
 /// ranges also span `spannedToo`.
@@ -104,7 +128,13 @@ void scaleUnseenPerToken(Recipe &recipe);
 
 /// Sets the migration with the least estimated error in the results of the activation's readers,
 /// and `isPerToken` if later inputs would leave any fixed range after it.
-void chooseMigration(Activation &activation);
+void chooseMigration(Activation &activation, bool mayCenter);
+
+/// Sets a migration without any sample, if the weights read the channels very unevenly.
+void balanceByWeights(const Recipe &recipe, Activation &activation);
+
+/// The weights that undo the migration of the layer's input.
+Tensor getMigratedWeights(const Layer &layer);
 
 /// Rounds the weights of each quantized layer to bytes, and frees its statistics.
 LogicalResult roundToBytes(Recipe &recipe, Workbench &workbench);

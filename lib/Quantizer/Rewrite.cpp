@@ -166,8 +166,12 @@ private:
   }
 
   Value multiply(const Layer &layer, ProductOpInterface product) {
-    if (layer.blocks)
-      return layer.blocks->createProduct(b, product.getLhs(), /*prefersIntegers=*/true);
+    if (layer.blocks) {
+      Value x = product.getLhs();
+      if (const Migration &migration = layer.lhs->migration; !migration.isIdentity())
+        x = MulOp::create(b, x, list(migration.factors));
+      return layer.blocks->createProduct(b, x, /*prefersIntegers=*/true);
+    }
     if (isScaledByWindow(*layer.lhs))
       return multiplyWindows(layer, cast<ConvOp>(product.getOperation()));
     Value lhs = getOperand(*layer.lhs, product.getLhs());

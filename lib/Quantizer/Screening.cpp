@@ -3,7 +3,6 @@
 #include "Origins.h"
 #include "Recipe.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/xxhash.h"
 
 #include <set>
 
@@ -11,12 +10,12 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// Fewer different inputs than this give ranges that later ones will leave.
-static constexpr int64_t kEnoughInputs = 8;
 /// How many times wider than the others' the values of an unusual and of a wild sample spread.
 static constexpr double kUnusualRatio = 1.5, kWildRatio = 8;
 /// One in this many samples may be wild without hiding the others that are.
 static constexpr size_t kWildOneIn = 10;
+/// A scale that spans an input leaves only a few steps to one that is this many times smaller.
+static constexpr double kMixedRatio = 16;
 /// The center of a channel is the median of its means in this many samples.
 static constexpr size_t kCenterSamples = 15;
 
@@ -48,6 +47,19 @@ struct Gauge {
     // Zeros say nothing of how large values may be.
     if (high > low)
       spans.emplace_back(high - low, sample);
+    if (isa<BlockArgument>(value) && gains.empty() && values.getRank() > 1)
+      addPeaks(values, sample);
+  }
+
+  void addPeaks(const Tensor &values, size_t sample) {
+    int64_t width = values.size() / std::max<int64_t>(values.getShape().front(), 1);
+    for (int64_t start = 0; start < values.size(); start += width) {
+      float peak = 0;
+      for (int64_t i : llvm::seq(start, start + width))
+        peak = std::max(peak, std::fabs(values.getFloat(i)));
+      if (peak > 0 && peak < kMaskMagnitude)
+        peaks.emplace_back(peak, sample);
+    }
   }
 
   std::string name;
@@ -57,6 +69,8 @@ struct Gauge {
   std::vector<double> gains = {};
   std::vector<std::vector<double>> means = {};
   std::vector<std::pair<double, size_t>> spans = {};
+  /// Of an input, the largest magnitude in each row of each sample's batch.
+  std::vector<std::pair<float, size_t>> peaks = {};
 };
 
 } // namespace
@@ -125,7 +139,7 @@ static LogicalResult readGauges(func::FuncOp function, MutableArrayRef<Gauge> ga
 }
 
 /// Where samples differ widely anyway, as recordings do in loudness, an outlier must lie further.
-static void judge(Gauge &gauge, std::set<size_t> &wild, std::set<size_t> &unusual,
+static void judge(Gauge &gauge, std::map<size_t, double> &wild, std::set<size_t> &unusual,
                   const Workbench &workbench) {
   llvm::erase_if(gauge.spans, [&](auto span) { return wild.count(span.second); });
   llvm::sort(gauge.spans, std::greater<>());
@@ -136,7 +150,7 @@ static void judge(Gauge &gauge, std::set<size_t> &wild, std::set<size_t> &unusua
   double usual = spans[std::max<size_t>(1, spans.size() / kWildOneIn)].first;
   for (; spans.front().first > kWildRatio * usual * (usual / median); spans = spans.drop_front()) {
     auto [span, sample] = spans.front();
-    wild.insert(sample);
+    wild[sample] = span;
     std::string finding = std::isinf(span)
                               ? " is not finite"
                               : llvm::formatv(" spreads {0} times as wide as in the other samples",
@@ -144,80 +158,46 @@ static void judge(Gauge &gauge, std::set<size_t> &wild, std::set<size_t> &unusua
                                     .str();
     emitWarning(workbench.getLoc(sample))
         << gauge.name << finding
-        << ", so the sample is left out; look for a wrong value, or add more samples like it";
+        << ", so the sample sets no range; look for a wrong value, or add more samples like it";
   }
   if (spans.size() > 2 &&
       spans[0].first > spans[1].first * std::max(kUnusualRatio, spans[1].first / median))
     unusual.insert(spans[0].second);
 }
 
-/// Whether each input has one value throughout. A scalar is no evidence of that.
-static bool isConstant(ArrayRef<Tensor> inputs) {
-  return llvm::any_of(inputs, [](const Tensor &input) { return input.size() > 1; }) &&
-         llvm::all_of(inputs, [](const Tensor &input) {
-           return input.allOf([&](double value) { return value == input.getNumber(0); });
-         });
+/// The error of the large inputs would hide that a quarter of them are rounded to nothing.
+static bool mixesMagnitudes(const Gauge &gauge, ArrayRef<size_t> sortedSamples) {
+  std::vector<float> peaks;
+  for (auto [peak, sample] : gauge.peaks)
+    if (llvm::binary_search(sortedSamples, sample))
+      peaks.push_back(peak);
+  llvm::sort(peaks);
+  return !peaks.empty() && peaks.back() > kMixedRatio * peaks[peaks.size() / 4];
 }
 
-/// Warns of constant samples and of too few, and returns the samples that are of use.
-static FailureOr<SmallVector<size_t>> checkVariety(Location loc, Workbench &workbench) {
-  SmallVector<size_t> all = workbench.listSamples(), varied, constant;
-  std::set<std::vector<uint64_t>> seen;
-  int64_t differentInputs = 0;
-  auto visit = [&](ArrayRef<Tensor> inputs) {
-    size_t sample = all[varied.size() + constant.size()];
-    (isConstant(inputs) ? constant : varied).push_back(sample);
-    std::vector<uint64_t> hashes;
-    for (const Tensor &input : inputs)
-      hashes.push_back(
-          llvm::xxh3_64bits(StringRef(input.getBytes().data(), input.getBytes().size())));
-    if (seen.insert(hashes).second && llvm::is_contained(varied, sample))
-      differentInputs += inputs.empty() || inputs[0].getRank() < 2 ? 1 : inputs[0].getShape()[0];
-    return success();
-  };
-  if (failed(workbench.forEachSample("reading", all, visit)))
-    return failure();
-
-  if (varied.empty()) {
-    emitWarning(workbench.getLoc(constant.front()))
-        << "every sample is constant, which says nothing of real inputs; calibrate on real ones";
-    return constant;
-  }
-  if (!constant.empty())
-    emitWarning(workbench.getLoc(constant.front()))
-        << "the sample is constant, so it is left out"
-        << (constant.size() > 1 ? ", with " + std::to_string(constant.size() - 1) + " more" : "")
-        << "; check how the samples were saved";
-  if (differentInputs < kEnoughInputs)
-    emitWarning(loc) << "too few samples: they hold " << differentInputs << " different "
-                     << (differentInputs == 1 ? "input" : "inputs") << "; give at least "
-                     << kEnoughInputs << ", and better a few dozen";
-  else if (varied.size() == 1)
-    emitWarning(loc) << "too few samples: with one, none can be held out and no outlier can be "
-                        "told; give several";
-  return varied;
-}
-
-FailureOr<Screening> quantizer::screenSamples(const Recipe &recipe, Workbench &workbench) {
-  FailureOr<SmallVector<size_t>> samples =
-      checkVariety(UnknownLoc::get(recipe.function->getContext()), workbench);
-  if (failed(samples))
-    return failure();
+FailureOr<Screening> quantizer::screenSamples(const Recipe &recipe, ArrayRef<size_t> samples,
+                                              Workbench &workbench) {
   std::vector<Gauge> gauges = placeGauges(recipe);
-  if (!gauges.empty() && failed(readGauges(recipe.function, gauges, *samples, workbench)))
+  if (!gauges.empty() && failed(readGauges(recipe.function, gauges, samples, workbench)))
     return failure();
-  std::set<size_t> wild, unusual;
+  std::map<size_t, double> wild;
+  std::set<size_t> unusual;
   for (Gauge &gauge : gauges)
     judge(gauge, wild, unusual, workbench);
 
   Screening result;
-  for (size_t sample : *samples)
+  for (size_t sample : samples) {
     if (!wild.count(sample))
       (unusual.count(sample) ? result.unusual : result.kept).push_back(sample);
+    else if (std::isfinite(wild[sample]))
+      result.wild.push_back(sample);
+  }
   // Each gauge may have picked another one.
   if (result.kept.size() < 2) {
     result.kept.append(std::exchange(result.unusual, {}));
     llvm::sort(result.kept);
   }
+  result.mixesMagnitudes =
+      llvm::any_of(gauges, [&](const Gauge &gauge) { return mixesMagnitudes(gauge, result.kept); });
   return result;
 }

@@ -1,4 +1,4 @@
-// Says when a quantized model is far from float, and why that may be.
+// Tells whether a measured model is ruined, and keeps layers in float until it is not.
 
 #include "Examiner.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -9,54 +9,90 @@ using namespace mlir::qc::quantizer;
 
 /// Real networks that were quantized well stay below these distances.
 static constexpr double kFarInBytes = 0.2, kFarInBlocks = 0.5;
-static constexpr size_t kSecondLookSamples = 8;
+/// A single sample may be this many times as far, and so may an output relative to its spread.
+static constexpr double kLeeway = 2.5;
+/// A repair goes on to this share of the limit, since it is fitted to the very samples that judge
+/// it.
+static constexpr double kRepairedSeverity = 0.5;
 
-static StringRef findLikelyCause(const QuantizerOptions &options, bool fitsCalibration) {
-  if (options.hasInt4Weights)
-    return "4 bits are probably too few for this model; leave out --weights int4, or keep the most "
-           "sensitive layers in float with --max-error";
-  if (options.isDynamic)
-    return "a few channels are probably far larger than the rest, which a scale for each token "
-           "cannot help; leave out --dynamic";
-  if (fitsCalibration)
-    return "the samples that set the ranges are much nearer, so the ranges probably miss some "
-           "inputs; calibrate on more samples, of every kind that the model will meet";
-  if (options.ranges.kind != RangeRule::Kind::LeastError)
-    return "the ranges probably do not suit the values; leave out --ranges and --percentile";
-  return "some layers probably need more than 8 bits; --max-error keeps them in float, and "
-         "`quantc compare` names them";
+static double getLimit(const QuantizerOptions &options) {
+  return std::max(options.hasInt4Weights ? kFarInBlocks : kFarInBytes,
+                  options.maxError.value_or(0));
 }
 
-LogicalResult quantizer::warnIfFar(Examiner &examiner, const QuantizerOptions &options,
-                                   const SampleSplit &samples, const OutputErrors &errors) {
-  double limit = options.hasInt4Weights ? kFarInBlocks : kFarInBytes;
-  SmallVector<unsigned> outputs = examiner.listTellingOutputs();
-  if (llvm::none_of(outputs, [&](unsigned index) { return errors.outputs[index].get() > limit; }))
-    return success();
-  FailureOr<OutputErrors> known =
-      examiner.measure(takeEvenly(samples.calibration, kSecondLookSamples));
-  if (failed(known))
-    return failure();
+/// A label is either right or far off, and a few near ties tip by chance. So it takes many changed
+/// elements to ruin such an output.
+static double getAbruptDistance(const Distance &distance) {
+  double chance = 0.5 / std::sqrt(std::max(distance.getCount(), 1.0));
+  return std::min(distance.get(), distance.getChangedShare() - chance);
+}
 
-  std::optional<unsigned> worst;
-  for (unsigned index : outputs) {
-    const Distance &distance = errors.outputs[index];
-    // A few small outputs may lie near zero by chance, which makes any error look large.
-    bool isFar = distance.get() > limit &&
-                 !(distance.getTypicalError() <= limit * known->outputs[index].getTypicalValue());
-    if (isFar && (!worst || distance.get() > errors.outputs[*worst].get()))
-      worst = index;
+Damage quantizer::assessDamage(const Examiner &examiner, const QuantizerOptions &options) {
+  const Measurement &measured = examiner.getMeasurement();
+  double limit = getLimit(options);
+  Damage worst;
+  for (unsigned output : examiner.listTellingOutputs()) {
+    auto consider = [&](double distance, double allowed, std::optional<size_t> sample = {}) {
+      if (distance / allowed > worst.severity)
+        worst = {distance / allowed, distance, output, sample};
+    };
+    const Distance &all = measured.ordinary.outputs[output];
+    if (!examiner.isGradual(output)) {
+      consider(getAbruptDistance(all), limit);
+      continue;
+    }
+    consider(all.get(), limit);
+    consider(all.getCentered(), kLeeway * limit);
+    consider(measured.heldOut.outputs[output].getBeside(all), limit);
+    for (const auto &[sample, errors] : measured.bySample) {
+      // A sample that set no range stands alone for all inputs of its kind.
+      bool isLeftOut = llvm::is_contained(examiner.samples.leftOut, sample);
+      consider(errors.outputs[output].getBeside(all), isLeftOut ? limit : kLeeway * limit, sample);
+    }
   }
-  if (!worst)
+  return worst;
+}
+
+static StringRef findAdvice(const Examiner &examiner, const QuantizerOptions &options,
+                            const Damage &damage) {
+  if (!examiner.isGradual(damage.output))
+    return "the output holds integers or has a size that depends on values; if such changes are "
+           "acceptable, allow them with --max-error";
+  if (options.hasInt4Weights)
+    return "leave out --weights int4, or compile the model in float";
+  if (options.isDynamic)
+    return "leave out --dynamic, or compile the model in float";
+  return damage.sample ? "remove that sample if it is wrong, or compile the model in float"
+                       : "compile the model in float";
+}
+
+LogicalResult quantizer::repairDamage(Examiner &examiner, const QuantizerOptions &options) {
+  Damage damage = assessDamage(examiner, options);
+  if (!damage.isRuin())
     return success();
+  // Where the damage was seen, the layers that cause it show.
+  SmallVector<size_t> telling = takeEvenly(examiner.samples.heldOut, kRankingSamples / 2);
+  telling.append(takeEvenly(examiner.samples.calibration, kRankingSamples / 2));
+  if (damage.sample && !llvm::is_contained(telling, *damage.sample))
+    telling.push_back(*damage.sample);
+  auto getBlame = [&, outputs = examiner.listTellingOutputs()](const Trial &trial) {
+    double blame = 0;
+    for (unsigned output : outputs)
+      blame = std::max(blame, trial.errors.outputs[output].get());
+    return blame;
+  };
+  auto isRepaired = [&] { return assessDamage(examiner, options).severity <= kRepairedSeverity; };
+  if (failed(keepWorstInFloat(examiner, telling, getBlame, isRepaired,
+                              "the outputs would be far from float")))
+    return failure();
+  if (llvm::any_of(examiner.recipe.layers, std::mem_fn(&Layer::isQuantized)))
+    return success();
+
   func::FuncOp function = examiner.recipe.function;
-  double distance = errors.outputs[*worst].get();
-  emitWarning(UnknownLoc::get(function.getContext()))
-      << llvm::formatv("output '{0}' is far from float, at a distance of {1:F2}: {2}",
-                       getOutputName(function, *worst), distance,
-                       examiner.isGradual(*worst)
-                           ? findLikelyCause(options, 2 * known->outputs[*worst].get() < distance)
-                           : "it holds integers or has a size that depends on values, so a "
-                             "small error may do that; check the model on its task");
-  return success();
+  return emitError(damage.sample ? examiner.workbench.getLoc(*damage.sample)
+                                 : UnknownLoc::get(function.getContext()))
+         << llvm::formatv("output '{0}' is far from float, at a distance of {1:F2}, and comes near "
+                          "only with every layer in float; {2}",
+                          getOutputName(function, damage.output), damage.distance,
+                          findAdvice(examiner, options, damage));
 }

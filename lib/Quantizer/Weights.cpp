@@ -45,7 +45,7 @@ static Tensor measureLostMeans(const Layer &layer, const Tensor &codes, ArrayRef
   return lost;
 }
 
-static void roundLayer(Layer &layer) {
+static void roundLayer(Layer &layer, bool correctsBias) {
   Type f32 = layer.weights->getElementType();
   ArrayRef<int64_t> shape = layer.weights->getShape();
   int64_t depth = layer.weights->size() / shape.front();
@@ -54,24 +54,18 @@ static void roundLayer(Layer &layer) {
   if (layer.lhs && !layer.isDepthwise())
     codebook.pairStride = shape.back() % 2 ? 1 : 2;
 
-  Migration migration = layer.lhs ? layer.lhs->migration : Migration();
-  Tensor migrated = migration.isIdentity() ? *layer.weights : Tensor(f32, shape);
-  Tensor scales(f32, shape.front());
+  Tensor migrated = getMigratedWeights(layer), scales(f32, shape.front());
   std::vector<float> values(depth);
   for (int64_t row : llvm::seq(shape.front())) {
-    float *next = values.data();
-    forEachWeight(layer, row, [&](float weight, int64_t channel) {
-      *next++ = migration.isIdentity() ? weight : weight / migration.factors[channel];
-    });
-    for (int64_t i = 0; !migration.isIdentity() && i < depth; ++i)
-      migrated.setFloat(row * depth + i, values[i]);
+    for (int64_t i : llvm::seq(depth))
+      values[i] = migrated.getFloat(row * depth + i);
     scales.setFloat(row, codebook.scales.emplace_back(chooseScale(values, codebook.pairStride)));
   }
 
   Tensor codes = chooseCodes(migrated, codebook, layer.statistics.get(), kDamping);
   layer.bytes = codes.toAttr();
   layer.scales = scales.toAttr();
-  if (layer.lhs && !layer.lhs->channels.empty())
+  if (correctsBias && layer.lhs && !layer.lhs->channels.empty())
     layer.correction = measureLostMeans(layer, codes, codebook.scales).toAttr();
 }
 
@@ -82,12 +76,12 @@ LogicalResult quantizer::roundToBytes(Recipe &recipe, Workbench &workbench) {
     Layer &layer = recipe.layers[i];
     const Layer *first = &layer;
     if (layer.isQuantized() && isa<DenseOp>(layer.op) && layer.weights &&
-        layer.lhs->channels.empty())
+        layer.lhs->channels.empty() && layer.lhs->migration.isIdentity())
       first = firstReaders.try_emplace(layer.op->getOperand(1), &layer).first->second;
     if (first != &layer)
       std::tie(layer.bytes, layer.scales) = std::pair(first->bytes, first->scales);
     else if (layer.isQuantized() && layer.weights)
-      roundLayer(layer);
+      roundLayer(layer, /*correctsBias=*/!recipe.distrustsRanges);
     layer.statistics = nullptr;
     return success();
   });

@@ -46,7 +46,7 @@ static DenseMap<const Layer *, double> findShares(const Recipe &recipe, const Sy
 
 namespace {
 
-/// What is left of the tenth.
+/// The share of multiply-adds that may still stay in float.
 class Budget {
 public:
   Budget(const Recipe &recipe, const SymbolValues &sizes) : shares(findShares(recipe, sizes)) {
@@ -102,8 +102,7 @@ static FailureOr<Ranking> rankLayers(Examiner &examiner, ArrayRef<size_t> sample
   return Ranking{suspects, total};
 }
 
-LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit &samples,
-                                          OutputErrors &errors) {
+LogicalResult quantizer::widenWherePaying(Examiner &examiner) {
   Recipe &recipe = examiner.recipe;
   Budget sampled(recipe, recipe.sizes), assumed(recipe, guessSizes(recipe.function));
   double time = 0, slowdown = 0;
@@ -123,11 +122,11 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
   };
   SmallVector<unsigned> outputs = examiner.listTellingOutputs();
   auto isNotable = [&](unsigned index) {
-    return errors.outputs[index].getCentered() > kNotableError;
+    return examiner.getMeasurement().heldOut.outputs[index].getCentered() > kNotableError;
   };
   if (llvm::none_of(outputs, isNotable) || llvm::none_of(recipe.layers, isAffordable))
     return success();
-  FailureOr<Ranking> ranking = rankLayers(examiner, samples.calibration, isAffordable);
+  FailureOr<Ranking> ranking = rankLayers(examiner, examiner.samples.calibration, isAffordable);
   if (failed(ranking) || ranking->squaredError == 0)
     return ranking;
 
@@ -158,8 +157,5 @@ LogicalResult quantizer::widenWherePaying(Examiner &examiner, const SampleSplit 
     return success();
   for (Layer *layer : chosen)
     layer->reasonForFloat = "much of the error for little of the work";
-  FailureOr<OutputErrors> after = examiner.measure(samples.heldOut);
-  if (succeeded(after))
-    errors = *after;
-  return after;
+  return examiner.measure();
 }

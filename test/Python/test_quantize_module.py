@@ -51,6 +51,22 @@ def test_an_exported_program_with_options_and_a_qc_file(tmp_path):
     assert "'linear_1'" in kept["name"]
 
 
+def test_nothing_is_written_of_batches_that_cannot_calibrate(tmp_path):
+    model, zeros = torch_models.create(Pooler), [torch.zeros(4, 5, 32)] * 8
+    with pytest.raises(quantc.CompileError, match="every sample is constant"):
+        quantc.quantize(model, zeros, output=tmp_path / "model.so")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_output_replaces_no_saved_model(tmp_path):
+    model, x, saved = torch_models.create(Pooler), draw(8, 5)[0], tmp_path / "model.pt"
+    torch.save(model.state_dict(), saved)
+    before = saved.read_bytes()
+    with pytest.raises(quantc.CompileError, match="would replace a model"):
+        quantc.quantize(model, [x], output=saved)
+    assert saved.read_bytes() == before
+
+
 def test_bad_batches():
     model, x = torch_models.create(Pooler), draw(4, 5)[0]
     with pytest.raises(quantc.CompileError, match="batches is empty"):

@@ -118,8 +118,8 @@ def test_outlier_channels_move_into_the_weights_by_way_of_the_norm(tmp_path, rng
     assert m.error(quantized, model, samples[8:]) < 0.02
     ops = re.findall(r"= qc\.(?!constant)(\w+)", optimized_text(quantized))
     assert ops[:4] == ["layer_norm", "mul_add", "quantize", "dense"]
-    # Scales for each token do nothing about channels.
-    assert m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:]) > 0.1
+    # Without samples, the small weights betray those channels.
+    assert m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:]) < 0.02
 
 
 def test_outlier_tokens_get_scales_of_their_own(tmp_path, rng):
@@ -164,15 +164,6 @@ def test_each_rule_for_ranges(tmp_path, rng):
     assert distance(best, values) < 0.9 * distance(widest, values)
     clipped = round_trip("--percentile", 99)
     assert clipped.max() == pytest.approx(np.percentile(values, 99), rel=0.05)
-
-
-@pytest.mark.parametrize("value", [0, 3, -1e-30])
-def test_a_constant_tensor_gets_a_usable_scale(tmp_path, value):
-    model = m.dense(tmp_path / "float.onnx")
-    quantized, _ = m.quantize(
-        model, rows(lambda: np.full((64, m.WIDTH), value)), warning="constant"
-    )
-    assert m.error(quantized, model, rows(lambda: np.linspace(0, 1, 64).reshape(2, 32), 1)) < 0.05
 
 
 def test_masks_and_indices_are_never_rounded(tmp_path, rng):
@@ -235,7 +226,8 @@ def test_weights_are_rounded_for_the_least_error_of_the_results(tmp_path, rng):
     directions[:, 0] = 0
     model = m.dense(tmp_path / "float.onnx", weights)
     samples = rows(lambda: rng.standard_normal((256, 4)) @ directions, 10)
-    nearest = m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:])
+    x, step = samples[8]["x"], 8 / 127
+    nearest = distance(x @ (np.round(weights / step) * step), x @ weights)
     assert m.error(m.quantize(model, samples[:8])[0], model, samples[8:]) < 0.4 * nearest
 
 

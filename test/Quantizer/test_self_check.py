@@ -1,4 +1,4 @@
-"""What `quantize` says of its samples and of its own result."""
+"""`quantize` writes a good model or none, whatever the samples."""
 
 import re
 
@@ -7,6 +7,9 @@ import pytest
 
 import float_models as m
 from harness import quantc
+
+INT4 = ["--weights", "int4"]
+MODES = [[], ["--dynamic"], INT4]
 
 
 @pytest.fixture
@@ -77,11 +80,58 @@ def test_two_outliers_do_not_hide_each_other(tmp_path, rng):
     assert sorted(re.findall(r"(\d+)\.npz", warnings)) == ["20", "4"]
 
 
-def test_constant_and_repeated_samples(tmp_path, rng):
+def refuse(model, samples, *flags):
+    return m.refusal(model, m.save_samples(model.with_name("samples"), samples), *flags)
+
+
+@pytest.mark.parametrize("flags", [[], INT4])
+def test_samples_that_can_calibrate_nothing(tmp_path, rng, flags):
+    model, row = network(tmp_path, rng), rng.standard_normal((1, m.WIDTH))
+    for value in 0, 3, np.inf:
+        samples = batches(np.full((64, m.WIDTH), value), 8)
+        assert "every sample is constant" in refuse(model, samples, *flags)
+    for samples in batches(row, 1), batches(row, 1) * 24, batches(row.repeat(64, 0), 8):
+        assert "only one different input" in refuse(model, samples, *flags)
+
+
+def test_samples_without_a_finite_result(tmp_path, rng):
+    nodes = "logarithm = Log(x) out = MatMul(logarithm, w)"
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, {"w": m.matrix(rng)})
+    assert "no finite value" in refuse(model, batches(rng.standard_normal((64, m.WIDTH)), 8))
+
+
+def test_constant_samples_are_left_out(tmp_path, rng):
     model, values = network(tmp_path, rng), rng.standard_normal((24, m.WIDTH))
-    m.quantize(model, batches(values[:1], 1) * 24, warning="they hold 1 different input;")
     values[[7, 9]] = 0
     m.quantize(model, batches(values, 24), warning="7.npz': the sample is constant.* 1 more")
+    assert "not compared" in m.quantize(model, batches(values * 0, 24), "--dynamic")[1]
+
+
+@pytest.mark.parametrize("kind", ["few", "nearly equal", "one is zero"])
+def test_samples_that_show_no_range_fix_none(tmp_path, rng, kind):
+    nodes = "first = MatMul(x, w) second = MatMul(y, w) out = Add(first, second)"
+    inputs = "float[n, 32] x, float[n, 32] y"
+    model = m.save(tmp_path / "float.onnx", inputs, nodes, {"w": m.matrix(rng)})
+    x, y, *later = np.float32(rng.standard_normal((4, 1024, m.WIDTH)))
+    if kind == "few":
+        x, y = np.tile(x[:4], (256, 1)), np.tile(y[:4], (256, 1))
+    elif kind == "nearly equal":
+        x, y = x[0] + x / 1e4, y[0] + y / 1e4
+    else:
+        y *= 0
+    samples = [{"x": x[at::16], "y": y[at::16]} for at in range(16)]
+    quantized, _ = m.quantize(model, samples, warning="too few" if kind == "few" else None)
+    assert m.error(quantized, model, [{"x": later[0], "y": 3 * later[1]}]) < 0.03
+
+
+@pytest.mark.parametrize(("loud", "factor"), [([1, 9], 6), ([4], 6), ([4], 1e3), ([0, 2, 5], 1e3)])
+def test_loud_and_quiet_samples_both_come_out_right(tmp_path, rng, loud, factor):
+    model, values = network(tmp_path, rng), rng.standard_normal((16, 64, m.WIDTH))
+    values[loud] *= factor
+    samples = batches(values.reshape(-1, m.WIDTH), 16)
+    assert quantize_and_measure(model, samples, values[3])[0] < 0.03
+    assert m.error(model.with_name("q.mlirbc"), model, [samples[loud[0]]]) < 0.03
+    assert m.inspect(model.with_name("q.mlirbc"))["int8_share"] == 1
 
 
 def test_the_printed_distance_is_that_of_the_held_out_samples(tmp_path, rng):
@@ -91,20 +141,63 @@ def test_the_printed_distance_is_that_of_the_held_out_samples(tmp_path, rng):
     assert float(figure) == pytest.approx(m.error(quantized, model, samples[1::8]), abs=1e-4)
 
 
-def test_ranges_that_miss_the_held_out_samples(tmp_path, rng):
-    values = rng.standard_normal((16, 64, m.WIDTH))
-    values[1::8] *= 6
-    samples = batches(values.reshape(-1, m.WIDTH), 16)
-    m.quantize(network(tmp_path, rng), samples, warning="'out' is far from float.*more samples")
-
-
-def test_a_model_that_eight_bits_cannot_hold(tmp_path, rng):
+def cancelling(path, rng, before="first = Identity(x)", after="out = Identity(difference)"):
+    """The layer `halves` makes two nearly equal ones, whose difference is the result."""
     half = m.matrix(rng)
-    nodes = """halves = MatMul(x, w)
+    nodes = f"""{before}
+        halves = MatMul(first, w)
         left, right = Split<axis=1, num_outputs=2>(halves)
-        out = Sub(left, right)"""
-    weights = {"w": np.hstack([half, half + m.matrix(rng) / 100])}
-    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, weights)
+        difference = Sub(left, right)
+        {after}"""
+    weights = {"w": np.hstack([half, half + m.matrix(rng) / 1000]), "other": m.matrix(rng)}
+    return m.save(path / "float.onnx", "float[n, 32] x", nodes, weights | {"offset": 0.05})
+
+
+@pytest.mark.parametrize("flags", MODES)
+@pytest.mark.parametrize(
+    "after",
+    [
+        "out = Identity(difference)",
+        "out = ArgMax<axis=1>(difference)",
+        "out = Cast<to=10>(difference)",
+    ],
+)
+def test_a_ruined_model_is_not_written(tmp_path, rng, flags, after):
     samples = batches(rng.standard_normal((512, m.WIDTH)), 8)
-    m.quantize(model, samples, warning="'out' is far from float.*--max-error")
-    m.quantize(model, samples, "--dynamic", warning="leave out --dynamic")
+    assert "'out' is far from float" in refuse(
+        cancelling(tmp_path, rng, after=after), samples, *flags
+    )
+
+
+def test_an_offset_hides_no_ruin(tmp_path, rng):
+    model = cancelling(tmp_path, rng, after="out = Add(difference, offset)")
+    assert "far from float" in refuse(model, batches(rng.standard_normal((512, m.WIDTH)), 8))
+
+
+@pytest.mark.parametrize("flags", MODES)
+def test_the_layer_that_ruins_a_model_stays_in_float(tmp_path, rng, flags):
+    model = cancelling(tmp_path, rng, before="first = MatMul(x, other)")
+    samples = batches(rng.standard_normal((640, m.WIDTH)), 10)
+    quantized, printed = m.quantize(model, samples[:8], *flags)
+    assert "float    MatMul 'halves': the outputs would be far from float" in printed
+    assert m.error(quantized, model, samples[8:]) < (0.12 if flags == INT4 else 0.02)
+
+
+@pytest.mark.parametrize("flags", MODES)
+def test_an_output_in_float16_is_measured_by_its_values(tmp_path, rng, flags):
+    nodes = "wide = MatMul(x, w) out = Cast<to=10>(wide)"
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, {"w": m.matrix(rng)})
+    samples = batches(rng.standard_normal((512, m.WIDTH)), 8)
+    quantized, printed = m.quantize(model, samples, *flags)
+    (figure,) = re.findall(r"out: (.*) from float", printed)
+    assert float(figure) == pytest.approx(m.error(quantized, model, samples[1:2]), abs=1e-3)
+
+
+@pytest.mark.parametrize("flags", MODES[1:])
+@pytest.mark.parametrize("unit", [1e-3, 3e3])
+def test_features_in_other_units_need_no_samples(tmp_path, rng, flags, unit):
+    units = np.where(np.arange(m.WIDTH) == 0, unit, 1)
+    model, later = network(tmp_path, rng, units), rng.standard_normal((200, m.WIDTH)) * units
+    quantized, printed = m.quantize(model, [], *flags)
+    assert "2 of 2 layers" in printed
+    assert m.error(quantized, model, batches(later, 1)) < (0.16 if flags == INT4 else 0.02)

@@ -54,6 +54,7 @@ struct QuantizedModel {
 LogicalResult verifyFloatModel(func::FuncOp function);
 
 /// `function` has been through buildPreparePipeline and verifyFloatModel, and is left unchanged.
+/// Fails rather than return a model that is far from float on the samples.
 FailureOr<QuantizedModel> quantize(func::FuncOp function, const QuantizerOptions &options,
                                    Workbench &workbench);
 

@@ -80,9 +80,10 @@ def quantize(
 
     with tempfile.TemporaryDirectory(prefix="quantc-") as name:
         folder, example, shapes = Path(name), None, []
+        (samples := folder / "samples").mkdir()
         for index, inputs in enumerate(map(_as_inputs, batches)):
             example = example or inputs
-            shapes.append(_save_sample(inputs, folder / f"data_{index}"))
+            shapes.append(_save_sample(inputs, samples / f"data_{index}"))
         if not example:
             raise ValueError("batches is empty; even dynamic quantization needs one, for its types")
         if dynamic_shapes is None and isinstance(model, torch.nn.Module):
@@ -105,6 +106,6 @@ def quantize(
             quantized = Path(output)
         elif output:
             library = Path(output)
-        run_compiler("quantize", source, f"--calibration={folder}", *flags, "-o", quantized)
+        run_compiler("quantize", source, f"--calibration={samples}", *flags, "-o", quantized)
         run_compiler("compile", quantized, make_target_flag(target), "-o", library)
         return load(library, threads=threads)
