@@ -39,7 +39,8 @@ static std::vector<double> measureRelativeGains(const Activation &activation) {
     factor = factor > 0 ? 1 / factor : 0;
   std::vector<double> gains = sumSquares(activation, [&](const Layer &reader, int64_t row) {
     double size = 0;
-    forEachWeight(reader, row, [&](double weight, int64_t at) { size += weight * weight * evening[at]; });
+    forEachWeight(reader, row,
+                  [&](double weight, int64_t at) { size += weight * weight * evening[at]; });
     return size > 0 ? 1 / size : 0;
   });
   auto read = llvm::filter_to_vector(gains, [](double gain) { return gain > 0; });

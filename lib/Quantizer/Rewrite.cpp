@@ -3,14 +3,12 @@
 #include "Recipe.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Interpreter/RowScales.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Role = Activation::Role;
-
-/// The scale of a row of zeros.
-static constexpr double kMinRowScale = 1e-30;
 
 /// A product with blocks rounds its own input.
 static bool readsBytes(const Layer *layer) { return layer->isQuantized() && !layer->blocks; }
@@ -63,17 +61,9 @@ private:
   /// The least divisor that brings each row onto the grid. A convolution mixes the positions of a
   /// picture, so they share theirs.
   Value measureRows(Value x, const Activation &activation) {
-    const Grid &grid = activation.grid;
-    Value factor = scalar(1 / grid.getHigh());
-    if (grid.zeroPoint != 0)
-      factor = SelectOp::create(b, CompareOp::create(b, Predicate::Less, x, scalar(0)),
-                                scalar(1 / grid.getLow()), factor);
-    Value fill = MulOp::create(b, x, factor);
     int64_t firstAxis =
         activation.role == Role::ConvInput && !isScaledByWindow(activation) ? 1 : getRank(x) - 1;
-    for (int64_t axis = getRank(x) - 1; axis >= firstAxis; --axis)
-      fill = ReduceMaxOp::create(b, fill, axis);
-    return MaxOp::create(b, fill, scalar(kMinRowScale));
+    return measureRowScales(b, x, firstAxis, activation.grid.getLow(), activation.grid.getHigh());
   }
 
   /// `rowScales` may be null.

@@ -1,4 +1,5 @@
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Interpreter/RowScales.h"
 #include "quantc/Transforms/Passes.h"
 
 namespace mlir::qc {
@@ -9,6 +10,29 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
+/// Whether the value comes from a ReLU, perhaps padded with zeros.
+static bool isRectified(Value x) {
+  if (auto pad = x.getDefiningOp<PadOp>())
+    return evaluateScalar(pad.getFill()) == 0 && isRectified(pad.getInput());
+  auto max = x.getDefiningOp<MaxOp>();
+  return max && evaluateScalar(max.getRhs()) == 0;
+}
+
+/// With one scale for the whole input, a loud row of a batch would round the others to nothing. A
+/// convolution mixes the positions of a picture, so they share theirs.
+static Value roundRows(ProductOpInterface product) {
+  ImplicitLocOpBuilder b(product.getLoc(), product);
+  Value x = product.getLhs();
+  double zeroCode = isRectified(x) ? 0 : 128;
+  Value rowScales =
+      measureRowScales(b, x, isa<ConvOp>(*product) ? 1 : getRank(x) - 1, -zeroCode, 255 - zeroCode);
+  Value one = createScalar(b, b.getLoc(), b.getF32Type(), 1);
+  Value zeroPoint = createScalar(b, b.getLoc(), b.getIntegerType(8, /*isSigned=*/false), zeroCode);
+  Value bytes = QuantizeOp::create(b, MulOp::create(b, x, DivOp::create(b, one, rowScales)), one,
+                                   zeroPoint, std::nullopt, /*reciprocal=*/true);
+  return MulOp::create(b, DequantizeOp::create(b, bytes, one, zeroPoint), rowScales);
+}
+
 namespace {
 
 struct QuantizeDynamically final : qc::impl::QuantizeDynamicallyPassBase<QuantizeDynamically> {
@@ -16,11 +40,7 @@ struct QuantizeDynamically final : qc::impl::QuantizeDynamicallyPassBase<Quantiz
     getOperation().walk([](ProductOpInterface product) {
       if (!hasInt8Weights(product) || isQuantized(product.getLhs()))
         return;
-      ImplicitLocOpBuilder builder(product.getLoc(), product);
-      auto [scale, zeroPoint] = chooseByteParameters(builder, product.getLoc(), product.getLhs());
-      Value bytes = QuantizeOp::create(builder, product.getLhs(), scale, zeroPoint, std::nullopt,
-                                       /*reciprocal=*/true);
-      product->setOperand(0, DequantizeOp::create(builder, bytes, scale, zeroPoint));
+      product->setOperand(0, roundRows(product));
     });
     getOperation().walk([](BlockDenseOp op) { op.setInteger(op.canBeInteger()); });
   }

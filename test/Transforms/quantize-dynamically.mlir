@@ -1,7 +1,7 @@
 // RUN: quant-opt %s --qc-quantize-dynamically --qc-form-integer-ops | FileCheck %s
 
 // CHECK-LABEL: func @int8_weights(
-// CHECK:         qc.value_range
+// CHECK:         qc.reduce_max
 // CHECK:         qc.dense {{.+}} -> tensor<4x2xi32>
 func.func @int8_weights(%x: tensor<4x8xf32>, %s: tensor<f32>, %z: tensor<i8>) -> tensor<4x2xf32> {
   %bytes = qc.constant dense<3> : tensor<2x8xi8>

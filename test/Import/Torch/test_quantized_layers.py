@@ -190,6 +190,8 @@ def test_torchao_weights_can_meet_dynamically_quantized_inputs(tmp_path):
     x = torch.randn(5, 32)
     compiled = quantc.compile(model, x, output=tmp_path / "model.so", quantize_dynamically=True)
     assert 0 < (compiled(x) - model(x)).norm() < model(x).norm() / 50
+    loud = torch.cat([x[:4], 1000 * x[4:]])
+    assert torch.equal(compiled(loud)[:4], compiled(x)[:4])
     summary = json.loads(harness.quantc("inspect", "--json", tmp_path / "model.so").stdout)
     assert summary["int8_macs"] == summary["total_macs"]
 

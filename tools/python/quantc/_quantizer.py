@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._compiler import make_target_flag, run_compiler
+from ._compiler import ArgumentError, make_target_flag, run_compiler
 from ._failures import check_is_live
 from ._model import Model, load
 
@@ -85,7 +85,9 @@ def quantize(
             example = example or inputs
             shapes.append(_save_sample(inputs, samples / f"data_{index}"))
         if not example:
-            raise ValueError("batches is empty; even dynamic quantization needs one, for its types")
+            raise ArgumentError(
+                "batches is empty; even dynamic quantization needs one, for its types"
+            )
         if dynamic_shapes is None and isinstance(model, torch.nn.Module):
             axes = _find_open_sizes(shapes)
             dynamic_shapes = axes if isinstance(example, dict) else tuple(axes.values())
