@@ -349,15 +349,21 @@ LogicalResult quantizer::gatherStatistics(Recipe &recipe, ArrayRef<size_t> sampl
       });
 }
 
-void quantizer::scaleUnseenPerToken(Recipe &recipe) {
+void quantizer::scaleUnseenPerToken(Recipe &recipe, bool areMeasured) {
   for (Activation &activation : recipe.activations) {
     if (!activation.channels.empty())
       continue;
     activation.isPerToken = true;
     balanceByWeights(recipe, activation);
-    for (Layer *reader : activation.readers)
-      if (!activation.meetsWeights() && reader->isQuantized())
+    for (Layer *reader : activation.readers) {
+      if (!reader->isQuantized())
+        continue;
+      if (!activation.meetsWeights())
         reader->reasonForFloat = "a product of two activations needs calibration, and no sample "
                                  "reached it";
+      // Each result reads one channel, so a quiet channel that is rounded away is lost for good.
+      else if (reader->isDepthwise() && !areMeasured)
+        reader->reasonForFloat = "a depthwise layer needs samples that reach it";
+    }
   }
 }

@@ -107,7 +107,7 @@ static LogicalResult roundLayers(Recipe &recipe, const QuantizerOptions &options
   }
   if (learns && failed(calibrate(recipe, options.ranges, samples, plan.spannedToo, workbench)))
     return failure();
-  scaleUnseenPerToken(recipe);
+  scaleUnseenPerToken(recipe, /*areMeasured=*/options.isDynamic && !samples.empty());
   return roundToBytes(recipe, workbench);
 }
 

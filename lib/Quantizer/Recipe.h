@@ -124,7 +124,8 @@ LogicalResult calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> 
 LogicalResult gatherStatistics(Recipe &recipe, ArrayRef<size_t> samples, Workbench &workbench);
 
 /// Has each activation that no sample reached scaled as the model runs, where its readers allow it.
-void scaleUnseenPerToken(Recipe &recipe);
+/// `areMeasured` says that samples will still check those layers.
+void scaleUnseenPerToken(Recipe &recipe, bool areMeasured);
 
 /// Sets the migration with the least estimated error in the results of the activation's readers,
 /// and `isPerToken` if later inputs would leave any fixed range after it.

@@ -239,7 +239,9 @@ def test_filters_are_rounded_for_smooth_pictures(tmp_path, rng, channels, groups
     nodes = f"out = Conv<group={groups}>(x, w)"
     model = m.save(tmp_path / "float.onnx", f"float[n, {channels}, 9, 9] x", nodes, {"w": filters})
     samples = rows(lambda: np.tile(rng.uniform(-1, 1, (32, channels, 1, 1)), (9, 9)), 10)
-    nearest = m.error(m.quantize(model, [], "--dynamic")[0], model, samples[8:])
+    nearest = m.error(
+        m.quantize(model, samples, "--dynamic", "--max-error=9")[0], model, samples[8:]
+    )
     assert m.error(m.quantize(model, samples[:8])[0], model, samples[8:]) < 0.6 * nearest
 
 
@@ -262,6 +264,7 @@ def test_a_depthwise_layer_has_a_scale_for_each_channel(tmp_path, rng):
     quantized, _ = m.quantize(model, samples[:8])
     assert m.inspect(quantized)["int8_share"] == 1
     assert m.error(quantized, model, samples[8:]) < 0.02
+    assert "needs samples" in float_layers(m.quantize(model, [], "--dynamic")[1])["out"]
 
 
 def test_each_window_of_a_sound_has_its_own_scale(tmp_path, rng):
