@@ -35,7 +35,8 @@ CASES = {
         c = SequenceInsert(b, x) d = SequenceInsert(c, x, zero) result = SequenceErase(d) {JOIN}""",
     "late positions": f"""{PARTS} out1 = SequenceAt(parts, at) a = SequenceErase(parts, at)
         result = SequenceInsert(a, x, at) {JOIN}""",
-    "map": f"""{PARTS} result = SequenceMap<body = each (float[] a, float[] b, int64 k) => (float[] c)
+    "map": f"""{PARTS} result = SequenceMap<body =
+        each (float[] a, float[] b, int64 k) => (float[] c)
         {{ f = Cast<to=1>(k) p = Mul(a, b) c = Add(p, f) }}>(parts, parts, at) {JOIN}""",
     "branch": branching("x, x, x"),
     "constant count": growing("two"),
