@@ -1,22 +1,27 @@
 """`--padded-by`."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
+from onnxruntime import quantization
 
 from harness import assert_same_bits, compiled, interpreted, quantc
-from onnx_text import build, normal, with_weights
+from onnx_text import build, normal, run_reference, with_weights
 
 FLAG = "--padded-by", "mask"
 
 
 @pytest.fixture
 def model(tmp_path):
-    """Its dynamic quantization lets a row change the others, and its pool ignores the mask."""
+    """Its dynamic quantization lets a row change the others."""
     nodes = """x = Gather(table, ids) q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z)
         f = Cast<to=1>(p) h = Mul(f, s) t = Transpose<perm=[0, 2, 1]>(h) dots = MatMul(h, t)
-        m = Cast<to=1>(mask) u = Unsqueeze(m, one) masked = Mul(dots, u) out1 = Softmax(masked)
-        out2 = MatMul(out1, h) out3 = ReduceMean<keepdims=0>(out2, one)"""
-    path = build(tmp_path, "int64[b,n] ids, int64[b,n] mask", "int64[1] one = {1}", nodes)
+        m = Cast<to=9>(mask) u = Unsqueeze(m, one) masked = Where(u, dots, low)
+        out1 = Softmax(masked) out2 = MatMul(out1, h)"""
+    constants = "int64[1] one = {1}, float low = {-1e9}"
+    path = build(tmp_path, "int64[b,n] ids, int64[b,n] mask", constants, nodes)
     return with_weights(path, table=normal(50, 8) / 20, w=np.int8(normal(8, 20) * 9))
 
 
@@ -33,8 +38,8 @@ def test_each_row_has_the_bits_that_it_has_alone(model):
     for row, n in enumerate(lengths):
         expected = [np.zeros_like(each[row]) for each in results]
         if n:
-            weights, states, mean = plain(ids[row : row + 1, :n], mask[row : row + 1, :n])
-            expected[0][:n, :n], expected[1][:n], expected[2][:] = weights[0], states[0], mean[0]
+            weights, states = plain(ids[row : row + 1, :n], mask[row : row + 1, :n])
+            expected[0][:n, :n], expected[1][:n] = weights[0], states[0]
         assert_same_bits([each[row] for each in results], expected, f"of row {row}")
 
 
@@ -54,3 +59,125 @@ def test_another_mask_is_refused_with_its_row(model, row):
 def test_a_model_that_it_does_not_apply_to(model, flags, words):
     message = quantc("compile", model, *flags, "-o", model.with_suffix(".so"), status=1).stderr
     assert "--padded-by does not apply to this model" in message and words in message
+
+
+def check_like_whole_batch(path, program, *inputs):
+    """The second input is the mask. An output of rank 3 has zeros for its padding."""
+    for got, want in zip(program(*inputs), run_reference(path, *inputs), strict=True):
+        expected = want * inputs[1][..., None] if want.ndim == 3 else want
+        np.testing.assert_allclose(got, expected, 1e-4, 1e-5)
+
+
+ENCODERS = sorted(Path(__file__).with_name("models").glob("*.onnx"))
+
+
+@pytest.mark.parametrize("original", ENCODERS, ids=lambda path: path.stem)
+def test_an_encoder_keeps_its_answers(tmp_path, original):
+    """MobileBERT's embedding reads the next token, which may be padding."""
+    path = Path(shutil.copy(original, tmp_path))
+    ids, mask = make_inputs([17, 1, 0, 16, 9], 17)
+    check_like_whole_batch(path, interpreted(path, "--padded-by=attention_mask"), ids % 40, mask)
+    quantization.quantize_dynamic(path, tmp_path / "dynamic.onnx")
+    for source in [tmp_path / "dynamic.onnx"], [path, "--quantize-float"]:
+        quantc(
+            "compile", *source, "--padded-by=attention_mask", "--emit=qc", "-o", tmp_path / "q.mlir"
+        )
+
+
+def build_tagger(folder, nodes):
+    """`x` is [b, n, 8] and `m` is the mask as [b, n, 1]. A second text names its sizes alike."""
+    inputs = "int64[b,n] ids, int64[b,n] mask, int64[b,n] ids2, int64[b,n] mask2"
+    constants = """int64[1] a0 = {0}, int64[1] a1 = {1}, int64[1] a2 = {2}, int64 i0 = {0},
+        int64 i1 = {1}, int64 back = {-1}, float one = {1}, float low = {-10000},
+        float weak = {-8}"""
+    start = """x = Gather(table, ids) f = Cast<to=1>(mask) m = Unsqueeze(f, a2) kept = Mul(x, m)
+        xt = Transpose<perm=[0, 2, 1]>(x) dots = MatMul(x, xt) hole = Sub(one, f)
+        shape = Shape(ids) rows = Gather(shape, i0) width = Gather(shape, i1)
+        at = Range(i0, width, i1) count = ReduceSum(mask, a1)
+        x2 = Gather(table, ids2) f2 = Cast<to=1>(mask2) m2 = Unsqueeze(f2, a2)"""
+    weights = {"table": normal(50, 8), "w": normal(8, 8, 5) / 4, "r": normal(1, 8, 8) / 4}
+    return with_weights(build(folder, inputs, constants, f"{start} {nodes}"), **weights)
+
+
+def attend(offsets):
+    """`offsets` defines `o`, of [b, n]."""
+    return f"{offsets} u = Unsqueeze(o, a1) s = Add(dots, u) p = Softmax(s) y = MatMul(p, x)"
+
+
+MASKED = attend("o = Mul(hole, low)")
+CONVOLVE = """yt = Transpose<perm=[0, 2, 1]>(y) c = Conv<pads=[2, 2]>(yt, w)
+    out = Transpose<perm=[0, 2, 1]>(c)"""
+POOL = "sum = ReduceSum<keepdims=0>(kept, a1)"
+PROVED = {
+    "masked mean": f"{POOL} k = ReduceSum(f, a1) d = Max(k, one) out = Div(sum, d)",
+    "masked maximum": "b = Cast<to=9>(m) v = Where(b, x, low) out = ReduceMax<keepdims=0>(v, a1)",
+    "first position": f"{MASKED} out = Gather<axis=1>(y, i0)",
+    "first slice": f"{MASKED} v = Slice(y, a0, a1, a1) out = Flatten(v)",
+    "last real position": f"{MASKED} l = Sub(count, i1) out = GatherND<batch_dims=1>(y, l)",
+    "convolution": f"{MASKED} {CONVOLVE}",
+    "mask from the count": attend("b = Less(at, count) z = Sub(one, one) o = Where(b, z, low)")
+    + " out = Neg(y)",
+    "running sum": "out = CumSum(kept, i1)",
+    "merged rows": "v = Flatten<axis=2>(kept) t = Tanh(v) s = Shape(x) out = Reshape(t, s)",
+    "zeros by itself": "v = ReduceSum<keepdims=0>(kept, a2) out = Neg(v)",
+    "second text": f"""{POOL} k2 = Mul(x2, m2) sum2 = ReduceSum<keepdims=0>(k2, a1)
+        out = Mul(sum, sum2)""",
+}
+
+
+@pytest.mark.parametrize("name", PROVED)
+def test_padding_that_cannot_change_a_result(tmp_path, name):
+    path = build_tagger(tmp_path, PROVED[name])
+    ids, mask = make_inputs([9, 1, 8, 4], 9)
+    program = compiled(path, "native", *FLAG, checked=True)
+    check_like_whole_batch(path, program, ids, mask, ids[::-1], mask[::-1])
+
+
+ROWS, PADDING, SIZE = "depend on the others", "padded positions change", "as a value"
+REFUSED = {
+    "similarities": (f"{POOL} t = Transpose(sum) out = MatMul(sum, t)", ROWS),
+    "sum of rows": (f"{POOL} all = ReduceSum(sum, a0) out = Sub(sum, all)", ROWS),
+    "softmax of rows": (f"{POOL} out = Softmax<axis=0>(sum)", ROWS),
+    "running sum of rows": (f"{POOL} out = CumSum(sum, i0)", ROWS),
+    "first row": (f"{POOL} v = Gather(sum, i0) out = Add(sum, v)", ROWS),
+    "reshaped rows": (f"{POOL} t = Transpose(sum) s = Shape(sum) out = Reshape(t, s)", "regroups"),
+    "row numbers": ("v = Range(i0, rows, i1) u = Unsqueeze(v, a1) out = Add(count, u)", SIZE),
+    "batch size": (f"{POOL} d = Cast<to=1>(rows) out = Div(sum, d)", SIZE),
+    "length": (f"{POOL} d = Cast<to=1>(width) out = Div(sum, d)", SIZE),
+    "mean with padding": ("out = ReduceMean<keepdims=0>(kept, a1)", SIZE),
+    "unmasked sum": (f"{MASKED} out = ReduceSum<keepdims=0>(y, a1)", PADDING),
+    "zeros in a maximum": ("out = ReduceMax<keepdims=0>(kept, a1)", PADDING),
+    "last position": (f"{MASKED} out = Gather<axis=1>(y, back)", PADDING),
+    "backward sum": (f"{MASKED} out = CumSum<reverse=1>(y, i1)", PADDING),
+    "weak mask": (attend("o = Mul(hole, weak)") + " out = Neg(y)", PADDING),
+    "inverted mask": (attend("o = Mul(f, low)") + " out = Neg(y)", PADDING),
+    "second mask": (attend("h = Sub(one, f2) o = Mul(h, low)") + " out = Mul(y, m)", PADDING),
+    "recurrent layer": (
+        """t = Transpose<perm=[1, 0, 2]>(kept) all, h = RNN<hidden_size=8>(t, r, r)
+        out = Squeeze(h, a0)""",
+        "a branch or a loop",
+    ),
+    "scores": (f"{MASKED} out = ReduceSum<keepdims=0>(y, a2)", "could beat"),
+    "scores with an axis": (f"{MASKED} out = ReduceSum(y, a2)", "could beat"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_is_not_proved_is_refused(tmp_path, name):
+    nodes, words = REFUSED[name]
+    path = build_tagger(tmp_path, nodes)
+    message = quantc("compile", path, *FLAG, "-o", tmp_path / "model.so", status=1).stderr
+    assert "--padded-by does not apply to this model" in message and words in message
+
+
+def test_an_axis_of_the_same_size_is_not_the_masks(tmp_path):
+    """As when an export gives two texts one `Dim`."""
+    tensor = "tensor<?x?x4xf32, #qc.dims<b, n>>"
+    (path := tmp_path / "model.mlir").write_text(f"""
+        func.func @main(%mask: tensor<?x?xi64, #qc.dims<b, n>> {{qc.name = "mask"}},
+                        %other: {tensor}) -> {tensor} {{
+          %y = qc.neg %other : {tensor}
+          return %y : {tensor}
+        }}""")
+    message = quantc("compile", path, *FLAG, "-o", tmp_path / "model.so", status=1).stderr
+    assert "as long as the mask, but never meets it" in message

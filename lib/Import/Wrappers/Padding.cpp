@@ -1,5 +1,6 @@
-// `--padded-by`.
+// `--padded-by`: a loop that runs the model on each row, cut short.
 
+#include "quantc/Analysis/Padding.h"
 #include "quantc/Import/Compositions.h"
 #include "quantc/Import/Control.h"
 #include "quantc/Import/Wrappers.h"
@@ -13,30 +14,45 @@ static InFlightDiagnostic refuse(func::FuncOp model) {
   return emitError(model.getLoc(), "--padded-by does not apply to this model: ");
 }
 
+/// Where an input's size may be 1 and broadcast to the mask's, requires that it equals it.
+static void forbidBroadcasts(func::FuncOp model, BlockArgument mask) {
+  for (BlockArgument input : model.getArguments())
+    for (int64_t axis : llvm::seq(getRank(input))) {
+      Dim size = getDims(input)[axis], given = getGivenDims(model, input.getArgNumber())[axis];
+      if (given != size && given.getSymbol() && llvm::is_contained(getDims(mask), size))
+        substituteAtom(model, getAtom(given), size);
+    }
+}
+
+static LogicalResult checkRows(func::FuncOp model, const Dim &batch) {
+  llvm::StringSet<> lateSymbols = getLateSymbols(model);
+  for (auto [index, type] : llvm::enumerate(model.getResultTypes())) {
+    Dims dims = getDims(type);
+    if (dims.empty() || dims.front() != batch || !findSymbols(product(dims), lateSymbols).empty())
+      return refuse(model)
+             << "output '" << getOutputName(model, index) << "' is " << formatDims(dims)
+             << ", and is not proved to have a row of a known size for each of the mask's";
+  }
+  return success();
+}
+
 namespace {
 
 class PaddingRemover {
 public:
-  PaddingRemover(func::FuncOp model, BlockArgument mask, Draft &draft)
+  /// `extra` is the number of padded positions that each row keeps.
+  PaddingRemover(func::FuncOp model, BlockArgument mask, int64_t extra, Draft &draft)
       : model(model), maskIndex(mask.getArgNumber()), batch(getDims(mask)[0]),
-        length(getDims(mask)[1]), draft(draft) {}
+        length(getDims(mask)[1]), extra(extra), draft(draft) {}
 
   LogicalResult run() {
     for (BlockArgument input : model.getArguments())
-      if (!draft.addInput(getInputName(model, input.getArgNumber()),
-                          getTensorType(unite(getDims(input)), getElementTypeOrSelf(input))))
+      if (!draft.addInput(getInputName(model, input.getArgNumber()), input.getType()))
         return failure();
-    llvm::StringSet<> lateSymbols = getLateSymbols(model);
-    SmallVector<std::string> names;
-    for (auto [index, type] : llvm::enumerate(model.getResultTypes())) {
-      names.push_back(getOutputName(model, index));
-      Dims dims = unite(getDims(type));
-      if (dims.empty() || dims.front() != batch || !findSymbols(product(dims), lateSymbols).empty())
-        return refuse(model) << "output '" << names.back() << "' is " << formatDims(dims)
-                             << ", and so has no row of a known size for each of the mask's";
-    }
     if (failed(draft.applyOptions({})))
       return failure();
+    auto names = llvm::map_to_vector(llvm::seq(model.getNumResults()),
+                                     [&](unsigned index) { return getOutputName(model, index); });
     Composer c(draft, draft.locate("input '" + getInputName(model, maskIndex) + "'"));
     Results outputs =
         loop(c, batch, /*isConditional=*/false, {},
@@ -45,19 +61,6 @@ public:
   }
 
 private:
-  /// Sizes that the model names as it names the mask's are the mask's.
-  Dims unite(Dims dims) const {
-    for (Dim &size : dims)
-      size = size.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
-        for (const Dim &own : {batch, length})
-          if (atom.kind == Dim::Atom::Kind::Symbol && own.getSymbol() &&
-              haveSameName(Dim(atom), own))
-            return own;
-        return std::nullopt;
-      });
-    return dims;
-  }
-
   /// Checks the row's mask, and counts its ones.
   Dim measure(Composer &c, const Dim &row) {
     Expr mask(c, takeRow(c, draft.function.getArgument(maskIndex), row));
@@ -70,46 +73,59 @@ private:
     return c.bindSize(count, "length");
   }
 
+  static Dims getRowDims(Type output) { return Dims(ArrayRef<Dim>(getDims(output)).drop_front()); }
+
+  /// Runs the model on the first `kept` positions of a row, of which `real` are no padding.
+  Results runCut(Composer &c, const Dim &row, const Dim &real, const Dim &kept) {
+    SmallVector<Value> inputs(draft.function.getArguments());
+    for (Value &input : inputs) {
+      for (auto [axis, size] : llvm::zip(llvm::seq(kMaxRank), getDims(input))) {
+        if (size == length)
+          input = c.create<SliceOp>(input, axis, Dim(0), kept);
+        else if (size == batch && size.getSymbol())
+          input = c.create<SliceOp>(input, axis, row, Dim(1));
+      }
+    }
+    Results outputs = inlineModel(c, model, inputs);
+    if (failed(outputs))
+      return failure();
+    for (auto [output, type] : llvm::zip_equal(*outputs, model.getResultTypes())) {
+      output = dropAxes(c, output, 0);
+      Dims none(getRank(output), 0), missing = none;
+      for (auto [axis, size] : llvm::zip(llvm::seq(kMaxRank), getRowDims(type))) {
+        if (size != length)
+          continue;
+        output = c.create<SliceOp>(output, axis, Dim(0), real);
+        missing[axis] = length - real;
+      }
+      output = c.create<PadOp>(output, c.scalarLike(output, 0), none, missing);
+    }
+    return outputs;
+  }
+
   Results runRow(Composer &c, const Dim &step) {
     Dim row = c.bindSize(c.sizeScalar(step), "the row");
-    Dim used = measure(c, row);
-    auto getRowDims = [&](Type type) {
-      return Dims(ArrayRef<Dim>(unite(getDims(type))).drop_front());
+    Dim real = measure(c, row);
+    auto runAt = [&](const Dim &kept) {
+      return runCut(c, row, real, kept == real ? real : c.bindSize(c.sizeScalar(kept), "length"));
     };
-    auto compute = [&]() -> Results {
-      SmallVector<Value> inputs(draft.function.getArguments());
-      for (Value &input : inputs) {
-        for (auto [axis, size] : llvm::enumerate(getDims(input))) {
-          auto at = static_cast<int64_t>(axis);
-          if (size == length)
-            input = c.create<SliceOp>(input, at, Dim(0), used);
-          else if (size == batch && (axis == 0 || size.getSymbol()))
-            input = c.create<SliceOp>(input, at, row, Dim(1));
-        }
-      }
-      Results outputs = inlineModel(c, model, inputs);
-      if (failed(outputs))
-        return failure();
-      for (auto [output, type] : llvm::zip_equal(*outputs, model.getResultTypes())) {
-        output = dropAxes(c, output, 0);
-        Dims missing = getRowDims(type);
-        for (auto [size, present] : llvm::zip_equal(missing, getDims(output)))
-          size = size - present;
-        output = c.create<PadOp>(output, c.scalarLike(output, 0), Dims(missing.size(), 0), missing);
-      }
-      return outputs;
-    };
+    Dim kept = extra == 0 ? real : Dim::min(real + extra, length);
+    // The proof needs a real position. A row without one is computed whole, if any output shows it.
+    if (llvm::any_of(model.getResultTypes(),
+                     [&](Type type) { return !llvm::is_contained(getDims(type), length); }))
+      return runAt(Dim::max(kept, (1 - real) * length));
     auto makeZeros = [&]() -> Results {
       return llvm::map_to_vector(model.getResultTypes(), [&](Type type) {
         return broadcast(c, c.scalar(getElementTypeOrSelf(type), 0), getRowDims(type));
       });
     };
-    return branch(c, Expr(c, c.sizeScalar(used)) > 0, compute, makeZeros);
+    return branch(c, Expr(c, c.sizeScalar(real)) > 0, [&] { return runAt(kept); }, makeZeros);
   }
 
   func::FuncOp model;
   unsigned maskIndex;
   Dim batch, length;
+  int64_t extra;
   Draft &draft;
 };
 
@@ -130,10 +146,16 @@ OwningOpRef<ModuleOp> qc::skipPadding(func::FuncOp model, StringRef mask) {
                   << "; expected an open batch and an open length";
     return nullptr;
   }
+  BlockArgument input = model.getArgument(index);
+  forbidBroadcasts(model, input);
+  FailureOr<int64_t> extra = findNeededPadding(model, input, [&] { return refuse(model); });
+  if (failed(extra) || failed(checkRows(model, dims[0])))
+    return nullptr;
   OwningOpRef<ModuleOp> module = ModuleOp::create(model.getLoc());
-  Attempt attempt = {/*assumesUsualSizes=*/true};
+  // Sizes that merely have the same name stay apart.
+  Attempt attempt;
   Draft draft(*module, attempt);
-  if (failed(PaddingRemover(model, model.getArgument(index), draft).run()))
+  if (failed(PaddingRemover(model, input, *extra, draft).run()))
     return nullptr;
   return module;
 }

@@ -1,0 +1,217 @@
+// The rules for ops that compute: element by element, along an axis, and products.
+
+#include "AxisAnalysis.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::analysis;
+
+Facts AxisAnalysis::getTrailing(Value operand, int64_t rank) const {
+  return get(operand).renumberAxes([&](int64_t axis) { return axis + rank - getRank(operand); });
+}
+
+/// Fills each case of aligned operands' result. The diagonal is passed as no case.
+static Facts mapCases(ArrayRef<Facts> operands,
+                      function_ref<Interval(ArrayRef<Interval>, std::optional<Case>)> bound) {
+  auto boundCase = [&](std::optional<Case> which) {
+    return bound(llvm::map_to_vector(operands,
+                                     [&](const Facts &operand) {
+                                       return which ? operand.cases[*which] : operand.diagonal;
+                                     }),
+                 which);
+  };
+  Facts result(operands.front().factors, boundCase(std::nullopt));
+  for (auto [which, range] : llvm::enumerate(result.cases))
+    range = boundCase(which);
+  return result;
+}
+
+static std::optional<Formula> combineFormulas(Operation *op, ArrayRef<Facts> operands) {
+  // Repeated squaring would otherwise double the formula in each op.
+  constexpr int64_t kMaxFactors = 64;
+  if (!holdsIndices(op->getResult(0)) || !isa<AddOp, SubOp, MulOp, CastOp>(op) ||
+      llvm::none_of(operands, [](const Facts &each) { return each.formula.has_value(); }))
+    return std::nullopt;
+  Formula a = operands.front().getFormula(), b = operands.back().getFormula();
+  if (isa<CastOp>(op))
+    return Formula{a.terms, boundPointwise(op, a.rest)};
+  if (a.terms.countFactors() + b.terms.countFactors() > kMaxFactors)
+    return std::nullopt;
+  if (isa<MulOp>(op))
+    return a.rest.is(0) && b.rest.is(0) ? std::optional(Formula{a.terms * b.terms}) : std::nullopt;
+  return Formula{isa<AddOp>(op) ? a.terms + b.terms : a.terms - b.terms,
+                 boundPointwise(op, {a.rest, b.rest})};
+}
+
+AxisAnalysis::Result AxisAnalysis::pointwise(Operation *op) {
+  Value result = op->getResult(0);
+  std::optional<int64_t> channels = findAxis(op);
+  std::vector<Facts> operands;
+  for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
+    bool runsAlongAxis = channels && index > 0;
+    operands.push_back(getTrailing(operand, runsAlongAxis ? *channels + 1 : getRank(result)));
+  }
+  Aligned aligned = align(operands, getSizes(result));
+  if (!aligned)
+    return std::nullopt;
+
+  // Comparing two formulas tells more than comparing their ranges, as for `position < count`.
+  auto comparison = dyn_cast<CompareOp>(op);
+  Formula lhs = aligned->front().getFormula(), rhs = aligned->back().getFormula();
+  bool hasDifference =
+      comparison && holdsIndices(comparison.getLhs()) && lhs.rest.is(0) && rhs.rest.is(0);
+  Facts facts = mapCases(*aligned, [&](ArrayRef<Interval> ranges, std::optional<Case> which) {
+    Interval range = boundPointwise(op, ranges);
+    if (!hasDifference || range.isConstant())
+      return range;
+    return compare(comparison.getPredicate(), aligned->front().bound(lhs.terms - rhs.terms, which),
+                   Interval::of(0));
+  });
+  if (std::optional<Formula> formula = combineFormulas(op, *aligned))
+    facts.setFormula(*formula);
+
+  // A comparison with the count is the mask again.
+  if (hasDifference && mentions(lhs.terms - rhs.terms, Formula::getCount()))
+    for (Factor &factor : facts.factors) {
+      factor.inputs.resize(maskedInputs.size());
+      factor.inputs.set(maskIndex);
+    }
+  return facts;
+}
+
+/// A value that at least one real element reaches along the position factor, in this case.
+static double findHighestReal(const Facts &facts, Case which) {
+  // With two position factors, each real index along one meets itself along the other.
+  bool meetsDiagonal = which == 0 && facts.cases.size() == 4;
+  return std::max(facts.cases[which].low, meetsDiagonal ? facts.diagonal.low : -HUGE_VAL);
+}
+
+AxisAnalysis::Result
+AxisAnalysis::combineAxis(const Facts &facts, int64_t axis,
+                          function_ref<bool(const Interval &, double)> isNeutral) {
+  SmallVector<size_t> numbers = facts.findFactors(axis);
+  if (numbers.size() != 1 || !facts.factors[numbers[0]].isPosition())
+    return dropFixedAxis(facts, axis) ? Result(facts) : std::nullopt;
+  if (!requireAgreement(facts.factors[numbers[0]]))
+    return std::nullopt;
+
+  Facts result = facts;
+  Case bit = facts.getBit(numbers[0]);
+  for (Case which : llvm::seq<Case>(facts.cases.size())) {
+    if ((which & bit) || isNeutral(facts.cases[which | bit], findHighestReal(facts, which)))
+      continue;
+    if (which == 0)
+      return refuse(kReadsPadding);
+    // Only results that are padding along another factor differ, as for a query that sees no key.
+    for (auto [number, factor] : llvm::enumerate(result.factors))
+      if (factor.isPosition() && (which & facts.getBit(number)))
+        factor.agreeingPadding = std::min<int64_t>(factor.agreeingPadding, 0);
+    result.cases[which] = result.cases[which | bit] = {-HUGE_VAL, HUGE_VAL};
+  }
+  return result;
+}
+
+static bool isZero(const Interval &padded, double /*highestReal*/) { return padded.is(0); }
+
+/// Sums of zeros are zero. Any other is an activation.
+static Facts boundSums(const Facts &terms, int64_t axis, const Interval &activation) {
+  Facts sums = terms.dropAxis(axis);
+  for (Interval &range : sums.cases)
+    range = range.is(0) ? Interval::of(0) : activation;
+  sums.diagonal = sums.cases.front();
+  sums.formula.reset();
+  return sums;
+}
+
+AxisAnalysis::Result AxisAnalysis::reduce(Operation *op) {
+  const Facts &input = get(op->getOperand(0));
+  int64_t axis = getAxis(op);
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  double gap = input.uniteCases().isAssumed ? kAssumedGap : 0;
+  Result terms = combineAxis(input, axis, [&](const Interval &padded, double highestReal) {
+    if (isa<ReduceMaxOp>(op))
+      return padded.high + gap <= highestReal;
+    if (isa<ReduceMinOp>(op))
+      return input.cases.size() == 2 && padded.low - gap >= input.cases.front().high;
+    return padded.is(isa<SumOp>(op) ? 0 : 1);
+  });
+  if (!terms)
+    return std::nullopt;
+  if (isa<ReduceMaxOp, ReduceMinOp>(op)) {
+    Facts extremes = terms->dropAxis(axis);
+    if (isa<ReduceMaxOp>(op) && extremes.cases.size() < input.cases.size())
+      extremes.cases.front().low = findHighestReal(input, 0);
+    extremes.diagonal = extremes.cases.front();
+    extremes.formula.reset();
+    return extremes;
+  }
+  Facts sums = boundSums(*terms, axis,
+                         isa<FloatType>(element) ? Interval::ofActivation(element)
+                                                 : Interval::ofType(element));
+  if (isa<SumOp>(op) && holdsIndices(op->getResult(0)) && input.cases.size() == 2 &&
+      input.cases.front().is(1) && isLength(getSizes(op->getOperand(0))[axis]))
+    sums.setFormula({Formula::getCount()});
+  return sums;
+}
+
+AxisAnalysis::Result AxisAnalysis::softmax(SoftmaxOp op) {
+  const Facts &scores = get(op.getInput());
+  int64_t axis = getRank(op) - 1;
+  double gap = scores.uniteCases().isAssumed ? kAssumedGap : -kUnderflow;
+  auto isHidden = [&](const Interval &padded, double highestReal) {
+    return padded.high == -HUGE_VAL || highestReal - padded.high >= gap;
+  };
+  Result weights = combineAxis(scores, axis, isHidden);
+  if (!weights)
+    return std::nullopt;
+  weights->forgetCases({0, 1});
+  for (size_t number : scores.findFactors(axis)) {
+    Case bit = scores.factors[number].isPosition() ? scores.getBit(number) : 0;
+    for (Case which : llvm::seq<Case>(scores.cases.size()))
+      if ((which & bit) && isHidden(scores.cases[which], findHighestReal(scores, which & ~bit)))
+        weights->cases[which] = Interval::of(0);
+  }
+  return weights;
+}
+
+/// A product is a sum of terms that have the result's axes, and then the depth.
+AxisAnalysis::Result AxisAnalysis::multiply(ProductOpInterface op) {
+  Value lhs = op.getLhs(), rhs = op.getRhs();
+  Dims sizes = getSizes(op.getResult());
+  int64_t depth = llvm::size(sizes);
+  sizes.push_back(respell(op.getDepth()));
+  std::vector<Facts> operands = {
+      get(lhs).renumberAxes([&](int64_t axis) { return axis == getRank(lhs) - 1 ? depth : axis; }),
+      get(rhs).renumberAxes([&](int64_t axis) {
+        return axis == op.getRhsDepthAxis()    ? depth
+               : axis == op.getRhsColumnAxis() ? depth - 1
+                                               : axis;
+      })};
+  std::array<Value, 2> zeroPoints = {op.getLhsZeroPoint(), op.getRhsZeroPoint()};
+  for (Value zeroPoint : zeroPoints)
+    operands.push_back(zeroPoint ? getTrailing(zeroPoint, depth) : Facts({}, Interval::of(0)));
+  Aligned aligned = align(operands, sizes);
+  if (!aligned)
+    return std::nullopt;
+
+  Interval activation = Interval::ofActivation(getElementTypeOrSelf(op.getResult()));
+  Facts terms = mapCases(*aligned, [&](ArrayRef<Interval> x, std::optional<Case>) {
+    auto vanishes = [&](size_t side) {
+      return (x[side].equals && x[side].equals == zeroPoints[side]) ||
+             (x[side].isConstant() && x[side + 2].is(x[side].low));
+    };
+    return vanishes(0) || vanishes(1) ? Interval::of(0) : activation;
+  });
+  Result combined = combineAxis(terms, depth, isZero);
+  return combined ? Result(boundSums(*combined, depth, activation)) : std::nullopt;
+}
+
+AxisAnalysis::Result AxisAnalysis::convolve(ConvOp op) {
+  Dims sizes = getSizes(op);
+  Result facts = dropFixedAxis(get(op.getLhs()), llvm::size(sizes) - 1);
+  SmallVector<Window> windows = op.getWindows();
+  for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), windows))
+    if (facts)
+      facts = slide(*facts, axis, window, sizes[axis]);
+  return facts;
+}

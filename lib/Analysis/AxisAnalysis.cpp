@@ -1,0 +1,339 @@
+#include "AxisAnalysis.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::analysis;
+using Kind = Factor::Kind;
+
+/// The number of cases doubles with each.
+static constexpr int64_t kMaxPositionFactors = 4;
+
+AxisAnalysis::AxisAnalysis(func::FuncOp function, BlockArgument mask)
+    : batch(getDims(mask)[0] == 1 ? 1 : Dim::symbol("batch")), length(Dim::symbol("length")),
+      maskSizes(getDims(mask)), maskIndex(mask.getArgNumber()), varyingSymbols{batch, length},
+      maskedInputs(function.getNumArguments()) {
+  for (BlockArgument input : function.getArguments()) {
+    Dims sizes = getSizes(input);
+    Result facts = alignOne({{}, Interval::ofType(getElementTypeOrSelf(input))}, input);
+    if (!facts ||
+        llvm::any_of(sizes, [&](const Dim &size) { return varies(size) && !size.getSymbol(); })) {
+      obstacles.try_emplace(input,
+                            Obstacle{input.getLoc(), facts ? StringRef(kLosesTrack) : reason});
+      continue;
+    }
+    for (Factor &factor : facts->factors) {
+      factor.inputs.resize(function.getNumArguments());
+      factor.inputs.set(input.getArgNumber());
+    }
+    if (input == mask) {
+      facts->cases = {Interval::of(1), Interval::of(0)};
+      facts->diagonal = Interval::of(1);
+    }
+    known.try_emplace(input, *facts);
+  }
+  maskedInputs.set(maskIndex);
+  for (Operation &op : function.front().without_terminator())
+    visit(&op);
+}
+
+const Facts *AxisAnalysis::getFacts(Value value) const {
+  auto found = known.find(value);
+  return found == known.end() || varies(found->second) ? nullptr : &found->second;
+}
+
+Obstacle AxisAnalysis::getObstacle(Value value) const {
+  return obstacles.lookup_or(value, Obstacle{value.getLoc(), kUsesSize});
+}
+
+std::nullopt_t AxisAnalysis::refuse(StringRef why) {
+  reason = why;
+  return std::nullopt;
+}
+
+/// Every other symbol gets a prefix, so that none is taken for one of the analysis.
+Dim AxisAnalysis::respell(const Dim &size) const {
+  return size.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
+    if (atom.kind != Dim::Atom::Kind::Symbol)
+      return std::nullopt;
+    Dim symbol(atom);
+    return symbol == maskSizes[0]   ? batch
+           : symbol == maskSizes[1] ? length
+                                    : Dim::symbol("other " + atom.name);
+  });
+}
+
+Dims AxisAnalysis::getSizes(Value value) const {
+  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return respell(size); });
+}
+
+bool AxisAnalysis::varies(const Dim &size) const {
+  return llvm::any_of(varyingSymbols, [&](const Dim &symbol) { return mentions(size, symbol); });
+}
+
+bool AxisAnalysis::varies(const Facts &facts) const {
+  if (!facts.formula)
+    return false;
+  for (auto [number, factor] : llvm::enumerate(facts.factors))
+    if (factor.kind == Kind::Row && mentions(facts.formula->terms, Formula::getIndex(number)))
+      return true;
+  return varies(facts.formula->terms);
+}
+
+std::optional<Factors> AxisAnalysis::splitSize(const Dim &size, int64_t axis) const {
+  Factors factors;
+  Dim rest = size;
+  if (std::optional<Dim> each = rest.divideExactly(batch); each && varies(batch) && varies(size)) {
+    factors.push_back({Kind::Row, batch, axis});
+    rest = *each;
+  }
+  if (std::optional<int64_t> excess = (rest - length).getConstant()) {
+    factors.push_back({Kind::Position, std::exchange(rest, 1), axis, /*lost=*/-*excess});
+  } else if (std::optional<Dim> each = rest.divideExactly(length); each && varies(rest)) {
+    factors.push_back({Kind::Position, length, axis});
+    rest = *each;
+  }
+  if (rest != 1)
+    factors.push_back({Kind::Fixed, rest, axis});
+  return varies(rest) ? std::nullopt : std::optional(factors);
+}
+
+AxisAnalysis::Aligned AxisAnalysis::align(ArrayRef<Facts> operands, ArrayRef<Dim> sizes) {
+  Factors joint;
+  auto destinations = llvm::map_to_vector(operands, [](const Facts &operand) {
+    return SmallVector<Destination>(operand.factors.size());
+  });
+  for (auto [axis, size] : llvm::enumerate(sizes)) {
+    std::optional<Factors> shared;
+    for (auto [operand, targets] : llvm::zip(operands, destinations)) {
+      SmallVector<size_t> numbers = operand.findFactors(static_cast<int64_t>(axis));
+      if (numbers.empty())
+        continue;
+      Factors own(ArrayRef(operand.factors).slice(numbers.front(), numbers.size()));
+      shared = shared.value_or(own);
+      if (!llvm::equal(own, *shared,
+                       [](const Factor &a, const Factor &b) { return a.size == b.size; }))
+        return refuse(kLosesTrack);
+      for (auto [offset, number] : llvm::enumerate(numbers))
+        targets[number] = {joint.size() + offset, Formula::getIndex(joint.size() + offset)};
+    }
+    if (!shared)
+      shared = splitSize(size, static_cast<int64_t>(axis));
+    if (!shared || product(llvm::map_to_vector(*shared, std::mem_fn(&Factor::size))) != size)
+      return refuse(kLosesTrack);
+    joint.append(*shared);
+  }
+  if (llvm::count_if(joint, [](const Factor &each) { return each.kind == Kind::Row; }) > 1)
+    return refuse(kMixesRows);
+  if (llvm::count_if(joint, std::mem_fn(&Factor::isPosition)) > kMaxPositionFactors)
+    return refuse(kLosesTrack);
+
+  // Each move adds to the factors what its operand has lost, so the last has it all.
+  std::vector<Facts> aligned;
+  for (auto [operand, targets] : llvm::zip(operands, destinations))
+    joint = aligned.emplace_back(operand.moveTo(joint, targets)).factors;
+  for (Facts &operand : aligned)
+    operand.factors = joint;
+  for (const Factor &factor : joint)
+    if (factor.isPosition() && maskIndex < factor.inputs.size() && factor.inputs[maskIndex])
+      maskedInputs |= factor.inputs;
+  return aligned;
+}
+
+AxisAnalysis::Result AxisAnalysis::alignOne(const Facts &operand, Value result) {
+  Aligned aligned = align(operand, getSizes(result));
+  return aligned ? Result(aligned->front()) : std::nullopt;
+}
+
+AxisAnalysis::Result AxisAnalysis::dropFixedAxis(const Facts &facts, int64_t axis) {
+  for (size_t number : facts.findFactors(axis))
+    if (facts.factors[number].kind != Kind::Fixed)
+      return refuse(facts.factors[number].isPosition() ? kReadsPadding : kMixesRows);
+  return facts.dropAxis(axis);
+}
+
+bool AxisAnalysis::requireAgreement(const Factor &factor) {
+  if (factor.agreeingPadding < 0) {
+    refuse(kReadsPadding);
+    return false;
+  }
+  extraPositions = std::max(extraPositions, factor.lost);
+  return true;
+}
+
+/// An op without a rule gives the same in both runs if nothing about it concerns rows or positions.
+AxisAnalysis::Result AxisAnalysis::transferUnrelated(Operation *op, Value result) {
+  bool isRelated = false;
+  op->walk([&](Operation *inner) {
+    for (Value value : llvm::concat<Value>(inner->getOperands(), inner->getResults()))
+      isRelated |= llvm::any_of(getSizes(value), [&](const Dim &size) { return varies(size); });
+    inner->getAttrDictionary().walk(
+        [&](DimAttr size) { isRelated |= varies(respell(size.getValue())); },
+        [&](DimsAttr sizes) {
+          for (const Dim &size : sizes.toDims())
+            isRelated |= varies(respell(size));
+        });
+  });
+  if (isRelated)
+    return refuse(isa<SizesOp>(op)          ? kUsesSize
+                  : op->getNumRegions() > 0 ? kHasRegions
+                                            : kUnknownOp);
+  if (!result)
+    return Facts({}, {});
+  Type element = getElementTypeOrSelf(result);
+  return alignOne(
+      {{}, isa<FloatType>(element) ? Interval::ofActivation(element) : Interval::ofType(element)},
+      result);
+}
+
+AxisAnalysis::Result AxisAnalysis::iota(IotaOp op) {
+  Result facts = alignOne({{}, Interval::ofType(getElementTypeOrSelf(op))}, op);
+  if (!facts)
+    return std::nullopt;
+  Dim index;
+  for (auto [number, factor] : llvm::enumerate(facts->factors))
+    index = index * factor.size + Formula::getIndex(number);
+  facts->setFormula({index});
+  return facts;
+}
+
+AxisAnalysis::Result AxisAnalysis::transfer(Operation *op) {
+  Value result = op->getNumResults() > 0 ? op->getResult(0) : Value();
+  auto withRange = [&](Result facts, const Interval &range) -> Result {
+    if (!facts)
+      return std::nullopt;
+    facts->forgetCases(range);
+    return alignOne(*facts, result);
+  };
+  auto alongLastAxis = [&] { return dropFixedAxis(get(op->getOperand(0)), getRank(result) - 1); };
+  auto activation = [&] { return Interval::ofActivation(getElementTypeOrSelf(result)); };
+  auto unknown = [&] { return Interval::ofType(getElementTypeOrSelf(result)); };
+  return TypeSwitch<Operation *, Result>(op)
+      .Case([&](ConstantOp constant) {
+        return alignOne({{}, Interval::ofConstant(constant)}, result);
+      })
+      .Case([&](IotaOp each) { return iota(each); })
+      .Case([&](BroadcastOp each) {
+        return alignOne(getTrailing(each.getInput(), getRank(result)), result);
+      })
+      .Case([&](TransposeOp each) {
+        SmallVector<int64_t> places = invertPermutationVector(each.getPerm());
+        return get(each.getInput()).renumberAxes([&](int64_t axis) { return places[axis]; });
+      })
+      .Case([&](ReshapeOp each) { return reshape(each); })
+      .Case([&](SliceOp each) { return slice(each); })
+      .Case([&](PadOp each) { return pad(each); })
+      .Case([&](ConcatOp each) { return concat(each); })
+      .Case([&](GatherOp each) { return gather(each); })
+      .Case([&](WindowOp each) -> Result {
+        int64_t axis = each.getAxis();
+        Window window = {each.getType().getDimSize(axis + 1), each.getStep(), each.getDilation()};
+        Result slid = slide(get(each.getInput()), axis, window, getSizes(result)[axis]);
+        if (!slid)
+          return std::nullopt;
+        return alignOne(slid->renumberAxes([&](int64_t at) { return at + (at > axis); }), result);
+      })
+      .Case([&](ConvOp each) { return withRange(convolve(each), activation()); })
+      .Case([&](ProductOpInterface each) { return multiply(each); })
+      .Case([&](BlockDenseOp each) -> Result {
+        for (Value weights : llvm::drop_begin(each.getOperands()))
+          if (varies(product(getSizes(weights))))
+            return refuse(kMixesRows);
+        return withRange(alongLastAxis(), activation());
+      })
+      .Case([&](LayerNormOp) { return withRange(alongLastAxis(), activation()); })
+      .Case([&](TopKOp) -> Result {
+        if (varies(getSizes(result).back()))
+          return refuse(kUsesSize);
+        return withRange(alongLastAxis(), unknown());
+      })
+      .Case([&](SoftmaxOp each) { return softmax(each); })
+      .Case([&](RunningSumOp each) {
+        // A sum up to a position reads no later one.
+        const Facts &input = get(each.getInput());
+        SmallVector<size_t> numbers = input.findFactors(each.getAxis());
+        bool isAlongPositions = numbers.size() == 1 && input.factors[numbers[0]].isPosition();
+        return withRange(isAlongPositions ? input : dropFixedAxis(input, each.getAxis()),
+                         unknown());
+      })
+      // This is the exception: a dynamic quantization takes the range of the row alone.
+      .Case([&](ValueRangeOp) { return alignOne({{}, activation()}, result); })
+      .Default([&](Operation *) {
+        if (op->hasTrait<Reduction>())
+          return reduce(op);
+        return op->hasTrait<Pointwise>() && op->getNumOperands() > 0
+                   ? pointwise(op)
+                   : transferUnrelated(op, result);
+      });
+}
+
+/// Exporters join the indices of a lookup, and the importer takes them apart again.
+static Value findSlicedPart(Operation *op) {
+  auto slice = dyn_cast<SliceOp>(op);
+  auto concat = slice ? slice.getInput().getDefiningOp<ConcatOp>() : nullptr;
+  if (!concat || concat.getAxis() != slice.getAxis() || slice.getStep() != 1)
+    return {};
+  Dim start;
+  for (Value part : concat.getInputs()) {
+    if (start == slice.getStart().getValue() && part.getType() == slice.getType())
+      return part;
+    start = start + getDims(part)[slice.getAxis()];
+  }
+  return {};
+}
+
+AxisAnalysis::Result AxisAnalysis::findWithoutOperands(Operation *op) {
+  if (Value part = findSlicedPart(op); part && known.contains(part))
+    return get(part);
+  if (op->getNumResults() != 1 || product(getDims(op->getResult(0))) != 1)
+    return std::nullopt;
+  std::optional<Dims> size = sizeEvaluator.evaluate(op->getResult(0));
+  if (!size || !holdsIndices(op->getResult(0)))
+    return std::nullopt;
+  Facts facts({}, Interval::ofType(getElementTypeOrSelf(op->getResult(0))));
+  facts.setFormula({respell(size->front())});
+  return facts;
+}
+
+void AxisAnalysis::visit(Operation *op) {
+  if (Result facts = findWithoutOperands(op)) {
+    known.try_emplace(op->getResult(0), *facts);
+    return;
+  }
+  SetVector<Value> operands(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), operands);
+  // Only these ops follow a formula, and so can take integers that differ between the runs.
+  bool takesFormulas =
+      isa<AddOp, SubOp, MulOp, CastOp, GatherOp, ReshapeOp, BroadcastOp, TransposeOp>(op);
+  std::optional<Obstacle> obstacle;
+  bool hasVaryingOperand = false;
+  for (Value operand : operands) {
+    if (!known.contains(operand))
+      obstacle = obstacle.value_or(getObstacle(operand));
+    else
+      hasVaryingOperand |= varies(get(operand));
+  }
+
+  Result facts;
+  if (!obstacle)
+    facts = hasVaryingOperand && !takesFormulas ? refuse(kUsesSize) : transfer(op);
+  if (facts && facts->formula && !varies(*facts) &&
+      mentions(facts->formula->terms, Formula::getUnknown()))
+    facts->formula.reset();
+  if (facts && hasVaryingOperand && !facts->formula && !isa<GatherOp>(op))
+    facts = refuse(kUsesSize);
+  for (OpResult result : op->getResults()) {
+    if (facts && result.getResultNumber() > 0)
+      facts = transferUnrelated(op, result);
+    if (facts)
+      known.try_emplace(result, *facts);
+    else
+      obstacles.try_emplace(result, obstacle.value_or(Obstacle{op->getLoc(), reason}));
+  }
+  if (auto binding = dyn_cast<BindingOpInterface>(op); binding && !facts)
+    for (StringRef name : binding.getBoundSymbols())
+      varyingSymbols.insert(respell(Dim::symbol(name)));
+}

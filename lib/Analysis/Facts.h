@@ -1,0 +1,113 @@
+// What is known of one tensor, in two runs of a model. The long run has a whole padded batch. The
+// short run has one row, cut after its real positions and a few extra ones.
+//
+// Take the scores of attention, `[batch * 12, length, length]`. Their axes have the factors row,
+// 12, position and position. Their elements fall into four cases, by which of the two positions are
+// padding, and the mask gives those with a padded key a range far below the others.
+
+#ifndef QUANTC_LIB_ANALYSIS_FACTS_H
+#define QUANTC_LIB_ANALYSIS_FACTS_H
+
+#include "Interval.h"
+
+#include "llvm/ADT/SmallBitVector.h"
+
+namespace mlir::qc::analysis {
+
+/// An axis, or one of the axes that a reshape has merged into it. An axis of size 1 has none.
+struct Factor {
+  enum class Kind : uint8_t {
+    /// Counts the rows of the batch.
+    Row,
+    /// Counts the positions of a row. Its size is the length plus a constant.
+    Position,
+    /// Has the same size in both runs.
+    Fixed
+  };
+  static constexpr int64_t kUnlimited = INT32_MAX;
+
+  bool isPosition() const { return kind == Kind::Position; }
+
+  Kind kind;
+  Dim size;
+  int64_t axis;
+  /// The runs agree up to the end of the short one, but for this many positions. A convolution
+  /// loses some, since it reads past the cut.
+  int64_t lost = 0;
+  /// However long the short run is, they agree on no more padded positions than this.
+  int64_t agreeingPadding = kUnlimited;
+  /// The model's inputs whose positions these are.
+  llvm::SmallBitVector inputs = {};
+};
+using Factors = SmallVector<Factor, 4>;
+
+/// An integer tensor as `terms + rest`. The terms are a polynomial in sizes and in the symbols
+/// below. The rest comes from data, and is the same in both runs.
+struct Formula {
+  /// An element's index along the factor with this number.
+  static Dim getIndex(size_t factor);
+  /// The number of real positions in the element's row, which is at least 1.
+  static Dim getCount();
+  /// Stands for an index that an op has made unknown.
+  static Dim getUnknown();
+
+  Dim terms;
+  Interval rest = Interval::of(0);
+};
+
+/// Whether the tensor has a type that can have a formula.
+inline bool holdsIndices(Value value) {
+  Type element = getElementTypeOrSelf(value);
+  return element.isSignlessInteger(32) || element.isSignlessInteger(64);
+}
+bool mentions(const Dim &formula, const Dim &symbol);
+
+/// What an op makes of a factor of its operand.
+struct Destination {
+  /// The factor of the result that has the same positions. Without one, they are all real.
+  std::optional<size_t> factor;
+  /// The old index, in the new ones.
+  Dim index = Formula::getUnknown();
+};
+
+/// A set of position factors, with a bit for each in their order. As a case, it is the elements
+/// whose index is padding along these factors, and real along the others.
+using Case = unsigned;
+
+struct Facts {
+  Facts(Factors factors, const Interval &range);
+
+  /// The bit of a position factor in a case.
+  Case getBit(size_t factor) const;
+  SmallVector<size_t> findFactors(int64_t axis) const;
+  Interval uniteCases() const;
+  /// For after an op that moves positions, so that padding may meet real elements.
+  void forgetCases(const Interval &range);
+
+  /// The formula, or else one that has only a rest.
+  Formula getFormula() const;
+  /// Bounds a polynomial for one case, or for the diagonal.
+  Interval bound(const Dim &terms, std::optional<Case> which) const;
+  /// Sets the formula, and narrows the ranges by it.
+  void setFormula(const Formula &given);
+
+  /// The same elements under other factors, given a destination for each present one.
+  Facts moveTo(Factors others, ArrayRef<Destination> destinations) const;
+  /// As if the axis had size 1. A position factor on it leaves its real elements.
+  Facts dropAxis(int64_t axis) const;
+  /// Gives each axis another number. The factors stay in the order of their axes.
+  Facts renumberAxes(function_ref<int64_t(int64_t)> renumber) const;
+
+  Factors factors;
+  /// A range for each case.
+  SmallVector<Interval> cases;
+  /// The range of the real elements whose index is the same along all position factors. It shows
+  /// that a query sees at least itself, as under a local window.
+  Interval diagonal;
+  /// With a formula the elements may differ between the runs, as `row * length + position` does.
+  std::optional<Formula> formula;
+};
+
+} // namespace mlir::qc::analysis
+
+#endif
