@@ -6,6 +6,7 @@ import numpy as np
 
 DTYPES = {
     "f32": np.float32,
+    "f64": np.float64,
     "i1": np.bool_,
     **{f"i{bits}": np.dtype(f"int{bits}").type for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": np.dtype(f"uint{bits}").type for bits in (8, 16, 32, 64)},

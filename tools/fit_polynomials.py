@@ -1,7 +1,8 @@
-"""Prints the polynomial coefficients in include/quantc/Interpreter/Functions.h."""
+"""Prints the constants of Functions.h and Sine.h in include/quantc/Interpreter."""
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,31 @@ def fit_odd(name: str, function: Callable[[Array], Array], limit: float, degree:
     fit(name, x * x, function(x) / x - 1, x / function(x), degree)
 
 
+def compute_pi() -> Fraction:
+    """Machin's formula, to more than 1,400 bits."""
+
+    def arctangent(inverse: int) -> Fraction:
+        terms = (Fraction((-1) ** k, (2 * k + 1) * inverse ** (2 * k + 1)) for k in range(310))
+        return sum(terms, Fraction())
+
+    return 16 * arctangent(5) - 4 * arctangent(239)
+
+
+def split(name: str, value: Fraction, count: int, rounded: Callable[[float], float]) -> None:
+    """Prints numbers of one type whose sum is close to the value."""
+    pieces = []
+    for _ in range(count):
+        pieces.append(rounded(float(value)))
+        value -= Fraction(pieces[-1])
+    print(f"{name}: {{{', '.join(piece.hex() for piece in pieces)}}}")
+
+
 def main() -> None:
+    pi = compute_pi()
+    split("pi / 2 in floats", pi / 2, 3, lambda x: float(np.float32(x)))
+    split("2 / pi in floats", 2**81 / pi, 7, lambda x: float(np.float32(x)))
+    split("pi / 2 in doubles", pi / 2, 3, float)
+    split("2 / pi in doubles", 2**201 / pi, 21, float)
     x = grid(-math.log(2) / 2, math.log(2) / 2)
     fit("exp", x, np.expm1(x) / x, np.abs(x) / np.exp(x), 5)
     x = grid(-0.5, 0.5)

@@ -40,7 +40,7 @@ SmallVector<StringRef> BindSizeOp::getBoundSymbols() { return {getSymbol()}; }
 
 std::string BindSizeOp::describeFailure() {
   return getNodeName(*this) + ": the size '" + getSymbolLabel(getSymbol()).str() +
-         "' is negative, or too large for any memory";
+         "' is negative, or makes a size that does not fit 64 bits";
 }
 
 SmallVector<StringRef> IfOp::getBoundSymbols() { return getNames(getBinds()); }

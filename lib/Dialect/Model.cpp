@@ -68,7 +68,7 @@ static LogicalResult verifyTensor(Value value) {
       element.isInteger() && !element.isSignedInteger() &&
       llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth());
   if (!namesDynamicSizes(value.getType()) ||
-      !(element.isF32() || element.isF16() || isSupportedInteger))
+      !(isReal(element) || isHalf(element) || isSupportedInteger))
     return emitError(value.getLoc()) << "type " << value.getType() << " is not a qc tensor";
   if (getRank(value) > kMaxRank)
     return emitError(value.getLoc())
@@ -91,10 +91,10 @@ bool qc::hasResolvedAxis(Operation *op) {
 
 static bool handlesItsHalves(Operation *op) {
   auto types = llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes());
-  auto isHalf = [](Type type) { return getElementTypeOrSelf(type).isF16(); };
-  auto isFloat = [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); };
-  return llvm::none_of(types, isHalf) || isa<ConstantOp, ViewOpInterface, func::ReturnOp>(op) ||
-         (isa<CastOp>(op) && llvm::all_of(types, isFloat));
+  auto hasHalves = [](Type type) { return isHalf(getElementTypeOrSelf(type)); };
+  auto hasSingles = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
+  return llvm::none_of(types, hasHalves) || isa<ConstantOp, ViewOpInterface, func::ReturnOp>(op) ||
+         (isa<CastOp>(op) && (llvm::any_of(types, hasSingles) || llvm::all_equal(types)));
 }
 
 LogicalResult qc::verifyExecutable(Operation *op) {
@@ -105,7 +105,7 @@ LogicalResult qc::verifyExecutable(Operation *op) {
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
   if (!handlesItsHalves(op))
-    return emitError(op->getLoc(), "f16 can only be viewed, or cast to and from f32");
+    return emitError(op->getLoc(), "f16 and bf16 can only be viewed, or cast to and from f32");
   if (!hasResolvedAxis(op))
     return emitError(op->getLoc())
            << "no channel axis of " << formatDims(getDims(op->getResult(0)))

@@ -16,13 +16,21 @@ Combiner qc::getCombiner(Operation *op) {
   return isa<ReduceMulOp>(op) ? Combiner::Mul : Combiner::Add;
 }
 
+bool qc::isSaturating(Operation *op) {
+  auto sum = dyn_cast<SumOp>(op);
+  auto product = dyn_cast<ReduceMulOp>(op);
+  return ((sum && sum.getSaturating()) || (product && product.getSaturating())) &&
+         getElementTypeOrSelf(op->getResult(0)).isSignlessInteger();
+}
+
 DenseElementsAttr qc::getNeutralValue(Combiner combiner, Type element) {
   auto type = RankedTensorType::get({}, element);
   bool isArithmetic = combiner == Combiner::Add || combiner == Combiner::Mul;
   int unit = combiner == Combiner::Mul ? 1 : 0;
-  if (element.isF32()) {
-    float extreme = combiner == Combiner::Min ? INFINITY : -INFINITY;
-    return DenseElementsAttr::get(type, isArithmetic ? static_cast<float>(unit) : extreme);
+  if (isReal(element)) {
+    double extreme = combiner == Combiner::Min ? HUGE_VAL : -HUGE_VAL;
+    return DenseElementsAttr::get(
+        type, Attribute(FloatAttr::get(element, isArithmetic ? unit : extreme)));
   }
   unsigned width = element.getIntOrFloatBitWidth();
   auto extreme = combiner == Combiner::Min ? APSInt::getMaxValue : APSInt::getMinValue;

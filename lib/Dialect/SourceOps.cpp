@@ -23,8 +23,8 @@ OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
 Value qc::createScalar(OpBuilder &builder, Location loc, Type element, double value) {
   Attribute scalar;
-  if (element.isF32())
-    scalar = builder.getF32FloatAttr(static_cast<float>(value));
+  if (isa<FloatType>(element))
+    scalar = builder.getFloatAttr(element, value);
   else
     scalar = builder.getIntegerAttr(element, static_cast<int64_t>(value));
   return ConstantOp::create(builder, loc,

@@ -86,7 +86,14 @@ std::pair<int64_t, int64_t> qc::getIntegerRange(Type element) {
   return {llvm::minIntN(width), llvm::maxIntN(width)};
 }
 
+IntegerType qc::getWrappingCastType(Type element) {
+  bool fitsInt32 = element.getIntOrFloatBitWidth() < (isUnsigned(element) ? 32 : 64);
+  return IntegerType::get(element.getContext(), fitsInt32 ? 32 : 64);
+}
+
 std::string qc::getElementName(Type element) {
+  if (element.isBF16())
+    return "bf16";
   if (element.isInteger(1))
     return "bool";
   const char *kind = isa<FloatType>(element) ? "f" : isUnsigned(element) ? "u" : "i";

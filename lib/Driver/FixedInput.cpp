@@ -19,11 +19,12 @@ std::optional<ShapeOptions::Fixed> qc::readFixedInput(StringRef name, StringRef 
   } else if (int64_t whole = 0; llvm::to_integer(value, whole, 10)) {
     fixed.elementName = "i64";
     fixed.bytes = toBytes(whole);
-  } else if (float real = 0; llvm::to_float(value, real)) {
-    fixed.elementName = "f32";
+  } else if (double real = 0; llvm::to_float(value, real)) {
+    fixed.elementName = "f64";
     fixed.bytes = toBytes(real);
   } else {
     qc_tensor_t array = {};
+    array.type = QC_F64; // Any other type would have the reader round doubles.
     bool complete = qc_read_npy(fixed.text.c_str(), &array);
     std::unique_ptr<void, decltype(&std::free)> owner(array.data, std::free);
     if (!complete)

@@ -9,7 +9,7 @@ using namespace mlir;
 using namespace mlir::qc;
 
 Type qc::getRegisterType(Type element) {
-  return element.isF32() ? element
+  return isReal(element) ? element
                          : IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth());
 }
 
@@ -75,8 +75,8 @@ SmallVector<Index> Emitter::delinearize(Index position, ArrayRef<Dim> shape) {
 Value Emitter::constant(Type type, double value) {
   Type element = getElementTypeOrSelf(type);
   TypedAttr attr;
-  if (element.isF32())
-    attr = getF32FloatAttr(static_cast<float>(value));
+  if (isReal(element))
+    attr = getFloatAttr(element, value);
   else
     attr =
         getIntegerAttr(element, APInt(element.getIntOrFloatBitWidth(), static_cast<int64_t>(value),

@@ -128,9 +128,15 @@ void Composer::joinOperands(Operation *op) {
 
 void Composer::require(const Dim &margin, const std::string &message) {
   if (margin.isKnownNegative())
-    emitError() << "size " << message;
+    emitError() << message;
   else if (!margin.isKnownNonNegative())
     RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message);
+}
+
+void Composer::requireMargins() {
+  for (const Dim &margin : draft.sizes.takeMargins())
+    require(draft.update(margin),
+            "the sizes are out of the range in which the model's arithmetic on them is exact");
 }
 
 llvm::iterator_range<Block::iterator> Composer::getNewOps() {
@@ -140,9 +146,7 @@ llvm::iterator_range<Block::iterator> Composer::getNewOps() {
 LogicalResult Composer::finish() {
   if (hasFailed)
     return failure();
-  for (const Dim &margin : draft.sizes.takeMargins())
-    require(draft.update(margin),
-            "out of the range in which the model's float arithmetic on sizes is exact");
+  requireMargins();
   if (hasFailed)
     return failure();
   while (!equalities.empty()) {

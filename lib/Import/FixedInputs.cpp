@@ -10,17 +10,16 @@ static FailureOr<Tensor> convert(Location loc, const Tensor &given, Type element
   Type from = given.getElementType();
   if (from == element)
     return given;
-  if (given.isFloat())
-    return emitError(loc) << "has type " << getElementName(element)
-                          << ", but --fix-input gives a float";
+  if (isHalf(from) || isHalf(element) || (given.isFloat() && !isReal(element)))
+    return emitError(loc) << "has type " << getElementName(element) << ", but --fix-input gives "
+                          << (given.isFloat() ? "a float" : getElementName(from));
   Tensor result(element, given.getShape());
   for (int64_t i : llvm::seq(given.size())) {
-    int64_t value = given.getInt(i);
-    if (element.isF32()) {
-      result.setFloat(i, isUnsigned(from) ? static_cast<float>(static_cast<uint64_t>(value))
-                                          : static_cast<float>(value));
+    if (isReal(element)) {
+      result.setReal(i, given.getNumber(i));
       continue;
     }
+    int64_t value = given.getInt(i);
     result.setInt(i, element.isInteger(1) ? int64_t{value != 0} : value);
     if (result.getInt(i) != value || (value < 0 && isUnsigned(from) != isUnsigned(element)))
       return emitError(loc) << "has type " << getElementName(element) << ", which cannot hold the "

@@ -5,9 +5,6 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Integers from data are clamped to this, so that a formula of them seldom overflows. It is still
-/// above any real size, so a bound such as INT64_MAX keeps its meaning.
-static constexpr double kLargestInteger = 0x1p40;
 static constexpr int64_t kMaxListLength = 2 * kMaxRank;
 
 Dim Composer::bindSize(Value scalar, StringRef label) {
@@ -24,13 +21,23 @@ static bool isShortList(Value value) {
          product(getDims(value)).getConstant() <= kMaxListLength;
 }
 
+/// The innermost branch around the insertion point, unless the value is defined in it.
+static Block *findBranchInside(Value value, OpBuilder &builder) {
+  for (Block *block = builder.getInsertionBlock(); block && block != value.getParentBlock();
+       block = block->getParentOp()->getBlock())
+    if (isa<IfOp>(block->getParentOp()))
+      return block;
+  return nullptr;
+}
+
 /// Goes back to where the integers come from data, so that the shape `[1, n, 64]` gets one late
-/// size and not three. Those are bound where they are computed, for all later nodes to share.
+/// size and not three. Those are bound where they are computed, for all later nodes to share. But
+/// a branch binds its own: it may be there to keep out an integer whose formulas would overflow.
 void Composer::bindElements(Value list, int depth) {
   constexpr int kMaxDepth = 32;
   Operation *op = list.getDefiningOp();
   if (!draft.sizes.evaluate(list) && op && depth < kMaxDepth &&
-      (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Broadcasts>()) &&
+      (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Broadcasts>()) && !mayWrap(op) &&
       llvm::all_of(op->getOperands(), isShortList))
     for (Value operand : op->getOperands())
       bindElements(operand, depth + 1);
@@ -38,17 +45,22 @@ void Composer::bindElements(Value list, int depth) {
     return;
 
   OpBuilder::InsertionGuard guard(draft.builder);
-  draft.builder.setInsertionPointAfterValue(list);
+  Block *branch = findBranchInside(list, draft.builder);
+  if (branch)
+    draft.builder.setInsertionPointToStart(branch);
+  else
+    draft.builder.setInsertionPointAfterValue(list);
   Dim count = product(getDims(list));
   Expr all(*this, cast(reshape(list, count), getI64Type()));
-  // A symbol is never negative, so an integer is the difference of two.
-  Value above = min(max(all, 0), kLargestInteger), below = -max(min(all, 0), -kLargestInteger);
+  // A symbol is never negative, so an integer is the difference of two. INT64_MIN has no negation,
+  // but as a bound the number above it means the same.
+  Value above = max(all, 0), below = -max(min(all, 0), all.with(sizeScalar(-INT64_MAX)));
   Dims elements;
   for (int64_t index : llvm::seq(count.getConstant().value_or(0))) {
     Dim plus = bindSize(create<SliceOp>(above, 0, Dim(index), Dim(1)), "given");
     elements.push_back(plus - bindSize(create<SliceOp>(below, 0, Dim(index), Dim(1)), "negated"));
   }
-  draft.sizes.assumeSizes(list, elements);
+  draft.sizes.assumeSizes(list, elements, /*onlyInRegion=*/branch != nullptr);
 }
 
 std::optional<Dims> Composer::readSizes(Value list) {

@@ -31,7 +31,8 @@ Dim SymbolNamer::makeSymbol(StringRef label) {
 }
 
 Type qc::parseElementName(MLIRContext *context, StringRef name) {
-  SmallVector<Type> known = {Float32Type::get(context), Float16Type::get(context),
+  SmallVector<Type> known = {Float32Type::get(context), Float64Type::get(context),
+                             Float16Type::get(context), BFloat16Type::get(context),
                              IntegerType::get(context, 1)};
   for (unsigned width : {8, 16, 32, 64})
     known.append({IntegerType::get(context, width),

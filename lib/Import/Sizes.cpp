@@ -130,8 +130,16 @@ std::set<Dim> Draft::getMembers(const Dim &size) const {
 bool Draft::areAkin(const Dim &lhs, const Dim &rhs) const {
   if (isLate(lhs) || isLate(rhs))
     return false;
-  std::set<Dim> others = getMembers(rhs);
-  return llvm::any_of(getMembers(lhs), [&](const Dim &a) {
+  std::set<Dim> own = getMembers(lhs), others = getMembers(rhs);
+  if (isLocal(lhs, rhs)) {
+    own.merge(others);
+    for (const Dim &guard : sizeGuards)
+      for (const Dim &tested : collectSymbols(update(guard)))
+        if (llvm::any_of(getMembers(tested), [&](const Dim &each) { return own.count(each); }))
+          return false;
+    return llvm::all_of(own, [&](const Dim &each) { return haveSameName(each, lhs); });
+  }
+  return llvm::any_of(own, [&](const Dim &a) {
     return llvm::any_of(others, [&](const Dim &b) { return a == b || haveSameName(a, b); });
   });
 }

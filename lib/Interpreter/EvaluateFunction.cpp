@@ -111,7 +111,7 @@ static Tensor withCanonicalNans(const Tensor &tensor) {
     return tensor;
   Tensor result(tensor.getElementType(), tensor.getShape());
   for (int64_t i = 0; i < tensor.size(); ++i)
-    result.setFloat(i, std::isnan(tensor.getFloat(i)) ? NAN : tensor.getFloat(i));
+    result.setReal(i, std::isnan(tensor.getNumber(i)) ? NAN : tensor.getNumber(i));
   return result;
 }
 

@@ -67,7 +67,7 @@ static void pad(const Tensor &input, const Tensor &fill, ArrayRef<int64_t> befor
 }
 
 static void suppress(ArrayRef<Tensor> operands, int64_t limit, Tensor &result) {
-  using Box = Functions<ScalarArithmetic>::Box;
+  using Box = Functions<ScalarArithmetic<float>>::Box;
   std::vector<Box> kept;
   for (int64_t i = 0; i < result.size() && llvm::size(kept) < limit; ++i) {
     Box box = {operands[0].getFloat(i), operands[1].getFloat(i), operands[2].getFloat(i),

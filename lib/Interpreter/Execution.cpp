@@ -72,7 +72,7 @@ private:
       return repeat(loop, Tensors(operands));
     if (auto size = dyn_cast<BindSizeOp>(op)) {
       int64_t value = operands[0].getInt(0);
-      if (value < 0 || value > kMaxLateSize)
+      if (value < 0)
         return llvm::createStringError(size.describeFailure());
       symbols[size.getSymbol().str()] = value;
       return Tensors();

@@ -3,6 +3,7 @@
 #ifndef QUANTC_LIB_INTERPRETER_OPFAMILIES_H
 #define QUANTC_LIB_INTERPRETER_OPFAMILIES_H
 
+#include "quantc/Interpreter/DoubleFunctions.h"
 #include "quantc/Interpreter/Functions.h"
 #include "quantc/Interpreter/Interpreter.h"
 
@@ -10,30 +11,47 @@
 
 namespace mlir::qc::interpreter {
 
+/// Computes what Arithmetic.h lists, on a float or a double.
+template <typename Number>
 struct ScalarArithmetic {
-  using Float = float;
-  static float constant(float value) { return value; }
-  static float add(float a, float b) { return a + b; }
-  static float sub(float a, float b) { return a - b; }
-  static float mul(float a, float b) { return a * b; }
-  static float div(float a, float b) { return a / b; }
-  static float fma(float a, float b, float c) { return std::fma(a, b, c); }
-  static float abs(float a) { return std::fabs(a); }
-  static float copySign(float a, float sign) { return std::copysign(a, sign); }
-  static float ifLess(float a, float b, float then, float otherwise) {
+  using Float = Number;
+  using Pair = std::array<Float, 2>;
+  using Bits = std::conditional_t<sizeof(Float) == 4, uint32_t, uint64_t>;
+
+  static Float constant(double value) { return static_cast<Float>(value); }
+  static Float add(Float a, Float b) { return a + b; }
+  static Float sub(Float a, Float b) { return a - b; }
+  static Float mul(Float a, Float b) { return a * b; }
+  static Float div(Float a, Float b) { return a / b; }
+  static Float fma(Float a, Float b, Float c) { return std::fma(a, b, c); }
+  static Float abs(Float a) { return std::fabs(a); }
+  static Float round(Float a) { return std::nearbyint(a); }
+  static Float copySign(Float a, Float sign) { return std::copysign(a, sign); }
+  static Float ifLess(Float a, Float b, Float then, Float otherwise) {
     return a < b ? then : otherwise;
   }
-  static float nearestExponent(float x) {
-    return static_cast<float>(static_cast<int32_t>(llvm::bit_cast<uint32_t>(x) - kRootHalfBits) >>
-                              23);
+  static Pair ifRarelyLess(Float a, Float b, function_ref<Pair()> compute, Pair otherwise) {
+    return a < b ? compute() : otherwise;
   }
-  static float addToExponent(float x, float shifted) {
-    return llvm::bit_cast<float>(llvm::bit_cast<uint32_t>(x) +
-                                 (llvm::bit_cast<uint32_t>(shifted) << 23));
+  static Pair fold(ArrayRef<double> constants, Pair state, function_ref<Pair(Pair, Float)> next) {
+    for (double each : constants)
+      state = next(state, constant(each));
+    return state;
+  }
+  static Float nearestExponent(Float x) {
+    auto offset =
+        static_cast<std::make_signed_t<Bits>>(llvm::bit_cast<Bits>(x) - kRootHalfBitsOf<Float>);
+    return static_cast<Float>(offset >> kFractionBitsOf<Float>);
+  }
+  static Float addToExponent(Float x, Float shifted) {
+    return llvm::bit_cast<Float>(llvm::bit_cast<Bits>(x) +
+                                 (llvm::bit_cast<Bits>(shifted) << kFractionBitsOf<Float>));
   }
 };
 
-inline Functions<ScalarArithmetic> getFunctions() { return Functions(ScalarArithmetic()); }
+/// The elementary functions of the argument's type.
+inline auto getFunctions(float = 0) { return Functions(ScalarArithmetic<float>()); }
+inline auto getFunctions(double) { return DoubleFunctions(ScalarArithmetic<double>()); }
 
 /// A tensor seen as `[outer, size, inner]` around one axis.
 struct AxisSplit {

@@ -34,13 +34,23 @@ private:
     for (int64_t i = 0; i < result.size(); ++i) {
       if constexpr (std::is_same_v<decltype(element(i)), float>)
         result.setFloat(i, element(i));
+      else if constexpr (std::is_same_v<decltype(element(i)), double>)
+        result.setReal(i, element(i));
       else
         result.setInt(i, static_cast<int64_t>(element(i)));
     }
   }
+  /// Calls `fn` with an element of each of these operands, as floats or as doubles.
+  template <int... Operands, typename Fn>
+  void zipFloats(Fn fn) {
+    if (operands[0].getElementType().isF64())
+      fill([&](int64_t i) { return fn(operands[Operands].getNumber(i)...); });
+    else
+      fill([&](int64_t i) { return fn(real(Operands, i)...); });
+  }
   template <typename Fn>
   void mapFloats(Fn fn) {
-    fill([&](int64_t i) { return fn(real(0, i)); });
+    zipFloats<0>(fn);
   }
   template <typename Fn>
   void zipIntegers(Fn fn) {
@@ -55,7 +65,7 @@ private:
   template <typename FloatFn, typename IntFn>
   void zip(FloatFn onFloats, IntFn onIntegers) {
     if (operands[0].isFloat())
-      return fill([&](int64_t i) { return onFloats(real(0, i), real(1, i)); });
+      return zipFloats<0, 1>(onFloats);
     zipIntegers(onIntegers);
   }
   template <typename Fn>
@@ -74,7 +84,7 @@ private:
   }
 
   void compare(Predicate predicate);
-  void convert();
+  void convert(bool wraps);
 
   ArrayRef<Tensor> operands;
   Tensor &result;
@@ -83,8 +93,9 @@ private:
 
 } // namespace
 
-static float maximum(float a, float b) {
-  return llvm::maximum(APFloat(a), APFloat(b)).convertToFloat();
+template <typename Number>
+static Number maximum(Number a, Number b) {
+  return static_cast<Number>(llvm::maximum(APFloat(a), APFloat(b)).convertToDouble());
 }
 
 void PointwiseEvaluator::compare(Predicate predicate) {
@@ -109,68 +120,86 @@ void PointwiseEvaluator::combine(Combiner combiner) {
   case Combiner::Mul:
     return zip(std::multiplies<>(), std::multiplies<UnsignedWide>());
   case Combiner::Min:
-    return zip([](float a, float b) { return -maximum(-a, -b); },
+    return zip([](auto a, auto b) { return -maximum(-a, -b); },
                [](Wide a, Wide b) { return std::min(a, b); });
   case Combiner::Max:
-    return zip(maximum, [](Wide a, Wide b) { return std::max(a, b); });
+    return zip([](auto a, auto b) { return maximum(a, b); },
+               [](Wide a, Wide b) { return std::max(a, b); });
   }
 }
 
-void PointwiseEvaluator::convert() {
-  Type to = result.getElementType();
-  auto isNonZero = [](auto x) { return x != 0; };
-  auto toFloat = [](auto x) { return static_cast<float>(x); };
-  auto saturate = [&](float x) {
-    APSInt integer(to.getIntOrFloatBitWidth(), isUnsigned(to));
-    bool exact = false;
-    APFloat(x).convertToInteger(integer, APFloat::rmTowardZero, &exact);
-    return integer.getZExtValue();
-  };
-  // The elements of an f16 tensor are read and written as their bits.
-  auto toHalf = [](float x) {
-    APFloat half(x);
-    bool losesInfo = false;
-    half.convert(APFloat::IEEEhalf(), APFloat::rmNearestTiesToEven, &losesInfo);
-    return std::isnan(x) ? kHalfNanBits : half.bitcastToAPInt().getZExtValue();
-  };
-  if (to.isF16())
-    map(toHalf, [](Wide bits) { return bits; });
-  else if (operands[0].getElementType().isF16())
-    result = widenFloats(operands[0], APFloat::IEEEhalf());
+static uint64_t toIntegerSaturating(double x, Type to) {
+  APSInt integer(to.getIntOrFloatBitWidth(), isUnsigned(to));
+  bool exact = false;
+  APFloat(x).convertToInteger(integer, APFloat::rmTowardZero, &exact);
+  return integer.getZExtValue();
+}
+
+static uint64_t toIntegerWrapping(double x, Type to) {
+  if (to.isUnsignedInteger(64) && x >= 0x1p63)
+    return x < 0x1p64 ? static_cast<uint64_t>(x) : 0;
+  double beyond = getWrappingCastType(to).getWidth() == 32 ? 0x1p31 : 0x1p63;
+  return static_cast<int64_t>(std::fabs(x) < beyond ? x : -beyond);
+}
+
+/// The elements of an f16 or bf16 tensor are read and written as their bits.
+static uint64_t toHalfBits(double x, Type to) {
+  if (std::isnan(x))
+    return to.isF16() ? kHalfNanBits : kBFloatNanBits;
+  APFloat half(x);
+  bool losesInfo = false;
+  half.convert(cast<FloatType>(to).getFloatSemantics(), APFloat::rmNearestTiesToEven, &losesInfo);
+  return half.bitcastToAPInt().getZExtValue();
+}
+
+void PointwiseEvaluator::convert(bool wraps) {
+  Type from = operands[0].getElementType(), to = result.getElementType();
+  auto mapAny = [&](auto fn) { map(fn, fn); };
+  auto keep = [](Wide bits) { return bits; };
+  if (isHalf(to))
+    map([&](double x) { return toHalfBits(x, to); }, keep);
+  else if (isHalf(from))
+    result = widenFloats(operands[0], cast<FloatType>(from).getFloatSemantics());
   else if (to.isInteger(1))
-    map(isNonZero, isNonZero);
+    mapAny([](auto x) { return x != 0; });
   else if (to.isF32())
-    map(toFloat, toFloat);
+    mapAny([](auto x) { return static_cast<float>(x); });
+  else if (to.isF64())
+    mapAny([](auto x) { return static_cast<double>(x); });
   else
-    map(saturate, [](Wide x) { return x; });
+    map([&](double x) { return (wraps ? toIntegerWrapping : toIntegerSaturating)(x, to); }, keep);
 }
 
 bool PointwiseEvaluator::evaluate(Operation *op) {
   bool isKnown = true;
-  auto functions = getFunctions();
   TypeSwitch<Operation *>(op)
       .Case([&](NegOp) { map(std::negate<>(), std::negate<>()); })
-      .Case([&](AbsOp) { map(ScalarArithmetic::abs, [](Wide x) { return x < 0 ? -x : x; }); })
-      .Case([&](SqrtOp) { mapFloats([](float x) { return std::sqrt(x); }); })
-      .Case([&](RoundOp) { mapFloats([](float x) { return std::nearbyint(x); }); })
-      .Case([&](FloorOp) { mapFloats([](float x) { return std::floor(x); }); })
-      .Case([&](LogOp) { mapFloats([&](float x) { return functions.log(x); }); })
-      .Case([&](SinOp) { mapFloats([&](float x) { return functions.sin(x); }); })
-      .Case([&](CosOp) { mapFloats([&](float x) { return functions.cos(x); }); })
-      .Case([&](ExpOp) { mapFloats([&](float x) { return functions.exp(x); }); })
-      .Case([&](ErfOp) { mapFloats([&](float x) { return functions.erf(x); }); })
-      .Case([&](TanhOp) { mapFloats([&](float x) { return functions.tanh(x); }); })
-      .Case([&](GeluOp) { mapFloats([&](float x) { return functions.gelu(x); }); })
+      .Case([&](AbsOp) {
+        map([](auto x) { return std::fabs(x); }, [](Wide x) { return x < 0 ? -x : x; });
+      })
+      .Case([&](SqrtOp) { mapFloats([](auto x) { return std::sqrt(x); }); })
+      .Case([&](RoundOp) { mapFloats([](auto x) { return std::nearbyint(x); }); })
+      .Case([&](FloorOp) { mapFloats([](auto x) { return std::floor(x); }); })
+      .Case([&](LogOp) { mapFloats([](auto x) { return getFunctions(x).log(x); }); })
+      .Case([&](SinOp) { mapFloats([](auto x) { return getFunctions(x).sin(x); }); })
+      .Case([&](CosOp) { mapFloats([](auto x) { return getFunctions(x).cos(x); }); })
+      .Case([&](ExpOp) { mapFloats([](auto x) { return getFunctions(x).exp(x); }); })
+      .Case([&](ErfOp) { mapFloats([](auto x) { return getFunctions(x).erf(x); }); })
+      .Case([&](TanhOp) { mapFloats([](auto x) { return getFunctions(x).tanh(x); }); })
+      .Case([&](GeluOp) { mapFloats([](auto x) { return getFunctions(x).gelu(x); }); })
       .Case<AddOp, BiasAddOp>([&](auto) { combine(Combiner::Add); })
       .Case([&](SubOp) { zip(std::minus<>()); })
       .Case([&](MulOp) { combine(Combiner::Mul); })
       .Case([&](MulAddOp) {
         if (result.isFloat())
-          fill([&](int64_t i) { return std::fma(real(0, i), real(1, i), real(2, i)); });
+          zipFloats<0, 1, 2>([](auto a, auto b, auto c) { return std::fma(a, b, c); });
         else
           fill([&](int64_t i) { return UnsignedWide(whole(0, i)) * whole(1, i) + whole(2, i); });
       })
       .Case([&](DivOp) { zip(std::divides<>(), [](Wide a, Wide b) { return b ? a / b : 0; }); })
+      .Case([&](PowOp) {
+        zipFloats<0, 1>([](double a, double b) { return getFunctions(a).pow(a, b); });
+      })
       .Case([&](MinOp) { combine(Combiner::Min); })
       .Case([&](MaxOp) { combine(Combiner::Max); })
       .Case([&](AndOp) { zipIntegers(std::bit_and<>()); })
@@ -178,12 +207,9 @@ bool PointwiseEvaluator::evaluate(Operation *op) {
       .Case([&](XorOp) { zipIntegers(std::bit_xor<>()); })
       .Case([&](CompareOp comparison) { compare(comparison.getPredicate()); })
       .Case([&](SelectOp) {
-        if (result.isFloat())
-          fill([&](int64_t i) { return real(whole(0, i) ? 1 : 2, i); });
-        else
-          fill([&](int64_t i) { return whole(whole(0, i) ? 1 : 2, i); });
+        fill([&](int64_t i) { return operands[whole(0, i) ? 1 : 2].getInt(i); });
       })
-      .Case([&](CastOp) { convert(); })
+      .Case([&](CastOp cast) { convert(cast.getWrapping()); })
       .Case([&](MapBytesOp map) {
         fill([&](int64_t i) { return map.getTable()[static_cast<uint8_t>(whole(0, i))]; });
       })

@@ -52,6 +52,27 @@ static Tensor reduce(Combiner combiner, const Tensor &input, int64_t axis) {
   return lanes[0];
 }
 
+/// A sum fits 128 bits. A product is clamped on the way, which changes nothing: once it is beyond
+/// 64 bits, it can only return by becoming zero.
+static Tensor reduceSaturating(Combiner combiner, const Tensor &input, int64_t axis) {
+  using Wide = __int128;
+  AxisSplit split(input.getShape(), axis);
+  Tensor result(input.getElementType(), {split.outer, split.inner});
+  unsigned width = input.getElementType().getIntOrFloatBitWidth();
+  for (int64_t index : llvm::seq(result.size())) {
+    Wide total = combiner == Combiner::Add ? 0 : 1;
+    for (int64_t k = 0; k < split.size; ++k) {
+      int64_t next = input.getInt(split.index(index / split.inner, k, index % split.inner));
+      total = combiner == Combiner::Add
+                  ? total + next
+                  : std::clamp(total * next, -Wide{UINT64_MAX}, Wide{UINT64_MAX});
+    }
+    result.setInt(index, static_cast<int64_t>(
+                             std::clamp<Wide>(total, llvm::minIntN(width), llvm::maxIntN(width))));
+  }
+  return result;
+}
+
 static void runningSum(const Tensor &input, int64_t axis, Tensor &result) {
   AxisSplit split(input.getShape(), axis);
   Tensor total(input.getElementType(), {split.outer, split.inner});
@@ -65,7 +86,7 @@ static void runningSum(const Tensor &input, int64_t axis, Tensor &result) {
 static void topK(const Tensor &input, Tensor &result) {
   int64_t length = input.getShape().back(), count = result.getShape().back();
   auto key = [&](int64_t i) {
-    return std::isnan(input.getFloat(i)) ? INFINITY : input.getFloat(i);
+    return std::isnan(input.getNumber(i)) ? HUGE_VAL : input.getNumber(i);
   };
   auto isLarger = [&](int64_t a, int64_t b) {
     if (input.isFloat())
@@ -140,7 +161,8 @@ static void mapRows(const Tensor &input, Tensor &result,
 
 bool interpreter::evaluateReduction(Operation *op, const Tensor &input, Tensor &result) {
   if (op->hasTrait<Reduction>()) {
-    result = reduce(getCombiner(op), input, getAxis(op)).reshape(result.getShape());
+    auto evaluate = isSaturating(op) ? reduceSaturating : reduce;
+    result = evaluate(getCombiner(op), input, getAxis(op)).reshape(result.getShape());
     return true;
   }
   bool isKnown = true;

@@ -15,9 +15,16 @@ static bool mayHoldSizes(Value value) {
   auto type = cast<RankedTensorType>(value.getType());
   Type element = type.getElementType();
   return (element.isSignlessInteger(64) || element.isSignlessInteger(32) || element.isInteger(1) ||
-          element.isF32()) &&
+          isReal(element)) &&
          product(getDims(type)).getConstant().value_or(INT64_MAX) <= kMaxSizeElements &&
          type.hasStaticShape();
+}
+
+bool qc::mayWrap(Operation *op) {
+  Value result = op->getResult(0);
+  bool isNarrow = getElementTypeOrSelf(result).isInteger(32);
+  return product(getDims(result)) == 1 &&
+         (isa<MulOp>(op) || (isNarrow && isa<AddOp, SubOp, CastOp>(op)));
 }
 
 Dim qc::floorQuotient(const Dim &a, const Dim &b) {
@@ -38,7 +45,8 @@ Dim qc::floorQuotient(const Dim &a, const Dim &b) {
 /// Replaces the largest quotient, minimum or maximum that is a term of its own with a bound for it.
 bool SizeEvaluator::isNonNegative(const Dim &dim, int depth) const {
   constexpr int kMaxDepth = 6;
-  if (dim.isKnownNonNegative() || axisSizes.count(dim))
+  if (dim.isKnownNonNegative() ||
+      llvm::any_of(scopes, [&](const Facts &each) { return each.axisSizes.count(dim); }))
     return true;
   std::optional<Dim::Atom> largest;
   int64_t factor = 0;
@@ -133,17 +141,30 @@ std::optional<Dim> SizeEvaluator::combineIntegers(Operation *op, ArrayRef<Dim> x
 
 void SizeEvaluator::relyOn(const Fraction &number) {
   for (const Dim &margin : number.margins)
-    if (!isNonNegative(margin) && allMargins.insert(margin).second)
-      newMargins.push_back(margin);
+    if (!isNonNegative(margin) && scopes.back().allMargins.insert(margin).second)
+      scopes.back().newMargins.push_back(margin);
+}
+
+/// A formula's coefficients saturate where the model's integers would wrap.
+static bool hasSaturated(const Dim &dim) {
+  return llvm::any_of(dim.getTerms(), [](const auto &term) {
+    return term.second == INT64_MAX || term.second == INT64_MIN;
+  });
 }
 
 std::optional<Fraction> SizeEvaluator::combine(Operation *op, ArrayRef<Fraction> operands) {
   const Fraction &first = operands.front();
-  bool takesFloats = getElementTypeOrSelf(op->getOperands().back()).isF32();
+  bool takesFloats = isReal(getElementTypeOrSelf(op->getOperands().back()));
   Type element = getElementTypeOrSelf(op->getResult(0));
-  if (element.isF32() && isa<CastOp>(op))
-    return takesFloats ? first : float_sizes::fromInteger(first.numerator);
-  if (element.isF32())
+  if (isReal(element) && isa<CastOp>(op)) {
+    if (!takesFloats)
+      return float_sizes::fromInteger(first.numerator);
+    // What is known of a rounding holds only for the type that it was made in.
+    bool keepsType = op->getOperand(0).getType() == op->getResult(0).getType();
+    return keepsType || first.accuracy == Fraction::Accuracy::Exact ? std::optional(first)
+                                                                    : std::nullopt;
+  }
+  if (isReal(element))
     return float_sizes::apply(op, operands, *this);
 
   Dims integers;
@@ -167,8 +188,17 @@ std::optional<Fraction> SizeEvaluator::combine(Operation *op, ArrayRef<Fraction>
   for (const Fraction &operand : operands)
     relyOn(operand);
   std::optional<Dim> result = combineIntegers(op, integers);
-  if (!result || (element.isInteger(32) && !llvm::isInt<32>(result->getConstant().value_or(0))))
+  if (!result || (element.isInteger(32) && !llvm::isInt<32>(result->getConstant().value_or(0))) ||
+      (isa<AddOp, SubOp, MulOp, NegOp, AbsOp>(op) && hasSaturated(*result)) ||
+      (mayWrap(op) && !findSymbols(*result, dataSymbols).empty()))
     return std::nullopt;
+  if (element.isInteger(32) && isa<MulOp>(op))
+    relyOn({*result,
+            1,
+            Fraction::Accuracy::Exact,
+            false,
+            false,
+            {INT32_MAX - *result, *result - INT32_MIN}});
   return Fraction{*result};
 }
 
@@ -276,9 +306,12 @@ std::optional<Fractions> SizeEvaluator::evaluateOp(Operation *op) {
 static std::optional<Fractions> toFractions(const Tensor &tensor) {
   Fractions elements;
   for (int64_t i = 0; i < tensor.size(); ++i) {
+    double number = tensor.getNumber(i);
     std::optional<Fraction> element =
-        tensor.isFloat() ? float_sizes::fromNumber(tensor.getFloat(i)) : Fraction{tensor.getInt(i)};
-    if (!element)
+        tensor.isFloat() ? float_sizes::fromNumber(number) : Fraction{tensor.getInt(i)};
+    // In f64, the float nearest to 0.7 is too far from it to stand for it.
+    if (!element || (tensor.getElementType().isF64() && number == static_cast<float>(number) &&
+                     element->accuracy != Fraction::Accuracy::Exact))
       return std::nullopt;
     elements.push_back(*element);
   }
@@ -287,8 +320,19 @@ static std::optional<Fractions> toFractions(const Tensor &tensor) {
 
 void SizeEvaluator::substitute(const Dim::Atom &atom, const Dim &value) {
   known.clear();
-  for (const Dim &size : std::exchange(axisSizes, {}))
-    axisSizes.insert(size.substitute(atom, value));
+  for (Facts &each : scopes)
+    for (const Dim &size : std::exchange(each.axisSizes, {}))
+      each.axisSizes.insert(size.substitute(atom, value));
+}
+
+void SizeEvaluator::enterRegion() { scopes.emplace_back(); }
+
+void SizeEvaluator::leaveRegion() {
+  Facts left = scopes.pop_back_val();
+  for (Value value : left.evaluated)
+    known.erase(value);
+  for (Value value : left.bound)
+    assumed.erase(value);
 }
 
 void SizeEvaluator::assume(Value value, const Tensor &elements) {
@@ -296,7 +340,11 @@ void SizeEvaluator::assume(Value value, const Tensor &elements) {
     assumed[value] = toFractions(elements);
 }
 
-void SizeEvaluator::assumeSizes(Value value, ArrayRef<Dim> elements) {
+void SizeEvaluator::assumeSizes(Value value, ArrayRef<Dim> elements, bool onlyInRegion) {
+  if (onlyInRegion)
+    scopes.back().bound.push_back(value);
+  for (const Dim &element : elements)
+    element.walk([&](const Dim::Atom &atom) { dataSymbols.insert(atom.name); });
   assumed[value] = llvm::map_to_vector<1>(elements, [](const Dim &size) { return Fraction{size}; });
   // What is computed from the value may now be known too.
   for (SmallVector<Value> stale = {value}; !stale.empty();)
@@ -334,12 +382,14 @@ std::optional<Fractions> SizeEvaluator::evaluateElements(Value root) {
       result = toFractions(*constant);
     }
     known[value] = result;
+    if (scopes.size() > 1)
+      scopes.back().evaluated.push_back(value);
   }
   return known.at(root);
 }
 
 std::optional<Dims> SizeEvaluator::evaluate(Value value) {
-  return getElementTypeOrSelf(value).isF32() ? std::nullopt : evaluateWhole(value);
+  return isReal(getElementTypeOrSelf(value)) ? std::nullopt : evaluateWhole(value);
 }
 
 std::optional<Dims> SizeEvaluator::evaluateWhole(Value value) {

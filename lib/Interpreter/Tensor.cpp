@@ -29,7 +29,7 @@ Tensor Tensor::fromAttr(ElementsAttr attr) {
   }
   auto dense = cast<DenseElementsAttr>(attr);
   Tensor tensor(type.getElementType(), type.getShape());
-  if (tensor.isFloat())
+  if (type.getElementType().isF32())
     for (auto [index, value] : llvm::enumerate(dense.getValues<float>()))
       tensor.write(static_cast<int64_t>(index), value);
   else

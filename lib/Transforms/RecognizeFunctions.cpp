@@ -10,9 +10,10 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Whether the value is one constant, equal to `expected` once that is rounded to float.
+/// Whether the value is one f32 constant, equal to `expected` once that is rounded to float.
 static bool isScalar(Value value, double expected) {
-  return evaluateScalar(value) == static_cast<float>(expected);
+  return getElementTypeOrSelf(value).isF32() &&
+         evaluateScalar(value) == static_cast<float>(expected);
 }
 
 /// For `x op constant` in either order, returns `x`.

@@ -43,9 +43,9 @@ static T memoize(DenseMap<Value, T> &known, Value value, ComputeFn compute) {
   return known.at(value);
 }
 
-/// A cast from floats saturates, where one from integers would wrap.
+/// A cast from floats may saturate, where one from integers would wrap.
 static Value clampToResult(CastOp cast, Value integers) {
-  if (cast.getType().getElementType().isSignlessInteger(64))
+  if (cast.getWrapping() || cast.getType().getElementType().isSignlessInteger(64))
     return integers;
   OpBuilder builder(cast);
   auto bound = [&](int64_t value) {
@@ -66,6 +66,14 @@ public:
   /// Whether a float follows from integers by exact steps, and perhaps by quantization.
   bool comesFromIntegers(Value value) {
     return memoize(checked, value, [&](Value each) { return check(each); });
+  }
+
+  /// Whether one of those steps is a quantization. Otherwise the floats are what the model means.
+  bool wasQuantized(Value value) {
+    return memoize(quantized, value, [&](Value each) {
+      return (!getSources(each).empty() && matchRoundTrip(each.getDefiningOp())) ||
+             llvm::any_of(getSources(each), [&](Value source) { return quantized.at(source); });
+    });
   }
 
   /// The value in i64, without its quantization, which is noted in `roundings`.
@@ -106,7 +114,7 @@ private:
     return clone->getResult(0);
   }
 
-  DenseMap<Value, bool> checked;
+  DenseMap<Value, bool> checked, quantized;
   DenseMap<Value, Value> restored;
 };
 
@@ -127,7 +135,8 @@ struct RestoreIndices final : qc::impl::RestoreIndicesPassBase<RestoreIndices> {
         auto cast = dyn_cast<CastOp>(op);
         if (!cast || !getElementTypeOrSelf(cast.getInput()).isF32())
           llvm::append_range(pending, op->getOperands());
-        else if (restorer.comesFromIntegers(cast.getInput()))
+        else if (restorer.comesFromIntegers(cast.getInput()) &&
+                 restorer.wasQuantized(cast.getInput()))
           cast.getInputMutable().assign(clampToResult(cast, restorer.restore(cast.getInput())));
       }
       if (!restorer.roundings.empty() && !unquantize) {

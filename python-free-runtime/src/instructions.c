@@ -115,7 +115,7 @@ static bool set_sizes(qc_context_t *context, const qc_instruction_t *instruction
     int64_t value = *source != 0;
     if (instruction->action == QC_DO_READ_SIZE)
       memcpy(&value, source, sizeof value);
-    if (value < 0 || value > QC_MAX_LATE_SIZE)
+    if (value < 0)
       return false;
     sizes[instruction->object] = value;
   }

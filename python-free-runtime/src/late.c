@@ -41,12 +41,16 @@ void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t o
   const qc_port_record_t *ports =
       qc_table_at(context->model, context->model->tables->outputs.offset);
   context->outputs[output] = slot->data;
-  if (ports[output].type != QC_F32)
-    return;
   /* A kernel gives each NaN the same bits only if it knows that it writes an output. */
-  uint32_t *bits = (uint32_t *)slot->data;
-  for (size_t i = 0; i < slot->bytes / sizeof *bits; ++i)
-    bits[i] = (bits[i] & 0x7fffffff) > 0x7f800000 ? 0x7fc00000 : bits[i];
+  if (ports[output].type == QC_F32) {
+    uint32_t *bits = (uint32_t *)slot->data;
+    for (size_t i = 0; i < slot->bytes / sizeof *bits; ++i)
+      bits[i] = (bits[i] & INT32_MAX) > 0x7f800000 ? 0x7fc00000 : bits[i];
+  } else if (ports[output].type == QC_F64) {
+    uint64_t *bits = (uint64_t *)slot->data;
+    for (size_t i = 0; i < slot->bytes / sizeof *bits; ++i)
+      bits[i] = (bits[i] & INT64_MAX) > 0x7ff0000000000000 ? 0x7ff8000000000000 : bits[i];
+  }
 }
 
 void qc_free_late(qc_context_t *context) {

@@ -1,7 +1,7 @@
 // RUN: split-file %s %t
 // RUN: not quantc compile %t/axis.mlir -o %t/model.so 2>&1 | FileCheck %s --check-prefix=AXIS
 // RUN: not quantc compile %t/symbol.mlir -o %t/model.so 2>&1 | FileCheck %s --check-prefix=SYMBOL
-// RUN: not quantc compile %t/double.mlir -o %t/model.so 2>&1 | FileCheck %s --check-prefix=DOUBLE
+// RUN: not quantc compile %t/quad.mlir -o %t/model.so 2>&1 | FileCheck %s --check-prefix=QUAD
 // RUN: not quantc compile %t/two.mlir -o %t/model.so 2>&1 | FileCheck %s --check-prefix=TWO
 
 //--- axis.mlir
@@ -18,10 +18,10 @@ func.func @main() -> tensor<i64> {
   return %y : tensor<i64>
 }
 
-//--- double.mlir
-// DOUBLE: error: type 'tensor<2xf64>' is not a qc tensor
-func.func @main(%x: tensor<2xf64>) -> tensor<2xf64> {
-  return %x : tensor<2xf64>
+//--- quad.mlir
+// QUAD: error: type 'tensor<2xf128>' is not a qc tensor
+func.func @main(%x: tensor<2xf128>) -> tensor<2xf128> {
+  return %x : tensor<2xf128>
 }
 
 //--- two.mlir

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import interpreted
-from qc_text import Function
+from qc_text import DTYPES, Function
 
 EXACT = {
     "exp": np.exp,
@@ -18,10 +18,10 @@ EXACT = {
 }
 
 
-def evaluate(tmp_path, name, x):
+def evaluate(tmp_path, name, x, element="f32"):
     f = Function()
-    model = f.save(tmp_path / "model.mlir", [f.op(name, f.input("f32", "n"))])
-    return interpreted(model)(np.asarray(x, np.float32))[0]
+    model = f.save(tmp_path / "model.mlir", [f.op(name, f.input(element, "n"))])
+    return interpreted(model)(np.asarray(x, DTYPES[element]))[0]
 
 
 def samples():
@@ -49,8 +49,24 @@ def test_log_error(tmp_path):
 @pytest.mark.parametrize("name", ["sin", "cos"])
 def test_wave_error(tmp_path, name):
     x = np.concatenate([samples(), np.linspace(-(2**22) + 1, 2**22 - 1, 400_000, dtype="f4")])
+    large = np.geomspace(2**21, 3.4e38, 200_000).astype("f4")
+    x = np.concatenate([x, large, -large])
     assert np.abs(evaluate(tmp_path, name, x) - EXACT[name](x.astype(np.float64))).max() <= 2e-7
-    assert np.isnan(evaluate(tmp_path, name, [2**22, -np.inf, np.nan])).all()
+    assert np.isnan(evaluate(tmp_path, name, [np.inf, -np.inf, np.nan])).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "ulps"), [("exp", 1), ("log", 1), ("sin", 2), ("cos", 2), ("tanh", 3), ("erf", 20)]
+)
+def test_error_in_float64(tmp_path, name, ulps):
+    """The reference is the C library's function, so half a unit of the error may be its own."""
+    sizes = np.concatenate([np.geomspace(5e-324, 1.7e308, 30_000), np.linspace(0, 8, 30_000)[1:]])
+    sizes = np.concatenate([sizes, np.linspace(8, 760, 10_000)])
+    x = sizes if name == "log" else np.concatenate([sizes, -sizes])
+    x = x[x < 709.78] if name == "exp" else x
+    exact = np.vectorize(getattr(math, name))(x)
+    error = np.abs(evaluate(tmp_path, name, x, "f64") - exact) / np.spacing(np.abs(exact))
+    assert error.max() <= ulps
 
 
 def test_gelu_error(tmp_path):
@@ -63,15 +79,18 @@ def test_gelu_error(tmp_path):
     ("name", "expected"),
     [
         ("exp", [0, 0, 1, np.inf, np.inf, np.nan]),
-        ("log", [np.nan, np.nan, -np.inf, np.float32(np.log(1000)), np.inf, np.nan]),
+        ("log", [np.nan, np.nan, -np.inf, np.log(1000), np.inf, np.nan]),
         ("erf", [-1, -1, 0, 1, 1, np.nan]),
         ("tanh", [-1, -1, 0, 1, 1, np.nan]),
         ("gelu", [0, 0, 0, 1000, np.inf, np.nan]),
     ],
 )
-def test_limits(tmp_path, name, expected):
-    result = evaluate(tmp_path, name, [-np.inf, -1000, 0, 1000, np.inf, np.nan])
-    np.testing.assert_allclose(result, expected, rtol=0, atol=1e-15 if name == "gelu" else 0)
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_limits(tmp_path, name, expected, element):
+    result = evaluate(tmp_path, name, [-np.inf, -1000, 0, 1000, np.inf, np.nan], element)
+    np.testing.assert_allclose(
+        result, DTYPES[element](expected), rtol=0, atol=1e-15 if name == "gelu" else 0
+    )
 
 
 def test_quantize_rounds_to_even_before_adding_the_zero_point(tmp_path):

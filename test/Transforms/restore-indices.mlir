@@ -1,10 +1,10 @@
 // RUN: quant-opt %s --qc-restore-indices=unquantize --canonicalize --split-input-file | FileCheck %s
 // RUN: quant-opt %s --qc-restore-indices --split-input-file --verify-diagnostics
 
-// CHECK-LABEL: func @offset(
-// CHECK:         %[[SUM:.+]] = qc.add {{.+}} -> tensor<4xi64>
-// CHECK:         qc.gather %{{.+}}, %[[SUM]]
-func.func @offset(%table: tensor<9xf32>, %ids: tensor<4xi64>) -> tensor<4xf32> {
+// From 2^24 on, integers would give another index than the model's floats.
+// CHECK-LABEL: func @negative_not_quantized(
+// CHECK:         qc.add {{.+}} -> tensor<4xf32>
+func.func @negative_not_quantized(%table: tensor<9xf32>, %ids: tensor<4xi64>) -> tensor<4xf32> {
   %two = qc.constant dense<2.0> : tensor<f32>
   %real = qc.cast %ids : tensor<4xi64> -> tensor<4xf32>
   %sum = qc.add %real, %two : tensor<4xf32>, tensor<f32> -> tensor<4xf32>

@@ -16,9 +16,9 @@ def QC_Dialect : Dialect {
     A model is one `func.func` of ops on ranked tensors. `qc.name` attributes name
     its arguments and results. An op's location names the source node that it came from.
 
-    Elements are `f32`, `i1`, or integers of 8 to 64 bits, where `i8` is signed and `ui8` is
+    Elements are `f32`, `f64`, `i1`, or integers of 8 to 64 bits, where `i8` is signed and `ui8` is
     unsigned. Integer arithmetic wraps. Each float operation rounds once, to nearest even. An `f16`
-    tensor can only be cast or viewed.
+    or `bf16` tensor can only be cast or viewed.
 
     A tensor with dynamic sizes lists them in its encoding, as expressions over the sizes of the
     model's inputs: `tensor<?x?x384xf32, #qc.dims<batch, seq>>`. A *late* symbol gets its value
@@ -82,11 +82,12 @@ class QC_TensorOf<list<Type> elements> : ConfinedType<RankedTensorOf<elements>,
     RankedTensorOf<elements>.summary # " with named sizes", "::mlir::RankedTensorType">;
 
 def QC_Integer : AnyTypeOf<[I8, I16, I32, I64, UI8, UI16, UI32, UI64], "8- to 64-bit integer">;
-def QC_Tensor : QC_TensorOf<[F32, F16, I1, QC_Integer]>;
+def QC_Tensor : QC_TensorOf<[F32, F64, F16, BF16, I1, QC_Integer]>;
 def QC_FloatTensor : QC_TensorOf<[F32]>;
+def QC_RealTensor : QC_TensorOf<[F32, F64]>;
 def QC_BoolTensor : QC_TensorOf<[I1]>;
 def QC_BitsTensor : QC_TensorOf<[I1, QC_Integer]>;
-def QC_NumberTensor : QC_TensorOf<[F32, QC_Integer]>;
+def QC_NumberTensor : QC_TensorOf<[F32, F64, QC_Integer]>;
 def QC_IndexTensor : QC_TensorOf<[I32, I64]>;
 
 class QC_Op<string mnemonic, list<Trait> traits = []> : Op<QC_Dialect, mnemonic, traits> {

@@ -14,7 +14,7 @@ class QC_BindingOp<string mnemonic, list<Trait> traits = []>
 def QC_BindSizeOp : QC_BindingOp<"bind_size"> {
   let summary = "Gives a late symbol the value of an integer";
   let description = [{
-    A value that is negative, or above 2^48, fails the run.
+    A negative value fails the run.
 
         qc.bind_size "kept", %count : tensor<i64>
   }];

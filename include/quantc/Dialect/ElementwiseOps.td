@@ -24,16 +24,16 @@ class QC_UnaryOp<string mnemonic, Type tensor, string formula, string example = 
 
 def QC_NegOp : QC_UnaryOp<"neg", QC_NumberTensor, "Negation">;
 def QC_AbsOp : QC_UnaryOp<"abs", QC_NumberTensor, "Absolute value">;
-def QC_SqrtOp : QC_UnaryOp<"sqrt", QC_FloatTensor, "Square root, correctly rounded">;
-def QC_RoundOp : QC_UnaryOp<"round", QC_FloatTensor, "The nearest whole number, ties to even">;
-def QC_FloorOp : QC_UnaryOp<"floor", QC_FloatTensor, "The largest whole number that is not larger">;
-def QC_LogOp : QC_UnaryOp<"log", QC_FloatTensor, "The natural logarithm, as in numerics.md">;
-def QC_SinOp : QC_UnaryOp<"sin", QC_FloatTensor, "The sine, as in numerics.md">;
-def QC_CosOp : QC_UnaryOp<"cos", QC_FloatTensor, "The cosine, as in numerics.md">;
-def QC_ExpOp : QC_UnaryOp<"exp", QC_FloatTensor, "The exponential, as in numerics.md">;
-def QC_ErfOp : QC_UnaryOp<"erf", QC_FloatTensor, "The error function, as in numerics.md">;
-def QC_TanhOp : QC_UnaryOp<"tanh", QC_FloatTensor, "The hyperbolic tangent, as in numerics.md">;
-def QC_GeluOp : QC_UnaryOp<"gelu", QC_FloatTensor,
+def QC_SqrtOp : QC_UnaryOp<"sqrt", QC_RealTensor, "Square root, correctly rounded">;
+def QC_RoundOp : QC_UnaryOp<"round", QC_RealTensor, "The nearest whole number, ties to even">;
+def QC_FloorOp : QC_UnaryOp<"floor", QC_RealTensor, "The largest whole number that is not larger">;
+def QC_LogOp : QC_UnaryOp<"log", QC_RealTensor, "The natural logarithm, as in numerics.md">;
+def QC_SinOp : QC_UnaryOp<"sin", QC_RealTensor, "The sine, as in numerics.md">;
+def QC_CosOp : QC_UnaryOp<"cos", QC_RealTensor, "The cosine, as in numerics.md">;
+def QC_ExpOp : QC_UnaryOp<"exp", QC_RealTensor, "The exponential, as in numerics.md">;
+def QC_ErfOp : QC_UnaryOp<"erf", QC_RealTensor, "The error function, as in numerics.md">;
+def QC_TanhOp : QC_UnaryOp<"tanh", QC_RealTensor, "The hyperbolic tangent, as in numerics.md">;
+def QC_GeluOp : QC_UnaryOp<"gelu", QC_RealTensor,
                            "`x * (1 + erf(x / sqrt(2))) / 2`, as in numerics.md">;
 
 class QC_BinaryOp<string mnemonic, Type tensor, string formula, string example = "f32">
@@ -55,6 +55,8 @@ def QC_SubOp : QC_BinaryOp<"sub", QC_NumberTensor, "Difference">;
 def QC_MulOp : QC_BinaryOp<"mul", QC_NumberTensor, "Product">;
 def QC_DivOp : QC_BinaryOp<"div", QC_NumberTensor,
                            "Quotient; integers truncate, and give zero for a zero divisor">;
+def QC_PowOp : QC_BinaryOp<"pow", QC_TensorOf<[F64]>,
+                           "`exp(rhs * log(lhs))`, exact where the result fits", "f64">;
 def QC_MinOp : QC_BinaryOp<"min", QC_NumberTensor, "Minimum; NaN wins, and -0 is below +0">;
 def QC_MaxOp : QC_BinaryOp<"max", QC_NumberTensor, "Maximum; NaN wins, and -0 is below +0">;
 def QC_AndOp : QC_BinaryOp<"and", QC_BitsTensor, "Bitwise and", "i1">;
@@ -120,17 +122,22 @@ def QC_SelectOp : QC_ElementwiseOp<"select", [QC_SameElements<["onTrue", "onFals
 def QC_CastOp : QC_ElementwiseOp<"cast"> {
   let summary = "Converts each element to another type";
   let description = [{
-    Integers wrap. A float becomes an integer by truncation, saturating, with NaN as zero. Anything
-    but zero becomes true. The shape (C1) is unchanged. `f16` comes only from, and goes only to, `f32`.
+    Integers wrap. Anything but zero becomes true. The shape (C1) is unchanged. `f16` and `bf16` come
+    only from, and go only to, `f32`.
+
+    A float becomes an integer by truncation, saturating, with NaN as zero. With `wrapping` it does what
+    C++ does on x86-64: it becomes an `i32`, or an `i64` if the result's type has values beyond `i32`, and
+    that wraps. NaN, and a float that does not fit this wider type, give its lowest value. A `ui64` keeps
+    the floats from 2^63 on, and is zero from 2^64 on.
 
         %y = qc.cast %x : tensor<4xi64> -> tensor<4xf32>
   }];
-  let arguments = (ins QC_Tensor:$input);
+  let arguments = (ins QC_Tensor:$input, UnitAttr:$wrapping);
   let results = (outs QC_Tensor:$result);
-  let builders = [OpBuilder<(ins "Value":$input, "Type":$element), [{
-    build($_builder, $_state, getTensorType(getDims(input), element), input);
+  let builders = [OpBuilder<(ins "Value":$input, "Type":$element, CArg<"bool", "false">:$wrapping), [{
+    build($_builder, $_state, getTensorType(getDims(input), element), input, wrapping);
   }]>];
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = "$input (`wrapping` $wrapping^)? attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
 }
 

@@ -54,7 +54,7 @@ struct Window {
   int64_t size, step = 1, dilation = 1;
 };
 
-/// The largest value of a late symbol. No memory holds more, and sums of such sizes fit 64 bits.
+/// No axis is longer and no loop takes more steps, since no run has the memory or the time.
 inline constexpr int64_t kMaxLateSize = int64_t{1} << 48;
 /// Late symbols with their new values, which are all computed before any symbol changes.
 using SizeBindings = std::map<std::string, Dim>;
@@ -119,9 +119,11 @@ SmallVector<Op> collectOps(Operation *root) {
 
 /// How a reduction or a running sum combines its elements.
 Combiner getCombiner(Operation *op);
+/// Whether the op is a sum or a product of signed integers that does not wrap.
+bool isSaturating(Operation *op);
 /// Whether combining never rounds, so that the order plays no part.
 inline bool isExact(Combiner combiner, Type element) {
-  return !element.isF32() || combiner == Combiner::Min || combiner == Combiner::Max;
+  return !isReal(element) || combiner == Combiner::Min || combiner == Combiner::Max;
 }
 /// The value of rank 0 that leaves any other as it is. `combiner` is not Replace.
 DenseElementsAttr getNeutralValue(Combiner combiner, Type element);

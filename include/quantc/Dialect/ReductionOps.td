@@ -25,8 +25,19 @@ class QC_ReductionOp<string mnemonic, string what>
   let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `->` type($result)";
 }
 
-def QC_SumOp : QC_ReductionOp<"sum", "Adds the elements along one axis">;
-def QC_ReduceMulOp : QC_ReductionOp<"reduce_mul", "Multiplies the elements along one axis">;
+class QC_ArithmeticReductionOp<string mnemonic, string what> : QC_ReductionOp<mnemonic, what> {
+  let summary = what # "; if `saturating`, signed integers give the value nearest to the exact result";
+  let arguments = (ins QC_NumberTensor:$input, SI64Attr:$axis, UnitAttr:$saturating);
+  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$axis, CArg<"bool", "false">:$saturating), [{
+    build($_builder, $_state, withSize(input, axis, 1), input, axis, saturating);
+  }]>];
+  let assemblyFormat = [{
+    $input `axis` $axis (`saturating` $saturating^)? attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
+def QC_SumOp : QC_ArithmeticReductionOp<"sum", "Adds the elements along one axis">;
+def QC_ReduceMulOp : QC_ArithmeticReductionOp<"reduce_mul", "Multiplies the elements along one axis">;
 def QC_ReduceMinOp : QC_ReductionOp<"reduce_min", "`qc.min` of the elements along one axis">;
 def QC_ReduceMaxOp : QC_ReductionOp<"reduce_max", "`qc.max` of the elements along one axis">;
 

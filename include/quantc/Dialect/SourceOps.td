@@ -47,6 +47,21 @@ def QC_IotaOp : QC_Op<"iota", [Pure, QC_Pointwise]> {
   let hasVerifier = 1;
 }
 
+def QC_SeedOp : QC_Op<"seed", [Pure, QC_Pointwise]> {
+  let summary = "The two numbers from which a run's random operators draw";
+  let description = [{
+    The first is the run's seed, and the second the number of its stream. Unless the caller gives
+    them, each run has a new seed and stream 0. Both stay the same throughout a run, so two of
+    these ops are equal, but neither is a constant.
+
+        %seed = qc.seed : tensor<2xi64>
+  }];
+  let results = (outs ConfinedType<AnyRankedTensor,
+      [CPred<"$_self == ::mlir::RankedTensorType::get({2}, ::mlir::IntegerType::get($_self.getContext(), 64))">],
+      "tensor<2xi64>", "::mlir::RankedTensorType">:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
 def QC_RequireOp : QC_Op<"require"> {
   let summary = "A condition on sizes";
   let description = [{

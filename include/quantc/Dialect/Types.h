@@ -35,9 +35,16 @@ RankedTensorType getBroadcastType(ValueRange operands, Type element);
 
 /// The storage size of an element. A boolean takes a byte.
 inline int64_t getByteWidth(Type element) { return (element.getIntOrFloatBitWidth() + 7) / 8; }
+/// Whether the element is a float in which ops compute: `f32` or `f64`.
+inline bool isReal(Type element) { return element.isF32() || element.isF64(); }
+/// Whether the element is a float that is only stored: `f16` or `bf16`.
+inline bool isHalf(Type element) { return element.isF16() || element.isBF16(); }
 inline bool isUnsigned(Type element) { return element.isUnsignedInteger() || element.isInteger(1); }
 /// The lowest and highest value of an integer type narrower than 64 bits.
 std::pair<int64_t, int64_t> getIntegerRange(Type element);
+
+/// The signed integer type by way of which a wrapping `qc.cast` takes a float to `element`.
+IntegerType getWrappingCastType(Type element);
 
 /// The name that users see, such as `f32`, `u8` or `bool`.
 std::string getElementName(Type element);

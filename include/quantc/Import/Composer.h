@@ -66,14 +66,16 @@ public:
   /// Broadcasts only the open sizes, so that the result can be an operand of an op of shape `dims`.
   Value broadcastOpenSizes(Value value, ArrayRef<Dim> dims);
   void requireAtLeast(const Dim &size, const Dim &bound) {
-    require(size - bound, size.str() + " must be at least " + bound.str());
+    requireOfSize(size - bound, size.str() + " must be at least " + bound.str());
   }
   void requireAtMost(const Dim &size, const Dim &bound) {
-    require(bound - size, size.str() + " must be at most " + bound.str());
+    requireOfSize(bound - size, size.str() + " must be at most " + bound.str());
   }
 
   /// Has each run that gets here check that `margin` is not negative.
   void require(const Dim &margin, const std::string &message);
+  /// The same for all that the formulas of sizes have relied on since the last call.
+  void requireMargins();
 
   /// A late symbol for the value of an integer, which must not be negative.
   Dim bindSize(Value scalar, StringRef label);
@@ -89,6 +91,9 @@ protected:
   bool hasFailed = false;
 
 private:
+  void requireOfSize(const Dim &margin, const std::string &message) {
+    require(margin, margin.isKnownNegative() ? "size " + message : message);
+  }
   void joinOperands(Operation *op);
   llvm::iterator_range<Block::iterator> getNewOps();
   LogicalResult unifyLocally(const Dim &lhs, const Dim &rhs);
@@ -117,6 +122,8 @@ public:
   Expr with(Value other) const { return {*composer, other}; }
   Type getElement() const { return getElementTypeOrSelf(value); }
   Expr cast(Type element) const { return with(composer->cast(value, element)); }
+  /// A number of this tensor's element type.
+  Expr constant(double value) const { return with(composer->scalarLike(*this, value)); }
   template <typename Op>
   Expr apply() const {
     return with(composer->create<Op>(value));
@@ -146,7 +153,7 @@ public:
   friend Expr exp(Expr x) { return x.apply<ExpOp>(); }
   friend Expr log(Expr x) { return x.apply<LogOp>(); }
   friend Expr tanh(Expr x) { return x.apply<TanhOp>(); }
-  /// Two numbers become floats.
+  /// Two numbers become f32.
   friend Expr select(Expr condition, Expr a, Expr b) {
     if (!a.composer && !b.composer)
       a = condition.with(condition.composer->scalar(condition.composer->getF32Type(), a.number));

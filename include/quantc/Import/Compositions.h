@@ -10,6 +10,11 @@ namespace mlir::qc::compose {
 
 // Elementwise functions, in Functions.cpp.
 
+/// A model's own cast, in which a float that does not fit an integer wraps, as in ONNX Runtime and
+/// PyTorch on x86-64. For `f16` and `bf16` the result is rounded to that type, and stays `f32`.
+Expr convert(Expr x, Type element);
+/// A model's own exponential. Unlike `qc.exp`, which formulas use, it has subnormal results.
+Expr exponential(Expr x);
 Expr ceiling(Expr x);
 Expr truncate(Expr x);
 Expr sign(Expr x);
@@ -23,6 +28,8 @@ Expr elu(Expr x, double alpha);
 Expr hardSigmoid(Expr x, double slope = 1.0 / 6, double offset = 0.5);
 /// The result has the base's element type.
 Expr power(Expr base, Expr exponent);
+/// Fails a run in which integers are divided by zero.
+void checkDivisor(Expr dividend, Expr divisor);
 /// Has the sign of the dividend or, if `floors`, of the divisor.
 Expr modulo(Expr dividend, Expr divisor, bool floors);
 
@@ -72,6 +79,9 @@ Value topPositions(Composer &c, Value x, int64_t axis, const Dim &count, bool la
 // Reductions and norms, in Reductions.cpp. A reduced axis stays, with size 1.
 
 Expr reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes);
+/// A sum or a product in which signed integers do not wrap, but end at their type's limits.
+Expr reduceSaturating(Expr x, Combiner combiner, ArrayRef<int64_t> axes);
+/// Of integers, the exact mean rounded toward zero.
 Expr mean(Expr x, ArrayRef<int64_t> axes);
 Value dropAxes(Composer &c, Value x, ArrayRef<int64_t> axes);
 /// These treat the axes `[first, end)` as one.

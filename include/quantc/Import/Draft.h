@@ -111,6 +111,8 @@ public:
   FixedInputs fixedInputs;
   /// Those of the loops around the insertion point.
   Dims loopCounters;
+  /// The conditions of the branches around it, where those are formulas of sizes.
+  Dims sizeGuards;
 
 private:
   friend class BroadcastHoister;
@@ -123,7 +125,9 @@ private:
 
   /// The members of a join, or else the size itself.
   std::set<Dim> getMembers(const Dim &size) const;
-  /// Whether two symbols are equal in most runs: they have a member, or its name, in common.
+  /// Whether two symbols are equal in most runs: they have a member, or its name, in common. Tying
+  /// them binds every run, so inside a region it takes more: the file must give them one name, and
+  /// no branch around the region may test either.
   bool areAkin(const Dim &lhs, const Dim &rhs) const;
   /// Whether some member of `lhs` has the name of a member of `rhs` that `lhs` lacks.
   bool areNamesakes(const Dim &lhs, const Dim &rhs) const;

@@ -5,19 +5,14 @@
 #ifndef QUANTC_INTERPRETER_FUNCTIONS_H
 #define QUANTC_INTERPRETER_FUNCTIONS_H
 
-#include <cstdint>
-#include <initializer_list>
-#include <limits>
+#include "quantc/Interpreter/Sine.h"
 
 namespace mlir::qc {
 
-/// Adding this to a float below 2^22 rounds it to a whole number, which lands in the low bits.
-inline constexpr float kRoundingShift = 0x1.8p23F;
-/// The bits of sqrt(1/2), at which nearestExponent steps.
-inline constexpr int32_t kRootHalfBits = 0x3f3504f3;
+inline constexpr float kRoundingShift = kRoundingShiftOf<float>;
 
-/// What each NaN becomes when it is cast to f16.
-inline constexpr uint64_t kHalfNanBits = 0x7e00;
+/// What each NaN becomes when it is cast to f16 and to bf16.
+inline constexpr uint64_t kHalfNanBits = 0x7e00, kBFloatNanBits = 0x7fc0;
 
 /// The largest magnitude of a byte that `qc.block_dense` rounds its left operand to.
 inline constexpr float kLargestBlockByte = 127;
@@ -25,9 +20,7 @@ inline constexpr float kLargestBlockByte = 127;
 /// The lanes in which a row is reduced, whatever the width of the processor's vectors.
 inline constexpr int kLanes = 16;
 
-/// `Arithmetic` has a type `Float` and these members: constant, add, sub, mul, div, fma, abs,
-/// copySign, ifLess(a, b, then, otherwise), addToExponent(x, n + kRoundingShift), and
-/// nearestExponent(x): the whole number n for which a normal x / 2^n lies within sqrt(2) of 1.
+/// The functions of f32. Arithmetic.h says what `Arithmetic` provides.
 template <typename Arithmetic>
 class Functions {
 public:
@@ -89,8 +82,8 @@ public:
     return m.ifLess(constant(0), x, y, outside);
   }
 
-  Float sin(Float x) { return sinAfterQuarterTurns(x, 0); }
-  Float cos(Float x) { return sinAfterQuarterTurns(x, 1); }
+  Float sin(Float x) { return Sine<float, Arithmetic>(m).afterQuarterTurns(x, 0); }
+  Float cos(Float x) { return Sine<float, Arithmetic>(m).afterQuarterTurns(x, 1); }
 
   Float erf(Float x) {
     Float p = polynomial(m.mul(x, x), {7.8538098e-05F, -0.000801017974F, 0.00518832635F,
@@ -131,40 +124,8 @@ private:
   /// NaN gives the limit.
   Float atMost(Float x, float limit) { return m.ifLess(x, constant(limit), x, constant(limit)); }
 
-  /// Horner's rule, from the highest power.
   Float polynomial(Float x, std::initializer_list<float> coefficients) {
-    Float sum = constant(*coefficients.begin());
-    for (const float *next = coefficients.begin() + 1; next != coefficients.end(); ++next)
-      sum = m.fma(sum, x, constant(*next));
-    return sum;
-  }
-
-  /// Requires a magnitude below 2^22.
-  Float round(Float x) {
-    return m.sub(m.add(x, constant(kRoundingShift)), constant(kRoundingShift));
-  }
-
-  /// Reduces by pi / 2 in three parts, and then takes Taylor's series.
-  Float sinAfterQuarterTurns(Float x, float turns) {
-    Float shifted = m.fma(x, constant(0x1.45f306p-1F), constant(kRoundingShift));
-    Float n = m.sub(shifted, constant(kRoundingShift));
-    Float r = x;
-    for (float part : {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F})
-      r = m.fma(n, constant(-part), r);
-    Float square = m.mul(r, r);
-    Float odd = polynomial(square, {1.F / 362880, -1.F / 5040, 1.F / 120, -1.F / 6});
-    Float sine = m.fma(m.mul(odd, square), r, r);
-    Float cosine =
-        polynomial(square, {-1.F / 3628800, 1.F / 40320, -1.F / 720, 1.F / 24, -1.F / 2, 1});
-    // One of -1, 0, 1 and 2.
-    n = m.add(n, constant(turns));
-    Float quadrant = m.fma(round(m.fma(n, constant(0.25F), constant(-0.125F))), constant(-4), n);
-    Float isEven = m.abs(m.sub(m.abs(quadrant), constant(1)));
-    Float y = m.ifLess(constant(0.5F), isEven, sine, cosine);
-    Float offCenter = m.abs(m.sub(quadrant, constant(0.5F)));
-    y = m.ifLess(offCenter, constant(1), y, m.mul(y, constant(-1)));
-    Float nan = constant(std::numeric_limits<float>::quiet_NaN());
-    return m.ifLess(m.abs(x), constant(0x1p22F), y, nan);
+    return evaluatePolynomial(m, x, coefficients);
   }
 
   /// Requires a result that is a normal float.

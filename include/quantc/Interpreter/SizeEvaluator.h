@@ -4,6 +4,7 @@
 #define QUANTC_INTERPRETER_SIZEEVALUATOR_H
 
 #include "quantc/Interpreter/Tensor.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <set>
 
@@ -12,6 +13,10 @@ namespace mlir::qc {
 /// Python's `a // b` and `a % b`. For a divisor of zero they give 0 and `a`.
 Dim floorQuotient(const Dim &a, const Dim &b);
 inline Dim floorRemainder(const Dim &a, const Dim &b) { return a - floorQuotient(a, b) * b; }
+
+/// Whether the op may compute one integer by wrapping, as a hash does. Where its operands come from
+/// data, a formula cannot stand for it.
+bool mayWrap(Operation *op);
 
 /// An integer or a float that follows from the sizes of the inputs.
 struct Fraction {
@@ -47,7 +52,7 @@ public:
   std::optional<Dim> countSteps(Value span, double step);
   /// What a run must check for the results so far to hold: none of these may be negative. Each is
   /// returned once.
-  Dims takeMargins() { return std::exchange(newMargins, {}); }
+  Dims takeMargins() { return std::exchange(scopes.back().newMargins, {}); }
 
   /// Proves more than Dim::isKnownNonNegative, such as that `7 * floordiv(n + 6, 7) - n` is not
   /// negative. That one must stay as it is, since it decides how stored sizes are spelled.
@@ -63,15 +68,30 @@ public:
   /// Tells the elements of a value that no op here could give, such as module state.
   void assume(Value value, const Tensor &elements);
   /// The same for integers that have become late sizes.
-  void assumeSizes(Value value, ArrayRef<Dim> elements);
+  void assumeSizes(Value value, ArrayRef<Dim> elements, bool onlyInRegion);
   /// Tells that a float constant stands for a double, with which the source may compute.
   void assumeDouble(Value value, double number);
   /// Tells that an expression is the size of an axis, and so is never negative.
-  void assumeSize(const Dim &size) { axisSizes.insert(size); }
+  void assumeSize(const Dim &size) { scopes.back().axisSizes.insert(size); }
   /// Follows a substitution in the function.
   void substitute(const Dim::Atom &atom, const Dim &value);
 
+  /// A branch or a loop's body may not run. So what is assumed, checked or concluded between these
+  /// two calls is forgotten after the second.
+  void enterRegion();
+  void leaveRegion();
+
 private:
+  /// What holds in one region, and in those inside it.
+  struct Facts {
+    std::set<Dim> axisSizes, allMargins;
+    Dims newMargins;
+    /// The entries of `known` that may rest on these facts.
+    SmallVector<Value> evaluated;
+    /// The entries of `assumed` whose symbols are bound in the region.
+    SmallVector<Value> bound;
+  };
+
   std::optional<Fractions> evaluateElements(Value root);
   std::optional<Fractions> evaluateOp(Operation *op);
   std::optional<Fraction> combine(Operation *op, ArrayRef<Fraction> operands);
@@ -79,8 +99,9 @@ private:
   void relyOn(const Fraction &number);
 
   DenseMap<Value, std::optional<Fractions>> known, assumed;
-  std::set<Dim> axisSizes, allMargins;
-  Dims newMargins;
+  /// The symbols of `assumeSizes`, which may have any magnitude.
+  llvm::StringSet<> dataSymbols;
+  SmallVector<Facts, 1> scopes = {Facts()};
 };
 
 } // namespace mlir::qc

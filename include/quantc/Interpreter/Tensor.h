@@ -30,20 +30,29 @@ public:
   int64_t getRank() const { return static_cast<int64_t>(shape.size()); }
   int64_t size() const { return count; }
   SmallVector<int64_t> getStrides() const;
-  bool isFloat() const { return element.isF32(); }
+  bool isFloat() const { return isReal(element); }
 
   ArrayRef<char> getBytes() const { return {data.get(), static_cast<size_t>(count * width)}; }
   MutableArrayRef<char> getMutableBytes() { return {data.get(), getBytes().size()}; }
 
+  /// These are for `f32` only.
   float getFloat(int64_t index) const { return read<float>(index); }
   void setFloat(int64_t index, float value) { write(index, value); }
+  /// For `f32` and `f64`.
+  void setReal(int64_t index, double value) {
+    width == sizeof(double) ? write(index, value) : setFloat(index, static_cast<float>(value));
+  }
   /// Extends by the type's signedness. A `ui64` keeps its bits.
   int64_t getInt(int64_t index) const;
   /// Keeps the low bits.
   void setInt(int64_t index, int64_t value);
   /// Any element as a double, which is exact except for very large 64-bit integers.
   double getNumber(int64_t index) const {
-    return isFloat() ? getFloat(index) : static_cast<double>(getInt(index));
+    if (isFloat())
+      return width == sizeof(double) ? read<double>(index) : getFloat(index);
+    int64_t bits = getInt(index);
+    return zeroExtends ? static_cast<double>(static_cast<uint64_t>(bits))
+                       : static_cast<double>(bits);
   }
   bool allOf(function_ref<bool(double)> predicate) const;
 

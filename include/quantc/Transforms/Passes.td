@@ -38,12 +38,11 @@ def CheckSubnormalsPass : QC_FunctionPass<"qc-check-subnormals"> {
 }
 
 def RestoreIndicesPass : QC_FunctionPass<"qc-restore-indices"> {
-  let summary = "Computes in integers the indices that a model computes in floats";
+  let summary = "Finds indices that a quantizer has destroyed, and computes them in integers";
   let description = [{
     Applies where the indices of a gather are floats that come from integers and whole constants,
-    through sums, products, clamps and views. Floats agree with the result below 2^24, and lose the
-    index above. If the floats are also quantized on their way, the indices are destroyed: that is
-    an error which names the node.
+    through sums, products, clamps, views and at least one quantization. Without `unquantize`, that
+    is an error which names the node.
   }];
   let options = [Option<"unquantize", "unquantize", "bool", "false",
                         "Remove the quantization of indices">];

@@ -117,13 +117,13 @@ Value NestEmitter::read(const Access &access, const Points &points) {
 }
 
 Value NestEmitter::toStoredForm(const Access &access, Value vector) {
-  if (!access.element.isF32() || access.getPlace() != plan::Place::Output)
+  if (!isReal(access.element) || access.getPlace() != plan::Place::Output)
     return emitCast(*this, vector, access.element, getMemoryType(access.element));
   // Processors differ in the bits of a NaN, and LLVM may swap one float NaN for another.
-  Type words = getVectorType(getI32Type());
   Value isNan = make<arith::CmpFOp>(arith::CmpFPredicate::UNO, vector, vector);
-  Value bits = make<arith::BitcastOp>(words, vector);
-  return select(isNan, constant(words, 0x7fc00000), bits);
+  Value bits = VectorArithmetic{*this, access.element}.toBits(vector);
+  int64_t nanBits = access.element.isF64() ? 0x7ff8000000000000 : 0x7fc00000;
+  return select(isNan, constant(bits.getType(), static_cast<double>(nanBits)), bits);
 }
 
 void NestEmitter::writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar) {

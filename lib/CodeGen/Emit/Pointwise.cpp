@@ -1,5 +1,6 @@
 #include "Pointwise.h"
 
+#include "quantc/Interpreter/DoubleFunctions.h"
 #include "quantc/Target/ByteRounding.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -9,26 +10,9 @@ using namespace mlir::qc::codegen;
 using arith::CmpFPredicate;
 using arith::CmpIPredicate;
 
-static Value toBits(Emitter &e, Value x) {
-  return e.make<arith::BitcastOp>(e.getVectorType(e.getI32Type()), x);
-}
-
-Value VectorArithmetic::nearestExponent(Value x) const {
-  Value bits = toBits(e, x);
-  Value offset = e.make<arith::SubIOp>(bits, e.constant(bits.getType(), kRootHalfBits));
-  Value exponent = e.make<arith::ShRSIOp>(offset, e.constant(bits.getType(), 23));
-  return e.make<arith::SIToFPOp>(x.getType(), exponent);
-}
-
-Value VectorArithmetic::addToExponent(Value x, Value shifted) const {
-  Value bits = toBits(e, shifted);
-  Value exponent = e.make<arith::ShLIOp>(bits, e.constant(bits.getType(), 23));
-  return e.make<arith::BitcastOp>(x.getType(), e.make<arith::AddIOp>(toBits(e, x), exponent));
-}
-
 Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
   auto index = static_cast<size_t>(predicate);
-  if (element.isF32()) {
+  if (isReal(element)) {
     constexpr std::array kFloat = {CmpFPredicate::OEQ, CmpFPredicate::UNE, CmpFPredicate::OLT,
                                    CmpFPredicate::OLE};
     return e.make<arith::CmpFOp>(kFloat[index], a, b);
@@ -38,43 +22,6 @@ Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value 
   constexpr std::array kUnsigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::ult,
                                     CmpIPredicate::ule};
   return e.make<arith::CmpIOp>((isUnsigned(element) ? kUnsigned : kSigned)[index], a, b);
-}
-
-/// On x86, `llvm.fptosi.sat` would convert lane by lane.
-static Value emitSaturatingCast(Emitter &e, Value x, Type to) {
-  VectorArithmetic m{e};
-  int valueBits = static_cast<int>(to.getIntOrFloatBitWidth()) - (isUnsigned(to) ? 0 : 1);
-  float beyond = std::ldexp(1.0F, valueBits);
-  // NaN fails the comparison too, and so gives zero.
-  Value inRange = m.ifLess(x, m.constant(beyond),
-                           m.higher(m.constant(isUnsigned(to) ? 0 : -beyond), x), m.constant(0));
-  Type type = e.getVectorType(to);
-  Value whole = isUnsigned(to) ? e.make<arith::FPToUIOp>(type, inRange)
-                               : e.make<arith::FPToSIOp>(type, inRange);
-  Value isTooHigh = e.make<arith::CmpFOp>(CmpFPredicate::OGE, x, m.constant(beyond));
-  return e.select(isTooHigh, emitNeutral(e, Combiner::Min, to), whole);
-}
-
-Value codegen::emitCast(Emitter &e, Value x, Type from, Type to) {
-  Type type = e.getVectorType(to);
-  if (type == x.getType())
-    return x;
-  // In registers an f16 is its bits.
-  Type halves = e.getVectorType(to).clone(e.getF16Type());
-  if (from.isF16())
-    return e.make<arith::ExtFOp>(type, e.make<arith::BitcastOp>(halves, x));
-  if (to.isF16())
-    return e.select(e.make<arith::CmpFOp>(CmpFPredicate::UNO, x, x), e.constant(type, kHalfNanBits),
-                    e.make<arith::BitcastOp>(type, e.make<arith::TruncFOp>(halves, x)));
-  if (to.isInteger(1))
-    return emitCompare(e, Predicate::NotEqual, from, x, e.constant(x.getType(), 0));
-  if (to.isF32())
-    return isUnsigned(from) ? e.make<arith::UIToFPOp>(type, x) : e.make<arith::SIToFPOp>(type, x);
-  if (from.isF32())
-    return emitSaturatingCast(e, x, to);
-  if (to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth())
-    return e.make<arith::TruncIOp>(type, x);
-  return isUnsigned(from) ? e.make<arith::ExtUIOp>(type, x) : e.make<arith::ExtSIOp>(type, x);
 }
 
 /// Avoids the two divisions that trap: by zero, and of the lowest value by -1.
@@ -120,7 +67,7 @@ static Value emitQuantize(Emitter &e, const Machine &machine, Operation *op, Arr
   auto zeroPoint = x[2].getDefiningOp<vector::BroadcastOp>();
   if (to.isInteger(8) && zeroPoint && canRoundToBytes(e, machine))
     return roundToBytes(e, machine, emitScaling(e, op, x), zeroPoint.getSource(), to);
-  Value rounded = toBits(e, emitRounding(e, op, x));
+  Value rounded = VectorArithmetic{e}.toBits(emitRounding(e, op, x));
   // The sum is in range, so it can be taken after narrowing, in fewer registers.
   return e.make<arith::AddIOp>(emitCast(e, rounded, e.getI32Type(), to), x[2]);
 }
@@ -141,7 +88,7 @@ Value codegen::emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> op
 
 template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
 static Value emitByType(Emitter &e, Type element, ArrayRef<Value> x) {
-  if (element.isF32())
+  if (isReal(element))
     return e.make<FloatOp>(x[0], x[1]);
   return isUnsigned(element) ? e.make<UnsignedOp>(x[0], x[1]) : e.make<SignedOp>(x[0], x[1]);
 }
@@ -175,39 +122,43 @@ Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, 
     return {};
 
   Type from = getElementTypeOrSelf(op->getOperand(0));
-  VectorArithmetic m{e};
-  Functions functions(m);
+  VectorArithmetic m{e, to};
+  // Calls `apply` with the elementary functions of the result's type.
+  auto call = [&](auto apply) {
+    return to.isF64() ? apply(DoubleFunctions(m)) : apply(Functions(m));
+  };
   auto combine = [&](Combiner combiner) { return emitCombine(e, combiner, to, x[0], x[1]); };
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](NegOp) {
-        return to.isF32() ? e.make<arith::NegFOp>(x[0])
+        return isReal(to) ? e.make<arith::NegFOp>(x[0])
                           : e.make<arith::SubIOp>(e.constant(x[0].getType(), 0), x[0]);
       })
       .Case([&](AbsOp) {
-        if (to.isF32())
+        if (isReal(to))
           return m.abs(x[0]);
         return isUnsigned(to) ? x[0] : e.make<math::AbsIOp>(x[0]);
       })
       .Case([&](SqrtOp) { return e.make<math::SqrtOp>(x[0]); })
-      .Case([&](RoundOp) { return e.make<math::RoundEvenOp>(x[0]); })
-      .Case([&](ExpOp) { return functions.exp(x[0]); })
-      .Case([&](ErfOp) { return functions.erf(x[0]); })
-      .Case([&](TanhOp) { return functions.tanh(x[0]); })
-      .Case([&](GeluOp) { return functions.gelu(x[0]); })
+      .Case([&](RoundOp) { return m.round(x[0]); })
+      .Case([&](ExpOp) { return call([&](auto functions) { return functions.exp(x[0]); }); })
+      .Case([&](ErfOp) { return call([&](auto functions) { return functions.erf(x[0]); }); })
+      .Case([&](TanhOp) { return call([&](auto functions) { return functions.tanh(x[0]); }); })
+      .Case([&](GeluOp) { return call([&](auto functions) { return functions.gelu(x[0]); }); })
       .Case([&](FloorOp) { return e.make<math::FloorOp>(x[0]); })
-      .Case([&](LogOp) { return functions.log(x[0]); })
-      .Case([&](SinOp) { return functions.sin(x[0]); })
-      .Case([&](CosOp) { return functions.cos(x[0]); })
+      .Case([&](LogOp) { return call([&](auto functions) { return functions.log(x[0]); }); })
+      .Case([&](SinOp) { return call([&](auto functions) { return functions.sin(x[0]); }); })
+      .Case([&](CosOp) { return call([&](auto functions) { return functions.cos(x[0]); }); })
       .Case([&](AddOp) { return combine(Combiner::Add); })
       .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
       .Case([&](MulOp) { return combine(Combiner::Mul); })
       .Case([&](MulAddOp) {
-        return to.isF32() ? m.fma(x[0], x[1], x[2])
+        return isReal(to) ? m.fma(x[0], x[1], x[2])
                           : e.make<arith::AddIOp>(combine(Combiner::Mul), x[2]);
       })
       .Case([&](DivOp) {
-        return to.isF32() ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
+        return isReal(to) ? m.div(x[0], x[1]) : emitIntegerDivision(e, to, x[0], x[1]);
       })
+      .Case([&](PowOp) { return DoubleFunctions(m).pow(x[0], x[1]); })
       .Case([&](MinOp) { return combine(Combiner::Min); })
       .Case([&](MaxOp) { return combine(Combiner::Max); })
       .Case([&](AndOp) { return e.make<arith::AndIOp>(x[0], x[1]); })
@@ -217,7 +168,7 @@ Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, 
         return emitCompare(e, compare.getPredicate(), from, x[0], x[1]);
       })
       .Case([&](SelectOp) { return e.select(x[0], x[1], x[2]); })
-      .Case([&](CastOp) { return emitCast(e, x[0], from, to); })
+      .Case([&](CastOp cast) { return emitCast(e, x[0], from, to, cast.getWrapping()); })
       .Case<QuantizeOp, RequantizeOp>([&](auto) { return emitQuantize(e, machine, op, x); })
       .Case([&](DequantizeOp) {
         Value wide = emitCast(e, x[0], from, i32);

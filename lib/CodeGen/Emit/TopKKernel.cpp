@@ -82,10 +82,10 @@ static Value toOrderedBits(Emitter &e, Value values, Type element) {
   unsigned width = element.getIntOrFloatBitWidth();
   Type type = e.getVectorType(e.getIntegerType(width));
   Value sign = e.make<arith::ShLIOp>(e.constant(type, 1), e.constant(type, width - 1));
-  if (!element.isF32())
+  if (!isReal(element))
     return isUnsigned(element) ? values : e.make<arith::XOrIOp>(values, sign);
   // Adding zero makes the two zeros equal.
-  VectorArithmetic m{e};
+  VectorArithmetic m{e, element};
   Value isNumber = emitCompare(e, Predicate::Equal, element, values, values);
   Value bits = e.make<arith::BitcastOp>(
       type, e.select(isNumber, m.add(values, m.constant(0)), m.constant(INFINITY)));

@@ -39,7 +39,7 @@ static void joinOffsets(IRRewriter &rewriter, Operation *op) {
   auto isConstantRow = [&](Value value) {
     return value.getDefiningOp<ConstantOp>() && getRank(value) == 1;
   };
-  if (!corrected || !corrected->hasOneUse() || getElementTypeOrSelf(result).isF32() ||
+  if (!corrected || !corrected->hasOneUse() || isReal(getElementTypeOrSelf(result)) ||
       !isConstantRow(corrected.getRhs()) || !isConstantRow(bias.get()) ||
       getFirstResultAxis(bias) != getRank(result) - 1)
     return;

@@ -107,7 +107,7 @@ struct UnrollPools final : qc::impl::UnrollPoolsPassBase<UnrollPools> {
       return last == op ? tap : cloneMovement(builder, last, tap);
     });
     // A sum starts from zero, and so is never the negative zero.
-    if (Type element = getElementTypeOrSelf(total); isa<SumOp>(op) && element.isF32())
+    if (Type element = getElementTypeOrSelf(total); isa<SumOp>(op) && isReal(element))
       total = AddOp::create(builder, total, createScalar(builder, op->getLoc(), element, 0));
     last->getResult(0).replaceAllUsesWith(total);
   }

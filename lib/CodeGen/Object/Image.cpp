@@ -10,7 +10,7 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-static_assert(kMaxRank == QC_MAX_RANK && kMaxLateSize == QC_MAX_LATE_SIZE);
+static_assert(kMaxRank == QC_MAX_RANK);
 static_assert(llvm::endianness::native == llvm::endianness::little,
               "records and weights are copied as they are in memory");
 

@@ -1,6 +1,7 @@
 #include "quantc/Import/Control.h"
 
 #include "quantc/Import/Compositions.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -11,7 +12,10 @@ static LogicalResult fillRegion(Composer &c, Region &region, TypeRange arguments
   OpBuilder::InsertionGuard guard(c.getBuilder());
   c.getBuilder().createBlock(&region, {}, arguments,
                              SmallVector<Location>(arguments.size(), c.getLoc()));
+  c.getDraft().sizes.enterRegion();
   Results results = build();
+  c.requireMargins();
+  c.getDraft().sizes.leaveRegion();
   if (failed(results)) {
     c.markFailed();
     return failure();
@@ -78,6 +82,9 @@ Results compose::branch(Composer &c, Value condition, function_ref<Results()> th
     return truth->front() != 0 ? then() : otherwise();
 
   auto open = IfOp::create(c.getBuilder(), c.getLoc(), TypeRange(), condition, getNames(c, {}));
+  llvm::SaveAndRestore guarded(c.getDraft().sizeGuards);
+  if (truth)
+    c.getDraft().sizeGuards.push_back(truth->front());
   if (failed(fillRegion(c, open.getThenRegion(), {}, then)) ||
       failed(fillRegion(c, open.getElseRegion(), {}, otherwise)))
     return failure();

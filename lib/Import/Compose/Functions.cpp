@@ -1,8 +1,28 @@
 #include "quantc/Import/Compositions.h"
 
+#include "quantc/Interpreter/Rewriting.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
+
+Expr compose::convert(Expr x, Type element) {
+  Composer &c = x.getComposer();
+  if (isHalf(element))
+    return x.cast(c.getF32Type()).cast(element).cast(c.getF32Type());
+  if (!isReal(x.getElement()) || !element.isInteger() || element.isInteger(1))
+    return x.cast(element);
+  return x.with(c.create<CastOp>(x, element, /*wrapping=*/true));
+}
+
+Expr compose::exponential(Expr x) {
+  if (!x.getElement().isF32())
+    return exp(x);
+  constexpr double kShift = 64;
+  Expr isTiny = x < -87;
+  Expr shifted = exp(select(isTiny, x + kShift, x));
+  return shifted * select(isTiny, std::exp(-kShift), 1);
+}
 
 Expr compose::ceiling(Expr x) { return -floor(-x); }
 
@@ -55,46 +75,95 @@ static Expr integerPower(Expr base, Expr exponent) {
   return select((exponent < 0) & differ(abs(base), 1), 0, result);
 }
 
+/// Both operands are f64, in which the power of any float is exact wherever a float holds it.
 static Expr floatPower(Expr base, Expr exponent) {
-  Expr isOne = equal(exponent, 0) | equal(abs(base), 1);
-  Expr magnitude = select(isOne, 1, exp(exponent * log(abs(base))));
+  Expr isOne = equal(exponent, 0) | equal(base, 1) | (equal(base, -1) & equal(exponent, exponent));
+  Expr magnitude = base.with(base.getComposer().combine<PowOp>(abs(base), exponent));
+  magnitude = select(isOne, 1, magnitude);
   Expr isWhole = equal(floor(exponent), exponent);
   Expr isOdd = isWhole & differ(floor(exponent * 0.5) * 2, exponent);
   Expr hasSign = (base < 0) | (1 / base < 0);
-  Expr isReal = isWhole | equal(base, -HUGE_VAL);
+  Expr staysReal = isWhole | equal(base, -HUGE_VAL);
   Expr result = select(hasSign & isOdd, -magnitude, magnitude);
-  return select(base < 0, select(isReal, result, NAN), result);
+  return select(base < 0, select(staysReal, result, NAN), result);
+}
+
+/// Whether the value is a mean of squares, as in a norm, and so has no sign.
+static bool isBuiltFromSquares(Value value) {
+  if (std::optional<double> constant = evaluateScalar(value))
+    return *constant > 0;
+  Operation *op = value.getDefiningOp();
+  if (auto square = dyn_cast_if_present<MulOp>(op))
+    return square.getLhs() == square.getRhs();
+  // Only the first operand is followed, so that the search is a single path.
+  bool keepsSign = isa_and_present<SumOp, ReshapeOp>(op) ||
+                   (isa_and_present<AddOp, DivOp>(op) && evaluateScalar(op->getOperand(1)) > 0);
+  return keepsSign && isBuiltFromSquares(op->getOperand(0));
+}
+
+/// Unlike a square root, a power is real at minus infinity, and never the negative zero.
+static Expr halfPower(Expr base) {
+  return sqrt(isBuiltFromSquares(base) ? base : select(equal(base, -HUGE_VAL), HUGE_VAL, base + 0));
 }
 
 Expr compose::power(Expr base, Expr exponent) {
   constexpr double kMaxUnrolled = 64;
+  // Beyond this, the roundings of the products would add up to more than the last bit.
+  constexpr double kMaxUnrolledInOwnType = 3;
   Composer &c = base.getComposer();
-  bool isFloat = base.getElement().isF32();
+  Type element = base.getElement(), f64 = c.getBuilder().getF64Type();
   double known = evaluateScalar(exponent).value_or(0);
   auto widen = [&](Expr result) {
     return base.with(c.reshape(result, broadcastDims(getDims(base), getDims(exponent))));
   };
-  if (isFloat && std::abs(known) == 0.5)
-    return widen(known > 0 ? sqrt(base) : 1 / sqrt(base));
-  if (known == std::floor(known) && known != 0 && std::abs(known) <= kMaxUnrolled &&
-      (isFloat || known > 0))
-    return widen(powerBySquaring(known > 0 ? base : 1 / base, std::llabs(std::llround(known))));
-  if (isFloat)
-    return floatPower(base, exponent.cast(c.getF32Type()));
-  if (exponent.getElement().isInteger())
+  if (isReal(element) && std::abs(known) == 0.5)
+    return widen(known > 0 ? halfPower(base) : 1 / halfPower(base));
+  if (known == std::floor(known) && known != 0 && std::abs(known) <= kMaxUnrolled) {
+    auto unroll = [&](Expr x) {
+      return powerBySquaring(known > 0 ? x : 1 / x, std::llabs(std::llround(known)));
+    };
+    if (isReal(element) ? known >= -1 && known <= kMaxUnrolledInOwnType : known > 0)
+      return widen(unroll(base));
+    if (element.isF32())
+      return widen(unroll(base.cast(f64)).cast(element));
+  }
+  if (element.isInteger() && exponent.getElement().isInteger())
     return integerPower(base, exponent);
-  Expr real = floatPower(base.cast(c.getF32Type()), exponent).cast(base.getElement());
-  return select(equal(floor(exponent), exponent), integerPower(base, exponent.cast(c.getI64Type())),
-                real);
+  return convert(floatPower(base.cast(f64), exponent.cast(f64)), element);
 }
 
-/// The remainder of a float division is exact, and each one gains 23 bits. Multiples of the divisor
-/// come first, so that no quotient overflows.
+void compose::checkDivisor(Expr dividend, Expr divisor) {
+  if (!divisor.getElement().isInteger() ||
+      isConstantWhere(divisor, [](double number) { return number != 0; }))
+    return;
+  Composer &c = dividend.getComposer();
+  SizeEvaluator &sizes = c.getDraft().sizes;
+  std::optional<Dims> known = sizes.evaluate(divisor);
+  Dims zeros;
+  if (known) {
+    for (const Dim &each : *known)
+      zeros.push_back(1 - sizes.max(each, 0 - each));
+  } else {
+    Expr isZero = equal(divisor, 0);
+    zeros.push_back(
+        c.bindSize(reduce(isZero, Combiner::Max, llvm::to_vector(llvm::seq(getRank(isZero)))),
+                   "whether there is a zero"));
+  }
+  // Without a dividend, nothing is divided.
+  for (const Dim &isZero : zeros)
+    if (!sizes.isNonNegative(0 - isZero))
+      c.require(0 - Dim::min(isZero, product(getDims(dividend))), "an integer is divided by zero");
+}
+
+/// The remainder of a float division is exact, and each one gains the bits of a mantissa. Multiples
+/// of the divisor come first, so that no quotient overflows.
 static Expr floatRemainder(Expr dividend, Expr divisor) {
   Composer &c = dividend.getComposer();
+  auto [stride, turns] =
+      dividend.getElement().isF64() ? std::pair(0x1p800, 17) : std::pair(0x1p100, 6);
   Expr rest = abs(dividend) + (dividend - dividend), unit = abs(divisor);
-  for (Expr modulus : {unit * 0x1p100 * 0x1p100, unit * 0x1p100, unit}) {
-    for (int turn = 0; turn < 6; ++turn) {
+  for (Expr modulus : {unit * stride * stride, unit * stride, unit}) {
+    for (int turn = 0; turn < turns; ++turn) {
       Value next = c.combine<MulAddOp>(-floor(rest / modulus), modulus, rest);
       rest = select(equal(modulus, INFINITY), rest, rest.with(next));
     }
@@ -116,7 +185,7 @@ static Value takeRemainderOfSizes(Expr dividend, Expr divisor, bool floors) {
   for (int64_t i : llvm::seq(product(dims).getConstant().value_or(0))) {
     const Dim &a = (*lhs)[i % lhs->size()], &b = (*rhs)[i % rhs->size()];
     // A float's remainder could be NaN or -0, which no size is.
-    if (dividend.getElement().isF32() && !(sizes.isNonNegative(a) && sizes.isNonNegative(b - 1)))
+    if (isReal(dividend.getElement()) && !(sizes.isNonNegative(a) && sizes.isNonNegative(b - 1)))
       return {};
     rests.push_back(floors ? floorRemainder(a, b) : a - sizes.truncatedQuotient(a, b) * b);
   }
@@ -126,7 +195,7 @@ static Value takeRemainderOfSizes(Expr dividend, Expr divisor, bool floors) {
 Expr compose::modulo(Expr dividend, Expr divisor, bool floors) {
   if (Value rests = takeRemainderOfSizes(dividend, divisor, floors))
     return dividend.with(rests);
-  Expr rest = dividend.getElement().isF32() ? floatRemainder(dividend, divisor)
+  Expr rest = isReal(dividend.getElement()) ? floatRemainder(dividend, divisor)
                                             : dividend - dividend / divisor * divisor;
   if (!floors)
     return rest;

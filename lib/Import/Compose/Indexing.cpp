@@ -68,7 +68,7 @@ Value compose::topPositions(Composer &c, Value x, int64_t axis, const Dim &count
   Expr keys(c, moveAxis(c, x, axis, last));
   // For integers this is the complement, which unlike negation has no exception.
   if (!largest)
-    keys = keys.getElement().isF32() ? -keys : -keys - 1;
+    keys = isReal(keys.getElement()) ? -keys : -keys - 1;
   c.requireAtLeast(count, 0);
   Type type = getTensorType(getDims(withSize(keys, last, count)), c.getI64Type());
   return moveAxis(c, c.create<TopKOp>(type, Value(keys)), last, axis);

@@ -7,7 +7,10 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
 /// Exporters write the limits of int32 or int64 to mean "to the end".
-static constexpr int64_t kOpenBound = INT32_MAX;
+static bool isOpenBound(const Dim &bound) {
+  uint64_t magnitude = llvm::AbsoluteValue(bound.getConstant().value_or(0));
+  return magnitude >= kMaxLateSize || magnitude == INT32_MAX || bound == INT32_MIN;
+}
 
 Value compose::reshapeInferring(Composer &c, Value x, Dims sizes) {
   auto isNegative = [](const Dim &size) { return size.isKnownNegative(); };
@@ -136,9 +139,8 @@ Dim compose::resolveIndex(Composer &c, const Dim &index, const Dim &size) {
 /// Counts a negative bound from the end, and clamps it to [low, high].
 static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Dim &low,
                         const Dim &high) {
-  if (std::optional<int64_t> constant = bound.getConstant();
-      constant && (*constant >= kOpenBound || *constant <= -kOpenBound))
-    return *constant > 0 ? high : low;
+  if (isOpenBound(bound))
+    return bound.isKnownNegative() ? low : high;
   if (bound == 0)
     return 0;
   Dim position = resolveIndex(c, bound, size);
@@ -155,20 +157,60 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
 }
 
 /// Bounds from data give long formulas, and those of several axes multiply. A late symbol then
-/// stands for the new length.
+/// stands for the new length. A formula of the inputs' sizes stays for as long as it can, since it
+/// lets a run lay out its memory before it starts.
 static Value takeSlice(Composer &c, Value x, int64_t axis, const Dim &start, Dim count,
                        int64_t step) {
-  constexpr int64_t kManyFactors = 256;
+  int64_t mostFactors = c.getDraft().isLate(count) ? 256 : kMaxSizeFactors / 2;
   int64_t others = product(getDims(withSize(x, axis, 1))).countFactors();
-  if (c.getDraft().isLate(count) && count.countFactors() * (others + 1) > kManyFactors)
+  if (count.countFactors() > 1 && count.countFactors() * (others + 1) > mostFactors)
     count = c.bindSize(c.sizeScalar(count), "length");
   return c.create<SliceOp>(x, axis, start, count, step);
+}
+
+/// `max(span, 0)`. Where the span is such a maximum that has been shortened, the two become one.
+static Dim atLeastZero(const SizeEvaluator &sizes, const Dim &span) {
+  for (const auto &[monomial, coefficient] : span.getTerms()) {
+    if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Dim::Atom::Kind::Max)
+      continue;
+    const Dim::Atom &inner = monomial[0];
+    Dim rest = span - Dim(inner);
+    if ((*inner.lhs == 0 || *inner.rhs == 0) && sizes.isNonNegative(0 - rest))
+      return sizes.max(*inner.lhs + *inner.rhs + rest, 0);
+  }
+  return sizes.max(span, 0);
+}
+
+/// The length of `x[start:end]` for constant bounds, in a formula that has the size only once. So
+/// it does not double with each crop. Nothing for `x[-a:b]`, which has no such formula.
+static std::optional<Dim> measureCrop(const SizeEvaluator &sizes, const Dim &size, const Dim &start,
+                                      const Dim &end) {
+  if (!start.getConstant() || !end.getConstant() || isOpenBound(start))
+    return std::nullopt;
+  bool reachesEnd = isOpenBound(end) && !end.isKnownNegative();
+  if (!reachesEnd && !end.isKnownNegative())
+    return start.isKnownNegative()
+               ? std::nullopt
+               : std::optional(atLeastZero(sizes, sizes.min(size, end) - start));
+  if (!reachesEnd && isOpenBound(end))
+    return 0;
+  Dim cut = reachesEnd ? 0 : end;
+  return atLeastZero(sizes, start.isKnownNegative() ? sizes.min(size + cut, cut - start)
+                                                    : size + cut - start);
+}
+
+static bool hasClamp(const Dim &size) {
+  bool found = false;
+  size.walk([&](const Dim::Atom &atom) {
+    found |= atom.kind == Dim::Atom::Kind::Min || atom.kind == Dim::Atom::Kind::Max;
+  });
+  return found;
 }
 
 Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const Dim &end,
                      int64_t step) {
   Dim size = getDims(x)[axis];
-  step = std::clamp(step, -kOpenBound, kOpenBound);
+  step = std::clamp(step, -kMaxLateSize, kMaxLateSize);
   if (size == 0 || !c.check(step != 0, "the step is zero"))
     return x;
   if (step < 0)
@@ -177,8 +219,13 @@ Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const
   Dim first = resolveBound(c, start, size, 0, high);
   Dim limit = resolveBound(c, end, size, step > 0 ? 0 : -1, high);
   // Both are clamped, so a span that starts or ends at the edge is never negative.
-  Dim count = step == 1 && (first == 0 || limit == size) ? limit - first
-                                                         : Dim::countSteps(first, limit, step);
+  bool touchesEdge = step == 1 && (first == 0 || limit == size);
+  Dim count = touchesEdge ? limit - first : Dim::countSteps(first, limit, step);
+  // `x[:a]` and `x[a:]` keep the formulas that add up to the size, unless it was cropped before.
+  if (step > 0 && (!touchesEdge || hasClamp(size)))
+    if (std::optional<Dim> span = measureCrop(c.getDraft().sizes, size, start, end);
+        span && Dim::ceilDiv(*span, step).countFactors() < count.countFactors())
+      count = Dim::ceilDiv(*span, step);
   return takeSlice(c, x, axis, first, count, step);
 }
 

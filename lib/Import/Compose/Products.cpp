@@ -66,6 +66,8 @@ Value compose::matmulInteger(Composer &c, Value lhs, Value rhs, Value lhsZeroPoi
 Value compose::linear(Composer &c, Value x, Value weights, Value bias) {
   if (!c.checkRank(weights, 2, 2, "weights") || !c.checkRank(x, 1, kMaxRank, "an input"))
     return x;
+  if (!getElementTypeOrSelf(x).isF32())
+    return scaleAndShift({c, matmul(c, x, swapAxes(c, weights, 0, 1))}, {}, bias);
   c.requireEqual(getDims(x).back(), getDims(weights).back());
   return scaleAndShift({c, c.create<DenseOp>(x, weights, c.getF32Type())}, {}, bias);
 }
@@ -110,7 +112,8 @@ Expr compose::attentionScores(Composer &c, Value queries, Value keys, std::optio
   Expr scores(c, matmul(c, queries, swapAxes(c, keys, getRank(keys) - 2, getRank(keys) - 1)));
   if (scale)
     return scores * *scale;
-  return scores * (1 / sqrt(scores.with(c.sizeScalar(getDims(keys).back())).cast(c.getF32Type())));
+  return scores *
+         (1 / sqrt(scores.with(c.sizeScalar(getDims(keys).back())).cast(scores.getElement())));
 }
 
 Expr compose::keyOffsets(Composer &c, const Dim &queries, const Dim &keys) {
@@ -119,7 +122,7 @@ Expr compose::keyOffsets(Composer &c, const Dim &queries, const Dim &keys) {
 }
 
 Expr compose::applyMask(Expr scores, Expr mask) {
-  return scores + (mask.getElement().isInteger(1) ? select(mask, 0, -HUGE_VAL)
+  return scores + (mask.getElement().isInteger(1) ? select(mask, scores.constant(0), -HUGE_VAL)
                                                   : mask.cast(scores.getElement()));
 }
 

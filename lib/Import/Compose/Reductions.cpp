@@ -30,12 +30,45 @@ Expr compose::reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
   return x.with(result);
 }
 
+Expr compose::reduceSaturating(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
+  if (!x.getElement().isSignlessInteger() || x.getElement().isInteger(1) || axes.empty())
+    return reduce(x, combiner, axes);
+  // The axes become one, since a partial result could saturate where the whole does not.
+  Composer &c = x.getComposer();
+  int64_t first = *llvm::min_element(axes), end = first;
+  Dims reduced = getDims(x);
+  Value gathered = x;
+  for (int64_t axis : llvm::seq(getRank(x))) {
+    if (llvm::is_contained(axes, axis)) {
+      gathered = moveAxis(c, gathered, axis, end++);
+      reduced[axis] = 1;
+    }
+  }
+  Value merged = mergeAxes(c, gathered, first, end);
+  Value total = combiner == Combiner::Add
+                    ? c.create<SumOp>(merged, first, /*saturating=*/true)
+                    : c.create<ReduceMulOp>(merged, first, /*saturating=*/true);
+  return x.with(merged == x ? total : c.reshape(total, reduced));
+}
+
+/// Even a 64-bit sum could overflow, so each term is divided first, and the remainders apart.
+static Expr meanOfWideIntegers(Expr x, Expr count, ArrayRef<int64_t> axes) {
+  Expr quotients = x / count, remainders = reduce(x - quotients * count, Combiner::Add, axes);
+  Expr carry = remainders / count, rest = remainders - carry * count;
+  Expr result = reduce(quotients, Combiner::Add, axes) + carry;
+  return select(equal(sign(result) + sign(rest), 0), result + sign(rest), result);
+}
+
 Expr compose::mean(Expr x, ArrayRef<int64_t> axes) {
-  Dim count = 1;
+  Composer &c = x.getComposer();
+  Type element = x.getElement();
+  Dim size = 1;
   for (int64_t axis : axes)
-    count = count * getDims(x)[axis];
-  Expr total = reduce(x, Combiner::Add, axes);
-  return total / x.with(x.getComposer().sizeScalar(count)).cast(x.getElement());
+    size = size * getDims(x)[axis];
+  if (element.isInteger(64))
+    return meanOfWideIntegers(x, x.with(c.sizeScalar(size)).cast(element), axes);
+  Expr total = reduce(element.isInteger() ? x.cast(c.getI64Type()) : x, Combiner::Add, axes);
+  return (total / x.with(c.sizeScalar(size)).cast(total.getElement())).cast(element);
 }
 
 Value compose::dropAxes(Composer &c, Value x, ArrayRef<int64_t> axes) {
@@ -59,6 +92,11 @@ static Expr onRows(Expr x, int64_t first, int64_t end, function_ref<Value(Value)
 }
 
 Expr compose::softmax(Expr x, int64_t first, int64_t end) {
+  if (x.getElement().isF64()) {
+    auto axes = llvm::to_vector(llvm::seq(first, end));
+    Expr weights = exp(x - reduce(x, Combiner::Max, axes));
+    return weights / reduce(weights, Combiner::Add, axes);
+  }
   return onRows(x, first, end, [&](Value rows) {
     return x.getComposer().create<SoftmaxOp>(rows.getType(), rows);
   });
@@ -69,12 +107,14 @@ Expr compose::logSoftmax(Expr x, int64_t first, int64_t end) {
   Expr shifted = x - reduce(x, Combiner::Max, axes);
   // The largest term is one, and would round the others away.
   Expr isLargest = equal(shifted, 0);
-  Expr ties = reduce(select(isLargest, 1, 0), Combiner::Add, axes) - 1;
+  Expr ties = reduce(select(isLargest, x.constant(1), 0), Combiner::Add, axes) - 1;
   Expr smaller = reduce(select(isLargest, 0, exp(shifted)), Combiner::Add, axes);
   return shifted - logOfOnePlus(ties + smaller);
 }
 
 Expr compose::layerNorm(Expr x, int64_t axis, double epsilon) {
+  if (x.getElement().isF64())
+    return rmsNorm(x - mean(x, llvm::to_vector(llvm::seq(axis, getRank(x)))), axis, epsilon);
   return onRows(x, axis, getRank(x), [&](Value rows) {
     return x.getComposer().create<LayerNormOp>(rows.getType(), rows,
                                                APFloat(static_cast<float>(epsilon)));

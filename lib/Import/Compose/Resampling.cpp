@@ -11,10 +11,12 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
-static Expr toReal(Composer &c, Value integers) { return Expr(c, integers).cast(c.getF32Type()); }
+static Expr toPositions(Expr like, Value integers) {
+  return like.with(integers).cast(like.getElement());
+}
 
 static Value lookUp(Composer &c, Value x, int64_t axis, Expr positions) {
-  Expr inside = max(min(positions, toReal(c, c.sizeScalar(getDims(x)[axis] - 1))), 0);
+  Expr inside = max(min(positions, toPositions(positions, c.sizeScalar(getDims(x)[axis] - 1))), 0);
   return c.create<GatherOp>(x, inside.cast(c.getI64Type()), axis);
 }
 
@@ -54,12 +56,14 @@ static Value blendPairs(Composer &c, Value x, int64_t axis, Expr positions, Expr
 static Value blend(Composer &c, Value x, const ResampledAxis &along, const Interpolation &how) {
   Dim reach = along.stepBound * getRadius(how.filter);
   Expr centers(c, alongAxis(c, along.sources, 0, 2));
-  Expr taps = toReal(c, c.iota(2 * reach));
-  taps = taps - toReal(c, c.sizeScalar(reach - 1));
+  Expr taps = toPositions(centers, c.iota(2 * reach));
+  taps = taps - toPositions(centers, c.sizeScalar(reach - 1));
   Expr positions = floor(centers) + taps, distances = abs(positions - centers);
-  Expr weights = getWeights(along.step ? distances / max(Expr(c, along.step), 1) : distances, how);
+  if (along.step)
+    distances = distances / max(Expr(c, along.step), 1);
+  Expr weights = getWeights(distances.cast(getElementTypeOrSelf(x)), how);
   if (how.excludesOutside) {
-    Expr isBeforeEnd = positions < toReal(c, c.sizeScalar(getDims(x)[along.axis]));
+    Expr isBeforeEnd = positions < toPositions(centers, c.sizeScalar(getDims(x)[along.axis]));
     weights = select((positions >= 0) & isBeforeEnd, weights, 0);
   }
   if (how.excludesOutside || along.step)
@@ -83,7 +87,8 @@ static Value blendNeighbours(Composer &c, Value x, int64_t axis, const WholeFact
     return Expr(c, replaceAxes(c, run, axis + 1, axis + 1, Dim(1)));
   };
   Expr own = shifted(1), index(c, alongAxis(c, c.iota(size), axis, rank + 1));
-  Expr phases = toReal(c, alongAxis(c, c.iota(whole.factor), axis + 1, rank + 1));
+  Expr phases =
+      own.with(alongAxis(c, c.iota(whole.factor), axis + 1, rank + 1)).cast(own.getElement());
   Expr offsets = phases / static_cast<double>(whole.factor) + whole.first, share = abs(offsets);
   // Each condition varies with the phase, so all these ops have one shape, and make one kernel.
   Expr takesPrevious = (offsets < 0) & (index > 0);
@@ -133,7 +138,7 @@ static SmallVector<int64_t> findPendingTranspose(Value x) {
 
 Value compose::resample(Composer &c, Value x, ArrayRef<ResampledAxis> axes,
                         const Interpolation &how) {
-  if (axes.empty() || !c.check(how.filter == Filter::Nearest || getElementTypeOrSelf(x).isF32(),
+  if (axes.empty() || !c.check(how.filter == Filter::Nearest || isReal(getElementTypeOrSelf(x)),
                                "only floats can be interpolated"))
     return x;
   SmallVector<int64_t> order = findPendingTranspose(x), repeats(order.size(), 1);

@@ -27,6 +27,26 @@ static Value padPositions(Composer &c, Value x, const Sliding &sliding, Border b
   return x;
 }
 
+/// For f64, which no product takes: a matrix of all the windows, times the weights of each group.
+/// The channels are last.
+static Value convolveByWindows(Composer &c, Value x, Value weights, ArrayRef<Window> windows,
+                               int64_t groups) {
+  int64_t rank = getRank(x);
+  Dims dims = getDims(x);
+  for (auto [size, window] : llvm::zip(llvm::drop_begin(dims), windows))
+    size = window.countIn(size);
+  Dim rows = product(ArrayRef(dims).drop_back()), depth = getDims(weights).back();
+  Dim width = Dim::floorDiv(getDims(weights).front(), groups);
+  Dim taps = product(ArrayRef<Dim>(getDims(weights)).drop_front().drop_back());
+  // The windows of each axis go to the end, and then the channels before them.
+  for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, rank), windows))
+    x = moveAxis(c, c.create<WindowOp>(x, axis, window), axis + 1, getRank(x));
+  Value lhs = swapAxes(c, c.reshape(x, {rows, groups, depth * taps}), 0, 1);
+  Value rhs = c.reshape(toChannelsFirst(c, weights), {groups, width, depth * taps});
+  dims.back() = getDims(weights).front();
+  return c.reshape(swapAxes(c, matmul(c, lhs, swapAxes(c, rhs, 1, 2)), 0, 1), dims);
+}
+
 Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const Sliding &sliding,
                         int64_t groups, Value zeroPoint, Value weightZeroPoint) {
   if (!c.checkRank(weights, getRank(x), getRank(x), "weights"))
@@ -34,8 +54,11 @@ Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const S
   c.requireEqual(getDims(x)[1], getDims(weights)[1] * groups);
   Value padded = padPositions(c, toChannelsLast(c, x), sliding, Border::Fill, zeroPoint);
   Type element = zeroPoint ? c.getBuilder().getI32Type() : c.getF32Type();
-  Value sums = c.create<ConvOp>(padded, toChannelsLast(c, weights), sliding.windows, element,
-                                zeroPoint, weightZeroPoint);
+  weights = toChannelsLast(c, weights);
+  Value sums =
+      getElementTypeOrSelf(x).isF64()
+          ? convolveByWindows(c, padded, weights, sliding.windows, groups)
+          : c.create<ConvOp>(padded, weights, sliding.windows, element, zeroPoint, weightZeroPoint);
   return toChannelsFirst(c, scaleAndShift({c, sums}, {}, bias));
 }
 

@@ -8,7 +8,7 @@ using namespace mlir::qc::onnx_import;
 /// The formulas have fractions in them, which an integer type would not hold.
 template <Expr (*Function)(Node &, Expr)>
 static LogicalResult importOnFloats(Node &node) {
-  if (!node.check(node[0].getElement().isF32(), "expected floats"))
+  if (!node.check(isReal(node[0].getElement()), "expected floats"))
     return failure();
   return node.setOutput(Function(node, node[0]));
 }
@@ -42,9 +42,13 @@ static Expr applyThresholdedRelu(Node &node, Expr x) {
   return select(x > node.getFloat("alpha", 1), x, 0);
 }
 
-static Expr applyShrink(Node &node, Expr x) {
+static LogicalResult importShrink(Node &node) {
   float bias = node.getFloat("bias", 0), threshold = node.getFloat("lambd", 0.5F);
-  return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0));
+  Expr x = node[0], real = isReal(x.getElement()) ? x : x.cast(node.getBuilder().getF64Type());
+  // A whole bias keeps all the digits of an integer.
+  Expr moved = bias == std::floor(bias) ? x : real;
+  Expr result = select(real < -threshold, moved + bias, select(real > threshold, moved - bias, 0));
+  return node.setOutput(convert(result, x.getElement()));
 }
 
 static Expr applyBiasGelu(Node &node, Expr x) { return (x + node[1]).apply<GeluOp>(); }
@@ -107,7 +111,7 @@ void onnx_import::registerActivationOps(OperatorTable &table) {
   table.add("PRelu", Opsets{1}, Inputs{2}, importPRelu);
   table.add("Relu", Opsets{1}, Inputs{1}, importRelu);
   table.add("Selu", Opsets{6}, Inputs{1}, importOnFloats<applySelu>);
-  table.add("Shrink", Opsets{9}, Inputs{1}, importOnFloats<applyShrink>);
+  table.add("Shrink", Opsets{9}, Inputs{1}, importShrink);
   table.add("Sigmoid", Opsets{1}, Inputs{1}, importOnFloats<applySigmoid>);
   table.add("Softmax", Opsets{1}, Inputs{1}, importSoftmax<softmax>);
   table.add("Softplus", Opsets{1}, Inputs{1}, importOnFloats<applySoftplus>);

@@ -12,7 +12,7 @@ static Expr extendMask(Node &node, Expr mask, const Dim &length) {
   Dims none(getRank(mask), 0), missing = none;
   missing.back() = length - getDims(mask).back();
   node.requireAtLeast(missing.back(), 0);
-  bool isFloat = mask.getElement().isF32();
+  bool isFloat = isReal(mask.getElement());
   return mask.with(
       pad(node, mask, none, missing, Border::Fill, node.scalarLike(mask, isFloat ? -HUGE_VAL : 0)));
 }
@@ -39,7 +39,7 @@ static Expr maskByPosition(Node &node, Expr scores, const Dim &pastLength) {
 static LogicalResult importAttention(Node &node) {
   if (FailureOr<Type> precision = node.getElementType(node.getInt("softmax_precision", 1));
       failed(precision) ||
-      !node.check(precision->isF32(), "softmax_precision must be a float type"))
+      !node.check(isReal(*precision), "softmax_precision must be a float type"))
     return failure();
   std::array<Value, 3> qkv;
   for (auto [index, x] : llvm::enumerate(qkv)) {

@@ -1,7 +1,9 @@
 // Arithmetic, logic and conversions.
 
 #include "OperatorTable.h"
-#include <onnx.pb.h>
+#include "TensorData.h"
+
+#include <cfloat>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -65,7 +67,13 @@ static LogicalResult importWhere(Node &node) {
   return node.setOutput(select(node[0], node[1], node[2]));
 }
 
+static LogicalResult importDiv(Node &node) {
+  checkDivisor(node[0], node[1]);
+  return importChain<DivOp>(node);
+}
+
 static LogicalResult importMod(Node &node) {
+  checkDivisor(node[0], node[1]);
   return node.setOutput(modulo(node[0], node[1], /*floors=*/!node.getFlag("fmod")));
 }
 
@@ -96,31 +104,36 @@ static void ignoreFloat8Attributes(Node &node) {
 
 static LogicalResult importCast(Node &node) {
   ignoreFloat8Attributes(node);
-  FailureOr<Type> element = node.getElementType(node.getInt("to", 0));
-  if (failed(element))
+  Type element = importElementType(node.getLoc(), node.getInt("to", 0));
+  if (!element)
     return failure();
-  Value result = node.create<CastOp>(node[0], *element);
-  if (node.getInt("to", 0) == onnx::TensorProto::FLOAT16)
-    result = node.cast(node.cast(result, node.getBuilder().getF16Type()), *element);
-  return node.setOutput(result);
+  // The result must be a new value, or it would count as having fewer than 8 bits if the input has.
+  return node.setOutput(element == node[0].getElement() ? node.create<CastOp>(node[0], element)
+                                                        : convert(node[0], element));
 }
 
 static LogicalResult importCastLike(Node &node) {
   ignoreFloat8Attributes(node);
-  return node.setOutput(node[0].cast(node[1].getElement()));
+  return node.setOutput(convert(node[0], node[1].getElement()));
 }
 
 static LogicalResult importClip(Node &node) {
-  Expr result = node[0];
-  if (node.getOpset() < 11) {
-    constexpr float kLargest = std::numeric_limits<float>::max();
-    if (!node.check(result.getElement().isF32(), "expected floats before opset 11"))
-      return failure();
-    result = min(max(result, node.getFloat("min", -kLargest)), node.getFloat("max", kLargest));
-  }
-  if (node.getInput(1))
-    result = max(result, node[1]);
-  return node.setOutput(node.getInput(2) ? min(result, node[2]) : result);
+  Expr x = node[0];
+  bool isFloat = isReal(x.getElement());
+  if (!node.check(isFloat || node.getOpset() >= 11, "expected floats before opset 11"))
+    return failure();
+  // A bound that is left out is the type's largest number, which an infinity becomes.
+  auto getBound = [&](StringRef name, size_t index, double sign) -> Value {
+    if (node.getOpset() < 11 && node.hasAttr(name))
+      return x.constant(node.getFloat(name, 0));
+    if (node.getInput(index) || !isFloat)
+      return node.getInput(index);
+    return x.constant(sign * (x.getElement().isF64() ? DBL_MAX : FLT_MAX));
+  };
+  if (Value lowest = getBound("min", 1, -1))
+    x = max(x, x.with(lowest));
+  Value highest = getBound("max", 2, 1);
+  return node.setOutput(highest ? min(x, x.with(highest)) : x);
 }
 
 static LogicalResult importBitwiseNot(Node &node) {
@@ -160,11 +173,11 @@ void onnx_import::registerElementwiseOps(OperatorTable &table) {
   table.add("Ceil", Opsets{1}, Inputs{1}, importFunction<ceiling>);
   table.add("Clip", Opsets{1}, Inputs{1, 3}, importClip);
   table.add("Cos", Opsets{7}, Inputs{1}, importUnary<CosOp>);
-  table.add("Div", Opsets{1}, Inputs{2}, importChain<DivOp>);
   table.add("Dropout", Opsets{1}, Inputs{1, 3}, importDropout, "Training mode is refused");
+  table.add("Div", Opsets{1}, Inputs{2}, importDiv);
   table.add("Equal", Opsets{1}, Inputs{2}, importComparison<Predicate::Equal>);
   table.add("Erf", Opsets{9}, Inputs{1}, importUnary<ErfOp>);
-  table.add("Exp", Opsets{1}, Inputs{1}, importUnary<ExpOp>);
+  table.add("Exp", Opsets{1}, Inputs{1}, importFunction<exponential>);
   table.add("Floor", Opsets{1}, Inputs{1}, importUnary<FloorOp>);
   table.add("Greater", Opsets{1}, Inputs{2}, importComparison<Predicate::Less, 1>);
   table.add("GreaterOrEqual", Opsets{12}, Inputs{2}, importComparison<Predicate::LessOrEqual, 1>);

@@ -101,7 +101,7 @@ static Value scatterMean(Node &node, ArrayRef<Value> indices) {
   Value one = node.scalarLike(data, 1);
   Expr counts(node,
               scatterAt(node, broadcast(node, one, getDims(data)), indices, one, Combiner::Add));
-  if (element.isF32())
+  if (isReal(element))
     return sums / counts;
   Expr quotient = sums / counts;
   return select(quotient * counts > sums, quotient - 1, quotient).cast(element);

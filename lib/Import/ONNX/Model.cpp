@@ -73,10 +73,10 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
   for (auto [input, constant] : draft.fixedInputs)
     scope.values[getInputName(draft.function, input.getArgNumber())] = constant;
 
-  // float16 is computed in float32.
+  // float16 and bfloat16 are computed in float32.
   for (BlockArgument input : draft.function.getArguments())
     if (Value &value = scope.values[getInputName(draft.function, input.getArgNumber())];
-        getElementTypeOrSelf(value).isF16())
+        isHalf(getElementTypeOrSelf(value)))
       value = CastOp::create(draft.builder, input.getLoc(), value, draft.builder.getF32Type());
   FailureOr<SmallVector<Value>> outputs = importer.importGraph(proto.graph(), scope);
   if (failed(outputs))
@@ -85,10 +85,13 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
     // What was widened inside the model must not change the type that callers get.
     int declared = output.type().tensor_type().elem_type();
     Location loc = draft.locate("output '" + output.name() + "'");
-    if (declared != onnx::TensorProto::UNDEFINED && !importElementType(loc, declared))
+    if (declared == onnx::TensorProto::UNDEFINED)
+      continue;
+    Type element = importElementType(loc, declared);
+    if (!element)
       return failure();
-    if (declared == onnx::TensorProto::FLOAT16 && getElementTypeOrSelf(value).isF32())
-      value = CastOp::create(draft.builder, loc, value, draft.builder.getF16Type());
+    if (isHalf(element) && getElementTypeOrSelf(value).isF32())
+      value = CastOp::create(draft.builder, loc, value, element);
   }
   return draft.finish(
       llvm::map_to_vector(proto.graph().output(), [](const auto &output) { return output.name(); }),

@@ -167,14 +167,8 @@ void Node::requireDefault(StringRef name, int64_t fallback) {
 }
 
 FailureOr<Type> Node::getElementType(int64_t dataType) {
-  if (dataType == onnx::TensorProto::FLOAT16)
-    return getF32Type();
-  if (dataType == onnx::TensorProto::DOUBLE) {
-    warnOfDoubles(getLoc(), model);
-    return getF32Type();
-  }
   if (Type element = hasFailed ? Type() : importElementType(getLoc(), dataType))
-    return element;
+    return isHalf(element) ? getF32Type() : element;
   return failure();
 }
 

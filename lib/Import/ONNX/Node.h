@@ -35,7 +35,6 @@ struct ModelState {
   llvm::StringMap<int64_t> declaredRanks;
   /// The external data that the current node is the first to use.
   SmallVector<std::shared_ptr<llvm::MemoryBuffer>> newlyMapped;
-  bool hasWarnedOfDoubles = false;
   /// The random nodes so far. One without a seed draws by its number.
   uint64_t randomNodes = 0;
 };

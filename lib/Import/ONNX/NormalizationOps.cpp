@@ -6,7 +6,11 @@ using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
 static float getEpsilon(Node &node, float fallback = 1e-5F) {
-  node.requireDefault("stash_type", 1);
+  // float64 is computed as it is, whichever type the statistics are said to have.
+  if (node[0].getElement().isF64())
+    node.getInt("stash_type", 1);
+  else
+    node.requireDefault("stash_type", 1);
   return node.getFloat("epsilon", fallback);
 }
 
@@ -21,7 +25,9 @@ static LogicalResult importLayerNormalization(Node &node) {
     return node.setOutput(result);
   auto axes = llvm::to_vector(llvm::seq(*axis, getRank(x)));
   Expr average = mean(x, axes), centered = x - average;
-  return node.setOutputs({result, average, 1 / sqrt(mean(centered * centered, axes) + epsilon)});
+  Expr inverse = 1 / sqrt(mean(centered * centered, axes) + epsilon);
+  Type stash = node.getElementType(node.getInt("stash_type", 1)).value_or(x.getElement());
+  return node.setOutputs({result, average.cast(stash), inverse.cast(stash)});
 }
 
 static LogicalResult importRMSNormalization(Node &node) {
@@ -96,7 +102,7 @@ static LogicalResult importLRN(Node &node) {
   Expr windows(node, node.create<WindowOp>(pad(node, x * x, before, after), 1, window));
   Expr average(node, dropAxes(node, mean(windows, 2), 2));
   Expr base = average * node.getFloat("alpha", 1e-4F) + node.getFloat("bias", 1);
-  return node.setOutput(x / power(base, x.with(node.scalarLike(x, node.getFloat("beta", 0.75F)))));
+  return node.setOutput(x * exp(log(base) * -node.getFloat("beta", 0.75F)));
 }
 
 /// Normalizes the last axis. The default epsilon is that of ONNX Runtime's fused operators.

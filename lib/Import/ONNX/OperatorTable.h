@@ -88,8 +88,6 @@ Expr decodeMask(Node &node, Value mask, const Dim &batch, const Dim &length);
 
 /// The lengths of sequences as `i64`. One that is negative or above `most` fails the run.
 Value checkLengths(Node &node, Value lengths, const Dim &most);
-/// The floats nearest to `element(0)`, `element(1)` and so on, in row-major order.
-Value tabulate(Node &node, ArrayRef<int64_t> shape, function_ref<double(int64_t)> element);
 
 /// Dequantizes by a scale and an optional zero point, which are single values or run along `axis`.
 Value dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis = 0);

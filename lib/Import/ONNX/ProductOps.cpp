@@ -58,8 +58,8 @@ static Expr scaleBy(Expr x, float factor) {
   if (factor == 1)
     return x;
   Type element = x.getElement();
-  if (!element.isF32() && factor != std::floor(factor))
-    return (x.cast(x.getComposer().getF32Type()) * factor).cast(element);
+  if (element.isInteger() && factor != std::floor(factor))
+    return convert(x.cast(x.getComposer().getBuilder().getF64Type()) * factor, element);
   return x * factor;
 }
 

@@ -7,23 +7,47 @@ using namespace mlir::qc::onnx_import;
 
 using Axes = ArrayRef<int64_t>;
 
-static Expr reduceSum(Expr x, Axes axes) { return reduce(x, Combiner::Add, axes); }
-static Expr reduceProd(Expr x, Axes axes) { return reduce(x, Combiner::Mul, axes); }
+// ONNX Runtime reduces integers in float64, and clamps the result to their type. So nothing wraps.
+
+static Expr reduceSum(Expr x, Axes axes) { return reduceSaturating(x, Combiner::Add, axes); }
+static Expr reduceProd(Expr x, Axes axes) { return reduceSaturating(x, Combiner::Mul, axes); }
 static Expr reduceMin(Expr x, Axes axes) { return reduce(x, Combiner::Min, axes); }
 static Expr reduceMax(Expr x, Axes axes) { return reduce(x, Combiner::Max, axes); }
-static Expr reduceL1(Expr x, Axes axes) { return reduceSum(abs(x), axes); }
-static Expr reduceSumSquare(Expr x, Axes axes) { return reduceSum(x * x, axes); }
+
+static Expr toReal(Expr x) {
+  return isReal(x.getElement()) ? x : x.cast(x.getComposer().getBuilder().getF64Type());
+}
+
+/// The sum of terms that are never negative. One that overflows counts as its type's highest value.
+static Expr sumTerms(Expr x, Axes axes, Expr (*term)(Expr)) {
+  Expr terms = term(x);
+  if (x.getElement().isSignlessInteger()) {
+    Expr estimate = term(toReal(x));
+    double beyond = std::ldexp(1, static_cast<int>(x.getElement().getIntOrFloatBitWidth()) - 1);
+    // A term that wrapped is at least twice that far from its estimate.
+    terms = select(estimate - toReal(terms) < beyond, terms, estimate.cast(x.getElement()));
+  }
+  return reduceSum(terms, axes);
+}
+
+static Expr reduceL1(Expr x, Axes axes) {
+  return sumTerms(x, axes, [](Expr each) { return abs(each); });
+}
+
+static Expr reduceSumSquare(Expr x, Axes axes) {
+  return sumTerms(x, axes, [](Expr each) { return each * each; });
+}
 
 static Expr reduceL2(Expr x, Axes axes) {
-  return sqrt(reduceSumSquare(x.cast(x.getComposer().getF32Type()), axes)).cast(x.getElement());
+  return sqrt(reduceSumSquare(toReal(x), axes)).cast(x.getElement());
 }
 
 static Expr reduceLogSum(Expr x, Axes axes) {
-  return log(reduceSum(x.cast(x.getComposer().getF32Type()), axes)).cast(x.getElement());
+  return convert(log(reduceSum(toReal(x), axes)), x.getElement());
 }
 
 static Expr reduceLogSumExp(Expr x, Axes axes) {
-  Expr real = x.cast(x.getComposer().getF32Type()), peak = reduceMax(real, axes);
+  Expr real = toReal(x), peak = reduceMax(real, axes);
   peak = select(abs(peak) < INFINITY, peak, 0);
   return (log(reduceSum(exp(real - peak), axes)) + peak).cast(x.getElement());
 }

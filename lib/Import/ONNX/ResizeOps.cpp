@@ -61,8 +61,10 @@ public:
       if (changes(along))
         resampled.push_back(locateSources(along));
     Type element = getElementTypeOrSelf(x);
-    bool rounds = !element.isF32() && filter != Filter::Nearest && !resampled.empty();
-    Value samples = rounds ? node.cast(x, node.getF32Type()) : x;
+    bool rounds = element.isInteger() && filter != Filter::Nearest && !resampled.empty();
+    // An f32 holds integers of up to 16 bits with room for their fractions.
+    Type wide = getByteWidth(element) > 2 ? node.getBuilder().getF64Type() : node.getF32Type();
+    Value samples = rounds ? node.cast(x, wide) : x;
     Expr result(node, resample(node, samples, resampled, {filter, cubicSlope, excludesOutside}));
     if (rounds)
       result = makeWhole(result).cast(element);

@@ -43,13 +43,20 @@ private:
 
 } // namespace
 
+/// Positions and weights are f32, unless the operator's input or grid is f64.
+static Type getRealType(Node &node) {
+  auto isDouble = [](Value input) { return getElementTypeOrSelf(input).isF64(); };
+  return llvm::any_of(node.getInputs(), isDouble) ? node.getBuilder().getF64Type()
+                                                  : node.getF32Type();
+}
+
 static Expr toReal(Node &node, const Dim &size) {
-  return Expr(node, node.sizeScalar(size)).cast(node.getF32Type());
+  return Expr(node, node.sizeScalar(size)).cast(getRealType(node));
 }
 
 /// 0, 1, 2 and so on as floats, along an axis of a tensor of this rank.
 static Expr countAlong(Node &node, const Dim &size, int64_t axis, int64_t rank) {
-  return Expr(node, alongAxis(node, node.iota(size), axis, rank)).cast(node.getF32Type());
+  return Expr(node, alongAxis(node, node.iota(size), axis, rank)).cast(getRealType(node));
 }
 
 static Expr appendAxis(Node &node, Value x) {
@@ -141,12 +148,13 @@ static LogicalResult importGridSample(Node &node) {
   SmallVector<Expr> positions;
   for (int64_t axis : getPositionAxes(node[0])) {
     // The grid lists the last axis first.
-    Expr unit = Expr(node, takeSlice(node, node[1], rank - 1, rank - 1 - axis)) + 1;
+    Expr unit =
+        Expr(node, takeSlice(node, node[1], rank - 1, rank - 1 - axis)).cast(getRealType(node)) + 1;
     Expr size = toReal(node, getDims(node[0])[axis]);
     positions.push_back(alignsCorners ? unit * 0.5 * (size - 1) : (unit * size - 1) * 0.5);
   }
   Expr numbers(node, alongAxis(node, node.iota(getDims(node[0])[0]), 0, rank - 1));
-  Value images = kernel == Kernel::Nearest ? node[0] : node[0].cast(node.getF32Type());
+  Value images = kernel == Kernel::Nearest ? node[0] : node[0].cast(getRealType(node));
   Expr result = Sampler(node, images, kernel, outside, alignsCorners).sample(numbers, positions);
   return node.setOutput(moveAxis(node, result.cast(node[0].getElement()), rank - 1, 1));
 }

@@ -15,19 +15,20 @@ static constexpr int64_t kMaxRadix = 32;
 static constexpr int64_t kMaxPrime = 2048;
 static constexpr int64_t kMaxTableElements = int64_t{1} << 24;
 
-Value onnx_import::tabulate(Node &node, ArrayRef<int64_t> shape,
-                            function_ref<double(int64_t)> element) {
+/// A constant of `element(0)`, `element(1)` and so on, in row-major order.
+static Value tabulate(Node &node, Type type, ArrayRef<int64_t> shape,
+                      function_ref<double(int64_t)> element) {
   int64_t count = 1;
   for (int64_t size : shape)
     count = size < 0 || size > kMaxTableElements || count > kMaxTableElements ? INT64_MAX
                                                                               : count * size;
   if (!node.check(count <= kMaxTableElements,
                   "a table's size is negative, or above the limit of " + Twine(kMaxTableElements)))
-    return node.scalar(node.getF32Type(), 0);
-  Tensor table(node.getF32Type(), shape);
+    return node.scalar(type, 0);
+  Tensor table(type.isF64() ? type : node.getF32Type(), shape);
   for (int64_t i : llvm::seq(count))
-    table.setFloat(i, static_cast<float>(element(i)));
-  return node.create<ConstantOp>(table.toAttr());
+    table.setReal(i, element(i));
+  return node.cast(node.create<ConstantOp>(table.toAttr()), type);
 }
 
 namespace {
@@ -49,8 +50,9 @@ static Complex tabulateRoots(Node &node, int64_t rows, int64_t columns, int64_t 
     int64_t turns = (i / columns) * (i % columns) % length;
     return sign * 2 * pi * static_cast<double>(turns) / static_cast<double>(length);
   };
-  return {tabulate(node, {rows, columns}, [&](int64_t i) { return std::cos(angle(i)); }),
-          tabulate(node, {rows, columns}, [&](int64_t i) { return std::sin(angle(i)); })};
+  Type type = node[0].getElement();
+  return {tabulate(node, type, {rows, columns}, [&](int64_t i) { return std::cos(angle(i)); }),
+          tabulate(node, type, {rows, columns}, [&](int64_t i) { return std::sin(angle(i)); })};
 }
 
 static Complex multiply(Complex x, Complex by, function_ref<Expr(Value, Value)> times) {
@@ -113,7 +115,7 @@ static LogicalResult transform(Node &node, Value &x, int64_t length, bool isInve
       return part;
     // Each frequency of the first half stands for its mirror image as well.
     auto count = [&](int64_t k) { return k == 0 || 2 * k == length ? 1 : k < half ? 2 : 0; };
-    return Expr(node, part) * Expr(node, tabulate(node, length, count));
+    return Expr(node, part) * Expr(node, tabulate(node, node[0].getElement(), length, count));
   };
   Complex signal = {takePart(0), parts == 2 ? takePart(1) : Value()};
   Complex result = transformRows(node, signal, length, isInverse ? 1 : -1);
@@ -178,9 +180,10 @@ static LogicalResult importSTFT(Node &node) {
   return node.setOutput(frames);
 }
 
-static LogicalResult finishTable(Node &node, Value table) {
+static LogicalResult setTable(Node &node, ArrayRef<int64_t> shape,
+                              function_ref<double(int64_t)> entry) {
   FailureOr<Type> element = node.getElementType(node.getInt("output_datatype", 1));
-  return failed(element) ? failure() : node.setOutput(node.cast(table, *element));
+  return failed(element) ? failure() : node.setOutput(tabulate(node, *element, shape, entry));
 }
 
 /// `a - b cos(t) + c cos(2 t)`, over one period.
@@ -189,10 +192,10 @@ static LogicalResult importCosineWindow(Node &node, double a, double b, double c
   if (failed(size))
     return failure();
   double period = static_cast<double>(*size) - (node.getFlag("periodic", true) ? 0 : 1);
-  return finishTable(node, tabulate(node, *size, [&](int64_t i) {
-                       double angle = 2 * pi * static_cast<double>(i) / period;
-                       return a - b * std::cos(angle) + c * std::cos(2 * angle);
-                     }));
+  return setTable(node, *size, [&](int64_t i) {
+    double angle = 2 * pi * static_cast<double>(i) / period;
+    return a - b * std::cos(angle) + c * std::cos(2 * angle);
+  });
 }
 
 static LogicalResult importBlackman(Node &node) {
@@ -222,13 +225,12 @@ static LogicalResult importMelWeightMatrix(Node &node) {
     return std::floor((static_cast<double>(*length) + 1) * 700 * std::expm1(mel) /
                       static_cast<double>(*rate));
   };
-  return finishTable(
-      node, tabulate(node, {*length / 2 + 1, *bands}, [&](int64_t i) {
-        int64_t row = i / *bands, band = i % *bands;
-        auto bin = static_cast<double>(row);
-        double peak = getEdge(band + 1), foot = getEdge(bin < peak ? band : band + 2);
-        return bin == peak ? 1 : foot == peak ? 0 : std::max((bin - foot) / (peak - foot), 0.0);
-      }));
+  return setTable(node, {*length / 2 + 1, *bands}, [&](int64_t i) {
+    int64_t row = i / *bands, band = i % *bands;
+    auto bin = static_cast<double>(row);
+    double peak = getEdge(band + 1), foot = getEdge(bin < peak ? band : band + 2);
+    return bin == peak ? 1 : foot == peak ? 0 : std::max((bin - foot) / (peak - foot), 0.0);
+  });
 }
 
 void onnx_import::registerSignalOps(OperatorTable &table) {

@@ -55,13 +55,21 @@ static LogicalResult importSize(Node &node) {
   return node.setOutput(node.sizeScalar(product(getDims(node.getInput(0)))));
 }
 
-/// For a number of steps that only the run can tell.
-static Dim countLateSteps(Node &node) {
-  Expr span = node[1] - node[0], delta = node[2];
-  Expr steps = span.getElement().isF32() ? compose::ceiling(span / delta)
-                                         : (span + delta - compose::sign(delta)) / delta;
-  // A step of zero fails the run.
-  return node.bindSize(select(equal(delta, 0), -1, max(steps, 0)), "steps");
+/// The number of steps as a tensor. Negative for a step of zero, which is an error.
+static Expr computeSteps(Node &node) {
+  Expr start = node[0], limit = node[1], delta = node[2];
+  if (isReal(delta.getElement())) {
+    // ONNX Runtime subtracts in the operands' type, and divides in float64.
+    Type f64 = node.getBuilder().getF64Type();
+    Expr steps = compose::ceiling((limit - start).cast(f64) / delta.cast(f64));
+    return select(abs(steps) < HUGE_VAL, max(steps, 0), -1);
+  }
+  // The distance between two signed integers always fits an unsigned one.
+  Type i64 = node.getI64Type(), u64 = node.getBuilder().getIntegerType(64, /*isSigned=*/false);
+  Expr rises = delta > 0, low = select(rises, start, limit), high = select(rises, limit, start);
+  Expr distance = (high.cast(i64) - low.cast(i64)).cast(u64);
+  Expr steps = ((distance - 1) / abs(delta.cast(i64)).cast(u64) + 1).cast(i64);
+  return select(equal(delta, 0), -1, select(low < high, steps, 0));
 }
 
 static LogicalResult setSteps(Node &node, const Dim &count) {
@@ -70,38 +78,41 @@ static LogicalResult setSteps(Node &node, const Dim &count) {
   return node.setOutput(steps.with(node.reshape(node[0], {})) + steps * delta);
 }
 
-static LogicalResult importFloatRange(Node &node) {
-  std::optional<double> start = evaluateScalar(node[0]), limit = evaluateScalar(node[1]),
-                        delta = evaluateScalar(node[2]);
-  std::optional<Dim> count;
-  if (start && limit && delta) {
-    double steps = std::ceil((*limit - *start) / *delta);
-    if (!node.check(std::abs(steps) <= kMaxElements, "expected a finite range"))
-      return failure();
-    count = std::max<int64_t>(std::llround(steps), 0);
-  } else if (delta) {
-    count = node.getDraft().sizes.countSteps(node[1] - node[0], *delta);
+/// The number of steps as a formula of sizes, which later nodes can compare with others.
+static std::optional<Dim> findStepsFormula(Node &node) {
+  SizeEvaluator &sizes = node.getDraft().sizes;
+  if (isReal(node[0].getElement())) {
+    std::optional<double> delta = evaluateScalar(node[2]);
+    return delta ? sizes.countSteps(node[1] - node[0], *delta) : std::nullopt;
   }
-  return setSteps(node, count ? *count : countLateSteps(node));
+  std::optional<Dims> deltas = sizes.evaluate(node[2]);
+  int64_t delta = deltas ? product(*deltas).getConstant().value_or(0) : 0;
+  // With longer steps, a formula of integers from data could overflow where the result does not.
+  auto read = [&](Value bound) {
+    return delta == 1 || delta == -1 ? node.readSizes(bound) : sizes.evaluate(bound);
+  };
+  std::optional<Dims> start = read(node[0]), limit = read(node[1]);
+  if (!start || !limit || delta == 0 || !llvm::isInt<32>(delta))
+    return std::nullopt;
+  return Dim::countSteps(start->front(), limit->front(), delta);
 }
 
 static LogicalResult importRange(Node &node) {
   node.getInt("stash_type", 1); // Concerns only 16-bit floats.
-  if (node[0].getElement().isF32())
-    return importFloatRange(node);
-  if (std::optional<Dims> step = node.getDraft().sizes.evaluate(node[2]);
-      !step || !product(*step).getConstant())
-    return setSteps(node, countLateSteps(node));
-  FailureOr<Dims> start = node.getSizes(0), limit = node.getSizes(1);
-  FailureOr<SmallVector<int64_t>> delta = node.getConstantInts(2);
-  if (failed(start) || failed(limit) || failed(delta))
+  auto isSingle = [](Value input) { return product(getDims(input)) == 1; };
+  if (!node.check(llvm::all_of(node.getInputs(), isSingle),
+                  "expected one start, one limit and one delta"))
     return failure();
-  if (start->size() != 1 || limit->size() != 1 || delta->size() != 1 || delta->front() == 0)
-    return node.emitError() << "expected one start, one limit and one nonzero delta";
-  Dim count = Dim::countSteps(start->front(), limit->front(), delta->front());
-  Value offsets = node.create<MulOp>(node.iota(count), node.sizeScalar(delta->front()));
-  Value values = node.create<AddOp>(offsets, node.sizeScalar(start->front()));
-  return node.setOutput(node.create<CastOp>(values, getElementTypeOrSelf(node.getInput(0))));
+  if (llvm::all_of(node.getInputs(), [](Value input) { return evaluateScalar(input); })) {
+    double steps = evaluateScalar(computeSteps(node)).value_or(-1);
+    if (!node.check(steps >= 0 && steps <= kMaxElements,
+                    "expected a nonzero delta, and a finite range of at most " +
+                        Twine(kMaxElements) + " steps"))
+      return failure();
+    return setSteps(node, std::llround(steps));
+  }
+  std::optional<Dim> count = findStepsFormula(node);
+  return setSteps(node, count ? *count : node.bindSize(computeSteps(node), "steps"));
 }
 
 static LogicalResult importEyeLike(Node &node) {

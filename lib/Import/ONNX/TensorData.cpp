@@ -18,6 +18,10 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
     return builder.getF32Type();
   case TensorProto::FLOAT16:
     return builder.getF16Type();
+  case TensorProto::BFLOAT16:
+    return builder.getBF16Type();
+  case TensorProto::DOUBLE:
+    return builder.getF64Type();
   case TensorProto::BOOL:
     return builder.getI1Type();
   case TensorProto::INT8:
@@ -38,8 +42,9 @@ Type onnx_import::importElementType(Location loc, int64_t dataType) {
     return builder.getIntegerType(64, /*isSigned=*/false);
   default:
     std::string name = onnx::TensorProto_DataType_Name(static_cast<int>(dataType));
-    emitError(loc) << "element type " << (name.empty() ? std::to_string(dataType) : name)
-                   << " is not supported; expected FLOAT, FLOAT16, BOOL or an 8- to 64-bit integer";
+    emitError(loc)
+        << "element type " << (name.empty() ? std::to_string(dataType) : name)
+        << " is not supported; expected BOOL, a float of 16 to 64 bits or an integer of 8 to 64";
     return {};
   }
 }
@@ -75,6 +80,8 @@ static std::optional<Tensor> importTypedData(Location loc, RankedTensorType type
   for (int i = 0; i < values.size(); ++i) {
     if constexpr (std::is_same_v<typename Field::value_type, float>)
       tensor.setFloat(i, values[i]);
+    else if constexpr (std::is_same_v<typename Field::value_type, double>)
+      tensor.setReal(i, values[i]);
     else
       tensor.setInt(i, type.getElementType().isInteger(1) ? int64_t{values[i] != 0}
                                                           : static_cast<int64_t>(values[i]));
@@ -109,6 +116,8 @@ static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, Mode
   }
   if (element.isF32())
     return importTypedData(loc, type, proto.float_data());
+  if (element.isF64())
+    return importTypedData(loc, type, proto.double_data());
   if (element.isSignlessInteger(64))
     return importTypedData(loc, type, proto.int64_data());
   if (element.isUnsignedInteger(32) || element.isUnsignedInteger(64))
@@ -134,24 +143,6 @@ static std::optional<Tensor> importHalves(Location loc, TensorProto &proto, Mode
   return bits ? std::optional(widenFloats(*bits, format)) : std::nullopt;
 }
 
-void onnx_import::warnOfDoubles(Location loc, ModelState &model) {
-  if (!std::exchange(model.hasWarnedOfDoubles, true))
-    emitWarning(loc, "float64 is computed in float32, here and in the rest of the model");
-}
-
-static std::optional<Tensor> importDoubles(Location loc, TensorProto &proto, ModelState &model) {
-  proto.set_data_type(TensorProto::UINT64);
-  for (double value : proto.double_data())
-    proto.add_uint64_data(llvm::bit_cast<uint64_t>(value));
-  std::optional<Tensor> bits = importTensor(loc, proto, model);
-  if (!bits)
-    return {};
-  Tensor tensor(Float32Type::get(loc.getContext()), bits->getShape());
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    tensor.setFloat(i, static_cast<float>(llvm::bit_cast<double>(bits->getInt(i))));
-  return tensor;
-}
-
 static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, ModelState &model,
                                           unsigned width, Type element) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
@@ -175,15 +166,11 @@ static std::optional<Tensor> importPacked(Location loc, TensorProto &proto, Mode
 
 Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &model) {
   auto [width, byte] = getNarrowType(loc.getContext(), proto.data_type());
-  if (proto.data_type() == TensorProto::DOUBLE)
-    warnOfDoubles(loc, model);
   std::optional<Tensor> tensor;
   if (width)
     tensor = importPacked(loc, proto, model, width, byte);
   else if (proto.data_type() == TensorProto::FLOAT16 || proto.data_type() == TensorProto::BFLOAT16)
     tensor = importHalves(loc, proto, model);
-  else if (proto.data_type() == TensorProto::DOUBLE)
-    tensor = importDoubles(loc, proto, model);
   else
     tensor = importTensor(loc, proto, model);
   if (!tensor)

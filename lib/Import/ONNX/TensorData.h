@@ -14,9 +14,6 @@ namespace mlir::qc::onnx_import {
 /// The element type for a TensorProto.DataType, or null after an error.
 Type importElementType(Location loc, int64_t dataType);
 
-/// Says, once for each model, that float64 is computed in float32.
-void warnOfDoubles(Location loc, ModelState &model);
-
 /// The bits of a 2- or 4-bit integer type and the byte that holds it here; zero bits for others.
 std::pair<unsigned, Type> getNarrowType(MLIRContext *context, int64_t dataType);
 

@@ -11,33 +11,33 @@ using namespace mlir::qc::onnx_import;
 using llvm::numbers::ln2;
 using llvm::numbers::pi;
 
-/// Below this, a function that starts as `x` equals it in float.
-static constexpr double kTiny = 0x1p-25;
+/// Below this, a function that starts as `x` equals it in the type of `x`.
+static double getTiny(Expr x) { return x.getElement().isF64() ? 0x1p-54 : 0x1p-25; }
 
 /// Extends an odd function that starts as `x` from the magnitude to both signs.
 static Expr makeOdd(Expr x, Expr ofMagnitude) {
-  return select(abs(x) < kTiny, x, select(x < 0, -ofMagnitude, ofMagnitude));
+  return select(abs(x) < getTiny(x), x, select(x < 0, -ofMagnitude, ofMagnitude));
 }
 
-static Expr applyLog1p(Expr x) { return select(x > 1 / kTiny, log(x), logOfOnePlus(x)); }
+static Expr applyLog1p(Expr x) { return select(x > 1 / getTiny(x), log(x), logOfOnePlus(x)); }
 
 static Expr applyExpm1(Expr x) {
   Expr half = tanh(x * 0.5), size = abs(x);
-  return select(size < kTiny, x, select(size < 0.5, half * 2 / (1 - half), exp(x) - 1));
+  return select(size < getTiny(x), x, select(size < 0.5, half * 2 / (1 - half), exp(x) - 1));
 }
 
 static Expr applyTan(Expr x) { return x.apply<SinOp>() / x.apply<CosOp>(); }
 
 static Expr applyAtan(Expr x) {
-  // Turning by 45 or 90 degrees leaves at most tan(pi / 8), where nine terms of the series do.
-  constexpr int kLastPower = 17;
+  // Turning by 45 or 90 degrees leaves at most tan(pi / 8), where a short series does.
+  int lastPower = x.getElement().isF64() ? 43 : 17;
   Expr size = abs(x), isSteep = size > std::tan(3 * pi / 8), isFlat = size < std::tan(pi / 8);
   Expr rise = select(isSteep, -1, select(isFlat, size, size - 1));
   Expr rest = rise / select(isSteep, size, select(isFlat, 1, size + 1));
-  Expr square = rest * rest, series = square / kLastPower;
-  for (int power = kLastPower - 2; power > 1; power -= 2)
+  Expr square = rest * rest, series = square / lastPower;
+  for (int power = lastPower - 2; power > 1; power -= 2)
     series = square * (1.0 / power - series);
-  Expr turn = select(isSteep, pi / 2, select(isFlat, 0, pi / 4));
+  Expr turn = select(isSteep, pi / 2, select(isFlat, x.constant(0), pi / 4));
   return makeOdd(x, turn + (rest - rest * series));
 }
 
@@ -62,7 +62,8 @@ static Expr applyCosh(Expr x) {
 
 /// `log(2 * size)` for a large size, and otherwise `log(1 + excess)`.
 static Expr continueLogarithmically(Expr size, Expr excess) {
-  return select(size > 0x1p12, log(size) + ln2, logOfOnePlus(excess));
+  double large = size.getElement().isF64() ? 0x1p27 : 0x1p12;
+  return select(size > large, log(size) + ln2, logOfOnePlus(excess));
 }
 
 static Expr applyAsinh(Expr x) {
@@ -82,7 +83,7 @@ static Expr applyAtanh(Expr x) {
 
 template <Expr (*Function)(Expr)>
 static LogicalResult importFormula(Node &node) {
-  if (!node.check(node[0].getElement().isF32(), "expected floats"))
+  if (!node.check(isReal(node[0].getElement()), "expected floats"))
     return failure();
   return node.setOutput(Function(node[0]));
 }

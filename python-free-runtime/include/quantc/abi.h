@@ -25,8 +25,6 @@ extern "C" {
 #define QC_PANEL_COLUMNS 16
 /* The most dispatches that the threads share at once. */
 #define QC_MAX_TOGETHER 8
-/* The largest size that may be read from a tensor. */
-#define QC_MAX_LATE_SIZE (INT64_C(1) << 48)
 
 enum {
   QC_FEATURE_AVX2 = 1 << 0,   /* With the rest of x86-64-v3. */

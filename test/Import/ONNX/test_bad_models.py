@@ -71,7 +71,7 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("float[2] x", "y = Relu(x) y = Abs(x)", "Abs 'y': output 'y' is already defined"),
         ("float[2] x, float[3] w", "y = Add(x,w)", "Add 'y': sizes 3 and 2 must be equal"),
         ("float[2] x, int8[2] w", "y = Add(x,w)", "Add 'y': 'qc.add' op requires the same element"),
-        ("double[2] x", "y = Relu(x)", "input 'x': element type DOUBLE is not supported"),
+        ("string[2] x", "y = Identity(x)", "input 'x': element type STRING is not supported"),
         ("float[1,1,1,1,1,1,1,1,1] x", "y = Relu(x)", "rank 9 is above the limit of 8"),
         ("float[2] x", "y = Add(x,z) z = Relu(y)", "Add 'y': its inputs depend on a cycle"),
         ("float[1,1,2] x", "y, i = Relu(x)", "output 'i' is not supported"),

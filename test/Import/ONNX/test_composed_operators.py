@@ -7,7 +7,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted, quantc
+from harness import assert_same_bits, compiled, interpreted
 from onnx_text import build, check, random_inputs, run_reference
 
 IMAGE = "float[n,2,5,6] x"
@@ -166,14 +166,6 @@ def test_opset_6(tmp_path):
     assert_interpreted(path, [x, y], [x + column, np.where(x < 0, x * column, x), x > column, x])
 
 
-def test_float64_inside_warns_once(tmp_path):
-    nodes = "wide = Cast<to=11>(x) scaled = Mul(wide, third) out = Cast<to=1>(scaled)"
-    path = build(tmp_path, "float[n] x", "double third = {0.3333333333}", nodes)
-    (line,) = quantc("inspect", path).stderr.splitlines()
-    assert "warning: Cast 'wide': float64 is computed in float32" in line
-    assert_interpreted(path, [np.float32([3, 6])], [np.float32([1, 2])], 1e-6)
-
-
 @pytest.mark.parametrize("length", [1, 12, 37, 400, 2 * 37 * 41])
 def test_fourier_transforms(tmp_path, length):
     nodes = """out1 = DFT(z) out2 = DFT<inverse=1>(z) out3 = DFT<onesided=1>(x, length)
@@ -202,7 +194,7 @@ def test_functions_over_their_whole_domain(tmp_path):
             want = np.float32(getattr(np, name.lower())(np.float64(x)))
             np.testing.assert_allclose(got, want, 5e-7, 0, True, name)
             assert (np.signbit(got) == np.signbit(want))[want == 0].all(), name
-    inside = abs(x) < 2**22
+    inside = np.isfinite(x)
     want = np.tan(np.float64(x[inside]))
     assert (abs(tangent[inside] - want) <= 4e-7 * (1 + want**2)).all()
 

@@ -121,8 +121,10 @@ def test_a_loop_of_no_steps_gives_its_first_states(tmp_path, given):
 
 def test_too_many_steps_for_memory(tmp_path):
     path = loop(tmp_path, "given", "Identity(go)")
-    refusal = compiled(path).refusal(normal(200, 3), np.array(2**62))
-    assert "Loop" in refusal and "cannot allocate" in refusal
+    program = compiled(path)
+    for steps, problem in (2**50, "cannot allocate"), (2**62, "does not fit 64 bits"):
+        refusal = program.refusal(normal(200, 3), np.array(steps))
+        assert "Loop" in refusal and problem in refusal
 
 
 def test_states_that_grow_and_change_places(tmp_path):

@@ -116,7 +116,7 @@ def test_python_gets_late_outputs_and_survives_a_huge_one(tmp_path):
     model = package.load(compiled(path).command[-1])
     first = model([3])
     with pytest.raises(MemoryError, match="cannot allocate"):
-        model([2**62])
+        model([2**50])
     assert [each.shape for each in (first, model([0]), model([70]))] == [(3,), (0,), (70,)]
 
 

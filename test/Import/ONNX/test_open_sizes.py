@@ -92,15 +92,6 @@ def test_input_shape_says_when_the_model_ties_two_sizes(tmp_path):
     assert "the model makes that the same size as h" in done.stderr
 
 
-def test_a_branch_on_sizes_with_one_name_still_compiles(tmp_path):
-    nodes = """m = Shape(x) n = Shape(y) same = Equal(m, n)
-        out = If(same) <then_branch = a () => (float[n] s) { s = Add(x, y) },
-                        else_branch = b () => (float[n] t) { t = Neg(x) }>"""
-    path = build(tmp_path, "float[n] x, float[n] y", "", nodes)
-    programs = check(path, [(3,), (3,)])
-    assert all("expected 3" in line for line in refusals(programs, path, (3,), (2,)))
-
-
 NUMBERS = """int64[1] zero = {0}, int64[1] one = {1}, int64[1] minus = {-1}, int64[1] two = {2},
     int64[1] five = {5}, int64[1] seven = {7}, int64[1] less = {-7}, int64[1] end = {9999999999},
     int64[1] start = {-9999999999}, uint8 byte = {0},
@@ -168,7 +159,9 @@ def test_a_size_beyond_the_precision_of_floats_is_refused(tmp_path):
         "n = Shape<end=1>(x) real = Cast<to=1>(n) size = Cast<to=7>(real) out = Expand(f1, size)"
     )
     path = build(tmp_path, "float[n,0] x", NUMBERS, nodes)
-    assert "float arithmetic" in interpreted(path).refusal(np.zeros((2**24 + 1, 0), "f4"))
+    assert "arithmetic on them is exact" in interpreted(path).refusal(
+        np.zeros((2**24 + 1, 0), "f4")
+    )
 
 
 # The operands have the shapes [a, 2, c] and [b, 2, d].

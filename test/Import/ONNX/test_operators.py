@@ -371,11 +371,11 @@ def test_arithmetic_on_sizes_wraps_and_divides_as_on_any_integers(tmp_path):
         out1 = Div(large,two) out2 = Div(n,n)"""
     path = build(tmp_path, "float[n] x", "int32 factor = {1073741824}, int32 two = {2}", nodes)
     assert_results(path, [np.ones(3, np.float32)], [-(2**29)], [1])
-    assert_results(path, [np.ones(0, np.float32)], [0], [0])
+    assert "divided by zero" in compiled(path).refusal(np.ones(0, np.float32))
 
 
-def test_a_saturating_cast_on_the_way_to_a_lookup(tmp_path):
+def test_a_wrapping_cast_on_the_way_to_a_lookup(tmp_path):
     nodes = """real = Cast<to=1>(x) twice = Add(real,real) byte = Cast<to=2>(twice)
         index = Cast<to=7>(byte) out = Gather(table,index)"""
     path = build(tmp_path, "int16[3] x, int64[256] table", "", nodes)
-    assert_results(path, [np.int16([-4, 10, 150]), np.arange(256)], [0, 20, 255])
+    assert_results(path, [np.int16([-4, 10, 150]), np.arange(256)], [248, 20, 44])

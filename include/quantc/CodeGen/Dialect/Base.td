@@ -54,7 +54,7 @@ def Plan_View : TypeDef<Plan_Dialect, "View"> {
   let assemblyFormat = "`<` $element `>`";
 }
 
-def Plan_Scalar : 0DTensorOf<[F32, F16, I1, QC_Integer]>;
+def Plan_Scalar : 0DTensorOf<[F32, F64, F16, BF16, I1, QC_Integer]>;
 def Plan_Float : 0DTensorOf<[F32]>,
                  BuildableType<"RankedTensorType::get({}, $_builder.getF32Type())">;
 def Plan_Index : 0DTensorOf<[I32, I64]>;

@@ -20,6 +20,14 @@ def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp
   }];
 }
 
+def ExpandSaturationPass : Pass<"qc-expand-saturation", "::mlir::func::FuncOp"> {
+  let summary = "Computes a saturating sum or product from one that wraps";
+  let description = [{
+    The one that wraps is exact wherever the result fits. The same reduction in `f64` tells where it
+    does not, and on which side.
+  }];
+}
+
 def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"> {
   let summary = "Rewrites convolutions as products of windows";
   let description = [{

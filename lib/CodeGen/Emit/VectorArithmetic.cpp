@@ -1,0 +1,67 @@
+#include "VectorArithmetic.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+static int getFractionBits(Type element) {
+  return element.isF64() ? kFractionBitsOf<double> : kFractionBitsOf<float>;
+}
+
+Value VectorArithmetic::toBits(Value x) const {
+  return e.make<arith::BitcastOp>(
+      e.getVectorType(e.getIntegerType(element.getIntOrFloatBitWidth())), x);
+}
+
+Value VectorArithmetic::nearestExponent(Value x) const {
+  Value offset = e.make<arith::SubIOp>(toBits(x), toBits(constant(llvm::numbers::inv_sqrt2)));
+  Value exponent =
+      e.make<arith::ShRSIOp>(offset, e.constant(offset.getType(), getFractionBits(element)));
+  return e.make<arith::SIToFPOp>(x.getType(), exponent);
+}
+
+Value VectorArithmetic::addToExponent(Value x, Value shifted) const {
+  Value bits = toBits(shifted);
+  Value exponent =
+      e.make<arith::ShLIOp>(bits, e.constant(bits.getType(), getFractionBits(element)));
+  return e.make<arith::BitcastOp>(x.getType(), e.make<arith::AddIOp>(toBits(x), exponent));
+}
+
+VectorArithmetic::Pair VectorArithmetic::ifRarelyLess(Value a, Value b,
+                                                      function_ref<Pair()> compute,
+                                                      Pair otherwise) const {
+  Value isLess = e.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, a, b);
+  Value isNeeded = e.make<vector::ReductionOp>(vector::CombiningKind::OR, isLess);
+  // Told so, LLVM leaves the registers to the usual path.
+  isNeeded = e.make<LLVM::ExpectOp>(isNeeded, e.constant(e.getI1Type(), 0));
+  auto op =
+      scf::IfOp::create(e, ValueRange(otherwise).getTypes(), isNeeded, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToEnd(op.elseBlock());
+  scf::YieldOp::create(e, otherwise);
+  e.setInsertionPointToEnd(op.thenBlock());
+  Pair chosen = compute();
+  for (auto [value, other] : llvm::zip_equal(chosen, otherwise))
+    value = e.select(isLess, value, other);
+  scf::YieldOp::create(e, chosen);
+  return {op.getResult(0), op.getResult(1)};
+}
+
+VectorArithmetic::Pair VectorArithmetic::fold(ArrayRef<double> constants, Pair state,
+                                              function_ref<Pair(Pair, Value)> next) const {
+  int64_t count = llvm::size(constants);
+  auto numbers = llvm::map_to_vector(
+      constants, [&](double each) -> Attribute { return e.getFloatAttr(element, each); });
+  Value table = e.allocate(element, count);
+  e.store(
+      e.make<arith::ConstantOp>(DenseElementsAttr::get(VectorType::get(count, element), numbers)),
+      table);
+  Emitter::Values last =
+      e.loop(e.size(0), e.size(count), 1, state, [&](const Index &at, ValueRange old) {
+        Value each = e.splat(e.load(element, e.advance(table, element, at)));
+        return llvm::to_vector(next({old[0], old[1]}, each));
+      });
+  return {last[0], last[1]};
+}
