@@ -6,15 +6,16 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from .graph import Graph, Open, Step, Value, is_fixed
 
 FLOAT, BOOL, I32, I64 = (np.dtype(name) for name in ("f4", "?", "i4", "i8"))
+DOUBLE = np.dtype("f8")
 I8, U8, I16, U16 = (np.dtype(name) for name in ("i1", "u1", "i2", "u2"))
 BYTES = (I8, U8)
 NUMBERS = (FLOAT, I8, U8, I16, U16, I32, I64)
-ANY = (*NUMBERS, BOOL)
+ANY = (*NUMBERS, BOOL, DOUBLE)
 MAX_RANK, MAX_ELEMENTS = 5, 6000
 # Of the tiles, the vectors and the steps of the dot products.
 TILE_SIZES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
@@ -64,17 +65,34 @@ class Builder:
     def array(self, dtype, shape, spread=1.0):
         if dtype == BOOL:
             return np.asarray(self.rng.random(shape) < 0.5)
-        if dtype == FLOAT:
+        if dtype.kind == "f":
             values = self.rng.standard_normal(shape)
             # Quarters land on ties.
             return np.asarray(
-                (np.round(values * 4) / 4 if self.chance(0.2) else values) * spread, "f4"
+                (np.round(values * 4) / 4 if self.chance(0.2) else values) * spread, dtype
             )
         limits = np.iinfo(dtype if dtype.itemsize < 4 else I8)
         values = self.rng.integers(limits.min, limits.max, shape, endpoint=True)
         ends = self.rng.choice([limits.min, limits.max], shape)
         return np.asarray(
             np.where(self.rng.random(shape) < self.choose(0, 0.5), ends, values), dtype
+        )
+
+    def extreme_array(self, dtype, shape):
+        """Magnitudes from all over the type's range, and its very ends."""
+        if dtype.kind == "f":
+            limits = np.finfo(dtype)
+            ends = [limits.min, limits.max, limits.smallest_subnormal, -0.0, np.inf, np.nan]
+            most = self.choose(40, limits.maxexp - 1)
+            values = np.ldexp(self.rng.uniform(-1, 1, shape), self.rng.integers(-8, most, shape))
+        else:
+            limits = np.iinfo(dtype)
+            ends = [limits.min, limits.max]
+            values = self.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+            values = values >> self.rng.integers(0, limits.bits, shape, dtype)
+        is_end = self.rng.random(shape) < self.choose(0, 0.2)
+        return np.asarray(
+            np.where(is_end, self.rng.choice(np.array(ends, dtype), shape), values), dtype
         )
 
     def constant(self, array, dtype=None):
@@ -130,6 +148,13 @@ class Builder:
         result = Value(names[0], dtype or like.dtype, shape, spread)
         return result if outputs == 1 else [replace(result, name=name) for name in names]
 
+    def subgraph(self, add_nodes, inputs=()):
+        """`add_nodes` returns the outputs. Its nodes may read only what the step itself defines."""
+        outer, self.step.nodes = self.step.nodes, []
+        outputs = [ValueInfoProto(name=value.name) for value in add_nodes()]
+        inner, self.step.nodes = self.step.nodes, outer
+        return helper.make_graph(inner, f"g{next(self.numbers)}", inputs, outputs)
+
     def finish(self, result, magnitude=None, rounds=None, is_rewritten=False, corrected=None):
         step = Step(self.step.nodes, result, magnitude, rounds, is_rewritten, corrected)
         self.graph.steps.append(step)
@@ -145,7 +170,9 @@ class Builder:
 
 
 def measure(array):
-    return float(np.abs(array.astype(np.float64)).mean() or 1) if array.size else 1.0
+    sizes = np.abs(array.astype(np.float64))
+    usual = sizes[sizes < 1e30]
+    return float(usual.mean() or 1) if usual.size else 1.0
 
 
 def spell(shape):

@@ -21,10 +21,7 @@ def approximated_function(b):
     y = b.node(kind, b.node("Abs", x) if kind == "Log" and b.chance(0.9) else x, spread=spread)
 
     def magnitude(arrays):
-        size = np.abs(arrays[x.name])
-        if kind in ("Sin", "Cos"):
-            return np.where(size < 2**22, 1, np.inf)
-        return 1 + np.abs(arrays[y.name]) + size * (kind == "Gelu")
+        return 1 + np.abs(arrays[y.name]) + np.abs(arrays[x.name]) * (kind == "Gelu")
 
     b.finish(y, magnitude)
 
@@ -82,9 +79,6 @@ def where(b):
 
 def cast(b):
     x, to = b.pick(ANY), b.choose(FLOAT, *ANY)
-    if x.dtype == FLOAT and to.kind in "iu":
-        # ONNX leaves open what becomes of a float that does not fit.
-        x = b.node("Clip", x, b.constant(-128 * (to.kind == "i"), FLOAT), b.constant(127, FLOAT))
     b.finish(b.node("Cast", x, dtype=to, to=np_dtype_to_tensor_dtype(to)))
 
 

@@ -9,13 +9,23 @@ import onnx
 
 from harness import save_inputs
 
-from . import movements, pointwise, products, quantization, reductions, selections, sizes
+from . import (
+    extremes,
+    guards,
+    movements,
+    pointwise,
+    products,
+    quantization,
+    reductions,
+    selections,
+    sizes,
+)
 from .builder import Builder
 from .checks import CHECKS, interpret, save
 from .regions import put_in_regions
 
 STEPS = pointwise.STEPS | movements.STEPS | reductions.STEPS | quantization.STEPS | products.STEPS
-STEPS |= sizes.STEPS | selections.STEPS
+STEPS |= sizes.STEPS | selections.STEPS | guards.STEPS | extremes.STEPS
 # In a region, open sizes that meet must be equal.
 STEPS_IN_REGIONS = STEPS | {sizes.broadcast_open_one: 0}
 
