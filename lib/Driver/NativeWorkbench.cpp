@@ -51,7 +51,11 @@ public:
   }
 
   /// The outputs' types belong to the context of `loc`.
-  FailureOr<Tensors> run(Location loc, ArrayRef<Tensor> inputs) {
+  FailureOr<Tensors> run(Location loc, ArrayRef<Tensor> inputs, size_t sample) {
+    // Two models can be compared only if their random operators draw the same for a sample.
+    qc_seed_t seed = {/*seed=*/0, /*stream=*/sample};
+    if (qc_status_t status = qc_context_set_seed(context.get(), &seed))
+      return emitError(loc, qc_status_message(status));
     auto given = llvm::map_to_vector<0>(inputs, viewAsArray);
     std::vector<qc_tensor_t> results(qc_model_output_count(model));
     auto call = [&](auto function) {
@@ -128,7 +132,7 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   if (llvm::Error error = library->open(objects))
     return emitError(UnknownLoc::get(context), llvm::toString(std::move(error)));
   return Program([this, library](ArrayRef<Tensor> inputs) {
-    return library->run(samples.getLoc(currentSample), inputs);
+    return library->run(samples.getLoc(currentSample), inputs, currentSample);
   });
 }
 

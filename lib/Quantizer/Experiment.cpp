@@ -175,9 +175,20 @@ void Distance::add(const Tensor &actual, const Tensor &expected) {
   const Tensor &longer = actual.size() > expected.size() ? actual : expected;
   double keptShare = static_cast<double>(std::min(actual.size(), expected.size())) /
                      static_cast<double>(std::max<int64_t>(longer.size(), 1));
-  for (int64_t i = 0; i < longer.size(); ++i)
-    if (double wanted = longer.getNumber(i); std::fabs(wanted) < kMaskMagnitude)
-      add(actual.size() == expected.size() ? actual.getNumber(i) : keptShare * wanted, wanted);
+  int64_t width =
+      longer.size() / (longer.getRank() < 2 ? 1 : std::max<int64_t>(longer.getShape().front(), 1));
+  for (int64_t start = 0; start < longer.size(); start += width) {
+    Distance row;
+    for (int64_t i : llvm::seq(start, start + width))
+      if (double wanted = longer.getNumber(i); std::fabs(wanted) < kMaskMagnitude)
+        row.add(actual.size() == expected.size() ? actual.getNumber(i) : keptShare * wanted,
+                wanted);
+    if (row.magnitude > 0) {
+      row.rows = 1;
+      row.rowSquares = std::fmin(row.difference / row.magnitude, 1);
+    }
+    add(row);
+  }
 }
 
 void Distance::add(const Distance &other) {
@@ -186,6 +197,8 @@ void Distance::add(const Distance &other) {
   sum += other.sum;
   count += other.count;
   changed += other.changed;
+  rows += other.rows;
+  rowSquares += other.rowSquares;
 }
 
 double Distance::getBeside(const Distance &all) const {

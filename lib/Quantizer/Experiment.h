@@ -70,11 +70,14 @@ public:
   /// For a part of `all`. A few values may lie near zero by chance, which would make any error look
   /// large, so they count as no smaller than is typical of all.
   double getBeside(const Distance &all) const;
+  /// With each row of a tensor's batch counting alike, however small its values, and at most as 1.
+  double getByRow() const { return std::sqrt(rowSquares / std::max(rows, 1.0)); }
   /// The distance itself, relative to nothing.
   double getDifference() const { return std::sqrt(difference); }
 
 private:
   double difference = 0, magnitude = 0, sum = 0, count = 0, changed = 0;
+  double rows = 0, rowSquares = 0;
 };
 
 } // namespace mlir::qc::quantizer

@@ -40,7 +40,7 @@ struct SamplePlan {
   SampleSplit split;
   /// Min-max ranges span these too.
   SmallVector<size_t> spannedToo = {};
-  bool showsRanges = true;
+  bool showsRanges = true, mixesMagnitudes = false;
 };
 
 /// A recipe, and the measurements of its model.
@@ -78,7 +78,8 @@ static FailureOr<SamplePlan> planSamples(const Recipe &recipe, const QuantizerOp
                              "constant, since it holds some out";
   plan.split.leftOut = screening->unusual;
   plan.split.leftOut.append(screening->wild);
-  plan.showsRanges = variety->showsRanges() && !screening->mixesMagnitudes;
+  plan.showsRanges = variety->showsRanges();
+  plan.mixesMagnitudes = screening->mixesMagnitudes;
 
   if (options.ranges.kind == RangeRule::Kind::MinMax) {
     plan.spannedToo = screening->unusual;
@@ -132,20 +133,31 @@ static LogicalResult carryOut(Attempt &attempt, const QuantizerOptions &options,
   return options.isDynamic || options.hasInt4Weights ? success() : widenWherePaying(examiner);
 }
 
-/// Scaling as the model runs costs far less than float does. So a ruined model first gets a second
-/// attempt in which no range follows the samples, and that is kept if it is clearly nearer.
-static LogicalResult retryWithoutRanges(std::unique_ptr<Attempt> &attempt,
-                                        const QuantizerOptions &options, const SamplePlan &plan) {
-  constexpr double kClearlyNearer = 0.7;
+static double getWorstByRow(const Examiner &examiner) {
+  double worst = 0;
+  for (unsigned output : examiner.listTellingOutputs())
+    worst = std::max(worst, examiner.getMeasurement().ordinary.outputs[output].getByRow());
+  return worst;
+}
+
+/// The samples may have misled calibration, if the model is ruined or if the largest inputs have
+/// crowded out the others. A second attempt then learns nothing from them, and is kept if it is
+/// clearly nearer. That costs far less speed than layers in float do.
+static LogicalResult retryDynamically(std::unique_ptr<Attempt> &attempt, QuantizerOptions options,
+                                      const SamplePlan &plan) {
+  constexpr double kClearlyNearer = 0.7, kNotableByRow = 0.05;
   Damage damage = assessDamage(attempt->examiner, options);
-  if (!damage.isRuin() || options.isDynamic || attempt->recipe.distrustsRanges)
+  double byRow = getWorstByRow(attempt->examiner);
+  bool mayCrowdOut = plan.mixesMagnitudes && byRow > kNotableByRow;
+  if (std::exchange(options.isDynamic, true) || (!damage.isRuin() && !mayCrowdOut))
     return success();
   auto second =
       std::make_unique<Attempt>(attempt->recipe.function, plan.split, attempt->examiner.workbench);
-  second->recipe.distrustsRanges = true;
   if (failed(findLayers(second->recipe, options)) || failed(carryOut(*second, options, plan)))
     return failure();
-  if (assessDamage(second->examiner, options).severity < kClearlyNearer * damage.severity)
+  Damage other = assessDamage(second->examiner, options);
+  if (damage.isRuin() ? other.severity < kClearlyNearer * damage.severity
+                      : !other.isRuin() && getWorstByRow(second->examiner) < kClearlyNearer * byRow)
     attempt = std::move(second);
   return success();
 }
@@ -164,7 +176,7 @@ FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOpt
   attempt->recipe.distrustsRanges = !plan.showsRanges;
   if (failed(carryOut(*attempt, options, plan)))
     return failure();
-  if (!plan.split.calibration.empty() && (failed(retryWithoutRanges(attempt, options, plan)) ||
+  if (!plan.split.calibration.empty() && (failed(retryDynamically(attempt, options, plan)) ||
                                           failed(repairDamage(attempt->examiner, options))))
     return failure();
 

@@ -71,8 +71,8 @@ struct Recipe {
   std::deque<Activation> activations = {};
   /// The open sizes of a sample.
   SymbolValues sizes = {};
-  /// Set if the samples do not show how large later inputs will be. Then every activation is scaled
-  /// as the model runs, and no offset or bias follows the samples' means.
+  /// Set if the samples are too few to show how large later inputs will be. Then every activation
+  /// is scaled as the model runs, and no offset or bias follows the samples' means.
   bool distrustsRanges = false;
   /// Runs the float model. Empty until a stage has compiled that.
   Workbench::Program reference = {};
@@ -108,7 +108,7 @@ struct Screening {
   SmallVector<size_t> unusual = {};
   /// Those that may be a mistake, but are finite.
   SmallVector<size_t> wild = {};
-  /// Whether many inputs are so much smaller than others that no one scale serves both.
+  /// Whether some inputs are so much smaller than others that their errors would go unnoticed.
   bool mixesMagnitudes = false;
 };
 /// Sets apart the samples that are wild, with a warning, and those that are unusual.

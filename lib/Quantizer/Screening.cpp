@@ -16,6 +16,8 @@ static constexpr double kUnusualRatio = 1.5, kWildRatio = 8;
 static constexpr size_t kWildOneIn = 10;
 /// A scale that spans an input leaves only a few steps to one that is this many times smaller.
 static constexpr double kMixedRatio = 16;
+/// It takes one such input in this many to count.
+static constexpr size_t kQuietOneIn = 50;
 /// The center of a channel is the median of its means in this many samples.
 static constexpr size_t kCenterSamples = 15;
 
@@ -165,14 +167,13 @@ static void judge(Gauge &gauge, std::map<size_t, double> &wild, std::set<size_t>
     unusual.insert(spans[0].second);
 }
 
-/// The error of the large inputs would hide that a quarter of them are rounded to nothing.
 static bool mixesMagnitudes(const Gauge &gauge, ArrayRef<size_t> sortedSamples) {
   std::vector<float> peaks;
   for (auto [peak, sample] : gauge.peaks)
     if (llvm::binary_search(sortedSamples, sample))
       peaks.push_back(peak);
   llvm::sort(peaks);
-  return !peaks.empty() && peaks.back() > kMixedRatio * peaks[peaks.size() / 4];
+  return !peaks.empty() && peaks.back() > kMixedRatio * peaks[peaks.size() / kQuietOneIn];
 }
 
 FailureOr<Screening> quantizer::screenSamples(const Recipe &recipe, ArrayRef<size_t> samples,

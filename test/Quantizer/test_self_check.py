@@ -124,7 +124,9 @@ def test_samples_that_show_no_range_fix_none(tmp_path, rng, kind):
     assert m.error(quantized, model, [{"x": later[0], "y": 3 * later[1]}]) < 0.03
 
 
-@pytest.mark.parametrize(("loud", "factor"), [([1, 9], 6), ([4], 6), ([4], 1e3), ([0, 2, 5], 1e3)])
+@pytest.mark.parametrize(
+    ("loud", "factor"), [([1, 9], 6), ([4], 6), ([4], 1e3), ([0, 2, 5], 1e3), ([3, 6], 1e-3)]
+)
 def test_loud_and_quiet_samples_both_come_out_right(tmp_path, rng, loud, factor):
     model, values = network(tmp_path, rng), rng.standard_normal((16, 64, m.WIDTH))
     values[loud] *= factor
@@ -132,6 +134,14 @@ def test_loud_and_quiet_samples_both_come_out_right(tmp_path, rng, loud, factor)
     assert quantize_and_measure(model, samples, values[3])[0] < 0.03
     assert m.error(model.with_name("q.mlirbc"), model, [samples[loud[0]]]) < 0.03
     assert m.inspect(model.with_name("q.mlirbc"))["int8_share"] == 1
+
+
+@pytest.mark.parametrize("flags", [[], INT4])
+def test_an_outlier_in_every_sample_does_not_crowd_out_the_other_rows(tmp_path, rng, flags):
+    model, values = network(tmp_path, rng), rng.standard_normal((1024, m.WIDTH))
+    values[::64, 0] = 1e6
+    quantized, _ = m.quantize(model, batches(values, 16), *flags)
+    assert m.error(quantized, model, batches(values[1:64], 1)) < (0.16 if flags else 0.02)
 
 
 def test_the_printed_distance_is_that_of_the_held_out_samples(tmp_path, rng):
@@ -191,6 +201,14 @@ def test_an_output_in_float16_is_measured_by_its_values(tmp_path, rng, flags):
     quantized, printed = m.quantize(model, samples, *flags)
     (figure,) = re.findall(r"out: (.*) from float", printed)
     assert float(figure) == pytest.approx(m.error(quantized, model, samples[1:2]), abs=1e-3)
+
+
+def test_random_operators_are_no_error(tmp_path, rng):
+    nodes = "noise = RandomNormalLike(x) noisy = Add(x, noise) out = MatMul(noisy, w)"
+    model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, {"w": m.matrix(rng)})
+    printed = m.quantize(model, batches(rng.standard_normal((512, m.WIDTH)), 8))[1]
+    assert "1 of 1 layers" in printed
+    assert float(*re.findall(r"out: (.*) from float", printed)) < 0.02
 
 
 @pytest.mark.parametrize("flags", MODES[1:])

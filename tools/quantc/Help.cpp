@@ -18,8 +18,8 @@ static constexpr StringLiteral kModels =
     "MODEL is an ONNX file, a TorchScript or torch.export archive, or a qc file (.mlir, .mlirbc).\n"
     "Its content tells which.\n";
 static constexpr StringLiteral kSamples =
-    "DIR holds samples of real input: .npz files with an array for each input, by its name, or\n"
-    "folders such as data_0 with input_0.npy, input_1.npy and so on.\n";
+    "DIR holds samples of real input: .npz files with an array for each input, by its name, .npy\n"
+    "files, or folders such as data_0 with input_0.npy, input_1.npy and so on. Subfolders count.\n";
 
 namespace {
 struct Command {
