@@ -133,6 +133,12 @@ def test_padding_that_cannot_change_a_result(tmp_path, name):
     check_like_whole_batch(path, program, ids, mask, ids[::-1], mask[::-1])
 
 
+def test_a_row_stays_as_long_as_the_model_requires(tmp_path):
+    path = build_tagger(tmp_path, PROVED["masked mean"])
+    ids, mask = make_inputs([9, 1, 3, 4], 9)
+    check_like_whole_batch(path, compiled(path, "native", *FLAG, "--dim=n=4..9"), *[ids, mask] * 2)
+
+
 ROWS, PADDING, SIZE = "depend on the others", "padded positions change", "as a value"
 REFUSED = {
     "similarities": (f"{POOL} t = Transpose(sum) out = MatMul(sum, t)", ROWS),

@@ -103,13 +103,29 @@ private:
     return outputs;
   }
 
+  /// A model may require, say, a length of at least 3, or an even one. Where the cut would break
+  /// that, the row keeps all its padding.
+  Dim keepIfRequired(const Dim &kept) const {
+    Dim::Atom symbol = getAtom(length);
+    Dim shortfall;
+    for (const Requirement &requirement : collectRequirements(model).early) {
+      const Dim &margin = requirement.margin;
+      Dim later = margin.substitute(symbol, length + 1);
+      if (later.isKnownNonNegative() || (margin - later).isKnownNonNegative())
+        continue;
+      Dim forRow = batch.getSymbol() ? margin.substitute(getAtom(batch), 1) : margin;
+      shortfall = shortfall + Dim::max(0 - forRow.substitute(symbol, kept), 0);
+    }
+    return shortfall == 0 ? kept : Dim::max(kept, Dim::min(shortfall, 1) * length);
+  }
+
   Results runRow(Composer &c, const Dim &step) {
     Dim row = c.bindSize(c.sizeScalar(step), "the row");
     Dim real = measure(c, row);
     auto runAt = [&](const Dim &kept) {
       return runCut(c, row, real, kept == real ? real : c.bindSize(c.sizeScalar(kept), "length"));
     };
-    Dim kept = extra == 0 ? real : Dim::min(real + extra, length);
+    Dim kept = keepIfRequired(extra == 0 ? real : Dim::min(real + extra, length));
     // The proof needs a real position. A row without one is computed whole, if any output shows it.
     if (llvm::any_of(model.getResultTypes(),
                      [&](Type type) { return !llvm::is_contained(getDims(type), length); }))
