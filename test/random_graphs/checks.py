@@ -127,11 +127,15 @@ def check_passes(graph, folder):
     return compared
 
 
-def check_model(model, inputs, targets):
+def check_model(graph, model, inputs, targets):
     """Compiled code against the interpreter, bit for bit: in checked mode, and on three threads."""
     optimized = model.with_name("optimized.mlirbc")
     quantc("compile", model, "--emit", "qc", "-o", optimized)
     expected = interpreted(optimized)(*inputs)
+    # Both run what the importer made, so only the graph can tell that it has the wrong sizes.
+    shapes = {step.result.name: step.result.shape for step in graph.steps}
+    for name, array in zip(graph.leaves, expected, strict=True):
+        assert array.shape == shapes[name], f"'{name}' is {array.shape}, expected {shapes[name]}"
     for target in targets:
         checked = compiled(optimized, target, checked=True)
         assert_same_bits(checked(*inputs), expected, f"on {target}")
@@ -141,7 +145,9 @@ def check_model(model, inputs, targets):
 
 
 def check_compiled(graph, folder, targets=("native",)):
-    return check_model(save(graph, graph.leaves, folder), list(graph.feeds.values()), targets)
+    return check_model(
+        graph, save(graph, graph.leaves, folder), list(graph.feeds.values()), targets
+    )
 
 
 def check_regions(graph, folder):
@@ -150,7 +156,7 @@ def check_regions(graph, folder):
     onnx.save(model, path := folder / "regions.onnx")
     plain = interpret(graph, graph.leaves, folder)
     assert_same_bits(interpreted(path)(*inputs), list(plain.values()), "in regions")
-    return check_model(path, inputs, ("native",))
+    return check_model(graph, path, inputs, ("native",))
 
 
 def check_targets(graph, folder):
