@@ -1,11 +1,13 @@
 """Every command and code sample of the manual and of --help."""
 
 import io
+import json
 import re
 import shlex
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 
 import decoders
@@ -28,7 +30,7 @@ def test_no_page_is_left_out():
 
 
 def test_links_lead_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+    for page in *ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"):
         for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name}: {name}"
@@ -37,12 +39,32 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"\W+", "-", title.lower()) for title in titles]
 
 
+def write_minilm_stand_in(folder):
+    """A small encoder with the files and the names of sizes that the published one has."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    (folder / "onnx").mkdir(parents=True)
+    model = onnx.load("model_quantized.onnx")
+    for port in model.graph.input:
+        batch, length = port.type.tensor_type.shape.dim
+        batch.dim_param, length.dim_param = "batch_size", "sequence_length"
+    onnx.save(model, folder / "onnx/model_quantized.onnx")
+    words = {"?": 0, "something": 1, "to": 2, "eat": 3, "Fresh": 1, "bread": 2, ".": 3}
+    tokenizer = Tokenizer(models.WordLevel(words, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    saved = json.loads(tokenizer.to_str())
+    saved["model"]["vocab"] = words  # Saving keeps only one word of each number.
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+
+
 def test_readme(workspace):
+    write_minilm_stand_in(workspace / "build/minilm")
+    (workspace / "docs").symlink_to(ROOT / "docs")
     model = torch.nn.Sequential(torch.nn.Embedding(9, 4))
     ids = torch.ones((2, 3), dtype=torch.int64)
     scope, printed = run_page("README.md", {"quantc": quantc, "converted": model, "ids": ids})
     assert "from float, over 8 samples" in printed
-    assert np.load("out/output_0.npy").shape == (4, 5, 32)
+    assert '"median_ms"' in printed and "Fresh bread.\n" in printed
     assert torch.equal(scope["run"](ids[:1]), model(ids[:1]))
     assert (EXAMPLE / "classify.c").read_text() in (ROOT / "README.md").read_text()
 

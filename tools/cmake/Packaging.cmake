@@ -2,7 +2,7 @@
 
 install(TARGETS quantc quant-opt quantc-run DESTINATION bin)
 install(FILES python-free-runtime/include/quantc/runtime.h DESTINATION include/quantc)
-install(FILES README.md DESTINATION share/doc/quantc)
+install(FILES CHANGELOG.md CONTRIBUTING.md README.md DESTINATION share/doc/quantc)
 install(DIRECTORY docs DESTINATION share/doc/quantc)
 
 include(${CMAKE_CURRENT_LIST_DIR}/Notices.cmake)
