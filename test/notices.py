@@ -11,7 +11,6 @@ NOTICES = {
     "liblld": "llvm",
     "libQuantcONNXSchema": "onnx",
     "libprotobuf": "protobuf",
-    "libminizip": "minizip",
     "libz.": "zlib",
     "libzstd": "zstd",
     "-static-lib": "gcc",

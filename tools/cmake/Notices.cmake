@@ -14,7 +14,6 @@ quantc_install_notice(llvm /usr/share/doc/llvm-22-dev/copyright)
 quantc_install_notice(onnx /usr/share/doc/libonnx-dev/copyright)
 quantc_install_notice(protobuf /usr/share/doc/libprotobuf-dev/copyright)
 quantc_install_notice(zlib /usr/share/doc/zlib1g-dev/copyright)
-quantc_install_notice(minizip /usr/share/doc/libminizip-dev/copyright)
 quantc_install_notice(zstd /usr/share/doc/libzstd-dev/copyright)
 quantc_install_notice(gcc /usr/share/doc/libstdc++-12-dev/copyright)
 
