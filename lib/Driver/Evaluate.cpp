@@ -9,6 +9,8 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Regex.h"
 
+#include <random>
+
 using namespace mlir;
 using namespace mlir::qc;
 
@@ -37,8 +39,9 @@ readInputs(func::FuncOp function, const std::string &modelPath, ArrayRef<std::st
   return tensors;
 }
 
-static FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, ArrayRef<Tensor> inputs) {
-  llvm::Expected<std::vector<Tensor>> outputs = evaluateFunction(function, inputs);
+static FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, ArrayRef<Tensor> inputs,
+                                                uint64_t seed) {
+  llvm::Expected<std::vector<Tensor>> outputs = evaluateFunction(function, inputs, seed);
   if (!outputs)
     return emitError(UnknownLoc::get(function.getContext()), llvm::toString(outputs.takeError()));
   return *outputs;
@@ -78,15 +81,16 @@ struct OutputFolder {
 
 class PassEvaluator final : public PassInstrumentation {
 public:
-  PassEvaluator(ArrayRef<Tensor> inputs, std::vector<Tensor> outputs, OutputFolder folder)
-      : inputs(inputs), latest(std::move(outputs)), folder(std::move(folder)) {}
+  PassEvaluator(ArrayRef<Tensor> inputs, uint64_t seed, std::vector<Tensor> outputs,
+                OutputFolder folder)
+      : inputs(inputs), seed(seed), latest(std::move(outputs)), folder(std::move(folder)) {}
 
   void runAfterPass(Pass *pass, Operation *op) override {
     auto function = dyn_cast<func::FuncOp>(op);
     ++count;
     if (!function || !llvm::all_of(llvm::make_pointer_range(function.getOps()), hasResolvedAxis))
       return;
-    FailureOr<std::vector<Tensor>> outputs = interpret(function, inputs);
+    FailureOr<std::vector<Tensor>> outputs = interpret(function, inputs, seed);
     auto isSame = [](const Tensor &a, const Tensor &b) { return a.getBytes() == b.getBytes(); };
     if (succeeded(outputs) && llvm::equal(*outputs, latest, isSame))
       return;
@@ -98,6 +102,7 @@ public:
 
 private:
   ArrayRef<Tensor> inputs;
+  uint64_t seed;
   std::vector<Tensor> latest;
   OutputFolder folder;
   int count = 0;
@@ -106,7 +111,10 @@ private:
 } // namespace
 
 LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
-                                const std::string &outputFolder, bool eachPass) {
+                                const std::string &outputFolder, bool eachPass,
+                                std::optional<uint64_t> seed) {
+  if (std::random_device system; !seed)
+    seed = std::uniform_int_distribution<uint64_t>()(system);
   LoadedModel model;
   if (failed(model.load(source, LoadedModel::Stage::Executable)) ||
       failed(model.skipPadding(source)))
@@ -114,7 +122,7 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   FailureOr<std::vector<Tensor>> tensors = readInputs(model.getFunction(), source.path, inputs);
   if (failed(tensors))
     return failure();
-  FailureOr<std::vector<Tensor>> outputs = interpret(model.getFunction(), *tensors);
+  FailureOr<std::vector<Tensor>> outputs = interpret(model.getFunction(), *tensors, *seed);
   OutputFolder folder = {outputFolder, inputs};
   for (const LoadedModel::File &file : model.getFiles())
     folder.sources.push_back(file.path);
@@ -126,6 +134,6 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   PassManager passes(model.getContext());
   buildPreparePipeline(passes);
   buildFusePipeline(passes);
-  passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *outputs, folder));
+  passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *seed, *outputs, folder));
   return passes.run(model.getModule());
 }

@@ -38,6 +38,7 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
     summary.outputs.push_back(describePort(getOutputName(function, index), type));
   for (const Target &target : targets)
     summary.targets.push_back(target.name.str());
+  summary.isRandom = !collectOps<SeedOp>(function).empty();
   SymbolValues sizes = guessSizes(function);
   for (Type input : function.getArgumentTypes())
     for (const Dim &size : getDims(input))
@@ -123,6 +124,7 @@ json::Value qc::toJSON(const Summary &summary) {
                       {"int8_macs", summary.int8Macs},
                       {"int8_share", summary.getInt8Share()},
                       {"float_products", summary.floatProducts},
+                      {"random", summary.isRandom},
                       {"built", summary.provenance}};
 }
 
@@ -135,7 +137,7 @@ bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
          object.map("quantized_macs", summary.quantizedMacs) &&
          object.map("int8_macs", summary.int8Macs) &&
          object.map("float_products", summary.floatProducts) &&
-         object.map("built", summary.provenance);
+         object.mapOptional("random", summary.isRandom) && object.map("built", summary.provenance);
 }
 
 void qc::printField(raw_ostream &os, StringRef label, const std::string &text) {
@@ -152,6 +154,8 @@ void qc::printSummary(const Summary &summary, raw_ostream &os) {
   printPorts("output", summary.outputs);
   printField(os, "targets",
              summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
+  if (summary.isRandom)
+    printField(os, "random", "the results depend on a seed");
 
   std::string share =
       llvm::formatv("{0:P1} of {1:N} multiply-adds", summary.getInt8Share(), summary.totalMacs);

@@ -33,6 +33,8 @@ struct Summary {
   int64_t quantizedMacs = 0;
   int64_t int8Macs = 0;
   std::vector<FloatProduct> floatProducts;
+  /// Whether it has random operators.
+  bool isRandom = false;
   /// Only a compiled model has it.
   std::optional<Provenance> provenance;
 };

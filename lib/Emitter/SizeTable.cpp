@@ -1,4 +1,5 @@
 #include "quantc/Emitter/SizeTable.h"
+#include "quantc/Interpreter/Seed.h"
 #include "llvm/ADT/BitVector.h"
 #include <set>
 
@@ -36,6 +37,8 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
   if (atom.kind == Kind::Symbol) {
     if (!symbols.count(atom.name) && Dim(atom) == getThreadCount())
       return addRule(QC_SIZE_THREADS, 0, 0);
+    if (!symbols.count(atom.name) && (atom.name == kSeedSymbol || atom.name == kStreamSymbol))
+      return addRule(atom.name == kSeedSymbol ? QC_SIZE_SEED : QC_SIZE_STREAM, 0, 0);
     if (!symbols.count(atom.name))
       return addRule(QC_SIZE_LATE,
                      lateSymbols.try_emplace(atom.name, lateSymbols.size()).first->second, 0);

@@ -26,7 +26,7 @@ static int64_t countElements(Value value) {
 bool qc::isFoldable(Operation *op) {
   if (isa<ConstantOp>(op))
     return true;
-  if (!isa_and_present<QCDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
+  if (isa<SeedOp>(op) || !isa_and_present<QCDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
       op->getNumResults() != 1 || !llvm::all_of(getDims(op->getResult(0)), isConstant) ||
       !hasResolvedAxis(op))
     return false;

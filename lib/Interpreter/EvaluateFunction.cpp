@@ -1,6 +1,7 @@
 // Whole runs: the sizes, and the checks of the inputs.
 
 #include "Execution.h"
+#include "quantc/Interpreter/Seed.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -116,10 +117,12 @@ static Tensor withCanonicalNans(const Tensor &tensor) {
 }
 
 llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
-                                                         ArrayRef<Tensor> inputs) {
+                                                         ArrayRef<Tensor> inputs, uint64_t seed) {
   llvm::Expected<SymbolValues> symbols = checkInputs(function, inputs);
   if (!symbols)
     return symbols.takeError();
+  (*symbols)[kSeedSymbol.str()] = static_cast<int64_t>(seed);
+  (*symbols)[kStreamSymbol.str()] = 0;
 
   SmallVector<Tensor> arguments;
   for (auto [argument, input] : llvm::zip(function.getArguments(), inputs)) {

@@ -2,6 +2,7 @@
 
 #include "OpFamilies.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/Seed.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -131,6 +132,9 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
     Dims values = sizes.getValues().toDims();
     for (int64_t i = 0; i < result.size(); ++i)
       result.setInt(i, evaluateDim(values[i], symbols));
+  } else if (isa<SeedOp>(op)) {
+    result.setInt(0, symbols.at(kSeedSymbol.str()));
+    result.setInt(1, symbols.at(kStreamSymbol.str()));
   } else if (isa<IotaOp>(op)) {
     for (int64_t i = 0; i < result.size(); ++i)
       result.setInt(i, i);

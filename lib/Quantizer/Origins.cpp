@@ -29,7 +29,7 @@ DenseMap<Value, Origin> quantizer::findOrigins(func::FuncOp function) {
         origins[value] = getInputOrigin(getElementTypeOrSelf(value));
     if (op->getNumRegions() > 0)
       continue;
-    Origin origin = isa<IotaOp, SizesOp>(op) ? Origin::Control : Origin::Constant;
+    Origin origin = isa<IotaOp, SeedOp, SizesOp>(op) ? Origin::Control : Origin::Constant;
     for (Value operand : op->getOperands())
       origin = std::max(origin, origins.at(operand));
     auto gather = dyn_cast<GatherOp>(op);

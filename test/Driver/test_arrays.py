@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 import quantc
 from harness import assert_same_bits, call, compiled, interpreted, save_inputs
@@ -70,3 +71,21 @@ def test_no_value_is_changed_silently(programs, position, array, message):
         assert message in program.refusal(*inputs)
     with pytest.raises(quantc.RunError, match="input '"):
         quantc.load(programs[0].command[1]).run(inputs)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("double", "float64"), ("bfloat16", "bfloat16")])
+def test_wide_and_short_floats_pass_unchanged(tmp_path, name, dtype):
+    path = save(tmp_path, f"({name}[n] x) => ({name}[n] y) {{ y = Neg(x) }}")
+    x = np.array([1 / 3, -3e38, 1e-30]).astype(dtype)
+    program = compiled(path)
+    # NumPy loads bfloat16 as raw bytes.
+    for each in program, interpreted(path):
+        assert each(x)[0].tobytes() == (-x).tobytes()
+        assert "has type f16" in each.refusal(np.ones(3, np.float16))
+    call(*program.command, "--bench=1", "--dim=n=3")
+
+    model = quantc.load(program.command[1])
+    for given in x, x.tolist(), np.load(save_inputs(tmp_path, [x])[1]):
+        assert_same_bits(model.run([given]), [-x])
+    tensor = torch.tensor(x.tolist(), dtype=getattr(torch, dtype), requires_grad=True)
+    torch.testing.assert_close(model(tensor), -tensor, rtol=0, atol=0)

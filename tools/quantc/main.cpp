@@ -144,6 +144,8 @@ struct Flags {
       "output-dir",          cl::Required,  cl::desc("Where to write output_0.npy and so on"),
       cl::value_desc("DIR"), cl::sub(eval), cl::cat(category)};
 
+  cl::opt<uint64_t> seed{"seed", cl::desc("Make random operators draw the same values in each run"),
+                         cl::value_desc("N"), cl::sub(eval), cl::cat(category)};
   cl::opt<bool> eachPass{"each-pass",
                          cl::desc("Also run it after each pass, and write the results that differ"),
                          cl::sub(eval), cl::cat(category)};
@@ -393,7 +395,9 @@ int main(int argc, char **argv) {
   if (flags.compile)
     return runCompile(source, flags);
   if (flags.eval)
-    return toExitCode(evaluateModel(source, flags.inputs, flags.outputFolder, flags.eachPass));
+    return toExitCode(evaluateModel(
+        source, flags.inputs, flags.outputFolder, flags.eachPass,
+        flags.seed.getNumOccurrences() ? std::optional<uint64_t>(flags.seed) : std::nullopt));
   if (flags.inspect)
     return toExitCode(inspectModel(source, flags.json, llvm::outs()));
   if (flags.quantize)

@@ -57,8 +57,10 @@ LogicalResult compileModel(const ModelSource &source, const CompileOptions &opti
 
 /// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`. With
 /// `eachPass`, a pass that changes the results gets a folder for them inside `outputFolder`.
+/// Without a `seed`, random operators get a new one.
 LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
-                            const std::string &outputFolder, bool eachPass = false);
+                            const std::string &outputFolder, bool eachPass,
+                            std::optional<uint64_t> seed);
 
 struct QuantizeOptions {
   QuantizerOptions method;

@@ -50,9 +50,10 @@ private:
 /// Returns the sizes that the inputs give, if they fit the function.
 llvm::Expected<SymbolValues> checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs);
 
-/// Checks the inputs and runs a function that passed verifyModel.
-llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function,
-                                                     ArrayRef<Tensor> inputs);
+/// Checks the inputs and runs a function that passed verifyModel. Its random operators draw from
+/// `seed`, and stream 0.
+llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function, ArrayRef<Tensor> inputs,
+                                                     uint64_t seed);
 
 /// Whether the op can be evaluated from constant operands, without much growth in size.
 bool isFoldable(Operation *op);

@@ -2,6 +2,7 @@
 
 #include "quantc/Interpreter/Functions.h"
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Interpreter/Seed.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -138,7 +139,7 @@ private:
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
             .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp,
-                  SizesOp, SuppressOp>([&](auto known) { return convertOp(known); })
+                  SeedOp, SizesOp, SuppressOp>([&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
             })
@@ -225,12 +226,18 @@ private:
     return CastOp::create(nest, getPosition(), op.getType().getElementType());
   }
 
-  Value convertOp(SizesOp op) {
+  Value convertOp(SeedOp op) {
+    return selectSize(op, {Dim::symbol(kSeedSymbol), Dim::symbol(kStreamSymbol)});
+  }
+
+  Value convertOp(SizesOp op) { return selectSize(op, op.getValues().toDims()); }
+
+  /// The one of `values` that is at the current position.
+  Value selectSize(Value list, const Dims &values) {
     auto create = [&](Type type, const Dim &size) -> Value {
       return SizesOp::create(nest, type, attr(ArrayRef(size)));
     };
-    Dims values = op.getValues().toDims();
-    Value result = create(getScalarType(op), values.empty() ? 0 : values.front());
+    Value result = create(getScalarType(list), values.empty() ? 0 : values.front());
     for (int64_t index = 1; index < llvm::size(values); ++index) {
       Value position = getPosition();
       Value isHere =

@@ -35,7 +35,7 @@ struct ModelState {
   llvm::StringMap<int64_t> declaredRanks;
   /// The external data that the current node is the first to use.
   SmallVector<std::shared_ptr<llvm::MemoryBuffer>> newlyMapped;
-  /// The random nodes so far. One without a seed draws by its number.
+  /// The random nodes so far that have no seed. Each draws by its number.
   uint64_t randomNodes = 0;
 };
 

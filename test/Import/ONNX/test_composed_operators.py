@@ -7,7 +7,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted
+from harness import compiled, interpreted
 from onnx_text import build, check, random_inputs, run_reference
 
 IMAGE = "float[n,2,5,6] x"
@@ -197,26 +197,6 @@ def test_functions_over_their_whole_domain(tmp_path):
     inside = np.isfinite(x)
     want = np.tan(np.float64(x[inside]))
     assert (abs(tangent[inside] - want) <= 4e-7 * (1 + want**2)).all()
-
-
-def test_random_operators(tmp_path):
-    nodes = """out1 = RandomUniformLike<low=2.0, high=4.0>(x) out2 = RandomUniformLike(x)
-        out3 = RandomNormal<shape=[20000], mean=1.0, scale=3.0, seed=5.0>()
-        out4 = RandomNormalLike<seed=5.0>(x) out5 = Bernoulli(x)
-        out6 = Multinomial<sample_size=20000>(logits)"""
-    path = build(tmp_path, "float[n] x, float[1,3] logits", "", nodes)
-    inputs = np.full(20000, 0.3, np.float32), np.float32([[0, -np.inf, np.log(3)]])
-    results = interpreted(path)(*inputs)
-    assert_same_bits(compiled(path)(*inputs), results)
-    wide, unit, scaled, normal, coins, classes = results
-    assert 2 <= wide.min() < wide.max() < 4
-    np.testing.assert_allclose(np.histogram(unit, 10, (0, 1))[0], 2000, 0.1)
-    assert abs(np.corrcoef([wide[1:], unit[1:], unit[:-1]]) - np.eye(3)).max() < 0.03
-    np.testing.assert_allclose(np.quantile(normal, [0.0228, 0.5, 0.8413]), [-2, 0, 1], atol=0.06)
-    np.testing.assert_allclose([scaled.mean(), scaled.std()], [1, 3], atol=0.08)
-    assert abs(np.corrcoef(scaled, normal)[0, 1]) < 0.03
-    assert coins.mean() == pytest.approx(0.3, abs=0.015)
-    np.testing.assert_allclose(np.bincount(classes[0]), [5000, 0, 15000], 0.05)
 
 
 def test_what_onnx_runtime_saves_after_optimizing(tmp_path):

@@ -93,12 +93,11 @@ def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bo
     return np.asarray(converted != array)
 
 
-def make_seed(seed: int | None, stream: int = 0) -> Seed | None:
-    if seed is None:
-        if stream:
-            raise RunError("a stream goes with a seed")
-        return None
-    return Seed(operator.index(seed), operator.index(stream))
+def _make_seed(seed: int | None, stream: int) -> Seed | None:
+    if seed is not None:
+        return Seed(operator.index(seed), operator.index(stream))
+    # The runtime draws a seed by itself only for stream 0.
+    return Seed(int.from_bytes(os.urandom(8)), operator.index(stream)) if stream else None
 
 
 class Model:
@@ -165,7 +164,7 @@ class Model:
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
         arrays = list(map(to_array, self.inputs, inputs))
-        source = make_seed(self.seed if seed is None else seed, stream)
+        source = _make_seed(self.seed if seed is None else seed, stream)
         return self._contexts.of_this_process().run(arrays, on_pause, source)
 
 

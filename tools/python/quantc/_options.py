@@ -1,7 +1,6 @@
 """ONNX Runtime's options and module functions. docs/python.md says which have an effect."""
 
 import enum
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -121,8 +120,8 @@ def set_seed(seed: int) -> None:
     _seed = seed % 2**64
 
 
-def choose_seed() -> int:
-    return int.from_bytes(os.urandom(8)) if _seed is None else _seed
+def get_seed() -> int | None:
+    return _seed
 
 
 def _accept(*arguments: Any, **named: Any) -> None:

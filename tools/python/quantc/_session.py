@@ -1,6 +1,7 @@
 """ONNX Runtime's InferenceSession, for the CPU."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,7 @@ from ._errors import SESSION_ERRORS, RunEndedError, as_both, warn_caller
 from ._flags import Flag, parse_flags, read_environment_flags
 from ._library import RunError
 from ._model import Model, load, refuse_name
-from ._options import RunOptions, SessionOptions
+from ._options import RunOptions, SessionOptions, get_seed
 from ._provenance import read_provenance
 from ._settings import (
     CPU_PROVIDER,
@@ -113,6 +114,7 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         # A model is compiled again for each set of initializers that a run overrides.
         self._overriding: dict[tuple[str, ...], Model] = {}
+        self._seed, self._run_numbers = get_seed(), itertools.count()
         try:
             self._open(Source(path_or_bytes), [x.make_absolute() for x in parse_flags(flags)])
         except SESSION_ERRORS as error:
@@ -244,7 +246,12 @@ class InferenceSession:
                 if name in feed and not _holds_fixed_value(fixed, feed.pop(name)):
                     raise RunError(f"input {name!r} differs from what {flag} gives it")
             model = self._choose_model(feed)
-        outputs = model.run(feed, on_pause=on_pause)
+        if model.summary.get("random"):
+            # ONNX Runtime seeds its generators once, so the runs of a session differ with any seed.
+            stream = next(self._run_numbers)
+            outputs = model.run(feed, on_pause=on_pause, seed=self._seed, stream=stream)
+        else:
+            outputs = model.run(feed, on_pause=on_pause)
         return [outputs[known.index(name)] for name in names] if names else outputs
 
     def run(
