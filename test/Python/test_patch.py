@@ -357,6 +357,31 @@ for providers in uneven, ["CPUExecutionProvider"]:
     run(SETTINGS + code)
 
 
+def test_float64_and_bfloat16(run, tmp_path, monkeypatch):
+    graph = """(double[n] x, bfloat16[2] h, double[1] w) => (double[n] y, bfloat16[2] same)
+    <double[1] w = {1}> { y = Add(x, w) same = Identity(h) }"""
+    save(tmp_path, graph)
+    monkeypatch.setenv("QUANTC_FALLBACK", "0")
+    code = """
+session, Value = InferenceSession("model.onnx"), ort.OrtValue
+print([each.type for each in session.get_inputs() + session.get_outputs()])
+bits, written = np.uint16([0x3F81, 0xFF7F]), np.zeros(2, np.uint16)
+half = Value.ortvalue_from_numpy_with_onnx_type(bits, 16)
+feed = {"x": Value.ortvalue_from_numpy(np.float64([1e-12, 1e300])), "h": half}
+y, same = session.run_with_ort_values(None, feed)
+print(y.numpy().tolist(), same.data_type())
+binding = session.io_binding()
+binding.bind_ortvalue_input("x", y)
+binding.bind_ortvalue_input("h", same)
+binding.bind_ortvalue_input("w", Value.ortvalue_from_numpy(np.float64([1e-13])))
+binding.bind_output("y")
+binding.bind_output("same", "cpu", 0, 16, [2], written.ctypes.data)
+session.run_with_iobinding(binding)
+print(binding.get_outputs()[0].numpy().tolist(), written)
+"""
+    assert run(code).stdout == run(code, "program.py").stdout
+
+
 def test_help_and_version(run):
     printed = run("", "-m", "quantc", "--help").stdout
     sources = "".join(path.read_text() for path in (ROOT / "tools/python/quantc").glob("_*.py"))
