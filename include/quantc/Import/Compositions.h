@@ -81,8 +81,8 @@ Value topPositions(Composer &c, Value x, int64_t axis, const Dim &count, bool la
 Expr reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes);
 /// A sum or a product in which signed integers do not wrap, but end at their type's limits.
 Expr reduceSaturating(Expr x, Combiner combiner, ArrayRef<int64_t> axes);
-/// Of integers, the exact mean rounded toward zero.
-Expr mean(Expr x, ArrayRef<int64_t> axes);
+/// Of integers, the exact mean rounded toward zero. Of no floats it is NaN, unless `emptyIsZero`.
+Expr mean(Expr x, ArrayRef<int64_t> axes, bool emptyIsZero = false);
 Value dropAxes(Composer &c, Value x, ArrayRef<int64_t> axes);
 /// These treat the axes `[first, end)` as one.
 Expr softmax(Expr x, int64_t first, int64_t end);

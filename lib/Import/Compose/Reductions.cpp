@@ -59,12 +59,14 @@ static Expr meanOfWideIntegers(Expr x, Expr count, ArrayRef<int64_t> axes) {
   return select(equal(sign(result) + sign(rest), 0), result + sign(rest), result);
 }
 
-Expr compose::mean(Expr x, ArrayRef<int64_t> axes) {
+Expr compose::mean(Expr x, ArrayRef<int64_t> axes, bool emptyIsZero) {
   Composer &c = x.getComposer();
   Type element = x.getElement();
   Dim size = 1;
   for (int64_t axis : axes)
     size = size * getDims(x)[axis];
+  if (emptyIsZero)
+    size = Dim::max(size, 1);
   if (element.isInteger(64))
     return meanOfWideIntegers(x, x.with(c.sizeScalar(size)).cast(element), axes);
   Expr total = reduce(element.isInteger() ? x.cast(c.getI64Type()) : x, Combiner::Add, axes);

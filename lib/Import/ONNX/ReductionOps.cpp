@@ -11,6 +11,7 @@ using Axes = ArrayRef<int64_t>;
 
 static Expr reduceSum(Expr x, Axes axes) { return reduceSaturating(x, Combiner::Add, axes); }
 static Expr reduceProd(Expr x, Axes axes) { return reduceSaturating(x, Combiner::Mul, axes); }
+static Expr reduceMean(Expr x, Axes axes) { return mean(x, axes, /*emptyIsZero=*/true); }
 static Expr reduceMin(Expr x, Axes axes) { return reduce(x, Combiner::Min, axes); }
 static Expr reduceMax(Expr x, Axes axes) { return reduce(x, Combiner::Max, axes); }
 
@@ -114,7 +115,7 @@ void onnx_import::registerReductionOps(OperatorTable &table) {
   table.add("ReduceLogSum", Opsets{1}, Inputs{1, 2}, importReduce<reduceLogSum>);
   table.add("ReduceLogSumExp", Opsets{1}, Inputs{1, 2}, importReduce<reduceLogSumExp>);
   table.add("ReduceMax", Opsets{1}, Inputs{1, 2}, importReduce<reduceMax>);
-  table.add("ReduceMean", Opsets{1}, Inputs{1, 2}, importReduce<mean>);
+  table.add("ReduceMean", Opsets{1}, Inputs{1, 2}, importReduce<reduceMean>);
   table.add("ReduceMin", Opsets{1}, Inputs{1, 2}, importReduce<reduceMin>);
   table.add("ReduceProd", Opsets{1}, Inputs{1, 2}, importReduce<reduceProd>);
   table.add("ReduceSum", Opsets{1}, Inputs{1, 2}, importReduce<reduceSum, 13>);

@@ -74,6 +74,11 @@ def test_a_sum_over_several_axes_saturates_only_at_its_end(tmp_path):
     check_on(model, [np.int32([[[top, top], [top, 1]], [[-top, -5 - 2**30], [0, 0]]])])
 
 
+def test_the_mean_of_nothing_is_zero(tmp_path):
+    model = build(tmp_path, "float[2,n] x", "int64[1] axes = {1}", "out = ReduceMean(x, axes)")
+    check_on(model, [np.zeros((2, 0), "f4")], [np.ones((2, 3), "f4")])
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("float", "f4"), ("double", "f8")])
 def test_a_power_that_the_type_holds_is_exact(tmp_path, name, dtype):
     most = 2 ** (np.finfo(dtype).nmant + 1)
