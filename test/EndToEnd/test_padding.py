@@ -187,3 +187,13 @@ def test_an_axis_of_the_same_size_is_not_the_masks(tmp_path):
         }}""")
     message = quantc("compile", path, *FLAG, "-o", tmp_path / "model.so", status=1).stderr
     assert "as long as the mask, but never meets it" in message
+
+
+def test_fused_operators_that_count_the_mask(tmp_path):
+    nodes = """x, counts = com.microsoft.EmbedLayerNormalization
+            (ids, "", table, table, "", gain, gain, mask)
+        out = com.microsoft.Attention<num_heads=2>(x, w, bias, counts)"""
+    path = build(tmp_path, "int32[b,n] ids, int32[b,n] mask", "", nodes)
+    with_weights(path, table=normal(50, 8), gain=normal(8), w=normal(8, 24) / 4, bias=normal(24))
+    inputs = map(np.int32, make_inputs([5, 2, 1], 5))
+    check_like_whole_batch(path, compiled(path, "native", *FLAG), *inputs)

@@ -7,6 +7,18 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
+/// ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction.
+static Dim readBackwardEnd(Node &node, size_t index, const Dim &end) {
+  if (!node.getDraft().isLate(end) || !node.getInput(2))
+    return end == INT32_MAX || end == INT64_MAX ? -INT32_MAX : end;
+  Value all = mergeAxes(node, node[2].cast(node.getI64Type()), 0, getRank(node[2]));
+  Expr given(node, node.create<SliceOp>(all, 0, Dim(static_cast<int64_t>(index)), Dim(1)));
+  Expr isOpen = equal(given, INT32_MAX) | equal(given, given.with(node.sizeScalar(INT64_MAX)));
+  // No formula tells the largest integers from their neighbours, so a run does.
+  Dim opens = node.bindSize(isOpen.cast(node.getI64Type()), "open");
+  return end - opens * (end + INT32_MAX);
+}
+
 static LogicalResult importSlice(Node &node) {
   Value result = node.getInput(0);
   FailureOr<Dims> starts = node.getList("starts", 1, /*since=*/10);
@@ -24,12 +36,9 @@ static LogicalResult importSlice(Node &node) {
       llvm::is_contained(*steps, 0))
     return node.emitError() << "expected one start, end and nonzero step for each axis";
 
-  for (auto [axis, start, end, step] : llvm::zip(*axes, *starts, *ends, *steps)) {
-    // ONNX Runtime reads the largest integer as "to the end" in either direction.
-    if (step < 0 && (end == INT32_MAX || end == INT64_MAX))
-      end = -INT32_MAX;
-    result = slice(node, result, axis, start, end, step);
-  }
+  for (auto [index, axis, start, end, step] : llvm::enumerate(*axes, *starts, *ends, *steps))
+    result =
+        slice(node, result, axis, start, step > 0 ? end : readBackwardEnd(node, index, end), step);
   return node.setOutput(result);
 }
 

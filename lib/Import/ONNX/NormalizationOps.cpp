@@ -143,7 +143,8 @@ static LogicalResult importEmbedLayerNormalization(Node &node) {
 
   Type i32 = node.getBuilder().getI32Type();
   Value lengths = broadcast(node, node.scalar(i32, 0), getDims(node[0]).front());
-  if (node.getInput(7) && node.checkRank(node[7], 2, 2, "a mask"))
+  if (node.getInput(7) && node.checkRank(node[7], 2, 2, "a mask") &&
+      succeeded(node.conformInput(7, getDims(node[0]))))
     lengths = dropAxes(node, reduce(equal(node[7], 1).cast(i32), Combiner::Add, 1), 1);
   Value scale = getWeights(5), shift = getWeights(6);
   return node.setOutputs({normalizeHidden(node, sum, scale, shift), lengths, sum});

@@ -91,10 +91,11 @@ private:
     return antialias ? nearest : select(abs(x - nearest) < kTolerance, nearest, x);
   }
 
-  /// ONNX Runtime copies a tensor whose shape stays, and an axis whose scale is 1.
+  /// ONNX Runtime copies a tensor whose shape stays, and an axis whose scale is 1. With
+  /// `antialias` it copies each axis whose size stays.
   Expr getSourcePositions(const ResizedAxis &along) {
     Expr mapped = mapPositions(along);
-    Dim change = along.scale ? changeOfShape : along.to - along.from;
+    Dim change = along.scale && !antialias ? changeOfShape : along.to - along.from;
     // At a scale of 1, the other mappings are the identity anyway.
     bool mayCopy = along.scale ? along.scale > 1 && along.scale < 2
                                : mapping == Mapping::ForNearest || crops();

@@ -19,6 +19,14 @@ def test_a_backward_slice_to_the_largest_integer(tmp_path):
     check(with_weights(path, **{k: np.int64([v]) for k, v in lists.items()}), sizes=(2, 7))
 
 
+def test_a_backward_slice_to_an_end_from_data(tmp_path):
+    constants = "int64[1] back = {-1}, int64[1] axis = {0}"
+    path = build(
+        tmp_path, "float[n] x, int64[1] end", constants, "out = Slice(x, back, end, axis, back)"
+    )
+    check_on(path, *([normal(5), np.int64([end])] for end in (1, -3, 2**31 - 1, 2**31, 2**63 - 1)))
+
+
 @pytest.mark.parametrize("mode", ["VALID", "SAME_UPPER", "SAME_LOWER"])
 def test_automatic_padding(tmp_path, mode):
     windows = "strides=[2]", "strides=[7]"
@@ -42,6 +50,7 @@ def test_resizing_an_open_size(tmp_path, mode):
     """In float32, 90 * 1.3 is below 117. At the size 3, some scales keep the shape."""
     scales = [1, 1.3], [2, 1.2], [1, 0.7], [1, 1.5], [1, 160 / 441]
     nodes = " ".join(f'out{i} = Resize<mode="{mode}">(x, "", s{i})' for i in range(len(scales)))
+    nodes += ' out_smooth = Resize<mode="linear", antialias=1>(x, "", s1)'
     nodes += f""" out = Resize<mode="{mode}", coordinate_transformation_mode="tf_crop_and_resize">
         (x, region, rows)"""
     path = build(tmp_path, "float[2,n] x", "float[4] region = {0, 0, 1, 0.5}", nodes)
