@@ -145,9 +145,7 @@ AxisAnalysis::Result AxisAnalysis::reduce(Operation *op) {
     extremes.formula.reset();
     return extremes;
   }
-  Facts sums = boundSums(*terms, axis,
-                         isa<FloatType>(element) ? Interval::ofActivation(element)
-                                                 : Interval::ofType(element));
+  Facts sums = boundSums(*terms, axis, Interval::ofUnknown(element));
   if (isa<SumOp>(op) && holdsIndices(op->getResult(0)) && input.cases.size() == 2 &&
       input.cases.front().is(1) && isLength(getSizes(op->getOperand(0))[axis]))
     sums.setFormula({Formula::getCount()});

@@ -184,9 +184,7 @@ AxisAnalysis::Result AxisAnalysis::transferUnrelated(Operation *op, Value result
   if (!result)
     return Facts({}, {});
   Type element = getElementTypeOrSelf(result);
-  return alignOne(
-      {{}, isa<FloatType>(element) ? Interval::ofActivation(element) : Interval::ofType(element)},
-      result);
+  return alignOne({{}, Interval::ofUnknown(element)}, result);
 }
 
 AxisAnalysis::Result AxisAnalysis::iota(IotaOp op) {

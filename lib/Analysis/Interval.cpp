@@ -50,7 +50,7 @@ Interval Interval::ofConstant(ConstantOp constant) {
   Type element = getElementTypeOrSelf(constant.getType());
   int64_t count = constant.getValue().getNumElements();
   if (count == 0 || (count > kMaxRead && !constant.getValue().isSplat()))
-    return isa<FloatType>(element) ? ofActivation(element) : ofType(element);
+    return ofUnknown(element);
   Tensor tensor = Tensor::fromAttr(constant.getValue());
   Interval range = of(tensor.getNumber(0));
   for (int64_t index : llvm::seq(std::min(count, kMaxRead))) {
@@ -156,8 +156,7 @@ static Interval boundScaling(Operation *op, ArrayRef<Interval> x, Type element) 
 
 Interval analysis::boundPointwise(Operation *op, ArrayRef<Interval> x) {
   Type element = getElementTypeOrSelf(op->getResult(0));
-  Interval unknown =
-      isa<FloatType>(element) ? Interval::ofActivation(element) : Interval::ofType(element);
+  Interval unknown = Interval::ofUnknown(element);
   auto lower = [&] {
     return boundAtCorners(x[0], x[1], [](auto a, auto b) { return std::min(a, b); });
   };

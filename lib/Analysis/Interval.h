@@ -20,6 +20,10 @@ struct Interval {
   /// A result that no rule bounds, such as that of a product. An activation is assumed to be far
   /// smaller than what a mask adds to it, since otherwise no mask of -10,000 would hide anything.
   static Interval ofActivation(Type element);
+  /// An activation if the type is a float. An integer may be an index, so nothing is assumed of it.
+  static Interval ofUnknown(Type element) {
+    return isa<FloatType>(element) ? ofActivation(element) : ofType(element);
+  }
   static Interval ofConstant(ConstantOp constant);
 
   bool isConstant() const { return low == high && !isAssumed; }

@@ -97,7 +97,7 @@ private:
     Expr mapped = mapPositions(along);
     Dim change = along.scale && !antialias ? changeOfShape : along.to - along.from;
     // At a scale of 1, the other mappings are the identity anyway.
-    bool mayCopy = along.scale ? along.scale > 1 && along.scale < 2
+    bool mayCopy = along.scale ? *along.scale > 1 && *along.scale < 2
                                : mapping == Mapping::ForNearest || crops();
     if (!mayCopy || (change - 1).isKnownNonNegative())
       return mapped;
