@@ -138,11 +138,20 @@ Tensor Tensor::broadcast(ArrayRef<int64_t> newShape, int64_t firstAxis) const {
 
 Tensor qc::widenFloats(const Tensor &bits, const llvm::fltSemantics &format) {
   Tensor result(Float32Type::get(bits.getElementType().getContext()), bits.getShape());
+  unsigned width = APFloat::getSizeInBits(format);
+  auto widen = [&](uint64_t code) {
+    APFloat value(format, APInt(width, code));
+    // A NaN in a format without a mantissa would come out as infinity.
+    return value.isNaN() && width == 8 ? NAN : value.convertToFloat();
+  };
+  // APFloat is slow, and weights repeat each code many times.
+  std::vector<float> table;
+  if (bits.size() >> width)
+    for (uint64_t code : llvm::seq(uint64_t{1} << width))
+      table.push_back(widen(code));
   for (int64_t i = 0; i < bits.size(); ++i) {
-    APFloat value(format, APInt(64, bits.getInt(i)).trunc(APFloat::getSizeInBits(format)));
-    bool losesInfo = false;
-    value.convert(APFloat::IEEEsingle(), APFloat::rmNearestTiesToEven, &losesInfo);
-    result.setFloat(i, value.convertToFloat());
+    uint64_t code = bits.getInt(i) & llvm::maxUIntN(width);
+    result.setFloat(i, table.empty() ? widen(code) : table[code]);
   }
   return result;
 }

@@ -8,8 +8,8 @@ using namespace mlir::qc::quantizer;
 
 /// Narrow integers are pixels or samples of sound.
 static Origin getInputOrigin(Type element) {
-  return element.isF32() || element.isInteger(8) || element.isInteger(16) ? Origin::Signal
-                                                                          : Origin::Control;
+  return isa<FloatType>(element) || element.isInteger(8) || element.isInteger(16) ? Origin::Signal
+                                                                                  : Origin::Control;
 }
 
 /// Whether the op reads the packed codes of a table; see BlockWeights::createLookup.

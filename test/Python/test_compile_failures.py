@@ -78,7 +78,7 @@ def test_export_steps_in_where_the_tracer_fails():
     [
         ((torch.relu, X), {}, "expected a module"),
         ((nn.Linear(4, 4).state_dict(), X), {}, "a state dict holds weights"),
-        ((nn.ReLU(), X.double()), {}, "not a tensor of float32"),
+        ((nn.ReLU(), X.cfloat()), {}, "not a tensor of bool"),
         ((nn.ReLU(), X, {"y": {0: "n"}}), {}, "dynamic_shapes names"),
         ((nn.ReLU(), X, ({5: "n"},)), {}, "axis 5 of 'input', which has 2"),
         ((nn.ReLU(), X), {"target": "aarch64-neon"}, "compiled for aarch64"),

@@ -196,3 +196,16 @@ def test_state_in_python_is_refused():
     calls = []
     with pytest.raises(quantc.CompileError, match="another result each time"):
         quantc.compile(m.Function(lambda x: (calls.append(0), x * len(calls))[1]), SMALL)
+
+
+class Delay(nn.Module):
+    previous = 0
+
+    def forward(self, x):
+        total, self.previous = x + self.previous, x
+        return total
+
+
+def test_state_in_an_attribute_is_refused():
+    with pytest.raises(quantc.CompileError, match="keeps state"):
+        quantc.compile(Delay(), SMALL)

@@ -73,3 +73,10 @@ def test_bad_batches():
         quantc.quantize(model, iter([]))
     with pytest.raises(quantc.CompileError, match="data_1': input 'x' holds NaN"):
         quantc.quantize(model, [x, x * torch.nan])
+
+
+def test_a_model_in_bfloat16():
+    model, x = torch_models.create(Pooler).bfloat16(), draw(16, 9)[0].bfloat16()
+    run = quantc.quantize(model, [x])
+    assert run.summary["int8_share"] == 1
+    assert distance(run(x).float().numpy(), model(x).detach().float().numpy()) < 0.03

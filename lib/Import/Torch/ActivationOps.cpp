@@ -35,11 +35,13 @@ static Object applyLeakyRelu(Call &call) {
 }
 
 static Object applyHardTanh(Call &call) {
-  return min(max(call["self"], call.getFloat("min_val")), call.getFloat("max_val"));
+  Expr x = call["self"], raised = max(x, call.getScalar("min_val", x));
+  return min(raised, call.getScalar("max_val", x));
 }
 
 static Object applyThreshold(Call &call) {
-  return select(call["self"] <= call.getFloat("threshold"), call.getFloat("value"), call["self"]);
+  Expr x = call["self"], isLow = x <= call.getScalar("threshold", x);
+  return select(isLow, call.getScalar("value", x), x);
 }
 
 static Object applyGelu(Call &call) {
@@ -70,14 +72,18 @@ static Object applyGlu(Call &call) {
   return Expr(call, halves[0]) * sigmoid({call, halves[1]});
 }
 
+static Expr getScores(Call &call) {
+  return call.has("dtype") ? call.convertTo("self", call.getDType({})) : call.getReal("self");
+}
+
 template <Expr (*Function)(Expr, int64_t, int64_t)>
 static Object applyAlongAxis(Call &call) {
-  return Function(call.getReal("self"), call.getInt("dim"), call.getInt("dim") + 1);
+  return Function(getScores(call), call.getInt("dim"), call.getInt("dim") + 1);
 }
 
 static Object applySafeSoftmax(Call &call) {
   int64_t axis = call.getInt("dim"), last = getRank(call["self"]) - 1;
-  return swapAxes(call, maskedSoftmax({call, swapAxes(call, call["self"], axis, last)}), axis,
+  return swapAxes(call, maskedSoftmax({call, swapAxes(call, getScores(call), axis, last)}), axis,
                   last);
 }
 
@@ -107,9 +113,13 @@ void torch_import::registerActivationOps(OperatorTable &table) {
   table.add("softplus", "Tensor self, float beta=1, float threshold=20", applySoftplus);
   table.add("prelu", "Tensor self, Tensor weight", applyPRelu);
   table.add("glu", "Tensor self, axis dim=-1", applyGlu);
-  table.add("softmax _softmax", "Tensor self, axis dim, ...", applyAlongAxis<softmax>);
-  table.add("log_softmax _log_softmax", "Tensor self, axis dim, ...", applyAlongAxis<logSoftmax>);
-  table.add("_safe_softmax", "Tensor self, axis dim, ...", applySafeSoftmax);
+  StringRef typed = "Tensor self, axis dim, int? dtype=None, ...";
+  StringRef native = "Tensor self, axis dim, int half_to_float, int? dtype=None";
+  table.add("softmax", typed, applyAlongAxis<softmax>);
+  table.add("_softmax", native, applyAlongAxis<softmax>);
+  table.add("log_softmax", typed, applyAlongAxis<logSoftmax>);
+  table.add("_log_softmax", native, applyAlongAxis<logSoftmax>);
+  table.add("_safe_softmax", typed, applySafeSoftmax);
   table.add("dropout feature_dropout", "Tensor self, float p, int train", applyDropout,
             Kinship::Own);
 }

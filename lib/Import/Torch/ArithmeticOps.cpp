@@ -2,6 +2,8 @@
 
 #include "Call.h"
 
+#include "quantc/Interpreter/Rewriting.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
@@ -15,7 +17,7 @@ static std::pair<Expr, Expr> getNumbers(Call &call) {
 }
 
 static Expr scaleByAlpha(Call &call, Expr x) {
-  return call.getFloat("alpha") == 1 ? x : x * call.getFloat("alpha");
+  return call.getFloat("alpha") == 1 ? x : x * call.getScalar("alpha", x);
 }
 
 static Object add(Call &call) {
@@ -33,36 +35,56 @@ static Object subtract(Call &call) {
   return call.name == "aten::rsub" ? b - scaleByAlpha(call, a) : a - scaleByAlpha(call, b);
 }
 
+static Expr floorDivideFloats(Expr a, Expr b) {
+  Expr quotient = ((a - modulo(a, b, /*floors=*/true)) / b).apply<RoundOp>();
+  // A division by zero has no remainder.
+  return isConstantWhere(b, [](double x) { return x != 0; }) ? quotient
+                                                             : select(equal(b, 0), a / b, quotient);
+}
+
 static Object floorDivide(Call &call) {
   auto [a, b] = getNumbers(call);
-  if (a.getElement().isF32())
-    return ((a - modulo(a, b, /*floors=*/true)) / b).apply<RoundOp>();
+  if (isReal(a.getElement()))
+    return floorDivideFloats(a, b);
+  checkDivisor(a, b);
   // On sizes, this form stays one that can be followed symbolically.
   std::optional<Dims> lhs = call.program.draft.sizes.evaluate(a),
                       rhs = call.program.draft.sizes.evaluate(b);
   if (lhs && rhs && getRank(a) + getRank(b) == 0)
     return call.cast(call.sizeScalar(floorQuotient(lhs->front(), rhs->front())), a.getElement());
-  return (a - modulo(a, b, /*floors=*/true)) / b;
+  Expr quotient = a / b;
+  if (a.getElement().isUnsignedInteger())
+    return quotient;
+  Expr rest = a - quotient * b;
+  return select(differ(rest, 0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient);
 }
 
 static Object divide(Call &call) {
   if (!call.has("rounding_mode")) {
-    Expr dividend = call.getReal("self");
-    return dividend / call.getReal("other");
+    Type common = call.getCommonType({&call.getCell("self"), &call.getCell("other")});
+    common = isa<FloatType>(common) ? common : call.getF32Type();
+    Expr dividend = call.getAs("self", common);
+    return dividend / call.getAs("other", common);
   }
   if (call.getString("rounding_mode") == "floor")
     return floorDivide(call);
   auto [a, b] = getNumbers(call);
-  return a.getElement().isF32() ? truncate(a / b) : a / b;
+  checkDivisor(a, b);
+  return isReal(a.getElement()) ? truncate(a / b) : a / b;
 }
 
 static Object takeRemainder(Call &call) {
   auto [a, b] = getNumbers(call);
+  checkDivisor(a, b);
   return modulo(a, b, /*floors=*/call.name != "aten::fmod");
 }
 
 static Object raise(Call &call) {
   auto [a, b] = getNumbers(call);
+  // PyTorch takes a plain root here, which differs from a power at -0 and at minus infinity.
+  std::optional<Tensor> exponent = getRank(b) == 0 ? call.program.peek(b) : std::nullopt;
+  if (exponent && std::abs(exponent->getNumber(0)) == 0.5)
+    return exponent->getNumber(0) > 0 ? sqrt(a) : 1 / sqrt(a);
   return power(a, b);
 }
 
@@ -97,7 +119,7 @@ static Object applyToReal(Call &call) {
 /// Integers are whole already. Python rounds a number to an integer, and PyTorch to a float.
 template <Expr (*Function)(Expr)>
 static Object roundBy(Call &call) {
-  if (!call["self"].getElement().isF32())
+  if (!isReal(call["self"].getElement()))
     return call["self"];
   Expr whole = Function(call["self"]);
   return call.getCell("self").isNumber ? whole.cast(call.getI64Type()) : whole;
@@ -105,15 +127,21 @@ static Object roundBy(Call &call) {
 
 static Expr roundDown(Expr x) { return floor(x); }
 static Expr roundToEven(Expr x) { return x.apply<RoundOp>(); }
-static Object takeSign(Call &call) { return sign(call["self"]); }
+/// That of NaN is 0.
+static Object takeSign(Call &call) {
+  Expr x = call["self"];
+  return isReal(x.getElement()) ? select(equal(x, x), sign(x), 0) : sign(x);
+}
+
 static Object square(Call &call) { return call["self"] * call["self"]; }
+static Object takeExponential(Call &call) { return exponential(call.getReal("self")); }
 static Object reciprocal(Call &call) { return 1 / call.getReal("self"); }
 static Object reciprocalRoot(Call &call) { return 1 / sqrt(call.getReal("self")); }
 
 static Object takeLogOfOnePlus(Call &call) {
   Expr x = call.getReal("self");
   // Here the 1 is lost anyway, and the accurate form could overflow.
-  return select(x > 0x1p24, log(x), logOfOnePlus(x));
+  return select(x > (x.getElement().isF64() ? 0x1p53 : 0x1p24), log(x), logOfOnePlus(x));
 }
 
 static Object takeExpMinusOne(Call &call) {
@@ -130,16 +158,25 @@ static Object bitwiseNot(Call &call) {
   return x.getElement().isInteger(1) ? equal(x, 0) : -x - 1;
 }
 
+/// A Python integer beyond the range of a tensor's type does not wrap here.
+static Expr getBound(Call &call, StringRef parameter, Type type) {
+  Expr bound = call[parameter];
+  if (!type.isInteger() || type.isInteger(64) || !bound.getElement().isInteger(64))
+    return call.getAs(parameter, type);
+  auto [lowest, highest] = std::pair<double, double>(getIntegerRange(type));
+  return min(max(bound, lowest), highest).cast(type);
+}
+
 static Object clamp(Call &call) {
   SmallVector<const Cell *> operands;
   for (const Object &argument : call.getArguments())
     if (!argument.isNone())
       operands.push_back(argument.getShared<Cell>());
   Type common = call.getCommonType(operands);
-  Expr result = call["self"].cast(common);
+  Expr result = call.getAs("self", common);
   if (call.has("min"))
-    result = max(result, call["min"].cast(common));
-  return call.has("max") ? min(result, call["max"].cast(common)) : result;
+    result = max(result, getBound(call, "min", common));
+  return call.has("max") ? min(result, getBound(call, "max", common)) : result;
 }
 
 static Object where(Call &call) {
@@ -148,18 +185,22 @@ static Object where(Call &call) {
 }
 
 static Object maskedFill(Call &call) {
-  Expr x = call["self"], fill = call["value"].cast(x.getElement());
+  Expr x = call["self"], fill = call.getAs("value", x.getElement());
   return select(call["mask"].cast(call.getBuilder().getI1Type()), fill, x);
 }
 
 static Object convert(Call &call) {
-  return call["self"].cast(call.getDType(call["self"].getElement()));
+  return call.convertTo("self", call.getDType(call.getCell("self").getType()));
 }
 
-static Object convertLike(Call &call) { return call["self"].cast(call["other"].getElement()); }
+static Object convertLike(Call &call) {
+  call.resultType = call.getCell("other").getType();
+  return call.convertTo("self", call.resultType);
+}
 
 static Object copyFrom(Call &call) {
-  return broadcast(call, call["other"].cast(call["self"].getElement()), getDims(call["self"]));
+  return broadcast(call, call.convertTo("other", call.getCell("self").getType()),
+                   getDims(call["self"]));
 }
 
 void torch_import::registerArithmeticOps(OperatorTable &table) {
@@ -190,7 +231,7 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("neg negative", unary, applyOp<NegOp>);
   table.add("abs absolute", unary, applyOp<AbsOp>);
   table.add("sqrt _sym_sqrt sym_sqrt", unary, applyToReal<SqrtOp>);
-  table.add("exp", unary, applyToReal<ExpOp>);
+  table.add("exp", unary, takeExponential);
   table.add("log", unary, applyToReal<LogOp>);
   table.add("log1p", unary, takeLogOfOnePlus);
   table.add("expm1", unary, takeExpMinusOne);

@@ -148,45 +148,6 @@ SmallVector<int64_t> Call::getInts(StringRef parameter) const {
                              [](const Object &item) { return item.getInt().value_or(0); });
 }
 
-Type Call::getDType(Type fallback) {
-  if (!has("dtype"))
-    return fallback;
-  Type element = getElementType(getLoc().getContext(), getInt("dtype"));
-  check(element != nullptr, "dtype " + Twine(getInt("dtype")) +
-                                " is not supported; expected float32, bool or an integer type");
-  return element ? element : getF32Type();
-}
-
-static int getCategory(Type element) { return element.isF32() ? 2 : element.isInteger(1) ? 0 : 1; }
-
-Type Call::getCommonType(ArrayRef<const Cell *> operands) {
-  // Within the highest category, tensors with axes outrank those without, and those numbers.
-  auto getStanding = [](const Cell *cell) {
-    return std::pair(getCategory(getElementTypeOrSelf(cell->value)), cell->isNumber ? 0
-                                                                     : getRank(cell->value) == 0
-                                                                         ? 1
-                                                                         : 2);
-  };
-  const Cell *best = *llvm::max_element(
-      operands, [&](const Cell *a, const Cell *b) { return getStanding(a) < getStanding(b); });
-  Type common = getElementTypeOrSelf(best->value);
-  for (const Cell *cell : operands) {
-    Type other = getElementTypeOrSelf(cell->value);
-    if (getStanding(cell) != getStanding(best) || other == common)
-      continue;
-    if (getByteWidth(other) == getByteWidth(common))
-      common = getBuilder().getIntegerType(std::min<int64_t>(16 * getByteWidth(other), 64));
-    else if (getByteWidth(other) > getByteWidth(common))
-      common = other;
-  }
-  return common;
-}
-
-std::pair<Expr, Expr> Call::promote(StringRef lhs, StringRef rhs) {
-  Type common = getCommonType({&getCell(lhs), &getCell(rhs)});
-  return {(*this)[lhs].cast(common), (*this)[rhs].cast(common)};
-}
-
 Object Call::round(Value value, const Grid &grid) {
   Value integers = create<QuantizeOp>(cast(value, getF32Type()), grid.scale, grid.zeroPoint,
                                       std::nullopt, /*reciprocal=*/true);

@@ -77,8 +77,8 @@ public:
   Cell &getCell(StringRef parameter) const { return *get(parameter).getShared<Cell>(); }
   /// Holds null for None.
   Expr operator[](StringRef parameter);
-  /// The same, as floats.
-  Expr getReal(StringRef parameter) { return (*this)[parameter].cast(getF32Type()); }
+  /// The same, as floats: f32, unless it is f64.
+  Expr getReal(StringRef parameter);
   SmallVector<Value> getTensors(StringRef parameter) const;
   Dim getSize(StringRef parameter) const { return *get(parameter).get<Dim>(); }
   /// Lists are empty for None.
@@ -87,13 +87,27 @@ public:
   bool getFlag(StringRef parameter) const { return getInt(parameter) != 0; }
   SmallVector<int64_t> getInts(StringRef parameter) const;
   double getFloat(StringRef parameter) const { return get(parameter).getNumber().value_or(0); }
+  /// A `float` parameter in the element type of a tensor. It keeps all 64 bits of an integer.
+  Expr getScalar(StringRef parameter, Expr like);
   StringRef getString(StringRef parameter) const { return *get(parameter).get<std::string>(); }
-  /// The element type that the parameter `dtype` names, or `fallback` if it is None.
-  Type getDType(Type fallback);
 
-  /// The element type that PyTorch gives a result of these operands, and the operands in it.
+  // Types here are those of PyTorch, so they include f16 and bf16, whose values are f32.
+
+  /// The type that the parameter `dtype` names, or `fallback` if it is None. The result gets it.
+  Type getDType(Type fallback);
+  /// For an operator that computes in f32 alone: the result gets the type that a parameter names,
+  /// unless that is None.
+  void declareFloat32(StringRef parameter);
+  /// The type that PyTorch gives a result of these operands. The result gets it.
   Type getCommonType(ArrayRef<const Cell *> operands);
   std::pair<Expr, Expr> promote(StringRef lhs, StringRef rhs);
+  /// An operand, for computing in this type.
+  Expr getAs(const Cell &operand, Type type);
+  Expr getAs(StringRef parameter, Type type) { return getAs(getCell(parameter), type); }
+  /// The same for a cast that the model makes, which rounds to f16 and bf16.
+  Expr convertTo(StringRef parameter, Type type);
+  /// Says which of the new tensors in a result PyTorch has in f16 or bf16.
+  void markHalves(const Object &result) const;
 
   /// A quantized tensor: the value, rounded to the grid.
   Object round(Value value, const Grid &grid);
@@ -103,6 +117,8 @@ public:
   Program &program;
   /// Whether `match` takes an integer from data as a size, which then becomes late.
   bool takesLateSizes = false;
+  /// The type of the results that are floats. If null, it is that of the first float operand.
+  Type resultType;
   /// With its namespace, and without a trailing underscore.
   StringRef name;
 

@@ -87,7 +87,7 @@ static void inherit(Call &call, Kinship kinship, Object &result) {
   if (!cell || !source || cell == source->get())
     return;
   const Cell &from = **source;
-  if (getElementTypeOrSelf(cell->value) != getElementTypeOrSelf(from.value))
+  if (cell->getType() != from.getType())
     return;
   if (kinship == Kinship::Rounded && from.grid)
     result = call.roundImplicitly(cell->value, *from.grid);
@@ -120,8 +120,8 @@ static Value writeThrough(Call &call, Value base, Value view, Value updates) {
 }
 
 static void overwrite(Call &call, Cell &target, const Cell &result) {
-  Value value = compose::broadcast(
-      call, call.cast(result.value, getElementTypeOrSelf(target.value)), getDims(target.value));
+  Value value =
+      compose::broadcast(call, call.getAs(result, target.getType()), getDims(target.value));
   if (target.statePath)
     call.program.writeState(call, *target.statePath, value);
   int64_t before = (*target.writes)++;
@@ -188,6 +188,7 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
 
   ArrayRef<Object> given = call.getArguments();
   Object result = overload->apply(call);
+  call.markHalves(result);
   checkGrowth(call, result);
   checkGrowth(call, given.empty() ? Object() : given.front());
   if (overload->kinship == Kinship::None && hasQuantizedOperand(given))

@@ -41,9 +41,12 @@ private:
 
 /// The codes here are one more than TorchScript's, but for these.
 static int64_t toScriptDType(Json code) {
-  constexpr int64_t kBFloat16 = 13;
-  return code.getInt() == kBFloat16 ? llvm::to_underlying(DType::BFloat16)
-                                    : code.getInt().value_or(0) - 1;
+  static const std::map<int64_t, DType> others = {
+      {13, DType::BFloat16},       {29, DType::Float8E4M3FN},   {30, DType::Float8E5M2},
+      {31, DType::Float8E4M3FNUZ}, {32, DType::Float8E5M2FNUZ}, {33, DType::Float8E8M0FNU},
+      {34, DType::UInt32},         {35, DType::UInt64}};
+  int64_t number = code.getInt().value_or(0);
+  return others.count(number) ? llvm::to_underlying(others.at(number)) : number - 1;
 }
 
 /// From `torch.ops.aten.add.Tensor` or `_operator.add` to `aten::add`.
@@ -154,10 +157,12 @@ LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
   Json meta = graph["tensor_values"][name];
   Type element = getElementType(loc.getContext(), toScriptDType(meta["dtype"]));
   if (!element)
-    return emitError(loc, "expected a tensor of float32, bool or integers");
+    return emitError(loc, "expected a tensor of bool, integers, or floats of 16 to 64 bits");
   Value input = sizes.addInput(loc, name, element, meta["sizes"].getItems());
-  topValues[name] = input;
-  return success(input != nullptr);
+  if (!input)
+    return failure();
+  topValues[name] = program.readInput(input);
+  return success();
 }
 
 FailureOr<Object> ExportImporter::importArgument(Json argument, const Variables &values,

@@ -30,8 +30,11 @@ Object torch_import::lookUpEmbedding(Call &call, const Object &table) {
     return cell ? cell->value : Value();
   };
   const auto *stored = table.getShared<Stored>();
-  if (!stored || stored->axis != 0)
-    return lookUp(read(table));
+  if (!stored || stored->axis != 0) {
+    std::shared_ptr<Cell> rows = call.program.toCell(call, table);
+    call.resultType = rows ? rows->getType() : Type();
+    return lookUp(rows ? rows->value : Value());
+  }
   auto perRow = [&](const Object &list, StringRef name) {
     Expr values = lookUp(read(list.under(table, name))).cast(call.getF32Type());
     return values.with(replaceAxes(call, values, getRank(values), getRank(values), Dim(1)));
@@ -77,7 +80,7 @@ Value torch_import::reduceBags(Call &call, const Object &table,
   if (paddingIndex)
     bags = select(equal(indices, static_cast<double>(*paddingIndex)), 0, bags);
   auto collect = [&](Value values, const Dim &width, Combiner combiner) {
-    Value start = call.create<ConstantOp>(getNeutralValue(combiner, call.getF32Type()));
+    Value start = call.create<ConstantOp>(getNeutralValue(combiner, rows.getElement()));
     Value all =
         scatterAt(call, broadcast(call, start, {slots, width}), Value(bags), values, combiner);
     return Expr(call, call.create<SliceOp>(all, 0, Dim(1), count));
@@ -109,7 +112,7 @@ static Object selectIndices(Call &call) {
 static Object fillIndices(Call &call) {
   Value rows = moveAxis(call, call["self"], call.getInt("dim"), 0);
   rows = scatterAt(call, rows, toIndices(call, call["index"]),
-                   call["value"].cast(call["self"].getElement()), Combiner::Replace);
+                   call.getAs("value", call["self"].getElement()), Combiner::Replace);
   return moveAxis(call, rows, 0, call.getInt("dim"));
 }
 
@@ -120,7 +123,7 @@ static SmallVector<Value> getElementIndices(Call &call) {
 static Object gather(Call &call) { return gatherAt(call, call["self"], getElementIndices(call)); }
 
 static Object scatter(Call &call) {
-  Value updates = call["src"].cast(call["self"].getElement());
+  Value updates = call.getAs("src", call["self"].getElement());
   // The source may be larger than the indices.
   if (getRank(updates) == getRank(call["index"]))
     for (auto [axis, size] : llvm::enumerate(getDims(call["index"])))
@@ -192,7 +195,7 @@ static Object indexByArrays(Call &call) {
 }
 
 static Object putByArrays(Call &call) {
-  Expr x = call["self"], updates = call["values"].cast(x.getElement());
+  Expr x = call["self"], updates = call.getAs("values", x.getElement());
   SmallVector<Value> given = getArrayIndices(call);
   if (given.size() == 1 && given[0] && getElementTypeOrSelf(given[0]).isInteger(1) &&
       getRank(given[0]) + getRank(updates) <= getRank(x)) {

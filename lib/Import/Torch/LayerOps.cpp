@@ -2,6 +2,8 @@
 
 #include "Call.h"
 
+#include <cfloat>
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
@@ -34,7 +36,7 @@ static Object multiply(Call &call) {
 
 static Object multiplyAndAdd(Call &call) {
   auto scale = [&](Expr x, StringRef factor) {
-    return call.getFloat(factor) == 1 ? x : x * call.getFloat(factor);
+    return call.getFloat(factor) == 1 ? x : x * call.getScalar(factor, x);
   };
   Expr result = scale({call, matmul(call, call["lhs"], call["rhs"])}, "alpha");
   return call.getFloat("beta") == 0 ? result : result + scale(call["self"], "beta");
@@ -197,7 +199,8 @@ static Object applyLayerNorm(Call &call) { return finishNorm(call, layerNorm(cal
 static Object applyGroupNorm(Call &call) { return finishNorm(call, groupNorm(call)); }
 
 static Object applyRmsNorm(Call &call) {
-  double epsilon = call.has("eps") ? call.getFloat("eps") : std::numeric_limits<float>::epsilon();
+  double epsilon = call.get("eps").getNumber().value_or(
+      call["input"].getElement().isF64() ? DBL_EPSILON : FLT_EPSILON);
   return scaleAndShift(rmsNorm(call["input"], getFirstNormalizedAxis(call), epsilon),
                        call["weight"], {});
 }

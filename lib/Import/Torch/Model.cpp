@@ -11,8 +11,9 @@ using namespace mlir::qc::torch_import;
 static constexpr int64_t kFirstScriptVersion = 3, kLastScriptVersion = 10;
 
 /// Shapes go to the parameters that they name, and the others in order.
-static FailureOr<Arguments> addInputs(Draft &draft, ArrayRef<Syntax> parameters,
+static FailureOr<Arguments> addInputs(Program &program, ArrayRef<Syntax> parameters,
                                       ArrayRef<ShapeOptions::Input> shapes) {
+  Draft &draft = program.draft;
   Location loc = draft.function.getLoc();
   Arguments arguments;
   SmallVector<std::string> missing;
@@ -37,7 +38,7 @@ static FailureOr<Arguments> addInputs(Draft &draft, ArrayRef<Syntax> parameters,
         draft.addInput(parameter.text, draft.separateSizes(getTensorType(shape->dims, element)));
     if (!input)
       return failure();
-    arguments.named.emplace_back(parameter.text, input);
+    arguments.named.emplace_back(parameter.text, program.readInput(input));
   }
   if (!missing.empty())
     return emitError(loc) << "TorchScript records no input types; for " << llvm::join(missing, ", ")
@@ -83,7 +84,7 @@ LogicalResult torch_import::importScript(Program &program, const std::shared_ptr
       types.push_back(
           {fixed.name, fixed.elementName, Dims(fixed.shape.begin(), fixed.shape.end())});
   FailureOr<Arguments> inputs =
-      addInputs(program.draft, parameters.drop_front(parameters.empty() ? 0 : 1), types);
+      addInputs(program, parameters.drop_front(parameters.empty() ? 0 : 1), types);
   if (failed(inputs) || failed(program.draft.applyOptions({{}, shapes.ranges, shapes.values})))
     return failure();
   FailureOr<Object> result = runner.callMethod(*model, "forward", *inputs);

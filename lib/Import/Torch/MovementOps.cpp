@@ -13,7 +13,7 @@ static Object reshape(Call &call) {
   return reshapeInferring(call, call["self"], call.getSizes("shape"));
 }
 static Object reinterpret(Call &call) {
-  call.check(call.getDType({}) == call["self"].getElement(),
+  call.check(call.getDType({}) == call.getCell("self").getType(),
              "viewing the bits as another type is not supported");
   return same(call);
 }
@@ -188,7 +188,7 @@ static Object join(Call &call) {
     return {};
   Type common = call.getCommonType(cells);
   auto parts = llvm::map_to_vector(cells, [&](const Cell *cell) {
-    Value part = call.cast(cell->value, common);
+    Value part = call.getAs(*cell, common);
     return call.name == "aten::stack" ? addAxis(call, part, call.getInt("dim")) : part;
   });
   FailureOr<int64_t> axis = call.normalizeAxis(call.getInt("dim"), getRank(parts.front()));
@@ -226,7 +226,7 @@ static Object padEnds(Call &call) {
     return pad(call, x, limit(before, Dim::min), limit(after, Dim::min));
   }
   return pad(call, x, before, after, border,
-             call.has("value") ? call.cast(call["value"], getElementTypeOrSelf(x)) : Value());
+             call.has("value") ? Value(call.getAs("value", getElementTypeOrSelf(x))) : Value());
 }
 
 void torch_import::registerMovementOps(OperatorTable &table) {

@@ -6,9 +6,12 @@ using namespace mlir::qc::torch_import;
 
 Type torch_import::getElementType(MLIRContext *context, int64_t dtype) {
   static const std::map<DType, StringRef> names = {
-      {DType::UInt8, "u8"},  {DType::Int8, "i8"},     {DType::Int16, "i16"}, {DType::Int32, "i32"},
-      {DType::Int64, "i64"}, {DType::Float32, "f32"}, {DType::Bool, "bool"}, {DType::QInt8, "i8"},
-      {DType::QUInt8, "u8"}, {DType::QInt32, "i32"},  {DType::UInt16, "u16"}};
+      {DType::UInt8, "u8"},   {DType::Int8, "i8"},     {DType::Int16, "i16"},
+      {DType::Int32, "i32"},  {DType::Int64, "i64"},   {DType::Float32, "f32"},
+      {DType::Bool, "bool"},  {DType::QInt8, "i8"},    {DType::QUInt8, "u8"},
+      {DType::QInt32, "i32"}, {DType::UInt16, "u16"},  {DType::UInt32, "u32"},
+      {DType::UInt64, "u64"}, {DType::Float16, "f16"}, {DType::BFloat16, "bf16"},
+      {DType::Float64, "f64"}};
   auto found = llvm::isUInt<8>(dtype) ? names.find(static_cast<DType>(dtype)) : names.end();
   return found == names.end() ? Type() : parseElementName(context, found->second);
 }
@@ -59,12 +62,18 @@ Object Object::under(const Object &parent, StringRef name) const {
   return member;
 }
 
-static const llvm::fltSemantics *getOtherFloatFormat(int64_t dtype) {
-  if (dtype == llvm::to_underlying(DType::Float16))
-    return &APFloat::IEEEhalf();
-  if (dtype == llvm::to_underlying(DType::BFloat16))
-    return &APFloat::BFloat();
-  return dtype == llvm::to_underlying(DType::Float64) ? &APFloat::IEEEdouble() : nullptr;
+/// Null unless the type is a float that is narrower than f32.
+static const llvm::fltSemantics *getNarrowFloatFormat(int64_t dtype) {
+  static const std::map<DType, const llvm::fltSemantics *> formats = {
+      {DType::Float16, &APFloat::IEEEhalf()},
+      {DType::BFloat16, &APFloat::BFloat()},
+      {DType::Float8E5M2, &APFloat::Float8E5M2()},
+      {DType::Float8E4M3FN, &APFloat::Float8E4M3FN()},
+      {DType::Float8E5M2FNUZ, &APFloat::Float8E5M2FNUZ()},
+      {DType::Float8E4M3FNUZ, &APFloat::Float8E4M3FNUZ()},
+      {DType::Float8E8M0FNU, &APFloat::Float8E8M0FNU()}};
+  auto found = llvm::isUInt<8>(dtype) ? formats.find(static_cast<DType>(dtype)) : formats.end();
+  return found == formats.end() ? nullptr : found->second;
 }
 
 std::optional<Tensor> Stored::load(Location loc) const {
@@ -72,11 +81,11 @@ std::optional<Tensor> Stored::load(Location loc) const {
     emitError(loc) << "the tensor in '" << entry << "' " << problem;
     return std::nullopt;
   };
-  const llvm::fltSemantics *format = getOtherFloatFormat(dtype);
+  const llvm::fltSemantics *format = getNarrowFloatFormat(dtype);
   Type element = format ? IntegerType::get(loc.getContext(), APFloat::getSizeInBits(*format))
                         : getElementType(loc.getContext(), dtype);
   if (!element)
-    return refuse("has the element type " + Twine(dtype) + ", which is not supported");
+    return refuse("has an element type that is not supported");
   auto isNegative = [](int64_t number) { return number < 0; };
   if (sizes.size() != strides.size() || llvm::any_of(sizes, isNegative) ||
       llvm::any_of(strides, isNegative) || offset < 0 || !fitsInMemory(sizes))

@@ -35,10 +35,18 @@ enum class DType : uint8_t {
   QUInt8,
   QInt32,
   BFloat16,
-  UInt16 = 27
+  Float8E5M2 = 23,
+  Float8E4M3FN,
+  Float8E5M2FNUZ,
+  Float8E4M3FNUZ,
+  UInt16,
+  UInt32,
+  UInt64,
+  Float8E8M0FNU = 44
 };
 
-/// The type that holds such elements exactly, or null. A quantized type gives its integers.
+/// The type that a tensor of the running model can have, or null. A quantized type gives its
+/// integers.
 Type getElementType(MLIRContext *context, int64_t dtype);
 
 /// A boolean, as 0 or 1. It may depend on sizes.
@@ -112,7 +120,7 @@ struct Instance {
 
 /// A tensor in an archive. Its bytes are read only if the model uses it.
 struct Stored {
-  /// Floats of any width become f32.
+  /// Floats of 8 and 16 bits become f32.
   std::optional<Tensor> load(Location loc) const;
 
   std::shared_ptr<Archive> archive;
@@ -132,10 +140,17 @@ struct Grid {
 /// A tensor of the running model, which in-place operators can change. A quantized one holds its
 /// real values, so it can meet floats.
 struct Cell {
+  /// The element type in PyTorch.
+  Type getType() const { return half ? half : getElementTypeOrSelf(value); }
+
   Value value;
   std::optional<Grid> grid = std::nullopt;
   /// A Python number whose value is only known at run time.
   bool isNumber = false;
+  /// Set if PyTorch has the tensor in f16 or bf16. The value is f32, and is rounded only by casts.
+  Type half = {};
+  /// A Python number that a trace holds as a tensor. It is still a number to type promotion.
+  bool isLiteral = false;
   /// Tensors that may share memory share a count of writes. One that missed a write is stale.
   std::shared_ptr<int64_t> writes = std::make_shared<int64_t>(0);
   int64_t writesSeen = 0;

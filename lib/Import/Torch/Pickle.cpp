@@ -150,15 +150,35 @@ Object Unpickler::loadStorage(const Object &id) {
   if (!fields || fields->size() < 3 || !(*fields)[1].get<Global>() ||
       !(*fields)[2].get<std::string>())
     return refuseDamage();
-  // In the order of their codes.
-  constexpr std::array kTypes = {"Byte",  "Char",   "Short",  "Int",     "Long", "Half",
-                                 "Float", "Double", "",       "",        "",     "Bool",
-                                 "QInt8", "QUInt8", "QInt32", "BFloat16"};
-  const std::string &name = (*fields)[1].get<Global>()->name;
-  const auto *type = llvm::find_if(
-      kTypes, [&](StringRef each) { return ("torch." + each + "Storage").str() == name; });
-  return std::make_shared<Stored>(Stored{
-      archive, (folder + "/" + *(*fields)[2].get<std::string>()).str(), type - kTypes.begin()});
+  StringRef name = (*fields)[1].get<Global>()->name;
+  name.consume_front("torch.");
+  name.consume_back("Storage");
+  static const llvm::StringMap<DType> types = {{"Byte", DType::UInt8},
+                                               {"Char", DType::Int8},
+                                               {"Short", DType::Int16},
+                                               {"Int", DType::Int32},
+                                               {"Long", DType::Int64},
+                                               {"Half", DType::Float16},
+                                               {"Float", DType::Float32},
+                                               {"Double", DType::Float64},
+                                               {"Bool", DType::Bool},
+                                               {"QInt8", DType::QInt8},
+                                               {"QUInt8", DType::QUInt8},
+                                               {"QInt32", DType::QInt32},
+                                               {"BFloat16", DType::BFloat16},
+                                               {"Float8_e5m2", DType::Float8E5M2},
+                                               {"Float8_e4m3fn", DType::Float8E4M3FN},
+                                               {"Float8_e5m2fnuz", DType::Float8E5M2FNUZ},
+                                               {"Float8_e4m3fnuz", DType::Float8E4M3FNUZ},
+                                               {"Float8_e8m0fnu", DType::Float8E8M0FNU},
+                                               {"UInt16", DType::UInt16},
+                                               {"UInt32", DType::UInt32},
+                                               {"UInt64", DType::UInt64}};
+  auto type = types.find(name);
+  // An unknown type is refused only if the model uses the tensor.
+  return std::make_shared<Stored>(
+      Stored{archive, (folder + "/" + *(*fields)[2].get<std::string>()).str(),
+             type == types.end() ? -1 : llvm::to_underlying(type->second)});
 }
 
 Object Unpickler::rebuildTensor(ArrayRef<Object> arguments, bool isQuantized) {

@@ -44,19 +44,53 @@ std::optional<Tensor> Program::peek(Value value) const {
   return found == stateValues.end() ? evaluateConstant(value) : found->second;
 }
 
+/// A cell for a value that PyTorch has in this type, which may be null.
+static std::shared_ptr<Cell> makeCell(Value value, Type type) {
+  auto cell = std::make_shared<Cell>(Cell{value});
+  cell->half = type && isHalf(type) ? type : Type();
+  return cell;
+}
+
+Object Program::readInput(Value input) {
+  Type type = getElementTypeOrSelf(input);
+  Composer c(draft, input.getLoc());
+  return makeCell(isHalf(type) ? c.cast(input, c.getF32Type()) : input, type);
+}
+
+/// The tracer keeps the number in `x * 0.5` or `x + 1` as a constant of f64 or i64.
+static bool isLiteral(const Stored &stored) {
+  return stored.sizes.empty() && (stored.dtype == llvm::to_underlying(DType::Float64) ||
+                                  stored.dtype == llvm::to_underlying(DType::Int64));
+}
+
+std::shared_ptr<Cell> Program::readLiteral(Composer &c, const Stored &stored) {
+  std::optional<Tensor> number = stored.load(c.getLoc());
+  if (!number) {
+    c.markFailed();
+    return nullptr;
+  }
+  auto cell =
+      std::make_shared<Cell>(Cell{number->isFloat() ? c.scalar(c.getF32Type(), number->getNumber(0))
+                                                    : c.create<ConstantOp>(number->toAttr())});
+  if (number->isFloat())
+    doubles[cell->value] = number->getNumber(0);
+  cell->isLiteral = true;
+  return cell;
+}
+
 std::shared_ptr<Cell> Program::readTensor(Composer &c, const Object &object) {
   const Stored &stored = *object.getShared<Stored>();
   bool isQuantized = !stored.scale.isNone();
   Value values = readStored(c, isQuantized ? object.under(object, "int_repr") : object);
   if (!values || !isQuantized)
-    return values ? std::make_shared<Cell>(Cell{values}) : nullptr;
+    return values ? makeCell(values, getElementType(values.getContext(), stored.dtype)) : nullptr;
   Type integer = getElementTypeOrSelf(values);
   std::shared_ptr<Cell> scale = toCell(c, stored.scale.under(object, "scale"), c.getF32Type());
   std::shared_ptr<Cell> zero = toCell(c, stored.zeroPoint.under(object, "zero_point"), integer);
   if (!c.check(scale && zero && getElementTypeOrSelf(zero->value).isInteger(),
                "expected a scale and a whole zero point; only embeddings may have a float one"))
     return nullptr;
-  Grid grid = {scale->value, c.cast(zero->value, integer)};
+  Grid grid = {c.cast(scale->value, c.getF32Type()), c.cast(zero->value, integer)};
   return std::make_shared<Cell>(
       Cell{c.create<DequantizeOp>(values, grid.scale, grid.zeroPoint, stored.axis),
            stored.axis ? std::nullopt : std::optional(grid)});
@@ -65,9 +99,9 @@ std::shared_ptr<Cell> Program::readTensor(Composer &c, const Object &object) {
 std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type element) {
   if (const auto *cell = object.get<std::shared_ptr<Cell>>())
     return *cell;
-  if (object.getShared<Stored>()) {
+  if (const auto *stored = object.getShared<Stored>()) {
     if (!object.path)
-      return readTensor(c, object);
+      return isLiteral(*stored) ? readLiteral(c, *stored) : readTensor(c, object);
     if (!stateCells[*object.path])
       if (std::shared_ptr<Cell> cell = readTensor(c, object))
         (stateCells[*object.path] = cell)->statePath = object.path;
@@ -84,6 +118,7 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
   } else if (const auto *real = object.get<double>()) {
     value = c.scalar(c.getF32Type(), *real);
     draft.sizes.assumeDouble(value, *real);
+    doubles[value] = *real;
   } else if (const auto *integer = object.get<Dim>()) {
     value = c.sizeScalar(draft.update(*integer));
   } else if (const auto *truth = object.get<Truth>()) {
@@ -95,7 +130,7 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
 FailureOr<List> Program::branch(Location loc, const Object &condition,
                                 function_ref<FailureOr<List>(bool)> follow) {
   Composer c(draft, loc);
-  SmallVector<bool> areNumbers;
+  SmallVector<std::shared_ptr<Cell>> cells;
   auto buildSide = [&](bool holds) -> compose::Results {
     // What a side reads of the state exists only in its region.
     llvm::SaveAndRestore forget(stateCells);
@@ -103,14 +138,14 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
     if (failed(objects))
       return failure();
     SmallVector<Value> values;
-    areNumbers.clear();
+    cells.clear();
     for (const Object &object : *objects) {
       std::shared_ptr<Cell> cell = toCell(c, object);
       if (!cell || cell->grid)
         return c.emitError() << "a branch that a run decides can give only numbers, and tensors "
                                 "that are not quantized";
       values.push_back(cell->value);
-      areNumbers.push_back(cell->isNumber);
+      cells.push_back(cell);
     }
     return values;
   };
@@ -123,8 +158,9 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
   if (failed(results) || failed(c.finish()))
     return failure();
   List objects;
-  for (auto [value, isNumber] : llvm::zip(*results, areNumbers))
-    objects.emplace_back(std::make_shared<Cell>(Cell{value, std::nullopt, isNumber}));
+  for (auto [value, cell] : llvm::zip(*results, cells))
+    objects.emplace_back(
+        std::make_shared<Cell>(Cell{value, std::nullopt, cell->isNumber, cell->half}));
   return objects;
 }
 
@@ -179,7 +215,8 @@ LogicalResult Program::collectOutputs(const Object &result, const std::string &n
     return failure();
   bool hasOwnName = !name.empty() && !llvm::is_contained(names, name);
   names.push_back(hasOwnName ? name : "output_" + std::to_string(values.size()));
-  values.push_back(copy->getShared<Cell>()->value);
+  const Cell &cell = *copy->getShared<Cell>();
+  values.push_back(c.cast(cell.value, cell.getType()));
   return c.finish();
 }
 

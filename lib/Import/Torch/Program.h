@@ -20,6 +20,8 @@ public:
   FailureOr<Object> call(StringRef name, Arguments arguments, const Twine &label);
   static bool supports(StringRef name);
 
+  /// An argument of the function, as a tensor of the running model.
+  Object readInput(Value input);
   /// A tensor or a number as a tensor. State is read through qc.get_attr, and a number from there
   /// takes the type `element` if that is given. Returns null for other objects, or after an error.
   std::shared_ptr<Cell> toCell(Composer &c, const Object &object, Type element = {});
@@ -44,11 +46,14 @@ public:
   Draft draft;
   /// Roundings that no observer chose. A graph that PyTorch refuses goes without them.
   SmallVector<DequantizeOp> impliedRoundings;
+  /// Python's floats are f32 constants here. These are their exact values, for tensors of f64.
+  DenseMap<Value, double> doubles;
   /// Set while a float trace stands in for a quantized module.
   bool toleratesMixing = false;
 
 private:
   Value readState(Composer &c, const Path &path, Attribute value, Type type);
+  std::shared_ptr<Cell> readLiteral(Composer &c, const Stored &stored);
   std::shared_ptr<Cell> readTensor(Composer &c, const Object &object);
   LogicalResult collectOutputs(const Object &result, const std::string &name,
                                std::vector<std::string> &names, SmallVector<Value> &values,

@@ -220,7 +220,7 @@ static Object getFirstSize(Call &call) {
 static Object countAxes(Call &call) { return Dim(getRank(call["self"])); }
 static Object countElements(Call &call) { return product(getDims(call["self"])); }
 static Object isFloatingPoint(Call &call) {
-  return Object::fromBool(call["self"].getElement().isF32());
+  return Object::fromBool(isReal(call["self"].getElement()));
 }
 static Object isQuantizedTensor(Call &call) {
   return Object::fromBool(call.getCell("self").grid.has_value());
@@ -231,10 +231,10 @@ static Object getFirst(Call &call) { return call.getArguments().front(); }
 static Object ignore(Call &) { return {}; }
 
 static Object getDType(Call &call) {
-  auto codes = llvm::seq_inclusive<int64_t>(0, llvm::to_underlying(DType::UInt16));
+  auto codes = llvm::seq_inclusive<int64_t>(0, llvm::to_underlying(DType::UInt64));
   return Dim(*llvm::find_if(codes, [&](int64_t code) {
     return code == codes.end()[-1] ||
-           getElementType(call.getLoc().getContext(), code) == call["self"].getElement();
+           getElementType(call.getLoc().getContext(), code) == call.getCell("self").getType();
   }));
 }
 
@@ -245,7 +245,10 @@ static Object toNumber(Call &call, Type element) {
 }
 
 static Object tensorToInt(Call &call) { return toNumber(call, call.getI64Type()); }
-static Object tensorToFloat(Call &call) { return toNumber(call, call.getF32Type()); }
+static Object tensorToFloat(Call &call) {
+  return toNumber(call, call["self"].getElement().isF64() ? call["self"].getElement()
+                                                          : call.getF32Type());
+}
 static Object tensorToBool(Call &call) { return toNumber(call, call.getBuilder().getI1Type()); }
 static Object tensorToNumber(Call &call) { return toNumber(call, call["self"].getElement()); }
 static Object floatToInt(Call &call) { return toInteger(call, call.getFloat("a")); }

@@ -74,9 +74,7 @@ static Object quantizeToIntegers(Call &call) {
 
 static Object dequantizeIntegers(Call &call) {
   Parameters given = getParameters(call, call["input"].getElement(), getChannelAxis(call));
-  call.check(!call.has("out_dtype") ||
-                 call.getInt("out_dtype") == llvm::to_underlying(DType::Float32),
-             "only a float32 result is supported");
+  call.declareFloat32("out_dtype");
   return call.create<DequantizeOp>(call["input"], given.scale, given.zeroPoint, given.axis);
 }
 

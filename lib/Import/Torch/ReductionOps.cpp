@@ -17,8 +17,8 @@ static Value finishReduction(Call &call, Value result, ArrayRef<int64_t> axes) {
 
 /// Integers are added in 64 bits.
 static Expr getAddends(Call &call) {
-  Expr x = call["self"];
-  return x.cast(call.getDType(x.getElement().isF32() ? x.getElement() : call.getI64Type()));
+  Type own = call.getCell("self").getType();
+  return call.convertTo("self", call.getDType(isa<FloatType>(own) ? own : call.getI64Type()));
 }
 
 static Object sum(Call &call) {
@@ -32,7 +32,9 @@ static Object multiplyAll(Call &call) {
 }
 
 static Object average(Call &call) {
-  return finishReduction(call, mean(call.getReal("self"), getAxes(call)), getAxes(call));
+  return finishReduction(
+      call, mean(call.has("dtype") ? getAddends(call) : call.getReal("self"), getAxes(call)),
+      getAxes(call));
 }
 
 template <Combiner Kind>
@@ -45,7 +47,9 @@ static Object testAll(Call &call) {
   Expr truths = call["self"].cast(call.getBuilder().getI1Type());
   // Here an empty list means no axis.
   SmallVector<int64_t> axes = call.has("dim") ? call.getInts("dim") : getAxes(call);
-  return finishReduction(call, reduce(truths, Kind, axes), axes);
+  Expr result = reduce(truths, Kind, axes);
+  Type own = call["self"].getElement();
+  return finishReduction(call, own.isUnsignedInteger(8) ? result.cast(own) : result, axes);
 }
 
 static Object takeVariance(Call &call) {
@@ -55,7 +59,7 @@ static Object takeVariance(Call &call) {
     count = count * getDims(call["self"])[axis];
   Expr centered = call["self"] - mean(call["self"], axes);
   double correction = call.has("correction") ? call.getFloat("correction") : 1;
-  Expr freedom = Expr(call, call.sizeScalar(count)).cast(call.getF32Type()) - correction;
+  Expr freedom = Expr(call, call.sizeScalar(count)).cast(centered.getElement()) - correction;
   Expr variance = reduce(centered * centered, Combiner::Add, axes) / max(freedom, 0);
   return finishReduction(call, call.name == "aten::std" ? sqrt(variance) : variance, axes);
 }
@@ -73,6 +77,13 @@ static Object findExtreme(Call &call) {
       call, topPositions(call, call["self"], axis, 1, call.name.ends_with("max")), axis);
 }
 
+static Object findExtremeOfAll(Call &call) {
+  int64_t rank = getRank(call["self"]);
+  Value list = call.reshape(call["self"], product(getDims(call["self"])));
+  return call.reshape(topPositions(call, list, 0, 1, call.name.ends_with("max")),
+                      Dims(call.getFlag("keepdim") ? rank : 0, 1));
+}
+
 template <Combiner Kind>
 static Object takeExtremeAndPosition(Call &call) {
   int64_t axis = call.getInt("dim");
@@ -80,9 +91,12 @@ static Object takeExtremeAndPosition(Call &call) {
 }
 
 static Object takeTop(Call &call) {
-  Value x = call["self"];
+  Expr x = call["self"];
   int64_t axis = call.getInt("dim");
-  Value positions = topPositions(call, x, axis, call.getSize("k"), call.getFlag("largest"));
+  // NaN counts as large, also where the smallest are sought.
+  bool hidesNan = !call.getFlag("largest") && isReal(x.getElement());
+  Value keys = hidesNan ? select(equal(x, x), x, HUGE_VAL) : x;
+  Value positions = topPositions(call, keys, axis, call.getSize("k"), call.getFlag("largest"));
   return List{gatherAt(call, x, indicesAlongAxis(call, x, positions, axis)), positions};
 }
 
@@ -111,6 +125,7 @@ void torch_import::registerReductionOps(OperatorTable &table) {
   table.add("linalg_vector_norm norm", "Tensor self, float? ord=2, axis?[] dim=None, int keepdim=0",
             takeNorm);
   table.add("argmin argmax", single, findExtreme);
+  table.add("argmin argmax", "Tensor self, axis? dim=None, int keepdim=0", findExtremeOfAll);
   table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop, Kinship::Grid);
   table.add("cumsum", "Tensor self, axis dim, int? dtype=None", accumulate);
 }

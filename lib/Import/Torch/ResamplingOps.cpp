@@ -21,14 +21,21 @@ struct Upsampling {
 };
 } // namespace
 
-static Expr toReal(Call &call, const Dim &size) {
-  return Expr(call, call.sizeScalar(size)).cast(call.getF32Type());
+/// PyTorch blends float64 at positions of that type.
+static Type getPositionType(Call &call, const Upsampling &mode) {
+  Type own = call["self"].getElement();
+  return own.isF64() && mode.filter != Filter::Nearest ? own : call.getF32Type();
+}
+
+static Expr toReal(Call &call, const Dim &size, Type type) {
+  return Expr(call, call.sizeScalar(size)).cast(type);
 }
 
 /// The distance in the input between two positions of the result.
 static Expr getStep(Call &call, const Upsampling &mode, const Dim &from, const Dim &to,
                     std::optional<double> scale) {
-  Expr input = toReal(call, from), output = toReal(call, to);
+  Type type = getPositionType(call, mode);
+  Expr input = toReal(call, from, type), output = toReal(call, to, type);
   if (mode.alignsCorners) {
     Expr span = input - 1;
     return select(output > 1, span / max(output - 1, 1), 0);
@@ -62,7 +69,7 @@ static ResampledAxis locateSources(Call &call, const Upsampling &mode, int64_t a
                                    std::optional<double> scale) {
   Dim from = getDims(call["self"])[axis];
   Expr step = getStep(call, mode, from, to, scale);
-  Expr target = Expr(call, call.iota(to)).cast(call.getF32Type());
+  Expr target = Expr(call, call.iota(to)).cast(step.getElement());
   ResampledAxis along = {axis, {}, findWholeFactor(mode, from, to, scale)};
   if (mode.filter == Filter::Nearest)
     along.sources = floor((mode.isExact ? target + 0.5 : target) * step);
@@ -108,7 +115,7 @@ static Dim scaleSize(Call &call, const Dim &size, double scale) {
     return size * std::llround(scale);
   Expr factor(call, call.program.toCell(call, Object(scale))->value);
   std::optional<Dims> scaled =
-      call.getDraft().sizes.evaluateWhole(floor(toReal(call, size) * factor));
+      call.getDraft().sizes.evaluateWhole(floor(toReal(call, size, call.getF32Type()) * factor));
   call.check(scaled.has_value(), "how an open size rounds with this scale factor differs from size "
                                  "to size; pass the result's size instead, or fix the input's");
   return scaled ? scaled->front() : size;

@@ -10,18 +10,20 @@ using namespace mlir::qc::torch_import;
 static Value getFill(Call &call, Type element) {
   if (call.name.contains("full") || call.name == "aten::scalar_tensor" ||
       call.name == "aten::tensor")
-    return call["value"].cast(element);
-  return call.scalar(element, call.name.contains("ones") ? 1 : 0);
+    return call.convertTo("value", element);
+  return call.scalar(isHalf(element) ? call.getF32Type() : element,
+                     call.name.contains("ones") ? 1 : 0);
 }
 
 static Object fillShape(Call &call) {
   bool isTyped = call.name == "aten::full" || call.name == "aten::tensor";
-  Type element = call.getDType(isTyped ? call["value"].getElement() : call.getF32Type());
+  Type own = isTyped ? call["value"].getElement() : Type();
+  Type element = call.getDType(own && own.isInteger() ? own : call.getF32Type());
   return broadcast(call, getFill(call, element), call.getSizes("size"));
 }
 
 static Object fillNew(Call &call) {
-  Type element = call.getDType(call["self"].getElement());
+  Type element = call.getDType(call.getCell("self").getType());
   return broadcast(call, getFill(call, element),
                    call.name.contains("new") ? call.getSizes("size") : getDims(call["self"]));
 }
@@ -36,7 +38,7 @@ static Object countIntegers(Call &call) {
     values = values * values.with(call.sizeScalar(step));
   if (start != 0)
     values = values + values.with(call.sizeScalar(start));
-  return values.cast(call.getDType(call.getI64Type()));
+  return convert(values, call.getDType(call.getI64Type()));
 }
 
 static Object countBySize(Call &call) {
@@ -45,7 +47,7 @@ static Object countBySize(Call &call) {
   call.requireAtLeast(call.getSize("end"), start);
   Expr steps(call, call.iota(Dim::floorDiv(call.getSize("end") - start - 1, step) + 1));
   steps = steps * steps.with(call.sizeScalar(step));
-  return (steps + steps.with(call.sizeScalar(start))).cast(call.getDType(call.getI64Type()));
+  return convert(steps + steps.with(call.sizeScalar(start)), call.getDType(call.getI64Type()));
 }
 
 /// Each list runs along an axis of its own, and is repeated along the others.
@@ -68,8 +70,10 @@ static Object countFloats(Call &call) {
   double count = std::ceil((call.getFloat("end") - start) / step);
   if (!call.check(count >= 0 && count <= kMaxElements, "expected a finite range"))
     return {};
-  Expr steps = Expr(call, call.iota(std::llround(count))).cast(call.getF32Type());
-  return (steps * step + start).cast(call.getDType(call.getF32Type()));
+  Type type = call.getDType(call.getF32Type());
+  Expr steps =
+      Expr(call, call.iota(std::llround(count))).cast(type.isF64() ? type : call.getF32Type());
+  return convert(steps * step + start, type);
 }
 
 /// The ends are tensors, or floats that follow from sizes.
@@ -77,7 +81,11 @@ static Object countBetween(Call &call) {
   auto [start, end] = call.promote("start", "end");
   double step = call.getFloat("step");
   SizeEvaluator &sizes = call.getDraft().sizes;
-  std::optional<Dim> count = sizes.countSteps(call.getReal("end") - call.getReal("start"), step);
+  std::optional<Dim> count =
+      sizes.countSteps(start.getElement().isF64() ? end - start
+                                                  : call.getAs("end", call.getF32Type()) -
+                                                        call.getAs("start", call.getF32Type()),
+                       step);
   if (!count && start.getElement().isInteger() && call.get("step").getInt() && step != 0)
     if (std::optional<Dims> span = call.readSizes((end - start).cast(call.getI64Type())))
       count = Dim::countSteps(0, product(*span), call.getInt("step"));
@@ -85,10 +93,12 @@ static Object countBetween(Call &call) {
                   "expected ends that follow exactly from the sizes of the inputs, "
                   "and a step such as 2 or 0.25 that floats hold exactly"))
     return {};
-  if (!call.get("step").getInt())
-    start = start.cast(call.getF32Type());
+  bool isWhole = start.getElement().isInteger() && call.get("step").getInt();
+  Type type = call.getDType(isWhole ? start.getElement() : call.getF32Type());
+  if (!isWhole)
+    start = call.getAs("start", type.isF64() ? type : call.getF32Type());
   Expr steps = Expr(call, call.iota(*count)).cast(start.getElement());
-  return (steps * step + start).cast(call.getDType(start.getElement()));
+  return convert(steps * step + start, type);
 }
 
 void torch_import::registerSourceOps(OperatorTable &table) {

@@ -33,7 +33,7 @@ struct Blocks {
 
   /// A scale or a zero point, as floats that broadcast to `elements`.
   Expr align(Call &call, StringRef parameter) const {
-    Expr values = call.getReal(parameter);
+    Expr values = call[parameter].cast(call.getF32Type());
     return values.with(
         call.reshape(values, product(getDims(values)) == 1 ? Dims() : Dims(parameters)));
   }
@@ -58,15 +58,10 @@ static std::pair<double, double> getLimits(Call &call) {
           call.get("quant_max").getNumber().value_or(highest)};
 }
 
-static void checkFloat32(Call &call, StringRef parameter) {
-  call.check(!call.has(parameter) || call.getInt(parameter) == llvm::to_underlying(DType::Float32),
-             "only float32 is supported as " + parameter);
-}
-
 static Object chooseParameters(Call &call) {
   Blocks blocks(call);
   auto [lowest, highest] = getLimits(call);
-  checkFloat32(call, "scale_dtype");
+  call.declareFloat32("scale_dtype");
   Expr x(call, call.reshape(call.getReal("input"), blocks.elements));
   Expr low = min(reduce(x, Combiner::Min, blocks.innerAxes), 0);
   Expr high = max(reduce(x, Combiner::Max, blocks.innerAxes), 0);
@@ -95,7 +90,7 @@ static Object chooseParameters(Call &call) {
     return call.getFlag("keepdim") ? call.reshape(values, blocks.counts)
                                    : dropAxes(call, values, blocks.innerAxes);
   };
-  return List{shape(scale), shape(zeroPoint.cast(integer))};
+  return List{shape(scale), shape(isHalf(integer) ? zeroPoint : zeroPoint.cast(integer))};
 }
 
 static Object quantize(Call &call) {
@@ -112,7 +107,8 @@ static Object quantize(Call &call) {
 /// Where it can, this is a qc.dequantize, which keeps weights in bytes and products in integers.
 static Object dequantize(Call &call) {
   Blocks blocks(call);
-  checkFloat32(call, "output_dtype");
+  call.resultType = call.getF32Type();
+  call.declareFloat32("output_dtype");
   Expr x = call["input"];
   Value zeroPoint = call.has("zero_point") ? call["zero_point"] : call.scalarLike(x, 0);
   if (blocks.areRuns && x.getElement().isInteger(8) &&
@@ -122,7 +118,7 @@ static Object dequantize(Call &call) {
       return call.reshape(values, count == 1 ? Dims() : Dims{count});
     };
     Dim count = product(blocks.counts);
-    Value scale = flatten(call.getReal("scale"));
+    Value scale = flatten(call["scale"].cast(call.getF32Type()));
     if (count == 1)
       return call.create<DequantizeOp>(x, scale, flatten(zeroPoint));
     Value rows = replaceAxes(call, x, 0, getRank(x), {count, product(call.getSizes("block_size"))});

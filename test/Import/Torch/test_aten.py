@@ -174,7 +174,7 @@ def stale_view(x):
     [
         (stale_view, "may share memory with one that was changed in place"),
         (lambda x: x.to(torch.float32, copy=True).add_(1) * x, "may share memory"),
-        (lambda x: x.double(), "dtype 7 is not supported"),
+        (lambda x: x.to(torch.float8_e5m2).float(), "dtype 23 is not supported"),
         (lambda x: x.acosh(), "operator aten::acosh is not supported"),
         (lambda x: f.dropout(x, 0.5, True), "call model.eval()"),
     ],

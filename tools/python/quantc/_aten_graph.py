@@ -33,6 +33,13 @@ _DTYPE_CODES = {
     torch.bool: 12,
     torch.bfloat16: 13,
     torch.uint16: 28,
+    torch.float8_e4m3fn: 29,
+    torch.float8_e5m2: 30,
+    torch.float8_e4m3fnuz: 31,
+    torch.float8_e5m2fnuz: 32,
+    torch.float8_e8m0fnu: 33,
+    torch.uint32: 34,
+    torch.uint64: 35,
 }
 
 

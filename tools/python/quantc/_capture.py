@@ -106,12 +106,12 @@ def _save_export(
 
 
 def _save_trace(
-    model: Any, inputs: Any, dynamic_shapes: Any, path: Path
+    model: Any, inputs: Any, dynamic_shapes: Any, path: Path, expected: list[Any] | None
 ) -> tuple[list[str], set[str]]:
     """Also returns the operators in the trace."""
     narrow, wide = (_resize(model, inputs, dynamic_shapes, widens) for widens in (False, True))
     probes = [each for each in (narrow, wide) if _list_shapes(each) != _list_shapes(inputs)]
-    traced, operators = _tracing.save(model, inputs, probes, path)
+    traced, operators = _tracing.save(model, inputs, probes, path, expected)
     if "aten::squeeze" in operators and _list_shapes(wide) != _list_shapes(inputs):
         # The compiler keeps an open axis that `squeeze` meets, so the model must see that rank.
         with contextlib.suppress(CompileError):
@@ -146,13 +146,12 @@ def _try_export(
 
 def _save_module(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     """The tracer is quick, and follows quantized modules. Export steps in where it falls short."""
+    expected = _tracing.run_twice(model, inputs)
     if _has_subclasses(model):
         with reporting(model, "export"):
             return _save_export(model, inputs, dynamic_shapes, path)
     try:
-        flags, kinds = _save_trace(model, inputs, dynamic_shapes, path)
-    except _tracing.StatefulError:
-        raise
+        flags, kinds = _save_trace(model, inputs, dynamic_shapes, path, expected)
     except RuntimeError:
         if (exported := _try_export(model, inputs, dynamic_shapes, path)) is None:
             raise

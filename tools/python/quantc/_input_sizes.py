@@ -10,9 +10,10 @@ from torch.export import AdditionalInputs, Dim, ShapesCollection
 from ._compiler import ArgumentError
 
 _TYPE_NAMES = {
-    torch.float32: "f32",
     torch.bool: "bool",
-    torch.uint8: "u8",
+    torch.bfloat16: "bf16",
+    **{getattr(torch, f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
+    **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
 }
 
@@ -70,7 +71,9 @@ def find_open_axes(tensors: Mapping[str, Any], dynamic_shapes: Any) -> dict[str,
     found: dict[str, dict[int, Any]] = {name: {} for name in tensors}
     for name, tensor in tensors.items():
         if not torch.is_tensor(tensor) or tensor.dtype not in _TYPE_NAMES:
-            raise ArgumentError(f"input '{name}' is not a tensor of float32, bool or integers")
+            raise ArgumentError(
+                f"input '{name}' is not a tensor of bool, integers, or floats of 16 to 64 bits"
+            )
         axes, rank = entries.get(name) or {}, tensor.dim()
         for axis, size in axes.items() if isinstance(axes, Mapping) else enumerate(axes):
             if not _is_open(size):

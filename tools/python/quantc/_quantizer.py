@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._compiler import ArgumentError, make_target_flag, run_compiler
+from ._element_types import from_tensor
 from ._failures import check_is_live
 from ._model import Model, load
 
@@ -25,7 +26,7 @@ def _as_inputs(batch: Any) -> Any:
 
 def _save_sample(inputs: Any, path: Path) -> Shapes:
     keyed = dict(inputs if isinstance(inputs, dict) else enumerate(inputs))
-    arrays = {key: tensor.numpy(force=True) for key, tensor in keyed.items()}
+    arrays = {key: from_tensor(tensor.cpu()) for key, tensor in keyed.items()}
     if isinstance(inputs, dict):
         named = {str(key): array for key, array in arrays.items()}
         np.savez(path.with_suffix(".npz"), allow_pickle=False, **named)

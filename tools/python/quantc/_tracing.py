@@ -22,10 +22,6 @@ from ._trace_modes import Lenient, list_tensors
 _TRACE_TOLERANCE, _RERUN_TOLERANCE = 0.05, 1e-5
 
 
-class StatefulError(CompileError):
-    """No way of capturing the model would help."""
-
-
 def _copy(inputs: Any) -> Any:
     """A model may change its inputs, and the tracer takes one tensor in two places for one."""
     given = dict(inputs) if isinstance(inputs, Mapping) else inputs
@@ -50,6 +46,7 @@ def _trace_once(model: Any, inputs: Any, tied: Collection[int] = ()) -> Any:
         with warnings.catch_warnings(), Lenient(), ConversionWatcher(tied):
             # The tracer warns of the conversions that the watcher deals with.
             warnings.simplefilter("ignore", _trace.TracerWarning)
+            warnings.filterwarnings("ignore", r"`torch\.jit\.trace\w*` is deprecated")
             return _trace.trace(model, check_trace=False, strict=False, **examples)
     except Exception as error:
         advice = (
@@ -117,33 +114,38 @@ def _differ(some: list[Any] | None, others: list[Any] | None, tolerance: float) 
     return False
 
 
-def _check_against_model(traced: Any, model: Any, inputs: Any) -> None:
-    """Finds what no mark shows: state in Python, and code that treats a traced size differently."""
-    expected = _run(model, inputs)
-    with optimized_execution(False):
-        actual = _run(traced, inputs)
-    if not _differ(actual, expected, _RERUN_TOLERANCE):
-        return
-    if _differ(_run(model, inputs), expected, _RERUN_TOLERANCE):
-        raise StatefulError(
+def run_twice(model: Any, inputs: Any) -> list[Any] | None:
+    """The model's results, if PyTorch can run it. No capture shows state that is kept in Python."""
+    with borrowing(model):
+        first, second = _run(model, inputs), _run(model, inputs)
+    if _differ(second, first, _RERUN_TOLERANCE):
+        raise CompileError(
             "the model gives another result each time it runs on example_inputs, so it is random "
             "or keeps state; call model.eval(), or make the state an input"
         )
-    if _differ(actual, expected, _TRACE_TOLERANCE):
-        raise CompileError(
-            "the model gives another result under the tracer, where each size is a tensor; look "
-            "for a size that is changed in place, is a key, or is in a list of indices"
-        )
+    return first
 
 
-def save(model: Any, inputs: Any, probes: Sequence[Any], path: Path) -> tuple[Any, set[str]]:
+def _check_results(traced: Any, inputs: Any, expected: list[Any] | None) -> None:
+    """Finds what no mark shows: code that does something else when a size is a tensor."""
+    with optimized_execution(False):
+        if expected and _differ(_run(traced, inputs), expected, _TRACE_TOLERANCE):
+            raise CompileError(
+                "the model gives another result under the tracer, where each size is a tensor; "
+                "look for a size that is changed in place, is a key, or is in a list of indices"
+            )
+
+
+def save(
+    model: Any, inputs: Any, probes: Sequence[Any], path: Path, expected: list[Any] | None = None
+) -> tuple[Any, set[str]]:
     """Returns the trace, and the operators in it. `probes` are inputs of other sizes."""
     with borrowing(model):
         traced = _trace_once(model, inputs)
         traced.save(str(path))
         # Once a trace has run, its calls are no longer inlined.
         graph = traced.inlined_graph
-        _check_against_model(traced, model, inputs)
+        _check_results(traced, inputs, expected)
     operators = {node.kind() for node in graph.nodes()}
     if FIX_BRANCH in operators and (idle := _find_idle_branches(model, graph, probes)):
         with borrowing(model):
