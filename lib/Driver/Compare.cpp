@@ -1,8 +1,10 @@
+#include "DecoderFiles.h"
 #include "LoadedModel.h"
 #include "NativeWorkbench.h"
 #include "Report.h"
 #include "StagedFile.h"
 #include "Summary.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -73,6 +75,17 @@ static void printText(const Comparison &comparison, raw_ostream &os) {
                              comparison.samples));
 }
 
+/// Repeats the `--state` flags that a generator was made with.
+static GenerationOptions pairStatesAsIn(func::FuncOp generator) {
+  GenerationOptions options;
+  for (const GeneratorState &state : getGeneratorStates(generator)) {
+    std::string past = getInputName(generator, state.argument.getArgNumber());
+    if (std::string present = getOutputName(generator, state.result); present != past)
+      options.presents[past] = present;
+  }
+  return options;
+}
+
 LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions &options,
                                 raw_ostream &os) {
   LoadedModel model, reference;
@@ -84,8 +97,14 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
   ModelSource quantizedSource = source;
   for (ShapeOptions::Fixed &fixed : quantizedSource.shapes.values)
     fixed.mayBeAbsent = true;
-  if (failed(model.load(quantizedSource, LoadedModel::Stage::Prepared)) ||
-      failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
+  if (llvm::sys::fs::is_directory(source.path) &&
+      !llvm::errorToBool(DecoderFiles::find(source.path).takeError()))
+    quantizedSource.generation.emplace();
+  if (failed(model.load(quantizedSource, LoadedModel::Stage::Prepared)))
+    return failure();
+  if (model.getFunction()->hasAttr(kContextAttr))
+    floatSource.generation = pairStatesAsIn(model.getFunction());
+  if (failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(options.report)) ||
       failed(reference.checkOutputPath(options.report)) ||
       failed(model.checkWritten(checkReplaceable(options.report, OutputKind::Text))))

@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_DRIVER_DECODERFILES_H
 #define QUANTC_LIB_DRIVER_DECODERFILES_H
 
-#include "quantc/Driver/Driver.h"
+#include "DecoderConfiguration.h"
 
 namespace mlir::qc {
 
@@ -13,9 +13,7 @@ struct DecoderFiles {
 
   /// The encoder is empty if there is none. The two decoders may be one file.
   std::string encoder, first, later;
-  /// What the configuration says, if there is one.
-  std::string configurationPath;
-  GenerationOptions configuration;
+  DecoderConfiguration configuration;
 };
 
 } // namespace mlir::qc

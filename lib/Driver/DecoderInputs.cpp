@@ -83,6 +83,10 @@ void qc::completeDecoderInputs(func::FuncOp function,
     ArrayRef<int64_t> shape = ids.getShape().take_back(getDims(type).size());
     if (isPast(function, input))
       inputs[input] = makePast(type, ids.getRank() > 1 ? ids.getShape().front() : 1, known);
+    else if (name == "attention_mask" && function->hasAttr(kContextAttr))
+      // A generator has only its encoder's mask, whose sizes are those of the encoder's input.
+      inputs[input] =
+          tabulate(type, makePast(type, 1, known).getShape(), [](int64_t) { return 1; });
     else if (name == "attention_mask")
       inputs[input] = tabulate(type, shape, [](int64_t) { return 1; });
     else if (name == "position_ids" || name == "cache_position")

@@ -164,6 +164,12 @@ LogicalResult LoadedModel::importGenerator(const ModelSource &source,
   llvm::Expected<DecoderFiles> parts = DecoderFiles::find(source.path);
   if (!parts)
     return emitError() << llvm::toString(parts.takeError());
+  auto isState = [&](const auto &pair) {
+    return llvm::any_of(getGeneratorStates(function), [&](const GeneratorState &state) {
+      return getInputName(function, state.argument.getArgNumber()) == pair.first &&
+             getOutputName(function, state.result) == pair.second;
+    });
+  };
   std::map<std::string, OwningOpRef<ModuleOp>> modules;
   for (const std::string &file : {parts->later, parts->first, parts->encoder}) {
     if (file.empty() || modules.count(file))
@@ -173,7 +179,7 @@ LogicalResult LoadedModel::importGenerator(const ModelSource &source,
         failed(advance({}, Stage::Executable)))
       return failure();
     if (function->hasAttr(kContextAttr))
-      return options.contextLength || !options.presents.empty()
+      return options.contextLength || !llvm::all_of(options.presents, isState)
                  ? emitError()
                        << "this is a generator already, whose context and states are settled"
                  : success();
@@ -190,11 +196,17 @@ LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts,
                                          const GenerationOptions &options, func::FuncOp encoder,
                                          func::FuncOp first, func::FuncOp later) {
   constexpr int64_t kDefaultContext = 4096;
-  if (const std::string &file = parts.configurationPath; !file.empty())
+  for (const std::string &file : parts.configuration.paths)
     files.push_back({llvm::sys::path::filename(file).str(), file});
   Decoder decoder = {
-      encoder, first, later, options.presents,
-      options.contextLength.value_or(parts.configuration.contextLength.value_or(kDefaultContext))};
+      encoder,
+      first,
+      later,
+      options.presents,
+      options.contextLength.value_or(parts.configuration.contextLength.value_or(kDefaultContext)),
+      parts.configuration.rules};
+  if (encoder && !parts.configuration.decoderStart.empty())
+    decoder.rules.start = parts.configuration.decoderStart;
   decoder.presents.insert(parts.configuration.presents.begin(), parts.configuration.presents.end());
   return adoptWrapper(buildGenerator(decoder));
 }

@@ -48,6 +48,7 @@ void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamica
 
 void qc::buildFusePipeline(OpPassManager &modulePasses) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
+  passes.addPass(createCutPromptsPass());
   passes.addPass(createPropagateBoundariesPass());
   addCleanup(passes);
   // A product that gets its axes back can be left behind a reshape, which hides its integers until

@@ -27,12 +27,19 @@ static bool refuse_size(const request_t *request, const given_size_t *size,
                      count ? list : "none");
 }
 
+/* A request holds the model's last inputs, since a generator's first ones are its tokens. */
+static bool get_port(const request_t *request, const qc_model_t *model, size_t index,
+                     qc_port_t *port) {
+  size_t first = qc_model_input_count(model) - request->input_count;
+  return qc_model_input(model, first + index, port) == QC_OK;
+}
+
 static bool check_names(const request_t *request, const qc_model_t *model,
                         const given_size_t *sizes, size_t size_count) {
   const char **names = (const char **)allocate(request->input_count * QC_MAX_RANK, sizeof *names);
   size_t count = 0;
   qc_port_t port;
-  for (size_t i = 0; qc_model_input(model, i, &port) == QC_OK; ++i)
+  for (size_t i = 0; get_port(request, model, i, &port); ++i)
     for (size_t axis = 0; axis < port.rank; ++axis)
       if (port.shape[axis] < 0)
         names[count++] = port.size_names[axis];
@@ -102,7 +109,7 @@ bool make_inputs(const request_t *request, const qc_model_t *model, const given_
                  size_t size_count) {
   bool made = check_names(request, model, sizes, size_count);
   qc_port_t port;
-  for (size_t i = 0; made && qc_model_input(model, i, &port) == QC_OK; ++i)
+  for (size_t i = 0; made && get_port(request, model, i, &port); ++i)
     made = make_input(request, &port, sizes, size_count, &request->inputs[i]);
   return made;
 }

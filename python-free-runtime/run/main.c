@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -44,9 +45,14 @@ static bool get_inputs(const options_t *options, const qc_model_t *model, reques
   const char **names = (const char **)allocate(request->input_count, sizeof *names);
   qc_port_t port;
   size_t first = qc_model_input_count(model) - request->input_count;
-  for (size_t i = 0; qc_model_input(model, first + i, &port) == QC_OK; ++i) {
-    names[i] = port.name;
-    request->inputs[i].type = port.type;
+  /* The runtime knows whether a generator can do without its encoder's mask. */
+  bool omits_mask = qc_model_context_length(model) && options->input_count < request->input_count;
+  request->input_count = 0;
+  for (size_t i = first; qc_model_input(model, i, &port) == QC_OK; ++i) {
+    if (omits_mask && strcmp(port.name, "attention_mask") == 0)
+      continue;
+    names[request->input_count] = port.name;
+    request->inputs[request->input_count++].type = port.type;
   }
   bool read = qc_read_inputs(request->path, options->inputs, options->input_count, names,
                              request->inputs, request->input_count);
@@ -62,7 +68,7 @@ static bool prepare(const options_t *options, const qc_model_t *model, request_t
     return qc_complain(request->path, "%s", qc_status_message(status));
   if (!get_inputs(options, model, request))
     return false;
-  if (options->prompt)
+  if (qc_model_context_length(model))
     return true;
   if (!check(request,
              qc_context_shape_outputs(request->context, request->inputs, request->input_count,
@@ -114,20 +120,23 @@ static bool run_model(const options_t *options) {
   if (!model)
     return false;
   bool generates = qc_model_context_length(model) > 0;
-  if (generates != (options->prompt != NULL))
+  if (generates ? options->bench_runs || !(options->prompt || options->profiles)
+                : options->prompt != NULL)
     return qc_complain(options->model,
-                       generates ? "this model generates tokens; pass --prompt and --tokens"
-                                 : "--prompt needs a model from quantc compile --generate");
+                       generates
+                           ? "this model generates tokens; pass --prompt and --tokens, or --profile"
+                           : "--prompt needs a model from quantc compile --generate");
   /* A generator's first two inputs are its tokens. */
   request_t request = {.path = options->model,
                        .input_count = qc_model_input_count(model) - (generates ? 2 : 0),
                        .output_count = generates ? 1 : qc_model_output_count(model)};
   request.inputs = allocate(request.input_count, sizeof *request.inputs);
   request.outputs = allocate(request.output_count, sizeof *request.outputs);
-  bool done = prepare(options, model, &request) &&
-              (generates ? generate(&request, model, options->prompt, options->tokens)
-                         : run(options, &request)) &&
-              (!options->output_dir || write_outputs(options, &request));
+  bool done =
+      prepare(options, model, &request) &&
+      (generates ? generate(&request, model, options->prompt, options->tokens, options->profiles)
+                 : run(options, &request)) &&
+      (!options->output_dir || write_outputs(options, &request));
   if (done && !options->output_dir && !options->bench_runs && !options->profiles && !generates)
     list_outputs(&request);
   free_tensors(request.inputs, request.input_count);

@@ -118,10 +118,10 @@ static bool read_arguments(int argc, char **argv, options_t *options) {
       return false;
   if (options->size_count && (options->input_count || !(options->bench_runs || options->profiles)))
     return qc_complain("quantc-run", "--dim goes with --bench or --profile, and without --input");
-  if (!options->prompt != !options->tokens ||
-      (options->prompt && (options->bench_runs || options->profiles)))
+  if (options->prompt ? options->bench_runs || !(options->tokens || options->profiles)
+                      : options->tokens > 0)
     return qc_complain("quantc-run",
-                       "--prompt goes with --tokens, and without --bench or --profile");
+                       "--prompt goes with --tokens or --profile, and without --bench");
   options->model = argv[optind];
   return optind == argc - 1 || qc_complain("quantc-run", "expected one compiled model");
 }

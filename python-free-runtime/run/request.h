@@ -34,9 +34,14 @@ bool run_once(const request_t *request);
 /* Copies the outputs whose size only the run has told. */
 bool fetch_late_outputs(const request_t *request);
 /* Decodes greedily after the prompt, and prints the rates. The inputs are those of the encoder, and
- * the first output receives the new tokens. */
-bool generate(const request_t *request, const qc_model_t *model, const char *prompt, size_t tokens);
+ * the first output receives the new tokens. With `profiles`, there may be no prompt and no tokens.
+ */
+bool generate(const request_t *request, const qc_model_t *model, const char *prompt, size_t tokens,
+              bool profiles);
 bool bench(const request_t *request, size_t runs);
 bool profile(const request_t *request);
+/* Profiles what `run` does on the context. With `merges`, kernels of one name share a row. */
+bool profile_calls(qc_context_t *context, bool (*run)(const void *), const void *argument,
+                   bool merges);
 
 #endif

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { WARM_UP_RUNS = 3, PROFILED_RUNS = 9, BARE_LOOP_RUNS = 51 };
@@ -50,7 +51,8 @@ typedef struct kernel_times {
 } kernel_times_t;
 
 typedef struct recorder {
-  kernel_times_t *kernels; /* NULL while they are only counted. */
+  kernel_times_t *kernels;
+  size_t capacity; /* Zero while the kernels are only counted. */
   size_t count;
   size_t run;
   double start;
@@ -59,7 +61,7 @@ typedef struct recorder {
 static void record(void *user, const qc_kernel_report_t *report) {
   recorder_t *recorder = user;
   double end = now_ms();
-  if (recorder->kernels) {
+  if (recorder->count < recorder->capacity) {
     recorder->kernels[recorder->count].report = *report;
     recorder->kernels[recorder->count].ms[recorder->run] = end - recorder->start;
   }
@@ -120,18 +122,46 @@ static void print_profile(qc_context_t *context, kernel_times_t *kernels, size_t
   print_row(&total, total_ms, total_ms, peaks);
 }
 
-bool profile(const request_t *request) {
-  recorder_t recorder = {0};
-  qc_context_observe(request->context, record, &recorder);
-  bool ran = run_once(request);
-  kernel_times_t *kernels = allocate(recorder.count, sizeof *kernels);
-  for (size_t run = 0; ran && run < PROFILED_RUNS; ++run) {
-    recorder = (recorder_t){.kernels = kernels, .run = run, .start = now_ms()};
-    ran = run_once(request);
+/* Returns the number of rows that remain. */
+static size_t merge_namesakes(kernel_times_t *kernels, size_t count) {
+  size_t kept = 0;
+  for (const kernel_times_t *next = kernels; next < kernels + count; ++next) {
+    kernel_times_t *row = kernels;
+    while (row < kernels + kept && strcmp(row->report.name, next->report.name) != 0)
+      ++row;
+    if (row == kernels + kept) {
+      kernels[kept++] = *next;
+      continue;
+    }
+    row->report.int8_macs += next->report.int8_macs;
+    row->report.float_macs += next->report.float_macs;
+    for (size_t run = 0; run < PROFILED_RUNS; ++run)
+      row->ms[run] += next->ms[run];
   }
-  qc_context_observe(request->context, NULL, NULL);
+  return kept;
+}
+
+bool profile_calls(qc_context_t *context, bool (*run)(const void *), const void *argument,
+                   bool merges) {
+  recorder_t recorder = {0};
+  qc_context_observe(context, record, &recorder);
+  bool ran = run(argument);
+  size_t capacity = recorder.count;
+  kernel_times_t *kernels = allocate(capacity, sizeof *kernels);
+  for (size_t turn = 0; ran && turn < PROFILED_RUNS; ++turn) {
+    recorder = (recorder_t){kernels, capacity, .run = turn, .start = now_ms()};
+    ran = run(argument);
+  }
+  qc_context_observe(context, NULL, NULL);
+  size_t count = recorder.count < capacity ? recorder.count : capacity;
   if (ran)
-    print_profile(request->context, kernels, recorder.count);
+    print_profile(context, kernels, merges ? merge_namesakes(kernels, count) : count);
   free(kernels);
   return ran;
+}
+
+static bool run_request(const void *request) { return run_once(request); }
+
+bool profile(const request_t *request) {
+  return profile_calls(request->context, run_request, request, false);
 }

@@ -205,4 +205,8 @@ const qc_api_t qc_runtime_v1 = {
     .rewind = qc_rewind,
     .copy = qc_copy_state,
     .set_seed = set_seed,
+    .append_for = qc_append_for,
+    .resume_append = qc_resume_append,
+    .sample_first = qc_sample_first,
+    .configured_tokens = qc_configured_tokens,
 };

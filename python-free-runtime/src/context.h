@@ -107,5 +107,8 @@ qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t 
                        qc_tensor_t *outputs, size_t output_count, uint32_t milliseconds,
                        int *finished);
 qc_status_t qc_resume(qc_context_t *context, uint32_t milliseconds, int *finished);
+/* The clock by which runs pause. */
+int64_t qc_now_in_milliseconds(void);
+#define QC_NO_DEADLINE INT64_MAX
 
 #endif

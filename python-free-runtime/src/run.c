@@ -88,10 +88,8 @@ static qc_status_t start_run(qc_context_t *context, const qc_tensor_t *inputs, s
   return QC_OK;
 }
 
-static const int64_t no_deadline = INT64_MAX;
-
 /* The coarse clock is only a read of memory, so even the smallest dispatch can afford it. */
-static int64_t now_in_milliseconds(void) {
+int64_t qc_now_in_milliseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
@@ -108,9 +106,9 @@ static qc_status_t advance(qc_context_t *context, int64_t deadline) {
     uint32_t action = instructions[context->next_instruction].action;
     status = qc_step(context);
     /* A loop need not have a dispatch. */
-    if (!status && context->next_instruction < list.count && deadline != no_deadline &&
+    if (!status && context->next_instruction < list.count && deadline != QC_NO_DEADLINE &&
         (action == QC_DO_DISPATCH || action == QC_DO_JUMP_UNLESS))
-      context->is_paused = now_in_milliseconds() >= deadline;
+      context->is_paused = qc_now_in_milliseconds() >= deadline;
   }
   context->has_ended = !status && !context->is_paused;
   qc_restore_float_mode(callers_mode);
@@ -118,7 +116,7 @@ static qc_status_t advance(qc_context_t *context, int64_t deadline) {
 }
 
 static qc_status_t advance_for(qc_context_t *context, uint32_t milliseconds, int *finished) {
-  qc_status_t status = advance(context, now_in_milliseconds() + milliseconds);
+  qc_status_t status = advance(context, qc_now_in_milliseconds() + milliseconds);
   *finished = !context->is_paused;
   return status;
 }
@@ -126,7 +124,7 @@ static qc_status_t advance_for(qc_context_t *context, uint32_t milliseconds, int
 qc_status_t qc_run(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                    qc_tensor_t *outputs, size_t output_count) {
   qc_status_t status = start_run(context, inputs, input_count, outputs, output_count);
-  return status ? status : advance(context, no_deadline);
+  return status ? status : advance(context, QC_NO_DEADLINE);
 }
 
 qc_status_t qc_run_for(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,

@@ -1,6 +1,7 @@
 /* Chooses a token from logits. It uses only operations that IEEE 754 defines, so each processor and
  * each libc makes the same choice. */
 
+#include "context.h"
 #include "processor.h"
 #include "state.h"
 
@@ -104,13 +105,31 @@ static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *samp
   return list[first].token;
 }
 
-qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token) {
-  size_t count = 0, length = 0;
-  const float *logits = qc_logits(state, &count);
-  qc_tokens(state, &length);
-  if (!logits ||
-      (sampling && !(sampling->temperature >= 0 && sampling->top_p >= 0 && sampling->top_p <= 1)))
-    return QC_INVALID_ARGUMENT;
+static void forbid(float *logits, size_t count, int64_t token) {
+  if ((uint64_t)token < count)
+    logits[token] = -__builtin_inff();
+}
+
+/* Rules out the tokens that the model's configuration forbids here. */
+static void apply_rules(const qc_state_t *state, bool is_first, float *logits, size_t count) {
+  const qc_generator_t *generator = &state->model->tables->generator;
+  const qc_array_t *sequences = qc_table_at(state->model, generator->forbidden.offset);
+  for (size_t i = 0; i < generator->forbidden.count; ++i) {
+    const int64_t *tokens = qc_table_at(state->model, sequences[i].offset);
+    size_t before = sequences[i].count - 1;
+    if (before <= state->length &&
+        memcmp(tokens, state->tokens + state->length - before, before * sizeof *tokens) == 0)
+      forbid(logits, count, tokens[before]);
+  }
+  /* A forced token does not count as the reply's first. */
+  is_first |= generator->forced_second.count && state->length == 2;
+  const int64_t *suppressed = qc_table_at(state->model, generator->suppressed_first.offset);
+  for (size_t i = 0; is_first && i < generator->suppressed_first.count; ++i)
+    forbid(logits, count, suppressed[i]);
+}
+
+static qc_status_t sample_logits(const float *logits, size_t count, const qc_sampling_t *sampling,
+                                 size_t length, int64_t *token) {
   bool is_greedy = !sampling || sampling->temperature == 0;
   candidate_t *list = is_greedy ? NULL : malloc(count * sizeof *list);
   if (!is_greedy && !list)
@@ -127,4 +146,38 @@ qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, in
   qc_restore_float_mode(callers_mode);
   free(list);
   return QC_OK;
+}
+
+static qc_status_t sample(const qc_state_t *state, const qc_sampling_t *sampling, bool is_first,
+                          int64_t *token) {
+  size_t count = 0;
+  const float *logits = qc_logits(state, &count);
+  if (!logits ||
+      (sampling && !(sampling->temperature >= 0 && sampling->top_p >= 0 && sampling->top_p <= 1)))
+    return QC_INVALID_ARGUMENT;
+  const qc_generator_t *generator = &state->model->tables->generator;
+  if (generator->forced_second.count && state->length == 1) {
+    *token = *(const int64_t *)qc_table_at(state->model, generator->forced_second.offset);
+    return QC_OK;
+  }
+  if (!generator->forbidden.count && !generator->suppressed_first.count)
+    return sample_logits(logits, count, sampling, state->length, token);
+
+  float *allowed = malloc(count * sizeof *allowed);
+  if (!allowed)
+    return QC_OUT_OF_RESOURCES;
+  memcpy(allowed, logits, count * sizeof *allowed);
+  apply_rules(state, is_first, allowed, count);
+  qc_status_t status = sample_logits(allowed, count, sampling, state->length, token);
+  free(allowed);
+  return status;
+}
+
+qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token) {
+  return sample(state, sampling, false, token);
+}
+
+qc_status_t qc_sample_first(const qc_state_t *state, const qc_sampling_t *sampling,
+                            int64_t *token) {
+  return sample(state, sampling, true, token);
 }

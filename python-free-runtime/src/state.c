@@ -4,24 +4,9 @@
 
 #include "context.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-/* The positions among the model's inputs, and among its outputs. */
-enum { NEW_TOKENS, EARLIER_TOKENS, ENCODER_INPUTS };
-enum { LOGITS };
-
-struct qc_state {
-  const qc_api_t *api;
-  const qc_model_t *model;
-  int64_t *tokens;
-  size_t length;
-  bool has_logits;
-  /* The state owns the data of the outputs, and that of the encoder's inputs. */
-  qc_tensor_t *inputs, *outputs;
-};
 
 static size_t count_inputs(const qc_state_t *state) { return state->model->tables->inputs.count; }
 static size_t count_outputs(const qc_state_t *state) { return state->model->tables->outputs.count; }
@@ -47,14 +32,22 @@ size_t qc_context_length(const qc_model_t *model) {
   return (size_t)model->tables->generator.context_length;
 }
 
+const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count) {
+  const qc_generator_t *generator = &model->tables->generator;
+  qc_array_t list = role == QC_START_TOKEN ? generator->start : generator->ends;
+  *count = list.count;
+  return qc_table_at(model, list.offset);
+}
+
 void qc_destroy_state(qc_state_t *state) {
-  for (size_t i = ENCODER_INPUTS; state->inputs && i < count_inputs(state); ++i)
+  for (size_t i = QC_ENCODER_INPUTS; state->inputs && i < count_inputs(state); ++i)
     unmap(&state->inputs[i]);
   for (size_t i = 0; state->outputs && i < count_outputs(state); ++i)
     unmap(&state->outputs[i]);
   free(state->inputs);
   free(state->outputs);
   free(state->tokens);
+  free(state->run_ends);
   free(state);
 }
 
@@ -68,9 +61,10 @@ qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created) {
   *state = (qc_state_t){.api = model->api,
                         .model = model,
                         .tokens = calloc(qc_context_length(model), sizeof *state->tokens),
+                        .run_ends = calloc(qc_context_length(model) + 1, sizeof *state->run_ends),
                         .inputs = calloc(model->tables->inputs.count, sizeof *state->inputs),
                         .outputs = calloc(model->tables->outputs.count, sizeof *state->outputs)};
-  if (!state->tokens || !state->inputs || !state->outputs) {
+  if (!state->tokens || !state->run_ends || !state->inputs || !state->outputs) {
     qc_destroy_state(state);
     return QC_OUT_OF_RESOURCES;
   }
@@ -78,23 +72,71 @@ qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created) {
   return QC_OK;
 }
 
-static qc_status_t check_owner(qc_context_t *context, const qc_state_t *state) {
+qc_status_t qc_check_owner(qc_context_t *context, const qc_state_t *state) {
   /* A state of another runtime has another layout, but it too starts with its table. */
   if (qc_api_of(state) != context->api || state->model != context->model)
     return qc_fail(context, QC_INVALID_ARGUMENT, "the state belongs to another model");
   return QC_OK;
 }
 
-static qc_tensor_t list_tokens(int64_t *tokens, size_t count) {
-  return (qc_tensor_t){QC_I64, 1, {(int64_t)count}, tokens, count * sizeof *tokens};
+/* The encoder's mask, if a caller may leave it out; zero if not. That takes a mask whose length is
+ * another input's. Where the length is fixed, inputs are padded to it. */
+static size_t find_optional_mask(const qc_model_t *model) {
+  const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
+  const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
+  for (size_t i = QC_ENCODER_INPUTS; i < model->tables->inputs.count; ++i) {
+    bool is_optional = strcmp(qc_string_at(model, ports[i].name), "attention_mask") == 0 &&
+                       ports[i].rank > 0 && ports[i].type <= QC_U64;
+    for (size_t axis = 0; is_optional && axis < ports[i].rank; ++axis) {
+      qc_size_rule_t rule = rules[ports[i].shape[axis]];
+      is_optional = rule.op == QC_SIZE_INPUT ? rule.lhs != i
+                                             : rule.op == QC_SIZE_CONSTANT && rule.constant == 1 &&
+                                                   axis + 1 < ports[i].rank;
+    }
+    if (is_optional)
+      return i;
+  }
+  return 0;
 }
 
-/* Gives a new state the memory for a run on these inputs of an encoder. */
-static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs) {
-  state->inputs[NEW_TOKENS] = list_tokens(state->tokens, 1);
-  state->inputs[EARLIER_TOKENS] = list_tokens(state->tokens, 0);
-  for (size_t i = ENCODER_INPUTS; i < count_inputs(state); ++i) {
-    const qc_tensor_t *given = &inputs[i - ENCODER_INPUTS];
+/* Takes the mask's shape from the other inputs. */
+static void shape_mask(qc_state_t *state, size_t index) {
+  const qc_model_t *model = state->model;
+  const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
+  const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
+  qc_tensor_t *mask = &state->inputs[index];
+  *mask = (qc_tensor_t){.type = ports[index].type, .rank = ports[index].rank};
+  for (size_t axis = 0; axis < mask->rank; ++axis) {
+    qc_size_rule_t rule = rules[ports[index].shape[axis]];
+    mask->shape[axis] = rule.op == QC_SIZE_INPUT ? state->inputs[rule.lhs].shape[rule.rhs] : 1;
+  }
+}
+
+/* The context has bound the sizes of the state's inputs. */
+static bool fill_mask(const qc_context_t *context, qc_state_t *state, size_t index) {
+  const qc_port_record_t *ports = qc_table_at(state->model, state->model->tables->inputs.offset);
+  qc_tensor_t *mask = &state->inputs[index];
+  mask->bytes = (size_t)context->sizes[ports[index].bytes];
+  if (!map(mask))
+    return false;
+  const float real = 1;
+  const uint64_t integer = 1;
+  size_t width = qc_type_size(mask->type);
+  for (size_t at = 0; at < mask->bytes; at += width)
+    memcpy((char *)mask->data + at, mask->type == QC_F32 ? (const void *)&real : &integer, width);
+  return true;
+}
+
+/* Gives a new state the memory for a run on these inputs of an encoder. They lack input `omitted`,
+ * unless that is zero. */
+static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs,
+                           size_t omitted) {
+  state->inputs[QC_NEW_TOKENS] = qc_list_tokens(state->tokens, 1);
+  state->inputs[QC_EARLIER_TOKENS] = qc_list_tokens(state->tokens, 0);
+  for (size_t i = QC_ENCODER_INPUTS; i < count_inputs(state); ++i) {
+    if (i == omitted)
+      continue;
+    const qc_tensor_t *given = inputs++;
     state->inputs[i] = *given;
     state->inputs[i].bytes = given->data ? given->bytes : 0;
     if (!map(&state->inputs[i]))
@@ -102,9 +144,13 @@ static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_te
     if (given->data)
       memcpy(state->inputs[i].data, given->data, given->bytes);
   }
+  if (omitted)
+    shape_mask(state, omitted);
   if (qc_shape_outputs(context, state->inputs, count_inputs(state), state->outputs,
                        count_outputs(state)))
     return QC_INVALID_ARGUMENT;
+  if (omitted && !fill_mask(context, state, omitted))
+    return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the encoder's mask");
   for (size_t i = 0; i < count_outputs(state); ++i)
     if (!map(&state->outputs[i]))
       return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes for the cache",
@@ -114,67 +160,30 @@ static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_te
 
 qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs,
                           size_t count) {
-  if (check_owner(context, state))
+  if (qc_check_owner(context, state))
     return QC_INVALID_ARGUMENT;
-  if (count != count_inputs(state) - ENCODER_INPUTS)
+  size_t wanted = count_inputs(state) - QC_ENCODER_INPUTS;
+  size_t omitted = count + 1 == wanted ? find_optional_mask(state->model) : 0;
+  if (count != wanted && !omitted)
     return qc_fail(context, QC_INVALID_ARGUMENT, "the encoder has %zu inputs, but %zu were given",
-                   count_inputs(state) - ENCODER_INPUTS, count);
+                   wanted, count);
   /* The old state stays whole until the new one is. */
   qc_state_t *fresh = NULL;
   if (qc_create_state(state->model, &fresh))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate a state");
-  qc_status_t status = prepare(context, fresh, inputs);
+  qc_status_t status = prepare(context, fresh, inputs, omitted);
   if (!status) {
     qc_state_t old = *state;
-    *state = (qc_state_t){old.api, old.model, old.tokens, .inputs = fresh->inputs,
+    *state = (qc_state_t){old.api,
+                          old.model,
+                          old.tokens,
+                          old.run_ends,
+                          .inputs = fresh->inputs,
                           .outputs = fresh->outputs};
     fresh->inputs = old.inputs;
     fresh->outputs = old.outputs;
   }
   qc_destroy_state(fresh);
-  return status;
-}
-
-static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
-                                const int64_t *tokens, size_t count) {
-  size_t most = qc_context_length(state->model);
-  if (count > most - state->length)
-    return qc_fail(context, QC_INVALID_ARGUMENT,
-                   "the context is full: it holds %zu tokens, and has %zu before these %zu", most,
-                   state->length, count);
-  int64_t vocabulary = state->outputs[LOGITS].shape[0];
-  for (size_t i = 0; i < count; ++i)
-    if (tokens[i] < 0 || tokens[i] >= vocabulary)
-      return qc_fail(context, QC_INVALID_ARGUMENT,
-                     "token %" PRId64 " is outside the vocabulary, whose size is %" PRId64,
-                     tokens[i], vocabulary);
-  return QC_OK;
-}
-
-qc_status_t qc_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
-                      size_t count) {
-  qc_status_t status = check_owner(context, state);
-  if (!status && !state->outputs[LOGITS].data)
-    status = qc_set_inputs(context, state, NULL, 0);
-  if (!status)
-    status = check_tokens(context, state, tokens, count);
-  if (status || count == 0)
-    return status;
-
-  const qc_generator_t *generator = &state->model->tables->generator;
-  size_t end = state->length + count;
-  memmove(state->tokens + state->length, tokens, count * sizeof *tokens);
-  for (size_t at = state->length, piece = 0; !status && at < end; at += piece) {
-    piece = (size_t)(at == 0 ? generator->first_piece : generator->later_piece);
-    piece = piece < end - at ? piece : end - at;
-    state->inputs[NEW_TOKENS] = list_tokens(state->tokens + at, piece);
-    state->inputs[EARLIER_TOKENS] = list_tokens(state->tokens, at);
-    status = qc_context_run(context, state->inputs, count_inputs(state), state->outputs,
-                            count_outputs(state));
-  }
-  state->has_logits = !status;
-  if (!status)
-    state->length = end;
   return status;
 }
 
@@ -184,8 +193,8 @@ const int64_t *qc_tokens(const qc_state_t *state, size_t *count) {
 }
 
 const float *qc_logits(const qc_state_t *state, size_t *count) {
-  *count = state->has_logits ? (size_t)state->outputs[LOGITS].shape[0] : 0;
-  return state->has_logits ? state->outputs[LOGITS].data : NULL;
+  *count = state->has_logits ? (size_t)state->outputs[QC_LOGITS].shape[0] : 0;
+  return state->has_logits ? state->outputs[QC_LOGITS].data : NULL;
 }
 
 qc_status_t qc_rewind(qc_state_t *state, size_t length) {
@@ -193,6 +202,7 @@ qc_status_t qc_rewind(qc_state_t *state, size_t length) {
     return QC_INVALID_ARGUMENT;
   state->has_logits &= length == state->length;
   state->length = length;
+  state->paused_in = NULL;
   return QC_OK;
 }
 
@@ -222,7 +232,7 @@ qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created) {
   qc_state_t *copy = *created;
   const qc_port_record_t *ports = qc_table_at(state->model, state->model->tables->outputs.offset);
   bool copied = true;
-  for (size_t i = ENCODER_INPUTS; copied && i < count_inputs(state); ++i)
+  for (size_t i = QC_ENCODER_INPUTS; copied && i < count_inputs(state); ++i)
     copied = copy_tensor(&copy->inputs[i], &state->inputs[i], 0, 0);
   for (size_t i = 0; copied && i < count_outputs(state); ++i)
     copied =
@@ -233,7 +243,10 @@ qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created) {
     return QC_OUT_OF_RESOURCES;
   }
   memcpy(copy->tokens, state->tokens, state->length * sizeof *copy->tokens);
+  memcpy(copy->run_ends, state->run_ends, (state->length + 1) * sizeof *copy->run_ends);
   copy->length = state->length;
+  copy->cached = state->cached;
+  copy->passed_switch = state->passed_switch;
   copy->has_logits = state->has_logits;
   return QC_OK;
 }

@@ -5,6 +5,38 @@
 
 #include "quantc/abi.h"
 
+/* The positions among the model's inputs, and among its outputs. */
+enum { QC_NEW_TOKENS, QC_EARLIER_TOKENS, QC_ENCODER_INPUTS };
+enum { QC_LOGITS };
+
+struct qc_state {
+  const qc_api_t *api;
+  const qc_model_t *model;
+  int64_t *tokens;
+  /* For each number of tokens, whether a run of the model ended there. */
+  bool *run_ends;
+  size_t length;
+  /* The positions that the cache holds. A rewind or an unfinished append leaves it unlike `length`.
+   */
+  size_t cached;
+  /* The last switch that the sequence had passed when they were computed, or zero. */
+  size_t passed_switch;
+  /* The length after the append that is under way, and the context in which that has paused. */
+  size_t goal;
+  const qc_context_t *paused_in;
+  bool has_logits;
+  /* The state owns the data of the outputs, and that of the encoder's inputs. */
+  qc_tensor_t *inputs, *outputs;
+};
+
+static inline qc_tensor_t qc_list_tokens(int64_t *tokens, size_t count) {
+  return (qc_tensor_t){QC_I64, 1, {(int64_t)count}, tokens, count * sizeof *tokens};
+}
+
+/* Fails unless the state belongs to the context's model. */
+qc_status_t qc_check_owner(qc_context_t *context, const qc_state_t *state);
+
+const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count);
 size_t qc_context_length(const qc_model_t *model);
 qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created);
 void qc_destroy_state(qc_state_t *state);
@@ -12,9 +44,14 @@ qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_ten
                           size_t count);
 qc_status_t qc_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
                       size_t count);
+qc_status_t qc_append_for(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
+                          size_t count, uint32_t milliseconds, int *finished);
+qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t milliseconds,
+                             int *finished);
 const int64_t *qc_tokens(const qc_state_t *state, size_t *count);
 const float *qc_logits(const qc_state_t *state, size_t *count);
 qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token);
+qc_status_t qc_sample_first(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token);
 qc_status_t qc_rewind(qc_state_t *state, size_t length);
 qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created);
 

@@ -1,6 +1,9 @@
 """`--generate`, from the commands and from Python."""
 
 import json
+import os
+import signal
+import threading
 
 import numpy as np
 import onnx
@@ -138,8 +141,6 @@ def test_text_streams_through_a_tokenizer(folder, model, tmp_path):
     writer = package.Generator(folder / "generator.so", tmp_path / "tokenizer.json")
     words = "".join(writer.stream("w4 w9", max_tokens=5)).split()
     assert words == [f"w{token}" for token in model.generate([4, 9], max_tokens=5)]
-    with pytest.raises(package.RunError, match="no token"):
-        next(writer.stream("w4", stop=["<end>"]))
 
 
 @pytest.mark.parametrize("is_merged", [False, True])
@@ -147,16 +148,111 @@ def test_an_encoder_runs_once_for_all_steps(tmp_path, is_merged):
     (parts := tmp_path / "parts").mkdir()
     model = make_generator(decoders.write_translator(tmp_path, is_merged), tmp_path)
     decoders.write_translator(parts, is_merged=False)
-    assert model.context_length == 40 and [port.name for port in model.inputs] == ["input_ids"]
-    for source in np.int64([PROMPT[:7]]), np.int64([PROMPT[7:10]]):
-        (hidden,) = run_reference(parts / "encoder_model.onnx", source, np.ones_like(source))
+    assert model.context_length == 40
+    assert [port.name for port in model.inputs] == ["input_ids", "attention_mask"]
+    for source, *masks in [np.int64([PROMPT[:7]])], np.int64([[PROMPT[7:10]], [[1, 1, 0]]]):
+        mask = masks[0] if masks else np.ones_like(source)
+        (hidden,) = run_reference(parts / "encoder_model.onnx", source, mask)
         logits, *_ = run_reference(parts / "decoder_model.onnx", np.int64([PROMPT[:6]]), hidden)
-        state = model.start(source)
+        state = model.start(source, *masks)
         state.append(PROMPT[:3])
         np.testing.assert_allclose(state.logits, logits[0, 2], atol=1e-4)
         state = state.copy()
         state.append(PROMPT[3:6])
         np.testing.assert_allclose(state.logits, logits[0, 5], atol=1e-4)
+
+
+def test_the_decoder_gets_the_encoder_s_mask(tmp_path):
+    """The length is fixed, so inputs are padded, and the mask cannot be left out."""
+    encoder = "(float[b,3,1] x, float[b,3] attention_mask) => (hidden) { hidden = Neg(x) }"
+    decoders.save(tmp_path, "encoder_model.onnx", encoder)
+    decoder = """(int64[b,n] input_ids, int64[b,p] past, float[b,s,1] encoder_hidden_states,
+        int64[b,s] encoder_attention_mask) => (logits, present)
+        { present = Concat<axis=1>(past, input_ids) logits = Cast<to=1>(encoder_attention_mask) }"""
+    decoders.save(tmp_path, "decoder_model_merged.onnx", decoder)
+    model, x = make_generator(tmp_path, tmp_path), np.zeros((1, 3, 1), np.float32)
+    state = model.start(x, np.float32([[1, 0, 1]]))
+    for _ in range(2):
+        state.append([1])
+        assert state.logits.tolist() == [1, 0, 1]
+    with pytest.raises(package.RunError, match="x, attention_mask"):
+        model.start(x)
+
+
+def test_sampling_is_random_unless_it_has_a_seed(model):
+    def count_texts(**sampling):
+        return len({tuple(model.generate([3], max_tokens=30, **sampling)) for _ in range(3)})
+
+    assert count_texts(temperature=2) == count_texts(top_p=0.95) == count_texts(top_k=20) == 3
+    assert (
+        count_texts() == count_texts(top_k=20, seed=0) == count_texts(temperature=0, top_k=9) == 1
+    )
+
+
+@pytest.mark.parametrize("pauses", [0, 3, 25])
+def test_an_interrupted_append_leaves_the_earlier_tokens(model, monkeypatch, pauses):
+    resume, left = model._api.resume_append, iter(range(pauses))
+
+    def resume_or_interrupt(*arguments):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return resume(*arguments)
+
+    state, expected = after(model, [5]), after(model, [5], PROMPT[::-1]).logits
+    monkeypatch.setattr(package._generation, "MILLISECONDS_BETWEEN_PAUSES", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(model._api, "resume_append", resume_or_interrupt)
+        state.append(PROMPT)
+    assert state.tokens == [5] and state.logits.size == 0
+    state.append(PROMPT[::-1])
+    np.testing.assert_array_equal(state.logits, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_can_use_a_state_that_another_thread_held(model):
+    state, holds, forked = after(model, [5]), threading.Event(), threading.Event()
+
+    def hold():
+        with state._lock:
+            holds.set()
+            forked.wait()
+
+    threading.Thread(target=hold).start()
+    holds.wait()
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            state.append([6])
+            os._exit(state.tokens != [5, 6])
+        finally:
+            os._exit(1)
+    forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_runner_profiles_a_prompt_and_a_token(folder, model, tmp_path):
+    np.save(tmp_path / "ids.npy", PROMPT)
+    for flags, length in ((), 128), (("--prompt", tmp_path / "ids.npy"), len(PROMPT)):
+        text = call(BIN / "quantc-run", folder / "generator.so", "--profile", *flags).stdout
+        assert f"a prompt of {length} tokens" in text and "the next token" in text
+        assert text.count("  total\n") == 2 and "MatMulNBits" in text
+
+
+def test_a_quantized_generator_is_compared_with_its_folder(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (samples := tmp_path / "samples").mkdir()
+    rng = np.random.default_rng(0)
+    graph = """(int64[1,n] input_ids, float[1,p,64] memory) => (logits, kept)
+        { x = Gather(table, input_ids) kept = Concat<axis=1>(memory, x)
+        logits = MatMul(x, head) }"""
+    weights = {name: rng.standard_normal((64, 64), np.float32) for name in ("table", "head")}
+    decoders.save(source, "model.onnx", graph, **weights)
+    np.savez(samples / "0.npz", input_ids=[[1, 2, 3]])
+    small = tmp_path / "small.mlirbc"
+    quantc("quantize", source, "--dynamic", "--generate", "--state", "memory=kept", "-o", small)
+    done = quantc("compare", small, "--reference", source, "--data", samples, "--json")
+    found = json.loads(done.stdout)
+    assert found["layers"] and 0 < found["outputs"][0]["error"] < 0.05
 
 
 def test_a_state_of_another_model_is_refused(model, tmp_path):

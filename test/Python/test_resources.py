@@ -89,7 +89,7 @@ def test_the_memory_of_a_huge_request_is_given_back(tmp_path):
 
 def test_a_signal_is_handled_between_two_kernels(tmp_path, monkeypatch):
     """Only the last kernel reads `late`, so the result shows whether the handler came before it."""
-    monkeypatch.setattr(quantc._contexts, "_MILLISECONDS_BETWEEN_PAUSES", 1)
+    monkeypatch.setattr(quantc._contexts, "MILLISECONDS_BETWEEN_PAUSES", 1)
     products = " ".join(f"x{i + 1} = MatMul(x{i},x0)" for i in range(30))
     graph = f"(float[n,n] x0, float[1] late) => (float[n,n] y) {{ {products} y = Add(x30,late) }}"
     model, x, late = load_graph(tmp_path, graph), np.eye(900, dtype="f4"), np.zeros(1, "f4")

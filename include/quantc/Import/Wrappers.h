@@ -3,6 +3,7 @@
 #ifndef QUANTC_IMPORT_WRAPPERS_H
 #define QUANTC_IMPORT_WRAPPERS_H
 
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Import/Composer.h"
 
 namespace mlir::qc {
@@ -23,6 +24,7 @@ struct Decoder {
   /// The output that follows each input of the past, where the exporters' names do not tell.
   std::map<std::string, std::string> presents;
   int64_t contextLength;
+  TokenRules rules;
 };
 
 /// A generator, which keeps the decoder's past as its state; see kContextAttr. It passes

@@ -64,6 +64,8 @@ public:
   Dim isLess(const Dim &a, const Dim &b) const;
   /// Rounds toward zero, as `qc.div` does.
   Dim truncatedQuotient(const Dim &a, const Dim &b) const;
+  /// What an elementwise op makes of these integers, if a size can express it.
+  std::optional<Dim> combineIntegers(Operation *op, ArrayRef<Dim> x) const;
 
   /// Tells the elements of a value that no op here could give, such as module state.
   void assume(Value value, const Tensor &elements);
@@ -95,7 +97,6 @@ private:
   std::optional<Fractions> evaluateElements(Value root);
   std::optional<Fractions> evaluateOp(Operation *op);
   std::optional<Fraction> combine(Operation *op, ArrayRef<Fraction> operands);
-  std::optional<Dim> combineIntegers(Operation *op, ArrayRef<Dim> x) const;
   void relyOn(const Fraction &number);
 
   DenseMap<Value, std::optional<Fractions>> known, assumed;

@@ -94,6 +94,18 @@ def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
   }];
 }
 
+def CutPromptsPass : QC_FunctionPass<"qc-cut-prompts"> {
+  let summary = "Lets a generator take a prompt in pieces only where that changes no result";
+  let description = [{
+    Marks a generator as `qc.causal` if it can prove that each token gets what a run of that token
+    alone would give it. Otherwise its pieces become as long as the context. Attention that sees later
+    tokens, a range over all the tokens of a run, and angles that follow the length all end the proof.
+
+    A comparison of the total length with a constant, such as LongRoPE's choice of tables, does not.
+    The constant is listed in `qc.switches`, and the runtime computes the cache again there.
+  }];
+}
+
 def ExposeCachesPass : QC_FunctionPass<"qc-expose-caches"> {
   let summary = "Lets a generator's products read its caches as they lie";
   let description = [{

@@ -4,6 +4,7 @@
 
 #include "quantc/CodeGen/Emit/Sizes.h"
 #include "quantc/CodeGen/Object/Object.h"
+#include "quantc/Dialect/Generation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -64,6 +65,24 @@ static qc_array_t writeOutputs(TableWriter &tables, plan::SignatureOp signature)
   return tables.addArray(outputs);
 }
 
+static qc_generator_t writeGenerator(TableWriter &tables, plan::GeneratorOp op) {
+  auto write = [&](ArrayRef<int64_t> list) { return tables.addArray(list.vec()); };
+  auto switches = op->getAttrOfType<DenseI64ArrayAttr>(kSwitchesAttr);
+  TokenRules rules = TokenRules::of(op);
+  std::vector<qc_array_t> forbidden;
+  llvm::transform(rules.forbidden, std::back_inserter(forbidden), write);
+  return {op.getContextLength(),
+          op.getFirstPiece(),
+          op.getLaterPiece(),
+          op->hasAttr(kCausalAttr),
+          write(switches ? switches.asArrayRef() : ArrayRef<int64_t>()),
+          write(rules.start),
+          write(rules.forcedSecond),
+          write(rules.ends),
+          write(rules.suppressedFirst),
+          tables.addArray(forbidden)};
+}
+
 FailureOr<Image> codegen::buildImage(ModuleOp module, Architecture architecture) {
   plan::SignatureOp signature = plan::getSignature(module);
   if (!signature)
@@ -73,8 +92,7 @@ FailureOr<Image> codegen::buildImage(ModuleOp module, Architecture architecture)
   header.inputs = writeInputs(tables, signature);
   header.outputs = writeOutputs(tables, signature);
   for (auto generator : signature.getOps<plan::GeneratorOp>())
-    header.generator = {generator.getContextLength(), generator.getFirstPiece(),
-                        generator.getLaterPiece()};
+    header.generator = writeGenerator(tables, generator);
 
   std::vector<qc_requirement_t> requirements;
   for (auto requirement : signature.getOps<plan::RequirementOp>())

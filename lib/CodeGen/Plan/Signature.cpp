@@ -1,6 +1,7 @@
 #include "Signature.h"
 
 #include "quantc/CodeGen/Dialect/Ops.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 using namespace mlir;
@@ -31,7 +32,11 @@ void codegen::buildSignature(OpBuilder &builder, func::FuncOp function) {
                                    : IntegerAttr());
   if (auto length = function->getAttrOfType<IntegerAttr>(kContextAttr)) {
     auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
-    plan::GeneratorOp::create(b, length.getValue().getSExtValue(), pieces[0], pieces[1]);
+    auto generator =
+        plan::GeneratorOp::create(b, length.getValue().getSExtValue(), pieces[0], pieces[1]);
+    for (StringRef name : {kSwitchesAttr, kCausalAttr, kTokenRulesAttr})
+      if (Attribute attribute = function->getAttr(name))
+        generator->setDiscardableAttr(name, attribute);
   }
 
   SymbolValues likely = guessSizes(function);

@@ -11,8 +11,8 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
-/// A prompt goes through in pieces of this many tokens. That bounds its memory, and spares most of
-/// the scores that a causal mask hides.
+/// A prompt goes through in pieces of this many tokens, if qc-cut-prompts finds that it may. That
+/// bounds its memory, and spares most of the scores that a causal mask hides.
 static constexpr int64_t kPromptPiece = 128;
 
 static SmallVector<std::string> getOutputNames(func::FuncOp model) {
@@ -56,13 +56,13 @@ public:
     for (auto [index, state] : llvm::enumerate(states))
       function.setArgAttr(state.argument.getArgNumber(), kStateAttr,
                           builder.getI64IntegerAttr(static_cast<int64_t>(index) + 1));
-    // A range spans all the tokens of a run, so the file's own results need the prompt at once.
-    bool isWhole = hasFirstRun || !collectOps<ValueRangeOp>(function).empty();
-    int64_t piece = isWhole ? decoder.contextLength : kPromptPiece;
+    int64_t piece = hasFirstRun ? decoder.contextLength : kPromptPiece;
     if (takesOneToken)
       piece = 1;
     function->setAttr(kContextAttr, builder.getI64IntegerAttr(decoder.contextLength));
     function->setAttr(kPiecesAttr, builder.getDenseI64ArrayAttr({piece, hasFirstRun ? 1 : piece}));
+    if (DictionaryAttr rules = decoder.rules.toAttr(builder.getContext()); !rules.empty())
+      function->setAttr(kTokenRulesAttr, rules);
     return success();
   }
 
@@ -132,10 +132,10 @@ private:
           Dim own = Dim::symbol("encoder " + getSymbolLabel(atom.name).str());
           return renamed.try_emplace(Dim(atom), own).first->second;
         });
-      Type element = getElementTypeOrSelf(input);
-      encoderInputs.push_back(name == "attention_mask"
-                                  ? broadcast(c, c.scalar(element, 1), dims)
-                                  : draft.addInput(name, getTensorType(dims, element)));
+      encoderInputs.push_back(
+          draft.addInput(name, getTensorType(dims, getElementTypeOrSelf(input))));
+      if (name == "attention_mask")
+        encoderMask = encoderInputs.back();
     }
     return failure(llvm::is_contained(encoderInputs, Value()));
   }
@@ -151,6 +151,22 @@ private:
   void addState(State &state, ArrayRef<Dim> dims) {
     state.argument = cast<BlockArgument>(
         draft.addInput(state.past, getTensorType(dims, getElementTypeOrSelf(state.type))));
+  }
+
+  /// Which of the encoder's outputs the decoder may read.
+  Value maskHiddenStates() {
+    Dims dims = {1, getDims(hidden)[1]};
+    if (encoderMask &&
+        (getDims(encoderMask) == dims || (getRank(encoderMask) == 2 && dims.back().getSymbol())))
+      return c.reshape(encoderMask, dims);
+    if (encoderMask) {
+      Value flat = c.reshape(encoderMask, product(getDims(encoderMask)));
+      Expr zeros = reduce(equal(Expr(c, flat), 0).cast(c.getI64Type()), Combiner::Add, 0);
+      c.require(0 - c.bindSize(zeros, "the number of padded positions"),
+                "the encoder changes the length, so the decoder cannot be told of its padding; "
+                "pass an input without padding");
+    }
+    return broadcast(c, c.scalar(c.getI64Type(), 1), dims);
   }
 
   /// Null if the name tells nothing.
@@ -176,7 +192,7 @@ private:
     if (name == "use_cache_branch")
       return c.reshape(c.scalar(element, isFirst ? 0 : 1), Dims(getDims(type).size(), 1));
     if (hidden && name == "encoder_attention_mask")
-      return ones(getDims(hidden)[1]);
+      return c.cast(maskHiddenStates(), element);
     return name == kHidden ? hidden : Value();
   }
 
@@ -251,12 +267,30 @@ private:
     if (failed(results))
       return failure();
     for (auto [state, value] : llvm::zip(states, llvm::drop_begin(*results))) {
-      if (!state.grows)
-        value = state.argument;
-      else if (!value)
+      if (state.grows && !value)
         return c.emitError() << "the decoder has no output named '" << state.present << "'";
+      if (state.grows)
+        continue;
+      if (!staysTheSame(state, value))
+        return c.emitError() << "output '" << state.present << "' is neither input '" << state.past
+                             << "' nor that followed by new positions, so it cannot grow in place";
+      value = state.argument;
     }
     return results;
+  }
+
+  /// Exporters omit the output of a state that later runs only read, or make it empty or the input.
+  static bool staysTheSame(const State &state, Value next) {
+    if (!next || state.past == kHidden || state.argument.use_empty() || product(getDims(next)) == 0)
+      return true;
+    auto keepsOrder = [](ViewOpInterface view) {
+      auto slice = dyn_cast<SliceOp>(*view);
+      return (slice ? slice.getStep() == 1 : isa<ReshapeOp, BroadcastOp>(view)) &&
+             product(getDims(view->getResult(0))) == product(getDims(view.getInput()));
+    };
+    for (ViewOpInterface view; (view = next.getDefiningOp<ViewOpInterface>()) && keepsOrder(view);)
+      next = view.getInput();
+    return next == state.argument;
   }
 
   static constexpr StringLiteral kHidden = "encoder_hidden_states";
@@ -267,7 +301,7 @@ private:
   /// Whether the first run goes another way than the later ones.
   bool hasFirstRun, takesOneToken = false;
   Dim count = Dim::symbol("new"), past = Dim::symbol("past");
-  Value tokens, hidden;
+  Value tokens, hidden, encoderMask;
   SmallVector<Value> encoderInputs;
   SmallVector<State> states;
 };

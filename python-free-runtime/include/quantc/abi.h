@@ -194,6 +194,13 @@ typedef struct qc_generator {
   /* The most tokens for the first run, and for a later one. */
   int64_t first_piece;
   int64_t later_piece;
+  /* Nonzero if a token's results do not depend on the other tokens of its run. */
+  int64_t is_causal;
+  /* int64_t, rising: the lengths beyond which every position is computed in another way. */
+  qc_array_t switches;
+  /* int64_t: the tokens that the model's configuration gives these roles. */
+  qc_array_t start, forced_second, ends, suppressed_first;
+  qc_array_t forbidden; /* qc_array_t of int64_t: sequences that no choice may complete. */
 } qc_generator_t;
 
 /* The start of the tables. */

@@ -110,6 +110,7 @@ typedef struct qc_seed {
   uint64_t seed;   /* For the operators that have no seed in the model's file. */
   uint64_t stream; /* Another stream gives other values to all, also to those that have one. */
 } qc_seed_t;
+typedef enum qc_token_role { QC_START_TOKEN, QC_END_TOKENS } qc_token_role_t;
 
 /* Models, contexts and states start with a pointer to this. Call the functions below instead.
  * A stored model's table ends with its own revision, so new functions go at the end. */
@@ -150,6 +151,10 @@ typedef struct qc_api {
   qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
   /* Revision 4. */
   qc_status_t (*set_seed)(qc_context_t *, const qc_seed_t *);
+  qc_status_t (*append_for)(qc_context_t *, qc_state_t *, const int64_t *, size_t, uint32_t, int *);
+  qc_status_t (*resume_append)(qc_context_t *, qc_state_t *, uint32_t, int *);
+  qc_status_t (*sample_first)(const qc_state_t *, const qc_sampling_t *, int64_t *);
+  const int64_t *(*configured_tokens)(const qc_model_t *, qc_token_role_t, size_t *);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -344,6 +349,14 @@ static inline size_t qc_model_context_length(const qc_model_t *model) {
   return qc_has_revision(model, 3) ? qc_api_of(model)->context_length(model) : 0;
 }
 
+/* The token that starts a sequence, or those that end a reply, as the model's configuration gave
+ * them to the compiler. There may be none. The list lasts as long as the model stays loaded. */
+static inline const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t role,
+                                             size_t *count) {
+  *count = 0;
+  return qc_has_revision(model, 4) ? qc_api_of(model)->configured_tokens(model, role, count) : NULL;
+}
+
 /* Creates an empty state, which the caller owns. Its cache takes memory as it fills. On failure it
  * is NULL: QC_INVALID_ARGUMENT means that the model was not compiled with --generate. */
 static inline qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state) {
@@ -358,8 +371,9 @@ static inline void qc_state_destroy(qc_state_t *state) {
 }
 
 /* Empties the state, and gives it a copy of the encoder's inputs. Those are the model's inputs from
- * the third on. The encoder runs when the first tokens are appended. Fails as qc_state_append does.
- */
+ * the third on. An `attention_mask` that is as long as another input may be left out, and is
+ * then all ones. The encoder runs when the first tokens are appended. Fails as qc_state_append
+ * does. */
 static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
                                               const qc_tensor_t *inputs, size_t count) {
   return QC_CALL_SINCE(3, context, set_inputs(context, state, inputs, count));
@@ -371,6 +385,25 @@ static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t 
 static inline qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state,
                                           const int64_t *tokens, size_t count) {
   return QC_CALL_SINCE(3, context, append(context, state, tokens, count));
+}
+
+/* As qc_state_append, but pauses as qc_context_run_for does. A paused append goes on with
+ * qc_state_resume, on the same context. Until it has finished, the state has its earlier tokens and
+ * no logits. To stop it, do not resume it. */
+static inline qc_status_t qc_state_append_for(qc_context_t *context, qc_state_t *state,
+                                              const int64_t *tokens, size_t count,
+                                              uint32_t milliseconds, int *finished) {
+  *finished = 1;
+  return QC_CALL_SINCE(4, context,
+                       append_for(context, state, tokens, count, milliseconds, finished));
+}
+
+/* Returns QC_INVALID_ARGUMENT unless an append to this state is paused in this context, and neither
+ * has been changed since. */
+static inline qc_status_t qc_state_resume(qc_context_t *context, qc_state_t *state,
+                                          uint32_t milliseconds, int *finished) {
+  *finished = 1;
+  return QC_CALL_SINCE(4, context, resume_append(context, state, milliseconds, finished));
 }
 
 /* The tokens so far. The list lasts as long as the state. */
@@ -385,11 +418,20 @@ static inline const float *qc_state_logits(const qc_state_t *state, size_t *coun
 }
 
 /* Chooses the next token, and does not append it. The choice depends only on the logits, `sampling`
- * and the number of tokens, on any processor. NULL means greedy. Returns QC_INVALID_ARGUMENT if
- * there are no logits, the temperature is negative, or `top_p` is not from 0 to 1. */
+ * and the tokens so far, on any processor. It obeys the model's configuration, which may suppress
+ * or force tokens. NULL means greedy. Returns QC_INVALID_ARGUMENT if there are no logits, the
+ * temperature is negative, or `top_p` is not from 0 to 1. */
 static inline qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
                                           int64_t *token) {
   return qc_api_of(state)->sample(state, sampling, token);
+}
+
+/* As qc_state_sample, for the first token after a prompt, at which a configuration may suppress
+ * more. */
+static inline qc_status_t qc_state_sample_first(const qc_state_t *state,
+                                                const qc_sampling_t *sampling, int64_t *token) {
+  return qc_has_revision(state, 4) ? qc_api_of(state)->sample_first(state, sampling, token)
+                                   : qc_state_sample(state, sampling, token);
 }
 
 /* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */

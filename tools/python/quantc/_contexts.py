@@ -22,7 +22,7 @@ _CREATE_FAILURES = {
     4: "QUANTC_MAX_TARGET names no target of this architecture",
 }
 # A run comes back to Python this often, which is when the handler of a signal can raise.
-_MILLISECONDS_BETWEEN_PAUSES = 100
+MILLISECONDS_BETWEEN_PAUSES = 100
 # A context may always keep this much scratch memory. malloc returns a larger block to the system.
 _ALWAYS_KEPT_BYTES = 32 << 20
 
@@ -64,7 +64,7 @@ class Context:
         first_output = ctypes.byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
         self._shape_arguments = handle, tensors, len(inputs), first_output, outputs
         self._scratch_arguments = handle, tensors, len(inputs), ctypes.byref(self._needed_bytes)
-        self._pause_arguments = _MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(self._finished)
+        self._pause_arguments = MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(self._finished)
         self._start_arguments = self._shape_arguments + self._pause_arguments
         self._can_pause = self._api.has("run_for")
 

@@ -1,23 +1,29 @@
 """Generates tokens and text with a model from `quantc compile --generate`."""
 
+import contextlib
 import ctypes
 import operator
 import os
+import secrets
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections import abc
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._contexts import Context, Contexts
+from ._contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
 from ._element_types import get_type_code
 from ._library import Api, Library, RunError, Sampling, Tensor, copy_array
 from ._model import Port, read_ports, to_array
+from ._text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
 _OUT_OF_RESOURCES = 3
+# The values of qc_token_role_t.
+_START_TOKEN, _END_TOKENS = 0, 1
 
 
 def _destroy(api: Api, handle: ctypes.c_void_p, owner: Contexts) -> None:
@@ -30,11 +36,22 @@ class State:
 
     def __init__(self, api: Api, contexts: Contexts, make: Any, source: Any) -> None:
         self._api, self._contexts, self._handle = api, contexts, ctypes.c_void_p()
-        # The runtime lets one call at a time use a state.
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.RLock] = {}
+        # Whether the last token was generated, so that the next is not the first of a reply.
+        self._is_replying = False
         if make(source, self._handle):
             raise MemoryError("cannot allocate a state")
         weakref.finalize(self, _destroy, api, self._handle, contexts).atexit = False
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """The runtime lets one call at a time use a state.
+
+        A forked child has a lock of its own, since the thread that held the parent's is gone. A
+        signal's handler may use the state while its own thread holds the lock.
+        """
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
     def _feed(self, function: Any, items: Any, count: int) -> None:
         def call(context: Context) -> None:
@@ -42,6 +59,17 @@ class State:
 
         with self._lock:
             self._contexts.of_this_process().lend(call)
+
+    def _append_with_pauses(self, context: Context, tokens: NDArray[Any]) -> None:
+        """Python handles signals at each pause."""
+        finished = ctypes.c_int()
+        both, pause = (
+            (context.handle, self._handle),
+            (MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(finished)),
+        )
+        context.check(self._api.append_for(*both, tokens.ctypes.data, tokens.size, *pause))
+        while not finished:
+            context.check(self._api.resume_append(*both, *pause))
 
     def _read(self, function: Any, dtype: type) -> NDArray[Any]:
         count = ctypes.c_size_t()
@@ -52,7 +80,12 @@ class State:
     def append(self, tokens: Sequence[int] | NDArray[Any]) -> None:
         """Runs the model on more tokens. After an error the state has the tokens that it had."""
         array = to_array(_TOKENS, tokens)
-        self._feed(self._api.append, array.ctypes.data, array.size)
+        with self._lock:
+            if self._api.has("append_for"):
+                self._contexts.of_this_process().lend(self._append_with_pauses, array)
+            else:
+                self._feed(self._api.append, array.ctypes.data, array.size)
+            self._is_replying &= not array.size
 
     @property
     def tokens(self) -> list[int]:
@@ -64,16 +97,37 @@ class State:
         return self._read(self._api.logits, np.float32)
 
     def sample(
-        self, temperature: float = 0, top_k: int = 0, top_p: float = 1, seed: int = 0
+        self,
+        temperature: float | None = None,
+        top_k: int = 0,
+        top_p: float | None = None,
+        seed: int | None = None,
     ) -> int:
-        """Chooses the next token, and does not append it. Temperature zero takes the likeliest."""
+        """Chooses the next token, and does not append it.
+
+        Temperature zero takes the likeliest. That is the default, unless `top_k` or `top_p` is
+        given: then it is one. Without a seed, each call draws anew.
+        """
+        return self._choose(self._api.sample, temperature, top_k, top_p, seed)
+
+    def _choose(
+        self,
+        function: Any,
+        temperature: float | None = None,
+        top_k: int = 0,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> int:
+        if temperature is None:
+            temperature = 1 if top_k or top_p is not None else 0
+        top_p = 1 if top_p is None else top_p
         if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1):
             raise RunError("temperature and top_k cannot be negative, and top_p lies in (0, 1]")
+        if seed is None:
+            seed = secrets.randbits(64) if temperature else 0
         token = ctypes.c_int64()
         with self._lock:
-            status = self._api.sample(
-                self._handle, Sampling(temperature, top_p, top_k, seed), token
-            )
+            status = function(self._handle, Sampling(temperature, top_p, top_k, seed), token)
         if status == _OUT_OF_RESOURCES:
             raise MemoryError("cannot allocate the list of candidates")
         if status:
@@ -85,13 +139,16 @@ class State:
         with self._lock:
             if operator.index(length) < 0 or self._api.rewind(self._handle, length):
                 raise RunError(f"the state has no {length} tokens to keep")
+            self._is_replying = False
 
     def reset(self) -> None:
         self.rewind(0)
 
     def copy(self) -> "State":
         with self._lock:
-            return State(self._api, self._contexts, self._api.copy, self._handle)
+            twin = State(self._api, self._contexts, self._api.copy, self._handle)
+            twin._is_replying = self._is_replying
+        return twin
 
     __copy__ = copy
 
@@ -100,7 +157,8 @@ class Generator:
     """Any number of threads and states may share it.
 
     `tokenizer` is a `tokenizers.Tokenizer`, or the path of its `tokenizer.json`. Only `stream`
-    needs one. `inputs` are those of the encoder, if there is one.
+    needs one. `inputs` are those of the encoder, if there is one. `end_tokens` are those
+    that the model's configuration names, and may be changed.
     """
 
     def __init__(
@@ -116,19 +174,34 @@ class Generator:
         self.inputs = ports[2:]
         self.summary: dict[str, Any] = library.summary
         self.target = self._contexts.of_this_process().prepare()
-        if isinstance(tokenizer, str | os.PathLike):
-            from tokenizers import Tokenizer  # Only text needs the package.
+        self.tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
+        self.end_tokens = self._read_tokens(_END_TOKENS)
+        self._start_tokens = self._read_tokens(_START_TOKEN)
 
-            tokenizer = Tokenizer.from_file(os.fspath(tokenizer))
-        self.tokenizer = tokenizer
+    def _read_tokens(self, role: int) -> list[int]:
+        if not self._api.has("configured_tokens"):
+            return []
+        count = ctypes.c_size_t()
+        address = self._api.configured_tokens(self._model, role, count)
+        return list(map(int, copy_array(address, [count.value], _TOKENS.dtype)))
 
     def start(self, *inputs: Any) -> State:
-        """An empty state, for these inputs of the encoder."""
-        if len(inputs) != len(self.inputs):
+        """An empty state, for these inputs of the encoder.
+
+        An `attention_mask` of open length may be left out, and is then all ones.
+        """
+        ports = list(self.inputs)
+        if len(inputs) < len(ports):
+            ports = [
+                x
+                for x in ports
+                if x.name != "attention_mask" or all(isinstance(n, int) for n in x.shape)
+            ]
+        if len(inputs) != len(ports):
             names = ", ".join(port.name for port in self.inputs) or "none"
             raise RunError(f"{len(inputs)} inputs were given, and the encoder's are: {names}")
         state = State(self._api, self._contexts, self._api.create_state, self._model)
-        arrays = list(map(to_array, self.inputs, inputs))
+        arrays = list(map(to_array, ports, inputs))
         tensors = (Tensor * len(arrays))(
             *(
                 Tensor(get_type_code(x.dtype), x.ndim, x.shape, x.ctypes.data, x.nbytes)
@@ -146,36 +219,68 @@ class Generator:
         max_tokens: int | None = None,
         stop: Collection[int] = (),
         **sampling: Any,
-    ) -> Iterator[int]:
-        """Appends the prompt, and yields tokens until one of `stop`, a limit or a full context.
+    ) -> abc.Generator[int, None, None]:
+        """Appends the prompt, and yields tokens until an end token, one of `stop` or a limit.
 
         `state` goes on from an earlier call, or comes from `start`. It ends with each token that
-        was yielded, and then the one that stopped it. `sampling` is as in `State.sample`.
+        was yielded, and then the one that stopped it. An empty sequence begins with the model's
+        start token. `sampling` is as in `State.sample`.
         """
         state = state or self.start()
-        state.append(prompt)
+        state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
+        ends = {*self.end_tokens, *map(operator.index, stop)}
+        first = self._api.sample_first if self._api.has("sample_first") else self._api.sample
         room = self.context_length - len(state.tokens)
         for _ in range(room if max_tokens is None else min(room, max_tokens)):
-            token = state.sample(**sampling)
+            token = state._choose(self._api.sample if state._is_replying else first, **sampling)
             try:
-                if token in stop:
+                if token in ends:
                     return
                 yield token
             finally:
                 state.append([token])
+                state._is_replying = token not in ends
 
-    def stream(self, prompt: str, *, stop: Collection[str] = (), **options: Any) -> Iterator[str]:
-        """As `generate`, from text to pieces of text. `stop` holds tokens such as `<|im_end|>`."""
-        from tokenizers.decoders import DecodeStream
+    def _encode(self, tokenizer: Any, text: str, is_start: bool) -> list[int]:
+        tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+        if not is_start:
+            return tokens
+        if not self.inputs:
+            return add_start_tokens(tokenizer, text, tokens)
+        # The tokenizer's marks are for the encoder's text. A task such as Whisper's has its own.
+        is_marked = not tokens or tokens[0] in (*get_special_tokens(tokenizer), *self._start_tokens)
+        return tokens if is_marked else self._start_tokens + tokens
 
+    def stream(
+        self,
+        prompt: str,
+        *,
+        state: State | None = None,
+        stop: str | Iterable[str] = (),
+        **options: Any,
+    ) -> Iterator[str]:
+        """As `generate`, from text to pieces of text.
+
+        The text ends before the first string of `stop`, which may also spell a special token. A
+        character that `max_tokens` cuts in two comes with the next stream on the same state.
+        """
         if self.tokenizer is None:
             raise RunError("text needs a tokenizer; pass one to Generator")
-        ends = {self.tokenizer.token_to_id(name): name for name in stop}
-        if None in ends:
-            raise RunError(f"{ends[None]!r} is no token of the tokenizer")
-        tokens = self.tokenizer.encode(prompt, add_special_tokens=False).ids
-        # A token's text can depend on those before it, and a character can span several.
-        decoder = DecodeStream(ids=tokens, skip_special_tokens=True)
-        for token in self.generate(tokens, stop=ends, **options):
-            if text := decoder.step(self.tokenizer, token):
-                yield text
+        finder, specials = StopFinder(stop), get_special_tokens(self.tokenizer)
+        may_go_on, state = state is not None, state or self.start()
+        earlier = state.tokens
+        tokens = self._encode(self.tokenizer, prompt, is_start=not earlier)
+        detokenizer = Detokenizer(self.tokenizer, earlier + tokens)
+        with contextlib.closing(self.generate(tokens, state=state, **options)) as reply:
+            for token in reply:
+                if token in specials:
+                    text = finder.add(specials[token], is_shown=False)
+                else:
+                    text = finder.add(detokenizer.add(token))
+                if text:
+                    yield text
+                if finder.has_stopped:
+                    return
+        is_cut = may_go_on and state._is_replying and len(state.tokens) < self.context_length
+        if text := finder.add("" if is_cut else detokenizer.finish()) + finder.finish():
+            yield text

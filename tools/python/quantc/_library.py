@@ -66,6 +66,7 @@ _Run = CFUNCTYPE(c_int, *_RUN_ARGUMENTS)
 _Make = CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
 _Feed = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
 _Read = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_size_t))
+_Sample = CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))
 _Unused = c_void_p
 
 # The members of qc_api_t in their order, each with the revision that added it.
@@ -97,10 +98,14 @@ _FUNCTIONS: tuple[tuple[int, str, Any], ...] = (
     (3, "append", _Feed),
     (3, "tokens", _Read),
     (3, "logits", _Read),
-    (3, "sample", CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))),
+    (3, "sample", _Sample),
     (3, "rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
     (3, "copy", _Make),
     (4, "set_seed", CFUNCTYPE(c_int, c_void_p, POINTER(Seed))),
+    (4, "append_for", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_uint32, c_void_p)),
+    (4, "resume_append", CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint32, c_void_p)),
+    (4, "sample_first", _Sample),
+    (4, "configured_tokens", CFUNCTYPE(c_void_p, c_void_p, c_int, POINTER(c_size_t))),
 )
 
 

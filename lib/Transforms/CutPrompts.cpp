@@ -1,0 +1,54 @@
+#include "Causality.h"
+#include "quantc/Dialect/Generation.h"
+#include "quantc/Transforms/Passes.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_CUTPROMPTSPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
+
+using namespace mlir;
+using namespace mlir::qc;
+
+namespace {
+
+struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    auto context = function->getAttrOfType<IntegerAttr>(kContextAttr);
+    auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
+    if (!context || !pieces || pieces.size() != 2)
+      return;
+    Builder builder(&getContext());
+    function->removeAttr(kCausalAttr);
+    function->removeAttr(kSwitchesAttr);
+    // A model that takes one token at a time has only one way to run.
+    if (pieces[0] == 1)
+      return function->setAttr(kCausalAttr, builder.getUnitAttr());
+
+    PositionFormulas formulas(function);
+    bool hasFirstRun = pieces[1] == 1;
+    std::set<int64_t> switches;
+    DenseSet<Value> settled;
+    function.walk([&](Operation *op) {
+      // The choice between the first run and a later one is no switch.
+      if (!isa<CompareOp, SizesOp, CastOp>(op) || (hasFirstRun && op->getParentOp() == function))
+        return;
+      if (auto found = formulas.findSwitches(op->getResult(0), hasFirstRun)) {
+        switches.merge(*found);
+        settled.insert(op->getResult(0));
+      }
+    });
+    if (!switches.empty())
+      function->setAttr(kSwitchesAttr, builder.getDenseI64ArrayAttr(llvm::to_vector(switches)));
+
+    if (hasFirstRun)
+      return;
+    if (isCausal(function, formulas, settled))
+      return function->setAttr(kCausalAttr, builder.getUnitAttr());
+    int64_t whole = context.getValue().getSExtValue();
+    function->setAttr(kPiecesAttr, builder.getDenseI64ArrayAttr({whole, whole}));
+  }
+};
+
+} // namespace

@@ -1,0 +1,245 @@
+"""A prompt goes in pieces only where that cannot change the result."""
+
+import re
+
+import numpy as np
+import pytest
+
+import decoders
+import quantc as package
+from harness import quantc
+from onnx_text import run_reference, save, with_weights
+
+VOCABULARY, WIDTH, CONTEXT, SWITCH = 20, 16, 256, 150
+PROMPT = np.random.default_rng(0).integers(VOCABULARY, size=200).tolist()
+
+# Each part of the layer, in its usual form. `q` and `k` are the positions of queries and keys.
+USUAL = {
+    "rates": "rates = Identity(fast)",
+    "mask": "seen = LessOrEqual(k, q) masked = Where(seen, scores, lowest)",
+    "mix": "mixed = Identity(x)",
+}
+LONG = f"limit = Constant<value_int={SWITCH}>() "
+CHOOSE = """rates = If(long) <then_branch = a () => (one_side) { one_side = Identity(slow) },
+    else_branch = b () => (other_side) { other_side = Identity(fast) }>"""
+SWITCHING = {
+    "if": {"rates": LONG + "long = Greater(total, limit) " + CHOOSE},
+    "where": {"rates": LONG + "short = LessOrEqual(total, limit) rates = Where(short, fast, slow)"},
+    "largest position": {
+        "rates": LONG
+        + """last = ReduceMax<keepdims=0>(position_ids) long = GreaterOrEqual(last, limit)
+        rates = Where(long, slow, fast)"""
+    },
+    "arithmetic": {
+        "rates": LONG
+        + """long = Greater(total, limit) i = Cast<to=7>(long) j = Add(i, one) f = Cast<to=1>(j)
+        rates = Div(fast, f)"""
+    },
+}
+CAUSAL = {
+    "usual": {},
+    "window": {
+        "mask": """size = Constant<value_int=30>() start = Sub(q, size) near = Greater(k, start)
+        before = LessOrEqual(k, q) seen = And(near, before) masked = Where(seen, scores, lowest)"""
+    },
+    "stored triangle": {
+        "mask": """axes = Constant<value_ints=[0, 1]>() a = Unsqueeze(earlier, zeros)
+        b = Unsqueeze(total, zeros) starts = Concat<axis=0>(a, zeros) ends = Concat<axis=0>(b, b)
+        seen = Slice(triangle, starts, ends, axes) masked = Where(seen, scores, lowest)"""
+    },
+    "zeros and a triangle": {
+        "mask": """n = Unsqueeze(count, zeros) p = Unsqueeze(earlier, zeros)
+        square = Concat<axis=0>(n, n) left = Concat<axis=0>(n, p) full = Expand(lowest, square)
+        upper = Trilu(full, one) blank = ConstantOfShape(left) bias = Concat<axis=1>(blank, upper)
+        masked = Add(scores, bias)"""
+    },
+    "product": {
+        "mask": """after = Greater(k, q) f = Cast<to=1>(after) bias = Mul(f, lowest)
+        masked = Add(scores, bias)"""
+    },
+}
+WHOLE = {
+    "not causal": {"mask": "masked = Identity(scores)"},
+    "sees the next token": {
+        "mask": """next = Add(q, one) seen = LessOrEqual(k, next)
+        masked = Where(seen, scores, lowest)"""
+    },
+    "sees its block": {
+        "mask": """size = Constant<value_int=50>() a = Div(k, size) b = Div(q, size)
+        seen = LessOrEqual(a, b) masked = Where(seen, scores, lowest)"""
+    },
+    "hides its own key": {"mask": "seen = Less(k, q) masked = Where(seen, scores, lowest)"},
+    "weak mask": {
+        "mask": """seen = LessOrEqual(k, q) low = Constant<value_float=-3.0>()
+        masked = Where(seen, scores, low)"""
+    },
+    "angles that follow the length": {
+        "rates": LONG
+        + """most = Max(total, limit) a = Cast<to=1>(most) b = Cast<to=1>(limit) f = Div(a, b)
+        rates = Div(fast, f)"""
+    },
+    "mean of the run": {"mix": "mean = ReduceMean(x, ones) mixed = Sub(x, mean)"},
+    "running sum": {"mix": "sums = CumSum(x, one) mixed = Tanh(sums)"},
+    "dynamic quantization": {
+        "mix": """f = Cast<to=1>(q) grown = Mul(x, f) bytes, s, z = DynamicQuantizeLinear(grown)
+        back = DequantizeLinear(bytes, s, z) mixed = Sin(back)"""
+    },
+}
+
+
+def write_decoder(folder, **parts):
+    """The second layer is always the usual one. It reads what the first gave earlier tokens."""
+    rng, parts = np.random.default_rng(1), USUAL | parts
+    graph = f"""(int64[1,new] input_ids, int64[1,new] position_ids, float[1,past,{WIDTH}] past_key,
+        float[1,past,{WIDTH}] past_value) => (logits, present_key, present_value)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[1] zeros = {{0}},
+        int64[1] ones = {{1}}, float lowest = {{-1e30}}> {{
+        old = Shape(past_key) earlier = Gather(old, one) fresh = Shape(input_ids)
+        count = Gather(fresh, one) total = Add(earlier, count)
+        k = Range(zero, total, one) q = Transpose(position_ids)
+        x = Gather(table, input_ids) {parts["mix"]} {parts["rates"]}
+        places = Cast<to=1>(q) angles = Mul(places, rates) waves = Cos(angles)
+        own = Mul(mixed, waves) present_key = Concat<axis=1>(past_key, own)
+        keys = Transpose<perm=[0,2,1]>(present_key) raw = MatMul(own, keys) scores = Sin(raw)
+        {parts["mask"]} weights = Softmax(masked) y = MatMul(weights, present_key)
+        present_value = Concat<axis=1>(past_value, y)
+        values = Transpose<perm=[0,2,1]>(present_value) again = MatMul(y, values)
+        causal = LessOrEqual(k, q) hidden = Where(causal, again, lowest) shares = Softmax(hidden)
+        h = MatMul(shares, present_value) logits = MatMul(h, head) }}"""
+    fast = np.float32(0.6 ** np.arange(WIDTH))
+    arrays = {
+        "table": rng.standard_normal((VOCABULARY, WIDTH), np.float32),
+        "head": rng.standard_normal((WIDTH, VOCABULARY), np.float32),
+        "triangle": np.tri(CONTEXT, dtype=bool),
+    }
+    return decoders.save(folder, "model.onnx", graph, fast=fast, slow=fast / 8, **arrays)
+
+
+def load(path, *flags):
+    library = path.with_suffix(".so")
+    quantc("compile", path, "--generate", "--context", CONTEXT, *flags, "-o", library)
+    return package.Generator(library, threads=1)
+
+
+def describe(path, *flags):
+    """The attributes of the generator."""
+    flags = "--generate", "--context", CONTEXT, *flags, "--emit", "qc", "-o", "-"
+    return re.search(r"attributes \{qc\.c.*", quantc("compile", path, *flags).stdout)[0]
+
+
+def check(state, path, *runs):
+    """The state has the logits that ONNX Runtime has after these runs."""
+    pasts = [np.zeros((1, 0, WIDTH), np.float32)] * 2
+    for tokens in runs:
+        positions = np.arange(len(tokens))[None] + pasts[0].shape[1]
+        logits, *pasts = run_reference(path, np.int64([tokens]), positions, *pasts)
+    np.testing.assert_allclose(state.logits, logits[0, -1], atol=2e-5)
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_causal_attention_goes_in_pieces(tmp_path, name):
+    attributes = describe(write_decoder(tmp_path, **CAUSAL[name]))
+    assert "qc.causal" in attributes and "array<i64: 128, 128>" in attributes
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_tokens_that_affect_earlier_ones_go_at_once(tmp_path, name):
+    attributes = describe(write_decoder(tmp_path, **WHOLE[name]))
+    assert "qc.causal" not in attributes and f"array<i64: {CONTEXT}, {CONTEXT}>" in attributes
+
+
+@pytest.mark.parametrize("name", SWITCHING)
+def test_a_choice_by_the_length_is_a_switch(tmp_path, name):
+    attributes = describe(write_decoder(tmp_path, **SWITCHING[name]))
+    assert "qc.causal" in attributes and f"qc.switches = array<i64: {SWITCH}>" in attributes
+
+
+def test_a_builder_s_decoder_goes_in_pieces(tmp_path):
+    flags = "--generate", "--emit", "qc", "-o"
+    quantc("compile", decoders.write_int4(tmp_path), *flags, tmp_path / "stored.mlir")
+    assert "qc.causal" in quantc("compile", tmp_path / "stored.mlir", *flags, "-").stdout
+
+
+GROUPED = """com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, {}>
+    (x, x, x, past_key, past_value, last, total)"""
+MULTI = """com.microsoft.MultiHeadAttention<num_heads=2, {}>
+    (x, x, x, "", attention_mask, "", past_key, past_value)"""
+PLAIN = 'Attention<q_num_heads=2, kv_num_heads=2, {}>(x, x, x, "", past_key, past_value)'
+FUSED = {
+    "grouped": (GROUPED, "causal"),
+    "sinks": (GROUPED.format("softcap=2.0, smooth_softmax=1, {}"), "causal"),
+    "multi": (MULTI, "unidirectional"),
+    "plain": (PLAIN, "is_causal"),
+}
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_attention_is_seen_through(tmp_path, name, is_causal):
+    form, flag = FUSED[name]
+    node = form.format(f"{flag}={int(is_causal)}")
+    graph = f"""(int64[b,n] input_ids, int32[b,t] attention_mask, float[b,2,p,8] past_key,
+        float[b,2,p,8] past_value) => (logits, present_key, present_value) <int32 one = {{1}}> {{
+        x = Gather(table, input_ids) shape = Shape<start=1>(attention_mask)
+        total = Cast<to=6>(shape) last = Sub(total, one)
+        logits, present_key, present_value = {node} }}"""
+    path = with_weights(save(tmp_path, graph, opset=23), table=np.eye(16, dtype=np.float32))
+    assert ("qc.causal" in describe(path)) == is_causal
+
+
+def test_a_stored_generator_is_judged_again(tmp_path):
+    path, stored = write_decoder(tmp_path, **WHOLE["not causal"]), tmp_path / "stored.mlir"
+    quantc("compile", path, "--generate", "--context", CONTEXT, "--emit", "qc", "-o", stored)
+    stored.write_text(stored.read_text().replace(f"i64: {CONTEXT}, {CONTEXT}", "i64: 128, 128"))
+    again = quantc("compile", stored, "--emit", "qc", "-o", "-").stdout
+    assert f"array<i64: {CONTEXT}, {CONTEXT}>" in again
+
+
+def test_the_cache_is_computed_again_on_each_side_of_a_switch(tmp_path):
+    path = write_decoder(tmp_path, **SWITCHING["if"])
+    state = load(path).start()
+    for kept, length in (0, 200), (100, 180), (100, 120), (120, 150), (150, 151), (151, 152):
+        state.rewind(kept)
+        state = state.copy()
+        state.append(PROMPT[kept:length])
+        check(state, path, PROMPT[:length])
+
+
+def test_a_rewind_forgets_the_later_tokens_of_a_run(tmp_path):
+    path = write_decoder(tmp_path, **WHOLE["not causal"])
+    state = load(path).start()
+    state.append(PROMPT)
+    check(state, path, PROMPT)
+    state.append([1, 2, 3])
+    check(state, path, PROMPT, [1, 2, 3])
+    state.rewind(len(PROMPT) + 1)
+    state.append([4])
+    check(state, path, PROMPT, [1], [4])
+    state.rewind(10)
+    state = state.copy()
+    state.append([5, 6])
+    check(state, path, PROMPT[:10], [5, 6])
+
+
+@pytest.mark.parametrize(
+    ("length", "first", "later"),
+    [
+        (1, "ReduceSum(x, one)", "Add(past_h, x)"),
+        ("?", "Slice(x, last, end, one)", "Slice(all, last, end, one)"),
+    ],
+)
+def test_a_state_that_later_runs_rewrite_is_refused(tmp_path, length, first, later):
+    def write(name, inputs, nodes):
+        graph = f"""({inputs}) => (logits, present_h) <int64[1] one = {{1}},
+            int64[1] last = {{-3}}, int64[1] end = {{1000}}>
+            {{ x = Gather(table, input_ids) {nodes} logits = ReduceSum(present_h, one) }}"""
+        decoders.save(tmp_path, name, graph, table=np.eye(4, dtype=np.float32))
+
+    write("decoder_model.onnx", "int64[1,n] input_ids", f"present_h = {first}")
+    write(
+        "decoder_with_past_model.onnx",
+        f"int64[1,1] input_ids, float[1,{length},4] past_h",
+        f"all = Concat<axis=1>(past_h, x) present_h = {later}",
+    )
+    done = quantc("compile", tmp_path, "--generate", "-o", tmp_path / "a.so", status=1)
+    assert "'present_h'" in done.stderr and "cannot grow in place" in done.stderr
