@@ -155,14 +155,18 @@ def test_each_step_of_a_generator_draws_anew(tmp_path):
     graph = """(int64[b,n] input_ids, float[b,p,1] "past_key_values.0.key")
         => (logits, "present.0.key") <float[2,1] table = {0, 1}> {
         x = Gather(table, input_ids) "present.0.key" = Concat<axis=1>("past_key_values.0.key", x)
-        noise = RandomUniform<shape=[2], seed=1.0>() logits = Add(x, noise) }"""
+        noise = RandomUniform<shape=[2]>() logits = Add(x, noise) }"""
     path = decoders.save(tmp_path, "model.onnx", graph)
     quantc("compile", path, "--generate", "--context=8", "-o", tmp_path / "model.so")
-    state, seen = package.Generator(tmp_path / "model.so").start(), set()
-    for _ in range(4):
-        state.append([0])
-        seen.add(state.logits.tobytes())
-    assert len(seen) == 4
+
+    def draw(seed):
+        state, seen = package.Generator(tmp_path / "model.so", operator_seed=seed).start(), []
+        for _ in range(4):
+            state.append([0])
+            seen.append(state.logits.tobytes())
+        return seen
+
+    assert len(set(draw(1))) == 4 and draw(1) == draw(1) != draw(2) and draw(None) != draw(None)
 
 
 def test_the_quantizer_compares_equal_draws(tmp_path):

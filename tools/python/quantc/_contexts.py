@@ -145,8 +145,10 @@ class _ProcessContexts:
     share the workers of an owner. So the number of threads does not grow with that of the callers.
     """
 
-    def __init__(self, library: Library, threads: int, inputs: InputForms) -> None:
-        self._library, self._threads, self._inputs = library, threads, inputs
+    def __init__(
+        self, library: Library, threads: int, inputs: InputForms, seed: Seed | None
+    ) -> None:
+        self._library, self._threads, self._inputs, self._seed = library, threads, inputs, seed
         self._owner_count = max(len(os.sched_getaffinity(0)) // threads, 1) if threads else 1
         # A signal's handler may call the model while its own thread holds this.
         self._adding = threading.RLock()
@@ -169,6 +171,7 @@ class _ProcessContexts:
                 raise RunError(_CREATE_FAILURES[status])
             context = Context(library, handle, self._inputs)
             self._all.append(context)
+        context.set_seed(self._seed)
         return context, is_owner
 
     def prepare(self) -> str:
@@ -210,8 +213,10 @@ def _release(library: Library, by_process: dict[int, _ProcessContexts]) -> None:
 class Contexts:
     """Owns a library and its contexts, which last as long as any copy of the model does."""
 
-    def __init__(self, library: Library, threads: int, inputs: InputForms) -> None:
-        self._settings = library, threads, inputs
+    def __init__(
+        self, library: Library, threads: int, inputs: InputForms, seed: Seed | None = None
+    ) -> None:
+        self._settings = library, threads, inputs, seed
         # By process, since a context's threads do not survive a fork.
         self._by_process: dict[int, _ProcessContexts] = {}
         # At exit, a daemon thread may still be running the model.

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ._contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
 from ._element_types import get_type_code
 from ._library import Api, Library, RunError, Sampling, Tensor, copy_array
-from ._model import Port, read_ports, to_array
+from ._model import Port, make_seed, read_ports, to_array
 from ._text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
@@ -158,15 +158,22 @@ class Generator:
 
     `tokenizer` is a `tokenizers.Tokenizer`, or the path of its `tokenizer.json`. Only `stream`
     needs one. `inputs` are those of the encoder, if there is one. `end_tokens` are those
-    that the model's configuration names, and may be changed.
+    that the model's configuration names, and may be changed. `operator_seed` is for the model's own
+    random operators, if it has any, and not for sampling.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], tokenizer: Any = None, *, threads: int = 0
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: Any = None,
+        *,
+        threads: int = 0,
+        operator_seed: int | None = None,
     ) -> None:
         library = Library(path)
         ports = read_ports(library.model, library.api.input)
-        self._contexts = Contexts(library, threads, [(x.dtype, len(x.shape)) for x in ports])
+        forms = [(x.dtype, len(x.shape)) for x in ports]
+        self._contexts = Contexts(library, threads, forms, make_seed(operator_seed))
         if not library.context_length:
             raise RunError(f"{path} was not compiled with --generate")
         self._api, self._model = library.api, library.model

@@ -93,7 +93,7 @@ def _find_changed(array: NDArray[Any], converted: NDArray[Any]) -> NDArray[np.bo
     return np.asarray(converted != array)
 
 
-def _make_seed(seed: int | None, stream: int) -> Seed | None:
+def make_seed(seed: int | None, stream: int = 0) -> Seed | None:
     if seed is not None:
         return Seed(operator.index(seed), operator.index(stream))
     # The runtime draws a seed by itself only for stream 0.
@@ -164,7 +164,7 @@ class Model:
         elif len(inputs) != len(self.inputs):
             inputs = self._put_in_order(inputs, {})
         arrays = list(map(to_array, self.inputs, inputs))
-        source = _make_seed(self.seed if seed is None else seed, stream)
+        source = make_seed(self.seed if seed is None else seed, stream)
         return self._contexts.of_this_process().run(arrays, on_pause, source)
 
 
