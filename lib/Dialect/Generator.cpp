@@ -25,14 +25,14 @@ SmallVector<GeneratorState> qc::getGeneratorStates(func::FuncOp function) {
   return states;
 }
 
-/// Whether `next` is the state, or starts with it. A region that never reads the state is that of
-/// the first run, which finds it empty.
+/// Whether `next` starts with a state that grows, or is one that does not. A region that never
+/// reads the state is that of the first run, which finds it empty; qc-cut-prompts checks that.
 static bool extends(Value next, const GeneratorState &state) {
   if (auto concat = next.getDefiningOp<ConcatOp>())
     return concat.getAxis() == state.growingAxis && concat.getInputs().front() == state.argument;
   auto branch = next.getDefiningOp<IfOp>();
   if (!branch)
-    return next == state.argument;
+    return next == state.argument && !state.growingAxis;
   return llvm::all_of(branch->getRegions(), [&](Region &region) {
     auto isInside = [&](Operation *user) { return region.isAncestor(user->getParentRegion()); };
     return llvm::none_of(state.argument.getUsers(), isInside) ||

@@ -243,3 +243,30 @@ def test_a_state_that_later_runs_rewrite_is_refused(tmp_path, length, first, lat
     )
     done = quantc("compile", tmp_path, "--generate", "-o", tmp_path / "a.so", status=1)
     assert "'present_h'" in done.stderr and "cannot grow in place" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("condition", "other", "status"),
+    [
+        ("Equal(earlier, zero)", "x", 0),
+        ("Greater(earlier, zero)", "x", 1),
+        ("Greater(highest, zero)", "x", 1),
+        ("Greater(highest, zero)", "past", 1),
+    ],
+)
+def test_only_the_first_run_may_do_without_the_past(tmp_path, condition, other, status):
+    graph = f"""(int64[1,n] input_ids, float[1,p,4] past) => (logits, present)
+        <int64 zero = {{0}}, int64[1] one = {{1}}> {{ x = Gather(table, input_ids)
+        highest = ReduceMax(input_ids) earlier = Shape<start=1, end=2>(past) c = {condition}
+        present = If(c) <then_branch = a () => (u) {{ u = Identity({other}) }},
+            else_branch = b () => (v) {{ v = Concat<axis=1>(past, x) }}>
+        logits = ReduceSum(present, one) }}"""
+    path = decoders.save(tmp_path, "model.onnx", graph, table=np.eye(4, dtype=np.float32))
+    if status:
+        done = quantc("compile", path, "--generate", "-o", tmp_path / "a.so", status=1)
+        assert "cannot grow in place" in done.stderr
+    else:
+        state = load(path).start()
+        state.append([1, 1])
+        state.append([3])
+        assert state.logits.tolist() == [0, 2, 0, 1]
