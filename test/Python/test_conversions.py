@@ -153,6 +153,8 @@ def test_a_branch_that_changes_nothing_is_not_checked(length):
     [
         lambda x: torch.FloatTensor(x.size(0), 2).fill_(1).sum() + x,
         lambda x: x * x.nbytes,
+        lambda x: x * x.untyped_storage().size(),
+        lambda x: x * (x.size(0) if isinstance(x.size(0), int) else 3),
         lambda x: x + sum(1 for _ in x),
         lambda x: x + len(x.split(2)),
         lambda x: x * {3: 2}.get(x.size(0), 5),

@@ -164,8 +164,10 @@ static Object applyWholePool(Call &call) {
   auto axes = llvm::to_vector(llvm::seq(rank - count, rank));
   for (auto [index, axis] : llvm::enumerate(axes))
     call.requireEqual(kernel[index % kernel.size()], getDims(call["self"])[axis]);
-  return call.name.contains("max") ? reduce(call["self"], Combiner::Max, axes)
-                                   : mean(call["self"], axes);
+  if (call.name.contains("max"))
+    return reduce(call["self"], Combiner::Max, axes);
+  call.check(!call.has("divisor_override"), "divisor_override is not supported");
+  return mean(call["self"], axes);
 }
 
 static int64_t getFirstNormalizedAxis(Call &call) {
@@ -301,7 +303,7 @@ void torch_import::registerLayerOps(OperatorTable &table) {
             applyWholePool, Kinship::Grid);
   table.add("avg_pool1d avg_pool2d avg_pool3d",
             "Tensor self, size[] kernel_size, size[] stride=[], int[] padding=0, int ceil_mode=0, "
-            "int count_include_pad=1, int[] dilation=1",
+            "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
             applyWholePool, Kinship::Rounded);
 
   table.add("layer_norm native_layer_norm",

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,20 +67,22 @@ def _list_parameters(model: Any, count: int) -> list[str]:
     return names[:count]
 
 
-def _resize(model: Any, inputs: Any, dynamic_shapes: Any, widens: bool) -> Any:
-    """New inputs in which each open size is 1 or, if `widens`, at least 2."""
+def _resize(model: Any, inputs: Any, dynamic_shapes: Any, choose: Callable[[int], int]) -> Any:
+    """New inputs, in which `choose` has changed each open size. Their elements repeat."""
     tensors = name_inputs(_list_parameters(model, len(inputs)), inputs)
     resized = {}
     for name, axes in find_open_axes(tensors, dynamic_shapes).items():
         tensor = tensors[name].detach()
         for axis in axes:
-            if widens and tensor.size(axis) == 1:
-                tensor = torch.cat([tensor, tensor], axis)
-            elif not widens:
-                tensor = tensor.narrow(axis, 0, min(tensor.size(axis), 1))
+            if size := tensor.size(axis):
+                tensor = tensor.index_select(axis, torch.arange(choose(size)) % size)
         # PyTorch takes one tensor in two places for one input.
         resized[name] = tensor.clone(memory_format=torch.contiguous_format)
     return resized if isinstance(inputs, Mapping) else tuple(resized.values())
+
+
+def _above_one(size: int) -> int:
+    return max(size, 2)
 
 
 def _list_shapes(inputs: Any) -> list[Any]:
@@ -92,7 +94,7 @@ def _save_export(
 ) -> list[str]:
     tensors = name_inputs(_list_parameters(model, len(inputs)), inputs)
     # Export takes a size of 1 for a constant.
-    given = _resize(model, inputs, dynamic_shapes, widens=True)
+    given = _resize(model, inputs, dynamic_shapes, _above_one)
     examples, shapes = name_inputs([*tensors], given), torch.export.ShapesCollection()
     for name, axes in find_open_axes(tensors, dynamic_shapes).items():
         shapes[examples[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
@@ -106,16 +108,20 @@ def _save_export(
 
 
 def _save_trace(
-    model: Any, inputs: Any, dynamic_shapes: Any, path: Path, expected: list[Any] | None
+    model: Any, inputs: Any, dynamic_shapes: Any, path: Path
 ) -> tuple[list[str], set[str]]:
     """Also returns the operators in the trace."""
-    narrow, wide = (_resize(model, inputs, dynamic_shapes, widens) for widens in (False, True))
-    probes = [each for each in (narrow, wide) if _list_shapes(each) != _list_shapes(inputs)]
-    traced, operators = _tracing.save(model, inputs, probes, path, expected)
-    if "aten::squeeze" in operators and _list_shapes(wide) != _list_shapes(inputs):
+
+    def vary(choose: Callable[[int], int]) -> list[Any]:
+        others = _resize(model, inputs, dynamic_shapes, choose)
+        return [others] if _list_shapes(others) != _list_shapes(inputs) else []
+
+    narrow, wide, larger = vary(lambda size: 1), vary(_above_one), vary(lambda size: size + 1)
+    traced, operators = _tracing.save(model, inputs, narrow + wide, path, [inputs, *larger])
+    if "aten::squeeze" in operators and wide:
         # The compiler keeps an open axis that `squeeze` meets, so the model must see that rank.
         with contextlib.suppress(CompileError):
-            traced, operators = _tracing.save(model, wide, [inputs], path)
+            traced, operators = _tracing.save(model, wide[0], [inputs], path)
     return _describe_script(traced, inputs, dynamic_shapes), operators
 
 
@@ -146,12 +152,12 @@ def _try_export(
 
 def _save_module(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     """The tracer is quick, and follows quantized modules. Export steps in where it falls short."""
-    expected = _tracing.run_twice(model, inputs)
+    _tracing.refuse_state(model, inputs)
     if _has_subclasses(model):
         with reporting(model, "export"):
             return _save_export(model, inputs, dynamic_shapes, path)
     try:
-        flags, kinds = _save_trace(model, inputs, dynamic_shapes, path, expected)
+        flags, kinds = _save_trace(model, inputs, dynamic_shapes, path)
     except RuntimeError:
         if (exported := _try_export(model, inputs, dynamic_shapes, path)) is None:
             raise

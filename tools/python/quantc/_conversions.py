@@ -20,17 +20,26 @@ from ._trace_modes import list_tensors
 
 FIX_BRANCH, FIX_SIZE, FIX_VALUES = "quantc::fix_branch", "quantc::fix_size", "quantc::fix_values"
 
+
+def _expect(actual: Any, expected: Any, *_: Any) -> None:
+    """Stops a trace that PyTorch runs, wherever the compiled model would stop."""
+    if type(expected)(actual) != expected:
+        raise RuntimeError("the trace does not hold for these inputs")
+
+
+_MARKS: dict[str, Any] = {
+    "fix_branch(Tensor condition, bool holds, bool warns, str place) -> ()": _expect,
+    "fix_size(Tensor size, int value, str place) -> ()": _expect,
+    "fix_values(Tensor tensor, str place) -> ()": lambda tensor, place: None,
+    "fix_pieces(Tensor piece) -> ()": lambda piece: None,
+}
+
 # A trace keeps an operator without a result only if it may have side effects.
 _library = torch.library.Library("quantc", "FRAGMENT")
 if not hasattr(torch.ops.quantc, "fix_size"):
-    for _schema in (
-        "fix_branch(Tensor condition, bool holds, bool warns, str place) -> ()",
-        "fix_size(Tensor size, int value, str place) -> ()",
-        "fix_values(Tensor tensor, str place) -> ()",
-        "fix_pieces(Tensor piece) -> ()",
-    ):
+    for _schema, _function in _MARKS.items():
         _name = _library.define(_schema, alias_analysis="CONSERVATIVE")
-        _library.impl(_name, lambda *operands: None, "CompositeExplicitAutograd")
+        _library.impl(_name, _function, "CompositeExplicitAutograd")
 
 # Functions and properties, by their names.
 _SIZE_READERS = {"size", "shape", "numel"}

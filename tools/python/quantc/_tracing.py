@@ -10,10 +10,11 @@ import torch
 # The newest releases keep the tracer, but not its public names.
 from torch.jit import _trace
 from torch.jit._fuser import optimized_execution
+from torch.overrides import BaseTorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from ._compiler import CompileError
-from ._conversions import FIX_BRANCH, ConversionWatcher
+from ._conversions import FIX_BRANCH, FIX_VALUES, ConversionWatcher
 from ._failures import describe_failure
 from ._preservation import borrowing
 from ._trace_modes import Lenient, list_tensors
@@ -114,8 +115,8 @@ def _differ(some: list[Any] | None, others: list[Any] | None, tolerance: float) 
     return False
 
 
-def run_twice(model: Any, inputs: Any) -> list[Any] | None:
-    """The model's results, if PyTorch can run it. No capture shows state that is kept in Python."""
+def refuse_state(model: Any, inputs: Any) -> None:
+    """No capture shows the state that a model keeps in Python."""
     with borrowing(model):
         first, second = _run(model, inputs), _run(model, inputs)
     if _differ(second, first, _RERUN_TOLERANCE):
@@ -123,30 +124,39 @@ def run_twice(model: Any, inputs: Any) -> list[Any] | None:
             "the model gives another result each time it runs on example_inputs, so it is random "
             "or keeps state; call model.eval(), or make the state an input"
         )
-    return first
 
 
-def _check_results(traced: Any, inputs: Any, expected: list[Any] | None) -> None:
+def _check_results(traced: Any, model: Any, inputs: Any) -> None:
     """Finds what no mark shows: code that does something else when a size is a tensor."""
     with optimized_execution(False):
-        if expected and _differ(_run(traced, inputs), expected, _TRACE_TOLERANCE):
-            raise CompileError(
-                "the model gives another result under the tracer, where each size is a tensor; "
-                "look for a size that is changed in place, is a key, or is in a list of indices"
-            )
+        actual = _run(traced, inputs)
+    # Any mode turns off the fast path of nn.TransformerEncoder, which gives zeros for padding.
+    with BaseTorchFunctionMode():
+        expected = actual and _run(model, inputs)
+    if _differ(actual, expected, _TRACE_TOLERANCE):
+        raise CompileError(
+            "the model gives another result under the tracer, where each size is a tensor; "
+            "look for a size that is changed in place, is a key, or is in a list of indices"
+        )
 
 
 def save(
-    model: Any, inputs: Any, probes: Sequence[Any], path: Path, expected: list[Any] | None = None
+    model: Any, inputs: Any, probes: Sequence[Any], path: Path, trials: Sequence[Any] = ()
 ) -> tuple[Any, set[str]]:
-    """Returns the trace, and the operators in it. `probes` are inputs of other sizes."""
+    """Returns the trace, and the operators in it.
+
+    `probes` are inputs of other sizes. On `trials`, the trace must give the model's results.
+    """
     with borrowing(model):
         traced = _trace_once(model, inputs)
         traced.save(str(path))
         # Once a trace has run, its calls are no longer inlined.
         graph = traced.inlined_graph
-        _check_results(traced, inputs, expected)
-    operators = {node.kind() for node in graph.nodes()}
+        operators = {node.kind() for node in graph.nodes()}
+        # The compiler has the better message for values that left a tensor, and it refuses the
+        # sizes at which `squeeze` gives another rank.
+        for trial in trials if operators.isdisjoint((FIX_VALUES, "aten::squeeze")) else trials[:1]:
+            _check_results(traced, model, trial)
     if FIX_BRANCH in operators and (idle := _find_idle_branches(model, graph, probes)):
         with borrowing(model):
             _trace_once(model, inputs, idle).save(str(path))
