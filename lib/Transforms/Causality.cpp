@@ -262,10 +262,10 @@ private:
       }
       return false;
     };
-    return flow.sinks == 0 && move(flow.row, formulas.count) && move(flow.key, formulas.total) &&
-                   !(flow.hasBoth() && flow.row->axis == flow.key->axis)
-               ? Result(flow)
-               : std::nullopt;
+    if (flow.sinks != 0 || !move(flow.row, formulas.count) || !move(flow.key, formulas.total) ||
+        (flow.hasBoth() && flow.row->axis == flow.key->axis))
+      return std::nullopt;
+    return flow;
   }
 
   Result followSlice(SliceOp op) {
