@@ -110,7 +110,11 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
       failed(model.checkWritten(checkReplaceable(options.report, OutputKind::Text))))
     return failure();
   Samples samples(model.getFunction());
-  if (failed(samples.open(options.sampleFolder)))
+  std::vector<std::string> modelFiles = {options.report};
+  for (const LoadedModel *each : {&model, &reference})
+    for (const LoadedModel::File &file : each->getFiles())
+      modelFiles.push_back(file.path);
+  if (failed(samples.open(options.sampleFolder, modelFiles)))
     return failure();
   NativeWorkbench workbench(samples);
   FailureOr<Comparison> comparison =

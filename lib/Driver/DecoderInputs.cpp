@@ -49,10 +49,11 @@ static Tensor makePast(Type type, int64_t batch, const SymbolValues &known) {
 static Tensor tabulate(Type type, ArrayRef<int64_t> shape, function_ref<int64_t(int64_t)> element) {
   Tensor tensor(getElementTypeOrSelf(type), shape);
   for (int64_t i : llvm::seq(tensor.size())) {
-    if (tensor.isFloat())
-      tensor.setFloat(i, static_cast<float>(element(i)));
-    else
-      tensor.setInt(i, element(i));
+    // A float of any width is stored by its bits.
+    auto real = dyn_cast<FloatType>(tensor.getElementType());
+    tensor.setInt(
+        i, real ? APFloat(real.getFloatSemantics(), element(i)).bitcastToAPInt().getSExtValue()
+                : element(i));
   }
   return tensor;
 }

@@ -46,9 +46,6 @@ public:
     qc_context_t *created = nullptr;
     qc_status_t status = qc_context_create(model, /*threads=*/0, &created);
     context.reset(created);
-    // Two versions of a model can be compared only if their random operators draw the same values.
-    if (qc_seed_t seed = {}; status == QC_OK)
-      status = qc_context_set_seed(created, &seed);
     return status == QC_OK ? llvm::Error::success()
                            : llvm::createStringError(qc_status_message(status));
   }

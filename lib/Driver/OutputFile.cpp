@@ -24,7 +24,7 @@ static std::optional<OutputKind> findKind(llvm::MemoryBufferRef file) {
                    content.contains(StringRef("signature", sizeof "signature"))
                ? OutputKind::Text
                : OutputKind::QC;
-  auto isText = [](unsigned char c) { return c >= ' ' || llvm::isSpace(c); };
+  auto isText = [](char c) { return static_cast<unsigned char>(c) >= ' ' || llvm::isSpace(c); };
   if (!llvm::all_of(start, isText) || qc_explain_content(start.data(), start.size()))
     return std::nullopt;
   bool isModel = content.contains("func.func") && !content.contains("plan.signature");

@@ -15,7 +15,7 @@ public:
 
   /// Reads each sample once, so that a bad one is found before any long work. The folder may
   /// also hold `modelFiles`.
-  LogicalResult open(StringRef folder, ArrayRef<std::string> modelFiles = {});
+  LogicalResult open(StringRef folder, ArrayRef<std::string> modelFiles);
 
   /// Cuts a few large batches into more samples, so that some can be held out or left out.
   LogicalResult splitBatches();

@@ -96,8 +96,6 @@ static LogicalResult keepFloat(Recipe &recipe, StringRef pattern) {
 
 static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, Origin> &origins,
                                       const QuantizerOptions &options) {
-  if (getElementTypeOrSelf(layer.op->getResult(0)).isF64())
-    return "it is computed in float64";
   if (layer.weights && !layer.weights->allOf(isOrdinary))
     return "its weights are infinite, NaN or a mask";
   auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);

@@ -181,6 +181,20 @@ def test_masks_and_indices_are_never_rounded(tmp_path, rng):
     assert_same_bits(compiled(quantized)(*sample.values()), compiled(model)(*sample.values()))
 
 
+@pytest.mark.parametrize("flags", [[], ["--dynamic"], ["--weights", "int4"]])
+def test_layers_in_float64_stay_as_they_are(tmp_path, rng, flags):
+    nodes = """wide = Cast<to=11>(w)
+        out_exact = MatMul(x, wide)
+        narrow = Cast<to=1>(out_exact)
+        out = MatMul(narrow, w)"""
+    model = m.save(tmp_path / "float.onnx", "double[n, 32] x", nodes, {"w": m.matrix(rng)})
+    samples = [{"x": x} for x in rng.standard_normal((8, 64, m.WIDTH))]
+    quantized, _ = m.quantize(model, samples, *flags)
+    got, wanted = (compiled(each)(samples[0]["x"]) for each in (quantized, model))
+    assert_same_bits(got[:1], wanted[:1])
+    assert 1e-3 < distance(got[1], wanted[1]) < 0.12
+
+
 def test_keep_float(tmp_path):
     model = m.encoder(tmp_path / "float.onnx")
     quantized, printed = m.quantize(model, m.sentences(0), "--keep-float=up*", "--keep-float=q1")

@@ -59,7 +59,7 @@ def SinkTransposesPass : QC_FunctionPass<"qc-sink-transposes"> {
 def QuantizeDynamicallyPass : QC_FunctionPass<"qc-quantize-dynamically"> {
   let summary = "Quantizes the float inputs of layers that have 8-bit weights";
   let description = [{
-    Each such input is quantized to `ui8` from its own range in each run. This adds a rounding, so
+    Each token or picture of such an input is scaled to `ui8` in each run. This adds a rounding, so
     only `--quantize-dynamically` runs the pass.
   }];
 }
