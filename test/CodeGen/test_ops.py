@@ -17,10 +17,10 @@ POOLS = [((3, 1), (3, 2)), ((2, 2), (4, 1)), ((4, 1), (5, 3)), ((1, 1), (1, 2))]
 def awkward(rng, element, shape):
     if element == "i1":
         return rng.random(shape) < 0.5
-    if element == "f32":
+    if element in ("f32", "f64"):
         values = rng.standard_normal(shape) * 10 ** rng.uniform(-2, 2, shape)
         special = rng.choice([*SPECIAL_FLOATS, np.nan, -np.nan], shape)
-        return np.where(rng.random(shape) < 0.3, special, values).astype(np.float32)
+        return np.where(rng.random(shape) < 0.3, special, values).astype(DTYPES[element])
     small = rng.integers(-2, 3, shape).astype(DTYPES[element])
     return np.where(rng.random(shape) < 0.4, small, extreme_integers(rng, element, shape))
 
@@ -53,13 +53,15 @@ def test_elementwise(tmp_path, target, element):
     unary, binary = ["neg", "abs"], ["add", "sub", "mul", "div", "min", "max"]
     if element == "i1":
         unary, binary = [], []
-    if element == "f32":
+    if element in ("f32", "f64"):
+        binary += ["pow"] * (element == "f64")
         unary += ["sqrt", "round", "exp", "erf", "tanh", "gelu", "floor", "log", "sin", "cos"]
     else:
         binary += ["and", "or", "xor"]
     results = [f.op(name, a) for name in unary] + [f.op(name, a, b) for name in binary]
     results += [f.op("mul_add", a, b, a)] if element != "i1" else []
-    results += [f.op("cast", a, element=to) for to in DTYPES]
+    for flags in "", "wrapping":
+        results += [f.op("cast", a, element=to, attributes=flags) for to in DTYPES]
     for predicate in range(4):
         attribute = f"predicate = {predicate} : i32"
         results.append(f.op("compare", a, b, element="i1", attributes=attribute))

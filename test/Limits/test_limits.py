@@ -93,10 +93,11 @@ def test_folding_leaves_what_would_keep_growing_to_the_run(tmp_path):
 
 
 def test_a_size_that_each_node_makes_longer(tmp_path):
+    """A late size takes the place of a slice's long formula. One in a file is refused."""
     cuts = " ".join(f"x{i + 1} = Slice(x{i},from,to,axis,step)" for i in range(60))
     graph = f"""(float[n] x0) => (float[m] x60) <int64[1] to = {{700}}, int64[1] axis = {{0}},
         int64[1] step = {{2}}> {{ n = Shape(x0) from = Neg(n) {cuts} }}"""
-    assert "more than 4096 factors" in refusal(save(tmp_path, graph))
+    assert "length" in call(*CAPPED, "inspect", save(tmp_path, graph)).stdout
     size = " * ".join(f"floordiv(a{i} + b{i}, 1)" for i in range(60))
     text = f"func.func @main(%x: tensor<?xf32, #qc.dims<{size}>>)"
     assert "more than 4096 factors" in refusal(write(tmp_path, text))

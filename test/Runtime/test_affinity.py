@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import call, quantc
+from harness import ROOT, call, quantc
 from onnx_text import save
 
 PROCESSORS = sorted(os.sched_getaffinity(0))[:2]
@@ -38,7 +38,8 @@ def find_workers(tmp_path_factory):
 
     def find(start, given=PROCESSORS, in_creator="", threads=2, **variables):
         program = PROGRAM.format(start=start, given=given, in_creator=in_creator, threads=threads)
-        done = call(sys.executable, "-c", program, folder / "model.so", env=os.environ | variables)
+        environment = os.environ | variables | {"PYTHONPATH": str(ROOT / "tools/python")}
+        done = call(sys.executable, "-c", program, folder / "model.so", env=environment)
         workers, before, after = json.loads(done.stdout)
         assert before == after == PROCESSORS[:1]
         return workers

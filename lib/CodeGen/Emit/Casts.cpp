@@ -1,6 +1,7 @@
 #include "Casts.h"
 
-#include "Pointwise.h"
+#include "Combiners.h"
+#include "VectorArithmetic.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -7,22 +7,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
-using arith::CmpFPredicate;
 using arith::CmpIPredicate;
-
-Value codegen::emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b) {
-  auto index = static_cast<size_t>(predicate);
-  if (isReal(element)) {
-    constexpr std::array kFloat = {CmpFPredicate::OEQ, CmpFPredicate::UNE, CmpFPredicate::OLT,
-                                   CmpFPredicate::OLE};
-    return e.make<arith::CmpFOp>(kFloat[index], a, b);
-  }
-  constexpr std::array kSigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::slt,
-                                  CmpIPredicate::sle};
-  constexpr std::array kUnsigned = {CmpIPredicate::eq, CmpIPredicate::ne, CmpIPredicate::ult,
-                                    CmpIPredicate::ule};
-  return e.make<arith::CmpIOp>((isUnsigned(element) ? kUnsigned : kSigned)[index], a, b);
-}
 
 /// Avoids the two divisions that trap: by zero, and of the lowest value by -1.
 static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
@@ -86,34 +71,6 @@ Value codegen::emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> op
   return m.mul(m.sub(emitRounding(e, rounding, operands), m.constant(kRoundingShift)), scale);
 }
 
-template <typename FloatOp, typename SignedOp, typename UnsignedOp = SignedOp>
-static Value emitByType(Emitter &e, Type element, ArrayRef<Value> x) {
-  if (isReal(element))
-    return e.make<FloatOp>(x[0], x[1]);
-  return isUnsigned(element) ? e.make<UnsignedOp>(x[0], x[1]) : e.make<SignedOp>(x[0], x[1]);
-}
-
-Value codegen::emitCombine(Emitter &e, Combiner combiner, Type element, Value a, Value b) {
-  switch (combiner) {
-  case Combiner::Replace:
-    return b;
-  case Combiner::Add:
-    return emitByType<arith::AddFOp, arith::AddIOp>(e, element, {a, b});
-  case Combiner::Mul:
-    return emitByType<arith::MulFOp, arith::MulIOp>(e, element, {a, b});
-  case Combiner::Min:
-    return emitByType<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>(e, element, {a, b});
-  case Combiner::Max:
-    return emitByType<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>(e, element, {a, b});
-  }
-  llvm_unreachable("unknown combiner");
-}
-
-Value codegen::emitNeutral(Emitter &e, Combiner combiner, Type element) {
-  DenseElementsAttr neutral = getNeutralValue(combiner, element).bitcast(getRegisterType(element));
-  return e.make<arith::ConstantOp>(neutral.resizeSplat(e.getVectorType(element)));
-}
-
 Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, ArrayRef<Value> x) {
   Type to = getElementTypeOrSelf(op->getResult(0)), i32 = e.getI32Type();
   if (auto sizes = dyn_cast<SizesOp>(op))
@@ -149,7 +106,8 @@ Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, 
       .Case([&](SinOp) { return call([&](auto functions) { return functions.sin(x[0]); }); })
       .Case([&](CosOp) { return call([&](auto functions) { return functions.cos(x[0]); }); })
       .Case([&](AddOp) { return combine(Combiner::Add); })
-      .Case([&](SubOp) { return emitByType<arith::SubFOp, arith::SubIOp>(e, to, x); })
+      .Case(
+          [&](SubOp) { return isReal(to) ? m.sub(x[0], x[1]) : e.make<arith::SubIOp>(x[0], x[1]); })
       .Case([&](MulOp) { return combine(Combiner::Mul); })
       .Case([&](MulAddOp) {
         return isReal(to) ? m.fma(x[0], x[1], x[2])

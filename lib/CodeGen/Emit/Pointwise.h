@@ -4,6 +4,7 @@
 #define QUANTC_LIB_CODEGEN_EMIT_POINTWISE_H
 
 #include "Casts.h"
+#include "Combiners.h"
 #include "VectorArithmetic.h"
 #include "quantc/Target/Target.h"
 
@@ -17,11 +18,6 @@ Value emitPointwise(Emitter &e, const Machine &machine, Operation *op, ArrayRef<
 Operation *findRoundTrip(Operation *op);
 /// Computes such an op, without leaving floats, from the operands of the op that rounds.
 Value emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> operands, Value scale);
-
-/// These take the tensor's element type, which has the signedness that vectors lack.
-Value emitCompare(Emitter &e, Predicate predicate, Type element, Value a, Value b);
-Value emitCombine(Emitter &e, Combiner combiner, Type element, Value a, Value b);
-Value emitNeutral(Emitter &e, Combiner combiner, Type element);
 
 } // namespace mlir::qc::codegen
 
