@@ -43,6 +43,7 @@ from peers import Inductor, OpenVino
 MAX_DISTANCE_RATIO = 1.2
 FASTEST = "the fastest peer"
 BASELINE = "baseline"
+INDUCTOR = "PyTorch Inductor"
 PARTS = ("openvino", "inductor", "threads", "sizes", "start")
 Makers = dict[str, Callable[[], Engine]]
 # For each peer, its time divided by quantc's.
@@ -156,7 +157,7 @@ class Contest:
             self.compare_costs(self.baseline)
         makers = self.onnx_engines(1, parts)
         if "inductor" in parts and self.model.form != "float":
-            makers["PyTorch Inductor"] = partial(Inductor, self.model, self.feed)
+            makers[INDUCTOR] = partial(Inductor, self.model, self.feed)
         engines = start_engines(makers, self.feed)
         self.compare_accuracy(engines)
         ratios = {"one thread": self.race(engines, self.feed, "one thread")}
@@ -209,8 +210,10 @@ def main() -> None:
     for label, table in results.items():
         print_means(table, label)
     if flags.chart:
+        # The chart shows the engines that run the same file.
+        left_out = (BASELINE, FASTEST, INDUCTOR)
         peers = {
-            name: {peer: ratio for peer, ratio in row.items() if peer not in (BASELINE, FASTEST)}
+            name: {peer: ratio for peer, ratio in row.items() if peer not in left_out}
             for name, row in results["one thread"].items()
         }
         chart.draw(peers, f"One thread, {describe_processor()}", flags.chart)
