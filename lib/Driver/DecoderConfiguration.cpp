@@ -81,6 +81,14 @@ static std::optional<int64_t> findContextLength(ArrayRef<const json::Object *> s
   return std::nullopt;
 }
 
+static std::optional<int64_t> findLostWindow(const json::Object &decoder) {
+  const json::Object *window = decoder.getObject("sliding_window");
+  const json::Array *layers = window ? window->getArray("layers") : nullptr;
+  if (!layers || !layers->empty() || window->getInteger("window_size") <= 0)
+    return std::nullopt;
+  return window->getInteger("window_size");
+}
+
 /// Takes one token or a list. A negative number is a way to write that there is none.
 static bool readTokens(const json::Value &value, TokenRules::Tokens &tokens) {
   if (const json::Array *list = value.getAsArray())
@@ -151,6 +159,7 @@ llvm::Expected<DecoderConfiguration> DecoderConfiguration::read(StringRef folder
   if (const json::Object *settings = genai.getObject("model")) {
     if (const json::Object *decoder = settings->getObject("decoder")) {
       readStateNames(*decoder, found);
+      found.lostWindow = findLostWindow(*decoder);
       found.fileName = decoder->getString("filename").value_or("");
     }
   }

@@ -14,6 +14,8 @@ struct DecoderConfiguration {
   /// The files that were read.
   std::vector<std::string> paths;
   std::optional<int64_t> contextLength;
+  /// The model's sliding window, if the exporter says that it gave it to no layer.
+  std::optional<int64_t> lostWindow;
   /// The output that follows an input of the past.
   std::map<std::string, std::string> presents;
   /// The decoder's file, if it is named.

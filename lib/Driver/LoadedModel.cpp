@@ -205,6 +205,15 @@ LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts,
       options.presents,
       options.contextLength.value_or(parts.configuration.contextLength.value_or(kDefaultContext)),
       parts.configuration.rules};
+  if (std::optional<int64_t> window = parts.configuration.lostWindow;
+      window && *window < decoder.contextLength && !options.contextLength) {
+    // Within the window, full attention gives the same results.
+    decoder.contextLength = *window;
+    emitWarning(UnknownLoc::get(&context))
+        << "genai_config.json gives the model's sliding window to no layer, "
+           "so the context is limited to its "
+        << *window << " tokens; --context sets another";
+  }
   if (encoder && !parts.configuration.decoderStart.empty())
     decoder.rules.start = parts.configuration.decoderStart;
   decoder.presents.insert(parts.configuration.presents.begin(), parts.configuration.presents.end());

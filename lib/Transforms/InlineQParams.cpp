@@ -67,7 +67,8 @@ static FailureOr<ElementsAttr> resolve(GetAttrOp read, const SymbolTable &global
   for (SetAttrOp write : writes) {
     if (overlaps(read, write)) {
       InFlightDiagnostic error = refuse(path.size()) << "changes while the model runs";
-      error.attachNote(write.getLoc()) << "written here; export the model in evaluation mode";
+      error.attachNote(write.getLoc())
+          << "written here; export the model in evaluation mode, or make this state an input";
       return error;
     }
   }

@@ -1,6 +1,7 @@
 """No command loses a file: not an input, not another model, and not the mode of its own output."""
 
 import os
+import shutil
 import subprocess
 import zipfile
 
@@ -54,9 +55,11 @@ def test_models_and_data_stay_under_any_name(tmp_path, writer):
     (tmp_path / "config.json").write_text('{\n  "n_positions": 4\n}')
     os.link("other", "linked.a")
     (tmp_path / "alias").symlink_to("model.onnx")
+    shutil.copyfile(BIN / "quantc-run", "program")
+    (tmp_path / "foreign.a").write_bytes(b"!<arch>\n")
     before = contents(tmp_path)
     others = "other", "traced.pt", "weights.data", "x.npy", "config.json", "linked.a"
-    for name in (*others, "alias", "samples/0.npz"):
+    for name in (*others, "program", "foreign.a", "alias", "samples/0.npz"):
         assert "would replace" in run(WRITERS[writer], name, status=1).stderr
     assert contents(tmp_path) == before
 

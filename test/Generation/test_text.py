@@ -185,6 +185,41 @@ def test_the_context_is_found(tmp_path, config):
         assert "qc.context = 77" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("layers", "flags", "context"), [([], [], 16), ([0], [], 77), ([], ["--context=20"], 20)]
+)
+def test_the_context_ends_at_a_window_that_the_exporter_lost(tmp_path, layers, flags, context):
+    decoder = {"sliding_window": {"window_size": 16, "layers": layers}}
+    config = {"model": {"context_length": 77, "decoder": decoder}}
+    path = write_reciter(tmp_path, np.eye(4), genai_config=config)
+    done = quantc("compile", path, "--generate", *flags, "--emit", "qc", "-o", "-")
+    assert f"qc.context = {context}" in done.stdout
+    assert ("sliding window" in done.stderr) == (context == 16)
+
+
+def test_a_reply_that_is_dropped_leaves_its_state_alone(tmp_path):
+    generator = recite(tmp_path, "▁cat ▁sat ▁on")
+    state = generator.start()
+    reply = generator.stream("the", state=state, stop=None)
+    assert next(reply) == " cat"
+    assert state.copy().tokens == state.tokens == spell("<s> ▁the ▁cat")
+    assert next(reply) == " sat"
+    state.reset()
+    reply.close()
+    assert state.tokens == []
+    assert "".join(generator.stream("the", state=state)) == " cat sat on"
+
+
+def test_a_state_has_one_reply_at_a_time(tmp_path):
+    generator = recite(tmp_path, "▁cat ▁sat ▁on")
+    state = generator.start()
+    first, second = generator.stream("the", state=state), generator.stream("", state=state)
+    assert next(first) + next(second) == " cat sat"
+    with pytest.raises(package.RunError, match="another reply"):
+        next(first)
+    assert list(second) == [" on"]
+
+
 def test_a_decoder_with_an_encoder_starts_with_its_own_token(tmp_path):
     decoders.write_translator(tmp_path, is_merged=True)
     (tmp_path / "generation_config.json").write_text('{"decoder_start_token_id": 3}')

@@ -76,6 +76,8 @@ READINGS = {
     "asarray": lambda x: x + float(np.asarray(x).sum()),
     "dlpack": lambda x: x + torch.from_dlpack(x),
     "constructor": lambda x: torch.tensor([x[0], x[1]]),
+    "legacy constructor": lambda x: x / torch.FloatTensor([x.max()]),
+    "legacy index": lambda x: x[torch.LongTensor([x.argmax()])],
     "argument": lambda x: f.pad(x, (1, 1), value=x[0]),
     "count": lambda x: x * len(x[x > 1]),
     "memory": through_memory,
@@ -158,6 +160,8 @@ def test_a_branch_that_changes_nothing_is_not_checked(length):
         lambda x: x + sum(1 for _ in x),
         lambda x: x + len(x.split(2)),
         lambda x: x * {3: 2}.get(x.size(0), 5),
+        lambda x: x + (x.size(0) in {6, 16}),
+        lambda x: x * torch.FloatTensor([x.size(0)]),
     ],
 )
 @pytest.mark.filterwarnings("ignore::quantc.CompileWarning")
@@ -200,14 +204,34 @@ def test_state_in_python_is_refused():
         quantc.compile(m.Function(lambda x: (calls.append(0), x * len(calls))[1]), SMALL)
 
 
-class Delay(nn.Module):
-    previous = 0
+class Recurrence(nn.Module):
+    def __init__(self, update):
+        super().__init__()
+        self.update, self.state = update, None
 
     def forward(self, x):
-        total, self.previous = x + self.previous, x
-        return total
+        earlier = x if self.state is None else self.state
+        self.state = self.update(earlier, x)
+        return x + earlier
 
 
-def test_state_in_an_attribute_is_refused():
+@pytest.mark.parametrize("example", [SMALL, torch.zeros(3), torch.zeros(8, dtype=torch.int64)])
+@pytest.mark.parametrize(
+    "update",
+    [torch.add, torch.maximum, lambda earlier, x: x, lambda earlier, x: earlier],
+    ids=["sum", "peak", "last", "first"],
+)
+def test_state_in_an_attribute_is_refused(update, example):
     with pytest.raises(quantc.CompileError, match="keeps state"):
-        quantc.compile(Delay(), SMALL)
+        quantc.compile(Recurrence(update), example)
+
+
+def test_a_result_that_is_kept_but_never_read_is_no_state():
+    kept = []
+    model = quantc.compile(m.Function(lambda x: (kept.append(x), -x)[1]), SMALL)
+    torch.testing.assert_close(model(LARGE), -LARGE)
+
+
+def test_an_input_that_is_negated_lazily():
+    x = torch.tensor([1 + 2j, 1 - 3j]).conj().imag
+    assert quantc.compile(nn.ReLU(), torch.ones(2))(x).tolist() == [0, 3]

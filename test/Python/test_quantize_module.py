@@ -67,6 +67,11 @@ def test_the_output_replaces_no_saved_model(tmp_path):
     assert saved.read_bytes() == before
 
 
+def test_one_tensor_is_no_list_of_batches():
+    with pytest.raises(quantc.CompileError, match="pass a list"):
+        quantc.quantize(torch.nn.Linear(32, 8), torch.randn(128, 32))
+
+
 def test_bad_batches():
     model, x = torch_models.create(Pooler), draw(4, 5)[0]
     with pytest.raises(quantc.CompileError, match="batches is empty"):

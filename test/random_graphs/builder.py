@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from onnx import ValueInfoProto, helper
 
-from .graph import Graph, Open, Step, Value, is_fixed
+from .graph import Graph, Late, Open, Step, Value, is_fixed
 
 FLOAT, BOOL, I32, I64 = (np.dtype(name) for name in ("f4", "?", "i4", "i8"))
 DOUBLE = np.dtype("f8")
@@ -47,12 +47,13 @@ class Builder:
         is_large = large <= most and self.chance(0.6)
         return large if is_large else self.between(1, max(1, min(most, 5)))
 
-    def open(self, size):
-        return Open(size, f"n{next(self.numbers)}")
+    def open(self, size, is_late=False):
+        return (Late if is_late else Open)(size, f"n{next(self.numbers)}")
 
     def derive(self, size, *sources):
-        """A size that is open if one that it follows from is."""
-        return int(size) if is_fixed(*sources) else self.open(size)
+        """A size that is open, or late, if one that it follows from is."""
+        is_late = any(isinstance(each, Late) for each in sources)
+        return int(size) if is_fixed(*sources) else self.open(size, is_late)
 
     def shape(self, rank, room=MAX_ELEMENTS // 4):
         sizes = []

@@ -16,6 +16,10 @@ class Open(int):
         return size
 
 
+class Late(Open):
+    """An open size that is computed from a region's result."""
+
+
 def is_fixed(*sizes):
     return not any(isinstance(size, Open) for size in sizes)
 

@@ -56,7 +56,8 @@ def cut_after_a_guard(b):
     head = b.node("Slice", x, b.integers([0]), margin, along)
     tail = b.node("Slice", x, inside, b.integers([2**62]), along)
     count = len(range(size)[:difference]) + len(range(size)[max(difference, 0) :])
-    b.finish(b.node("Concat", head, tail, axis=axis, shape=resized(x.shape, axis, b.open(count))))
+    shape = resized(x.shape, axis, b.open(count, is_late=True))
+    b.finish(b.node("Concat", head, tail, axis=axis, shape=shape))
 
 
 def repeat_after_a_guard(b):

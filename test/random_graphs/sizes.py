@@ -1,6 +1,7 @@
 """Steps whose shapes are computed from open sizes, or that broadcast an open size of 1."""
 
 from .builder import ANY, FLOAT, I32, I64, MAX_RANK, resized
+from .graph import Late, is_fixed
 
 HAS_AXES = range(1, MAX_RANK + 1)
 
@@ -13,7 +14,9 @@ def broadcast_open_one(b):
     """The new input has sizes of its own, each of which is 1 or the other operand's."""
     x = b.pick((FLOAT, I32, I64), HAS_AXES, lambda value: all(value.shape))
     kept = x.shape[b.between(0, x.rank - 1) :]
-    shape = [b.open(b.choose(1, int(size))) for size in kept]
+    # A size of 1 does not broadcast to one that is computed from a late size; see docs/limits.md.
+    choices = [(b.choose(1, int(size)), size) for size in kept]
+    shape = [b.open(int(size) if isinstance(size, Late) else one) for one, size in choices]
     other = b.input(b.array(x.dtype, shape, x.spread), shape)
     # Other steps could make one of its sizes a constant, or a formula.
     b.values.remove(other)
@@ -48,7 +51,8 @@ def pad_to_a_multiple(b):
 
 def cut_by_a_size(b):
     """The bound is a number minus a size, so its sign is known only in a run."""
-    x = b.pick(ANY, HAS_AXES)
+    # The bound may be a constant 1 or -1, and then an open axis may not be empty.
+    x = b.pick(ANY, HAS_AXES, lambda value: all(size or is_fixed(size) for size in value.shape))
     (axis, _), (source, _) = b.axis(x), b.axis(x)
     offset = b.between(0, 4)
     bound, index = (

@@ -12,7 +12,7 @@ namespace mlir::qc {
 inline constexpr float kRoundingShift = kRoundingShiftOf<float>;
 
 /// What each NaN becomes when it is cast to f16 and to bf16.
-inline constexpr uint64_t kHalfNanBits = 0x7e00, kBFloatNanBits = 0x7fc0;
+inline constexpr uint16_t kHalfNanBits = 0x7e00, kBFloatNanBits = 0x7fc0;
 
 /// The largest magnitude of a byte that `qc.block_dense` rounds its left operand to.
 inline constexpr float kLargestBlockByte = 127;

@@ -147,7 +147,7 @@ void compose::checkDivisor(Expr dividend, Expr divisor) {
     Expr isZero = equal(divisor, 0);
     zeros.push_back(
         c.bindSize(reduce(isZero, Combiner::Max, llvm::to_vector(llvm::seq(getRank(isZero)))),
-                   "whether there is a zero"));
+                   "the flag for a zero divisor"));
   }
   // Without a dividend, nothing is divided.
   for (const Dim &isZero : zeros)

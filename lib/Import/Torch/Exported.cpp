@@ -333,7 +333,8 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
       outputs.push_back(result);
     else if (kind != "user_input_mutation")
       return emitError(draft.locate("buffer '" + spec["buffer_name"].getText() + "'"),
-                       "changes while the model runs; export the model in evaluation mode");
+                       "changes while the model runs; export the model in evaluation mode, or make "
+                       "this state an input");
   }
   return program.finish(outputs);
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import io
 import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -140,7 +141,9 @@ def _try_export(
     """Leaves the file as it is, and returns None, unless the compiler takes the export whole."""
     exported = path.with_suffix(".pt2")
     try:
-        flags = _save_export(model, inputs, dynamic_shapes, exported, strict)
+        # An export that fails prints the graph that it had so far.
+        with contextlib.redirect_stderr(io.StringIO()):
+            flags = _save_export(model, inputs, dynamic_shapes, exported, strict)
     except Exception:
         # The caller goes on to report what is wrong with the trace.
         return None

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -95,6 +96,11 @@ def _untraced() -> Iterator[None]:
         torch._C._set_tracing_state(state)
 
 
+def _recording() -> Any:
+    """`torch.FloatTensor([x])` hides from the tracer what it does, and would hide a mark too."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C._parse_dispatch_key("Tracer"), False)
+
+
 def _get_operator(tensor: Any) -> str:
     """What gave a tensor in the trace. To the tracer, one that it has not seen is a constant."""
     try:
@@ -170,12 +176,14 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
         for size in sizes:
             with _untraced():
                 value = int(size)
-            torch.ops.quantc.fix_size(size, value, _find_place())
+            with _recording():
+                torch.ops.quantc.fix_size(size, value, _find_place())
 
     def fix_values(self, tensor: Any) -> None:
         origins = self.find_origins(tensor)
         if origins is None:
-            torch.ops.quantc.fix_values(tensor, _find_place())
+            with _recording():
+                torch.ops.quantc.fix_values(tensor, _find_place())
         else:
             self.fix_sizes(origins)
 
@@ -193,7 +201,18 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
             first, first_holds = self.branches[min(self.tied)]
             condition, holds = condition.bool() == first.bool(), holds == first_holds
         warns = origins is None and not is_assertion
-        torch.ops.quantc.fix_branch(condition, holds, warns, _find_place())
+        with _recording():
+            torch.ops.quantc.fix_branch(condition, holds, warns, _find_place())
+
+    def watching_keys(self) -> Any:
+        """A size in a set or a dictionary is found by its value, and a tensor by its identity."""
+
+        def hash_size(tensor: Any) -> int:
+            if not (torch.jit.is_tracing() and any(tensor is each for each in self.numbers)):
+                return id(tensor)
+            return hash(tensor.item())
+
+        return mock.patch.object(torch.Tensor, "__hash__", hash_size)
 
     def fix_legacy_sizes(self, tensor: Any) -> None:
         """`torch.FloatTensor(n, 2)` reads its sizes unseen, so each equal number may be one."""

@@ -37,6 +37,9 @@ def from_tensor(tensor: Any) -> NDArray[Any]:
     # PyTorch exports no tensor that records gradients.
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
+    # DLPack drops the flag by which PyTorch negates a tensor lazily, as in `z.conj().imag`.
+    if hasattr(tensor, "resolve_neg"):
+        tensor = tensor.resolve_neg()
     if (torch := sys.modules.get("torch")) and getattr(tensor, "dtype", None) is torch.bfloat16:
         return np.from_dlpack(tensor.view(torch.int16)).view(get_named_dtype("bfloat16"))
     return np.from_dlpack(tensor)

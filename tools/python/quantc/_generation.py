@@ -1,6 +1,5 @@
 """Generates tokens and text with a model from `quantc compile --generate`."""
 
-import contextlib
 import ctypes
 import operator
 import os
@@ -39,6 +38,10 @@ class State:
         self._locks: dict[int, threading.RLock] = {}
         # Whether the last token was generated, so that the next is not the first of a reply.
         self._is_replying = False
+        # A token that a reply has yielded, and its position. The model runs on it at the next use.
+        self._pending: tuple[int, int] | None = None
+        # Stands for the latest reply, which alone may go on.
+        self._reply = object()
         if make(source, self._handle):
             raise MemoryError("cannot allocate a state")
         weakref.finalize(self, _destroy, api, self._handle, contexts).atexit = False
@@ -74,17 +77,40 @@ class State:
     def _read(self, function: Any, dtype: type) -> NDArray[Any]:
         count = ctypes.c_size_t()
         with self._lock:
+            self._settle()
             address = function(self._handle, count)
             return copy_array(address, [count.value], np.dtype(dtype))
+
+    def _count_tokens(self) -> int:
+        """Without the pending one."""
+        count = ctypes.c_size_t()
+        self._api.tokens(self._handle, count)
+        return count.value
+
+    def _run(self, tokens: NDArray[Any]) -> None:
+        if self._api.has("append_for"):
+            self._contexts.of_this_process().lend(self._append_with_pauses, tokens)
+        else:
+            self._feed(self._api.append, tokens.ctypes.data, tokens.size)
+
+    def _defer(self, token: int) -> None:
+        """So the caller gets a token one step sooner, and may drop the reply at any time."""
+        with self._lock:
+            self._pending, self._is_replying = (token, self._count_tokens()), True
+
+    def _settle(self) -> None:
+        with self._lock:
+            # An interrupt may have come just after the token went in.
+            if self._pending and self._pending[1] == self._count_tokens():
+                self._run(np.array(self._pending[:1], _TOKENS.dtype))
+            self._pending = None
 
     def append(self, tokens: Sequence[int] | NDArray[Any]) -> None:
         """Runs the model on more tokens. After an error the state has the tokens that it had."""
         array = to_array(_TOKENS, tokens)
         with self._lock:
-            if self._api.has("append_for"):
-                self._contexts.of_this_process().lend(self._append_with_pauses, array)
-            else:
-                self._feed(self._api.append, array.ctypes.data, array.size)
+            self._settle()
+            self._run(array)
             self._is_replying &= not array.size
 
     @property
@@ -127,6 +153,7 @@ class State:
             seed = secrets.randbits(64) if temperature else 0
         token = ctypes.c_int64()
         with self._lock:
+            self._settle()
             status = function(self._handle, Sampling(temperature, top_p, top_k, seed), token)
         if status == _OUT_OF_RESOURCES:
             raise MemoryError("cannot allocate the list of candidates")
@@ -137,15 +164,18 @@ class State:
     def rewind(self, length: int) -> None:
         """Keeps only the first tokens."""
         with self._lock:
-            if operator.index(length) < 0 or self._api.rewind(self._handle, length):
+            if operator.index(length) > self._count_tokens():
+                self._settle()
+            if length < 0 or self._api.rewind(self._handle, length):
                 raise RunError(f"the state has no {length} tokens to keep")
-            self._is_replying = False
+            self._pending, self._is_replying = None, False
 
     def reset(self) -> None:
         self.rewind(0)
 
     def copy(self) -> "State":
         with self._lock:
+            self._settle()
             twin = State(self._api, self._contexts, self._api.copy, self._handle)
             twin._is_replying = self._is_replying
         return twin
@@ -231,22 +261,24 @@ class Generator:
 
         `state` goes on from an earlier call, or comes from `start`. It ends with each token that
         was yielded, and then the one that stopped it. An empty sequence begins with the model's
-        start token. `sampling` is as in `State.sample`.
+        start token. `sampling` is as in `State.sample`. A state has one reply at a time: an
+        earlier one cannot go on after this one has begun.
         """
         state = state or self.start()
+        state._reply = reply = object()
         state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
         ends = {*self.end_tokens, *map(operator.index, stop)}
         first = self._api.sample_first if self._api.has("sample_first") else self._api.sample
         room = self.context_length - len(state.tokens)
         for _ in range(room if max_tokens is None else min(room, max_tokens)):
             token = state._choose(self._api.sample if state._is_replying else first, **sampling)
-            try:
-                if token in ends:
-                    return
-                yield token
-            finally:
+            if token in ends:
                 state.append([token])
-                state._is_replying = token not in ends
+                return
+            state._defer(token)
+            yield token
+            if state._reply is not reply:
+                raise RunError("another reply has begun on this state; give each reply a copy")
 
     def _encode(self, tokenizer: Any, text: str, is_start: bool) -> list[int]:
         tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
@@ -263,7 +295,7 @@ class Generator:
         prompt: str,
         *,
         state: State | None = None,
-        stop: str | Iterable[str] = (),
+        stop: str | Iterable[str] | None = None,
         **options: Any,
     ) -> Iterator[str]:
         """As `generate`, from text to pieces of text.
@@ -273,21 +305,21 @@ class Generator:
         """
         if self.tokenizer is None:
             raise RunError("text needs a tokenizer; pass one to Generator")
-        finder, specials = StopFinder(stop), get_special_tokens(self.tokenizer)
+        finder = StopFinder(() if stop is None else stop)
+        specials = get_special_tokens(self.tokenizer)
         may_go_on, state = state is not None, state or self.start()
         earlier = state.tokens
         tokens = self._encode(self.tokenizer, prompt, is_start=not earlier)
         detokenizer = Detokenizer(self.tokenizer, earlier + tokens)
-        with contextlib.closing(self.generate(tokens, state=state, **options)) as reply:
-            for token in reply:
-                if token in specials:
-                    text = finder.add(specials[token], is_shown=False)
-                else:
-                    text = finder.add(detokenizer.add(token))
-                if text:
-                    yield text
-                if finder.has_stopped:
-                    return
+        for token in self.generate(tokens, state=state, **options):
+            if token in specials:
+                text = finder.add(specials[token], is_shown=False)
+            else:
+                text = finder.add(detokenizer.add(token))
+            if text:
+                yield text
+            if finder.has_stopped:
+                return
         is_cut = may_go_on and state._is_replying and len(state.tokens) < self.context_length
         if text := finder.add("" if is_cut else detokenizer.finish()) + finder.finish():
             yield text

@@ -79,6 +79,9 @@ def quantize(
 
     from ._capture import save
 
+    # One tensor could be a batch or a stack of them.
+    if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
+        raise ArgumentError("batches is one tensor or dictionary; pass a list of them, such as [x]")
     with tempfile.TemporaryDirectory(prefix="quantc-") as name:
         folder, example, shapes = Path(name), None, []
         (samples := folder / "samples").mkdir()

@@ -43,8 +43,9 @@ def _run(model: Any, inputs: Any) -> list[Any] | None:
 def _trace_once(model: Any, inputs: Any, tied: Collection[int] = ()) -> Any:
     key = "example_kwarg_inputs" if isinstance(inputs, Mapping) else "example_inputs"
     examples = {key: _copy(inputs)}
+    watcher = ConversionWatcher(tied)
     try:
-        with warnings.catch_warnings(), Lenient(), ConversionWatcher(tied):
+        with warnings.catch_warnings(), Lenient(), watcher, watcher.watching_keys():
             # The tracer warns of the conversions that the watcher deals with.
             warnings.simplefilter("ignore", _trace.TracerWarning)
             warnings.filterwarnings("ignore", r"`torch\.jit\.trace\w*` is deprecated")
@@ -115,13 +116,36 @@ def _differ(some: list[Any] | None, others: list[Any] | None, tolerance: float) 
     return False
 
 
+def _randomize(inputs: Any, gain: int) -> Any:
+    """Other values for the inputs. Integers stay small, since they may be indices."""
+    generator = torch.Generator().manual_seed(gain)
+
+    def draw(x: Any) -> Any:
+        if x.is_quantized or x.is_complex() or not x.numel():
+            return x
+        largest = max(x.double().nan_to_num(0, 0, 0).abs().max().item(), 1)
+        if x.is_floating_point():
+            return (torch.randn(x.shape, generator=generator) * gain * largest).to(x.dtype)
+        return (torch.rand(x.shape, generator=generator) * largest).round().to(x.dtype)
+
+    return tree_map_only(torch.Tensor, draw, _copy(inputs))
+
+
 def refuse_state(model: Any, inputs: Any) -> None:
-    """No capture shows the state that a model keeps in Python."""
+    """No capture shows the state that a model keeps in Python.
+
+    Repeating the example does not show it either, if it is a running maximum or the example is
+    all zeros. So a result must also be the same after runs on other values.
+    """
     with borrowing(model):
         first, second = _run(model, inputs), _run(model, inputs)
-    if _differ(second, first, _RERUN_TOLERANCE):
+    usual, large = _randomize(inputs, 1), _randomize(inputs, 8)
+    with borrowing(model):
+        before, _, later, after = (_run(model, each) for each in (usual, large, inputs, usual))
+    pairs = (second, first), (later, first), (after, before)
+    if any(_differ(*pair, _RERUN_TOLERANCE) for pair in pairs):
         raise CompileError(
-            "the model gives another result each time it runs on example_inputs, so it is random "
+            "the model gives another result each time it runs on the same inputs, so it is random "
             "or keeps state; call model.eval(), or make the state an input"
         )
 
@@ -136,7 +160,7 @@ def _check_results(traced: Any, model: Any, inputs: Any) -> None:
     if _differ(actual, expected, _TRACE_TOLERANCE):
         raise CompileError(
             "the model gives another result under the tracer, where each size is a tensor; "
-            "look for a size that is changed in place, is a key, or is in a list of indices"
+            "look for a size that is changed in place, or is in a list of indices"
         )
 
 

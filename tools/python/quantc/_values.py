@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._declarations import ELEMENT_TYPES, name_type
-from ._element_types import get_named_dtype
+from ._element_types import from_tensor, get_named_dtype
 from ._errors import as_both
 from ._library import RunError
 
@@ -86,7 +86,7 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
-        return cls(np.from_dlpack(data))
+        return cls(from_tensor(data))
 
     def numpy(self) -> NDArray[Any]:
         return self._array
