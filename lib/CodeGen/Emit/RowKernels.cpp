@@ -23,7 +23,7 @@ public:
 
   void softmax() {
     Value peak = reduceAxis(
-        e, length, m.constant(-INFINITY), [&](Value a, Value b) { return m.higher(a, b); },
+        e, length, m.constant(-HUGE_VAL), [&](Value a, Value b) { return m.higher(a, b); },
         /*inAnyOrder=*/true, [&](const Index &at, Value mask) { return fetch(at, mask); });
     Value total = reduceAxis(e, length, Combiner::Add, e.getF32Type(), [&](const Index &at, Value) {
       return keep(at, Functions(m).exp(m.sub(recall(at), e.splat(peak))));

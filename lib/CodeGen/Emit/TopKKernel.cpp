@@ -88,7 +88,7 @@ static Value toOrderedBits(Emitter &e, Value values, Type element) {
   VectorArithmetic m{e, element};
   Value isNumber = emitCompare(e, Predicate::Equal, element, values, values);
   Value bits = e.make<arith::BitcastOp>(
-      type, e.select(isNumber, m.add(values, m.constant(0)), m.constant(INFINITY)));
+      type, e.select(isNumber, m.add(values, m.constant(0)), m.constant(HUGE_VAL)));
   Value onesIfNegative = e.make<arith::ShRSIOp>(bits, e.constant(type, width - 1));
   return e.make<arith::XOrIOp>(bits, e.make<arith::OrIOp>(onesIfNegative, sign));
 }
