@@ -11,6 +11,9 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using namespace llvm::ELF;
 
+/// Processors fetch cache lines in aligned pairs, so weights stream faster if they start at one.
+static constexpr uint64_t kWeightAlignment = uint64_t{2} * QC_ALIGNMENT;
+
 uint64_t Weights::add(const Tensor &data) {
   ArrayRef<char> content = data.getBytes();
   auto [entry, isNew] =
@@ -18,7 +21,7 @@ uint64_t Weights::add(const Tensor &data) {
   if (isNew || pieces[entry->second].data.getBytes() != content) {
     entry->second = pieces.size();
     pieces.push_back(
-        {llvm::alignTo(bytes, content.size() < QC_ALIGNMENT ? 8 : QC_ALIGNMENT), data});
+        {llvm::alignTo(bytes, content.size() < QC_ALIGNMENT ? 8 : kWeightAlignment), data});
     bytes = pieces.back().offset + content.size();
   }
   return pieces[entry->second].offset;
@@ -55,7 +58,7 @@ static void writeStart(StringRef symbol, Architecture architecture, uint64_t byt
   defined.st_other = STV_HIDDEN;
   defined.st_shndx = ObjectStart::Data;
   defined.st_size = bytes;
-  uint64_t dataStart = llvm::alignTo(sizeof start + names.getSize(), QC_ALIGNMENT);
+  uint64_t dataStart = llvm::alignTo(sizeof start + names.getSize(), kWeightAlignment);
   auto place = [&](ObjectStart::Section index, uint32_t type, uint64_t offset,
                    uint64_t size) -> Elf64_Shdr & {
     Elf64_Shdr &section = start.sections[index];
@@ -64,7 +67,7 @@ static void writeStart(StringRef symbol, Architecture architecture, uint64_t byt
   };
   Elf64_Shdr &data = place(ObjectStart::Data, sectionType, dataStart, defined.st_size);
   data.sh_flags = SHF_ALLOC | (isX86 ? SHF_X86_64_LARGE : 0);
-  data.sh_addralign = QC_ALIGNMENT;
+  data.sh_addralign = kWeightAlignment;
   // This empty part makes the linker give the section room in its file, whatever the type.
   place(ObjectStart::DataEnd, SHT_PROGBITS, sizeof start, 0).sh_flags = data.sh_flags;
   Elf64_Shdr &symbols =
