@@ -1,6 +1,6 @@
 # The notices of the code that the programs link in. They come from the Debian packages that supply
 # that code, so they follow its versions. A build elsewhere installs those that it finds, and
-# test/notices.py checks that a package has them all.
+# test/support/notices.py checks that a package has them all.
 
 function(quantc_install_notice name path)
   file(REAL_PATH ${path} path)

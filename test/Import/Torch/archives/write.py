@@ -1,4 +1,4 @@
-"""Writes the archives beside it, and their results. Needs PyTorch 2.10, and `test` on the path."""
+"""Writes the archives here, and their results. Needs PyTorch 2.10, and test/support on the path."""
 
 import json
 import zipfile
