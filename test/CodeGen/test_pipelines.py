@@ -109,9 +109,10 @@ def test_no_files_of_code_generation_depend_on_each_other_in_a_circle():
     ]
     definer, needed = {}, defaultdict(set)
     for folder in folders:
-        for source in (ROOT / "lib" / folder).glob("*.cpp"):
+        for source in (ROOT / "lib" / folder).rglob("*.cpp"):
             library = f"lib/CMakeFiles/Quantc{folder.replace('/', '')}.dir"
-            symbols = call("llvm-nm-22", BIN.parent / library / folder / f"{source.name}.o").stdout
+            built = BIN.parent / library / f"{source.relative_to(ROOT / 'lib')}.o"
+            symbols = call("llvm-nm-22", built).stdout
             definer |= dict.fromkeys(re.findall(r" T (\S+)", symbols), source)
             needed[source] = set(re.findall(r" U (\S+)", symbols))
     graph = {

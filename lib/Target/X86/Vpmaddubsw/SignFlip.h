@@ -1,7 +1,7 @@
 // Exact products on an instruction that adds pairs in 16 bits, whatever the weights.
 
-#ifndef QUANTC_LIB_TARGET_SIGNFLIP_H
-#define QUANTC_LIB_TARGET_SIGNFLIP_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_SIGNFLIP_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_SIGNFLIP_H
 
 #include "Unclamped.h"
 

@@ -1,7 +1,7 @@
 // Exact products on an instruction that adds pairs in 16 bits, where few weights could saturate it.
 
-#ifndef QUANTC_LIB_TARGET_REPAIR_H
-#define QUANTC_LIB_TARGET_REPAIR_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_REPAIR_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_REPAIR_H
 
 #include "Unclamped.h"
 #include "WordDot.h"

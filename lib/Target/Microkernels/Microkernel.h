@@ -1,7 +1,7 @@
 // What all microkernels share: their function, its parameters, and the addresses of operands.
 
-#ifndef QUANTC_LIB_TARGET_MICROKERNEL_H
-#define QUANTC_LIB_TARGET_MICROKERNEL_H
+#ifndef QUANTC_LIB_TARGET_MICROKERNELS_MICROKERNEL_H
+#define QUANTC_LIB_TARGET_MICROKERNELS_MICROKERNEL_H
 
 #include "quantc/Target/Multiplier.h"
 

@@ -1,9 +1,9 @@
 // What the ways share that multiply activations where they lie, in place of the band.
 
-#ifndef QUANTC_LIB_TARGET_UNCLAMPED_H
-#define QUANTC_LIB_TARGET_UNCLAMPED_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_UNCLAMPED_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_UNCLAMPED_H
 
-#include "RegisterDot.h"
+#include "Microkernels/RegisterDot.h"
 
 namespace mlir::qc {
 

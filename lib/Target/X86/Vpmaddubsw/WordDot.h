@@ -2,8 +2,8 @@
 // saturates. WordSums.h tells which weights are safe, and Band.h, Repair.h and SignFlip.h deal with
 // the others.
 
-#ifndef QUANTC_LIB_TARGET_WORDDOT_H
-#define QUANTC_LIB_TARGET_WORDDOT_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDDOT_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDDOT_H
 
 #include "quantc/Target/Multiplier.h"
 

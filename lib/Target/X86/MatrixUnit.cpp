@@ -1,6 +1,6 @@
 #include "MatrixUnit.h"
 
-#include "Microkernel.h"
+#include "Microkernels/Microkernel.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -1,7 +1,7 @@
 // Multiplying floats, by fused multiply-adds.
 
-#ifndef QUANTC_LIB_TARGET_FLOATDOT_H
-#define QUANTC_LIB_TARGET_FLOATDOT_H
+#ifndef QUANTC_LIB_TARGET_MICROKERNELS_FLOATDOT_H
+#define QUANTC_LIB_TARGET_MICROKERNELS_FLOATDOT_H
 
 #include "quantc/Target/Multiplier.h"
 

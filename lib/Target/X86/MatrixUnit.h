@@ -1,7 +1,7 @@
 // Multiplying on a unit whose registers each hold a small matrix.
 
-#ifndef QUANTC_LIB_TARGET_MATRIXUNIT_H
-#define QUANTC_LIB_TARGET_MATRIXUNIT_H
+#ifndef QUANTC_LIB_TARGET_X86_MATRIXUNIT_H
+#define QUANTC_LIB_TARGET_X86_MATRIXUNIT_H
 
 #include "quantc/Target/Multiplier.h"
 

@@ -1,6 +1,6 @@
 #include "Amx.h"
 
-#include "Emulation.h"
+#include "Microkernels/Emulation.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;

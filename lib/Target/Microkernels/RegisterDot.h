@@ -1,7 +1,7 @@
 // Multiplying with an instruction that adds a few products to each lane of a register.
 
-#ifndef QUANTC_LIB_TARGET_REGISTERDOT_H
-#define QUANTC_LIB_TARGET_REGISTERDOT_H
+#ifndef QUANTC_LIB_TARGET_MICROKERNELS_REGISTERDOT_H
+#define QUANTC_LIB_TARGET_MICROKERNELS_REGISTERDOT_H
 
 #include "Microkernel.h"
 

@@ -1,9 +1,9 @@
 // Exact products on an instruction that adds pairs in 16 bits, where the weights could saturate it.
 
-#ifndef QUANTC_LIB_TARGET_BAND_H
-#define QUANTC_LIB_TARGET_BAND_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_BAND_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_BAND_H
 
-#include "RegisterDot.h"
+#include "Microkernels/RegisterDot.h"
 
 namespace mlir::qc {
 

@@ -1,7 +1,7 @@
 // The targets' instructions in plain arithmetic, which every processor has.
 
-#ifndef QUANTC_LIB_TARGET_EMULATION_H
-#define QUANTC_LIB_TARGET_EMULATION_H
+#ifndef QUANTC_LIB_TARGET_MICROKERNELS_EMULATION_H
+#define QUANTC_LIB_TARGET_MICROKERNELS_EMULATION_H
 
 #include "mlir/IR/Builders.h"
 

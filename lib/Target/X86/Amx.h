@@ -1,7 +1,7 @@
 // Intel's matrix unit.
 
-#ifndef QUANTC_LIB_TARGET_AMX_H
-#define QUANTC_LIB_TARGET_AMX_H
+#ifndef QUANTC_LIB_TARGET_X86_AMX_H
+#define QUANTC_LIB_TARGET_X86_AMX_H
 
 #include "MatrixUnit.h"
 

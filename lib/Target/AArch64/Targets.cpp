@@ -1,7 +1,7 @@
-#include "Emulation.h"
 #include "Families.h"
-#include "FloatDot.h"
-#include "RegisterDot.h"
+#include "Microkernels/Emulation.h"
+#include "Microkernels/FloatDot.h"
+#include "Microkernels/RegisterDot.h"
 #include "quantc/Target/BlockTile.h"
 
 using namespace mlir;

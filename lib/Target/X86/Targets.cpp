@@ -1,9 +1,9 @@
 #include "Amx.h"
-#include "Emulation.h"
 #include "Families.h"
-#include "FloatDot.h"
-#include "RegisterDot.h"
-#include "WordDot.h"
+#include "Microkernels/Emulation.h"
+#include "Microkernels/FloatDot.h"
+#include "Microkernels/RegisterDot.h"
+#include "X86/Vpmaddubsw/WordDot.h"
 #include "quantc/Target/BlockTile.h"
 
 using namespace mlir;
