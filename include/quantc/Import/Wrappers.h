@@ -3,8 +3,8 @@
 #ifndef QUANTC_IMPORT_WRAPPERS_H
 #define QUANTC_IMPORT_WRAPPERS_H
 
+#include "quantc/Builder/Composer.h"
 #include "quantc/Dialect/Generation.h"
-#include "quantc/Import/Composer.h"
 
 namespace mlir::qc {
 

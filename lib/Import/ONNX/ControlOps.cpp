@@ -3,8 +3,8 @@
 #include "Graph.h"
 #include "TensorData.h"
 
-#include "quantc/Import/Compositions.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -2,7 +2,7 @@
 
 #include "OperatorTable.h"
 
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

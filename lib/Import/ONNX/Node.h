@@ -3,7 +3,8 @@
 #ifndef QUANTC_LIB_IMPORT_ONNX_NODE_H
 #define QUANTC_LIB_IMPORT_ONNX_NODE_H
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Import/Import.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace onnx {

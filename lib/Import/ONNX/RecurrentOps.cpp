@@ -2,7 +2,7 @@
 
 #include "NamedActivations.h"
 #include "OperatorTable.h"
-#include "quantc/Import/Recurrent.h"
+#include "quantc/Builder/Recurrent.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -2,7 +2,7 @@
 
 #include "OperatorTable.h"
 
-#include "quantc/Import/Resampling.h"
+#include "quantc/Builder/Resampling.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -3,7 +3,7 @@
 #include "OperatorTable.h"
 #include "Sequences.h"
 
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -1,7 +1,7 @@
 #include "Sequences.h"
 
 #include "OperatorTable.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -2,7 +2,7 @@
 
 #include "OperatorTable.h"
 
-#include "quantc/Import/WindowPositions.h"
+#include "quantc/Builder/WindowPositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -4,7 +4,7 @@
 #define QUANTC_LIB_IMPORT_TORCH_CALL_H
 
 #include "Program.h"
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 namespace mlir::qc::torch_import {
 

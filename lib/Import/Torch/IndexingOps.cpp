@@ -3,7 +3,7 @@
 #include "Call.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -3,8 +3,8 @@
 #ifndef QUANTC_LIB_IMPORT_TORCH_OBJECT_H
 #define QUANTC_LIB_IMPORT_TORCH_OBJECT_H
 
+#include "quantc/Builder/Composer.h"
 #include "quantc/Import/Archive.h"
-#include "quantc/Import/Composer.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <variant>

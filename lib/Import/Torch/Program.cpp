@@ -1,6 +1,6 @@
 #include "Program.h"
-#include "quantc/Import/Compositions.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Builder/Control.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;

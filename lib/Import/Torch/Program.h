@@ -4,6 +4,7 @@
 #define QUANTC_LIB_IMPORT_TORCH_PROGRAM_H
 
 #include "Object.h"
+#include "quantc/Import/Import.h"
 
 namespace mlir::qc::torch_import {
 

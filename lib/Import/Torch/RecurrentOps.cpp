@@ -2,7 +2,7 @@
 
 #include "Call.h"
 
-#include "quantc/Import/Recurrent.h"
+#include "quantc/Builder/Recurrent.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -3,7 +3,7 @@
 
 #include "Call.h"
 
-#include "quantc/Import/Resampling.h"
+#include "quantc/Builder/Resampling.h"
 
 using namespace mlir;
 using namespace mlir::qc;

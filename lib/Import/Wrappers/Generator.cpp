@@ -3,8 +3,8 @@
 
 #include "LastRow.h"
 
-#include "quantc/Import/Compositions.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Builder/Control.h"
 #include "quantc/Import/Wrappers.h"
 
 using namespace mlir;

@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_IMPORT_WRAPPERS_LASTROW_H
 #define QUANTC_LIB_IMPORT_WRAPPERS_LASTROW_H
 
-#include "quantc/Import/Composer.h"
+#include "quantc/Builder/Composer.h"
 
 namespace mlir::qc {
 

@@ -1,8 +1,8 @@
 // `--padded-by`: a loop that runs the model on each row, cut short.
 
 #include "quantc/Analysis/Padding.h"
-#include "quantc/Import/Compositions.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Builder/Control.h"
 #include "quantc/Import/Wrappers.h"
 #include "quantc/Suggestion.h"
 

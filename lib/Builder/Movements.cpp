@@ -1,4 +1,4 @@
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

@@ -1,7 +1,7 @@
 // What importers learn about symbolic sizes from the model's own ops: that two are equal, or that
 // they broadcast.
 
-#include "quantc/Import/Draft.h"
+#include "quantc/Builder/Draft.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -1,6 +1,6 @@
 // Each of these works with the channels last. qc-sink-transposes cancels the transposes between.
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

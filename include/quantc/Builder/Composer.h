@@ -1,9 +1,9 @@
 // What every importer builds with: the ops of one source node.
 
-#ifndef QUANTC_IMPORT_COMPOSER_H
-#define QUANTC_IMPORT_COMPOSER_H
+#ifndef QUANTC_BUILDER_COMPOSER_H
+#define QUANTC_BUILDER_COMPOSER_H
 
-#include "quantc/Import/Draft.h"
+#include "quantc/Builder/Draft.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 namespace mlir::qc {

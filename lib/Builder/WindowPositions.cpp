@@ -1,4 +1,4 @@
-#include "quantc/Import/WindowPositions.h"
+#include "quantc/Builder/WindowPositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

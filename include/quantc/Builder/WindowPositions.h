@@ -1,10 +1,10 @@
 // Operators that work with the positions which sliding windows cover. Tensors are
 // `[batch, channels, positions...]`, and a position counts within one channel in row-major order.
 
-#ifndef QUANTC_IMPORT_WINDOWPOSITIONS_H
-#define QUANTC_IMPORT_WINDOWPOSITIONS_H
+#ifndef QUANTC_BUILDER_WINDOWPOSITIONS_H
+#define QUANTC_BUILDER_WINDOWPOSITIONS_H
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 namespace mlir::qc::compose {
 

@@ -1,10 +1,10 @@
 // Resizing along axes. Each framework has its own rules for where in the input a position of the
 // result lies, so the importers compute those positions and this takes the samples.
 
-#ifndef QUANTC_IMPORT_RESAMPLING_H
-#define QUANTC_IMPORT_RESAMPLING_H
+#ifndef QUANTC_BUILDER_RESAMPLING_H
+#define QUANTC_BUILDER_RESAMPLING_H
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 namespace mlir::qc::compose {
 

@@ -1,4 +1,4 @@
-#include "quantc/Import/Composer.h"
+#include "quantc/Builder/Composer.h"
 
 #include "mlir/IR/Verifier.h"
 

@@ -1,10 +1,10 @@
 // Operators that several frameworks have, composed of qc ops. An axis is valid and not negative. An
 // optional Value may be null.
 
-#ifndef QUANTC_IMPORT_COMPOSITIONS_H
-#define QUANTC_IMPORT_COMPOSITIONS_H
+#ifndef QUANTC_BUILDER_COMPOSITIONS_H
+#define QUANTC_BUILDER_COMPOSITIONS_H
 
-#include "quantc/Import/Composer.h"
+#include "quantc/Builder/Composer.h"
 
 namespace mlir::qc::compose {
 

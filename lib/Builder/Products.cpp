@@ -1,4 +1,4 @@
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

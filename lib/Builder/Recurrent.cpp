@@ -1,5 +1,5 @@
-#include "quantc/Import/Recurrent.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Recurrent.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

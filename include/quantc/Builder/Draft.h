@@ -1,9 +1,10 @@
 // The function that an importer is building, and what is known of its sizes.
 
-#ifndef QUANTC_IMPORT_DRAFT_H
-#define QUANTC_IMPORT_DRAFT_H
+#ifndef QUANTC_BUILDER_DRAFT_H
+#define QUANTC_BUILDER_DRAFT_H
 
-#include "quantc/Import/Import.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "quantc/Builder/ShapeOptions.h"
 #include "quantc/Interpreter/SizeEvaluator.h"
 #include "llvm/ADT/StringSet.h"
 

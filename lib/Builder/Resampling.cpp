@@ -1,7 +1,7 @@
 // In general, an axis is resampled by a gather of each position's neighbours and their weighted
 // sum. Whole factors take only views and pointwise ops.
 
-#include "quantc/Import/Resampling.h"
+#include "quantc/Builder/Resampling.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "quantc/Interpreter/Transposes.h"

@@ -1,7 +1,7 @@
 // Operators whose results have as many elements as the data says.
 
-#include "quantc/Import/Compositions.h"
-#include "quantc/Import/Control.h"
+#include "quantc/Builder/Compositions.h"
+#include "quantc/Builder/Control.h"
 
 using namespace mlir;
 using namespace mlir::qc;

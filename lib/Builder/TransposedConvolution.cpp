@@ -5,7 +5,7 @@
 // With 3 taps and a step of 2, phase 0 has two taps and phase 1 only one. Such phases get
 // convolutions of their own, so that none multiplies zeros.
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

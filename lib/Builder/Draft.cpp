@@ -1,4 +1,4 @@
-#include "quantc/Import/Draft.h"
+#include "quantc/Builder/Draft.h"
 
 #include "quantc/Interpreter/Interpreter.h"
 

@@ -1,6 +1,6 @@
 // Einstein summation, as a chain of batched products.
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -1,9 +1,9 @@
 // Recurrent layers, composed of qc ops: one step of each kind of cell, and a sequence of steps.
 
-#ifndef QUANTC_IMPORT_RECURRENT_H
-#define QUANTC_IMPORT_RECURRENT_H
+#ifndef QUANTC_BUILDER_RECURRENT_H
+#define QUANTC_BUILDER_RECURRENT_H
 
-#include "quantc/Import/Compositions.h"
+#include "quantc/Builder/Compositions.h"
 
 namespace mlir::qc::compose {
 

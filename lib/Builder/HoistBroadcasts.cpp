@@ -9,7 +9,7 @@
 // of its operand, and its result is broadcast where that is needed.
 
 #include "mlir/Transforms/RegionUtils.h"
-#include "quantc/Import/Draft.h"
+#include "quantc/Builder/Draft.h"
 
 using namespace mlir;
 using namespace mlir::qc;

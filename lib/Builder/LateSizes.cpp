@@ -1,6 +1,6 @@
 // Sizes that depend on values, and sizes that are equal only in one place.
 
-#include "quantc/Import/Composer.h"
+#include "quantc/Builder/Composer.h"
 
 using namespace mlir;
 using namespace mlir::qc;

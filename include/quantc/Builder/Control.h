@@ -1,9 +1,9 @@
 // Branches, loops, and operators whose sizes depend on values.
 
-#ifndef QUANTC_IMPORT_CONTROL_H
-#define QUANTC_IMPORT_CONTROL_H
+#ifndef QUANTC_BUILDER_CONTROL_H
+#define QUANTC_BUILDER_CONTROL_H
 
-#include "quantc/Import/Composer.h"
+#include "quantc/Builder/Composer.h"
 
 namespace mlir::qc::compose {
 
