@@ -5,8 +5,8 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-Composer::Composer(Draft &draft, Location loc)
-    : draft(draft), loc(loc), block(draft.builder.getInsertionBlock()),
+Composer::Composer(ModelBuilder &builder, Location loc)
+    : builder(builder), loc(loc), block(builder.getInsertionBlock()),
       lastEarlierOp(block->empty() ? nullptr : &block->back()) {}
 
 InFlightDiagnostic Composer::emitError() {
@@ -86,7 +86,7 @@ void Composer::requireEqual(const Dim &lhs, const Dim &rhs) {
 
 void Composer::requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to) {
   for (auto [size, other] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
-    if (size != 1 && !draft.allowBroadcast(size, other))
+    if (size != 1 && !builder.allowBroadcast(size, other))
       requireEqual(size, other);
 }
 
@@ -94,9 +94,9 @@ Dims Composer::join(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) {
   Dims joined = broadcastDims(lhs, rhs);
   for (auto [size, left, right] :
        llvm::zip(llvm::reverse(joined), llvm::reverse(lhs), llvm::reverse(rhs))) {
-    std::optional<Dim> wide = draft.join(left, right);
+    std::optional<Dim> wide = builder.join(left, right);
     if (!wide)
-      wide = draft.joinLate(
+      wide = builder.joinLate(
           left, right, [&](const Dim &formula) { return bindSize(sizeScalar(formula), "joined"); });
     size = wide.value_or(size);
   }
@@ -109,14 +109,14 @@ Value Composer::broadcastOpenSizes(Value value, ArrayRef<Dim> dims) {
   Dims from = getDims(value), to = from;
   requireBroadcast(from, dims);
   for (auto [size, wide] : llvm::zip(llvm::reverse(to), llvm::reverse(dims)))
-    if (draft.allowBroadcast(size, wide))
+    if (builder.allowBroadcast(size, wide))
       size = wide;
   return from == to ? value : create<BroadcastOp>(value, to);
 }
 
 void Composer::joinOperands(Operation *op) {
-  OpBuilder::InsertionGuard guard(draft.builder);
-  draft.builder.setInsertionPoint(op);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPoint(op);
   Dims dims;
   for (Value operand : op->getOperands())
     dims = join(dims, getDims(operand));
@@ -130,12 +130,12 @@ void Composer::require(const Dim &margin, const std::string &message) {
   if (margin.isKnownNegative())
     emitError() << message;
   else if (!margin.isKnownNonNegative())
-    RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message);
+    RequireOp::create(builder, loc, DimAttr::get(loc.getContext(), margin), message);
 }
 
 void Composer::requireMargins() {
-  for (const Dim &margin : draft.sizes.takeMargins())
-    require(draft.update(margin),
+  for (const Dim &margin : builder.sizes.takeMargins())
+    require(builder.update(margin),
             "the sizes are out of the range in which the model's arithmetic on them is exact");
 }
 
@@ -152,7 +152,7 @@ LogicalResult Composer::finish() {
   while (!equalities.empty()) {
     auto [lhs, rhs] = equalities.front();
     equalities.erase(equalities.begin());
-    if (failed(draft.isLocal(lhs, rhs) ? unifyLocally(lhs, rhs) : draft.unify(loc, lhs, rhs)))
+    if (failed(builder.isLocal(lhs, rhs) ? unifyLocally(lhs, rhs) : builder.unify(loc, lhs, rhs)))
       return failure();
   }
 

@@ -12,10 +12,10 @@ static LogicalResult fillRegion(Composer &c, Region &region, TypeRange arguments
   OpBuilder::InsertionGuard guard(c.getBuilder());
   c.getBuilder().createBlock(&region, {}, arguments,
                              SmallVector<Location>(arguments.size(), c.getLoc()));
-  c.getDraft().sizes.enterRegion();
+  c.getBuilder().sizes.enterRegion();
   Results results = build();
   c.requireMargins();
-  c.getDraft().sizes.leaveRegion();
+  c.getBuilder().sizes.leaveRegion();
   if (failed(results)) {
     c.markFailed();
     return failure();
@@ -68,7 +68,7 @@ static Results keepLowerRanks(Composer &c, IfOp op, const Dim &truth) {
             "these sizes take the branch whose results have more axes, which is not compiled");
   op->getBlock()->getOperations().splice(op->getBlock()->end(), kept.getOperations(), kept.begin(),
                                          std::prev(kept.end()));
-  c.getDraft().discard(op);
+  c.getBuilder().discard(op);
   return results;
 }
 
@@ -77,14 +77,14 @@ Results compose::branch(Composer &c, Value condition, function_ref<Results()> th
   if (!c.check(getElementTypeOrSelf(condition).isInteger(1), "the condition must be a boolean"))
     return failure();
   condition = c.reshape(condition, {});
-  std::optional<Dims> truth = c.getDraft().sizes.evaluate(condition);
+  std::optional<Dims> truth = c.getBuilder().sizes.evaluate(condition);
   if (truth && truth->front().getConstant())
     return truth->front() != 0 ? then() : otherwise();
 
   auto open = IfOp::create(c.getBuilder(), c.getLoc(), TypeRange(), condition, getNames(c, {}));
-  llvm::SaveAndRestore guarded(c.getDraft().sizeGuards);
+  llvm::SaveAndRestore guarded(c.getBuilder().sizeGuards);
   if (truth)
-    c.getDraft().sizeGuards.push_back(truth->front());
+    c.getBuilder().sizeGuards.push_back(truth->front());
   if (failed(fillRegion(c, open.getThenRegion(), {}, then)) ||
       failed(fillRegion(c, open.getElseRegion(), {}, otherwise)))
     return failure();
@@ -106,7 +106,7 @@ Results compose::branch(Composer &c, Value condition, function_ref<Results()> th
   for (auto [first, second] : llvm::zip(firsts, seconds)) {
     if (!haveSameForm(first, second)) {
       if (truth && getRank(first) != getRank(second))
-        return keepLowerRanks(c, open, c.getDraft().update(truth->front()));
+        return keepLowerRanks(c, open, c.getBuilder().update(truth->front()));
       return c.emitError() << "one branch gives " << describe(first) << ", and the other "
                            << describe(second) << "; the type and the rank must be the same";
     }
@@ -116,7 +116,7 @@ Results compose::branch(Composer &c, Value condition, function_ref<Results()> th
         continue;
       auto [entry, isNew] = merged.try_emplace({size, other});
       if (isNew)
-        entry->second = binds.emplace_back(c.getDraft().makeLateSymbol("chosen"));
+        entry->second = binds.emplace_back(c.getBuilder().makeLateSymbol("chosen"));
       size = entry->second;
     }
     types.push_back(getTensorType(dims, getElementTypeOrSelf(first)));
@@ -133,33 +133,33 @@ namespace {
 class LoopBuilder {
 public:
   LoopBuilder(Composer &c, Dim limit, bool isConditional, ArrayRef<Value> states)
-      : c(c), draft(c.getDraft()), limit(std::move(limit)), isConditional(isConditional),
+      : c(c), builder(c.getBuilder()), limit(std::move(limit)), isConditional(isConditional),
         states(states) {}
 
   Results build(function_ref<Results(const Dim &, SmallVector<Value>)> body) {
     while (true) {
-      counter = draft.makeLateSymbol("step");
+      counter = builder.makeLateSymbol("step");
       SmallVector<Type> types = chooseStateTypes();
       LoopOp open = create({});
-      draft.loopCounters.push_back(counter);
+      builder.loopCounters.push_back(counter);
       LogicalResult filled = fillRegion(c, open.getRegion(), types, [&] {
         return body(counter, llvm::to_vector_of<Value>(open.getBody()->getArguments()));
       });
-      draft.loopCounters.pop_back();
+      builder.loopCounters.pop_back();
       size_t known = changing.size();
       if (failed(filled) || failed(findChangingAxes(open)))
         return failure();
       if (changing.size() == known)
         return finish(open);
-      draft.discard(open);
+      builder.discard(open);
     }
   }
 
 private:
   LoopOp create(TypeRange results) {
     return LoopOp::create(c.getBuilder(), c.getLoc(), results, getAtom(counter).name,
-                          DimAttr::get(c.getLoc().getContext(), draft.update(limit)), isConditional,
-                          states, getNames(c, binds));
+                          DimAttr::get(c.getLoc().getContext(), builder.update(limit)),
+                          isConditional, states, getNames(c, binds));
   }
 
   SmallVector<Type> chooseStateTypes() {
@@ -168,7 +168,7 @@ private:
       Dims dims = getDims(states[index]);
       for (auto [axis, size] : llvm::enumerate(dims))
         if (changing.contains({index, axis}))
-          size = binds.emplace_back(draft.makeLateSymbol("carried"));
+          size = binds.emplace_back(builder.makeLateSymbol("carried"));
       return getTensorType(dims, getElementTypeOrSelf(states[index]));
     });
   }
@@ -233,8 +233,8 @@ private:
       Dims dims = getDims(row);
       for (Dim &size : dims)
         if (!findSymbols(size, inner).empty())
-          size = binds.emplace_back(draft.makeLateSymbol("row"));
-      dims.insert(dims.begin(), isConditional ? counter : draft.update(limit));
+          size = binds.emplace_back(builder.makeLateSymbol("row"));
+      dims.insert(dims.begin(), isConditional ? counter : builder.update(limit));
       types.push_back(getTensorType(dims, getElementTypeOrSelf(row)));
     }
     LoopOp op = create(types);
@@ -249,7 +249,7 @@ private:
   }
 
   Composer &c;
-  Draft &draft;
+  ModelBuilder &builder;
   Dim limit, counter;
   bool isConditional;
   SmallVector<Value> states;

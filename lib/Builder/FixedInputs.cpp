@@ -1,6 +1,6 @@
 // The inputs that --fix-input turns into constants.
 
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 
 using namespace mlir;
 using namespace mlir::qc;

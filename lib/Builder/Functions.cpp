@@ -137,7 +137,7 @@ void compose::checkDivisor(Expr dividend, Expr divisor) {
       isConstantWhere(divisor, [](double number) { return number != 0; }))
     return;
   Composer &c = dividend.getComposer();
-  SizeEvaluator &sizes = c.getDraft().sizes;
+  SizeEvaluator &sizes = c.getBuilder().sizes;
   std::optional<Dims> known = sizes.evaluate(divisor);
   Dims zeros;
   if (known) {
@@ -174,7 +174,7 @@ static Expr floatRemainder(Expr dividend, Expr divisor) {
 /// The remainders as formulas, if both operands are short lists of sizes. Otherwise null.
 static Value takeRemainderOfSizes(Expr dividend, Expr divisor, bool floors) {
   Composer &c = dividend.getComposer();
-  SizeEvaluator &sizes = c.getDraft().sizes;
+  SizeEvaluator &sizes = c.getBuilder().sizes;
   Dims dims = broadcastDims(getDims(dividend), getDims(divisor));
   std::optional<Dims> lhs = sizes.evaluateWhole(dividend), rhs = sizes.evaluateWhole(divisor);
   if (dims.size() > 1 || !lhs || !rhs || dividend.getElement() != divisor.getElement() ||

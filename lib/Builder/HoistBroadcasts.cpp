@@ -9,7 +9,7 @@
 // of its operand, and its result is broadcast where that is needed.
 
 #include "mlir/Transforms/RegionUtils.h"
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -107,11 +107,11 @@ namespace mlir::qc {
 
 class BroadcastHoister {
 public:
-  explicit BroadcastHoister(Draft &draft) : draft(draft), function(draft.function) {}
+  explicit BroadcastHoister(ModelBuilder &builder) : builder(builder), function(builder.function) {}
 
   LogicalResult run() {
     while (std::optional<std::pair<Dim, Dim>> equality = plan())
-      if (failed(draft.unify(loc, equality->first, equality->second)))
+      if (failed(builder.unify(loc, equality->first, equality->second)))
         return failure();
     requireWhatInputsDoNotShow();
     widen();
@@ -140,12 +140,12 @@ private:
   /// A size is widened to the one size in which all its broadcasts end.
   std::optional<std::pair<Dim, Dim>> findWideSizes() {
     std::map<Dim, Symbols> next;
-    for (const auto &[from, to] : draft.broadcasts)
+    for (const auto &[from, to] : builder.broadcasts)
       next[from].insert(to);
-    for (const Draft::Join &join : draft.joins) {
+    for (const ModelBuilder::Join &join : builder.joins) {
       for (const Dim &member : join.members)
         next[member].insert(join.symbol);
-      for (const Draft::Join &part : draft.joins)
+      for (const ModelBuilder::Join &part : builder.joins)
         if (&part != &join && llvm::includes(join.members, part.members))
           next[part.symbol].insert(join.symbol);
     }
@@ -179,7 +179,7 @@ private:
     };
     for (const auto &[size, last] : ends)
       if (last.size() == 1 && !hasOwnSource(*last.begin()) &&
-          llvm::all_of(draft.getMembers(*last.begin()), hasOneEnd))
+          llvm::all_of(builder.getMembers(*last.begin()), hasOneEnd))
         wide[size] = *last.begin();
     return std::nullopt;
   }
@@ -189,13 +189,13 @@ private:
     for (const Symbols &last : llvm::make_second_range(ends)) {
       const Dim &first = *last.begin(), &second = *last.rbegin();
       if (first == second || !first.getSymbol() || !second.getSymbol() ||
-          !draft.areNamesakes(first, second))
+          !builder.areNamesakes(first, second))
         continue;
-      size_t known = draft.broadcasts.size();
-      if (std::optional<Dim> joined = draft.join(first, second))
+      size_t known = builder.broadcasts.size();
+      if (std::optional<Dim> joined = builder.join(first, second))
         for (const Dim &size : {first, second})
-          draft.allowBroadcast(size, *joined);
-      if (draft.broadcasts.size() > known)
+          builder.allowBroadcast(size, *joined);
+      if (builder.broadcasts.size() > known)
         return true;
     }
     return false;
@@ -205,7 +205,7 @@ private:
   /// broadcast.
   void chooseWidened() {
     Symbols targets;
-    for (const Dim &target : llvm::make_second_range(draft.broadcasts))
+    for (const Dim &target : llvm::make_second_range(builder.broadcasts))
       targets.insert(target);
     widened.clear();
     feedsWeights.clear();
@@ -250,9 +250,9 @@ private:
   std::optional<std::pair<Dim, Dim>> findCostlyBroadcast() {
     Symbols named;
     for (const auto &[size, end] : wide)
-      if (draft.areNamesakes(size, end) ||
+      if (builder.areNamesakes(size, end) ||
           llvm::any_of(wide, [&, &size = size, &end = end](const auto &other) {
-            return other.second == end && draft.areNamesakes(size, other.first);
+            return other.second == end && builder.areNamesakes(size, other.first);
           }))
         named.insert(size);
 
@@ -296,11 +296,11 @@ private:
 
   /// The check of the inputs' shapes shows that each widened size is 1 or its wide size.
   void requireWhatInputsDoNotShow() {
-    for (const auto &[from, to] : draft.broadcasts) {
+    for (const auto &[from, to] : builder.broadcasts) {
       if (wide.count(from) &&
-          (to == wide[from] || llvm::includes(draft.getMembers(to), draft.getMembers(from))))
+          (to == wide[from] || llvm::includes(builder.getMembers(to), builder.getMembers(from))))
         continue;
-      for (const Dim &member : draft.getMembers(from)) {
+      for (const Dim &member : builder.getMembers(from)) {
         Dim misfit = (member - 1) * (member - to);
         for (const Dim &margin : {misfit, 0 - misfit})
           addRequirement(function, loc, margin,
@@ -309,13 +309,13 @@ private:
       }
     }
     // A join that stands in the inputs' types is the broadcast of all sizes given for it.
-    for (const Draft::Join &join : draft.joins) {
+    for (const ModelBuilder::Join &join : builder.joins) {
       auto isStranger = [&](const auto &entry) {
         return entry.second == join.symbol &&
-               !llvm::includes(join.members, draft.getMembers(entry.first));
+               !llvm::includes(join.members, builder.getMembers(entry.first));
       };
       if (llvm::any_of(wide, isStranger))
-        draft.requireJoinedSize(loc, join.members, join.symbol);
+        builder.requireJoinedSize(loc, join.members, join.symbol);
     }
     // Repeating changes no range, unless it repeats zero times.
     for (ValueRangeOp op : llvm::to_vector(function.getOps<ValueRangeOp>()))
@@ -346,21 +346,20 @@ private:
         function.setArgAttr(input.getArgNumber(), kGivenSizesAttr,
                             DimsAttr::fromDims(function.getContext(), exact[input]));
     }
-    function.setFunctionType(
-        draft.builder.getFunctionType(function.front().getArgumentTypes(), {}));
+    function.setFunctionType(builder.getFunctionType(function.front().getArgumentTypes(), {}));
 
     for (Operation &op : function.front()) {
-      OpBuilder builder(&op);
+      OpBuilder before(&op);
       for (OpOperand *use : getUses(&op)) {
         Value value = use->get();
         const Dims &narrow = exact.at(value);
         Dims needed = widenDims(narrow, widened[&op]);
         for (auto [axis, size] : llvm::enumerate(needed))
           if (size == narrow[axis] && size != getDims(value)[axis])
-            value = SliceOp::create(builder, op.getLoc(), value, static_cast<int64_t>(axis), Dim(0),
+            value = SliceOp::create(before, op.getLoc(), value, static_cast<int64_t>(axis), Dim(0),
                                     size);
         if (getDims(value) != needed && !isa<BroadcastOp>(op))
-          value = BroadcastOp::create(builder, op.getLoc(), value, needed);
+          value = BroadcastOp::create(before, op.getLoc(), value, needed);
         use->set(value);
       }
       for (Value result : op.getResults())
@@ -373,7 +372,7 @@ private:
     Symbols inInputs;
     for (Value input : function.getArguments())
       inInputs.merge(getOpenAxes(input));
-    for (const Draft::Join &join : draft.joins)
+    for (const ModelBuilder::Join &join : builder.joins)
       if (!inInputs.count(join.symbol))
         substituteAtom(function, getAtom(join.symbol),
                        Dim::broadcast(llvm::to_vector(join.members)));
@@ -384,16 +383,16 @@ private:
         Dim size = getDims(input)[axis], given = getGivenDims(function, input.getArgNumber())[axis];
         if (!size.getSymbol() || !done.insert(size).second || size == given)
           continue;
-        substituteAtom(function, getAtom(given), draft.namer.makeSymbol(given.getLabel()));
+        substituteAtom(function, getAtom(given), builder.namer.makeSymbol(given.getLabel()));
         substituteAtom(function, getAtom(size), given);
         done.insert(given);
       }
     }
   }
 
-  Draft &draft;
+  ModelBuilder &builder;
   func::FuncOp function;
-  Location loc = draft.locate("broadcast");
+  Location loc = builder.locate("broadcast");
   /// The sizes in which the broadcasts of each size end, and the one to which it is widened.
   std::map<Dim, Symbols> ends;
   std::map<Dim, Dim> wide;
@@ -404,6 +403,6 @@ private:
 
 } // namespace mlir::qc
 
-LogicalResult Draft::hoistBroadcasts() {
+LogicalResult ModelBuilder::hoistBroadcasts() {
   return broadcasts.empty() ? success() : BroadcastHoister(*this).run();
 }

@@ -8,9 +8,8 @@ using namespace mlir::qc;
 static constexpr int64_t kMaxListLength = 2 * kMaxRank;
 
 Dim Composer::bindSize(Value scalar, StringRef label) {
-  Dim symbol = draft.makeLateSymbol(label);
-  BindSizeOp::create(draft.builder, loc, getAtom(symbol).name,
-                     cast(reshape(scalar, {}), getI64Type()));
+  Dim symbol = builder.makeLateSymbol(label);
+  BindSizeOp::create(builder, loc, getAtom(symbol).name, cast(reshape(scalar, {}), getI64Type()));
   return symbol;
 }
 
@@ -36,20 +35,20 @@ static Block *findBranchInside(Value value, OpBuilder &builder) {
 void Composer::bindElements(Value list, int depth) {
   constexpr int kMaxDepth = 32;
   Operation *op = list.getDefiningOp();
-  if (!draft.sizes.evaluate(list) && op && depth < kMaxDepth &&
+  if (!builder.sizes.evaluate(list) && op && depth < kMaxDepth &&
       (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Broadcasts>()) && !mayWrap(op) &&
       llvm::all_of(op->getOperands(), isShortList))
     for (Value operand : op->getOperands())
       bindElements(operand, depth + 1);
-  if (draft.sizes.evaluate(list))
+  if (builder.sizes.evaluate(list))
     return;
 
-  OpBuilder::InsertionGuard guard(draft.builder);
-  Block *branch = findBranchInside(list, draft.builder);
+  OpBuilder::InsertionGuard guard(builder);
+  Block *branch = findBranchInside(list, builder);
   if (branch)
-    draft.builder.setInsertionPointToStart(branch);
+    builder.setInsertionPointToStart(branch);
   else
-    draft.builder.setInsertionPointAfterValue(list);
+    builder.setInsertionPointAfterValue(list);
   Dim count = product(getDims(list));
   Expr all(*this, cast(reshape(list, count), getI64Type()));
   // A symbol is never negative, so an integer is the difference of two. INT64_MIN has no negation,
@@ -60,13 +59,13 @@ void Composer::bindElements(Value list, int depth) {
     Dim plus = bindSize(create<SliceOp>(above, 0, Dim(index), Dim(1)), "given");
     elements.push_back(plus - bindSize(create<SliceOp>(below, 0, Dim(index), Dim(1)), "negated"));
   }
-  draft.sizes.assumeSizes(list, elements, /*onlyInRegion=*/branch != nullptr);
+  builder.sizes.assumeSizes(list, elements, /*onlyInRegion=*/branch != nullptr);
 }
 
 std::optional<Dims> Composer::readSizes(Value list) {
   if (isShortList(list))
     bindElements(list, 0);
-  return draft.sizes.evaluate(list);
+  return builder.sizes.evaluate(list);
 }
 
 static void requireSame(OpBuilder &builder, Location loc, const Dim &lhs, const Dim &rhs) {
@@ -80,42 +79,42 @@ static void requireSame(OpBuilder &builder, Location loc, const Dim &lhs, const 
 Value Composer::conform(Value value, ArrayRef<Dim> dims) {
   for (auto [axis, size] : llvm::enumerate(dims)) {
     Dim own = getDims(value)[axis];
-    if (!draft.isLocal(own, size))
-      hasFailed = hasFailed || failed(draft.unify(loc, own, size));
+    if (!builder.isLocal(own, size))
+      hasFailed = hasFailed || failed(builder.unify(loc, own, size));
     else if (own != size &&
              check(!(own - size).getConstant(), "expected the shape " + formatDims(dims) +
                                                     ", got " + formatDims(getDims(value))))
-      requireSame(draft.builder, loc, own, size);
+      requireSame(builder, loc, own, size);
   }
-  auto wanted = llvm::map_to_vector<4>(dims, [&](const Dim &size) { return draft.update(size); });
+  auto wanted = llvm::map_to_vector<4>(dims, [&](const Dim &size) { return builder.update(size); });
   return hasFailed || getDims(value) == wanted ? value : reshape(value, wanted);
 }
 
 /// Respells only the node's own ops. They get their operands through reshapes, after a check.
 LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
-  auto solution = draft.solveLocally(loc, lhs, rhs);
+  auto solution = builder.solveLocally(loc, lhs, rhs);
   if (failed(solution) || !*solution)
     return solution;
   const std::function<Dim(const Dim &)> &substitute = *solution;
   for (auto &[left, right] : equalities)
     std::tie(left, right) =
-        std::pair(substitute(draft.update(left)), substitute(draft.update(right)));
+        std::pair(substitute(builder.update(left)), substitute(builder.update(right)));
 
   SetVector<Operation *> ops;
   for (Operation &op : getNewOps())
     op.walk<WalkOrder::PreOrder>([&](Operation *inner) { ops.insert(inner); });
   DenseSet<Block *> checked;
   for (Operation *op : ops) {
-    OpBuilder builder(op);
+    OpBuilder before(op);
     auto checkOnce = [&] {
       if (checked.insert(op->getBlock()).second)
-        requireSame(builder, loc, draft.update(lhs), draft.update(rhs));
+        requireSame(before, loc, builder.update(lhs), builder.update(rhs));
     };
     for (OpOperand &operand : op->getOpOperands()) {
       Dims dims = llvm::map_to_vector<4>(getDims(operand.get()), substitute);
       if (dims != getDims(operand.get())) {
         checkOnce();
-        operand.set(ReshapeOp::create(builder, loc, operand.get(), dims));
+        operand.set(ReshapeOp::create(before, loc, operand.get(), dims));
       }
     }
     if (substituteSizes(op, substitute))
@@ -123,6 +122,6 @@ LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
     respellWindowCount(op);
   }
   if (!checked.contains(block))
-    requireSame(draft.builder, loc, draft.update(lhs), draft.update(rhs));
+    requireSame(builder, loc, builder.update(lhs), builder.update(rhs));
   return success();
 }

@@ -17,10 +17,10 @@ Value compose::reshapeInferring(Composer &c, Value x, Dims sizes) {
   if (!c.check(llvm::count_if(sizes, isNegative) == (llvm::is_contained(sizes, -1) ? 1 : 0),
                "cannot reshape " + formatDims(getDims(x)) + " to " + formatDims(sizes)))
     return x;
-  if (failed(c.getDraft().tieReshaped(c.getLoc(), product(getDims(x)), product(sizes))))
+  if (failed(c.getBuilder().tieReshaped(c.getLoc(), product(getDims(x)), product(sizes))))
     c.markFailed();
   for (Dim &size : sizes)
-    size = c.getDraft().updateSymbols(size);
+    size = c.getBuilder().updateSymbols(size);
   if (Dim *inferred = llvm::find(sizes, -1); inferred != sizes.end()) {
     *inferred = 1;
     *inferred = Dim::floorDiv(product(getDims(x)), product(sizes));
@@ -125,11 +125,11 @@ SmallVector<Value> compose::split(Composer &c, Value x, int64_t axis, ArrayRef<D
 }
 
 Dim compose::resolveIndex(Composer &c, const Dim &index, const Dim &size) {
-  Draft &draft = c.getDraft();
-  Dim isNegative = draft.sizes.isLess(index, 0);
+  ModelBuilder &builder = c.getBuilder();
+  Dim isNegative = builder.sizes.isLess(index, 0);
   // An axis that is not empty keeps the size of x[n - 1:n] constant.
-  if (!isNegative.getConstant() && !draft.sizes.isNonNegative(0 - index) &&
-      (index == size - 1 || draft.assumesIndexSigns())) {
+  if (!isNegative.getConstant() && !builder.sizes.isNonNegative(0 - index) &&
+      (index == size - 1 || builder.assumesIndexSigns())) {
     c.requireAtLeast(index, 0);
     return index;
   }
@@ -149,7 +149,7 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
     c.requireAtLeast(size, 1);
     return position;
   }
-  const SizeEvaluator &sizes = c.getDraft().sizes;
+  const SizeEvaluator &sizes = c.getBuilder().sizes;
   if (position == bound)
     return sizes.min(position, high);
   position = sizes.max(position, low);
@@ -161,7 +161,7 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
 /// lets a run lay out its memory before it starts.
 static Value takeSlice(Composer &c, Value x, int64_t axis, const Dim &start, Dim count,
                        int64_t step) {
-  int64_t mostFactors = c.getDraft().isLate(count) ? 256 : kMaxSizeFactors / 2;
+  int64_t mostFactors = c.getBuilder().isLate(count) ? 256 : kMaxSizeFactors / 2;
   int64_t others = product(getDims(withSize(x, axis, 1))).countFactors();
   if (count.countFactors() > 1 && count.countFactors() * (others + 1) > mostFactors)
     count = c.bindSize(c.sizeScalar(count), "length");
@@ -223,7 +223,7 @@ Value compose::slice(Composer &c, Value x, int64_t axis, const Dim &start, const
   Dim count = touchesEdge ? limit - first : Dim::countSteps(first, limit, step);
   // `x[:a]` and `x[a:]` keep the formulas that add up to the size, unless it was cropped before.
   if (step > 0 && (!touchesEdge || hasClamp(size)))
-    if (std::optional<Dim> span = measureCrop(c.getDraft().sizes, size, start, end);
+    if (std::optional<Dim> span = measureCrop(c.getBuilder().sizes, size, start, end);
         span && Dim::ceilDiv(*span, step).countFactors() < count.countFactors())
       count = Dim::ceilDiv(*span, step);
   return takeSlice(c, x, axis, first, count, step);
@@ -277,8 +277,8 @@ Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> aft
   };
   Dims first(before), last(after);
   for (int64_t axis : llvm::seq(getRank(x))) {
-    first[axis] = c.getDraft().sizes.max(before[axis], 0);
-    last[axis] = c.getDraft().sizes.max(after[axis], 0);
+    first[axis] = c.getBuilder().sizes.max(before[axis], 0);
+    last[axis] = c.getBuilder().sizes.max(after[axis], 0);
     if (first[axis] == before[axis] && last[axis] == after[axis])
       continue;
     if (border == Border::Fill && (first[axis] != 0 || last[axis] != 0)) {

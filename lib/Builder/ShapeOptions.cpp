@@ -1,6 +1,6 @@
 // The names of open sizes, and what the user says about them.
 
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 #include "quantc/Suggestion.h"
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 // What importers learn about symbolic sizes from the model's own ops: that two are equal, or that
 // they broadcast.
 
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -54,13 +54,13 @@ static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, con
   return best;
 }
 
-Dim Draft::update(Dim dim) const {
+Dim ModelBuilder::update(Dim dim) const {
   for (const auto &[atom, value] : rewrites)
     dim = dim.substitute(atom, value);
   return dim;
 }
 
-Dim Draft::updateSymbols(Dim dim) const {
+Dim ModelBuilder::updateSymbols(Dim dim) const {
   for (const auto &[atom, value] : rewrites)
     if (atom.kind == Dim::Atom::Kind::Symbol)
       dim = dim.substitute(atom, value);
@@ -122,12 +122,12 @@ std::set<Dim> qc::collectSymbols(const Dim &dim) {
   return symbols;
 }
 
-std::set<Dim> Draft::getMembers(const Dim &size) const {
+std::set<Dim> ModelBuilder::getMembers(const Dim &size) const {
   auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == size; });
   return join == joins.end() ? std::set<Dim>{size} : join->members;
 }
 
-bool Draft::areAkin(const Dim &lhs, const Dim &rhs) const {
+bool ModelBuilder::areAkin(const Dim &lhs, const Dim &rhs) const {
   if (isLate(lhs) || isLate(rhs))
     return false;
   std::set<Dim> own = getMembers(lhs), others = getMembers(rhs);
@@ -144,7 +144,7 @@ bool Draft::areAkin(const Dim &lhs, const Dim &rhs) const {
   });
 }
 
-bool Draft::areNamesakes(const Dim &lhs, const Dim &rhs) const {
+bool ModelBuilder::areNamesakes(const Dim &lhs, const Dim &rhs) const {
   std::set<Dim> own = getMembers(lhs);
   return llvm::any_of(getMembers(rhs), [&](const Dim &other) {
     return !own.count(other) &&
@@ -156,7 +156,8 @@ bool qc::haveSameName(const Dim &lhs, const Dim &rhs) {
   return lhs.getLabel() == rhs.getLabel() && !isPlaceholder(lhs.getLabel());
 }
 
-SmallVector<std::pair<Dim, Dim>> Draft::findSettlingTies(const Dim &lhs, const Dim &rhs) const {
+SmallVector<std::pair<Dim, Dim>> ModelBuilder::findSettlingTies(const Dim &lhs,
+                                                                const Dim &rhs) const {
   SmallVector<std::pair<Dim, Dim>> ties;
   Dims kept;
   Dim left = lhs, right = rhs;
@@ -184,11 +185,11 @@ SmallVector<std::pair<Dim, Dim>> Draft::findSettlingTies(const Dim &lhs, const D
   return ties;
 }
 
-bool Draft::isLocal(const Dim &lhs, const Dim &rhs) const {
-  return builder.getInsertionBlock()->getParentOp() != function || isLate(lhs) || isLate(rhs);
+bool ModelBuilder::isLocal(const Dim &lhs, const Dim &rhs) const {
+  return getInsertionBlock()->getParentOp() != function || isLate(lhs) || isLate(rhs);
 }
 
-bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
+bool ModelBuilder::mayBroadcast(const Dim &from, const Dim &to) const {
   if (auto join = lateJoins.find(to); join != lateJoins.end())
     return join->second.count(from) != 0;
   if (isLocal(from, to))
@@ -209,7 +210,7 @@ bool Draft::mayBroadcast(const Dim &from, const Dim &to) const {
   return findSettlingTies(from, to).empty();
 }
 
-bool Draft::allowBroadcast(const Dim &from, const Dim &to) {
+bool ModelBuilder::allowBroadcast(const Dim &from, const Dim &to) {
   // What is spelled as it was before a rewrite is left to `unify`, which respells it.
   if (!mayBroadcast(from, to) || update(from) != from || update(to) != to)
     return false;
@@ -220,7 +221,7 @@ bool Draft::allowBroadcast(const Dim &from, const Dim &to) {
   return true;
 }
 
-std::optional<Dim> Draft::join(const Dim &lhs, const Dim &rhs) {
+std::optional<Dim> ModelBuilder::join(const Dim &lhs, const Dim &rhs) {
   bool leftFits = mayBroadcast(lhs, rhs), rightFits = mayBroadcast(rhs, lhs);
   if (!leftFits || !rightFits)
     return leftFits ? rhs : rightFits ? std::optional(lhs) : std::nullopt;
@@ -239,8 +240,8 @@ std::optional<Dim> Draft::join(const Dim &lhs, const Dim &rhs) {
   return symbol;
 }
 
-std::optional<Dim> Draft::joinLate(const Dim &lhs, const Dim &rhs,
-                                   function_ref<Dim(const Dim &)> bind) {
+std::optional<Dim> ModelBuilder::joinLate(const Dim &lhs, const Dim &rhs,
+                                          function_ref<Dim(const Dim &)> bind) {
   if (!lhs.getSymbol() || !rhs.getSymbol() || lhs == rhs || !(isLate(lhs) || isLate(rhs)) ||
       attempt.assumesUsualSizes || update(lhs) != lhs || update(rhs) != rhs)
     return std::nullopt;
@@ -252,7 +253,7 @@ std::optional<Dim> Draft::joinLate(const Dim &lhs, const Dim &rhs,
   return lateJoins.emplace(bind(Dim::broadcast({lhs, rhs})), members).first->first;
 }
 
-LogicalResult Draft::tieReshaped(Location loc, const Dim &from, const Dim &to) {
+LogicalResult ModelBuilder::tieReshaped(Location loc, const Dim &from, const Dim &to) {
   std::set<Dim> before = collectSymbols(from), after = collectSymbols(to);
   for (const Dim &added : after) {
     auto lost = llvm::find_if(
@@ -266,7 +267,7 @@ LogicalResult Draft::tieReshaped(Location loc, const Dim &from, const Dim &to) {
   return success();
 }
 
-LogicalResult Draft::tieLookups() {
+LogicalResult ModelBuilder::tieLookups() {
   DenseSet<Operation *> readNoInput;
   for (Operation &op : function.front()) {
     auto readsNoInput = [&](Value value) { return readNoInput.contains(value.getDefiningOp()); };
@@ -293,8 +294,8 @@ static InFlightDiagnostic reportUnequal(Location loc, const Dim &lhs, const Dim 
                         << ((lhs - rhs).getConstant() ? "" : "; fix them with --dim");
 }
 
-FailureOr<std::function<Dim(const Dim &)>> Draft::solveLocally(Location loc, const Dim &lhs,
-                                                               const Dim &rhs) {
+FailureOr<std::function<Dim(const Dim &)>> ModelBuilder::solveLocally(Location loc, const Dim &lhs,
+                                                                      const Dim &rhs) {
   for (const auto &[symbol, kin] : findSettlingTies(update(lhs), update(rhs)))
     if (failed(unify(loc, symbol, kin)))
       return failure();
@@ -316,7 +317,7 @@ FailureOr<std::function<Dim(const Dim &)>> Draft::solveLocally(Location loc, con
   return Replacement([=](const Dim &size) { return size == left ? right : size; });
 }
 
-LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
+LogicalResult ModelBuilder::unify(Location loc, const Dim &lhs, const Dim &rhs) {
   if (Dim left = update(lhs), right = update(rhs); !left.getSymbol() || !right.getSymbol())
     for (const auto &[symbol, kin] : findSettlingTies(left, right))
       if (failed(rewrite(loc, symbol, kin)))
@@ -329,7 +330,7 @@ LogicalResult Draft::unify(Location loc, const Dim &lhs, const Dim &rhs) {
   return success();
 }
 
-std::optional<std::pair<Dim, Dim>> Draft::findImpliedEquality() const {
+std::optional<std::pair<Dim, Dim>> ModelBuilder::findImpliedEquality() const {
   for (const Join &join : joins) {
     // Only a symbol is followed as a size that may be 1.
     auto formula = llvm::find_if(join.members, [](const Dim &each) { return !each.getSymbol(); });
@@ -347,7 +348,7 @@ std::optional<std::pair<Dim, Dim>> Draft::findImpliedEquality() const {
   return std::nullopt;
 }
 
-LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
+LogicalResult ModelBuilder::rewrite(Location loc, Dim lhs, Dim rhs) {
   // A later op may have spelled out again what an earlier one had replaced.
   for (const auto &[atom, value] : rewrites) {
     Dim newLhs = lhs.substitute(atom, value), newRhs = rhs.substitute(atom, value);
@@ -394,7 +395,7 @@ LogicalResult Draft::rewrite(Location loc, Dim lhs, Dim rhs) {
   return success();
 }
 
-void Draft::replace(const Dim::Atom &atom, const Dim &value) {
+void ModelBuilder::replace(const Dim::Atom &atom, const Dim &value) {
   substituteAtom(function, atom, value);
   function.walk(respellWindowCount);
   sizes.substitute(atom, value);
@@ -408,7 +409,7 @@ void Draft::replace(const Dim::Atom &atom, const Dim &value) {
       broadcasts.emplace(narrow, wide);
 }
 
-void Draft::requireJoinedSize(Location loc, const std::set<Dim> &members, const Dim &size) {
+void ModelBuilder::requireJoinedSize(Location loc, const std::set<Dim> &members, const Dim &size) {
   for (const Dim &member : members)
     if (member != size)
       broadcasts.emplace(member, size);

@@ -3,7 +3,7 @@
 #ifndef QUANTC_BUILDER_COMPOSER_H
 #define QUANTC_BUILDER_COMPOSER_H
 
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 namespace mlir::qc {
@@ -12,13 +12,12 @@ namespace mlir::qc {
 /// fails when it is finished. Element types are left to the verifiers of the ops created.
 class Composer {
 public:
-  Composer(Draft &draft, Location loc);
+  Composer(ModelBuilder &builder, Location loc);
 
   Location getLoc() const { return loc; }
-  OpBuilder &getBuilder() { return draft.builder; }
-  Draft &getDraft() { return draft; }
-  Type getF32Type() { return draft.builder.getF32Type(); }
-  Type getI64Type() { return draft.builder.getI64Type(); }
+  ModelBuilder &getBuilder() { return builder; }
+  Type getF32Type() { return builder.getF32Type(); }
+  Type getI64Type() { return builder.getI64Type(); }
 
   /// Only a node's first error is shown.
   InFlightDiagnostic emitError();
@@ -34,7 +33,7 @@ public:
 
   template <typename Op, typename... Args>
   Value create(Args &&...args) {
-    return Op::create(draft.builder, loc, std::forward<Args>(args)...);
+    return Op::create(builder, loc, std::forward<Args>(args)...);
   }
   /// Creates an elementwise op, and requires that its operands broadcast.
   template <typename Op, typename... Args>
@@ -43,9 +42,7 @@ public:
     joinOperands(result.getDefiningOp());
     return result;
   }
-  Value scalar(Type element, double value) {
-    return createScalar(draft.builder, loc, element, value);
-  }
+  Value scalar(Type element, double value) { return createScalar(builder, loc, element, value); }
   Value scalarLike(Value like, double value) { return scalar(getElementTypeOrSelf(like), value); }
   /// An i64 tensor of rank 1, or of rank 0 for `sizeScalar`.
   Value sizeList(ArrayRef<Dim> sizes);
@@ -87,7 +84,7 @@ public:
   LogicalResult finish();
 
 protected:
-  Draft &draft;
+  ModelBuilder &builder;
   bool hasFailed = false;
 
 private:

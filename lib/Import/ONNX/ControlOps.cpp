@@ -137,10 +137,10 @@ static Results keepLoop(Node &node, Sequences &sequences, const Dim &limit, bool
 /// Imports the body once for each step, so that a sequence can grow.
 static Results unrollLoop(Node &node, int64_t limit, bool isConditional, SmallVector<Value> states,
                           Step step) {
-  Draft &draft = node.getDraft();
+  ModelBuilder &builder = node.getBuilder();
   SmallVector<SmallVector<Value>> stacks;
   for (int64_t number : llvm::seq(limit)) {
-    std::optional<Dims> goesOn = isConditional ? draft.sizes.evaluate(states.front()) : Dims{1};
+    std::optional<Dims> goesOn = isConditional ? builder.sizes.evaluate(states.front()) : Dims{1};
     if (!goesOn || !goesOn->front().getConstant())
       return refuseOpenLength(node) << "this loop carries one, and ends on a condition that is not "
                                     << "constant";
@@ -149,9 +149,9 @@ static Results unrollLoop(Node &node, int64_t limit, bool isConditional, SmallVe
     if (!node.check(number < kMaxSequenceLength, "a loop that carries a sequence takes at most " +
                                                      Twine(kMaxSequenceLength) + " steps"))
       return failure();
-    draft.loopCounters.push_back(number);
+    builder.loopCounters.push_back(number);
     Results outputs = step(number, states);
-    draft.loopCounters.pop_back();
+    builder.loopCounters.pop_back();
     if (failed(outputs) ||
         !node.check(outputs->size() >= states.size(), "a step does not give each state") ||
         !checkRows(node, ArrayRef(*outputs).drop_front(states.size())))
@@ -199,7 +199,7 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
       outputs->erase(outputs->begin());
     return outputs;
   };
-  Dim limit = model.draft.sizes.max(count->front(), 0);
+  Dim limit = model.builder.sizes.max(count->front(), 0);
   std::optional<int64_t> steps = limit.getConstant();
   Results results = steps && llvm::any_of(states, isSequence) && evaluateScalar(condition)
                         ? unrollLoop(node, *steps, isConditional, states, step)

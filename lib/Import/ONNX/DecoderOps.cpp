@@ -101,11 +101,11 @@ public:
       if (!sharesCache)
         keys = rotateAt(node, keys, at, Cosines, isInterleaved);
     }
-    Results cache = extendCache(node.getDraft().update(total->front()));
+    Results cache = extendCache(node.getBuilder().update(total->front()));
     if (failed(cache))
       return failure();
     auto takeUsed = [&](Value all) {
-      return node.create<SliceOp>(all, 2, Dim(0), node.getDraft().update(total->front()));
+      return node.create<SliceOp>(all, 2, Dim(0), node.getBuilder().update(total->front()));
     };
     Value used = takeUsed(cache->front());
     return node.setOutputs({attend(used, takeUsed(cache->back())), cache->front(), cache->back()});
@@ -163,7 +163,7 @@ private:
     Expr given = Expr(node, narrowRows(node, node[PositionIds], count)).cast(node.getI64Type());
     Value firstRow = node.create<SliceOp>(given, 0, Dim(0), Dim(1));
     Expr counted = countFrom(node, node.create<SliceOp>(firstRow, 1, Dim(0), Dim(1)), count);
-    Expr earlier(node, node.sizeScalar(node.getDraft().update(total) - count));
+    Expr earlier(node, node.sizeScalar(node.getBuilder().update(total) - count));
     return select(equal(earlier, 0), counted, given);
   }
 
@@ -176,7 +176,7 @@ private:
       node.require(count - total, "without a past, the total length must be that of the input");
       return SmallVector<Value>{keys, values};
     }
-    Dim past = getDims(node[PastKey])[2], length = node.getDraft().sizes.max(past, total);
+    Dim past = getDims(node[PastKey])[2], length = node.getBuilder().sizes.max(past, total);
     if (sharesCache) {
       node.require(past - total, "without new keys, the past must hold the total length");
       return SmallVector<Value>{node[PastKey], node[PastValue]};

@@ -68,10 +68,10 @@ const onnx::FunctionProto *GraphImporter::findFunction(const onnx::NodeProto &no
 LogicalResult GraphImporter::countNodes(const Nodes &nodes, int depth, int64_t &count) {
   for (const onnx::NodeProto &node : nodes) {
     if (depth > kMaxNesting)
-      return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)))
+      return emitError(model.builder.locate(node.op_type() + " " + getLabel(node)))
              << "functions and branches nest deeper than " << kMaxNesting;
     if (++count > kMaxNodes)
-      return emitError(model.draft.function.getLoc())
+      return emitError(model.builder.function.getLoc())
              << "the model has more than " << kMaxNodes << " nodes";
     const onnx::FunctionProto *function = findFunction(node);
     if (function && failed(countNodes(function->node(), depth + 1, count)))
@@ -79,7 +79,7 @@ LogicalResult GraphImporter::countNodes(const Nodes &nodes, int depth, int64_t &
     for (const onnx::AttributeProto &attribute : node.attribute()) {
       // A function could use it any number of times.
       if (function && attribute.has_g())
-        return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)),
+        return emitError(model.builder.locate(node.op_type() + " " + getLabel(node)),
                          "a graph cannot be passed to a function");
       if (failed(countNodes(attribute.g().node(), depth + 1, count)))
         return failure();
@@ -117,7 +117,7 @@ void GraphImporter::findUnsupported(const Nodes &nodes, int64_t opset, Unsupport
 LogicalResult GraphImporter::checkOperators(const onnx::GraphProto &graph, int64_t opset) {
   Unsupported unsupported;
   findUnsupported(graph.node(), opset, unsupported);
-  return reportUnsupported(model.draft.function.getLoc(), unsupported);
+  return reportUnsupported(model.builder.function.getLoc(), unsupported);
 }
 
 FailureOr<Value> GraphImporter::lookUp(Location user, StringRef name, Scope &scope) {
@@ -127,7 +127,7 @@ FailureOr<Value> GraphImporter::lookUp(Location user, StringRef name, Scope &sco
     return found->second;
   if (onnx::TensorProto *initializer = scope.initializers.lookup(name)) {
     Value value =
-        importConstant(model.draft.locate("initializer '" + name + "'"), *initializer, model);
+        importConstant(model.builder.locate("initializer '" + name + "'"), *initializer, model);
     if (!value)
       return failure();
     return scope.values[name] = value;
@@ -194,7 +194,7 @@ LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
   }
   for (auto [node, count] : llvm::zip(nodes, missing))
     if (count > 0)
-      return emitError(model.draft.locate(node.op_type() + " " + getLabel(node)),
+      return emitError(model.builder.locate(node.op_type() + " " + getLabel(node)),
                        "its inputs depend on a cycle");
   return success();
 }
@@ -205,7 +205,7 @@ FailureOr<SmallVector<Value>> GraphImporter::importGraph(const onnx::GraphProto 
     return failure();
   SmallVector<Value> outputs;
   for (const onnx::ValueInfoProto &output : graph.output()) {
-    Location loc = model.draft.locate("output '" + output.name() + "'");
+    Location loc = model.builder.locate("output '" + output.name() + "'");
     FailureOr<Value> value = lookUp(loc, output.name(), scope);
     if (failed(value))
       return failure();
@@ -316,7 +316,7 @@ static void releasePages(const llvm::MemoryBuffer &buffer) {
 }
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {
-  Location loc = model.draft.locate(source.op_type() + " " + getLabel(source));
+  Location loc = model.builder.locate(source.op_type() + " " + getLabel(source));
   // A loop's body may be imported several times, and a loop in it as often for each of those.
   if (++importedNodes > kMaxNodes)
     return emitError(loc) << "importing the model's loops takes more than " << kMaxNodes

@@ -9,7 +9,7 @@ using namespace mlir::qc::onnx_import;
 
 /// ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction.
 static Dim readBackwardEnd(Node &node, size_t index, const Dim &end) {
-  if (!node.getDraft().isLate(end) || !node.getInput(2))
+  if (!node.getBuilder().isLate(end) || !node.getInput(2))
     return end == INT32_MAX || end == INT64_MAX ? -INT32_MAX : end;
   Value all = mergeAxes(node, node[2].cast(node.getI64Type()), 0, getRank(node[2]));
   Expr given(node, node.create<SliceOp>(all, 0, Dim(static_cast<int64_t>(index)), Dim(1)));

@@ -45,7 +45,7 @@ static llvm::StringMap<int64_t> findDeclaredRanks(const onnx::GraphProto &graph)
 
 static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
                                  const ShapeOptions &options) {
-  Draft &draft = model.draft;
+  ModelBuilder &builder = model.builder;
   model.declaredRanks = findDeclaredRanks(proto.graph());
   GraphImporter importer(proto, model);
   Scope scope(*proto.mutable_graph(), getStandardOpset(proto.opset_import()).value_or(0));
@@ -60,40 +60,40 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
     if (scope.initializers.contains(input.name()) && llvm::none_of(options.inputs, namesInput) &&
         llvm::none_of(options.values, namesInput))
       continue;
-    Location loc = draft.locate("input '" + input.name() + "'");
+    Location loc = builder.locate("input '" + input.name() + "'");
     Type type = importInputType(loc, input);
-    Value value = type ? draft.addInput(input.name(), draft.separateSizes(type)) : Value();
+    Value value = type ? builder.addInput(input.name(), builder.separateSizes(type)) : Value();
     if (!value)
       return failure();
     if (!scope.values.try_emplace(input.name(), value).second)
       return emitError(loc, "declared twice");
   }
-  if (failed(draft.applyOptions(options)))
+  if (failed(builder.applyOptions(options)))
     return failure();
-  for (auto [input, constant] : draft.fixedInputs)
-    scope.values[getInputName(draft.function, input.getArgNumber())] = constant;
+  for (auto [input, constant] : builder.fixedInputs)
+    scope.values[getInputName(builder.function, input.getArgNumber())] = constant;
 
   // float16 and bfloat16 are computed in float32.
-  for (BlockArgument input : draft.function.getArguments())
-    if (Value &value = scope.values[getInputName(draft.function, input.getArgNumber())];
+  for (BlockArgument input : builder.function.getArguments())
+    if (Value &value = scope.values[getInputName(builder.function, input.getArgNumber())];
         isHalf(getElementTypeOrSelf(value)))
-      value = CastOp::create(draft.builder, input.getLoc(), value, draft.builder.getF32Type());
+      value = CastOp::create(builder, input.getLoc(), value, builder.getF32Type());
   FailureOr<SmallVector<Value>> outputs = importer.importGraph(proto.graph(), scope);
   if (failed(outputs))
     return failure();
   for (auto [output, value] : llvm::zip(proto.graph().output(), *outputs)) {
     // What was widened inside the model must not change the type that callers get.
     int declared = output.type().tensor_type().elem_type();
-    Location loc = draft.locate("output '" + output.name() + "'");
+    Location loc = builder.locate("output '" + output.name() + "'");
     if (declared == onnx::TensorProto::UNDEFINED)
       continue;
     Type element = importElementType(loc, declared);
     if (!element)
       return failure();
     if (isHalf(element) && getElementTypeOrSelf(value).isF32())
-      value = CastOp::create(draft.builder, loc, value, element);
+      value = CastOp::create(builder, loc, value, element);
   }
-  return draft.finish(
+  return builder.finish(
       llvm::map_to_vector(proto.graph().output(), [](const auto &output) { return output.name(); }),
       *outputs);
 }

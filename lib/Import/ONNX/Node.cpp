@@ -11,7 +11,7 @@ using onnx::AttributeProto;
 
 Node::Node(const onnx::NodeProto &proto, Location loc, SmallVector<Value> inputs, int64_t opset,
            ModelState &model)
-    : Composer(model.draft, loc), proto(proto), inputs(std::move(inputs)),
+    : Composer(model.builder, loc), proto(proto), inputs(std::move(inputs)),
       outputs(proto.output_size()), opset(opset), model(model) {}
 
 LogicalResult Node::conformInput(size_t index, ArrayRef<Dim> dims) {
@@ -32,8 +32,8 @@ FailureOr<Dims> Node::getSizes(size_t index) {
 
 FailureOr<SmallVector<int64_t>> Node::getConstantInts(size_t index) {
   Value input = getInput(index);
-  std::optional<Dims> known = input ? draft.sizes.evaluate(input) : Dims();
-  if (!known || llvm::any_of(*known, [&](const Dim &size) { return draft.isLate(size); })) {
+  std::optional<Dims> known = input ? builder.sizes.evaluate(input) : Dims();
+  if (!known || llvm::any_of(*known, [&](const Dim &size) { return builder.isLate(size); })) {
     InFlightDiagnostic error = emitError();
     error << "'" << proto.input(static_cast<int>(index))
           << "' depends on tensor values; expected a few constant integers, which --fix-input can "

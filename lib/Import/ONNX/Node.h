@@ -24,9 +24,9 @@ struct BlockedTensor {
 /// What the nodes of one model share.
 struct ModelState {
   ModelState(ModuleOp module, SideFiles &sideFiles, Attempt &attempt)
-      : draft(module, attempt), sideFiles(sideFiles) {}
+      : builder(module, attempt), sideFiles(sideFiles) {}
 
-  Draft draft;
+  ModelBuilder builder;
   SideFiles &sideFiles;
   /// The bits of each value that ONNX keeps in less than the byte that it has here.
   DenseMap<Value, unsigned> narrowWidths;

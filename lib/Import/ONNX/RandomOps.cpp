@@ -43,7 +43,7 @@ static Expr makeKey(Node &node) {
           ? makeWord(node, uint64_t{1} << 32 | llvm::bit_cast<uint32_t>(node.getFloat("seed", 0)))
           : mix(mix(read(0)) + makeWord(node, ++node.getModel().randomNodes));
   Expr key = mix(own + read(1) * makeWord(node, kIncrement));
-  for (const Dim &step : node.getDraft().loopCounters)
+  for (const Dim &step : node.getBuilder().loopCounters)
     key = mix(key + key.with(node.sizeScalar(step)).cast(getWordType(node)));
   return key;
 }

@@ -93,7 +93,7 @@ LogicalResult RecurrentImporter::checkShapes() {
     if (failed(node.conformInput(index, shape)))
       return failure();
   }
-  width = node.getDraft().update(width);
+  width = node.getBuilder().update(width);
   return success();
 }
 

@@ -224,7 +224,7 @@ static Dim scaleSize(Node &node, const Dim &size, float factor) {
   Expr real = Expr(node, node.sizeScalar(size)).cast(node.getF32Type());
   Value scaled = (real * factor).cast(node.getI64Type());
   std::optional<Dims> formula =
-      hasSmallNumerator(factor) ? node.getDraft().sizes.evaluate(scaled) : std::nullopt;
+      hasSmallNumerator(factor) ? node.getBuilder().sizes.evaluate(scaled) : std::nullopt;
   return formula ? formula->front() : node.bindSize(scaled, "resized");
 }
 

@@ -179,7 +179,7 @@ static LogicalResult importAffineGrid(Node &node) {
     node.requireAtLeast(size, 0);
     Expr twice = countAlong(node, size, axis - 1, rank) * 2;
     // With aligned corners, ONNX Runtime puts a lone position at the far one.
-    Expr lone = toReal(node, 2 * node.getDraft().sizes.isLess(size, 2));
+    Expr lone = toReal(node, 2 * node.getBuilder().sizes.isLess(size, 2));
     Expr unit = alignsCorners ? (twice + lone) / toReal(node, Dim::max(size - 1, 1))
                               : (twice + 1) / toReal(node, size);
     grid = grid + (unit - 1) * getColumn(rank - 1 - axis);

@@ -63,7 +63,7 @@ static FailureOr<Dim> readPosition(Node &node, size_t input, int64_t length, int
   FailureOr<Dims> given = node.getInput(input) ? node.getSizes(input) : Dims{last};
   if (failed(given) || !node.check(given->size() == 1, "expected one position"))
     return failure();
-  Dim position = given->front() + node.getDraft().sizes.isLess(given->front(), 0) * length;
+  Dim position = given->front() + node.getBuilder().sizes.isLess(given->front(), 0) * length;
   std::string problem = "the position is outside a sequence of length " + std::to_string(length);
   for (const Dim &margin : {position, last - position}) {
     if (!node.check(last >= 0 && !margin.isKnownNegative(), problem))
@@ -101,7 +101,7 @@ static Results insertTensor(Node &node, SmallVector<Value> tensors) {
   if (failed(position))
     return failure();
   tensors.push_back(node[1]);
-  const SizeEvaluator &sizes = node.getDraft().sizes;
+  const SizeEvaluator &sizes = node.getBuilder().sizes;
   return rearrange(node, tensors, length + 1, [&](int64_t index) {
     Dim isBefore = sizes.isLess(index, *position), isAfter = sizes.isLess(*position, index);
     return isBefore * index + isAfter * (index - 1) + (1 - isBefore - isAfter) * length;
@@ -114,7 +114,7 @@ static Results eraseTensor(Node &node, ArrayRef<Value> tensors) {
   if (failed(position))
     return failure();
   return rearrange(node, tensors, length - 1, [&](int64_t index) {
-    return index + 1 - node.getDraft().sizes.isLess(index, *position);
+    return index + 1 - node.getBuilder().sizes.isLess(index, *position);
   });
 }
 

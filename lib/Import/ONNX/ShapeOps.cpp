@@ -12,11 +12,11 @@ using namespace mlir::qc::onnx_import;
 /// Settles what 0 and -1 stand for, in the sizes that come from data.
 static void resolveLateSizes(Node &node, Dims &to, bool zeroIsLiteral) {
   Dims from = getDims(node[0]), inferred(to.size());
-  const SizeEvaluator &sizes = node.getDraft().sizes;
+  const SizeEvaluator &sizes = node.getBuilder().sizes;
   // A symbol for each size keeps their product a short formula.
   auto name = [&](const Dim &size) { return node.bindSize(node.sizeScalar(size), "reshaped"); };
   for (auto [axis, size, isInferred] : llvm::enumerate(to, inferred)) {
-    if (!node.getDraft().isLate(size) || sizes.isNonNegative(size))
+    if (!node.getBuilder().isLate(size) || sizes.isNonNegative(size))
       continue;
     node.require(size + 1, "the shape has a size below -1");
     isInferred = sizes.isLess(size, 0);
@@ -45,10 +45,10 @@ static LogicalResult importReshape(Node &node) {
       continue;
     if (size == 0 && axis < from.size())
       size = from[axis];
-    else if (!node.getDraft().isLate(
+    else if (!node.getBuilder().isLate(
                  size)) // A size that came out as zero would mean "copy" instead.
       node.requireAtLeast(size, 1);
-    else if (axis < from.size() && node.getDraft().sizes.isNonNegative(size))
+    else if (axis < from.size() && node.getBuilder().sizes.isNonNegative(size))
       node.requireAtLeast(size, Dim::min(from[axis], 1));
   }
   resolveLateSizes(node, to, zeroIsLiteral);
@@ -133,7 +133,7 @@ static LogicalResult importExpand(Node &node) {
   Dims from = getDims(node[0]);
   // Of an open size and one from data, either may be 1.
   for (auto [size, own] : llvm::zip(llvm::reverse(*shape), llvm::reverse(from))) {
-    if (!node.getDraft().isLate(size) || node.getDraft().sizes.isNonNegative(size) || own == 1)
+    if (!node.getBuilder().isLate(size) || node.getBuilder().sizes.isNonNegative(size) || own == 1)
       continue;
     Dim misfit = (size - 1) * (size - own) * (own - 1);
     for (const Dim &margin : {misfit, 0 - misfit})
@@ -222,7 +222,7 @@ static LogicalResult importCenterCropPad(Node &node) {
   Dims before(rank, 0), after = before;
   for (auto [axis, size] : llvm::zip(*axes, *sizes)) {
     Dim growth = size - getDims(node[0])[axis];
-    before[axis] = node.getDraft().sizes.truncatedQuotient(growth, 2);
+    before[axis] = node.getBuilder().sizes.truncatedQuotient(growth, 2);
     after[axis] = growth - before[axis];
   }
   return node.setOutput(pad(node, node[0], before, after));

@@ -43,7 +43,7 @@ static LogicalResult importShape(Node &node) {
   Dims dims = getDims(node.getInput(0));
   int64_t rank = getRank(node.getInput(0));
   for (const Dim &size : dims)
-    node.getModel().draft.sizes.assumeSize(size);
+    node.getModel().builder.sizes.assumeSize(size);
   auto clampAxis = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
@@ -80,7 +80,7 @@ static LogicalResult setSteps(Node &node, const Dim &count) {
 
 /// The number of steps as a formula of sizes, which later nodes can compare with others.
 static std::optional<Dim> findStepsFormula(Node &node) {
-  SizeEvaluator &sizes = node.getDraft().sizes;
+  SizeEvaluator &sizes = node.getBuilder().sizes;
   if (isReal(node[0].getElement())) {
     std::optional<double> delta = evaluateScalar(node[2]);
     return delta ? sizes.countSteps(node[1] - node[0], *delta) : std::nullopt;

@@ -176,9 +176,9 @@ Value onnx_import::importConstant(Location loc, TensorProto &proto, ModelState &
   if (!tensor)
     return {};
   // A region's initializer is imported once, though the region may be built several times.
-  OpBuilder builder = model.draft.builder;
-  if (builder.getInsertionBlock() != &model.draft.function.front())
-    builder.setInsertionPointToStart(&model.draft.function.front());
+  OpBuilder builder = model.builder;
+  if (builder.getInsertionBlock() != &model.builder.function.front())
+    builder.setInsertionPointToStart(&model.builder.function.front());
   Value constant = ConstantOp::create(builder, loc, tensor->toAttr());
   if (width)
     model.narrowWidths[constant] = width;

@@ -48,8 +48,8 @@ static Object floorDivide(Call &call) {
     return floorDivideFloats(a, b);
   checkDivisor(a, b);
   // On sizes, this form stays one that can be followed symbolically.
-  std::optional<Dims> lhs = call.program.draft.sizes.evaluate(a),
-                      rhs = call.program.draft.sizes.evaluate(b);
+  std::optional<Dims> lhs = call.program.builder.sizes.evaluate(a),
+                      rhs = call.program.builder.sizes.evaluate(b);
   if (lhs && rhs && getRank(a) + getRank(b) == 0)
     return call.cast(call.sizeScalar(floorQuotient(lhs->front(), rhs->front())), a.getElement());
   Expr quotient = a / b;

@@ -27,9 +27,9 @@ std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
 
   std::optional<Dim> integer;
   if (given.get<Dim>() || given.get<Truth>()) {
-    integer = draft.update(given.get<Dim>() ? *given.get<Dim>() : given.get<Truth>()->value);
+    integer = builder.update(given.get<Dim>() ? *given.get<Dim>() : given.get<Truth>()->value);
   } else if (cell && cell->isNumber) {
-    if (std::optional<Dims> sizes = draft.sizes.evaluate(cell->value))
+    if (std::optional<Dims> sizes = builder.sizes.evaluate(cell->value))
       integer = sizes->front();
     else if (takesLateSizes && type == "size" && getElementTypeOrSelf(cell->value).isInteger())
       integer = product(readSizes(cast(cell->value, getI64Type())).value_or(Dims()));

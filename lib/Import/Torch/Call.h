@@ -64,7 +64,7 @@ public:
 class Call : public Composer {
 public:
   Call(Program &program, Location loc, StringRef name)
-      : Composer(program.draft, loc), program(program), name(name) {}
+      : Composer(program.builder, loc), program(program), name(name) {}
 
   /// Whether the arguments fit. This creates no ops, but for late sizes.
   bool match(const Overload &overload, const Arguments &arguments);

@@ -60,14 +60,14 @@ static Object fixBranch(Call &call) {
 }
 
 static Object fixSize(Call &call) {
-  std::optional<Dims> sizes = call.getDraft().sizes.evaluate(call["size"]);
+  std::optional<Dims> sizes = call.getBuilder().sizes.evaluate(call["size"]);
   if (!call.check(sizes && sizes->size() == 1, "expected a size"))
     return {};
-  Dim size = call.getDraft().update(sizes->front()), value = call.getSize("value");
+  Dim size = call.getBuilder().update(sizes->front()), value = call.getSize("value");
   if (size.getConstant() && size == value)
     return {};
   StringRef place = call.getString("place");
-  if (!call.check(!call.getDraft().isLate(size),
+  if (!call.check(!call.getBuilder().isLate(size),
                   place + " makes a Python number of a size that depends on tensor values, and a "
                           "trace would keep the example's; keep it a tensor, or script the model"))
     return {};

@@ -169,7 +169,7 @@ static void checkGrowth(Call &call, const Object &value) {
 
 FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine &label) {
   std::string plain = withoutInPlace(name);
-  Call call(*this, draft.locate(name + " '" + label + "'"), plain);
+  Call call(*this, builder.locate(name + " '" + label + "'"), plain);
   constexpr int64_t kMaxCalls = 100000;
   if (++calls > kMaxCalls)
     return call.emitError() << "the model takes more than " << kMaxCalls << " operations";

@@ -17,7 +17,7 @@ namespace {
 class ExportImporter {
 public:
   ExportImporter(Program &program, const std::shared_ptr<Archive> &archive)
-      : program(program), draft(program.draft), archive(archive), sizes(program) {}
+      : program(program), builder(program.builder), archive(archive), sizes(program) {}
 
   LogicalResult run(const ShapeOptions &shapes);
 
@@ -30,7 +30,7 @@ private:
   FailureOr<List> importGraph(Json graph, Variables &values, int depth);
 
   Program &program;
-  Draft &draft;
+  ModelBuilder &builder;
   std::shared_ptr<Archive> archive;
   std::map<std::string, json::Value> documents;
   Variables topValues;
@@ -111,7 +111,7 @@ static StringRef getLabel(Json node) {
 FailureOr<Json> ExportImporter::readJson(const Twine &entry) {
   if (!documents.count(entry.str())) {
     std::shared_ptr<const std::string> text = archive->read(entry);
-    if (!text || failed(checkNesting(program.draft.locate(entry), *text)))
+    if (!text || failed(checkNesting(program.builder.locate(entry), *text)))
       return failure();
     llvm::Expected<json::Value> document = json::parse(*text);
     if (!document)
@@ -124,7 +124,7 @@ FailureOr<Json> ExportImporter::readJson(const Twine &entry) {
 
 LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
   StringRef name = spec[(kind + "_name").str()].getText();
-  Location loc = draft.locate(kind + " '" + name + "'");
+  Location loc = builder.locate(kind + " '" + name + "'");
   for (StringRef group : {"weights", "constants"}) {
     std::string folder = ("data/" + group + "/").str(),
                 entry = (folder + "model_" + group + "_config.json").str();
@@ -153,7 +153,7 @@ LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
 
 LogicalResult ExportImporter::bindInput(Json argument, Json graph) {
   std::string name = argument["as_tensor"]["name"].getText().str();
-  Location loc = draft.locate("input '" + name + "'");
+  Location loc = builder.locate("input '" + name + "'");
   Json meta = graph["tensor_values"][name];
   Type element = getElementType(loc.getContext(), toScriptDType(meta["dtype"]));
   if (!element)
@@ -214,7 +214,7 @@ static bool enablesAutocast(ArrayRef<Object> settings) {
 FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values, int depth) {
   constexpr int64_t kKeyword = 2, kMaxNesting = 16;
   std::string name = getOperatorName(node);
-  Location loc = draft.locate(name + " '" + getLabel(node) + "'");
+  Location loc = builder.locate(name + " '" + getLabel(node) + "'");
   Arguments arguments;
   SmallVector<Json> bodies;
   bool isBranch = name == "higher_order::cond";
@@ -319,7 +319,7 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
     else if (failed(kind == "user_input" ? bindInput(spec["arg"], graph) : bindState(spec, kind)))
       return failure();
   }
-  if (failed(sizes.requireAssumptions(*model, archive)) || failed(draft.applyOptions(shapes)) ||
+  if (failed(sizes.requireAssumptions(*model, archive)) || failed(builder.applyOptions(shapes)) ||
       failed(sizes.tieDerivedSizes()))
     return failure();
 
@@ -332,7 +332,7 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
     if (kind == "user_output")
       outputs.push_back(result);
     else if (kind != "user_input_mutation")
-      return emitError(draft.locate("buffer '" + spec["buffer_name"].getText() + "'"),
+      return emitError(builder.locate("buffer '" + spec["buffer_name"].getText() + "'"),
                        "changes while the model runs; export the model in evaluation mode, or make "
                        "this state an input");
   }

@@ -52,7 +52,7 @@ Value ExportedSizes::addInput(Location loc, const std::string &name, Type elemen
     Dim own = formula->getConstant() ? *formula : Dim::symbol(name + "." + std::to_string(axis));
     dims.push_back(symbols.try_emplace(*formula, own).first->second);
   }
-  Value input = draft.addInput(name, getTensorType(dims, element));
+  Value input = builder.addInput(name, getTensorType(dims, element));
   if (!input)
     return {};
   for (auto [axis, formula] : llvm::enumerate(formulas)) {
@@ -95,11 +95,11 @@ LogicalResult ExportedSizes::tieDerivedSizes() {
     });
     // Where the formula has the axis's own size, as `2 * (size // 2)` does, it is only a condition.
     if (actual.getSymbol() && !collectSymbols(expected).count(actual)) {
-      if (failed(draft.unify(input.getLoc(), actual, expected)))
+      if (failed(builder.unify(input.getLoc(), actual, expected)))
         return failure();
       continue;
     }
-    Composer c(draft, input.getLoc());
+    Composer c(builder, input.getLoc());
     for (const Dim &margin : {actual - expected, expected - actual})
       c.require(margin, actual.getLabel() + " must equal " + expected.getLabel());
     if (failed(c.finish()))
@@ -161,7 +161,7 @@ LogicalResult ExportedSizes::requireGuard(Location loc, StringRef guard, ScriptR
       return side.get<Dim>() && side.get<Dim>()->getSymbol();
     };
     if (isSymbol(lhs) && isSymbol(rhs) &&
-        failed(draft.unify(loc, *lhs.get<Dim>(), *rhs.get<Dim>())))
+        failed(builder.unify(loc, *lhs.get<Dim>(), *rhs.get<Dim>())))
       return failure();
   }
   return program.require(loc, *value, "the graph assumes " + *text);
@@ -171,8 +171,8 @@ LogicalResult ExportedSizes::requireAssumptions(Json model,
                                                 const std::shared_ptr<Archive> &archive) {
   if (failed(findSourcesInFormulas()))
     return failure();
-  Location loc = draft.locate("export");
-  Composer c(draft, loc);
+  Location loc = builder.locate("export");
+  Composer c(builder, loc);
   for (const auto &[name, source] : sources) {
     Json range = model["range_constraints"][name];
     // Export gives each open size a least value of 2, and PyTorch runs it on 0 and 1 all the same.

@@ -12,7 +12,7 @@ namespace mlir::qc::torch_import {
 /// axis with a formula gets a symbol too, so that options can name it, and is tied to it later.
 class ExportedSizes {
 public:
-  explicit ExportedSizes(Program &program) : program(program), draft(program.draft) {}
+  explicit ExportedSizes(Program &program) : program(program), builder(program.builder) {}
 
   /// Returns null after an error.
   Value addInput(Location loc, const std::string &name, Type element, ArrayRef<Json> sizes);
@@ -45,7 +45,7 @@ private:
   LogicalResult requireGuard(Location loc, StringRef guard, ScriptRunner &runner);
 
   Program &program;
-  Draft &draft;
+  ModelBuilder &builder;
   std::shared_ptr<Instance> inputs = std::make_shared<Instance>();
   /// The names of all inputs, in order.
   std::vector<std::string> positions;

@@ -13,8 +13,8 @@ static constexpr int64_t kFirstScriptVersion = 3, kLastScriptVersion = 10;
 /// Shapes go to the parameters that they name, and the others in order.
 static FailureOr<Arguments> addInputs(Program &program, ArrayRef<Syntax> parameters,
                                       ArrayRef<ShapeOptions::Input> shapes) {
-  Draft &draft = program.draft;
-  Location loc = draft.function.getLoc();
+  ModelBuilder &builder = program.builder;
+  Location loc = builder.function.getLoc();
   Arguments arguments;
   SmallVector<std::string> missing;
   auto unnamed =
@@ -34,8 +34,8 @@ static FailureOr<Arguments> addInputs(Program &program, ArrayRef<Syntax> paramet
     if (!element)
       return emitError(loc) << "'" << shape->elementName
                             << "' is not a type such as f32, i64, u8 or bool";
-    Value input =
-        draft.addInput(parameter.text, draft.separateSizes(getTensorType(shape->dims, element)));
+    Value input = builder.addInput(parameter.text,
+                                   builder.separateSizes(getTensorType(shape->dims, element)));
     if (!input)
       return failure();
     arguments.named.emplace_back(parameter.text, program.readInput(input));
@@ -85,7 +85,7 @@ LogicalResult torch_import::importScript(Program &program, const std::shared_ptr
           {fixed.name, fixed.elementName, Dims(fixed.shape.begin(), fixed.shape.end())});
   FailureOr<Arguments> inputs =
       addInputs(program, parameters.drop_front(parameters.empty() ? 0 : 1), types);
-  if (failed(inputs) || failed(program.draft.applyOptions({{}, shapes.ranges, shapes.values})))
+  if (failed(inputs) || failed(program.builder.applyOptions({{}, shapes.ranges, shapes.values})))
     return failure();
   FailureOr<Object> result = runner.callMethod(*model, "forward", *inputs);
   if (failed(result))

@@ -35,7 +35,7 @@ Value Program::readStored(Composer &c, const Object &stored) {
     return c.create<ConstantOp>(data);
   Value value = readState(c, *stored.path, data, data.getType());
   stateValues[value] = *tensor;
-  draft.sizes.assume(value, *tensor);
+  builder.sizes.assume(value, *tensor);
   return value;
 }
 
@@ -53,7 +53,7 @@ static std::shared_ptr<Cell> makeCell(Value value, Type type) {
 
 Object Program::readInput(Value input) {
   Type type = getElementTypeOrSelf(input);
-  Composer c(draft, input.getLoc());
+  Composer c(builder, input.getLoc());
   return makeCell(isHalf(type) ? c.cast(input, c.getF32Type()) : input, type);
 }
 
@@ -108,7 +108,6 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
     return stateCells[*object.path];
   }
 
-  OpBuilder &builder = c.getBuilder();
   Value value;
   if (element && object.path && object.getNumber()) {
     Attribute number = builder.getF64FloatAttr(object.getNumber().value_or(0));
@@ -117,19 +116,19 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
     value = readState(c, *object.path, number, RankedTensorType::get({}, element));
   } else if (const auto *real = object.get<double>()) {
     value = c.scalar(c.getF32Type(), *real);
-    draft.sizes.assumeDouble(value, *real);
+    builder.sizes.assumeDouble(value, *real);
     doubles[value] = *real;
   } else if (const auto *integer = object.get<Dim>()) {
-    value = c.sizeScalar(draft.update(*integer));
+    value = c.sizeScalar(builder.update(*integer));
   } else if (const auto *truth = object.get<Truth>()) {
-    value = c.cast(c.sizeScalar(draft.update(truth->value)), builder.getI1Type());
+    value = c.cast(c.sizeScalar(builder.update(truth->value)), builder.getI1Type());
   }
   return value ? std::make_shared<Cell>(Cell{value, std::nullopt, /*isNumber=*/true}) : nullptr;
 }
 
 FailureOr<List> Program::branch(Location loc, const Object &condition,
                                 function_ref<FailureOr<List>(bool)> follow) {
-  Composer c(draft, loc);
+  Composer c(builder, loc);
   SmallVector<std::shared_ptr<Cell>> cells;
   auto buildSide = [&](bool holds) -> compose::Results {
     // What a side reads of the state exists only in its region.
@@ -153,7 +152,7 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
   if (!truth)
     return c.emitError() << "expected a condition";
   compose::Results results = compose::branch(
-      c, c.cast(truth->value, draft.builder.getI1Type()), [&] { return buildSide(true); },
+      c, c.cast(truth->value, builder.getI1Type()), [&] { return buildSide(true); },
       [&] { return buildSide(false); });
   if (failed(results) || failed(c.finish()))
     return failure();
@@ -168,22 +167,22 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
 static Dim readTruth(Composer &c, Value tensor) {
   Value truth =
       c.cast(compose::replaceAxes(c, tensor, 0, getRank(tensor), {}), c.getBuilder().getI1Type());
-  std::optional<Dims> known = c.getDraft().sizes.evaluate(truth);
+  std::optional<Dims> known = c.getBuilder().sizes.evaluate(truth);
   return known ? known->front() : c.bindSize(truth, "condition");
 }
 
 LogicalResult Program::require(Location loc, const Object &condition, const Twine &message) {
-  Composer c(draft, loc);
+  Composer c(builder, loc);
   std::shared_ptr<Cell> cell = condition.get<Truth>() ? nullptr : toCell(c, condition);
   if (!cell && !condition.get<Truth>())
     return c.emitError() << "expected a condition";
-  Dim margin = draft.update(cell ? readTruth(c, cell->value) : condition.get<Truth>()->value) - 1;
+  Dim margin = builder.update(cell ? readTruth(c, cell->value) : condition.get<Truth>()->value) - 1;
   if (failed(c.finish()))
     return failure();
   if (margin.isKnownNegative())
     return emitError(loc, message);
   if (!margin.isKnownNonNegative())
-    RequireOp::create(draft.builder, loc, DimAttr::get(loc.getContext(), margin), message.str());
+    RequireOp::create(builder, loc, DimAttr::get(loc.getContext(), margin), message.str());
   return success();
 }
 
@@ -195,7 +194,7 @@ void Program::noteRefusal(Location loc, StringRef cause) {
 LogicalResult Program::collectOutputs(const Object &result, const std::string &name,
                                       std::vector<std::string> &names, SmallVector<Value> &values,
                                       int depth) {
-  Composer c(draft, draft.locate("output " + Twine(values.size())));
+  Composer c(builder, builder.locate("output " + Twine(values.size())));
   if (depth > kMaxOutputNesting)
     return c.emitError() << "the outputs nest deeper than " << kMaxOutputNesting;
   auto collect = [&](const Object &item, const std::string &itemName) {
@@ -240,12 +239,13 @@ static Attribute nestState(Builder &builder, StateIterator first, StateIterator 
 LogicalResult Program::finish(const Object &result) {
   std::vector<std::string> names;
   SmallVector<Value> outputs;
-  if (failed(collectOutputs(result, "", names, outputs, 0)) || failed(draft.finish(names, outputs)))
+  if (failed(collectOutputs(result, "", names, outputs, 0)) ||
+      failed(builder.finish(names, outputs)))
     return failure();
   if (outputs.empty())
-    return emitError(draft.function.getLoc(), "the model returns no tensor");
-  OpBuilder builder(draft.function);
-  GlobalOp::create(builder, draft.function.getLoc(), kStateName,
+    return emitError(builder.function.getLoc(), "the model returns no tensor");
+  OpBuilder outside(builder.function);
+  GlobalOp::create(outside, builder.function.getLoc(), kStateName,
                    nestState(builder, state.begin(), state.end(), 0));
   if (refusals.empty())
     return success();

@@ -15,7 +15,7 @@ struct Arguments {
 
 class Program {
 public:
-  Program(ModuleOp module, Attempt &attempt) : draft(module, attempt) {}
+  Program(ModuleOp module, Attempt &attempt) : builder(module, attempt) {}
 
   /// Applies an operator, named as in `aten::add`, at the source node that `label` names.
   FailureOr<Object> call(StringRef name, Arguments arguments, const Twine &label);
@@ -44,7 +44,7 @@ public:
   /// Ends the function with the tensors in `result`, and adds the state that was read.
   LogicalResult finish(const Object &result);
 
-  Draft draft;
+  ModelBuilder builder;
   /// Roundings that no observer chose. A graph that PyTorch refuses goes without them.
   SmallVector<DequantizeOp> impliedRoundings;
   /// Python's floats are f32 constants here. These are their exact values, for tensors of f64.

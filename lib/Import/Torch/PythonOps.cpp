@@ -205,13 +205,13 @@ static Object deriveIndex(Call &call) {
 static Object getSizes(Call &call) {
   Dims dims = getDims(call["self"]);
   for (const Dim &size : dims)
-    call.getDraft().sizes.assumeSize(size);
+    call.getBuilder().sizes.assumeSize(size);
   return List(dims.begin(), dims.end());
 }
 
 static Object getSize(Call &call) {
   Dim size = getDims(call["self"])[call.getInt("dim")];
-  call.getDraft().sizes.assumeSize(size);
+  call.getBuilder().sizes.assumeSize(size);
   return size;
 }
 static Object getFirstSize(Call &call) {

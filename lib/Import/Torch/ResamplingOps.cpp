@@ -115,7 +115,7 @@ static Dim scaleSize(Call &call, const Dim &size, double scale) {
     return size * std::llround(scale);
   Expr factor(call, call.program.toCell(call, Object(scale))->value);
   std::optional<Dims> scaled =
-      call.getDraft().sizes.evaluateWhole(floor(toReal(call, size, call.getF32Type()) * factor));
+      call.getBuilder().sizes.evaluateWhole(floor(toReal(call, size, call.getF32Type()) * factor));
   call.check(scaled.has_value(), "how an open size rounds with this scale factor differs from size "
                                  "to size; pass the result's size instead, or fix the input's");
   return scaled ? scaled->front() : size;

@@ -14,7 +14,7 @@ static constexpr int kMaxCallDepth = 64;
 static constexpr int64_t kMaxSteps = 1000000;
 
 InFlightDiagnostic ScriptRunner::emitError() {
-  return mlir::emitError(program.draft.locate("code of '" + place + "'"));
+  return mlir::emitError(program.builder.locate("code of '" + place + "'"));
 }
 
 /// `__torch__.a.b.C` is in `code/__torch__/a/b.py`. `member` is empty for a function.
@@ -38,7 +38,7 @@ const Syntax *ScriptRunner::findFunction(StringRef owner, StringRef member) {
       emitError() << "the archive has no code for " << name;
       return nullptr;
     }
-    FailureOr<Syntax> function = parseFunction(program.draft.locate(name), *text);
+    FailureOr<Syntax> function = parseFunction(program.builder.locate(name), *text);
     if (failed(function))
       return nullptr;
     functions.try_emplace(name, std::move(*function));
@@ -116,7 +116,7 @@ FailureOr<Object> ScriptRunner::getAttribute(const Object &object, const std::st
   std::optional<StringRef> text = findDefinition(instance->className, name);
   if (!text)
     return emitError() << "attribute '" << name << "' does not exist";
-  FailureOr<Syntax> constant = parseExpression(program.draft.locate(name), *text);
+  FailureOr<Syntax> constant = parseExpression(program.builder.locate(name), *text);
   if (failed(constant))
     return failure();
   // Without variables it cannot reach itself again.
@@ -265,7 +265,7 @@ LogicalResult ScriptRunner::assign(const Syntax &target, const Object &value,
     // A tensor that is only written, such as saved attention weights, changes no result.
     if (!value.getShared<Cell>())
       return emitError() << "attribute '" << target.text << "' changes while the model runs";
-    Composer c(program.draft, program.draft.locate("code of '" + place + "'"));
+    Composer c(program.builder, program.builder.locate("code of '" + place + "'"));
     program.writeState(c, *member.path, value.getShared<Cell>()->value);
   }
   owner->getShared<Instance>()->members[target.text] = value;
@@ -279,13 +279,13 @@ FailureOr<Dim> ScriptRunner::evaluateCondition(const Syntax &expression, Variabl
   if (failed(value))
     return failure();
   // A stored flag becomes known only once it is a number.
-  if (value->getShared<Cell>() && program.draft.sizes.evaluate(value->getShared<Cell>()->value))
+  if (value->getShared<Cell>() && program.builder.sizes.evaluate(value->getShared<Cell>()->value))
     value = callGlobal("bool", {{*value}});
   if (succeeded(value) && value->get<Truth>())
     return value->get<Truth>()->value;
   if (failed(value) || !value->getShared<Cell>())
     return emitError() << "expected a condition";
-  Composer c(program.draft, program.draft.locate("code of '" + place + "'"));
+  Composer c(program.builder, program.builder.locate("code of '" + place + "'"));
   return Dim::min(c.bindSize(value->getShared<Cell>()->value, "condition"), 1);
 }
 
@@ -316,7 +316,7 @@ LogicalResult ScriptRunner::executeBothSides(const Syntax &statement, const Dim 
   llvm::set_intersect(names, others);
   SmallVector<int64_t> before = takeFingerprint(variables);
   FailureOr<List> results = program.branch(
-      program.draft.locate("code of '" + place + "'"), Truth{condition},
+      program.builder.locate("code of '" + place + "'"), Truth{condition},
       [&](bool holds) -> FailureOr<List> {
         Variables own = variables;
         Outcome outcome = execute(statement.children[holds ? 1 : 2], own);
@@ -353,7 +353,7 @@ ScriptRunner::Outcome ScriptRunner::executeIf(const Syntax &statement, Variables
   if (!raises(then) && !raises(otherwise))
     return failed(executeBothSides(statement, *condition, variables)) ? Outcome(failure())
                                                                       : std::optional<Object>();
-  if (failed(program.require(program.draft.locate("code of '" + place + "'"),
+  if (failed(program.require(program.builder.locate("code of '" + place + "'"),
                              Truth{raises(then) ? 1 - *condition : *condition},
                              "the model raises an exception for these inputs")))
     return failure();

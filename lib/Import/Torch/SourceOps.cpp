@@ -80,7 +80,7 @@ static Object countFloats(Call &call) {
 static Object countBetween(Call &call) {
   auto [start, end] = call.promote("start", "end");
   double step = call.getFloat("step");
-  SizeEvaluator &sizes = call.getDraft().sizes;
+  SizeEvaluator &sizes = call.getBuilder().sizes;
   std::optional<Dim> count =
       sizes.countSteps(start.getElement().isF64() ? end - start
                                                   : call.getAs("end", call.getF32Type()) -

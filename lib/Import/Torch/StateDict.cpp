@@ -12,7 +12,7 @@ static std::string getKey(Path module, StringRef name) {
 }
 
 std::unique_ptr<StateDict> StateDict::read(Program &program, StringRef path) {
-  Location loc = program.draft.locate("state dict '" + path + "'");
+  Location loc = program.builder.locate("state dict '" + path + "'");
   if (const char *other = qc_explain_file(path.str().c_str())) {
     emitError(loc) << "expected what torch.save(model.state_dict(), path) writes, but " << other;
     return nullptr;
@@ -84,7 +84,7 @@ LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
   using Activations = TorchOptions::Activations;
   // Signed activations have their zero points around 0, and unsigned ones around 64 or 128.
   constexpr int64_t kFarFromZero = 32;
-  Location loc = program.draft.locate("state dict");
+  Location loc = program.builder.locate("state dict");
   std::vector<Path> modules = listStaticModules();
   int64_t lowest = 0, highest = 0;
   bool reluStartsAtZero = false, hasScalesForRows = false;
@@ -137,7 +137,7 @@ FailureOr<Object> StateDict::replace(const Object &attribute) {
     if (const auto *stored = found.getShared<Stored>()) {
       if (stored->sizes != attribute.getShared<Stored>()->sizes)
         return emitError(
-            program.draft.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
+            program.builder.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
             "the state dict has another shape for it");
       found.path = attribute.path;
       return found;
@@ -147,7 +147,7 @@ FailureOr<Object> StateDict::replace(const Object &attribute) {
   if (name != "weight" && name != "bias")
     return attribute;
   return emitError(
-      program.draft.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
+      program.builder.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
       "the state dict lacks it; save the float model as it was quantized, after any fusing");
 }
 
@@ -173,7 +173,7 @@ FailureOr<Object> StateDict::runModule(const Path &module, Arguments arguments,
         return failure();
       argument = *rounded;
     } else if (input && hasWeights && !isDynamic && !input->grid) {
-      program.noteRefusal(program.draft.locate("module '" + label + "'"),
+      program.noteRefusal(program.builder.locate("module '" + label + "'"),
                           "a float tensor reaches a quantized module");
     }
   }
@@ -197,7 +197,7 @@ void StateDict::reportUnused() const {
     if (key.ends_with(".zero_point") && !usedScales.count((key.rsplit('.').first + ".scale").str()))
       unused.push_back(key.rsplit('.').first);
   if (!unused.empty())
-    emitWarning(program.draft.locate("module '" + unused.front() + "'"))
+    emitWarning(program.builder.locate("module '" + unused.front() + "'"))
         << "the float model never shows its result, so its scale goes unused (" << unused.size()
         << " such modules); a trace drops a QuantStub, and torch.jit.script keeps it";
 }

@@ -88,7 +88,7 @@ static Value redoInDoubles(Call &call, Value value, int depth = 0) {
     return {};
   if (isa<ConstantOp>(op))
     return call.cast(value, f64);
-  if (isa<CastOp>(op) && call.getDraft().sizes.evaluate(op->getOperand(0)))
+  if (isa<CastOp>(op) && call.getBuilder().sizes.evaluate(op->getOperand(0)))
     return call.cast(op->getOperand(0), f64);
   if (!isa<AddOp, SubOp, MulOp, DivOp, NegOp, SqrtOp, ExpOp, LogOp, MinOp, MaxOp>(op))
     return {};

@@ -33,8 +33,8 @@ namespace {
 
 class GeneratorBuilder {
 public:
-  GeneratorBuilder(const Decoder &decoder, Draft &draft)
-      : decoder(decoder), draft(draft), c(draft, draft.locate("--generate")),
+  GeneratorBuilder(const Decoder &decoder, ModelBuilder &builder)
+      : decoder(decoder), builder(builder), c(builder, builder.locate("--generate")),
         hasFirstRun(decoder.encoder || decoder.first != decoder.later ||
                     hasInput(decoder.later, "use_cache_branch")) {}
 
@@ -48,11 +48,10 @@ public:
     SmallVector<std::string> names = {"logits"};
     for (const State &state : states)
       names.push_back(state.present);
-    if (failed(outputs) || failed(c.finish()) || failed(draft.finish(names, *outputs)))
+    if (failed(outputs) || failed(c.finish()) || failed(builder.finish(names, *outputs)))
       return failure();
 
-    func::FuncOp function = draft.function;
-    OpBuilder &builder = draft.builder;
+    func::FuncOp function = builder.function;
     for (auto [index, state] : llvm::enumerate(states))
       function.setArgAttr(state.argument.getArgNumber(), kStateAttr,
                           builder.getI64IntegerAttr(static_cast<int64_t>(index) + 1));
@@ -112,11 +111,11 @@ private:
 
   LogicalResult addInputs() {
     auto addList = [&](StringRef name, const Dim &size) {
-      return draft.addInput(name, getTensorType(size, c.getI64Type()));
+      return builder.addInput(name, getTensorType(size, c.getI64Type()));
     };
     tokens = addList("tokens", count);
     addList("earlier_tokens", past);
-    if (failed(draft.applyOptions({})))
+    if (failed(builder.applyOptions({})))
       return failure();
     func::FuncOp encoder = decoder.encoder;
     std::map<Dim, Dim> renamed;
@@ -133,7 +132,7 @@ private:
           return renamed.try_emplace(Dim(atom), own).first->second;
         });
       encoderInputs.push_back(
-          draft.addInput(name, getTensorType(dims, getElementTypeOrSelf(input))));
+          builder.addInput(name, getTensorType(dims, getElementTypeOrSelf(input))));
       if (name == "attention_mask")
         encoderMask = encoderInputs.back();
     }
@@ -150,7 +149,7 @@ private:
 
   void addState(State &state, ArrayRef<Dim> dims) {
     state.argument = cast<BlockArgument>(
-        draft.addInput(state.past, getTensorType(dims, getElementTypeOrSelf(state.type))));
+        builder.addInput(state.past, getTensorType(dims, getElementTypeOrSelf(state.type))));
   }
 
   /// Which of the encoder's outputs the decoder may read.
@@ -296,7 +295,7 @@ private:
   static constexpr StringLiteral kHidden = "encoder_hidden_states";
 
   const Decoder &decoder;
-  Draft &draft;
+  ModelBuilder &builder;
   Composer c;
   /// Whether the first run goes another way than the later ones.
   bool hasFirstRun, takesOneToken = false;
@@ -311,8 +310,8 @@ private:
 OwningOpRef<ModuleOp> qc::buildGenerator(const Decoder &decoder) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(decoder.later->getLoc());
   Attempt attempt = {/*assumesUsualSizes=*/true};
-  Draft draft(*module, attempt);
-  if (failed(GeneratorBuilder(decoder, draft).run()))
+  ModelBuilder builder(*module, attempt);
+  if (failed(GeneratorBuilder(decoder, builder).run()))
     return nullptr;
   return module;
 }

@@ -58,7 +58,7 @@ private:
   bool resolveBranch(Operation *op) {
     auto branch = dyn_cast<IfOp>(op);
     std::optional<Dims> truth =
-        branch ? c.getDraft().sizes.evaluate(values.lookup(branch.getCondition())) : std::nullopt;
+        branch ? c.getBuilder().sizes.evaluate(values.lookup(branch.getCondition())) : std::nullopt;
     if (!truth || !truth->front().getConstant())
       return false;
     Region &taken = op->getRegion(truth->front() != 0 ? 0 : 1);
@@ -72,7 +72,7 @@ private:
   void renameSymbols(BindingOpInterface op) {
     SmallVector<StringRef> names;
     for (StringRef name : op.getBoundSymbols()) {
-      Dim &symbol = symbols[name] = c.getDraft().makeLateSymbol(getSymbolLabel(name));
+      Dim &symbol = symbols[name] = c.getBuilder().makeLateSymbol(getSymbolLabel(name));
       names.push_back(builder.getStringAttr(getAtom(symbol).name));
     }
     if (auto size = dyn_cast<BindSizeOp>(*op))

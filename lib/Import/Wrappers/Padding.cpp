@@ -41,29 +41,30 @@ namespace {
 class PaddingRemover {
 public:
   /// `extra` is the number of padded positions that each row keeps.
-  PaddingRemover(func::FuncOp model, BlockArgument mask, int64_t extra, Draft &draft)
+  PaddingRemover(func::FuncOp model, BlockArgument mask, int64_t extra, ModelBuilder &builder)
       : model(model), maskIndex(mask.getArgNumber()), batch(getDims(mask)[0]),
-        length(getDims(mask)[1]), extra(extra), draft(draft) {}
+        length(getDims(mask)[1]), extra(extra), builder(builder) {}
 
   LogicalResult run() {
     for (BlockArgument input : model.getArguments())
-      if (!draft.addInput(getInputName(model, input.getArgNumber()), input.getType()))
+      if (!builder.addInput(getInputName(model, input.getArgNumber()), input.getType()))
         return failure();
-    if (failed(draft.applyOptions({})))
+    if (failed(builder.applyOptions({})))
       return failure();
     auto names = llvm::map_to_vector(llvm::seq(model.getNumResults()),
                                      [&](unsigned index) { return getOutputName(model, index); });
-    Composer c(draft, draft.locate("input '" + getInputName(model, maskIndex) + "'"));
+    Composer c(builder, builder.locate("input '" + getInputName(model, maskIndex) + "'"));
     Results outputs =
         loop(c, batch, /*isConditional=*/false, {},
              [&](const Dim &row, const SmallVector<Value> &) { return runRow(c, row); });
-    return failure(failed(outputs) || failed(c.finish()) || failed(draft.finish(names, *outputs)));
+    return failure(failed(outputs) || failed(c.finish()) ||
+                   failed(builder.finish(names, *outputs)));
   }
 
 private:
   /// Checks the row's mask, and counts its ones.
   Dim measure(Composer &c, const Dim &row) {
-    Expr mask(c, takeRow(c, draft.function.getArgument(maskIndex), row));
+    Expr mask(c, takeRow(c, builder.function.getArgument(maskIndex), row));
     Expr count = reduce(equal(mask, 1).cast(c.getI64Type()), Combiner::Add, 0);
     Expr expected = (count.with(c.iota(length)) < count).cast(mask.getElement());
     Dim misfits = c.bindSize(reduce(differ(mask, expected).cast(c.getI64Type()), Combiner::Add, 0),
@@ -77,7 +78,7 @@ private:
 
   /// Runs the model on the first `kept` positions of a row, of which `real` are no padding.
   Results runCut(Composer &c, const Dim &row, const Dim &real, const Dim &kept) {
-    SmallVector<Value> inputs(draft.function.getArguments());
+    SmallVector<Value> inputs(builder.function.getArguments());
     for (Value &input : inputs) {
       for (auto [axis, size] : llvm::zip(llvm::seq(kMaxRank), getDims(input))) {
         if (size == length)
@@ -142,7 +143,7 @@ private:
   unsigned maskIndex;
   Dim batch, length;
   int64_t extra;
-  Draft &draft;
+  ModelBuilder &builder;
 };
 
 } // namespace
@@ -170,8 +171,8 @@ OwningOpRef<ModuleOp> qc::skipPadding(func::FuncOp model, StringRef mask) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(model.getLoc());
   // Sizes that merely have the same name stay apart.
   Attempt attempt;
-  Draft draft(*module, attempt);
-  if (failed(PaddingRemover(model, input, *extra, draft).run()))
+  ModelBuilder builder(*module, attempt);
+  if (failed(PaddingRemover(model, input, *extra, builder).run()))
     return nullptr;
   return module;
 }

@@ -1,4 +1,4 @@
-#include "quantc/Builder/Draft.h"
+#include "quantc/Builder/ModelBuilder.h"
 
 #include "quantc/Interpreter/Interpreter.h"
 
@@ -24,18 +24,17 @@ OwningOpRef<ModuleOp> qc::importInAttempts(MLIRContext &context,
   return module;
 }
 
-Draft::Draft(ModuleOp module, Attempt &attempt)
-    : builder(module.getBodyRegion()), attempt(attempt) {
-  function =
-      func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
-  builder.setInsertionPointToEnd(function.addEntryBlock());
+ModelBuilder::ModelBuilder(ModuleOp module, Attempt &attempt)
+    : OpBuilder(module.getBodyRegion()), attempt(attempt) {
+  function = func::FuncOp::create(*this, module.getLoc(), "main", getFunctionType({}, {}));
+  setInsertionPointToEnd(function.addEntryBlock());
 }
 
 static DictionaryAttr getNameAttr(Builder &builder, StringRef name) {
   return builder.getDictionaryAttr(builder.getNamedAttr(kNameAttr, builder.getStringAttr(name)));
 }
 
-Type Draft::separateSizes(Type type) {
+Type ModelBuilder::separateSizes(Type type) {
   Dims dims = getDims(type);
   for (Dim &size : dims)
     if (std::optional<StringRef> label = size.getSymbol())
@@ -43,15 +42,15 @@ Type Draft::separateSizes(Type type) {
   return getTensorType(dims, getElementTypeOrSelf(type));
 }
 
-Value Draft::addInput(StringRef name, Type type) {
-  if (failed(function.insertArgument(function.getNumArguments(), type, getNameAttr(builder, name),
+Value ModelBuilder::addInput(StringRef name, Type type) {
+  if (failed(function.insertArgument(function.getNumArguments(), type, getNameAttr(*this, name),
                                      locate("input '" + name + "'"))) ||
       failed(verifyInputs(function)))
     return {};
   return function.getArguments().back();
 }
 
-LogicalResult Draft::applyOptions(const ShapeOptions &options) {
+LogicalResult ModelBuilder::applyOptions(const ShapeOptions &options) {
   FailureOr<FixedInputs> fixed = applyShapeOptions(function, options);
   if (failed(fixed))
     return failure();
@@ -77,29 +76,29 @@ LogicalResult Draft::applyOptions(const ShapeOptions &options) {
   return success();
 }
 
-Dim Draft::makeLateSymbol(StringRef label) {
+Dim ModelBuilder::makeLateSymbol(StringRef label) {
   Dim symbol = namer.makeSymbol(label);
   lateSymbols.insert(getAtom(symbol).name);
   return symbol;
 }
 
-void Draft::discard(Operation *op) {
+void ModelBuilder::discard(Operation *op) {
   op->dropAllReferences();
   op->moveBefore(&discarded, discarded.end());
 }
 
-bool Draft::assumesIndexSigns() {
+bool ModelBuilder::assumesIndexSigns() {
   attempt.avoidedAssumption = true;
   return attempt.assumesUsualSizes;
 }
 
-LogicalResult Draft::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
-  auto end = func::ReturnOp::create(builder, function.getLoc(), outputs);
+LogicalResult ModelBuilder::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
+  auto end = func::ReturnOp::create(*this, function.getLoc(), outputs);
   if (failed(removeFixedInputs(function, fixedInputs)) || failed(tieLookups()) ||
       failed(hoistBroadcasts()))
     return failure();
   for (auto [index, name, output] : llvm::enumerate(names, end.getOperands()))
-    if (failed(function.insertResult(index, output.getType(), getNameAttr(builder, name))))
+    if (failed(function.insertResult(index, output.getType(), getNameAttr(*this, name))))
       return failure();
   return success();
 }

@@ -1,7 +1,7 @@
 // The function that an importer is building, and what is known of its sizes.
 
-#ifndef QUANTC_BUILDER_DRAFT_H
-#define QUANTC_BUILDER_DRAFT_H
+#ifndef QUANTC_BUILDER_MODELBUILDER_H
+#define QUANTC_BUILDER_MODELBUILDER_H
 
 #include "mlir/IR/OwningOpRef.h"
 #include "quantc/Builder/ShapeOptions.h"
@@ -56,14 +56,14 @@ OwningOpRef<ModuleOp> importInAttempts(MLIRContext &context,
                                        function_ref<OwningOpRef<ModuleOp>(Attempt &)> import);
 
 /// Where two symbols meet in an operator that broadcasts, either may be 1. The result's size is
-/// then a new symbol, a join, and a `qc.broadcast` leads to it from each. So the draft is exact,
+/// then a new symbol, a join, and a `qc.broadcast` leads to it from each. So the function is exact,
 /// though slow. `finish` moves those broadcasts to the inputs, where they cost nothing for equal
 /// sizes.
-class Draft {
+class ModelBuilder : public OpBuilder {
 public:
-  Draft(ModuleOp module, Attempt &attempt);
+  ModelBuilder(ModuleOp module, Attempt &attempt);
 
-  Location locate(const Twine &name) { return NameLoc::get(builder.getStringAttr(name)); }
+  Location locate(const Twine &name) { return NameLoc::get(getStringAttr(name)); }
   /// Gives each open size a symbol of its own, with the present name as its label.
   Type separateSizes(Type type);
   /// Returns null after an error.
@@ -105,7 +105,6 @@ public:
   /// Takes an op out of the function. It stays in memory, since `sizes` may remember its values.
   void discard(Operation *op);
 
-  OpBuilder builder;
   func::FuncOp function;
   SizeEvaluator sizes;
   /// Set by `applyOptions`. An importer may use either of each pair; `finish` removes the inputs.
