@@ -17,7 +17,7 @@ DIST = ROOT / "build/dist"
 SCRIPT = """
 import sys, quantc
 scores, = quantc.InferenceSession(sys.argv[1]).run(None, {"signals": [[-1, -0.5, 0.5, 1]]})
-print(quantc._compiler.find_program().resolve(), scores.argmax())
+print(quantc.compiler.program.find_program().resolve(), scores.argmax())
 """
 
 

@@ -8,7 +8,7 @@ from torch.ao import quantization
 from torch.ao.quantization import quantize_fx
 
 import harness
-from quantc import _capture
+from quantc.torch import capture
 
 torch.set_num_threads(1)
 
@@ -115,5 +115,5 @@ class Function(nn.Module):
 def interpret(folder, model, example, dynamic_shapes=None):
     """Captures a model as quantc.compile does, and returns a function that runs `quantc eval`."""
     path = folder / "model.pt"
-    program = harness.interpreted(path, *_capture.save(model, example, dynamic_shapes, path))
+    program = harness.interpreted(path, *capture.save(model, example, dynamic_shapes, path))
     return lambda *inputs: [torch.from_numpy(y) for y in program(*(x.numpy() for x in inputs))]

@@ -121,7 +121,7 @@ def test_a_seed_in_the_file(tmp_path):
 @pytest.mark.parametrize("attribute", ["", "<seed=1.0>"])
 def test_a_session_repeats_where_onnx_runtime_does(tmp_path, monkeypatch, attribute):
     monkeypatch.setenv("QUANTC_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("quantc._options._seed", None)
+    monkeypatch.setattr("quantc.ort.options._seed", None)
     path = build(tmp_path, "float[n] x", "", f"out = RandomNormalLike{attribute}(x)")
 
     def draw(engine):

@@ -9,7 +9,7 @@ from torch.nn import functional as f
 import harness
 import quantc
 import torch_models as m
-from quantc import _capture
+from quantc.torch import capture
 
 OPEN = ({2: "height", 3: "width"},)
 TARGETS = [
@@ -107,7 +107,7 @@ def test_a_quantized_image_keeps_its_grid(mode, steps):
 def test_a_whole_factor_needs_no_gather_and_keeps_the_channels_last(tmp_path, mode):
     layers = nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Upsample(None, 2, mode), nn.Conv2d(4, 4, 1)
     path = tmp_path / "model.pt"
-    flags = _capture.save(nn.Sequential(*layers), torch.ones(1, 4, 5, 6), OPEN, path)
+    flags = capture.save(nn.Sequential(*layers), torch.ones(1, 4, 5, 6), OPEN, path)
     text = harness.quantc("compile", path, *flags, "--emit", "qc", "-o", "-").stdout
     assert "qc.gather" not in text
     assert text.count("qc.transpose") == 2

@@ -12,8 +12,8 @@ import float_models
 import harness
 import quantc
 from onnx_text import parse, save
-from quantc import _hashes
 from quantc.__main__ import main
+from quantc.compiler import hashes
 
 
 @pytest.fixture(autouse=True)
@@ -52,18 +52,18 @@ def test_the_least_recently_used_goes_first(tmp_path, cache, monkeypatch, capsys
 
 
 def test_a_hash_covers_each_piece_on_any_number_of_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(_hashes, "_PIECE_BYTES", 3)
+    monkeypatch.setattr(hashes, "_PIECE_BYTES", 3)
     path, content = tmp_path / "file", bytes(range(100))
     variants = [content, content[:-1], content + b"\0", content[3:6] + content[:3] + content[6:]]
     variants += [content[:at] + b"\xff" + content[at + 1 :] for at in range(len(content))]
-    for hash_file in _hashes.hash_file, _hashes.checksum_file:
-        hashes = set()
+    for hash_file in hashes.hash_file, hashes.checksum_file:
+        digests = set()
         for variant in variants:
             path.write_bytes(variant)
             for processors in 1, 5:
                 monkeypatch.setattr(os, "sched_getaffinity", lambda _, n=processors: range(n))
-                hashes.add(hash_file(path))
-        assert len(hashes) == len(variants)
+                digests.add(hash_file(path))
+        assert len(digests) == len(variants)
 
 
 def test_a_warning_names_the_model_and_the_programs_line(tmp_path):
@@ -92,7 +92,9 @@ def test_a_terminal_is_shown_only_the_first_compile(tmp_path, monkeypatch):
 def test_named_targets_make_a_cache_for_other_processors(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("QUANTC_FLAGS", "--target x86-avx2")
     for native in "x86-avx2", "x86-avx512":
-        monkeypatch.setattr(quantc._cache, "describe_compiler", lambda x=native: ("build", x))
+        monkeypatch.setattr(
+            quantc.compiler.cache, "describe_compiler", lambda x=native: ("build", x)
+        )
         quantc.InferenceSession(save_named(tmp_path, "Neg"))
     assert len(list(cache.glob("*/*.so"))) == 1
 
@@ -120,7 +122,7 @@ case "$*" in *--dim*) kill -9 $$ ;; esac
 exec {harness.BIN}/quantc "$@"
 """)
     compiler.chmod(0o755)
-    monkeypatch.setattr(quantc._compiler, "find_program", lambda: compiler)
+    monkeypatch.setattr(quantc.compiler.program, "find_program", lambda: compiler)
     monkeypatch.setenv("QUANTC_FLAGS", "--dim n=2")
     with pytest.raises(quantc.CompileError, match="ended by a signal"):
         quantc.InferenceSession(save_named(tmp_path, "Neg"))
@@ -146,5 +148,7 @@ def test_quantize_under_the_lowest_cap(tmp_path, monkeypatch):
     expected = float_models.quantize(model, samples)[0].read_bytes()
     monkeypatch.setenv("QUANTC_MAX_TARGET", "x86-avx2")
     assert float_models.quantize(model, samples)[0].read_bytes() == expected
-    monkeypatch.setattr(quantc._compiler, "describe_compiler", lambda: ("build", "x86-avx512"))
-    assert quantc._compiler.make_target_flag("native") == "--target=x86-avx2"
+    monkeypatch.setattr(
+        quantc.compiler.program, "describe_compiler", lambda: ("build", "x86-avx512")
+    )
+    assert quantc.compiler.program.make_target_flag("native") == "--target=x86-avx2"

@@ -384,7 +384,7 @@ print(binding.get_outputs()[0].numpy().tolist(), written)
 
 def test_help_and_version(run):
     printed = run("", "-m", "quantc", "--help").stdout
-    sources = "".join(path.read_text() for path in (ROOT / "tools/python/quantc").glob("_*.py"))
+    sources = "".join(path.read_text() for path in (ROOT / "tools/python/quantc").rglob("*.py"))
     assert all(name in printed for name in re.findall(r'get\("(QUANTC_\w+)"', sources))
     version = run("", "-m", "quantc", "--version").stdout
     assert version.startswith("quantc ") and version in call(BIN / "quantc", "--version").stdout

@@ -118,7 +118,7 @@ def test_the_key_follows_an_array_and_a_side_file_apart(tmp_path, monkeypatch, n
 
 
 def test_a_side_file_that_changes_during_the_compile(tmp_path, monkeypatch):
-    path, original = save_scaling(tmp_path / "model", 2), quantc._flags.collect_warnings
+    path, original = save_scaling(tmp_path / "model", 2), quantc.compiler.flags.collect_warnings
 
     def compile_and_change(*words):
         messages = original(*words)
@@ -126,7 +126,7 @@ def test_a_side_file_that_changes_during_the_compile(tmp_path, monkeypatch):
         return messages
 
     with monkeypatch.context() as patch:
-        patch.setattr(quantc._flags, "collect_warnings", compile_and_change)
+        patch.setattr(quantc.compiler.flags, "collect_warnings", compile_and_change)
         assert run(path) == 2
     assert run(path) == 3
 
@@ -208,7 +208,7 @@ def test_bytes_are_kept_only_on_request(tmp_path, cache, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("QUANTC_CACHE_BYTES", "1")
         assert run(content) == -1
-    monkeypatch.setattr(quantc._flags, "collect_warnings", None)
+    monkeypatch.setattr(quantc.compiler.flags, "collect_warnings", None)
     assert run(content) == -1
 
 
@@ -289,7 +289,7 @@ case "$*" in
 esac""")
     compiler.chmod(0o755)
     prelude = f"""import ctypes, pathlib
-quantc._compiler.find_program = lambda: pathlib.Path("{compiler}")
+quantc.compiler.program.find_program = lambda: pathlib.Path("{compiler}")
 stack = ctypes.create_string_buffer(8192)
 description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
 assert ctypes.CDLL(None).sigaltstack(description, None) == 0"""

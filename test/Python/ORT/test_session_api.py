@@ -217,7 +217,7 @@ def test_terminate_ends_a_run_that_is_under_way(tmp_path, monkeypatch):
         reads = iter([False, True])
         terminate = property(lambda self: next(self.reads), lambda self, value: None)
 
-    monkeypatch.setattr(quantc._contexts, "MILLISECONDS_BETWEEN_PAUSES", 0)
+    monkeypatch.setattr(quantc.runtime.contexts, "MILLISECONDS_BETWEEN_PAUSES", 0)
     graph = "(float[n,n] x) => (float[n,n] y) { a = MatMul(x, x) y = MatMul(a, a) }"
     session, feed = quantc.InferenceSession(save(tmp_path, graph)), {"x": np.eye(4, dtype="f4")}
     with pytest.raises(errors.Fail, match="terminate flag"):

@@ -54,7 +54,7 @@ def test_many_callers_leave_only_the_workers_that_fit(library, monkeypatch, proc
     before = list_threads()
     model, x = quantc.load(library, threads=8), X.repeat(16, 0)
     expected = model.run([x])
-    barrier, run = threading.Barrier(32), quantc._contexts.Context.run
+    barrier, run = threading.Barrier(32), quantc.runtime.contexts.Context.run
 
     def run_when_all_have_a_context(*arguments):
         barrier.wait(60)
@@ -64,7 +64,7 @@ def test_many_callers_leave_only_the_workers_that_fit(library, monkeypatch, proc
         harness.assert_same_bits(model.run([x]), expected)
         return threading.get_native_id()
 
-    monkeypatch.setattr(quantc._contexts.Context, "run", run_when_all_have_a_context)
+    monkeypatch.setattr(quantc.runtime.contexts.Context, "run", run_when_all_have_a_context)
     with ThreadPoolExecutor(32) as pool:
         callers = set(pool.map(call, range(64)))
     assert len(list_threads() - before - callers) == workers
@@ -89,7 +89,7 @@ def test_the_memory_of_a_huge_request_is_given_back(tmp_path):
 
 def test_a_signal_is_handled_between_two_kernels(tmp_path, monkeypatch):
     """Only the last kernel reads `late`, so the result shows whether the handler came before it."""
-    monkeypatch.setattr(quantc._contexts, "MILLISECONDS_BETWEEN_PAUSES", 1)
+    monkeypatch.setattr(quantc.runtime.contexts, "MILLISECONDS_BETWEEN_PAUSES", 1)
     products = " ".join(f"x{i + 1} = MatMul(x{i},x0)" for i in range(30))
     graph = f"(float[n,n] x0, float[1] late) => (float[n,n] y) {{ {products} y = Add(x30,late) }}"
     model, x, late = load_graph(tmp_path, graph), np.eye(900, dtype="f4"), np.zeros(1, "f4")

@@ -93,5 +93,5 @@ def test_a_compiler_that_is_killed(tmp_path, monkeypatch):
     program = tmp_path / "quantc"
     program.write_text("#!/bin/sh\nkill -KILL $$\n")
     program.chmod(0o755)
-    monkeypatch.setattr("quantc._compiler.find_program", lambda: program)
+    monkeypatch.setattr("quantc.compiler.program.find_program", lambda: program)
     assert "ended by a signal (Killed)" in failure(nn.ReLU(), X)

@@ -6,7 +6,7 @@ import sys
 import types
 from pathlib import Path
 
-from ._patch import patch_onnxruntime
+from .ort.patch import patch_onnxruntime
 
 _EXIT_USAGE = 2
 _USAGE = """\
@@ -39,8 +39,8 @@ def _refuse(message: str) -> int:
 
 
 def _print_version() -> int:
-    from ._compiler import CompileError  # Imports NumPy.
-    from ._options import get_build_info
+    from .compiler.errors import CompileError  # Imports NumPy.
+    from .ort.options import get_build_info
 
     try:
         print(get_build_info())
@@ -89,7 +89,7 @@ def main(words: list[str]) -> int:
         case ["--version"]:
             return _print_version()
         case ["cache", *rest]:
-            from ._cache_command import run_cache_command  # Imports NumPy.
+            from .ort.cache_command import run_cache_command  # Imports NumPy.
 
             return run_cache_command(rest)
         case ["-m", module, *rest]:

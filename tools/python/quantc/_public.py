@@ -1,13 +1,10 @@
 """The names that the package offers."""
 
-from ._binding import IOBinding
-from ._compiler import CompileError, CompileWarning, compile
-from ._declarations import ModelMetadata, NodeArg
-from ._errors import FallbackWarning
-from ._generation import Generator, State
-from ._library import RunError
-from ._model import Model, Port, load
-from ._options import (
+from .compiler.declarations import ModelMetadata, NodeArg
+from .compiler.errors import CompileError, CompileWarning
+from .ort.binding import IOBinding
+from .ort.errors import FallbackWarning
+from .ort.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
@@ -25,11 +22,15 @@ from ._options import (
     set_default_logger_verbosity,
     set_seed,
 )
-from ._patch import patch_onnxruntime
-from ._quantizer import quantize
-from ._repair import repair_index_paths
-from ._session import InferenceSession
-from ._values import OrtValue, copy_tensors
+from .ort.patch import patch_onnxruntime
+from .ort.session import InferenceSession
+from .ort.values import OrtValue, copy_tensors
+from .runtime.generation import Generator, State
+from .runtime.library import RunError
+from .runtime.model import Model, Port, load
+from .torch.compilation import compile
+from .torch.quantization import quantize
+from .torch.repair import repair_index_paths
 
 __all__ = [
     "CompileError",

@@ -29,8 +29,8 @@ from ray.data.block import BlockMetadata
 from ray.data.datasource.path_util import _resolve_paths_and_filesystem
 from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
-from ._options import SessionOptions
-from ._session import InferenceSession
+from .ort.options import SessionOptions
+from .ort.session import InferenceSession
 
 __all__ = ["infer"]
 

@@ -1,0 +1,1 @@
+"""Runs the `quantc` program, and keeps what it compiles in a cache."""

@@ -1,0 +1,346 @@
+"""ONNX Runtime's InferenceSession, for the CPU."""
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..compiler.cache import load_cached
+from ..compiler.declarations import (
+    Declarations,
+    ModelMetadata,
+    NodeArg,
+    describe_port,
+    read_declarations,
+)
+from ..compiler.errors import ArgumentError, CompileError
+from ..compiler.flags import Flag, parse_flags, read_environment_flags
+from ..compiler.provenance import read_provenance
+from ..runtime.callers import warn_caller
+from ..runtime.library import RunError
+from ..runtime.model import Model, load, refuse_name
+from .binding import IOBinding
+from .errors import SESSION_ERRORS, RunEndedError, as_both
+from .options import RunOptions, SessionOptions, get_seed
+from .settings import (
+    CPU_PROVIDER,
+    ProviderOptions,
+    Providers,
+    Requests,
+    find_requests,
+    find_unmet_provider_option,
+    find_unmet_run_option,
+    find_unmet_session_option,
+    list_accelerators,
+    pair_providers,
+)
+from .source import Source
+from .values import EmptyValue, OrtValue, check_device, is_ort_value, to_dtype, view_value
+
+Names = Sequence[str] | None
+
+
+def _check_not_ended(options: RunOptions) -> None:
+    if options.terminate:
+        raise RunEndedError("the run was ended, since its options have the terminate flag set")
+
+
+def _make_input_flag(declared: NodeArg) -> Flag:
+    """The flag that makes an input of an initializer."""
+    element = declared.type.removeprefix("tensor(").removesuffix(")")
+    spellings = {"float": "f32", "float16": "f16", "bfloat16": "bf16", "double": "f64"}
+    element = spellings.get(element) or element.replace("uint", "u").replace("int", "i")
+    sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(declared.shape))
+    return Flag("input-shape", f"{declared.name}={element}:{','.join(map(str, sizes))}")
+
+
+def _holds_fixed_value(fixed: NDArray[Any] | str, value: Any) -> bool:
+    """`fixed` is the array of a flag, or the text of its number."""
+    array = np.asarray(value)
+    if not isinstance(fixed, str):
+        return np.array_equal(array, fixed)
+    number = {"true": "1", "false": "0"}.get(fixed.lower(), fixed)
+    if array.dtype.kind in "biu":
+        # A float would take neighbouring large integers for one.
+        held = int(number) if number.lstrip("+-").isdigit() else float(number)
+    else:
+        held = array.dtype.type(float(number)).item()
+    return bool(array.size and (array == array.flat[0]).all() and held == array.flat[0].item())
+
+
+def _check_providers(providers: Providers, options: ProviderOptions) -> None:
+    paired = pair_providers(providers, options)
+    if reason := find_unmet_provider_option(paired):
+        raise as_both(CompileError(reason))
+    if others := list_accelerators(paired):
+        warn_caller(f"quantc runs on the CPU, not on {', '.join(others)}")
+
+
+class InferenceSession:
+    """Compiles a model on its first use, and keeps the library in a cache. It also takes a library.
+
+    `flags` are those of `quantc compile`, such as `["--dim", "batch=1"]`. Those of QUANTC_FLAGS are
+    added where they apply. A setting that could change a result is honoured or refused.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        *,
+        flags: Sequence[str] = (),
+        disabled_optimizers: Any = None,
+        enable_fallback: Any = True,
+        read_config_from_model: Any = None,
+    ) -> None:
+        self._sess_options = sess_options or SessionOptions()
+        if reason := find_unmet_session_option(self._sess_options):
+            raise as_both(CompileError(reason))
+        if self._sess_options.enable_profiling:
+            warn_caller("a session writes no profile; quantc-run --profile prints one")
+        try:
+            _check_providers(providers, provider_options)
+        except ValueError as error:
+            # This is what ONNX Runtime's keyword means.
+            if not int(enable_fallback):
+                raise
+            warn_caller(f"{error}, so the session runs on the CPU with no options")
+        if read_config_from_model is None:
+            read_config_from_model = os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+        self._reads_config = int(read_config_from_model) == 1
+        self._threads = self._sess_options.intra_op_num_threads
+        # Programs such as Optimum read this private name of ONNX Runtime's.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        # A model is compiled again for each set of initializers that a run overrides.
+        self._overriding: dict[tuple[str, ...], Model] = {}
+        self._seed, self._run_numbers = get_seed(), itertools.count()
+        try:
+            self._open(Source(path_or_bytes), [x.make_absolute() for x in parse_flags(flags)])
+        except SESSION_ERRORS as error:
+            raise as_both(error) from None
+
+    def _open(self, source: Source, flags: list[Flag]) -> None:
+        self._source, self._flags = source, flags
+        self._optional_flags: list[Flag] = []
+        if source.is_compiled and flags:
+            raise ArgumentError(
+                f"{self._model_path or 'it'} is already compiled, so it takes no flags"
+            )
+        requests = find_requests(self._sess_options) or Requests()
+        with source.as_path() as path:
+            if source.is_compiled:
+                self._model, self._declared = load(path, threads=self._threads), Declarations()
+                # A library is never needed again, and its bytes may be many.
+                self._source = Source(b"")
+            else:
+                sizes = [Flag("dim", f"{name}={n}") for name, n in requests.sizes_by_name.items()]
+                self._optional_flags = sizes + [
+                    flag.make_absolute()
+                    for flag in read_environment_flags()
+                    if not any(flag.name == x.name and flag.subject == x.subject for x in flags)
+                    and not (flag.name == "target" and any(x.name == "target" for x in flags))
+                ]
+                self._model = self._compile(path, flags)
+                self._declared = read_declarations(path)
+                tried = flags + self._optional_flags
+                source.provenance = read_provenance(self._model.summary, path, tried)
+        self._check_settings_of_model(requests)
+        self._describe_ports()
+
+    def _compile(self, path: Path, flags: Sequence[Flag]) -> Model:
+        """A program that passes bytes may have decrypted them, to keep the model off the disk."""
+        may_add = self._model_path is not None or os.environ.get("QUANTC_CACHE_BYTES") == "1"
+        return load_cached(path, flags, self._optional_flags, self._threads, may_add=may_add)
+
+    def _check_settings_of_model(self, requests: Requests) -> None:
+        """These settings matter only for some models."""
+        if self._reads_config and "ort_config" in self._declared.metadata.custom_metadata_map:
+            raise CompileError("quantc does not follow the options in the model's 'ort_config'")
+        for denotation in requests.sizes_by_denotation:
+            if denotation.lower() in self._declared.open_denotations:
+                raise CompileError(
+                    f"quantc does not fix a size by its denotation {denotation!r}; use its name"
+                )
+
+    def _describe_ports(self) -> None:
+        declared, flags = self._declared, self._flags + self._optional_flags
+        # A program does not know of QUANTC_FLAGS, so it goes on feeding an input that they fix.
+        names = {each.name for each in declared.inputs} - set(self._model.input_names)
+        self._fixed_inputs = {
+            x.subject: (x, np.load(x.file) if x.file else x.setting)
+            for x in flags
+            if x.name == "fix-input" and x.subject in names
+        }
+        if any(flag.name == "input-shape" for flag in self._flags):
+            declared = Declarations()
+        open_names = {size for each in declared.inputs for size in each.shape}
+        inputs, outputs = (
+            {x.name: x for x in each} for each in (declared.inputs, declared.outputs)
+        )
+        for port in self._model.inputs:
+            if port.name not in inputs or any(flag.name == "dim" for flag in flags):
+                inputs[port.name] = describe_port(port, inputs.get(port.name), open_names)
+        hidden = {flag.subject for flag in self._flags if flag.name == "fix-input"}
+        self._inputs_meta = [each for each in inputs.values() if each.name not in hidden]
+        self._outputs_meta = [
+            describe_port(x, outputs.get(x.name), open_names) for x in self._model.outputs
+        ]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._inputs_meta)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs_meta)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._declared.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._declared.metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        _check_providers(providers, provider_options)
+
+    def _choose_model(self, feed: Mapping[str, Any]) -> Model:
+        known = self._model.input_names
+        given = [x for x in self._declared.overridable if x.name in feed and x.name not in known]
+        if not given:
+            return self._model
+        if (key := tuple(each.name for each in given)) not in self._overriding:
+            flags = [*self._flags, *map(_make_input_flag, given)]
+            with self._source.as_path() as path:
+                self._overriding[key] = self._compile(path, flags)
+        return self._overriding[key]
+
+    def _find_unmet_run_setting(self, options: Any) -> str | None:
+        return find_unmet_run_option(options)
+
+    def _run(
+        self, names: Names, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> list[NDArray[Any]]:
+        if reason := self._find_unmet_run_setting(options):
+            raise RunError(reason)
+        known = self._model.output_names
+        for name in names or ():
+            if name not in known:
+                raise refuse_name("output", name, known)
+        on_pause = functools.partial(_check_not_ended, options) if options else None
+        if on_pause:
+            on_pause()
+        model = self._model
+        if isinstance(feed, Mapping):
+            feed = {name: view_value(x) if is_ort_value(x) else x for name, x in feed.items()}
+            for name, (flag, fixed) in self._fixed_inputs.items():
+                if name in feed and not _holds_fixed_value(fixed, feed.pop(name)):
+                    raise RunError(f"input {name!r} differs from what {flag} gives it")
+            model = self._choose_model(feed)
+        if model.summary.get("random"):
+            # ONNX Runtime seeds its generators once, so the runs of a session differ with any seed.
+            stream = next(self._run_numbers)
+            outputs = model.run(feed, on_pause=on_pause, seed=self._seed, stream=stream)
+        else:
+            outputs = model.run(feed, on_pause=on_pause)
+        return [outputs[known.index(name)] for name in names] if names else outputs
+
+    def run(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[NDArray[Any]]:
+        """No names means every output."""
+        try:
+            return self._run(output_names, input_feed, run_options)
+        except SESSION_ERRORS as error:
+            raise as_both(error) from None
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread gives `callback` the outputs, `user_data`, and any error's message."""
+        feed = dict(input_feed)
+
+        def run_and_report() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or type(error).__name__
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=run_and_report).start()
+
+    def _make_value(self, array: NDArray[Any]) -> Any:
+        return OrtValue(array)
+
+    def _make_empty_value(self, name: str) -> Any:
+        """For the output `name`, before a run has allocated it."""
+        return EmptyValue()
+
+    def _run_bound(self, names: Sequence[str], feed: Mapping[str, Any], options: Any) -> Any:
+        """Gives an array or an OrtValue for each name."""
+        return self.run(names, feed, options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        outputs = self.run(output_names, input_dict_ort_values, run_options)
+        return list(map(self._make_value, outputs))
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> Any:
+        check_device(device_type)
+        return self._make_value(np.zeros(shape, to_dtype(element_type)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding._run(self, run_options)
+
+    def enable_fallback(self) -> None:
+        """In ONNX Runtime this is about a device that fails."""
+
+    def disable_fallback(self) -> None:
+        """In ONNX Runtime this is about a device that fails."""
+
+    def end_profiling(self) -> str:
+        """No profile is written, so there is no file to name. `quantc-run --profile` prints one."""
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0

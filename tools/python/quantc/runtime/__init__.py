@@ -1,0 +1,1 @@
+"""Loads and runs compiled models. It imports no other part of quantc."""

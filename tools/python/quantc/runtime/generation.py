@@ -1,0 +1,325 @@
+"""Generates tokens and text with a model from `quantc compile --generate`."""
+
+import ctypes
+import operator
+import os
+import secrets
+import threading
+import weakref
+from collections import abc
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
+from .element_types import get_type_code
+from .library import Api, Library, RunError, Sampling, Tensor, copy_array
+from .model import Port, make_seed, read_ports, to_array
+from .text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
+
+_TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
+_OUT_OF_RESOURCES = 3
+# The values of qc_token_role_t.
+_START_TOKEN, _END_TOKENS = 0, 1
+
+
+def _destroy(api: Api, handle: ctypes.c_void_p, owner: Contexts) -> None:
+    """`owner` keeps the library loaded until now."""
+    api.destroy_state(handle)
+
+
+class State:
+    """One sequence: its tokens, their cache, and the logits of the next. From `Generator.start`."""
+
+    def __init__(self, api: Api, contexts: Contexts, make: Any, source: Any) -> None:
+        self._api, self._contexts, self._handle = api, contexts, ctypes.c_void_p()
+        self._locks: dict[int, threading.RLock] = {}
+        # Whether the last token was generated, so that the next is not the first of a reply.
+        self._is_replying = False
+        # A token that a reply has yielded, and its position. The model runs on it at the next use.
+        self._pending: tuple[int, int] | None = None
+        # Stands for the latest reply, which alone may go on.
+        self._reply = object()
+        if make(source, self._handle):
+            raise MemoryError("cannot allocate a state")
+        weakref.finalize(self, _destroy, api, self._handle, contexts).atexit = False
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """The runtime lets one call at a time use a state.
+
+        A forked child has a lock of its own, since the thread that held the parent's is gone. A
+        signal's handler may use the state while its own thread holds the lock.
+        """
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
+
+    def _feed(self, function: Any, items: Any, count: int) -> None:
+        def call(context: Context) -> None:
+            context.check(function(context.handle, self._handle, items, count))
+
+        with self._lock:
+            self._contexts.of_this_process().lend(call)
+
+    def _append_with_pauses(self, context: Context, tokens: NDArray[Any]) -> None:
+        """Python handles signals at each pause."""
+        finished = ctypes.c_int()
+        both, pause = (
+            (context.handle, self._handle),
+            (MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(finished)),
+        )
+        context.check(self._api.append_for(*both, tokens.ctypes.data, tokens.size, *pause))
+        while not finished:
+            context.check(self._api.resume_append(*both, *pause))
+
+    def _read(self, function: Any, dtype: type) -> NDArray[Any]:
+        count = ctypes.c_size_t()
+        with self._lock:
+            self._settle()
+            address = function(self._handle, count)
+            return copy_array(address, [count.value], np.dtype(dtype))
+
+    def _count_tokens(self) -> int:
+        """Without the pending one."""
+        count = ctypes.c_size_t()
+        self._api.tokens(self._handle, count)
+        return count.value
+
+    def _run(self, tokens: NDArray[Any]) -> None:
+        if self._api.has("append_for"):
+            self._contexts.of_this_process().lend(self._append_with_pauses, tokens)
+        else:
+            self._feed(self._api.append, tokens.ctypes.data, tokens.size)
+
+    def _defer(self, token: int) -> None:
+        """So the caller gets a token one step sooner, and may drop the reply at any time."""
+        with self._lock:
+            self._pending, self._is_replying = (token, self._count_tokens()), True
+
+    def _settle(self) -> None:
+        with self._lock:
+            # An interrupt may have come just after the token went in.
+            if self._pending and self._pending[1] == self._count_tokens():
+                self._run(np.array(self._pending[:1], _TOKENS.dtype))
+            self._pending = None
+
+    def append(self, tokens: Sequence[int] | NDArray[Any]) -> None:
+        """Runs the model on more tokens. After an error the state has the tokens that it had."""
+        array = to_array(_TOKENS, tokens)
+        with self._lock:
+            self._settle()
+            self._run(array)
+            self._is_replying &= not array.size
+
+    @property
+    def tokens(self) -> list[int]:
+        return list(map(int, self._read(self._api.tokens, np.int64)))
+
+    @property
+    def logits(self) -> NDArray[np.float32]:
+        """Empty unless the last change was to append tokens."""
+        return self._read(self._api.logits, np.float32)
+
+    def sample(
+        self,
+        temperature: float | None = None,
+        top_k: int = 0,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> int:
+        """Chooses the next token, and does not append it.
+
+        Temperature zero takes the likeliest. That is the default, unless `top_k` or `top_p` is
+        given: then it is one. Without a seed, each call draws anew.
+        """
+        return self._choose(self._api.sample, temperature, top_k, top_p, seed)
+
+    def _choose(
+        self,
+        function: Any,
+        temperature: float | None = None,
+        top_k: int = 0,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> int:
+        if temperature is None:
+            temperature = 1 if top_k or top_p is not None else 0
+        top_p = 1 if top_p is None else top_p
+        if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1):
+            raise RunError("temperature and top_k cannot be negative, and top_p lies in (0, 1]")
+        if seed is None:
+            seed = secrets.randbits(64) if temperature else 0
+        token = ctypes.c_int64()
+        with self._lock:
+            self._settle()
+            status = function(self._handle, Sampling(temperature, top_p, top_k, seed), token)
+        if status == _OUT_OF_RESOURCES:
+            raise MemoryError("cannot allocate the list of candidates")
+        if status:
+            raise RunError("there are no logits; append a token first")
+        return token.value
+
+    def rewind(self, length: int) -> None:
+        """Keeps only the first tokens."""
+        with self._lock:
+            if operator.index(length) > self._count_tokens():
+                self._settle()
+            if length < 0 or self._api.rewind(self._handle, length):
+                raise RunError(f"the state has no {length} tokens to keep")
+            self._pending, self._is_replying = None, False
+
+    def reset(self) -> None:
+        self.rewind(0)
+
+    def copy(self) -> "State":
+        with self._lock:
+            self._settle()
+            twin = State(self._api, self._contexts, self._api.copy, self._handle)
+            twin._is_replying = self._is_replying
+        return twin
+
+    __copy__ = copy
+
+
+class Generator:
+    """Any number of threads and states may share it.
+
+    `tokenizer` is a `tokenizers.Tokenizer`, or the path of its `tokenizer.json`. Only `stream`
+    needs one. `inputs` are those of the encoder, if there is one. `end_tokens` are those
+    that the model's configuration names, and may be changed. `operator_seed` is for the model's own
+    random operators, if it has any, and not for sampling.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: Any = None,
+        *,
+        threads: int = 0,
+        operator_seed: int | None = None,
+    ) -> None:
+        library = Library(path)
+        ports = read_ports(library.model, library.api.input)
+        forms = [(x.dtype, len(x.shape)) for x in ports]
+        self._contexts = Contexts(library, threads, forms, make_seed(operator_seed))
+        if not library.context_length:
+            raise RunError(f"{path} was not compiled with --generate")
+        self._api, self._model = library.api, library.model
+        self.context_length = library.context_length
+        self.inputs = ports[2:]
+        self.summary: dict[str, Any] = library.summary
+        self.target = self._contexts.of_this_process().prepare()
+        self.tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
+        self.end_tokens = self._read_tokens(_END_TOKENS)
+        self._start_tokens = self._read_tokens(_START_TOKEN)
+
+    def _read_tokens(self, role: int) -> list[int]:
+        if not self._api.has("configured_tokens"):
+            return []
+        count = ctypes.c_size_t()
+        address = self._api.configured_tokens(self._model, role, count)
+        return list(map(int, copy_array(address, [count.value], _TOKENS.dtype)))
+
+    def start(self, *inputs: Any) -> State:
+        """An empty state, for these inputs of the encoder.
+
+        An `attention_mask` of open length may be left out, and is then all ones.
+        """
+        ports = list(self.inputs)
+        if len(inputs) < len(ports):
+            ports = [
+                x
+                for x in ports
+                if x.name != "attention_mask" or all(isinstance(n, int) for n in x.shape)
+            ]
+        if len(inputs) != len(ports):
+            names = ", ".join(port.name for port in self.inputs) or "none"
+            raise RunError(f"{len(inputs)} inputs were given, and the encoder's are: {names}")
+        state = State(self._api, self._contexts, self._api.create_state, self._model)
+        arrays = list(map(to_array, ports, inputs))
+        tensors = (Tensor * len(arrays))(
+            *(
+                Tensor(get_type_code(x.dtype), x.ndim, x.shape, x.ctypes.data, x.nbytes)
+                for x in arrays
+            )
+        )
+        state._feed(self._api.set_inputs, tensors, len(arrays))
+        return state
+
+    def generate(
+        self,
+        prompt: Sequence[int] | NDArray[Any],
+        *,
+        state: State | None = None,
+        max_tokens: int | None = None,
+        stop: Collection[int] = (),
+        **sampling: Any,
+    ) -> abc.Generator[int, None, None]:
+        """Appends the prompt, and yields tokens until an end token, one of `stop` or a limit.
+
+        `state` goes on from an earlier call, or comes from `start`. It ends with each token that
+        was yielded, and then the one that stopped it. An empty sequence begins with the model's
+        start token. `sampling` is as in `State.sample`. A state has one reply at a time: an
+        earlier one cannot go on after this one has begun.
+        """
+        state = state or self.start()
+        state._reply = reply = object()
+        state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
+        ends = {*self.end_tokens, *map(operator.index, stop)}
+        first = self._api.sample_first if self._api.has("sample_first") else self._api.sample
+        room = self.context_length - len(state.tokens)
+        for _ in range(room if max_tokens is None else min(room, max_tokens)):
+            token = state._choose(self._api.sample if state._is_replying else first, **sampling)
+            if token in ends:
+                state.append([token])
+                return
+            state._defer(token)
+            yield token
+            if state._reply is not reply:
+                raise RunError("another reply has begun on this state; give each reply a copy")
+
+    def _encode(self, tokenizer: Any, text: str, is_start: bool) -> list[int]:
+        tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+        if not is_start:
+            return tokens
+        if not self.inputs:
+            return add_start_tokens(tokenizer, text, tokens)
+        # The tokenizer's marks are for the encoder's text. A task such as Whisper's has its own.
+        is_marked = not tokens or tokens[0] in (*get_special_tokens(tokenizer), *self._start_tokens)
+        return tokens if is_marked else self._start_tokens + tokens
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        state: State | None = None,
+        stop: str | Iterable[str] | None = None,
+        **options: Any,
+    ) -> Iterator[str]:
+        """As `generate`, from text to pieces of text.
+
+        The text ends before the first string of `stop`, which may also spell a special token. A
+        character that `max_tokens` cuts in two comes with the next stream on the same state.
+        """
+        if self.tokenizer is None:
+            raise RunError("text needs a tokenizer; pass one to Generator")
+        finder = StopFinder(() if stop is None else stop)
+        specials = get_special_tokens(self.tokenizer)
+        may_go_on, state = state is not None, state or self.start()
+        earlier = state.tokens
+        tokens = self._encode(self.tokenizer, prompt, is_start=not earlier)
+        detokenizer = Detokenizer(self.tokenizer, earlier + tokens)
+        for token in self.generate(tokens, state=state, **options):
+            if token in specials:
+                text = finder.add(specials[token], is_shown=False)
+            else:
+                text = finder.add(detokenizer.add(token))
+            if text:
+                yield text
+            if finder.has_stopped:
+                return
+        is_cut = may_go_on and state._is_replying and len(state.tokens) < self.context_length
+        if text := finder.add("" if is_cut else detokenizer.finish()) + finder.finish():
+            yield text

@@ -1,0 +1,1 @@
+"""Captures live PyTorch models for the compiler. PyTorch is imported at the first capture."""
