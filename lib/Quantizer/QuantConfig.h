@@ -1,11 +1,12 @@
-// What is to be quantized, and how. The stages of the quantizer fill it in, in this file's order.
+// What is to be quantized, and how. Layers.h creates this configuration, Calibrate chooses the
+// activations' scales, Round adds the integer weights, and Tune puts layers back in float.
 
-#ifndef QUANTC_LIB_QUANTIZER_RECIPE_H
-#define QUANTC_LIB_QUANTIZER_RECIPE_H
+#ifndef QUANTC_LIB_QUANTIZER_QUANTCONFIG_H
+#define QUANTC_LIB_QUANTIZER_QUANTCONFIG_H
 
-#include "Experiment.h"
-#include "InputStatistics.h"
-#include "Statistics.h"
+#include "Calibrate/InputStatistics.h"
+#include "Calibrate/Smoothing.h"
+#include "Calibrate/Statistics.h"
 #include "quantc/Interpreter/BlockWeights.h"
 
 #include <deque>
@@ -18,33 +19,33 @@ struct Layer;
 struct Activation {
   enum class Role : uint8_t { DenseInput, ConvInput, LeftOperand, RightOperand };
 
-  bool meetsWeights() const { return role == Role::DenseInput || role == Role::ConvInput; }
+  bool isMultipliedByWeights() const { return role == Role::DenseInput || role == Role::ConvInput; }
   /// Whether only wide convolutions along one axis read it, whose windows hardly overlap. Each
   /// window can then be a token with a scale of its own, at little cost.
   bool hasWindowsAsTokens() const;
 
   Value value;
   Role role;
-  SmallVector<Layer *> readers = {};
-  /// Empty without calibration.
+  SmallVector<Layer *> consumers = {};
+  /// The statistics of each channel over all samples. Empty without calibration.
   std::vector<Moments> channels = {};
-  /// The same, but each end of a range is the second most extreme among the samples. How far the
-  /// true ends lie beyond these shows how far later inputs will lie beyond the true ones.
-  std::vector<Moments> runnersUp = {};
-  /// For each sample, from its lowest value to its highest.
+  /// Like `channels`, but with the second lowest and second highest of the samples' extremes. The
+  /// gap to the true extremes estimates how far unseen inputs will exceed those.
+  std::vector<Moments> secondExtremes = {};
+  /// For each sample, its highest value minus its lowest.
   std::vector<float> spans = {};
-  Migration migration = {};
-  /// Of the migrated values. Per token, each row is first scaled to fill the grid.
+  Smoothing smoothing = {};
+  /// The grid of the smoothed values. With `isPerToken`, each row is first scaled to fill it.
   Grid grid = {};
   bool isPerToken = false;
-  /// For each channel, what rounding adds to the migrated values on average. May be empty.
-  std::vector<double> drift = {};
+  /// For each channel, the mean error that rounding adds to the smoothed values. May be empty.
+  std::vector<double> roundingBias = {};
 };
 
 /// A product, or a lookup in an embedding table.
 struct Layer {
   bool isQuantized() const { return reasonForFloat.empty(); }
-  /// Whether each result reads one channel.
+  /// Whether it is a convolution in which each output channel reads one input channel.
   bool isDepthwise() const;
   /// The multiply-adds of one run.
   double countWork(const SymbolValues &sizes) const;
@@ -56,99 +57,30 @@ struct Layer {
   std::string reasonForFloat = {};
   /// Null without calibration. The dense layers that read one activation share theirs.
   std::shared_ptr<InputStatistics> statistics = {};
-  /// The weights as integers, the scale of each row, and what restores the mean of each result.
+  /// The int8 weights, the scale of each of their rows, and the bias correction.
   ElementsAttr bytes = {}, scales = {}, correction = {};
-  /// In place of those, for weights in 4 bits. Layers with equal weights share them.
+  /// Replaces those three for weights in 4 bits. Layers with equal weights share one copy.
   std::shared_ptr<const BlockWeights> blocks = {};
 };
 
-struct Recipe {
+struct QuantConfig {
   /// The multiply-adds of one run of a sample.
   double countWork() const;
 
   func::FuncOp function;
   std::deque<Layer> layers = {};
   std::deque<Activation> activations = {};
-  /// The open sizes of a sample.
+  /// The values of the model's symbols in the largest sample.
   SymbolValues sizes = {};
   /// Set if the samples are too few to show how large later inputs will be. Then every activation
   /// is scaled as the model runs, and no offset or bias follows the samples' means.
-  bool distrustsRanges = false;
+  bool hasTooFewSamples = false;
   /// Runs the float model. Empty until a stage has compiled that.
   Workbench::Program reference = {};
 };
 
-/// The numbers of samples.
-struct SampleSplit {
-  SmallVector<size_t> calibration, heldOut;
-  /// They lie too far beyond the others to set a range, but the model must be right for them too.
-  SmallVector<size_t> leftOut = {};
-};
-
-/// Finds the layers, and gives an activation to each operand of those that may be quantized.
-LogicalResult findLayers(Recipe &recipe, const QuantizerOptions &options);
-
-struct Variety {
-  /// Whether there are enough to fix a range, and to check it.
-  bool showsRanges() const;
-
-  /// The samples that are constant, and the others without their copies.
-  SmallVector<size_t> constant, different;
-  /// Each row of a batch counts. Counting stops when there are enough.
-  size_t differentInputs = 0;
-};
-FailureOr<Variety> measureVariety(Workbench &workbench);
-/// Refuses samples that can calibrate nothing.
-LogicalResult checkVariety(const Variety &variety, const QuantizerOptions &options, Location loc,
-                           const Workbench &workbench);
-
-struct Screening {
-  SmallVector<size_t> kept;
-  /// Those that lie beyond the others, but not so far as to be a mistake.
-  SmallVector<size_t> unusual = {};
-  /// Those that may be a mistake, but are finite.
-  SmallVector<size_t> wild = {};
-  /// Whether some inputs are so much smaller than others that their errors would go unnoticed.
-  bool mixesMagnitudes = false;
-};
-/// Sets apart the samples that are wild, with a warning, and those that are unusual.
-FailureOr<Screening> screenSamples(const Recipe &recipe, ArrayRef<size_t> samples,
-                                   Workbench &workbench);
-
-/// Chooses each activation's migration and grid, and gathers each layer's statistics. Min-max
-/// ranges also span `spannedToo`.
-LogicalResult calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> samples,
-                        ArrayRef<size_t> spannedToo, Workbench &workbench);
-
-/// Gathers each layer's statistics, which is all that weights in 4 bits need.
-LogicalResult gatherStatistics(Recipe &recipe, ArrayRef<size_t> samples, Workbench &workbench);
-
-/// Has each activation that no sample reached scaled as the model runs, where its readers allow it.
-/// `areMeasured` says that samples will still check those layers.
-void scaleUnseenPerToken(Recipe &recipe, bool areMeasured);
-
-/// Sets the migration with the least estimated error in the results of the activation's readers,
-/// and `isPerToken` if later inputs would leave any fixed range after it.
-void chooseMigration(Activation &activation, bool mayCenter);
-
-/// Sets a migration without any sample, if the weights read the channels very unevenly.
-void balanceByWeights(const Recipe &recipe, Activation &activation);
-
-/// The weights that undo the migration of the layer's input.
-Tensor getMigratedWeights(const Layer &layer);
-
-/// Rounds the weights of each quantized layer to bytes, and frees its statistics.
-LogicalResult roundToBytes(Recipe &recipe, Workbench &workbench);
-
-/// The same, to blocks of 4 bits.
-LogicalResult roundToBlocks(Recipe &recipe, Workbench &workbench);
-
-/// The model, with every layer quantized that has no reason for float.
-OwningOpRef<ModuleOp> buildModel(const Recipe &recipe);
-/// The same, with a further boolean input for each layer: whether to quantize it.
-OwningOpRef<ModuleOp> buildSwitchedModel(const Recipe &recipe);
-
-/// Calls `visit(weight, input channel that it meets)` along one row of a layer's weights.
+/// Calls `visit(weight, channel)` for each weight of a row, with the input channel that it
+/// multiplies.
 template <typename Visit>
 void forEachWeight(const Layer &layer, int64_t row, Visit visit) {
   const Tensor &weights = *layer.weights;

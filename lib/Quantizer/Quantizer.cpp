@@ -1,12 +1,22 @@
 // The order of the quantizer's stages.
 
-#include "Examiner.h"
+#include "Calibrate/Calibration.h"
+#include "Calibrate/Diversity.h"
+#include "Calibrate/Equalization.h"
+#include "Calibrate/Outliers.h"
+#include "Layers.h"
+#include "Round/Int4Weights.h"
+#include "Round/Int8Weights.h"
+#include "Round/Rewrite.h"
+#include "Tune/AccuracyCheck.h"
+#include "Tune/ErrorLimit.h"
+#include "Tune/SensitiveLayers.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// One in this many samples is held out: to report the error, or to check a limit on it.
+/// One in this many samples is held out. Checking `--max-error` takes more than a report does.
 static constexpr size_t kHoldOutToReport = 8, kHoldOutToLimit = 4;
 static constexpr size_t kEnoughToReport = 16;
 
@@ -19,15 +29,17 @@ static SampleSplit split(ArrayRef<size_t> samples, bool hasLimit) {
   return parts;
 }
 
-/// Those of the sample with the most elements, so that no estimate of work is too low.
-static LogicalResult findSizes(Recipe &recipe, ArrayRef<size_t> samples, Workbench &workbench) {
-  recipe.sizes = guessSizes(recipe.function);
+/// Sets `config.sizes` from the sample with the most elements, so that no estimate of work is too
+/// low.
+static LogicalResult findSizes(QuantConfig &config, ArrayRef<size_t> samples,
+                               Workbench &workbench) {
+  config.sizes = guessSizes(config.function);
   int64_t most = -1;
   return workbench.forEachSample("reading", samples, [&](ArrayRef<Tensor> inputs) {
     int64_t elements = llvm::sum_of(llvm::map_range(inputs, std::mem_fn(&Tensor::size)));
     if (elements > most)
-      for (const auto &[name, size] : llvm::cantFail(checkInputs(recipe.function, inputs)))
-        recipe.sizes[name] = size;
+      for (const auto &[name, size] : llvm::cantFail(checkInputs(config.function, inputs)))
+        config.sizes[name] = size;
     most = std::max(most, elements);
     return success();
   });
@@ -38,126 +50,130 @@ namespace {
 /// What each sample is used for.
 struct SamplePlan {
   SampleSplit split;
-  /// Min-max ranges span these too.
-  SmallVector<size_t> spannedToo = {};
-  bool showsRanges = true, mixesMagnitudes = false;
+  /// The samples that min-max ranges cover, besides those that calibrate.
+  SmallVector<size_t> extraMinMaxSamples = {};
+  bool isEnoughForRanges = true, mixesMagnitudes = false;
 };
 
-/// A recipe, and the measurements of its model.
+/// A configuration, and the measurements of its model.
 struct Attempt {
   Attempt(func::FuncOp function, const SampleSplit &samples, Workbench &workbench)
-      : recipe{function}, examiner(recipe, samples, workbench) {}
+      : config{function}, evaluator(config, samples, workbench) {}
 
-  Recipe recipe;
-  Examiner examiner;
+  QuantConfig config;
+  Evaluator evaluator;
   OwningOpRef<ModuleOp> withoutErrorLimit;
 };
 
 } // namespace
 
-static FailureOr<SamplePlan> planSamples(const Recipe &recipe, const QuantizerOptions &options,
+static FailureOr<SamplePlan> planSamples(const QuantConfig &config, const QuantizerOptions &options,
                                          Workbench &workbench, QuantizedModel &result) {
   if (workbench.listSamples().empty())
     return SamplePlan();
-  Location loc = UnknownLoc::get(recipe.function->getContext());
-  FailureOr<Variety> variety = measureVariety(workbench);
-  if (failed(variety))
+  Location loc = UnknownLoc::get(config.function->getContext());
+  FailureOr<SampleDiversity> diversity = measureDiversity(workbench);
+  if (failed(diversity))
     return failure();
-  // Nothing follows the samples of a dynamic model, so none can mislead it.
-  FailureOr<Screening> screening = Screening{variety->different};
-  if (!options.isDynamic && (!options.maxError || variety->different.size() > 1)) {
-    if (failed(checkVariety(*variety, options, loc, workbench)))
+  // A dynamic model learns nothing from the samples, so outliers cannot harm it.
+  FailureOr<OutlierReport> outliers = OutlierReport{diversity->distinct};
+  if (!options.isDynamic && (!options.maxError || diversity->distinct.size() > 1)) {
+    if (failed(checkDiversity(*diversity, options, loc, workbench)))
       return failure();
-    screening = screenSamples(recipe, variety->different, workbench);
+    outliers = findOutliers(config, diversity->distinct, workbench);
   }
-  if (failed(screening))
+  if (failed(outliers))
     return failure();
-  SamplePlan plan = {split(screening->kept, options.maxError.has_value())};
+  SamplePlan plan = {split(outliers->kept, options.maxError.has_value())};
   if (options.maxError && plan.split.heldOut.empty())
     return emitError(loc) << "--max-error needs at least two samples that differ and are not "
                              "constant, since it holds some out";
-  plan.split.leftOut = screening->unusual;
-  plan.split.leftOut.append(screening->wild);
-  plan.showsRanges = variety->showsRanges();
-  plan.mixesMagnitudes = screening->mixesMagnitudes;
+  plan.split.leftOut = outliers->unusual;
+  plan.split.leftOut.append(outliers->extreme);
+  plan.isEnoughForRanges = diversity->isEnoughForRanges();
+  plan.mixesMagnitudes = outliers->mixesMagnitudes;
 
   if (options.ranges.kind == RangeRule::Kind::MinMax) {
-    plan.spannedToo = screening->unusual;
+    plan.extraMinMaxSamples = outliers->unusual;
     if (!options.maxError)
-      plan.spannedToo.append(plan.split.heldOut);
+      plan.extraMinMaxSamples.append(plan.split.heldOut);
   } else {
-    for (size_t sample : screening->unusual)
+    for (size_t sample : outliers->unusual)
       result.unusualSamples.push_back(getNodeName(workbench.getLoc(sample)));
   }
   return plan;
 }
 
-static LogicalResult roundLayers(Recipe &recipe, const QuantizerOptions &options,
+static LogicalResult roundLayers(QuantConfig &config, const QuantizerOptions &options,
                                  const SamplePlan &plan, Workbench &workbench) {
   ArrayRef<size_t> samples = plan.split.calibration;
-  if (!samples.empty() && failed(findSizes(recipe, samples, workbench)))
+  if (!samples.empty() && failed(findSizes(config, samples, workbench)))
     return failure();
   bool learns = !samples.empty() && !options.isDynamic;
   if (options.hasInt4Weights) {
-    if (!learns || recipe.distrustsRanges)
-      for (Activation &activation : recipe.activations)
-        balanceByWeights(recipe, activation);
-    if (learns && failed(gatherStatistics(recipe, samples, workbench)))
+    if (!learns || config.hasTooFewSamples)
+      for (Activation &activation : config.activations)
+        equalizeByWeights(config, activation);
+    if (learns && failed(gatherStatistics(config, samples, workbench)))
       return failure();
-    return roundToBlocks(recipe, workbench);
+    return roundToInt4(config, workbench);
   }
-  if (learns && failed(calibrate(recipe, options.ranges, samples, plan.spannedToo, workbench)))
+  if (learns &&
+      failed(calibrate(config, options.ranges, samples, plan.extraMinMaxSamples, workbench)))
     return failure();
-  scaleUnseenPerToken(recipe, /*areMeasured=*/options.isDynamic && !samples.empty());
-  return roundToBytes(recipe, workbench);
+  scaleUncalibratedPerToken(config, /*areMeasured=*/options.isDynamic && !samples.empty());
+  return roundToInt8(config, workbench);
 }
 
 /// Rounds the layers, measures the result, and keeps layers in float as the options ask.
-static LogicalResult carryOut(Attempt &attempt, const QuantizerOptions &options,
-                              const SamplePlan &plan) {
-  Examiner &examiner = attempt.examiner;
-  if (failed(roundLayers(attempt.recipe, options, plan, examiner.workbench)))
+static LogicalResult quantizeAndTune(Attempt &attempt, const QuantizerOptions &options,
+                                     const SamplePlan &plan) {
+  Evaluator &evaluator = attempt.evaluator;
+  if (failed(roundLayers(attempt.config, options, plan, evaluator.workbench)))
     return failure();
   if (plan.split.calibration.empty())
     return success();
-  if (failed(examiner.measure()))
+  if (failed(evaluator.measure()))
     return failure();
-  if (llvm::all_of(examiner.getMeasurement().ordinary.outputs, std::mem_fn(&Distance::isEmpty)))
-    return emitError(examiner.workbench.getLoc(plan.split.calibration.front()))
+  if (llvm::all_of(evaluator.getMeasurement().ordinary.outputs, std::mem_fn(&Distance::isEmpty)))
+    return emitError(evaluator.workbench.getLoc(plan.split.calibration.front()))
            << "the float model gives no finite value for this sample or the others, so nothing "
               "can be checked; give inputs like those that the model will meet";
   if (options.maxError) {
-    attempt.withoutErrorLimit = buildModel(attempt.recipe);
-    return limitError(examiner, *options.maxError);
+    attempt.withoutErrorLimit = buildModel(attempt.config);
+    return limitError(evaluator, *options.maxError);
   }
-  return options.isDynamic || options.hasInt4Weights ? success() : widenWherePaying(examiner);
+  return options.isDynamic || options.hasInt4Weights ? success()
+                                                     : keepSensitiveLayersInFloat(evaluator);
 }
 
-static double getWorstByRow(const Examiner &examiner) {
+static double getWorstByRow(const Evaluator &evaluator) {
   double worst = 0;
-  for (unsigned output : examiner.listTellingOutputs())
-    worst = std::max(worst, examiner.getMeasurement().ordinary.outputs[output].getByRow());
+  for (unsigned output : evaluator.listOutputsToCheck())
+    worst = std::max(worst, evaluator.getMeasurement().ordinary.outputs[output].getByRow());
   return worst;
 }
 
-/// The samples may have misled calibration, if the model is ruined or if the largest inputs have
-/// crowded out the others. A second attempt then learns nothing from them, and is kept if it is
-/// clearly nearer. That costs far less speed than layers in float do.
+/// The samples may have misled calibration if the error exceeds its limit, or if large inputs set
+/// scales that round the small ones away. This then quantizes again as `--dynamic` would, and keeps
+/// that model if it is clearly better. It costs far less speed than layers in float do.
 static LogicalResult retryDynamically(std::unique_ptr<Attempt> &attempt, QuantizerOptions options,
                                       const SamplePlan &plan) {
-  constexpr double kClearlyNearer = 0.7, kNotableByRow = 0.05;
-  Damage damage = assessDamage(attempt->examiner, options);
-  double byRow = getWorstByRow(attempt->examiner);
-  bool mayCrowdOut = plan.mixesMagnitudes && byRow > kNotableByRow;
-  if (std::exchange(options.isDynamic, true) || (!damage.isRuin() && !mayCrowdOut))
+  constexpr double kClearlyBetter = 0.7, kNotableByRow = 0.05;
+  WorstError worst = findWorstError(attempt->evaluator, options);
+  double byRow = getWorstByRow(attempt->evaluator);
+  bool mayLoseSmallInputs = plan.mixesMagnitudes && byRow > kNotableByRow;
+  if (std::exchange(options.isDynamic, true) || (!worst.exceedsLimit() && !mayLoseSmallInputs))
     return success();
   auto second =
-      std::make_unique<Attempt>(attempt->recipe.function, plan.split, attempt->examiner.workbench);
-  if (failed(findLayers(second->recipe, options)) || failed(carryOut(*second, options, plan)))
+      std::make_unique<Attempt>(attempt->config.function, plan.split, attempt->evaluator.workbench);
+  if (failed(findLayers(second->config, options)) ||
+      failed(quantizeAndTune(*second, options, plan)))
     return failure();
-  Damage other = assessDamage(second->examiner, options);
-  if (damage.isRuin() ? other.severity < kClearlyNearer * damage.severity
-                      : !other.isRuin() && getWorstByRow(second->examiner) < kClearlyNearer * byRow)
+  WorstError other = findWorstError(second->evaluator, options);
+  if (worst.exceedsLimit()
+          ? other.ratioToLimit < kClearlyBetter * worst.ratioToLimit
+          : !other.exceedsLimit() && getWorstByRow(second->evaluator) < kClearlyBetter * byRow)
     attempt = std::move(second);
   return success();
 }
@@ -167,25 +183,27 @@ FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOpt
   QuantizedModel result;
   SamplePlan plan;
   auto attempt = std::make_unique<Attempt>(function, plan.split, workbench);
-  if (failed(findLayers(attempt->recipe, options)))
+  if (failed(findLayers(attempt->config, options)))
     return failure();
-  FailureOr<SamplePlan> planned = planSamples(attempt->recipe, options, workbench, result);
+  FailureOr<SamplePlan> planned = planSamples(attempt->config, options, workbench, result);
   if (failed(planned))
     return failure();
   plan = std::move(*planned);
-  attempt->recipe.distrustsRanges = !plan.showsRanges;
-  if (failed(carryOut(*attempt, options, plan)))
+  attempt->config.hasTooFewSamples = !plan.isEnoughForRanges;
+  if (failed(quantizeAndTune(*attempt, options, plan)))
     return failure();
-  if (!plan.split.calibration.empty() && (failed(retryDynamically(attempt, options, plan)) ||
-                                          failed(repairDamage(attempt->examiner, options))))
+  if (!plan.split.calibration.empty() &&
+      (failed(retryDynamically(attempt, options, plan)) ||
+       failed(enforceAccuracyLimits(attempt->evaluator, options))))
     return failure();
 
-  for (auto [index, distance] : llvm::enumerate(attempt->examiner.getMeasurement().heldOut.outputs))
+  for (auto [index, distance] :
+       llvm::enumerate(attempt->evaluator.getMeasurement().heldOut.outputs))
     result.outputs.push_back({getOutputName(function, index), distance.get()});
   result.heldOutSamples = plan.split.heldOut.size();
   result.withoutErrorLimit = std::move(attempt->withoutErrorLimit);
-  result.module = buildModel(attempt->recipe);
-  for (const Layer &layer : attempt->recipe.layers) {
+  result.module = buildModel(attempt->config);
+  for (const Layer &layer : attempt->config.layers) {
     if (!layer.isQuantized())
       result.floatLayers.push_back({getNodeName(layer.op), layer.reasonForFloat});
     result.quantizedLayers += layer.isQuantized();

@@ -33,10 +33,10 @@ struct Comparison {
 
   struct Layer {
     std::string name;
-    /// When every layer before it gives the float model's values.
+    /// The layer's error when every layer before it gives the float model's values.
     double ownError;
     double errorSoFar;
-    /// The largest among its roundings.
+    /// The largest share of values that one of the layer's `qc.quantize` ops clips.
     double clippedShare = 0;
     std::optional<Rounding> worstRounding = {};
     std::string advice = {};
@@ -46,10 +46,12 @@ struct Comparison {
   std::vector<const Layer *> getWorstLayers(size_t count) const;
 
   size_t samples = 0;
-  /// Those on which the models took different branches or sizes. They count only for the outputs.
+  /// The samples on which the two models took different branches or sizes. They count only for the
+  /// errors of the outputs.
   size_t divergedSamples = 0;
   std::vector<Output> outputs;
-  /// In the order in which they run. An output is followed by each part whose error it hides.
+  /// In the order in which they run. An output that is a concatenation is followed by those of its
+  /// parts whose error is much larger than its own.
   std::vector<Layer> layers;
   /// Products with no counterpart in the float model. Their error counts for the next layer.
   std::vector<std::string> unmatched;

@@ -1,4 +1,4 @@
-// From a float model to one in 8 or 4 bits. docs/quantization.md gives the method.
+// Quantizes a float model to 8 or 4 bits. docs/quantization.md gives the method.
 
 #ifndef QUANTC_QUANTIZER_QUANTIZER_H
 #define QUANTC_QUANTIZER_QUANTIZER_H
@@ -41,12 +41,12 @@ struct QuantizedModel {
   OwningOpRef<ModuleOp> module;
   size_t quantizedLayers = 0, perTokenLayers = 0;
   std::vector<FloatLayer> floatLayers;
-  /// Samples that were left out without a warning, since they lie a little beyond the others.
+  /// The samples that calibration skipped because they are mild outliers. They get no warning.
   std::vector<std::string> unusualSamples;
-  /// Empty without samples. Measured on those that were held out, or else on the only one.
+  /// The errors on the held-out samples, or on all if none is held out. Empty without samples.
   std::vector<Output> outputs;
   size_t heldOutSamples = 0;
-  /// Set with `maxError`.
+  /// The model as it was before `maxError` put layers back in float. Null without that option.
   OwningOpRef<ModuleOp> withoutErrorLimit;
 };
 

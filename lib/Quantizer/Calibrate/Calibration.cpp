@@ -1,9 +1,9 @@
-// Passes over the samples: for each channel's range, for the migrated values, and for their
-// rounding.
+#include "Calibrate/Calibration.h"
 
-#include "Codes.h"
-#include "Origins.h"
-#include "Recipe.h"
+#include "Calibrate/Equalization.h"
+#include "Support/ModelCopy.h"
+#include "Support/Subsampling.h"
+#include "Support/ValueKinds.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -12,33 +12,33 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Role = Activation::Role;
 
-/// Scales per token cost two more passes over a tensor. They are used where one scale leaves more
-/// than this relative error, and they leave less than this share of it.
-static constexpr double kResistantError = 0.025, kPerTokenShare = 0.7;
+/// Per-token scales cost two more passes over a tensor. They are used if a per-tensor scale leaves
+/// more than this relative error, and they leave less than this share of that.
+static constexpr double kMaxPerTensorError = 0.025, kPerTokenShare = 0.7;
 
-/// The clipped values of a feature map lie together, so pooling does not average their errors away
-/// as it does those of rounding.
+/// The clipped values of a feature map are neighbours, so pooling does not average their errors
+/// away as it does rounding errors. They therefore count this many times.
 static constexpr double kConvClipWeight = 16, kMaxConvHeadroom = 1.5;
-/// Fewer rows than this do not show a range. Measuring one as the model runs costs little there.
+/// Fewer rows than this give no reliable range, and scaling so few at run time costs little.
 static constexpr double kFewRows = 256;
-/// The same holds for the last feature maps of a network, whose channels each stand for a kind of
-/// picture that the samples may lack.
+/// A feature map with at most this many positions counts as one row. It is among the last of its
+/// network, where each channel responds to a kind of image that the samples may lack.
 static constexpr int64_t kSmallMap = 64;
 
-/// Every sample counts for the channels' ranges. Histograms and means settle sooner, so they take
-/// as many samples as fit these numbers of multiply-adds.
-static constexpr double kHistogramWork = 4e11, kDriftWork = 1e11;
-static constexpr size_t kMinHistogramSamples = 32, kMinDriftSamples = 8, kMaxDriftSamples = 32;
-static constexpr InputStatistics::Effort kEffortForBlocks = {/*maxWidth=*/2048, /*maxRows=*/32768};
-static constexpr InputStatistics::Effort kEffortForBytes = {/*maxWidth=*/1024, /*maxRows=*/4096};
+/// The channels' ranges use every sample. Histograms and means converge sooner, so they use only as
+/// many samples as fit these numbers of multiply-adds.
+static constexpr double kHistogramWork = 4e11, kBiasWork = 1e11;
+static constexpr size_t kMinHistogramSamples = 32, kMinBiasSamples = 8, kMaxBiasSamples = 32;
+static constexpr InputStatistics::Effort kInt4Effort = {/*maxWidth=*/2048, /*maxRows=*/32768};
+static constexpr InputStatistics::Effort kInt8Effort = {/*maxWidth=*/1024, /*maxRows=*/4096};
 
 static void addToChannels(Activation &activation, const Tensor &values) {
-  int64_t count = activation.meetsWeights() ? values.getShape().back() : 1;
+  int64_t count = activation.isMultipliedByWeights() ? values.getShape().back() : 1;
   activation.channels.resize(count);
   Moments all;
-  activation.runnersUp.resize(count);
+  activation.secondExtremes.resize(count);
   for (auto [total, second, more] :
-       llvm::zip(activation.channels, activation.runnersUp, measureChannels(values, count))) {
+       llvm::zip(activation.channels, activation.secondExtremes, measureChannels(values, count))) {
     second.add({std::max(total.low, more.low), std::min(total.high, more.high), more.count,
                 more.sum, more.squares});
     total.add(more);
@@ -47,27 +47,27 @@ static void addToChannels(Activation &activation, const Tensor &values) {
   activation.spans.push_back(all.high - all.low);
 }
 
-/// Calls `visit` with the migrated values of each row.
-static void forEachRow(const Tensor &values, const Migration &migration,
+/// Calls `visit` with the smoothed values of each row.
+static void forEachRow(const Tensor &values, const Smoothing &smoothing,
                        function_ref<void(ArrayRef<float>)> visit) {
   int64_t width = values.getShape().back();
   std::vector<float> row(width);
   for (int64_t start = 0; start < values.size(); start += width) {
     std::memcpy(row.data(), &values.getBytes()[start * sizeof(float)], width * sizeof(float));
-    for (size_t channel = 0; channel < migration.factors.size(); ++channel)
-      row[channel] = row[channel] * migration.factors[channel] + migration.offsets[channel];
+    for (size_t channel = 0; channel < smoothing.factors.size(); ++channel)
+      row[channel] = row[channel] * smoothing.factors[channel] + smoothing.offsets[channel];
     visit(row);
   }
 }
 
-/// Values that cluster within a step, as after GELU, are all rounded the same way. Returns the
-/// number of rows.
-static int64_t addToDrift(Activation &activation, const Tensor &values) {
+/// Adds up each channel's rounding errors, and returns the number of rows. The errors do not cancel
+/// where values cluster within one step, as they do after GELU.
+static int64_t addToRoundingBias(Activation &activation, const Tensor &values) {
   const Grid &grid = activation.grid;
   auto low = static_cast<float>(grid.getLow()), high = static_cast<float>(grid.getHigh());
   auto lowest = static_cast<float>(-grid.zeroPoint), highest = lowest + Grid::kSteps;
-  activation.drift.resize(values.getShape().back());
-  forEachRow(values, activation.migration, [&](ArrayRef<float> row) {
+  activation.roundingBias.resize(values.getShape().back());
+  forEachRow(values, activation.smoothing, [&](ArrayRef<float> row) {
     float fill = 1;
     if (activation.isPerToken) {
       auto [least, most] = std::minmax_element(row.begin(), row.end());
@@ -75,12 +75,12 @@ static int64_t addToDrift(Activation &activation, const Tensor &values) {
     }
     float step = grid.scale * fill;
     for (size_t i = 0; step > 0 && i < row.size(); ++i)
-      activation.drift[i] += roundWithin(row[i] / step, lowest, highest) * step - row[i];
+      activation.roundingBias[i] += roundWithin(row[i] / step, lowest, highest) * step - row[i];
   });
   return values.size() / values.getShape().back();
 }
 
-static StringRef findObstacle(const Activation &activation) {
+static StringRef findReasonForFloat(const Activation &activation) {
   for (const Moments &channel : activation.channels) {
     if (!std::isfinite(channel.sum) || std::max(-channel.low, channel.high) >= kMaskMagnitude)
       return "an operand holds a mask's fill value, infinity or NaN";
@@ -88,8 +88,8 @@ static StringRef findObstacle(const Activation &activation) {
   return "";
 }
 
-/// Whether the samples are nearly one and the same to the activation, or only one reaches it.
-static bool showsNoRange(const Activation &activation, size_t sampleCount) {
+/// Whether the activation is nearly the same in all samples, or only one sample reaches it.
+static bool lacksRange(const Activation &activation, size_t sampleCount) {
   constexpr double kLeastVariedShare = 1e-4;
   double variance = 0, squares = 0;
   for (const Moments &channel : activation.channels) {
@@ -100,8 +100,8 @@ static bool showsNoRange(const Activation &activation, size_t sampleCount) {
          (activation.spans.size() == 1 && sampleCount > 1);
 }
 
-static bool isSeenTooLittle(const Activation &activation) {
-  if (!activation.meetsWeights())
+static bool hasTooFewRows(const Activation &activation) {
+  if (!activation.isMultipliedByWeights())
     return false;
   Dims dims = getDims(activation.value);
   bool isSmallMap =
@@ -111,8 +111,8 @@ static bool isSeenTooLittle(const Activation &activation) {
   return activation.channels.front().count < (isSmallMap ? double{kSmallMap} : 1) * kFewRows;
 }
 
-/// The positions of a picture are alike, so their number says little of later pictures. Those will
-/// stray the further, the more the samples differ.
+/// Returns the factor by which to widen a feature map's range. The positions of one image are
+/// correlated, so it depends on how much the samples differ, and not on the number of rows.
 static double findConvHeadroom(std::vector<float> spans) {
   llvm::sort(spans);
   double median = spans[spans.size() / 2];
@@ -121,14 +121,15 @@ static double findConvHeadroom(std::vector<float> spans) {
 
 namespace {
 
-/// The migrated values of one activation.
-class Spread {
+/// Collects the distribution of one activation's smoothed values, and chooses its grid from that.
+class RangeObserver {
 public:
-  explicit Spread(Activation &activation) : activation(activation), histogram(makeHistogram()) {}
+  explicit RangeObserver(Activation &activation)
+      : activation(activation), histogram(makeHistogram()) {}
 
   void add(const Tensor &values) {
     float lowest = 0, highest = 0;
-    forEachRow(values, activation.migration, [&](ArrayRef<float> row) {
+    forEachRow(values, activation.smoothing, [&](ArrayRef<float> row) {
       float low = 0, high = 0;
       for (float x : row) {
         histogram.add(x);
@@ -141,18 +142,18 @@ public:
       lowest = std::min(lowest, low);
       highest = std::max(highest, high);
     });
-    pictures.add(lowest, highest);
+    images.add(lowest, highest);
   }
 
   void chooseGrid(const RangeRule &rule) {
-    // Only samples that this pass skipped may have reached the activation.
+    // This pass uses a subset of the samples, and none of them may have reached the activation.
     if (rows.getCount() == 0) {
       activation.grid = histogram.fit({RangeRule::Kind::MinMax}, isCentered()).grid;
       return;
     }
     bool isMap = activation.role == Role::ConvInput && !activation.hasWindowsAsTokens();
     Fit fixed = histogram.fit(RangeRule(), isCentered(), isMap ? kConvClipWeight : 1);
-    // The fewer rows were seen, the further later ones will stray.
+    // The fewer rows were seen, the more later ones will exceed their range.
     fixed.grid.scale *= static_cast<float>(1 + 2 / std::sqrt(rows.getCount()));
     if (isMap)
       fixed.grid.scale *= static_cast<float>(findConvHeadroom(activation.spans));
@@ -160,57 +161,57 @@ public:
     if (hasOwnRule)
       fixed.grid = histogram.fit(rule, isCentered()).grid;
 
-    Fit perToken = (isMap ? pictures : rows).fit();
-    bool resistsOneScale = !isMap && !isCentered() &&
-                           std::sqrt(fixed.error / getVariance()) > kResistantError &&
-                           std::sqrt(perToken.error / fixed.error) < kPerTokenShare;
+    Fit perToken = (isMap ? images : rows).fit();
+    bool needsTokenScales = !isMap && !isCentered() &&
+                            std::sqrt(fixed.error / getVariance()) > kMaxPerTensorError &&
+                            std::sqrt(perToken.error / fixed.error) < kPerTokenShare;
     activation.isPerToken =
-        resistsOneScale || (!hasOwnRule && (activation.isPerToken || isSeenTooLittle(activation)));
-    // In sound, a quiet window counts as much as a loud one, since a norm follows.
+        needsTokenScales || (!hasOwnRule && (activation.isPerToken || hasTooFewRows(activation)));
+    // In audio, a quiet window matters as much as a loud one, since a norm follows.
     if (activation.hasWindowsAsTokens())
       perToken.grid = normalizedRows.fit().grid;
     activation.grid = activation.isPerToken ? perToken.grid : fixed.grid;
   }
 
 private:
-  /// A right operand with no zero point spares the product the sums of the left one's rows.
+  /// If the right operand has no zero point, the product need not sum the left one's rows.
   bool isCentered() const { return activation.role == Role::RightOperand; }
 
   Histogram makeHistogram() const {
-    auto [low, high] = activation.migration.findRange(activation.channels);
+    auto [low, high] = activation.smoothing.findRange(activation.channels);
     return {low, high};
   }
 
   double getVariance() const {
-    const Migration &migration = activation.migration;
+    const Smoothing &smoothing = activation.smoothing;
     double total = 0;
     for (auto [index, channel] : llvm::enumerate(activation.channels))
       total += channel.getVariance() *
-               (migration.isIdentity() ? 1 : migration.factors[index] * migration.factors[index]);
+               (smoothing.isIdentity() ? 1 : smoothing.factors[index] * smoothing.factors[index]);
     return total / static_cast<double>(activation.channels.size());
   }
 
   Activation &activation;
   Histogram histogram;
-  RowRanges rows, normalizedRows, pictures;
+  RowRanges rows, normalizedRows, images;
 };
 
-/// Runs the float model, and shows each activation that can be seen from outside.
-class Observer {
+/// Runs the float model, and passes the values of its activations to a callback.
+class ActivationProbe {
 public:
-  Observer(Recipe &recipe, Workbench &workbench) : workbench(workbench) {
-    for (Activation &activation : recipe.activations)
+  ActivationProbe(QuantConfig &config, Workbench &workbench) : workbench(workbench) {
+    for (Activation &activation : config.activations)
       if (canExpose(activation.value))
         activations.push_back(&activation);
     if (activations.empty())
       return;
-    // With the outputs too, it spares the checks from compiling the float model again.
+    // The probe also returns the outputs, so that later stages can use it as the float reference.
     auto values = llvm::map_to_vector(activations, std::mem_fn(&Activation::value));
-    llvm::append_range(values, recipe.function.front().getTerminator()->getOperands());
-    program = probe(recipe.function, values, workbench);
+    llvm::append_range(values, config.function.front().getTerminator()->getOperands());
+    program = compileProbe(config.function, values, workbench);
     if (failed(program))
       return;
-    recipe.reference = [run = *program,
+    config.reference = [run = *program,
                         skipped = llvm::size(activations)](ArrayRef<Tensor> inputs) {
       FailureOr<Tensors> results = run(inputs);
       if (succeeded(results))
@@ -246,124 +247,126 @@ private:
 
 static void addToStatistics(Activation &activation, const Tensor &values,
                             const InputStatistics::Effort &effort, int64_t sampleCount) {
-  if (!activation.meetsWeights())
+  if (!activation.isMultipliedByWeights())
     return;
-  for (Layer *reader : activation.readers) {
-    Layer *owner = activation.role == Role::DenseInput ? activation.readers.front() : reader;
+  for (Layer *consumer : activation.consumers) {
+    Layer *owner = activation.role == Role::DenseInput ? activation.consumers.front() : consumer;
     auto product = cast<ProductOpInterface>(owner->op);
     if (!owner->statistics)
       owner->statistics = std::make_shared<InputStatistics>(
           product, /*isPadded=*/product.getLhs() != activation.value, effort);
-    if (reader == owner)
-      owner->statistics->add(values, activation.migration, sampleCount);
+    if (consumer == owner)
+      owner->statistics->add(values, activation.smoothing, sampleCount);
     else
-      reader->statistics = owner->statistics;
+      consumer->statistics = owner->statistics;
   }
 }
 
-/// A mean over a few rows is mostly chance.
-static bool hasDrift(const Activation &activation) {
-  return activation.meetsWeights() && !activation.channels.empty() &&
+/// A mean over only a few rows would be mostly noise.
+static bool canMeasureRoundingBias(const Activation &activation) {
+  return activation.isMultipliedByWeights() && !activation.channels.empty() &&
          activation.channels.front().count >= kFewRows &&
          (activation.role == Role::DenseInput || !activation.isPerToken);
 }
 
-static LogicalResult measureDrift(Recipe &recipe, Observer &observer, ArrayRef<size_t> samples) {
+static LogicalResult measureRoundingBias(QuantConfig &config, ActivationProbe &activationProbe,
+                                         ArrayRef<size_t> samples) {
   DenseMap<Activation *, int64_t> rows;
-  for (Activation &activation : recipe.activations)
-    if (hasDrift(activation))
+  for (Activation &activation : config.activations)
+    if (canMeasureRoundingBias(activation))
       rows[&activation] = 0;
-  if (failed(observer.observe("correcting biases", samples,
-                              [&](Activation &activation, const Tensor &values) {
-                                if (auto seen = rows.find(&activation); seen != rows.end())
-                                  seen->second += addToDrift(activation, values);
-                              })))
+  if (failed(activationProbe.observe("correcting biases", samples,
+                                     [&](Activation &activation, const Tensor &values) {
+                                       if (auto seen = rows.find(&activation); seen != rows.end())
+                                         seen->second += addToRoundingBias(activation, values);
+                                     })))
     return failure();
   for (auto [activation, count] : rows)
-    for (double &drift : activation->drift)
-      drift /= static_cast<double>(count);
+    for (double &roundingBias : activation->roundingBias)
+      roundingBias /= static_cast<double>(count);
   return success();
 }
 
-LogicalResult quantizer::calibrate(Recipe &recipe, const RangeRule &rule, ArrayRef<size_t> samples,
-                                   ArrayRef<size_t> spannedToo, Workbench &workbench) {
-  Observer observer(recipe, workbench);
-  if (failed(observer.observe("measuring channels",
-                              llvm::to_vector(llvm::concat<const size_t>(samples, spannedToo)),
-                              addToChannels)))
+LogicalResult quantizer::calibrate(QuantConfig &config, const RangeRule &rule,
+                                   ArrayRef<size_t> samples, ArrayRef<size_t> extraMinMaxSamples,
+                                   Workbench &workbench) {
+  ActivationProbe activationProbe(config, workbench);
+  if (failed(activationProbe.observe(
+          "measuring channels",
+          llvm::to_vector(llvm::concat<const size_t>(samples, extraMinMaxSamples)), addToChannels)))
     return failure();
 
-  llvm::MapVector<Activation *, Spread> spreads;
+  llvm::MapVector<Activation *, RangeObserver> observers;
   DenseSet<Activation *> withoutRange;
-  for (Activation &activation : recipe.activations) {
+  for (Activation &activation : config.activations) {
     if (activation.channels.empty())
       continue;
-    StringRef obstacle = findObstacle(activation);
-    if (recipe.distrustsRanges || showsNoRange(activation, samples.size())) {
+    StringRef reason = findReasonForFloat(activation);
+    if (config.hasTooFewSamples || lacksRange(activation, samples.size())) {
       withoutRange.insert(&activation);
-      if (obstacle.empty() && activation.role == Role::RightOperand)
-        obstacle = "a product of two activations needs ranges, and the samples show none";
+      if (reason.empty() && activation.role == Role::RightOperand)
+        reason = "a product of two activations needs ranges, and the samples show none";
     }
-    if (!obstacle.empty()) {
-      for (Layer *reader : activation.readers)
-        reader->reasonForFloat = obstacle;
+    if (!reason.empty()) {
+      for (Layer *consumer : activation.consumers)
+        consumer->reasonForFloat = reason;
       activation.channels.clear();
       continue;
     }
-    if (activation.meetsWeights() && !activation.hasWindowsAsTokens())
-      chooseMigration(activation, /*mayCenter=*/!recipe.distrustsRanges);
-    spreads.try_emplace(&activation, activation);
+    if (activation.isMultipliedByWeights() && !activation.hasWindowsAsTokens())
+      chooseSmoothing(activation, /*mayCenter=*/!config.hasTooFewSamples);
+    observers.try_emplace(&activation, activation);
   }
 
-  double work = recipe.countWork();
+  double work = config.countWork();
   SmallVector<size_t> some = takeEvenly(
       samples, rule.kind == RangeRule::Kind::Percentile
                    ? samples.size()
-                   : countAffordable(kHistogramWork, work, kMinHistogramSamples, samples.size()));
-  auto addToSpread = [&](Activation &activation, const Tensor &values) {
-    if (auto *spread = spreads.find(&activation); spread != spreads.end()) {
-      spread->second.add(values);
-      addToStatistics(activation, values, kEffortForBytes, llvm::size(some));
+                   : countRunsInBudget(kHistogramWork, work, kMinHistogramSamples, samples.size()));
+  auto addToObserver = [&](Activation &activation, const Tensor &values) {
+    if (auto *observer = observers.find(&activation); observer != observers.end()) {
+      observer->second.add(values);
+      addToStatistics(activation, values, kInt8Effort, llvm::size(some));
     }
   };
-  if (failed(observer.observe("choosing ranges", some, addToSpread)))
+  if (failed(activationProbe.observe("choosing ranges", some, addToObserver)))
     return failure();
-  for (auto &[activation, spread] : spreads) {
+  for (auto &[activation, observer] : observers) {
     if (withoutRange.contains(activation))
       activation->isPerToken = true;
     else
-      spread.chooseGrid(rule);
+      observer.chooseGrid(rule);
   }
-  if (recipe.distrustsRanges)
+  if (config.hasTooFewSamples)
     return success();
-  return measureDrift(
-      recipe, observer,
-      takeEvenly(samples, countAffordable(kDriftWork, work, kMinDriftSamples, kMaxDriftSamples)));
+  return measureRoundingBias(
+      config, activationProbe,
+      takeEvenly(samples, countRunsInBudget(kBiasWork, work, kMinBiasSamples, kMaxBiasSamples)));
 }
 
-LogicalResult quantizer::gatherStatistics(Recipe &recipe, ArrayRef<size_t> samples,
+LogicalResult quantizer::gatherStatistics(QuantConfig &config, ArrayRef<size_t> samples,
                                           Workbench &workbench) {
-  return Observer(recipe, workbench)
+  return ActivationProbe(config, workbench)
       .observe("measuring inputs", samples, [&](Activation &activation, const Tensor &values) {
-        addToStatistics(activation, values, kEffortForBlocks, llvm::size(samples));
+        addToStatistics(activation, values, kInt4Effort, llvm::size(samples));
       });
 }
 
-void quantizer::scaleUnseenPerToken(Recipe &recipe, bool areMeasured) {
-  for (Activation &activation : recipe.activations) {
+void quantizer::scaleUncalibratedPerToken(QuantConfig &config, bool areMeasured) {
+  for (Activation &activation : config.activations) {
     if (!activation.channels.empty())
       continue;
     activation.isPerToken = true;
-    balanceByWeights(recipe, activation);
-    for (Layer *reader : activation.readers) {
-      if (!reader->isQuantized())
+    equalizeByWeights(config, activation);
+    for (Layer *consumer : activation.consumers) {
+      if (!consumer->isQuantized())
         continue;
-      if (!activation.meetsWeights())
-        reader->reasonForFloat = "a product of two activations needs calibration, and no sample "
-                                 "reached it";
-      // Each result reads one channel, so a quiet channel that is rounded away is lost for good.
-      else if (reader->isDepthwise() && !areMeasured)
-        reader->reasonForFloat = "a depthwise layer needs samples that reach it";
+      if (!activation.isMultipliedByWeights())
+        consumer->reasonForFloat = "a product of two activations needs calibration, and no sample "
+                                   "reached it";
+      // Each result reads one channel, so a small channel that rounds to zero is lost entirely.
+      else if (consumer->isDepthwise() && !areMeasured)
+        consumer->reasonForFloat = "a depthwise layer needs samples that reach it";
     }
   }
 }

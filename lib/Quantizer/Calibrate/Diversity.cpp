@@ -1,6 +1,5 @@
-// Tells whether the samples differ enough from each other to calibrate a model.
+#include "Calibrate/Diversity.h"
 
-#include "Recipe.h"
 #include "llvm/Support/xxhash.h"
 
 #include <set>
@@ -9,7 +8,7 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// Fewer different inputs than this give ranges that later ones will leave.
+/// With fewer distinct inputs than this, later inputs are likely to exceed the calibrated ranges.
 static constexpr size_t kEnoughInputs = 8;
 
 using Fingerprint = std::vector<uint64_t>;
@@ -22,7 +21,7 @@ static bool isConstant(ArrayRef<Tensor> inputs) {
          });
 }
 
-/// Of one of `rows` rows of a batch. An input without that batch counts as a whole.
+/// Hashes row `row` of a batch of `rows`. An input without that batch axis is hashed whole.
 static Fingerprint takeFingerprint(ArrayRef<Tensor> inputs, int64_t row = 0, int64_t rows = 1) {
   Fingerprint hashes;
   for (const Tensor &input : inputs) {
@@ -34,20 +33,20 @@ static Fingerprint takeFingerprint(ArrayRef<Tensor> inputs, int64_t row = 0, int
   return hashes;
 }
 
-FailureOr<Variety> quantizer::measureVariety(Workbench &workbench) {
+FailureOr<SampleDiversity> quantizer::measureDiversity(Workbench &workbench) {
   SmallVector<size_t> all = workbench.listSamples();
-  Variety variety;
+  SampleDiversity diversity;
   std::set<Fingerprint> samples, rows;
   const size_t *next = all.begin();
   auto visit = [&](ArrayRef<Tensor> inputs) {
     size_t sample = *next++;
     if (isConstant(inputs)) {
-      variety.constant.push_back(sample);
+      diversity.constant.push_back(sample);
       return success();
     }
-    // A copy of a held-out sample among the others would flatter the model.
+    // A duplicate could be both held out and calibrated on, which would understate the error.
     if (samples.insert(takeFingerprint(inputs)).second)
-      variety.different.push_back(sample);
+      diversity.distinct.push_back(sample);
     int64_t count = inputs.empty() || inputs[0].getRank() < 2 ? 1 : inputs[0].getShape()[0];
     for (int64_t row = 0; row < count && rows.size() < kEnoughInputs; ++row)
       rows.insert(takeFingerprint(inputs, row, count));
@@ -55,30 +54,31 @@ FailureOr<Variety> quantizer::measureVariety(Workbench &workbench) {
   };
   if (failed(workbench.forEachSample("reading", all, visit)))
     return failure();
-  variety.differentInputs = rows.size();
-  return variety;
+  diversity.distinctInputs = rows.size();
+  return diversity;
 }
 
-bool Variety::showsRanges() const {
-  return differentInputs >= kEnoughInputs && different.size() > 1;
+bool SampleDiversity::isEnoughForRanges() const {
+  return distinctInputs >= kEnoughInputs && distinct.size() > 1;
 }
 
-LogicalResult quantizer::checkVariety(const Variety &variety, const QuantizerOptions &options,
-                                      Location loc, const Workbench &workbench) {
+LogicalResult quantizer::checkDiversity(const SampleDiversity &diversity,
+                                        const QuantizerOptions &options, Location loc,
+                                        const Workbench &workbench) {
   StringRef otherWay = options.hasInt4Weights ? "no samples at all" : "use --dynamic";
-  if (variety.different.empty())
-    return emitError(workbench.getLoc(variety.constant.front()))
+  if (diversity.distinct.empty())
+    return emitError(workbench.getLoc(diversity.constant.front()))
            << "every sample is constant, which says nothing of real inputs; give real ones, or "
            << otherWay;
-  if (variety.differentInputs < 2)
+  if (diversity.distinctInputs < 2)
     return emitError(loc) << "the samples hold only one different input, which cannot calibrate "
                           << "a model; give a few dozen, or " << otherWay;
-  if (size_t count = variety.constant.size())
-    emitWarning(workbench.getLoc(variety.constant.front()))
+  if (size_t count = diversity.constant.size())
+    emitWarning(workbench.getLoc(diversity.constant.front()))
         << "the sample is constant, so it is left out"
         << (count > 1 ? ", with " + std::to_string(count - 1) + " more" : "")
         << "; check how the samples were saved";
-  if (!variety.showsRanges() && !options.hasInt4Weights)
+  if (!diversity.isEnoughForRanges() && !options.hasInt4Weights)
     emitWarning(loc) << "too few samples to fix any range, so each layer scales its input as it "
                      << "runs, which is slower; give at least " << kEnoughInputs
                      << " different ones";

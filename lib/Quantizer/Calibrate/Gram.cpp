@@ -1,4 +1,4 @@
-#include "Gram.h"
+#include "Calibrate/Gram.h"
 
 #include "llvm/ADT/Sequence.h"
 
@@ -7,7 +7,7 @@
 using namespace mlir;
 using namespace mlir::qc::quantizer;
 
-/// This many rows of two panels fit the first cache.
+/// This many rows of two panels fit the L1 cache.
 static constexpr int64_t kBatchRows = 64;
 
 Gram::Gram(int64_t width) : width(width) {
@@ -37,13 +37,13 @@ void Gram::add(int64_t count, function_ref<void(int64_t, MutableArrayRef<float>)
 // With H = L * D * transpose(L), the error is the sum over k of D[k] * (e[k] + sum over j > k of
 // L[j][k] * e[j])^2. Going from the last input to the first, each rounding can thus make one term
 // as small as the grid allows. This is GPTQ, in the form that needs no inverse.
-Feedback Gram::factor(double damping) const {
-  // Loud inputs are rounded first, while many others can still make up for them.
+ErrorFeedback Gram::factor(double damping) const {
+  // The weights of large inputs are rounded first, while many others can still make up for them.
   auto inputs = llvm::to_vector(llvm::seq(width));
   llvm::sort(inputs, [&](int64_t a, int64_t b) {
     return std::pair(get(a, a), a) < std::pair(get(b, b), b);
   });
-  // An input that is silent in the samples may not stay so, and must not take large corrections.
+  // An input that is zero in the samples may not stay so, and must not take large corrections.
   double typical = get(inputs[width / 2], inputs[width / 2]);
   double floor = std::max(typical, 1e-6 * get(inputs.back(), inputs.back()));
   // Scaling the diagonal to 1 keeps every step within the precision of float.
@@ -60,8 +60,8 @@ Feedback Gram::factor(double damping) const {
     upper.emplace_back(std::min(first + kLanes, width));
   auto at = [&](int64_t k, int64_t j) -> float & { return upper[j / kLanes][k][j % kLanes]; };
   std::vector<float> pivots(width), factors(width);
-  Feedback feedback = {{inputs.rbegin(), inputs.rend()},
-                       std::vector<float>(width * (width - 1) / 2)};
+  ErrorFeedback feedback = {{inputs.rbegin(), inputs.rend()},
+                            std::vector<float>(width * (width - 1) / 2)};
   for (int64_t k : llvm::seq(width)) {
     at(k, k) = 1;
     for (int64_t j = k + 1; j < width; ++j)

@@ -1,9 +1,9 @@
 // Second-order statistics of a layer's inputs, which say how errors of its weights add up.
 
-#ifndef QUANTC_LIB_QUANTIZER_GRAM_H
-#define QUANTC_LIB_QUANTIZER_GRAM_H
+#ifndef QUANTC_LIB_QUANTIZER_CALIBRATE_GRAM_H
+#define QUANTC_LIB_QUANTIZER_CALIBRATE_GRAM_H
 
-#include "Lanes.h"
+#include "Calibrate/Lanes.h"
 #include "mlir/Support/LLVM.h"
 #include "llvm/ADT/ArrayRef.h"
 
@@ -12,7 +12,7 @@
 namespace mlir::qc::quantizer {
 
 /// How the rounding error of each weight is passed on to those that are rounded after it.
-struct Feedback {
+struct ErrorFeedback {
   /// The inputs, in the order in which their weights are rounded.
   std::vector<int64_t> order;
   /// Step `k` adds `shares[k * (k - 1) / 2 + j]` times the error of each earlier step `j`.
@@ -27,7 +27,7 @@ class Gram {
 public:
   explicit Gram(int64_t width);
 
-  /// Takes `count` rows, each of which `fill(row, values)` writes.
+  /// Adds `count` rows, each of which `fill(row, values)` writes.
   void add(int64_t count, function_ref<void(int64_t, MutableArrayRef<float>)> fill);
 
   int64_t getRows() const { return rows; }
@@ -35,9 +35,9 @@ public:
     return i < j ? get(j, i) : panels[j / kLanes][i - j / kLanes * kLanes][j % kLanes];
   }
 
-  /// The feedback that makes each step the best one, given those before it. `damping` is added to
-  /// the diagonal, as a share of it: the more, the nearer each weight stays to its own value.
-  Feedback factor(double damping) const;
+  /// Computes the feedback that makes each rounding optimal, given those before it. `damping` is
+  /// added to the diagonal, as a share of it. More damping keeps each weight nearer to its value.
+  ErrorFeedback factor(double damping) const;
 
 private:
   int64_t width, rows = 0;

@@ -1,12 +1,12 @@
-#include "InputStatistics.h"
+#include "Calibrate/InputStatistics.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// More rows than this many for each input tell little more.
+/// Sampling more than this many rows for each input of a Gram matrix hardly improves it.
 static constexpr int64_t kRowsPerInput = 64;
-/// 2^32 over the golden ratio. Steps of this size spread evenly, and fall in with no period.
+/// 2^32 over the golden ratio. Steps of this size spread evenly, whatever the data's period.
 static constexpr uint32_t kGoldenStep = 0x9e3779b9;
 
 InputStatistics::InputStatistics(ProductOpInterface product, bool isPadded, const Effort &effort)
@@ -19,7 +19,7 @@ InputStatistics::InputStatistics(ProductOpInterface product, bool isPadded, cons
   int64_t taps = 1;
   for (const Window &window : windows)
     taps *= window.size;
-  // Neighbouring taps of one channel are the most alike, so they stay together where they can.
+  // The taps of one channel are the most correlated, so they stay in one part where they fit.
   int64_t partTaps = std::min(taps, effort.maxWidth);
   int64_t partCount = llvm::divideCeilSigned(groupChannels, effort.maxWidth / partTaps);
   int64_t partChannels = llvm::divideCeilSigned(groupChannels, partCount);
@@ -60,10 +60,10 @@ SmallVector<int64_t> InputStatistics::findTaps(ArrayRef<int64_t> shape, int64_t 
   return taps;
 }
 
-void InputStatistics::add(const Tensor &values, const Migration &migration, int64_t tensorCount) {
+void InputStatistics::add(const Tensor &values, const Smoothing &smoothing, int64_t tensorCount) {
   int64_t channels = values.getShape().back(), rows = values.size() / channels;
   int64_t count = std::min(rows, llvm::divideCeilSigned(wantedRows, tensorCount));
-  // One row from each of `count` equal stretches.
+  // Sample one row from each of `count` equal intervals.
   std::vector<SmallVector<int64_t>> taps;
   for (int64_t i : llvm::seq(count)) {
     int64_t first = i * rows / count, length = (i + 1) * rows / count - first;
@@ -79,7 +79,7 @@ void InputStatistics::add(const Tensor &values, const Migration &migration, int6
       for (auto [input, source] : llvm::zip(inputs, sources)) {
         auto [tap, channel] = source;
         int64_t row = taps[i][tap];
-        input = row < 0 ? 0 : migration.apply(values.getFloat(row * channels + channel), channel);
+        input = row < 0 ? 0 : smoothing.apply(values.getFloat(row * channels + channel), channel);
       }
     });
   }

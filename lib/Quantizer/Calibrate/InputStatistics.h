@@ -1,18 +1,18 @@
 // Collects the Gram matrices of the rows that a layer's weights are multiplied with.
 
-#ifndef QUANTC_LIB_QUANTIZER_INPUTSTATISTICS_H
-#define QUANTC_LIB_QUANTIZER_INPUTSTATISTICS_H
+#ifndef QUANTC_LIB_QUANTIZER_CALIBRATE_INPUTSTATISTICS_H
+#define QUANTC_LIB_QUANTIZER_CALIBRATE_INPUTSTATISTICS_H
 
-#include "Gram.h"
-#include "Migration.h"
+#include "Calibrate/Gram.h"
+#include "Calibrate/Smoothing.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 namespace mlir::qc::quantizer {
 
 class InputStatistics {
 public:
-  /// Some channels of one group, at every tap. Correlations between parts are ignored, which keeps
-  /// time and memory linear in the depth of a wide layer.
+  /// A diagonal block of the Gram matrix: some channels of one group, at every tap of the window.
+  /// Correlations between parts are ignored, which keeps time and memory linear in the depth.
   struct Part {
     int64_t group;
     /// For each input of `gram`, its position in a row of weights.
@@ -20,7 +20,7 @@ public:
     Gram gram;
   };
 
-  /// What the statistics may cost.
+  /// Bounds the cost: the most inputs in one part, and the most rows that are sampled.
   struct Effort {
     int64_t maxWidth, maxRows;
   };
@@ -28,8 +28,8 @@ public:
   /// `isPadded` says that a convolution reads zeros around the tensors that `add` is given.
   InputStatistics(ProductOpInterface product, bool isPadded, const Effort &effort);
 
-  /// Takes its share of rows from one of `tensorCount` tensors.
-  void add(const Tensor &values, const Migration &migration, int64_t tensorCount);
+  /// Samples rows from `values`, which is one of `tensorCount` tensors that will be added.
+  void add(const Tensor &values, const Smoothing &smoothing, int64_t tensorCount);
 
   ArrayRef<Part> getParts() const { return parts; }
   int64_t getGroups() const { return groups; }

@@ -1,4 +1,4 @@
-#include "Lanes.h"
+#include "Calibrate/Lanes.h"
 
 #include <cstring>
 

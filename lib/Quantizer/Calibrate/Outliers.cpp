@@ -1,7 +1,8 @@
-// Finds the samples that would mislead calibration, before any long work.
+#include "Calibrate/Outliers.h"
 
-#include "Origins.h"
-#include "Recipe.h"
+#include "Support/ModelCopy.h"
+#include "Support/Subsampling.h"
+#include "Support/ValueKinds.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <set>
@@ -10,14 +11,14 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// How many times wider than the others' the values of an unusual and of a wild sample spread.
-static constexpr double kUnusualRatio = 1.5, kWildRatio = 8;
-/// One in this many samples may be wild without hiding the others that are.
-static constexpr size_t kWildOneIn = 10;
+/// A sample is a mild or an extreme outlier if its span is this many times that of the others.
+static constexpr double kUnusualRatio = 1.5, kExtremeRatio = 8;
+/// Up to one in this many samples can be extreme outliers, and all of them are still found.
+static constexpr size_t kExtremeOneIn = 10;
 /// A scale that spans an input leaves only a few steps to one that is this many times smaller.
 static constexpr double kMixedRatio = 16;
-/// It takes one such input in this many to count.
-static constexpr size_t kQuietOneIn = 50;
+/// Magnitudes count as mixed if at least one input in this many is that small.
+static constexpr size_t kSmallOneIn = 50;
 /// The center of a channel is the median of its means in this many samples.
 static constexpr size_t kCenterSamples = 15;
 
@@ -29,8 +30,8 @@ static T getMedian(std::vector<T> values) {
 
 namespace {
 
-/// Measures how widely one tensor's values spread in each sample.
-struct Gauge {
+/// Records the span of one tensor, its highest value minus its lowest, in each sample.
+struct SpanObserver {
   void addMeans(const Tensor &values) {
     for (auto [known, channel] : llvm::zip(means, measureChannels(values, llvm::size(means))))
       if (std::isfinite(channel.getMean()) && known.size() < kCenterSamples)
@@ -71,7 +72,7 @@ struct Gauge {
   std::vector<double> gains = {};
   std::vector<std::vector<double>> means = {};
   std::vector<std::pair<double, size_t>> spans = {};
-  /// Of an input, the largest magnitude in each row of each sample's batch.
+  /// For an input of the model, the largest magnitude in each row of each sample's batch.
   std::vector<std::pair<float, size_t>> peaks = {};
 };
 
@@ -79,87 +80,92 @@ struct Gauge {
 
 static std::vector<double> measureGains(const Activation &activation) {
   std::vector<double> gains(cast<ShapedType>(activation.value.getType()).getShape().back());
-  for (const Layer *reader : activation.readers)
-    for (int64_t row : llvm::seq(reader->weights->getShape().front()))
-      forEachWeight(*reader, row, [&](double weight, int64_t at) { gains[at] += weight * weight; });
+  for (const Layer *consumer : activation.consumers)
+    for (int64_t row : llvm::seq(consumer->weights->getShape().front()))
+      forEachWeight(*consumer, row,
+                    [&](double weight, int64_t at) { gains[at] += weight * weight; });
   for (double &gain : gains)
     gain = std::sqrt(gain);
   return gains;
 }
 
-/// The float inputs, and what the first quantized products read. What goes wrong deeper in the
-/// model is no fault of a sample's.
-static std::vector<Gauge> placeGauges(const Recipe &recipe) {
-  func::FuncOp function = recipe.function;
-  std::vector<Gauge> gauges;
+/// Observes the float inputs, and the inputs of the first quantized products. An outlier deeper in
+/// the model is not the sample's fault.
+static std::vector<SpanObserver> createObservers(const QuantConfig &config) {
+  func::FuncOp function = config.function;
+  std::vector<SpanObserver> observers;
   for (BlockArgument input : function.getArguments())
     if (getElementTypeOrSelf(input).isF32())
-      gauges.push_back({"input '" + getInputName(function, input.getArgNumber()) + "'", input});
+      observers.push_back({"input '" + getInputName(function, input.getArgNumber()) + "'", input});
 
   DenseSet<Operation *> deep;
-  for (const Layer &layer : recipe.layers)
+  for (const Layer &layer : config.layers)
     if (layer.lhs)
       deep.insert(layer.op);
   auto isDeep = [&](Value value) { return deep.contains(value.getDefiningOp()); };
   for (Operation &op : function.front())
     if (op.getNumRegions() > 0 || llvm::any_of(op.getOperands(), isDeep))
       deep.insert(&op);
-  for (const Activation &activation : recipe.activations) {
-    if (!activation.meetsWeights() || isDeep(activation.value) ||
+  for (const Activation &activation : config.activations) {
+    if (!activation.isMultipliedByWeights() || isDeep(activation.value) ||
         Value(activation.value).getParentBlock() != &function.front())
       continue;
-    std::string name = "the input of " + getNodeName(activation.readers.front()->op);
+    std::string name = "the input of " + getNodeName(activation.consumers.front()->op);
     if (activation.value.getDefiningOp())
-      gauges.push_back({name, activation.value});
-    Gauge &weighted = gauges.emplace_back(Gauge{name, activation.value, measureGains(activation)});
+      observers.push_back({name, activation.value});
+    SpanObserver &weighted =
+        observers.emplace_back(SpanObserver{name, activation.value, measureGains(activation)});
     weighted.means.resize(weighted.gains.size());
   }
-  return gauges;
+  return observers;
 }
 
-static LogicalResult readGauges(func::FuncOp function, MutableArrayRef<Gauge> gauges,
-                                ArrayRef<size_t> samples, Workbench &workbench) {
-  FailureOr<Workbench::Program> program =
-      probe(function, llvm::map_to_vector(gauges, [](const Gauge &each) { return each.value; }),
-            workbench);
-  auto read = [&](ArrayRef<size_t> some, function_ref<void(Gauge &, const Tensor &, size_t)> add) {
+static LogicalResult runObservers(func::FuncOp function, MutableArrayRef<SpanObserver> observers,
+                                  ArrayRef<size_t> samples, Workbench &workbench) {
+  FailureOr<Workbench::Program> program = compileProbe(
+      function, llvm::map_to_vector(observers, [](const SpanObserver &each) { return each.value; }),
+      workbench);
+  auto read = [&](ArrayRef<size_t> some,
+                  function_ref<void(SpanObserver &, const Tensor &, size_t)> add) {
     return workbench.forEachSample("screening", some, [&](ArrayRef<Tensor> inputs) {
       FailureOr<Tensors> values = (*program)(inputs);
-      for (size_t i = 0; succeeded(values) && i < gauges.size(); ++i)
-        add(gauges[i], (*values)[i], some.front());
+      for (size_t i = 0; succeeded(values) && i < observers.size(); ++i)
+        add(observers[i], (*values)[i], some.front());
       some = some.drop_front();
       return LogicalResult(values);
     });
   };
-  auto addMeans = [](Gauge &gauge, const Tensor &values, size_t) {
-    if (!gauge.gains.empty())
-      gauge.addMeans(values);
+  auto addMeans = [](SpanObserver &observer, const Tensor &values, size_t) {
+    if (!observer.gains.empty())
+      observer.addMeans(values);
   };
   return success(succeeded(program) &&
                  succeeded(read(takeEvenly(samples, kCenterSamples), addMeans)) &&
-                 succeeded(read(samples, std::mem_fn(&Gauge::addSpan))));
+                 succeeded(read(samples, std::mem_fn(&SpanObserver::addSpan))));
 }
 
-/// Where samples differ widely anyway, as recordings do in loudness, an outlier must lie further.
-static void judge(Gauge &gauge, std::map<size_t, double> &wild, std::set<size_t> &unusual,
-                  const Workbench &workbench) {
-  llvm::erase_if(gauge.spans, [&](auto span) { return wild.count(span.second); });
-  llvm::sort(gauge.spans, std::greater<>());
-  ArrayRef<std::pair<double, size_t>> spans = gauge.spans;
+/// Adds to `extreme` and `unusual` the samples in which this tensor is an outlier. The thresholds
+/// grow where the samples differ widely anyway, as recordings do in loudness.
+static void flagOutliers(SpanObserver &observer, std::map<size_t, double> &extreme,
+                         std::set<size_t> &unusual, const Workbench &workbench) {
+  llvm::erase_if(observer.spans, [&](auto span) { return extreme.count(span.second); });
+  llvm::sort(observer.spans, std::greater<>());
+  ArrayRef<std::pair<double, size_t>> spans = observer.spans;
   if (spans.size() < 2)
     return;
   double median = spans[spans.size() / 2].first;
-  double usual = spans[std::max<size_t>(1, spans.size() / kWildOneIn)].first;
-  for (; spans.front().first > kWildRatio * usual * (usual / median); spans = spans.drop_front()) {
+  double usual = spans[std::max<size_t>(1, spans.size() / kExtremeOneIn)].first;
+  for (; spans.front().first > kExtremeRatio * usual * (usual / median);
+       spans = spans.drop_front()) {
     auto [span, sample] = spans.front();
-    wild[sample] = span;
+    extreme[sample] = span;
     std::string finding = std::isinf(span)
                               ? " is not finite"
                               : llvm::formatv(" spreads {0} times as wide as in the other samples",
                                               llvm::format("%.3g", span / usual))
                                     .str();
     emitWarning(workbench.getLoc(sample))
-        << gauge.name << finding
+        << observer.name << finding
         << ", so the sample sets no range; look for a wrong value, or add more samples like it";
   }
   if (spans.size() > 2 &&
@@ -167,38 +173,39 @@ static void judge(Gauge &gauge, std::map<size_t, double> &wild, std::set<size_t>
     unusual.insert(spans[0].second);
 }
 
-static bool mixesMagnitudes(const Gauge &gauge, ArrayRef<size_t> sortedSamples) {
+static bool mixesMagnitudes(const SpanObserver &observer, ArrayRef<size_t> sortedSamples) {
   std::vector<float> peaks;
-  for (auto [peak, sample] : gauge.peaks)
+  for (auto [peak, sample] : observer.peaks)
     if (llvm::binary_search(sortedSamples, sample))
       peaks.push_back(peak);
   llvm::sort(peaks);
-  return !peaks.empty() && peaks.back() > kMixedRatio * peaks[peaks.size() / kQuietOneIn];
+  return !peaks.empty() && peaks.back() > kMixedRatio * peaks[peaks.size() / kSmallOneIn];
 }
 
-FailureOr<Screening> quantizer::screenSamples(const Recipe &recipe, ArrayRef<size_t> samples,
-                                              Workbench &workbench) {
-  std::vector<Gauge> gauges = placeGauges(recipe);
-  if (!gauges.empty() && failed(readGauges(recipe.function, gauges, samples, workbench)))
+FailureOr<OutlierReport> quantizer::findOutliers(const QuantConfig &config,
+                                                 ArrayRef<size_t> samples, Workbench &workbench) {
+  std::vector<SpanObserver> observers = createObservers(config);
+  if (!observers.empty() && failed(runObservers(config.function, observers, samples, workbench)))
     return failure();
-  std::map<size_t, double> wild;
+  std::map<size_t, double> extreme;
   std::set<size_t> unusual;
-  for (Gauge &gauge : gauges)
-    judge(gauge, wild, unusual, workbench);
+  for (SpanObserver &observer : observers)
+    flagOutliers(observer, extreme, unusual, workbench);
 
-  Screening result;
+  OutlierReport result;
   for (size_t sample : samples) {
-    if (!wild.count(sample))
+    if (!extreme.count(sample))
       (unusual.count(sample) ? result.unusual : result.kept).push_back(sample);
-    else if (std::isfinite(wild[sample]))
-      result.wild.push_back(sample);
+    else if (std::isfinite(extreme[sample]))
+      result.extreme.push_back(sample);
   }
-  // Each gauge may have picked another one.
+  // Each observer may have flagged a different sample, which could leave too few.
   if (result.kept.size() < 2) {
     result.kept.append(std::exchange(result.unusual, {}));
     llvm::sort(result.kept);
   }
-  result.mixesMagnitudes =
-      llvm::any_of(gauges, [&](const Gauge &gauge) { return mixesMagnitudes(gauge, result.kept); });
+  result.mixesMagnitudes = llvm::any_of(observers, [&](const SpanObserver &observer) {
+    return mixesMagnitudes(observer, result.kept);
+  });
   return result;
 }

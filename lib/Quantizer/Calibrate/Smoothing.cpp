@@ -1,26 +1,26 @@
-// Moves the outliers of an activation's channels into the weights that read it, as SmoothQuant
-// does.
+#include "Calibrate/Smoothing.h"
 
-#include "Recipe.h"
+#include "QuantConfig.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// A migration costs an instruction and fits the samples more closely, so it must leave at most
-/// this share of the squared error. So must each further step.
+/// Smoothing costs an instruction and may overfit the samples. So it must leave at most this share
+/// of the squared error, and each higher strength must do the same again.
 static constexpr double kWorthwhileShare = 0.85;
-/// Full strength would leave no channel of a depthwise layer room for a louder picture.
+/// At full strength, no channel of a depthwise layer would have headroom for larger inputs.
 static constexpr double kDepthwiseStrength = 0.75;
-/// With fewer rows, a channel's largest value is mostly chance.
+/// With fewer rows, a channel's largest value is mostly noise.
 static constexpr double kRowsToTrust = 256;
 /// Rounding with feedback leaves about this share of the weights' squared error.
 static constexpr double kWeightErrorShare = 0.5;
 
-/// Scales for each token cost time, so a fixed one must have this many times the squared error.
+/// Per-token scales cost time, so they are chosen only if a fixed scale has this many times their
+/// squared error.
 static constexpr double kPerTokenGain = 1.5;
 
-std::pair<float, float> Migration::findRange(ArrayRef<Moments> channels) const {
+std::pair<float, float> Smoothing::findRange(ArrayRef<Moments> channels) const {
   float low = 0, high = 0;
   for (int64_t channel : llvm::seq(llvm::size(channels))) {
     low = std::min(low, apply(channels[channel].low, channel));
@@ -39,8 +39,8 @@ static double raise(double base, double exponent) {
 }
 
 /// With strength 1, every channel above the median shrinks to the median's size. None is stretched,
-/// since a channel that is quiet in the samples may not stay so.
-static Migration makeMigration(ArrayRef<Moments> channels, double strength, bool centers) {
+/// since a channel that is small in the samples may not stay so.
+static Smoothing makeSmoothing(ArrayRef<Moments> channels, double strength, bool centers) {
   auto getCenter = [&](const Moments &channel) { return centers ? channel.getMean() : 0; };
   auto sizes = llvm::map_to_vector(channels, [&](const Moments &channel) {
     return std::max(channel.high - getCenter(channel), getCenter(channel) - channel.low);
@@ -48,18 +48,18 @@ static Migration makeMigration(ArrayRef<Moments> channels, double strength, bool
   SmallVector<double> sorted = sizes;
   llvm::sort(sorted);
   double median = sorted[sorted.size() / 2];
-  Migration migration;
+  Smoothing smoothing;
   for (auto [channel, size] : llvm::zip(channels, sizes)) {
     double factor = median > 0 && size > median ? raise(median / size, strength) : 1;
-    migration.factors.push_back(static_cast<float>(factor));
-    migration.offsets.push_back(static_cast<float>(-getCenter(channel) * factor));
+    smoothing.factors.push_back(static_cast<float>(factor));
+    smoothing.offsets.push_back(static_cast<float>(-getCenter(channel) * factor));
   }
-  return migration;
+  return smoothing;
 }
 
-/// For each channel, the squared error that clipping would add to a row of later inputs, in the
-/// units of the channel. This is cross-validation: the migration and its range come from the
-/// runners-up, and the most extreme values stand for what is to come.
+/// Estimates, for each channel and in its units, the squared error that clipping would add to a row
+/// of unseen inputs. This is cross-validation: the smoothing and its range come from the second
+/// extremes, and the true extremes play the unseen inputs.
 static std::vector<double> estimateClipping(const Activation &activation, double strength,
                                             bool centers) {
   // A value that far out has neighbours that are clipped too.
@@ -67,16 +67,16 @@ static std::vector<double> estimateClipping(const Activation &activation, double
   std::vector<double> errors(activation.channels.size());
   if (activation.spans.size() < 2 || activation.role != Activation::Role::DenseInput)
     return errors;
-  Migration migration = makeMigration(activation.runnersUp, strength, centers);
-  auto [low, high] = migration.findRange(activation.runnersUp);
-  // An ordinary tail reaches a little further, and a range of least error gives that up anyway. The
-  // more rows were seen, the less of such a tail is left to come.
+  Smoothing smoothing = makeSmoothing(activation.secondExtremes, strength, centers);
+  auto [low, high] = smoothing.findRange(activation.secondExtremes);
+  // Ignore a small excess, which a range of least error would clip anyway. The more rows were seen,
+  // the smaller the excess that an ordinary distribution can explain.
   double overshoot = 1 + 8 / std::sqrt(std::max(activation.channels.front().count, kRowsToTrust));
   for (int64_t i : llvm::seq(llvm::size(errors))) {
     const Moments &channel = activation.channels[i];
-    double excess = std::max({migration.apply(channel.high, i) - overshoot * high,
-                              overshoot * low - migration.apply(channel.low, i), 0.0}) /
-                    migration.factors[i];
+    double excess = std::max({smoothing.apply(channel.high, i) - overshoot * high,
+                              overshoot * low - smoothing.apply(channel.low, i), 0.0}) /
+                    smoothing.factors[i];
     errors[i] = kValuesPerPeak * excess * excess / channel.count;
   }
   return errors;
@@ -87,36 +87,36 @@ namespace {
 struct Candidate {
   double getError(bool mayClip) const { return rounding + (mayClip ? clipping : 0); }
 
-  Migration migration;
-  /// The squared errors of the readers' results.
+  Smoothing smoothing;
+  /// The squared errors of the consumers' results.
   double rounding = 0, clipping = 0;
 };
 
 } // namespace
 
-/// Takes the errors of rounding to be independent.
-static Candidate tryMigration(const Activation &activation, double strength, bool centers) {
-  Candidate candidate = {makeMigration(activation.channels, strength, centers)};
+/// Estimates the errors that one smoothing leaves, assuming independent rounding errors.
+static Candidate trySmoothing(const Activation &activation, double strength, bool centers) {
+  Candidate candidate = {makeSmoothing(activation.channels, strength, centers)};
   double variance = 0;
   std::vector<float> growth;
-  for (auto [channel, factor] : llvm::zip(activation.channels, candidate.migration.factors)) {
+  for (auto [channel, factor] : llvm::zip(activation.channels, candidate.smoothing.factors)) {
     variance += channel.getVariance() * factor * factor;
     growth.push_back(1 / factor);
   }
   variance /= static_cast<double>(growth.size());
-  auto [low, high] = candidate.migration.findRange(activation.channels);
+  auto [low, high] = candidate.smoothing.findRange(activation.channels);
   std::vector<double> clipping = estimateClipping(activation, strength, centers);
 
-  // A few rows show how the weights lie.
+  // A subset of the rows is enough to estimate the weights' distribution.
   constexpr int64_t kSampledRows = 128;
   constexpr double kErrorPerSquaredRange = 1.0 / (12 * Grid::kSteps * Grid::kSteps);
   double range = high - low;
-  for (const Layer *reader : activation.readers) {
-    int64_t rows = reader->weights->getShape().front();
+  for (const Layer *consumer : activation.consumers) {
+    int64_t rows = consumer->weights->getShape().front();
     int64_t stride = llvm::divideCeilSigned(rows, kSampledRows);
     for (int64_t row = 0; row < rows; row += stride) {
       Moments weights;
-      forEachWeight(*reader, row, [&](float weight, int64_t channel) {
+      forEachWeight(*consumer, row, [&](float weight, int64_t channel) {
         weights.add(weight * growth[channel]);
         candidate.clipping += static_cast<double>(stride) * weight * weight * clipping[channel];
       });
@@ -129,7 +129,7 @@ static Candidate tryMigration(const Activation &activation, double strength, boo
   return candidate;
 }
 
-/// The candidates come in the order of their strength.
+/// The candidates are sorted by strength, and a stronger one must be clearly better.
 static const Candidate &findBest(ArrayRef<Candidate> candidates, bool mayClip) {
   const Candidate *best = &candidates.front();
   for (const Candidate &candidate : candidates)
@@ -138,11 +138,11 @@ static const Candidate &findBest(ArrayRef<Candidate> candidates, bool mayClip) {
   return *best;
 }
 
-void quantizer::chooseMigration(Activation &activation, bool mayCenter) {
-  // Each channel of a depthwise layer has its own weights and their scale, which thus lose nothing.
-  if (llvm::all_of(activation.readers, std::mem_fn(&Layer::isDepthwise))) {
-    activation.migration =
-        makeMigration(activation.channels, kDepthwiseStrength, /*centers=*/false);
+void quantizer::chooseSmoothing(Activation &activation, bool mayCenter) {
+  // Each channel of a depthwise layer has its own weight scale, so smoothing costs no precision.
+  if (llvm::all_of(activation.consumers, std::mem_fn(&Layer::isDepthwise))) {
+    activation.smoothing =
+        makeSmoothing(activation.channels, kDepthwiseStrength, /*centers=*/false);
     return;
   }
   // A convolution's padding must stay zero, and a constant would be centered to nothing.
@@ -150,31 +150,32 @@ void quantizer::chooseMigration(Activation &activation, bool mayCenter) {
   bool canCenter = mayCenter && isDense &&
                    llvm::any_of(activation.channels,
                                 [](const Moments &channel) { return channel.low < channel.high; });
-  // Which channels of a feature map are loud depends on the picture, so the samples tell less.
+  // Which channels of a feature map are large depends on the image, so the samples are trusted
+  // less.
   double strongest = isDense && activation.channels.front().count >= kRowsToTrust ? 1 : 0.5;
   std::vector<Candidate> candidates;
   for (double strength : {0.0, 0.25, 0.5, 0.75, 1.0})
     for (bool centers : {false, true})
       if (strength <= strongest && (canCenter || !centers))
-        candidates.push_back(tryMigration(activation, strength, centers));
-  candidates.front().migration = {};
+        candidates.push_back(trySmoothing(activation, strength, centers));
+  candidates.front().smoothing = {};
 
   // A scale for each token never clips.
   const Candidate &fixed = findBest(candidates, /*mayClip=*/true),
                   &perToken = findBest(candidates, false);
   activation.isPerToken = fixed.getError(true) > kPerTokenGain * perToken.getError(false);
-  activation.migration = (activation.isPerToken ? perToken : fixed).migration;
+  activation.smoothing = (activation.isPerToken ? perToken : fixed).smoothing;
 }
 
-Tensor quantizer::getMigratedWeights(const Layer &layer) {
-  if (!layer.lhs || layer.lhs->migration.isIdentity())
+Tensor quantizer::getSmoothedWeights(const Layer &layer) {
+  if (!layer.lhs || layer.lhs->smoothing.isIdentity())
     return *layer.weights;
-  ArrayRef<float> factors = layer.lhs->migration.factors;
-  Tensor migrated(layer.weights->getElementType(), layer.weights->getShape());
+  ArrayRef<float> factors = layer.lhs->smoothing.factors;
+  Tensor smoothed(layer.weights->getElementType(), layer.weights->getShape());
   int64_t next = 0;
-  for (int64_t row : llvm::seq(migrated.getShape().front()))
+  for (int64_t row : llvm::seq(smoothed.getShape().front()))
     forEachWeight(layer, row, [&](float weight, int64_t channel) {
-      migrated.setFloat(next++, weight / factors[channel]);
+      smoothed.setFloat(next++, weight / factors[channel]);
     });
-  return migrated;
+  return smoothed;
 }

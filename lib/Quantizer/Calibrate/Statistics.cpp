@@ -1,10 +1,10 @@
-#include "Statistics.h"
+#include "Calibrate/Statistics.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// A narrower range was never seen to vary, and its scale would underflow in a product of scales.
+/// A narrower range counts as constant. Its scale would underflow in a product of scales.
 static constexpr double kMinRange = 1e-15;
 
 /// Rounding errors are spread evenly over a step.

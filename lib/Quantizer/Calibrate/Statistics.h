@@ -1,7 +1,7 @@
 // Summaries of the values that calibration sees. None grows with their number.
 
-#ifndef QUANTC_LIB_QUANTIZER_STATISTICS_H
-#define QUANTC_LIB_QUANTIZER_STATISTICS_H
+#ifndef QUANTC_LIB_QUANTIZER_CALIBRATE_STATISTICS_H
+#define QUANTC_LIB_QUANTIZER_CALIBRATE_STATISTICS_H
 
 #include "quantc/Quantizer/Quantizer.h"
 
@@ -31,16 +31,17 @@ struct Moments {
   double count = 0, sum = 0, squares = 0;
 };
 
-/// Of each position of the last axis, which has `count`, or of all values if `count` is 1.
+/// Returns the moments of each of the `count` channels on the last axis, or of all values together
+/// if `count` is 1.
 std::vector<Moments> measureChannels(const Tensor &values, int64_t count);
 
 /// The values `(n - zeroPoint) * scale`, for `n` from 0 to kSteps.
 struct Grid {
   static constexpr int64_t kSteps = 255, kMiddle = 128;
 
-  /// The finest that spans the range, which holds zero.
+  /// The finest grid that covers the range, which must include zero.
   static Grid spanning(double low, double high);
-  /// The finest with its zero in the middle.
+  /// The finest symmetric grid that covers `magnitude`.
   static Grid centered(double magnitude);
   double getLow() const { return static_cast<double>(-zeroPoint) * scale; }
   double getHigh() const { return static_cast<double>(kSteps - zeroPoint) * scale; }
@@ -48,6 +49,13 @@ struct Grid {
   float scale = 1.0F / kSteps;
   int64_t zeroPoint = kMiddle;
 };
+
+/// The nearest whole number within the bounds, which are whole and small. Unlike `std::rint`, this
+/// becomes vector code on any processor.
+inline float roundWithin(float x, float lowest, float highest) {
+  constexpr float kNoFractionLeft = 1.5F * (1 << 23);
+  return (std::min(std::max(lowest, x), highest) + kNoFractionLeft) - kNoFractionLeft;
+}
 
 /// A grid, and the mean squared error of the values on it.
 struct Fit {
@@ -57,27 +65,27 @@ struct Fit {
 
 class Histogram {
 public:
-  /// The range holds zero and every value.
+  /// The range must include zero and every value that will be added.
   Histogram(float low, float high);
 
   void add(float x) {
-    // Zero lies on every grid.
+    // Zero is exact on every grid, so it adds no error.
     if (x != 0)
       ++bins[std::clamp(static_cast<int64_t>((x - low) * binsPerUnit), int64_t{0}, kBins - 1)];
     ++count;
   }
-  /// The squared error of clipping counts `clipWeight` times.
+  /// Chooses a grid by the rule. The squared error of clipping counts `clipWeight` times.
   Fit fit(const RangeRule &rule, bool isCentered, double clipWeight = 1) const;
 
 private:
   static constexpr int64_t kBins = 4096;
 
-  /// What a range leaves out on one side.
+  /// The values that a range clips on one side.
   struct Tail {
     double end, count, squaredExcess;
   };
   Tail cutAt(double end, bool isAbove) const;
-  /// The ends that the rule allows on one side.
+  /// Lists the candidate ends of the range on one side.
   SmallVector<Tail> listTails(const RangeRule &rule, bool isAbove) const;
   double getCenter(int64_t bin) const {
     return low + (static_cast<double>(bin) + 0.5) / binsPerUnit;
@@ -89,10 +97,10 @@ private:
   std::vector<int64_t> bins = std::vector<int64_t>(kBins);
 };
 
-/// How coarse a grid is if each row is scaled to fill it, for a few places of its zero.
+/// Chooses the zero point that gives the least error when each row has a scale of its own.
 class RowRanges {
 public:
-  /// The range holds zero.
+  /// Adds one row's range, which must include zero.
   void add(float low, float high);
   Fit fit() const;
   int64_t getCount() const { return rows; }

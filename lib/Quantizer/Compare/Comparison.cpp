@@ -1,8 +1,9 @@
 // Runs the float model, the quantized one, and a copy of that whose layers read the float values.
 
-#include "Checkpoints.h"
-#include "OutputParts.h"
-#include "Roundings.h"
+#include "Compare/Matching.h"
+#include "Compare/OutputParts.h"
+#include "Compare/RoundingObserver.h"
+#include "Support/ModelCopy.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -58,14 +59,13 @@ public:
 
   FailureOr<Comparison> run() {
     SmallVector<size_t> samples = workbench.listSamples();
-    auto match = [&](ArrayRef<Tensor> inputs) {
-      FailureOr<Checkpoints> checkpoints =
-          matchCheckpoints(quantized, reference, inputs, workbench);
-      if (succeeded(checkpoints))
-        findLayers(std::move(*checkpoints));
-      return success(succeeded(checkpoints));
+    auto matchOn = [&](ArrayRef<Tensor> inputs) {
+      FailureOr<LayerMatching> matching = matchLayers(quantized, reference, inputs, workbench);
+      if (succeeded(matching))
+        findLayers(std::move(*matching));
+      return success(succeeded(matching));
     };
-    if (failed(workbench.forEachSample("matching layers", samples.front(), match)) ||
+    if (failed(workbench.forEachSample("matching layers", samples.front(), matchOn)) ||
         failed(compilePrograms()) ||
         failed(workbench.forEachSample("comparing", samples,
                                        [&](ArrayRef<Tensor> inputs) { return add(inputs); })))
@@ -86,51 +86,53 @@ public:
 
 private:
   struct Layer {
-    Checkpoint checkpoint;
-    /// Those between it and the checkpoints before it.
+    MatchedLayer match;
+    /// The `qc.quantize` ops between this layer's output and those of earlier layers.
     SmallVector<Operation *> roundings = {};
     Distance ownError = {}, errorSoFar = {};
     /// Set for an output that joins several tensors.
     std::optional<OutputParts> parts = {};
   };
 
-  void findLayers(Checkpoints checkpoints) {
-    result.unmatched = checkpoints.unmatchedProducts;
-    DenseSet<Value> ends;
-    for (const Checkpoint &checkpoint : checkpoints.matched)
-      ends.insert(checkpoint.quantized);
+  void findLayers(LayerMatching matching) {
+    result.unmatched = matching.unmatchedProducts;
+    DenseSet<Value> layerOutputs;
+    for (const MatchedLayer &match : matching.matched)
+      layerOutputs.insert(match.quantized);
     for (auto [index, ours, theirs] :
          llvm::enumerate(quantized.front().getTerminator()->getOperands(),
                          reference.front().getTerminator()->getOperands()))
-      if (getElementTypeOrSelf(ours).isF32() && ours.getDefiningOp() && ends.insert(ours).second)
-        checkpoints.matched.push_back(
+      if (getElementTypeOrSelf(ours).isF32() && ours.getDefiningOp() &&
+          layerOutputs.insert(ours).second)
+        matching.matched.push_back(
             {"output '" + getOutputName(quantized, index) + "'", ours, theirs});
     outputErrors.resize(quantized.getNumResults());
 
-    DenseMap<Value, Origin> origins = findOrigins(quantized);
-    for (const Checkpoint &checkpoint : checkpoints.matched) {
-      Layer &layer = layers.emplace_back(Layer{checkpoint});
+    DenseMap<Value, ValueKind> kinds = classifyValues(quantized);
+    for (const MatchedLayer &match : matching.matched) {
+      Layer &layer = layers.emplace_back(Layer{match});
       llvm::SetVector<Operation *> ops;
-      ops.insert(checkpoint.quantized.getDefiningOp());
+      ops.insert(match.quantized.getDefiningOp());
       for (size_t next = 0; next < ops.size(); ++next) {
         for (Value operand : ops[next]->getOperands())
-          if (operand.getDefiningOp() && !ends.contains(operand))
+          if (operand.getDefiningOp() && !layerOutputs.contains(operand))
             ops.insert(operand.getDefiningOp());
         if (auto op = dyn_cast<QuantizeOp>(ops[next]);
             op && !op.getAxis() && llvm::all_of(op->getOperands(), canExpose)) {
           layer.roundings.push_back(op);
-          observers.try_emplace(op, op, origins);
+          observers.try_emplace(op, op, kinds);
         }
       }
     }
   }
 
-  /// Each layer reads inputs that follow the model's own, in place of the layers before it.
+  /// Compiles a copy in which each layer reads further inputs in place of the layers before it.
+  /// Given the float model's values there, it shows each layer's own error.
   FailureOr<Program> compileIsolated(SmallVector<Value> exposed) {
-    Experiment isolated(quantized);
-    for (Value end : exposed)
-      isolated.replaceByInput(end);
-    // The operands of a rounding may have just been replaced.
+    ModelCopy isolated(quantized);
+    for (Value output : exposed)
+      isolated.replaceByInput(output);
+    // Also return each `qc.quantize`'s operands, as they are after those replacements.
     for (auto &[op, observer] : observers) {
       for (OpOperand &operand : isolated.copies.lookup(op)->getOpOperands()) {
         isolated.copies.map(operand.get(), operand.get());
@@ -144,12 +146,12 @@ private:
   LogicalResult compilePrograms() {
     SmallVector<Value> ours, theirs;
     for (Layer &layer : layers) {
-      // Any other checkpoint is what a layer computes, so only an output can be joined.
-      if (Value end = layer.checkpoint.reference;
-          isJoined(end) && failed(layer.parts.emplace().compile(reference, end, workbench)))
+      // Only an output of the model can be a concatenation, since no layer ends in one.
+      if (Value output = layer.match.reference;
+          isJoined(output) && failed(layer.parts.emplace().compile(reference, output, workbench)))
         return failure();
-      ours.push_back(layer.checkpoint.quantized);
-      theirs.push_back(layer.checkpoint.reference);
+      ours.push_back(layer.match.quantized);
+      theirs.push_back(layer.match.reference);
     }
     llvm::append_range(theirs, reference.front().getTerminator()->getOperands());
     auto keep = [](Program &program, FailureOr<Program> compiled) {
@@ -157,9 +159,9 @@ private:
         program = std::move(*compiled);
       return succeeded(compiled);
     };
-    return success(keep(runReference, probe(reference, theirs, workbench)) &&
-                   keep(runWhole, workbench.compile(Experiment(quantized).module)) &&
-                   keep(runProbed, probe(quantized, ours, workbench)) &&
+    return success(keep(runReference, compileProbe(reference, theirs, workbench)) &&
+                   keep(runWhole, workbench.compile(ModelCopy(quantized).module)) &&
+                   keep(runProbed, compileProbe(quantized, ours, workbench)) &&
                    keep(runIsolated, compileIsolated(ours)));
   }
 
@@ -196,7 +198,7 @@ private:
     if (failed(
             checkSizes(*outputs, expectedOutputs,
                        [&](size_t i) { return "output '" + getOutputName(quantized, i) + "'"; })) ||
-        failed(checkSizes(*soFar, *expected, [&](size_t i) { return layers[i].checkpoint.name; })))
+        failed(checkSizes(*soFar, *expected, [&](size_t i) { return layers[i].match.name; })))
       return failure();
 
     Tensors arguments = inputs;
@@ -222,8 +224,7 @@ private:
   }
 
   Comparison::Layer describe(const Layer &layer) {
-    Comparison::Layer report = {layer.checkpoint.name, layer.ownError.get(),
-                                layer.errorSoFar.get()};
+    Comparison::Layer report = {layer.match.name, layer.ownError.get(), layer.errorSoFar.get()};
     for (Operation *op : layer.roundings) {
       Comparison::Rounding rounding = observers.find(op)->second.finish();
       report.clippedShare = std::max(report.clippedShare, rounding.clippedShare);
@@ -234,7 +235,7 @@ private:
     return report;
   }
 
-  /// The coarsest of the roundings that a layer's parts pass together.
+  /// Finds the coarsest `qc.quantize` that is applied to the concatenated parts together.
   std::optional<Comparison::Rounding> findJointRounding(const Layer &layer) {
     std::optional<Comparison::Rounding> coarsest;
     for (Operation *op : layer.roundings) {

@@ -1,7 +1,9 @@
-#include "Checkpoints.h"
+#include "Compare/Matching.h"
 
-#include "Experiment.h"
-#include "Origins.h"
+#include "Support/Distance.h"
+#include "Support/ModelCopy.h"
+#include "Support/ValueKinds.h"
+
 #include "llvm/ADT/BitVector.h"
 
 #include <cmath>
@@ -11,23 +13,23 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
 static constexpr int64_t kSampledElements = 2048;
-/// Unrelated weights agree in half of their signs.
+/// The share of signs in which matching weights must agree. Unrelated ones agree in half.
 static constexpr double kMinAgreement = 0.85;
 /// Values that are further apart than this say nothing about whether they belong together.
 static constexpr double kUnrelatedDistance = 0.7;
 
 /// Follows a result through its scale, bias, clamp and rounding, which quantizers merge and
 /// reorder. Null if it never becomes a real value.
-static Value findEnd(Value value, const DenseMap<Value, Origin> &origins) {
+static Value findLayerOutput(Value value, const DenseMap<Value, ValueKind> &kinds) {
   bool isScaled = getElementTypeOrSelf(value).isF32();
-  Value end = isScaled ? value : Value();
+  Value output = isScaled ? value : Value();
   while (value.hasOneUse()) {
     Operation *user = *value.user_begin();
     if (user->getBlock() != value.getParentBlock())
       break;
     bool scales = !isScaled && isa<MulOp, DequantizeOp, RequantizeOp>(user);
     bool isFixed = llvm::all_of(user->getOperands(), [&](Value operand) {
-      return operand == value || origins.at(operand) == Origin::Constant;
+      return operand == value || kinds.at(operand) == ValueKind::Constant;
     });
     // Exporters differ in where they put a lone factor, such as that of attention's scores.
     bool isPerChannel = llvm::all_of(user->getOperands(),
@@ -40,12 +42,12 @@ static Value findEnd(Value value, const DenseMap<Value, Origin> &origins) {
     isScaled |= scales;
     value = user->getResult(0);
     if (isScaled && getElementTypeOrSelf(value).isF32())
-      end = value;
+      output = value;
   }
-  return end;
+  return output;
 }
 
-/// Positions that are evenly spaced, but do not keep to one column of a matrix.
+/// Returns positions that are evenly spaced, but shifted so as not to fall in one matrix column.
 static SmallVector<int64_t> samplePositions(int64_t size) {
   int64_t count = std::min(size, kSampledElements);
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) {
@@ -53,7 +55,7 @@ static SmallVector<int64_t> samplePositions(int64_t size) {
   });
 }
 
-/// Some of the weights, each less its zero point. Empty if they are not constant.
+/// Returns a subset of the weights, each minus its zero point. Empty if they are not constant.
 static std::vector<double> sampleWeights(ProductOpInterface product) {
   std::optional<Tensor> weights = isa<BatchMatmulOp>(product.getOperation())
                                       ? std::nullopt
@@ -68,7 +70,7 @@ static std::vector<double> sampleWeights(ProductOpInterface product) {
   return sampled;
 }
 
-/// The same of weights in blocks, in the order of the float matrix.
+/// Returns the same subset of block-quantized weights, in the order of the float matrix.
 static std::vector<double> sampleWeights(BlockDenseOp product) {
   std::optional<Tensor> codes = evaluateConstant(product.getCodes()),
                         scales = evaluateConstant(product.getScales()),
@@ -79,8 +81,8 @@ static std::vector<double> sampleWeights(BlockDenseOp product) {
   std::vector<double> sampled;
   for (int64_t index : samplePositions(*getDims(product).back().getConstant() * depth)) {
     int64_t column = index / depth, k = index % depth, byte = k * bits / 8;
-    auto locate = [&](const Tensor &panels, int64_t turn) {
-      return (column / kCodePanelColumns * panels.getShape()[1] + turn) * kCodePanelColumns +
+    auto locate = [&](const Tensor &panels, int64_t position) {
+      return (column / kCodePanelColumns * panels.getShape()[1] + position) * kCodePanelColumns +
              column % kCodePanelColumns;
     };
     int64_t packed = codes->getInt(locate(*codes, byte / kCodeTupleBytes) * kCodeTupleBytes +
@@ -98,15 +100,14 @@ namespace {
 /// A product, softmax, layer norm or residual sum.
 struct Candidate {
   bool hasSameForm(const Candidate &other) const {
-    // A layer with weights may have changed its op: to blocks, or from a convolution to its
-    // windows.
+    // A quantizer may replace the op of a layer with weights, by `qc.block_dense` or by im2col.
     return (!weights.empty() ||
             op->getName().getStringRef() == other.op->getName().getStringRef()) &&
            elements == other.elements && weights.size() == other.weights.size();
   }
 
   Operation *op;
-  Value end;
+  Value output;
   int64_t elements;
   std::vector<double> weights;
   /// The positions, in its own list, of the candidates that it depends on.
@@ -116,14 +117,14 @@ struct Candidate {
   /// The products with weights that it depends on, by their positions in the quantized model's
   /// list.
   llvm::BitVector pairedProducts = {};
-  /// Some of the values of `end`. Empty until siblings have to be told apart.
+  /// A subset of the values of `output`. Empty until siblings have to be told apart.
   std::vector<double> values = {};
 };
 
 } // namespace
 
 static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Tensor> sample) {
-  DenseMap<Value, Origin> origins = findOrigins(function);
+  DenseMap<Value, ValueKind> kinds = classifyValues(function);
   SymbolValues sizes = guessSizes(function);
   for (const auto &[name, source] : getSymbolSources(function))
     sizes[name] = sample[source.input].getShape()[source.axis];
@@ -132,21 +133,20 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
   auto isResidualSum = [&](Operation *op) {
     return isa<AddOp>(op) && getRank(op->getResult(0)) > 1 &&
            llvm::all_of(op->getOperands(), [&](Value operand) {
-             return origins.at(operand) == Origin::Signal &&
-                    getElementTypeOrSelf(operand).isF32() &&
+             return kinds.at(operand) == ValueKind::Data && getElementTypeOrSelf(operand).isF32() &&
                     operand.getType() == op->getResult(0).getType();
            });
   };
   std::vector<Candidate> candidates;
   for (Operation *op : collectOps<Operation *>(function)) {
-    Value end;
+    Value output;
     if (isa<ProductOpInterface, BlockDenseOp>(op) || isResidualSum(op))
-      end = findEnd(op->getResult(0), origins);
+      output = findLayerOutput(op->getResult(0), kinds);
     else if (isa<SoftmaxOp, LayerNormOp>(op))
-      end = op->getResult(0);
-    if (!end || origins.at(end) != Origin::Signal || !canExpose(end))
+      output = op->getResult(0);
+    if (!output || kinds.at(output) != ValueKind::Data || !canExpose(output))
       continue;
-    candidates.push_back({op, end, evaluateDim(qc::product(getDims(end)), sizes), {}});
+    candidates.push_back({op, output, evaluateDim(qc::product(getDims(output)), sizes), {}});
     if (auto product = dyn_cast<ProductOpInterface>(op))
       candidates.back().weights = sampleWeights(product);
     else if (auto blocks = dyn_cast<BlockDenseOp>(op))
@@ -155,9 +155,10 @@ static std::vector<Candidate> findCandidates(func::FuncOp function, ArrayRef<Ten
   return candidates;
 }
 
-/// A coarse grid rounds many weights to zero, which has no sign.
+/// Returns the share of weights whose signs agree. Zeros are skipped, since a coarse grid rounds
+/// many weights to zero.
 static double getAgreement(const Candidate &a, const Candidate &b) {
-  // Doubt keeps a handful of signs from deciding.
+  // Start from a prior of one half, so that a handful of signs cannot decide.
   double agreeing = 1, signs = 2;
   for (auto [first, second] : llvm::zip(a.weights, b.weights)) {
     agreeing += first * second > 0;
@@ -201,7 +202,7 @@ static SmallVector<size_t> findSiblings(ArrayRef<Candidate> candidates,
 }
 
 static double getDistance(const Candidate &ours, const Candidate &theirs) {
-  // Only one of them ran.
+  // The sizes differ if only one of the two is in a branch that was taken.
   if (ours.values.size() != theirs.values.size())
     return kUnrelatedDistance;
   Distance distance;
@@ -223,8 +224,8 @@ public:
     findDependencies(reference, theirs);
   }
 
-  /// Products with weights go first, and the rest are known by the products that they depend on.
-  FailureOr<Checkpoints> run() {
+  /// Pairs the products with weights first, and then the rest by the products that they depend on.
+  FailureOr<LayerMatching> run() {
     if (failed(pairAll([](const Candidate &a, const Candidate &b) {
           return !a.weights.empty() && a.hasSameForm(b) && getAgreement(a, b) > kMinAgreement;
         })))
@@ -235,21 +236,21 @@ public:
         })))
       return failure();
 
-    Checkpoints checkpoints;
+    LayerMatching matching;
     for (const Candidate &candidate : ours) {
       if (candidate.partner)
-        checkpoints.matched.push_back(
-            {getNodeName(candidate.op), candidate.end, theirs[*candidate.partner].end});
+        matching.matched.push_back(
+            {getNodeName(candidate.op), candidate.output, theirs[*candidate.partner].output});
       else if (isa<ProductOpInterface, BlockDenseOp>(candidate.op))
-        checkpoints.unmatchedProducts.push_back(getNodeName(candidate.op));
+        matching.unmatchedProducts.push_back(getNodeName(candidate.op));
     }
-    return checkpoints;
+    return matching;
   }
 
 private:
-  using Likeness = function_ref<bool(const Candidate &, const Candidate &)>;
+  using MatchPredicate = function_ref<bool(const Candidate &, const Candidate &)>;
 
-  LogicalResult pairAll(Likeness areAlike) {
+  LogicalResult pairAll(MatchPredicate areAlike) {
     for (const Candidate &candidate : ours) {
       // Each round pairs at least one sibling, though perhaps not this one.
       while (!candidate.partner) {
@@ -268,9 +269,9 @@ private:
     return success();
   }
 
-  /// The nearest values go first, so that a broken layer gets what its sound siblings leave. Where
-  /// the values say nothing, the weights decide, and then the order.
-  void pairNearest(ArrayRef<size_t> siblings, ArrayRef<size_t> originals, Likeness areAlike) {
+  /// Pairs those with the nearest values first, so that a broken layer gets the partner that its
+  /// correct siblings leave. Ties are decided by the weights, and then by the order.
+  void pairNearest(ArrayRef<size_t> siblings, ArrayRef<size_t> originals, MatchPredicate areAlike) {
     std::vector<std::tuple<double, double, size_t, size_t>> choices;
     for (size_t sibling : siblings)
       for (size_t original : originals)
@@ -301,8 +302,8 @@ private:
     if (std::exchange(hasValues, true))
       return success();
     for (auto [function, list] : {std::pair(quantized, &ours), std::pair(reference, &theirs)}) {
-      auto ends = llvm::map_to_vector(*list, [](const Candidate &each) { return each.end; });
-      FailureOr<Workbench::Program> program = probe(function, ends, workbench);
+      auto outputs = llvm::map_to_vector(*list, [](const Candidate &each) { return each.output; });
+      FailureOr<Workbench::Program> program = compileProbe(function, outputs, workbench);
       if (failed(program))
         return failure();
       FailureOr<Tensors> tensors = (*program)(sample);
@@ -324,7 +325,7 @@ private:
 
 } // namespace
 
-FailureOr<Checkpoints> quantizer::matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
-                                                   ArrayRef<Tensor> sample, Workbench &workbench) {
+FailureOr<LayerMatching> quantizer::matchLayers(func::FuncOp quantized, func::FuncOp reference,
+                                                ArrayRef<Tensor> sample, Workbench &workbench) {
   return Matcher(quantized, reference, sample, workbench).run();
 }

@@ -1,29 +1,30 @@
-// The values that a quantized model and its float original both compute. Quantizers rescale
-// weights, and rename and reorder nodes, so these are matched by structure and by the signs of the
-// weights. Among siblings that agree in both, the values on one sample decide.
+// Pairs the layers of a quantized model with those of its float original. Quantizers rescale
+// weights, and rename and reorder nodes, so layers are matched by structure and by the signs of
+// their weights. If that leaves several candidates, their values on one sample decide.
 
-#ifndef QUANTC_LIB_QUANTIZER_CHECKPOINTS_H
-#define QUANTC_LIB_QUANTIZER_CHECKPOINTS_H
+#ifndef QUANTC_LIB_QUANTIZER_COMPARE_MATCHING_H
+#define QUANTC_LIB_QUANTIZER_COMPARE_MATCHING_H
 
 #include "quantc/Quantizer/Workbench.h"
 
 namespace mlir::qc::quantizer {
 
-/// The two values have the same elements in the same order, apart from error.
-struct Checkpoint {
+/// A layer's output in both models. The two have the same elements in the same order, apart from
+/// error.
+struct MatchedLayer {
   std::string name;
   Value quantized, reference;
 };
 
-struct Checkpoints {
+struct LayerMatching {
   /// In the order of the quantized model.
-  std::vector<Checkpoint> matched;
+  std::vector<MatchedLayer> matched;
   std::vector<std::string> unmatchedProducts;
 };
 
-/// `sample` fits both functions.
-FailureOr<Checkpoints> matchCheckpoints(func::FuncOp quantized, func::FuncOp reference,
-                                        ArrayRef<Tensor> sample, Workbench &workbench);
+/// `sample` must be a valid input of both functions.
+FailureOr<LayerMatching> matchLayers(func::FuncOp quantized, func::FuncOp reference,
+                                     ArrayRef<Tensor> sample, Workbench &workbench);
 
 } // namespace mlir::qc::quantizer
 

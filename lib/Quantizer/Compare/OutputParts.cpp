@@ -1,6 +1,7 @@
-#include "OutputParts.h"
+#include "Compare/OutputParts.h"
 
-#include "Origins.h"
+#include "Support/ModelCopy.h"
+#include "Support/ValueKinds.h"
 
 #include <cmath>
 
@@ -35,9 +36,9 @@ static SmallVector<Operation *> findJoiningOps(Value output) {
 }
 
 LogicalResult OutputParts::compile(func::FuncOp reference, Value output, Workbench &workbench) {
-  // The joining ops are repeated on tensors that hold the number of each part.
-  Experiment experiment(reference);
-  OpBuilder builder(experiment.function.front().getTerminator());
+  // Repeat the joining ops on tensors that are filled with the number of each part.
+  ModelCopy copy(reference);
+  OpBuilder builder(copy.function.front().getTerminator());
   Type number = builder.getI32Type();
   IRMapping labels;
   for (Operation *op : findJoiningOps(output)) {
@@ -56,9 +57,9 @@ LogicalResult OutputParts::compile(func::FuncOp reference, Value output, Workben
     else
       builder.clone(*op, labels)->getResult(0).setType(getTensorType(getDims(result), number));
   }
-  experiment.copies.map(output, labels.lookup(output));
-  experiment.expose(output);
-  FailureOr<Workbench::Program> program = workbench.compile(std::move(experiment.module));
+  copy.copies.map(output, labels.lookup(output));
+  copy.expose(output);
+  FailureOr<Workbench::Program> program = workbench.compile(std::move(copy.module));
   if (failed(program))
     return failure();
   runLabels = std::move(*program);

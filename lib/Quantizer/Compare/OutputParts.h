@@ -1,10 +1,10 @@
 // The tensors that an output joins, such as a detector's boxes and scores. One scale for both can
 // round every score to 0 while the output as a whole, which the boxes dominate, stays near float.
 
-#ifndef QUANTC_LIB_QUANTIZER_OUTPUTPARTS_H
-#define QUANTC_LIB_QUANTIZER_OUTPUTPARTS_H
+#ifndef QUANTC_LIB_QUANTIZER_COMPARE_OUTPUTPARTS_H
+#define QUANTC_LIB_QUANTIZER_COMPARE_OUTPUTPARTS_H
 
-#include "Experiment.h"
+#include "Support/Distance.h"
 #include "quantc/Quantizer/Comparison.h"
 
 namespace mlir::qc::quantizer {
@@ -24,7 +24,8 @@ public:
 
   /// Builds a program that tells, for each element of the output, which part it comes from.
   LogicalResult compile(func::FuncOp reference, Value output, Workbench &workbench);
-  /// Takes a sample, and the output of the float model, of its layer alone and of a plain run.
+  /// Adds one sample. The tensors are the output as the float model computes it, as its layer does
+  /// from float inputs, and as the whole quantized model does.
   LogicalResult add(ArrayRef<Tensor> inputs, const Tensor &expected, const Tensor &alone,
                     const Tensor &soFar);
   ArrayRef<Part> getParts() const { return parts; }

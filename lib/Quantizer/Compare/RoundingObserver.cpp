@@ -1,4 +1,4 @@
-#include "Roundings.h"
+#include "Compare/RoundingObserver.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -9,27 +9,28 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Rounding = Comparison::Rounding;
 
-/// Where a mask is known to be added, this is low enough to be its fill value.
-static constexpr double kHiddenScore = -1000;
+/// Once a mask is known to be added, a value below this is taken for its fill value.
+static constexpr double kMaskedScore = -1000;
 
 /// The mask that was just applied to the value, if any.
-static Value findMask(Value value, const DenseMap<Value, Origin> &origins) {
+static Value findMask(Value value, const DenseMap<Value, ValueKind> &kinds) {
   Operation *op = value.getDefiningOp();
-  if (origins.at(value) == Origin::Control)
+  if (kinds.at(value) == ValueKind::MaskOrIndex)
     return value;
   if (!isa_and_present<AddOp, SubOp, SelectOp>(op))
     return {};
-  auto mask = llvm::find_if(op->getOperands(),
-                            [&](Value operand) { return origins.at(operand) == Origin::Control; });
+  auto mask = llvm::find_if(op->getOperands(), [&](Value operand) {
+    return kinds.at(operand) == ValueKind::MaskOrIndex;
+  });
   return mask == op->operand_end() ? Value() : *mask;
 }
 
-RoundingObserver::RoundingObserver(QuantizeOp op, const DenseMap<Value, Origin> &origins)
+RoundingObserver::RoundingObserver(QuantizeOp op, const DenseMap<Value, ValueKind> &kinds)
     : totals{getNodeName(op)} {
   auto [low, high] = getIntegerRange(op.getType().getElementType());
   lowest = static_cast<double>(low);
   highest = static_cast<double>(high);
-  if (Value mask = findMask(op.getInput(), origins))
+  if (Value mask = findMask(op.getInput(), kinds))
     totals.maskInputs = findInputsOf(mask);
 }
 
@@ -47,7 +48,7 @@ void RoundingObserver::add(ArrayRef<Tensor> operands) {
     if (x <= -kMaskMagnitude && !totals.maskInputs)
       totals.maskInputs.emplace();
     // A range that starts at zero often stands in for a ReLU.
-    if (!std::isfinite(x) || (totals.maskInputs && x < kHiddenScore) ||
+    if (!std::isfinite(x) || (totals.maskInputs && x < kMaskedScore) ||
         (zeroPoint == lowest && x < 0))
       continue;
     double steps = x == 0 ? 0 : x / scale, rounded = std::rint(steps) + zeroPoint;
@@ -75,7 +76,7 @@ Rounding RoundingObserver::finish() const {
 }
 
 std::string quantizer::advise(const Comparison::Layer &layer) {
-  // Eight bits that are well used leave about half of this.
+  // A well-calibrated int8 layer has about half of this error.
   constexpr double kOrdinaryError = 0.025;
   // A layer seldom amplifies the error of a rounding by more than this.
   constexpr double kAmplification = 10;

@@ -1,20 +1,20 @@
-// Watches what a `qc.quantize` does to its values, and says what to try about it.
+// Measures what a `qc.quantize` does to its values, and suggests how to lower its error.
 
-#ifndef QUANTC_LIB_QUANTIZER_ROUNDINGS_H
-#define QUANTC_LIB_QUANTIZER_ROUNDINGS_H
+#ifndef QUANTC_LIB_QUANTIZER_COMPARE_ROUNDINGOBSERVER_H
+#define QUANTC_LIB_QUANTIZER_COMPARE_ROUNDINGOBSERVER_H
 
-#include "Experiment.h"
-#include "Origins.h"
+#include "Support/Distance.h"
+#include "Support/ValueKinds.h"
 #include "quantc/Quantizer/Comparison.h"
 
 namespace mlir::qc::quantizer {
 
 class RoundingObserver {
 public:
-  /// The op has one scale.
-  RoundingObserver(QuantizeOp op, const DenseMap<Value, Origin> &origins);
+  /// The op must have a per-tensor scale.
+  RoundingObserver(QuantizeOp op, const DenseMap<Value, ValueKind> &kinds);
 
-  /// Takes the op's operands in one run.
+  /// Adds the op's operands from one run.
   void add(ArrayRef<Tensor> operands);
   Comparison::Rounding finish() const;
 
@@ -25,9 +25,9 @@ private:
   double runs = 0, count = 0;
 };
 
-/// What to try about a layer's own error.
+/// Suggests how to lower a layer's own error.
 std::string advise(const Comparison::Layer &layer);
-/// What to try where one rounding serves the parts of an output, and is too coarse for one.
+/// Suggests what to do if the parts of an output share a scale that is too coarse for one of them.
 std::string adviseOnSharedScale(const Comparison::Rounding &rounding, double zeroedShare);
 
 } // namespace mlir::qc::quantizer

@@ -1,7 +1,6 @@
-// Rounds weights to blocks of 4 bits, each with a scale of its own.
+#include "Round/Int4Weights.h"
 
-#include "Codes.h"
-#include "Recipe.h"
+#include "Round/Codes.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace mlir;
@@ -14,8 +13,8 @@ static constexpr int kZeroPoint = 8;
 static constexpr float kLowestCode = -8, kHighestCode = 7;
 /// Keeps the product with an activation's scale in the normal range of float.
 static constexpr float kMinScale = 1e-18F;
-/// A lookup reads the weights themselves, so those of a tied table must stay nearer to their
-/// values.
+/// A table that is tied to a layer gets more damping. Feedback moves weights away from their
+/// values, and a lookup returns each weight as it is.
 static constexpr double kDamping = 0.01, kTiedDamping = 0.3;
 
 /// How much the error of each weight of a row counts, from 0 to 1.
@@ -29,15 +28,15 @@ static std::vector<float> findImportance(const InputStatistics *statistics, int6
     llvm::fill(squares, 0);
   std::vector<float> sorted = squares;
   llvm::sort(sorted);
-  // An input that is quiet in the samples may not stay so.
+  // An input that is small in the samples may not stay so.
   double floor = std::max(0.5 * sorted[depth / 2], 1e-6 * sorted.back()) + 1e-30;
   for (float &each : squares)
     each = static_cast<float>((each + floor) / (sorted.back() + floor));
   return squares;
 }
 
-/// Tries grids that put the largest weight near the lowest code, which has no positive twin, so a
-/// scale may be negative. Each is then fitted to its codes by least squares.
+/// Tries scales that map the largest weight near the code -8, and refits each to its codes by least
+/// squares. There is no code +8, so the scale is negative if that weight is positive.
 static float chooseScale(ArrayRef<float> weights, const float *importance) {
   constexpr int kTries = 16;
   constexpr float kFirstCode = -6.75F, kCodeStep = -0.2F;
@@ -62,7 +61,7 @@ static float chooseScale(ArrayRef<float> weights, const float *importance) {
   return largest * (products[best] / squares[best]);
 }
 
-/// The layers have equal weights.
+/// Rounds the weights that all of `layers` have in common.
 static void roundWeights(ArrayRef<Layer *> layers) {
   const Tensor &weights = *layers.front()->weights;
   const InputStatistics *statistics = nullptr;
@@ -73,7 +72,7 @@ static void roundWeights(ArrayRef<Layer *> layers) {
   }
   BlockWeights::Format format = {weights.getShape()[0], weights.getShape()[1], kBits, kBlockSize};
   std::vector<float> importance = findImportance(statistics, format.depth), row(format.depth);
-  Codebook codebook = {kLowestCode, kHighestCode, kBlockSize};
+  WeightGrid grid = {kLowestCode, kHighestCode, kBlockSize};
   Tensor scales(weights.getElementType(), format.columns * format.getBlocks());
   for (int64_t column : llvm::seq(format.columns)) {
     for (int64_t k : llvm::seq(format.depth))
@@ -81,12 +80,12 @@ static void roundWeights(ArrayRef<Layer *> layers) {
     for (int64_t first = 0; first < format.depth; first += kBlockSize) {
       float scale =
           chooseScale(ArrayRef(row).drop_front(first).take_front(kBlockSize), &importance[first]);
-      scales.setFloat(llvm::size(codebook.scales), scale);
-      codebook.scales.push_back(scale);
+      scales.setFloat(llvm::size(grid.scales), scale);
+      grid.scales.push_back(scale);
     }
   }
 
-  Tensor codes = chooseCodes(weights, codebook, statistics, isLookedUp ? kTiedDamping : kDamping);
+  Tensor codes = chooseCodes(weights, grid, statistics, isLookedUp ? kTiedDamping : kDamping);
   for (char &code : codes.getMutableBytes())
     code = static_cast<char>(code + kZeroPoint);
   Tensor zeroPoint(Builder(layers.front()->op).getIntegerType(8, /*isSigned=*/false), 1);
@@ -99,11 +98,12 @@ static void roundWeights(ArrayRef<Layer *> layers) {
   }
 }
 
-/// Exporters store a tied table twice, and so do the files of one decoder, so content decides.
-static std::vector<SmallVector<Layer *>> groupByWeights(Recipe &recipe) {
+/// Groups the layers by the contents of their weights. Comparing values would not do, since
+/// exporters store a tied table twice, and so do the files of one decoder.
+static std::vector<SmallVector<Layer *>> groupByWeights(QuantConfig &config) {
   std::vector<SmallVector<Layer *>> groups;
   std::map<uint64_t, SmallVector<size_t>> groupsByHash;
-  for (Layer &layer : recipe.layers) {
+  for (Layer &layer : config.layers) {
     if (!layer.isQuantized())
       continue;
     ArrayRef<char> bytes = layer.weights->getBytes();
@@ -122,13 +122,13 @@ static std::vector<SmallVector<Layer *>> groupByWeights(Recipe &recipe) {
   return groups;
 }
 
-LogicalResult quantizer::roundToBlocks(Recipe &recipe, Workbench &workbench) {
+LogicalResult quantizer::roundToInt4(QuantConfig &config, Workbench &workbench) {
   // A table of positions or of rotations is small, and every token suffers from its error.
   constexpr double kSmallTableShare = 0.02;
-  for (Layer &layer : recipe.layers)
+  for (Layer &layer : config.layers)
     if (layer.isQuantized())
-      layer.weights = getMigratedWeights(layer);
-  std::vector<SmallVector<Layer *>> groups = groupByWeights(recipe);
+      layer.weights = getSmoothedWeights(layer);
+  std::vector<SmallVector<Layer *>> groups = groupByWeights(config);
   double total = 0;
   for (ArrayRef<Layer *> group : groups)
     total += static_cast<double>(group.front()->weights->size());

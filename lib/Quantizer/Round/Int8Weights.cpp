@@ -1,7 +1,6 @@
-// Rounds each row of weights to a symmetric grid of bytes.
+#include "Round/Int8Weights.h"
 
-#include "Codes.h"
-#include "Recipe.h"
+#include "Round/Codes.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -12,8 +11,8 @@ static constexpr float kLargestByte = 127;
 static constexpr float kMinScale = 1e-18F;
 static constexpr double kDamping = 0.01;
 
-/// Spans each pair of neighbours too. Rounded, a pair then adds up to at most 128, so processors
-/// that add two products in 16 bits need no guard against saturation.
+/// The scale also covers the sum of each pair of neighbours. A rounded pair then adds up to at most
+/// 128, so processors that add two products in 16 bits need no guard against saturation.
 static float chooseScale(ArrayRef<float> row, std::optional<int64_t> pairStride) {
   float largest = 0;
   for (float weight : row)
@@ -23,14 +22,15 @@ static float chooseScale(ArrayRef<float> row, std::optional<int64_t> pairStride)
   return std::max(largest / kLargestByte, kMinScale);
 }
 
-/// For each result, how far its mean in the float model is above that of the integers.
-static Tensor measureLostMeans(const Layer &layer, const Tensor &codes, ArrayRef<float> scales) {
+/// Returns, for each output channel, its mean in the float model minus its mean once quantized.
+static Tensor computeBiasCorrection(const Layer &layer, const Tensor &codes,
+                                    ArrayRef<float> scales) {
   const Activation &input = *layer.lhs;
   std::vector<double> means, roundedMeans;
   for (int64_t channel : llvm::seq(llvm::size(input.channels))) {
     means.push_back(input.channels[channel].getMean());
-    roundedMeans.push_back(input.migration.apply(static_cast<float>(means.back()), channel) +
-                           (input.drift.empty() ? 0 : input.drift[channel]));
+    roundedMeans.push_back(input.smoothing.apply(static_cast<float>(means.back()), channel) +
+                           (input.roundingBias.empty() ? 0 : input.roundingBias[channel]));
   }
   Tensor lost(layer.weights->getElementType(), llvm::size(scales));
   const auto *code = reinterpret_cast<const int8_t *>(codes.getBytes().data());
@@ -49,39 +49,39 @@ static void roundLayer(Layer &layer, bool correctsBias) {
   Type f32 = layer.weights->getElementType();
   ArrayRef<int64_t> shape = layer.weights->getShape();
   int64_t depth = layer.weights->size() / shape.front();
-  Codebook codebook = {-kLargestByte, kLargestByte, depth};
+  WeightGrid grid = {-kLargestByte, kLargestByte, depth};
   // No kernel adds the products of a depthwise layer in pairs.
   if (layer.lhs && !layer.isDepthwise())
-    codebook.pairStride = shape.back() % 2 ? 1 : 2;
+    grid.pairStride = shape.back() % 2 ? 1 : 2;
 
-  Tensor migrated = getMigratedWeights(layer), scales(f32, shape.front());
+  Tensor smoothed = getSmoothedWeights(layer), scales(f32, shape.front());
   std::vector<float> values(depth);
   for (int64_t row : llvm::seq(shape.front())) {
     for (int64_t i : llvm::seq(depth))
-      values[i] = migrated.getFloat(row * depth + i);
-    scales.setFloat(row, codebook.scales.emplace_back(chooseScale(values, codebook.pairStride)));
+      values[i] = smoothed.getFloat(row * depth + i);
+    scales.setFloat(row, grid.scales.emplace_back(chooseScale(values, grid.pairStride)));
   }
 
-  Tensor codes = chooseCodes(migrated, codebook, layer.statistics.get(), kDamping);
+  Tensor codes = chooseCodes(smoothed, grid, layer.statistics.get(), kDamping);
   layer.bytes = codes.toAttr();
   layer.scales = scales.toAttr();
   if (correctsBias && layer.lhs && !layer.lhs->channels.empty())
-    layer.correction = measureLostMeans(layer, codes, codebook.scales).toAttr();
+    layer.correction = computeBiasCorrection(layer, codes, grid.scales).toAttr();
 }
 
-LogicalResult quantizer::roundToBytes(Recipe &recipe, Workbench &workbench) {
+LogicalResult quantizer::roundToInt8(QuantConfig &config, Workbench &workbench) {
   // Without calibration, the products that share their weights can share their bytes.
-  DenseMap<Value, const Layer *> firstReaders;
-  return workbench.forEachStep("rounding weights", "layer", recipe.layers.size(), [&](size_t i) {
-    Layer &layer = recipe.layers[i];
+  DenseMap<Value, const Layer *> firstConsumers;
+  return workbench.forEachStep("rounding weights", "layer", config.layers.size(), [&](size_t i) {
+    Layer &layer = config.layers[i];
     const Layer *first = &layer;
     if (layer.isQuantized() && isa<DenseOp>(layer.op) && layer.weights &&
-        layer.lhs->channels.empty() && layer.lhs->migration.isIdentity())
-      first = firstReaders.try_emplace(layer.op->getOperand(1), &layer).first->second;
+        layer.lhs->channels.empty() && layer.lhs->smoothing.isIdentity())
+      first = firstConsumers.try_emplace(layer.op->getOperand(1), &layer).first->second;
     if (first != &layer)
       std::tie(layer.bytes, layer.scales) = std::pair(first->bytes, first->scales);
     else if (layer.isQuantized() && layer.weights)
-      roundLayer(layer, /*correctsBias=*/!recipe.distrustsRanges);
+      roundLayer(layer, /*correctsBias=*/!config.hasTooFewSamples);
     layer.statistics = nullptr;
     return success();
   });

@@ -1,6 +1,6 @@
-// Writes a recipe into a copy of the model, in the form that importers give quantized models.
+#include "Round/Rewrite.h"
 
-#include "Recipe.h"
+#include "Support/ModelCopy.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Interpreter/RowScales.h"
@@ -10,7 +10,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Role = Activation::Role;
 
-/// A product with blocks rounds its own input.
+/// Whether the layer needs its input quantized. A product with 4-bit weights does that itself.
 static bool readsBytes(const Layer *layer) { return layer->isQuantized() && !layer->blocks; }
 
 static bool isScaledByWindow(const Activation &activation) {
@@ -21,26 +21,26 @@ namespace {
 
 class Rewriter {
 public:
-  Rewriter(const Recipe &recipe, bool isSwitched)
-      : recipe(recipe), model(recipe.function),
-        b(recipe.function->getLoc(), recipe.function->getContext()) {
-    // With an input for each, layers that are alike still share their compiled kernels.
-    if (isSwitched)
-      for (const Layer &layer : recipe.layers)
+  Rewriter(const QuantConfig &config, bool isSwitchable)
+      : config(config), model(config.function),
+        b(config.function->getLoc(), config.function->getContext()) {
+    // Each layer gets its own input, so that identical layers still share their compiled kernels.
+    if (isSwitchable)
+      for (const Layer &layer : config.layers)
         switches[&layer] = model.addInput(getTensorType({}, b.getI1Type()));
   }
 
   OwningOpRef<ModuleOp> run() {
-    for (const Activation &activation : recipe.activations)
-      if (llvm::any_of(activation.readers, readsBytes) && !isScaledByWindow(activation))
+    for (const Activation &activation : config.activations)
+      if (llvm::any_of(activation.consumers, readsBytes) && !isScaledByWindow(activation))
         round(activation);
-    for (const Layer &layer : recipe.layers)
+    for (const Layer &layer : config.layers)
       if (layer.isQuantized())
         replace(layer);
     IRRewriter rewriter(b);
     (void)runRegionDCE(rewriter, model.function.getBody());
-    for (MulAddOp migration : migrations)
-      foldIntoNorm(migration);
+    for (MulAddOp smoothing : smoothings)
+      foldIntoNorm(smoothing);
     (void)runRegionDCE(rewriter, model.function.getBody());
     return std::move(model.module);
   }
@@ -58,8 +58,8 @@ private:
         DenseElementsAttr::get(RankedTensorType::get(llvm::size(values), b.getF32Type()), values));
   }
 
-  /// The least divisor that brings each row onto the grid. A convolution mixes the positions of a
-  /// picture, so they share theirs.
+  /// Computes the smallest scale that fits each row into the grid. A convolution mixes the
+  /// positions of an image, so they share one scale.
   Value measureRows(Value x, const Activation &activation) {
     int64_t firstAxis =
         activation.role == Role::ConvInput && !isScaledByWindow(activation) ? 1 : getRank(x) - 1;
@@ -84,31 +84,31 @@ private:
     Value original = model.copies.lookup(activation.value), x = original;
     auto uses = llvm::to_vector(llvm::make_pointer_range(original.getUses()));
     b.setInsertionPointAfterValue(x);
-    b.setLoc(activation.readers.front()->op->getLoc());
-    const Migration &migration = activation.migration;
-    if (!migration.isIdentity())
-      x = migrations.emplace_back(
-          MulAddOp::create(b, x, list(migration.factors), list(migration.offsets)));
+    b.setLoc(activation.consumers.front()->op->getLoc());
+    const Smoothing &smoothing = activation.smoothing;
+    if (!smoothing.isIdentity())
+      x = smoothings.emplace_back(
+          MulAddOp::create(b, x, list(smoothing.factors), list(smoothing.offsets)));
     rounded[&activation] =
         roundToGrid(x, activation.isPerToken ? measureRows(x, activation) : Value(), activation);
     if (activation.role == Role::ConvInput && !activation.isPerToken &&
-        llvm::all_of(activation.readers, std::mem_fn(&Layer::isQuantized)))
+        llvm::all_of(activation.consumers, std::mem_fn(&Layer::isQuantized)))
       shareWithResiduals(uses, activation);
   }
 
-  /// Feature maps are too large for the cache, so a residual sum reads the bytes too, and the
-  /// floats are never stored.
+  /// Feature maps are too large for the cache, so a residual sum reads the quantized map too, and
+  /// the floats are never stored.
   void shareWithResiduals(ArrayRef<OpOperand *> uses, const Activation &activation) {
     Value real = rounded[&activation].values;
     auto source = real.getDefiningOp<DequantizeOp>();
-    if (!activation.migration.isIdentity()) {
-      auto scales = llvm::map_to_vector(activation.migration.factors,
+    if (!activation.smoothing.isIdentity()) {
+      auto scales = llvm::map_to_vector(activation.smoothing.factors,
                                         [&](float each) { return activation.grid.scale / each; });
       real = DequantizeOp::create(b, source.getInput(), list(scales), source.getZeroPoint(),
                                   getRank(real) - 1);
     }
     if (!switches.empty())
-      real = SelectOp::create(b, switches.at(activation.readers.front()), real,
+      real = SelectOp::create(b, switches.at(activation.consumers.front()), real,
                               model.copies.lookup(activation.value));
     auto isFeatureMap = [&](Value value) {
       return value.getType() == real.getType() && !value.getDefiningOp<ConstantOp>();
@@ -140,7 +140,7 @@ private:
                                 createScalar(b, b.getLoc(), b.getI8Type(), 0), 0);
   }
 
-  /// The convolution as a dense layer, whose rows are its windows.
+  /// Builds the convolution as a dense layer whose rows are its windows (im2col).
   Value multiplyWindows(const Layer &layer, ConvOp conv) {
     Dims rows = getDims(conv), matrix = {rows.back(), conv.getDepth()};
     auto getWindows = [&](Value x) {
@@ -158,8 +158,8 @@ private:
   Value multiply(const Layer &layer, ProductOpInterface product) {
     if (layer.blocks) {
       Value x = product.getLhs();
-      if (const Migration &migration = layer.lhs->migration; !migration.isIdentity())
-        x = MulOp::create(b, x, list(migration.factors));
+      if (const Smoothing &smoothing = layer.lhs->smoothing; !smoothing.isIdentity())
+        x = MulOp::create(b, x, list(smoothing.factors));
       return layer.blocks->createProduct(b, x, /*prefersIntegers=*/true);
     }
     if (isScaledByWindow(*layer.lhs))
@@ -203,34 +203,34 @@ private:
   }
 
   /// (norm * gain + shift) * factor + offset needs one multiply-add, if nothing else reads it.
-  void foldIntoNorm(MulAddOp migration) {
-    auto add = migration.getLhs().getDefiningOp<AddOp>();
+  void foldIntoNorm(MulAddOp smoothing) {
+    auto add = smoothing.getLhs().getDefiningOp<AddOp>();
     auto mul = add ? add.getLhs().getDefiningOp<MulOp>() : nullptr;
     if (!mul || !add->hasOneUse() || !mul->hasOneUse() ||
         !mul.getLhs().getDefiningOp<LayerNormOp>() || !evaluateConstant(mul.getRhs()) ||
         !evaluateConstant(add.getRhs()))
       return;
-    b.setInsertionPoint(migration);
-    b.setLoc(migration.getLoc());
-    migration->setOperands(
-        {mul.getLhs(), MulOp::create(b, mul.getRhs(), migration.getRhs()),
-         MulAddOp::create(b, add.getRhs(), migration.getRhs(), migration.getAddend())});
+    b.setInsertionPoint(smoothing);
+    b.setLoc(smoothing.getLoc());
+    smoothing->setOperands(
+        {mul.getLhs(), MulOp::create(b, mul.getRhs(), smoothing.getRhs()),
+         MulAddOp::create(b, add.getRhs(), smoothing.getRhs(), smoothing.getAddend())});
   }
 
-  const Recipe &recipe;
-  Experiment model;
+  const QuantConfig &config;
+  ModelCopy model;
   ImplicitLocOpBuilder b;
   DenseMap<const Layer *, Value> switches;
   DenseMap<const Activation *, Rounded> rounded;
-  SmallVector<MulAddOp> migrations;
+  SmallVector<MulAddOp> smoothings;
 };
 
 } // namespace
 
-OwningOpRef<ModuleOp> quantizer::buildModel(const Recipe &recipe) {
-  return Rewriter(recipe, /*isSwitched=*/false).run();
+OwningOpRef<ModuleOp> quantizer::buildModel(const QuantConfig &config) {
+  return Rewriter(config, /*isSwitchable=*/false).run();
 }
 
-OwningOpRef<ModuleOp> quantizer::buildSwitchedModel(const Recipe &recipe) {
-  return Rewriter(recipe, /*isSwitched=*/true).run();
+OwningOpRef<ModuleOp> quantizer::buildSwitchableModel(const QuantConfig &config) {
+  return Rewriter(config, /*isSwitchable=*/true).run();
 }

@@ -1,20 +1,16 @@
-#include "Experiment.h"
-
-#include "Origins.h"
-
-#include <cmath>
+#include "Support/ModelCopy.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-Experiment::Experiment(func::FuncOp original)
+ModelCopy::ModelCopy(func::FuncOp original)
     : module(ModuleOp::create(original->getParentOp()->getLoc())),
       function(cast<func::FuncOp>(original->clone(copies))) {
   module->push_back(function);
 }
 
-Value Experiment::addInput(Type type) {
+Value ModelCopy::addInput(Type type) {
   unsigned index = function.getNumArguments();
   // Fails only for a function type that cannot be changed.
   (void)function.insertArgument(index, type, {}, function.getLoc());
@@ -40,7 +36,7 @@ bool quantizer::canExpose(Value value) {
                       [&](const Dim &size) { return findSymbols(size, changing).empty(); });
 }
 
-void Experiment::replaceByInput(Value original) {
+void ModelCopy::replaceByInput(Value original) {
   Value value = copies.lookup(original);
   Dim size = Dim::symbol("given " + std::to_string(function.getNumArguments()));
   bool hasOwnType = !hasControlFlow(function);
@@ -114,7 +110,7 @@ static Type yieldFrom(IfOp branch, Value value, int64_t &symbolCount) {
 }
 
 /// Replaces those of `values` that lie directly in the op's regions by further results.
-static void bringOut(Operation *op, MutableArrayRef<Value> values, int64_t &symbolCount) {
+static void hoistToResults(Operation *op, MutableArrayRef<Value> values, int64_t &symbolCount) {
   auto inner = llvm::filter_to_vector(llvm::make_pointer_range(values),
                                       [&](Value *value) { return getOwner(*value) == op; });
   if (inner.empty())
@@ -136,13 +132,13 @@ static void bringOut(Operation *op, MutableArrayRef<Value> values, int64_t &symb
   }
 }
 
-void Experiment::expose(ArrayRef<Value> originals) {
+void ModelCopy::expose(ArrayRef<Value> originals) {
   auto values = llvm::map_to_vector(originals, [&](Value value) { return copies.lookup(value); });
   int64_t symbolCount = 0;
   // Inner regions come first, so a value moves out one level at a time.
   function.walk([&](Operation *op) {
     if (isa<IfOp, LoopOp>(op))
-      bringOut(op, values, symbolCount);
+      hoistToResults(op, values, symbolCount);
   });
   function.front().getTerminator()->setOperands(values);
   function.removeResAttrsAttr();
@@ -150,73 +146,9 @@ void Experiment::expose(ArrayRef<Value> originals) {
                                              ValueRange(values).getTypes()));
 }
 
-FailureOr<Workbench::Program> quantizer::probe(func::FuncOp function, ArrayRef<Value> values,
-                                               Workbench &workbench) {
-  Experiment experiment(function);
-  experiment.expose(values);
-  return workbench.compile(std::move(experiment.module));
-}
-
-SmallVector<size_t> quantizer::takeEvenly(ArrayRef<size_t> samples, size_t count) {
-  count = std::min(count, samples.size());
-  return llvm::map_to_vector(llvm::seq(count),
-                             [&](size_t i) { return samples[i * samples.size() / count]; });
-}
-
-size_t quantizer::countAffordable(double budget, double work, size_t least, size_t most) {
-  double runs = std::min(budget / std::max(work, 1.0), static_cast<double>(most));
-  return std::max(least, static_cast<size_t>(runs));
-}
-
-void Distance::add(const Tensor &actual, const Tensor &expected) {
-  if (auto type = dyn_cast<FloatType>(expected.getElementType()); type && type.getWidth() < 32)
-    return add(widenFloats(actual, type.getFloatSemantics()),
-               widenFloats(expected, type.getFloatSemantics()));
-  const Tensor &longer = actual.size() > expected.size() ? actual : expected;
-  double keptShare = static_cast<double>(std::min(actual.size(), expected.size())) /
-                     static_cast<double>(std::max<int64_t>(longer.size(), 1));
-  int64_t width =
-      longer.size() / (longer.getRank() < 2 ? 1 : std::max<int64_t>(longer.getShape().front(), 1));
-  for (int64_t start = 0; start < longer.size(); start += width) {
-    Distance row;
-    for (int64_t i : llvm::seq(start, start + width))
-      if (double wanted = longer.getNumber(i); std::fabs(wanted) < kMaskMagnitude)
-        row.add(actual.size() == expected.size() ? actual.getNumber(i) : keptShare * wanted,
-                wanted);
-    if (row.magnitude > 0) {
-      row.rows = 1;
-      row.rowSquares = std::fmin(row.difference / row.magnitude, 1);
-    }
-    add(row);
-  }
-}
-
-void Distance::add(const Distance &other) {
-  difference += other.difference;
-  magnitude += other.magnitude;
-  sum += other.sum;
-  count += other.count;
-  changed += other.changed;
-  rows += other.rows;
-  rowSquares += other.rowSquares;
-}
-
-double Distance::getBeside(const Distance &all) const {
-  Distance raised = *this;
-  raised.magnitude = std::max(magnitude, all.magnitude / std::max(all.count, 1.0) * count);
-  return raised.get();
-}
-
-double Distance::getCentered() const {
-  // One value has no spread, and a few may have little by chance.
-  constexpr double kLeastShare = 0.01;
-  if (!(magnitude > 0))
-    return get();
-  return get() / std::sqrt(std::max(1 - sum * sum / count / magnitude, kLeastShare));
-}
-
-double Distance::get() const {
-  if (std::isnan(difference))
-    return INFINITY;
-  return difference == 0 ? 0 : std::sqrt(difference / magnitude);
+FailureOr<Workbench::Program> quantizer::compileProbe(func::FuncOp function, ArrayRef<Value> values,
+                                                      Workbench &workbench) {
+  ModelCopy copy(function);
+  copy.expose(values);
+  return workbench.compile(std::move(copy.module));
 }

@@ -1,4 +1,4 @@
-#include "Origins.h"
+#include "Support/ValueKinds.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -6,42 +6,44 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// Narrow integers are pixels or samples of sound.
-static Origin getInputOrigin(Type element) {
-  return isa<FloatType>(element) || element.isInteger(8) || element.isInteger(16) ? Origin::Signal
-                                                                                  : Origin::Control;
+/// Inputs of 8 or 16 bits are pixels or audio, and wider integers are indices.
+static ValueKind getInputKind(Type element) {
+  return isa<FloatType>(element) || element.isInteger(8) || element.isInteger(16)
+             ? ValueKind::Data
+             : ValueKind::MaskOrIndex;
 }
 
 /// Whether the op reads the packed codes of a table; see BlockWeights::createLookup.
-static bool unpacksWeights(Operation *op, const DenseMap<Value, Origin> &origins) {
+static bool unpacksWeights(Operation *op, const DenseMap<Value, ValueKind> &kinds) {
   auto gather = dyn_cast<GatherOp>(op);
-  return gather && origins.at(gather.getInput()) == Origin::Constant &&
+  return gather && kinds.at(gather.getInput()) == ValueKind::Constant &&
          getElementTypeOrSelf(gather.getInput()).isUnsignedInteger(8);
 }
 
-DenseMap<Value, Origin> quantizer::findOrigins(func::FuncOp function) {
-  DenseMap<Value, Origin> origins;
+DenseMap<Value, ValueKind> quantizer::classifyValues(func::FuncOp function) {
+  DenseMap<Value, ValueKind> kinds;
   for (Operation *op : collectOps<Operation *>(function)) {
     // What enters or leaves a region is known only by its type, as an input is.
     for (Region &region : op->getRegions())
       for (Value value :
            llvm::concat<Value>(ValueRange(region.getArguments()), ValueRange(op->getResults())))
-        origins[value] = getInputOrigin(getElementTypeOrSelf(value));
+        kinds[value] = getInputKind(getElementTypeOrSelf(value));
     if (op->getNumRegions() > 0)
       continue;
-    Origin origin = isa<IotaOp, SeedOp, SizesOp>(op) ? Origin::Control : Origin::Constant;
+    ValueKind kind =
+        isa<IotaOp, SeedOp, SizesOp>(op) ? ValueKind::MaskOrIndex : ValueKind::Constant;
     for (Value operand : op->getOperands())
-      origin = std::max(origin, origins.at(operand));
+      kind = std::max(kind, kinds.at(operand));
     auto gather = dyn_cast<GatherOp>(op);
-    bool looksUpRows = gather && origins.at(gather.getInput()) == Origin::Constant &&
+    bool looksUpRows = gather && kinds.at(gather.getInput()) == ValueKind::Constant &&
                        gather.getAxis() < getRank(gather.getInput()) - 1;
-    if (origin == Origin::Control &&
-        (looksUpRows || isa<ProductOpInterface, BlockDenseOp>(op) || unpacksWeights(op, origins)))
-      origin = Origin::Signal;
+    if (kind == ValueKind::MaskOrIndex &&
+        (looksUpRows || isa<ProductOpInterface, BlockDenseOp>(op) || unpacksWeights(op, kinds)))
+      kind = ValueKind::Data;
     for (Value result : op->getResults())
-      origins[result] = origin;
+      kinds[result] = kind;
   }
-  return origins;
+  return kinds;
 }
 
 std::vector<std::string> quantizer::findInputsOf(Value value) {

@@ -1,6 +1,6 @@
-// Tells whether a measured model is ruined, and keeps layers in float until it is not.
+#include "Tune/AccuracyCheck.h"
 
-#include "Examiner.h"
+#include "Tune/ErrorLimit.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -8,91 +8,94 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
 /// Real networks that were quantized well stay below these distances.
-static constexpr double kFarInBytes = 0.2, kFarInBlocks = 0.5;
-/// A single sample may be this many times as far, and so may an output relative to its spread.
-static constexpr double kLeeway = 2.5;
-/// A repair goes on to this share of the limit, since it is fitted to the very samples that judge
-/// it.
-static constexpr double kRepairedSeverity = 0.5;
+static constexpr double kInt8Limit = 0.2, kInt4Limit = 0.5;
+/// The limit is this many times higher for a single sample, and for the centered distance.
+static constexpr double kLooseLimitFactor = 2.5;
+/// Layers go to float until the error is this share of its limit. The margin is needed because they
+/// are chosen on the same samples that check them.
+static constexpr double kTargetRatio = 0.5;
 
 static double getLimit(const QuantizerOptions &options) {
-  return std::max(options.hasInt4Weights ? kFarInBlocks : kFarInBytes,
-                  options.maxError.value_or(0));
+  return std::max(options.hasInt4Weights ? kInt4Limit : kInt8Limit, options.maxError.value_or(0));
 }
 
-/// A label is either right or far off, and a few near ties tip by chance. So it takes many changed
-/// elements to ruin such an output.
-static double getAbruptDistance(const Distance &distance) {
+/// The error of an output that is not continuous, such as labels. A few near ties flip by chance,
+/// so it is large only if many elements changed.
+static double getDiscreteDistance(const Distance &distance) {
   double chance = 0.5 / std::sqrt(std::max(distance.getCount(), 1.0));
   return std::min(distance.get(), distance.getChangedShare() - chance);
 }
 
-Damage quantizer::assessDamage(const Examiner &examiner, const QuantizerOptions &options) {
-  const Measurement &measured = examiner.getMeasurement();
+WorstError quantizer::findWorstError(const Evaluator &evaluator, const QuantizerOptions &options) {
+  const Measurement &measured = evaluator.getMeasurement();
   double limit = getLimit(options);
-  Damage worst;
-  for (unsigned output : examiner.listTellingOutputs()) {
+  WorstError worst;
+  for (unsigned output : evaluator.listOutputsToCheck()) {
     auto consider = [&](double distance, double allowed, std::optional<size_t> sample = {}) {
-      if (distance / allowed > worst.severity)
+      if (distance / allowed > worst.ratioToLimit)
         worst = {distance / allowed, distance, output, sample};
     };
     const Distance &all = measured.ordinary.outputs[output];
-    if (!examiner.isGradual(output)) {
-      consider(getAbruptDistance(all), limit);
+    if (!evaluator.isContinuous(output)) {
+      consider(getDiscreteDistance(all), limit);
       continue;
     }
     consider(all.get(), limit);
-    consider(all.getCentered(), kLeeway * limit);
-    consider(measured.heldOut.outputs[output].getBeside(all), limit);
+    consider(all.getCentered(), kLooseLimitFactor * limit);
+    consider(measured.heldOut.outputs[output].getWithFloorFrom(all), limit);
     for (const auto &[sample, errors] : measured.bySample) {
-      // A sample that set no range stands alone for all inputs of its kind.
-      bool isLeftOut = llvm::is_contained(examiner.samples.leftOut, sample);
-      consider(errors.outputs[output].getBeside(all), isLeftOut ? limit : kLeeway * limit, sample);
+      // An outlier is the only evidence for inputs of its kind, so it gets the strict limit.
+      bool isLeftOut = llvm::is_contained(evaluator.samples.leftOut, sample);
+      consider(errors.outputs[output].getWithFloorFrom(all),
+               isLeftOut ? limit : kLooseLimitFactor * limit, sample);
     }
   }
   return worst;
 }
 
-static StringRef findAdvice(const Examiner &examiner, const QuantizerOptions &options,
-                            const Damage &damage) {
-  if (!examiner.isGradual(damage.output))
+static StringRef findAdvice(const Evaluator &evaluator, const QuantizerOptions &options,
+                            const WorstError &worst) {
+  if (!evaluator.isContinuous(worst.output))
     return "the output holds integers or has a size that depends on values; if such changes are "
            "acceptable, allow them with --max-error";
   if (options.hasInt4Weights)
     return "leave out --weights int4, or compile the model in float";
   if (options.isDynamic)
     return "leave out --dynamic, or compile the model in float";
-  return damage.sample ? "remove that sample if it is wrong, or compile the model in float"
-                       : "compile the model in float";
+  return worst.sample ? "remove that sample if it is wrong, or compile the model in float"
+                      : "compile the model in float";
 }
 
-LogicalResult quantizer::repairDamage(Examiner &examiner, const QuantizerOptions &options) {
-  Damage damage = assessDamage(examiner, options);
-  if (!damage.isRuin())
+LogicalResult quantizer::enforceAccuracyLimits(Evaluator &evaluator,
+                                               const QuantizerOptions &options) {
+  WorstError worst = findWorstError(evaluator, options);
+  if (!worst.exceedsLimit())
     return success();
-  // Where the damage was seen, the layers that cause it show.
-  SmallVector<size_t> telling = takeEvenly(examiner.samples.heldOut, kRankingSamples / 2);
-  telling.append(takeEvenly(examiner.samples.calibration, kRankingSamples / 2));
-  if (damage.sample && !llvm::is_contained(telling, *damage.sample))
-    telling.push_back(*damage.sample);
-  auto getBlame = [&, outputs = examiner.listTellingOutputs()](const Trial &trial) {
-    double blame = 0;
+  // Rank the layers on samples that include the one with the worst error.
+  SmallVector<size_t> rankingSamples = takeEvenly(evaluator.samples.heldOut, kRankingSamples / 2);
+  rankingSamples.append(takeEvenly(evaluator.samples.calibration, kRankingSamples / 2));
+  if (worst.sample && !llvm::is_contained(rankingSamples, *worst.sample))
+    rankingSamples.push_back(*worst.sample);
+  auto getSensitivity = [&, outputs = evaluator.listOutputsToCheck()](const Trial &trial) {
+    double sensitivity = 0;
     for (unsigned output : outputs)
-      blame = std::max(blame, trial.errors.outputs[output].get());
-    return blame;
+      sensitivity = std::max(sensitivity, trial.errors.outputs[output].get());
+    return sensitivity;
   };
-  auto isRepaired = [&] { return assessDamage(examiner, options).severity <= kRepairedSeverity; };
-  if (failed(keepWorstInFloat(examiner, telling, getBlame, isRepaired,
+  auto isWellWithinLimits = [&] {
+    return findWorstError(evaluator, options).ratioToLimit <= kTargetRatio;
+  };
+  if (failed(keepWorstInFloat(evaluator, rankingSamples, getSensitivity, isWellWithinLimits,
                               "the outputs would be far from float")))
     return failure();
-  if (llvm::any_of(examiner.recipe.layers, std::mem_fn(&Layer::isQuantized)))
+  if (llvm::any_of(evaluator.config.layers, std::mem_fn(&Layer::isQuantized)))
     return success();
 
-  func::FuncOp function = examiner.recipe.function;
-  return emitError(damage.sample ? examiner.workbench.getLoc(*damage.sample)
-                                 : UnknownLoc::get(function.getContext()))
+  func::FuncOp function = evaluator.config.function;
+  return emitError(worst.sample ? evaluator.workbench.getLoc(*worst.sample)
+                                : UnknownLoc::get(function.getContext()))
          << llvm::formatv("output '{0}' is far from float, at a distance of {1:F2}, and comes near "
                           "only with every layer in float; {2}",
-                          getOutputName(function, damage.output), damage.distance,
-                          findAdvice(examiner, options, damage));
+                          getOutputName(function, worst.output), worst.distance,
+                          findAdvice(evaluator, options, worst));
 }

@@ -1,12 +1,15 @@
-#include "Examiner.h"
+#include "Tune/Evaluator.h"
+
+#include "Round/Rewrite.h"
+#include "Support/ModelCopy.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Program = Workbench::Program;
 
-/// Beside those that are held out or left out, as many samples are measured as fit this number of
-/// multiply-adds. A rare kind of input may be among them alone.
+/// Besides the held-out samples and the outliers, as many calibration samples are measured as fit
+/// this number of multiply-adds. A rare kind of input may occur only among those.
 static constexpr double kCheckWork = 5e10;
 static constexpr size_t kMinCheckSamples = 4, kMaxCheckSamples = 256;
 
@@ -33,26 +36,26 @@ double OutputErrors::getWorst() const {
   return worst;
 }
 
-FailureOr<Tensors> Examiner::runFloat(ArrayRef<Tensor> inputs) {
-  if (!recipe.reference) {
-    FailureOr<Program> compiled = workbench.compile(Experiment(recipe.function).module);
+FailureOr<Tensors> Evaluator::runFloat(ArrayRef<Tensor> inputs) {
+  if (!config.reference) {
+    FailureOr<Program> compiled = workbench.compile(ModelCopy(config.function).module);
     if (failed(compiled))
       return failure();
-    recipe.reference = std::move(*compiled);
+    config.reference = std::move(*compiled);
   }
-  return recipe.reference(inputs);
+  return config.reference(inputs);
 }
 
-LogicalResult Examiner::measure() {
-  SmallVector<bool> layers(llvm::map_range(recipe.layers, std::mem_fn(&Layer::isQuantized)));
+LogicalResult Evaluator::measure() {
+  SmallVector<bool> layers(llvm::map_range(config.layers, std::mem_fn(&Layer::isQuantized)));
   if (std::exchange(measuredLayers, layers) == layers)
     return success();
   SmallVector<size_t> checked =
-      takeEvenly(samples.calibration, countAffordable(kCheckWork, recipe.countWork(),
-                                                      kMinCheckSamples, kMaxCheckSamples));
+      takeEvenly(samples.calibration, countRunsInBudget(kCheckWork, config.countWork(),
+                                                        kMinCheckSamples, kMaxCheckSamples));
   checked.append(samples.heldOut);
   checked.append(samples.leftOut);
-  FailureOr<Program> program = workbench.compile(buildModel(recipe));
+  FailureOr<Program> program = workbench.compile(buildModel(config));
   measurement = {};
   const size_t *next = checked.begin();
   auto add = [&](ArrayRef<Tensor> inputs) {
@@ -74,22 +77,23 @@ LogicalResult Examiner::measure() {
   return success();
 }
 
-bool Examiner::isGradual(unsigned output) const {
-  Type type = recipe.function.getResultTypes()[output];
-  llvm::StringSet<> late = getLateSymbols(recipe.function);
+bool Evaluator::isContinuous(unsigned output) const {
+  Type type = config.function.getResultTypes()[output];
+  llvm::StringSet<> late = getLateSymbols(config.function);
   return isa<FloatType>(getElementTypeOrSelf(type)) &&
          findSymbols(product(getDims(type)), late).empty();
 }
 
-SmallVector<unsigned> Examiner::listTellingOutputs() const {
-  auto all = llvm::to_vector(llvm::seq(recipe.function.getNumResults()));
-  auto gradual = llvm::filter_to_vector(all, [&](unsigned output) { return isGradual(output); });
-  return gradual.empty() ? all : gradual;
+SmallVector<unsigned> Evaluator::listOutputsToCheck() const {
+  auto all = llvm::to_vector(llvm::seq(config.function.getNumResults()));
+  auto continuous =
+      llvm::filter_to_vector(all, [&](unsigned output) { return isContinuous(output); });
+  return continuous.empty() ? all : continuous;
 }
 
-std::vector<Trial> Examiner::listTrials(size_t size) const {
+std::vector<Trial> Evaluator::listTrials(size_t size) const {
   std::vector<Trial> trials;
-  for (auto [index, layer] : llvm::enumerate(recipe.layers)) {
+  for (auto [index, layer] : llvm::enumerate(config.layers)) {
     if (!layer.isQuantized())
       continue;
     if (trials.empty() || trials.back().layers.size() == size)
@@ -99,27 +103,27 @@ std::vector<Trial> Examiner::listTrials(size_t size) const {
   return trials;
 }
 
-LogicalResult Examiner::compileSwitched() {
-  // With every switch off it is the float model, whose weights need not be in memory twice.
-  recipe.reference = nullptr;
-  FailureOr<Program> program = workbench.compile(buildSwitchedModel(recipe));
+LogicalResult Evaluator::compileSwitchable() {
+  // With every switch off this is the float model, so drop the other copy of its weights.
+  config.reference = nullptr;
+  FailureOr<Program> program = workbench.compile(buildSwitchableModel(config));
   if (failed(program))
     return failure();
-  runSwitched = [run = *program, count = recipe.layers.size(),
-                 flag = Builder(recipe.function).getI1Type()](ArrayRef<Tensor> inputs,
-                                                              ArrayRef<size_t> layers) {
+  runSwitchable = [run = *program, count = config.layers.size(),
+                   flag = Builder(config.function).getI1Type()](ArrayRef<Tensor> inputs,
+                                                                ArrayRef<size_t> layers) {
     Tensors arguments = inputs;
     for (size_t layer : llvm::seq(count))
       arguments.emplace_back(flag, ArrayRef<int64_t>())
           .setInt(0, llvm::is_contained(layers, layer));
     return run(arguments);
   };
-  recipe.reference = [run = runSwitched](ArrayRef<Tensor> inputs) { return run(inputs, {}); };
+  config.reference = [run = runSwitchable](ArrayRef<Tensor> inputs) { return run(inputs, {}); };
   return success();
 }
 
-LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> chosen) {
-  if (!runSwitched && failed(compileSwitched()))
+LogicalResult Evaluator::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> chosen) {
+  if (!runSwitchable && failed(compileSwitchable()))
     return failure();
   FailureOr<Tensors> inputs, expected;
   auto runOne = [&](size_t run) -> LogicalResult {
@@ -130,7 +134,7 @@ LogicalResult Examiner::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> chos
     if (failed(expected))
       return failure();
     Trial &trial = trials[run % trials.size()];
-    return trial.errors.add(runSwitched(*inputs, trial.layers), expected);
+    return trial.errors.add(runSwitchable(*inputs, trial.layers), expected);
   };
   return workbench.forEachStep("ranking layers", "run", chosen.size() * trials.size(), runOne);
 }

@@ -1,4 +1,4 @@
-#include "LayerTime.h"
+#include "Tune/LayerTime.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -29,7 +29,7 @@ LayerTime quantizer::estimateTime(const Layer &layer, const SymbolValues &sizes)
                              countElements(op.getRhs()) * kWeight);
   double inBytes = products + inputs * kInput, finishing = results * kResult;
   double scaling = layer.lhs && layer.lhs->isPerToken
-                       ? inputs * kScaledInput / static_cast<double>(layer.lhs->readers.size())
+                       ? inputs * kScaledInput / static_cast<double>(layer.lhs->consumers.size())
                        : 0;
   return {inBytes + finishing, inBytes + finishing + scaling, inBytes * kFloatFactor + finishing};
 }

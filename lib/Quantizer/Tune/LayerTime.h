@@ -1,9 +1,9 @@
 // Estimates how long a layer takes, so that the quantizer can weigh error against speed.
 
-#ifndef QUANTC_LIB_QUANTIZER_LAYERTIME_H
-#define QUANTC_LIB_QUANTIZER_LAYERTIME_H
+#ifndef QUANTC_LIB_QUANTIZER_TUNE_LAYERTIME_H
+#define QUANTC_LIB_QUANTIZER_TUNE_LAYERTIME_H
 
-#include "Recipe.h"
+#include "QuantConfig.h"
 
 namespace mlir::qc::quantizer {
 
@@ -11,7 +11,7 @@ namespace mlir::qc::quantizer {
 /// processor, so these are for one with VNNI, where float costs the most.
 struct LayerTime {
   double withOneScale = 0;
-  /// In int8 too, with a scale for each token if its input has those.
+  /// The time in int8, including per-token scaling if the layer's input has it.
   double asPlanned = 0;
   double inFloat = 0;
 };
