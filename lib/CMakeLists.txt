@@ -54,7 +54,7 @@ endfunction()
 
 quantc_add_library(QuantcDialect Dialect QuantcMLIR)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
-quantc_add_library(QuantcAnalysis Analysis QuantcInterpreter)
+quantc_add_library(QuantcAnalysis Analysis SUBFOLDERS QuantcInterpreter)
 quantc_add_library(QuantcBuilder Builder QuantcInterpreter)
 quantc_add_library(QuantcTransforms Transforms QuantcAnalysis QuantcBuilder)
 quantc_add_library(QuantcImport Import QuantcBuilder QuantcFiles)

@@ -1,4 +1,4 @@
-#include "Causality.h"
+#include "quantc/Analysis/Causality.h"
 #include "quantc/Dialect/Generation.h"
 #include "quantc/Transforms/Passes.h"
 

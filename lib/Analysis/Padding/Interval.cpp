@@ -7,7 +7,7 @@
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 
 /// Above any float32, and yet finite, so that adding minus infinity gives minus infinity.
 static constexpr double kHuge = 1e100;
@@ -99,7 +99,7 @@ static Interval divide(const Interval &a, const Interval &b, Type element) {
   return boundAtCorners(a, b, std::divides<>());
 }
 
-Interval analysis::compare(Predicate predicate, const Interval &lhs, const Interval &rhs) {
+Interval padding::compare(Predicate predicate, const Interval &lhs, const Interval &rhs) {
   auto decide = [&](bool always, bool never) {
     return lhs.isAssumed || rhs.isAssumed || always == never ? Interval{0, 1}
                                                              : Interval::of(always);
@@ -154,7 +154,7 @@ static Interval boundScaling(Operation *op, ArrayRef<Interval> x, Type element) 
   return x.size() < 3 ? steps : roundToGrid(steps, x[2], op->getOperand(2));
 }
 
-Interval analysis::boundPointwise(Operation *op, ArrayRef<Interval> x) {
+Interval padding::boundPointwise(Operation *op, ArrayRef<Interval> x) {
   Type element = getElementTypeOrSelf(op->getResult(0));
   Interval unknown = Interval::ofUnknown(element);
   auto lower = [&] {

@@ -3,7 +3,7 @@
 // mask, is compared where it meets those: its element must have the same formula in both kinds of
 // run.
 
-#include "Causality.h"
+#include "quantc/Analysis/Causality.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -4,8 +4,8 @@
 // neighbours. It may combine all positions if the mask has made the padded ones neutral. No op may
 // combine rows. Anything else is an obstacle, which counts only if it reaches an output.
 
-#ifndef QUANTC_LIB_ANALYSIS_AXISANALYSIS_H
-#define QUANTC_LIB_ANALYSIS_AXISANALYSIS_H
+#ifndef QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
+#define QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
 
 #include "Facts.h"
 
@@ -14,7 +14,7 @@
 
 #include <set>
 
-namespace mlir::qc::analysis {
+namespace mlir::qc::padding {
 
 /// Why nothing is known of a value.
 struct Obstacle {
@@ -23,10 +23,10 @@ struct Obstacle {
   StringRef reason;
 };
 
-class AxisAnalysis {
+class PaddingAnalysis {
 public:
   /// Analyzes the whole function.
-  AxisAnalysis(func::FuncOp function, BlockArgument mask);
+  PaddingAnalysis(func::FuncOp function, BlockArgument mask);
 
   /// Null if the value may differ between the runs.
   const Facts *getFacts(Value value) const;
@@ -54,7 +54,7 @@ private:
       "is a branch or a loop, through which rows and positions are not followed";
   static constexpr StringLiteral kUnknownOp = "may combine rows, or padded and real positions";
 
-  // In AxisAnalysis.cpp.
+  // In PaddingAnalysis.cpp.
 
   void visit(Operation *op);
   /// For a result that is known even if an operand is not, such as one size out of a shape.
@@ -123,6 +123,6 @@ private:
   llvm::SmallBitVector maskedInputs;
 };
 
-} // namespace mlir::qc::analysis
+} // namespace mlir::qc::padding
 
 #endif

@@ -1,7 +1,7 @@
-#ifndef QUANTC_LIB_TRANSFORMS_CAUSALITY_H
-#define QUANTC_LIB_TRANSFORMS_CAUSALITY_H
+#ifndef QUANTC_ANALYSIS_CAUSALITY_H
+#define QUANTC_ANALYSIS_CAUSALITY_H
 
-#include "PositionFormulas.h"
+#include "quantc/Analysis/PositionFormulas.h"
 
 namespace mlir::qc {
 

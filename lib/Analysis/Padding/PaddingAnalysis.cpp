@@ -1,4 +1,4 @@
-#include "AxisAnalysis.h"
+#include "PaddingAnalysis.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -6,13 +6,13 @@
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 using Kind = Factor::Kind;
 
 /// The number of cases doubles with each.
 static constexpr int64_t kMaxPositionFactors = 4;
 
-AxisAnalysis::AxisAnalysis(func::FuncOp function, BlockArgument mask)
+PaddingAnalysis::PaddingAnalysis(func::FuncOp function, BlockArgument mask)
     : batch(getDims(mask)[0] == 1 ? 1 : Dim::symbol("batch")), length(Dim::symbol("length")),
       maskSizes(getDims(mask)), maskIndex(mask.getArgNumber()), varyingSymbols{batch, length},
       maskedInputs(function.getNumArguments()) {
@@ -40,22 +40,22 @@ AxisAnalysis::AxisAnalysis(func::FuncOp function, BlockArgument mask)
     visit(&op);
 }
 
-const Facts *AxisAnalysis::getFacts(Value value) const {
+const Facts *PaddingAnalysis::getFacts(Value value) const {
   auto found = known.find(value);
   return found == known.end() || varies(found->second) ? nullptr : &found->second;
 }
 
-Obstacle AxisAnalysis::getObstacle(Value value) const {
+Obstacle PaddingAnalysis::getObstacle(Value value) const {
   return obstacles.lookup_or(value, Obstacle{value.getLoc(), kUsesSize});
 }
 
-std::nullopt_t AxisAnalysis::refuse(StringRef why) {
+std::nullopt_t PaddingAnalysis::refuse(StringRef why) {
   reason = why;
   return std::nullopt;
 }
 
 /// Every other symbol gets a prefix, so that none is taken for one of the analysis.
-Dim AxisAnalysis::respell(const Dim &size) const {
+Dim PaddingAnalysis::respell(const Dim &size) const {
   return size.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     if (atom.kind != Dim::Atom::Kind::Symbol)
       return std::nullopt;
@@ -66,15 +66,15 @@ Dim AxisAnalysis::respell(const Dim &size) const {
   });
 }
 
-Dims AxisAnalysis::getSizes(Value value) const {
+Dims PaddingAnalysis::getSizes(Value value) const {
   return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return respell(size); });
 }
 
-bool AxisAnalysis::varies(const Dim &size) const {
+bool PaddingAnalysis::varies(const Dim &size) const {
   return llvm::any_of(varyingSymbols, [&](const Dim &symbol) { return mentions(size, symbol); });
 }
 
-bool AxisAnalysis::varies(const Facts &facts) const {
+bool PaddingAnalysis::varies(const Facts &facts) const {
   if (!facts.formula)
     return false;
   for (auto [number, factor] : llvm::enumerate(facts.factors))
@@ -83,7 +83,7 @@ bool AxisAnalysis::varies(const Facts &facts) const {
   return varies(facts.formula->terms);
 }
 
-std::optional<Factors> AxisAnalysis::splitSize(const Dim &size, int64_t axis) const {
+std::optional<Factors> PaddingAnalysis::splitSize(const Dim &size, int64_t axis) const {
   Factors factors;
   Dim rest = size;
   if (std::optional<Dim> each = rest.divideExactly(batch); each && varies(batch) && varies(size)) {
@@ -101,7 +101,7 @@ std::optional<Factors> AxisAnalysis::splitSize(const Dim &size, int64_t axis) co
   return varies(rest) ? std::nullopt : std::optional(factors);
 }
 
-AxisAnalysis::Aligned AxisAnalysis::align(ArrayRef<Facts> operands, ArrayRef<Dim> sizes) {
+PaddingAnalysis::Aligned PaddingAnalysis::align(ArrayRef<Facts> operands, ArrayRef<Dim> sizes) {
   Factors joint;
   auto destinations = llvm::map_to_vector(operands, [](const Facts &operand) {
     return SmallVector<Destination>(operand.factors.size());
@@ -143,19 +143,19 @@ AxisAnalysis::Aligned AxisAnalysis::align(ArrayRef<Facts> operands, ArrayRef<Dim
   return aligned;
 }
 
-AxisAnalysis::Result AxisAnalysis::alignOne(const Facts &operand, Value result) {
+PaddingAnalysis::Result PaddingAnalysis::alignOne(const Facts &operand, Value result) {
   Aligned aligned = align(operand, getSizes(result));
   return aligned ? Result(aligned->front()) : std::nullopt;
 }
 
-AxisAnalysis::Result AxisAnalysis::dropFixedAxis(const Facts &facts, int64_t axis) {
+PaddingAnalysis::Result PaddingAnalysis::dropFixedAxis(const Facts &facts, int64_t axis) {
   for (size_t number : facts.findFactors(axis))
     if (facts.factors[number].kind != Kind::Fixed)
       return refuse(facts.factors[number].isPosition() ? kReadsPadding : kMixesRows);
   return facts.dropAxis(axis);
 }
 
-bool AxisAnalysis::requireAgreement(const Factor &factor) {
+bool PaddingAnalysis::requireAgreement(const Factor &factor) {
   if (factor.agreeingPadding < 0) {
     refuse(kReadsPadding);
     return false;
@@ -165,7 +165,7 @@ bool AxisAnalysis::requireAgreement(const Factor &factor) {
 }
 
 /// An op without a rule gives the same in both runs if nothing about it concerns rows or positions.
-AxisAnalysis::Result AxisAnalysis::transferUnrelated(Operation *op, Value result) {
+PaddingAnalysis::Result PaddingAnalysis::transferUnrelated(Operation *op, Value result) {
   bool isRelated = false;
   op->walk([&](Operation *inner) {
     for (Value value : llvm::concat<Value>(inner->getOperands(), inner->getResults()))
@@ -187,7 +187,7 @@ AxisAnalysis::Result AxisAnalysis::transferUnrelated(Operation *op, Value result
   return alignOne({{}, Interval::ofUnknown(element)}, result);
 }
 
-AxisAnalysis::Result AxisAnalysis::iota(IotaOp op) {
+PaddingAnalysis::Result PaddingAnalysis::iota(IotaOp op) {
   Result facts = alignOne({{}, Interval::ofType(getElementTypeOrSelf(op))}, op);
   if (!facts)
     return std::nullopt;
@@ -198,7 +198,7 @@ AxisAnalysis::Result AxisAnalysis::iota(IotaOp op) {
   return facts;
 }
 
-AxisAnalysis::Result AxisAnalysis::transfer(Operation *op) {
+PaddingAnalysis::Result PaddingAnalysis::transfer(Operation *op) {
   Value result = op->getNumResults() > 0 ? op->getResult(0) : Value();
   auto withRange = [&](Result facts, const Interval &range) -> Result {
     if (!facts)
@@ -283,7 +283,7 @@ static Value findSlicedPart(Operation *op) {
   return {};
 }
 
-AxisAnalysis::Result AxisAnalysis::findWithoutOperands(Operation *op) {
+PaddingAnalysis::Result PaddingAnalysis::findWithoutOperands(Operation *op) {
   if (Value part = findSlicedPart(op); part && known.contains(part))
     return get(part);
   if (op->getNumResults() != 1 || product(getDims(op->getResult(0))) != 1)
@@ -296,7 +296,7 @@ AxisAnalysis::Result AxisAnalysis::findWithoutOperands(Operation *op) {
   return facts;
 }
 
-void AxisAnalysis::visit(Operation *op) {
+void PaddingAnalysis::visit(Operation *op) {
   if (Result facts = findWithoutOperands(op)) {
     known.try_emplace(op->getResult(0), *facts);
     return;

@@ -1,4 +1,4 @@
-#include "PositionFormulas.h"
+#include "quantc/Analysis/PositionFormulas.h"
 
 #include "quantc/Interpreter/Interpreter.h"
 #include "llvm/ADT/TypeSwitch.h"

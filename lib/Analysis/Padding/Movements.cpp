@@ -1,10 +1,10 @@
 // The rules for ops that move elements.
 
-#include "AxisAnalysis.h"
+#include "PaddingAnalysis.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 using Kind = Factor::Kind;
 
 /// Joins the fixed factors that follow each other, which a reshape may cut anywhere.
@@ -41,7 +41,7 @@ static std::optional<Factors> deal(Factors pending, ArrayRef<Dim> sizes) {
   return pending.empty() ? std::optional(dealt) : std::nullopt;
 }
 
-AxisAnalysis::Result AxisAnalysis::reshape(ReshapeOp op) {
+PaddingAnalysis::Result PaddingAnalysis::reshape(ReshapeOp op) {
   const Facts &input = get(op.getInput());
   Dims sizes = getSizes(op);
   std::optional<Factors> factors = deal(joinFixedFactors(input.factors), sizes);
@@ -65,8 +65,8 @@ AxisAnalysis::Result AxisAnalysis::reshape(ReshapeOp op) {
   return input.moveTo(*factors, destinations);
 }
 
-AxisAnalysis::Result AxisAnalysis::shift(Facts facts, int64_t axis, const Dim &size, int64_t first,
-                                         int64_t last) {
+PaddingAnalysis::Result PaddingAnalysis::shift(Facts facts, int64_t axis, const Dim &size,
+                                               int64_t first, int64_t last) {
   SmallVector<size_t> numbers = facts.findFactors(axis);
   std::optional<int64_t> excess = (size - length).getConstant();
   if (numbers.size() != 1 || !facts.factors[numbers[0]].isPosition())
@@ -82,7 +82,7 @@ AxisAnalysis::Result AxisAnalysis::shift(Facts facts, int64_t axis, const Dim &s
   return facts;
 }
 
-AxisAnalysis::Result AxisAnalysis::slice(SliceOp op) {
+PaddingAnalysis::Result PaddingAnalysis::slice(SliceOp op) {
   const Facts &input = get(op.getInput());
   int64_t axis = op.getAxis(), step = op.getStep();
   Dim from = getSizes(op.getInput())[axis], to = getSizes(op)[axis];
@@ -111,7 +111,7 @@ AxisAnalysis::Result AxisAnalysis::slice(SliceOp op) {
   return requireAgreement(factor) ? Result(input.dropAxis(axis)) : std::nullopt;
 }
 
-AxisAnalysis::Result AxisAnalysis::pad(PadOp op) {
+PaddingAnalysis::Result PaddingAnalysis::pad(PadOp op) {
   Result facts = get(op.getInput());
   Dims from = getSizes(op.getInput()), to = getSizes(op);
   for (int64_t axis : llvm::seq(llvm::size(to))) {
@@ -135,7 +135,7 @@ AxisAnalysis::Result AxisAnalysis::pad(PadOp op) {
   return alignOne(*facts, op);
 }
 
-AxisAnalysis::Result AxisAnalysis::concat(ConcatOp op) {
+PaddingAnalysis::Result PaddingAnalysis::concat(ConcatOp op) {
   int64_t axis = op.getAxis();
   Dim size = getSizes(op)[axis], before;
   std::vector<Facts> parts;
@@ -162,8 +162,8 @@ AxisAnalysis::Result AxisAnalysis::concat(ConcatOp op) {
   return joined;
 }
 
-AxisAnalysis::Result AxisAnalysis::slide(const Facts &facts, int64_t axis, const Window &window,
-                                         const Dim &size) {
+PaddingAnalysis::Result PaddingAnalysis::slide(const Facts &facts, int64_t axis,
+                                               const Window &window, const Dim &size) {
   if (!varies(size))
     return dropFixedAxis(facts, axis);
   if (window.step != 1)
@@ -187,8 +187,8 @@ static Dim takeDigit(Dim &index, const Dim &stride, function_ref<bool(const Dim 
 
 /// Transformers read their mask, and their relative scores, from a flattened tensor. An index such
 /// as `row * length + position` then differs between the runs, but finds the same element in both.
-std::optional<SmallVector<Destination>> AxisAnalysis::splitIndex(const Facts &table, int64_t axis,
-                                                                 const Facts &indices) {
+std::optional<SmallVector<Destination>>
+PaddingAnalysis::splitIndex(const Facts &table, int64_t axis, const Facts &indices) {
   Formula left = indices.getFormula();
   SmallVector<size_t> numbers = table.findFactors(axis);
   Dims sizes = llvm::map_to_vector<4>(numbers, [&](size_t n) { return table.factors[n].size; });
@@ -232,7 +232,7 @@ std::optional<SmallVector<Destination>> AxisAnalysis::splitIndex(const Facts &ta
   return destinations;
 }
 
-AxisAnalysis::Result AxisAnalysis::gather(GatherOp op) {
+PaddingAnalysis::Result PaddingAnalysis::gather(GatherOp op) {
   int64_t axis = op.getAxis(), indexRank = getRank(op.getIndices());
   const Facts &table = get(op.getInput());
   auto renumber = [&](int64_t at) { return at > axis ? at + indexRank - 1 : at; };

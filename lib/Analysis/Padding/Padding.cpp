@@ -1,13 +1,13 @@
 #include "quantc/Analysis/Padding.h"
 
-#include "AxisAnalysis.h"
+#include "PaddingAnalysis.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 
 /// Why the padded positions of an output cannot be left as zeros; empty if they can.
-static StringRef findFlaw(const AxisAnalysis &analysis, const Facts &output) {
+static StringRef findFlaw(const PaddingAnalysis &analysis, const Facts &output) {
   for (auto [number, factor] : llvm::enumerate(output.factors)) {
     if (!factor.isPosition())
       continue;
@@ -26,7 +26,7 @@ static StringRef findFlaw(const AxisAnalysis &analysis, const Facts &output) {
 
 FailureOr<int64_t> qc::findNeededPadding(func::FuncOp function, BlockArgument mask,
                                          function_ref<InFlightDiagnostic()> emitError) {
-  AxisAnalysis analysis(function, mask);
+  PaddingAnalysis analysis(function, mask);
   int64_t extra = analysis.getExtraPositions();
   for (auto [index, output] : llvm::enumerate(function.front().back().getOperands())) {
     std::string name = "output '" + getOutputName(function, index) + "'";

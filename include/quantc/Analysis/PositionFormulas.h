@@ -1,8 +1,8 @@
 // Formulas for the elements of what a generator computes from sizes alone, such as masks and
 // angles.
 
-#ifndef QUANTC_LIB_TRANSFORMS_POSITIONFORMULAS_H
-#define QUANTC_LIB_TRANSFORMS_POSITIONFORMULAS_H
+#ifndef QUANTC_ANALYSIS_POSITIONFORMULAS_H
+#define QUANTC_ANALYSIS_POSITIONFORMULAS_H
 
 #include "quantc/Dialect/Model.h"
 #include "quantc/Interpreter/SizeEvaluator.h"

@@ -4,15 +4,15 @@
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 
-/// The analysis gives a model's own symbols no names that start so; see AxisAnalysis::respell.
+/// The analysis gives a model's own symbols no names that start so; see PaddingAnalysis::respell.
 static Dim makeSymbol(const Twine &name) { return Dim::symbol(("@" + name).str()); }
 Dim Formula::getIndex(size_t factor) { return makeSymbol(Twine(factor)); }
 Dim Formula::getCount() { return makeSymbol("count"); }
 Dim Formula::getUnknown() { return makeSymbol("unknown"); }
 
-bool analysis::mentions(const Dim &formula, const Dim &symbol) {
+bool padding::mentions(const Dim &formula, const Dim &symbol) {
   bool found = false;
   formula.walk([&](const Dim::Atom &atom) { found |= Dim(atom) == symbol; });
   return found;

@@ -1,12 +1,12 @@
 // The rules for ops that compute: element by element, along an axis, and products.
 
-#include "AxisAnalysis.h"
+#include "PaddingAnalysis.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::analysis;
+using namespace mlir::qc::padding;
 
-Facts AxisAnalysis::getTrailing(Value operand, int64_t rank) const {
+Facts PaddingAnalysis::getTrailing(Value operand, int64_t rank) const {
   return get(operand).renumberAxes([&](int64_t axis) { return axis + rank - getRank(operand); });
 }
 
@@ -43,7 +43,7 @@ static std::optional<Formula> combineFormulas(Operation *op, ArrayRef<Facts> ope
                  boundPointwise(op, {a.rest, b.rest})};
 }
 
-AxisAnalysis::Result AxisAnalysis::pointwise(Operation *op) {
+PaddingAnalysis::Result PaddingAnalysis::pointwise(Operation *op) {
   Value result = op->getResult(0);
   std::optional<int64_t> channels = findAxis(op);
   std::vector<Facts> operands;
@@ -86,9 +86,9 @@ static double findHighestReal(const Facts &facts, Case which) {
   return std::max(facts.cases[which].low, meetsDiagonal ? facts.diagonal.low : -HUGE_VAL);
 }
 
-AxisAnalysis::Result
-AxisAnalysis::combineAxis(const Facts &facts, int64_t axis,
-                          function_ref<bool(const Interval &, double)> isNeutral) {
+PaddingAnalysis::Result
+PaddingAnalysis::combineAxis(const Facts &facts, int64_t axis,
+                             function_ref<bool(const Interval &, double)> isNeutral) {
   SmallVector<size_t> numbers = facts.findFactors(axis);
   if (numbers.size() != 1 || !facts.factors[numbers[0]].isPosition())
     return dropFixedAxis(facts, axis) ? Result(facts) : std::nullopt;
@@ -123,7 +123,7 @@ static Facts boundSums(const Facts &terms, int64_t axis, const Interval &activat
   return sums;
 }
 
-AxisAnalysis::Result AxisAnalysis::reduce(Operation *op) {
+PaddingAnalysis::Result PaddingAnalysis::reduce(Operation *op) {
   const Facts &input = get(op->getOperand(0));
   int64_t axis = getAxis(op);
   Type element = getElementTypeOrSelf(op->getResult(0));
@@ -152,7 +152,7 @@ AxisAnalysis::Result AxisAnalysis::reduce(Operation *op) {
   return sums;
 }
 
-AxisAnalysis::Result AxisAnalysis::softmax(SoftmaxOp op) {
+PaddingAnalysis::Result PaddingAnalysis::softmax(SoftmaxOp op) {
   const Facts &scores = get(op.getInput());
   int64_t axis = getRank(op) - 1;
   double gap = scores.uniteCases().isAssumed ? kAssumedGap : -kUnderflow;
@@ -173,7 +173,7 @@ AxisAnalysis::Result AxisAnalysis::softmax(SoftmaxOp op) {
 }
 
 /// A product is a sum of terms that have the result's axes, and then the depth.
-AxisAnalysis::Result AxisAnalysis::multiply(ProductOpInterface op) {
+PaddingAnalysis::Result PaddingAnalysis::multiply(ProductOpInterface op) {
   Value lhs = op.getLhs(), rhs = op.getRhs();
   Dims sizes = getSizes(op.getResult());
   int64_t depth = llvm::size(sizes);
@@ -204,7 +204,7 @@ AxisAnalysis::Result AxisAnalysis::multiply(ProductOpInterface op) {
   return combined ? Result(boundSums(*combined, depth, activation)) : std::nullopt;
 }
 
-AxisAnalysis::Result AxisAnalysis::convolve(ConvOp op) {
+PaddingAnalysis::Result PaddingAnalysis::convolve(ConvOp op) {
   Dims sizes = getSizes(op);
   Result facts = dropFixedAxis(get(op.getLhs()), llvm::size(sizes) - 1);
   SmallVector<Window> windows = op.getWindows();

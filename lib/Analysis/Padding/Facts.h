@@ -5,14 +5,14 @@
 // 12, position and position. Their elements fall into four cases, by which of the two positions are
 // padding, and the mask gives those with a padded key a range far below the others.
 
-#ifndef QUANTC_LIB_ANALYSIS_FACTS_H
-#define QUANTC_LIB_ANALYSIS_FACTS_H
+#ifndef QUANTC_LIB_ANALYSIS_PADDING_FACTS_H
+#define QUANTC_LIB_ANALYSIS_PADDING_FACTS_H
 
 #include "Interval.h"
 
 #include "llvm/ADT/SmallBitVector.h"
 
-namespace mlir::qc::analysis {
+namespace mlir::qc::padding {
 
 /// An axis, or one of the axes that a reshape has merged into it. An axis of size 1 has none.
 struct Factor {
@@ -108,6 +108,6 @@ struct Facts {
   std::optional<Formula> formula;
 };
 
-} // namespace mlir::qc::analysis
+} // namespace mlir::qc::padding
 
 #endif

@@ -1,11 +1,11 @@
 // Bounds on the elements of a tensor, with which the analysis follows a mask through a model.
 
-#ifndef QUANTC_LIB_ANALYSIS_INTERVAL_H
-#define QUANTC_LIB_ANALYSIS_INTERVAL_H
+#ifndef QUANTC_LIB_ANALYSIS_PADDING_INTERVAL_H
+#define QUANTC_LIB_ANALYSIS_PADDING_INTERVAL_H
 
 #include "quantc/Dialect/Ops.h"
 
-namespace mlir::qc::analysis {
+namespace mlir::qc::padding {
 
 /// The exponential of a number that is at most this is zero, in float32.
 inline constexpr double kUnderflow = -104;
@@ -43,6 +43,6 @@ Interval compare(Predicate predicate, const Interval &lhs, const Interval &rhs);
 /// Bounds a pointwise op's result, given those of its operands.
 Interval boundPointwise(Operation *op, ArrayRef<Interval> operands);
 
-} // namespace mlir::qc::analysis
+} // namespace mlir::qc::padding
 
 #endif
