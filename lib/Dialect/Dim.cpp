@@ -259,6 +259,12 @@ void Dim::walk(function_ref<void(const Atom &)> visit) const {
   }
 }
 
+bool Dim::mentions(const Dim &part) const {
+  bool found = false;
+  walk([&](const Atom &atom) { found |= Dim(atom) == part; });
+  return found;
+}
+
 int64_t Dim::countFactors() const {
   int64_t count = 0;
   walk([&](const Atom &) { ++count; });

@@ -111,6 +111,7 @@ class QC_SameElements<list<string> names> : AllMatchSameOperatorTrait<names,
     "::mlir::getElementTypeOrSelf($_self.getType())", "element type">;
 
 /// Each result element follows from one element of each operand; see getFirstResultAxis.
-def QC_Pointwise : NativeOpTrait<"Pointwise"> { let cppNamespace = "::mlir::qc"; }
+def QC_PointwiseTrait : NativeOpTrait<"Pointwise"> { let cppNamespace = "::mlir::qc"; }
+def QC_Pointwise : TraitList<[QC_PointwiseTrait, QC_AxisMapOpInterface]>;
 
 #endif

@@ -88,13 +88,15 @@ public:
   }
   /// The name, if this is one symbol and nothing more.
   std::optional<StringRef> getSymbol() const;
-  /// The quotient, if `divisor` is a single term that divides every term.
+  /// The quotient, if the division of the polynomials leaves no remainder.
   std::optional<Dim> divideExactly(const Dim &divisor) const;
   bool isKnownNonNegative() const;
   bool isKnownNegative() const { return (Dim(-1) - *this).isKnownNonNegative(); }
 
   /// Visits every atom, nested ones too.
   void walk(function_ref<void(const Atom &)> visit) const;
+  /// Whether `walk` visits an atom that is equal to `part`.
+  bool mentions(const Dim &part) const;
   /// The atoms that `walk` visits.
   int64_t countFactors() const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.

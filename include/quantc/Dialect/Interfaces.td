@@ -62,6 +62,20 @@ def QC_AxisOpInterface : QC_OpInterface<"AxisOpInterface"> {
   ];
 }
 
+def QC_AxisMapOpInterface : QC_OpInterface<"AxisMapOpInterface"> {
+  let description = [{
+    The op says along which axes it treats positions alone. It has one result and no regions, and its
+    operands are tensors. Passes assume that an op without this interface mixes all its axes.
+  }];
+  let methods = [
+    InterfaceMethod<"Which axes of the operands run along which axes of the result.",
+                    "::mlir::qc::AxisMap", "getAxisMap">,
+  ];
+}
+
+/// For an op that defines its own `getAxisMap`, in lib/Dialect/AxisMap.cpp.
+def QC_HasAxisMap : TraitList<[DeclareOpInterfaceMethods<QC_AxisMapOpInterface>]>;
+
 def QC_BindingOpInterface : QC_OpInterface<"BindingOpInterface"> {
   let description = "The op gives late symbols their values.";
   let methods = [

@@ -8,7 +8,8 @@ include "quantc/Dialect/Base.td"
 /// `repeats` and `drops` answer the interface's questions.
 class QC_ViewOp<string mnemonic, list<Trait> traits, string attributes = "", bit repeats = false,
                 bit drops = false>
-    : QC_Op<mnemonic, traits # [QC_ViewOpInterface, SameOperandsAndResultElementType]> {
+    : QC_Op<mnemonic, traits # [QC_ViewOpInterface, QC_HasAxisMap,
+                                SameOperandsAndResultElementType]> {
   code viewDeclarations = "std::optional<Layout> applyTo(Layout input);\n"
       # "bool repeatsElements() { return " # !if(repeats, "true", "false") # "; }\n"
       # "bool dropsElements() { return " # !if(drops, "true", "false") # "; }\n";
@@ -94,7 +95,7 @@ def QC_WindowOp : QC_ViewOp<"window", [Pure, QC_AxisOpInterface],
   let hasFolder = 0;
 }
 
-def QC_PadOp : QC_Op<"pad", [QC_HasRequirements, SameOperandsAndResultElementType]> {
+def QC_PadOp : QC_Op<"pad", [QC_HasRequirements, QC_HasAxisMap, SameOperandsAndResultElementType]> {
   let summary = "Surrounds a tensor with one value";
   let description = [{
     Requires (C1) a fill of rank 0, and (C2) an amount `before` and a result's size for each axis.
@@ -115,7 +116,8 @@ def QC_PadOp : QC_Op<"pad", [QC_HasRequirements, SameOperandsAndResultElementTyp
   }];
 }
 
-def QC_ConcatOp : QC_Op<"concat", [Pure, QC_AxisOpInterface, SameOperandsAndResultElementType]> {
+def QC_ConcatOp : QC_Op<"concat", [Pure, QC_AxisOpInterface, QC_HasAxisMap,
+                                   SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along one axis";
   let description = [{
     Requires (C1) `0 <= axis < rank`, (C2) equal sizes on the other axes, and (C3) a result as long
@@ -132,7 +134,7 @@ def QC_ConcatOp : QC_Op<"concat", [Pure, QC_AxisOpInterface, SameOperandsAndResu
 }
 
 // A bad index fails the run, so gather and scatter are not speculatable.
-def QC_GatherOp : QC_Op<"gather", [NoMemoryEffect, QC_AxisOpInterface,
+def QC_GatherOp : QC_Op<"gather", [NoMemoryEffect, QC_AxisOpInterface, QC_HasAxisMap,
                                    QC_SameElements<["input", "result"]>]> {
   let summary = "Looks up positions along one axis";
   let description = [{

@@ -13,6 +13,7 @@
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "quantc/Dialect/AxisMap.h"
 #include "quantc/Dialect/Layout.h"
 #include "quantc/Dialect/Types.h"
 
@@ -20,7 +21,10 @@ namespace mlir::qc {
 
 /// Marks an op whose result elements each follow from one element of each operand.
 template <typename ConcreteOp>
-class Pointwise : public OpTrait::TraitBase<ConcreteOp, Pointwise> {};
+class Pointwise : public OpTrait::TraitBase<ConcreteOp, Pointwise> {
+public:
+  AxisMap getAxisMap() { return AxisMap::pointwise(this->getOperation()); }
+};
 
 LogicalResult verifyBroadcasts(Operation *op);
 
@@ -38,6 +42,9 @@ template <typename ConcreteOp>
 class Reduction : public OpTrait::TraitBase<ConcreteOp, Reduction> {
 public:
   static LogicalResult verifyTrait(Operation *op) { return verifyReduction(op); }
+  AxisMap getAxisMap() {
+    return AxisMap::allBut(this->getOperation(), static_cast<ConcreteOp *>(this)->getAxis());
+  }
 };
 
 /// A window that slides along one axis.

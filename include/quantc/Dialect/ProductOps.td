@@ -6,7 +6,7 @@
 include "quantc/Dialect/Base.td"
 
 class QC_ProductOp<string mnemonic, string attributes = "">
-    : QC_Op<mnemonic, [Pure, SameVariadicOperandSize,
+    : QC_Op<mnemonic, [Pure, SameVariadicOperandSize, QC_HasAxisMap,
                        DeclareOpInterfaceMethods<QC_ProductOpInterface>]> {
   dag tensors = (ins QC_TensorOf<[F32, I8, UI8]>:$lhs, QC_TensorOf<[F32, I8, UI8]>:$rhs,
                      Optional<QC_TensorOf<[I8, UI8]>>:$lhsZeroPoint,
@@ -74,7 +74,7 @@ def QC_ConvOp : QC_ProductOp<"conv", "`steps` $steps `dilations` $dilations"> {
   }];
 }
 
-def QC_BlockDenseOp : QC_Op<"block_dense", [Pure]> {
+def QC_BlockDenseOp : QC_Op<"block_dense", [Pure, QC_HasAxisMap]> {
   let summary = "Multiplies rows by weights of 2, 4 or 8 bits, which have a scale for each block";
   let description = [{
     Each column of the weights is cut into blocks of `block_size` codes, and `lhs` is padded with

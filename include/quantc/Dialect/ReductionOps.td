@@ -9,7 +9,8 @@ include "quantc/Dialect/Base.td"
 def QC_Reduction : NativeOpTrait<"Reduction"> { let cppNamespace = "::mlir::qc"; }
 
 class QC_ReductionOp<string mnemonic, string what>
-    : QC_Op<mnemonic, [Pure, QC_AxisOpInterface, QC_Reduction, SameOperandsAndResultElementType]> {
+    : QC_Op<mnemonic, [Pure, QC_AxisOpInterface, QC_Reduction, QC_AxisMapOpInterface,
+                       SameOperandsAndResultElementType]> {
   let summary = what;
   let description = [{
     The last axis is reduced in 16 lanes, as in numerics.md, and any other in order. An empty axis
@@ -41,7 +42,7 @@ def QC_ReduceMulOp : QC_ArithmeticReductionOp<"reduce_mul", "Multiplies the elem
 def QC_ReduceMinOp : QC_ReductionOp<"reduce_min", "`qc.min` of the elements along one axis">;
 def QC_ReduceMaxOp : QC_ReductionOp<"reduce_max", "`qc.max` of the elements along one axis">;
 
-def QC_RunningSumOp : QC_Op<"running_sum", [Pure, QC_AxisOpInterface,
+def QC_RunningSumOp : QC_Op<"running_sum", [Pure, QC_AxisOpInterface, QC_HasAxisMap,
                                             AllTypesMatch<["input", "result"]>]> {
   let summary = "The sum of the elements up to each position of one axis";
   let description = [{
@@ -55,7 +56,7 @@ def QC_RunningSumOp : QC_Op<"running_sum", [Pure, QC_AxisOpInterface,
   let hasVerifier = 1;
 }
 
-def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements]> {
+def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements, QC_HasAxisMap]> {
   let summary = "The positions of the largest elements along the last axis";
   let description = [{
     Largest first, and of equal elements the earlier. NaN counts as infinity. The result has (C1)
@@ -121,7 +122,8 @@ def QC_ValueRangeOp : QC_Op<"value_range", [Pure]> {
   let hasVerifier = 1;
 }
 
-class QC_RowOp<string mnemonic> : QC_Op<mnemonic, [Pure, AllTypesMatch<["input", "result"]>,
+class QC_RowOp<string mnemonic> : QC_Op<mnemonic, [Pure, QC_HasAxisMap,
+    AllTypesMatch<["input", "result"]>,
     PredOpTrait<"input has an axis", CPred<"getInput().getType().getRank() > 0">>]> {
   let results = (outs QC_FloatTensor:$result);
 }
