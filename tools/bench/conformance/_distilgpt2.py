@@ -1,4 +1,4 @@
-"""Greedy text from distilgpt2, with its past keys and values as inputs and outputs."""
+"""Part of `bench coverage`: decodes with distilgpt2 as a plain model, without `--generate`."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from onnxruntime import quantization
 
 import quantc
-import sentences
-from engines import ORT_SATURATES, Array, Compiled, OnnxRuntime
-from onnx_files import cached, quantize_qdq
+from common.engines import ORT_SATURATES, OnnxRuntime
+from common.measure import Array
+from common.programs import Compiled, share_in_int8
+from inputs import sentences
+from models.onnx_export import cached, quantize_both_ways
 
 NAME, LAYERS, HEADS, WIDTH = "distilbert/distilgpt2", 6, 12, 64
 PAST = [f"past_{layer}_{part}" for layer in range(LAYERS) for part in ("key", "value")]
@@ -100,13 +101,8 @@ def check(cache: Path) -> bool:
     feeds = [
         feed for text in sentences.CALIBRATION[:4] for feed, _ in _generate(exact, encode(text), 2)
     ]
-    forms: dict[str, Callable[[Path], object]] = {
-        "dynamic": partial(quantization.quantize_dynamic, source),
-        "static": partial(quantize_qdq, source, feeds=feeds),
-    }
     passed = True
-    for form, quantize in forms.items():
-        file = cached(cache / f"distilgpt2-{form}.onnx", quantize)
+    for form, file in quantize_both_ways(source, feeds).items():
         with tempfile.TemporaryDirectory() as folder:
             built = Compiled(file, Path(folder))
             model = quantc.load(built.library)
@@ -115,7 +111,7 @@ def check(cache: Path) -> bool:
             _compare(partial(_run, model), theirs, exact, encode(text)[:8])
             for text in sentences.EVALUATION[:4]
         ]
-        share = built.summary["int8_macs"] / built.summary["quantized_macs"]
+        share = share_in_int8(built.summary)
         print(f"{'distilgpt2 ' + form:42}{share:8.1%}  {', '.join(verdicts)}", flush=True)
         passed &= "FAILED" not in verdicts and share >= 0.95
     return passed

@@ -1,4 +1,4 @@
-"""Runs an eager model in which floats and quantized tensors meet, as quantc understands it."""
+"""The reference for eager models that mix floats with quantized tensors, which PyTorch refuses."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,11 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
-def _snap(x: Any, scale: float, zero_point: int) -> Any:
+def _fake_quantize(x: Any, scale: float, zero_point: int) -> Any:
     return torch.quantize_per_tensor(x, scale, zero_point, torch.quint8).dequantize()
 
 
-class Intent(TorchDispatchMode):  # type: ignore[misc]
+class FakeQuantization(TorchDispatchMode):  # type: ignore[misc]
     """Every tensor stays float, and an operator that has a scale rounds its result to it."""
 
     def __torch_dispatch__(
@@ -22,18 +22,18 @@ class Intent(TorchDispatchMode):  # type: ignore[misc]
         names = (argument.name for argument in operator._schema.arguments)
         values = [*(dict(zip(names, args, strict=False)) | (kwargs or {})).values()]
         if name == "aten::quantize_per_tensor":
-            return _snap(*values[:3])
+            return _fake_quantize(*values[:3])
         if name == "quantized::layer_norm":
-            return _snap(functional.layer_norm(*values[:5]), *values[5:])
+            return _fake_quantize(functional.layer_norm(*values[:5]), *values[5:])
         if name == "quantized::embedding_byte":
             return operator(args[0], args[1].contiguous(), *args[2:], **kwargs or {})
         if name == "quantized::linear":
             weight, bias = torch.ops.quantized.linear_unpack(args[1])
-            return _snap(functional.linear(args[0], weight.dequantize(), bias), *args[2:])
+            return _fake_quantize(functional.linear(args[0], weight.dequantize(), bias), *args[2:])
         if name == "quantized::conv2d":
             packed, (weight, bias) = args[1], args[1].unpack()
             geometry = packed.stride(), packed.padding(), packed.dilation(), packed.groups()
-            return _snap(
+            return _fake_quantize(
                 functional.conv2d(args[0], weight.dequantize(), bias, *geometry), *args[2:]
             )
         return operator(*args, **kwargs or {})

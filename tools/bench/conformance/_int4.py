@@ -1,4 +1,4 @@
-"""Checks `quantc quantize --weights int4` on a decoder, against ONNX Runtime GenAI's builder."""
+"""Part of `bench quantizer`: checks `--weights int4` on a decoder, against GenAI's builder."""
 
 import json
 from functools import partial
@@ -8,18 +8,19 @@ import numpy as np
 import onnxruntime as ort
 import transformers
 
-import corpora
 import quantc
-from decoder_files import SMOL, build_with_genai
-from engines import BIN, Array, output_of
-from measure import time_in_turns
+from common.measure import Array, median_ratio, time_in_turns
+from common.programs import BIN, output_of, run_quantc
+from inputs import corpora
+from models import hub
+from models.decoder_exports import build_with_genai
 
 LENGTH, CALIBRATION, HELD_OUT = 256, 32, 8
 
 
 def passages() -> tuple[Array, Array]:
     """Token ids for calibration, and others that are held out."""
-    encode = transformers.AutoTokenizer.from_pretrained(SMOL).encode
+    encode = transformers.AutoTokenizer.from_pretrained(hub.SMOL).encode
 
     def cut(texts: list[str], count: int) -> Array:
         return np.array(encode("\n".join(texts))[: count * LENGTH]).reshape(count, 1, LENGTH)
@@ -31,12 +32,12 @@ def passages() -> tuple[Array, Array]:
 def first_feed(session: ort.InferenceSession, ids: Array) -> dict[str, Array]:
     known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     known["position_ids"] = np.arange(LENGTH)[None]
-    config = transformers.AutoConfig.from_pretrained(SMOL)
+    config = transformers.AutoConfig.from_pretrained(hub.SMOL)
     past = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
     return {port.name: known.get(port.name, past) for port in session.get_inputs()}
 
 
-def log_odds(logits: Array) -> Array:
+def log_softmax(logits: Array) -> Array:
     shifted = logits - logits.max(-1, keepdims=True)
     normal: Array = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
     return normal
@@ -45,9 +46,9 @@ def log_odds(logits: Array) -> Array:
 def measure_divergence(model: Path, feeds: list[dict[str, Array]], exact: list[Array]) -> float:
     """The mean KL divergence from float of a token's distribution, in nats."""
     library = model.with_suffix(".so")
-    output_of(BIN / "quantc", "compile", model, "-o", library)
+    run_quantc("compile", model, "-o", library)
     run = quantc.load(library)
-    actual = (log_odds(run.run([feed[name] for name in run.input_names])[0]) for feed in feeds)
+    actual = (log_softmax(run.run([feed[name] for name in run.input_names])[0]) for feed in feeds)
     pairs = zip(exact, actual, strict=True)
     return float(np.mean([(np.exp(p) * (p - q)).sum(-1) for p, q in pairs]))
 
@@ -59,7 +60,9 @@ def time_token(library: Path, prompt: Path) -> float:
 
 
 def check(cache: Path, folder: Path) -> bool:
-    source, peer = (build_with_genai(SMOL, each, cache) / "model.onnx" for each in ("fp32", "int4"))
+    source, peer = (
+        build_with_genai(hub.SMOL, each, cache) / "model.onnx" for each in ("fp32", "int4")
+    )
     calibration, held_out = passages()
     (folder / "samples").mkdir()
     for index, ids in enumerate(calibration):
@@ -71,7 +74,7 @@ def check(cache: Path, folder: Path) -> bool:
 
     session = ort.InferenceSession(source)
     feeds = [first_feed(session, ids) for ids in held_out]
-    exact = [log_odds(session.run(["logits"], feed)[0]) for feed in feeds]
+    exact = [log_softmax(session.run(["logits"], feed)[0]) for feed in feeds]
     divergences, sizes = {}, {}
     for label, file in files.items():
         divergences[label] = measure_divergence(file, feeds, exact)
@@ -82,10 +85,10 @@ def check(cache: Path, folder: Path) -> bool:
     timers = {}
     for label in "GenAI", "calibrated":
         library = folder / f"{label}.so"
-        output_of(BIN / "quantc", "compile", files[label], "--generate", "-o", library)
+        run_quantc("compile", files[label], "--generate", "-o", library)
         timers[label] = partial(time_token, library, folder / "prompt.npy")
     times = time_in_turns(timers, rounds=7)
-    speed = float(np.median(np.divide(times["GenAI"], times["calibrated"])))
+    speed = median_ratio(times["GenAI"], times["calibrated"])
     print(f"  {speed:.2f} times as fast as GenAI's file, compiled")
     is_near = divergences["calibrated"] <= 0.7 * divergences["GenAI"]
     return is_near and sizes["calibrated"] <= 1.1 * sizes["GenAI"] and speed >= 0.97

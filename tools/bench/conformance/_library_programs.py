@@ -1,6 +1,6 @@
 """Uses a library as its own manual does, and knows nothing of quantc.
 
-usage: library_programs.py NAME FOLDER COUNT RESULTS.npz
+usage: _library_programs.py NAME FOLDER COUNT RESULTS.npz
 
 FOLDER holds the models and the inputs that libraries.py prepares. COUNT is the number of inputs.
 """

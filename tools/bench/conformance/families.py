@@ -1,6 +1,5 @@
-"""A small model with seeded weights from each of many families, live and through ONNX."""
+"""Checks a small seeded model of each of many families, from PyTorch and through ONNX."""
 
-import argparse
 import copy
 import sys
 import tempfile
@@ -17,8 +16,9 @@ import transformers
 from torch import Tensor, nn
 
 import quantc
-from engines import BIN, output_of
-from measure import distance
+from common.flags import make_parser, parse_flags
+from common.measure import distance
+from common.programs import run_quantc
 
 Example = tuple[nn.Module, tuple[Tensor, ...]]
 TOLERANCE = 1e-3
@@ -33,16 +33,16 @@ class Apply(nn.Module):  # type: ignore[misc]
         return self.call(self.model, *inputs)
 
 
-def picture(size: int = 64) -> tuple[Tensor]:
+def image(size: int = 64) -> tuple[Tensor]:
     return (torch.randn(1, 3, size, size),)
 
 
 def from_timm(name: str, size: int = 64, **options: Any) -> Example:
-    return timm.create_model(name, num_classes=10, **options), picture(size)
+    return timm.create_model(name, num_classes=10, **options), image(size)
 
 
 def from_torchvision(name: str, **options: Any) -> Example:
-    return torchvision.models.get_model(name, num_classes=10, **options), picture()
+    return torchvision.models.get_model(name, num_classes=10, **options), image()
 
 
 def from_transformers(kind: str, inputs: dict[str, Tensor], **options: Any) -> Example:
@@ -69,7 +69,7 @@ def text(kind: str, decodes: bool = False, **options: Any) -> Example:
 
 
 def vision(kind: str, **options: Any) -> Example:
-    return from_transformers(kind, {"pixel_values": picture()[0]}, **options)
+    return from_transformers(kind, {"pixel_values": image()[0]}, **options)
 
 
 def detr() -> Example:
@@ -90,11 +90,11 @@ def u_net() -> Example:
         return layers[3](torch.cat([top, bottom], 1))
 
     layers = [level(3, 8), level(8, 16), nn.ConvTranspose2d(16, 8, 2, 2), level(16, 2)]
-    return Apply(nn.ModuleList(layers), call), picture()
+    return Apply(nn.ModuleList(layers), call), image()
 
 
 def detector() -> Example:
-    """torchvision's RetinaNet on a small backbone, with its suppression."""
+    """torchvision's RetinaNet on a small backbone, with its non-maximum suppression."""
     backbone = nn.Sequential(nn.Conv2d(3, 32, 16, 16), nn.ReLU())
     backbone.out_channels = 32
     anchors = torchvision.models.detection.anchor_utils.AnchorGenerator(((16, 32),), ((1.0,),))
@@ -103,7 +103,7 @@ def detector() -> Example:
     for layer in model.head.classification_head.modules():
         if isinstance(layer, nn.Conv2d):
             layer.reset_parameters()
-    return Apply(model, lambda model, x: model(x)[0]["boxes"]), picture()
+    return Apply(model, lambda model, x: model(x)[0]["boxes"]), image()
 
 
 def speech(kind: str) -> Example:
@@ -153,14 +153,14 @@ def run_exported(model: nn.Module, inputs: tuple[Tensor, ...]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         file, library = Path(folder) / "model.onnx", Path(folder) / "model.so"
         torch.onnx.export(model, inputs, file, dynamo=False, opset_version=17)
-        output_of(BIN / "quantc", "compile", file, "-o", library)
+        run_quantc("compile", file, "-o", library)
         compiled = quantc.load(library)
         # The exporter drops an input that the model does not use.
         return compiled(*(each.numpy() for each in inputs[: len(compiled.inputs)]))
 
 
 def try_routes(family: str) -> Iterator[str | None]:
-    """What went wrong on each route, if anything."""
+    """Yields the fault of `quantc.compile` and that of the ONNX export, or None for each."""
     torch.manual_seed(0)
     model, inputs = FAMILIES[family]()
     expected = model.eval()(*inputs)
@@ -173,10 +173,10 @@ def try_routes(family: str) -> Iterator[str | None]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("families", nargs="*", default=[*FAMILIES])
     failures = 0
-    for family in parser.parse_args().families:
+    for family in parse_flags(parser).families:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             faults = [fault for fault in try_routes(family) if fault]
         print(f"{family}: {'; '.join(faults) or 'passed'}", flush=True)

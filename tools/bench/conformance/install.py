@@ -4,7 +4,6 @@ The wheel and the Debian package go into a fresh Debian 12 that has no LLVM and 
 check on glibc 2.34 needs micromamba.
 """
 
-import argparse
 import json
 import os
 import re
@@ -20,8 +19,9 @@ from pathlib import Path
 import numpy as np
 
 import quantc
-from engines import BIN, output_of
-from measure import print_processor, time_in_turns
+from common.flags import make_parser, parse_flags
+from common.measure import print_verdict, time_in_turns
+from common.programs import BIN, output_of, run_quantc
 
 CHECKOUT = BIN.parents[1]
 MODEL = "minilm/onnx/model_quantized.onnx"
@@ -42,7 +42,7 @@ def read_blocks(page: str, language: str = "sh") -> list[str]:
 
 
 def shell(script: str, folder: Path, root: Path | None = None, **variables: str) -> str:
-    """With `root`, the folder lies in it."""
+    """Runs the script in the folder. With `root`, which holds the folder, it runs in a chroot."""
     environment = {**os.environ, "CHECKOUT": str(CHECKOUT), "PYTHONPATH": "", **variables}
     command = ["bash", "-ec", script]
     if root:
@@ -59,7 +59,7 @@ def shell(script: str, folder: Path, root: Path | None = None, **variables: str)
     return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 
 
-class Trial:
+class Installation:
     def __init__(self, folder: Path, mirror: list[str]) -> None:
         self.folder, self.mirror = folder, mirror
         self.example = Path(shutil.copytree(CHECKOUT / "docs/example", folder / "example"))
@@ -74,7 +74,7 @@ class Trial:
         ours, theirs = (each / "out/output_0.npy" for each in (self.example, folder))
         return ours.read_bytes() == theirs.read_bytes()
 
-    def make_workplace(self, folder: Path) -> Path:
+    def copy_model_to(self, folder: Path) -> Path:
         shutil.copytree(self.example / "minilm", folder / "minilm")
         return folder
 
@@ -84,7 +84,7 @@ class Trial:
     def packages(self) -> bool:
         root, dist = self.folder / "debian", CHECKOUT / "build/dist"
         output_of("debootstrap", "--variant=minbase", "bookworm", root, *self.mirror)
-        with_deb, with_wheel = (self.make_workplace(root / name) for name in ("deb", "wheel"))
+        with_deb, with_wheel = (self.copy_model_to(root / name) for name in ("deb", "wheel"))
         (deb,), (wheel,) = dist.glob("*.deb"), dist.glob("*.whl")
         print(
             f"  wheel {wheel.stat().st_size / 1e6:.0f} MB, .deb {deb.stat().st_size / 1e6:.0f} MB"
@@ -104,7 +104,7 @@ class Trial:
     def old_glibc(self) -> bool:
         """The wheel, in a root whose only C library is the oldest that its tag admits."""
         root, (wheel,) = self.folder / "old", (CHECKOUT / "build/dist").glob("*.whl")
-        folder = self.make_workplace(root / "wheel")
+        folder = self.copy_model_to(root / "wheel")
         packages = "sysroot_linux-64=2.34", "python=3.11", "pip", "bash", "libstdcxx"
         output_of(
             "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder / "env", *packages
@@ -122,7 +122,7 @@ class Trial:
         return self.gives_the_same_bits(folder)
 
     def git_url(self) -> bool:
-        folder = self.make_workplace(self.folder / "git")
+        folder = self.copy_model_to(self.folder / "git")
         shell(f"{self.git}\n{RUN_WHEEL}", folder, QUANTC_CACHE=str(folder / "cache"))
         return self.gives_the_same_bits(folder)
 
@@ -143,7 +143,7 @@ class Trial:
         return printed == read_blocks("search.md", "text")[0]
 
     def call_overhead(self) -> bool:
-        """On a model with MiniLM's three inputs and next to no work, which would hide the rest."""
+        """Uses a model with three inputs and almost no work, so that only the overhead is timed."""
         kind, library = "tensor<1x16xi64>", self.folder / "sum.so"
         (self.folder / "sum.mlir").write_text(
             f"""func.func @main(%a: {kind}, %b: {kind}, %c: {kind}) -> {kind} {{
@@ -151,7 +151,7 @@ class Trial:
               %abc = "qc.add"(%ab, %c) : ({kind}, {kind}) -> {kind}
               return %abc : {kind} }}"""
         )
-        output_of(BIN / "quantc", "compile", self.folder / "sum.mlir", "-o", library)
+        run_quantc("compile", self.folder / "sum.mlir", "-o", library)
         model, session = quantc.load(library, threads=1), quantc.InferenceSession(library)
         feed = {name: np.ones((1, 16), np.int64) for name in model.input_names}
 
@@ -177,20 +177,19 @@ class Trial:
 
 def main() -> int:
     checks = ["search", "packages", "old_glibc", "git_url", "only_libc", "musl", "call_overhead"]
-    parser = argparse.ArgumentParser(prog="tools/dev bench install", description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--check", action="append", choices=checks, help="default: all")
     parser.add_argument(
         "--mirror", nargs=1, default=[], help="of Debian, if not debootstrap's default"
     )
-    flags = parser.parse_args()
-    print_processor()
+    flags = parse_flags(parser)
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(Path(folder), flags.mirror)
+        installation = Installation(Path(folder), flags.mirror)
         for name in flags.check or checks:
             print(name, flush=True)
-            results.append(getattr(trial, name)())
-            print("  ok" if results[-1] else "  FAILED", flush=True)
+            results.append(getattr(installation, name)())
+            print_verdict(results[-1])
     return 0 if all(results) else 1
 
 

@@ -4,7 +4,6 @@ The fallback is off. The results must agree within rounding, and with a warm cac
 be slower. A time is that of a whole process, from Python's start to its exit.
 """
 
-import argparse
 import os
 import resource
 import statistics
@@ -19,14 +18,13 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw
 
-import corpora
-import library_programs
-import signals
-from engines import Array
-from measure import print_processor
+from common.flags import make_parser, parse_flags
+from common.measure import Array
+from conformance import _library_programs
+from inputs import corpora, synthetic
+from models import hub
 
-# The libraries would each download their own copy of these.
-MINILM = "Xenova/all-MiniLM-L6-v2"
+# Downloaded once, since each library would fetch a copy of its own.
 MINILM_FILES = (
     "onnx/model.onnx",
     "config.json",
@@ -35,7 +33,6 @@ MINILM_FILES = (
     "tokenizer_config.json",
     "vocab.txt",
 )
-VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 OFFLINE = {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False"}
 
 # How many inputs each program gets, and what they are.
@@ -74,11 +71,13 @@ def link_files(folder: Path, repository: str, *names: str) -> None:
 
 
 def prepare(folder: Path) -> None:
-    link_files(folder / "minilm/onnx", MINILM, *MINILM_FILES)
-    link_files(folder / "voice", VOICES, VOICE, f"{VOICE}.json")
+    link_files(folder / "minilm/onnx", hub.MINILM_ONNX, *MINILM_FILES)
+    link_files(folder / "voice", hub.PIPER, hub.PIPER_VOICE, f"{hub.PIPER_VOICE}.json")
     sentences = corpora.sentences(SENTENCES)
     (folder / "sentences.txt").write_text("\n".join(sentences))
-    np.save(folder / "speech.npy", np.concatenate([signals.speak(x) for x in sentences[:12]]) / 10)
+    np.save(
+        folder / "speech.npy", np.concatenate([synthetic.speak(x) for x in sentences[:12]]) / 10
+    )
     for number in range(3):
         page = Image.new("RGB", (900, 700), "white")
         for row, text in enumerate(sentences[10 * number : 10 * number + 10]):
@@ -109,7 +108,7 @@ def run(name: str, folder: Path, count: int, flags: str | None = None) -> Run:
         "QUANTC_FALLBACK": "0",
         "QUANTC_FLAGS": flags or "",
     }
-    program = [library_programs.__file__, name, str(folder), str(count), str(output)]
+    program = [_library_programs.__file__, name, str(folder), str(count), str(output)]
     start, cpu_start = time.perf_counter(), read_cpu_seconds()
     subprocess.run(
         [sys.executable, *launcher, *program],
@@ -166,7 +165,7 @@ def check_library(name: str, folder: Path, rounds: int, count: int | None) -> bo
 
 
 def check_flags(folder: Path) -> bool:
-    """One pair of runs is enough, since they are long and far apart."""
+    """One pair of runs is enough, since they are long and their times differ widely."""
     print(f"chroma, {SENTENCES} sentences, with {FLAGS}", flush=True)
     run("chroma", folder, 1, FLAGS)
     pair = run("chroma", folder, SENTENCES), run("chroma", folder, SENTENCES, FLAGS)
@@ -178,12 +177,13 @@ def check_flags(folder: Path) -> bool:
 
 def main() -> int:
     cases = [*WORK, WITH_FLAGS]
-    parser = argparse.ArgumentParser(prog="tools/dev bench libraries", description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     parser.add_argument("--rounds", type=int, default=5, help="timed runs of each; 0 for none")
-    parser.add_argument("--inputs", type=int, help="at most this many, to weigh the start more")
-    flags = parser.parse_args()
-    print_processor()
+    parser.add_argument(
+        "--inputs", type=int, help="at most this many, so that starting up counts for more"
+    )
+    flags = parse_flags(parser)
     results = []
     with tempfile.TemporaryDirectory() as temporary:
         prepare(folder := Path(temporary))

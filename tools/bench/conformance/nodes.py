@@ -1,6 +1,5 @@
-"""Compiles and runs ONNX's own node tests on plain tensors that ONNX Runtime passes."""
+"""Compiles and runs ONNX's own node tests: those on plain tensors that ONNX Runtime passes."""
 
-import argparse
 import fnmatch
 import subprocess
 import sys
@@ -18,7 +17,8 @@ import onnx
 import onnxruntime as ort
 from onnx.backend.test.case.node import collect_testcases
 
-from engines import BIN
+from common.flags import make_parser, parse_flags
+from common.programs import BIN
 
 REQUIRED_SHARE = 0.95
 TYPES = {
@@ -76,7 +76,8 @@ def is_in_scope(case: Any) -> bool:
         return False
 
 
-def names_behind_constants(graph: onnx.GraphProto) -> set[str]:
+def find_constant_inputs(graph: onnx.GraphProto) -> set[str]:
+    """The names of the values that CONSTANT_INPUTS lists, and of all that they depend on."""
     names: set[str] = set()
     for node in reversed(list(all_nodes(graph))):
         is_reduction = node.op_type.startswith("Reduce")
@@ -103,9 +104,9 @@ def run_peer(model: onnx.ModelProto, inputs: Any) -> Any:
 
 
 def run_case(case: Any, folder: Path, interprets: bool) -> tuple[str, str]:
-    """The outcome, and what there is to say of it."""
+    """Returns the outcome, and a remark on it if the case did not pass."""
     inputs, outputs = case.data_sets[0]
-    graph, frozen, flags = case.model.graph, names_behind_constants(case.model.graph), []
+    graph, frozen, flags = case.model.graph, find_constant_inputs(case.model.graph), []
     for index, (port, value) in enumerate(zip(graph.input, inputs, strict=True)):
         if port.name in frozen:
             graph.initializer.append(onnx.numpy_helper.from_array(to_array(value), port.name))
@@ -147,10 +148,10 @@ def check(case: Any, interprets: bool) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of the tests' names")
     parser.add_argument("--eval", action="store_true", help="interpret them instead")
-    arguments = parser.parse_args()
+    arguments = parse_flags(parser)
     ort.set_default_logger_severity(4)
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)

@@ -1,12 +1,9 @@
 """Compares quantc with PyTorch on models quantized there. docs/performance.md gives the method."""
 
-import argparse
 import contextlib
 import difflib
-import json
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -14,17 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import quantc
-import sentences
-from engines import BIN
-from flows import FLOWS, Flow
-from intent import Intent
-from measure import distance, print_processor, time_briefly, time_in_turns
+from common.flags import make_parser, parse_flags
+from common.measure import distance, median_ratio, print_verdict, time_runs
+from common.programs import read_summary, share_in_int8
+from conformance._fake_quantization import FakeQuantization
+from inputs import sentences
+from models.torch_flows import FLOWS, Flow
 
-# Of the distance to float, against PyTorch's own and against the intent's.
+# The most that quantc's distance to float may be, as a multiple of the reference's. The key says
+# whether PyTorch can run the model. If not, the reference is FakeQuantization.
 MAX_DISTANCE_RATIOS = {True: 1.2, False: 1.5}
 
 
@@ -39,9 +37,7 @@ def build(flow: Flow, folder: Path, dynamic: bool) -> tuple[quantc.Model, Any]:
         unquantize_indices=flow.unquantize_indices,
         threads=1,
     )
-    return model, json.loads(
-        subprocess.check_output([BIN / "quantc", "inspect", "--json", library])
-    )
+    return model, read_summary(library)
 
 
 def count_words_heard(heard: str) -> int:
@@ -53,11 +49,11 @@ def count_words_heard(heard: str) -> int:
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def check_accuracy(flow: Flow, reference: Any, models: dict[str, quantc.Model]) -> bool:
     """Batches of one size are measured together."""
-    passed, peer = True, "PyTorch" if flow.runs_in_pytorch else "intent"
+    passed, peer = True, "PyTorch" if flow.runs_in_pytorch else "fake quantization"
     for size in (1, 3):
         batches = [batch for batch in flow.batches if len(batch[0]) == size]
         expected = torch.cat([flow.original(*batch) for batch in batches])
-        with contextlib.nullcontext() if flow.runs_in_pytorch else Intent():
+        with contextlib.nullcontext() if flow.runs_in_pytorch else FakeQuantization():
             theirs = torch.cat([reference(*batch) for batch in batches])
         for name, model in models.items():
             ours = torch.cat([model(*batch) for batch in batches])
@@ -79,11 +75,11 @@ def compare_speed(flow: Flow, reference: Any, models: dict[str, quantc.Model], r
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     runs = {name: partial(each, *flow.batches[0]) for name, each in (models | peers).items()}
-    times = time_in_turns({name: partial(time_briefly, run) for name, run in runs.items()}, rounds)
+    times = time_runs(runs, rounds)
     torch.set_num_threads(threads)
     for name in models:
         for peer in peers:
-            ratio = statistics.median(np.divide(times[peer], times[name]))
+            ratio = median_ratio(times[peer], times[name])
             ours, theirs = statistics.median(times[name]), statistics.median(times[peer])
             print(f"  {name} {ours:.0f} ms, {peer} {theirs:.0f} ms: {ratio:.2f} times as fast")
 
@@ -93,23 +89,22 @@ def compare(flow: Flow, rounds: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         for name in ["quantc", "quantc dynamic"][: 1 if flow.runs_in_pytorch else 2]:
             models[name], summary = build(flow, Path(folder), dynamic=name != "quantc")
-            share = summary["int8_macs"] / max(summary["quantized_macs"], 1)
+            share = share_in_int8(summary)
             print(f"  {name}: {summary['int8_share']:.1%} in int8, {share:.1%} of the quantized")
     reference = flow.reference or flow.quantized
     passed = check_accuracy(flow, reference, models) and share >= 0.95
     if rounds:
         compare_speed(flow, reference, models, rounds)
-    print("  ok" if passed else "  FAILED", flush=True)
+    print_verdict(passed)
     return bool(passed)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench pytorch", description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--flow", action="append", choices=FLOWS, help="default: all")
     parser.add_argument("--rounds", type=int, default=5, help="0 leaves out the timing")
-    flags = parser.parse_args()
+    flags = parse_flags(parser)
     warnings.simplefilter("ignore")
-    print_processor()
     print(f"PyTorch {torch.__version__}. Each batch shows distances to float.")
     passed = True
     for name in flags.flow or FLOWS:

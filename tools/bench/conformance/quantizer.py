@@ -16,32 +16,23 @@ import numpy as np
 import transformers
 from rapidfuzz.distance import Levenshtein
 
-import corpora
-import int4
-import models
-from engines import (
-    BIN,
-    ORT_SATURATES,
-    Array,
-    Compiled,
-    Engine,
-    Feed,
-    OnnxRuntime,
-    Quantc,
-    add_cache_flag,
-    measure_command,
-    output_of,
-)
-from measure import distance, print_processor, time_briefly, time_in_turns
-from onnx_files import cached, export, quantize_qdq
+from common.engines import ORT_SATURATES, Engine, OnnxRuntime, Quantc
+from common.flags import make_parser, parse_flags
+from common.measure import Array, Feed, distance, median_ratio, print_verdict, time_runs
+from common.programs import BIN, Compiled, measure_command, output_of
+from conformance import _int4
+from inputs import corpora
+from models import hub, networks, speed_suite
+from models.onnx_export import cached, export, quantize_qdq
 
 NEAR_TIE = 0.05
-LEAST_SHARE, LEAST_SPEED, LEAST_SPEED_IF_WIDENED = 0.9, 0.97, 0.85
-WIDENED = "much of the error"
+LEAST_SHARE, LEAST_SPEED, LEAST_SPEED_WITH_FLOAT = 0.9, 0.97, 0.85
+# Part of the reason that `quantize` prints for a sensitive layer that it keeps in float.
+SENSITIVE = "much of the error"
 # ONNX Runtime's method, and whether it rounds the results of products. The first is its default.
 PEER_SETTINGS = list(itertools.product(["MinMax", "Percentile"], [True, False]))
 Feeds = tuple[list[Feed], list[Feed]]
-# A figure, and a remark on it.
+# A score from 0 to 1, and the words that follow it in the report.
 Score = tuple[float, str]
 
 
@@ -92,9 +83,9 @@ def same_characters(actual: list[Array], expected: list[Array]) -> Score:
 
 
 @dataclass(frozen=True)
-class Subject:
+class HubModel:
     name: str
-    kind: str
+    head: str
     score: Callable[[list[Array], list[Array]], Score] = agreement
     least_score: float = 0.98
     feeds: Callable[[str], Feeds] = text_feeds
@@ -103,29 +94,29 @@ class Subject:
     file: str | None = None
 
 
-def classifier_of_pictures(name: str) -> Subject:
+def classifier_of_images(name: str) -> HubModel:
     def feeds(_: str) -> Feeds:
         return array_feeds("pixel_values", corpora.crops(21, 200))
 
-    return Subject(name, "ForImageClassification", feeds=feeds, is_convolutional="vit" not in name)
+    return HubModel(name, "ForImageClassification", feeds=feeds, is_convolutional="vit" not in name)
 
 
-SUBJECTS = {
-    "minilm": Subject("sentence-transformers/all-MiniLM-L6-v2", "", mean_cosine, 0.99),
-    "sst2": Subject(
+MODELS = {
+    "minilm": HubModel(hub.MINILM, "", mean_cosine, 0.99),
+    "sst2": HubModel(
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "ForSequenceClassification"
     ),
-    "bert-ner": Subject("dslim/bert-base-NER", "ForTokenClassification"),
-    "resnet-50": classifier_of_pictures("microsoft/resnet-50"),
-    "mobilenetv3": classifier_of_pictures("timm/mobilenetv3_large_100.ra_in1k"),
-    "vit": classifier_of_pictures("google/vit-base-patch16-224"),
-    "wav2vec2": Subject(
-        "facebook/wav2vec2-base-960h",
+    "bert-ner": HubModel("dslim/bert-base-NER", "ForTokenClassification"),
+    "resnet-50": classifier_of_images("microsoft/resnet-50"),
+    "mobilenetv3": classifier_of_images("timm/mobilenetv3_large_100.ra_in1k"),
+    "vit": classifier_of_images("google/vit-base-patch16-224"),
+    "wav2vec2": HubModel(
+        hub.WAV2VEC2,
         "ForCTC",
         same_characters,
         feeds=lambda _: array_feeds("input_values", corpora.utterances(8, 50)),
     ),
-    "rapidocr": Subject(
+    "rapidocr": HubModel(
         "rapidocr-onnxruntime",
         "",
         same_characters,
@@ -151,42 +142,49 @@ class Outcome:
     compiled: Compiled
     error: float
     score: float
-    is_widened: bool
+    has_sensitive_layers: bool
 
 
-class Trial:
-    """One model. What ONNX Runtime makes and answers is cached."""
+class ModelCheck:
+    """Checks one model. ONNX Runtime's quantized files and their outputs are cached."""
 
     def __init__(self, key: str, flags: argparse.Namespace) -> None:
-        self.key, self.flags, self.subject = key, flags, SUBJECTS[key]
+        self.key, self.flags, self.spec = key, flags, MODELS[key]
         self.cache: Path = flags.cache
-        self.calibration, self.held_out = self.subject.feeds(self.subject.name)
+        self.calibration, self.held_out = self.spec.feeds(self.spec.name)
         self.source = cached(self.cache / f"{key}.onnx", self.export)
-        self.expected = self.answer_once(self.source)
+        self.expected = self.load_peer_outputs(self.source)
 
     def export(self, path: Path) -> None:
-        if self.subject.file:
-            source = metadata.distribution(self.subject.name).locate_file(self.subject.file)
+        if self.spec.file:
+            source = metadata.distribution(self.spec.name).locate_file(self.spec.file)
             shutil.copy(str(source), path)
             return
-        kind = getattr(transformers, f"AutoModel{self.subject.kind}")
-        open_axes = 1 if "pixel_values" in self.calibration[0] else 2
-        export(kind.from_pretrained(self.subject.name), self.calibration[0], open_axes, path)
 
-    def answer(self, engine: Engine) -> list[Array]:
+        open_axes = 1 if "pixel_values" in self.calibration[0] else 2
+        export(
+            networks.pretrained(self.spec.name, self.spec.head),
+            self.calibration[0],
+            open_axes,
+            path,
+        )
+
+    def compute_outputs(self, engine: Engine) -> list[Array]:
         return [engine.run(feed) for feed in self.held_out]
 
-    def answer_once(self, model: Path) -> list[Array]:
+    def load_peer_outputs(self, model: Path) -> list[Array]:
         def write(path: Path) -> None:
-            np.savez(path, *self.answer(OnnxRuntime(model, threads=0, exact=ORT_SATURATES)))
+            np.savez(
+                path, *self.compute_outputs(OnnxRuntime(model, threads=0, exact=ORT_SATURATES))
+            )
 
         return list(np.load(cached(model.with_suffix(".answers.npz"), write)).values())
 
-    def judge(self, label: str, answers: list[Array]) -> tuple[float, float]:
+    def score_outputs(self, label: str, answers: list[Array]) -> tuple[float, float]:
         """Returns the distance to float, and the score."""
         flat = (np.concatenate([x.ravel() for x in side]) for side in (answers, self.expected))
         error = distance(*flat)
-        score, remark = self.subject.score(answers, self.expected)
+        score, remark = self.spec.score(answers, self.expected)
         print(f"  {label:42} distance {error:.4f}; {score:.4f} {remark}", flush=True)
         return error, score
 
@@ -201,26 +199,26 @@ class Trial:
                 method=method,
                 rounds_results=rounds_results,
             )
-            if self.subject.is_convolutional and rounds_results:
+            if self.spec.is_convolutional and rounds_results:
                 write = partial(write, operators=())
             file = cached(self.cache / f"{self.key}-{method}-{rounds_results:d}.onnx", write)
             label = f"ONNX Runtime, {method}" + ", float results" * (not rounds_results)
-            tried.append((self.judge(label, self.answer_once(file))[0], file))
+            tried.append((self.score_outputs(label, self.load_peer_outputs(file))[0], file))
         return min(tried)
 
     def quantize(self, label: str, folder: Path, programs: Path) -> Outcome:
         command = prepare(self.source, self.calibration, folder, programs)
         printed = output_of(*command)
-        compiled = Compiled(Path(command[-1]), folder, programs)
-        error, score = self.judge(label, self.answer(Quantc(compiled, threads=0)))
-        return Outcome(compiled, error, score, is_widened=WIDENED in printed)
+        compiled = Compiled(Path(command[-1]), folder, programs=programs)
+        error, score = self.score_outputs(label, self.compute_outputs(Quantc(compiled, threads=0)))
+        return Outcome(compiled, error, score, has_sensitive_layers=SENSITIVE in printed)
 
     def is_accurate(self, ours: Outcome, folder: Path) -> bool:
         """A model that misses its score must at least halve the baseline's disagreements."""
         if not self.flags.baseline:
-            return ours.score >= self.subject.least_score
+            return ours.score >= self.spec.least_score
         old = self.quantize("the baseline", Path(tempfile.mkdtemp(dir=folder)), self.flags.baseline)
-        least_score = min(self.subject.least_score, (1 + old.score) / 2)
+        least_score = min(self.spec.least_score, (1 + old.score) / 2)
         return ours.score >= least_score and ours.error <= old.error
 
     def run(self, folder: Path) -> bool:
@@ -228,14 +226,12 @@ class Trial:
         outcome = self.quantize("quantc", folder, BIN)
         ours, is_near = outcome.compiled, self.is_accurate(outcome, folder)
         theirs = Compiled(peer_file, Path(tempfile.mkdtemp(dir=folder)))
-        timers = {
-            label: partial(time_briefly, partial(Quantc(each).run, self.held_out[0]))
-            for label, each in {"ours": ours, "theirs": theirs}.items()
-        }
-        times = time_in_turns(timers, rounds=9)
-        speed = float(np.median(np.divide(times["theirs"], times["ours"])))
+        libraries = {"ours": ours, "theirs": theirs}
+        runs = {key: partial(Quantc(each).run, self.held_out[0]) for key, each in libraries.items()}
+        times = time_runs(runs, rounds=9)
+        speed = median_ratio(times["theirs"], times["ours"])
         share = ours.summary["int8_share"]
-        least_speed = LEAST_SPEED_IF_WIDENED if outcome.is_widened else LEAST_SPEED
+        least_speed = LEAST_SPEED_WITH_FLOAT if outcome.has_sensitive_layers else LEAST_SPEED
         print(f"  {share:.1%} in int8; {speed:.2f} times as fast as the nearest of those, compiled")
         return (
             is_near
@@ -246,12 +242,12 @@ class Trial:
 
 
 def check_cost(flags: argparse.Namespace, folder: Path) -> bool:
-    """BERT-base, on samples of 128 tokens."""
-    model = models.MODELS["bert-base-qdq"]
+    """Checks the time and memory of quantizing BERT-base, on samples of 128 tokens."""
+    model = speed_suite.MODELS["bert-base-qdq"]
     source, _ = model.files("bert-base-qdq", flags.cache)
     texts, _ = corpora.texts(1024, 0)
     passages = [" ".join(texts[at::128]) for at in range(128)]
-    feeds = [models.text_feed([passage], (1, 128)) for passage in passages]
+    feeds = [speed_suite.text_feed([passage], (1, 128)) for passage in passages]
 
     def measure(label: str, samples: list[Feed], programs: Path) -> tuple[float, float]:
         seconds, peak = measure_command(folder, *prepare(source, samples, folder, programs))
@@ -270,29 +266,26 @@ def check_cost(flags: argparse.Namespace, folder: Path) -> bool:
 
 CHECKS: dict[str, Callable[[argparse.Namespace, Path], bool]] = {
     "cost": check_cost,
-    "int4": lambda flags, folder: int4.check(flags.cache, folder),
+    "int4": lambda flags, folder: _int4.check(flags.cache, folder),
 }
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench quantizer", description=__doc__)
-    parser.add_argument("--model", action="append", choices=[*SUBJECTS, *CHECKS])
-    add_cache_flag(parser)
-    parser.add_argument("--baseline", type=Path, help="the programs of another build, to judge too")
+    parser = make_parser(__doc__, has_cache=True)
+    parser.add_argument("--model", action="append", choices=[*MODELS, *CHECKS])
+    parser.add_argument("--baseline", type=Path, help="the bin folder of another build to check")
     parser.add_argument(
         "--one-peer", action="store_true", help="ONNX Runtime's default setting only"
     )
-    flags = parser.parse_args()
+    flags = parse_flags(parser)
     warnings.simplefilter("ignore")
-    flags.cache.mkdir(parents=True, exist_ok=True)
-    print_processor()
     results = []
-    for key in flags.model or [*SUBJECTS, *CHECKS]:
+    for key in flags.model or [*MODELS, *CHECKS]:
         print(key, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            check = Trial(key, flags).run if key in SUBJECTS else partial(CHECKS[key], flags)
+            check = ModelCheck(key, flags).run if key in MODELS else partial(CHECKS[key], flags)
             results.append(check(Path(folder)))
-        print("  ok" if results[-1] else "  FAILED", flush=True)
+        print_verdict(results[-1])
     return 0 if all(results) else 1
 
 

@@ -1,6 +1,5 @@
-"""Decoders of several families with seeded weights, through ONNX Runtime GenAI's builder."""
+"""Checks the logits of seeded decoders of several families, as GenAI's builder exports them."""
 
-import argparse
 import itertools
 import sys
 import tempfile
@@ -11,9 +10,12 @@ import torch
 import transformers
 
 import quantc
-from decoder_files import SMOL, OnnxDecoder, build_with_genai
-from engines import BIN, add_cache_flag, measure_command
-from measure import distance, print_processor
+from common.flags import make_parser, parse_flags
+from common.measure import distance
+from common.onnx_decoder import OnnxDecoder
+from common.programs import Compiled
+from models import hub
+from models.decoder_exports import build_with_genai
 
 LARGE = "1.5-billion"
 SMALL = {
@@ -48,7 +50,7 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
 }
 PROMPT = list(range(10, 53))
-# The int4 files round activations to bytes, and one rounding that tips moves all later layers.
+# The int4 files quantize activations too, and one rounding that flips changes all later layers.
 MAX_DISTANCES = {"fp32": 1e-5, "int4": 0.02}
 
 
@@ -62,20 +64,20 @@ def build(name: str, precision: str, cache: Path) -> Path:
             source
         )
         # The builder copies a tokenizer, which plays no part here.
-        transformers.AutoTokenizer.from_pretrained(SMOL).save_pretrained(source)
+        transformers.AutoTokenizer.from_pretrained(hub.SMOL).save_pretrained(source)
     return build_with_genai(str(source), precision, cache)
 
 
-def compile_folder(folder: Path, library: Path) -> str:
-    command = BIN / "quantc", "compile", folder, "--generate", "-o", library
-    seconds, peak_bytes = measure_command(library.parent, *command)
+def compile_folder(folder: Path, scratch: Path) -> tuple[Path, str]:
+    """Returns the library, and a description of what compiling it took."""
+    compiled = Compiled(folder, scratch / folder.name, "--generate")
     size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
-    return f"{size / 1e6:.0f} MB compile in {seconds:.0f} s and {peak_bytes / 1e6:.0f} MB"
+    return compiled.library, f"{size / 1e6:.0f} MB compile in {compiled.describe_cost()}"
 
 
 def check(name: str, precision: str, cache: Path, scratch: Path) -> bool:
-    folder, library = build(name, precision, cache), scratch / f"{name}-{precision}.so"
-    costs = compile_folder(folder, library)
+    folder = build(name, precision, cache)
+    library, costs = compile_folder(folder, scratch)
     ours, theirs = quantc.Generator(library).start(), OnnxDecoder(folder).start()
     for tokens in PROMPT, [7], [8], [9]:
         ours.append(tokens)
@@ -86,14 +88,12 @@ def check(name: str, precision: str, cache: Path, scratch: Path) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench seeded_decoders", description=__doc__)
-    add_cache_flag(parser)
-    flags = parser.parse_args()
-    print_processor()
+    parser = make_parser(__doc__, has_cache=True)
+    flags = parse_flags(parser)
     with tempfile.TemporaryDirectory() as scratch:
         cases = itertools.product((name for name in CONFIGS if name != LARGE), MAX_DISTANCES)
         passed = [check(name, precision, flags.cache, Path(scratch)) for name, precision in cases]
-        costs = compile_folder(build(LARGE, "int4", flags.cache), Path(scratch, "large.so"))
+        _, costs = compile_folder(build(LARGE, "int4", flags.cache), Path(scratch))
         print(f"{LARGE}: {costs}")
     return int(not all(passed))
 

@@ -1,6 +1,6 @@
 """Real inputs from packages: Debian's fortunes and MATE wallpapers, and scikit-image's photographs.
 
-A function with two counts gives samples for calibration, and others that are held out.
+A function that takes two counts returns samples for calibration, and others that are held out.
 """
 
 import random
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-import signals
-from engines import Array
+from common.measure import Array
+from inputs import synthetic
 
 FORTUNES = Path("/usr/share/games/fortunes")
 WALLPAPERS = Path("/usr/share/backgrounds/mate/nature")
@@ -45,9 +45,11 @@ def sentences(count: int) -> list[str]:
 
 
 def utterances(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
-    """The first three seconds of each text."""
+    """The first three seconds of each text, spoken."""
     first, second = texts(calibration, held_out)
-    return [signals.speak(text, 3) for text in first], [signals.speak(text, 3) for text in second]
+    return [synthetic.speak(text, 3) for text in first], [
+        synthetic.speak(text, 3) for text in second
+    ]
 
 
 def _print_line(text: str, rng: random.Random) -> Array:
@@ -65,22 +67,22 @@ def printed_lines(calibration: int, held_out: int) -> tuple[list[Array], list[Ar
     return [_print_line(text, rng) for text in first], [_print_line(text, rng) for text in second]
 
 
-def _crop(picture: Image.Image, rng: random.Random) -> Array:
-    side = min(picture.size) * rng.uniform(0.4, 1)
-    left, top = (rng.uniform(0, length - side) for length in picture.size)
+def _crop(image: Image.Image, rng: random.Random) -> Array:
+    side = min(image.size) * rng.uniform(0.4, 1)
+    left, top = (rng.uniform(0, length - side) for length in image.size)
     box = left, top, left + side, top + side
-    pixels = np.asarray(picture.resize((224, 224), box=box, reducing_gap=2)) / 255
+    pixels = np.asarray(image.resize((224, 224), box=box, reducing_gap=2)) / 255
     normal: Array = (pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION
     return normal.transpose(2, 0, 1).astype(np.float32)
 
 
 def crops(calibration: int, held_out: int) -> tuple[list[Array], list[Array]]:
-    """No picture gives crops to both."""
+    """The two sets are cropped from different images."""
     folder = str(resources.files("skimage.data"))
     paths = [*sorted(WALLPAPERS.glob("*.jpg")), *(Path(folder, name) for name in PHOTOGRAPHS)]
-    pictures, rng = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
+    images, rng = [Image.open(path).convert("RGB") for path in paths], random.Random(0)
 
     def take(sources: list[Image.Image], count: int) -> list[Array]:
         return [_crop(sources[index % len(sources)], rng) for index in range(count)]
 
-    return take(pictures[::3], calibration), take(pictures[1::3] + pictures[2::3], held_out)
+    return take(images[::3], calibration), take(images[1::3] + images[2::3], held_out)

@@ -1,4 +1,4 @@
-"""Synthetic speech and pictures, since the benchmarks download no data set."""
+"""Synthetic speech and images, since the benchmarks download no data set."""
 
 import subprocess
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ def speak(text: str, seconds: int = 5) -> NDArray[np.float32]:
     return normal
 
 
-def draw_pictures(count: int, seed: int, size: int = 224) -> NDArray[np.float32]:
-    """Random pictures whose spectrum falls off as that of photographs does."""
+def draw_images(count: int, seed: int, size: int = 224) -> NDArray[np.float32]:
+    """Random images whose spectrum falls off as that of photographs does."""
     frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size)) + 1 / size
     noise = np.random.default_rng(seed).standard_normal((count, 4, size, size))
     layers = np.fft.irfft2(np.fft.rfft2(noise) / frequency**1.2)
-    pictures = layers[:, :1] + 0.4 * layers[:, 1:]
-    clipped: NDArray[np.float32] = np.clip(pictures / pictures.std(), -2, 2).astype(np.float32)
+    images = layers[:, :1] + 0.4 * layers[:, 1:]
+    clipped: NDArray[np.float32] = np.clip(images / images.std(), -2, 2).astype(np.float32)
     return clipped
 
 

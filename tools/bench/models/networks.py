@@ -1,4 +1,4 @@
-"""The networks of the benchmarks that transformers does not supply as they are needed."""
+"""PyTorch networks: pretrained ones, ones with seeded weights, and some written out here."""
 
 import math
 from typing import Any
@@ -8,11 +8,16 @@ import transformers
 from torch import Tensor, nn
 from torch.ao import quantization
 
-import signals
+from inputs import synthetic
+
+
+def pretrained(name: str, head: str = "") -> Any:
+    """Loads a model of the hub with transformers' `AutoModel{head}`."""
+    return getattr(transformers, f"AutoModel{head}").from_pretrained(name)
 
 
 def seeded_mobilebert() -> Any:
-    """Each branch is scaled to count, without the sum growing out of range."""
+    """The weights are large enough for each residual branch to matter, yet the sums stay finite."""
     model = transformers.MobileBertForQuestionAnswering(transformers.MobileBertConfig())
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Embedding):
@@ -39,19 +44,19 @@ def seeded_deberta(vocabulary: int) -> Any:
     return transformers.DebertaV2Model(config)
 
 
-def _with_settled_norms(model: Any) -> Any:
-    """Gives each batch norm the statistics of some pictures, so that no layer's values die out."""
+def _with_calibrated_norms(model: Any) -> Any:
+    """Gives each batch norm the statistics of some images, so that no layer's values die out."""
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        model.train()(torch.from_numpy(signals.draw_pictures(2, seed=0)))
+        model.train()(torch.from_numpy(synthetic.draw_images(2, seed=0)))
     return model.eval()
 
 
 def seeded_mobilenet() -> Any:
     config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
-    return _with_settled_norms(transformers.MobileNetV2ForImageClassification(config))
+    return _with_calibrated_norms(transformers.MobileNetV2ForImageClassification(config))
 
 
 def seeded_vit() -> Any:
@@ -63,11 +68,11 @@ def seeded_vit() -> Any:
 
 
 def seeded(family: str, head: str, **sizes: Any) -> Any:
-    """A model of transformers, at its configuration's default sizes but for those given."""
+    """A model of transformers with seeded weights. Sizes that are not given keep their defaults."""
     config = transformers.AutoConfig.for_model(family, **sizes)
     model = getattr(transformers, f"AutoModel{head}").from_config(config)
     has_batch_norms = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
-    return _with_settled_norms(model) if has_batch_norms else model
+    return _with_calibrated_norms(model) if has_batch_norms else model
 
 
 class UNet(nn.Module):  # type: ignore[misc]
@@ -100,7 +105,7 @@ class UNet(nn.Module):  # type: ignore[misc]
 
 
 def seeded_unet() -> Any:
-    return _with_settled_norms(UNet())
+    return _with_calibrated_norms(UNet())
 
 
 def split_heads(x: Tensor, heads: int, width: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Exports a network to ONNX, and quantizes the file with ONNX Runtime."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,17 @@ import onnxruntime as ort
 import torch
 from onnxruntime import quantization
 
-from engines import Feed
+from common.measure import Feed
 
 PRODUCTS = ("MatMul", "Gemm", "Conv")
 
 
 def cached(path: Path, write: Callable[[Path], object]) -> Path:
+    """Calls `write` unless the path exists. A write that is interrupted does not create it."""
     if not path.exists():
-        partial = path.with_suffix(f".partial{path.suffix}")
-        write(partial)
-        partial.rename(path)
+        unfinished = path.with_suffix(f".partial{path.suffix}")
+        write(unfinished)
+        unfinished.rename(path)
     return path
 
 
@@ -78,7 +80,7 @@ def quantize_qdq(
     method: str = "MinMax",
     rounds_results: bool = True,
 ) -> None:
-    """No `operators` means all that ONNX Runtime can quantize."""
+    """With empty `operators`, ONNX Runtime quantizes all that it can."""
     float_results = [] if rounds_results else list(PRODUCTS)
     quantization.quantize_static(
         source,
@@ -93,3 +95,15 @@ def quantize_qdq(
         calibrate_method=quantization.CalibrationMethod[method],
         extra_options={"OpTypesToExcludeOutputQuantization": float_results},
     )
+
+
+def quantize_both_ways(source: Path, feeds: Sequence[Feed]) -> dict[str, Path]:
+    """Returns ONNX Runtime's "dynamic" and "static" forms of the file, which are kept beside it."""
+    forms: dict[str, Callable[[Path], object]] = {
+        "dynamic": partial(quantization.quantize_dynamic, source),
+        "static": partial(quantize_qdq, source, feeds=feeds),
+    }
+    return {
+        form: cached(source.with_stem(f"{source.stem}-{form}"), write)
+        for form, write in forms.items()
+    }

@@ -10,16 +10,16 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Cell:
-    """Nodes, in ONNX's text, that take floats `x` to `y`."""
+class Case:
+    """Nodes, in ONNX's text syntax, that compute `y` from a float input `x` of this shape."""
 
     shape: Shape
     nodes: str
-    # A tuple is the shape of random floats, and a list that of random bytes.
+    # A tuple stands for random floats of that shape, and a list for random int8 values.
     constants: Mapping[str, Any] = field(default_factory=dict)
 
 
-Cells = Iterator[tuple[str, Cell]]
+Cases = Iterator[tuple[str, Case]]
 
 MAPS = [(1, 3, 224, 224), (1, 32, 128, 128), (2, 200, 14, 14)]
 ROWS = [(8, 128, 384), (4, 8400, 4), (2, 50000)]
@@ -33,50 +33,50 @@ def _indices(limit: int, *shape: int) -> Any:
     return np.random.default_rng(0).integers(0, limit, shape)
 
 
-def _in_int8(cell: Cell) -> Cell:
-    """Rounds the input, the weights `w` and the result, as a QDQ file does."""
-    constants = {**cell.constants, "s": np.float32(1 / 128), "z": np.uint8(128)}
+def _in_int8(case: Case) -> Case:
+    """Quantizes the input, the weights `w` and the result, as a QDQ file does."""
+    constants = {**case.constants, "s": np.float32(1 / 128), "z": np.uint8(128)}
     nodes = "xq = QuantizeLinear(x, s, z)  xf = DequantizeLinear(xq, s, z) "
     if "w" in constants:
         constants |= {"w": list(constants["w"]), "ws": np.float32(1 / 2048), "wz": np.int8(0)}
         nodes += "wf = DequantizeLinear(w, ws, wz) "
-    nodes += cell.nodes.replace("y =", "yf =").replace("(x", "(xf").replace(", w)", ", wf)")
+    nodes += case.nodes.replace("y =", "yf =").replace("(x", "(xf").replace(", w)", ", wf)")
     nodes += " yq = QuantizeLinear(yf, s, z)  y = DequantizeLinear(yq, s, z)"
-    return Cell(cell.shape, nodes, constants)
+    return Case(case.shape, nodes, constants)
 
 
-def _with_channels_last(cell: Cell) -> Cell:
-    """As converters from TensorFlow write it."""
-    batch, channels, *positions = cell.shape
+def _with_channels_last(case: Case) -> Case:
+    """Puts transposes around the nodes, as converters from TensorFlow do."""
+    batch, channels, *positions = case.shape
     axes = list(range(1, len(positions) + 1))
-    inner = cell.nodes.replace("(x,", "(first,").replace("(x)", "(first)").replace("y =", "out =")
+    inner = case.nodes.replace("(x,", "(first,").replace("(x)", "(first)").replace("y =", "out =")
     before = f"first = Transpose<perm={[0, len(axes) + 1, *axes]}>(x)"
     after = f"y = Transpose<perm={[0, *(axis + 1 for axis in axes), 1]}>(out)"
-    return replace(cell, shape=(batch, *positions, channels), nodes=f"{before} {inner} {after}")
+    return replace(case, shape=(batch, *positions, channels), nodes=f"{before} {inner} {after}")
 
 
-def _in_each_form(name: str, cell: Cell, int8: bool = False) -> Cells:
-    for label, form in [(name, cell), *[(f"{name}, int8", _in_int8(cell))] * int8]:
+def _in_each_form(name: str, case: Case, int8: bool = False) -> Cases:
+    for label, form in [(name, case), *[(f"{name}, int8", _in_int8(case))] * int8]:
         yield label, form
         yield f"{label}, channels last", _with_channels_last(form)
 
 
-def pointwise() -> Cells:
+def pointwise() -> Cases:
     for name in "Relu", "Sigmoid", "Tanh", "Erf", "Exp", "Sin", "Softplus", "Mish", "HardSwish":
-        yield name, Cell(ROWS[0], f"y = {name}(x)")
-    yield "Log", Cell(ROWS[0], "a = Abs(x)  y = Log(a)")
+        yield name, Case(ROWS[0], f"y = {name}(x)")
+    yield "Log", Case(ROWS[0], "a = Abs(x)  y = Log(a)")
     for power in 0.5, 2, 3, 1.7:
-        yield f"Pow {power}", Cell(ROWS[0], "a = Abs(x)  y = Pow(a, p)", {"p": np.float32(power)})
-    yield "Sigmoid, int8", _in_int8(Cell(ROWS[0], "y = Sigmoid(x)"))
-    yield "DynamicQuantize", Cell(ROWS[0], "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to=1>(q)")
+        yield f"Pow {power}", Case(ROWS[0], "a = Abs(x)  y = Pow(a, p)", {"p": np.float32(power)})
+    yield "Sigmoid, int8", _in_int8(Case(ROWS[0], "y = Sigmoid(x)"))
+    yield "DynamicQuantize", Case(ROWS[0], "q, s, z = DynamicQuantizeLinear(x)  y = Cast<to=1>(q)")
     for shape in ROWS:
-        yield "Add a row", Cell(shape, "y = Add(x, w)", {"w": shape[-1:]})
-        yield "Mul by a column", Cell(shape, "y = Mul(x, w)", {"w": (*shape[1:-1], 1)})
+        yield "Add a row", Case(shape, "y = Add(x, w)", {"w": shape[-1:]})
+        yield "Mul by a column", Case(shape, "y = Mul(x, w)", {"w": (*shape[1:-1], 1)})
     for shape in MAPS:
-        yield from _in_each_form("PRelu", Cell(shape, "y = PRelu(x, w)", {"w": (shape[1], 1, 1)}))
+        yield from _in_each_form("PRelu", Case(shape, "y = PRelu(x, w)", {"w": (shape[1], 1, 1)}))
 
 
-def reductions() -> Cells:
+def reductions() -> Cases:
     for shape, axes in [
         *((shape, [-1]) for shape in ROWS),
         (ROWS[0], [1]),
@@ -87,19 +87,19 @@ def reductions() -> Cells:
         (MAPS[1], [0, 1, 2, 3]),
     ]:
         for name in "ReduceSum", "ReduceMax", "ReduceL2":
-            yield f"{name} {axes}", Cell(shape, f"y = {name}(x, a)", {"a": _ints(*axes)})
+            yield f"{name} {axes}", Case(shape, f"y = {name}(x, a)", {"a": _ints(*axes)})
         if len(axes) == 1:
             for name in "ArgMax", "Softmax", "LogSoftmax":
-                yield f"{name} {axes}", Cell(shape, f"y = {name}<axis={axes[0]}>(x)")
-            yield f"CumSum {axes}", Cell(shape, "y = CumSum(x, a)", {"a": np.int64(axes[0])})
+                yield f"{name} {axes}", Case(shape, f"y = {name}<axis={axes[0]}>(x)")
+            yield f"CumSum {axes}", Case(shape, "y = CumSum(x, a)", {"a": np.int64(axes[0])})
     for shape, count in (ROWS[0], 5), (ROWS[1], 1), (ROWS[2], 50), (ROWS[2], 1000):
-        yield f"TopK {count}", Cell(shape, "y, at = TopK(x, k)", {"k": _ints(count)})
+        yield f"TopK {count}", Case(shape, "y, at = TopK(x, k)", {"k": _ints(count)})
 
 
-def norms() -> Cells:
+def norms() -> Cases:
     for shape in *ROWS, (4, 3136, 24):
-        yield "LayerNorm", Cell(shape, "y = LayerNormalization(x, w, w)", {"w": shape[-1:]})
-        yield "LpNorm", Cell(shape, "y = LpNormalization(x)")
+        yield "LayerNorm", Case(shape, "y = LayerNormalization(x, w, w)", {"w": shape[-1:]})
+        yield "LpNorm", Case(shape, "y = LpNormalization(x)")
     for shape in MAPS:
         factors = {"w": shape[1:2], "v": np.ones(shape[1], np.float32)}
         for name, call in {
@@ -108,10 +108,10 @@ def norms() -> Cells:
             "GroupNorm": f"GroupNormalization<num_groups={max(shape[1] // 4, 1)}>(x, w, v)",
             "LRN": "LRN<size=5>(x)",
         }.items():
-            yield from _in_each_form(name, Cell(shape, f"y = {call}", factors))
+            yield from _in_each_form(name, Case(shape, f"y = {call}", factors))
 
 
-def pools() -> Cells:
+def pools() -> Cases:
     for name in "MaxPool", "AveragePool":
         for shape, size, step in [
             *((shape, 2, 2) for shape in MAPS),
@@ -124,28 +124,28 @@ def pools() -> Cells:
             rank = len(shape) - 2
             window = f"kernel_shape={[size] * rank}, strides={[step] * rank}"
             pads = [size // 2 * (size > step)] * 2 * rank
-            cell = Cell(shape, f"y = {name}<{window}, pads={pads}>(x)")
-            yield from _in_each_form(f"{name} {size} by {step}", cell, int8=shape == MAPS[1])
+            case = Case(shape, f"y = {name}<{window}, pads={pads}>(x)")
+            yield from _in_each_form(f"{name} {size} by {step}", case, int8=shape == MAPS[1])
     for shape in MAPS:
-        yield from _in_each_form("GlobalAveragePool", Cell(shape, "y = GlobalAveragePool(x)"))
+        yield from _in_each_form("GlobalAveragePool", Case(shape, "y = GlobalAveragePool(x)"))
 
 
-def resampling() -> Cells:
+def resampling() -> Cases:
     for shape in MAPS:
         for mode, scale in ("nearest", 2), ("linear", 2), ("linear", 0.6), ("cubic", 1.5):
             scales = {"k": np.array([1, 1, scale, scale], np.float32)}
-            cell = Cell(shape, f'y = Resize<mode="{mode}">(x, , k)', scales)
-            yield from _in_each_form(f"Resize {mode} {scale}", cell, int8=mode == "nearest")
+            case = Case(shape, f'y = Resize<mode="{mode}">(x, , k)', scales)
+            yield from _in_each_form(f"Resize {mode} {scale}", case, int8=mode == "nearest")
         grid = np.random.default_rng(0).uniform(-1, 1, (shape[0], *shape[2:], 2)).astype(np.float32)
-        yield "GridSample", Cell(shape, "y = GridSample(x, g)", {"g": grid})
+        yield "GridSample", Case(shape, "y = GridSample(x, g)", {"g": grid})
     corners = np.sort(_indices(128, 50, 2, 2), axis=1).reshape(50, 4).astype(np.float32)
     align = "y = RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, r, b)"
-    yield "RoiAlign", Cell(MAPS[1], align, {"r": corners, "b": np.zeros(50, np.int64)})
-    yield "STFT", Cell((1, 48000, 1), "y = STFT(x, h, w)", {"h": np.int64(160), "w": (512,)})
-    yield "DFT", Cell((64, 1024, 1), "y = DFT<onesided=1>(x)")
+    yield "RoiAlign", Case(MAPS[1], align, {"r": corners, "b": np.zeros(50, np.int64)})
+    yield "STFT", Case((1, 48000, 1), "y = STFT(x, h, w)", {"h": np.int64(160), "w": (512,)})
+    yield "DFT", Case((64, 1024, 1), "y = DFT<onesided=1>(x)")
 
 
-def movements() -> Cells:
+def movements() -> Cases:
     for shape, order in [
         ((1, 1000, 1000), [0, 2, 1]),
         ((1, 1024, 512), [0, 2, 1]),
@@ -155,57 +155,57 @@ def movements() -> Cells:
         ((1, 640, 640, 3), [0, 3, 1, 2]),
         ((1, 3, 85, 40, 40), [0, 1, 3, 4, 2]),
     ]:
-        cell = Cell(shape, f"y = Transpose<perm={order}>(x)")
-        yield f"Transpose {order}", cell
-        yield f"Transpose {order}, int8", _in_int8(cell)
+        case = Case(shape, f"y = Transpose<perm={order}>(x)")
+        yield f"Transpose {order}", case
+        yield f"Transpose {order}, int8", _in_int8(case)
     for shape in MAPS:
         for mode in "constant", "reflect", "edge":
-            cell = Cell(
+            case = Case(
                 shape, f'y = Pad<mode="{mode}">(x, p)', {"p": _ints(0, 0, 2, 2, 0, 0, 2, 2)}
             )
-            yield from _in_each_form(f"Pad {mode}", cell)
+            yield from _in_each_form(f"Pad {mode}", case)
         bounds = {"b": _ints(0, 1), "e": _ints(999, 999), "a": _ints(2, 3), "t": _ints(2, 2)}
-        yield from _in_each_form("Slice by 2", Cell(shape, "y = Slice(x, b, e, a, t)", bounds))
-        yield from _in_each_form("SpaceToDepth", Cell(shape, "y = SpaceToDepth<blocksize=2>(x)"))
+        yield from _in_each_form("Slice by 2", Case(shape, "y = Slice(x, b, e, a, t)", bounds))
+        yield from _in_each_form("SpaceToDepth", Case(shape, "y = SpaceToDepth<blocksize=2>(x)"))
     for shape in MAPS[1:]:
         for mode in "DCR", "CRD":
-            cell = Cell(shape, f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)')
-            yield from _in_each_form(f"DepthToSpace {mode}", cell)
+            case = Case(shape, f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)')
+            yield from _in_each_form(f"DepthToSpace {mode}", case)
     for shape in ROWS:
-        yield "Concat", Cell(shape, "y = Concat<axis=-1>(x, x, x)")
-        yield "Tile", Cell(shape, "y = Tile(x, t)", {"t": _ints(*[2] * len(shape))})
+        yield "Concat", Case(shape, "y = Concat<axis=-1>(x, x, x)")
+        yield "Tile", Case(shape, "y = Tile(x, t)", {"t": _ints(*[2] * len(shape))})
         backwards = {"b": _ints(-1), "e": _ints(-(2**62)), "a": _ints(-1), "t": _ints(-1)}
-        yield "Reverse", Cell(shape, "y = Slice(x, b, e, a, t)", backwards)
-    yield "Trilu", Cell((4, 256, 256), "y = Trilu(x)")
+        yield "Reverse", Case(shape, "y = Slice(x, b, e, a, t)", backwards)
+    yield "Trilu", Case((4, 256, 256), "y = Trilu(x)")
 
 
-def indexing() -> Cells:
+def indexing() -> Cases:
     for shape in ROWS[:2]:
         for axis in 1, 2:
             listed = {"i": _indices(shape[axis], shape[axis])}
-            yield f"Gather {axis}", Cell(shape, f"y = Gather<axis={axis}>(x, i)", listed)
+            yield f"Gather {axis}", Case(shape, f"y = Gather<axis={axis}>(x, i)", listed)
             each = {"i": _indices(shape[axis], *shape)}
             yield (
                 f"GatherElements {axis}",
-                Cell(shape, f"y = GatherElements<axis={axis}>(x, i)", each),
+                Case(shape, f"y = GatherElements<axis={axis}>(x, i)", each),
             )
             scatter = f'y = ScatterElements<axis={axis}, reduction="add">(x, i, x)'
-            yield f"ScatterElements {axis}", Cell(shape, scatter, each)
+            yield f"ScatterElements {axis}", Case(shape, scatter, each)
         rows = np.stack([_indices(shape[0], 100), np.arange(100)], axis=1)
-        yield "GatherND", Cell(shape, "y = GatherND(x, i)", {"i": rows})
-        yield "ScatterND", Cell(shape, "y = ScatterND(x, i, w)", {"i": rows, "w": (100, shape[2])})
+        yield "GatherND", Case(shape, "y = GatherND(x, i)", {"i": rows})
+        yield "ScatterND", Case(shape, "y = ScatterND(x, i, w)", {"i": rows, "w": (100, shape[2])})
     kept = "t = Constant<value_float=0.5>()  m = Greater(x, t) "
-    yield "NonZero", Cell(ROWS[0], kept + "y = NonZero(m)")
-    yield "Compress", Cell((100000,), kept + "y = Compress(x, m)")
-    yield "Unique", Cell((20000,), "y = Unique(x)")
+    yield "NonZero", Case(ROWS[0], kept + "y = NonZero(m)")
+    yield "Compress", Case((100000,), kept + "y = Compress(x, m)")
+    yield "Unique", Case((20000,), "y = Unique(x)")
     corners = _indices(600, 1, 2000, 2)
     boxes = np.concatenate([corners, corners + 60], axis=2).astype(np.float32)
     half = np.array([0.5], np.float32)
     limits = {"b": boxes, "n": _ints(100), "o": half, "t": half}
-    yield "NonMaxSuppression", Cell((1, 4, 2000), "y = NonMaxSuppression(b, x, n, o, t)", limits)
+    yield "NonMaxSuppression", Case((1, 4, 2000), "y = NonMaxSuppression(b, x, n, o, t)", limits)
 
 
-def products() -> Cells:
+def products() -> Cases:
     for rows, depth, columns in [
         (1, 2048, 2048),
         (5, 768, 3072),
@@ -215,15 +215,15 @@ def products() -> Cells:
         (4096, 256, 1),
         (20000, 4, 4),
     ]:
-        cell = Cell((rows, depth), "y = MatMul(x, w)", {"w": (depth, columns)})
-        yield f"MatMul to {columns}", cell
-        yield f"MatMul to {columns}, int8", _in_int8(cell)
+        case = Case((rows, depth), "y = MatMul(x, w)", {"w": (depth, columns)})
+        yield f"MatMul to {columns}", case
+        yield f"MatMul to {columns}, int8", _in_int8(case)
     for shape in (12, 197, 64), (192, 49, 32), (2000, 8, 8), (10000, 3, 3):
-        yield "Scores", Cell(shape, "t = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, t)")
-    yield "Einsum of rows", Cell(ROWS[0], 'y = Einsum<equation="bij,bij->bi">(x, x)')
+        yield "Scores", Case(shape, "t = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, t)")
+    yield "Einsum of rows", Case(ROWS[0], 'y = Einsum<equation="bij,bij->bi">(x, x)')
 
 
-def convolutions() -> Cells:
+def convolutions() -> Cases:
     for shape, outputs, size, options in [
         (MAPS[0], 32, 3, "strides=[2,2]"),
         (MAPS[0], 96, 4, "strides=[4,4]"),
@@ -249,8 +249,8 @@ def convolutions() -> Cells:
         rank = len(shape) - 2
         groups = int(options.partition("group=")[2].partition(",")[0] or 1)
         weights = {"w": (outputs, shape[1] // groups, *[size] * rank)}
-        cell = Cell(shape, f"y = Conv<{options}, pads={[size // 2] * 2 * rank}>(x, w)", weights)
-        yield from _in_each_form(f"Conv {size} to {outputs}, {options}", cell, int8=True)
+        case = Case(shape, f"y = Conv<{options}, pads={[size // 2] * 2 * rank}>(x, w)", weights)
+        yield from _in_each_form(f"Conv {size} to {outputs}, {options}", case, int8=True)
     for shape, outputs, size, step, groups in [
         (MAPS[1], 16, 2, 2, 1),
         (MAPS[1], 1, 4, 2, 1),
@@ -260,19 +260,19 @@ def convolutions() -> Cells:
     ]:
         rank = len(shape) - 2
         weights = {"w": (shape[1], outputs // groups, *[size] * rank)}
-        cell = Cell(
+        case = Case(
             shape, f"y = ConvTranspose<strides={[step] * rank}, group={groups}>(x, w)", weights
         )
-        yield from _in_each_form(f"ConvTranspose {size} to {outputs}, group={groups}", cell)
+        yield from _in_each_form(f"ConvTranspose {size} to {outputs}, group={groups}", case)
 
 
-def recurrences() -> Cells:
+def recurrences() -> Cases:
     for name, gates in ("LSTM", 4), ("GRU", 3):
         for shape, width in ((200, 1, 64), 32), ((100, 1, 256), 256), ((50, 16, 128), 128):
             weights = {"w": (1, gates * width, shape[2]), "r": (1, gates * width, width)}
             yield (
                 f"{name} of {width}",
-                Cell(shape, f"y = {name}<hidden_size={width}>(x, w, r)", weights),
+                Case(shape, f"y = {name}<hidden_size={width}>(x, w, r)", weights),
             )
 
 

@@ -4,22 +4,20 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import skimage
 from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
 
-from signals import SAMPLE_RATE, draw_text, speak
+from common.measure import Array
+from inputs.synthetic import SAMPLE_RATE, draw_text, speak
+from models import hub
 
-Array = NDArray[Any]
 # The arrays in the order of the model's inputs.
 MakeInputs = Callable[[], list[Array]]
 
 SENTENCE = "The quick brown fox jumps over the lazy dog, and then it runs back to the river."
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
-PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 
 
@@ -73,7 +71,7 @@ def source_code() -> list[Array]:
 
 def piper_inputs() -> list[Array]:
     """With its noise at zero, the voice is the same in each run."""
-    settings = json.loads(Path(hf_hub_download(PIPER[0], f"{PIPER[1]}.json")).read_text())
+    settings = json.loads(Path(hf_hub_download(hub.PIPER, f"{hub.PIPER_VOICE}.json")).read_text())
     ids = [settings["phoneme_id_map"][each][0] for each in "_".join(f"^{PHONEMES}$")]
     return [np.array([ids]), np.array([len(ids)]), np.array([0, 1, 0], np.float32)]
 
@@ -137,6 +135,6 @@ IN_WHEELS: dict[str, dict[str, MakeInputs]] = {
     },
 }
 ON_HUBS = {
-    "piper": HubFile(*PIPER, piper_inputs),
+    "piper": HubFile(hub.PIPER, hub.PIPER_VOICE, piper_inputs),
     "kokoro": HubFile(KOKORO, "onnx/model_quantized.onnx", kokoro_inputs),
 }

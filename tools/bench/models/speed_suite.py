@@ -12,24 +12,21 @@ import transformers
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
-import networks
-import sentences
-import signals
-from engines import Feed
-from onnx_files import PRODUCTS, cached, export, quantize_qdq
-from wheel_models import fetch_models
+from common.measure import Feed
+from inputs import sentences, synthetic
+from models import hub, networks
+from models.onnx_export import PRODUCTS, cached, export, quantize_qdq
+from models.wheels import fetch_models
 
-BERT = "google-bert/bert-base-uncased"
-WHISPER = "openai/whisper-tiny"
 RAPIDOCR = "rapidocr==3.10.0"
 Size = tuple[int, int]
 
 
 def text_feed(texts: list[str], size: Size) -> Feed:
-    """Each row is a passage, from another sentence on. All the models share a vocabulary."""
+    """Each row is a passage that starts at another sentence. All models get BERT's token ids."""
     batch, tokens = size
     passages = [" ".join([sentences.passage(texts, row)] * 5) for row in range(batch)]
-    encode = transformers.AutoTokenizer.from_pretrained(BERT)
+    encode = transformers.AutoTokenizer.from_pretrained(hub.BERT)
     return _as_feed(encode(passages, truncation=True, max_length=tokens, return_tensors="np"))
 
 
@@ -41,37 +38,37 @@ def _as_feed(encoded: Any) -> Feed:
 def wave_feed(texts: list[str], size: Size) -> Feed:
     batch, seconds = size
     passages = [sentences.passage(texts, row) for row in range(batch)]
-    return {"input_values": np.stack([signals.speak(text, seconds) for text in passages])}
+    return {"input_values": np.stack([synthetic.speak(text, seconds) for text in passages])}
 
 
-def picture_feed(texts: list[str], size: Size) -> Feed:
-    return {"pixel_values": signals.draw_pictures(size[0], seed=len(texts[0]), size=size[1])}
+def image_feed(texts: list[str], size: Size) -> Feed:
+    return {"pixel_values": synthetic.draw_images(size[0], seed=len(texts[0]), size=size[1])}
 
 
 def spectrogram_feed(texts: list[str], size: Size) -> Feed:
-    extract = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
+    extract = transformers.WhisperFeatureExtractor.from_pretrained(hub.WHISPER_TINY)
     waves = list(wave_feed(texts, size)["input_values"])
-    features = extract(waves, sampling_rate=signals.SAMPLE_RATE, return_tensors="np")
+    features = extract(waves, sampling_rate=synthetic.SAMPLE_RATE, return_tensors="np")
     return {"input_features": features["input_features"]}
 
 
 def page_feed(texts: list[str], size: Size) -> Feed:
-    return {"x": np.stack([signals.draw_text(texts, size[1], size[1])] * size[0])}
+    return {"x": np.stack([synthetic.draw_text(texts, size[1], size[1])] * size[0])}
 
 
 def line_feed(texts: list[str], size: Size) -> Feed:
-    return {"x": np.stack([signals.draw_text([text], 48, size[1]) for text in texts[: size[0]]])}
+    return {"x": np.stack([synthetic.draw_text([text], 48, size[1]) for text in texts[: size[0]]])}
 
 
 @dataclass(frozen=True)
 class Model:
     network: Callable[[], Any] | None = None
     make_feed: Callable[[list[str], Size], Feed] = text_feed
-    # The batch, and the tokens, seconds or pixels of a side.
+    # The batch size, and the length: in tokens, in seconds, or in pixels of an image's side.
     size: Size = (1, 128)
     form: Literal["qdq", "dynamic", "float"] = "qdq"
     operators: Sequence[str] = PRODUCTS
-    # Fetches the float file and the one to time, where they are taken as they were published.
+    # For a model that is published as ONNX: downloads the float file and the one to time.
     fetch: Callable[[Path], tuple[Path, Path]] | None = None
     unused_input: str | None = None
 
@@ -96,12 +93,12 @@ class Model:
         feeds = [self.make_feed(texts[first:] + texts[:first], self.size) for first in (0, 4)]
         if self.make_feed is text_feed:
             # Padding shows which nodes touch the mask.
-            encode = transformers.AutoTokenizer.from_pretrained(BERT)
+            encode = transformers.AutoTokenizer.from_pretrained(hub.BERT)
             feeds.insert(0, _as_feed(encode(texts[:8], padding=True, return_tensors="np")))
         return [self._used(feed) for feed in feeds]
 
     def files(self, name: str, cache: Path) -> tuple[Path, Path]:
-        """The float file and the one to time."""
+        """Returns the float file and the one to time, and makes them if the cache lacks them."""
         if self.fetch:
             return self.fetch(cache)
         feeds = self.calibration()
@@ -117,18 +114,18 @@ class Model:
         return source, cached(cache / f"{name}.onnx", lambda path: quantize(source, path))
 
 
-def _pretrained(name: str, kind: str = "") -> Callable[[], Any]:
-    return partial(getattr(transformers, f"AutoModel{kind}").from_pretrained, name)
+def _pretrained(name: str, head: str = "") -> Callable[[], Any]:
+    return partial(networks.pretrained, name, head)
 
 
-def _of_pictures(family: str, head: str = "ForImageClassification", **sizes: Any) -> Model:
-    """ONNX Runtime quantizes all the operators that it can."""
+def _seeded_image_model(family: str, head: str = "ForImageClassification", **sizes: Any) -> Model:
+    """In its QDQ file, every operator that ONNX Runtime can quantize is quantized."""
     network = partial(networks.seeded, family, head, **sizes)
-    return Model(network, picture_feed, (1, 224), operators=())
+    return Model(network, image_feed, (1, 224), operators=())
 
 
 def _fetch_minilm(_: Path) -> tuple[Path, Path]:
-    fetch = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2", subfolder="onnx")
+    fetch = partial(hf_hub_download, hub.MINILM_ONNX, subfolder="onnx")
     return Path(fetch("model.onnx")), Path(fetch("model_quantized.onnx"))
 
 
@@ -139,29 +136,29 @@ def _fetch_rapidocr(part: str, cache: Path) -> tuple[Path, Path]:
 
 MODELS = {
     "minilm-dynamic": Model(
-        _pretrained("sentence-transformers/all-MiniLM-L6-v2"),
+        _pretrained(hub.MINILM),
         form="dynamic",
         fetch=_fetch_minilm,
     ),
-    "bert-base-dynamic": Model(_pretrained(BERT), form="dynamic"),
-    "bert-base-qdq": Model(_pretrained(BERT)),
+    "bert-base-dynamic": Model(_pretrained(hub.BERT), form="dynamic"),
+    "bert-base-qdq": Model(_pretrained(hub.BERT)),
     "mobilebert-qdq": Model(networks.seeded_mobilebert, size=(1, 384)),
     "deberta-qdq": Model(
         partial(networks.seeded_deberta, vocabulary=128100), unused_input="token_type_ids"
     ),
-    "wav2vec2-qdq": Model(_pretrained("facebook/wav2vec2-base-960h", "ForCTC"), wave_feed, (1, 5)),
+    "wav2vec2-qdq": Model(_pretrained(hub.WAV2VEC2, "ForCTC"), wave_feed, (1, 5)),
     "resnet-50-qdq": Model(
         _pretrained("microsoft/resnet-50", "ForImageClassification"),
-        picture_feed,
+        image_feed,
         (1, 224),
         operators=(),
     ),
-    "mobilenet-v2-qdq": Model(networks.seeded_mobilenet, picture_feed, (1, 224), operators=()),
-    "unet-qdq": Model(networks.seeded_unet, picture_feed, (1, 224), operators=()),
-    "vit-small-dynamic": Model(networks.seeded_vit, picture_feed, (1, 224), "dynamic"),
-    "vit-small-float": Model(networks.seeded_vit, picture_feed, (1, 224), "float"),
+    "mobilenet-v2-qdq": Model(networks.seeded_mobilenet, image_feed, (1, 224), operators=()),
+    "unet-qdq": Model(networks.seeded_unet, image_feed, (1, 224), operators=()),
+    "vit-small-dynamic": Model(networks.seeded_vit, image_feed, (1, 224), "dynamic"),
+    "vit-small-float": Model(networks.seeded_vit, image_feed, (1, 224), "float"),
     "whisper-encoder-dynamic": Model(
-        lambda: _pretrained(WHISPER)().encoder, spectrogram_feed, (1, 30), "dynamic"
+        lambda: _pretrained(hub.WHISPER_TINY)().encoder, spectrogram_feed, (1, 30), "dynamic"
     ),
     "ocr-detector-float": Model(
         None,
@@ -177,13 +174,15 @@ MODELS = {
         "float",
         fetch=partial(_fetch_rapidocr, "rec"),
     ),
-    "convnext-tiny-qdq": _of_pictures("convnext", layer_scale_init_value=0.3),
-    "regnet-y-qdq": _of_pictures("regnet"),
-    "mobilevit-qdq": _of_pictures("mobilevit"),
+    "convnext-tiny-qdq": _seeded_image_model("convnext", layer_scale_init_value=0.3),
+    "regnet-y-qdq": _seeded_image_model("regnet"),
+    "mobilevit-qdq": _seeded_image_model("mobilevit"),
     "segformer-b0-qdq": replace(
-        _of_pictures("segformer", "ForSemanticSegmentation"), size=(1, 512), operators=PRODUCTS
+        _seeded_image_model("segformer", "ForSemanticSegmentation"),
+        size=(1, 512),
+        operators=PRODUCTS,
     ),
-    "swin-tiny-dynamic": replace(_of_pictures("swin"), form="dynamic"),
+    "swin-tiny-dynamic": replace(_seeded_image_model("swin"), form="dynamic"),
     "modernbert-dynamic": Model(
         partial(networks.seeded, "modernbert", ""), form="dynamic", unused_input="token_type_ids"
     ),

@@ -1,4 +1,4 @@
-"""Five ways in which people quantize a transformer in PyTorch, as they would write them."""
+"""Ways in which people quantize a transformer in PyTorch, as they would write them."""
 
 import copy
 import warnings
@@ -17,27 +17,26 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
-import networks
 import quantc
-import sentences
-import signals
+from inputs import sentences, synthetic
+from models import hub, networks
 
 Batch = tuple[Any, ...]
-MBERT, WAV2VEC2 = "google-bert/bert-base-multilingual-cased", "facebook/wav2vec2-base-960h"
+MBERT = "google-bert/bert-base-multilingual-cased"
 
 
 @dataclass
 class Flow:
     original: Any
     quantized: Any
-    # Of size 1 or 3. The first is also timed.
+    # The inputs to check, in batches of 1 or 3. The first batch is also timed.
     batches: list[Batch]
     dynamic_shapes: Any = None
     runs_in_pytorch: bool = True
     unquantize_indices: bool = False
     # What PyTorch runs, if that is not the quantized model itself.
     reference: Any = None
-    # The words that logits spell, for a speech model.
+    # For a speech model, turns logits into text.
     transcribe: Callable[[Any], str] | None = None
 
 
@@ -96,7 +95,7 @@ _OPEN_TOKENS = ({0: "batch", 1: "sequence"},) * 2
 
 def mobilebert_fx() -> Flow:
     original = networks.TraceableMobileBert(networks.seeded_mobilebert()).eval()
-    vocabulary = "google-bert/bert-base-uncased"
+    vocabulary = hub.BERT
     calibration = _tokens(sentences.CALIBRATION, 384, vocabulary)
     mapping = quantization.get_default_qconfig_mapping("x86").set_module_name(
         "masked_softmax", None
@@ -168,16 +167,18 @@ def _export(model: Any, example: Batch, strict: bool) -> Any:
 
 def wav2vec2_qat() -> Flow:
     def speak(texts: list[str], seconds: int) -> Batch:
-        return (torch.from_numpy(np.stack([signals.speak(text, seconds) for text in texts])),)
+        return (torch.from_numpy(np.stack([synthetic.speak(text, seconds) for text in texts])),)
 
-    original = networks.Recognizer(transformers.AutoModelForCTC.from_pretrained(WAV2VEC2)).eval()
+    original = networks.Recognizer(
+        transformers.AutoModelForCTC.from_pretrained(hub.WAV2VEC2)
+    ).eval()
     original.model.freeze_feature_encoder()
     training = [speak(sentences.CALIBRATION[first : first + 2], 3) for first in (0, 2)]
     config = x86.get_default_x86_inductor_quantization_config(is_qat=True)
     graph = _export(copy.deepcopy(original), training[0], strict=True).module()
     prepared = quantize_pt2e.prepare_qat_pt2e(graph, x86.X86InductorQuantizer().set_global(config))
     quantized = quantize_pt2e.convert_pt2e(_fine_tune(prepared, original, training))
-    decode = transformers.AutoTokenizer.from_pretrained(WAV2VEC2).decode
+    decode = transformers.AutoTokenizer.from_pretrained(hub.WAV2VEC2).decode
     # On one sentence, a change in the input's last bit moves PyTorch's own distance by a quarter.
     batches = [speak([text], 5) for text in sentences.EVALUATION[:4]]
     batches.append(speak(sentences.EVALUATION[1:4], 3))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engines import OnnxRuntime
+from common.engines import OnnxRuntime
 
 
 def peak_bytes() -> int:

@@ -1,4 +1,4 @@
-"""The peers that are compiled for one size."""
+"""The engines of `bench speed` that are compiled for one input shape."""
 
 from pathlib import Path
 
@@ -8,9 +8,9 @@ from torch._inductor import config as inductor
 from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
-from engines import Array, Feed
-from models import Model
-from onnx_files import FirstOutput
+from common.measure import Array, Feed
+from models.onnx_export import FirstOutput
+from models.speed_suite import Model
 
 
 class OpenVino:

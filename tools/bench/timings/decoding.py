@@ -1,4 +1,4 @@
-"""SmolLM2 with 4-bit weights: quantc beside ONNX Runtime GenAI, and llama.cpp if it is given."""
+"""Times SmolLM2 with 4-bit weights beside ONNX Runtime GenAI, and llama.cpp if it is given."""
 
 import argparse
 import json
@@ -14,9 +14,10 @@ import numpy as np
 import onnxruntime_genai as genai
 
 import quantc
-from decoder_files import SMOL, build_with_genai
-from engines import BIN, add_cache_flag, output_of
-from measure import print_processor
+from common.flags import add_baseline_flags, make_parser, parse_flags
+from common.programs import Compiled, compare_compile_times, output_of
+from models import hub
+from models.decoder_exports import build_with_genai
 
 NEW_TOKENS = 48
 # Tokens a second, for the prompt and for those that follow it.
@@ -92,30 +93,55 @@ def race(timers: dict[str, Timer], prompt: list[int], rounds: int) -> str:
     return " | ".join([*cells, *(f"{ratio:.2f}" for ratio in ratios.flat)])
 
 
+def make_timers(
+    libraries: dict[str, Path], folder: Path, threads: int, flags: argparse.Namespace
+) -> dict[str, Timer]:
+    timers: dict[str, Timer] = {
+        name: partial(time_quantc, quantc.Generator(library, threads=threads))
+        for name, library in libraries.items()
+    }
+    if not flags.no_peers:
+        timers["GenAI"] = partial(time_genai, load_genai(folder, threads))
+        if flags.llama:
+            timers["llama.cpp"] = partial(time_llama, flags.llama[0], flags.llama[1], threads)
+    return timers
+
+
+def compute_logits(library: Path, prompt: list[int]) -> bytes:
+    """Returns the logits after the prompt and one step of decoding."""
+    state = quantc.Generator(library).start()
+    state.append(prompt[:-1])
+    state.append(prompt[-1:])
+    return state.logits.tobytes()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_cache_flag(parser)
+    parser = make_parser(__doc__, has_cache=True)
     parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"))
     parser.add_argument("--rounds", type=int, default=5)
-    flags = parser.parse_args()
-    print_processor()
-    flags.cache.mkdir(parents=True, exist_ok=True)
-    folder = build_with_genai(SMOL, "int4", flags.cache)
+    add_baseline_flags(parser)
+    flags = parse_flags(parser)
+    folder = build_with_genai(hub.SMOL, "int4", flags.cache)
+    tokens = np.random.default_rng(0).integers(100, 40000, 512).tolist()
     with tempfile.TemporaryDirectory() as scratch:
-        library = Path(scratch) / "model.so"
-        print(output_of(BIN / "quantc", "compile", folder, "--generate", "-o", library))
-        tokens = np.random.default_rng(0).integers(100, 40000, 512).tolist()
-        compare_starts(folder, library, tokens[:32])
-        peers = ["GenAI", "llama.cpp"] if flags.llama else ["GenAI"]
-        titles = " | ".join(f"{peer}, {part}" for peer in peers for part in ("prompt", "decoding"))
-        print(f"| Threads | Prompt | Prompt, tokens/s | Decoding, tokens/s | {titles} |")
+        ours = Compiled(folder, Path(scratch), "--generate")
+        print(f"{ours.library.stat().st_size / 1e6:.0f} MB, compiled in {ours.describe_cost()}")
+        libraries = {"quantc": ours.library}
+        if flags.baseline:
+            other = Compiled(
+                folder, Path(scratch, "baseline"), "--generate", programs=flags.baseline
+            )
+            compare_compile_times(ours, other, flags.compile_rounds)
+            libraries["baseline"] = other.library
+            is_same = len({compute_logits(each, tokens[:32]) for each in libraries.values()}) == 1
+            print(f"  the baseline gives {'the same' if is_same else 'OTHER'} bits")
+        if not flags.no_peers:
+            compare_starts(folder, ours.library, tokens[:32])
         for threads in 1, 2:
-            timers: dict[str, Timer] = {
-                "quantc": partial(time_quantc, quantc.Generator(library, threads=threads)),
-                "GenAI": partial(time_genai, load_genai(folder, threads)),
-            }
-            if flags.llama:
-                timers["llama.cpp"] = partial(time_llama, flags.llama[0], flags.llama[1], threads)
+            timers = make_timers(libraries, folder, threads, flags)
+            if threads == 1:
+                titles = "".join(f" {peer}, prompt | {peer}, decoding |" for peer in [*timers][1:])
+                print(f"| Threads | Prompt | Prompt, tokens/s | Decoding, tokens/s |{titles}")
             for length in 32, 512:
                 print(f"| {threads} | {length} | {race(timers, tokens[:length], flags.rounds)} |")
 

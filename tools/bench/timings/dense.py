@@ -1,6 +1,5 @@
-"""Times one dense layer from bytes to bytes, beside its own bare loop and oneDNN."""
+"""Times one dense layer with int8 input and output, beside the processor's peak and oneDNN."""
 
-import argparse
 import sys
 import tempfile
 from collections.abc import Callable
@@ -11,8 +10,10 @@ import numpy as np
 import onnx
 import torch
 
-from engines import Compiled, Quantc, output_of
-from measure import print_processor, time_briefly, time_in_turns
+from common.engines import Quantc
+from common.flags import make_parser, parse_flags
+from common.measure import median_ratio, time_briefly, time_in_turns
+from common.programs import Compiled
 
 ROWS, DEPTH, COLUMNS = 128, 768, 3072
 INPUT_SCALE, OUTPUT_SCALE, ZERO_POINT = 0.02, 0.05, 128
@@ -20,7 +21,7 @@ LEAST_SHARE = 0.85
 
 
 def race(function: str, folder: Path, rounds: int) -> bool:
-    """The layer adds a bias, applies the function and rounds."""
+    """The layer adds a bias, applies the function and quantizes the result."""
     rng = np.random.default_rng(0)
     x = rng.normal(ZERO_POINT, 20, (ROWS, DEPTH)).clip(0, 255).astype(np.uint8)
     weights = rng.normal(0, 30, (COLUMNS, DEPTH)).clip(-127, 127).astype(np.int8)
@@ -47,8 +48,7 @@ def race(function: str, folder: Path, rounds: int) -> bool:
     )
 
     def measure_share() -> float:
-        total = output_of(*compiled.command({"x": x}), "--profile").splitlines()[-1]
-        return float(total.split()[3].rstrip("%")) / 100
+        return float(compiled.profile({"x": x})[1].rstrip("%")) / 100
 
     timers: dict[str, Callable[[], float]] = {
         "ours": partial(time_briefly, ours),
@@ -56,17 +56,16 @@ def race(function: str, folder: Path, rounds: int) -> bool:
         "share": measure_share,
     }
     our_ms, their_ms, shares = time_in_turns(timers, rounds).values()
-    ratio, share = np.median(np.divide(their_ms, our_ms)), np.median(shares)
+    ratio, share = median_ratio(their_ms, our_ms), np.median(shares)
     steps = np.abs(ours().astype(int) - theirs().numpy()).max()
-    print(f"{function}: {share:.1%} of the bare loop; oneDNN {ratio:.2f}x, within {steps} steps")
+    print(f"{function}: {share:.1%} of the peak; oneDNN {ratio:.2f}x, within {steps} steps")
     return bool(share >= LEAST_SHARE or ratio > 1)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench dense", description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=15)
-    flags = parser.parse_args()
-    print_processor()
+    flags = parse_flags(parser)
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         results = [race(function, Path(folder), flags.rounds) for function in ("Identity", "Gelu")]

@@ -1,6 +1,5 @@
 """Times each family of operators beside ONNX Runtime, on one thread, to find what is far slower."""
 
-import argparse
 import re
 import statistics
 import sys
@@ -12,9 +11,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from engines import ORT_SATURATES, Compiled, OnnxRuntime, Quantc
-from measure import distance, print_processor
-from operator_cells import FAMILIES, Cell
+from common.engines import ORT_SATURATES, OnnxRuntime, Quantc
+from common.flags import make_parser, parse_flags
+from common.measure import distance
+from common.programs import Compiled
+from models.operator_cases import FAMILIES, Case
 
 MAX_SLOWDOWN = 2
 # In int8, engines round some results to neighbouring steps.
@@ -22,14 +23,14 @@ MAX_DISTANCE = 0.01
 ROUNDS = 9
 
 
-def write_model(cell: Cell, path: Path) -> None:
+def write_model(case: Case, path: Path) -> None:
     """The first axis is open, as in most published files."""
-    sizes = ",".join(["batch", *map(str, cell.shape[1:])])
+    sizes = ",".join(["batch", *map(str, case.shape[1:])])
     header = '<ir_version: 10, opset_import: ["" : 21]>'
-    model = onnx.parser.parse_model(f"{header} cell (float[{sizes}] x) => () {{ {cell.nodes} }}")
+    model = onnx.parser.parse_model(f"{header} case (float[{sizes}] x) => () {{ {case.nodes} }}")
     model.graph.output.add(name="y")
     random = np.random.default_rng(0)
-    for name, value in cell.constants.items():
+    for name, value in case.constants.items():
         if isinstance(value, tuple):
             value = random.standard_normal(value, np.float32) / 16
         elif isinstance(value, list):
@@ -38,11 +39,11 @@ def write_model(cell: Cell, path: Path) -> None:
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
 
 
-def measure_slowdown(cell: Cell, folder: Path) -> float:
+def measure_slowdown(case: Case, folder: Path) -> float:
     """quantc's best time as a multiple of ONNX Runtime's. Infinite if their results differ."""
-    write_model(cell, path := folder / "cell.onnx")
+    write_model(case, path := folder / "case.onnx")
     engines = Quantc(Compiled(path, folder)), OnnxRuntime(path, exact=ORT_SATURATES)
-    feed = {"x": np.random.default_rng(1).uniform(-1, 1, cell.shape).astype(np.float32)}
+    feed = {"x": np.random.default_rng(1).uniform(-1, 1, case.shape).astype(np.float32)}
     ours, theirs = (engine.run(feed) for engine in engines)
     if ours.shape != theirs.shape or not distance(ours, theirs) <= MAX_DISTANCE:
         return np.inf
@@ -55,18 +56,17 @@ def measure_slowdown(cell: Cell, folder: Path) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench operators", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cells")
-    pattern = parser.parse_args().pattern
-    print_processor()
+    parser = make_parser(__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases")
+    pattern = parse_flags(parser).pattern
     ort.set_default_logger_severity(3)
     slowdowns = []
-    for family, list_cells in FAMILIES.items():
-        for name, cell in list_cells():
-            label = f"{family}: {name}, {'x'.join(map(str, cell.shape))}"
+    for family, list_cases in FAMILIES.items():
+        for name, case in list_cases():
+            label = f"{family}: {name}, {'x'.join(map(str, case.shape))}"
             if re.search(pattern, label):
                 with tempfile.TemporaryDirectory() as folder:
-                    slowdowns.append(measure_slowdown(cell, Path(folder)))
+                    slowdowns.append(measure_slowdown(case, Path(folder)))
                 print(f"{slowdowns[-1]:6.2f}  {label}", flush=True)
     over = sum(slowdown > MAX_SLOWDOWN for slowdown in slowdowns)
     print(f"{over} of {len(slowdowns)} take over {MAX_SLOWDOWN} times ONNX Runtime's time")

@@ -1,6 +1,5 @@
 """Embeds sentences with MiniLM on a Ray cluster of two nodes, beside ONNX Runtime."""
 
-import argparse
 import os
 import signal
 import sys
@@ -19,12 +18,14 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 from ray.cluster_utils import Cluster
 
-import corpora
 import quantc.ray
-from engines import BIN, output_of
-from measure import print_processor, time_in_turns
+from common.flags import make_parser, parse_flags
+from common.measure import median_ratio, time_in_turns
+from common.programs import run_quantc
+from inputs import corpora
+from models import hub
 
-REPOSITORY, BATCH = "Xenova/all-MiniLM-L6-v2", 32
+BATCH = 32
 
 
 def tokenize(tokenizer: tokenizers.Tokenizer, batch: pa.Table) -> quantc.ray.Arrays:
@@ -47,10 +48,10 @@ def open_onnx_runtime(model: str) -> Any:
 class Job:
     def __init__(self, folder: Path, rows: int) -> None:
         self.folder, self.source = folder, folder / "texts.parquet"
-        self.onnx = hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx")
+        self.onnx = hf_hub_download(hub.MINILM_ONNX, "onnx/model_quantized.onnx")
         self.library = folder / "minilm.so"
-        output_of(BIN / "quantc", "compile", self.onnx, "--target=x86-64", "-o", self.library)
-        tokenizer = tokenizers.Tokenizer.from_pretrained(REPOSITORY)
+        run_quantc("compile", self.onnx, "--target=x86-64", "-o", self.library)
+        tokenizer = tokenizers.Tokenizer.from_pretrained(hub.MINILM_ONNX)
         tokenizer.enable_padding()
         self.prepare = partial(tokenize, tokenizer)
         self.table = pa.table({"row": range(rows), "text": corpora.sentences(rows)})
@@ -87,7 +88,7 @@ class Job:
         return marker.exists() and is_whole and is_same
 
     def rate(self, open_session: Callable[[], Any]) -> float:
-        """Rows a second, with the start of the workers."""
+        """Rows a second, including the time to start the workers."""
         start, batches = time.perf_counter(), quantc.ray._Batches(str(self.source), BATCH)
         worker = open_session, self.prepare, pool
         quantc.ray._run_pipeline(worker, batches, str(self.new_destination()), None, threads=1)
@@ -103,15 +104,14 @@ class Job:
         with quantc.ray._connect(address):
             ours, theirs = time_in_turns(timers, rounds).values()
         print(f"Rows a second: quantc {np.median(ours):.0f}, ONNX Runtime {np.median(theirs):.0f}")
-        print(f"Ratio {np.median(np.divide(ours, theirs)):.2f}")
+        print(f"Ratio {median_ratio(ours, theirs):.2f}")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/dev bench scale", description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--rows", type=int, default=10000)
     parser.add_argument("--rounds", type=int, default=3)
-    flags = parser.parse_args()
-    print_processor()
+    flags = parse_flags(parser)
     with tempfile.TemporaryDirectory() as folder:
         job = Job(Path(folder), flags.rows)
         with quantc.ray._staying_local():

@@ -1,6 +1,5 @@
 """Simulates a run on many threads, from the measured time of each chunk of work."""
 
-import argparse
 import heapq
 import re
 import tempfile
@@ -9,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from engines import BIN, Compiled, Feed, add_cache_flag, output_of
-from measure import print_processor
-from models import MODELS
+from common.flags import make_parser, parse_flags
+from common.measure import Feed, median_ratio
+from common.programs import BIN, Compiled, output_of
+from models.speed_suite import MODELS
 
 DEFAULT_MODELS = "bert-base-dynamic", "bert-base-qdq", "mobilebert-qdq", "resnet-50-qdq"
 BARRIER_MICROSECONDS, ROUNDS = 2, 5
@@ -20,7 +20,7 @@ Dispatch = tuple[str, list[float]]
 
 
 def measure_chunks(compiled: Compiled, feed: Feed, threads: int) -> list[Dispatch]:
-    """Medians over the runs of one process."""
+    """Returns each chunk's median time over the runs of one process."""
     _, library, _, *inputs = compiled.command(feed)
     text = output_of(BIN / "quantc-run-chunks", library, f"--threads={threads}", *inputs)
     runs = [[line.split("\t") for line in run.splitlines()] for run in text.split("\n\n")[:-1]]
@@ -31,7 +31,7 @@ def measure_chunks(compiled: Compiled, feed: Feed, threads: int) -> list[Dispatc
 
 
 def simulate(chunks: list[float], threads: int) -> float:
-    """As the runtime does it: a thread does its own range, and then takes from the next ones."""
+    """Returns a dispatch's time. As in the runtime, a thread that ends its range steals work."""
     if len(chunks) <= 1:
         return sum(chunks)
     ranges = [deque(part) for part in np.array_split(chunks, min(threads, len(chunks)))]
@@ -52,7 +52,7 @@ def report(name: str, compiled: Compiled, feed: Feed, threads: int) -> None:
             spans.append(simulate(chunks, threads))
             idle[re.sub(" '[^']*'", "", label)] += round(spans[-1] - sum(chunks) / threads)
         together.append(sum(spans))
-    gain = np.median(np.divide(alone, together))
+    gain = median_ratio(alone, together)
     print(
         f"{name}: {gain:.1f}x, to {np.median(together):.0f} microseconds. Threads wait longest in"
     )
@@ -61,13 +61,10 @@ def report(name: str, compiled: Compiled, feed: Feed, threads: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev bench schedule", description=__doc__)
+    parser = make_parser(__doc__, has_cache=True)
     parser.add_argument("--model", action="append", choices=MODELS)
     parser.add_argument("--threads", type=int, default=16)
-    add_cache_flag(parser)
-    flags = parser.parse_args()
-    print_processor()
-    flags.cache.mkdir(parents=True, exist_ok=True)
+    flags = parse_flags(parser)
     for name in flags.model or DEFAULT_MODELS:
         model = MODELS[name]
         with tempfile.TemporaryDirectory() as folder:

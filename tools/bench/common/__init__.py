@@ -1,0 +1,1 @@
+"""What the commands share: their flags, the engines, and how they measure."""

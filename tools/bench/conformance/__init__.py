@@ -1,0 +1,1 @@
+"""Commands that check results. Each module is one, unless its name starts with an underscore."""

@@ -1,0 +1,1 @@
+"""The models that the commands fetch, export or build."""
