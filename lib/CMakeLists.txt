@@ -53,15 +53,16 @@ function(quantc_add_library name folder)
 endfunction()
 
 quantc_add_library(QuantcDialect Dialect QuantcMLIR)
+quantc_add_library(QuantcSupport Support QuantcFiles QuantcMLIR)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcAnalysis Analysis SUBFOLDERS QuantcInterpreter)
-quantc_add_library(QuantcBuilder Builder QuantcInterpreter)
+quantc_add_library(QuantcBuilder Builder QuantcInterpreter QuantcSupport)
 quantc_add_library(QuantcTransforms Transforms QuantcAnalysis QuantcBuilder)
 quantc_add_library(QuantcImport Import QuantcBuilder QuantcFiles)
 quantc_add_library(QuantcWrappers Import/Wrappers QuantcAnalysis QuantcImport)
 quantc_add_library(QuantcImportONNX Import/ONNX QuantcImport QuantcONNXSchema)
 quantc_add_library(QuantcImportTorch Import/Torch QuantcImport)
-quantc_add_library(QuantcQuantizer Quantizer SUBFOLDERS QuantcInterpreter)
+quantc_add_library(QuantcQuantizer Quantizer SUBFOLDERS QuantcInterpreter QuantcSupport)
 quantc_add_library(QuantcEmitter Emitter QuantcInterpreter)
 quantc_add_library(QuantcTarget Target SUBFOLDERS QuantcEmitter QuantcFiles)
 quantc_add_library(QuantcCodeGenLegalize CodeGen/Legalize QuantcTarget)
@@ -73,13 +74,17 @@ quantc_add_library(QuantcCodeGen CodeGen
   QuantcCodeGenEmit QuantcCodeGenLegalize QuantcCodeGenPlan QuantcTransforms)
 
 set(runtime_folder ${PROJECT_BINARY_DIR}/python-free-runtime)
-add_library(QuantcEmbedded STATIC Driver/Embedded.S)
+add_library(QuantcEmbedded STATIC Link/Embedded.S)
 add_dependencies(QuantcEmbedded runtime-x86_64 runtime-aarch64)
 target_include_directories(QuantcEmbedded PRIVATE ${runtime_folder})
-set_property(SOURCE Driver/Embedded.S PROPERTY OBJECT_DEPENDS
+set_property(SOURCE Link/Embedded.S PROPERTY OBJECT_DEPENDS
   ${runtime_folder}/runtime-x86_64.o ${runtime_folder}/runtime-aarch64.o
   ${PROJECT_SOURCE_DIR}/python-free-runtime/include/quantc/runtime.h)
 
-quantc_add_library(QuantcDriver Driver
-  QuantcCodeGen QuantcCodeGenObject QuantcEmbedded
-  QuantcImportONNX QuantcImportTorch QuantcQuantizer QuantcWrappers QuantcLLD)
+quantc_add_library(QuantcLink Link QuantcCodeGenObject QuantcEmbedded QuantcLLD QuantcSupport)
+quantc_add_library(QuantcQuantizerSamples Quantizer/Samples
+  QuantcCodeGenObject QuantcImportONNX QuantcQuantizer)
+quantc_add_library(QuantcQuantizerNative Quantizer/Native
+  QuantcCodeGen QuantcLink QuantcQuantizerSamples)
+quantc_add_library(QuantcCompiler Compiler
+  QuantcImportONNX QuantcImportTorch QuantcQuantizerNative QuantcWrappers)

@@ -8,5 +8,5 @@ function(quantc_add_tool name)
   target_precompile_headers(${name} REUSE_FROM QuantcDialect)
 endfunction()
 
-quantc_add_tool(quant-opt QuantcDriver)
-quantc_add_tool(quantc QuantcDriver)
+quantc_add_tool(quant-opt QuantcCompiler)
+quantc_add_tool(quantc QuantcCompiler)

@@ -4,7 +4,7 @@
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "quantc/CodeGen/Pipelines.h"
-#include "quantc/Driver/OutputFile.h"
+#include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"

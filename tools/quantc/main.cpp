@@ -1,7 +1,7 @@
 // The quantc command line.
 
+#include "Commands.h"
 #include "Help.h"
-#include "quantc/Driver/Driver.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"

@@ -1,0 +1,31 @@
+// Runs the quantizer's experiments as compiled code in this process.
+
+#ifndef QUANTC_QUANTIZER_NATIVE_NATIVEWORKBENCH_H
+#define QUANTC_QUANTIZER_NATIVE_NATIVEWORKBENCH_H
+
+#include "quantc/Quantizer/Samples/Samples.h"
+
+namespace mlir::qc {
+
+/// Shows its progress if standard error is a terminal.
+class NativeWorkbench final : public Workbench {
+public:
+  explicit NativeWorkbench(const Samples &samples) : samples(samples) {}
+
+  FailureOr<Program> compile(OwningOpRef<ModuleOp> model) override;
+  SmallVector<size_t> listSamples() const override {
+    return llvm::to_vector(llvm::seq(samples.size()));
+  }
+  Location getLoc(size_t sample) const override { return samples.getLoc(sample); }
+  FailureOr<Tensors> read(size_t sample) override { return samples.read(currentSample = sample); }
+  LogicalResult forEachStep(StringRef activity, StringRef unit, size_t count,
+                            function_ref<LogicalResult(size_t)> step) override;
+
+private:
+  const Samples &samples;
+  size_t currentSample = 0;
+};
+
+} // namespace mlir::qc
+
+#endif

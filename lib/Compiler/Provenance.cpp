@@ -1,0 +1,115 @@
+#include "quantc/Compiler/Provenance.h"
+
+#include "quantc/Compiler/Summary.h"
+#include "quantc/Version.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SHA256.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace json = llvm::json;
+
+static std::vector<std::string> listOptions(const ModelSource &source,
+                                            const CompileOptions &options) {
+  auto names = llvm::map_range(options.targets, [](const Target &each) { return each.name; });
+  std::vector<std::string> flags = {"--target=" + llvm::join(names, ",")};
+  auto addIf = [&](bool isGiven, const Twine &flag) {
+    if (isGiven)
+      flags.push_back(toText(flag.str()));
+  };
+  addIf(options.targets.front().emulation != Emulation::None, "--emulate");
+  addIf(!options.prefix.empty(), "--name=" + options.prefix);
+  for (const ShapeOptions::Input &input : source.shapes.inputs) {
+    auto sizes = llvm::map_range(input.dims, [](const Dim &dim) { return dim.getLabel(); });
+    addIf(true, "--input-shape=" + input.name + (input.name.empty() ? "" : "=") +
+                    input.elementName + ":" + llvm::join(sizes, ","));
+  }
+  for (const ShapeOptions::Range &range : source.shapes.ranges)
+    addIf(true, "--dim=" + range.symbol + "=" + Twine(range.min) +
+                    (range.min == range.max ? "" : ".." + std::to_string(range.max)));
+  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
+    addIf(true, "--fix-input=" + fixed.name + "=" + llvm::sys::path::filename(fixed.text));
+  addIf(!source.torch.stateDict.empty(),
+        "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
+  addIf(source.torch.activations == TorchOptions::Activations::QUInt8, "--activation-type=quint8");
+  addIf(source.torch.activations == TorchOptions::Activations::QInt8, "--activation-type=qint8");
+  addIf(options.quantizeFloat, "--quantize-float");
+  addIf(source.quantizeDynamically, "--quantize-dynamically");
+  addIf(source.unquantizeIndices, "--unquantize-indices");
+  addIf(source.zeroSubnormalWeights, "--zero-subnormal-weights");
+  addIf(!source.paddedBy.empty(), "--padded-by=" + source.paddedBy);
+  if (const std::optional<GenerationOptions> &generation = source.generation) {
+    addIf(true, "--generate");
+    addIf(generation->contextLength.has_value(),
+          "--context=" + Twine(generation->contextLength.value_or(0)));
+    for (const auto &[past, present] : generation->presents)
+      addIf(true, "--state=" + Twine(past) + "=" + present);
+  }
+  return flags;
+}
+
+/// Reads piece by piece, since a mapped file would count as the compiler's memory.
+static llvm::Error addFile(llvm::SHA256 &hash, StringRef path) {
+  namespace fs = llvm::sys::fs;
+  llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
+  if (!file)
+    return file.takeError();
+  llvm::scope_exit closer([&] { std::ignore = fs::closeFile(*file); });
+  std::vector<char> piece(1 << 16);
+  for (size_t bytes = 1; bytes > 0; hash.update(StringRef(piece.data(), bytes)))
+    if (llvm::Error error = fs::readNativeFile(*file, piece).moveInto(bytes))
+      return error;
+  return llvm::Error::success();
+}
+
+llvm::Expected<Provenance> Provenance::of(ArrayRef<LoadedModel::File> files,
+                                          const ModelSource &source,
+                                          const CompileOptions &options) {
+  Provenance provenance = {QUANTC_VERSION, {}, listOptions(source, options)};
+  for (const LoadedModel::File &file : files) {
+    llvm::SHA256 hash;
+    if (!file.pipedContent.empty())
+      hash.update(file.pipedContent);
+    else if (llvm::Error error = addFile(hash, file.path))
+      return llvm::createFileError(file.path, std::move(error));
+    provenance.sources.push_back(
+        {toText(file.name), llvm::toHex(hash.final(), /*LowerCase=*/true)});
+  }
+  return provenance;
+}
+
+namespace mlir::qc {
+
+// NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup.
+json::Value toJSON(const Provenance::Source &source) {
+  return json::Object{{"name", source.name}, {"sha256", source.sha256}};
+}
+
+bool fromJSON(const json::Value &value, Provenance::Source &source, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", source.name) && object.map("sha256", source.sha256);
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+} // namespace mlir::qc
+
+json::Value qc::toJSON(const Provenance &provenance) {
+  return json::Object{{"version", provenance.version},
+                      {"sources", provenance.sources},
+                      {"options", provenance.options}};
+}
+
+bool qc::fromJSON(const json::Value &value, Provenance &provenance, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("version", provenance.version) &&
+         object.map("sources", provenance.sources) && object.map("options", provenance.options);
+}
+
+void qc::printProvenance(const Provenance &provenance, raw_ostream &os) {
+  printField(os, "built",
+             "by quantc " + provenance.version + " with " + llvm::join(provenance.options, " "));
+  for (const Provenance::Source &source : provenance.sources)
+    printField(os, "source", source.name + ", SHA-256 " + source.sha256);
+}

@@ -1,0 +1,173 @@
+#include "quantc/Compiler/Summary.h"
+
+#include "quantc/Compiler/LoadedModel.h"
+#include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Transforms/Passes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+namespace json = llvm::json;
+
+static Summary::Port describePort(const std::string &name, Type type) {
+  Summary::Port port = {toText(name), getElementName(getElementTypeOrSelf(type)), {}};
+  for (const Dim &dim : getDims(type))
+    port.shape.push_back(toText(dim.getLabel()));
+  return port;
+}
+
+/// How often the loops around an op repeat it, as far as their limits tell.
+static Dim countSteps(Operation *op) {
+  auto loop = op->getParentOfType<LoopOp>();
+  if (!loop)
+    return 1;
+  return Dim::min(loop.getLimit().getValue(), loop.getConditional() ? kUsualLength : kMaxLateSize) *
+         countSteps(loop);
+}
+
+Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
+  Summary summary;
+  size_t states = getGeneratorStates(function).size();
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes().drop_back(states)))
+    summary.inputs.push_back(describePort(getInputName(function, index), type));
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes().drop_back(states)))
+    summary.outputs.push_back(describePort(getOutputName(function, index), type));
+  for (const Target &target : targets)
+    summary.targets.push_back(target.name.str());
+  summary.isRandom = !collectOps<SeedOp>(function).empty();
+  SymbolValues sizes = guessSizes(function);
+  for (Type input : function.getArgumentTypes())
+    for (const Dim &size : getDims(input))
+      if (size.getSymbol())
+        summary.assumedSizes.try_emplace(toText(size.getLabel()), evaluateDim(size, sizes));
+
+  Dim total, quantized, int8;
+  for (BlockDenseOp op : collectOps<BlockDenseOp>(function)) {
+    Dim macs = product(getDims(op)) * getDims(op.getLhs()).back() * countSteps(op);
+    total = total + macs;
+    if (op.getInteger()) {
+      quantized = quantized + macs;
+      int8 = int8 + macs;
+    } else {
+      summary.floatProducts.push_back(
+          {toText(getNodeName(op)),
+           op.canBeInteger() ? "only its weights are quantized; see --quantize-dynamically"
+                             : "its zero points are floats, or its blocks too long",
+           evaluateDim(macs, sizes)});
+    }
+  }
+  for (ProductOpInterface found : collectOps<ProductOpInterface>(function)) {
+    Dim macs = product(getDims(found.getResult())) * found.getDepth() * countSteps(found);
+    total = total + macs;
+    if (found.isInteger() || (isQuantized(found.getLhs()) && isQuantized(found.getRhs())))
+      quantized = quantized + macs;
+    if (found.isInteger())
+      int8 = int8 + macs;
+    else
+      summary.floatProducts.push_back(
+          {toText(getNodeName(found)),
+           explainFloatProduct(found).value_or("its operands were not seen as quantized in time"),
+           evaluateDim(macs, sizes)});
+  }
+  summary.totalMacs = evaluateDim(total, sizes);
+  summary.quantizedMacs = evaluateDim(quantized, sizes);
+  summary.int8Macs = evaluateDim(int8, sizes);
+  return summary;
+}
+
+static double getShare(int64_t part, int64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+double Summary::getInt8Share() const { return getShare(int8Macs, totalMacs); }
+
+namespace mlir::qc {
+
+// NOLINTBEGIN(misc-use-internal-linkage): found by argument-dependent lookup.
+json::Value toJSON(const Summary::Port &port) {
+  return json::Object{{"name", port.name}, {"type", port.type}, {"shape", port.shape}};
+}
+
+bool fromJSON(const json::Value &value, Summary::Port &port, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", port.name) && object.map("type", port.type) &&
+         object.map("shape", port.shape);
+}
+
+json::Value toJSON(const Summary::FloatProduct &product) {
+  return json::Object{{"name", product.name}, {"reason", product.reason}, {"macs", product.macs}};
+}
+
+bool fromJSON(const json::Value &value, Summary::FloatProduct &product, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("name", product.name) && object.map("reason", product.reason) &&
+         object.map("macs", product.macs);
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+} // namespace mlir::qc
+
+json::Value qc::toJSON(const Summary &summary) {
+  json::Object sizes;
+  for (const auto &[name, size] : summary.assumedSizes)
+    sizes[name] = size;
+  return json::Object{{"inputs", summary.inputs},
+                      {"outputs", summary.outputs},
+                      {"targets", summary.targets},
+                      {"assumed_sizes", std::move(sizes)},
+                      {"total_macs", summary.totalMacs},
+                      {"quantized_macs", summary.quantizedMacs},
+                      {"int8_macs", summary.int8Macs},
+                      {"int8_share", summary.getInt8Share()},
+                      {"float_products", summary.floatProducts},
+                      {"random", summary.isRandom},
+                      {"built", summary.provenance}};
+}
+
+bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
+  json::ObjectMapper object(value, path);
+  return object && object.map("inputs", summary.inputs) && object.map("outputs", summary.outputs) &&
+         object.map("targets", summary.targets) &&
+         object.map("assumed_sizes", summary.assumedSizes) &&
+         object.map("total_macs", summary.totalMacs) &&
+         object.map("quantized_macs", summary.quantizedMacs) &&
+         object.map("int8_macs", summary.int8Macs) &&
+         object.map("float_products", summary.floatProducts) &&
+         object.mapOptional("random", summary.isRandom) && object.map("built", summary.provenance);
+}
+
+void qc::printField(raw_ostream &os, StringRef label, const std::string &text) {
+  os << llvm::left_justify(label, 9) << withoutControls(text) << "\n";
+}
+
+void qc::printSummary(const Summary &summary, raw_ostream &os) {
+  auto printPorts = [&](StringRef label, ArrayRef<Summary::Port> ports) {
+    for (const Summary::Port &port : ports)
+      printField(os, label,
+                 port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]");
+  };
+  printPorts("input", summary.inputs);
+  printPorts("output", summary.outputs);
+  printField(os, "targets",
+             summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
+  if (summary.isRandom)
+    printField(os, "random", "the results depend on a seed");
+
+  std::string share =
+      llvm::formatv("{0:P1} of {1:N} multiply-adds", summary.getInt8Share(), summary.totalMacs);
+  llvm::ListSeparator separator;
+  share += summary.assumedSizes.empty() ? "" : " at ";
+  for (const auto &[name, size] : summary.assumedSizes)
+    share += StringRef(separator).str() + name + "=" + std::to_string(size);
+  printField(os, "int8", share);
+  if (summary.quantizedMacs != summary.totalMacs && summary.quantizedMacs != 0)
+    printField(os, "",
+               llvm::formatv("{0:P1} of those that the file quantizes",
+                             getShare(summary.int8Macs, summary.quantizedMacs)));
+  for (const Summary::FloatProduct &product : summary.floatProducts)
+    printField(os, "float",
+               llvm::formatv("{0} ({1:P1}): {2}", product.name,
+                             getShare(product.macs, summary.totalMacs), product.reason));
+  if (summary.provenance)
+    printProvenance(*summary.provenance, os);
+}

@@ -1,0 +1,48 @@
+#include "Commands.h"
+#include "quantc/Compiler/LoadedModel.h"
+#include "quantc/Compiler/Summary.h"
+#include "quantc/files.h"
+#include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+static FailureOr<Summary> readCompiled(const ModelSource &source) {
+  const char *path = source.path.c_str();
+  if (!source.shapes.inputs.empty() || !source.shapes.ranges.empty() ||
+      !source.shapes.values.empty()) {
+    qc_complain(path, "--fix-input, --dim and --input-shape do not apply to a compiled model");
+    return failure();
+  }
+  qc_note_t note;
+  if (!qc_read_note(path, &note))
+    return failure();
+  llvm::Expected<Summary> summary = llvm::json::parse<Summary>(note.summary);
+  std::free(note.entry);
+  if (summary)
+    return std::move(*summary);
+  qc_complain(path, "the description is damaged: %s", llvm::toString(summary.takeError()).c_str());
+  return failure();
+}
+
+static FailureOr<Summary> summarize(const ModelSource &source) {
+  llvm::file_magic magic;
+  if (!llvm::identify_magic(source.path, magic) && magic == llvm::file_magic::elf_shared_object)
+    return readCompiled(source);
+  LoadedModel model;
+  if (failed(model.load(source, LoadedModel::Stage::Optimized)))
+    return failure();
+  return Summary::of(model.getFunction(), {});
+}
+
+LogicalResult qc::inspectModel(const ModelSource &source, bool asJson, raw_ostream &os) {
+  FailureOr<Summary> summary = summarize(source);
+  if (failed(summary))
+    return failure();
+  if (asJson)
+    os << llvm::formatv("{0:2}\n", toJSON(*summary));
+  else
+    printSummary(*summary, os);
+  return success();
+}
