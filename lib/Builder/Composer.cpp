@@ -5,9 +5,17 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+/// Constraints are passed over, since unification may erase them.
+static Operation *findLastOp(Block &block) {
+  for (Operation &op : llvm::reverse(block))
+    if (!BroadcastConstraints::isConstraint(&op))
+      return &op;
+  return nullptr;
+}
+
 Composer::Composer(ModelBuilder &builder, Location loc)
     : builder(builder), loc(loc), block(builder.getInsertionBlock()),
-      lastEarlierOp(block->empty() ? nullptr : &block->back()) {}
+      lastEarlierOp(findLastOp(*block)) {}
 
 InFlightDiagnostic Composer::emitError() {
   InFlightDiagnostic error = mlir::emitError(loc);
@@ -139,8 +147,13 @@ void Composer::requireMargins() {
             "the sizes are out of the range in which the model's arithmetic on them is exact");
 }
 
-llvm::iterator_range<Block::iterator> Composer::getNewOps() {
-  return {lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : block->begin(), block->end()};
+SmallVector<Operation *> Composer::getNewOps() {
+  SmallVector<Operation *> ops;
+  auto first = lastEarlierOp ? std::next(lastEarlierOp->getIterator()) : block->begin();
+  for (Operation &op : llvm::make_range(first, block->end()))
+    if (!BroadcastConstraints::isConstraint(&op))
+      ops.push_back(&op);
+  return ops;
 }
 
 LogicalResult Composer::finish() {
@@ -156,8 +169,8 @@ LogicalResult Composer::finish() {
       return failure();
   }
 
-  for (Operation &op : getNewOps())
-    if (failed(verify(&op)) || (!isa<GetAttrOp, SetAttrOp>(op) && failed(verifyExecutable(&op))))
+  for (Operation *op : getNewOps())
+    if (failed(verify(op)) || (!isa<GetAttrOp, SetAttrOp>(op) && failed(verifyExecutable(op))))
       return failure();
   return success();
 }

@@ -101,8 +101,8 @@ LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
         std::pair(substitute(builder.update(left)), substitute(builder.update(right)));
 
   SetVector<Operation *> ops;
-  for (Operation &op : getNewOps())
-    op.walk<WalkOrder::PreOrder>([&](Operation *inner) { ops.insert(inner); });
+  for (Operation *op : getNewOps())
+    op->walk<WalkOrder::PreOrder>([&](Operation *inner) { ops.insert(inner); });
   DenseSet<Block *> checked;
   for (Operation *op : ops) {
     OpBuilder before(op);
@@ -119,7 +119,7 @@ LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
     }
     if (substituteSizes(op, substitute))
       checkOnce();
-    respellWindowCount(op);
+    restoreOutputSizeFormula(op);
   }
   if (!checked.contains(block))
     requireSame(builder, loc, builder.update(lhs), builder.update(rhs));

@@ -5,30 +5,21 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-OwningOpRef<ModuleOp> qc::importInAttempts(MLIRContext &context,
-                                           function_ref<OwningOpRef<ModuleOp>(Attempt &)> import) {
-  Attempt general;
-  std::vector<Diagnostic> diagnostics;
-  OwningOpRef<ModuleOp> module;
-  {
-    ScopedDiagnosticHandler holdBack(
-        &context, [&](Diagnostic &diagnostic) { diagnostics.push_back(std::move(diagnostic)); });
-    module = import(general);
-  }
-  if (!module && general.avoidedAssumption) {
-    Attempt usual = {/*assumesUsualSizes=*/true};
-    return import(usual);
-  }
-  for (Diagnostic &diagnostic : diagnostics)
-    context.getDiagEngine().emit(std::move(diagnostic));
-  return module;
+static func::FuncOp createMain(ModuleOp module) {
+  OpBuilder builder(module.getBodyRegion());
+  auto function =
+      func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
+  function.addEntryBlock();
+  return function;
 }
 
 ModelBuilder::ModelBuilder(ModuleOp module, Attempt &attempt)
-    : OpBuilder(module.getBodyRegion()), attempt(attempt) {
-  function = func::FuncOp::create(*this, module.getLoc(), "main", getFunctionType({}, {}));
-  setInsertionPointToEnd(function.addEntryBlock());
-}
+    : ModelBuilder(createMain(module), attempt) {}
+
+ModelBuilder::ModelBuilder(func::FuncOp function, Attempt &attempt)
+    : OpBuilder(OpBuilder::atBlockEnd(&function.front())), function(function),
+      constraints(function), namer(function), attempt(attempt),
+      lateSymbols(getLateSymbols(function)) {}
 
 static DictionaryAttr getNameAttr(Builder &builder, StringRef name) {
   return builder.getDictionaryAttr(builder.getNamedAttr(kNameAttr, builder.getStringAttr(name)));
@@ -58,9 +49,9 @@ LogicalResult ModelBuilder::applyOptions(const ShapeOptions &options) {
   for (auto [input, constant] : fixedInputs)
     if (std::optional<Tensor> elements = evaluateConstant(constant))
       sizes.assume(input, *elements);
-  // The options may have given a name to a symbol that an earlier rewrite had replaced.
-  llvm::erase_if(rewrites, [sources = getSymbolSources(function)](const auto &rewrite) {
-    return sources.count(rewrite.first.name);
+  // The options may have given a name to a symbol that an earlier substitution had replaced.
+  llvm::erase_if(substitutions, [sources = getSymbolSources(function)](const auto &each) {
+    return sources.count(each.first.name);
   });
   namer = SymbolNamer(function);
   std::map<std::string, Dim> firstWithLabel;
@@ -94,8 +85,7 @@ bool ModelBuilder::assumesIndexSigns() {
 
 LogicalResult ModelBuilder::finish(ArrayRef<std::string> names, ArrayRef<Value> outputs) {
   auto end = func::ReturnOp::create(*this, function.getLoc(), outputs);
-  if (failed(removeFixedInputs(function, fixedInputs)) || failed(tieLookups()) ||
-      failed(hoistBroadcasts()))
+  if (failed(removeFixedInputs(function, fixedInputs)) || failed(unifyGatheredSymbols()))
     return failure();
   for (auto [index, name, output] : llvm::enumerate(names, end.getOperands()))
     if (failed(function.insertResult(index, output.getType(), getNameAttr(*this, name))))

@@ -17,7 +17,7 @@ Value compose::reshapeInferring(Composer &c, Value x, Dims sizes) {
   if (!c.check(llvm::count_if(sizes, isNegative) == (llvm::is_contained(sizes, -1) ? 1 : 0),
                "cannot reshape " + formatDims(getDims(x)) + " to " + formatDims(sizes)))
     return x;
-  if (failed(c.getBuilder().tieReshaped(c.getLoc(), product(getDims(x)), product(sizes))))
+  if (failed(c.getBuilder().unifyReshapedSymbols(c.getLoc(), product(getDims(x)), product(sizes))))
     c.markFailed();
   for (Dim &size : sizes)
     size = c.getBuilder().updateSymbols(size);

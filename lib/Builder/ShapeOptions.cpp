@@ -14,7 +14,8 @@ bool qc::isPlaceholder(StringRef label) {
                             word);
 }
 
-SymbolNamer::SymbolNamer(func::FuncOp function) {
+SymbolNamer::SymbolNamer(func::FuncOp function) : used(getLateSymbols(function)) {
+  used.insert_range(llvm::make_first_range(getBroadcastSymbols(function)));
   for (BlockArgument input : function.getArguments())
     for (const Dims &dims : {getDims(input), getGivenDims(function, input.getArgNumber())})
       for (const Dim &size : dims)
@@ -23,7 +24,7 @@ SymbolNamer::SymbolNamer(func::FuncOp function) {
 }
 
 Dim SymbolNamer::makeSymbol(StringRef label) {
-  // A label that itself ends like a number needs one after it.
+  // A label such as `side#2` would be read as `side`, so it gets a suffix of its own.
   std::string name = getSymbolLabel(label) == label ? label.str() : label.str() + "#1";
   while (!used.insert(name).second)
     name = label.str() + "#" + std::to_string(2 + repeats[label]++);
@@ -41,9 +42,13 @@ Type qc::parseElementName(MLIRContext *context, StringRef name) {
   return found == known.end() ? Type() : *found;
 }
 
-/// Follows a change to the sizes that a symbol is the broadcast of, which only a qc file has.
+/// After an option has changed a given size to `size`, updates the symbol that it broadcasts to.
+/// Only a stored qc file has given sizes at this point.
 static void updateBroadcastSymbols(func::FuncOp function, StringRef oldLabel, const Dim &size,
                                    SymbolNamer &namer) {
+  // The symbol of a `qc.join_sizes` is left to unification.
+  if (!BroadcastConstraints(function).empty())
+    return;
   for (const auto &[name, given] : getBroadcastSymbols(function)) {
     auto isFixedAndWide = [](const Dim &each) { return each.getConstant() && each != 1; };
     Dim::Atom atom = Dim::Atom::symbol(name);
@@ -197,5 +202,10 @@ FailureOr<FixedInputs> qc::applyShapeOptions(func::FuncOp function, const ShapeO
     SymbolNamer namer(function);
     updateBroadcastSymbols(function, range.symbol, range.min, namer);
   }
-  return fixInputs(function, options.values);
+  FailureOr<FixedInputs> fixed = fixInputs(function, options.values);
+  // In a file from `--emit imported`, a size that is fixed decides those that it broadcasts to.
+  Attempt attempt;
+  if (failed(fixed) || failed(ModelBuilder(function, attempt).unifyImpliedSizes(loc)))
+    return failure();
+  return fixed;
 }

@@ -92,7 +92,7 @@ bool operator<(const Dim &lhs, const Dim &rhs) {
   if (!lhs.terms && !rhs.terms)
     return rhs.constant != 0 && (lhs.constant == 0 || lhs.constant < rhs.constant);
   if (!lhs.terms || !rhs.terms) {
-    // A constant is a list of at most one term, and the other size has more.
+    // Compares the constant as a polynomial of at most one term.
     const auto &[monomial, coefficient] = *(lhs.terms ? lhs : rhs).terms->begin();
     int64_t constant = lhs.constant + rhs.constant;
     return (constant == 0 || !monomial.empty() || constant <= coefficient) == !lhs.terms;
@@ -129,7 +129,7 @@ llvm::hash_code hash_value(const Dim &dim) {
 
 } // namespace mlir::qc
 
-/// The term of the highest degree; of several, the last. Products keep this order.
+/// The term of the highest degree, or the last of several. Multiplication preserves this order.
 static std::pair<Dim::Monomial, int64_t> getLeadingTerm(const Dim &dim) {
   Dim::Terms terms = dim.getTerms();
   return *llvm::max_element(terms, [](const auto &a, const auto &b) {
@@ -137,7 +137,7 @@ static std::pair<Dim::Monomial, int64_t> getLeadingTerm(const Dim &dim) {
   });
 }
 
-/// Long division.
+/// Polynomial long division.
 std::optional<Dim> Dim::divideExactly(const Dim &divisor) const {
   constexpr int kMaxQuotientTerms = 256;
   if (divisor == 0)
@@ -343,6 +343,15 @@ std::string Dim::getLabel() const {
                                      : std::nullopt;
   };
   return substitute(relabel).str();
+}
+
+std::set<Dim> qc::collectSymbols(const Dim &dim) {
+  std::set<Dim> symbols;
+  dim.walk([&](const Dim::Atom &atom) {
+    if (atom.kind == Dim::Atom::Kind::Symbol)
+      symbols.insert(Dim(atom));
+  });
+  return symbols;
 }
 
 Dim qc::product(ArrayRef<Dim> dims) {

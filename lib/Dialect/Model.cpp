@@ -59,6 +59,8 @@ std::map<std::string, Dims> qc::getBroadcastSymbols(func::FuncOp function) {
       if (std::optional<StringRef> name = dim.getSymbol();
           name && dim != given && !sources.count(name->str()))
         symbols[name->str()].push_back(given);
+  for (JoinSizesOp join : function.getOps<JoinSizesOp>())
+    symbols[join.getSymbol().str()] = join.getMembers().toDims();
   return symbols;
 }
 
@@ -240,17 +242,44 @@ std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim)
   return best;
 }
 
-void qc::substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
-  auto substitute = [&](const Dim &dim) { return dim.substitute(atom, value); };
+bool qc::hasOpenSize(Operation *op) {
+  auto stopIfOpen = [](DimAttr size) {
+    return size.getValue().getConstant() ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  auto isOpen = [](Type type) { return !cast<ShapedType>(type).hasStaticShape(); };
+  return llvm::any_of(op->getResultTypes(), isOpen) ||
+         op->getAttrDictionary().walk(stopIfOpen).wasInterrupted();
+}
+
+/// The replacer must not outlive `substitute`.
+static AttrTypeReplacer makeSizeReplacer(function_ref<Dim(const Dim &)> substitute) {
   AttrTypeReplacer replacer;
   replacer.addReplacement(
-      [&](DimAttr dim) { return DimAttr::get(dim.getContext(), substitute(dim.getValue())); });
-  replacer.addReplacement([&](RankedTensorType type) -> std::pair<Type, WalkResult> {
+      [=](DimAttr dim) { return DimAttr::get(dim.getContext(), substitute(dim.getValue())); });
+  replacer.addReplacement([=](RankedTensorType type) -> std::pair<Type, WalkResult> {
     if (type.hasStaticShape())
       return {type, WalkResult::skip()};
     return {getTensorType(llvm::map_to_vector(getDims(type), substitute), type.getElementType()),
             WalkResult::skip()};
   });
+  return replacer;
+}
+
+bool qc::substituteSizes(Operation *op, function_ref<Dim(const Dim &)> substitute) {
+  bool changed = false;
+  auto substituteAndCompare = [&](const Dim &size) {
+    Dim result = substitute(size);
+    changed |= result != size;
+    return result;
+  };
+  makeSizeReplacer(substituteAndCompare)
+      .replaceElementsIn(op, /*replaceAttrs=*/true, /*replaceLocs=*/false, /*replaceTypes=*/true);
+  return changed;
+}
+
+void qc::substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
+  auto substitute = [&](const Dim &dim) { return dim.substitute(atom, value); };
+  AttrTypeReplacer replacer = makeSizeReplacer(substitute);
   function.walk([&](Operation *op) {
     if (atom.kind == Dim::Atom::Kind::Symbol || !isa<RequireOp>(op))
       replacer.replaceElementsIn(op, /*replaceAttrs=*/true, /*replaceLocs=*/false,

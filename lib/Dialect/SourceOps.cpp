@@ -1,5 +1,5 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
-#include "quantc/Dialect/Ops.h"
+#include "quantc/Dialect/Model.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -60,4 +60,45 @@ LogicalResult RequireOp::canonicalize(RequireOp op, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "may fail");
   rewriter.eraseOp(op);
   return success();
+}
+
+LogicalResult JoinSizesOp::verify() {
+  func::FuncOp function = getParentOp();
+  if (failed(verifyInputs(function)))
+    return failure();
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  auto definesIt = [&](JoinSizesOp join) { return join.getSymbol() == getSymbol(); };
+  if (sources.count(getSymbol().str()) ||
+      llvm::count_if(function.getOps<JoinSizesOp>(), definesIt) > 1) // C1
+    return emitOpError() << "defines '" << getSymbol() << "' a second time";
+  for (const Dim &member : getMembers().toDims()) {
+    std::optional<StringRef> name = member.getSymbol();
+    if (name ? !sources.count(name->str()) : !(member.getConstant() >= 0)) // C2
+      return emitOpError() << "expects a number or the size of an input, got " << member.str();
+  }
+  return success();
+}
+
+LogicalResult RequireBroadcastOp::verify() { // C1
+  if (failed(verifyInputs(getParentOp())))
+    return failure();
+  llvm::StringSet<> known;
+  known.insert_range(llvm::make_first_range(getSymbolSources(getParentOp())));
+  known.insert_range(llvm::make_first_range(getBroadcastSymbols(getParentOp())));
+  for (DimAttr size : {getFrom(), getTo()})
+    for (const Dim &symbol : collectSymbols(size.getValue()))
+      if (!known.contains(getAtom(symbol).name))
+        return emitOpError() << "expects sizes of inputs or joins, got " << symbol.str();
+  return success();
+}
+
+void qc::requireOneOrEqual(const Dim &from, const Dim &to, RequireFn require) {
+  Dim misfit = (from - 1) * (from - to);
+  require({misfit, 0 - misfit}, [&] {
+    return "size " + from.getLabel() + " must be 1, or equal the size that it broadcasts to";
+  });
+}
+
+void RequireBroadcastOp::listRequirements(RequireFn require) {
+  requireOneOrEqual(getFrom().getValue(), getTo().getValue(), require);
 }

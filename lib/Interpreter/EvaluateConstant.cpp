@@ -10,15 +10,6 @@ static constexpr int64_t kMaxGrownElements = 4096;
 /// One that is larger than each of its operands stops here, or repeated joining would never end.
 static constexpr int64_t kMaxJoinedBytes = int64_t{1} << 26;
 
-static bool isConstant(const Dim &dim) { return dim.getConstant().has_value(); }
-
-static bool hasOpenSize(NamedAttribute attribute) {
-  if (auto one = dyn_cast<DimAttr>(attribute.getValue()))
-    return !isConstant(one.getValue());
-  auto list = dyn_cast<DimsAttr>(attribute.getValue());
-  return list && !llvm::all_of(list.toDims(), isConstant);
-}
-
 static int64_t countElements(Value value) {
   return product(getDims(value)).getConstant().value_or(INT64_MAX);
 }
@@ -27,10 +18,7 @@ bool qc::isFoldable(Operation *op) {
   if (isa<ConstantOp>(op))
     return true;
   if (isa<SeedOp>(op) || !isa_and_present<QCDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
-      op->getNumResults() != 1 || !llvm::all_of(getDims(op->getResult(0)), isConstant) ||
-      !hasResolvedAxis(op))
-    return false;
-  if (llvm::any_of(op->getAttrDictionary(), hasOpenSize))
+      op->getNumResults() != 1 || hasOpenSize(op) || !hasResolvedAxis(op))
     return false;
   if (isa<SizesOp>(op))
     return true;

@@ -66,7 +66,7 @@ private:
   }
 
   llvm::Expected<Tensors> run(Operation *op, ArrayRef<Tensor> operands) {
-    if (isa<RequireOp>(op))
+    if (isa<RequireOp, RequireBroadcastOp, JoinSizesOp>(op))
       return Tensors();
     if (auto loop = dyn_cast<LoopOp>(op))
       return repeat(loop, Tensors(operands));

@@ -24,6 +24,7 @@ static void addCleanup(OpPassManager &passes) {
 }
 
 void qc::buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices) {
+  modulePasses.addNestedPass<func::FuncOp>(createHoistBroadcastsPass());
   modulePasses.addPass(createInlineQParamsPass());
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   passes.addPass(createFixDenseAxesPass());

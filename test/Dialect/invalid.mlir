@@ -411,3 +411,36 @@ func.func @suppress_by_a_list(%x: tensor<4xf32>) {
   %y = qc.suppress %x, %x, %x, %x above %x limit <2> : tensor<4xf32>, tensor<4xf32> -> tensor<4xi1>
   return
 }
+
+// -----
+
+func.func @join_sizes_c1_input(%x: tensor<?xf32, #qc.dims<a>>) {
+  // expected-error@+1 {{defines 'a' a second time}}
+  qc.join_sizes "a" = <a, 3>
+  return
+}
+
+// -----
+
+func.func @join_sizes_c1_join(%x: tensor<?xf32, #qc.dims<a>>) {
+  // expected-error@+1 {{defines 'j' a second time}}
+  qc.join_sizes "j" = <a, 3>
+  qc.join_sizes "j" = <a, 4>
+  return
+}
+
+// -----
+
+func.func @join_sizes_c2(%x: tensor<?xf32, #qc.dims<a>>) {
+  // expected-error@+1 {{expects a number or the size of an input, got j}}
+  qc.join_sizes "j" = <a, j>
+  return
+}
+
+// -----
+
+func.func @require_broadcast_c1(%x: tensor<?xf32, #qc.dims<a>>) {
+  // expected-error@+1 {{expects sizes of inputs or joins, got b}}
+  qc.require_broadcast <a> to <2 * b>
+  return
+}

@@ -92,7 +92,7 @@ private:
     require(margin, margin.isKnownNegative() ? "size " + message : message);
   }
   void joinOperands(Operation *op);
-  llvm::iterator_range<Block::iterator> getNewOps();
+  SmallVector<Operation *> getNewOps();
   LogicalResult unifyLocally(const Dim &lhs, const Dim &rhs);
   void bindElements(Value list, int depth);
 

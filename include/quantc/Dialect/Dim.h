@@ -13,12 +13,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 namespace mlir::qc {
 
-/// Each op could double the expression for a size, so a model's are held to this many factors.
+/// The most atoms in the expression for a size. Without a limit, each op could double it.
 inline constexpr int64_t kMaxSizeFactors = 4096;
 
 /// An integer that follows from the sizes of a model's inputs: a polynomial over atoms, kept in a
@@ -29,7 +30,7 @@ inline constexpr int64_t kMaxSizeFactors = 4096;
 /// allocates nothing, and the copies of any other size share its terms.
 class Dim {
 public:
-  /// A factor that polynomial arithmetic cannot open.
+  /// An indivisible factor: a symbol, or the quotient, minimum or maximum of two sizes.
   struct Atom {
     enum class Kind : uint8_t { Symbol, FloorDiv, Min, Max };
     Kind kind;
@@ -51,7 +52,7 @@ public:
   explicit Dim(const Atom &atom);
   Dim(const Dim &) = default;
   Dim(Dim &&) = default;
-  /// Survives a move onto itself, which SmallVector does when it inserts nothing.
+  /// Safe under self-move, which SmallVector does when it inserts an empty range.
   Dim &operator=(Dim other) noexcept {
     constant = other.constant;
     terms.swap(other.terms);
@@ -97,7 +98,7 @@ public:
   void walk(function_ref<void(const Atom &)> visit) const;
   /// Whether `walk` visits an atom that is equal to `part`.
   bool mentions(const Dim &part) const;
-  /// The atoms that `walk` visits.
+  /// The number of atoms that `walk` visits.
   int64_t countFactors() const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Atom &)> replace) const;
@@ -108,7 +109,7 @@ public:
 
   /// The syntax of the `#qc.dims` attribute.
   std::string str() const;
-  /// The same for users. A symbol goes by its label, and a lone one has no quotes.
+  /// The text for messages. Each symbol is shown as its label, without quotes if it stands alone.
   std::string getLabel() const;
 
 private:
@@ -122,6 +123,12 @@ private:
 /// The name by which users know a symbol. Sizes that a file names alike but that may differ are the
 /// symbols `batch`, `batch#2` and so on, and all have the label `batch`.
 StringRef getSymbolLabel(StringRef name);
+
+std::set<Dim> collectSymbols(const Dim &dim);
+/// The atom of a size that is one symbol.
+inline Dim::Atom getAtom(const Dim &symbol) {
+  return Dim::Atom::symbol(symbol.getSymbol().value_or(""));
+}
 
 using Dims = SmallVector<Dim, 4>;
 

@@ -61,8 +61,8 @@ struct SymbolSource {
 Dims getGivenDims(func::FuncOp function, unsigned input);
 /// The first input axis whose given size is each symbol.
 std::map<std::string, SymbolSource> getSymbolSources(func::FuncOp function);
-/// Any other symbol in the arguments' types is what the sizes given for its axes broadcast to.
-/// Returns these sizes for each such symbol.
+/// The symbols that stand for what several input sizes broadcast to, each with those sizes. One is
+/// defined by a `qc.join_sizes`, or by being in the type of an argument that has other given sizes.
 std::map<std::string, Dims> getBroadcastSymbols(func::FuncOp function);
 
 /// A condition that a run must meet: `margin >= 0`.
@@ -80,6 +80,8 @@ struct Requirements {
   llvm::MapVector<Operation *, std::vector<Requirement>> late;
 };
 Requirements collectRequirements(func::FuncOp function);
+/// Lists the conditions under which `from` is either 1 or `to`.
+void requireOneOrEqual(const Dim &from, const Dim &to, RequireFn require);
 
 /// An argument and a result of a generator that share memory.
 struct GeneratorState {
@@ -105,6 +107,10 @@ SmallVector<std::string> findSymbols(const Dim &dim, const llvm::StringSet<> &sy
 /// A bound on `dim` that is constant or stated by a `qc.require` outside any region.
 std::optional<int64_t> findUpperBound(func::FuncOp function, const Dim &dim);
 
+/// Whether a size in one op's attributes or results is not a constant.
+bool hasOpenSize(Operation *op);
+/// Changes the sizes in one op's attributes, results and region arguments. False if none changes.
+bool substituteSizes(Operation *op, function_ref<Dim(const Dim &)> substitute);
 /// Replaces an atom in all types and attributes. Requirements keep the atom unless it is a symbol,
 /// since they may be what makes the replacement valid.
 void substituteAtom(func::FuncOp function, const Dim::Atom &atom, const Dim &value);

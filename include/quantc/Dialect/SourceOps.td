@@ -75,6 +75,38 @@ def QC_RequireOp : QC_Op<"require"> {
   let hasCanonicalizeMethod = 1;
 }
 
+def QC_JoinSizesOp : QC_Op<"join_sizes", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Defines a symbol as the size that several sizes broadcast to";
+  let description = [{
+    Throughout the function, `symbol` is the first of `members` that is not 1, or else 1. Such a
+    symbol is called a *join*. (C1) No input and no other `qc.join_sizes` defines it. (C2) Each
+    member is a number or the size of an input.
+
+    Importers write this op, and `qc-hoist-broadcasts` removes it.
+
+        qc.join_sizes "rows" = <batch, masks>
+  }];
+  let arguments = (ins StrAttr:$symbol, QC_DimsAttr:$members);
+  let assemblyFormat = "$symbol `=` $members attr-dict";
+  let hasVerifier = 1;
+}
+
+def QC_RequireBroadcastOp : QC_Op<"require_broadcast",
+    [HasParent<"::mlir::func::FuncOp">, DeclareOpInterfaceMethods<QC_RequirementsOpInterface>]> {
+  let summary = "Requires that a size is either 1 or another size";
+  let description = [{
+    A run is refused unless `from` is 1 or equals `to`. (C1) Each symbol in them is the size of an
+    input, or a join.
+
+    Importers write this op, and `qc-hoist-broadcasts` removes it.
+
+        qc.require_broadcast <masks> to <rows>
+  }];
+  let arguments = (ins QC_DimAttr:$from, QC_DimAttr:$to);
+  let assemblyFormat = "$from `to` $to attr-dict";
+  let hasVerifier = 1;
+}
+
 def QC_GlobalOp : QC_Op<"global", [Symbol, HasParent<"ModuleOp">]> {
   let summary = "The state of a source module";
   let description = [{

@@ -5,6 +5,24 @@ include "mlir/Pass/PassBase.td"
 
 class QC_FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp">;
 
+def HoistBroadcastsPass : QC_FunctionPass<"qc-hoist-broadcasts"> {
+  let summary = "Moves the broadcasts of open sizes from the ops to the inputs";
+  let description = [{
+    Removes each `qc.join_sizes` and `qc.require_broadcast`, and leaves a function without them as
+    it is. An input whose size may be 1 gets the size that it broadcasts to, and `qc.given_sizes`.
+    The ops then have the same shapes as if the sizes were equal, so that they can fuse.
+
+    An op that mixes the positions of such an axis keeps the smaller size, between a slice and a
+    broadcast. Where those would slow down a model that hardly means to broadcast, the two sizes are
+    required to be equal instead. So the function may accept fewer inputs, but its results for the
+    others stay the same.
+  }];
+  let statistics = [
+    Statistic<"numWidened", "widened", "Sizes that are broadcast at the inputs">,
+    Statistic<"numUnified", "unified", "Pairs of sizes that are required to be equal">,
+  ];
+}
+
 def InlineQParamsPass : Pass<"qc-inline-qparams", "::mlir::ModuleOp"> {
   let summary = "Turns reads of module state into constants";
   let description = [{

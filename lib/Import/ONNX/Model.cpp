@@ -2,6 +2,7 @@
 
 #include "Graph.h"
 #include "TensorData.h"
+#include "quantc/Import/Attempts.h"
 
 using namespace mlir;
 using namespace mlir::qc;

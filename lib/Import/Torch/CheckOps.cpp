@@ -33,15 +33,7 @@ static bool varies(Value root) {
   values.insert(root);
   for (size_t next = 0; next < values.size(); ++next) {
     Operation *op = values[next].getDefiningOp();
-    if (!op || op->getNumRegions())
-      return true;
-    // A slice, for one, has sizes among its attributes.
-    bool hasOpenSize = false;
-    substituteSizes(op, [&](const Dim &size) {
-      hasOpenSize |= !size.getConstant();
-      return size;
-    });
-    if (hasOpenSize)
+    if (!op || op->getNumRegions() || hasOpenSize(op))
       return true;
     values.insert_range(op->getOperands());
   }

@@ -320,7 +320,7 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
       return failure();
   }
   if (failed(sizes.requireAssumptions(*model, archive)) || failed(builder.applyOptions(shapes)) ||
-      failed(sizes.tieDerivedSizes()))
+      failed(sizes.unifyDerivedSizes()))
     return failure();
 
   FailureOr<List> results = importGraph(graph, topValues, 0);

@@ -85,7 +85,7 @@ LogicalResult ExportedSizes::findSourcesInFormulas() {
   return success();
 }
 
-LogicalResult ExportedSizes::tieDerivedSizes() {
+LogicalResult ExportedSizes::unifyDerivedSizes() {
   for (const auto &[input, axis, formula] : derived) {
     Dim actual = getDims(input)[axis];
     Dim expected = formula.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {

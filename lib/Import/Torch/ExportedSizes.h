@@ -22,7 +22,7 @@ public:
   /// Has each run check the ranges and guards. To be called after the last input is added.
   LogicalResult requireAssumptions(Json model, const std::shared_ptr<Archive> &archive);
   /// To be called after the options are applied.
-  LogicalResult tieDerivedSizes();
+  LogicalResult unifyDerivedSizes();
 
 private:
   /// An axis whose size is `scale * symbol + offset`.

@@ -2,6 +2,7 @@
 
 #include "Script.h"
 #include "StateDict.h"
+#include "quantc/Import/Attempts.h"
 
 using namespace mlir;
 using namespace mlir::qc;

@@ -100,7 +100,7 @@ private:
       YieldOp::create(builder, from.front().back().getLoc(), copyBlock(from.front()));
     }
     if (isa<ConvOp, WindowOp>(clone)) {
-      respellWindowCount(clone);
+      restoreOutputSizeFormula(clone);
       values.map(op->getResult(0), builder.getInsertionBlock()->back().getResult(0));
     }
   }

@@ -279,3 +279,14 @@ def test_a_saved_model_still_broadcasts(tmp_path):
     saved = tmp_path / "saved.mlir"
     saved.write_text(saved.read_text().replace("#qc.dims<masks, 2>", "#qc.dims<masks>"))
     assert "qc.given_sizes must have" in quantc("inspect", saved, status=1).stderr
+
+
+def test_an_imported_file_is_hoisted_when_it_is_loaded(tmp_path):
+    path = build(tmp_path, "float[batch,2] x, float[masks,2] y", "", "out = Add(x, y)")
+    x, y = draw(path, [(3, 2), (1, 2)])
+    quantc("compile", path, "--emit", "imported", "-o", saved := tmp_path / "saved.mlirbc")
+    assert "qc.join_sizes" in call(BIN / "quant-opt", saved).stdout
+    assert_same_bits(compiled(saved)(x, y), [x + y])
+    for flags in ([], ["--dim=masks=1"], ["--dim=batch=3"], ["--input-shape=f32:rows,2"]):
+        assert input_shapes(saved, *flags) == input_shapes(path, *flags)
+        assert_same_bits(interpreted(saved, *flags)(x, y), [x + y])

@@ -1,19 +1,22 @@
-// What importers learn about symbolic sizes from the model's own ops: that two are equal, or that
-// they broadcast.
+// Unification of symbolic sizes: the ops of a model show which of its sizes are equal.
+//
+// Take inputs `x: [a, 4]` and `y: [b, 4]`, and a table of 512 positions.
+//
+//   1. `s = x + y`. Either size may be 1, so `s` is `[j, 4]` with the join `j = <a, b>`. The
+//      constraints are that `a` is 1 or `j`, and that `b` is 1 or `j`.
+//   2. `concat(x, y, axis = 1)` needs `a == b`. Solving for the later input's symbol gives
+//      `b := a`, which is substituted in every type and attribute. That needs no `qc.require`,
+//      since a run checks each input against its type.
+//   3. The join is now `j = <a>`, which implies `j := a`. Both constraints have become trivial.
+//   4. `x + table[:a]` needs `a == min(a, 512)`. This is solved by `min(a, 512) := a`. No input's
+//      type shows that, so a `qc.require` checks `a <= 512`.
+//
+// An equality inside a region or between late sizes holds only there; see LateSizes.cpp.
 
 #include "quantc/Builder/ModelBuilder.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-
-void qc::addRequirement(func::FuncOp function, Location loc, const Dim &margin,
-                        const Twine &message) {
-  if (margin.isKnownNonNegative())
-    return;
-  auto builder = OpBuilder::atBlockBegin(&function.front());
-  RequireOp::create(builder, loc, DimAttr::get(function.getContext(), margin),
-                    builder.getStringAttr(message));
-}
 
 /// Whether a minimum or maximum is replaced by one of its operands.
 static bool picksOperand(const Dim::Atom &atom, const Dim &value) {
@@ -22,8 +25,8 @@ static bool picksOperand(const Dim::Atom &atom, const Dim &value) {
          (value == *atom.lhs || value == *atom.rhs);
 }
 
-/// Ranks the replacements: those that pick an operand first, then the sizes of joins, and then the
-/// symbols of later inputs.
+/// Orders the substitutions that solve an equation. The best replaces a minimum or a maximum by its
+/// operand, the next best a join, and then comes the symbol of the latest input axis.
 static std::tuple<int, unsigned, unsigned>
 rankReplacement(func::FuncOp function, const Dim::Atom &atom, const Dim &value) {
   if (atom.kind != Dim::Atom::Kind::Symbol)
@@ -55,41 +58,19 @@ static std::optional<std::pair<Dim::Atom, Dim>> solve(func::FuncOp function, con
 }
 
 Dim ModelBuilder::update(Dim dim) const {
-  for (const auto &[atom, value] : rewrites)
+  for (const auto &[atom, value] : substitutions)
     dim = dim.substitute(atom, value);
   return dim;
 }
 
 Dim ModelBuilder::updateSymbols(Dim dim) const {
-  for (const auto &[atom, value] : rewrites)
+  for (const auto &[atom, value] : substitutions)
     if (atom.kind == Dim::Atom::Kind::Symbol)
       dim = dim.substitute(atom, value);
   return dim;
 }
 
-bool qc::substituteSizes(Operation *op, function_ref<Dim(const Dim &)> substitute) {
-  bool changes = false;
-  auto apply = [&](const Dims &dims) {
-    Dims next = llvm::map_to_vector<4>(dims, substitute);
-    changes |= next != dims;
-    return next;
-  };
-  for (NamedAttribute attribute : op->getAttrDictionary()) {
-    if (auto one = dyn_cast<DimAttr>(attribute.getValue()))
-      op->setAttr(attribute.getName(),
-                  DimAttr::get(op->getContext(), apply({one.getValue()}).front()));
-    else if (auto list = dyn_cast<DimsAttr>(attribute.getValue()))
-      op->setAttr(attribute.getName(), DimsAttr::fromDims(op->getContext(), apply(list.toDims())));
-  }
-  SmallVector<Value> values(op->getResults());
-  for (Region &region : op->getRegions())
-    llvm::append_range(values, region.getArguments());
-  for (Value value : values)
-    value.setType(getTensorType(apply(getDims(value)), getElementTypeOrSelf(value)));
-  return changes;
-}
-
-void qc::respellWindowCount(Operation *op) {
+void qc::restoreOutputSizeFormula(Operation *op) {
   if (!isa<ConvOp, WindowOp>(op))
     return;
   Value result = op->getResult(0);
@@ -113,29 +94,16 @@ void qc::respellWindowCount(Operation *op) {
   result.replaceAllUsesExcept(reshape, reshape);
 }
 
-std::set<Dim> qc::collectSymbols(const Dim &dim) {
-  std::set<Dim> symbols;
-  dim.walk([&](const Dim::Atom &atom) {
-    if (atom.kind == Dim::Atom::Kind::Symbol)
-      symbols.insert(Dim(atom));
-  });
-  return symbols;
-}
-
-std::set<Dim> ModelBuilder::getMembers(const Dim &size) const {
-  auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == size; });
-  return join == joins.end() ? std::set<Dim>{size} : join->members;
-}
-
-bool ModelBuilder::areAkin(const Dim &lhs, const Dim &rhs) const {
+bool ModelBuilder::likelyEqual(const Dim &lhs, const Dim &rhs) const {
   if (isLate(lhs) || isLate(rhs))
     return false;
-  std::set<Dim> own = getMembers(lhs), others = getMembers(rhs);
+  std::set<Dim> own = constraints.getMembers(lhs), others = constraints.getMembers(rhs);
   if (isLocal(lhs, rhs)) {
     own.merge(others);
     for (const Dim &guard : sizeGuards)
       for (const Dim &tested : collectSymbols(update(guard)))
-        if (llvm::any_of(getMembers(tested), [&](const Dim &each) { return own.count(each); }))
+        if (llvm::any_of(constraints.getMembers(tested),
+                         [&](const Dim &each) { return own.count(each); }))
           return false;
     return llvm::all_of(own, [&](const Dim &each) { return haveSameName(each, lhs); });
   }
@@ -144,9 +112,9 @@ bool ModelBuilder::areAkin(const Dim &lhs, const Dim &rhs) const {
   });
 }
 
-bool ModelBuilder::areNamesakes(const Dim &lhs, const Dim &rhs) const {
-  std::set<Dim> own = getMembers(lhs);
-  return llvm::any_of(getMembers(rhs), [&](const Dim &other) {
+bool ModelBuilder::shareDimName(const Dim &lhs, const Dim &rhs) const {
+  std::set<Dim> own = constraints.getMembers(lhs);
+  return llvm::any_of(constraints.getMembers(rhs), [&](const Dim &other) {
     return !own.count(other) &&
            llvm::any_of(own, [&](const Dim &each) { return haveSameName(each, other); });
   });
@@ -156,33 +124,34 @@ bool qc::haveSameName(const Dim &lhs, const Dim &rhs) {
   return lhs.getLabel() == rhs.getLabel() && !isPlaceholder(lhs.getLabel());
 }
 
-SmallVector<std::pair<Dim, Dim>> ModelBuilder::findSettlingTies(const Dim &lhs,
-                                                                const Dim &rhs) const {
-  SmallVector<std::pair<Dim, Dim>> ties;
+SmallVector<SizePair> ModelBuilder::findSymbolsToUnify(const Dim &lhs, const Dim &rhs) const {
+  SmallVector<SizePair> pairs;
   Dims kept;
   Dim left = lhs, right = rhs;
   for (const Dim &symbol : collectSymbols(lhs - rhs)) {
-    Dim *kin = llvm::find_if(kept, [&](const Dim &other) { return areAkin(symbol, other); });
-    if (kin == kept.end()) {
+    Dim *other = llvm::find_if(kept, [&](const Dim &each) { return likelyEqual(symbol, each); });
+    if (other == kept.end()) {
       kept.push_back(symbol);
       continue;
     }
-    ties.emplace_back(symbol, *kin);
+    pairs.emplace_back(symbol, *other);
     for (Dim *side : {&left, &right})
-      *side = side->substitute(getAtom(symbol), *kin);
+      *side = side->substitute(getAtom(symbol), *other);
   }
-  if (ties.empty() || left == right)
-    return ties;
+  if (pairs.empty() || left == right)
+    return pairs;
   std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, left - right);
   if (solution && picksOperand(solution->first, solution->second))
-    return ties;
-  // Two levels of a pyramid may have one name. But no size can be a formula of its own join.
-  llvm::erase_if(ties, [&](const std::pair<Dim, Dim> &tie) {
-    std::set<Dim> members = getMembers(tie.first);
-    return llvm::none_of(getMembers(tie.second),
+    return pairs;
+  // The names do not explain the equation: two levels of a feature pyramid may both be `height`,
+  // with one twice the other. Keep only the pairs with a common member, since a size cannot be
+  // replaced by a formula of a join that contains it.
+  llvm::erase_if(pairs, [&](const SizePair &pair) {
+    std::set<Dim> members = constraints.getMembers(pair.first);
+    return llvm::none_of(constraints.getMembers(pair.second),
                          [&](const Dim &each) { return members.count(each); });
   });
-  return ties;
+  return pairs;
 }
 
 bool ModelBuilder::isLocal(const Dim &lhs, const Dim &rhs) const {
@@ -198,26 +167,27 @@ bool ModelBuilder::mayBroadcast(const Dim &from, const Dim &to) const {
     return false;
   if (to.getSymbol())
     return true;
-  // A longer size, such as `past + seq` beside `seq`, can hardly be meant to equal it.
+  // `seq` hardly ever equals a longer size such as `past + seq`, so it is meant to broadcast.
   if ((to - from).isKnownNonNegative() &&
       to.countFactors() == static_cast<int64_t>(collectSymbols(to).size()))
     return true;
-  // A formula of the same size, such as `min(seq, 512)` beside `seq`, is meant to equal it.
-  std::set<Dim> members = getMembers(from);
+  // `seq` is meant to equal any other formula of itself, such as `min(seq, 512)`.
+  std::set<Dim> members = constraints.getMembers(from);
   for (const Dim &symbol : collectSymbols(to))
-    if (llvm::any_of(getMembers(symbol), [&](const Dim &each) { return members.count(each); }))
+    if (llvm::any_of(constraints.getMembers(symbol),
+                     [&](const Dim &each) { return members.count(each); }))
       return false;
-  return findSettlingTies(from, to).empty();
+  return findSymbolsToUnify(from, to).empty();
 }
 
 bool ModelBuilder::allowBroadcast(const Dim &from, const Dim &to) {
-  // What is spelled as it was before a rewrite is left to `unify`, which respells it.
+  // A size with an atom that was already substituted is left to `unify`, which substitutes again.
   if (!mayBroadcast(from, to) || update(from) != from || update(to) != to)
     return false;
   if (isLocal(from, to))
     return true;
   attempt.avoidedAssumption = true;
-  broadcasts.emplace(from, to);
+  constraints.addBroadcast(from, to);
   return true;
 }
 
@@ -227,16 +197,18 @@ std::optional<Dim> ModelBuilder::join(const Dim &lhs, const Dim &rhs) {
     return leftFits ? rhs : rightFits ? std::optional(lhs) : std::nullopt;
   if (update(lhs) != lhs || update(rhs) != rhs)
     return std::nullopt;
-  // Whatever is known to broadcast to the other one adds nothing to it.
-  if (broadcasts.count({lhs, rhs}) || broadcasts.count({rhs, lhs}))
-    return broadcasts.count({lhs, rhs}) ? rhs : lhs;
-  std::set<Dim> members = getMembers(lhs);
-  members.merge(getMembers(rhs));
-  auto known = llvm::find_if(joins, [&](const Join &each) { return each.members == members; });
-  if (known != joins.end())
-    return known->symbol;
+  // If one size is known to be 1 or the other, the other is the result.
+  if (constraints.hasBroadcast(lhs, rhs))
+    return rhs;
+  if (constraints.hasBroadcast(rhs, lhs))
+    return lhs;
+  std::set<Dim> members = constraints.getMembers(lhs);
+  members.merge(constraints.getMembers(rhs));
+  for (const BroadcastConstraints::Join &known : constraints.getJoins())
+    if (known.members == members)
+      return known.symbol;
   Dim symbol = namer.makeSymbol(lhs.getLabel());
-  joins.push_back({symbol, members});
+  constraints.addJoin(symbol, members);
   return symbol;
 }
 
@@ -253,11 +225,11 @@ std::optional<Dim> ModelBuilder::joinLate(const Dim &lhs, const Dim &rhs,
   return lateJoins.emplace(bind(Dim::broadcast({lhs, rhs})), members).first->first;
 }
 
-LogicalResult ModelBuilder::tieReshaped(Location loc, const Dim &from, const Dim &to) {
+LogicalResult ModelBuilder::unifyReshapedSymbols(Location loc, const Dim &from, const Dim &to) {
   std::set<Dim> before = collectSymbols(from), after = collectSymbols(to);
   for (const Dim &added : after) {
     auto lost = llvm::find_if(
-        before, [&](const Dim &each) { return !after.count(each) && areAkin(each, added); });
+        before, [&](const Dim &each) { return !after.count(each) && likelyEqual(each, added); });
     if (before.count(added) || lost == before.end())
       continue;
     if (failed(unify(loc, *lost, added)))
@@ -267,7 +239,7 @@ LogicalResult ModelBuilder::tieReshaped(Location loc, const Dim &from, const Dim
   return success();
 }
 
-LogicalResult ModelBuilder::tieLookups() {
+LogicalResult ModelBuilder::unifyGatheredSymbols() {
   DenseSet<Operation *> readNoInput;
   for (Operation &op : function.front()) {
     auto readsNoInput = [&](Value value) { return readNoInput.contains(value.getDefiningOp()); };
@@ -278,11 +250,11 @@ LogicalResult ModelBuilder::tieLookups() {
       continue;
     std::set<Dim> counts = collectSymbols(product(getDims(lookup.getIndices())));
     for (const Dim &size : collectSymbols(getDims(lookup.getInput())[lookup.getAxis()])) {
-      auto isNamesake = [&](const Dim &count) {
-        return !isLate(count) && areNamesakes(size, count);
+      auto hasItsName = [&](const Dim &count) {
+        return !isLate(count) && shareDimName(size, count);
       };
-      if (!counts.count(size) && !isLate(size) && llvm::count_if(counts, isNamesake) == 1 &&
-          failed(unify(op.getLoc(), size, *llvm::find_if(counts, isNamesake))))
+      if (!counts.count(size) && !isLate(size) && llvm::count_if(counts, hasItsName) == 1 &&
+          failed(unify(op.getLoc(), size, *llvm::find_if(counts, hasItsName))))
         return failure();
     }
   }
@@ -296,11 +268,11 @@ static InFlightDiagnostic reportUnequal(Location loc, const Dim &lhs, const Dim 
 
 FailureOr<std::function<Dim(const Dim &)>> ModelBuilder::solveLocally(Location loc, const Dim &lhs,
                                                                       const Dim &rhs) {
-  for (const auto &[symbol, kin] : findSettlingTies(update(lhs), update(rhs)))
-    if (failed(unify(loc, symbol, kin)))
+  for (const auto &[symbol, other] : findSymbolsToUnify(update(lhs), update(rhs)))
+    if (failed(unify(loc, symbol, other)))
       return failure();
   Dim left = update(lhs), right = update(rhs);
-  if (failed(rewrite(loc, lhs, left)) || failed(rewrite(loc, rhs, right)))
+  if (failed(eliminate(loc, lhs, left)) || failed(eliminate(loc, rhs, right)))
     return failure();
   using Replacement = std::function<Dim(const Dim &)>;
   if (left == right)
@@ -319,49 +291,36 @@ FailureOr<std::function<Dim(const Dim &)>> ModelBuilder::solveLocally(Location l
 
 LogicalResult ModelBuilder::unify(Location loc, const Dim &lhs, const Dim &rhs) {
   if (Dim left = update(lhs), right = update(rhs); !left.getSymbol() || !right.getSymbol())
-    for (const auto &[symbol, kin] : findSettlingTies(left, right))
-      if (failed(rewrite(loc, symbol, kin)))
+    for (const auto &[symbol, other] : findSymbolsToUnify(left, right))
+      if (failed(eliminate(loc, symbol, other)))
         return failure();
-  if (failed(rewrite(loc, lhs, rhs)))
+  if (failed(eliminate(loc, lhs, rhs)))
     return failure();
-  while (std::optional<std::pair<Dim, Dim>> implied = findImpliedEquality())
-    if (failed(rewrite(loc, implied->first, implied->second)))
+  return unifyImpliedSizes(loc);
+}
+
+LogicalResult ModelBuilder::unifyImpliedSizes(Location loc) {
+  constraints.simplify();
+  while (std::optional<SizePair> implied = constraints.findImpliedEquality())
+    if (failed(eliminate(loc, implied->first, implied->second)))
       return failure();
   return success();
 }
 
-std::optional<std::pair<Dim, Dim>> ModelBuilder::findImpliedEquality() const {
-  for (const Join &join : joins) {
-    // Only a symbol is followed as a size that may be 1.
-    auto formula = llvm::find_if(join.members, [](const Dim &each) { return !each.getSymbol(); });
-    if (formula != join.members.end())
-      return std::pair(join.symbol, *formula);
-    if (join.members.size() < 2)
-      return std::pair(join.symbol, join.members.empty() ? 1 : *join.members.begin());
-    for (const Join *earlier = joins.data(); earlier != &join; ++earlier)
-      if (earlier->members == join.members)
-        return std::pair(join.symbol, earlier->symbol);
-  }
-  for (const auto &[from, to] : broadcasts)
-    if (!from.getSymbol() || to == 1 || broadcasts.count({to, from}))
-      return std::pair(from, to);
-  return std::nullopt;
-}
-
-LogicalResult ModelBuilder::rewrite(Location loc, Dim lhs, Dim rhs) {
-  // A later op may have spelled out again what an earlier one had replaced.
-  for (const auto &[atom, value] : rewrites) {
+LogicalResult ModelBuilder::eliminate(Location loc, Dim lhs, Dim rhs) {
+  // A later op may have brought back an atom, such as `min(a, 512)`, that was substituted before.
+  for (const auto &[atom, value] : substitutions) {
     Dim newLhs = lhs.substitute(atom, value), newRhs = rhs.substitute(atom, value);
     if (atom.kind != Dim::Atom::Kind::Symbol && (newLhs != lhs || newRhs != rhs))
-      replace(atom, value);
+      substitute(atom, value);
     lhs = newLhs;
     rhs = newRhs;
   }
   if (lhs == rhs)
     return success();
   std::optional<std::pair<Dim::Atom, Dim>> solution = solve(function, lhs - rhs);
-  // Of two joins, the one with more members goes.
-  if (std::set<Dim> left = getMembers(lhs), right = getMembers(rhs);
+  // Of two joins, the one with more members is replaced.
+  if (std::set<Dim> left = constraints.getMembers(lhs), right = constraints.getMembers(rhs);
       left.size() > 1 && right.size() > 1)
     solution =
         left.size() > right.size() ? std::pair(getAtom(lhs), rhs) : std::pair(getAtom(rhs), lhs);
@@ -383,42 +342,15 @@ LogicalResult ModelBuilder::rewrite(Location loc, Dim lhs, Dim rhs) {
       addRequirement(function, loc, margin, lhs.str() + " must equal " + rhs.str());
   }
 
-  auto join = llvm::find_if(joins, [&](const Join &each) { return each.symbol == Dim(atom); });
-  if (join != joins.end()) {
-    if (join->members != getMembers(value))
-      requireJoinedSize(loc, join->members, value);
-    joins.erase(join);
-  }
-
-  replace(atom, value);
-  rewrites.push_back(*solution);
+  constraints.removeJoin(loc, Dim(atom), value);
+  substitute(atom, value);
+  substitutions.push_back(*solution);
   return success();
 }
 
-void ModelBuilder::replace(const Dim::Atom &atom, const Dim &value) {
+void ModelBuilder::substitute(const Dim::Atom &atom, const Dim &value) {
   substituteAtom(function, atom, value);
-  function.walk(respellWindowCount);
+  function.walk(restoreOutputSizeFormula);
   sizes.substitute(atom, value);
-  for (Join &join : joins)
-    for (const Dim &member : std::exchange(join.members, {}))
-      if (Dim size = member.substitute(atom, value); size != 1)
-        join.members.merge(getMembers(size));
-  for (const auto &[from, to] : std::exchange(broadcasts, {}))
-    if (Dim narrow = from.substitute(atom, value), wide = to.substitute(atom, value);
-        narrow != 1 && narrow != wide)
-      broadcasts.emplace(narrow, wide);
-}
-
-void ModelBuilder::requireJoinedSize(Location loc, const std::set<Dim> &members, const Dim &size) {
-  for (const Dim &member : members)
-    if (member != size)
-      broadcasts.emplace(member, size);
-  if (members.count(size))
-    return;
-  // Each member is the size or 1, so it only remains that they are not all 1.
-  Dim surplus = Dim::broadcast(llvm::to_vector(members)) - size;
-  for (const Dim &margin : {surplus, 0 - surplus})
-    addRequirement(function, loc, margin,
-                   "the sizes " + formatDims(llvm::to_vector(members)) +
-                       " cannot all be 1 unless " + size.getLabel() + " is");
+  constraints.simplify();
 }
