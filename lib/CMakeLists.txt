@@ -79,7 +79,7 @@ add_dependencies(QuantcEmbedded runtime-x86_64 runtime-aarch64)
 target_include_directories(QuantcEmbedded PRIVATE ${runtime_folder})
 set_property(SOURCE Link/Embedded.S PROPERTY OBJECT_DEPENDS
   ${runtime_folder}/runtime-x86_64.o ${runtime_folder}/runtime-aarch64.o
-  ${PROJECT_SOURCE_DIR}/python-free-runtime/include/quantc/runtime.h)
+  ${runtime_folder}/model_header.h)
 
 quantc_add_library(QuantcLink Link QuantcCodeGenObject QuantcEmbedded QuantcLLD QuantcSupport)
 quantc_add_library(QuantcQuantizerSamples Quantizer/Samples

@@ -8,7 +8,7 @@ add_custom_command(OUTPUT classifier.h classifier.so minilm.h minilm.so
   COMMAND quantc compile ${example}/classifier.mlir -o minilm.so
   DEPENDS quantc ${example}/classifier.mlir)
 file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Runtime/mock_machine.c
-  Runtime/planted_faults.c Runtime/pool_stress.c Runtime/server.c
+  Runtime/planted_faults.c Runtime/pool_stress.c Runtime/server.c Runtime/libquantc_client.c
   Compatibility/*.c Compatibility/*/*.c ${example}/*.c)
 add_library(QuantcClients OBJECT ${clients} classifier.h)
 target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -16,7 +16,7 @@ target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)
 
 set(runtime ${PROJECT_SOURCE_DIR}/python-free-runtime)
 file(GLOB runner_sources CONFIGURE_DEPENDS
-  Runtime/guarded/wrapped_model.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/src/types.c)
+  Runtime/guarded/wrapped_model.c ${runtime}/run/*.c ${runtime}/files/*.c ${runtime}/libquantc/*.c)
 file(GLOB guards CONFIGURE_DEPENDS Runtime/guarded/*.c)
 add_executable(quantc-run-guarded ${guards})
 add_executable(quantc-run-guarded-aarch64 ${guards})

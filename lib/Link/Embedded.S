@@ -6,6 +6,6 @@
 .section .rodata
 EMBED(quantcRuntimeX86, "runtime-x86_64.o")
 EMBED(quantcRuntimeAArch64, "runtime-aarch64.o")
-EMBED(quantcRuntimeHeader, "quantc/runtime.h")
+EMBED(quantcRuntimeHeader, "model_header.h")
 
 .section .note.GNU-stack, "", %progbits

@@ -53,7 +53,7 @@ static bool leads_to(const char *source, const struct stat *file) {
   return equals && leads_to(equals + 1, file);
 }
 
-/* qc_write_npy ends a header's shape and its dictionary together. NumPy puts a comma between. */
+/* Tells the files of qc_write_npy from NumPy's, whose header has a comma after the shape. */
 static bool is_own_output(const char *path) {
   enum { BINARY_PREFIX = 10 };
   char header[256] = "";

@@ -1,43 +1,14 @@
 /* quantc-run: runs or times a compiled model on .npy files. */
 
 #include "options.h"
-#include "quantc/abi.h"
+#include "quantc/libquantc.h"
 
-#include <dlfcn.h>
-#include <elf.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { EXIT_USAGE = 2 };
-
-#ifdef __x86_64__
-enum { THIS_MACHINE = EM_X86_64 };
-#else
-enum { THIS_MACHINE = EM_AARCH64 };
-#endif
-
-static const qc_model_t *load_model(const char *path) {
-  qc_note_t note;
-  if (!qc_read_note(path, &note))
-    return NULL;
-  const qc_model_t *(*entry)(void) = NULL;
-  if (note.machine != THIS_MACHINE) {
-    qc_complain(path, "compiled for %s; this program runs on another architecture",
-                note.machine == EM_X86_64 ? "x86-64" : "aarch64");
-  } else {
-    /* Given a bare name, dlopen would search the system's folders. */
-    char absolute[PATH_MAX];
-    void *library = dlopen(realpath(path, absolute) ? absolute : path, RTLD_NOW | RTLD_LOCAL);
-    entry = library ? (const qc_model_t *(*)(void))dlsym(library, note.entry) : NULL;
-    if (!entry)
-      qc_complain(path, "cannot load: %s", dlerror());
-  }
-  free(note.entry);
-  return entry ? entry() : NULL;
-}
 
 static bool get_inputs(const options_t *options, const qc_model_t *model, request_t *request) {
   if (!options->input_count && (options->bench_runs || options->profiles))
@@ -115,10 +86,7 @@ static void list_outputs(const request_t *request) {
   puts("to keep the values, pass --output-dir DIR");
 }
 
-static bool run_model(const options_t *options) {
-  const qc_model_t *model = load_model(options->model);
-  if (!model)
-    return false;
+static bool run_model(const options_t *options, const qc_model_t *model) {
   bool generates = qc_model_context_length(model) > 0;
   if (generates ? options->bench_runs || !(options->prompt || options->profiles)
                 : options->prompt != NULL)
@@ -145,12 +113,22 @@ static bool run_model(const options_t *options) {
   return done;
 }
 
+static bool open_and_run(const options_t *options) {
+  qc_library_t *library = NULL;
+  char error[QC_MAX_ERROR_BYTES];
+  if (qc_library_open(options->model, &library, error, sizeof error))
+    return qc_complain(options->model, "%s", error);
+  bool done = run_model(options, qc_library_model(library));
+  qc_library_close(library);
+  return done;
+}
+
 int main(int argc, char **argv) {
   options_t options = {.inputs = (const char **)allocate((size_t)argc, sizeof *options.inputs),
                        .sizes = allocate((size_t)argc, sizeof *options.sizes)};
   int status = EXIT_USAGE;
   if (parse_options(argc, argv, &options))
-    status = run_model(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    status = open_and_run(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
   free(options.sizes);
   free((void *)options.inputs);
   return status;

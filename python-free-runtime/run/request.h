@@ -14,7 +14,7 @@ typedef struct request {
   size_t output_count;
 } request_t;
 
-/* From --dim. The name does not end in a zero. */
+/* One --dim flag. The name is not NUL-terminated. */
 typedef struct given_size {
   const char *name;
   size_t name_length;
@@ -31,7 +31,7 @@ bool check(const request_t *request, qc_status_t status);
 bool make_inputs(const request_t *request, const qc_model_t *model, const given_size_t *sizes,
                  size_t size_count);
 bool run_once(const request_t *request);
-/* Copies the outputs whose size only the run has told. */
+/* Copies the outputs whose sizes were unknown until the run ended. */
 bool fetch_late_outputs(const request_t *request);
 /* Decodes greedily after the prompt, and prints the rates. The inputs are those of the encoder, and
  * the first output receives the new tokens. With `profiles`, there may be no prompt and no tokens.

@@ -69,7 +69,7 @@ static void record(void *user, const qc_kernel_report_t *report) {
   recorder->start = end;
 }
 
-/* In GMAC/s of one thread; zero if the model has no such product. */
+/* Times the model's bare loop, in GMAC/s of one thread. Zero if the model has no such product. */
 static double measure_peak(qc_context_t *context, qc_type_t type) {
   qc_run_bare_loop_t run_bare_loop = (qc_run_bare_loop_t)qc_api_of(context)->internal;
   double times[BARE_LOOP_RUNS], macs = 0;
@@ -122,8 +122,8 @@ static void print_profile(qc_context_t *context, kernel_times_t *kernels, size_t
   print_row(&total, total_ms, total_ms, peaks);
 }
 
-/* Returns the number of rows that remain. */
-static size_t merge_namesakes(kernel_times_t *kernels, size_t count) {
+/* Adds up the kernels that have one name. Returns the number of rows that remain. */
+static size_t merge_rows_by_name(kernel_times_t *kernels, size_t count) {
   size_t kept = 0;
   for (const kernel_times_t *next = kernels; next < kernels + count; ++next) {
     kernel_times_t *row = kernels;
@@ -155,7 +155,7 @@ bool profile_calls(qc_context_t *context, bool (*run)(const void *), const void 
   qc_context_observe(context, NULL, NULL);
   size_t count = recorder.count < capacity ? recorder.count : capacity;
   if (ran)
-    print_profile(context, kernels, merges ? merge_namesakes(kernels, count) : count);
+    print_profile(context, kernels, merges ? merge_rows_by_name(kernels, count) : count);
   free(kernels);
   return ran;
 }

@@ -81,7 +81,7 @@ static void destroy(qc_context_t *context) {
   free(context);
 }
 
-/* Takes over the caller's hold on `pool`, which is NULL if none could be had. */
+/* Takes the caller's reference to `pool`, which is NULL if creating it failed. */
 static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t *variant,
                                     qc_pool_t *pool, size_t threads, qc_context_t **created) {
   qc_context_t *context = pool ? calloc(1, sizeof *context) : NULL;

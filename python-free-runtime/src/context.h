@@ -14,7 +14,7 @@ typedef struct qc_arena {
 /* Memory that grows during a run. */
 typedef struct qc_late_slot {
   char *data;
-  /* What the run has last asked for, and what there is room for. */
+  /* The size that the run last asked for, and the size that is allocated. */
   size_t bytes, capacity;
 } qc_late_slot_t;
 
@@ -33,7 +33,7 @@ struct qc_context {
 
   /* The last one is scratch memory, for a dispatch that needs more than the arena has. */
   qc_late_slot_t *late_slots;
-  /* The most that one of them has needed in the present or the last run. */
+  /* The largest size that a late slot has needed in the current run, or in the last one. */
   size_t largest_late_need;
   /* The part of the arena for inputs that are broadcast. It is empty in most runs. */
   size_t broadcast_offset, broadcast_bytes;
@@ -41,8 +41,7 @@ struct qc_context {
   char *memory;
   size_t memory_bytes;
   bool borrows_memory;
-  /* All that a run needs to go on is in the context, so it can pause between any two instructions.
-   */
+  /* The context holds all of a run's state, so a run can pause between any two instructions. */
   qc_arena_t arena;
   size_t next_instruction;
   bool is_paused;
@@ -87,10 +86,10 @@ qc_status_t qc_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs, s
 qc_status_t qc_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                              size_t *bytes);
 void qc_set_scratch(qc_context_t *context, void *scratch, size_t bytes);
-/* Places the slots for the bound sizes, and makes sure of the memory. */
+/* Places the slots for the bound sizes, and allocates the memory if needed. */
 qc_status_t qc_prepare_arena(qc_context_t *context, qc_arena_t *arena);
 
-/* Returns false if the memory cannot be had. */
+/* Returns false if the memory cannot be allocated. */
 bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes, bool keeps_content);
 void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t output);
 void qc_free_late(qc_context_t *context);

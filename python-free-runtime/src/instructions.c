@@ -41,8 +41,8 @@ static qc_job_t make_job(qc_context_t *context, const qc_dispatch_t *dispatch) {
                     .cost = context->sizes[dispatch->cost]};
 }
 
-/* A late size can ask for more scratch memory than the arena has. Returns false if that is short.
- */
+/* A late size can ask for more scratch memory than the arena has. Returns false if it cannot
+ * be allocated. */
 static bool enlarge_scratch(qc_context_t *context, int64_t needed, qc_job_t *jobs, size_t count) {
   qc_late_slot_t *slot = &context->late_slots[context->variant->late_slots];
   size_t each = qc_align_up((size_t)needed), total = 0;
@@ -60,9 +60,9 @@ static qc_status_t run_dispatches(qc_context_t *context, const qc_instruction_t 
   const qc_model_t *model = context->model;
   const qc_dispatch_t *first =
       (const qc_dispatch_t *)qc_table_at(model, context->variant->dispatches.offset) +
-      instruction->subject;
-  /* An observer is told when each kernel ends, so for it they take turns. */
-  size_t count = context->threads > 1 && !context->observer ? instruction->object + 1 : 1;
+      instruction->dispatch;
+  /* An observer is told when each kernel ends, so with one they run one after another. */
+  size_t count = context->threads > 1 && !context->observer ? instruction->followers + 1 : 1;
   context->next_instruction += count - 1;
   qc_job_t jobs[QC_MAX_TOGETHER];
   const qc_dispatch_t *neediest = first;
@@ -91,7 +91,7 @@ static qc_status_t refuse(qc_context_t *context, const qc_instruction_t *instruc
 }
 
 static qc_status_t check(qc_context_t *context, const qc_instruction_t *instruction) {
-  if (context->sizes[instruction->object] >= 0)
+  if (context->sizes[instruction->size] >= 0)
     return QC_OK;
   refuse(context, instruction);
   const qc_pair_t *shown = qc_table_at(context->model, instruction->pairs.offset);
@@ -111,13 +111,13 @@ static bool set_sizes(qc_context_t *context, const qc_instruction_t *instruction
     for (size_t i = 0; i < instruction->pairs.count; ++i)
       sizes[pairs[i].first] = sizes[pairs[i].second];
   } else {
-    const char *source = locate(context, instruction->subject);
+    const char *source = locate(context, instruction->argument);
     int64_t value = *source != 0;
     if (instruction->action == QC_DO_READ_SIZE)
       memcpy(&value, source, sizeof value);
     if (value < 0)
       return false;
-    sizes[instruction->object] = value;
+    sizes[instruction->size] = value;
   }
   return qc_update_sizes(context, instruction->dependents);
 }
@@ -126,31 +126,31 @@ qc_status_t qc_step(qc_context_t *context) {
   const qc_instruction_t *instruction =
       (const qc_instruction_t *)qc_table_at(context->model, context->variant->instructions.offset) +
       context->next_instruction++;
-  uint32_t subject = instruction->subject, object = instruction->object;
   qc_late_slot_t *slots = context->late_slots;
   switch (instruction->action) {
   case QC_DO_DISPATCH:
     return run_dispatches(context, instruction);
   case QC_DO_JUMP_UNLESS:
-    if (context->sizes[object] <= 0)
-      context->next_instruction = subject;
+    if (context->sizes[instruction->size] <= 0)
+      context->next_instruction = instruction->destination;
     return QC_OK;
   case QC_DO_CHECK:
     return check(context, instruction);
   case QC_DO_ALLOCATE:
   case QC_DO_GROW:
-    return qc_reserve_late(context, &slots[subject], (size_t)context->sizes[object],
+    return qc_reserve_late(context, &slots[instruction->slot],
+                           (size_t)context->sizes[instruction->size],
                            instruction->action == QC_DO_GROW)
                ? QC_OK
-               : fail_for_memory(context, instruction->message, context->sizes[object]);
+               : fail_for_memory(context, instruction->message, context->sizes[instruction->size]);
   case QC_DO_SWAP: {
-    qc_late_slot_t first = slots[subject];
-    slots[subject] = slots[object];
-    slots[object] = first;
+    qc_late_slot_t first = slots[instruction->slot];
+    slots[instruction->slot] = slots[instruction->other_slot];
+    slots[instruction->other_slot] = first;
     return QC_OK;
   }
   case QC_DO_PUBLISH:
-    qc_publish_late(context, &slots[subject], object);
+    qc_publish_late(context, &slots[instruction->slot], instruction->output);
     return QC_OK;
   default:
     return set_sizes(context, instruction) ? QC_OK : refuse(context, instruction);

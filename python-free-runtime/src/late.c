@@ -1,11 +1,11 @@
-/* The memory for what a run cannot lay out before it starts. */
+/* The memory for tensors whose sizes a run learns only as it goes. */
 
 #include "context.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A slot may always keep this much. */
+/* A slot of up to this size is kept for the next run, however little that needs. */
 enum { ALWAYS_KEPT_BYTES = 8 << 20 };
 
 static void release(qc_late_slot_t *slot) {
@@ -41,7 +41,8 @@ void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t o
   const qc_port_record_t *ports =
       qc_table_at(context->model, context->model->tables->outputs.offset);
   context->outputs[output] = slot->data;
-  /* A kernel gives each NaN the same bits only if it knows that it writes an output. */
+  /* Every NaN in an output has the same bits. A kernel sees to that where it writes an output, but
+   * the one that filled this slot did not know that it would become one. */
   if (ports[output].type == QC_F32) {
     uint32_t *bits = (uint32_t *)slot->data;
     for (size_t i = 0; i < slot->bytes / sizeof *bits; ++i)

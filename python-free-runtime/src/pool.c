@@ -18,7 +18,7 @@
 enum {
   /* A smaller piece of work costs more to hand over than to do. */
   MIN_PART_COST = 4000,
-  /* Several parts let a fast thread take over from a slow one. */
+  /* With several parts each, a fast thread can steal from a slow one. */
   PARTS_PER_THREAD = 4,
   /* Long enough to bridge the serial dispatches of a run. */
   SPIN_NANOSECONDS = 400000,
@@ -41,24 +41,25 @@ struct qc_pool {
   qc_thread_pool_t threads;
   pid_t process; /* The one that has the workers. A forked child has none of them. */
   size_t started;
-  atomic_size_t holders;
+  atomic_size_t references;
   atomic_bool stopping;
 
   alignas(CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the jobs below. */
   /* A thread reads these only while it holds a chunk, which keeps the jobs from ending. Each
-   * job is cut into `parts`, and a chunk is one part of one job. The jobs take turns in the order
-   * of the chunks, so that a thread has the same share of each as if it came alone. */
+   * job is cut into `parts`, and a chunk is one part of one job. Chunks go round the jobs in turn,
+   * so a thread gets the same parts of each job as it would if that job ran alone. */
   const qc_job_t *jobs;
   int64_t job_count, parts;
   atomic_bool failed;
 
   alignas(CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
-  alignas(CACHE_LINE_BYTES) atomic_uint epoch; /* Changes whenever there is news for the workers. */
+  alignas(CACHE_LINE_BYTES)
+      atomic_uint epoch; /* Changes for each new set of jobs, and at the end. */
   atomic_uint sleepers;
   worker_t workers[];
 };
 
-/* Where a part starts, if `total` things are cut into `parts` as evenly as can be. */
+/* Where a part starts, if `total` items are cut into `parts` as evenly as can be. */
 static int64_t find_start(int64_t part, int64_t parts, int64_t total) {
   return part * (total / parts) + part * (total % parts) / parts;
 }
@@ -71,8 +72,8 @@ static bool run_part(const qc_job_t *job, int64_t part, int64_t parts, size_t th
                                       job->scratch + thread * job->scratch_bytes, begin, end);
 }
 
-/* Returns a chunk of the owner's, or -1. Only looking first keeps the line shared once it is empty.
- */
+/* Takes the owner's next chunk, or returns -1. The load comes first so that threads that find the
+ * range empty do not write to its cache line. */
 static int64_t claim_chunk(worker_t *owner) {
   uint64_t range = atomic_load(&owner->range);
   if ((uint32_t)range < range >> 32)
@@ -96,7 +97,8 @@ static void run_chunks(qc_pool_t *pool, size_t thread) {
     atomic_fetch_sub(&pool->unfinished, done);
 }
 
-/* A count of spins would not do, since one takes from 1 to 140 cycles on different processors. */
+/* Spinning is bounded by time, not by a count: one pause takes from 1 to 140 cycles on different
+ * processors. */
 typedef struct spin {
   int64_t count, deadline;
 } spin_t;
@@ -114,7 +116,7 @@ static bool spin_once(spin_t *spin) {
   return now < spin->deadline;
 }
 
-static void await_news(qc_pool_t *pool, unsigned seen) {
+static void wait_for_work(qc_pool_t *pool, unsigned seen) {
   for (spin_t spin = {0}; spin_once(&spin);)
     if (atomic_load(&pool->epoch) != seen)
       return;
@@ -124,7 +126,7 @@ static void await_news(qc_pool_t *pool, unsigned seen) {
 }
 
 /* Wakes as many sleepers as are needed for `wanted` workers to be awake. */
-static void announce(qc_pool_t *pool, size_t wanted) {
+static void wake_workers(qc_pool_t *pool, size_t wanted) {
   atomic_fetch_add(&pool->epoch, 1);
   size_t awake = pool->started - atomic_load(&pool->sleepers);
   if (awake < wanted)
@@ -140,12 +142,12 @@ static void *work(void *argument) {
     if (atomic_load(&pool->stopping))
       return NULL;
     run_chunks(pool, worker->index);
-    await_news(pool, seen);
+    wait_for_work(pool, seen);
   }
 }
 
-/* One of the caller's threads, whose float mode is the caller's too. */
-static void work_as_guest(void *pool, size_t index) {
+/* The task for a pool that the application owns. Its threads get their float mode back. */
+static void work_on_callers_thread(void *pool, size_t index) {
   uint64_t mode = qc_enter_float_mode();
   run_chunks(pool, index);
   qc_restore_float_mode(mode);
@@ -192,7 +194,7 @@ qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
   memset(pool, 0, bytes);
   pool->threads = threads;
   pool->process = getpid();
-  atomic_init(&pool->holders, 1);
+  atomic_init(&pool->references, 1);
   if (workers && !start_workers_on_all_processors(pool, workers)) {
     qc_pool_release(pool);
     return NULL;
@@ -201,16 +203,16 @@ qc_pool_t *qc_pool_create(qc_thread_pool_t threads) {
 }
 
 qc_pool_t *qc_pool_retain(qc_pool_t *pool) {
-  atomic_fetch_add(&pool->holders, 1);
+  atomic_fetch_add(&pool->references, 1);
   return pool;
 }
 
 void qc_pool_release(qc_pool_t *pool) {
-  if (!pool || atomic_fetch_sub(&pool->holders, 1) > 1)
+  if (!pool || atomic_fetch_sub(&pool->references, 1) > 1)
     return;
   if (pool->process == getpid()) {
     atomic_store(&pool->stopping, true);
-    announce(pool, pool->started);
+    wake_workers(pool, pool->started);
     for (size_t i = 1; i <= pool->started; ++i)
       pthread_join(pool->workers[i].thread, NULL);
   }
@@ -220,7 +222,7 @@ void qc_pool_release(qc_pool_t *pool) {
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static void run_on_workers(qc_pool_t *pool, size_t threads) {
-  announce(pool, threads - 1);
+  wake_workers(pool, threads - 1);
   run_chunks(pool, 0);
   for (spin_t spin = {0}; atomic_load(&pool->unfinished);)
     if (!spin_once(&spin))
@@ -255,7 +257,7 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count) {
     atomic_store(&pool->workers[i].range, (uint64_t)(find_start(i + 1, owners, chunks) << 32 |
                                                      find_start(i, owners, chunks)));
   if (pool->threads.parallel_for)
-    pool->threads.parallel_for(pool->threads.user, work_as_guest, pool, (size_t)owners);
+    pool->threads.parallel_for(pool->threads.user, work_on_callers_thread, pool, (size_t)owners);
   else
     run_on_workers(pool, (size_t)owners);
   bool failed = atomic_exchange(&pool->failed, false);

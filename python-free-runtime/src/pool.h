@@ -22,14 +22,14 @@ typedef struct qc_job {
 /* Starts workers unless `threads` has a function; the calling thread then counts as one. Returns
  * NULL if memory or threads are short. */
 qc_pool_t *qc_pool_create(qc_thread_pool_t threads);
-/* Adds a holder, and returns `pool`. Its creator is the first. */
+/* Adds a reference, and returns `pool`. A new pool has one. */
 qc_pool_t *qc_pool_retain(qc_pool_t *pool);
-/* The last holder to let go ends the workers and frees the pool. NULL is allowed. */
+/* Drops a reference. The last one ends the workers and frees the pool. NULL is allowed. */
 void qc_pool_release(qc_pool_t *pool);
 
 /* Does the tasks of all the jobs, in any order. Returns when every task is done; false if a kernel
- * failed on any. Holders may call this at once: one has the threads, and each of the others does
- * its tasks itself. */
+ * failed on any. Several threads may call this at once: one gets the workers, and each of the
+ * others does its tasks itself. */
 bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count);
 
 #endif

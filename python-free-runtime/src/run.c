@@ -43,7 +43,8 @@ qc_status_t qc_late_output(qc_context_t *context, size_t index, qc_tensor_t *out
   return QC_OK;
 }
 
-/* An input that is broadcast to an empty shape can be larger than that, even beyond any memory. */
+/* Saturates: an input that is broadcast to an empty shape passes the checks of sizes with any
+ * shape, even one whose bytes overflow. */
 static size_t count_bytes(const qc_tensor_t *tensor) {
   size_t bytes = qc_type_size(tensor->type);
   for (size_t axis = 0; axis < tensor->rank; ++axis)

@@ -14,7 +14,7 @@ static const char *input_name(const qc_model_t *model, size_t index) {
 }
 
 /* Ends the current message with the input that a size comes from. */
-static qc_status_t blame_origin(qc_context_t *context, qc_size_id_t size) {
+static qc_status_t append_origin(qc_context_t *context, qc_size_id_t size) {
   const qc_size_rule_t *rules = qc_table_at(context->model, context->model->tables->sizes.offset);
   qc_size_id_t origin = rules[size].origin;
   size_t used = strlen(context->error);
@@ -58,8 +58,8 @@ bool qc_update_sizes(qc_context_t *context, qc_array_t ids) {
   return true;
 }
 
-static qc_status_t check_form(qc_context_t *context, const qc_port_record_t *port,
-                              const qc_tensor_t *input) {
+static qc_status_t check_type_and_rank(qc_context_t *context, const qc_port_record_t *port,
+                                       const qc_tensor_t *input) {
   const char *name = qc_string_at(context->model, port->name);
   if (input->type != port->type)
     return qc_fail(context, QC_INVALID_ARGUMENT, "input '%s' has type %s, expected %s", name,
@@ -105,13 +105,14 @@ static qc_status_t check_shape(qc_context_t *context, const qc_port_record_t *po
       qc_fail(context, QC_INVALID_ARGUMENT,
               "input '%s' has size %" PRId64 " on axis %zu, expected %" PRId64,
               qc_string_at(context->model, port->name), input->shape[axis], axis, expected);
-      return blame_origin(context, find_source(context, inputs, size));
+      return append_origin(context, find_source(context, inputs, size));
     }
   }
   return QC_OK;
 }
 
-/* The context keeps no generator, since a forked child would repeat its parent's draws. */
+/* Each run asks the system for a seed. With a random generator in the context, a forked child would
+ * repeat its parent's draws. */
 static bool choose_seed(const qc_context_t *context, int64_t *seed) {
   *seed = (int64_t)context->seed.seed;
   return context->has_seed || getrandom(seed, sizeof *seed, 0) == sizeof *seed;
@@ -140,7 +141,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
 
   const qc_port_record_t *ports = qc_table_at(model, tables->inputs.offset);
   for (size_t i = 0; i < input_count; ++i)
-    if (check_form(context, &ports[i], &inputs[i]))
+    if (check_type_and_rank(context, &ports[i], &inputs[i]))
       return QC_INVALID_ARGUMENT;
 
   const qc_size_rule_t *rules = qc_table_at(model, tables->sizes.offset);
@@ -158,7 +159,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
       context->sizes[id] = rules[id].constant;
     } else if (!apply_rule(&rules[id], context->sizes, &context->sizes[id])) {
       qc_fail(context, QC_INVALID_ARGUMENT, "a size does not fit 64 bits");
-      return blame_origin(context, id);
+      return append_origin(context, id);
     }
   }
 
@@ -172,7 +173,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
   for (size_t i = 0; i < tables->requirements.count; ++i) {
     if (context->sizes[requirements[i].margin] < 0) {
       qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, requirements[i].message));
-      return blame_origin(context, requirements[i].margin);
+      return append_origin(context, requirements[i].margin);
     }
   }
   return QC_OK;

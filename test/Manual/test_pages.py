@@ -86,6 +86,7 @@ def test_embedding(workspace):
     printed = run_page("docs/embedding.md")[1]
     assert printed.count(SCORES) == 2
     assert "rises 0.939\n" in printed
+    assert call(workspace / "classify_rs").stdout == "[0.939, 0.003, 0.057]\n"
     assert call(workspace / "classify", cwd="/").stdout == SCORES
     (command,) = re.findall(r"`(cc classify.c .*)`", (ROOT / "README.md").read_text())
     assert command in (ROOT / "docs/embedding.md").read_text()

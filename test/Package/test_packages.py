@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import sys
 
 import pytest
@@ -31,6 +32,26 @@ def check_prefix(prefix, folder):
     call("cmake", "--build", folder)
     assert call(folder / "classify").stdout.startswith("rises 0.939")
 
+    assert (prefix / "include/quantc/libquantc.h").is_file()
+    environment = {**os.environ, "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}
+    lib = call("pkg-config", "--variable=libdir", "quantc", env=environment).stdout.strip()
+    call(
+        prefix / "bin/quantc",
+        "compile",
+        EXAMPLE / "classifier.mlir",
+        "-o",
+        folder / "classifier.so",
+    )
+    flags = "-L", lib, f"-Clink-arg=-Wl,-rpath,{lib}", "-o", folder / "classify_rs"
+    call("rustc", EXAMPLE / "classify.rs", *flags)
+    assert call(folder / "classify_rs", cwd=folder).stdout.startswith("[0.939")
+
+
+def run_library(folder, path):
+    """Runs `classifier.so` with the copy of the Python package that lies beside it."""
+    code = "import quantc; print(quantc.load('classifier.so')([[-1, -0.5, 0.5, 1]]).argmax())"
+    return call(sys.executable, "-c", code, cwd=folder, env={"PATH": path}).stdout
+
 
 def test_the_wheel(tmp_path):
     (wheel,) = DIST.glob("*.whl")
@@ -43,6 +64,11 @@ def test_the_wheel(tmp_path):
     done = call(prefix / "bin/python", "-c", SCRIPT, EXAMPLE / "classifier.mlir", env=environment)
     assert done.stdout == f"{prefix / 'bin/quantc'} 0\n"
 
+    # The package's folder alone runs a compiled model.
+    (package,) = prefix.glob("lib/python*/site-packages/quantc")
+    shutil.copytree(package, tmp_path / "build/quantc")
+    assert run_library(tmp_path / "build", path=tmp_path) == "0\n"
+
 
 def test_auditwheel_confirms_the_wheels_tag():
     (wheel,) = DIST.glob("*.whl")
@@ -53,3 +79,5 @@ def test_the_debian_package(tmp_path):
     (package,) = DIST.glob("*.deb")
     call("dpkg-deb", "--extract", package, tmp_path)
     check_prefix(tmp_path / "usr", tmp_path / "build")
+    shutil.copytree(ROOT / "tools/python/quantc", tmp_path / "build/quantc")
+    assert run_library(tmp_path / "build", path=tmp_path / "usr/bin") == "0\n"

@@ -129,7 +129,7 @@ def test_glibc_2_28(tmp_path, family, platform, machine):
         call(*compiler, HERE / "server.c", *model)
         assert call(*program, *checks).stdout == MET
 
-    runner = [*RUNTIME.glob("run/*.c"), *RUNTIME.glob("files/*.c"), RUNTIME / "src/types.c"]
-    call(*compiler, *runner, f"-I{ROOT}/build/include", "-ldl")
+    runner = [x for part in ("run", "files", "libquantc") for x in RUNTIME.glob(f"{part}/*.c")]
+    call(*compiler, *runner, f"-I{ROOT}/build/include", "-ldl", "-pthread")
     x = np.arange(1 << 18, dtype=np.float32)
     np.testing.assert_array_equal(Program([*program, library])(x, flags=["--threads", 4])[0], x * x)

@@ -24,7 +24,7 @@ def check_excerpt(excerpt, whole):
 def run_page(page, scope=None):
     """Runs it in the current folder. Returns its Python names, and what its commands printed.
 
-    A block of text must have been printed, and one of C or CMake must be part of an example. One
+    A block of text must have been printed, and one of C, Rust or CMake must be in an example. One
     of MLIR must be an excerpt of what the last commands printed.
     """
     shutil.copytree(EXAMPLE, Path.cwd(), dirs_exist_ok=True)

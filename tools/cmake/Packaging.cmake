@@ -1,7 +1,16 @@
 # What `cmake --install`, the wheel and the Debian package all hold.
 
 install(TARGETS quantc quant-opt quantc-run DESTINATION bin)
-install(FILES python-free-runtime/include/quantc/runtime.h DESTINATION include/quantc)
+install(TARGETS libquantc DESTINATION lib)
+foreach(header api_table libquantc runtime)
+  install(FILES python-free-runtime/include/quantc/${header}.h DESTINATION include/quantc)
+endforeach()
+configure_file(${CMAKE_CURRENT_LIST_DIR}/quantc.pc.in quantc.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/quantc.pc DESTINATION lib/pkgconfig)
+# The wheel's Python package has its own copy, so that its folder alone can run models.
+if(SKBUILD)
+  install(FILES $<TARGET_FILE:libquantc> DESTINATION ${SKBUILD_PLATLIB_DIR}/quantc)
+endif()
 install(FILES CHANGELOG.md CONTRIBUTING.md README.md DESTINATION share/doc/quantc)
 install(DIRECTORY docs DESTINATION share/doc/quantc)
 

@@ -4,14 +4,21 @@
 # Compiles a model at build time. Whatever links <target> can include "<prefix>.h" and call
 # <prefix>_get(). The prefix defaults to the target's name, and TARGETS to every target of the
 # architecture that the project builds for. The library is static unless SHARED is given.
+#
+# Whatever links quantc::libquantc can include "quantc/libquantc.h", and open models by their paths.
 
 cmake_policy(VERSION 3.20...3.25)
 
 if(NOT TARGET quantc::quantc)
-  get_filename_component(_quantc_program "${CMAKE_CURRENT_LIST_DIR}/../../../bin/quantc" ABSOLUTE)
+  get_filename_component(_quantc_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
   add_executable(quantc::quantc IMPORTED GLOBAL)
-  set_target_properties(quantc::quantc PROPERTIES IMPORTED_LOCATION "${_quantc_program}")
-  unset(_quantc_program)
+  set_target_properties(quantc::quantc PROPERTIES IMPORTED_LOCATION "${_quantc_prefix}/bin/quantc")
+  add_library(quantc::libquantc SHARED IMPORTED GLOBAL)
+  set_target_properties(quantc::libquantc PROPERTIES
+    IMPORTED_LOCATION "${_quantc_prefix}/lib/libquantc.so.0"
+    IMPORTED_SONAME libquantc.so.0
+    INTERFACE_INCLUDE_DIRECTORIES "${_quantc_prefix}/include")
+  unset(_quantc_prefix)
 endif()
 
 function(quantc_add_model target)

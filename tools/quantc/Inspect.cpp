@@ -2,6 +2,7 @@
 #include "quantc/Compiler/LoadedModel.h"
 #include "quantc/Compiler/Summary.h"
 #include "quantc/files.h"
+#include "quantc/libquantc.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -15,11 +16,14 @@ static FailureOr<Summary> readCompiled(const ModelSource &source) {
     qc_complain(path, "--fix-input, --dim and --input-shape do not apply to a compiled model");
     return failure();
   }
-  qc_note_t note;
-  if (!qc_read_note(path, &note))
+  qc_library_t *library = nullptr;
+  char error[QC_MAX_ERROR_BYTES];
+  if (qc_library_inspect(path, &library, error, sizeof error)) {
+    qc_complain(path, "%s", error);
     return failure();
-  llvm::Expected<Summary> summary = llvm::json::parse<Summary>(note.summary);
-  std::free(note.entry);
+  }
+  llvm::Expected<Summary> summary = llvm::json::parse<Summary>(qc_library_summary(library));
+  qc_library_close(library);
   if (summary)
     return std::move(*summary);
   qc_complain(path, "the description is damaged: %s", llvm::toString(summary.takeError()).c_str());

@@ -30,11 +30,11 @@ private:
   qc_size_id_t addSize(DimAttr size) { return sizes.add(size.getValue()); }
   uint32_t getLateSlot(Value buffer) const { return buffers.at(buffer).index; }
 
-  /// Returns its position.
-  uint32_t instruct(uint32_t action, uint32_t subject = 0, uint32_t object = 0,
+  /// Appends an instruction, with `first` and `second` in its two unions. Returns its position.
+  uint32_t instruct(uint32_t action, uint32_t first = 0, uint32_t second = 0,
                     StringRef message = "", const std::vector<qc_pair_t> &pairs = {}) {
     instructions.push_back(
-        {action, subject, object, tables.addString(message), tables.addArray(pairs), {}});
+        {action, {first}, {second}, tables.addString(message), tables.addArray(pairs), {}});
     return instructions.size() - 1;
   }
 
@@ -105,11 +105,11 @@ private:
     if (failed(add(*op.getBody())))
       return failure();
     for (size_t at : llvm::seq(first, instructions.size()))
-      instructions[at].object = instructions.size() - 1 - at;
+      instructions[at].followers = instructions.size() - 1 - at;
     return success();
   }
 
-  void landHere(uint32_t jump) { instructions[jump].subject = instructions.size(); }
+  void landHere(uint32_t jump) { instructions[jump].destination = instructions.size(); }
 
   LogicalResult addOp(plan::IfOp op) {
     uint32_t toElse = instruct(QC_DO_JUMP_UNLESS, 0, addSize(op.getCondition()));

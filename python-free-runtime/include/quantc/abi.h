@@ -42,10 +42,6 @@ uint32_t qc_detect_features(void);
 /* Asks Linux to let this process use detected features that need its permission. */
 bool qc_request_features(uint32_t features);
 
-/* The size of an element; zero if the type is unknown. */
-size_t qc_type_size(qc_type_t type);
-const char *qc_type_name(qc_type_t type);
-
 /* Where a string or an array starts, in bytes from the start of the tables. */
 typedef uint32_t qc_offset_t;
 typedef struct qc_array {
@@ -60,7 +56,7 @@ enum {
   QC_SIZE_CONSTANT,
   QC_SIZE_INPUT,   /* Axis `rhs` of input `lhs`. */
   QC_SIZE_THREADS, /* The number of threads that the context has. */
-  QC_SIZE_SEED,    /* This and the next hold any 64 bits, so no other size is made of them. */
+  QC_SIZE_SEED,    /* The seed and the stream may be any 64 bits, so no rule combines them. */
   QC_SIZE_STREAM,
   QC_SIZE_LATE, /* Zero, until an instruction sets it. */
   QC_SIZE_ADD,  /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
@@ -127,19 +123,19 @@ typedef struct qc_dispatch {
   qc_size_id_t float_macs;
 } qc_dispatch_t;
 
-/* What an instruction does with its subject and its object. */
+/* What an instruction does. The names in backquotes are members of qc_instruction_t. */
 enum {
-  /* Runs dispatch `subject`. The next `object` instructions are dispatches that may run with it. */
+  /* Runs `dispatch`. The next `followers` instructions are dispatches that may run with it. */
   QC_DO_DISPATCH,
-  QC_DO_JUMP_UNLESS, /* Goes to instruction `subject` unless size `object` is positive. */
-  QC_DO_READ_SIZE,   /* Sets late size `object` to the int64_t at argument `subject`. */
+  QC_DO_JUMP_UNLESS, /* Goes to instruction `destination` unless `size` is positive. */
+  QC_DO_READ_SIZE,   /* Sets the late `size` to the int64_t at `argument`. */
   QC_DO_READ_TRUTH,  /* The same for a boolean. */
   QC_DO_SET_SIZES,   /* Sets the first size of each pair to the second. */
-  QC_DO_CHECK, /* Fails if size `object` is negative. Pairs are sizes to show, and their names. */
-  QC_DO_ALLOCATE, /* Gives late slot `subject` as many bytes as size `object` says. */
+  QC_DO_CHECK,    /* Fails if `size` is negative. The pairs are sizes to show, and their names. */
+  QC_DO_ALLOCATE, /* Gives the late `slot` as many bytes as `size` says. */
   QC_DO_GROW,     /* The same, and keeps its content. */
-  QC_DO_SWAP,     /* Exchanges the memory of two late slots. */
-  QC_DO_PUBLISH   /* Makes late slot `subject` output `object`. */
+  QC_DO_SWAP,     /* Exchanges the memory of `slot` and `other_slot`. */
+  QC_DO_PUBLISH   /* Makes the late `slot` the data of `output`. */
 };
 
 typedef struct qc_pair {
@@ -149,14 +145,21 @@ typedef struct qc_pair {
 
 typedef struct qc_instruction {
   uint32_t action; /* One of QC_DO_*. */
-  uint32_t subject;
-  uint32_t object;
+  /* The action says which member of each union holds. */
+  union {
+    uint32_t dispatch, destination, argument, slot;
+  };
+  union {
+    qc_size_id_t size;
+    uint32_t followers, other_slot, output;
+  };
   qc_offset_t message;
   qc_array_t pairs;      /* qc_pair_t */
   qc_array_t dependents; /* qc_size_id_t: the sizes to compute again afterwards. */
 } qc_instruction_t;
 
-/* A kernel of one task, which needs no sizes, arguments or scratch. */
+/* A kernel that only repeats a microkernel's inner loop, to measure the processor's peak. It has
+ * one task, and needs no sizes, arguments or scratch. */
 typedef struct qc_bare_loop {
   uint32_t kernel;
   uint32_t type; /* QC_I8 or QC_F32. */

@@ -61,16 +61,6 @@ bool qc_write_outputs(const char *folder, const qc_tensor_t *tensors, size_t cou
  * nothing, and sets errno. */
 bool qc_pass_on_access(const char *path, int file);
 
-/* What a compiled model says of itself. */
-typedef struct qc_note {
-  uint16_t machine; /* EM_X86_64 or EM_AARCH64. */
-  char *entry;      /* The exported function. The caller frees this, and so `summary`. */
-  const char *summary;
-} qc_note_t;
-
-/* Reads the note without loading the file. */
-bool qc_read_note(const char *path, qc_note_t *note);
-
 #ifdef __cplusplus
 }
 #endif

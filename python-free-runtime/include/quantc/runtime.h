@@ -1,16 +1,24 @@
 /* The C API of a compiled quantc model.
  *
  * A model exports one function, which returns its qc_model_t. The functions here call through a
- * table in the model, so there is no library to link and any number of models can coexist. */
+ * table in the model, so there is no library to link and any number of models can coexist.
+ * libquantc exports the same functions for other languages, and opens a model by its path. */
 
 #ifndef QUANTC_RUNTIME_H
 #define QUANTC_RUNTIME_H
-/* A stored model's header has its own copy of this file, which these keep out. */
+/* The header of a model from quantc 0.1 holds parts of the API under these guards. */
 #define QUANTC_RUNTIME_2_H
 #define QUANTC_RUNTIME_3_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+/* quantc/libquantc.h defines QC_LINKED, which leaves only plain declarations here. */
+#ifdef QC_LINKED
+#define QC_API extern
+#else
+#define QC_API static inline
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,7 +26,7 @@ extern "C" {
 
 /* The format of a compiled model. A revision only adds to the API, so it leaves this as it is. */
 #define QC_API_VERSION 1
-/* The revision of qc_api_t that this file describes. */
+/* The revision of the API that this file describes. Each revision adds functions. */
 #define QC_API_REVISION 4
 #define QC_MAX_RANK 8
 
@@ -29,7 +37,10 @@ typedef enum qc_status {
   QC_OUT_OF_RESOURCES = 3,
   QC_UNKNOWN_TARGET = 4,
   /* The model is older than the function. qc_context_error says nothing about it. */
-  QC_OUTDATED_MODEL = 5
+  QC_OUTDATED_MODEL = 5,
+  /* Only opening a file with libquantc gives these two. */
+  QC_UNREADABLE_FILE = 6,
+  QC_INVALID_FILE = 7
 } qc_status_t;
 
 typedef enum qc_type {
@@ -87,7 +98,7 @@ typedef struct qc_thread_pool {
   void *user;
 } qc_thread_pool_t;
 
-/* A compiled model. Immutable, so threads may share it. It is never freed. */
+/* A compiled model. Immutable, so threads may share it. It lasts while its file is loaded. */
 typedef struct qc_model qc_model_t;
 
 /* The threads and memory of one run at a time. Concurrent runs each need their own. */
@@ -110,163 +121,72 @@ typedef struct qc_seed {
   uint64_t seed;   /* For the operators that have no seed in the model's file. */
   uint64_t stream; /* Another stream gives other values to all, also to those that have one. */
 } qc_seed_t;
-typedef enum qc_token_role { QC_START_TOKEN, QC_END_TOKENS } qc_token_role_t;
 
-/* Models, contexts and states start with a pointer to this. Call the functions below instead.
- * A stored model's table ends with its own revision, so new functions go at the end. */
-typedef struct qc_api {
-  uint32_t revision;
-  size_t (*input_count)(const qc_model_t *);
-  size_t (*output_count)(const qc_model_t *);
-  qc_status_t (*input)(const qc_model_t *, size_t, qc_port_t *);
-  qc_status_t (*output)(const qc_model_t *, size_t, qc_port_t *);
-  qc_status_t (*create)(const qc_model_t *, size_t, qc_context_t **);
-  void (*destroy)(qc_context_t *);
-  const char *(*target)(const qc_context_t *);
-  size_t (*threads)(const qc_context_t *);
-  const char *(*error)(const qc_context_t *);
-  qc_status_t (*shape_outputs)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
-  qc_status_t (*run)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t);
-  void (*observe)(qc_context_t *, qc_observer_t, void *);
-  void (*internal)(void); /* For quantc's own programs. */
-  qc_status_t (*create_on)(const qc_model_t *, const qc_thread_pool_t *, qc_context_t **);
-  qc_status_t (*scratch_bytes)(qc_context_t *, const qc_tensor_t *, size_t, size_t *);
-  void (*set_scratch)(qc_context_t *, void *, size_t);
-  /* Revision 2. */
-  qc_status_t (*create_sharing)(const qc_context_t *, qc_context_t **);
-  qc_status_t (*run_for)(qc_context_t *, const qc_tensor_t *, size_t, qc_tensor_t *, size_t,
-                         uint32_t, int *);
-  qc_status_t (*resume)(qc_context_t *, uint32_t, int *);
-  /* Revision 3. */
-  qc_status_t (*late_output)(qc_context_t *, size_t, qc_tensor_t *);
-  size_t (*context_length)(const qc_model_t *);
-  qc_status_t (*create_state)(const qc_model_t *, qc_state_t **);
-  void (*destroy_state)(qc_state_t *);
-  qc_status_t (*set_inputs)(qc_context_t *, qc_state_t *, const qc_tensor_t *, size_t);
-  qc_status_t (*append)(qc_context_t *, qc_state_t *, const int64_t *, size_t);
-  const int64_t *(*tokens)(const qc_state_t *, size_t *);
-  const float *(*logits)(const qc_state_t *, size_t *);
-  qc_status_t (*sample)(const qc_state_t *, const qc_sampling_t *, int64_t *);
-  qc_status_t (*rewind)(qc_state_t *, size_t);
-  qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
-  /* Revision 4. */
-  qc_status_t (*set_seed)(qc_context_t *, const qc_seed_t *);
-  qc_status_t (*append_for)(qc_context_t *, qc_state_t *, const int64_t *, size_t, uint32_t, int *);
-  qc_status_t (*resume_append)(qc_context_t *, qc_state_t *, uint32_t, int *);
-  qc_status_t (*sample_first)(const qc_state_t *, const qc_sampling_t *, int64_t *);
-  const int64_t *(*configured_tokens)(const qc_model_t *, qc_token_role_t, size_t *);
-} qc_api_t;
+typedef enum qc_token_role { QC_START_TOKEN = 0, QC_END_TOKENS = 1 } qc_token_role_t;
 
-static inline const qc_api_t *qc_api_of(const void *handle) {
-  return *(const qc_api_t *const *)handle;
-}
+/* Whether the model of `handle` has the functions of this revision. `handle` is a model, a context
+ * or a state. */
+QC_API int qc_has_revision(const void *handle, uint32_t revision);
 
-/* Whether the model behind a handle has the functions of this revision. */
-static inline int qc_has_revision(const void *handle, uint32_t revision) {
-  return qc_api_of(handle)->revision >= revision;
-}
+/* The bytes of one element; zero if the type is unknown. */
+QC_API size_t qc_type_size(qc_type_t type);
 
-/* Calls a function of the table that came with `revision`, or else gives QC_OUTDATED_MODEL. */
-#define QC_CALL_SINCE(revision, handle, call)                                                      \
-  (qc_has_revision(handle, revision) ? qc_api_of(handle)->call : QC_OUTDATED_MODEL)
+/* The type's name, such as "f32", which is never freed. */
+QC_API const char *qc_type_name(qc_type_t type);
 
 /* A description of the status that is never freed. */
-static inline const char *qc_status_message(qc_status_t status) {
-  switch (status) {
-  case QC_OK:
-    return "success";
-  case QC_INVALID_ARGUMENT:
-    return "an argument is invalid";
-  case QC_UNSUPPORTED_PROCESSOR:
-    return "this processor, within QUANTC_MAX_TARGET, runs none of the model's targets";
-  case QC_OUT_OF_RESOURCES:
-    return "out of memory or threads";
-  case QC_UNKNOWN_TARGET:
-    return "QUANTC_MAX_TARGET names no target of this architecture";
-  case QC_OUTDATED_MODEL:
-    return "the model is from an earlier quantc, which lacks this function; compile it again";
-  }
-  return "unknown status";
-}
+QC_API const char *qc_status_message(qc_status_t status);
 
-static inline size_t qc_model_input_count(const qc_model_t *model) {
-  return qc_api_of(model)->input_count(model);
-}
+QC_API size_t qc_model_input_count(const qc_model_t *model);
 
-static inline size_t qc_model_output_count(const qc_model_t *model) {
-  return qc_api_of(model)->output_count(model);
-}
+QC_API size_t qc_model_output_count(const qc_model_t *model);
 
 /* Describes an input. Returns QC_INVALID_ARGUMENT if there is none at `index`. */
-static inline qc_status_t qc_model_input(const qc_model_t *model, size_t index, qc_port_t *port) {
-  return qc_api_of(model)->input(model, index, port);
-}
+QC_API qc_status_t qc_model_input(const qc_model_t *model, size_t index, qc_port_t *port);
 
 /* Describes an output. Returns QC_INVALID_ARGUMENT if there is none at `index`. */
-static inline qc_status_t qc_model_output(const qc_model_t *model, size_t index, qc_port_t *port) {
-  return qc_api_of(model)->output(model, index, port);
-}
+QC_API qc_status_t qc_model_output(const qc_model_t *model, size_t index, qc_port_t *port);
 
 /* Picks the best target that this processor runs, and starts `threads - 1` workers. Zero threads
  * means as many as the process's affinity and CPU quota allow; the most is 1024. The workers block
  * all signals but SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGTRAP and SIGPROF. The caller owns the
  * context. On failure it is NULL, and qc_status_message says why. */
-static inline qc_status_t qc_context_create(const qc_model_t *model, size_t threads,
-                                            qc_context_t **context) {
-  return qc_api_of(model)->create(model, threads, context);
-}
+QC_API qc_status_t qc_context_create(const qc_model_t *model, size_t threads,
+                                     qc_context_t **context);
 
 /* As qc_context_create, but starts no thread: runs go through `pool`, which is copied. Returns
  * QC_INVALID_ARGUMENT unless it has a function and 1 to 1024 threads. */
-static inline qc_status_t qc_context_create_on(const qc_model_t *model,
-                                               const qc_thread_pool_t *pool,
-                                               qc_context_t **context) {
-  return qc_api_of(model)->create_on(model, pool, context);
-}
+QC_API qc_status_t qc_context_create_on(const qc_model_t *model, const qc_thread_pool_t *pool,
+                                        qc_context_t **context);
 
 /* Ends the workers and frees the context, which must be idle. NULL is allowed, and so is a context
  * that was inherited through fork. */
-static inline void qc_context_destroy(qc_context_t *context) {
-  if (context)
-    qc_api_of(context)->destroy(context);
-}
+QC_API void qc_context_destroy(qc_context_t *context);
 
 /* The name of the chosen target. It lives as long as the model stays loaded. */
-static inline const char *qc_context_target(const qc_context_t *context) {
-  return qc_api_of(context)->target(context);
-}
+QC_API const char *qc_context_target(const qc_context_t *context);
 
-static inline size_t qc_context_threads(const qc_context_t *context) {
-  return qc_api_of(context)->threads(context);
-}
+QC_API size_t qc_context_threads(const qc_context_t *context);
 
 /* Why the last call on the context failed. The text lasts until the next call. */
-static inline const char *qc_context_error(const qc_context_t *context) {
-  return qc_api_of(context)->error(context);
-}
+QC_API const char *qc_context_error(const qc_context_t *context);
 
 /* Sets the type, rank, shape and bytes that each output has for inputs of these shapes. No `data`
  * is read or set. Returns QC_INVALID_ARGUMENT if the inputs do not fit the model. */
-static inline qc_status_t qc_context_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs,
-                                                   size_t input_count, qc_tensor_t *outputs,
-                                                   size_t output_count) {
-  return qc_api_of(context)->shape_outputs(context, inputs, input_count, outputs, output_count);
-}
+QC_API qc_status_t qc_context_shape_outputs(qc_context_t *context, const qc_tensor_t *inputs,
+                                            size_t input_count, qc_tensor_t *outputs,
+                                            size_t output_count);
 
 /* Sets `bytes` to the scratch memory that a run on inputs of these shapes needs, at any alignment.
  * It depends on the context's target and threads. Fails as qc_context_shape_outputs does, or with
  * QC_OUT_OF_RESOURCES if no memory could be that large. */
-static inline qc_status_t qc_context_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs,
-                                                   size_t input_count, size_t *bytes) {
-  return qc_api_of(context)->scratch_bytes(context, inputs, input_count, bytes);
-}
+QC_API qc_status_t qc_context_scratch_bytes(qc_context_t *context, const qc_tensor_t *inputs,
+                                            size_t input_count, size_t *bytes);
 
 /* From now on runs allocate nothing: they use this memory, or return QC_OUT_OF_RESOURCES if it is
  * too small. The caller owns it, and may use it for anything between runs. With NULL the context
  * allocates its own again. */
-static inline void qc_context_set_scratch(qc_context_t *context, void *scratch, size_t bytes) {
-  qc_api_of(context)->set_scratch(context, scratch, bytes);
-}
+QC_API void qc_context_set_scratch(qc_context_t *context, void *scratch, size_t bytes);
 
 /* Runs one inference. Buffers are borrowed for the call; inputs are only read, and an output must
  * overlap no other buffer. Each output needs `data` with at least the `bytes` that
@@ -276,36 +196,23 @@ static inline void qc_context_set_scratch(qc_context_t *context, void *scratch, 
  * Returns QC_INVALID_ARGUMENT if a count, type or size does not fit, or an index in the data is out
  * of range, and QC_OUT_OF_RESOURCES if memory is short. The outputs' data is then unspecified, and
  * the context stays usable. */
-static inline qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_t *inputs,
-                                         size_t input_count, qc_tensor_t *outputs,
-                                         size_t output_count) {
-  return qc_api_of(context)->run(context, inputs, input_count, outputs, output_count);
-}
+QC_API qc_status_t qc_context_run(qc_context_t *context, const qc_tensor_t *inputs,
+                                  size_t input_count, qc_tensor_t *outputs, size_t output_count);
 
 /* From now on each run calls `observer` as each kernel ends, in the same order every time and on
  * the thread that called the run. It must not use the context. NULL stops the calls. */
-static inline void qc_context_observe(qc_context_t *context, qc_observer_t observer, void *user) {
-  qc_api_of(context)->observe(context, observer, user);
-}
+QC_API void qc_context_observe(qc_context_t *context, qc_observer_t observer, void *user);
 
 /* From now on every run draws from a copy of `seed`. With NULL, as in a new context, each run takes
  * a new seed from the operating system, and stream 0. A model without random operators needs none.
  */
-static inline qc_status_t qc_context_set_seed(qc_context_t *context, const qc_seed_t *seed) {
-  return QC_CALL_SINCE(4, context, set_seed(context, seed));
-}
-
-/* NOLINTBEGIN(modernize-use-nullptr): this is C too. */
+QC_API qc_status_t qc_context_set_seed(qc_context_t *context, const qc_seed_t *seed);
 
 /* Creates another context for the model of `other`, and starts no thread: the two share the threads
  * of `other`, which may be running. They may run at once, and be destroyed in any order. A kernel
  * that finds the threads busy runs on its caller's thread alone. Fails as qc_context_create does.
  */
-static inline qc_status_t qc_context_create_sharing(const qc_context_t *other,
-                                                    qc_context_t **context) {
-  *context = NULL;
-  return QC_CALL_SINCE(2, other, create_sharing(other, context));
-}
+QC_API qc_status_t qc_context_create_sharing(const qc_context_t *other, qc_context_t **context);
 
 /* As qc_context_run, but pauses between two kernels once `milliseconds` have passed, as a clock
  * that ticks every few milliseconds counts them. At least one kernel runs. `finished` is set to
@@ -314,23 +221,13 @@ static inline qc_status_t qc_context_create_sharing(const qc_context_t *other,
  * A paused run still borrows its buffers and its scratch memory, and goes on with
  * qc_context_resume. To stop it, do not resume it: the context is idle, and any call that takes
  * inputs or scratch memory drops the run. */
-static inline qc_status_t qc_context_run_for(qc_context_t *context, const qc_tensor_t *inputs,
-                                             size_t input_count, qc_tensor_t *outputs,
-                                             size_t output_count, uint32_t milliseconds,
-                                             int *finished) {
-  *finished = 1;
-  return QC_CALL_SINCE(
-      2, context,
-      run_for(context, inputs, input_count, outputs, output_count, milliseconds, finished));
-}
+QC_API qc_status_t qc_context_run_for(qc_context_t *context, const qc_tensor_t *inputs,
+                                      size_t input_count, qc_tensor_t *outputs, size_t output_count,
+                                      uint32_t milliseconds, int *finished);
 
 /* Goes on with a paused run, on any thread, and pauses or fails as qc_context_run_for does. Returns
  * QC_INVALID_ARGUMENT if no run is paused. */
-static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t milliseconds,
-                                            int *finished) {
-  *finished = 1;
-  return QC_CALL_SINCE(2, context, resume(context, milliseconds, finished));
-}
+QC_API qc_status_t qc_context_resume(qc_context_t *context, uint32_t milliseconds, int *finished);
 
 /* An output is late if its size depends on the values of the inputs. qc_context_shape_outputs then
  * gives -1 for such a size, and zero bytes, and a run needs no `data` for it. Once a run has ended,
@@ -339,118 +236,81 @@ static inline qc_status_t qc_context_resume(qc_context_t *context, uint32_t mill
  *
  * A model with late sizes, branches or loops allocates their memory as it runs, even after
  * qc_context_set_scratch, which frees that memory. */
-static inline qc_status_t qc_context_late_output(qc_context_t *context, size_t index,
-                                                 qc_tensor_t *output) {
-  return QC_CALL_SINCE(3, context, late_output(context, index, output));
-}
+QC_API qc_status_t qc_context_late_output(qc_context_t *context, size_t index, qc_tensor_t *output);
 
 /* The most tokens that a state holds. Zero unless the model was compiled with --generate. */
-static inline size_t qc_model_context_length(const qc_model_t *model) {
-  return qc_has_revision(model, 3) ? qc_api_of(model)->context_length(model) : 0;
-}
+QC_API size_t qc_model_context_length(const qc_model_t *model);
 
 /* The token that starts a sequence, or those that end a reply, as the model's configuration gave
  * them to the compiler. There may be none. The list lasts as long as the model stays loaded. */
-static inline const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t role,
-                                             size_t *count) {
-  *count = 0;
-  return qc_has_revision(model, 4) ? qc_api_of(model)->configured_tokens(model, role, count) : NULL;
-}
+QC_API const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count);
 
 /* Creates an empty state, which the caller owns. Its cache takes memory as it fills. On failure it
  * is NULL: QC_INVALID_ARGUMENT means that the model was not compiled with --generate. */
-static inline qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state) {
-  *state = NULL;
-  return QC_CALL_SINCE(3, model, create_state(model, state));
-}
+QC_API qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state);
 
 /* NULL is allowed. */
-static inline void qc_state_destroy(qc_state_t *state) {
-  if (state)
-    qc_api_of(state)->destroy_state(state);
-}
+QC_API void qc_state_destroy(qc_state_t *state);
 
 /* Empties the state, and gives it a copy of the encoder's inputs. Those are the model's inputs from
  * the third on. An `attention_mask` that is as long as another input may be left out, and is
  * then all ones. The encoder runs when the first tokens are appended. Fails as qc_state_append
  * does. */
-static inline qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
-                                              const qc_tensor_t *inputs, size_t count) {
-  return QC_CALL_SINCE(3, context, set_inputs(context, state, inputs, count));
-}
+QC_API qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
+                                       const qc_tensor_t *inputs, size_t count);
 
 /* Runs the model on more tokens. Returns QC_INVALID_ARGUMENT if the context would overflow, a token
  * is outside the vocabulary, or the state is another model's; qc_context_error says which. After
  * any failure the state has the tokens that it had before. */
-static inline qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state,
-                                          const int64_t *tokens, size_t count) {
-  return QC_CALL_SINCE(3, context, append(context, state, tokens, count));
-}
+QC_API qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
+                                   size_t count);
 
 /* As qc_state_append, but pauses as qc_context_run_for does. A paused append goes on with
  * qc_state_resume, on the same context. Until it has finished, the state has its earlier tokens and
  * no logits. To stop it, do not resume it. */
-static inline qc_status_t qc_state_append_for(qc_context_t *context, qc_state_t *state,
-                                              const int64_t *tokens, size_t count,
-                                              uint32_t milliseconds, int *finished) {
-  *finished = 1;
-  return QC_CALL_SINCE(4, context,
-                       append_for(context, state, tokens, count, milliseconds, finished));
-}
+QC_API qc_status_t qc_state_append_for(qc_context_t *context, qc_state_t *state,
+                                       const int64_t *tokens, size_t count, uint32_t milliseconds,
+                                       int *finished);
 
 /* Returns QC_INVALID_ARGUMENT unless an append to this state is paused in this context, and neither
  * has been changed since. */
-static inline qc_status_t qc_state_resume(qc_context_t *context, qc_state_t *state,
-                                          uint32_t milliseconds, int *finished) {
-  *finished = 1;
-  return QC_CALL_SINCE(4, context, resume_append(context, state, milliseconds, finished));
-}
+QC_API qc_status_t qc_state_resume(qc_context_t *context, qc_state_t *state, uint32_t milliseconds,
+                                   int *finished);
 
 /* The tokens so far. The list lasts as long as the state. */
-static inline const int64_t *qc_state_tokens(const qc_state_t *state, size_t *count) {
-  return qc_api_of(state)->tokens(state, count);
-}
+QC_API const int64_t *qc_state_tokens(const qc_state_t *state, size_t *count);
 
 /* One score for each token of the vocabulary, until the state changes. NULL, with a count of zero,
  * unless its last change was to append tokens. */
-static inline const float *qc_state_logits(const qc_state_t *state, size_t *count) {
-  return qc_api_of(state)->logits(state, count);
-}
+QC_API const float *qc_state_logits(const qc_state_t *state, size_t *count);
 
 /* Chooses the next token, and does not append it. The choice depends only on the logits, `sampling`
  * and the tokens so far, on any processor. It obeys the model's configuration, which may suppress
  * or force tokens. NULL means greedy. Returns QC_INVALID_ARGUMENT if there are no logits, the
  * temperature is negative, or `top_p` is not from 0 to 1. */
-static inline qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
-                                          int64_t *token) {
-  return qc_api_of(state)->sample(state, sampling, token);
-}
+QC_API qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
+                                   int64_t *token);
 
 /* As qc_state_sample, for the first token after a prompt, at which a configuration may suppress
  * more. */
-static inline qc_status_t qc_state_sample_first(const qc_state_t *state,
-                                                const qc_sampling_t *sampling, int64_t *token) {
-  return qc_has_revision(state, 4) ? qc_api_of(state)->sample_first(state, sampling, token)
-                                   : qc_state_sample(state, sampling, token);
-}
+QC_API qc_status_t qc_state_sample_first(const qc_state_t *state, const qc_sampling_t *sampling,
+                                         int64_t *token);
 
 /* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */
-static inline qc_status_t qc_state_rewind(qc_state_t *state, size_t length) {
-  return qc_api_of(state)->rewind(state, length);
-}
+QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length);
 
 /* Drops all tokens, and keeps the encoder's inputs. */
-static inline void qc_state_reset(qc_state_t *state) { (void)qc_state_rewind(state, 0); }
+QC_API void qc_state_reset(qc_state_t *state);
 
 /* Creates a state that goes on as `state` would. The caller owns it; on failure it is NULL. */
-static inline qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy) {
-  return qc_api_of(state)->copy(state, copy);
-}
-
-/* NOLINTEND(modernize-use-nullptr) */
+QC_API qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy);
 
 #ifdef __cplusplus
 }
+#endif
+
+#ifndef QC_LINKED
+#include "quantc/api_table.h"
 #endif
 
 #endif

@@ -10,7 +10,7 @@ const qc_dispatch_t *find_dispatch(const qc_context_t *context, void *const *arg
   const qc_instruction_t *instructions = table_at(context->variant->instructions.offset);
   const qc_dispatch_t *dispatch =
       (const qc_dispatch_t *)table_at(context->variant->dispatches.offset) +
-      instructions[context->next_instruction - 1].subject;
+      instructions[context->next_instruction - 1].dispatch;
   while (context->arguments + dispatch->first_argument > arguments)
     --dispatch;
   return dispatch;

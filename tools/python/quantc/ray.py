@@ -31,6 +31,8 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 from .ort.options import SessionOptions
 from .ort.session import InferenceSession
+from .runtime.installation import LIBQUANTC, PACKAGE
+from .runtime.library import load_api, read_summary
 
 __all__ = ["infer"]
 
@@ -201,8 +203,15 @@ def _connect(address: str | None) -> Iterator[None]:
     if address is None and ray.is_initialized():
         yield
         return
-    workers: dict[str, Any] = {"py_modules": [str(Path(__file__).parent)]}
     with contextlib.ExitStack() as stack:
+        # Workers get the package with libquantc in it, as the wheel lays it out.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="quantc-"))
+        package = Path(folder, "quantc")
+        shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__", LIBQUANTC))
+        # The copy has the mode of an installation, which may be read-only.
+        package.chmod(0o700)
+        shutil.copyfile(load_api()._name, package / LIBQUANTC)
+        workers: dict[str, Any] = {"py_modules": [str(package)]}
         if address is None:
             workers["env_vars"] = {"HOME": str(Path.home())}
             stack.enter_context(_staying_local())
@@ -334,9 +343,9 @@ def infer(
     """
     if min(batch_size, threads, 1 if workers is None else workers) < 1:
         raise ValueError("batch_size, workers and threads must be at least 1")
+    # Refuses a file that is no compiled model, before Ray starts.
+    read_summary(model)
     content = Path(model).read_bytes()
-    if not content.startswith(b"\x7fELF"):
-        raise ValueError(f"{model} is not a compiled model; make one with quantc compile")
     batches = _Batches(_absolute(source), batch_size)
     # A local Ray ends first, so that no task still writes when a failed job's files are removed.
     with _Destination(_absolute(destination)).staging() as staging, _connect(address):

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..runtime.callers import warn_caller
-from ..runtime.library import read_note
+from ..runtime.library import read_summary
 from ..runtime.model import Model, load
 from .cache_folder import (
     PRIVATE_FILE,
@@ -132,8 +132,7 @@ class _Request:
             warnings = compile_with_those_that_apply(
                 source, self._required, self._optional, library
             )
-        with library.open("rb") as file:
-            files = read_provenance(read_note(file)[1], source, self._flags).side_files
+        files = read_provenance(read_summary(library), source, self._flags).side_files
         names = [each.name for each in files]
         prefix = f"{self.hash_places(names)}-{self.hash_contents(names)}"
         if self._compute_key() != self.key:

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from ..compiler.cache_folder import close_to_others, find_root, list_entries, read_limit, trim
 from ..compiler.errors import CompileError
-from ..runtime.library import RunError, read_note
+from ..runtime.library import RunError, read_summary
 from .session import InferenceSession
 
 
 def _describe(library: Path) -> str:
     try:
-        with library.open("rb") as file:
-            built = read_note(file)[1]["built"]
+        built = read_summary(library)["built"]
     except RunError:
         return "damaged"
     text = " ".join([built["sources"][0]["name"], *built["options"]])

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..compiler.provenance import Provenance
-from ..runtime.library import RunError
-from ..runtime.other_files import open_model
+from ..runtime.library import RunError, open_model
 
 
 class Source:

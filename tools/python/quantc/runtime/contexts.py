@@ -6,36 +6,30 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from ctypes import byref, c_size_t
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .element_types import get_dtype, get_type_code
-from .library import Library, RunError, Seed, Tensor, copy_array
+from .library import Library, RunError, Seed, Status, Tensor, copy_array, describe_status
 
-_OUT_OF_RESOURCES = 3
-_CREATE_FAILURES = {
-    1: "threads must be from 0 to 1024",
-    2: "this processor, within QUANTC_MAX_TARGET, runs none of the model's targets",
-    _OUT_OF_RESOURCES: "out of memory or threads",
-    4: "QUANTC_MAX_TARGET names no target of this architecture",
-}
 # A run comes back to Python this often, which is when the handler of a signal can raise.
 MILLISECONDS_BETWEEN_PAUSES = 100
 # A context may always keep this much scratch memory. malloc returns a larger block to the system.
 _ALWAYS_KEPT_BYTES = 32 << 20
 
 # The type and the rank of each input.
-InputForms = Sequence[tuple[np.dtype[Any], int]]
-# Is called at each pause of a run, which it may end by raising.
+InputTypes = Sequence[tuple[np.dtype[Any], int]]
+# A function that is called at each pause of a run, and may end the run by raising.
 OnPause = Callable[[], None] | None
 _NoBytes = ctypes.c_char * 0
 _Result = TypeVar("_Result")
 
 
 def _get_address(array: NDArray[Any]) -> int:
-    """NumPy's own way is several times slower, but takes read-only arrays and bfloat16 too."""
+    """`array.ctypes.data` is several times slower, so only read-only and bfloat16 arrays use it."""
     try:
         return ctypes.addressof(_NoBytes.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -43,56 +37,59 @@ def _get_address(array: NDArray[Any]) -> int:
 
 
 class Context:
-    """For one run at a time. It remembers the sizes of the last."""
+    """A qc_context_t, for one run at a time. It keeps the output shapes of the last run."""
 
-    def __init__(self, library: Library, handle: ctypes.c_void_p, inputs: InputForms) -> None:
+    def __init__(self, library: Library, handle: ctypes.c_void_p, inputs: InputTypes) -> None:
         self.handle, self._api = handle, library.api
-        outputs = self._api.output_count(library.model)
+        outputs = self._api.qc_model_output_count(library.model)
         tensors = (Tensor * (len(inputs) + outputs))()
         self._tensors = list(tensors)
         self._inputs, self._outputs = self._tensors[: len(inputs)], self._tensors[len(inputs) :]
         for tensor, (dtype, rank) in zip(self._inputs, inputs, strict=True):
             tensor.type, tensor.rank = get_type_code(dtype), rank
         self._input_shapes: list[tuple[int, ...]] | None = None
-        self._output_forms: list[tuple[list[int], np.dtype[Any]]] = []
+        self._output_layouts: list[tuple[list[int], np.dtype[Any]]] = []
         self._late_outputs: list[int] = []
-        self._needed_bytes, self._last_needed_bytes, self._held_bytes = ctypes.c_size_t(), 0, 0
+        self._needed_bytes, self._last_needed_bytes, self._held_bytes = c_size_t(), 0, 0
         self._finished = ctypes.c_int(1)
         self._has_seed = False
 
         # The arguments never change, so no call pays for building them.
-        first_output = ctypes.byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
-        self._shape_arguments = handle, tensors, len(inputs), first_output, outputs
-        self._scratch_arguments = handle, tensors, len(inputs), ctypes.byref(self._needed_bytes)
-        self._pause_arguments = MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(self._finished)
+        first_output = byref(tensors, len(inputs) * ctypes.sizeof(Tensor))
+        given = handle, tensors, c_size_t(len(inputs))
+        self._shape_arguments = *given, first_output, c_size_t(outputs)
+        self._scratch_arguments = *given, byref(self._needed_bytes)
+        self._pause_arguments = MILLISECONDS_BETWEEN_PAUSES, byref(self._finished)
         self._start_arguments = self._shape_arguments + self._pause_arguments
-        self._can_pause = self._api.has("run_for")
 
     def check(self, status: int) -> None:
-        if status:
-            kind = MemoryError if status == _OUT_OF_RESOURCES else RunError
-            raise kind(self._api.error(self.handle).decode(errors="replace"))
+        if not status:
+            return
+        if status == Status.OUTDATED_MODEL:
+            raise RunError(describe_status(status))
+        kind = MemoryError if status == Status.OUT_OF_RESOURCES else RunError
+        raise kind(self._api.qc_context_error(self.handle).decode(errors="replace"))
 
     def set_seed(self, seed: Seed | None) -> None:
         if seed or self._has_seed:
-            self.check(self._api.set_seed(self.handle, seed))
+            self.check(self._api.qc_context_set_seed(self.handle, byref(seed) if seed else None))
             self._has_seed = seed is not None
 
     def _bind_shapes(self, arrays: list[NDArray[Any]]) -> None:
         for tensor, array in zip(self._inputs, arrays, strict=True):
             tensor.shape, tensor.bytes = array.shape, array.nbytes
-        self.check(self._api.shape_outputs(*self._shape_arguments))
+        self.check(self._api.qc_context_shape_outputs(*self._shape_arguments))
         shapes = [x.shape[: x.rank] for x in self._outputs]
         self._late_outputs = [index for index, shape in enumerate(shapes) if -1 in shape]
-        self._output_forms = [
+        self._output_layouts = [
             ([0] if -1 in shape else shape, get_dtype(x.type))
             for shape, x in zip(shapes, self._outputs, strict=True)
         ]
-        self.check(self._api.scratch_bytes(*self._scratch_arguments))
+        self.check(self._api.qc_context_scratch_bytes(*self._scratch_arguments))
 
     def _fetch_late_output(self, index: int) -> NDArray[Any]:
         late = Tensor()
-        self.check(self._api.late_output(self.handle, index, late))
+        self.check(self._api.qc_context_late_output(self.handle, c_size_t(index), byref(late)))
         return copy_array(late.data, late.shape[: late.rank], get_dtype(late.type))
 
     def _trim_memory(self) -> None:
@@ -106,7 +103,7 @@ class Context:
         if self._held_bytes > _ALWAYS_KEPT_BYTES and self._held_bytes > 4 * min(
             needed, self._last_needed_bytes
         ):
-            self._api.set_scratch(self.handle, None, 0)
+            self._api.qc_context_set_scratch(self.handle, None, c_size_t(0))
             self._held_bytes = 0
         self._last_needed_bytes = needed
 
@@ -119,18 +116,19 @@ class Context:
             self._input_shapes = None
             self._bind_shapes(arrays)
             self._input_shapes = shapes
-        results = [np.empty(*form) for form in self._output_forms]
+        results = [np.empty(*layout) for layout in self._output_layouts]
         for tensor, array in zip(self._tensors, arrays + results, strict=True):
             tensor.data = _get_address(array)
         try:
-            if self._can_pause or on_pause:
-                self.check(self._api.run_for(*self._start_arguments))
-            else:
-                self.check(self._api.run(*self._shape_arguments))
+            if status := self._api.qc_context_run_for(*self._start_arguments):
+                # A model that cannot pause still runs, unless the caller relies on the pauses.
+                if status == Status.OUTDATED_MODEL and not on_pause:
+                    status = self._api.qc_context_run(*self._shape_arguments)
+                self.check(status)
             while not self._finished:
                 if on_pause:
                     on_pause()
-                self.check(self._api.resume(self.handle, *self._pause_arguments))
+                self.check(self._api.qc_context_resume(self.handle, *self._pause_arguments))
             for index in self._late_outputs:
                 results[index] = self._fetch_late_output(index)
         finally:
@@ -146,7 +144,7 @@ class _ProcessContexts:
     """
 
     def __init__(
-        self, library: Library, threads: int, inputs: InputForms, seed: Seed | None
+        self, library: Library, threads: int, inputs: InputTypes, seed: Seed | None
     ) -> None:
         self._library, self._threads, self._inputs, self._seed = library, threads, inputs, seed
         self._owner_count = max(len(os.sched_getaffinity(0)) // threads, 1) if threads else 1
@@ -158,17 +156,21 @@ class _ProcessContexts:
 
     def _add(self) -> tuple[Context, bool]:
         """Returns a new context, and whether it is an owner."""
-        library, handle = self._library, ctypes.c_void_p()
+        library, api, handle = self._library, self._library.api, ctypes.c_void_p()
         with self._adding:
             if is_owner := len(self._all) < self._owner_count:
-                status = library.api.create(library.model, self._threads, handle)
-            elif not library.api.has("create_sharing"):
-                status = library.api.create(library.model, 1, handle)
+                threads = c_size_t(self._threads)
+                status = api.qc_context_create(library.model, threads, byref(handle))
             else:
                 owner = self._all[len(self._all) % self._owner_count]
-                status = library.api.create_sharing(owner.handle, handle)
+                status = api.qc_context_create_sharing(owner.handle, byref(handle))
+            # A model that cannot share workers runs each further call on its caller's thread.
+            if status == Status.OUTDATED_MODEL:
+                status = api.qc_context_create(library.model, c_size_t(1), byref(handle))
+            if status == Status.INVALID_ARGUMENT:
+                raise RunError("threads must be from 0 to 1024")
             if status:
-                raise RunError(_CREATE_FAILURES[status])
+                raise RunError(describe_status(status))
             context = Context(library, handle, self._inputs)
             self._all.append(context)
         context.set_seed(self._seed)
@@ -178,9 +180,9 @@ class _ProcessContexts:
         """Makes the first context, and returns its target."""
         context, is_owner = self._add()
         self._idle.append((context, is_owner))
-        return str(self._library.api.target(context.handle).decode())
+        return str(self._library.api.qc_context_target(context.handle).decode())
 
-    def lend(self, use: Callable[..., _Result], *arguments: Any) -> _Result:
+    def with_context(self, use: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls `use` with an idle context, and then the arguments."""
         try:
             context, is_owner = taken = self._idle.pop()
@@ -197,11 +199,11 @@ class _ProcessContexts:
     def run(
         self, arrays: list[NDArray[Any]], on_pause: OnPause, seed: Seed | None
     ) -> list[NDArray[Any]]:
-        return self.lend(Context.run, arrays, on_pause, seed)
+        return self.with_context(Context.run, arrays, on_pause, seed)
 
     def destroy(self) -> None:
         for context in self._all:
-            self._library.api.destroy(context.handle)
+            self._library.api.qc_context_destroy(context.handle)
 
 
 def _release(library: Library, by_process: dict[int, _ProcessContexts]) -> None:
@@ -214,7 +216,7 @@ class Contexts:
     """Owns a library and its contexts, which last as long as any copy of the model does."""
 
     def __init__(
-        self, library: Library, threads: int, inputs: InputForms, seed: Seed | None = None
+        self, library: Library, threads: int, inputs: InputTypes, seed: Seed | None = None
     ) -> None:
         self._settings = library, threads, inputs, seed
         # By process, since a context's threads do not survive a fork.

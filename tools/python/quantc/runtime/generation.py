@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import abc
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -15,34 +16,33 @@ from numpy.typing import NDArray
 
 from .contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
 from .element_types import get_type_code
-from .library import Api, Library, RunError, Sampling, Tensor, copy_array
+from .library import Library, RunError, Sampling, Status, Tensor, copy_array
 from .model import Port, make_seed, read_ports, to_array
 from .text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
-_OUT_OF_RESOURCES = 3
 # The values of qc_token_role_t.
 _START_TOKEN, _END_TOKENS = 0, 1
 
 
-def _destroy(api: Api, handle: ctypes.c_void_p, owner: Contexts) -> None:
+def _destroy(api: ctypes.CDLL, handle: c_void_p, owner: Contexts) -> None:
     """`owner` keeps the library loaded until now."""
-    api.destroy_state(handle)
+    api.qc_state_destroy(handle)
 
 
 class State:
     """One sequence: its tokens, their cache, and the logits of the next. From `Generator.start`."""
 
-    def __init__(self, api: Api, contexts: Contexts, make: Any, source: Any) -> None:
-        self._api, self._contexts, self._handle = api, contexts, ctypes.c_void_p()
+    def __init__(self, api: ctypes.CDLL, contexts: Contexts, make: Any, source: Any) -> None:
+        self._api, self._contexts, self._handle = api, contexts, c_void_p()
         self._locks: dict[int, threading.RLock] = {}
         # Whether the last token was generated, so that the next is not the first of a reply.
         self._is_replying = False
         # A token that a reply has yielded, and its position. The model runs on it at the next use.
         self._pending: tuple[int, int] | None = None
-        # Stands for the latest reply, which alone may go on.
+        # Identifies the latest call of `generate`. An earlier one may not continue.
         self._reply = object()
-        if make(source, self._handle):
+        if make(source, byref(self._handle)):
             raise MemoryError("cannot allocate a state")
         weakref.finalize(self, _destroy, api, self._handle, contexts).atexit = False
 
@@ -56,49 +56,49 @@ class State:
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
-    def _feed(self, function: Any, items: Any, count: int) -> None:
-        def call(context: Context) -> None:
-            context.check(function(context.handle, self._handle, items, count))
-
-        with self._lock:
-            self._contexts.of_this_process().lend(call)
+    def _set_inputs(self, context: Context, tensors: Any) -> None:
+        count = c_size_t(len(tensors))
+        context.check(self._api.qc_state_set_inputs(context.handle, self._handle, tensors, count))
 
     def _append_with_pauses(self, context: Context, tokens: NDArray[Any]) -> None:
         """Python handles signals at each pause."""
-        finished = ctypes.c_int()
-        both, pause = (
-            (context.handle, self._handle),
-            (MILLISECONDS_BETWEEN_PAUSES, ctypes.byref(finished)),
-        )
-        context.check(self._api.append_for(*both, tokens.ctypes.data, tokens.size, *pause))
+        api, finished = self._api, ctypes.c_int()
+        handles = context.handle, self._handle
+        given = c_void_p(tokens.ctypes.data), c_size_t(tokens.size)
+        pause = MILLISECONDS_BETWEEN_PAUSES, byref(finished)
+        status = api.qc_state_append_for(*handles, *given, *pause)
+        # A model that cannot pause appends them in one call.
+        if status == Status.OUTDATED_MODEL:
+            status = api.qc_state_append(*handles, *given)
+        context.check(status)
         while not finished:
-            context.check(self._api.resume_append(*both, *pause))
+            context.check(api.qc_state_resume(*handles, *pause))
 
     def _read(self, function: Any, dtype: type) -> NDArray[Any]:
-        count = ctypes.c_size_t()
+        count = c_size_t()
         with self._lock:
-            self._settle()
-            address = function(self._handle, count)
+            self._append_pending()
+            address = function(self._handle, byref(count))
             return copy_array(address, [count.value], np.dtype(dtype))
 
     def _count_tokens(self) -> int:
-        """Without the pending one."""
-        count = ctypes.c_size_t()
-        self._api.tokens(self._handle, count)
+        """Counts the tokens that the runtime has, and so not a pending one."""
+        count = c_size_t()
+        self._api.qc_state_tokens(self._handle, byref(count))
         return count.value
 
     def _run(self, tokens: NDArray[Any]) -> None:
-        if self._api.has("append_for"):
-            self._contexts.of_this_process().lend(self._append_with_pauses, tokens)
-        else:
-            self._feed(self._api.append, tokens.ctypes.data, tokens.size)
+        self._contexts.of_this_process().with_context(self._append_with_pauses, tokens)
 
     def _defer(self, token: int) -> None:
-        """So the caller gets a token one step sooner, and may drop the reply at any time."""
+        """Holds a generated token back, to be appended when the state is next used.
+
+        So the caller gets each token one step sooner, and may drop the reply at any time.
+        """
         with self._lock:
             self._pending, self._is_replying = (token, self._count_tokens()), True
 
-    def _settle(self) -> None:
+    def _append_pending(self) -> None:
         with self._lock:
             # An interrupt may have come just after the token went in.
             if self._pending and self._pending[1] == self._count_tokens():
@@ -109,18 +109,18 @@ class State:
         """Runs the model on more tokens. After an error the state has the tokens that it had."""
         array = to_array(_TOKENS, tokens)
         with self._lock:
-            self._settle()
+            self._append_pending()
             self._run(array)
             self._is_replying &= not array.size
 
     @property
     def tokens(self) -> list[int]:
-        return list(map(int, self._read(self._api.tokens, np.int64)))
+        return list(map(int, self._read(self._api.qc_state_tokens, np.int64)))
 
     @property
     def logits(self) -> NDArray[np.float32]:
         """Empty unless the last change was to append tokens."""
-        return self._read(self._api.logits, np.float32)
+        return self._read(self._api.qc_state_logits, np.float32)
 
     def sample(
         self,
@@ -134,7 +134,7 @@ class State:
         Temperature zero takes the likeliest. That is the default, unless `top_k` or `top_p` is
         given: then it is one. Without a seed, each call draws anew.
         """
-        return self._choose(self._api.sample, temperature, top_k, top_p, seed)
+        return self._choose(self._api.qc_state_sample, temperature, top_k, top_p, seed)
 
     def _choose(
         self,
@@ -152,10 +152,11 @@ class State:
         if seed is None:
             seed = secrets.randbits(64) if temperature else 0
         token = ctypes.c_int64()
+        sampling = Sampling(temperature, top_p, top_k, seed)
         with self._lock:
-            self._settle()
-            status = function(self._handle, Sampling(temperature, top_p, top_k, seed), token)
-        if status == _OUT_OF_RESOURCES:
+            self._append_pending()
+            status = function(self._handle, byref(sampling), byref(token))
+        if status == Status.OUT_OF_RESOURCES:
             raise MemoryError("cannot allocate the list of candidates")
         if status:
             raise RunError("there are no logits; append a token first")
@@ -165,8 +166,8 @@ class State:
         """Keeps only the first tokens."""
         with self._lock:
             if operator.index(length) > self._count_tokens():
-                self._settle()
-            if length < 0 or self._api.rewind(self._handle, length):
+                self._append_pending()
+            if length < 0 or self._api.qc_state_rewind(self._handle, c_size_t(length)):
                 raise RunError(f"the state has no {length} tokens to keep")
             self._pending, self._is_replying = None, False
 
@@ -175,10 +176,10 @@ class State:
 
     def copy(self) -> "State":
         with self._lock:
-            self._settle()
-            twin = State(self._api, self._contexts, self._api.copy, self._handle)
-            twin._is_replying = self._is_replying
-        return twin
+            self._append_pending()
+            copy = State(self._api, self._contexts, self._api.qc_state_copy, self._handle)
+            copy._is_replying = self._is_replying
+        return copy
 
     __copy__ = copy
 
@@ -201,9 +202,9 @@ class Generator:
         operator_seed: int | None = None,
     ) -> None:
         library = Library(path)
-        ports = read_ports(library.model, library.api.input)
-        forms = [(x.dtype, len(x.shape)) for x in ports]
-        self._contexts = Contexts(library, threads, forms, make_seed(operator_seed))
+        ports = read_ports(library.model, library.api.qc_model_input)
+        types = [(x.dtype, len(x.shape)) for x in ports]
+        self._contexts = Contexts(library, threads, types, make_seed(operator_seed))
         if not library.context_length:
             raise RunError(f"{path} was not compiled with --generate")
         self._api, self._model = library.api, library.model
@@ -216,10 +217,8 @@ class Generator:
         self._start_tokens = self._read_tokens(_START_TOKEN)
 
     def _read_tokens(self, role: int) -> list[int]:
-        if not self._api.has("configured_tokens"):
-            return []
-        count = ctypes.c_size_t()
-        address = self._api.configured_tokens(self._model, role, count)
+        count = c_size_t()
+        address = self._api.qc_model_tokens(self._model, role, byref(count))
         return list(map(int, copy_array(address, [count.value], _TOKENS.dtype)))
 
     def start(self, *inputs: Any) -> State:
@@ -237,7 +236,7 @@ class Generator:
         if len(inputs) != len(ports):
             names = ", ".join(port.name for port in self.inputs) or "none"
             raise RunError(f"{len(inputs)} inputs were given, and the encoder's are: {names}")
-        state = State(self._api, self._contexts, self._api.create_state, self._model)
+        state = State(self._api, self._contexts, self._api.qc_state_create, self._model)
         arrays = list(map(to_array, ports, inputs))
         tensors = (Tensor * len(arrays))(
             *(
@@ -245,7 +244,7 @@ class Generator:
                 for x in arrays
             )
         )
-        state._feed(self._api.set_inputs, tensors, len(arrays))
+        self._contexts.of_this_process().with_context(state._set_inputs, tensors)
         return state
 
     def generate(
@@ -268,10 +267,10 @@ class Generator:
         state._reply = reply = object()
         state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
         ends = {*self.end_tokens, *map(operator.index, stop)}
-        first = self._api.sample_first if self._api.has("sample_first") else self._api.sample
-        room = self.context_length - len(state.tokens)
-        for _ in range(room if max_tokens is None else min(room, max_tokens)):
-            token = state._choose(self._api.sample if state._is_replying else first, **sampling)
+        first, later = self._api.qc_state_sample_first, self._api.qc_state_sample
+        remaining = self.context_length - len(state.tokens)
+        for _ in range(remaining if max_tokens is None else min(remaining, max_tokens)):
+            token = state._choose(later if state._is_replying else first, **sampling)
             if token in ends:
                 state.append([token])
                 return
@@ -286,7 +285,8 @@ class Generator:
             return tokens
         if not self.inputs:
             return add_start_tokens(tokenizer, text, tokens)
-        # The tokenizer's marks are for the encoder's text. A task such as Whisper's has its own.
+        # The special tokens that the tokenizer adds are meant for the encoder's text. A decoder's
+        # prompt gets the start token, unless it begins with a special one, as Whisper's does.
         is_marked = not tokens or tokens[0] in (*get_special_tokens(tokenizer), *self._start_tokens)
         return tokens if is_marked else self._start_tokens + tokens
 

@@ -2,9 +2,11 @@
 
 import csv
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
+LIBQUANTC = "libquantc.so.0"
 
 
 def find_installed(program: str) -> Path | None:
@@ -18,3 +20,12 @@ def find_installed(program: str) -> Path | None:
         candidates.append(PACKAGE.parent / "bin" / program)
     found = next(filter(Path.is_file, candidates), None) or shutil.which(program)
     return Path(found) if found else None
+
+
+def list_libquantc_paths() -> Iterator[Path]:
+    """Yields the copy in the wheel's package, and then the one that belongs to the programs."""
+    if (own := PACKAGE / LIBQUANTC).is_file():
+        yield own
+    program = find_installed("quantc")
+    if program and (path := program.resolve().parent / "../lib" / LIBQUANTC).is_file():
+        yield path

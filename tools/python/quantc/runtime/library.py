@@ -1,24 +1,36 @@
-"""A compiled model's file, and the C API of quantc/runtime.h behind it."""
+"""Opens a compiled model's file through libquantc. quantc/libquantc.h describes its functions.
 
+They are called without prototypes. So each handle, address and size_t must be passed as a ctypes
+object: ctypes would cut a Python integer to a C int.
+"""
+
+import contextlib
 import ctypes
+import enum
+import functools
 import json
 import os
-import platform
-import struct
-import tempfile
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .other_files import NOT_COMPILED, explain, open_model
+from .installation import LIBQUANTC, list_libquantc_paths
 
-API_VERSION = 1
 MAX_RANK = 8
-_MACHINES = {62: "x86_64", 183: "aarch64"}
+_MAX_ERROR_BYTES = 2048
+
+
+class Status(enum.IntEnum):
+    """The values of qc_status_t that this package tells apart."""
+
+    INVALID_ARGUMENT = 1
+    OUT_OF_RESOURCES = 3
+    OUTDATED_MODEL = 5
+    UNREADABLE_FILE = 6
 
 
 class RunError(ValueError):
@@ -58,160 +70,94 @@ class Seed(ctypes.Structure):
     _fields_ = (("seed", ctypes.c_uint64), ("stream", ctypes.c_uint64))
 
 
-_Count = CFUNCTYPE(c_size_t, c_void_p)
-_Describe = CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(PortRecord))
-_Text = CFUNCTYPE(c_char_p, c_void_p)
-_RUN_ARGUMENTS = c_void_p, c_void_p, c_size_t, c_void_p, c_size_t
-_Run = CFUNCTYPE(c_int, *_RUN_ARGUMENTS)
-_Make = CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
-_Feed = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
-_Read = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_size_t))
-_Sample = CFUNCTYPE(c_int, c_void_p, POINTER(Sampling), POINTER(c_int64))
-_Unused = c_void_p
-
-# The members of qc_api_t in their order, each with the revision that added it.
-_FUNCTIONS: tuple[tuple[int, str, Any], ...] = (
-    (1, "input_count", _Count),
-    (1, "output_count", _Count),
-    (1, "input", _Describe),
-    (1, "output", _Describe),
-    (1, "create", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))),
-    (1, "destroy", CFUNCTYPE(None, c_void_p)),
-    (1, "target", _Text),
-    (1, "threads", _Count),
-    (1, "error", _Text),
-    (1, "shape_outputs", _Run),
-    (1, "run", _Run),
-    (1, "observe", _Unused),
-    (1, "internal", _Unused),
-    (1, "create_on", _Unused),
-    (1, "scratch_bytes", CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_void_p)),
-    (1, "set_scratch", CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)),
-    (2, "create_sharing", _Make),
-    (2, "run_for", CFUNCTYPE(c_int, *_RUN_ARGUMENTS, c_uint32, c_void_p)),
-    (2, "resume", CFUNCTYPE(c_int, c_void_p, c_uint32, c_void_p)),
-    (3, "late_output", CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(Tensor))),
-    (3, "context_length", _Count),
-    (3, "create_state", _Make),
-    (3, "destroy_state", CFUNCTYPE(None, c_void_p)),
-    (3, "set_inputs", _Feed),
-    (3, "append", _Feed),
-    (3, "tokens", _Read),
-    (3, "logits", _Read),
-    (3, "sample", _Sample),
-    (3, "rewind", CFUNCTYPE(c_int, c_void_p, c_size_t)),
-    (3, "copy", _Make),
-    (4, "set_seed", CFUNCTYPE(c_int, c_void_p, POINTER(Seed))),
-    (4, "append_for", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_uint32, c_void_p)),
-    (4, "resume_append", CFUNCTYPE(c_int, c_void_p, c_void_p, c_uint32, c_void_p)),
-    (4, "sample_first", _Sample),
-    (4, "configured_tokens", CFUNCTYPE(c_void_p, c_void_p, c_int, POINTER(c_size_t))),
-)
+@functools.cache
+def load_api() -> ctypes.CDLL:
+    """Loads the first libquantc that suits this machine. Ray may have sent one that does not."""
+    causes = []
+    for path in list_libquantc_paths():
+        try:
+            api = ctypes.CDLL(str(path), use_errno=True)
+            break
+        except OSError as error:
+            causes.append(str(error))
+    else:
+        cause = "; ".join(causes) or "install quantc, or in a checkout build the target libquantc"
+        raise RunError(f"cannot load {LIBQUANTC}: {cause}")
+    # All other functions return an int or nothing.
+    for text in "library_summary", "status_message", "context_target", "context_error":
+        getattr(api, f"qc_{text}").restype = c_char_p
+    for pointer in "library_model", "model_tokens", "state_tokens", "state_logits":
+        getattr(api, f"qc_{pointer}").restype = c_void_p
+    for size in "model_output_count", "model_context_length":
+        getattr(api, f"qc_{size}").restype = c_size_t
+    return api
 
 
-class _Table(ctypes.Structure):
-    _fields_ = (("revision", c_uint32), *((name, kind) for _, name, kind in _FUNCTIONS))
-
-
-class Api:
-    """A model's functions, as attributes. To use one that the model lacks raises RunError."""
-
-    def __init__(self, model: int) -> None:
-        table = ctypes.cast(model, POINTER(POINTER(_Table)))[0][0]
-        for revision, name, _ in _FUNCTIONS:
-            if revision <= table.revision:
-                setattr(self, name, getattr(table, name))
-
-    def has(self, name: str) -> bool:
-        return name in vars(self)
-
-    def __getattr__(self, name: str) -> Any:
-        if all(name != known for _, known, _ in _FUNCTIONS):
-            raise AttributeError(name)
-        raise RunError(
-            f"the model is from an earlier quantc, which lacks {name!r}; compile it again"
-        )
+def describe_status(status: int) -> str:
+    return str(load_api().qc_status_message(status).decode())
 
 
 def copy_array(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """From memory that the runtime owns."""
+    """Copies an array out of memory that the runtime owns."""
     array = np.empty(shape, dtype)
     ctypes.memmove(array.ctypes.data, address, array.nbytes)
     return array
 
 
-def _find_own_note(segment: bytes, alignment: int) -> bytes:
-    """A linker puts other notes, such as a build ID, in the same segment as the model's."""
-    start = 0
-    while start + 12 <= len(segment):
-        owner_bytes, content_bytes = struct.unpack_from("<II", segment, start)
-        owner_end = start + 12 + owner_bytes
-        content = owner_end + -owner_end % alignment
-        end = content + content_bytes
-        if segment[start + 12 : owner_end] == b"quantc\0":
-            return segment[content:end]
-        start = end + -end % alignment
-    return b""
+def _encode_path(path: str | os.PathLike[str]) -> bytes:
+    if b"\0" in (encoded := os.fsencode(path)):
+        raise ValueError("embedded null byte")
+    return encoded
 
 
-def read_note(file: BinaryIO) -> tuple[str, dict[str, Any]]:
-    """The exported function, and the summary. This needs no program of quantc's on the machine."""
-    size = os.fstat(file.fileno()).st_size
+def explain_file(path: str | os.PathLike[str]) -> str:
+    """Advice, if the path is a usual mistake for a model, such as a folder. Otherwise empty."""
+    advice = ctypes.create_string_buffer(_MAX_ERROR_BYTES)
+    load_api().qc_advise_on_path(_encode_path(path), advice, c_size_t(len(advice)))
+    return advice.value.decode(errors="replace")
 
-    def read(offset: int, count: int) -> bytes:
-        if offset + count > size:
-            raise RunError(f"{file.name} is truncated")
-        return os.pread(file.fileno(), count, offset)
 
-    if file.read(5) != b"\x7fELF\x02":
-        raise RunError(f"{file.name} is {explain(file.name) or NOT_COMPILED}")
-    machine, table, entry_size, count = struct.unpack("<18xH12xQ14xHH", read(0, 58))
-    note_segment, note = 4, b""
-    for index in range(count):
-        header = read(table + index * entry_size, 56)
-        kind, offset, length, alignment = struct.unpack("<I4xQ16xQ8xQ", header)
-        # Loading a truncated library would end in SIGBUS.
-        read(offset + length, 0)
-        if kind == note_segment and not note:
-            note = _find_own_note(read(offset, length), 8 if alignment == 8 else 4)
-    if not note:
-        raise RunError(f"{file.name} was not compiled by quantc")
-    if (version := int.from_bytes(note[:4], "little")) > API_VERSION:
-        raise RunError(
-            f"{file.name} was compiled by a later quantc, with format {version};"
-            f" this one reads up to {API_VERSION}"
-        )
-    if (architecture := _MACHINES.get(machine, "another architecture")) != platform.machine():
-        raise RunError(f"{file.name} is compiled for {architecture}, not {platform.machine()}")
+def open_model(path: str | os.PathLike[str]) -> BinaryIO:
+    """Raises what `open` raises, with advice for a folder or the name of a model on a hub."""
     try:
-        entry, summary, *_ = note[4:].split(b"\0")
-        return entry.decode(), json.loads(summary)
-    except ValueError as error:
-        raise RunError(f"{file.name} has a damaged description") from error
+        return Path(path).open("rb")
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise OSError(error.errno, explain_file(path) or error.strerror, error.filename) from None
 
 
 class Library:
-    """Stays loaded until `close`. `context_length` is zero unless the model is a generator."""
+    """A compiled model's file, which stays open until `close`.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        with open_model(path) as file, tempfile.TemporaryDirectory(prefix="quantc-") as folder:
-            name, self.summary = read_note(file)
-            # The loader knows a library by its name, so a path that was compiled again would give
-            # the old model. This name is new, and leads to the very file that was checked.
-            link = Path(folder, "model.so")
-            link.symlink_to(f"/proc/self/fd/{file.fileno()}")
-            try:
-                self._library = ctypes.CDLL(str(link))
-                entry = self._library[name]
-            except (OSError, AttributeError) as error:
-                cause = str(error).removeprefix(f"{link}: ")
-                raise RunError(f"cannot load {path}: {cause}") from error
-        entry.restype = c_void_p
-        self.model: int = entry()
-        self.api = api = Api(self.model)
-        self.context_length: int = (
-            api.context_length(self.model) if api.has("context_length") else 0
-        )
+    Without `loads` it is only read, and may be for another architecture. It then has no `model`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, loads: bool = True) -> None:
+        self.api = api = load_api()
+        self._handle, error = c_void_p(), ctypes.create_string_buffer(_MAX_ERROR_BYTES)
+        open_library = api.qc_library_open if loads else api.qc_library_inspect
+        status = open_library(_encode_path(path), byref(self._handle), error, c_size_t(len(error)))
+        message = error.value.decode(errors="replace")
+        if status == Status.UNREADABLE_FILE:
+            raise OSError(ctypes.get_errno(), message, os.fspath(path))
+        if status:
+            raise RunError(f"{path}: {message}")
+        try:
+            self.summary: dict[str, Any] = json.loads(api.qc_library_summary(self._handle))
+        except ValueError as cause:
+            self.close()
+            raise RunError(f"{path} has a damaged description") from cause
+        self.model = c_void_p(api.qc_library_model(self._handle))
+
+    @property
+    def context_length(self) -> int:
+        """Zero unless the model is a generator."""
+        return int(self.api.qc_model_context_length(self.model))
 
     def close(self) -> None:
-        ctypes.CDLL(None).dlclose(c_void_p(self._library._handle))
+        self.api.qc_library_close(self._handle)
+
+
+def read_summary(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `quantc inspect --json` prints of a compiled model. The model is not loaded."""
+    with contextlib.closing(Library(path, loads=False)) as library:
+        return library.summary

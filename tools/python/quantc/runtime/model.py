@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from ctypes import byref, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +29,11 @@ class Port:
     shape: tuple[int | str, ...]
 
 
-def read_ports(model: int, describe: Any) -> list[Port]:
+def read_ports(model: c_void_p, describe: Any) -> list[Port]:
+    """`describe` is qc_model_input or qc_model_output."""
     ports: list[Port] = []
     record = PortRecord()
-    while describe(model, len(ports), record) == 0:
+    while describe(model, c_size_t(len(ports)), byref(record)) == 0:
         sizes = zip(record.shape[: record.rank], record.size_names, strict=False)
         shape = tuple(name.decode(errors="replace") if size < 0 else size for size, name in sizes)
         ports.append(Port(record.name.decode(errors="replace"), get_dtype(record.type), shape))
@@ -45,7 +47,7 @@ def refuse_name(role: str, name: str, known: Iterable[str]) -> RunError:
 
 
 def to_array(port: Port, value: Any) -> NDArray[Any]:
-    """Copies only what is not contiguous, of the input's very type, or an array at all."""
+    """Converts a value for this input. A contiguous array of the right type is not copied."""
     try:
         if not isinstance(value, _NUMPY_VALUES):
             value = from_tensor(value) if hasattr(value, "__dlpack__") else _convert(port, value)
@@ -116,12 +118,12 @@ class Model:
             raise RunError(f"{path} generates tokens; load it with quantc.Generator")
         self.seed = seed
         self.summary: dict[str, Any] = library.summary
-        self.inputs = read_ports(library.model, library.api.input)
-        self.outputs = read_ports(library.model, library.api.output)
+        self.inputs = read_ports(library.model, library.api.qc_model_input)
+        self.outputs = read_ports(library.model, library.api.qc_model_output)
         self.input_names = [port.name for port in self.inputs]
         self.output_names = [port.name for port in self.outputs]
-        forms = [(port.dtype, len(port.shape)) for port in self.inputs]
-        self._contexts = Contexts(library, threads, forms)
+        types = [(port.dtype, len(port.shape)) for port in self.inputs]
+        self._contexts = Contexts(library, threads, types)
         self.target = self._contexts.of_this_process().prepare()
 
     def _put_in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Between a generator's tokens and text."""
+"""Converts between a generator's tokens and text."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ _MOST_BYTES_IN_A_CHARACTER = 4
 
 
 def load_tokenizer(source: Any) -> Any:
-    """A saved truncation or padding is for training, so transformers clears both."""
+    """Turns off any saved truncation and padding, as transformers does: they are for training."""
     from tokenizers import Tokenizer  # Only text needs the package.
 
     if isinstance(source, str | os.PathLike):
@@ -43,7 +43,7 @@ class Detokenizer:
     """Gives the text that each further token adds.
 
     That can depend on the tokens before it, and a character can span several. So a window of tokens
-    is decoded, and what has been said of it is left out.
+    is decoded, and the text that was already emitted is left out.
     """
 
     def __init__(self, tokenizer: Any, earlier: Sequence[int]) -> None:
@@ -51,35 +51,35 @@ class Detokenizer:
         # Where the tokens start that have come since the last whole character.
         self._fresh = len(earlier)
         # The earlier tokens may end within a character, which spoils the bytes before it too.
-        self._said = [self._decode(self._window)]
-        if self._said[0].endswith(_REPLACEMENT):
+        self._emitted = [self._decode(self._window)]
+        if self._emitted[0].endswith(_REPLACEMENT):
             cuts = range(1, _MOST_BYTES_IN_A_CHARACTER)
-            self._said += [self._decode(self._window[:-cut]) for cut in cuts]
+            self._emitted += [self._decode(self._window[:-cut]) for cut in cuts]
 
     def _decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def _drop_said(self, text: str) -> str:
+    def _drop_emitted(self, text: str) -> str:
         # The prefix is wanted character by character.
-        shared = (os.path.commonprefix([text, said]) for said in self._said)  # noqa: RUF071
+        shared = (os.path.commonprefix([text, each]) for each in self._emitted)  # noqa: RUF071
         return text[max(map(len, shared)) :]
 
     def add(self, token: int) -> str:
         self._window.append(token)
         text = self._decode(self._window)
         whole = text.rstrip(_REPLACEMENT)
-        if piece := self._drop_said(whole):
-            self._said = [whole]
+        if piece := self._drop_emitted(whole):
+            self._emitted = [whole]
         if piece and whole == text:
             recent = self._window[self._fresh :]
             if (end := self._decode(recent)) and text.endswith(end):
-                self._window, self._said = recent, [end]
+                self._window, self._emitted = recent, [end]
             self._fresh = len(self._window)
         return piece
 
     def finish(self) -> str:
         """The bytes that never became a character."""
-        return self._drop_said(self._decode(self._window))
+        return self._drop_emitted(self._decode(self._window))
 
 
 class StopFinder:

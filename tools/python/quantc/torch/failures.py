@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..compiler.errors import ArgumentError, CompileError
-from ..runtime.other_files import NOT_COMPILED, explain
+from ..runtime.library import RunError, explain_file, read_summary
 
 _MAX_CAUSE_LENGTH = 400
 
@@ -16,8 +16,11 @@ def check_is_live(model: Any) -> None:
     """Refuses what is often passed in place of a module. This needs no PyTorch."""
     expected = f"expected a module or an ExportedProgram, got {type(model).__name__}"
     if isinstance(model, str | os.PathLike):
-        cause = explain(model)
-        cause = None if cause == NOT_COMPILED else cause
+        try:
+            read_summary(model)
+            cause = "this is a compiled library; open it with quantc.load"
+        except (RunError, OSError):
+            cause = explain_file(model)
         raise ArgumentError(
             f"{expected}; a model's file goes to quantc.InferenceSession, or to the commands "
             "quantc compile and quantc quantize" + (f"\n{model}: {cause}" if cause else "")
