@@ -95,7 +95,11 @@ def test_python_raises_what_open_would(models):
 
 def test_python_finds_it_beside_the_installed_programs(models, installed, tmp_path):
     shutil.copytree(ROOT / "tools/python/quantc", tmp_path / "quantc")
-    command = sys.executable, "-c", f"import quantc; print(quantc.load('{models}/first.so')([0, 1]))"
+    command = (
+        sys.executable,
+        "-c",
+        f"import quantc; print(quantc.load('{models}/first.so')([0, 1]))",
+    )
     assert call(*command, cwd=tmp_path, env={"PATH": installed / "bin"}).stdout == "[1. 2.]\n"
     refusal = call(*command, cwd=tmp_path, env={"PATH": tmp_path}, status=1).stderr
     assert "cannot load libquantc.so.0: install quantc" in refusal

@@ -21,7 +21,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchF
 X = {"x": np.float32([[1, -2]])}
 
 def is_ours(session):
-    return "_quantc_stand_in" in vars(session)
+    return "_quantc_delegate" in vars(session)
 
 def negates():
     session = InferenceSession("model.onnx")

@@ -75,8 +75,8 @@ def _to_arrow(name: str, array: NDArray[Any], rows: int) -> pa.Array:
     return values
 
 
-def _widen(first: pa.Field, later: pa.Field) -> pa.Field:
-    """Where no type holds both the first stays, and reading a value that does not fit it fails."""
+def _unite_fields(first: pa.Field, later: pa.Field) -> pa.Field:
+    """A field that holds both types. Without one it is `first`, and a misfit fails when read."""
     try:
         both = [pa.schema([first]), pa.schema([later])]
         return pa.unify_schemas(both, promote_options="permissive").field(0)
@@ -85,13 +85,13 @@ def _widen(first: pa.Field, later: pa.Field) -> pa.Field:
 
 
 def _unite_schemas(first: pa.Schema, schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Has the columns of every file. Arrow itself would read only those of the first."""
+    """A schema with the columns of every file. Arrow would read only those of the first."""
     fields = {field.name: field for field in first}
     for schema in schemas:
         for field in schema:
             known = fields.setdefault(field.name, field)
             if known != field:
-                fields[field.name] = _widen(known, field)
+                fields[field.name] = _unite_fields(known, field)
     # A column is null in the rows of a file that lacks it.
     return pa.schema([field.with_nullable(True) for field in fields.values()], first.metadata)
 
@@ -221,7 +221,7 @@ def _connect(address: str | None) -> Iterator[None]:
 
 
 def _list_processors() -> list[int]:
-    """Those of each node."""
+    """The number of CPUs on each live node."""
     return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
 
 
@@ -232,7 +232,7 @@ def _can_grow_to(threads: int) -> bool:
     return any(each.max_count and each.resources.get("CPU", 0) >= threads for each in groups)
 
 
-def _wait_for_room(threads: int) -> int:
+def _wait_for_capacity(threads: int) -> int:
     """Returns how many workers fit, once one does. A worker cannot span two nodes."""
     while not (count := sum(each // threads for each in _list_processors())):
         if (largest := max(_list_processors(), default=0)) >= threads:
@@ -303,8 +303,8 @@ def _run_pipeline(
     workers: int | None,
     threads: int,
 ) -> None:
-    room = _wait_for_room(threads)
-    count = workers or room
+    capacity = _wait_for_capacity(threads)
+    count = workers or capacity
     blocks = max(min(count, batches.count), batches.count // _BATCHES_PER_TASK)
     # The workers take every processor, so the light stages around them reserve none.
     ray.data.read_datasource(batches, override_num_blocks=blocks, num_cpus=0).map_batches(
@@ -318,7 +318,7 @@ def _run_pipeline(
 
 
 def _absolute(location: str | os.PathLike[str]) -> str:
-    """Workers have other current folders."""
+    """Makes a local path absolute, since workers have other current folders."""
     return str(location if "://" in str(location) else Path(location).absolute())
 
 

@@ -8,12 +8,12 @@ from ..compiler.errors import CompileError
 from ..runtime.library import RunError
 
 # ONNX Runtime divides each of these among several classes, so ours is a subclass of all of those.
-_COUNTERPARTS = {
+_ORT_ERRORS = {
     CompileError: ("Fail", "InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NotImplemented"),
     RunError: ("Fail", "InvalidArgument", "RuntimeException"),
     FileNotFoundError: ("NoSuchFile",),
 }
-SESSION_ERRORS = tuple(_COUNTERPARTS)
+SESSION_ERRORS = tuple(_ORT_ERRORS)
 
 
 class FallbackWarning(UserWarning):
@@ -25,28 +25,28 @@ class RunEndedError(RunError):
 
 
 @functools.cache
-def _join_with_counterparts(kind: type[Exception]) -> type[Exception]:
-    """Only an error pays for importing ONNX Runtime."""
+def _derive_from_ort_errors(kind: type[Exception]) -> type[Exception]:
+    """A subclass of `kind` and of its counterparts. ONNX Runtime is imported only at an error."""
     try:
         theirs = importlib.import_module("onnxruntime.capi.onnxruntime_pybind11_state")
     except ImportError:
         return kind
-    names = next(names for ours, names in _COUNTERPARTS.items() if issubclass(kind, ours))
+    names = next(names for ours, names in _ORT_ERRORS.items() if issubclass(kind, ours))
 
     def reduce(error: Exception) -> tuple[Any, ...]:
         # Pickle cannot find this class by its name, and errors cross from process to process.
-        return _make_joined, (kind, kind.__reduce__(error)[1])
+        return _make_derived, (kind, kind.__reduce__(error)[1])
 
-    members = {"__module__": kind.__module__, "__reduce__": reduce, "_is_joined": True}
+    members = {"__module__": kind.__module__, "__reduce__": reduce, "_is_ort_error": True}
     return type(kind.__name__, (kind, *(getattr(theirs, name) for name in names)), members)
 
 
-def _make_joined(kind: type, arguments: Any) -> Exception:
-    return _join_with_counterparts(kind)(*arguments)
+def _make_derived(kind: type, arguments: Any) -> Exception:
+    return _derive_from_ort_errors(kind)(*arguments)
 
 
 def as_both(error: Exception) -> Exception:
     """One of SESSION_ERRORS, as an error that handlers for ONNX Runtime's catch too."""
-    if hasattr(error, "_is_joined"):
+    if hasattr(error, "_is_ort_error"):
         return error
-    return _make_joined(type(error), error.__reduce__()[1]).with_traceback(error.__traceback__)
+    return _make_derived(type(error), error.__reduce__()[1]).with_traceback(error.__traceback__)

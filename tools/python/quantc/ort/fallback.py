@@ -1,4 +1,4 @@
-"""The session of quantc's that serves one of ONNX Runtime's, and falls back on that."""
+"""The session that serves a patched onnxruntime.InferenceSession."""
 
 import os
 import threading
@@ -27,14 +27,14 @@ def name_model(model: Any) -> str:
     return "a model given as bytes" if isinstance(model, bytes) else os.fspath(model)
 
 
-class StandIn(InferenceSession):
-    """Gives ONNX Runtime each run that it refuses, and each method that it lacks."""
+class FallbackSession(InferenceSession):
+    """Passes the runs that quantc refuses, and the methods that it lacks, to ONNX Runtime."""
 
     def __init__(self, onnxruntime: Any, model: Any, *arguments: Any, **keywords: Any) -> None:
         self._onnxruntime, self._keywords, self._name = onnxruntime, keywords, name_model(model)
         self._original: Any = None
         self._opening, self._has_warned = threading.Lock(), False
-        # A method of ONNX Runtime's session that may have changed what that computes.
+        # The program has called this method, which quantc lacks and which may change the results.
         self._unknown_method: str | None = None
         super().__init__(model, *arguments, **keywords)
 
@@ -50,13 +50,13 @@ class StandIn(InferenceSession):
         return to_ort_value(self._onnxruntime.OrtValue, array)
 
     def _make_empty_value(self, name: str) -> Any:
-        """Only a binding of ONNX Runtime's can make one."""
-        binding = self._get_original().io_binding()
+        """ONNX Runtime makes an OrtValue without a tensor only through a binding."""
+        binding = self._get_ort_session().io_binding()
         binding.bind_output(name)
         return binding.get_outputs()[0]
 
-    def _get_original(self) -> Any:
-        """ONNX Runtime's session, which costs nothing until it is needed."""
+    def _get_ort_session(self) -> Any:
+        """ONNX Runtime's own session for the model, which is made at the first need."""
         with self._opening:
             if self._original is None:
                 kind = self._onnxruntime.InferenceSession
@@ -69,7 +69,7 @@ class StandIn(InferenceSession):
     def find_method(self, name: str) -> Any:
         if hasattr(self, name):
             return getattr(self, name)
-        method = getattr(self._get_original(), name)
+        method = getattr(self._get_ort_session(), name)
         if not matches(name, HARMLESS_SESSION_METHODS):
             self._unknown_method = name
         return method
@@ -85,7 +85,7 @@ class StandIn(InferenceSession):
             message = f"ONNX Runtime takes the runs of {self._name} that quantc refuses: {cause}"
             warn_caller(message, FallbackWarning)
 
-    def _try_first(self, ours: Callable[[], Any], theirs: Callable[[Any], Any]) -> Any:
+    def _run_or_fall_back(self, ours: Callable[[], Any], theirs: Callable[[Any], Any]) -> Any:
         """quantc is asked first each time, so a result never depends on the runs before it."""
         try:
             return ours()
@@ -94,7 +94,7 @@ class StandIn(InferenceSession):
                 raise
             cause = str(error)
         # If the input is simply wrong, the program gets the very error that it has always got.
-        outputs = theirs(self._get_original())
+        outputs = theirs(self._get_ort_session())
         self._warn_once(cause)
         return outputs
 
@@ -107,7 +107,7 @@ class StandIn(InferenceSession):
             feed = {k: x.numpy() if isinstance(x, OrtValue) else x for k, x in input_feed.items()}
             return session.run(output_names, feed, run_options)
 
-        return self._try_first(
+        return self._run_or_fall_back(
             lambda: InferenceSession.run(self, output_names, input_feed, run_options), theirs
         )
 
@@ -115,7 +115,7 @@ class StandIn(InferenceSession):
         self, output_names: Names, input_dict_ort_values: Mapping[str, Any], run_options: Any = None
     ) -> Any:
         arguments = output_names, input_dict_ort_values, run_options
-        return self._try_first(
+        return self._run_or_fall_back(
             lambda: list(map(self._make_value, InferenceSession.run(self, *arguments))),
             lambda session: session.run_with_ort_values(*arguments),
         )
@@ -131,7 +131,9 @@ class StandIn(InferenceSession):
             session.run_with_iobinding(binding, options)
             return binding.get_outputs()
 
-        return self._try_first(lambda: InferenceSession.run(self, names, feed, options), theirs)
+        return self._run_or_fall_back(
+            lambda: InferenceSession.run(self, names, feed, options), theirs
+        )
 
     def run_async(
         self,
@@ -143,7 +145,7 @@ class StandIn(InferenceSession):
     ) -> None:
         arguments = output_names, input_feed, callback, user_data, run_options
         if may_fall_back() and (reason := self._find_unmet_run_setting(run_options)):
-            self._get_original().run_async(*arguments)
+            self._get_ort_session().run_async(*arguments)
             self._warn_once(reason)
         else:
             super().run_async(*arguments)

@@ -1,4 +1,4 @@
-"""Makes a program's ONNX Runtime sessions quantc's, in its process and in that one's children."""
+"""Makes quantc run a program's ONNX Runtime sessions, in its child processes too."""
 
 import os
 from pathlib import Path
@@ -7,15 +7,16 @@ from typing import Any
 from .startup._quantc_import_hook import when_imported
 
 
-def _take_over(onnxruntime: Any) -> None:
-    from .redirect import take_over  # Imports NumPy, which is the program's to do first.
+def _redirect(onnxruntime: Any) -> None:
+    # This imports NumPy, so it waits until the program has set variables such as OMP_NUM_THREADS.
+    from .redirect import redirect
 
-    take_over(onnxruntime)
+    redirect(onnxruntime)
 
 
 def patch_onnxruntime() -> None:
     """Sessions that are made from here on are quantc's. See docs/python.md."""
-    when_imported(_take_over)
+    when_imported(_redirect)
     folder = str(Path(__file__).resolve().with_name("startup"))
     paths = os.environ.get("PYTHONPATH", "")
     if folder not in paths.split(os.pathsep):

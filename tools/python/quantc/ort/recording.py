@@ -1,4 +1,7 @@
-"""Records what a program tells ONNX Runtime's options and module, which cannot be asked later."""
+"""Records the settings that a program gives ONNX Runtime's options and module.
+
+ONNX Runtime has no way to list them afterwards, and quantc must know them all to take a session.
+"""
 
 import functools
 import inspect
@@ -13,7 +16,7 @@ from .settings import (
     SESSION_PROPERTIES,
     Requests,
     matches,
-    watched_options,
+    recorded_options,
 )
 
 # The methods that take a key and a value, each with the field of Requests that keeps those.
@@ -27,8 +30,8 @@ _TABLES = {
 unknown_functions: set[str] = set()
 
 
-def _follow(original: Callable[..., Any], record: Callable[..., object]) -> Callable[..., Any]:
-    """`record` gets the arguments of each call that succeeds."""
+def _recording(original: Callable[..., Any], record: Callable[..., object]) -> Callable[..., Any]:
+    """Wraps a function, so that `record` gets the arguments of each call that succeeds."""
 
     @functools.wraps(original)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -40,11 +43,11 @@ def _follow(original: Callable[..., Any], record: Callable[..., object]) -> Call
 
 
 def _record_start(options: Any, *arguments: Any) -> None:
-    watched_options[options] = Requests(unknown={"__init__"} if arguments else set())
+    recorded_options[options] = Requests(unknown={"__init__"} if arguments else set())
 
 
 def _record_request(name: str, options: Any, *arguments: Any) -> None:
-    if (requests := watched_options.get(options)) is None:
+    if (requests := recorded_options.get(options)) is None:
         return
     if name in _TABLES and len(arguments) == 2:
         getattr(requests, _TABLES[name])[arguments[0]] = arguments[1]
@@ -52,34 +55,34 @@ def _record_request(name: str, options: Any, *arguments: Any) -> None:
         requests.unknown.add(name)
 
 
-def watch_options(kind: Any, known_properties: Collection[str]) -> None:
-    kind.__init__ = _follow(kind.__init__, _record_start)
+def record_options(kind: Any, known_properties: Collection[str]) -> None:
+    kind.__init__ = _recording(kind.__init__, _record_start)
     for name in dir(kind):
         if name.startswith("_") or name in known_properties or matches(name, QUERIES):
             continue
         member, record = getattr(kind, name), functools.partial(_record_request, name)
         if isinstance(member, property) and member.fset:
-            setattr(kind, name, property(member.fget, _follow(member.fset, record)))
+            setattr(kind, name, property(member.fget, _recording(member.fset, record)))
         elif inspect.isroutine(member):
-            setattr(kind, name, _follow(member, record))
+            setattr(kind, name, _recording(member, record))
 
 
 def _record_function(name: str, *_: Any) -> None:
     unknown_functions.add(name)
 
 
-def watch(onnxruntime: Any) -> None:
-    watch_options(onnxruntime.SessionOptions, SESSION_PROPERTIES)
-    watch_options(onnxruntime.RunOptions, RUN_PROPERTIES)
+def record_settings(onnxruntime: Any) -> None:
+    record_options(onnxruntime.SessionOptions, SESSION_PROPERTIES)
+    record_options(onnxruntime.RunOptions, RUN_PROPERTIES)
     for name, member in list(vars(onnxruntime).items()):
         if inspect.isroutine(member) and not matches(name, ("_*", *HARMLESS_FUNCTIONS)):
             record = set_seed if name == "set_seed" else functools.partial(_record_function, name)
-            setattr(onnxruntime, name, _follow(member, record))
+            setattr(onnxruntime, name, _recording(member, record))
 
 
 def copy_session_options(onnxruntime: Any, options: Any) -> Any:
-    """For options with no unknown request. A program may change its own for its next session."""
-    copy, requests = onnxruntime.SessionOptions(), watched_options[options]
+    """Copies options whose settings are all known, since a program may change them for reuse."""
+    copy, requests = onnxruntime.SessionOptions(), recorded_options[options]
     for name in SESSION_PROPERTIES:
         if hasattr(options, name):
             setattr(copy, name, getattr(options, name))

@@ -100,7 +100,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 @dataclass
 class Requests:
-    """What a program has told a SessionOptions or a RunOptions, which cannot be asked for it.
+    """The settings that a program has made through the methods of a SessionOptions or RunOptions.
 
     `unknown` names the other methods that were called, and the unlisted properties that were set.
     """
@@ -112,12 +112,12 @@ class Requests:
 
 
 # ONNX Runtime's options take no attributes of ours, so theirs are kept here.
-watched_options: weakref.WeakKeyDictionary[Any, Requests] = weakref.WeakKeyDictionary()
+recorded_options: weakref.WeakKeyDictionary[Any, Requests] = weakref.WeakKeyDictionary()
 
 
 def find_requests(options: Any) -> Requests | None:
-    """None for options that quantc has not seen from their start."""
-    return getattr(options, "_requests", None) or watched_options.get(options)
+    """None for options that were made before ONNX Runtime was patched."""
+    return getattr(options, "_requests", None) or recorded_options.get(options)
 
 
 def _find_unmet_request(options: Any, kind: str, harmless: Mapping[str, str | None]) -> str | None:

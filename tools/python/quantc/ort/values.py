@@ -42,7 +42,7 @@ def view_memory(address: int, element_type: Any, shape: Sequence[int]) -> NDArra
 
 
 def copy_exactly(source: NDArray[Any], destination: NDArray[Any], name: str) -> None:
-    """Neither converts nor broadcasts."""
+    """Refuses another type or shape, where NumPy would convert or broadcast."""
     if (source.dtype, source.shape) != (destination.dtype, destination.shape):
         has, needs = (f"{x.dtype}{list(x.shape)}" for x in (destination, source))
         raise as_both(RunError(f"{name} is {has}, so it cannot hold {needs}"))
@@ -150,12 +150,15 @@ class EmptyValue(OrtValue):
 
 
 def is_ort_value(value: Any) -> bool:
-    """Ours, or ONNX Runtime's."""
+    """Whether this is an OrtValue, of quantc or of ONNX Runtime."""
     return hasattr(value, "ortvalue_from_numpy")
 
 
 def view_value(value: Any) -> NDArray[Any]:
-    """Is valid while the value lives. ONNX Runtime's `numpy` may copy, and lacks bfloat16."""
+    """An array that shares the value's memory, and is valid while the value lives.
+
+    ONNX Runtime's own `numpy` method may copy, and lacks bfloat16.
+    """
     if isinstance(value, OrtValue):
         return value.numpy()
     if not (value.has_value() and value.is_tensor()):

@@ -70,7 +70,7 @@ class _Writer:
         self.archive = archive
         self.weights: Json = {}
         self.specs: list[Json] = []
-        # What stands for a node that does not go by its own name.
+        # The argument to write for each node. An input or a decomposed node has another name there.
         self.aliases: dict[torch.fx.Node, Json] = {}
 
     def add_tensor(self, name: str, path: str, tensor: Any) -> None:
@@ -147,15 +147,15 @@ class _Writer:
         for node in module.graph.nodes:
             name = prefix + node.name
             self.aliases.setdefault(node, _name(name))
-            if state := _find_state(node):
-                value = operator.attrgetter(state)(module)
+            if path := _find_attribute(node):
+                value = operator.attrgetter(path)(module)
                 # A subclass is only read through its inner tensors.
                 if (
                     torch.is_tensor(value)
                     and node.users
                     and not is_traceable_wrapper_subclass(value)
                 ):
-                    self.add_tensor(name, prefix + state, value)
+                    self.add_tensor(name, prefix + path, value)
             elif node.op == "call_module":
                 if node.target != "_guards_fn":
                     graph["nodes"].append(self.fake_quantize(node, module))
@@ -172,12 +172,12 @@ class _Writer:
         return graph
 
 
-def _find_state(node: Any) -> str | None:
+def _find_attribute(node: Any) -> str | None:
     """The path of the attribute that a node reads, if it reads one."""
     if node.op == "get_attr":
         return str(node.target)
     if str(node.target).startswith("export.access_subclass_inner_tensor"):
-        outer = _find_state(node.args[0])
+        outer = _find_attribute(node.args[0])
         return outer and f"{outer}.{node.args[1]}"
     return None
 

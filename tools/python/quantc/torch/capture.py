@@ -18,11 +18,11 @@ from . import aten_graph, decomposition, guards, tracing
 from .conversions import FIX_SIZE, FIX_VALUES
 from .failures import reporting
 from .input_sizes import describe_inputs, find_open_axes, find_tied_axes, name_inputs
-from .snapshot import borrowing
+from .snapshot import preserving
 
 
-def _list_spread(name: str, count: int) -> list[str]:
-    """As export names the items of `*name`."""
+def _name_varargs(name: str, count: int) -> list[str]:
+    """The names that export gives the items of `*name`."""
     return [f"{name}_{index}" for index in range(count)]
 
 
@@ -31,7 +31,7 @@ def _describe_script(model: Any, inputs: Any, dynamic_shapes: Any) -> list[str]:
     if len(set(names)) == len(names):
         return describe_inputs(names, inputs, dynamic_shapes, {})
     # The tracer may give one name to several of `*inputs`, so the flags go by position.
-    flags = describe_inputs(_list_spread("inputs", len(names)), inputs, dynamic_shapes, {})
+    flags = describe_inputs(_name_varargs("inputs", len(names)), inputs, dynamic_shapes, {})
     return [re.sub(r"^(--input-shape=)\w+=", r"\1", flag) for flag in flags]
 
 
@@ -61,11 +61,11 @@ def _has_subclasses(model: Any) -> bool:
 
 
 def _list_parameters(model: Any, count: int) -> list[str]:
-    """The names of so many inputs by position."""
+    """The names of the first `count` positional parameters of `forward`."""
     names: list[str] = []
     for name, parameter in inspect.signature(model.forward).parameters.items():
         is_list = parameter.kind == parameter.VAR_POSITIONAL
-        names += _list_spread(name, count) if is_list else [name]
+        names += _name_varargs(name, count) if is_list else [name]
     return names[:count]
 
 
@@ -78,12 +78,12 @@ def _resize(model: Any, inputs: Any, dynamic_shapes: Any, choose: Callable[[int]
         for axis in axes:
             if size := tensor.size(axis):
                 tensor = tensor.index_select(axis, torch.arange(choose(size)) % size)
-        # PyTorch takes one tensor in two places for one input.
+        # Without a copy, PyTorch would merge two inputs that are one tensor.
         resized[name] = tensor.clone(memory_format=torch.contiguous_format)
     return resized if isinstance(inputs, Mapping) else tuple(resized.values())
 
 
-def _above_one(size: int) -> int:
+def _at_least_two(size: int) -> int:
     return max(size, 2)
 
 
@@ -96,12 +96,12 @@ def _save_export(
 ) -> list[str]:
     tensors = name_inputs(_list_parameters(model, len(inputs)), inputs)
     # Export takes a size of 1 for a constant.
-    given = _resize(model, inputs, dynamic_shapes, _above_one)
+    given = _resize(model, inputs, dynamic_shapes, _at_least_two)
     examples, shapes = name_inputs([*tensors], given), torch.export.ShapesCollection()
     for name, axes in find_open_axes(tensors, dynamic_shapes).items():
         shapes[examples[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     arguments = ((), given) if isinstance(given, Mapping) else (given, {})
-    with borrowing(model):
+    with preserving(model):
         with guards.recording_branches() as branches:
             program = torch.export.export(model, *arguments, dynamic_shapes=shapes, strict=strict)
         graph = program.module(check_guards=False)
@@ -112,13 +112,13 @@ def _save_export(
 def _save_trace(
     model: Any, inputs: Any, dynamic_shapes: Any, path: Path
 ) -> tuple[list[str], set[str]]:
-    """Also returns the operators in the trace."""
+    """Returns the compiler's flags, and the operators in the trace."""
 
     def vary(choose: Callable[[int], int]) -> list[Any]:
         others = _resize(model, inputs, dynamic_shapes, choose)
         return [others] if _list_shapes(others) != _list_shapes(inputs) else []
 
-    narrow, wide, larger = vary(lambda size: 1), vary(_above_one), vary(lambda size: size + 1)
+    narrow, wide, larger = vary(lambda size: 1), vary(_at_least_two), vary(lambda size: size + 1)
     traced, operators = tracing.save(model, inputs, narrow + wide, path, [inputs, *larger])
     if "aten::squeeze" in operators and wide:
         # The compiler keeps an open axis that `squeeze` meets, so the model must see that rank.
@@ -155,7 +155,7 @@ def _try_export(
 
 
 def _save_module(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
-    """The tracer is quick, and follows quantized modules. Export steps in where it falls short."""
+    """Tries the tracer first, which is quick and follows quantized modules, and then export."""
     tracing.refuse_state(model, inputs)
     if _has_subclasses(model):
         with reporting(model, "export"):

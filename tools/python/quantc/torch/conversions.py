@@ -61,7 +61,7 @@ def _are_equal(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and (a == b).all())
 
 
-# What the tracer loses sight of, in terms that it follows.
+# Functions that the tracer does not record, each written with others that it does.
 _REPLACEMENTS: dict[str, Any] = {
     "equal": _are_equal,
     "allclose": lambda *args, **kwargs: bool(torch.isclose(*args, **kwargs).all()),
@@ -97,17 +97,20 @@ def _untraced() -> Iterator[None]:
         torch._C._set_tracing_state(state)
 
 
-def _recording() -> Any:
-    """`torch.FloatTensor([x])` hides from the tracer what it does, and would hide a mark too."""
-    return torch._C._SetExcludeDispatchKeyGuard(torch._C._parse_dispatch_key("Tracer"), False)
+def _add_mark(mark: Any, *operands: Any) -> None:
+    """Records one of _MARKS in the trace, with the line of the model's code that is running."""
+    # `torch.FloatTensor([x])` turns the tracer off while it converts `x`, so turn it back on.
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C._parse_dispatch_key("Tracer"), False):
+        mark(*operands, _find_place())
 
 
 def _get_operator(tensor: Any) -> str:
-    """What gave a tensor in the trace. To the tracer, one that it has not seen is a constant."""
+    """The operator that gave a tensor. The tracer takes one that it has not seen for a constant."""
     try:
         return str(torch._C._get_value_trace(tensor).node().kind())
     except RuntimeError:
-        # It objects if that records gradients, though the model may only read its type.
+        # The tracer refuses a constant that records gradients, of which the model may read only the
+        # type.
         return "prim::Constant"
 
 
@@ -137,7 +140,7 @@ def _list_changed(name: str, args: Sequence[Any], kwargs: Any) -> list[Any]:
     return list_tensors((args[:1] if is_in_place else (), kwargs.get("out")))
 
 
-class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
+class ConversionMarker(TorchFunctionMode):  # type: ignore[misc]
     """Follows what each tensor depends on, and marks those that are no constants.
 
     `tied` holds the numbers of branches that may go the other way, as long as they all do.
@@ -153,7 +156,7 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
         self.origins = WeakTensorKeyDictionary()
         # The memory that anything but constants was written to.
         self.written: set[Any] = set()
-        # Each tensor without axes that follows from sizes.
+        # The scalar tensors that are computed from sizes alone.
         self.numbers: list[Any] = []
 
     def find_origins(self, tensor: Any) -> tuple[Any, ...] | None:
@@ -177,14 +180,12 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
         for size in sizes:
             with _untraced():
                 value = int(size)
-            with _recording():
-                torch.ops.quantc.fix_size(size, value, _find_place())
+            _add_mark(torch.ops.quantc.fix_size, size, value)
 
     def fix_values(self, tensor: Any) -> None:
         origins = self.find_origins(tensor)
         if origins is None:
-            with _recording():
-                torch.ops.quantc.fix_values(tensor, _find_place())
+            _add_mark(torch.ops.quantc.fix_values, tensor)
         else:
             self.fix_sizes(origins)
 
@@ -202,11 +203,10 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
             first, first_holds = self.branches[min(self.tied)]
             condition, holds = condition.bool() == first.bool(), holds == first_holds
         warns = origins is None and not is_assertion
-        with _recording():
-            torch.ops.quantc.fix_branch(condition, holds, warns, _find_place())
+        _add_mark(torch.ops.quantc.fix_branch, condition, holds, warns)
 
-    def watching_keys(self) -> Any:
-        """A size in a set or a dictionary is found by its value, and a tensor by its identity."""
+    def hashing_sizes_by_value(self) -> Any:
+        """Lets a traced size work as a key in a set or a dictionary, as the integer would."""
 
         def hash_size(tensor: Any) -> int:
             if not (torch.jit.is_tracing() and any(tensor is each for each in self.numbers)):
@@ -216,7 +216,7 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
         return mock.patch.object(torch.Tensor, "__hash__", hash_size)
 
     def fix_legacy_sizes(self, tensor: Any) -> None:
-        """`torch.FloatTensor(n, 2)` reads its sizes unseen, so each equal number may be one."""
+        """The tracer misses the sizes of `torch.FloatTensor(n, 2)`, so fix each that may be one."""
         with _untraced():
             numbers = [each for each in self.numbers if each.item() in tensor.shape]
         for number in numbers:
@@ -224,7 +224,7 @@ class ConversionWatcher(TorchFunctionMode):  # type: ignore[misc]
         self.origins[tensor] = ()
 
     def mark_reading(self, name: str, tensors: Sequence[Any], results: Sequence[Any]) -> None:
-        """For the functions that give Python values."""
+        """Adds the mark for a function that turns a tensor or its sizes into Python values."""
         first = tensors[0]
         if name in _BRANCHES | _ASSERTIONS or (name == "item" and first.dtype == torch.bool):
             self.fix_branch(first, name in _ASSERTIONS)

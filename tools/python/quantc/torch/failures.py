@@ -32,7 +32,7 @@ def check_is_live(model: Any) -> None:
 
 
 def _summarize(error: Exception) -> str:
-    """PyTorch's messages go on for pages, and some speak only of its own source."""
+    """One line of PyTorch's message, which may go on for pages or speak only of its own source."""
     text = str(error).strip()
     if "INTERNAL ASSERT FAILED" in text:
         return "PyTorch does not support what it does, and gives no reason"
@@ -68,7 +68,7 @@ def describe_failure(model: Any, action: str, error: Exception, advice: str = ""
 
 @contextlib.contextmanager
 def reporting(model: Any, action: str) -> Iterator[None]:
-    """A warning passes, since the caller's filter has made it an error."""
+    """Turns errors into CompileError, but for a warning that the caller's filter has raised."""
     try:
         yield
     except (CompileError, Warning):

@@ -12,16 +12,23 @@ import torch
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.printers import PythonPrinter
 
-# The modules between a test of a size and its guard.
-_PLUMBING = ("torch", "torch.fx.experimental.sym_node", "torch.fx.experimental.symbolic_shapes")
+# The modules on the stack between a test of a size and the making of its guard.
+_GUARD_MODULES = (
+    "torch",
+    "torch.fx.experimental.sym_node",
+    "torch.fx.experimental.symbolic_shapes",
+)
 _LIBRARIES = ("torch", "torchao")
 
 
 def _is_test_of_the_model() -> bool:
-    """PyTorch's own operators test sizes too, but only to choose a layout or a shortcut."""
+    """Whether the model's own code is testing a size.
+
+    PyTorch's operators test sizes too, but only to choose a layout or a shortcut.
+    """
     stack = traceback.walk_stack(sys._getframe(2))
     modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
-    module: str = next(each for each in modules if each not in _PLUMBING)
+    module: str = next(each for each in modules if each not in _GUARD_MODULES)
     # In a strict export, Dynamo makes the model's tests for it.
     return module.startswith("torch._dynamo.variables") or module.split(".")[0] not in _LIBRARIES
 
@@ -46,7 +53,7 @@ def recording_branches() -> Iterator[list[Any]]:
 
 
 def describe(module: Any, inputs: Mapping[str, Any], branches: Sequence[Any]) -> dict[str, Any]:
-    """The ranges and guards, as an archive has them."""
+    """The ranges and guards of the sizes, in the JSON of an export archive."""
     sizes = [size.node for x in inputs.values() for size in x.shape if not isinstance(size, int)]
     if not sizes:
         return {}
@@ -56,14 +63,14 @@ def describe(module: Any, inputs: Mapping[str, Any], branches: Sequence[Any]) ->
     environment = sizes[0].shape_env
     symbols = {symbol for size in sizes for symbol in size.expr.free_symbols}
     # A symbol that only formulas have, such as `n` for `2 * n`, keeps its name.
-    spellings: dict[Any, Any] = {}
+    names: dict[Any, Any] = {}
     for name, tensor in inputs.items():
         for axis, size in enumerate(tensor.shape):
             if isinstance(size, torch.SymInt) and size.node.expr.is_symbol:
-                spellings.setdefault(size.node.expr, sympy.Symbol(f"L['{name}'].size()[{axis}]"))
+                names.setdefault(size.node.expr, sympy.Symbol(f"L['{name}'].size()[{axis}]"))
     conditions = [*(guard.expr for guard in environment.guards), *branches]
     guards = [
-        PythonPrinter().doprint(guard.xreplace(spellings))
+        PythonPrinter().doprint(guard.xreplace(names))
         for guard in dict.fromkeys(map(environment.replace, conditions))
         if guard.free_symbols and guard.free_symbols <= symbols
     ]

@@ -23,7 +23,7 @@ _NO_BOUND = 2**48
 
 
 def find_tied_axes(graph: torch.fx.Graph) -> dict[str, str]:
-    """Export may make one size of several axes. Names each after the last of them."""
+    """Export may give several axes one symbol. Maps each open axis to the last with its symbol."""
     symbols = {
         f"{node.name}_{axis}": str(size)
         for node in graph.find_nodes(op="placeholder")
@@ -97,7 +97,7 @@ def describe_inputs(
         sizes = [str(size) for size in tensor.shape]
         for axis, size in axes.items():
             label = size if isinstance(size, str) else getattr(size, "__name__", "")
-            # A hint has no name, and that of a derived Dim is its formula, such as `2*n`.
+            # Dim.AUTO and Dim.DYNAMIC have no name, and a derived Dim's is a formula such as `2*n`.
             if not label or hasattr(size, "root"):
                 label = tied.get(f"{name}_{axis}", f"{name}_{axis}")
             sizes[axis] = label

@@ -69,7 +69,7 @@ def _save_storage(storage: Any) -> Undo:
 
 
 def _save_tensor(tensor: Any) -> Undo:
-    """Which memory the tensor shows, and how."""
+    """Saves the tensor's storage, type, shape and strides, but not its values."""
     view, requires_grad = tensor.detach(), tensor.requires_grad
 
     def undo() -> None:
@@ -102,7 +102,7 @@ def _belongs_to_model(value: Any) -> bool:
 
 
 def _save_one(value: Any) -> tuple[list[Undo], list[Any]]:
-    """What restores an object itself, and the objects that it holds."""
+    """Returns the functions that restore the object itself, and the objects that it holds."""
     if isinstance(value, dict | list | set | collections.deque):
         return [_save_container(value)], _list_items(value)
     if isinstance(value, tuple):
@@ -131,9 +131,20 @@ def _save_generators() -> Undo:
     return undo
 
 
+def _stop_observers(model: Any) -> None:
+    # An observer's flag may be a tensor that was made in this mode.
+    with torch.inference_mode():
+        for module in model.modules():
+            if hasattr(module, "disable_observer"):
+                module.disable_observer()
+
+
 @contextlib.contextmanager
-def borrowing(model: Any) -> Iterator[None]:
-    """For running the caller's model, with its observers stopped. Holds a copy of its tensors."""
+def preserving(model: Any) -> Iterator[Undo]:
+    """Lets the caller's model run, with its observers stopped, and restores it afterwards.
+
+    It holds a copy of the model's tensors. The function that it gives starts the model afresh.
+    """
     undos, pending = [_save_generators()], [model]
     seen: dict[int, Any] = {}
     while pending:
@@ -142,14 +153,18 @@ def borrowing(model: Any) -> Iterator[None]:
             own, held = _save_one(value)
             undos += own
             pending += held
-    try:
-        # An observer's flag may be a tensor that was made in this mode.
-        with torch.inference_mode():
-            for module in model.modules():
-                if hasattr(module, "disable_observer"):
-                    module.disable_observer()
-        with torch.no_grad():
-            yield
-    finally:
+
+    def restore() -> None:
         for undo in undos:
             undo()
+
+    def start_afresh() -> None:
+        restore()
+        _stop_observers(model)
+
+    try:
+        _stop_observers(model)
+        with torch.no_grad():
+            yield start_afresh
+    finally:
+        restore()

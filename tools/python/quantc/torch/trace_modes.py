@@ -13,7 +13,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 
 def list_tensors(values: Any) -> list[Any]:
-    """Also those in a slice, or in a torch.Size, whose sizes are tensors under the tracer."""
+    """The tensors in nested values. Under the tracer a slice or a torch.Size holds tensors too."""
     tensors = []
     for leaf in tree_leaves(values):
         parts = (leaf.start, leaf.stop, leaf.step) if isinstance(leaf, slice) else leaf
@@ -30,21 +30,21 @@ def _quantize(value: Any) -> Any:
     return torch.quantize_per_tensor(value.float(), 1.0, 0, torch.quint8)
 
 
-class _StandIns(TorchDispatchMode):  # type: ignore[misc]
-    """Answers a quantized operator with floats.
+class _FloatResults(TorchDispatchMode):  # type: ignore[misc]
+    """Gives a float tensor as the result of a quantized operator.
 
     The tracer records each real operator before it gets here, and needs only a result of the right
     shape. So every tensor stays float, and is quantized just for an operator that insists.
     """
 
-    # Whether the real result is quantized.
-    stood_in = False
+    # Whether the operator itself would have given a quantized tensor.
+    is_result_quantized = False
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if operator.overloadpacket is torch.ops.aten.quantize_per_tensor:
-            self.stood_in = True
+            self.is_result_quantized = True
             return args[0].clone()
         args = [each.contiguous() if isinstance(each, torch.Tensor) else each for each in args]
         ends = [at + 1 for at, each in enumerate(args) if isinstance(each, torch.Tensor | list)]
@@ -56,33 +56,34 @@ class _StandIns(TorchDispatchMode):  # type: ignore[misc]
                     raise
             else:
                 break
-        self.stood_in = getattr(result, "is_quantized", False)
-        return result.dequantize() if self.stood_in else result
+        self.is_result_quantized = getattr(result, "is_quantized", False)
+        return result.dequantize() if self.is_result_quantized else result
 
 
-class Lenient(TorchFunctionMode):  # type: ignore[misc]
+class MixedPrecisionMode(TorchFunctionMode):  # type: ignore[misc]
     """Lets a trace pass where float and quantized tensors meet.
 
-    Only quantized operators get stand-ins: under a dispatch mode the tracer misses some others.
-    A stand-in, and what is computed from one, says that it is quantized, as some modules check.
+    Only quantized operators run under _FloatResults, since under a dispatch mode the tracer misses
+    some others. Their results, and what is computed from those, still report `is_quantized`, which
+    some modules check.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.stand_ins = WeakTensorKeyDictionary()
+        self.quantized = WeakTensorKeyDictionary()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if function == torch.Tensor.is_quantized.__get__ and args[0] in self.stand_ins:
+        if function == torch.Tensor.is_quantized.__get__ and args[0] in self.quantized:
             return True
         name = str(function) if isinstance(function, OpOverloadPacket | OpOverload) else ""
         is_quantized = name.startswith("quantized.") or function is torch.quantize_per_tensor
-        with _StandIns() if is_quantized else contextlib.nullcontext() as mode:
+        with _FloatResults() if is_quantized else contextlib.nullcontext() as mode:
             result = function(*args, **kwargs or {})
         inherits = function not in (torch.dequantize, torch.Tensor.dequantize) and any(
-            each in self.stand_ins for each in list_tensors(args[:1])
+            each in self.quantized for each in list_tensors(args[:1])
         )
-        if mode.stood_in if mode else inherits:
-            self.stand_ins.update((x, True) for x in list_tensors(result) if x.is_floating_point())
+        if mode.is_result_quantized if mode else inherits:
+            self.quantized.update((x, True) for x in list_tensors(result) if x.is_floating_point())
         return result

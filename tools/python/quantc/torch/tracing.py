@@ -14,17 +14,18 @@ from torch.overrides import BaseTorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from ..compiler.errors import CompileError
-from .conversions import FIX_BRANCH, FIX_VALUES, ConversionWatcher
+from .conversions import FIX_BRANCH, FIX_VALUES, ConversionMarker
 from .failures import describe_failure
-from .snapshot import borrowing
-from .trace_modes import Lenient, list_tensors
+from .snapshot import preserving
+from .trace_modes import MixedPrecisionMode, list_tensors
 
-# As shares of a result's norm. Under the tracer, a model may pick kernels that round differently.
+# These are relative to a result's norm. Under the tracer, a model may pick kernels that round
+# differently.
 _TRACE_TOLERANCE, _RERUN_TOLERANCE = 0.05, 1e-5
 
 
 def _copy(inputs: Any) -> Any:
-    """A model may change its inputs, and the tracer takes one tensor in two places for one."""
+    """Copies inputs: a model may change them, and the tracer merges two that are one tensor."""
     given = dict(inputs) if isinstance(inputs, Mapping) else inputs
     return tree_map_only(torch.Tensor, lambda each: each.detach().clone(), given)
 
@@ -43,10 +44,15 @@ def _run(model: Any, inputs: Any) -> list[Any] | None:
 def _trace_once(model: Any, inputs: Any, tied: Collection[int] = ()) -> Any:
     key = "example_kwarg_inputs" if isinstance(inputs, Mapping) else "example_inputs"
     examples = {key: _copy(inputs)}
-    watcher = ConversionWatcher(tied)
+    marker = ConversionMarker(tied)
     try:
-        with warnings.catch_warnings(), Lenient(), watcher, watcher.watching_keys():
-            # The tracer warns of the conversions that the watcher deals with.
+        with (
+            warnings.catch_warnings(),
+            MixedPrecisionMode(),
+            marker,
+            marker.hashing_sizes_by_value(),
+        ):
+            # The tracer warns of the conversions that the marker deals with.
             warnings.simplefilter("ignore", _trace.TracerWarning)
             warnings.filterwarnings("ignore", r"`torch\.jit\.trace\w*` is deprecated")
             return _trace.trace(model, check_trace=False, strict=False, **examples)
@@ -60,8 +66,8 @@ def _trace_once(model: Any, inputs: Any, tied: Collection[int] = ()) -> Any:
         raise describe_failure(model, "trace", error, advice) from error
 
 
-def _outline(graph: Any) -> tuple[list[Any], list[bool]]:
-    """What a trace computes, in a form that can be compared, and apart from that, its branches."""
+def _fingerprint(graph: Any) -> tuple[list[Any], list[bool]]:
+    """Returns a trace's operators in a form that can be compared, and the way each branch went."""
     keys: dict[int, Any] = {value.unique(): index for index, value in enumerate(graph.inputs())}
     steps: list[Any] = []
     branches = []
@@ -85,16 +91,16 @@ def _describe_constant(value: Any) -> Any:
     return value.dtype, value.shape, real.flatten().contiguous().view(torch.uint8).numpy().tobytes()
 
 
-def _find_idle_branches(model: Any, graph: Any, probes: Sequence[Any]) -> set[int]:
+def _find_branches_without_effect(model: Any, graph: Any, probes: Sequence[Any]) -> set[int]:
     """The branches that go the other way on some probe, and leave the rest of the trace alone.
 
-    For one, transformers asks `length > 1 and is_causal` of an encoder's attention too.
+    For example, transformers asks `length > 1 and is_causal` of an encoder's attention too.
     """
-    steps, branches = _outline(graph)
+    steps, branches = _fingerprint(graph)
     for probe in probes:
         try:
-            with borrowing(model):
-                other_steps, others = _outline(_trace_once(model, probe).inlined_graph)
+            with preserving(model):
+                other_steps, others = _fingerprint(_trace_once(model, probe).inlined_graph)
         except CompileError:
             # Many models need larger inputs.
             continue
@@ -104,7 +110,7 @@ def _find_idle_branches(model: Any, graph: Any, probes: Sequence[Any]) -> set[in
 
 
 def _differ(some: list[Any] | None, others: list[Any] | None, tolerance: float) -> bool:
-    """Results are compared only if both exist, and hold as many tensors."""
+    """Whether two runs disagree. They are compared only if both succeeded, with as many results."""
     if some is None or others is None or len(some) != len(others):
         return False
     for a, b in zip(some, others, strict=True):
@@ -132,18 +138,18 @@ def _randomize(inputs: Any, gain: int) -> Any:
 
 
 def refuse_state(model: Any, inputs: Any) -> None:
-    """No capture shows the state that a model keeps in Python.
+    """Refuses a model that keeps state in Python, which no trace or export would record.
 
-    Repeating the example does not show it either, if it is a running maximum or the example is
-    all zeros. So a result must also be the same after runs on other values.
+    Repeating the example does not show state that is a running maximum, or any if the example is
+    all zeros. So a result must be the same after runs on other values.
     """
-    with borrowing(model):
-        first, second = _run(model, inputs), _run(model, inputs)
     usual, large = _randomize(inputs, 1), _randomize(inputs, 8)
-    with borrowing(model):
-        before, _, later, after = (_run(model, each) for each in (usual, large, inputs, usual))
-    pairs = (second, first), (later, first), (after, before)
-    if any(_differ(*pair, _RERUN_TOLERANCE) for pair in pairs):
+    with preserving(model) as start_afresh:
+        before = _run(model, usual)
+        # A model that keeps its first input shows that only if it starts again with another.
+        start_afresh()
+        first, _, later, after = (_run(model, each) for each in (inputs, large, inputs, usual))
+    if _differ(later, first, _RERUN_TOLERANCE) or _differ(after, before, _RERUN_TOLERANCE):
         raise CompileError(
             "the model gives another result each time it runs on the same inputs, so it is random "
             "or keeps state; call model.eval(), or make the state an input"
@@ -151,7 +157,7 @@ def refuse_state(model: Any, inputs: Any) -> None:
 
 
 def _check_results(traced: Any, model: Any, inputs: Any) -> None:
-    """Finds what no mark shows: code that does something else when a size is a tensor."""
+    """Refuses code that behaves differently when a size is a tensor, which leaves no mark."""
     with optimized_execution(False):
         actual = _run(traced, inputs)
     # Any mode turns off the fast path of nn.TransformerEncoder, which gives zeros for padding.
@@ -171,7 +177,7 @@ def save(
 
     `probes` are inputs of other sizes. On `trials`, the trace must give the model's results.
     """
-    with borrowing(model):
+    with preserving(model):
         traced = _trace_once(model, inputs)
         traced.save(str(path))
         # Once a trace has run, its calls are no longer inlined.
@@ -181,7 +187,7 @@ def save(
         # sizes at which `squeeze` gives another rank.
         for trial in trials if operators.isdisjoint((FIX_VALUES, "aten::squeeze")) else trials[:1]:
             _check_results(traced, model, trial)
-    if FIX_BRANCH in operators and (idle := _find_idle_branches(model, graph, probes)):
-        with borrowing(model):
-            _trace_once(model, inputs, idle).save(str(path))
+    if FIX_BRANCH in operators and (tied := _find_branches_without_effect(model, graph, probes)):
+        with preserving(model):
+            _trace_once(model, inputs, tied).save(str(path))
     return traced, operators

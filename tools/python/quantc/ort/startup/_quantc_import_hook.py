@@ -1,4 +1,4 @@
-"""Acts on onnxruntime once a program imports it, which so happens when it otherwise would.
+"""Calls a function on onnxruntime once a program imports it, without importing it any sooner.
 
 A child process loads this file without its package, and may be an older Python.
 """

@@ -25,7 +25,7 @@ def _patch(onnxruntime: object) -> None:
     if "quantc" not in sys.modules:
         package_parent = _FOLDER.rsplit(os.sep, 3)[0]
         _execute(importlib.machinery.PathFinder.find_spec("quantc", [package_parent]))
-    importlib.import_module("quantc.ort.redirect").take_over(onnxruntime)
+    importlib.import_module("quantc.ort.redirect").redirect(onnxruntime)
 
 
 when_imported(_patch)
