@@ -64,8 +64,8 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
 
 static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createBuildPlanPass());
+  passes.addNestedPass<plan::VariantOp>(createScheduleProductsPass());
   passes.addPass(createPackProductsPass());
-  passes.addNestedPass<plan::VariantOp>(createPackDepthwisePass());
   passes.addPass(createPackStatesPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());

@@ -179,9 +179,9 @@ void Emitter::loop(const Index &begin, const Index &end, int64_t step,
   });
 }
 
-Emitter::Values
-Emitter::loopInLeaps(const Index &begin, const Index &end, ValueRange initial,
-                     function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body) {
+Emitter::Values Emitter::loopWithVaryingStep(
+    const Index &begin, const Index &end, ValueRange initial,
+    function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body) {
   Values carried = initial;
   carried.push_back(begin);
   auto op = scf::WhileOp::create(*this, ValueRange(carried).getTypes(), carried, nullptr, nullptr);
@@ -212,7 +212,8 @@ Emitter::Values
 Emitter::forEachVector(Span span, ValueRange initial,
                        function_ref<Values(const Index &, Value, ValueRange)> body) {
   Values carried = initial;
-  // Where the length is known, all the whole kLanes after the widest vectors make one vector.
+  // If the length is known, one vector takes all whole multiples of kLanes that the widest vectors
+  // leave. With a length of 112 and 64 as the widest, that one has 48 lanes.
   int64_t left = span.length.getConstant().value_or(0) % span.widest;
   int64_t narrower = std::max<int64_t>(left - left % kLanes, kLanes);
   for (int64_t width : std::set<int64_t, std::greater<>>{span.widest, narrower}) {

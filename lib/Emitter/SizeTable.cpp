@@ -45,9 +45,11 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
     const Definition &definition = symbols.at(atom.name);
     if (const auto *source = std::get_if<SymbolSource>(&definition))
       return addRule(QC_SIZE_INPUT, source->input, source->axis);
+    if (const auto *formula = std::get_if<Dim>(&definition))
+      return addSum(*formula);
     return addBroadcast(std::get<Dims>(definition));
   }
-  // A formula may hold one part many times over.
+  // A formula may hold the same atom many times, so each is translated only once.
   auto [entry, isNew] = atomIds.try_emplace(atom);
   if (isNew) {
     qc_size_id_t lhs = addSum(*atom.lhs), rhs = addSum(*atom.rhs);
@@ -78,6 +80,19 @@ qc_size_id_t SizeTable::addSum(const Dim &dim) {
     sum = sum ? combine(QC_SIZE_ADD, *sum, term) : term;
   }
   return sum ? *sum : constant(0);
+}
+
+Dim SizeTable::abbreviate(StringRef role, const Dim &formula) {
+  if (formula.getConstant() || formula.getSymbol())
+    return formula;
+  for (const auto &[name, known] : abbreviations)
+    if (known == formula)
+      return Dim::symbol(name);
+  for (size_t number = 0;; ++number) {
+    std::string name = llvm::formatv("#{0}.{1}", role, number);
+    if (symbols.try_emplace(name, formula).second)
+      return Dim::symbol(abbreviations.emplace_back(name, formula).first);
+  }
 }
 
 SmallVector<Dim> SizeTable::findLateSymbols(const Dim &dim) const {

@@ -21,7 +21,7 @@ static Value withNumber(Emitter &e, Value x, int64_t number) {
   return e.make<Op>(x, e.constant(x.getType(), static_cast<double>(number)));
 }
 
-/// In each lane, the second value if that bit of the index is set.
+/// Each lane takes `second` if this bit of its index is set, and otherwise `first`.
 static Value chooseByBit(Emitter &e, Value indices, int bit, Value first, Value second) {
   Value isSet = e.make<arith::CmpIOp>(arith::CmpIPredicate::ne,
                                       withNumber<arith::AndIOp>(e, indices, int64_t{1} << bit),
@@ -46,8 +46,8 @@ static Value lookUpWithAvx512(Emitter &e, Value table, Value bytes) {
   return e.make<arith::TruncIOp>(bytes.getType(), rotated);
 }
 
-/// `vpshufb` looks up the four lowest bits in 16 bytes, or gives zero if the highest is set. So
-/// that bit chooses for free, and the other three choose in a tree.
+/// `vpshufb` looks up bits 0 to 3 of an index in 16 bytes, and gives zero if bit 7 is set. So an OR
+/// of two lookups selects by bit 7, and a tree of blends then selects by bits 4 to 6.
 static Value lookUpWithAvx2(Emitter &e, Value table, Value bytes) {
   auto type = cast<VectorType>(bytes.getType());
   bool isWide = type.getNumElements() > kLanes;

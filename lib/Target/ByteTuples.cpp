@@ -7,7 +7,7 @@ using namespace mlir::qc;
 
 static constexpr int64_t kTupleBytes = 4;
 
-/// Gives each byte a tuple of its own, in which it has this position.
+/// Widens each byte to a tuple of four, which has the byte at `position` and zeros elsewhere.
 static Value spread(Emitter &e, const Machine &machine, Value bytes, int64_t position) {
   int64_t lanes = cast<VectorType>(bytes.getType()).getNumElements();
   auto tuples = VectorType::get(lanes * kTupleBytes, e.getI8Type());

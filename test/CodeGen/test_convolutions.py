@@ -117,7 +117,7 @@ def test_words_that_saturate_are_repaired(tmp_path, target):
     layers = [(c, outputs, 1, windows) for c in (7, 40) for outputs in (20, 100, 130)]
     results = [add_layer(f, rng, ("ui8", "i8"), each, at, None) for at, each in enumerate(layers)]
     model = f.save(tmp_path / "model.mlir", results)
-    assert count_in_plan(" repairs(", model, target) == len(layers)
+    assert count_in_plan('"repairs"]', model, target) == len(layers)
     check(f, model, target, [(1, 10, 10), (2, 29, 23)])
 
 

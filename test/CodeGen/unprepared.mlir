@@ -32,7 +32,7 @@ func.func @main(%x: tensor<1x3x4xf32>) -> tensor<1x1x1xf32> attributes {qc.targe
 //--- saturating.mlir
 func.func @main(%x: tensor<8x2xui8>) -> tensor<8x1xi32> attributes {qc.target = "x86-avx2"} {
   %w = qc.constant dense<[[100, 29]]> : tensor<1x2xi8>
-  // expected-error @below {{could saturate, but has no band}}
+  // expected-error @below {{could saturate, but has no zero point}}
   %y = qc.dense %x, %w : tensor<8x2xui8>, tensor<1x2xi8> -> tensor<8x1xi32>
   return %y : tensor<8x1xi32>
 }

@@ -121,6 +121,6 @@ def test_quantized_weights_of_a_float_product(tmp_path, rows, block, limit, bits
     path = build(tmp_path, f"float[{rows},{depth}] x", f"int64[2] shape = {{67, {depth}}}", nodes)
     path = with_weights(path, **arrays)
     plan = quantc("compile", path, "--emit", "kernels", "-o", "-").stdout
-    assert (f"bits {bits}" in plan) if bits else ("block_product" not in plan)
+    assert (f"packed <bits = {bits}" in plan) if bits else ("packed <" not in plan)
     x = normal(1, depth)
     assert_same_bits(compiled(path, checked=True)(x), interpreted(path)(x), "packed")

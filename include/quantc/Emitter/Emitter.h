@@ -30,7 +30,7 @@ public:
   Index operator/(const Dim &rhs) const { return *this / lift(rhs); }
   Index operator%(const Dim &rhs) const { return *this % lift(rhs); }
   Index min(const Dim &rhs) const { return min(lift(rhs)); }
-  /// These give an i1.
+  /// These comparisons return an i1.
   Value isLess(const Index &rhs) const;
   Value isEqual(const Dim &rhs) const;
 
@@ -54,7 +54,7 @@ public:
           TypeRange results);
   func::FuncOp finish(ValueRange results);
 
-  /// Counts from after the list of sizes.
+  /// Position 0 is the first parameter after the list of sizes.
   Value getParameter(unsigned position) { return function.getArgument(position + 1); }
   Value getSizeList() { return function.getArgument(0); }
   FunctionLibrary &getLibrary() { return library; }
@@ -79,17 +79,18 @@ public:
   Value constant(Type type, double value);
   Value splat(Value scalar, int64_t count);
   Value splat(Value scalar) { return splat(scalar, lanes); }
-  /// 0, 1, 2, ...
+  /// The vector 0, 1, 2 and so on.
   Value laneNumbers(Type element);
-  /// The lanes below `count`, which is below kLanes if the mask is for a store.
+  /// A mask of the first `count` lanes. For a store, `count` must be less than kLanes.
   Value firstLanes(const Index &count);
   Value select(Value condition, Value onTrue, Value onFalse) {
     return make<arith::SelectOp>(condition, onTrue, onFalse);
   }
   /// The `count` that gave a mask; null if it is not from firstLanes.
   Value findLaneCount(Value mask) const { return laneCounts.lookup(mask); }
-  /// Combines a vector of kLanes with each kLanes of another in turn. With `inAnyOrder` the
-  /// total comes last, so that a loop waits for only one operation of the iteration before.
+  /// Cuts `vector` into parts of kLanes, and combines them with `total` from first to last. With
+  /// `inAnyOrder`, `total` is combined last, so that a loop's iterations depend on each other
+  /// through only one operation.
   Value combineParts(Value total, Value vector, function_ref<Value(Value, Value)> combine,
                      bool inAnyOrder = false);
   /// Combines the upper half of the lanes with the lower until one is left.
@@ -102,7 +103,7 @@ public:
   /// Masked lanes load as zero. No alignment is assumed.
   Value load(Type type, Value pointer, Value mask = {});
   void store(Value value, Value pointer, Value mask = {});
-  /// Into the second-level cache. The address need not be valid.
+  /// Prefetches into the second-level cache. The address need not be valid.
   void prefetch(Value pointer);
 
   /// The body takes and returns the values that pass from one iteration to the next.
@@ -111,8 +112,9 @@ public:
   void loop(const Index &begin, const Index &end, int64_t step,
             function_ref<void(const Index &)> body);
   /// A loop whose body also returns the next position.
-  Values loopInLeaps(const Index &begin, const Index &end, ValueRange initial,
-                     function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body);
+  Values
+  loopWithVaryingStep(const Index &begin, const Index &end, ValueRange initial,
+                      function_ref<std::pair<Index, Values>(const Index &, ValueRange)> body);
   void when(Value condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
 
   /// Part of an axis.

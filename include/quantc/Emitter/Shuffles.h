@@ -7,10 +7,10 @@
 
 namespace mlir::qc {
 
-/// Lanes `first`, `first + step`, and so on.
+/// Returns `count` lanes: `first`, `first + step`, and so on.
 Value takeLanes(Emitter &e, Value vector, int64_t first, int64_t count, int64_t step = 1);
 
-/// The lanes of all the vectors, one vector after the other.
+/// Concatenates vectors of one type.
 Value joinLanes(Emitter &e, ArrayRef<Value> vectors);
 
 /// Takes one element from each vector in turn.

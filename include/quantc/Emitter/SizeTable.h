@@ -17,8 +17,9 @@ inline Dim getThreadCount() { return Dim::symbol("#threads"); }
 /// the same order, gives them the same ids.
 class SizeTable {
 public:
-  /// A symbol is the size of an input, or what some other sizes broadcast to. Any other is late.
-  using Definition = std::variant<SymbolSource, Dims>;
+  /// A symbol is the size of an input, what some other sizes broadcast to, or the name of a
+  /// formula. A symbol without a definition is late.
+  using Definition = std::variant<SymbolSource, Dims, Dim>;
 
   explicit SizeTable(std::map<std::string, Definition> symbols) : symbols(std::move(symbols)) {}
 
@@ -27,12 +28,19 @@ public:
   /// `op` is QC_SIZE_ADD or a later one.
   qc_size_id_t combine(uint32_t op, qc_size_id_t lhs, qc_size_id_t rhs);
 
+  /// Returns a symbol such as `#block_rows.2` that stands for `formula`, which must not be
+  /// negative. Sizes that are built on it then stay short when printed. A constant is returned as
+  /// it is.
+  Dim abbreviate(StringRef role, const Dim &formula);
+  /// The name and the formula of each symbol from `abbreviate`, in order.
+  ArrayRef<std::pair<std::string, Dim>> getAbbreviations() const { return abbreviations; }
+
   /// The late symbols in a size, in order.
   SmallVector<Dim> findLateSymbols(const Dim &dim) const;
   /// The sizes that are computed from any of these, in order.
   std::vector<qc_size_id_t> findDependents(ArrayRef<qc_size_id_t> sources) const;
 
-  /// What `add` was given, each size once.
+  /// The distinct sizes that `add` was given, in order.
   ArrayRef<Dim> getAdded() const { return added; }
   ArrayRef<qc_size_rule_t> getRules() const { return rules; }
 
@@ -48,6 +56,7 @@ private:
   std::map<Dims, qc_size_id_t> broadcastIds;
   std::map<Dim::Atom, qc_size_id_t> atomIds;
   std::vector<Dim> added;
+  std::vector<std::pair<std::string, Dim>> abbreviations;
   std::map<std::tuple<uint32_t, uint32_t, uint32_t, int64_t>, qc_size_id_t> ids;
   std::vector<qc_size_rule_t> rules;
 };

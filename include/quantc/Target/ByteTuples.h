@@ -1,4 +1,4 @@
-// Makes the operand of a dot instruction from bytes that lie in several places.
+// Interleaves vectors of bytes into the operand of a dot instruction.
 
 #ifndef QUANTC_TARGET_BYTETUPLES_H
 #define QUANTC_TARGET_BYTETUPLES_H

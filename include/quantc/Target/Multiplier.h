@@ -1,5 +1,5 @@
-// One way to multiply matrices. The product kernel walks the tiles and computes what follows them,
-// and leaves all that depends on the instructions to a Multiplier.
+// The interface between the GEMM kernel and a target's microkernels. The kernel loops over tiles
+// and computes the epilogue. A Multiplier emits everything that depends on the instruction set.
 
 #ifndef QUANTC_TARGET_MULTIPLIER_H
 #define QUANTC_TARGET_MULTIPLIER_H
@@ -9,76 +9,85 @@
 
 namespace mlir::qc {
 
-/// Where a sum could saturate, activations are first clamped to a band from some start to this much
-/// above it, and counted from that start. Two products of such bytes with any weights fit 16 bits.
-inline constexpr int64_t kBandWidth = 128;
-
 /// How the rows of a left operand lie in memory. Strides count elements.
 struct RowLayout {
-  /// Where a segment starts, from the start of its row.
+  /// The distance from the start of a row to the start of one of its segments.
   Index getSegmentOffset(Emitter &e, const Index &segment) const;
 
   Dim rowStride;
-  /// The segments of a row lie on a grid. Both are empty if there is one segment.
+  /// The segments of a row lie on a grid. Both lists are empty if there is one segment.
   Dims segmentShape = {}, segmentStrides = {};
 };
 
-/// What a microkernel is called with.
+/// The arguments of one call of a microkernel.
 struct TileOperands {
   RowLayout layout;
-  /// The start of the tile's first row, and of its first panel.
+  /// Pointers to the tile's first row of the left operand, and to its first panel of the right.
   Value lhs, panels;
-  /// The number of iterations in one segment.
+  /// The number of K iterations in one segment.
   Value iterations;
-  /// Receives the sums, in rows that are `sumsStride` apart.
+  /// Receives the sums, in rows that are `sumsStride` elements apart.
   Value sums;
   int64_t sumsStride;
-  /// Each iteration prefetches from an address that starts here and grows by the stride. Optional.
+  /// If given, iteration `i` prefetches the address `prefetch + i * prefetchStride`.
   Value prefetch = {}, prefetchStride = {};
   /// A pointer that a TileEmitter may pass to its own microkernel.
   Value auxiliary = {};
-  /// If given, the rows from this one on do not exist, and the one before stands in for them.
+  /// If given, the number of rows that exist. The microkernel reads the last of them again in place
+  /// of each missing one, so one microkernel serves all heights.
   Value height = {};
-  /// Whether the sums go on from what `sums` holds, and not from zero. Only floats can.
-  bool resumes = false;
+  /// Whether to add to what `sums` holds, as K blocking needs. Only float microkernels can.
+  bool accumulates = false;
 };
 
-/// A tile's rows within a row block.
+/// The rows of one tile.
 struct TileRows {
-  /// Tiles and rows count from the start of the row block.
+  /// The tile's number and its first row, both counted from the start of the row block.
   Index number, firstRow;
   Index height;
-  /// Lacks the panels.
+  /// Everything but `panels`, which depends on the strip.
   TileOperands operands;
 };
 
-/// One of the strips that a task sweeps.
+/// The columns of one tile.
 struct Strip {
-  /// Its number in the matrix, and its first column in the task's sums.
+  /// The strip's number in the matrix, and its first column in the task's buffer of sums.
   Index number, column;
   Value panels;
+};
+
+/// Pointers to the scales and zero points of packed weights, laid out as in `qc.block_dense`.
+struct BlockParameters {
+  Value scales;
+  /// Both are null if the zero point is the middle code.
+  Value zeroPoints;
+  Type zeroPointType;
+  /// Whether all blocks have one zero point.
+  bool sharesZeroPoint = false;
 };
 
 /// What a kernel tells a Multiplier about its product.
 struct ProductSetup {
   Panels panels;
-  /// The rows that are cut into tiles. So only the last tile can be lower than the others.
-  Dim rows;
-  /// The columns of a sweep.
+  /// Each number of rows that a tile can have, from the largest down.
+  SmallVector<int64_t> heights;
+  /// The length of a row in the buffer of sums, which is the number of columns in a sweep.
   int64_t sumsStride;
-  /// Whether the sums have 64 bits, and not 32.
-  bool isWide = false;
+  bool hasInt64Sums = false;
+  /// Whether to lay the lanes along the rows. Panels::canLayLanesAlongRows must hold.
+  bool hasFewColumns = false;
   /// The most rows, and the most tiles, in a row block.
   Dim blockRows = 0, blockTiles = 0;
-  /// The calling thread's own memory, of TileEmitter::getScratchBytes.
+  /// The calling thread's own memory, with room for TileEmitter::getScratchBytes.
   Value scratch = {};
-  /// The byte at which the band starts. Null if the weights cannot saturate.
-  Value bandStart = {};
-  /// Point to the results of Multiplier::findSchedule and findRepairs. Optional.
-  Value schedule = {}, repairs = {};
+  /// A byte to subtract from each element of the left operand, or null. See getExactSpan.
+  Value lhsZeroPoint = {};
+  BlockParameters blockParameters = {};
+  /// A pointer to each result of Multiplier::makeTables, by its name.
+  llvm::StringMap<Value> tables = {};
 };
 
-/// Emits the tiles of one product into one kernel.
+/// Emits the microkernel calls of one product into one kernel.
 class TileEmitter {
 public:
   template <typename Part>
@@ -88,18 +97,20 @@ public:
   virtual ~TileEmitter() = default;
 
   virtual Dim getScratchBytes() const { return 0; }
-  /// Starts a task. `isNewBlock` is false if the one before had the same row block.
+  /// Emits what each task does first. `isNewBlock` is an i1, which is false if the previous task
+  /// had the same row block.
   virtual void startTask(Value isNewBlock, ForEach<TileRows> forEachTile,
                          ForEach<Strip> forEachStrip) {}
-  /// Fills the sums of one tile.
+  /// Computes the sums of one tile.
   virtual void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) {
     sum(tile.height, operands);
   }
-  /// Ends the kernel.
+  /// Emits what the kernel does after its last task.
   virtual void finish() {}
 
 protected:
-  /// Calls the microkernel: once, or for each piece of a sum that is too long for its 32 bits.
+  /// Calls the microkernel once. For sums of 64 bits, calls it for each range of K that cannot
+  /// overflow its 32 bits, and adds up the results.
   void sum(const Index &height, const TileOperands &operands);
   virtual void callMicrokernel(const Index &height, const TileOperands &operands) = 0;
 
@@ -107,27 +118,40 @@ protected:
   const ProductSetup setup;
 };
 
+/// One way to multiply matrices, such as with one instruction.
 class Multiplier {
 public:
+  /// The distance from the lowest byte to the highest.
+  static constexpr int64_t kFullSpan = UINT8_MAX;
+
+  /// Constant data that a multiplier derives from the weights, and that only it understands.
+  struct Table {
+    StringRef name;
+    Tensor data;
+  };
+
   explicit Multiplier(Geometry geometry) : geometry(std::move(geometry)) {}
   virtual ~Multiplier() = default;
 
-  /// Whether some activations could make a sum saturate, so that they need a band. `weights` are
-  /// bytes that are summed along `axis`, or null if they are known only at run time. Unsigned ones
-  /// count from 128. Packed weights may be given as one list.
-  virtual bool canSaturate(const Tensor *weights, int64_t axis) const { return false; }
-  /// A table that lets the microkernel do less work on these packed weights, if there is one.
-  virtual std::optional<Tensor> findSchedule(const Tensor &packed, const Panels &panels,
-                                             bool hasBand) const {
-    return std::nullopt;
+  /// The widest range of activations that the instruction multiplies exactly by these weights. If
+  /// that is less than kFullSpan, the product needs a left zero point. The microkernel is then
+  /// exact for any activations, and fastest for those from the zero point up to this much above it.
+  ///
+  /// `weights` are bytes that are summed along `axis`, or null if only a run knows them. Unsigned
+  /// ones count from 128. Weights that are in panels may be given as one list.
+  virtual int64_t getExactSpan(const Tensor *weights, int64_t axis) const { return kFullSpan; }
+  /// The microkernel reads each segment of a row in whole multiples of this many elements.
+  virtual int64_t getReadLength(bool hasLhsZeroPoint) const {
+    return geometry.tupleSize * geometry.unroll;
   }
-  /// For packed weights that can saturate: a table of where, if that is rare enough to be of use.
-  virtual std::optional<Tensor> findRepairs(const Tensor &packed, const Panels &panels) const {
-    return std::nullopt;
+  /// Tables with which the microkernel is faster on this constant matrix. It also works without.
+  virtual std::vector<Table> makeTables(const Tensor &matrix, const Panels &panels,
+                                        bool hasLhsZeroPoint) const {
+    return {};
   }
-  /// Whether the microkernel heeds TileOperands::prefetch.
+  /// Whether the microkernel uses TileOperands::prefetch.
   virtual bool prefetches() const { return true; }
-  /// The result emits into `e`, from its present insertion point on.
+  /// Returns an emitter that writes into `e`, from its present insertion point on.
   virtual std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const = 0;
 
   const Geometry geometry;

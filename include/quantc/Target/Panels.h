@@ -1,4 +1,4 @@
-// How a product is cut into tiles, and how its right operand is packed for them.
+// The tiles of a GEMM, and the layout in which microkernels read its right operand.
 
 #ifndef QUANTC_TARGET_PANELS_H
 #define QUANTC_TARGET_PANELS_H
@@ -13,49 +13,61 @@ namespace mlir::qc {
 /// The right operand of a product is stored in panels of this many columns.
 inline constexpr int64_t kPanelColumns = QC_PANEL_COLUMNS;
 
-/// The results that a microkernel keeps in registers.
+/// The block of results that a microkernel keeps in registers, which the literature calls MR x NR.
 struct Tile {
   int64_t getColumns() const { return panels * kPanelColumns; }
+  bool operator==(const Tile &other) const { return rows == other.rows && panels == other.panels; }
 
   int64_t rows, panels;
 };
 
-/// What a multiply-add instruction asks of its operands.
+/// The operand types and shapes of a multiplier's microkernels.
 struct Geometry {
   enum class Lhs : uint8_t { F32, U8, I8, I16 };
 
   Type getLhsType(MLIRContext *context) const;
   int64_t getElementBytes() const { return lhs == Lhs::F32 ? 4 : lhs == Lhs::I16 ? 2 : 1; }
-  /// The tile that does the least work for a product with this many columns.
-  Tile chooseTile(const Dim &columns) const;
+  /// The tile of the microkernel for few columns, which has a row in each lane.
+  Tile getFewColumnsTile() const { return {lanes, 1}; }
 
-  /// For Panels::suitsColumnTile.
-  Tile getColumnTile() const { return {lanes, 1}; }
-  bool hasTile(const Tile &tile) const;
-
-  /// The right operand is as wide, and signed.
+  /// The left operand's type. The right operand's is as wide, and signed.
   Lhs lhs;
-  /// The columns in one register.
+  /// The number of columns in one register.
   int64_t lanes;
-  /// The products that one instruction adds to each column.
+  /// The number of products that one instruction adds to each column (KR).
   int64_t tupleSize;
   /// The tiles that fit the registers, best first.
   std::vector<Tile> tiles;
-  /// The tuples of a row that one iteration of the microkernel takes.
+  /// The number of tuples that one K iteration takes from each row.
   int64_t unroll = 1;
+  /// Whether a tile of any lower height also takes one pass over the weights, in registers.
+  bool hasEachHeight = true;
+};
+
+/// The format of packed weights, as `qc.block_dense` defines it.
+struct PackedFormat {
+  /// The bytes that `plan.pack_rows` stores for one block of a row of the left operand.
+  int64_t getRowBlockBytes() const { return isInteger ? blockSize + 8 : blockSize * 4; }
+
+  int64_t bits, blockSize;
+  bool isInteger;
 };
 
 /// A matrix as `[panel][k / tupleSize][column in panel][k % tupleSize]`, padded with zeros, so that
 /// each instruction's operand is one load and each panel is read from start to end.
 struct Panels {
-  /// The summed elements that one iteration of the microkernel takes.
-  int64_t getIterationDepth() const { return geometry->tupleSize * geometry->unroll; }
-  /// The iterations for one segment.
-  Dim getIterations() const { return Dim::ceilDiv(segmentLength, getIterationDepth()); }
-  Dim getPanelElements() const {
-    return (room ? Dim(*room) : getIterations() * getIterationDepth() * segments) * kPanelColumns;
+  /// The number of terms that one K iteration of the microkernel adds to each sum.
+  int64_t getIterationDepth() const {
+    return packed ? packed->blockSize : geometry->tupleSize * geometry->unroll;
   }
-  /// Where a column's first tuple is, from the start of the matrix.
+  /// The number of K iterations in one segment.
+  Dim getIterations() const { return Dim::ceilDiv(segmentLength, getIterationDepth()); }
+  /// An element of packed weights is a byte, which may hold several codes.
+  Dim getPanelElements() const {
+    int64_t inIteration = packed ? packed->blockSize * packed->bits / 8 : getIterationDepth();
+    return (room ? Dim(*room) : getIterations() * inIteration * segments) * kPanelColumns;
+  }
+  /// The distance from the start of the matrix to a column's first tuple.
   Dim getColumnOffset(int64_t column) const {
     return getPanelElements() * (column / kPanelColumns) +
            column % kPanelColumns * geometry->tupleSize;
@@ -65,9 +77,9 @@ struct Panels {
   Dim getStripElements() const { return getPanelElements() * tile.panels; }
   Dim getMatrixElements() const { return getStrips() * getStripElements(); }
 
-  /// Whether the columns are so few that the lanes do better along the rows. That needs floats, and
-  /// a constant length that fills a register.
-  bool suitsColumnTile() const;
+  /// Whether the microkernel for few columns applies. It transposes squares of floats, so it needs
+  /// a constant number of columns that fits one, and a constant segment length that fills one.
+  bool canLayLanesAlongRows() const;
 
   /// Packs one matrix into `packed`, from element `start` on. Its element at depth `k` of column
   /// `n` is number `offset + k * depthStride + n * columnStride` of `source`. All sizes must be
@@ -77,13 +89,15 @@ struct Panels {
 
   const Geometry *geometry;
   Tile tile;
-  /// A sum takes `segments` pieces of a row of the left operand, each of them contiguous. Each is
-  /// padded to whole iterations. A 3 x 3 convolution has three, one for each line of its window.
+  /// A row of the left operand consists of `segments` contiguous pieces, and each is padded to
+  /// whole iterations here. A 3 x 3 convolution has three, one for each line of its window.
   Dim segmentLength;
   int64_t segments;
   Dim columns;
   /// The depth that each panel has room for, in a matrix that grows.
   std::optional<int64_t> room = std::nullopt;
+  /// Set for packed weights. Their last strip is not padded to whole tiles.
+  std::optional<PackedFormat> packed = std::nullopt;
 };
 
 } // namespace mlir::qc

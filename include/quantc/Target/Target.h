@@ -3,7 +3,8 @@
 #ifndef QUANTC_TARGET_TARGET_H
 #define QUANTC_TARGET_TARGET_H
 
-#include "mlir/IR/Operation.h"
+#include "mlir/IR/Builders.h"
+#include "quantc/Analysis/CostModel.h"
 #include "llvm/Support/Error.h"
 
 #include <vector>
@@ -11,7 +12,6 @@
 namespace mlir::qc {
 
 class Multiplier;
-struct CodeDot;
 
 enum class Architecture : uint8_t { X86_64, AArch64 };
 
@@ -22,6 +22,15 @@ struct Machine {
   /// QC_FEATURE_* bits.
   uint32_t features;
 };
+
+/// The bytes of data cache that schedules may count on for each core. Compiled files move between
+/// machines, so these are typical of the target's processors, and never those of the host.
+struct Caches {
+  int64_t level1, level2;
+};
+
+/// Emits an instruction, or a few, that adds a tuple of products to each lane of `sums`.
+using DotInstruction = Value (*)(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 
 /// For tests, a target can keep its layouts and tiles but run on this processor.
 enum class Emulation : uint8_t {
@@ -35,26 +44,30 @@ enum class Emulation : uint8_t {
 struct Target {
   /// The name under which lookUpTarget finds it: its own, and a suffix if it is emulated.
   std::string getSpelling() const;
-  /// The one for operands of this element type.
-  const Multiplier &getMultiplier(Type element) const {
-    return element.isF32() ? *floatMultiplier : *integerMultiplier;
+  /// The multiplier for a left operand of this element type, or else the one for packed weights.
+  const Multiplier &getMultiplier(Type element, bool isPacked = false) const {
+    return isPacked ? *packedMultiplier : element.isF32() ? *floatMultiplier : *int8Multiplier;
   }
 
   StringRef name;
   Machine machine;
-  std::shared_ptr<const Multiplier> floatMultiplier, integerMultiplier;
-  std::shared_ptr<const CodeDot> codeDot;
-  /// For words, on a target that multiplies them at more than 4/9 of its speed for bytes.
-  /// Winograd's algorithm then pays. Null on the others.
-  std::shared_ptr<const Multiplier> wordMultiplier = nullptr;
+  Caches caches;
+  Rates rates;
+  std::shared_ptr<const Multiplier> floatMultiplier, int8Multiplier, packedMultiplier;
+  /// Multiplies the 16-bit factors of Winograd's algorithm. That does 4/9 of the multiply-adds, so
+  /// only a target whose int16 rate is above 4/9 of its int8 rate has one.
+  std::shared_ptr<const Multiplier> winogradMultiplier = nullptr;
+  /// Adds four exact products of an unsigned and a signed byte to each lane. Depthwise convolutions
+  /// use it. Null if the target has no such instruction.
+  DotInstruction byteDot = nullptr;
   Emulation emulation = Emulation::None;
 };
 
-/// Every target, best first within an architecture. None can be emulated if this processor runs no
-/// target.
+/// Every target, best first within an architecture. With an emulation, the list is empty if this
+/// processor runs no target itself.
 ArrayRef<Target> getAllTargets(Emulation emulation = Emulation::None);
 
-/// The best that this processor runs, or null.
+/// The best target that this processor runs, or null.
 const Target *findNativeTarget();
 
 /// Resolves `native`, architectures and target names to targets of one architecture, best first.

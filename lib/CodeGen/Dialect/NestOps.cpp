@@ -120,56 +120,6 @@ LogicalResult plan::ScatterOp::verify() { // C1
   return getNestRank(*this) == 2 ? success() : emitOpError("expects a nest of two axes");
 }
 
-LogicalResult plan::ProductOp::verify() {
-  if (getDepth().getElements().size() != getLhsStrides().getElements().size()) // C1
-    return emitOpError("expects a stride for each axis of the depth");
-  return success();
-}
-
-LogicalResult plan::TiledProductOp::verify() {
-  if (getSegments().getElements().size() != getStrides().getElements().size() ||
-      !product(getSegments().toDims()).getConstant()) // C1
-    return emitOpError("expects a constant grid of segments, with a stride for each axis");
-  if (getBlocked() && !getType().getElementType().isF32()) // C2
-    return emitOpError("can block only a sum of floats");
-  return success();
-}
-
-LogicalResult plan::DepthwiseOp::verify() {
-  for (Value view : getOperands())
-    if (Dims strides = Access::of(view).strides; strides.empty() || strides.back() != 1) // C1
-      return emitOpError("expects adjacent channels");
-  Dims window = getWindow().toDims();
-  if (window.empty() || window.size() != getStrides().getElements().size() ||
-      product(window).getConstant().value_or(0) <= 0) // C2
-    return emitOpError("expects a constant window, with a stride for each axis");
-  bool takesBytes = getInput().getType().getElement().isUnsignedInteger(8) &&
-                    getType().getElementType().isInteger(32);
-  if (Type weight = getWeights().getType().getElement();
-      !weight.isF32() && !(takesBytes && weight.isInteger(32))) // C3
-    return emitOpError("expects weights that are floats, or groups of bytes for unsigned bytes");
-  if (!llvm::isPowerOf2_64(getGroup()) ||
-      (getGroup() != 1 && !getInput().getType().getElement().isF32())) // C4
-    return emitOpError("can sum only floats in groups of channels, of a power of two");
-  return success();
-}
-
-plan::LineGroups::LineGroups(DepthwiseOp op, int64_t most) {
-  Dims window = op.getWindow().toDims();
-  taps = *window.pop_back_val().getConstant();
-  lines = *product(window).getConstant();
-  count = llvm::divideCeilSigned(lines, most);
-  size = llvm::divideCeilSigned(lines, count);
-}
-
-LogicalResult plan::WinogradOp::verify() {
-  if (getNestRank(*this) < 3) // C1
-    return emitOpError("expects a nest of lines, pixels and columns");
-  if (getChannels() % 4 != 0) // C2
-    return emitOpError("expects a multiple of 4 channels");
-  return success();
-}
-
 LogicalResult plan::PackOp::verify() {
   if (getNestRank(*this) < 2) // C1
     return emitOpError("expects a nest of matrices");

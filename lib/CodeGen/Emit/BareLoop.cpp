@@ -7,7 +7,7 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-/// A panel is then 4 KB, and a tile's operands fit any first-level cache.
+/// With rows of this many bytes a panel is 4 KB, and a tile's operands fit any first-level cache.
 static constexpr int64_t kDepthBytes = 256;
 static constexpr int64_t kRepeats = 1024;
 
@@ -33,7 +33,8 @@ void codegen::emitBareLoop(ImplicitLocOpBuilder &builder, FunctionLibrary &libra
                            e.size(panels.getIterations()),
                            e.allocate(e.getI32Type(), tile.rows * tile.getColumns()),
                            tile.getColumns()};
-  std::unique_ptr<TileEmitter> tiles = multiplier.start(e, {panels, tile.rows, tile.getColumns()});
+  std::unique_ptr<TileEmitter> tiles =
+      multiplier.start(e, {panels, {tile.rows}, tile.getColumns()});
   Index zero = e.size(0);
   e.loop(zero, e.size(kRepeats), 1, [&](const Index &) {
     tiles->multiply({zero, zero, e.size(tile.rows), operands}, {zero, zero, operands.panels},

@@ -1,4 +1,4 @@
-// The rate that a profile compares each product with.
+// Measures a microkernel's peak rate, which a profile compares each product with.
 
 #ifndef QUANTC_LIB_CODEGEN_EMIT_BARELOOP_H
 #define QUANTC_LIB_CODEGEN_EMIT_BARELOOP_H

@@ -8,7 +8,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using arith::CmpFPredicate;
 
-/// On x86, `llvm.fptosi.sat` would convert lane by lane.
+/// Does what `llvm.fptosi.sat` does, which on x86 would convert one lane at a time.
 static Value emitSaturatingCast(Emitter &e, Value x, Type from, Type to) {
   VectorArithmetic m{e, from};
   int valueBits = static_cast<int>(to.getIntOrFloatBitWidth()) - (isUnsigned(to) ? 0 : 1);
@@ -29,7 +29,8 @@ static Value emitWrappingCast(Emitter &e, Value x, Type from, Type to) {
   double beyond = std::ldexp(1, static_cast<int>(wide.getWidth()) - 1);
   Value inRange = m.ifLess(m.abs(x), m.constant(beyond), x, m.constant(-beyond));
   if (to.isUnsignedInteger(64)) {
-    // The upper half of the type has the bits of the negative numbers.
+    // There is only a signed conversion. Subtracting 2^64 from a value of 2^63 or more gives the
+    // negative number that has the same bits.
     Value wrapped = m.lower(m.constant(0), m.sub(x, m.constant(0x1p64)));
     inRange = e.select(e.make<arith::CmpFOp>(CmpFPredicate::OGE, x, m.constant(beyond)), wrapped,
                        inRange);

@@ -1,6 +1,7 @@
 #include "ChainKernel.h"
 
 #include "EmitNest.h"
+#include "RowBlocks.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -33,7 +34,7 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
   }
 
   // The scratch memory holds the row buffers, and then what a stage needs for itself.
-  Dim blockRows = chooseChainRows(chain);
+  Dim blockRows = getBlockRows(chain, library.getSizes());
   DenseMap<Value, Dim> offsets;
   Dim rowBytes = 0;
   for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>()) {

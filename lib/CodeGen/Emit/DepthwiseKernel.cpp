@@ -5,7 +5,6 @@
 
 #include "Kernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "quantc/Target/BlockTile.h"
 #include "quantc/Target/ByteTuples.h"
 #include "quantc/Target/Multiplier.h"
 
@@ -14,12 +13,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
-/// Their sums, their inputs and one weight fit 16 registers. It also divides the usual map sizes.
+/// A tile of more pixels than this also has code for half as many, for the end of a line.
 static constexpr int64_t kNarrowTile = 7;
-/// A long line of taps reloads much of what the tile before it read. With 32 registers, it gets a
-/// tile that is twice as wide.
-static constexpr int64_t kWideTile = 2 * kNarrowTile, kLongLine = 5;
-static constexpr int64_t kTaskPixels = 8 * kWideTile;
 
 namespace {
 
@@ -31,16 +26,18 @@ public:
         groups(op, isPacked ? plan::LineGroups::kMostPacked : 1), members(op.getGroup()),
         pixelAxis(e.shape.size() - 2), pixels(e.shape[pixelAxis]), channels(e.shape.back()),
         oneRegister(VectorType::get(e.target.floatMultiplier->geometry.lanes, weights.element)),
-        element(getElementTypeOrSelf(op.getType())), tilePixels(chooseTilePixels()),
-        taskChannels(chooseTaskChannels()),
+        element(getElementTypeOrSelf(op.getType())), tilePixels(op.getSchedule()->getTileRows()),
+        taskPixels(op.getSchedule()->getBlockRows()),
+        taskChannels(op.getSchedule()->getSweep() * op.getSchedule()->getTilePanels() *
+                     kPanelColumns),
         sums(e.allocate(element, 2 * tilePixels * taskChannels)) {}
 
   void emit() {
     Dims grid(ArrayRef(e.shape).drop_back(2));
-    grid.append({Dim::ceilDiv(pixels, kTaskPixels), Dim::ceilDiv(channels, taskChannels)});
+    grid.append({Dim::ceilDiv(pixels, taskPixels), Dim::ceilDiv(channels, taskChannels)});
     e.forEachTask(grid, [&](SmallVector<Index> point) {
       point.back() = point.back() * taskChannels;
-      Index begin = point[pixelAxis] * kTaskPixels, end = (begin + kTaskPixels).min(pixels);
+      Index begin = point[pixelAxis] * taskPixels, end = (begin + taskPixels).min(pixels);
       e.loop(begin, end, tilePixels, [&](const Index &pixel) {
         point[pixelAxis] = pixel;
         Index height = (end - pixel).min(tilePixels);
@@ -51,27 +48,8 @@ public:
   }
 
 private:
-  /// A short line of a known length is cut into equal tiles.
-  int64_t chooseTilePixels() const {
-    bool isWide =
-        oneRegister.getNumElements() == kLanes && groups.taps >= kLongLine && members == 1;
-    int64_t most = isWide ? kWideTile : kNarrowTile;
-    int64_t length = std::clamp<int64_t>(pixels.getConstant().value_or(most), 1, kTaskPixels);
-    return llvm::divideCeilSigned(length, llvm::divideCeilSigned(length, most));
-  }
-
-  /// As many as leave a tile's inputs and weights in the first-level cache for the next tile.
-  int64_t chooseTaskChannels() const {
-    constexpr int64_t kCacheBytes = 28000, kFewest = 32, kMost = 128;
-    // Sums over groups wait for memory more than for the cache, and whole pixels stream best.
-    if (members > 1)
-      return kMost;
-    int64_t channelBytes = groups.lines * (tilePixels + groups.taps) * getByteWidth(input.element) +
-                           groups.count * groups.taps * getByteWidth(weights.element);
-    return llvm::bit_floor<uint32_t>(std::clamp(kCacheBytes / channelBytes, kFewest, kMost));
-  }
-
-  /// The last pixels of a line are summed with some before them, for which there is room too.
+  /// The last tile of a line starts earlier so that it is whole. The buffer of sums has room for
+  /// those repeated pixels before the tile's own.
   Value getSums(const Index &pixel) {
     return e.advance(sums, element, (pixel + tilePixels) * taskChannels);
   }
@@ -85,17 +63,17 @@ private:
         sumPixels(start, count, getSums(start[pixelAxis] - corner[pixelAxis]));
       });
     };
+    if (pixels.getConstant() >= tilePixels)
+      return sumInSteps(tilePixels);
+    int64_t narrow = tilePixels > kNarrowTile && tilePixels % 2 == 0 ? tilePixels / 2 : tilePixels;
     auto sumNarrow = [&] {
       e.when(
-          e.size(pixels).isLess(e.size(kNarrowTile)), [&] { sumInSteps(1); },
-          [&] { sumInSteps(kNarrowTile); });
+          e.size(pixels).isLess(e.size(narrow)), [&] { sumInSteps(1); },
+          [&] { sumInSteps(narrow); });
     };
-    if (pixels.getConstant())
-      sumInSteps(tilePixels);
-    else if (tilePixels == kWideTile)
-      e.when(height.isEqual(kWideTile), [&] { sumInSteps(kWideTile); }, sumNarrow);
-    else
-      sumNarrow();
+    if (narrow == tilePixels)
+      return sumNarrow();
+    e.when(height.isEqual(tilePixels), [&] { sumInSteps(tilePixels); }, sumNarrow);
   }
 
   /// Sums `count` pixels from `corner` on, for the task's channels.
@@ -121,7 +99,8 @@ private:
     });
   }
 
-  /// The window's last line stands in for any that the group has past it, whose weights are zero.
+  /// Returns the start of each line of a group. If the last group is short, it reads the window's
+  /// last line again, with weights of zero.
   Values findLines(Value window, const Index &group) {
     RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
     layout.segmentShape.pop_back();
@@ -144,7 +123,7 @@ private:
         Value &values = loaded[offset];
         if (!values)
           values = loadInputs(lines, offset);
-        total = isPacked ? e.target.codeDot->accumulate(e, total, values, factors)
+        total = isPacked ? e.target.byteDot(e, total, values, factors)
                          : e.make<math::FmaOp>(values, factors, total);
       }
     }
@@ -203,17 +182,25 @@ private:
   Access input, weights;
   bool isPacked;
   plan::LineGroups groups;
-  /// The channels that each result sums.
+  /// The number of channels that each result sums.
   int64_t members;
   size_t pixelAxis;
   Dim pixels, channels;
-  /// Of weights or of sums.
+  /// The type of a register of weights, and of one of sums.
   VectorType oneRegister;
   Type element;
-  int64_t tilePixels, taskChannels;
+  int64_t tilePixels, taskPixels, taskChannels;
   Value sums;
 };
 
 } // namespace
+
+LogicalResult codegen::checkSchedule(plan::DepthwiseOp op, const Target &target) {
+  if (!op.getSchedule())
+    return op.emitOpError("has no schedule; run plan-schedule-products");
+  if (!op.getWeights().getType().getElement().isF32() && !target.byteDot)
+    return op.emitOpError() << "has packed weights that " << target.name << " cannot multiply";
+  return success();
+}
 
 void codegen::emitAnchor(NestEmitter &e, plan::DepthwiseOp op) { DepthwiseEmitter(e, op).emit(); }

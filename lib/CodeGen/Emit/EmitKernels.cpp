@@ -35,7 +35,7 @@ static FailureOr<Callee> emitKernel(FunctionLibrary &library, const Target &targ
                                : emitNest(library, target, cast<plan::NestOp>(body), buffers);
   if (failed(emitted))
     return failure();
-  Work work = Work::of(kernel);
+  KernelWork work = KernelWork::of(kernel, target.rates);
   auto attr = [&](const Dim &dim) { return DimAttr::get(kernel.getContext(), dim); };
   return Callee{emitted->function.getName(),
                 plan::LaunchAttr::get(kernel.getContext(), attr(product(emitted->grid)),
@@ -72,7 +72,7 @@ static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &sym
 
   auto builder = ImplicitLocOpBuilder::atBlockEnd(variant.getLoc(), variant.getBody());
   if (multipliesBytes)
-    emitBareLoop(builder, library, *target->integerMultiplier);
+    emitBareLoop(builder, library, *target->int8Multiplier);
   if (multipliesFloats)
     emitBareLoop(builder, library, *target->floatMultiplier);
   for (func::FuncOp function : library.getFunctions())
@@ -93,6 +93,9 @@ struct EmitKernels final : qc::impl::EmitKernelsPassBase<EmitKernels> {
     for (plan::VariantOp variant : module.getOps<plan::VariantOp>())
       if (failed(emitVariant(variant, symbols, sizes)))
         return signalPassFailure();
+    auto builder = ImplicitLocOpBuilder::atBlockEnd(signature.getLoc(), signature.getBody());
+    for (const auto &[name, formula] : sizes.getAbbreviations())
+      plan::NamedSizeOp::create(builder, name, DimAttr::get(&getContext(), formula));
     signature.setKernelSizesAttr(DimsAttr::fromDims(&getContext(), sizes.getAdded()));
     for (plan::KernelOp kernel : llvm::make_early_inc_range(module.getOps<plan::KernelOp>()))
       kernel.erase();

@@ -1,44 +1,24 @@
 #include "EmitNest.h"
 
 #include "Kernels.h"
-#include "quantc/Target/BlockTile.h"
-#include "quantc/Target/Multiplier.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-static LogicalResult checkTile(Operation *op, ArrayRef<int64_t> tile, const Multiplier *multiplier,
-                               const Target &target) {
-  if (multiplier && multiplier->geometry.hasTile({tile[0], tile[1]}))
-    return success();
-  return op->emitOpError() << "has a tile that " << target.name << " lacks";
-}
-
 /// Checks what the dialect leaves to the passes before this one.
 static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
   size_t rank = nest.getShape().getElements().size();
   auto product = dyn_cast_if_present<plan::TiledProductOp>(nest.getAnchor().getOperation());
   if (rank == 0 ||
-      (rank == 1 &&
-       isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(nest.getAnchor().getOperation())) ||
+      (rank == 1 && isa_and_present<plan::DepthwiseOp>(nest.getAnchor().getOperation())) ||
       (product && (rank == 1 || Access::of(product.getPanels()).strides[rank - 2] != 0)))
     return nest.emitOpError("lacks an axis; run plan-simplify-nests");
   return TypeSwitch<Operation *, LogicalResult>(nest.getAnchor() ? nest.getAnchor()
                                                                  : nest.getOperation())
-      .Case([&](plan::TiledProductOp op) {
-        return checkTile(op, op.getTile(),
-                         &target.getMultiplier(op.getLhs().getType().getElement()), target);
-      })
-      .Case([&](plan::WinogradOp op) {
-        return checkTile(op, op.getTile(), target.wordMultiplier.get(), target);
-      })
-      .Case([&](plan::DepthwiseOp op) -> LogicalResult {
-        if (op.getWeights().getType().getElement().isF32() || target.codeDot->takesWholeBytes)
-          return success();
-        return op.emitOpError() << "has packed weights that " << target.name << " cannot multiply";
-      })
+      .Case<plan::TiledProductOp, plan::WinogradOp, plan::DepthwiseOp>(
+          [&](auto op) { return checkSchedule(op, target); })
       .Default(success());
 }
 
@@ -55,10 +35,9 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
             plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::WinogradOp,
-            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp, plan::BlockProductOp>(
-          [&](auto op) {
-            emitAnchor(e, op);
-            return e.finishNest();
-          })
+            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp>([&](auto op) {
+        emitAnchor(e, op);
+        return e.finishNest();
+      })
       .Default([](Operation *op) { return op->emitOpError("has no kernel"); });
 }

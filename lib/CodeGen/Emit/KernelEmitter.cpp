@@ -1,7 +1,5 @@
 #include "KernelEmitter.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
@@ -14,36 +12,6 @@ enum Parameter : uint8_t { Arguments, Scratch, FirstTask, EndTask };
 static SmallVector<Type> getParameterTypes(MLIRContext *context) {
   Type pointer = LLVM::LLVMPointerType::get(context), i64 = IntegerType::get(context, 64);
   return {pointer, pointer, i64, i64};
-}
-
-Dim codegen::countWantedTasks() {
-  // With this many, a thread that finishes early can take over from another.
-  constexpr int64_t kTasksPerThread = 4;
-  return kTasksPerThread * getThreadCount() * Dim::min(getThreadCount() - 1, 1);
-}
-
-Dim codegen::evenOutTiles(const Dim &rows, int64_t most) {
-  constexpr int64_t kLowest = 5, kHighest = 8;
-  if (most < kLowest || most > kHighest)
-    return most;
-  return Dim::max(Dim::ceilDiv(rows, Dim::ceilDiv(rows, most)), 1);
-}
-
-Dim codegen::chooseChainRows(plan::ChainOp chain) {
-  int64_t common = 1, lowest = INT64_MAX;
-  chain.walk([&](plan::TiledProductOp op) {
-    common = std::lcm(common, op.getTile().front());
-    lowest = std::min(lowest, op.getTile().front());
-  });
-  int64_t mostTiles = llvm::divideCeilSigned(chain.getBlockRows(), common);
-  if (mostTiles == 1)
-    return common;
-  // Two threads should get 10 and 9 of 19 rows, and not 12 and 7.
-  Dim rows = chain.getRows().getValue();
-  Dim tileRows = lowest == common && !rows.getConstant() ? evenOutTiles(rows, common) : common;
-  Dim tiles = Dim::ceilDiv(chain.getMatrices().getValue() * rows,
-                           Dim::max(countWantedTasks(), 1) * tileRows);
-  return Dim::max(Dim::min(tiles, mostTiles), 1) * tileRows;
 }
 
 KernelEmitter::KernelEmitter(FunctionLibrary &library, Location loc, StringRef kind,

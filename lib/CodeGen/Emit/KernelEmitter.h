@@ -11,20 +11,10 @@ namespace mlir::qc::codegen {
 /// A function of type qc_kernel_t, and what its caller must know.
 struct EmittedKernel {
   func::FuncOp function;
-  /// Each point is a task.
+  /// The kernel has a task for each point of this shape.
   Dims grid;
   Dim scratchBytes;
 };
-
-/// The tasks that keep a run's threads busy; none for a single thread.
-Dim countWantedTasks();
-
-/// The rows of a tile. One of a row or two waits for its loads and its own sums, so 7 rows go as 4
-/// and 3 and not as 6 and 1. Lower tiles gain little, and higher ones belong to a matrix unit.
-Dim evenOutTiles(const Dim &rows, int64_t most);
-
-/// The rows of a chain's block, which are whole tiles of each of its products.
-Dim chooseChainRows(plan::ChainOp chain);
 
 class KernelEmitter : public Emitter {
 public:

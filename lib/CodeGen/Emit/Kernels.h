@@ -7,9 +7,10 @@
 
 namespace mlir::qc::codegen {
 
-/// For a nest without an anchor.
+/// Emits a pointwise nest, which is one without an anchor.
 void emitMap(NestEmitter &e);
-/// Whether a few of such a nest's loads and stores are transposed, for which it has other loops.
+/// Whether a few of a pointwise nest's loads and stores are transposed. emitMapInSquares then
+/// emits it, and transposes those in registers.
 bool suitsSquares(plan::NestOp nest);
 void emitMapInSquares(NestEmitter &e);
 
@@ -26,7 +27,11 @@ void emitAnchor(NestEmitter &e, plan::WinogradOp op);
 void emitAnchor(NestEmitter &e, plan::PackOp op);
 void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
 void emitAnchor(NestEmitter &e, plan::PackRowsOp op);
-void emitAnchor(NestEmitter &e, plan::BlockProductOp op);
+
+/// Each reports an error if the target's kernel cannot follow the op's schedule.
+LogicalResult checkSchedule(plan::DepthwiseOp op, const Target &target);
+LogicalResult checkSchedule(plan::WinogradOp op, const Target &target);
+LogicalResult checkSchedule(plan::TiledProductOp op, const Target &target);
 
 } // namespace mlir::qc::codegen
 

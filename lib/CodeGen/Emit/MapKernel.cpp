@@ -1,4 +1,4 @@
-// A nest without an anchor.
+// The kernel for a pointwise nest, which is one without an anchor.
 
 #include "Kernels.h"
 #include "quantc/Emitter/Shuffles.h"
@@ -45,7 +45,7 @@ static void emitInterleaved(NestEmitter &e) {
 }
 
 /// Finding the next task takes longer than a short row does, so a task has several of those. A
-/// chain counts on tasks of one row.
+/// stage of a chain must keep tasks of one row, since the chain calls it by rows.
 static int64_t countTaskRows(NestEmitter &e) {
   constexpr int64_t kLeastTaskElements = 512;
   if (e.shape.size() < 2 || isa<plan::ChainOp>(e.nest->getParentOp()))

@@ -164,7 +164,8 @@ void NestEmitter::write(const Access &access, const Points &points, Value vector
                                /*alignment=*/1U);
 }
 
-/// For a scalar or a vector of i64.
+/// Takes a scalar or a vector of i64. Returns the index counted from the start, or zero if it is
+/// out of range, and whether it is in range.
 std::pair<Value, Value> NestEmitter::resolveIndex(Value index, Value rows) {
   Value zero = constant(index.getType(), 0);
   Value isNegative = make<arith::CmpIOp>(arith::CmpIPredicate::slt, index, zero);
@@ -188,7 +189,8 @@ Value NestEmitter::lookUp(plan::LookUpOp op, Value indices, const Points &points
   Value active = points.mask ? points.mask : firstLanes(size(getLanes()));
   auto source = op.getIndex().getDefiningOp<plan::LoadOp>();
   if (source && Access::of(source.getView()).strides[points.laneAxis] == 0) {
-    // All lanes have one index. Row zero stands in for a bad one, if the table is sure to have it.
+    // All lanes have one index. For a bad index they read row zero, and if the table may be empty
+    // that load is masked.
     auto [row, isValid] = checkIndex(indices, rows);
     Value mask =
         (rows - 1).isKnownNonNegative() ? points.mask : make<arith::AndIOp>(active, splat(isValid));

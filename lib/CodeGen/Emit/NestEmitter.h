@@ -11,7 +11,7 @@ namespace mlir::qc::codegen {
 
 using plan::Access;
 
-/// One neighbouring point of a nest for each lane.
+/// The points that one vector computes. They follow each other along `laneAxis`, from `first` on.
 struct Points {
   SmallVector<Index> first;
   size_t laneAxis;
@@ -33,7 +33,7 @@ public:
   Value getAddress(const Access &access, ArrayRef<Index> coordinates);
   Value read(const Access &access, const Points &points);
   void write(const Access &access, const Points &points, Value vector);
-  /// The lanes as they lie in memory.
+  /// Converts a vector to the bits that are stored for it.
   Value toStoredForm(const Access &access, Value vector);
   void writeOne(const Access &access, ArrayRef<Index> coordinates, Value scalar);
 
@@ -56,12 +56,12 @@ public:
   /// The anchor's results lie at `sums`, in rows of `width`, a multiple of kLanes.
   void finishTile(ArrayRef<Index> corner, const Index &height, Value sums, int64_t width);
 
-  /// Whether the lanes may lie across the rows, and would be well filled. A chain counts on tasks
-  /// of one row.
+  /// Whether each lane may take a row of its own, and enough rows exist for that. A stage of a
+  /// chain may not, since the chain calls it by rows.
   bool canSpreadRows();
-  /// Makes tasks of so many rows. The body gets the first point of a row in each lane.
+  /// Makes tasks of `taskRows` rows. The body gets the first point of a row in each lane.
   void forEachVectorOfRows(int64_t taskRows, function_ref<void(const Points &)> body);
-  /// The lanes in which to compute the body where there are enough points.
+  /// The number of lanes in which to compute the body, where a row is long enough.
   int64_t getWidest() const { return widest; }
 
   const Target &target;

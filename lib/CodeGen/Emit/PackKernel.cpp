@@ -55,8 +55,8 @@ private:
     e.store(vector, e.advance(start, source.element, tuple * (tupleSize * kPanelColumns)));
   }
 
-  /// Writes `count` tuples of columns that are contiguous. The last column stands in for those past
-  /// the edge, whose sums are never used.
+  /// Writes `count` tuples of columns that are contiguous. Past the edge it repeats the last
+  /// column, since those sums are never used.
   void transposeColumns(const Index &tuple, int64_t count) {
     auto type = VectorType::get(
         count, e.getIntegerType(8 * tupleSize * panels.geometry->getElementBytes()));

@@ -1,7 +1,8 @@
-// Brings the left operand of a block product into the form that its microkernel reads.
+// Brings a left operand into the form that the microkernel for packed weights reads.
 
 #include "Kernels.h"
 #include "Pointwise.h"
+#include "quantc/Target/Panels.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -31,7 +32,7 @@ static void roundBlock(NestEmitter &e, plan::PackRowsOp op, Value floats, Value 
                           });
     return e.reduceLanes(lanes.front(), combine);
   };
-  // Magnitudes have the order of their bits, in which NaN is the largest.
+  // Floats without a sign compare as their bits do, and a NaN then counts as the largest.
   Value peak = e.make<arith::BitcastOp>(
       f32, reduceBlock([&](Value a, Value b) { return e.make<arith::MaxSIOp>(a, b); },
                        [&](const Index &, Value values) {
@@ -60,6 +61,7 @@ static void roundBlock(NestEmitter &e, plan::PackRowsOp op, Value floats, Value 
 void codegen::emitAnchor(NestEmitter &e, plan::PackRowsOp op) {
   Type f32 = e.getF32Type();
   int64_t blockSize = op.getBlockSize();
+  PackedFormat format = {op.getBits(), blockSize, op.getInteger()};
   Dim depth = e.shape.back(), blocks = Dim::ceilDiv(depth, blockSize), padded = blocks * blockSize;
   if (op.getInteger())
     e.reserveScratch(padded * sizeof(float));
@@ -79,8 +81,7 @@ void codegen::emitAnchor(NestEmitter &e, plan::PackRowsOp op) {
       return;
     e.loop(e.size(0), e.size(blocks), 1, [&](const Index &block) {
       roundBlock(e, op, e.advance(floats, f32, block * blockSize),
-                 e.advance(row, e.getI8Type(),
-                           block * plan::getPackedBlockBytes(blockSize, /*isInteger=*/true)));
+                 e.advance(row, e.getI8Type(), block * format.getRowBlockBytes()));
     });
   });
 }

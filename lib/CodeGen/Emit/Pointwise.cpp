@@ -23,7 +23,7 @@ static Value emitIntegerDivision(Emitter &e, Type element, Value a, Value b) {
   return e.select(special, e.make<arith::MulIOp>(a, b), quotient);
 }
 
-/// What a quantize or requantize rounds.
+/// Returns the scaled value that a quantize or requantize goes on to round.
 static Value emitScaling(Emitter &e, Operation *op, ArrayRef<Value> x) {
   VectorArithmetic m{e};
   auto quantize = dyn_cast<QuantizeOp>(op);
@@ -44,7 +44,7 @@ static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
   return m.add(clamped, m.constant(kRoundingShift));
 }
 
-/// For a quantize or a requantize.
+/// `op` is a quantize or a requantize.
 static Value emitQuantize(Emitter &e, const Machine &machine, Operation *op, ArrayRef<Value> x) {
   Type to = getElementTypeOrSelf(op->getResult(0));
   if (to.isF32())

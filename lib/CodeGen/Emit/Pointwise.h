@@ -16,7 +16,8 @@ Value emitPointwise(Emitter &e, const Machine &machine, Operation *op, ArrayRef<
 /// If the op dequantizes what was just rounded, and the two zero points cancel, returns the op that
 /// rounds.
 Operation *findRoundTrip(Operation *op);
-/// Computes such an op, without leaving floats, from the operands of the op that rounds.
+/// Computes a dequantize that findRoundTrip accepts, with no conversion to integers. `operands` are
+/// those of `rounding`.
 Value emitRoundTrip(Emitter &e, Operation *rounding, ArrayRef<Value> operands, Value scale);
 
 } // namespace mlir::qc::codegen

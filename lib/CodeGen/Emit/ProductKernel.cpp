@@ -1,26 +1,30 @@
-// The loops around a product's tiles.
+// The GEMM kernel: the loops around the microkernel calls, as the product's schedule says.
 
 #include "Kernels.h"
+#include "RowBlocks.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-/// A row block meets each sweep in turn, so it should stay in the second-level cache.
-static constexpr int64_t kBlockBytes = int64_t{512} * 1024;
-static constexpr int64_t kMaxBlockRows = 384;
+static const Multiplier &getMultiplier(plan::TiledProductOp op, const Target &target) {
+  return target.getMultiplier(op.getLhs().getType().getElement(), op.getPacked().has_value());
+}
 
-static Dim chooseTileRows(plan::TiledProductOp op) {
-  int64_t most = op.getTile()[0];
-  Dim rows = op.getParentOp().getDims().end()[-2];
-  if (auto chain = op->getParentOfType<plan::ChainOp>()) {
-    // For a known number of rows, a multiplier has only the heights that whole tiles leave.
-    if (rows.getConstant())
-      return most;
-    rows = Dim::min(rows, chooseChainRows(chain));
-  }
-  return evenOutTiles(rows, most);
+/// With K blocking, the result describes the matrix of one segment.
+static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, Tile tile) {
+  int64_t segments =
+      op.getSchedule().isKBlocked() ? 1 : *product(op.getSegments().toDims()).getConstant();
+  Panels panels = {&multiplier.geometry,
+                   tile,
+                   op.getLength().getValue(),
+                   segments,
+                   op.getParentOp().getDims().back(),
+                   op.getRoom()};
+  if (plan::PackedAttr packed = op.getPackedAttr())
+    panels.packed = {packed.getBits(), packed.getBlockSize(), packed.getInteger()};
+  return panels;
 }
 
 namespace {
@@ -28,18 +32,15 @@ namespace {
 class ProductEmitter {
 public:
   ProductEmitter(NestEmitter &e, plan::TiledProductOp op)
-      : e(e), op(op), lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
-        multiplier(e.target.getMultiplier(lhs.element)), tileRows(chooseTileRows(op)),
-        tile{tileRows.getConstant().value_or(op.getTile()[0]), op.getTile()[1]},
-        panels{&multiplier.geometry,
-               tile,
-               op.getLength().getValue(),
-               op.getBlocked() ? 1 : *product(op.getSegments().toDims()).getConstant(),
-               e.shape.back(),
-               op.getRoom()},
-        rowAxis(e.shape.size() - 2), rows(e.shape[rowAxis]), sweep(op.getSweep()),
-        sweepColumns(sweep * tile.getColumns()), element(getElementTypeOrSelf(op.getType())),
-        sums(op.getBlocked() ? e.getScratch() : e.allocate(element, tile.rows * sweepColumns)) {}
+      : e(e), op(op), schedule(op.getSchedule()), sizes(e.getLibrary().getSizes()),
+        lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
+        multiplier(getMultiplier(op, e.target)), tileRows(getTileRows(op, sizes)),
+        tile{tileRows.getConstant().value_or(schedule.getTileRows()), schedule.getTilePanels()},
+        panels(getPanels(op, multiplier, tile)), rowAxis(e.shape.size() - 2),
+        rows(e.shape[rowAxis]), sweep(schedule.getSweep()), sweepColumns(sweep * tile.getColumns()),
+        element(getElementTypeOrSelf(op.getType())),
+        sums(schedule.isKBlocked() ? e.getScratch()
+                                   : e.allocate(element, tile.rows * sweepColumns)) {}
 
   /// A task is a row block times a sweep. Where rows are not evenly spaced but meet one matrix, as
   /// in the lines of an image, a row block takes several lines.
@@ -51,9 +52,13 @@ public:
     bool joinsLines = !chain && !grid.empty() && rhs.strides[rowAxis - 1] == 0;
     Dim lines = joinsLines ? grid.pop_back_val() : 1,
         sweeps = Dim::ceilDiv(panels.getStrips(), sweep);
-    Dim blockRows =
-        chain ? chooseChainRows(chain) : chooseBlockRows(lines * rows, product(grid) * sweeps);
-    Dim blockLines = joinsLines ? Dim::max(Dim::floorDiv(blockRows, rows), 1) : 1;
+    Dim blockRows = chain
+                        ? getBlockRows(chain, sizes)
+                        : getBlockRows(lines * rows, tileRows, schedule.getBlockRows() / tile.rows,
+                                       product(grid) * sweeps, sizes);
+    Dim blockLines =
+        joinsLines ? sizes.abbreviate("block_lines", Dim::max(Dim::floorDiv(blockRows, rows), 1))
+                   : 1;
     if (joinsLines)
       grid.push_back(Dim::ceilDiv(lines, blockLines));
     grid.append({Dim::ceilDiv(rows, blockRows), sweeps});
@@ -68,7 +73,8 @@ public:
         block.batch.back() = task.back() * blockLines;
         block.lines = (e.size(lines) - block.batch.back()).min(blockLines);
       }
-      // The tasks of a row block follow each other.
+      // The tasks of a row block follow each other, so a block is new at its first sweep, or at the
+      // first task of this call.
       tiles->startTask(
           e.make<arith::OrIOp>(firstStrip.isEqual(0), e.load(e.getI1Type(), isFirstTask)),
           [&](auto body) {
@@ -76,47 +82,50 @@ public:
           },
           [&](auto body) { forEachStrip(block, firstStrip, body); });
       e.store(e.constant(e.getI1Type(), 0), isFirstTask);
-      op.getBlocked() ? emitBlockedTask(block, firstStrip) : emitTask(block, firstStrip);
+      schedule.isKBlocked() ? emitKBlockedTask(block, firstStrip) : emitTask(block, firstStrip);
     });
     tiles->finish();
   }
 
 private:
   struct RowBlock {
-    /// The coordinates before the rows', for the first line.
+    /// The first line's coordinates on the axes before the rows.
     SmallVector<Index> batch;
     /// The same rows are taken from each line.
     Index lines, firstRow, rows;
   };
 
-  /// As many rows as fit the cache, or fewer if the threads would otherwise lack tasks. Each row
-  /// block makes `tasksPerBlock` of them.
-  Dim chooseBlockRows(const Dim &allRows, const Dim &tasksPerBlock) {
-    int64_t rowBytes = panels.segmentLength.getConstant().value_or(1) * panels.segments *
-                       getByteWidth(lhs.element);
-    int64_t fitting = std::min(kBlockBytes / std::max<int64_t>(rowBytes, 1), kMaxBlockRows);
-    // The sums of a blocked product take their share of the cache too.
-    if (op.getBlocked())
-      fitting = std::min(fitting, kMaxBlockRows / 2);
-    Dim blocks = Dim::max(Dim::ceilDiv(countWantedTasks(), tasksPerBlock), 1);
-    Dim tilesInBlock = Dim::min(Dim::ceilDiv(allRows, blocks * tileRows), fitting / tile.rows);
-    return Dim::max(tilesInBlock, 1) * tileRows;
+  /// Row blocks are whole tiles. So if all sizes are known, only the last tile can be lower.
+  SmallVector<int64_t> listTileHeights() const {
+    std::optional<int64_t> count = rows.getConstant();
+    if (!count || !tileRows.getConstant())
+      return llvm::to_vector(llvm::reverse(llvm::seq_inclusive<int64_t>(1, tile.rows)));
+    if (*count > tile.rows && *count % tile.rows != 0)
+      return {tile.rows, *count % tile.rows};
+    return {std::min(*count, tile.rows)};
   }
 
+  Value getStart(Value view) { return e.getAddress(Access::of(view), {}); }
+
   void startTiles(const Dim &maxRows, const Dim &maxLines) {
-    ProductSetup setup = {panels, rows, sweepColumns, element.isInteger(64)};
+    ProductSetup setup = {panels, listTileHeights(), sweepColumns, element.isInteger(64),
+                          schedule.getFewColumns()};
     setup.blockRows = maxRows * maxLines;
     setup.blockTiles = Dim::ceilDiv(maxRows, tileRows) * maxLines;
     setup.scratch = e.getScratch();
-    if (op.getBand())
-      setup.bandStart = e.load(e.getI8Type(), e.getAddress(Access::of(op.getBand()), {}));
-    if (op.getSchedule())
-      setup.schedule = e.getAddress(Access::of(op.getSchedule()), {});
-    if (op.getRepairs())
-      setup.repairs = e.getAddress(Access::of(op.getRepairs()), {});
+    if (op.getLhsZeroPoint())
+      setup.lhsZeroPoint = e.load(e.getI8Type(), getStart(op.getLhsZeroPoint()));
+    if (ValueRange views = op.getBlockParameters(); !views.empty()) {
+      Value zeroPoints = views.size() > 1 ? views[1] : Value();
+      setup.blockParameters = {getStart(views[0]), zeroPoints ? getStart(zeroPoints) : Value(),
+                               zeroPoints ? Access::of(zeroPoints).element : Type(),
+                               op.getPacked()->getSharesZeroPoint()};
+    }
+    for (auto [index, table] : llvm::enumerate(op.getTables()))
+      setup.tables[cast<StringAttr>(op.getTableNamesAttr()[index]).getValue()] = getStart(table);
     tiles = multiplier.start(e, setup);
-    e.reserveScratch(op.getBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
-                                     : tiles->getScratchBytes());
+    e.reserveScratch(schedule.isKBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
+                                           : tiles->getScratchBytes());
   }
 
   Index countTilesInLine(const RowBlock &block) const {
@@ -182,21 +191,13 @@ private:
     return {e.advance(next, e.getI8Type(), share), e.size(stride)};
   }
 
-  /// Whether the rows may be a map of floats that is too large for the cache, while the weights
-  /// stay there from one row block to the next.
-  bool streamsRows() const {
-    Dim matrixBytes = panels.getMatrixElements() * getByteWidth(rhs.element);
-    return lhs.element.isF32() && rhs.getPlace() == plan::Place::Weights &&
-           (kBlockBytes - matrixBytes).isKnownNonNegative() &&
-           !(kMaxBlockRows - product(ArrayRef(e.shape).drop_back())).isKnownNonNegative();
-  }
-
-  Prefetch choosePrefetch(const RowBlock &block, const TileRows &at, const Strip &strip) {
+  /// If the schedule asks for both, only the first row block fetches weights. They are cached then.
+  Prefetch getPrefetch(const RowBlock &block, const TileRows &at, const Strip &strip) {
     Value next = e.advance(strip.panels, rhs.element, e.size(panels.getStripElements() * sweep));
-    if (!streamsRows())
-      return op.getPrefetch() ? fetchStrip(block, at, next) : Prefetch();
+    if (!schedule.getPrefetchRows())
+      return schedule.getPrefetchWeights() ? fetchStrip(block, at, next) : Prefetch();
     Prefetch ofRows = fetchNextRows(at, strip);
-    if (!op.getPrefetch())
+    if (!schedule.getPrefetchWeights())
       return ofRows;
     Prefetch ofSweep = fetchStrip(block, at, next);
     Value isFirstBlock = llvm::accumulate(block.batch, block.firstRow).isEqual(0);
@@ -210,7 +211,7 @@ private:
         TileOperands operands = at.operands;
         operands.panels = strip.panels;
         operands.sums = e.advance(sums, element, strip.column);
-        std::tie(operands.prefetch, operands.prefetchStride) = choosePrefetch(block, at, strip);
+        std::tie(operands.prefetch, operands.prefetchStride) = getPrefetch(block, at, strip);
         tiles->multiply(at, strip, operands);
       });
       finishTile(at, point, firstStrip, sums);
@@ -223,8 +224,9 @@ private:
     e.finishTile(corner, at.height, from, sweepColumns);
   }
 
-  /// Takes the segments in turn, and in each the strips. Only then are any sums complete.
-  void emitBlockedTask(const RowBlock &block, const Index &firstStrip) {
+  /// Multiplies all rows by each strip of one segment, and then of the next. The sums are complete
+  /// only after the last segment, so they wait in scratch memory.
+  void emitKBlockedTask(const RowBlock &block, const Index &firstStrip) {
     e.loop(e.size(0), block.lines * block.rows * sweepColumns, kLanes, [&](const Index &at) {
       e.store(e.constant(e.getVectorType(element), 0), e.advance(sums, element, at));
     });
@@ -236,7 +238,8 @@ private:
     e.loop(e.size(0), e.size(segments), 1, [&](const Index &segment) {
       forEachStrip(block, firstStrip, [&](const Strip &strip) {
         Value matrix = e.advance(strip.panels, element, segment * panels.getMatrixElements());
-        // After a sweep comes its next segment, or else the next sweep's first.
+        // Finds the strip to prefetch. After a sweep's last strip comes its first strip in the next
+        // segment. After the last segment comes the first segment of the next sweep.
         Value leap = e.select(segment.isEqual(segments - 1), e.size(1) - segment * strips,
                               firstStrip - strip.number + strips);
         Index ahead(e, e.select((strip.number + 1).isLess(endStrip), e.size(1), leap));
@@ -248,8 +251,8 @@ private:
           operands.layout = {operands.layout.rowStride};
           operands.panels = matrix;
           operands.sums = e.advance(getSums(at), element, strip.column);
-          operands.resumes = true;
-          if (op.getPrefetch())
+          operands.accumulates = true;
+          if (schedule.getPrefetchWeights())
             std::tie(operands.prefetch, operands.prefetchStride) = fetchStrip(block, at, next);
           tiles->multiply(at, strip, operands);
         });
@@ -262,22 +265,41 @@ private:
 
   NestEmitter &e;
   plan::TiledProductOp op;
+  plan::ScheduleAttr schedule;
+  SizeTable &sizes;
   Access lhs, rhs;
   const Multiplier &multiplier;
-  /// `tile` has the most rows that this can be.
+  /// The height of a whole tile in this run. `tile.rows` is the most that it can be.
   Dim tileRows;
   Tile tile;
-  /// Of one segment, if the product is blocked.
   Panels panels;
   size_t rowAxis;
   Dim rows;
   int64_t sweep, sweepColumns;
   Type element;
-  /// The results for one sweep's columns: of one tile's rows, or if blocked of a row block's.
+  /// The sums for the columns of one sweep. It has the rows of one tile, or with K blocking those
+  /// of a whole row block.
   Value sums;
   std::unique_ptr<TileEmitter> tiles;
 };
 
 } // namespace
+
+LogicalResult codegen::checkSchedule(plan::TiledProductOp op, const Target &target) {
+  plan::ScheduleAttr schedule = op.getSchedule();
+  const Multiplier &multiplier = getMultiplier(op, target);
+  const Geometry &geometry = multiplier.geometry;
+  Tile tile = {schedule.getTileRows(), schedule.getTilePanels()};
+  if (schedule.getFewColumns() &&
+      (schedule.isKBlocked() || !getPanels(op, multiplier, tile).canLayLanesAlongRows()))
+    return op.emitOpError("cannot lay its lanes along the rows");
+  bool hasTile = schedule.getFewColumns() ? tile == geometry.getFewColumnsTile()
+                                          : llvm::is_contained(geometry.tiles, tile);
+  if (!hasTile || (schedule.getEvenTiles() && !geometry.hasEachHeight))
+    return op.emitOpError() << "has a tile that " << target.name << " lacks";
+  if (getElementTypeOrSelf(op.getType()).isInteger(64) && !op.getSegments().getElements().empty())
+    return op.emitOpError("cannot read segments for sums of 64 bits");
+  return success();
+}
 
 void codegen::emitAnchor(NestEmitter &e, plan::TiledProductOp op) { ProductEmitter(e, op).emit(); }

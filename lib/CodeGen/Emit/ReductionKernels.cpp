@@ -11,7 +11,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
-/// The columns of one task share their pages and cache lines.
+/// A task takes this many neighbouring columns, so that it uses whole cache lines of each row.
 static constexpr int64_t kTaskColumns = 64;
 
 /// A last axis up to this long is reduced for many rows at once.
@@ -19,7 +19,8 @@ static constexpr int64_t kMaxShortRow = 8;
 
 /// Whether the lanes should lie along the reduced axis, and not along the last.
 static bool reducesAcrossLanes(NestEmitter &e, size_t axis, Combiner combiner, Type element) {
-  // Where the order changes nothing, the lanes follow the memory.
+  // If the order of the terms cannot change the result, the lanes go where the loads are
+  // contiguous.
   auto isContiguous = [&](plan::LoadOp op) { return Access::of(op.getView()).strides[axis] == 1; };
   bool suitsLanes = llvm::any_of(e.nest.getOps<plan::LoadOp>(), isContiguous) ||
                     (plan::isShort(e.shape.back()) && !plan::isShort(e.shape[axis]) &&

@@ -9,6 +9,8 @@ SizeTable qc::makeSizeTable(plan::SignatureOp signature) {
     symbols.emplace(size.getSymbol(), SymbolSource{size.getInput(), size.getAxis()});
   for (auto size : signature.getOps<plan::BroadcastSizeOp>())
     symbols.emplace(size.getSymbol(), size.getSizes().toDims());
+  for (auto size : signature.getOps<plan::NamedSizeOp>())
+    symbols.emplace(size.getSymbol(), size.getValue().getValue());
   SizeTable table(std::move(symbols));
   if (std::optional<DimsAttr> sizes = signature.getKernelSizes())
     for (const Dim &size : sizes->toDims())

@@ -21,16 +21,17 @@ public:
         edges(llvm::map_to_vector(op.getOperands().take_front(kEdges),
                                   [&](Value edge) { return e.evaluate(edge, points); })) {}
 
-  /// Takes out of `alive` the lanes that the first `count` kept boxes overlap.
+  /// Clears in the mask `alive` the lanes that the first `count` kept boxes overlap.
   Value strikeByEarlier(Value alive, const Index &count) {
     auto strikeByOne = [&](const Index &box, ValueRange old) {
       Value left = without(old[0], findOverlapped(box));
       return std::pair(Index(e, e.select(hasAny(left), box + 1, count)), Values{left});
     };
-    return e.loopInLeaps(e.size(0), count, alive, strikeByOne).front();
+    return e.loopWithVaryingStep(e.size(0), count, alive, strikeByOne).front();
   }
 
-  /// Keeps the lanes that are alive when their turn comes. Returns them, and the new count.
+  /// Goes through the lanes in order, and keeps each box that no kept one has suppressed. Returns
+  /// the mask of those, and the new count of kept boxes.
   Values keepInTurn(Value alive, const Index &count, const Index &limit) {
     Index turns(e, e.select(hasAny(alive), e.size(kLanes), e.size(0)));
     Value lanes = e.laneNumbers(e.getI64Type());

@@ -15,14 +15,15 @@ Terms::Terms(Emitter &e, Combiner combiner, Type element)
     : e(e), combiner(combiner), element(element),
       hasKeys(element.isF32() && (combiner == Combiner::Max || combiner == Combiner::Min)) {}
 
-/// The bits of a negative float grow as it falls.
+/// A negative float's bits grow as its value falls. Flipping all but the sign bit reverses that.
 Value Terms::flipNegatives(Value bits) const {
   Value sign = e.make<arith::ShRSIOp>(bits, e.constant(bits.getType(), 31));
   return e.make<arith::XOrIOp>(bits,
                                e.make<arith::AndIOp>(sign, e.constant(bits.getType(), INT32_MAX)));
 }
 
-/// The NaNs lie beyond both infinities. Adding this wraps those at the losing end to the other.
+/// As keys, the NaNs lie beyond both infinities, but any NaN must win. Adding this amount wraps the
+/// NaNs at the losing end around to the winning end.
 Value Terms::getShift(Value keys) const {
   constexpr double kNansOfOneSign = 0x7fffff;
   return e.constant(keys.getType(), combiner == Combiner::Max ? -kNansOfOneSign : kNansOfOneSign);

@@ -14,9 +14,9 @@ public:
   Terms(Emitter &e, Combiner combiner, Type element);
 
   Value encode(Value values) const;
-  /// For a vector or a scalar.
+  /// Takes a vector or a scalar.
   Value decode(Value keys) const;
-  /// These two are for encoded terms.
+  /// These two work on encoded terms.
   Value getNeutral() const;
   Value operator()(Value a, Value b) const;
 

@@ -9,7 +9,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
-/// Each place goes to the best of the elements that rank below the one before.
+/// Makes one pass over the row for each result. A pass finds the best element among those that rank
+/// below the previous result.
 static void emitInPasses(NestEmitter &e, plan::TopKOp op) {
   Type element = getElementTypeOrSelf(op.getInput()), i64 = e.getI64Type();
   const Dim &length = e.shape.back();
@@ -77,7 +78,7 @@ static bool suitsLanesAcrossRows(NestEmitter &e) {
                                }));
 }
 
-/// An unsigned integer for each lane, in the order of the values.
+/// Maps each lane to an unsigned integer, such that the integers compare as the values do.
 static Value toOrderedBits(Emitter &e, Value values, Type element) {
   unsigned width = element.getIntOrFloatBitWidth();
   Type type = e.getVectorType(e.getIntegerType(width));
@@ -104,7 +105,7 @@ public:
   Heap(Emitter &e, IntegerType type, Value memory, const Dim &count)
       : e(e), type(type), memory(memory), count(e.size(count)) {
     e.loop(e.size(0), this->count, 1, [&](const Index &at) { set(at, e.constant(type, 0)); });
-    // So the last entry is never without a sibling.
+    // This sentinel gives the last entry a sibling, so that sifting needs no test for that.
     set(this->count, getLargest());
   }
 
@@ -114,8 +115,8 @@ public:
 
   /// Moves the smaller child up until the entry fits. Choosing the child needs no branch.
   void replaceRoot(Value entry) {
-    Values hole =
-        e.loopInLeaps(e.size(1), count, Value(e.size(0)), [&](const Index &left, ValueRange old) {
+    Values hole = e.loopWithVaryingStep(
+        e.size(1), count, Value(e.size(0)), [&](const Index &left, ValueRange old) {
           Value first = get(left), second = get(left + 1);
           Value takesSecond = isLess(second, first), smaller = e.select(takesSecond, second, first);
           Index child = left + Index(e, e.make<arith::ExtUIOp>(e.getI64Type(), takesSecond));
@@ -180,7 +181,7 @@ static void emitWithHeap(NestEmitter &e, plan::TopKOp op) {
 }
 
 void codegen::emitAnchor(NestEmitter &e, plan::TopKOp op) {
-  // A pass over a row in vectors takes a fraction of what one through the heap does.
+  // A vectorized pass over a row is several times faster than the heap, so it wins for few results.
   constexpr int64_t kMaxPasses = 2;
   if (op.getCount().getValue() == 1 && suitsLanesAcrossRows(e))
     emitAcrossRows(e, op);

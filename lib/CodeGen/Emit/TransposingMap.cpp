@@ -11,7 +11,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
-/// Each square is code of its own.
+/// Each transposed load or store adds the code for transposing a square, so their number is
+/// limited.
 static constexpr size_t kMaxSquares = 4;
 static constexpr int64_t kTaskColumns = 256;
 /// The processor cannot follow a stream for each column of a square, so the kernel fetches for the

@@ -34,7 +34,7 @@ VectorArithmetic::Pair VectorArithmetic::ifRarelyLess(Value a, Value b,
                                                       Pair otherwise) const {
   Value isLess = e.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, a, b);
   Value isNeeded = e.make<vector::ReductionOp>(vector::CombiningKind::OR, isLess);
-  // Told so, LLVM leaves the registers to the usual path.
+  // Marking the branch as unlikely makes LLVM allocate registers for the usual path.
   isNeeded = e.make<LLVM::ExpectOp>(isNeeded, e.constant(e.getI1Type(), 0));
   auto op =
       scf::IfOp::create(e, ValueRange(otherwise).getTypes(), isNeeded, /*withElseRegion=*/true);

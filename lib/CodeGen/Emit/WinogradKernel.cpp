@@ -15,6 +15,7 @@
 // strip, and shares that work among its patches.
 
 #include "Kernels.h"
+#include "RowBlocks.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
@@ -23,9 +24,6 @@ using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
 static constexpr int64_t kWindow = 3, kPatch = 2, kSide = 4, kTerms = kSide * kSide;
-/// The factors of a block of patches should stay in the second-level cache. But with too few
-/// patches, transforming the weights would take much of the time.
-static constexpr int64_t kBlockBytes = int64_t{256} * 1024, kFewestPatches = 56, kMostPatches = 112;
 
 static int64_t roundUp(int64_t value, int64_t step) {
   return llvm::divideCeilSigned(value, step) * step;
@@ -33,7 +31,7 @@ static int64_t roundUp(int64_t value, int64_t step) {
 
 namespace {
 
-/// The three columns of the table above.
+/// The three transforms, which are the columns of the table above.
 struct Transforms {
   Value add(Value a, Value b) const { return e.make<arith::AddIOp>(a, b); }
   Value sub(Value a, Value b) const { return e.make<arith::SubIOp>(a, b); }
@@ -70,7 +68,7 @@ struct Transforms {
 
 /// A matrix for each term, in the thread's scratch memory.
 struct Planes {
-  /// The gap keeps them from competing for the same sets of the cache.
+  /// A gap of one cache line keeps the matrices from competing for the same sets of the cache.
   Planes(NestEmitter &e, Type element, int64_t elements, int64_t &scratchBytes)
       : e(e), element(element),
         start(e.advance(e.getScratch(), e.getI8Type(), e.size(scratchBytes))),
@@ -95,13 +93,12 @@ class WinogradEmitter {
 public:
   WinogradEmitter(NestEmitter &e, plan::WinogradOp op)
       : e(e), op(op), transforms{e}, input(Access::of(op.getInput())),
-        geometry(e.target.wordMultiplier->geometry), tile{op.getTile()[0], op.getTile()[1]},
+        geometry(e.target.winogradMultiplier->geometry),
+        tile{op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()},
         channels(op.getChannels()), columns(tile.getColumns()), lineAxis(e.shape.size() - 3),
         words(VectorType::get(2 * geometry.lanes, e.getI16Type())),
         rowLength(roundUp(channels, words.getNumElements())),
-        maxPatches(roundUp(
-            std::clamp(kBlockBytes / (kTerms * 2 * rowLength), kFewestPatches, kMostPatches),
-            tile.rows)),
+        maxPatches(op.getSchedule().getBlockRows()),
         panels{&geometry, tile, channels, /*segments=*/1, columns},
         inputs(e, e.getI16Type(), maxPatches * rowLength, scratchBytes),
         weights(e, e.getI16Type(), channels * columns, scratchBytes),
@@ -118,12 +115,13 @@ public:
     Dim strips = Dim::ceilDiv(e.shape.back(), columns);
     Dims grid(ArrayRef(e.shape).take_front(lineAxis));
     Dim across = Dim::ceilDiv(patchesInLine, maxPatches);
-    Dim width = Dim::max(Dim::ceilDiv(patchesInLine, across), 1);
+    SizeTable &sizes = e.getLibrary().getSizes();
+    Dim width = sizes.abbreviate("block_width", Dim::max(Dim::ceilDiv(patchesInLine, across), 1));
     Dim down = Dim::max(Dim::ceilDiv(lines, Dim::floorDiv(maxPatches, width)),
-                        Dim::ceilDiv(countWantedTasks(), product(grid) * across * strips));
-    Dim height = Dim::ceilDiv(lines, down);
+                        Dim::ceilDiv(countWantedTasks(sizes), product(grid) * across * strips));
+    Dim height = sizes.abbreviate("block_lines", Dim::ceilDiv(lines, down));
     grid.append({Dim::ceilDiv(lines, height), across, strips});
-    tiles = e.target.wordMultiplier->start(e, {panels, tile.rows, columns});
+    tiles = e.target.winogradMultiplier->start(e, {panels, {tile.rows}, columns});
 
     Value hasInputs = e.makeVariable(e.getI1Type());
     e.forEachTask(grid, [&](SmallVector<Index> task) {
@@ -133,7 +131,7 @@ public:
       block.corner[lineAxis] = line * kPatch;
       block.corner[lineAxis + 1] = patch * kPatch;
       block.corner.back() = task.back() * columns;
-      // The tasks of a block follow each other.
+      // The tasks of a block follow each other, so only the first need transform its inputs.
       e.when(
           e.make<arith::AndIOp>(e.size(0).isLess(task.back()), e.load(e.getI1Type(), hasInputs)),
           [] {}, [&] { transformInputs(block); });
@@ -164,10 +162,10 @@ private:
 
   void transformInputs(const Block &block) {
     Value image = e.getAddress(input, ArrayRef(block.corner).take_front(lineAxis));
-    // Only the term that adds four inputs changes when each has the band's start subtracted.
+    // Only the term that adds four inputs changes when each has the zero point subtracted.
     Value excess = e.constant(words, 0);
-    if (op.getBand()) {
-      Value start = e.load(e.getI8Type(), e.getAddress(Access::of(op.getBand()), {}));
+    if (op.getLhsZeroPoint()) {
+      Value start = e.load(e.getI8Type(), e.getAddress(Access::of(op.getLhsZeroPoint()), {}));
       start = e.splat(e.make<arith::ExtUIOp>(e.getI16Type(), start), words.getNumElements());
       excess = e.make<arith::MulIOp>(start, e.constant(words, 4));
     }
@@ -237,8 +235,8 @@ private:
   /// All tiles are whole. The rows past the last patch give sums that nothing reads.
   void multiply(const Block &block) {
     Index zero = e.size(0), patches = block.lines * block.width;
-    // Where the weights are too many to stay in the cache, the calls share the work of prefetching
-    // the next strip.
+    // If the next strip is to be prefetched, each call of the microkernel takes an equal part of
+    // it.
     int64_t stripBytes = kWindow * kWindow * channels * columns;
     Value nextStrip = e.advance(getStrip(block), e.getI8Type(), e.size(stripBytes));
     Index tileCount = (patches + (tile.rows - 1)) / tile.rows;
@@ -252,8 +250,7 @@ private:
                                  e.size(panels.getIterations()),
                                  sums.at(term, row * columns),
                                  columns};
-        if (kWindow * kWindow * channels * e.shape.back().getConstant().value_or(0) >
-            kBlockBytes / 2) {
+        if (op.getSchedule().getPrefetchWeights()) {
           Index call = term * tileCount + row / tile.rows;
           operands.prefetch =
               e.advance(nextStrip, e.getI8Type(), call * stride * panels.getIterations());
@@ -298,22 +295,30 @@ private:
   Access input;
   const Geometry &geometry;
   Tile tile;
-  /// `columns` are those of a strip.
+  /// `columns` counts those of one strip.
   int64_t channels, columns;
   size_t lineAxis;
-  /// One register.
+  /// The type of one register of 16-bit factors.
   VectorType words;
-  /// The words in a row of `inputs`, and its most rows.
+  /// The number of factors in a row of `inputs`, and the most rows that it has.
   int64_t rowLength, maxPatches;
-  /// How a term's weights lie.
+  /// The layout of one term's transformed weights.
   Panels panels;
   int64_t scratchBytes = 0;
   Planes inputs, weights, sums;
-  /// For two lines of pixels.
+  /// Room for the results of two lines of pixels.
   Value results;
   std::unique_ptr<TileEmitter> tiles;
 };
 
 } // namespace
+
+LogicalResult codegen::checkSchedule(plan::WinogradOp op, const Target &target) {
+  Tile tile = {op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()};
+  if (target.winogradMultiplier &&
+      llvm::is_contained(target.winogradMultiplier->geometry.tiles, tile))
+    return success();
+  return op.emitOpError() << "has a tile that " << target.name << " lacks";
+}
 
 void codegen::emitAnchor(NestEmitter &e, plan::WinogradOp op) { WinogradEmitter(e, op).emit(); }

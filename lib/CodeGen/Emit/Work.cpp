@@ -1,39 +1,47 @@
 #include "Work.h"
 
-#include "quantc/Interpreter/Functions.h"
-
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-Work Work::of(plan::KernelOp kernel) {
-  Work work;
-  kernel.walk([&](plan::NestOp nest) {
-    Dim points = product(nest.getDims()), macs = 0;
-    for (plan::TiledProductOp op : nest.getOps<plan::TiledProductOp>()) {
-      macs = points * op.getLength().getValue() * product(op.getSegments().toDims());
-      Dim &total = op.getLhs().getType().getElement().isF32() ? work.floatMacs : work.int8Macs;
-      total = total + macs;
+/// An anchor that multiplies nothing, such as a softmax, counts as this many more pointwise ops.
+static constexpr int64_t kAnchorOps = 3;
+
+/// A nest's loads are among its pointwise ops, so no input bytes are counted. Weights count only if
+/// they are packed. Others are taken to be cached in any kernel too small to share between threads.
+static Work<Dim> countWork(plan::NestOp nest) {
+  Work<Dim> work;
+  Dim points = product(nest.getDims());
+  for (plan::TiledProductOp op : nest.getOps<plan::TiledProductOp>()) {
+    Dim depth = op.getLength().getValue() * product(op.getSegments().toDims());
+    work.multiplyAdds = points * depth;
+    work.isFloat = op.getLhs().getType().getElement().isF32();
+    if (plan::PackedAttr packed = op.getPackedAttr()) {
+      work.isFloat = !packed.getInteger();
+      work.weightBytes = Dim::floorDiv(nest.getDims().back() * depth * packed.getBits(), 8);
     }
-    // It counts as the product that it stands for.
-    for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>()) {
-      macs = points * op.getChannels() * 9;
-      work.int8Macs = work.int8Macs + macs;
-    }
-    for (plan::BlockProductOp op : nest.getOps<plan::BlockProductOp>()) {
-      macs = points * op.getBlocks() * op.getBlockSize();
-      Dim &total = op.getInteger() ? work.int8Macs : work.floatMacs;
-      total = total + macs;
-      // With few rows, the time is that of fetching the weights.
-      macs = macs + nest.getDims().back() * op.getBlocks() * op.getBlockSize() * op.getBits();
-    }
-    for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>())
-      macs = points * product(op.getWindow().toDims()) * op.getGroup() * 4;
-    // A vector takes about two cycles for each computation, and eight in an anchor that is no
-    // product. A cycle does four vectors of multiply-adds.
-    int64_t vectorCycles = 2 * nest.countComputations() + (nest.getAnchor() && macs == 0 ? 6 : 0);
-    work.cycles =
-        work.cycles + Dim::floorDiv(4 * points * vectorCycles + macs, int64_t{4} * kLanes);
-  });
+  }
+  // Winograd's algorithm counts as the direct convolution that it replaces.
+  for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>())
+    work.multiplyAdds = points * op.getChannels() * 9;
+  for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>()) {
+    work.multiplyAdds = points * product(op.getWindow().toDims()) * op.getGroup();
+    work.isFloat = op.getWeights().getType().getElement().isF32();
+    work.isDepthwise = true;
+  }
+  bool hasOtherAnchor = nest.getAnchor() && work.multiplyAdds == 0;
+  work.pointwiseOps = points * (nest.countComputations() + (hasOtherAnchor ? kAnchorOps : 0));
   return work;
+}
+
+KernelWork KernelWork::of(plan::KernelOp kernel, const Rates &rates) {
+  KernelWork total;
+  kernel.walk([&](plan::NestOp nest) {
+    Work<Dim> work = countWork(nest);
+    total.cycles = total.cycles + Dim::floorDiv(estimateTime(work, rates), rates.unitsPerCycle);
+    Dim &macs = work.isFloat ? total.floatMacs : total.int8Macs;
+    if (!work.isDepthwise)
+      macs = macs + work.multiplyAdds;
+  });
+  return total;
 }

@@ -43,7 +43,8 @@ static void outline(Operation *root, const DenseSet<Operation *> &fused) {
 
 static bool isPointwise(Operation &op) { return op.hasTrait<Pointwise>() || isa<ValueRangeOp>(op); }
 
-/// Whether the kernel has each of its results at each point, so that more ops can follow.
+/// Whether each point of the kernel computes one element of each result. Only then can more
+/// pointwise ops be appended.
 static bool endsInPointwiseOps(KernelOp kernel) {
   return llvm::all_of(kernel.getBody()->without_terminator(),
                       [](Operation &op) { return isPointwise(op) || takesEpilogue(&op); });

@@ -43,7 +43,7 @@ private:
   Value recode(Value value, Type to);
   Value convertOperand(Value operand, Type to);
   Value convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, Type to);
-  Value chooseBandStart(Location loc, Value zeroPoint);
+  Value chooseSpanStart(Location loc, Value zeroPoint, int64_t span);
   Value sumAlong(Location loc, Value operand, int64_t axis, Type element);
 
   IRRewriter rewriter;
@@ -102,16 +102,17 @@ Value Legalizer::convertZeroPoint(Location loc, Value zeroPoint, int64_t shift, 
   return AddOp::create(rewriter, loc, CastOp::create(rewriter, loc, zeroPoint, to), offset);
 }
 
-/// Activations cluster around their zero point, so the band is centred there if it can be.
-Value Legalizer::chooseBandStart(Location loc, Value zeroPoint) {
+/// The start of the range of `span` activations that the microkernel is fastest for. Activations
+/// cluster around their zero point, so the range is centred there if it can be.
+Value Legalizer::chooseSpanStart(Location loc, Value zeroPoint, int64_t span) {
   auto number = [&](int64_t value) {
     return createScalar(rewriter, loc, getElementTypeOrSelf(zeroPoint), static_cast<double>(value));
   };
   if (getRank(zeroPoint) != 0)
-    return number(kBandWidth / 2);
-  Value start = SubOp::create(rewriter, loc, zeroPoint, number(kBandWidth / 2));
+    return number(span / 2);
+  Value start = SubOp::create(rewriter, loc, zeroPoint, number(span / 2));
   start = MaxOp::create(rewriter, loc, start, number(0));
-  return MinOp::create(rewriter, loc, start, number(UINT8_MAX - kBandWidth));
+  return MinOp::create(rewriter, loc, start, number(UINT8_MAX - span));
 }
 
 Value Legalizer::sumAlong(Location loc, Value operand, int64_t axis, Type element) {
@@ -123,7 +124,7 @@ Value Legalizer::sumAlong(Location loc, Value operand, int64_t axis, Type elemen
 void Legalizer::legalize(ProductOpInterface product) {
   Operation *op = product;
   std::optional<Tensor> weights = evaluateConstant(withoutRepeats(product.getRhs()));
-  bool needsBand = multiplier.canSaturate(weights ? &*weights : nullptr, product.getRhsDepthAxis());
+  int64_t span = multiplier.getExactSpan(weights ? &*weights : nullptr, product.getRhsDepthAxis());
   Location loc = op->getLoc();
   Type lhsType = multiplier.geometry.getLhsType(op->getContext()), rhsType = rewriter.getI8Type();
   Type element = getElementTypeOrSelf(product.getResult());
@@ -136,9 +137,10 @@ void Legalizer::legalize(ProductOpInterface product) {
   Value lhs = convertOperand(product.getLhs(), lhsType);
   Value rhs = convertOperand(product.getRhs(), rhsType);
 
-  // The kernel subtracts the start of the band itself, so that much of the zero point is settled.
-  Value bandStart = needsBand ? chooseBandStart(loc, lhsZero) : Value();
-  Value uncorrected = bandStart ? SubOp::create(rewriter, loc, lhsZero, bandStart) : lhsZero;
+  // The microkernel subtracts the start of its range, so that part of the zero point needs no
+  // correction here.
+  Value spanStart = span < Multiplier::kFullSpan ? chooseSpanStart(loc, lhsZero, span) : Value();
+  Value uncorrected = spanStart ? SubOp::create(rewriter, loc, lhsZero, spanStart) : lhsZero;
 
   SmallVector<Value> corrections;
   if (!isZero(uncorrected)) {
@@ -155,7 +157,7 @@ void Legalizer::legalize(ProductOpInterface product) {
     corrections.push_back(MulOp::create(rewriter, loc, centered, rhsZero));
   }
 
-  Value kept = bandStart ? CastOp::create(rewriter, loc, bandStart, lhsType) : Value();
+  Value kept = spanStart ? CastOp::create(rewriter, loc, spanStart, lhsType) : Value();
   Value result = product.rebuild(rewriter, lhs, rhs, element, kept,
                                  kept ? createScalar(rewriter, loc, rhsType, 0) : Value());
   for (Value correction : corrections)
@@ -163,7 +165,8 @@ void Legalizer::legalize(ProductOpInterface product) {
   rewriter.replaceOp(op, result);
 }
 
-/// Its kernel centres the weights itself. The input gets the type of the other products' inputs.
+/// The depthwise kernel gets weights less their zero point, so only the left one needs correcting.
+/// The input gets the same type as other products' inputs, so that no layer converts between them.
 void Legalizer::legalizeDepthwise(ConvOp op) {
   Location loc = op.getLoc();
   Type lhsType = multiplier.geometry.getLhsType(op.getContext());
@@ -193,7 +196,7 @@ struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProdu
     const Target *target = getTargetOf(getOperation());
     if (!target)
       return signalPassFailure();
-    Legalizer legalizer(&getContext(), *target->integerMultiplier);
+    Legalizer legalizer(&getContext(), *target->int8Multiplier);
     for (ProductOpInterface product : collectOps<ProductOpInterface>(getOperation())) {
       if (!product.isInteger())
         continue;

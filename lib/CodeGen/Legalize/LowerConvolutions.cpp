@@ -12,8 +12,8 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Up to this many taps, a depthwise convolution can be one expression, or one line of its window
-/// one piece of code.
+/// The most taps to unroll: those of a whole window if the convolution becomes pointwise ops, and
+/// those of one line in the depthwise kernel.
 static constexpr int64_t kMaxUnrolledTaps = 81;
 /// The depthwise kernel sums in floats, which is exact up to 2^24.
 static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);

@@ -82,7 +82,8 @@ private:
     return Tensor::fromAttr(value.getDefiningOp<ConstantOp>().getValue()).reshape({});
   }
 
-  /// Bytes that are stored in any case start a new table, or their source would be stored too.
+  /// Bytes that are stored anyway start a new table. Extending their own would force the kernel to
+  /// store that table's input as well.
   std::optional<Table> find(Value value, Block *block) const {
     auto found = tables.find(value);
     bool isStored = isByte(value) && llvm::any_of(value.getUsers(), [](Operation *user) {

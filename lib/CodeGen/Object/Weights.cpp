@@ -29,7 +29,7 @@ uint64_t Weights::add(const Tensor &data) {
 
 namespace {
 
-/// All of the object but its names and the section, which follow.
+/// The headers and symbols of the ELF object. Its string table and the weights follow them.
 struct ObjectStart {
   enum Section : uint8_t { Null, Data, DataEnd, Symbols, Names, StackNote, Count };
 
@@ -68,7 +68,8 @@ static void writeStart(StringRef symbol, Architecture architecture, uint64_t byt
   Elf64_Shdr &data = place(ObjectStart::Data, sectionType, dataStart, defined.st_size);
   data.sh_flags = SHF_ALLOC | (isX86 ? SHF_X86_64_LARGE : 0);
   data.sh_addralign = kWeightAlignment;
-  // This empty part makes the linker give the section room in its file, whatever the type.
+  // This empty input section makes the linker reserve file space for the whole output section, even
+  // if the weights are SHT_NOBITS.
   place(ObjectStart::DataEnd, SHT_PROGBITS, sizeof start, 0).sh_flags = data.sh_flags;
   Elf64_Shdr &symbols =
       place(ObjectStart::Symbols, SHT_SYMTAB, offsetof(ObjectStart, symbols), sizeof start.symbols);

@@ -28,7 +28,7 @@ private:
   uint64_t bytes = 0;
 };
 
-/// Two models in one program need two names.
+/// The name includes the entry point, so that two models can be linked into one program.
 inline std::string getWeightsSymbol(StringRef entry) { return (entry + ".weights").str(); }
 
 } // namespace mlir::qc::codegen

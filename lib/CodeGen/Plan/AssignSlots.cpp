@@ -62,7 +62,8 @@ public:
   std::vector<Lifetime> all;
 
 private:
-  /// In a region, even a size without a late symbol may be one that no run reaches.
+  /// A buffer in a region is allocated late even if its size is not late, since a run that skips
+  /// the region may have sizes for which that one is invalid.
   void start(plan::AllocOp alloc, Operation *firstUser) {
     bool isLate = alloc.getLate() || !isa<plan::VariantOp>(alloc->getParentOp());
     Dim bytes = alloc.getBytes().getValue().substitute([&](const Dim::Atom &atom) {
@@ -96,7 +97,7 @@ public:
   }
 
 private:
-  /// From the end of each lifetime to its start.
+  /// Maps the end of each lifetime in a slot to its start.
   using Spans = std::map<int64_t, int64_t>;
   SmallVector<Spans> busy;
 };

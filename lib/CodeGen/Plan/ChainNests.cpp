@@ -2,7 +2,9 @@
 // together through one row block at a time, they need no buffer for all the scores, and no
 // barrier between them.
 
+#include "ChoiceLog.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/Target/Target.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::qc {
@@ -15,12 +17,10 @@ using namespace mlir::qc;
 using plan::NestOp;
 using plan::TiledProductOp;
 
-/// Enough for each load of a panel to be shared, and few enough to stay in the cache.
+/// This many rows share each load of a panel well, and their scores still stay in the cache.
 static constexpr int64_t kBlockRows = 24;
-/// Weights come from further away than attention's operands, so more rows share them.
+/// Weights come from further away than attention's operands do, so more rows should share them.
 static constexpr int64_t kBlockRowsWithWeights = 384;
-/// With these, one tile of rows takes about as long as a barrier.
-static constexpr int64_t kMaxWeightBytes = int64_t{160} * 1024;
 
 /// The buffers that pass between the stages, and the elements in a row of each.
 using RowLengths = llvm::MapVector<Value, Dim>;
@@ -129,18 +129,20 @@ static bool hasWeights(TiledProductOp product) {
   return plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights;
 }
 
-/// Each row block reads all the weights again, and no task can take only some of the columns.
-static bool haveSmallWeights(ArrayRef<NestOp> stages) {
+/// In a chain, each row block reads all the weights again, and no task can take only some of the
+/// columns. So chain products only if their weights together take a small part of the second-level
+/// cache. At this limit, one tile of rows takes about as long as the barrier that the chain saves.
+static bool haveSmallWeights(ArrayRef<NestOp> stages, const Caches &caches) {
   Dim bytes = 0;
   for (NestOp stage : stages) {
     TiledProductOp product = getProduct(stage);
-    if (!product || !hasWeights(product) || stage.getDims().size() != 2 || product.getBlocked() ||
+    if (!product || !hasWeights(product) || stage.getDims().size() != 2 ||
         !product.getSegments().getElements().empty())
       return false;
     bytes = bytes + product.getLength().getValue() * stage.getDims().back() *
                         getByteWidth(product.getPanels().getType().getElement());
   }
-  return (kMaxWeightBytes - bytes).isKnownNonNegative();
+  return (caches.level2 * 5 / 32 - bytes).isKnownNonNegative();
 }
 
 /// The chain takes the place of its last stage, so the nests between its stages come before it.
@@ -174,17 +176,28 @@ struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
   using Base::Base;
 
   void runOnOperation() override {
+    const Target *target = getTargetOf(getOperation());
+    if (!target)
+      return signalPassFailure();
     for (NestOp first : collectOps<NestOp>(getOperation())) {
       TiledProductOp product = getProduct(first);
       if (isa<plan::ChainOp>(first->getParentOp()) || !product ||
-          (smallWeights ? !haveSmallWeights(first) : hasWeights(product)))
+          (smallWeights ? !haveSmallWeights(first, target->caches) : hasWeights(product)))
         continue;
       RowLengths lengths;
       SmallVector<NestOp> stages = findStages(first, lengths);
-      if (!stages.empty() && (!smallWeights || haveSmallWeights(stages)))
-        link(stages, lengths, smallWeights ? kBlockRowsWithWeights : kBlockRows);
+      if (stages.empty() || (smallWeights && !haveSmallWeights(stages, target->caches)))
+        continue;
+      int64_t blockRows = smallWeights ? kBlockRowsWithWeights : kBlockRows;
+      log.record(product, smallWeights ? "small_weights" : "attention",
+                 Twine(stages.size()) + " nests, in blocks of up to " + Twine(blockRows) + " rows",
+                 smallWeights ? "the weights stay in the cache, and the threads save a barrier"
+                              : "the scores stay in the cache");
+      link(stages, lengths, blockRows);
     }
   }
+
+  codegen::ChoiceLog log{getArgumentName()};
 };
 
 } // namespace

@@ -296,10 +296,10 @@ private:
     Value values = nest.view(input);
     return plan::DepthwiseOp::create(nest, getScalarType(op), values, nest.view(factors),
                                      attr(window), attr(strides),
-                                     op.getRhs().getType().getShape().back());
+                                     op.getRhs().getType().getShape().back(), /*schedule=*/nullptr);
   }
 
-  /// The kernel reads its weights in row-major order.
+  /// Points at the start of a tensor that lies in row-major order.
   Value viewWhole(Value weights) {
     return nest.viewStart(weights.getDefiningOp<ConstantOp>() ? placement.locate(weights)
                                                               : placement.copyToArena(weights));
@@ -308,21 +308,27 @@ private:
   Value convertOp(BlockDenseOp op) {
     Value zeroPoints = op.getZeroPoints();
     bool isShared = getRank(zeroPoints) == 0;
-    bool isUsual = isShared && evaluateScalar(zeroPoints) == 1 << (op.getBits() - 1);
-    Value rows = nest.view(placement.packRows(op));
-    Value codes = viewWhole(op.getCodes()), scales = viewWhole(op.getScales());
-    return plan::BlockProductOp::create(
-        nest, rows, codes, scales, isUsual ? Value() : viewWhole(zeroPoints), isShared,
-        op.getBits(), op.getScales().getType().getDimSize(1), op.getBlockSize(), op.getInteger());
+    Access lhs = placement.locate(op.getLhs());
+    Dim termStride = std::exchange(lhs.strides.back(), 0);
+    Value rows = nest.view(lhs), codes = viewWhole(op.getCodes());
+    SmallVector<Value> parameters = {viewWhole(op.getScales())};
+    if (!isShared || evaluateScalar(zeroPoints) != 1 << (op.getBits() - 1))
+      parameters.push_back(viewWhole(zeroPoints));
+    auto format = plan::PackedAttr::get(op.getContext(), op.getBits(), op.getBlockSize(),
+                                        op.getInteger(), isShared && parameters.size() > 1);
+    return plan::ProductOp::create(nest, getScalarType(op), rows, codes, /*lhsZeroPoint=*/nullptr,
+                                   parameters, attr(ArrayRef(getDims(op.getLhs()).back())),
+                                   attr(ArrayRef(termStride)), /*rhs_stride=*/nullptr, format,
+                                   /*schedule=*/nullptr);
   }
 
   Value convertOp(ProductOpInterface op) {
     int64_t rowAxes = nest.getRank() - 1;
-    Value band;
+    Value zeroPoint;
     if (Value start = op.getLhsZeroPoint()) {
       if (getRank(start) != 0 || !isZero(op.getRhsZeroPoint()))
         return {};
-      band = nest.viewStart(placement.locate(start));
+      zeroPoint = nest.viewStart(placement.locate(start));
     }
 
     Access rhs = placement.locate(op.getRhs());
@@ -341,9 +347,10 @@ private:
     lhs.strides.push_back(0);
 
     Value left = nest.view(lhs), right = nest.view(rhs);
-    return plan::ProductOp::create(nest, getScalarType(op.getResult()), left, right, band,
-                                   attr(ArrayRef<Dim>(getDims(rows)).drop_front(rowAxes)),
-                                   lhsStrides, attr(rhsStride));
+    return plan::ProductOp::create(
+        nest, getScalarType(op.getResult()), left, right, zeroPoint,
+        /*blockParameters=*/ValueRange(), attr(ArrayRef<Dim>(getDims(rows)).drop_front(rowAxes)),
+        lhsStrides, attr(rhsStride), /*packed=*/nullptr, /*schedule=*/nullptr);
   }
 
   ImplicitLocOpBuilder &outer;

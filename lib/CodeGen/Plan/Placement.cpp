@@ -203,23 +203,3 @@ void Placement::fill(const Access &target, Value value) {
       getStrides(source) != getStrides(target))
     copy(builder, dims, source, target);
 }
-
-Access Placement::packRows(BlockDenseOp product) {
-  Value lhs = product.getLhs();
-  int64_t blockSize = product.getBlockSize();
-  Access &rows = packedRows[{builder.getInsertionBlock(), lhs, product.getBits(), blockSize,
-                             product.getInteger() ? 1 : 0}];
-  if (rows.buffer)
-    return rows;
-  Dims dims = getDims(lhs);
-  NestBuilder nest(builder.getLoc(), dims);
-  Value element = nest.load(locate(lhs));
-  dims.back() = Dim::ceilDiv(dims.back(), blockSize) *
-                plan::getPackedBlockBytes(blockSize, product.getInteger());
-  rows = allocate(builder, builder.getI8Type(), dims);
-  rows.strides.back() = 0;
-  plan::PackRowsOp::create(nest, element, nest.view(rows), product.getBits(), blockSize,
-                           product.getInteger());
-  nest.finish(builder);
-  return rows;
-}

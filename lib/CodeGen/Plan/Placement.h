@@ -30,8 +30,6 @@ public:
   Access copyToArena(Value value);
   /// Copies the value, unless it lies there already.
   void fill(const Access &target, Value value);
-  /// The rows of a block product's left operand, as `plan.pack_rows` stores them.
-  Access packRows(BlockDenseOp product);
 
   /// Forgets the places that `build` adds, since nothing after a region can use its buffers.
   LogicalResult inRegion(function_ref<LogicalResult()> build);
@@ -45,11 +43,10 @@ private:
   llvm::MapVector<Value, Access> places;
   /// The caller's memory for each result that has any.
   SmallVector<std::optional<Access>> outputs;
-  /// Ops have one number if no size is bound or checked between them. Only then can one of them
-  /// store into the other's result.
+  /// Two ops have the same number here if no size is bound or checked between them. Only then can
+  /// the earlier store into the later one's result, whose size might otherwise not be known yet.
   DenseMap<Operation *, unsigned> stretches;
   DenseMap<std::pair<Block *, Value>, Access> adjacentCopies;
-  DenseMap<std::tuple<Block *, Value, int64_t, int64_t, unsigned>, Access> packedRows;
 };
 
 } // namespace mlir::qc::codegen

@@ -124,7 +124,7 @@ static void simplify(plan::NestOp nest) {
     exposeTranspose(shape, layouts);
     lengthenTasks(shape, layouts);
   }
-  if (rank == 1 && isa_and_present<plan::DepthwiseOp, plan::BlockProductOp>(anchor.getOperation()))
+  if (rank == 1 && isa_and_present<plan::DepthwiseOp>(anchor.getOperation()))
     insertAxis(shape, layouts, 0);
   // A product's last axis but one must be rows that all meet the same matrix.
   if (auto product = dyn_cast_if_present<plan::TiledProductOp>(anchor.getOperation())) {

@@ -12,7 +12,9 @@ static constexpr float kMinScale = 1e-18F;
 static constexpr double kDamping = 0.01;
 
 /// The scale also covers the sum of each pair of neighbours. A rounded pair then adds up to at most
-/// 128, so processors that add two products in 16 bits need no guard against saturation.
+/// 128, so processors that add two products in 16 bits need no guard against saturation. This costs
+/// at most one bit of precision. It cannot depend on the target, since one quantized model must
+/// give the same bits on all of them.
 static float chooseScale(ArrayRef<float> row, std::optional<int64_t> pairStride) {
   float largest = 0;
   for (float weight : row)

@@ -1,17 +1,22 @@
 #include "Tune/LayerTime.h"
 
+#include "quantc/Analysis/CostModel.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
-/// A depthwise layer uses each input in few multiply-adds, so each of those costs more.
-static constexpr double kDepthwiseMultiplyAdd = 2;
-/// To finish a result, to store and load an input, and to fetch a weight. The last two are bytes.
-static constexpr double kResult = 48, kInput = 12, kWeight = 16;
-/// A float is four times as wide, so it costs that much more to move and to multiply.
-static constexpr double kFloatFactor = 4;
-/// To scale an input by its token, it is stored as a float, and then read twice.
-static constexpr double kScaledInput = 128;
+/// A quantized model must not depend on the host, or on the targets that it is later compiled for.
+/// So these rates are fixed. They are those of a core with VNNI, where float costs the most.
+static constexpr Rates kReferenceRates = {
+    /*unitsPerCycle=*/128, /*floatFactor=*/4,
+    /*depthwiseFactor=*/2, /*weightByte=*/16,
+    /*inputByte=*/12,      /*operandLoad=*/2, /*pointwiseOp=*/8};
+/// The pointwise ops of a usual epilogue, for each result.
+static constexpr double kEpilogueOps = 6;
+/// Scaling an input by its token stores it as a float and reads it twice, which takes as long as
+/// this many pointwise ops.
+static constexpr double kScalingOps = 16;
 
 LayerTime quantizer::estimateTime(const Layer &layer, const SymbolValues &sizes) {
   auto op = dyn_cast<ProductOpInterface>(layer.op);
@@ -21,15 +26,26 @@ LayerTime quantizer::estimateTime(const Layer &layer, const SymbolValues &sizes)
     return std::max(static_cast<double>(evaluateDim(size, sizes)), 1.0);
   };
   auto countElements = [&](Value value) { return count(product(getDims(value))); };
-  double work = layer.countWork(sizes), results = work / count(op.getDepth());
+  Work<double> int8;
+  int8.multiplyAdds = layer.countWork(sizes);
+  double results = int8.multiplyAdds / count(op.getDepth());
   double stepsOfLoops = results / countElements(op.getResult());
-  double inputs = stepsOfLoops * countElements(op.getLhs());
-  // With few rows, the layer waits for its weights.
-  double products = std::max(work * (layer.isDepthwise() ? kDepthwiseMultiplyAdd : 1),
-                             countElements(op.getRhs()) * kWeight);
-  double inBytes = products + inputs * kInput, finishing = results * kResult;
-  double scaling = layer.lhs && layer.lhs->isPerToken
-                       ? inputs * kScaledInput / static_cast<double>(layer.lhs->consumers.size())
-                       : 0;
-  return {inBytes + finishing, inBytes + finishing + scaling, inBytes * kFloatFactor + finishing};
+  int8.inputBytes = stepsOfLoops * countElements(op.getLhs());
+  int8.weightBytes = countElements(op.getRhs());
+  int8.pointwiseOps = results * kEpilogueOps;
+  int8.isDepthwise = layer.isDepthwise();
+
+  Work<double> floats = int8;
+  floats.isFloat = true;
+  floats.inputBytes *= sizeof(float);
+  floats.weightBytes *= sizeof(float);
+
+  // The layers that read one input share the work of scaling it.
+  Work<double> scaling;
+  if (layer.lhs && layer.lhs->isPerToken)
+    scaling.pointwiseOps =
+        int8.inputBytes * kScalingOps / static_cast<double>(layer.lhs->consumers.size());
+  double withOneScale = qc::estimateTime(int8, kReferenceRates);
+  return {withOneScale, withOneScale + qc::estimateTime(scaling, kReferenceRates),
+          qc::estimateTime(floats, kReferenceRates)};
 }

@@ -7,8 +7,8 @@
 
 namespace mlir::qc::quantizer {
 
-/// The unit is a multiply-add in int8. A measured time would make the result depend on the
-/// processor, so these are for one with VNNI, where float costs the most.
+/// Estimates from the cost model, in its unit. Measured times would make the quantized model depend
+/// on the host.
 struct LayerTime {
   double withOneScale = 0;
   /// The time in int8, including per-token scaling if the layer's input has it.

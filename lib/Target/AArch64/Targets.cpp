@@ -1,13 +1,13 @@
 #include "Families.h"
 #include "Microkernels/Emulation.h"
 #include "Microkernels/FloatDot.h"
+#include "Microkernels/PackedDot.h"
 #include "Microkernels/RegisterDot.h"
-#include "quantc/Target/BlockTile.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
-/// LLVM picks the form by lane, since the left operand repeats one lane of a wider load.
+/// The left operand repeats one lane of a wider load, so LLVM selects the indexed form of `sdot`.
 static Value sdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   return callIntrinsic(builder, "llvm.aarch64.neon.sdot", sums.getType(), {sums, rhs, lhs});
 }
@@ -27,7 +27,7 @@ static Value sdotOfCodes(ImplicitLocOpBuilder &builder, Value sums, Value codes,
   return sdot(builder, sums, bytes, codes);
 }
 
-/// Keeps a word for each product. LLVM picks `smlal`.
+/// Keeps a 16-bit sum for each byte of a tuple. LLVM selects `smlal` for it.
 static Value addProductsToWords(ImplicitLocOpBuilder &builder, Value words, Value codes,
                                 Value bytes) {
   Type type = cast<VectorType>(codes.getType()).clone(builder.getI16Type());
@@ -40,26 +40,32 @@ static Value addProductsToWords(ImplicitLocOpBuilder &builder, Value words, Valu
 std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   bool isReal = emulation == Emulation::None;
   auto floats = makeFloatDot(4, {{5, 1}});
-  auto codes = std::make_shared<CodeDot>(CodeDot{4, {4, 1}, isReal ? sdotOfCodes : emulateSdot});
+  auto packed = makePackedDot(4, {4, 1}, {isReal ? sdotOfCodes : emulateSdot});
   return {
       {"aarch64-i8mm",
        {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
         QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
+       kServerCaches,
+       kVectorRates,
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/2, /*tupleSize=*/8, {{4, 1}}, /*unroll=*/2},
                        {isReal ? smmla : emulateSmmla, /*rows=*/2}),
-       codes},
+       packed},
       {"aarch64-dotprod",
        {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
         QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
+       kServerCaches,
+       kVectorRates,
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {{4, 1}}, /*unroll=*/4},
                        {isReal ? sdot : emulateSdot}),
-       codes},
+       packed},
       {"aarch64-neon",
        {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
+       kServerCaches,
+       kVectorRates,
        floats,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/2, {{4, 1}}},
                        {isReal ? smullSadalp : emulateSdot}),
-       std::make_shared<CodeDot>(CodeDot{4, {2, 1}, addProductsToWords, emulateVpmaddwd})}};
+       makePackedDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};
 }

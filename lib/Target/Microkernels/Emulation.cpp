@@ -62,7 +62,7 @@ Value qc::emulateSdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Valu
   return emulate<arith::ExtSIOp>(builder, sums, lhs, rhs);
 }
 
-/// Each of two rows meets each of two columns.
+/// `smmla` multiplies two rows of 8 bytes by two columns, and so adds to four sums.
 Value qc::emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   auto spread = [&](Value operand, ArrayRef<int64_t> halves) {
     SmallVector<int64_t> positions;

@@ -11,7 +11,7 @@ Value emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs);
 /// Adds neighbouring words to each lane of `sums`. For pairs, that is vpmaddwd with factors of one.
 Value emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words);
 Value emulateVpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
-/// The same with a signed left operand, and as many products for each lane as there are.
+/// Like vpdpbusd, but with a signed left operand. The length of a tuple follows from the types.
 Value emulateSdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 Value emulateSmmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs);
 

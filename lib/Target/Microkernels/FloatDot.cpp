@@ -10,16 +10,15 @@ using Values = Emitter::Values;
 
 namespace {
 
-/// For few columns. A register holds one column of the tile, with a lane for each row. So the left
-/// operand is transposed as it is read, in squares.
-class ColumnTileEmitter final : public RegisterTileEmitter {
+/// With few columns, most lanes of the usual microkernel would be idle. Here a register holds one
+/// column of the tile, with a lane for each row. For that, the left operand is transposed as it is
+/// read, one square of `lanes` x `lanes` floats at a time.
+class FewColumnsEmitter final : public RegisterTileEmitter {
 public:
   using RegisterTileEmitter::RegisterTileEmitter;
 
 private:
   void callMicrokernel(const Index &height, const TileOperands &given) override {
-    if (given.resumes)
-      return RegisterTileEmitter::callMicrokernel(height, given);
     TileOperands operands = given;
     operands.height = height;
     Microkernel::call(e, setup.panels, setup.panels.tile.rows, operands, emitBody,
@@ -52,7 +51,7 @@ private:
       Values next =
           e.loop(e.size(0), e.size(length - rest), side, before,
                  [&](const Index &at, ValueRange old) { return addSquare(segment, at, 0, old); });
-      // The last square is moved back to be whole.
+      // The last square starts earlier so that it is whole, and skips the terms already added.
       return rest == 0 ? next : addSquare(segment, e.size(length - side), side - rest, next);
     });
     sums.resize(side, zeros.front());
@@ -67,13 +66,13 @@ public:
   using Multiplier::Multiplier;
 
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
-    if (setup.panels.suitsColumnTile() && setup.panels.tile.rows <= geometry.lanes)
-      return std::make_unique<ColumnTileEmitter>(e, setup, dot);
+    if (setup.hasFewColumns)
+      return std::make_unique<FewColumnsEmitter>(e, setup, dot);
     return std::make_unique<RegisterTileEmitter>(e, setup, dot);
   }
 
 private:
-  // vector.fma would leave LLVM free to round twice.
+  // Unlike vector.fma, math.fma must round once, which gives every target the same bits.
   Dot dot = {[](ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) -> Value {
     return math::FmaOp::create(builder, lhs, rhs, sums);
   }};

@@ -9,36 +9,44 @@ Microkernel::Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOpe
       element(getRegisterType(geometry.getLhsType(e.getContext()))),
       sumElement(element.isF32() ? element : e.getI32Type()), operands(std::move(operands)) {}
 
-void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
-                       function_ref<void(Microkernel &)> emitBody, const Twine &variety) {
-  std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
-                                   getElementName(panels.geometry->getLhsType(caller.getContext())),
-                                   rows, panels.tile.getColumns());
-  const RowLayout &layout = operands.layout;
-  std::string key = kind + variety.str() +
-                    formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
-                    formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
-                    (operands.resumes ? "resumes" : "");
-  SmallVector<Value *> parameters;
-  for (Value *value :
-       {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums, &operands.prefetch,
-        &operands.prefetchStride, &operands.auxiliary, &operands.height}) {
-    key += *value ? '+' : '-';
-    if (*value)
-      parameters.push_back(value);
+void qc::callShared(Emitter &caller, StringRef kind, std::string key, ArrayRef<Value *> parameters,
+                    function_ref<void(Emitter &)> emitBody) {
+  Values arguments;
+  for (Value *parameter : parameters) {
+    key += *parameter ? '+' : '-';
+    if (*parameter)
+      arguments.push_back(*parameter);
   }
-  Values arguments = llvm::to_vector(llvm::make_pointee_range(parameters));
-
   func::FuncOp function = caller.getLibrary().getOrBuild(key, [&] {
     Emitter e(caller.getLibrary(), caller.getLoc(), kind, ValueRange(arguments).getTypes(), {});
-    for (auto [position, parameter] : llvm::enumerate(parameters))
-      *parameter = e.getParameter(position);
-    Microkernel microkernel(e, panels, rows, operands);
-    emitBody(microkernel);
+    unsigned position = 0;
+    for (Value *parameter : parameters)
+      if (*parameter)
+        *parameter = e.getParameter(position++);
+    emitBody(e);
     return e.finish({});
   });
   arguments.insert(arguments.begin(), caller.getSizeList());
   func::CallOp::create(caller, function, arguments);
+}
+
+void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
+                       function_ref<void(Microkernel &)> emitBody, const Twine &variant) {
+  std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
+                                   getElementName(panels.geometry->getLhsType(caller.getContext())),
+                                   rows, panels.tile.getColumns());
+  const RowLayout &layout = operands.layout;
+  std::string key = kind + variant.str() +
+                    formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
+                    formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
+                    (operands.accumulates ? "accumulates" : "");
+  callShared(caller, kind, key,
+             {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums,
+              &operands.prefetch, &operands.prefetchStride, &operands.auxiliary, &operands.height},
+             [&](Emitter &e) {
+               Microkernel microkernel(e, panels, rows, operands);
+               emitBody(microkernel);
+             });
 }
 
 Values Microkernel::forEachSegment(ValueRange initial,

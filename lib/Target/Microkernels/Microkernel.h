@@ -7,26 +7,33 @@
 
 namespace mlir::qc {
 
-/// Emits the body of a function that multiplies some rows by the panels of a strip. It is a
-/// function of its own so that no epilogue competes for its registers.
+/// Calls a function that all kernels of a target share. Its arguments are those of `parameters`
+/// that are not null. The first call with a `key` creates the function, and has `emitBody` fill it;
+/// by then each of `parameters` has been replaced with the function's own.
+void callShared(Emitter &caller, StringRef kind, std::string key, ArrayRef<Value *> parameters,
+                function_ref<void(Emitter &)> emitBody);
+
+/// Helps to emit a function that multiplies some rows by the panels of a strip. The microkernel is
+/// a function of its own so that no epilogue competes for its registers.
 class Microkernel {
 public:
   using Values = Emitter::Values;
 
-  /// Calls the function for `rows` rows. The first time, `emitBody` fills it. `variety` tells apart
-  /// bodies that differ in more than the other arguments do.
+  /// Calls the microkernel for `rows` rows. If it does not exist yet, `emitBody` fills it. Calls
+  /// with equal arguments share one function, so different bodies need a different `variant`.
   static void call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
-                   function_ref<void(Microkernel &)> emitBody, const Twine &variety = {});
+                   function_ref<void(Microkernel &)> emitBody, const Twine &variant = {});
 
-  /// The body takes the number of its segment's first iteration, counted over all segments.
+  /// Loops over the segments. `body` gets the number of the segment's first K iteration, counted
+  /// from the start of the row.
   Values forEachSegment(ValueRange initial, function_ref<Values(const Index &, ValueRange)> body);
-  /// The body takes the number of the iteration in its segment, and then over all segments.
+  /// Loops over all of K. `body` gets the iteration's number in its segment, and in the whole row.
   Values forEachIteration(ValueRange initial,
                           function_ref<Values(const Index &, const Index &, ValueRange)> body);
 
-  /// Where an iteration of the current segment reads a row.
+  /// The address at which an iteration of the current segment reads a row.
   Value getLhs(int64_t row, const Index &iterationInSegment);
-  /// Where a column has a tuple, whose number counts over all segments.
+  /// The address of one tuple of a column. Tuples are counted over all segments.
   Value getRhs(int64_t column, const Index &tuple);
   Value getSums(int64_t row, int64_t column);
   void prefetch(const Index &iteration);

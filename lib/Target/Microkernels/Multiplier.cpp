@@ -14,7 +14,7 @@ Index RowLayout::getSegmentOffset(Emitter &e, const Index &segment) const {
 static constexpr int64_t kSafeDepth = 32768;
 
 void TileEmitter::sum(const Index &height, const TileOperands &whole) {
-  if (!setup.isWide)
+  if (!setup.hasInt64Sums)
     return callMicrokernel(height, whole);
   const Panels &panels = setup.panels;
   Type byte = e.getI8Type(), i32 = e.getI32Type(), i64 = e.getI64Type();
@@ -27,19 +27,19 @@ void TileEmitter::sum(const Index &height, const TileOperands &whole) {
   };
   forEachSum([&](const Index &, Value) { return e.constant(e.getVectorType(i64), 0); });
 
-  TileOperands piece = whole;
-  piece.sums = e.allocate(i32, panels.tile.rows * columns);
-  piece.sumsStride = columns;
+  TileOperands range = whole;
+  range.sums = e.allocate(i32, panels.tile.rows * columns);
+  range.sumsStride = columns;
   int64_t longest = kSafeDepth / panels.getIterationDepth();
   Index iterations = e.size(panels.getIterations());
   e.loop(e.size(0), iterations, longest, [&](const Index &first) {
     Index depth = first * panels.getIterationDepth();
-    piece.lhs = e.advance(whole.lhs, byte, depth);
-    piece.panels = e.advance(whole.panels, byte, depth * kPanelColumns);
-    piece.iterations = (iterations - first).min(longest);
-    callMicrokernel(height, piece);
+    range.lhs = e.advance(whole.lhs, byte, depth);
+    range.panels = e.advance(whole.panels, byte, depth * kPanelColumns);
+    range.iterations = (iterations - first).min(longest);
+    callMicrokernel(height, range);
     forEachSum([&](const Index &at, Value address) {
-      Value narrow = e.load(e.getVectorType(i32), e.advance(piece.sums, i32, at));
+      Value narrow = e.load(e.getVectorType(i32), e.advance(range.sums, i32, at));
       Value wide = e.make<arith::ExtSIOp>(e.getVectorType(i64), narrow);
       return e.make<arith::AddIOp>(e.load(wide.getType(), address), wide);
     });

@@ -12,30 +12,10 @@ Type Geometry::getLhsType(MLIRContext *context) const {
                           lhs == Lhs::U8 ? IntegerType::Unsigned : IntegerType::Signless);
 }
 
-Tile Geometry::chooseTile(const Dim &columns) const {
-  int64_t likelyColumns = std::max<int64_t>(columns.getConstant().value_or(kUsualLength), 1);
-  auto cost = [&](const Tile &candidate) {
-    // With fewer than one load for two instructions, the loads are hidden.
-    double loadsPerInstruction = static_cast<double>(candidate.rows + candidate.panels) /
-                                 static_cast<double>(candidate.rows * candidate.panels);
-    uint64_t padded = llvm::alignTo(likelyColumns, candidate.getColumns());
-    return static_cast<double>(padded) * std::max(loadsPerInstruction, 0.5);
-  };
-  return *llvm::min_element(tiles, [&](const Tile &a, const Tile &b) { return cost(a) < cost(b); });
-}
-
-bool Geometry::hasTile(const Tile &tile) const {
-  auto isIt = [&](const Tile &each) {
-    return each.rows == tile.rows && each.panels == tile.panels;
-  };
-  return llvm::any_of(tiles, isIt) || (lhs == Lhs::F32 && isIt(getColumnTile()));
-}
-
-bool Panels::suitsColumnTile() const {
-  constexpr int64_t kFewColumns = 4;
+bool Panels::canLayLanesAlongRows() const {
   int64_t count = columns.getConstant().value_or(0);
-  return geometry->lhs == Geometry::Lhs::F32 && geometry->lanes > kFewColumns && count > 0 &&
-         count <= kFewColumns && segmentLength.getConstant() >= geometry->lanes;
+  return geometry->lhs == Geometry::Lhs::F32 && count > 0 && count <= geometry->lanes &&
+         segmentLength.getConstant() >= geometry->lanes;
 }
 
 void Panels::pack(const Tensor &source, int64_t offset, int64_t depthStride, int64_t columnStride,
@@ -57,7 +37,7 @@ void Panels::pack(const Tensor &source, int64_t offset, int64_t depthStride, int
       }
     }
   };
-  // Arrays of bytes, since weights may lie in their file at any alignment.
+  // The elements are copied as arrays of bytes, since a mapped file may hold them unaligned.
   if (geometry->getElementBytes() == 1)
     copy(std::array<char, 1>());
   else

@@ -11,7 +11,7 @@ RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
 Values RegisterTile::start() {
   auto type = VectorType::get(geometry.lanes * dot.rows, microkernel.sumElement);
   int64_t count = llvm::divideCeilSigned(microkernel.rows, dot.rows) * registersPerRow;
-  if (!microkernel.operands.resumes)
+  if (!microkernel.operands.accumulates)
     return Values(count, e.constant(type, 0));
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
     return e.load(type, microkernel.getSums(index / registersPerRow,
@@ -85,23 +85,19 @@ Values RegisterTileEmitter::accumulate(Microkernel &microkernel, RegisterTile &t
       });
 }
 
-/// Tests for each height that can occur, from `candidate` down.
+/// Emits a chain of branches, which compares the height with each of `candidates` but the last.
 void RegisterTileEmitter::callForHeight(const Index &height, const TileOperands &operands,
-                                        int64_t candidate) {
-  int64_t tileRows = setup.panels.tile.rows, next = candidate - 1;
-  if (std::optional<int64_t> known = setup.rows.getConstant()) {
-    candidate = std::min(candidate, *known);
-    next = candidate == tileRows ? *known % tileRows : 0;
-  }
+                                        ArrayRef<int64_t> candidates) {
+  int64_t candidate = candidates.consume_front();
   auto call = [&] {
     Microkernel::call(e, setup.panels, candidate, operands, [&](Microkernel &microkernel) {
       RegisterTile tile(microkernel, dot);
       tile.store(accumulate(microkernel, tile));
     });
   };
-  if (next == 0)
+  if (candidates.empty())
     return call();
-  e.when(height.isEqual(candidate), call, [&] { callForHeight(height, operands, next); });
+  e.when(height.isEqual(candidate), call, [&] { callForHeight(height, operands, candidates); });
 }
 
 namespace {

@@ -24,17 +24,17 @@ public:
 
   RegisterTile(Microkernel &microkernel, const Dot &dot);
 
-  /// What the sums start from: a register for each part of the tile, row by row.
+  /// Returns the initial sums, as one value for each register of the tile, row by row.
   Values start();
   /// Adds the products of one iteration.
   Values iterate(const Index &iterationInSegment, const Index &iteration, Values sums);
   void store(ValueRange sums);
 
-  /// A vector with one lane for each tuple that an iteration takes from the row.
+  /// Loads the tuples that one iteration takes from a row, with a tuple in each lane.
   Value loadLhs(int64_t row, const Index &iterationInSegment);
-  /// The left operand of an instruction, from the lanes of two results of loadLhs.
+  /// Shuffles the lanes of two results of loadLhs into the left operand of an instruction.
   Value spread(Value first, Value second, ArrayRef<int64_t> lanes);
-  /// One tuple of each column, in as many registers as a row of the tile has.
+  /// Loads one tuple of each column, into as many registers as a row of the tile has.
   Values loadRhs(const Index &tuple);
   VectorType getOperandType() const;
   int64_t getRegistersPerRow() const { return registersPerRow; }
@@ -47,7 +47,7 @@ private:
   int64_t registersPerRow;
 };
 
-/// Has a microkernel for each height that a tile can have.
+/// Emits a microkernel for each height that a tile can have, and calls the one that fits.
 class RegisterTileEmitter : public TileEmitter {
 public:
   RegisterTileEmitter(Emitter &e, const ProductSetup &setup, const Dot &dot)
@@ -55,7 +55,7 @@ public:
 
 protected:
   void callMicrokernel(const Index &height, const TileOperands &operands) override {
-    callForHeight(height, operands, setup.panels.tile.rows);
+    callForHeight(height, operands, setup.heights);
   }
   /// Emits the loop over the depth, and returns the sums.
   virtual Emitter::Values accumulate(Microkernel &microkernel, RegisterTile &tile);
@@ -63,7 +63,8 @@ protected:
   const Dot &dot;
 
 private:
-  void callForHeight(const Index &height, const TileOperands &operands, int64_t candidate);
+  void callForHeight(const Index &height, const TileOperands &operands,
+                     ArrayRef<int64_t> candidates);
 };
 
 } // namespace mlir::qc

@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The operand of `ldtilecfg`. In emulation the registers follow it.
+/// Offsets into the operand of `ldtilecfg`. In emulation, the registers lie in memory after it.
 static constexpr int64_t kPaletteAt = 0, kRowBytesAt = 16, kRowCountsAt = 48,
                          kConfigurationBytes = 64;
 static constexpr int64_t kRowBytes = 64, kRegisterBytes = MatrixUnit::kRows * kRowBytes;

@@ -7,7 +7,7 @@
 
 namespace mlir::qc {
 
-/// The real instructions, or the same in plain arithmetic.
+/// Returns a unit that emits the real instructions, or one that emulates them in plain arithmetic.
 const MatrixUnit &getAmx(bool emulated);
 
 } // namespace mlir::qc

@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// So many registers of floats give one of bytes.
+/// Four registers of floats narrow to one register of bytes.
 static constexpr int64_t kRegisters = 4;
 
 static int64_t getRegisterLanes(const Machine &machine) {
@@ -48,7 +48,7 @@ Value qc::roundToBytes(Emitter &e, const Machine &machine, Value floats, Value z
   int64_t lanes = getRegisterLanes(machine);
   Value zero = isUnsigned(element) ? e.make<arith::ExtUIOp>(e.getI16Type(), zeroPoint)
                                    : e.make<arith::ExtSIOp>(e.getI16Type(), zeroPoint);
-  // Where there are fewer registers, the first ones stand in for the others.
+  // If the vector has fewer than four registers, its first ones are used again as filler.
   auto getWords = [&](int64_t first) {
     Value lower = convert(e, takeLanes(e, floats, first % e.getLanes(), lanes));
     Value upper = convert(e, takeLanes(e, floats, (first + lanes) % e.getLanes(), lanes));
@@ -58,7 +58,8 @@ Value qc::roundToBytes(Emitter &e, const Machine &machine, Value floats, Value z
   Value lower = getWords(0), upper = getWords(2 * lanes);
   Value bytes = pack(e, isUnsigned(element) ? "packuswb" : "packsswb", lower, upper);
 
-  // The registers now take turns, with four lanes each.
+  // Packing works within 16 bytes, so it has interleaved the registers in runs of four lanes. This
+  // shuffle restores the order.
   Value fours = e.make<vector::BitCastOp>(VectorType::get(lanes, e.getI32Type()), bytes);
   auto order = llvm::map_to_vector(llvm::seq(e.getLanes() / 4), [&](int64_t index) {
     return index % (lanes / 4) * kRegisters + index / (lanes / 4);

@@ -6,7 +6,8 @@ using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
 
-// A tile has up to two panels and two halves, each of one register's rows.
+// A tile is up to 2 x 2 registers of sums: an upper and a lower half of 16 rows, in each of two
+// panels. Registers 4 and 5 hold the halves of the left operand, and 6 and 7 the panels.
 static int64_t getSumRegister(int64_t half, int64_t panel) { return 2 * half + panel; }
 static int64_t getLhsRegister(int64_t half) { return 4 + half; }
 static int64_t getRhsRegister(int64_t panel) { return 6 + panel; }
@@ -49,7 +50,7 @@ public:
         [&] { call(MatrixUnit::kRows); });
   }
 
-  /// Spares the operating system from saving the registers.
+  /// Releases the registers, so that the operating system need not save them on a context switch.
   void finish() override { unit.release(e); }
 
 private:
@@ -94,8 +95,12 @@ private:
 class MatrixMultiplier final : public Multiplier {
 public:
   explicit MatrixMultiplier(const MatrixUnit &unit)
-      : Multiplier(
-            {Geometry::Lhs::U8, /*lanes=*/16, /*tupleSize=*/4, {{32, 2}, {32, 1}}, /*unroll=*/16}),
+      : Multiplier({Geometry::Lhs::U8,
+                    /*lanes=*/16,
+                    /*tupleSize=*/4,
+                    {{32, 2}, {32, 1}},
+                    /*unroll=*/16,
+                    /*hasEachHeight=*/false}),
         unit(unit) {}
 
   bool prefetches() const override { return false; }

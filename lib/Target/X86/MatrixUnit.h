@@ -7,8 +7,9 @@
 
 namespace mlir::qc {
 
-/// Registers that each hold up to kRows rows of 64 bytes, and are named by number. `state` is
-/// kStateBytes of memory, the same from `configure` to `release`.
+/// The instructions of a unit like AMX. Its registers are named by number, and each holds up to
+/// kRows rows of 64 bytes. `state` points at kStateBytes of memory for the configuration, and in
+/// emulation for the registers. Each call from `configure` to `release` must get the same.
 struct MatrixUnit {
   static constexpr int64_t kRegisters = 8, kRows = 16, kStateBytes = 8256;
   /// The stride is in bytes.

@@ -2,9 +2,9 @@
 #include "Families.h"
 #include "Microkernels/Emulation.h"
 #include "Microkernels/FloatDot.h"
+#include "Microkernels/PackedDot.h"
 #include "Microkernels/RegisterDot.h"
-#include "X86/Vpmaddubsw/WordDot.h"
-#include "quantc/Target/BlockTile.h"
+#include "X86/Vpmaddubsw/VpmaddubswDot.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -48,55 +48,68 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
   // With more than eight rows, their addresses would not all stay in registers.
   std::vector<Tile> zmmTiles = {{8, 3}, {6, 4}, {8, 2}, {8, 1}}, ymmTiles = {{6, 1}};
   auto zmmFloats = makeFloatDot(16, zmmTiles), ymmFloats = makeFloatDot(8, ymmTiles);
+  DotInstruction byteDot = isReal ? vpdpbusd : emulateVpdpbusd;
   auto vnni = [&](int64_t lanes, const std::vector<Tile> &tiles) {
-    return makeRegisterDot({Geometry::Lhs::U8, lanes, /*tupleSize=*/4, tiles},
-                           {isReal ? vpdpbusd : emulateVpdpbusd});
+    return makeRegisterDot({Geometry::Lhs::U8, lanes, /*tupleSize=*/4, tiles}, {byteDot});
   };
-  WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
-                            isReal ? vpmaddwd : emulateVpmaddwd};
-  auto codesByVnni = [&](int64_t lanes, Tile tile) {
-    return std::make_shared<CodeDot>(CodeDot{lanes, tile, isReal ? vpdpbusd : emulateVpdpbusd,
-                                             /*widen=*/nullptr, /*takesWholeBytes=*/true});
-  };
-  auto codesByWords = [&](int64_t lanes, Tile tile) {
-    return std::make_shared<CodeDot>(CodeDot{
-        lanes, tile, isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>, words.widen});
-  };
-  auto pairsOfWords = [&](int64_t lanes, const std::vector<Tile> &tiles) {
+  auto int16 = [&](int64_t lanes, const std::vector<Tile> &tiles) {
     return makeRegisterDot({Geometry::Lhs::I16, lanes, /*tupleSize=*/2, tiles},
                            {isReal ? addProductsOfWords : emulateSdot});
   };
+  WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
+                            isReal ? vpmaddwd : emulateVpmaddwd};
+  PackedInstructions packedByVnni = {byteDot, /*widen=*/nullptr, /*takesWholeBytes=*/true};
+  PackedInstructions packedByWords = {isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>,
+                                      words.widen};
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
+  // The size of the caches decides how deep float weights are cut for K blocking. So targets that
+  // are to share their weights in one file need the same caches.
   return {{"x86-amx",
            {Architecture::X86_64, "x86-64-v4", "sapphirerapids",
             isReal ? "+amx-tile,+amx-int8,+avx512vnni" : "+amx-tile,+amx-int8",
             kAvx512 | QC_FEATURE_AVX512_VNNI | QC_FEATURE_AVX_VNNI | QC_FEATURE_AMX},
+           kServerCaches,
+           kVectorRates,
            zmmFloats,
            makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full)),
-           codesByVnni(16, {8, 2})},
+           makePackedDot(16, {8, 2}, packedByVnni),
+           /*winogradMultiplier=*/nullptr,
+           byteDot},
           {"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
             kAvx512 | QC_FEATURE_AVX512_VNNI},
+           kServerCaches,
+           kVectorRates,
            zmmFloats,
            vnni(16, zmmTiles),
-           codesByVnni(16, {8, 2})},
+           makePackedDot(16, {8, 2}, packedByVnni),
+           /*winogradMultiplier=*/nullptr,
+           byteDot},
           {"x86-avxvnni",
            {Architecture::X86_64, "x86-64-v3", "alderlake", "+avxvnni",
             QC_FEATURE_AVX2 | QC_FEATURE_AVX_VNNI},
+           kServerCaches,
+           kVectorRates,
            ymmFloats,
            vnni(8, ymmTiles),
-           codesByVnni(8, {4, 1})},
+           makePackedDot(8, {4, 1}, packedByVnni),
+           /*winogradMultiplier=*/nullptr,
+           byteDot},
           // These two have smaller tiles, which leave registers for the weights of two iterations.
           {"x86-avx512",
            {Architecture::X86_64, "x86-64-v4", "skylake-avx512", "", kAvx512},
+           kServerCaches,
+           kVectorRates,
            zmmFloats,
-           makeWordDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
-           codesByWords(16, {8, 2}),
-           pairsOfWords(16, zmmTiles)},
+           makeVpmaddubswDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
+           makePackedDot(16, {8, 2}, packedByWords),
+           int16(16, zmmTiles)},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
+           kServerCaches,
+           kVectorRates,
            ymmFloats,
-           makeWordDot(8, {{4, 1}}, words),
-           codesByWords(8, {4, 1}),
-           pairsOfWords(8, ymmTiles)}};
+           makeVpmaddubswDot(8, {{4, 1}}, words),
+           makePackedDot(8, {4, 1}, packedByWords),
+           int16(8, ymmTiles)}};
 }

@@ -74,7 +74,8 @@ plan.nest <4> {
 plan.nest <4> {
   %v = plan.view %x offset <0> strides <0> : <input> -> <f32>
   // expected-error @below {{expects a constant grid of segments}}
-  %0 = plan.tiled_product %v, %v tile [6, 1] sweep 1 length <8> segments <n> strides <8>
+  %0 = plan.tiled_product %v, %v length <8> segments <n> strides <8>
+      schedule <segments, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
       : <f32>, <f32> -> tensor<f32>
 }
 
@@ -141,7 +142,8 @@ plan.dispatch @kernel "" reads(%x : !plan.buffer<input>)
 plan.nest <8, 16> {
   %v = plan.view %x offset <0> strides <16, 0> : <arena> -> <ui8>
   // expected-error @below {{expects a nest of lines, pixels and columns}}
-  %0 = plan.winograd %v, %v tile [6, 1] channels 16 : <ui8>, <ui8> -> tensor<i32>
+  %0 = plan.winograd %v, %v channels 16 schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
+      : <ui8>, <ui8> -> tensor<i32>
 }
 
 // -----
@@ -150,7 +152,8 @@ plan.nest <8, 16> {
 plan.nest <8, 8, 16> {
   %v = plan.view %x offset <0> strides <180, 18, 0> : <arena> -> <ui8>
   // expected-error @below {{expects a multiple of 4 channels}}
-  %0 = plan.winograd %v, %v tile [6, 1] channels 18 : <ui8>, <ui8> -> tensor<i32>
+  %0 = plan.winograd %v, %v channels 18 schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
+      : <ui8>, <ui8> -> tensor<i32>
 }
 
 // -----
@@ -158,8 +161,9 @@ plan.nest <8, 8, 16> {
 %x = plan.alloc <4096>
 plan.nest <8, 16> {
   %v = plan.view %x offset <0> strides <16, 0> : <arena> -> <ui8>
-  // expected-error @below {{can block only a sum of floats}}
-  %0 = plan.tiled_product %v, %v tile [4, 1] sweep 1 length <8> segments <2> strides <8> blocked
+  // expected-error @below {{can use K blocking only for floats}}
+  %0 = plan.tiled_product %v, %v length <8> segments <2> strides <8>
+      schedule <direct, tile_rows = 4, tile_panels = 1, sweep = 1, block_rows = 4, block_depth = 8>
       : <ui8>, <ui8> -> tensor<i32>
 }
 
@@ -181,6 +185,68 @@ plan.nest <8, 12> {
   // expected-error @below {{can sum only floats in groups of channels, of a power of two}}
   %0 = plan.depthwise %v, %v window <3> strides <12> group 3 : <f32>, <f32> -> tensor<f32>
 }
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <f32>
+  // expected-error @below {{expects either a right stride, or packed weights}}
+  %0 = plan.product %v, %v depth <8> lhs_strides <1>
+      : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <f32>
+  // expected-error @below {{expects scales and optional zero points}}
+  %0 = plan.product %v, %v packed <bits = 4, block_size = 32>(%v, %v, %v : !plan.view<f32>, !plan.view<f32>, !plan.view<f32>)
+      depth <8> lhs_strides <1>
+      : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <f32>
+  // expected-error @below {{expects packed weights to meet floats}}
+  %0 = plan.product %v, %v packed <bits = 4, block_size = 32>(%v : !plan.view<f32>) depth <8> lhs_strides <1>
+      : <f32>, <f32> -> tensor<i32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <f32>
+  // expected-error @below {{expects a name for each table}}
+  %0 = plan.tiled_product %v, %v tables ["a", "b"](%v : !plan.view<f32>) length <8> segments <> strides <>
+      schedule <direct, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
+      : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <ui8>
+  // expected-error @below {{expects row blocks of whole tiles}}
+  %0 = plan.winograd %v, %v channels 16 schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 8>
+      : <ui8>, <ui8> -> tensor<i32>
+}
+
+// -----
+
+// expected-error @below {{expects a schedule of positive sizes}}
+#schedule = #plan.schedule<direct, tile_rows = 0, tile_panels = 1, sweep = 1, block_rows = 8>
+
+// -----
+
+// expected-error @below {{expects 2, 4 or 8 bits}}
+#packed = #plan.packed<bits = 3, block_size = 32>
 
 // -----
 

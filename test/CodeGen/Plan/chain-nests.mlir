@@ -1,4 +1,4 @@
-// RUN: quant-opt %s --split-input-file --qc-fuse-kernels --qc-build-plan --plan-pack-products \
+// RUN: quant-opt %s --split-input-file --qc-fuse-kernels --qc-build-plan --plan-schedule-products --plan-pack-products \
 // RUN:     --plan-chain-nests | FileCheck %s
 
 !rows = tensor<2x?x8xf32, #qc.dims<n>>

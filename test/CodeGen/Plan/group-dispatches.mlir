@@ -1,4 +1,8 @@
 // RUN: quant-opt %s --split-input-file --qc-legalize=targets=x86-avx2 --qc-plan | FileCheck %s
+// RUN: quant-opt %s --split-input-file --qc-legalize=targets=x86-avx2 --qc-build-plan \
+// RUN:     --plan-outline-kernels --plan-group-dispatches=reach=0 | FileCheck %s --check-prefix=NONE
+
+// NONE-NOT: plan.together
 
 // The sum moves ahead of the third softmax, and takes its buffer along. What runs together
 // shares no slot, though the first softmax's result is not needed after the second.

@@ -1,5 +1,5 @@
-// RUN: quant-opt %s --split-input-file --qc-fuse-kernels --qc-build-plan --plan-pack-depthwise \
-// RUN:     | FileCheck %s
+// RUN: quant-opt %s --split-input-file --qc-fuse-kernels --qc-build-plan \
+// RUN:     --plan-schedule-products --plan-pack-products | FileCheck %s
 
 // Five lines make a group of three and one of two.
 // CHECK-LABEL: "packed"

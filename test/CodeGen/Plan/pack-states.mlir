@@ -1,5 +1,5 @@
 // RUN: quant-opt %s --split-input-file --qc-legalize=targets=x86-avx2 --qc-build-plan \
-// RUN:   --plan-pack-products --plan-pack-states | FileCheck %s
+// RUN:   --plan-schedule-products --plan-pack-products --plan-pack-states | FileCheck %s
 
 !past = tensor<?x32xf32, #qc.dims<past>>
 !all = tensor<?x32xf32, #qc.dims<past + new>>

@@ -10,4 +10,12 @@ def Plan_Place : I32Enum<"Place", "where a buffer lies", [
   let cppNamespace = "::mlir::qc::plan";
 }
 
+def Plan_Algorithm : I32Enum<"Algorithm", "how a product is computed", [
+    I32EnumCase<"Direct", 0, "direct">, I32EnumCase<"Segments", 1, "segments">,
+    I32EnumCase<"Im2col", 2, "im2col">, I32EnumCase<"Packed", 3, "packed">,
+    I32EnumCase<"Winograd", 4, "winograd">, I32EnumCase<"Depthwise", 5, "depthwise">,
+    I32EnumCase<"DepthwiseDot", 6, "depthwise_dot">]> {
+  let cppNamespace = "::mlir::qc::plan";
+}
+
 #endif

@@ -46,21 +46,16 @@ inline constexpr StringLiteral kMessageAttr = "message";
 
 namespace mlir::qc::plan {
 
-/// The bytes that `plan.pack_rows` stores for one block.
-inline int64_t getPackedBlockBytes(int64_t blockSize, bool isInteger) {
-  return isInteger ? blockSize + 8 : blockSize * 4;
-}
-
-/// The lines of a depthwise window, in equal groups of at most so many.
+/// The lines of a depthwise window, cut into equal groups of at most `most` lines.
 struct LineGroups {
   /// The bytes in one packed weight.
   static constexpr int64_t kMostPacked = 4;
 
   LineGroups(DepthwiseOp op, int64_t most);
 
-  /// Of one line, and of the window.
+  /// The number of taps in one line, and of lines in the window.
   int64_t taps, lines;
-  /// The groups, and the lines in each.
+  /// The number of groups, and of lines in each.
   int64_t count, size;
 };
 

@@ -59,6 +59,17 @@ def Plan_BroadcastSizeOp : Plan_SignaturePart<"broadcast_size"> {
   let assemblyFormat = "$symbol `of` $sizes `likely` $likely attr-dict";
 }
 
+def Plan_NamedSizeOp : Plan_SignaturePart<"named_size"> {
+  let summary = "A symbol that stands for a formula";
+  let description = [{
+    `plan-emit-kernels` names the heights of tiles and row blocks, so that counts of tasks stay short.
+
+        plan.named_size "#block_rows.0" = <4 * min(floordiv(rows + 3, 4), 96)>
+  }];
+  let arguments = (ins StrAttr:$symbol, QC_DimAttr:$value);
+  let assemblyFormat = "$symbol `=` $value attr-dict";
+}
+
 def Plan_RequirementOp : Plan_SignaturePart<"requirement"> {
   let summary = "A run is refused with `message` if `margin` is negative";
   let arguments = (ins QC_DimAttr:$margin, StrAttr:$message);

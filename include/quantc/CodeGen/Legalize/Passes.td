@@ -70,7 +70,7 @@ def LegalizeProductsPass : Pass<"qc-legalize-products", "::mlir::func::FuncOp"> 
   let description = [{
     Zero points become ordinary sums and subtractions, which fold where the weights are constant.
     A product keeps a left zero point only if the instruction could saturate on its weights. That
-    zero point is the start of the band.
+    zero point is the start of the range of activations that the target multiplies fastest.
   }];
 }
 

@@ -14,7 +14,7 @@ struct ObjectOptions {
   /// Only an object file holds the tables.
   enum class Format : uint8_t { Object, LLVM, Assembly };
 
-  /// That of all the module's variants.
+  /// The architecture that all of the module's variants have.
   Architecture architecture;
   /// The name of the exported function.
   std::string entry;

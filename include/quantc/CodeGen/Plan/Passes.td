@@ -12,23 +12,33 @@ def BuildPlanPass : Pass<"qc-build-plan", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qc::plan::PlanDialect"];
 }
 
-def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
-  let summary = "Chooses each product's tile, and brings its operands into the microkernel's form";
+def ScheduleProductsPass : Pass<"plan-schedule-products", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Chooses each product's algorithm, tile and blocks";
   let description = [{
-    Constant weights are packed into panels now, and any other right operand by a nest of its own.
-    A left operand is read where it lies if it can be, and is otherwise copied (im2col). It is an
-    error if a product has no band, but its packed weights could saturate.
+    Gives a `#plan.schedule` to each `plan.product` and `plan.depthwise` that has none, and changes
+    nothing else. The tile follows from the target's rates, and the blocks from its caches. It logs and
+    counts its choices.
 
-    A convolution of bytes with a window of 3 x 3 and steps of 1 becomes a `plan.winograd`, if the
-    target multiplies bytes slowly and the layer is wide enough.
+    An int8 convolution with a window of 3 x 3 and steps of 1 takes Winograd's algorithm, if the
+    target multiplies bytes slowly and the layer is large enough. Any other left operand is read where
+    it lies if it can be, and is otherwise copied (im2col).
   }];
+  let options = [
+    Option<"level1", "level1-bytes", "int64_t", "0", "A first-level cache other than the target's">,
+    Option<"level2", "level2-bytes", "int64_t", "0", "A second-level cache other than the target's">
+  ];
 }
 
-def PackDepthwisePass : Pass<"plan-pack-depthwise", "::mlir::qc::plan::VariantOp"> {
-  let summary = "Packs the weights of a depthwise convolution of bytes for a dot instruction";
+def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
+  let summary = "Brings each product's operands into the form that its schedule needs";
   let description = [{
-    One instruction then takes a tap of up to four lines of the window, and no input is converted to
-    a float. Applies where the target adds products of whole bytes without saturating.
+    Constant weights are packed into panels at compile time, and any other right operand by a nest of
+    its own. A nest also copies the left operand, if the algorithm asks for that. Each `plan.product`
+    becomes a `plan.tiled_product` or a `plan.winograd`. For `depthwise_dot`, the weights of up to four
+    lines of the window are put side by side.
+
+    It is an error if a schedule cannot compute its product, or if the instruction could saturate on
+    the weights as they are packed.
   }];
 }
 
@@ -49,7 +59,7 @@ def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
 
     With `small-weights` it applies instead to two products with small constant operands, of which
     only the second reads the first's result. That saves the threads a barrier. It needs simplified
-    nests, and attention needs the others.
+    nests, and attention needs the others. It logs and counts its choices.
   }];
   let options = [Option<"smallWeights", "small-weights", "bool", "false",
                         "Chain products with small weights">];
@@ -72,8 +82,10 @@ def GroupDispatchesPass : Pass<"plan-group-dispatches", "::mlir::qc::plan::Varia
   let description = [{
     The threads then wait for each other once for all of them, such as for the three products that
     give attention its operands. A dispatch may move a little ahead, to just after the one that it
-    depends on.
+    depends on. It logs and counts its choices.
   }];
+  let options = [Option<"reach", "reach", "unsigned", "3",
+                        "How many groups back a dispatch looks for the one that it depends on">];
 }
 
 def AssignSlotsPass : Pass<"plan-assign-slots", "::mlir::ModuleOp"> {

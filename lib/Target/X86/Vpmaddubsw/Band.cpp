@@ -21,7 +21,7 @@ Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot,
   // The last chunk of a row may reach past its end, so each row gets another cache line. That also
   // keeps rows whose length is a power of two from competing for one set of the cache.
   rowStride = (Dim::ceilDiv(tuples * geometry.tupleSize, QC_ALIGNMENT) + 1) * QC_ALIGNMENT;
-  // The allowance of a tile keeps a few rows from ever overflowing.
+  // One tile's worth of entries is allowed on top, so a block of few rows rarely overflows.
   Dim allowedRows = Dim::floorDiv(setup.blockRows, tuplesPerEntry.value_or(1)) + panels.tile.rows;
   maxEntries = (tuplesPerEntry ? allowedRows : 2 * setup.blockRows) * tuples;
   Dim listedRows = tuplesPerEntry ? allowedRows + panels.tile.rows : setup.blockRows;
@@ -29,7 +29,7 @@ Band::Band(Emitter &e, const ProductSetup &setup, const Dot &dot,
   overflowed = e.allocate(e.getI1Type(), 1);
   Dim rowsBytes = setup.blockRows * rowStride,
       startsBytes = (setup.blockTiles + 1) * 2 * sizeof(int64_t);
-  start = setup.bandStart;
+  start = setup.lhsZeroPoint;
   scratchBytes = rowsBytes + startsBytes + 2 * listBytes;
   clampedRows = setup.scratch;
   listStarts = e.advance(clampedRows, byte, e.size(rowsBytes));
@@ -49,15 +49,15 @@ Value Band::getListStart(size_t side, const Index &tile) {
   return e.advance(listStarts, e.getI64Type(), tile * 2 + static_cast<int64_t>(side));
 }
 
-void Band::confine(TileEmitter::ForEach<TileRows> forEachTile) {
+void Band::split(TileEmitter::ForEach<TileRows> forEachTile) {
   e.store(e.constant(e.getI1Type(), 0), overflowed);
   for (size_t side : {kAbove, kBelow})
     e.store(e.size(0), getListStart(side, e.size(0)));
   forEachTile(
-      [&](const TileRows &tile) { e.when(hasOverflowed(), [] {}, [&] { confineTile(tile); }); });
+      [&](const TileRows &tile) { e.when(hasOverflowed(), [] {}, [&] { splitTile(tile); }); });
 }
 
-void Band::confineTile(const TileRows &tile) {
+void Band::splitTile(const TileRows &tile) {
   const RowLayout &layout = tile.operands.layout;
   Values ends = {e.load(e.getI64Type(), getListStart(kAbove, tile.number)),
                  e.load(e.getI64Type(), getListStart(kBelow, tile.number))};
@@ -66,11 +66,11 @@ void Band::confineTile(const TileRows &tile) {
                   [&](const Index &segment, ValueRange old) {
                     Index from = row * layout.rowStride + layout.getSegmentOffset(e, segment);
                     Index firstTuple = segment * panels.getIterations();
-                    return confineSegment(e.advance(tile.operands.lhs, byte, from),
-                                          e.advance(clampedRows, byte,
-                                                    (tile.firstRow + row) * rowStride +
-                                                        firstTuple * geometry.tupleSize),
-                                          firstTuple * kMaxTileRows + row, old);
+                    return splitSegment(e.advance(tile.operands.lhs, byte, from),
+                                        e.advance(clampedRows, byte,
+                                                  (tile.firstRow + row) * rowStride +
+                                                      firstTuple * geometry.tupleSize),
+                                        firstTuple * kMaxTileRows + row, old);
                   });
   });
   for (size_t side : {kAbove, kBelow})
@@ -78,8 +78,9 @@ void Band::confineTile(const TileRows &tile) {
   e.store(e.size(maxEntries).isLess(Index(e, ends[kAbove]) + Index(e, ends[kBelow])), overflowed);
 }
 
-/// Takes one register of tuples at a time, a chunk, and lists those that the clamp changed.
-Values Band::confineSegment(Value from, Value to, const Index &firstPosition, ValueRange ends) {
+/// Clamps one chunk of a segment at a time, and lists the tuples that the clamp changed. A chunk is
+/// as many tuples as fill a register.
+Values Band::splitSegment(Value from, Value to, const Index &firstPosition, ValueRange ends) {
   Value low = getBound(0, bytes.getNumElements());
   Value high = getBound(kBandWidth, bytes.getNumElements());
   Index tuples = e.size(panels.getIterations());
@@ -107,7 +108,7 @@ Values Band::confineSegment(Value from, Value to, const Index &firstPosition, Va
       });
 }
 
-/// One bit for each tuple of a chunk, among those that the segment has left.
+/// Returns a bit for each tuple of a chunk that the clamp changed, but none past the segment's end.
 Value Band::findChangedTuples(Value values, Value inside, const Index &tuplesLeft) {
   Value original = e.make<vector::BitCastOp>(words, values);
   Value differs = e.make<arith::CmpIOp>(arith::CmpIPredicate::ne, original,

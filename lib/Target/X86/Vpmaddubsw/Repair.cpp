@@ -1,13 +1,14 @@
 #include "Repair.h"
 
-#include "WordSums.h"
+#include "Saturation.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
 
-/// An entry costs about three times what its register took at first.
+/// Repairing a register takes about three times as long as multiplying it did. So the repair beats
+/// the sign flip only if at most one in this many registers needs it.
 static constexpr int64_t kRegistersPerEntry = 10;
 
 /// An entry is `iteration * columns + column`, where the columns are those of a strip.
@@ -46,20 +47,20 @@ std::optional<Tensor> Repair::list(const Tensor &packed, const Panels &panels) {
   return result;
 }
 
-Values Repair::sumBandStart(const Strip &strip) {
+Values Repair::sumZeroPoints(const Strip &strip) {
   Type i32 = e.getI32Type();
   int64_t columns = setup.panels.tile.getColumns();
-  Value start = e.splat(e.make<arith::ExtUIOp>(i32, setup.bandStart), geometry.lanes);
+  Value start = e.splat(e.make<arith::ExtUIOp>(i32, setup.lhsZeroPoint), geometry.lanes);
   Values sums;
   for (int64_t column = 0; column < columns; column += geometry.lanes) {
-    Value address = e.advance(setup.repairs, i32, strip.number * columns + column);
+    Value address = e.advance(table, i32, strip.number * columns + column);
     sums.push_back(e.make<arith::MulIOp>(e.load(integers, address), start));
   }
   return sums;
 }
 
 Index Repair::readTable(const Index &position) {
-  Value number = e.load(e.getI32Type(), e.advance(setup.repairs, e.getI32Type(), position));
+  Value number = e.load(e.getI32Type(), e.advance(table, e.getI32Type(), position));
   return {e, e.make<arith::ExtUIOp>(e.getI64Type(), number)};
 }
 

@@ -8,7 +8,7 @@ using Values = Emitter::Values;
 
 namespace {
 
-/// A register of weights, ready for any number of rows.
+/// A register of weights as magnitudes, and as the bits to flip in the activations that they meet.
 struct SplitWeights {
   static constexpr int64_t kRegisters = 2;
 
@@ -52,11 +52,11 @@ Value SignFlip::getSplitWeights(const Strip &strip) {
                    strip.column / kPanelColumns * getSplitBytes(kPanelColumns));
 }
 
-/// Also keeps the split weights, iteration by iteration, for all the rows of the task.
-Values SignFlip::sumBandStart(const Strip &strip) {
+/// On the way, this stores the strip's split weights in scratch memory for all the task's rows.
+Values SignFlip::sumZeroPoints(const Strip &strip) {
   const Panels &panels = setup.panels;
   int64_t registers = panels.tile.getColumns() / geometry.lanes;
-  Value row = e.splat(setup.bandStart, bytes.getNumElements()), kept = getSplitWeights(strip);
+  Value row = e.splat(setup.lhsZeroPoint, bytes.getNumElements()), kept = getSplitWeights(strip);
   Values zeros(registers, e.constant(integers, 0));
   Index iterations = e.size(panels.getIterations() * panels.segments);
   return e.loop(e.size(0), iterations, 1, zeros, [&](const Index &at, Values sums) {

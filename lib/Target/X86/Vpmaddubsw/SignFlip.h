@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_SIGNFLIP_H
 #define QUANTC_LIB_TARGET_X86_VPMADDUBSW_SIGNFLIP_H
 
-#include "Unclamped.h"
+#include "BandFallback.h"
 
 namespace mlir::qc {
 
@@ -16,17 +16,17 @@ namespace mlir::qc {
 ///       -100          250        100   ~122 = -123  -100 * (250 - 128) - 100
 ///
 /// So a sum differs from the one that is wanted by an amount that depends only on the weights. That
-/// amount is found by multiplying a row that is all at the start of the band, whose sums should be
+/// amount is found by multiplying a row that holds only the zero point, whose sums should be
 /// zero. It all takes four instructions where the band takes three, but needs no copy of the rows.
-class SignFlip final : public Unclamped {
+class SignFlip final : public BandFallback {
 public:
-  using Unclamped::Unclamped;
+  using BandFallback::BandFallback;
 
   Dim getScratchBytes() const override { return getSplitBytes(setup.sumsStride); }
   void multiply(const Index &height, const Strip &strip, TileOperands operands) override;
 
 private:
-  Values sumBandStart(const Strip &strip) override;
+  Values sumZeroPoints(const Strip &strip) override;
   Dim getSplitBytes(int64_t columns) const;
   Value getSplitWeights(const Strip &strip);
 };

@@ -1,8 +1,8 @@
 // What constant weights prove about sums in 16 bits. An iteration gives each column two words: the
 // sum of its first two products, and that of its last two.
 
-#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDSUMS_H
-#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDSUMS_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_SATURATION_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_SATURATION_H
 
 #include "quantc/Target/Panels.h"
 

@@ -1,9 +1,9 @@
 // Multiplying exactly with vpmaddubsw, which adds each pair of products in a word of 16 bits and
-// saturates. WordSums.h tells which weights are safe, and Band.h, Repair.h and SignFlip.h deal with
-// the others.
+// saturates. Saturation.h tells which weights are safe, and Band.h, Repair.h and SignFlip.h deal
+// with the others.
 
-#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDDOT_H
-#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_WORDDOT_H
+#ifndef QUANTC_LIB_TARGET_X86_VPMADDUBSW_VPMADDUBSWDOT_H
+#define QUANTC_LIB_TARGET_X86_VPMADDUBSW_VPMADDUBSWDOT_H
 
 #include "quantc/Target/Multiplier.h"
 
@@ -17,8 +17,8 @@ struct WordInstructions {
   Value (*widen)(ImplicitLocOpBuilder &builder, Value sums, Value words);
 };
 
-std::shared_ptr<const Multiplier> makeWordDot(int64_t lanes, std::vector<Tile> tiles,
-                                              WordInstructions instructions);
+std::shared_ptr<const Multiplier> makeVpmaddubswDot(int64_t lanes, std::vector<Tile> tiles,
+                                                    WordInstructions instructions);
 
 } // namespace mlir::qc
 

@@ -1,4 +1,4 @@
-#include "WordSums.h"
+#include "Saturation.h"
 
 #include "quantc/Interpreter/Interpreter.h"
 

@@ -1,0 +1,29 @@
+// Turns a schedule's limits into the heights of tiles and row blocks. These depend on the rows and
+// the threads of a run, so each is a formula that the runtime evaluates.
+
+#ifndef QUANTC_LIB_CODEGEN_EMIT_ROWBLOCKS_H
+#define QUANTC_LIB_CODEGEN_EMIT_ROWBLOCKS_H
+
+#include "quantc/CodeGen/Dialect/Ops.h"
+#include "quantc/Emitter/SizeTable.h"
+
+namespace mlir::qc::codegen {
+
+/// The number of tasks that keeps a run's threads busy. It is zero for a single thread.
+Dim countWantedTasks(SizeTable &sizes);
+
+/// The rows of each tile of the product but the last, which may have fewer.
+Dim getTileRows(plan::TiledProductOp op, SizeTable &sizes);
+
+/// The rows of a row block, for a product outside a chain. These are whole tiles: up to
+/// `mostTiles`, but few enough for `allRows` to give the threads their tasks, at `tasksPerBlock`
+/// for each block.
+Dim getBlockRows(const Dim &allRows, const Dim &tileRows, int64_t mostTiles,
+                 const Dim &tasksPerBlock, SizeTable &sizes);
+
+/// The rows of a chain's row block, which are whole tiles of each of its products.
+Dim getBlockRows(plan::ChainOp chain, SizeTable &sizes);
+
+} // namespace mlir::qc::codegen
+
+#endif
