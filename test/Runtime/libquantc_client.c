@@ -8,13 +8,13 @@
 #include <string.h>
 #include <utime.h>
 
-static qc_library_t *openModel(const char *path) {
+static qc_library_t *open_model(const char *path) {
   qc_library_t *library = NULL;
   EXPECT(qc_library_open(path, &library, NULL, 0) == QC_OK);
   return library;
 }
 
-static void expectRefusal(const char *path, qc_status_t status, const char *cause) {
+static void expect_refusal(const char *path, qc_status_t status, const char *cause) {
   char error[QC_MAX_ERROR_BYTES];
   qc_library_t *library = (qc_library_t *)error;
   EXPECT(qc_library_open(path, &library, error, sizeof error) == status);
@@ -33,7 +33,7 @@ static float run(const qc_library_t *library) {
 }
 
 /* Writes into the file, as `cp` does. */
-static void copyFile(const char *from, const char *to) {
+static void copy_file(const char *from, const char *to) {
   FILE *source = fopen(from, "rb"), *destination = fopen(to, "wb");
   EXPECT(source && destination);
   for (int byte = fgetc(source); byte != EOF; byte = fgetc(source))
@@ -41,8 +41,8 @@ static void copyFile(const char *from, const char *to) {
   EXPECT(fclose(source) == 0 && fclose(destination) == 0);
 }
 
-static void checkDescription(void) {
-  qc_library_t *library = openModel("first.so");
+static void check_description(void) {
+  qc_library_t *library = open_model("first.so");
   qc_port_t port;
   EXPECT(qc_model_input(qc_library_model(library), 0, &port) == QC_OK);
   EXPECT(strcmp(port.name, "x") == 0 && port.rank == 1 && port.shape[0] == 2);
@@ -56,15 +56,15 @@ static void checkDescription(void) {
   qc_library_close(NULL);
 }
 
-static void checkRefusals(void) {
-  expectRefusal("absent.so", QC_UNREADABLE_FILE, "No such file");
+static void check_refusals(void) {
+  expect_refusal("absent.so", QC_UNREADABLE_FILE, "No such file");
   EXPECT(errno == ENOENT);
-  expectRefusal(".", QC_UNREADABLE_FILE, "this is a folder");
+  expect_refusal(".", QC_UNREADABLE_FILE, "this is a folder");
   EXPECT(errno == EISDIR);
-  expectRefusal("pipe", QC_INVALID_FILE, "not a compiled model");
-  expectRefusal("aborts.so", QC_INVALID_FILE, "not compiled by quantc");
-  expectRefusal("truncated.so", QC_INVALID_FILE, "truncated");
-  expectRefusal("foreign.so", QC_UNSUPPORTED_PROCESSOR, "compiled for aarch64");
+  expect_refusal("pipe", QC_INVALID_FILE, "not a compiled model");
+  expect_refusal("aborts.so", QC_INVALID_FILE, "not compiled by quantc");
+  expect_refusal("truncated.so", QC_INVALID_FILE, "truncated");
+  expect_refusal("foreign.so", QC_UNSUPPORTED_PROCESSOR, "compiled for aarch64");
 
   char error[] = "12345678";
   qc_library_t *library = NULL;
@@ -72,38 +72,38 @@ static void checkRefusals(void) {
   EXPECT(strlen(error) == 3 && error[4] == '5');
 }
 
-static void checkRenaming(void) {
-  copyFile("first.so", "renamed.so");
-  qc_library_t *earlier = openModel("renamed.so");
+static void check_renaming(void) {
+  copy_file("first.so", "renamed.so");
+  qc_library_t *earlier = open_model("renamed.so");
   /* The descriptor that this frees serves the next file, while the loader still has its name. */
-  qc_library_close(openModel("renamed.so"));
-  copyFile("second.so", "new.so");
+  qc_library_close(open_model("renamed.so"));
+  copy_file("second.so", "new.so");
   EXPECT(rename("new.so", "renamed.so") == 0);
-  qc_library_t *later = openModel("renamed.so");
+  qc_library_t *later = open_model("renamed.so");
   EXPECT(run(earlier) == 1 && run(later) == 2);
   qc_library_close(earlier);
   qc_library_close(later);
 }
 
-static void checkOverwriting(const char *replacement, float added) {
-  copyFile("first.so", "copied.so");
-  qc_library_t *library = openModel("copied.so");
+static void check_overwriting(const char *replacement, float added) {
+  copy_file("first.so", "copied.so");
+  qc_library_t *library = open_model("copied.so");
   EXPECT(utime("copied.so", &(struct utimbuf){1, 1}) == 0);
-  qc_library_close(openModel("copied.so"));
-  copyFile(replacement, "copied.so");
-  expectRefusal("copied.so", QC_INVALID_FILE, "overwritten while");
+  qc_library_close(open_model("copied.so"));
+  copy_file(replacement, "copied.so");
+  expect_refusal("copied.so", QC_INVALID_FILE, "overwritten while");
   qc_library_close(library);
-  library = openModel("copied.so");
+  library = open_model("copied.so");
   EXPECT(run(library) == added);
   qc_library_close(library);
 }
 
 int main(void) {
-  checkDescription();
-  checkRefusals();
-  checkRenaming();
-  checkOverwriting("first.so", 1);
-  checkOverwriting("second.so", 2);
+  check_description();
+  check_refusals();
+  check_renaming();
+  check_overwriting("first.so", 1);
+  check_overwriting("second.so", 2);
   puts("all expectations met");
   return 0;
 }
