@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -42,6 +43,8 @@ def test_a_cluster_that_starts_empty_and_loses_a_worker(tmp_path, library, monke
 
     def finish(outputs, inputs):
         assert not (tmp_path / "out").exists()
+        # The worker runs on the libquantc that it was sent.
+        assert "/quantc/libquantc.so.0" in Path("/proc/self/maps").read_text()
         if (inputs["x"] == x[400]).all((1, 2)).any() and not marker.exists():
             marker.touch()
             os._exit(1)

@@ -12,6 +12,7 @@ import pytest
 from harness import ROOT, call, quantc
 from onnx_text import save
 from quantc import RunError, load
+from quantc.runtime import library
 
 LIBRARY = ROOT / "build/lib/libquantc.so"
 INCLUDE = ROOT / "python-free-runtime/include"
@@ -93,7 +94,7 @@ def test_python_raises_what_open_would(models):
         load(models / "aborts.so")
 
 
-def test_python_finds_it_beside_the_installed_programs(models, installed, tmp_path):
+def test_python_finds_it_beside_the_programs_or_on_the_systems_path(models, installed, tmp_path):
     shutil.copytree(ROOT / "tools/python/quantc", tmp_path / "quantc")
     command = (
         sys.executable,
@@ -101,5 +102,11 @@ def test_python_finds_it_beside_the_installed_programs(models, installed, tmp_pa
         f"import quantc; print(quantc.load('{models}/first.so')([0, 1]))",
     )
     assert call(*command, cwd=tmp_path, env={"PATH": installed / "bin"}).stdout == "[1. 2.]\n"
-    refusal = call(*command, cwd=tmp_path, env={"PATH": tmp_path}, status=1).stderr
-    assert "cannot load libquantc.so.0: install quantc" in refusal
+    without_programs = {"PATH": tmp_path, "LD_LIBRARY_PATH": installed / "lib"}
+    assert call(*command, cwd=tmp_path, env=without_programs).stdout == "[1. 2.]\n"
+
+
+def test_python_says_what_to_do_without_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(library, "list_libquantc_paths", lambda: [tmp_path / "libquantc.so.0"])
+    with pytest.raises(RunError, match=r"cannot load .*libquantc\.so\.0: .*; install quantc"):
+        library.load_api.__wrapped__()

@@ -191,7 +191,7 @@ def test_sampling_is_random_unless_it_has_a_seed(model):
 
 @pytest.mark.parametrize("pauses", [0, 3, 25])
 def test_an_interrupted_append_leaves_the_earlier_tokens(model, monkeypatch, pauses):
-    resume, left = model._api.resume_append, iter(range(pauses))
+    resume, left = model._api.qc_state_resume, iter(range(pauses))
 
     def resume_or_interrupt(*arguments):
         if next(left, None) is None:
@@ -199,9 +199,9 @@ def test_an_interrupted_append_leaves_the_earlier_tokens(model, monkeypatch, pau
         return resume(*arguments)
 
     state, expected = after(model, [5]), after(model, [5], PROMPT[::-1]).logits
-    monkeypatch.setattr(package._generation, "MILLISECONDS_BETWEEN_PAUSES", 0)
+    monkeypatch.setattr(package.runtime.generation, "MILLISECONDS_BETWEEN_PAUSES", 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(model._api, "resume_append", resume_or_interrupt)
+        patch.setattr(model._api, "qc_state_resume", resume_or_interrupt)
         state.append(PROMPT)
     assert state.tokens == [5] and state.logits.size == 0
     state.append(PROMPT[::-1])

@@ -23,9 +23,10 @@ def find_installed(program: str) -> Path | None:
 
 
 def list_libquantc_paths() -> Iterator[Path]:
-    """Yields the copy in the wheel's package, and then the one that belongs to the programs."""
+    """Yields the wheel's copy, the one beside the programs, and a name for the system to find."""
     if (own := PACKAGE / LIBQUANTC).is_file():
         yield own
     program = find_installed("quantc")
     if program and (path := program.resolve().parent / "../lib" / LIBQUANTC).is_file():
         yield path
+    yield Path(LIBQUANTC)

@@ -81,8 +81,8 @@ def load_api() -> ctypes.CDLL:
         except OSError as error:
             causes.append(str(error))
     else:
-        cause = "; ".join(causes) or "install quantc, or in a checkout build the target libquantc"
-        raise RunError(f"cannot load {LIBQUANTC}: {cause}")
+        advice = "install quantc, or in a checkout build the target libquantc"
+        raise RunError(f"cannot load {causes[0]}; {advice}")
     # All other functions return an int or nothing.
     for text in "library_summary", "status_message", "context_target", "context_error":
         getattr(api, f"qc_{text}").restype = c_char_p
