@@ -58,22 +58,19 @@ struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
 
     bool hasFirstRun = pieces[1] == 1;
     std::set<int64_t> switches;
-    DenseSet<Value> settled;
     function.walk([&](Operation *op) {
       // The choice between the first run and a later one is no switch.
       if (!isa<CompareOp, SizesOp, CastOp>(op) || (hasFirstRun && op->getParentOp() == function))
         return;
-      if (auto found = formulas.findSwitches(op->getResult(0), hasFirstRun)) {
+      if (auto found = formulas.findSwitches(op->getResult(0), hasFirstRun))
         switches.merge(*found);
-        settled.insert(op->getResult(0));
-      }
     });
     if (!switches.empty())
       function->setAttr(kSwitchesAttr, builder.getDenseI64ArrayAttr(llvm::to_vector(switches)));
 
     if (hasFirstRun)
       return;
-    if (isCausal(function, formulas, settled))
+    if (isCausal(function, formulas))
       return function->setAttr(kCausalAttr, builder.getUnitAttr());
     int64_t whole = context.getValue().getSExtValue();
     function->setAttr(kPiecesAttr, builder.getDenseI64ArrayAttr({whole, whole}));

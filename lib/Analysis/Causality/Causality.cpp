@@ -1,131 +1,91 @@
-// A value that depends on the tokens is followed forward, with the axes along which it has a row
-// for each new token and a key for each token so far. A value that depends only on sizes, such as a
-// mask, is compared where it meets those: its element must have the same formula in both kinds of
-// run.
+// Compares two runs of a generator: one of several new tokens, and one of a single token after the
+// same earlier ones. Each value is of one of three kinds.
+//
+// - It depends on the tokens. Then the proof follows its *query* axis, which has a position for
+//   each new token, and its *key* axis, which has one for each token so far.
+// - It is invariant, as weights are.
+// - It depends on the sizes, as a mask or the angles of a rotary embedding do. Where it meets a
+//   value of the first kind, its element must have the same formula in both runs.
+//
+// An op whose AxisMap leaves the query and key axes independent needs no rule here. The few ops
+// that may mix them are listed in `followMixing`.
 
 #include "quantc/Analysis/Causality.h"
 
+#include "HiddenScores.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-
-/// A score that has had this much added counts as hidden. Exporters add -10,000 or less, and may
-/// scale the sum. The exponential of it is zero.
-static constexpr double kHiddenScore = -500;
-
-/// A number, if it is known.
-using Known = std::optional<double>;
-
-static bool isHidden(Known score) { return score && *score <= kHiddenScore; }
-
-/// What a pointwise op gives, if that is exactly zero or a hidden score.
-static Known combine(Operation *op, ArrayRef<Known> x) {
-  auto ifHidden = [](Known score) { return isHidden(score) ? score : std::nullopt; };
-  bool areKnown = !llvm::is_contained(x, std::nullopt);
-  Known result =
-      TypeSwitch<Operation *, Known>(op)
-          .Case([&](SelectOp) {
-            if (x[0])
-              return *x[0] != 0 ? x[1] : x[2];
-            return x[1] == x[2] ? x[1] : std::nullopt;
-          })
-          .Case([&](AddOp) { return ifHidden(x[0].value_or(0) + x[1].value_or(0)); })
-          .Case([&](SubOp) { return ifHidden(x[0].value_or(0) - x[1].value_or(0)); })
-          .Case([&](MulOp) -> Known {
-            if (x[0] == 0 || x[1] == 0)
-              return 0;
-            return areKnown ? ifHidden(*x[0] * *x[1]) : std::nullopt;
-          })
-          .Case([&](DivOp) { return x[0] == 0  ? 0
-                                    : areKnown ? ifHidden(*x[0] / *x[1])
-                                               : Known(); })
-          .Case([&](MinOp) { return ifHidden(std::min(x[0].value_or(0), x[1].value_or(0))); })
-          .Case([&](MaxOp) { return areKnown ? std::max(x[0], x[1]) : std::nullopt; })
-          .Case([&](ExpOp) { return isHidden(x[0]) ? 0 : Known(); })
-          .Case([&](CastOp cast) {
-            return getElementTypeOrSelf(cast.getInput()).isInteger() ||
-                           getElementTypeOrSelf(cast).isInteger()
-                       ? std::nullopt
-                       : x[0];
-          })
-          // The zero point stands for zero.
-          .Case<QuantizeOp, DequantizeOp>([&](Operation *) { return x[0] == 0 ? 0 : Known(); })
-          .Default(Known());
-  return result == 0 ? result : ifHidden(result);
-}
+using namespace mlir::qc::causality;
 
 namespace {
 
-/// Where a tensor counts tokens. Its axis may also count other things, `inner` of them for each.
-struct Place {
-  bool operator==(const Place &other) const { return axis == other.axis && inner == other.inner; }
+/// An axis that counts tokens. A reshape may have merged other axes into it, and `inner` is the
+/// product of those that come after the tokens.
+struct TokenAxis {
+  bool operator==(const TokenAxis &other) const {
+    return axis == other.axis && inner == other.inner;
+  }
 
   int64_t axis;
   Dim inner = 1;
 };
 
-/// What is known of a value that depends on the tokens. Each of its elements is as in a run of that
-/// row's token alone, unless its key comes after its row.
-struct Flow {
-  bool hasBoth() const { return row && key; }
-  bool counts(int64_t axis) const { return isAlong(row, axis) || isAlong(key, axis); }
-  static bool isAlong(const std::optional<Place> &place, int64_t axis) {
-    return place && place->axis == axis;
+/// What is known of a value that depends on the tokens. Each element is as in a run of its query's
+/// token alone, unless its key comes after its query.
+struct TokenFacts {
+  static bool isAlong(const std::optional<TokenAxis> &tokens, int64_t axis) {
+    return tokens && tokens->axis == axis;
   }
+  bool countsTokens(int64_t axis) const { return isAlong(query, axis) || isAlong(key, axis); }
+  bool hasScores() const { return query && key; }
 
-  std::optional<Place> row, key;
-  /// What the elements of later keys are: exactly zero, or a hidden score.
-  Known later = std::nullopt;
+  std::optional<TokenAxis> query, key;
+  /// The value of the elements whose key comes after their query: zero, or a hidden score.
+  MaybeNumber masked = std::nullopt;
   /// Whether the value belongs to the last token, and so may have read every key.
   bool isLast = false;
-  /// The number of other scores that stand before the keys.
+  /// The number of attention sinks, which are extra scores that stand before those of the keys.
   Dim sinks = 0;
 };
 
-using Result = std::optional<Flow>;
+/// Nothing if the proof fails.
+using Result = std::optional<TokenFacts>;
 
 class CausalityProof {
 public:
-  CausalityProof(func::FuncOp function, PositionFormulas &formulas, const DenseSet<Value> &settled)
-      : function(function), formulas(formulas), settled(settled) {}
+  CausalityProof(func::FuncOp function, PositionFormulas &formulas)
+      : function(function), formulas(formulas) {}
 
   bool holds() {
-    flows[function.getArgument(0)] = {Place{0}, std::nullopt};
+    known[function.getArgument(0)] = {TokenAxis{0}, std::nullopt};
     if (!visit(function.front()))
       return false;
-    auto isKnown = [&](OpOperand &result) {
-      Result flow = find(result.get());
-      return flow && !flow->row && (result.getOperandNumber() == 0 || !flow->isLast);
+    // Only the logits may belong to the last token, since a state outlives the run.
+    auto isSameInChunks = [&](OpOperand &result) {
+      Result facts = find(result.get());
+      return facts && !facts->query && (result.getOperandNumber() == 0 || !facts->isLast);
     };
-    return llvm::all_of(function.front().getTerminator()->getOpOperands(), isKnown);
+    return llvm::all_of(function.front().getTerminator()->getOpOperands(), isSameInChunks);
   }
 
 private:
+  /// Nothing if the value does not depend on the tokens.
   Result find(Value value) const {
-    auto found = flows.find(value);
-    return found == flows.end() ? std::nullopt : Result(found->second);
+    auto found = known.find(value);
+    return found == known.end() ? std::nullopt : Result(found->second);
   }
 
   /// Whether the value is the same in all runs between two switches.
-  bool isFixed(Value value) const { return fixed.contains(value); }
-
-  bool mentionsTokens(const Dim &size) const {
-    bool mentions = false;
-    formulas.respell(size).walk([&](const Dim::Atom &atom) {
-      mentions |= Dim(atom) == formulas.count || Dim(atom) == formulas.total;
-    });
-    return mentions;
+  bool isInvariant(Value value) const { return invariants.contains(value); }
+  bool areInvariant(ValueRange values) const {
+    return llvm::all_of(values, [&](Value value) { return isInvariant(value); });
   }
 
-  bool hasOpenAttribute(Operation *op) const {
-    return llvm::any_of(op->getAttrDictionary(), [&](NamedAttribute attribute) {
-      auto isOpen = [&](const Dim &size) { return mentionsTokens(size); };
-      if (auto one = dyn_cast<DimAttr>(attribute.getValue()))
-        return isOpen(one.getValue());
-      auto list = dyn_cast<DimsAttr>(attribute.getValue());
-      return list && llvm::any_of(list.toDims(), isOpen);
-    });
+  bool variesWithRun(const Dim &size) const {
+    Dim normal = formulas.normalize(size);
+    return normal.mentions(formulas.count) || normal.mentions(formulas.total);
   }
 
   bool visit(Block &block) {
@@ -140,26 +100,27 @@ private:
     if (op->getNumRegions() > 0 || op->getNumResults() != 1)
       return false;
     Value result = op->getResult(0);
-    auto hasTokens = [&](Value x) { return isa<BlockArgument>(x) || flows.contains(x); };
+    auto hasTokens = [&](Value x) { return isa<BlockArgument>(x) || known.contains(x); };
     if (llvm::none_of(op->getOperands(), hasTokens)) {
-      if (settled.contains(result) ||
-          (llvm::all_of(op->getOperands(), [&](Value x) { return isFixed(x); }) &&
-           !isa<SeedOp>(op) && !hasOpenAttribute(op) && !mentionsTokens(product(getDims(result)))))
-        fixed.insert(result);
+      bool varies = isa<SeedOp>(op) || variesWithRun(product(getDims(result)));
+      op->getAttrDictionary().walk([&](DimAttr size) { varies |= variesWithRun(size.getValue()); });
+      if (formulas.isSwitched(result) || (!varies && areInvariant(op->getOperands())))
+        invariants.insert(result);
       return true;
     }
-    Result flow = follow(op);
-    if (!flow || (flow->isLast && flow->row))
+    Result facts = follow(op);
+    if (!facts || (facts->isLast && facts->query))
       return false;
-    if (!flow->hasBoth())
-      flow->later.reset();
-    flows[result] = *flow;
-    // No other size may depend on the run.
-    Dims dims = formulas.getSizes(result);
-    if (flow->key)
-      dims[flow->key->axis] = dims[flow->key->axis] - flow->sinks;
-    Dim counted = (flow->row ? formulas.count : 1) * (flow->key ? formulas.total : 1);
-    return product(dims).divideExactly(counted).value_or(formulas.count).getConstant().has_value();
+    if (!facts->hasScores())
+      facts->masked.reset();
+    known[result] = *facts;
+    // Apart from the queries and the keys, the result's sizes must be constants.
+    Dims sizes = formulas.getSizes(result);
+    if (facts->key)
+      sizes[facts->key->axis] = sizes[facts->key->axis] - facts->sinks;
+    Dim tokens = (facts->query ? formulas.count : 1) * (facts->key ? formulas.total : 1);
+    std::optional<Dim> others = product(sizes).divideExactly(tokens);
+    return others && others->getConstant();
   }
 
   bool visitBranch(IfOp op) {
@@ -172,269 +133,260 @@ private:
       if (isa<BlockArgument>(a) || isa<BlockArgument>(b))
         return false;
       if (!x && !y) {
-        if (isFixed(op.getCondition()) && isFixed(a) && isFixed(b))
-          fixed.insert(result);
+        if (areInvariant({op.getCondition(), a, b}))
+          invariants.insert(result);
         continue;
       }
-      if (!x || !y || !isFixed(op.getCondition()) ||
-          std::tie(x->row, x->key, x->later, x->isLast, x->sinks) !=
-              std::tie(y->row, y->key, y->later, y->isLast, y->sinks))
+      if (!x || !y || !isInvariant(op.getCondition()) ||
+          std::tie(x->query, x->key, x->masked, x->isLast, x->sinks) !=
+              std::tie(y->query, y->key, y->masked, y->isLast, y->sinks))
         return false;
-      flows[result] = *x;
+      known[result] = *x;
     }
     return true;
   }
 
   Result follow(Operation *op) {
-    auto isState = [&](Value x) { return isa<BlockArgument>(x) && !flows.contains(x); };
+    auto isState = [&](Value x) { return isa<BlockArgument>(x) && !known.contains(x); };
     if (llvm::any_of(op->getOperands(), isState))
       return followAppend(dyn_cast<ConcatOp>(op));
-    if (!isa<SliceOp>(op) && hasOpenAttribute(op))
+    std::optional<AxisMap> map = findAxisMap(op);
+    if (!map)
       return std::nullopt;
-    return TypeSwitch<Operation *, Result>(op)
-        .Case([&](ReshapeOp view) { return followReshape(view); })
-        .Case([&](SliceOp view) { return followSlice(view); })
-        .Case([&](ConcatOp concat) { return followConcat(concat); })
-        .Case([&](GatherOp gather) { return followGather(gather); })
-        .Case([&](BatchMatmulOp product) { return followProduct(product); })
-        .Case([&](BroadcastOp view) {
-          return shift(*find(view.getInput()), 0, getRank(view) - getRank(view.getInput()));
-        })
-        .Case([&](TransposeOp view) {
-          Flow flow = *find(view.getInput());
-          for (std::optional<Place> *place : {&flow.row, &flow.key})
-            if (*place)
-              (*place)->axis = llvm::find(view.getPerm(), (*place)->axis) - view.getPerm().begin();
-          return flow;
-        })
-        .Case<DenseOp, BlockDenseOp, SoftmaxOp, LayerNormOp, TopKOp>(
-            [&](Operation *) { return followAlong(op, getRank(op->getOperand(0)) - 1); })
-        .Default([&](Operation *) {
-          if (op->hasTrait<Reduction>() || isa<RunningSumOp>(op))
-            return followAlong(op, getAxis(op));
-          return op->hasTrait<Pointwise>() ? followPointwise(op) : std::nullopt;
-        });
+    auto mixesTokens = [&](OpOperand &use) {
+      TokenFacts facts = find(use.get()).value_or(TokenFacts());
+      return llvm::any_of(llvm::seq(getRank(use.get())), [&](int64_t axis) {
+        return facts.countsTokens(axis) && !map->getResultAxis(use.getOperandNumber(), axis);
+      });
+    };
+    return llvm::any_of(op->getOpOperands(), mixesTokens) ? followMixing(op)
+                                                          : followIndependent(op, *map);
   }
 
-  /// Moves the axes from `first` on.
-  static Flow shift(Flow flow, int64_t first, int64_t distance) {
-    for (std::optional<Place> *place : {&flow.row, &flow.key})
-      if (*place && (*place)->axis >= first)
-        (*place)->axis += distance;
-    return flow;
-  }
-
-  /// False if the two count tokens in different places.
-  static bool join(Flow &joined, const Flow &other) {
-    if ((joined.row && other.row && !(joined.row == other.row)) || other.sinks != 0 ||
-        (joined.key && other.key && !(joined.key == other.key)))
-      return false;
-    joined = {other.row ? other.row : joined.row, other.key ? other.key : joined.key, std::nullopt,
-              joined.isLast || other.isLast};
-    return true;
-  }
-
-  /// A state followed by the new rows has a key for each token.
+  /// A state followed by the new tokens has a key for each token so far.
   Result followAppend(ConcatOp op) {
     if (!op || op.getInputs().size() != 2)
       return std::nullopt;
     auto state = dyn_cast<BlockArgument>(op.getInputs()[0]);
     Result fresh = find(op.getInputs()[1]);
     if (!state || state.getArgNumber() == 0 || !fresh || fresh->key ||
-        !(fresh->row == Place{op.getAxis()}))
+        !(fresh->query == TokenAxis{op.getAxis()}))
       return std::nullopt;
-    return Flow{std::nullopt, fresh->row};
+    return TokenFacts{std::nullopt, fresh->query};
   }
 
-  Result followReshape(ReshapeOp op) {
-    Flow flow = *find(op.getInput());
-    Dims from = formulas.getSizes(op.getInput()), to = formulas.getSizes(op);
-    auto move = [&](std::optional<Place> &place, const Dim &size) {
-      if (!place)
-        return true;
-      Dim stride = place->inner * product(ArrayRef(from).drop_front(place->axis + 1));
-      for (int64_t axis : llvm::seq(getRank(op))) {
-        std::optional<Dim> inner = stride.divideExactly(product(ArrayRef(to).drop_front(axis + 1)));
-        if (inner && to[axis].divideExactly(*inner * size)) {
-          place = Place{axis, *inner};
-          return true;
-        }
-      }
-      return false;
-    };
-    if (flow.sinks != 0 || !move(flow.row, formulas.count) || !move(flow.key, formulas.total) ||
-        (flow.hasBoth() && flow.row->axis == flow.key->axis))
+  // Ops that treat each token alone.
+
+  /// Adds an operand's token axis to those of the result. False if the result already counts these
+  /// tokens along another axis.
+  static bool merge(std::optional<TokenAxis> &merged, std::optional<TokenAxis> own,
+                    const AxisMap &map, unsigned operand) {
+    if (!own)
+      return true;
+    own->axis = *map.getResultAxis(operand, own->axis);
+    if (!merged)
+      merged = own;
+    return merged == own;
+  }
+
+  Result followIndependent(Operation *op, const AxisMap &map) {
+    if (!hasConstantAttributes(op))
       return std::nullopt;
-    return flow;
-  }
-
-  Result followSlice(SliceOp op) {
-    Flow flow = *find(op.getInput());
-    int64_t axis = op.getAxis();
-    Dim start = formulas.respell(op.getStart().getValue()), size = formulas.getSizes(op)[axis];
-    Dim whole = formulas.getSizes(op.getInput())[axis];
-    if (!flow.counts(axis))
-      return start.getConstant() ? Result(flow) : std::nullopt;
-    if (Flow::isAlong(flow.row, axis) && whole == formulas.count && start == whole - 1 && size == 1)
-      return Flow{std::nullopt, flow.key, std::nullopt, /*isLast=*/true, flow.sinks};
-    Dim first = Flow::isAlong(flow.key, axis) ? std::exchange(flow.sinks, 0) : 0;
-    return start == first && size == whole - first && op.getStep() == 1 ? Result(flow)
-                                                                        : std::nullopt;
-  }
-
-  Result followConcat(ConcatOp op) {
-    Flow flow;
-    for (Value input : op.getInputs())
-      if (Result own = find(input); own && !join(flow, *own))
+    TokenFacts facts;
+    for (auto [number, operand] : llvm::enumerate(op->getOperands())) {
+      Result own = find(operand);
+      if (!own)
+        continue;
+      if (!merge(facts.query, own->query, map, number) || !merge(facts.key, own->key, map, number))
         return std::nullopt;
-    Flow others = flow;
-    if (flow.counts(op.getAxis())) {
-      Result scores = find(op.getInputs().back());
-      Dim sinks = getDims(op.getInputs().front())[op.getAxis()];
-      if (op.getInputs().size() != 2 || !scores || !(scores->key == Place{op.getAxis()}) ||
-          !sinks.getConstant())
-        return std::nullopt;
-      flow = *scores;
-      flow.sinks = sinks;
-      others.key.reset();
+      facts.isLast |= own->isLast;
+      facts.sinks = facts.sinks + own->sinks;
     }
-    for (Value input : op.getInputs())
-      if (!find(input) && !isSameAlone(input, others, 0))
-        return std::nullopt;
-    return flow;
-  }
-
-  Result followGather(GatherOp op) {
-    if (Result indices = find(op.getIndices()); indices && isFixed(op.getInput())) {
-      indices->later.reset();
-      return shift(*indices, 0, op.getAxis());
-    }
-    Result input = find(op.getInput());
-    if (!input || input->counts(op.getAxis()) || !isFixed(op.getIndices()))
+    // Sinks shift the keys, which would then meet the wrong elements of another operand.
+    auto varies = [&](Value operand) { return !isInvariant(operand); };
+    if (facts.sinks != 0 && llvm::count_if(op->getOperands(), varies) > 1)
       return std::nullopt;
-    return shift(*input, op.getAxis(), getRank(op.getIndices()) - 1);
-  }
-
-  /// For an op that combines the elements along one axis of its first operand.
-  Result followAlong(Operation *op, int64_t axis) {
-    Result flow = find(op->getOperand(0));
-    if (!flow || Flow::isAlong(flow->row, axis) ||
-        !llvm::all_of(op->getOperands().drop_front(), [&](Value x) { return isFixed(x); }))
-      return std::nullopt;
-    if (!flow->counts(axis)) {
-      flow->later.reset();
-      return flow;
-    }
-    bool ignoresLater = isa<SumOp>(op) ? flow->later == 0 : isHidden(flow->later);
-    if (!isa<SumOp, ReduceMaxOp, SoftmaxOp>(op) || (flow->row && !ignoresLater))
-      return std::nullopt;
-    if (isa<SoftmaxOp>(op))
-      return Flow{flow->row, flow->key, 0, !flow->row, flow->sinks};
-    return Flow{flow->row, std::nullopt, std::nullopt, !flow->row};
-  }
-
-  Result followProduct(BatchMatmulOp op) {
-    int64_t rank = getRank(op);
-    SmallVector<Flow, 2> sides;
-    for (Value operand : op->getOperands()) {
-      Result flow = sides.size() < 2 ? find(operand) : std::nullopt;
-      if (!flow && !isFixed(operand))
-        return std::nullopt;
-      sides.push_back(shift(flow.value_or(Flow()), 0, rank - getRank(operand)));
-    }
-    Flow &lhs = sides[0], &rhs = sides[1];
-    if (lhs.counts(rank - 1) || rhs.counts(rank - 2)) {
-      if (!(lhs.key == Place{rank - 1}) || !(rhs.key == Place{rank - 2}) || rhs.row ||
-          (lhs.row && lhs.later != 0))
-        return std::nullopt;
-      lhs.key = rhs.key = std::nullopt;
-      lhs.isLast = !lhs.row;
-    }
-    Flow flow;
-    return join(flow, lhs) && join(flow, rhs) ? Result(flow) : std::nullopt;
-  }
-
-  Result followPointwise(Operation *op) {
-    Flow flow;
     for (OpOperand &use : op->getOpOperands())
-      if (Result own = find(use.get()); own && !join(flow, shift(*own, 0, getFirstResultAxis(use))))
+      if (!find(use.get()) && !isSameAlone(use, facts))
         return std::nullopt;
-    SmallVector<Known> laters, diagonals;
+
+    if (Result input = find(op->getOperand(0)); input && isa<ViewOpInterface, GatherOp>(op))
+      facts.masked = input->masked;
+    else if (facts.hasScores() && op->hasTrait<Pointwise>())
+      facts.masked = findMasked(op, facts);
+    return facts;
+  }
+
+  /// What a pointwise op gives for the keys that come after their query.
+  MaybeNumber findMasked(Operation *op, const TokenFacts &facts) {
+    PositionFormulas::Run run = {p, q + k + 2 + following};
+    SmallVector<MaybeNumber> atLaterKey, atOwnKey;
     for (OpOperand &use : op->getOpOperands()) {
       Result own = find(use.get());
-      int64_t axis = getFirstResultAxis(use);
-      if (!own && !isSameAlone(use.get(), flow, axis))
-        return std::nullopt;
-      if (!flow.hasBoth())
-        continue;
-      PositionFormulas::Run run = {p, r + k + 2 + following};
-      auto atKey = [&](const Dim &key) {
-        return evaluate(use.get(), flow, axis, run, r, key).constant;
-      };
-      laters.push_back(own ? own->later : atKey(p + r + 1 + k));
-      diagonals.push_back(own ? std::nullopt : atKey(p + r));
+      auto atKey = [&](const Dim &key) { return evaluate(use, facts, run, q, key).constant; };
+      atLaterKey.push_back(own ? own->masked : atKey(p + q + 1 + k));
+      atOwnKey.push_back(own ? std::nullopt : atKey(p + q));
     }
-    // If a token's own key is hidden too, all its keys may be, and then they all count alike.
-    if (flow.hasBoth() && !isHidden(combine(op, diagonals)))
-      flow.later = combine(op, laters);
-    return flow;
+    // If a query's own key is hidden too, all its keys may be. A softmax then weighs them alike.
+    return isHidden(foldMasked(op, atOwnKey)) ? std::nullopt : foldMasked(op, atLaterKey);
   }
 
-  /// The element of an operand that meets one row and one key of `flow`.
-  Formula evaluate(Value operand, const Flow &flow, int64_t firstAxis,
-                   const PositionFormulas::Run &run, const Dim &row, const Dim &key) {
-    PositionFormulas::Index index;
-    for (const Dim &size : formulas.getSizes(operand)) {
-      int64_t axis = firstAxis + llvm::size(index);
-      auto any = [&](StringRef part) { return Dim::symbol((part + Twine(axis)).str()); };
-      PositionFormulas::Position &position = index.emplace_back();
-      bool isRow = Flow::isAlong(flow.row, axis);
-      if (size == 1 || !flow.counts(axis)) {
-        position.push_back({size == 1 ? 0 : any("axis "), size});
-        continue;
-      }
-      Dim inner = (isRow ? flow.row : flow.key)->inner;
-      Dim tokens = isRow ? formulas.count : formulas.total;
-      Dim outer = size.divideExactly(inner * tokens).value_or(0);
-      position = {{outer == 1 ? 0 : any("outer "), outer},
-                  {isRow ? row : key, tokens},
-                  {inner == 1 ? 0 : any("inner "), inner}};
-    }
-    return formulas.evaluate(operand, index, run);
-  }
-
-  /// Whether an operand that follows from sizes gives each token what a run of it alone would.
-  bool isSameAlone(Value operand, const Flow &flow, int64_t firstAxis) {
-    if (isFixed(operand))
+  /// Whether an operand that does not depend on the tokens gives each token what a run of that
+  /// token alone would. `facts` are those of its user's result.
+  bool isSameAlone(OpOperand &use, const TokenFacts &facts) {
+    if (isInvariant(use.get()))
       return true;
     // Symbols are never negative, so these cover a key in the past, an earlier new key, and the
-    // token's own.
+    // query's own.
     struct Case {
-      Dim past, row, key;
+      Dim past, query, key;
     };
-    for (const auto &[past, row, key] :
-         {Case{k + 1 + p, r, k}, Case{p, k + 1 + r, p + k}, Case{p, r, p + r}}) {
-      Dim alone = flow.row || flow.isLast ? past + row : key;
-      Dim count = row + 1 + (flow.isLast ? 0 : following);
-      if (evaluate(operand, flow, firstAxis, {past, count}, row, key).text !=
-          evaluate(operand, flow, firstAxis, {alone, 1}, 0, key).text)
+    for (const auto &[past, query, key] :
+         {Case{k + 1 + p, q, k}, Case{p, k + 1 + q, p + k}, Case{p, q, p + q}}) {
+      Dim pastAlone = facts.query || facts.isLast ? past + query : key;
+      Dim count = query + 1 + (facts.isLast ? 0 : following);
+      if (evaluate(use, facts, {past, count}, query, key).text !=
+          evaluate(use, facts, {pastAlone, 1}, 0, key).text)
         return false;
     }
     return true;
   }
 
+  /// What the element of the user's result at one query and one key reads of an operand.
+  Formula evaluate(OpOperand &use, const TokenFacts &facts, const PositionFormulas::Run &run,
+                   const Dim &query, const Dim &key) {
+    return formulas.evaluate(use, makeIndex(use.getOwner()->getResult(0), facts, query, key), run);
+  }
+
+  /// The index of any element that belongs to this query and this key.
+  Index makeIndex(Value value, const TokenFacts &facts, const Dim &query, const Dim &key) const {
+    Index index;
+    for (const Dim &size : formulas.getSizes(value)) {
+      int64_t axis = llvm::size(index);
+      auto any = [&](StringRef part, const Dim &count) {
+        return Digit{count == 1 ? 0 : Dim::symbol((part + Twine(axis)).str()), count};
+      };
+      if (!facts.countsTokens(axis)) {
+        index.push_back({any("axis ", size)});
+        continue;
+      }
+      bool isQuery = TokenFacts::isAlong(facts.query, axis);
+      Dim inner = (isQuery ? facts.query : facts.key)->inner;
+      Digit token = isQuery ? Digit{query, formulas.count} : Digit{key, formulas.total};
+      Dim outer = size.divideExactly(inner * token.size).value_or(0);
+      index.push_back({any("outer ", outer), token, any("inner ", inner)});
+    }
+    return index;
+  }
+
+  // Ops that mix the positions of a token axis.
+
+  Result followMixing(Operation *op) {
+    return TypeSwitch<Operation *, Result>(op)
+        .Case([&](ReshapeOp view) { return followReshape(view); })
+        .Case([&](SliceOp view) { return followSlice(view); })
+        .Case([&](ConcatOp concat) { return followSinks(concat); })
+        .Case([&](BatchMatmulOp product) { return followAttention(product); })
+        .Case<SumOp, ReduceMaxOp, SoftmaxOp>([&](Operation *) { return followReduction(op); })
+        .Default(Result());
+  }
+
+  /// Where a digit lies in an index, if a reshape has left it whole.
+  static std::optional<TokenAxis> locate(const Digit &token, const Index &index) {
+    for (auto [axis, position] : llvm::zip(llvm::seq(kMaxRank), index)) {
+      Dim inner = 1;
+      for (const Digit &digit : llvm::reverse(position)) {
+        if (digit == token)
+          return TokenAxis{axis, inner};
+        inner = inner * digit.size;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Result followReshape(ReshapeOp op) {
+    TokenFacts from = *find(op.getInput()), to = from;
+    std::optional<Index> index =
+        reshapeIndex(makeIndex(op.getInput(), from, q, k), formulas.getSizes(op));
+    if (!index || from.sinks != 0)
+      return std::nullopt;
+    to.query = locate({q, formulas.count}, *index);
+    to.key = locate({k, formulas.total}, *index);
+    if ((from.query && !to.query) || (from.key && !to.key) ||
+        (to.hasScores() && to.query->axis == to.key->axis))
+      return std::nullopt;
+    return to;
+  }
+
+  /// A slice may take the last query, or drop the sinks.
+  Result followSlice(SliceOp op) {
+    TokenFacts facts = *find(op.getInput());
+    int64_t axis = op.getAxis();
+    Dim start = formulas.normalize(op.getStart().getValue()), size = formulas.getSizes(op)[axis];
+    Dim whole = formulas.getSizes(op.getInput())[axis];
+    if (TokenFacts::isAlong(facts.query, axis) && whole == formulas.count && start == whole - 1 &&
+        size == 1)
+      return TokenFacts{std::nullopt, facts.key, std::nullopt, /*isLast=*/true, facts.sinks};
+    Dim first = TokenFacts::isAlong(facts.key, axis) ? std::exchange(facts.sinks, 0) : 0;
+    return start == first && size == whole - first && op.getStep() == 1 ? Result(facts)
+                                                                        : std::nullopt;
+  }
+
+  /// A constant number of sinks may be put before the scores of the keys.
+  Result followSinks(ConcatOp op) {
+    OpOperand &sinks = op->getOpOperand(0);
+    Result scores = find(op.getInputs().back());
+    Dim count = getDims(sinks.get())[op.getAxis()];
+    if (op.getInputs().size() != 2 || !scores || !(scores->key == TokenAxis{op.getAxis()}) ||
+        scores->sinks != 0 || !count.getConstant())
+      return std::nullopt;
+    TokenFacts eachSink = {scores->query, std::nullopt, std::nullopt, scores->isLast};
+    Result own = find(sinks.get());
+    if (own ? !(own->query == scores->query) || own->key : !isSameAlone(sinks, eachSink))
+      return std::nullopt;
+    scores->isLast |= own && own->isLast;
+    scores->sinks = count;
+    return scores;
+  }
+
+  /// A query may combine all keys if the later ones count for nothing.
+  Result followReduction(Operation *op) {
+    TokenFacts facts = *find(op->getOperand(0));
+    int64_t axis = findAxis(op).value_or(getRank(op->getOperand(0)) - 1);
+    bool ignoresLater = isa<SumOp>(op) ? facts.masked == 0 : isHidden(facts.masked);
+    if (TokenFacts::isAlong(facts.query, axis) || (facts.query && !ignoresLater))
+      return std::nullopt;
+    if (isa<SoftmaxOp>(op))
+      return TokenFacts{facts.query, facts.key, 0, !facts.query, facts.sinks};
+    return TokenFacts{facts.query, std::nullopt, std::nullopt, !facts.query};
+  }
+
+  /// The product of attention's weights and values sums over the keys, so the later ones must have
+  /// a weight of zero.
+  Result followAttention(BatchMatmulOp op) {
+    int64_t rank = getRank(op);
+    Result weights = find(op.getLhs()), values = find(op.getRhs());
+    if (!weights || !values || !(weights->key == TokenAxis{rank - 1}) ||
+        !(values->key == TokenAxis{rank - 2}) || values->query || weights->sinks != 0 ||
+        values->sinks != 0 || (weights->query && weights->masked != 0) ||
+        !areInvariant(op->getOperands().drop_front(2)))
+      return std::nullopt;
+    return TokenFacts{weights->query, std::nullopt, std::nullopt,
+                      !weights->query || values->isLast};
+  }
+
   func::FuncOp function;
   PositionFormulas &formulas;
-  const DenseSet<Value> &settled;
-  DenseMap<Value, Flow> flows;
-  DenseSet<Value> fixed;
-  const Dim p = Dim::symbol("some past"), r = Dim::symbol("some row"), k = Dim::symbol("some key"),
-            following = Dim::symbol("following");
+  DenseMap<Value, TokenFacts> known;
+  DenseSet<Value> invariants;
+  /// Free symbols, from which the proof builds the length of any past, any query and key, and any
+  /// number of tokens that follow the query in its run.
+  const Dim p = Dim::symbol("some past"), q = Dim::symbol("some query"),
+            k = Dim::symbol("some key"), following = Dim::symbol("following");
 };
 
 } // namespace
 
-bool qc::isCausal(func::FuncOp generator, PositionFormulas &formulas,
-                  const DenseSet<Value> &settled) {
-  return CausalityProof(generator, formulas, settled).holds();
+bool qc::isCausal(func::FuncOp generator, PositionFormulas &formulas) {
+  return CausalityProof(generator, formulas).holds();
 }

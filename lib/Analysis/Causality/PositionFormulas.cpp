@@ -10,28 +10,31 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-static Formula fromWhole(const Dim &whole) { return {whole.str(), whole, whole.getConstant()}; }
+static Formula fromInteger(const Dim &integer) { return {integer.str(), integer, integer.getConstant()}; }
 
 static Formula fromElement(const Tensor &tensor, int64_t index) {
   if (!tensor.getElementType().isF32() && !tensor.getElementType().isInteger())
     return {"bits " + std::to_string(tensor.getInt(index))};
   if (!tensor.isFloat())
-    return fromWhole(tensor.getInt(index));
+    return fromInteger(tensor.getInt(index));
   constexpr double kLargestExact = 1 << 24;
   double number = tensor.getFloat(index);
   if (std::abs(number) <= kLargestExact && number == std::floor(number))
-    return fromWhole(static_cast<int64_t>(number));
+    return fromInteger(static_cast<int64_t>(number));
   return {llvm::formatv("{0:E17}", number), std::nullopt, number};
-}
-
-static std::optional<Dim> divide(const Dim &size, const Dim &divisor) {
-  return size == divisor ? Dim(1) : size.divideExactly(divisor);
 }
 
 /// The constant `a`, if `formula` is `a * symbol` plus something without that symbol.
 static std::optional<int64_t> findSlope(const Dim &formula, const Dim &symbol) {
   Dim rest = formula.substitute(Dim::Atom::symbol(*symbol.getSymbol()), 0);
-  return formula == rest ? 0 : divide(formula - rest, symbol).value_or(symbol).getConstant();
+  return formula == rest ? 0 : (formula - rest).divideExactly(symbol).value_or(symbol).getConstant();
+}
+
+bool qc::hasConstantAttributes(Operation *op) {
+  bool areConstant = true;
+  op->getAttrDictionary().walk(
+      [&](DimAttr size) { areConstant &= size.getValue().getConstant().has_value(); });
+  return areConstant;
 }
 
 PositionFormulas::PositionFormulas(func::FuncOp generator)
@@ -40,7 +43,7 @@ PositionFormulas::PositionFormulas(func::FuncOp generator)
       contextLength(generator->getAttrOfType<IntegerAttr>(kContextAttr).getValue().getSExtValue()) {
 }
 
-/// The runs form a triangle, so a linear margin holds for all if it holds at the corners.
+/// The pairs of `past` and `count` that fit the context form a triangle, so a linear margin holds for all of them if it holds at the three corners.
 bool PositionFormulas::holdsInContext(const Dim &margin) const {
   int64_t offset = 0, perPast = 0, perCount = 0;
   for (const auto &[monomial, coefficient] : margin.getTerms()) {
@@ -69,12 +72,12 @@ Dim PositionFormulas::dropClamps(const Dim &size) const {
   });
 }
 
-Dim PositionFormulas::respell(const Dim &size) const {
+Dim PositionFormulas::normalize(const Dim &size) const {
   return dropClamps(size).substitute(Dim::Atom::symbol(*past.getSymbol()), total - count);
 }
 
 Dims PositionFormulas::getSizes(Value value) const {
-  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return respell(size); });
+  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return normalize(size); });
 }
 
 Dim PositionFormulas::resolve(const Dim &size) const {
@@ -89,10 +92,11 @@ Dim PositionFormulas::resolve(const Dim &size) const {
 }
 
 Dim PositionFormulas::flatten(const Position &position) const {
-  Dim flat = 0;
-  for (const Digit &digit : position)
-    flat = flat * resolve(digit.size) + digit.value;
-  return flat;
+  return qc::flatten(position, [&](const Dim &size) { return resolve(size); });
+}
+
+Dim PositionFormulas::makeAnyPosition(int64_t axis) const {
+  return Dim::symbol(llvm::formatv("any {0}.{1}", depth, axis).str());
 }
 
 Formula PositionFormulas::apply(Operation *op, ArrayRef<Formula> arguments) {
@@ -106,6 +110,11 @@ Formula PositionFormulas::apply(Operation *op, ArrayRef<Formula> arguments) {
 Formula PositionFormulas::evaluate(Value value, const Index &index, const Run &given) {
   run = given;
   return at(value, index);
+}
+
+Formula PositionFormulas::evaluate(OpOperand &operand, const Index &index, const Run &given) {
+  run = given;
+  return atOperand(operand, *findAxisMap(operand.getOwner()), index);
 }
 
 Formula PositionFormulas::at(Value value, const Index &index) {
@@ -139,37 +148,40 @@ Formula PositionFormulas::along(Value value, Index index, int64_t axis, const Di
   return at(value, index);
 }
 
-Formula PositionFormulas::atBroadcast(Value operand, const Index &index, int64_t firstAxis) {
+Formula PositionFormulas::atOperand(OpOperand &operand, const AxisMap &map, const Index &index) {
+  Dims resultSizes = getSizes(operand.getOwner()->getResult(0));
   Index own;
-  for (auto [size, position] : llvm::zip(getSizes(operand), llvm::drop_begin(index, firstAxis))) {
-    Dim spanned = 1;
-    for (const Digit &digit : position)
-      spanned = spanned * digit.size;
-    if (size != 1 && size != spanned)
+  SmallVector<Formula> mixedSizes;
+  for (auto [axis, size] : llvm::zip(llvm::seq(kMaxRank), getSizes(operand.get()))) {
+    std::optional<int64_t> resultAxis = map.getResultAxis(operand.getOperandNumber(), axis);
+    if (size == 1) {
+      own.emplace_back();
+    } else if (!resultAxis) {
+      own.push_back({{makeAnyPosition(axis), size}});
+      mixedSizes.push_back(fromInteger(resolve(size)));
+    } else if (size == resultSizes[*resultAxis]) {
+      own.push_back(index[*resultAxis]);
+    } else {
+      // Only a run knows whether this open size is 1.
       return makeUnknown();
-    own.push_back(size == 1 ? Position() : position);
+    }
   }
-  return at(operand, own);
+  Formula element = at(operand.get(), own);
+  if (mixedSizes.empty())
+    return element;
+  mixedSizes.push_back(element);
+  return apply(operand.getOwner(), mixedSizes);
 }
 
 Formula PositionFormulas::evaluateOp(Operation *op, const Index &index) {
   return TypeSwitch<Operation *, Formula>(op)
-      .Case([&](IotaOp) { return fromWhole(flatten(index[0])); })
+      .Case([&](IotaOp) { return fromInteger(flatten(index[0])); })
       .Case([&](SizesOp list) {
         std::optional<int64_t> place = index.empty() ? 0 : flatten(index[0]).getConstant();
         Dims values = list.getValues().toDims();
         return place && static_cast<size_t>(*place) < values.size()
-                   ? fromWhole(resolve(values[*place]))
+                   ? fromInteger(resolve(values[*place]))
                    : makeUnknown();
-      })
-      .Case([&](BroadcastOp view) {
-        return atBroadcast(view.getInput(), index, getRank(view) - getRank(view.getInput()));
-      })
-      .Case([&](TransposeOp view) {
-        Index own(index.size());
-        for (auto [axis, position] : llvm::zip_equal(view.getPerm(), index))
-          own[axis] = position;
-        return at(view.getInput(), own);
       })
       .Case([&](SliceOp view) {
         Dim start = resolve(view.getStart().getValue());
@@ -177,17 +189,17 @@ Formula PositionFormulas::evaluateOp(Operation *op, const Index &index) {
                      start + flatten(index[view.getAxis()]) * view.getStep());
       })
       .Case([&](ConstantOp constant) { return evaluateConstant(constant, index); })
-      .Case([&](ReshapeOp view) { return evaluateReshape(view, index); })
+      .Case([&](ReshapeOp view) {
+        std::optional<Index> own = reshapeIndex(index, getSizes(view.getInput()),
+                                                [&](const Dim &size) { return resolve(size); });
+        return own ? at(view.getInput(), *own) : makeUnknown();
+      })
       .Case([&](ConcatOp concat) { return evaluateConcat(concat, index); })
       .Case([&](GatherOp gather) { return evaluateGather(gather, index); })
       .Case([&](ScatterOp scatter) { return evaluateScatter(scatter, index); })
-      .Case([&](BatchMatmulOp product) { return evaluateProduct(product, index); })
       .Default([&](Operation *) {
-        if (op->hasTrait<Reduction>() || isa<RunningSumOp>(op))
-          return evaluateReduction(op, index);
-        return op->hasTrait<Pointwise>() && op->getNumOperands() > 0 && isMemoryEffectFree(op)
-                   ? evaluatePointwise(op, index)
-                   : makeUnknown();
+        return op->hasTrait<Reduction>() || isa<RunningSumOp>(op) ? evaluateReduction(op, index)
+                                                                  : evaluateMapped(op, index);
       });
 }
 
@@ -219,33 +231,7 @@ Formula PositionFormulas::evaluateConstant(ConstantOp op, const Index &index) {
       sizes.isNonNegative(place.back() - place[place.size() - 2] - 1) &&
       isUniformAboveDiagonal(tensor))
     return fromElement(tensor, 1);
-  return apply(op, fromWhole(flat));
-}
-
-/// Deals the digits out to the input's axes, from the last. Whole digits need no division.
-Formula PositionFormulas::evaluateReshape(ReshapeOp op, const Index &index) {
-  Position digits;
-  for (const Position &position : index)
-    llvm::copy_if(position, std::back_inserter(digits), [](const Digit &x) { return x.size != 1; });
-  Dims wanted = getSizes(op.getInput());
-  Index own(wanted.size());
-  for (auto [missing, position] : llvm::reverse(llvm::zip_equal(wanted, own))) {
-    while (missing != 1) {
-      if (digits.empty())
-        return makeUnknown();
-      Digit last = digits.pop_back_val();
-      if (std::optional<Dim> rest = divide(missing, last.size)) {
-        position.insert(position.begin(), last);
-        missing = *rest;
-      } else if (std::optional<Dim> upper = divide(last.size, missing)) {
-        digits.push_back({floorQuotient(last.value, resolve(missing)), *upper});
-        digits.push_back({floorRemainder(last.value, resolve(missing)), missing});
-      } else if (!digits.empty()) {
-        digits.back() = {flatten({digits.back(), last}), digits.back().size * last.size};
-      }
-    }
-  }
-  return at(op.getInput(), own);
+  return apply(op, fromInteger(flat));
 }
 
 Formula PositionFormulas::evaluateConcat(ConcatOp op, const Index &index) {
@@ -256,7 +242,7 @@ Formula PositionFormulas::evaluateConcat(ConcatOp op, const Index &index) {
     Dim next = position - resolve(getDims(input)[axis]);
     if (!sizes.isNonNegative(next) && !sizes.isNonNegative(-1 - position)) {
       candidates.push_back(along(input, index, axis, position));
-      positions.append({fromWhole(position), fromWhole(next)});
+      positions.append({fromInteger(position), fromInteger(next)});
     }
     position = next;
   }
@@ -275,12 +261,12 @@ Formula PositionFormulas::evaluateGather(GatherOp op, const Index &index) {
   own.emplace_back();
   own.append(index.begin() + axis + rank, index.end());
   Dim size = resolve(getDims(op.getInput())[axis]);
-  if (chosen.whole && sizes.isNonNegative(*chosen.whole))
-    return along(op.getInput(), own, axis, *chosen.whole);
-  if (chosen.whole && chosen.whole->isKnownNegative())
-    return along(op.getInput(), own, axis, *chosen.whole + size);
-  Formula any = along(op.getInput(), own, axis, makeAnyPosition());
-  return any.constant ? any : apply(op, {any, chosen, fromWhole(size)});
+  if (chosen.integer && sizes.isNonNegative(*chosen.integer))
+    return along(op.getInput(), own, axis, *chosen.integer);
+  if (chosen.integer && chosen.integer->isKnownNegative())
+    return along(op.getInput(), own, axis, *chosen.integer + size);
+  Formula any = along(op.getInput(), own, axis, makeAnyPosition(axis));
+  return any.constant ? any : apply(op, {any, chosen, fromInteger(size)});
 }
 
 /// Follows only a scatter that replaces each row in order, as `mask[..., :length] = other` does.
@@ -289,8 +275,8 @@ Formula PositionFormulas::evaluateScatter(ScatterOp op, const Index &index) {
     return makeUnknown();
   Position anyRow = index[0];
   for (auto [number, digit] : llvm::enumerate(anyRow))
-    digit.value = Dim::symbol(llvm::formatv("any {0}.{1}", depth, number).str());
-  return at(op.getIndices(), {anyRow}).whole == flatten(anyRow) ? at(op.getUpdates(), index)
+    digit.value = makeAnyPosition(static_cast<int64_t>(number));
+  return at(op.getIndices(), {anyRow}).integer == flatten(anyRow) ? at(op.getUpdates(), index)
                                                                 : makeUnknown();
 }
 
@@ -301,37 +287,42 @@ Formula PositionFormulas::evaluateReduction(Operation *op, const Index &index) {
   if (getDims(input)[axis] == 1)
     return at(input, index);
   Dim length = isa<RunningSumOp>(op) ? flatten(index[axis]) + 1 : resolve(getDims(input)[axis]);
-  Dim any = makeAnyPosition();
+  Dim any = makeAnyPosition(axis);
   Formula term = along(input, index, axis, any);
   Combiner combiner = getCombiner(op);
-  std::optional<int64_t> slope = term.whole ? findSlope(*term.whole, any) : std::nullopt;
+  std::optional<int64_t> slope = term.integer ? findSlope(*term.integer, any) : std::nullopt;
   if (combiner == Combiner::Add && slope == 0)
-    return fromWhole(*term.whole * length);
+    return fromInteger(*term.integer * length);
   if ((combiner == Combiner::Min || combiner == Combiner::Max) && slope)
     return along(input, index, axis, (*slope > 0) == (combiner == Combiner::Max) ? length - 1 : 0);
-  // Coordinates become the number of a row by a short sum.
+  // The importer turns the coordinates of an element into its row's number with a short sum.
   if (int64_t terms = length.getConstant().value_or(0); isa<SumOp>(op) && terms <= kMaxTerms) {
     std::optional<Dim> sum = terms > 0 ? std::optional<Dim>(0) : std::nullopt;
     for (int64_t position : llvm::seq(terms)) {
-      std::optional<Dim> next = along(input, index, axis, position).whole;
+      std::optional<Dim> next = along(input, index, axis, position).integer;
       sum = sum && next ? std::optional(*sum + *next) : std::nullopt;
     }
     if (sum)
-      return fromWhole(*sum);
+      return fromInteger(*sum);
   }
-  return apply(op, {term, fromWhole(length)});
+  return apply(op, {term, fromInteger(length)});
 }
 
-Formula PositionFormulas::evaluateProduct(BatchMatmulOp op, const Index &index) {
-  if (op.getLhsZeroPoint())
+Formula PositionFormulas::evaluateMapped(Operation *op, const Index &index) {
+  std::optional<AxisMap> map = findAxisMap(op);
+  if (!map || op->getNumOperands() == 0 || !isMemoryEffectFree(op) || !hasConstantAttributes(op))
     return makeUnknown();
-  Dim length = getSizes(op.getLhs()).back();
-  SmallVector<Formula> arguments = {fromWhole(resolve(length))};
-  for (auto [operand, fromEnd] : {std::pair<Value, int>{op.getLhs(), 1}, {op.getRhs(), 2}}) {
-    Index own = index;
-    own[own.size() - fromEnd] = {{makeAnyPosition(), length}};
-    arguments.push_back(atBroadcast(operand, own, getRank(op) - getRank(operand)));
-  }
+  SmallVector<Formula> arguments;
+  for (OpOperand &operand : op->getOpOperands())
+    arguments.push_back(atOperand(operand, *map, index));
+  if (map->getMixedSizes().empty() && isa<ViewOpInterface>(op))
+    return arguments.front();
+  if (map->getMixedSizes().empty() && op->hasTrait<Pointwise>())
+    return evaluatePointwise(op, arguments);
+  // Along a mixed axis the op may treat each position in another way.
+  for (auto [axis, size] : llvm::zip(llvm::seq(kMaxRank), getDims(op->getResult(0))))
+    if (!map->isIndependent(axis))
+      arguments.append({fromInteger(flatten(index[axis])), fromInteger(resolve(size))});
   return apply(op, arguments);
 }
 
@@ -341,10 +332,7 @@ static bool holdsSizes(Type element) {
          element.isInteger(1);
 }
 
-Formula PositionFormulas::evaluatePointwise(Operation *op, const Index &index) {
-  SmallVector<Formula> operands;
-  for (OpOperand &use : op->getOpOperands())
-    operands.push_back(atBroadcast(use.get(), index, getFirstResultAxis(use)));
+Formula PositionFormulas::evaluatePointwise(Operation *op, ArrayRef<Formula> operands) {
   if (isa<SelectOp>(op) && (operands[0].constant || operands[1].text == operands[2].text))
     return operands[operands[0].constant == 0 ? 2 : 1];
 
@@ -359,25 +347,24 @@ Formula PositionFormulas::evaluatePointwise(Operation *op, const Index &index) {
       if (scalar.isFloat())
         scalar.setFloat(0, static_cast<float>(*formula.constant));
       else
-        scalar.setInt(0, *formula.whole->getConstant());
+        scalar.setInt(0, *formula.integer->getConstant());
     }
     if (Tensor result(element, {}); qc::evaluatePointwise(op, scalars, result))
       return fromElement(result, 0);
   }
   if (isa<MulOp, AndOp>(op) && (operands[0].constant == 0 || operands[1].constant == 0))
-    return fromWhole(0);
-  constexpr int64_t kMaxFactors = 64;
-  Dims wholes;
+    return fromInteger(0);
+  Dims integers;
   for (const Formula &operand : operands)
-    if (operand.whole && operand.whole->countFactors() <= kMaxFactors)
-      wholes.push_back(*operand.whole);
-  if (wholes.size() == operands.size() && !(isa<DivOp>(op) && element.isF32()))
-    if (std::optional<Dim> result = sizes.combineIntegers(op, wholes))
-      return fromWhole(*result);
+    if (operand.integer && operand.integer->countFactors() <= kMaxIndexFactors)
+      integers.push_back(*operand.integer);
+  if (integers.size() == operands.size() && !(isa<DivOp>(op) && element.isF32()))
+    if (std::optional<Dim> result = sizes.combineIntegers(op, integers))
+      return fromInteger(*result);
   return apply(op, operands);
 }
 
-/// A comparison of sizes is spelled `min(max(x, 0), 1)`, or `min(x, 1)`. Returns that `x`.
+/// A comparison of sizes is written as `min(max(x, 0), 1)`, or `min(x, 1)`. Returns that `x`.
 static std::optional<Dim> matchIsPositive(const Dim::Atom &atom) {
   auto findOther = [](const Dim::Atom &pair, Dim::Atom::Kind kind, int64_t one) {
     bool matches = pair.kind == kind && (*pair.lhs == one || *pair.rhs == one);
@@ -397,11 +384,11 @@ std::optional<std::set<int64_t>> PositionFormulas::findSwitches(Value value, boo
     return std::nullopt;
   Dim earlier = Dim::symbol("earlier"), further = takesOneToken ? 0 : Dim::symbol("further");
   Dim length = earlier + further + 1;
-  std::optional<Dim> whole = evaluate(value, Index(getRank(value)), {earlier, further + 1}).whole;
-  if (!whole)
+  std::optional<Dim> integer = evaluate(value, Index(getRank(value)), {earlier, further + 1}).integer;
+  if (!integer)
     return std::nullopt;
   std::set<int64_t> switches;
-  Dim settled = whole->substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
+  Dim piecewise = integer->substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     std::optional<Dim> x = matchIsPositive(atom);
     int64_t slope = x ? findSlope(*x, earlier).value_or(0) : 0;
     std::optional<int64_t> offset = slope ? (*x - length * slope).getConstant() : std::nullopt;
@@ -417,11 +404,11 @@ std::optional<std::set<int64_t>> PositionFormulas::findSwitches(Value value, boo
     }
     return slope > 0 ? isBeyond : 1 - isBeyond;
   });
-  bool isSettled = true;
-  settled.walk(
-      [&](const Dim::Atom &atom) { isSettled &= Dim(atom) != earlier && Dim(atom) != further; });
-  if (!isSettled)
+  bool isPiecewiseConstant = true;
+  piecewise.walk(
+      [&](const Dim::Atom &atom) { isPiecewiseConstant &= Dim(atom) != earlier && Dim(atom) != further; });
+  if (!isPiecewiseConstant)
     return std::nullopt;
-  switched[value] = fromWhole(settled);
+  switched[value] = fromInteger(piecewise);
   return switches;
 }

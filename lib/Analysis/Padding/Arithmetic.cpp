@@ -6,11 +6,8 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::padding;
 
-Facts PaddingAnalysis::getTrailing(Value operand, int64_t rank) const {
-  return get(operand).renumberAxes([&](int64_t axis) { return axis + rank - getRank(operand); });
-}
-
-/// Fills each case of aligned operands' result. The diagonal is passed as no case.
+/// Computes the result's range in each case from those of the aligned operands. For the diagonal,
+/// `bound` is called without a case.
 static Facts mapCases(ArrayRef<Facts> operands,
                       function_ref<Interval(ArrayRef<Interval>, std::optional<Case>)> bound) {
   auto boundCase = [&](std::optional<Case> which) {
@@ -26,52 +23,39 @@ static Facts mapCases(ArrayRef<Facts> operands,
   return result;
 }
 
-static std::optional<Formula> combineFormulas(Operation *op, ArrayRef<Facts> operands) {
-  // Repeated squaring would otherwise double the formula in each op.
-  constexpr int64_t kMaxFactors = 64;
+static std::optional<IndexFormula> combineFormulas(Operation *op, ArrayRef<Facts> operands) {
   if (!holdsIndices(op->getResult(0)) || !isa<AddOp, SubOp, MulOp, CastOp>(op) ||
       llvm::none_of(operands, [](const Facts &each) { return each.formula.has_value(); }))
     return std::nullopt;
-  Formula a = operands.front().getFormula(), b = operands.back().getFormula();
+  IndexFormula a = operands.front().getFormula(), b = operands.back().getFormula();
   if (isa<CastOp>(op))
-    return Formula{a.terms, boundPointwise(op, a.rest)};
-  if (a.terms.countFactors() + b.terms.countFactors() > kMaxFactors)
+    return IndexFormula{a.terms, boundPointwise(op, a.rest)};
+  if (a.terms.countFactors() + b.terms.countFactors() > kMaxIndexFactors)
     return std::nullopt;
   if (isa<MulOp>(op))
-    return a.rest.is(0) && b.rest.is(0) ? std::optional(Formula{a.terms * b.terms}) : std::nullopt;
-  return Formula{isa<AddOp>(op) ? a.terms + b.terms : a.terms - b.terms,
+    return a.rest.is(0) && b.rest.is(0) ? std::optional(IndexFormula{a.terms * b.terms}) : std::nullopt;
+  return IndexFormula{isa<AddOp>(op) ? a.terms + b.terms : a.terms - b.terms,
                  boundPointwise(op, {a.rest, b.rest})};
 }
 
-PaddingAnalysis::Result PaddingAnalysis::pointwise(Operation *op) {
-  Value result = op->getResult(0);
-  std::optional<int64_t> channels = findAxis(op);
-  std::vector<Facts> operands;
-  for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
-    bool runsAlongAxis = channels && index > 0;
-    operands.push_back(getTrailing(operand, runsAlongAxis ? *channels + 1 : getRank(result)));
-  }
-  Aligned aligned = align(operands, getSizes(result));
-  if (!aligned)
-    return std::nullopt;
-
+PaddingAnalysis::Result PaddingAnalysis::pointwise(Operation *op, ArrayRef<Facts> operands) {
   // Comparing two formulas tells more than comparing their ranges, as for `position < count`.
   auto comparison = dyn_cast<CompareOp>(op);
-  Formula lhs = aligned->front().getFormula(), rhs = aligned->back().getFormula();
+  IndexFormula lhs = operands.front().getFormula(), rhs = operands.back().getFormula();
   bool hasDifference =
       comparison && holdsIndices(comparison.getLhs()) && lhs.rest.is(0) && rhs.rest.is(0);
-  Facts facts = mapCases(*aligned, [&](ArrayRef<Interval> ranges, std::optional<Case> which) {
+  Facts facts = mapCases(operands, [&](ArrayRef<Interval> ranges, std::optional<Case> which) {
     Interval range = boundPointwise(op, ranges);
     if (!hasDifference || range.isConstant())
       return range;
-    return compare(comparison.getPredicate(), aligned->front().bound(lhs.terms - rhs.terms, which),
+    return compare(comparison.getPredicate(), operands.front().bound(lhs.terms - rhs.terms, which),
                    Interval::of(0));
   });
-  if (std::optional<Formula> formula = combineFormulas(op, *aligned))
+  if (std::optional<IndexFormula> formula = combineFormulas(op, operands))
     facts.setFormula(*formula);
 
-  // A comparison with the count is the mask again.
-  if (hasDifference && mentions(lhs.terms - rhs.terms, Formula::getCount()))
+  // Comparing positions with the number of real ones rebuilds the mask, so they meet the mask's.
+  if (hasDifference && (lhs.terms - rhs.terms).mentions(IndexFormula::getCount()))
     for (Factor &factor : facts.factors) {
       factor.inputs.resize(maskedInputs.size());
       factor.inputs.set(maskIndex);
@@ -113,7 +97,7 @@ PaddingAnalysis::combineAxis(const Facts &facts, int64_t axis,
 
 static bool isZero(const Interval &padded, double /*highestReal*/) { return padded.is(0); }
 
-/// Sums of zeros are zero. Any other is an activation.
+/// A sum of zeros is zero, and any other sum gets the range of an activation.
 static Facts boundSums(const Facts &terms, int64_t axis, const Interval &activation) {
   Facts sums = terms.dropAxis(axis);
   for (Interval &range : sums.cases)
@@ -148,7 +132,7 @@ PaddingAnalysis::Result PaddingAnalysis::reduce(Operation *op) {
   Facts sums = boundSums(*terms, axis, Interval::ofUnknown(element));
   if (isa<SumOp>(op) && holdsIndices(op->getResult(0)) && input.cases.size() == 2 &&
       input.cases.front().is(1) && isLength(getSizes(op->getOperand(0))[axis]))
-    sums.setFormula({Formula::getCount()});
+    sums.setFormula({IndexFormula::getCount()});
   return sums;
 }
 
@@ -172,22 +156,18 @@ PaddingAnalysis::Result PaddingAnalysis::softmax(SoftmaxOp op) {
   return weights;
 }
 
-/// A product is a sum of terms that have the result's axes, and then the depth.
-PaddingAnalysis::Result PaddingAnalysis::multiply(ProductOpInterface op) {
-  Value lhs = op.getLhs(), rhs = op.getRhs();
+/// A product is a sum of terms that have the result's axes, and then the depth. The depth is the one
+/// axis that the operands mix.
+PaddingAnalysis::Result PaddingAnalysis::multiply(ProductOpInterface op, const AxisMap &map) {
   Dims sizes = getSizes(op.getResult());
   int64_t depth = llvm::size(sizes);
-  sizes.push_back(respell(op.getDepth()));
-  std::vector<Facts> operands = {
-      get(lhs).renumberAxes([&](int64_t axis) { return axis == getRank(lhs) - 1 ? depth : axis; }),
-      get(rhs).renumberAxes([&](int64_t axis) {
-        return axis == op.getRhsDepthAxis()    ? depth
-               : axis == op.getRhsColumnAxis() ? depth - 1
-                                               : axis;
-      })};
+  sizes.push_back(renameSymbols(op.getDepth()));
+  std::vector<Facts> operands;
+  for (auto [number, operand] : llvm::enumerate(op->getOperands()))
+    operands.push_back(get(operand).mapAxes(map, number, depth));
+  // The zero points are the third and fourth operands, and zero if the op has none.
   std::array<Value, 2> zeroPoints = {op.getLhsZeroPoint(), op.getRhsZeroPoint()};
-  for (Value zeroPoint : zeroPoints)
-    operands.push_back(zeroPoint ? getTrailing(zeroPoint, depth) : Facts({}, Interval::of(0)));
+  operands.resize(4, Facts({}, Interval::of(0)));
   Aligned aligned = align(operands, sizes);
   if (!aligned)
     return std::nullopt;

@@ -6,16 +6,17 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::padding;
 
-/// The analysis gives a model's own symbols no names that start so; see PaddingAnalysis::respell.
+/// No symbol of the model can have such a name; see PaddingAnalysis::renameSymbols.
 static Dim makeSymbol(const Twine &name) { return Dim::symbol(("@" + name).str()); }
-Dim Formula::getIndex(size_t factor) { return makeSymbol(Twine(factor)); }
-Dim Formula::getCount() { return makeSymbol("count"); }
-Dim Formula::getUnknown() { return makeSymbol("unknown"); }
+Dim IndexFormula::getIndex(size_t factor) { return makeSymbol(Twine(factor)); }
+Dim IndexFormula::getCount() { return makeSymbol("count"); }
+Dim IndexFormula::getUnknown() { return makeSymbol("unknown"); }
 
-bool padding::mentions(const Dim &formula, const Dim &symbol) {
-  bool found = false;
-  formula.walk([&](const Dim::Atom &atom) { found |= Dim(atom) == symbol; });
-  return found;
+Position padding::getDigits(ArrayRef<Factor> factors) {
+  Position digits;
+  for (auto [number, factor] : llvm::enumerate(factors))
+    digits.push_back({IndexFormula::getIndex(number), factor.size});
+  return digits;
 }
 
 Facts::Facts(Factors factors, const Interval &range)
@@ -43,12 +44,12 @@ void Facts::forgetCases(const Interval &range) {
   formula.reset();
 }
 
-Formula Facts::getFormula() const {
+IndexFormula Facts::getFormula() const {
   Interval all = uniteCases();
   return formula ? *formula
          : all.isConstant() && std::abs(all.low) <= INT32_MAX
-             ? Formula{static_cast<int64_t>(all.low)}
-             : Formula{0, all};
+             ? IndexFormula{static_cast<int64_t>(all.low)}
+             : IndexFormula{0, all};
 }
 
 /// The least value of a linear polynomial. A real position lies in `[0, count - 1]` and a padded
@@ -65,8 +66,8 @@ static double findMinimum(const Facts &facts, const Dim &terms, Case which) {
       return -HUGE_VAL;
     Dim symbol(monomial.front());
     auto numbers = llvm::seq(facts.factors.size());
-    auto found = llvm::find_if(numbers, [&](size_t n) { return Formula::getIndex(n) == symbol; });
-    if (found == numbers.end() && symbol != Formula::getCount())
+    auto found = llvm::find_if(numbers, [&](size_t n) { return IndexFormula::getIndex(n) == symbol; });
+    if (found == numbers.end() && symbol != IndexFormula::getCount())
       return -HUGE_VAL;
     if (found == numbers.end()) {
       perCount += weight;
@@ -84,21 +85,21 @@ static double findMinimum(const Facts &facts, const Dim &terms, Case which) {
 }
 
 Interval Facts::bound(const Dim &terms, std::optional<Case> which) const {
-  Dim spelled = terms;
+  Dim polynomial = terms;
   std::optional<Dim> first;
   for (auto [number, factor] : llvm::enumerate(factors)) {
     if (which || !factor.isPosition())
       continue;
-    Dim index = Formula::getIndex(number);
+    Dim index = IndexFormula::getIndex(number);
     first = first.value_or(index);
-    spelled = spelled.substitute(
+    polynomial = polynomial.substitute(
         [&](const Dim::Atom &atom) { return Dim(atom) == index ? first : std::nullopt; });
   }
-  return {findMinimum(*this, spelled, which.value_or(0)),
-          -findMinimum(*this, 0 - spelled, which.value_or(0))};
+  return {findMinimum(*this, polynomial, which.value_or(0)),
+          -findMinimum(*this, 0 - polynomial, which.value_or(0))};
 }
 
-void Facts::setFormula(const Formula &given) {
+void Facts::setFormula(const IndexFormula &given) {
   formula = given;
   auto narrow = [&](Interval &range, std::optional<Case> which) {
     Interval terms = bound(given.terms, which);
@@ -122,7 +123,7 @@ Facts Facts::moveTo(Factors others, ArrayRef<Destination> destinations) const {
       continue;
     }
     Factor &target = moved.factors[*destination.factor];
-    target.lost = std::max(target.lost, factor.lost);
+    target.lookahead = std::max(target.lookahead, factor.lookahead);
     target.agreeingPadding = std::min(target.agreeingPadding, factor.agreeingPadding);
     target.inputs |= factor.inputs;
     for (auto [which, source] : llvm::enumerate(sources))
@@ -135,7 +136,7 @@ Facts Facts::moveTo(Factors others, ArrayRef<Destination> destinations) const {
     return moved;
   auto replace = [&](const Dim::Atom &atom) -> std::optional<Dim> {
     for (auto [number, destination] : llvm::enumerate(destinations))
-      if (Dim(atom) == Formula::getIndex(number))
+      if (Dim(atom) == IndexFormula::getIndex(number))
         return destination.index;
     return std::nullopt;
   };
@@ -149,13 +150,14 @@ Facts Facts::dropAxis(int64_t axis) const {
   for (auto [factor, destination] : llvm::zip(factors, destinations)) {
     if (factor.axis == axis)
       continue;
-    destination = {kept.size(), Formula::getIndex(kept.size())};
+    destination = {kept.size(), IndexFormula::getIndex(kept.size())};
     kept.push_back(factor);
   }
   return moveTo(kept, destinations);
 }
 
-Facts Facts::renumberAxes(function_ref<int64_t(int64_t)> renumber) const {
+Facts Facts::mapAxes(const AxisMap &map, unsigned operand, int64_t mixedAxis) const {
+  auto renumber = [&](int64_t axis) { return map.getResultAxis(operand, axis).value_or(mixedAxis); };
   auto order = llvm::to_vector(llvm::seq(factors.size()));
   llvm::sort(order, [&](size_t a, size_t b) {
     return std::pair(renumber(factors[a].axis), a) < std::pair(renumber(factors[b].axis), b);
@@ -163,7 +165,7 @@ Facts Facts::renumberAxes(function_ref<int64_t(int64_t)> renumber) const {
   Factors sorted;
   SmallVector<Destination> destinations(factors.size());
   for (size_t number : order) {
-    destinations[number] = {sorted.size(), Formula::getIndex(sorted.size())};
+    destinations[number] = {sorted.size(), IndexFormula::getIndex(sorted.size())};
     sorted.emplace_back(factors[number]).axis = renumber(factors[number].axis);
   }
   return moveTo(sorted, destinations);

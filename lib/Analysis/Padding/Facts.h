@@ -10,6 +10,7 @@
 
 #include "Interval.h"
 
+#include "quantc/Analysis/Index.h"
 #include "llvm/ADT/SmallBitVector.h"
 
 namespace mlir::qc::padding {
@@ -31,19 +32,20 @@ struct Factor {
   Kind kind;
   Dim size;
   int64_t axis;
-  /// The runs agree up to the end of the short one, but for this many positions. A convolution
-  /// loses some, since it reads past the cut.
-  int64_t lost = 0;
-  /// However long the short run is, they agree on no more padded positions than this.
+  /// How many of the short run's last positions may differ from the long run's. A convolution adds
+  /// to this, since it reads positions beyond the cut.
+  int64_t lookahead = 0;
+  /// The most padded positions on which the two runs agree, however long the short one is. If this
+  /// is negative, real positions may differ too.
   int64_t agreeingPadding = kUnlimited;
-  /// The model's inputs whose positions these are.
+  /// The inputs of the model that this factor comes from, by their numbers.
   llvm::SmallBitVector inputs = {};
 };
 using Factors = SmallVector<Factor, 4>;
 
 /// An integer tensor as `terms + rest`. The terms are a polynomial in sizes and in the symbols
 /// below. The rest comes from data, and is the same in both runs.
-struct Formula {
+struct IndexFormula {
   /// An element's index along the factor with this number.
   static Dim getIndex(size_t factor);
   /// The number of real positions in the element's row, which is at least 1.
@@ -60,43 +62,50 @@ inline bool holdsIndices(Value value) {
   Type element = getElementTypeOrSelf(value);
   return element.isSignlessInteger(32) || element.isSignlessInteger(64);
 }
-bool mentions(const Dim &formula, const Dim &symbol);
 
-/// What an op makes of a factor of its operand.
+/// Says where a factor of an op's operand ends up in the result.
 struct Destination {
-  /// The factor of the result that has the same positions. Without one, they are all real.
+  /// The factor of the result that has the same positions. If there is none, the op reads only real positions.
   std::optional<size_t> factor;
-  /// The old index, in the new ones.
-  Dim index = Formula::getUnknown();
+  /// The index along the operand's factor, in terms of the result's indices.
+  Dim index = IndexFormula::getUnknown();
 };
+
+/// The index of any element of a tensor with these factors. Each factor is a digit, whose value is
+/// IndexFormula::getIndex of its number.
+Position getDigits(ArrayRef<Factor> factors);
 
 /// A set of position factors, with a bit for each in their order. As a case, it is the elements
 /// whose index is padding along these factors, and real along the others.
 using Case = unsigned;
 
+/// Both runs give the tensor the same elements, except as its factors and its formula say.
 struct Facts {
   Facts(Factors factors, const Interval &range);
 
   /// The bit of a position factor in a case.
   Case getBit(size_t factor) const;
+  /// The numbers of the factors of one axis.
   SmallVector<size_t> findFactors(int64_t axis) const;
+  /// The range of all elements.
   Interval uniteCases() const;
-  /// For after an op that moves positions, so that padding may meet real elements.
+  /// Gives all cases one range, and drops the formula.
   void forgetCases(const Interval &range);
 
-  /// The formula, or else one that has only a rest.
-  Formula getFormula() const;
+  /// The formula if there is one, and otherwise one that holds only the elements' range.
+  IndexFormula getFormula() const;
   /// Bounds a polynomial for one case, or for the diagonal.
   Interval bound(const Dim &terms, std::optional<Case> which) const;
   /// Sets the formula, and narrows the ranges by it.
-  void setFormula(const Formula &given);
+  void setFormula(const IndexFormula &given);
 
   /// The same elements under other factors, given a destination for each present one.
   Facts moveTo(Factors others, ArrayRef<Destination> destinations) const;
   /// As if the axis had size 1. A position factor on it leaves its real elements.
   Facts dropAxis(int64_t axis) const;
-  /// Gives each axis another number. The factors stay in the order of their axes.
-  Facts renumberAxes(function_ref<int64_t(int64_t)> renumber) const;
+  /// Moves the factors of an operand to the axes of the result. Those on a mixed axis go to
+  /// `mixedAxis`. The factors stay in the order of their axes.
+  Facts mapAxes(const AxisMap &map, unsigned operand, int64_t mixedAxis = 0) const;
 
   Factors factors;
   /// A range for each case.
@@ -105,7 +114,7 @@ struct Facts {
   /// that a query sees at least itself, as under a local window.
   Interval diagonal;
   /// With a formula the elements may differ between the runs, as `row * length + position` does.
-  std::optional<Formula> formula;
+  std::optional<IndexFormula> formula;
 };
 
 } // namespace mlir::qc::padding

@@ -28,7 +28,8 @@ Interval Interval::ofActivation(Type element) {
                   : Interval{-kUsualMagnitude, kUsualMagnitude, /*isAssumed=*/true};
 }
 
-/// What the type makes of bounds that were computed in double.
+/// Rounds bounds that were computed in double to the element type. Integers that may wrap get the
+/// range of the whole type.
 static Interval fitTo(Type element, Interval range) {
   Interval whole = Interval::ofType(element);
   if (std::isnan(range.low) || std::isnan(range.high))

@@ -32,7 +32,8 @@ struct Interval {
   Interval unite(const Interval &other) const;
 
   double low = 0, high = 0;
-  /// Whether the bounds rest on that assumption. Then they show only that a mask outweighs them.
+  /// Whether the bounds rest on the assumption of `ofActivation`. Such bounds serve only to show
+  /// that a mask outweighs the element.
   bool isAssumed = false;
   /// A scalar that each element equals, such as the zero point of a dynamic quantization.
   Value equals = {};

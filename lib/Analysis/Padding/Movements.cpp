@@ -19,33 +19,31 @@ static Factors joinFixedFactors(ArrayRef<Factor> factors) {
   return joined;
 }
 
-/// Deals the factors out to axes of these sizes, in order. Only a fixed one can be cut.
-static std::optional<Factors> deal(Factors pending, ArrayRef<Dim> sizes) {
-  Factors dealt;
-  for (auto [axis, size] : llvm::enumerate(sizes)) {
-    for (Dim filled = 1; filled != size; filled = filled * dealt.back().size) {
-      if (pending.empty())
-        return std::nullopt;
-      Factor &next = pending.front();
-      dealt.emplace_back(next).axis = static_cast<int64_t>(axis);
-      std::optional<Dim> missing = size.divideExactly(filled);
-      std::optional<Dim> left = missing ? next.size.divideExactly(*missing) : std::nullopt;
-      if (next.kind == Kind::Fixed && left && *left != 1) {
-        dealt.back().size = *missing;
-        next.size = *left;
-      } else {
-        pending.erase(pending.begin());
-      }
+/// The factors after a reshape to these sizes. Nothing unless each row or position factor stays whole.
+static std::optional<Factors> regroup(ArrayRef<Factor> factors, ArrayRef<Dim> sizes) {
+  Position digits = getDigits(factors);
+  std::optional<Index> index = reshapeIndex({digits}, sizes);
+  if (!index)
+    return std::nullopt;
+  Factors regrouped;
+  for (auto [axis, position] : llvm::zip(llvm::seq(kMaxRank), *index)) {
+    for (const Digit &digit : position) {
+      size_t number = llvm::find(digits, digit) - digits.begin();
+      Factor factor = number < digits.size() ? factors[number] : Factor{Kind::Fixed, digit.size, 0};
+      regrouped.emplace_back(factor).axis = axis;
     }
   }
-  return pending.empty() ? std::optional(dealt) : std::nullopt;
+  auto isVarying = [](const Factor &factor) { return factor.kind != Kind::Fixed; };
+  if (llvm::count_if(regrouped, isVarying) != llvm::count_if(factors, isVarying))
+    return std::nullopt;
+  return regrouped;
 }
 
 PaddingAnalysis::Result PaddingAnalysis::reshape(ReshapeOp op) {
   const Facts &input = get(op.getInput());
   Dims sizes = getSizes(op);
-  std::optional<Factors> factors = deal(joinFixedFactors(input.factors), sizes);
-  // Fixed sizes that are spelled in other ways are equal, or the run fails.
+  std::optional<Factors> factors = regroup(joinFixedFactors(input.factors), sizes);
+  // Without rows or positions there is nothing to follow, however the sizes are written.
   if (!factors && !varies(product(sizes)) && !varies(product(getSizes(op.getInput()))))
     return alignOne({{}, input.uniteCases()}, op);
   if (!factors)
@@ -60,7 +58,7 @@ PaddingAnalysis::Result PaddingAnalysis::reshape(ReshapeOp op) {
   for (auto [from, destination] : llvm::enumerate(destinations)) {
     for (size_t to : llvm::seq(factors->size()))
       if (describe(input.factors, from) == describe(*factors, to))
-        destination = {to, Formula::getIndex(to)};
+        destination = {to, IndexFormula::getIndex(to)};
   }
   return input.moveTo(*factors, destinations);
 }
@@ -75,7 +73,7 @@ PaddingAnalysis::Result PaddingAnalysis::shift(Facts facts, int64_t axis, const 
     return refuse(kReadsPadding);
   Factor &factor = facts.factors[numbers[0]];
   factor.size = size;
-  factor.lost = std::max(factor.lost + last, -*excess);
+  factor.lookahead = std::max(factor.lookahead + last, -*excess);
   factor.agreeingPadding -= last;
   if (first != 0 || last != 0)
     facts.forgetCases(facts.uniteCases());
@@ -86,7 +84,7 @@ PaddingAnalysis::Result PaddingAnalysis::slice(SliceOp op) {
   const Facts &input = get(op.getInput());
   int64_t axis = op.getAxis(), step = op.getStep();
   Dim from = getSizes(op.getInput())[axis], to = getSizes(op)[axis];
-  Dim start = respell(op.getStart().getValue());
+  Dim start = renameSymbols(op.getStart().getValue());
   if (start == 0 && step == 1 && from == to)
     return input;
   if (!varies(from)) {
@@ -115,7 +113,7 @@ PaddingAnalysis::Result PaddingAnalysis::pad(PadOp op) {
   Result facts = get(op.getInput());
   Dims from = getSizes(op.getInput()), to = getSizes(op);
   for (int64_t axis : llvm::seq(llvm::size(to))) {
-    Dim before = respell(op.getBefore().toDims()[axis]);
+    Dim before = renameSymbols(op.getBefore().toDims()[axis]);
     if (before == 0 && from[axis] == to[axis])
       continue;
     if (std::optional<int64_t> amount = before.getConstant(); amount && varies(from[axis]))
@@ -189,7 +187,7 @@ static Dim takeDigit(Dim &index, const Dim &stride, function_ref<bool(const Dim 
 /// as `row * length + position` then differs between the runs, but finds the same element in both.
 std::optional<SmallVector<Destination>>
 PaddingAnalysis::splitIndex(const Facts &table, int64_t axis, const Facts &indices) {
-  Formula left = indices.getFormula();
+  IndexFormula left = indices.getFormula();
   SmallVector<size_t> numbers = table.findFactors(axis);
   Dims sizes = llvm::map_to_vector<4>(numbers, [&](size_t n) { return table.factors[n].size; });
   SmallVector<Destination> destinations;
@@ -202,7 +200,7 @@ PaddingAnalysis::splitIndex(const Facts &table, int64_t axis, const Facts &indic
     if (rest.is(0))
       destination.index = digit;
     for (auto [other, counted] : llvm::enumerate(indices.factors))
-      if (destination.index == Formula::getIndex(other) && counted.size == factor.size)
+      if (destination.index == IndexFormula::getIndex(other) && counted.size == factor.size)
         destination.factor = other;
     if (destination.factor)
       continue;
@@ -210,7 +208,7 @@ PaddingAnalysis::splitIndex(const Facts &table, int64_t axis, const Facts &indic
       return refuse(kMixesRows);
     // The first and the last real position are the same in both runs.
     if (factor.isPosition()) {
-      if (destination.index != 0 && destination.index != Formula::getCount() - 1)
+      if (destination.index != 0 && destination.index != IndexFormula::getCount() - 1)
         return refuse(kReadsPadding);
       if (!requireAgreement(factor))
         return std::nullopt;
@@ -232,12 +230,10 @@ PaddingAnalysis::splitIndex(const Facts &table, int64_t axis, const Facts &indic
   return destinations;
 }
 
-PaddingAnalysis::Result PaddingAnalysis::gather(GatherOp op) {
-  int64_t axis = op.getAxis(), indexRank = getRank(op.getIndices());
+PaddingAnalysis::Result PaddingAnalysis::gather(GatherOp op, const AxisMap &map) {
+  int64_t axis = op.getAxis();
   const Facts &table = get(op.getInput());
-  auto renumber = [&](int64_t at) { return at > axis ? at + indexRank - 1 : at; };
-  Facts others = table.dropAxis(axis).renumberAxes(renumber);
-  Facts given = get(op.getIndices()).renumberAxes([&](int64_t at) { return at + axis; });
+  Facts others = table.dropAxis(axis).mapAxes(map, 0), given = get(op.getIndices()).mapAxes(map, 1);
   Aligned aligned = align({others, given}, getSizes(op));
   if (!aligned)
     return std::nullopt;
@@ -254,9 +250,9 @@ PaddingAnalysis::Result PaddingAnalysis::gather(GatherOp op) {
   SmallVector<Destination> destinations;
   for (auto [number, factor] : llvm::enumerate(table.factors)) {
     size_t place = number - table.findFactors(factor.axis).front();
-    size_t kept = factor.axis == axis ? 0 : indices.findFactors(renumber(factor.axis))[place];
+    size_t kept = factor.axis == axis ? 0 : indices.findFactors(*map.getResultAxis(0, factor.axis))[place];
     destinations.push_back(factor.axis == axis ? (*digits)[place]
-                                               : Destination{kept, Formula::getIndex(kept)});
+                                               : Destination{kept, IndexFormula::getIndex(kept)});
   }
   return table.moveTo(indices.factors, destinations);
 }

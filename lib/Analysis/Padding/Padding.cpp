@@ -40,7 +40,7 @@ FailureOr<int64_t> qc::findNeededPadding(func::FuncOp function, BlockArgument ma
     if (StringRef flaw = findFlaw(analysis, *facts); !flaw.empty())
       return emitError() << name << " " << flaw;
     for (const Factor &factor : facts->factors)
-      extra = std::max(extra, factor.lost);
+      extra = std::max(extra, factor.lookahead);
   }
   return extra;
 }

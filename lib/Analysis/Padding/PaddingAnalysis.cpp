@@ -1,6 +1,5 @@
 #include "PaddingAnalysis.h"
 
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -9,7 +8,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::padding;
 using Kind = Factor::Kind;
 
-/// The number of cases doubles with each.
+/// Each position factor doubles the number of cases.
 static constexpr int64_t kMaxPositionFactors = 4;
 
 PaddingAnalysis::PaddingAnalysis(func::FuncOp function, BlockArgument mask)
@@ -55,7 +54,7 @@ std::nullopt_t PaddingAnalysis::refuse(StringRef why) {
 }
 
 /// Every other symbol gets a prefix, so that none is taken for one of the analysis.
-Dim PaddingAnalysis::respell(const Dim &size) const {
+Dim PaddingAnalysis::renameSymbols(const Dim &size) const {
   return size.substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     if (atom.kind != Dim::Atom::Kind::Symbol)
       return std::nullopt;
@@ -67,18 +66,24 @@ Dim PaddingAnalysis::respell(const Dim &size) const {
 }
 
 Dims PaddingAnalysis::getSizes(Value value) const {
-  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return respell(size); });
+  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return renameSymbols(size); });
 }
 
 bool PaddingAnalysis::varies(const Dim &size) const {
-  return llvm::any_of(varyingSymbols, [&](const Dim &symbol) { return mentions(size, symbol); });
+  return llvm::any_of(varyingSymbols, [&](const Dim &symbol) { return size.mentions(symbol); });
+}
+
+bool PaddingAnalysis::hasVaryingAttribute(Operation *op) const {
+  bool found = false;
+  op->getAttrDictionary().walk([&](DimAttr size) { found |= varies(renameSymbols(size.getValue())); });
+  return found;
 }
 
 bool PaddingAnalysis::varies(const Facts &facts) const {
   if (!facts.formula)
     return false;
   for (auto [number, factor] : llvm::enumerate(facts.factors))
-    if (factor.kind == Kind::Row && mentions(facts.formula->terms, Formula::getIndex(number)))
+    if (factor.kind == Kind::Row && facts.formula->terms.mentions(IndexFormula::getIndex(number)))
       return true;
   return varies(facts.formula->terms);
 }
@@ -91,7 +96,7 @@ std::optional<Factors> PaddingAnalysis::splitSize(const Dim &size, int64_t axis)
     rest = *each;
   }
   if (std::optional<int64_t> excess = (rest - length).getConstant()) {
-    factors.push_back({Kind::Position, std::exchange(rest, 1), axis, /*lost=*/-*excess});
+    factors.push_back({Kind::Position, std::exchange(rest, 1), axis, /*lookahead=*/-*excess});
   } else if (std::optional<Dim> each = rest.divideExactly(length); each && varies(rest)) {
     factors.push_back({Kind::Position, length, axis});
     rest = *each;
@@ -118,7 +123,7 @@ PaddingAnalysis::Aligned PaddingAnalysis::align(ArrayRef<Facts> operands, ArrayR
                        [](const Factor &a, const Factor &b) { return a.size == b.size; }))
         return refuse(kLosesTrack);
       for (auto [offset, number] : llvm::enumerate(numbers))
-        targets[number] = {joint.size() + offset, Formula::getIndex(joint.size() + offset)};
+        targets[number] = {joint.size() + offset, IndexFormula::getIndex(joint.size() + offset)};
     }
     if (!shared)
       shared = splitSize(size, static_cast<int64_t>(axis));
@@ -131,7 +136,7 @@ PaddingAnalysis::Aligned PaddingAnalysis::align(ArrayRef<Facts> operands, ArrayR
   if (llvm::count_if(joint, std::mem_fn(&Factor::isPosition)) > kMaxPositionFactors)
     return refuse(kLosesTrack);
 
-  // Each move adds to the factors what its operand has lost, so the last has it all.
+  // Each move adds its operand's lookahead to the factors, so the last one has that of all.
   std::vector<Facts> aligned;
   for (auto [operand, targets] : llvm::zip(operands, destinations))
     joint = aligned.emplace_back(operand.moveTo(joint, targets)).factors;
@@ -148,6 +153,24 @@ PaddingAnalysis::Result PaddingAnalysis::alignOne(const Facts &operand, Value re
   return aligned ? Result(aligned->front()) : std::nullopt;
 }
 
+PaddingAnalysis::Aligned PaddingAnalysis::alignOperands(Operation *op, const AxisMap &map) {
+  std::vector<Facts> operands;
+  for (auto [number, operand] : llvm::enumerate(op->getOperands())) {
+    Result facts = get(operand);
+    for (int64_t axis : llvm::seq(getRank(operand)))
+      if (facts && !map.getResultAxis(number, axis))
+        facts = dropFixedAxis(*facts, axis);
+    if (!facts)
+      return std::nullopt;
+    operands.push_back(facts->mapAxes(map, number));
+  }
+  // A size that differs between the runs could still enter the result, as the `k` of a top-k does.
+  if (hasVaryingAttribute(op) ||
+      llvm::any_of(map.getMixedSizes(), [&](const Dim &size) { return varies(renameSymbols(size)); }))
+    return refuse(kUsesSize);
+  return align(operands, getSizes(op->getResult(0)));
+}
+
 PaddingAnalysis::Result PaddingAnalysis::dropFixedAxis(const Facts &facts, int64_t axis) {
   for (size_t number : facts.findFactors(axis))
     if (facts.factors[number].kind != Kind::Fixed)
@@ -160,22 +183,28 @@ bool PaddingAnalysis::requireAgreement(const Factor &factor) {
     refuse(kReadsPadding);
     return false;
   }
-  extraPositions = std::max(extraPositions, factor.lost);
+  extraPositions = std::max(extraPositions, factor.lookahead);
   return true;
 }
 
-/// An op without a rule gives the same in both runs if nothing about it concerns rows or positions.
+PaddingAnalysis::Result PaddingAnalysis::transferIndependent(Operation *op, const AxisMap &map) {
+  Aligned operands = alignOperands(op, map);
+  if (!operands)
+    return std::nullopt;
+  if (op->hasTrait<Pointwise>())
+    return pointwise(op, *operands);
+  if (isa<ViewOpInterface>(op))
+    return operands->front();
+  return Facts(operands->front().factors, Interval::ofUnknown(getElementTypeOrSelf(op->getResult(0))));
+}
+
+/// An op without an AxisMap gives the same in both runs if none of its sizes differs between them.
 PaddingAnalysis::Result PaddingAnalysis::transferUnrelated(Operation *op, Value result) {
   bool isRelated = false;
   op->walk([&](Operation *inner) {
     for (Value value : llvm::concat<Value>(inner->getOperands(), inner->getResults()))
       isRelated |= llvm::any_of(getSizes(value), [&](const Dim &size) { return varies(size); });
-    inner->getAttrDictionary().walk(
-        [&](DimAttr size) { isRelated |= varies(respell(size.getValue())); },
-        [&](DimsAttr sizes) {
-          for (const Dim &size : sizes.toDims())
-            isRelated |= varies(respell(size));
-        });
+    isRelated |= hasVaryingAttribute(inner);
   });
   if (isRelated)
     return refuse(isa<SizesOp>(op)          ? kUsesSize
@@ -191,10 +220,7 @@ PaddingAnalysis::Result PaddingAnalysis::iota(IotaOp op) {
   Result facts = alignOne({{}, Interval::ofType(getElementTypeOrSelf(op))}, op);
   if (!facts)
     return std::nullopt;
-  Dim index;
-  for (auto [number, factor] : llvm::enumerate(facts->factors))
-    index = index * factor.size + Formula::getIndex(number);
-  facts->setFormula({index});
+  facts->setFormula({flatten(getDigits(facts->factors))});
   return facts;
 }
 
@@ -206,48 +232,29 @@ PaddingAnalysis::Result PaddingAnalysis::transfer(Operation *op) {
     facts->forgetCases(range);
     return alignOne(*facts, result);
   };
-  auto alongLastAxis = [&] { return dropFixedAxis(get(op->getOperand(0)), getRank(result) - 1); };
   auto activation = [&] { return Interval::ofActivation(getElementTypeOrSelf(result)); };
-  auto unknown = [&] { return Interval::ofType(getElementTypeOrSelf(result)); };
+  std::optional<AxisMap> map = findAxisMap(op);
   return TypeSwitch<Operation *, Result>(op)
       .Case([&](ConstantOp constant) {
         return alignOne({{}, Interval::ofConstant(constant)}, result);
       })
       .Case([&](IotaOp each) { return iota(each); })
-      .Case([&](BroadcastOp each) {
-        return alignOne(getTrailing(each.getInput(), getRank(result)), result);
-      })
-      .Case([&](TransposeOp each) {
-        SmallVector<int64_t> places = invertPermutationVector(each.getPerm());
-        return get(each.getInput()).renumberAxes([&](int64_t axis) { return places[axis]; });
-      })
+      // This is the exception: a dynamic quantization takes the range of the row alone.
+      .Case([&](ValueRangeOp) { return alignOne({{}, activation()}, result); })
+      // These ops may mix positions.
       .Case([&](ReshapeOp each) { return reshape(each); })
       .Case([&](SliceOp each) { return slice(each); })
       .Case([&](PadOp each) { return pad(each); })
       .Case([&](ConcatOp each) { return concat(each); })
-      .Case([&](GatherOp each) { return gather(each); })
+      .Case([&](GatherOp each) { return gather(each, *map); })
       .Case([&](WindowOp each) -> Result {
         int64_t axis = each.getAxis();
         Window window = {each.getType().getDimSize(axis + 1), each.getStep(), each.getDilation()};
         Result slid = slide(get(each.getInput()), axis, window, getSizes(result)[axis]);
-        if (!slid)
-          return std::nullopt;
-        return alignOne(slid->renumberAxes([&](int64_t at) { return at + (at > axis); }), result);
+        return slid ? alignOne(slid->mapAxes(*map, 0, axis), result) : std::nullopt;
       })
       .Case([&](ConvOp each) { return withRange(convolve(each), activation()); })
-      .Case([&](ProductOpInterface each) { return multiply(each); })
-      .Case([&](BlockDenseOp each) -> Result {
-        for (Value weights : llvm::drop_begin(each.getOperands()))
-          if (varies(product(getSizes(weights))))
-            return refuse(kMixesRows);
-        return withRange(alongLastAxis(), activation());
-      })
-      .Case([&](LayerNormOp) { return withRange(alongLastAxis(), activation()); })
-      .Case([&](TopKOp) -> Result {
-        if (varies(getSizes(result).back()))
-          return refuse(kUsesSize);
-        return withRange(alongLastAxis(), unknown());
-      })
+      .Case([&](ProductOpInterface each) { return multiply(each, *map); })
       .Case([&](SoftmaxOp each) { return softmax(each); })
       .Case([&](RunningSumOp each) {
         // A sum up to a position reads no later one.
@@ -255,20 +262,18 @@ PaddingAnalysis::Result PaddingAnalysis::transfer(Operation *op) {
         SmallVector<size_t> numbers = input.findFactors(each.getAxis());
         bool isAlongPositions = numbers.size() == 1 && input.factors[numbers[0]].isPosition();
         return withRange(isAlongPositions ? input : dropFixedAxis(input, each.getAxis()),
-                         unknown());
+                         Interval::ofType(getElementTypeOrSelf(result)));
       })
-      // This is the exception: a dynamic quantization takes the range of the row alone.
-      .Case([&](ValueRangeOp) { return alignOne({{}, activation()}, result); })
       .Default([&](Operation *) {
         if (op->hasTrait<Reduction>())
           return reduce(op);
-        return op->hasTrait<Pointwise>() && op->getNumOperands() > 0
-                   ? pointwise(op)
-                   : transferUnrelated(op, result);
+        return map && op->getNumOperands() > 0 ? transferIndependent(op, *map)
+                                               : transferUnrelated(op, result);
       });
 }
 
-/// Exporters join the indices of a lookup, and the importer takes them apart again.
+/// The input of a concat that this op slices out of it again, if any. Exporters concatenate the
+/// indices of a lookup, and the importer takes them apart.
 static Value findSlicedPart(Operation *op) {
   auto slice = dyn_cast<SliceOp>(op);
   auto concat = slice ? slice.getInput().getDefiningOp<ConcatOp>() : nullptr;
@@ -292,7 +297,7 @@ PaddingAnalysis::Result PaddingAnalysis::findWithoutOperands(Operation *op) {
   if (!size || !holdsIndices(op->getResult(0)))
     return std::nullopt;
   Facts facts({}, Interval::ofType(getElementTypeOrSelf(op->getResult(0))));
-  facts.setFormula({respell(size->front())});
+  facts.setFormula({renameSymbols(size->front())});
   return facts;
 }
 
@@ -319,7 +324,7 @@ void PaddingAnalysis::visit(Operation *op) {
   if (!obstacle)
     facts = hasVaryingOperand && !takesFormulas ? refuse(kUsesSize) : transfer(op);
   if (facts && facts->formula && !varies(*facts) &&
-      mentions(facts->formula->terms, Formula::getUnknown()))
+      facts->formula->terms.mentions(IndexFormula::getUnknown()))
     facts->formula.reset();
   if (facts && hasVaryingOperand && !facts->formula && !isa<GatherOp>(op))
     facts = refuse(kUsesSize);
@@ -333,5 +338,5 @@ void PaddingAnalysis::visit(Operation *op) {
   }
   if (auto binding = dyn_cast<BindingOpInterface>(op); binding && !facts)
     for (StringRef name : binding.getBoundSymbols())
-      varyingSymbols.insert(respell(Dim::symbol(name)));
+      varyingSymbols.insert(renameSymbols(Dim::symbol(name)));
 }

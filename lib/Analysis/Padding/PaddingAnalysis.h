@@ -1,8 +1,9 @@
 // Follows the rows and positions of a padded batch through a function's ops; see Facts.h.
 //
-// An op keeps a factor if it treats each index along it alone, or along positions reads only a few
-// neighbours. It may combine all positions if the mask has made the padded ones neutral. No op may
-// combine rows. Anything else is an obstacle, which counts only if it reaches an output.
+// An op needs no rule here if its AxisMap leaves all rows and positions independent. Some ops may
+// also mix positions: a convolution may read a few neighbours, and a sum may combine all of them if
+// the mask has made the padded ones neutral. No op may mix rows. Anything else is an obstacle, which
+// counts only if it reaches an output.
 
 #ifndef QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
 #define QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
@@ -59,26 +60,32 @@ private:
   void visit(Operation *op);
   /// For a result that is known even if an operand is not, such as one size out of a shape.
   Result findWithoutOperands(Operation *op);
+  /// The facts of an op's first result, given those of its operands.
   Result transfer(Operation *op);
   Result iota(IotaOp op);
+  Result transferIndependent(Operation *op, const AxisMap &map);
   Result transferUnrelated(Operation *op, Value result);
   /// Notes the reason for the present op, and gives no result.
   std::nullopt_t refuse(StringRef why);
-  /// Spells the sizes that are the mask's as `batch` and `length`.
-  Dim respell(const Dim &size) const;
+  /// Renames the symbols of the mask's sizes to `batch` and `length`.
+  Dim renameSymbols(const Dim &size) const;
   Dims getSizes(Value value) const;
   /// Whether the size differs between the runs.
   bool varies(const Dim &size) const;
-  /// Whether the elements do.
+  /// Whether the elements differ between the runs.
   bool varies(const Facts &facts) const;
-  /// The factors of an axis whose elements do not tell: rows, then positions, then the rest.
+  bool hasVaryingAttribute(Operation *op) const;
+  /// The factors of an axis that comes from no operand. Its elements only repeat, so any order
+  /// would do. This takes rows, then positions, then the rest.
   std::optional<Factors> splitSize(const Dim &size, int64_t axis) const;
-  /// Broadcasts operands to one shape, and so to the same factors. Their axes have been renumbered.
+  /// Broadcasts operands to one shape, and so to the same factors. They must already have the result's axes.
   Aligned align(ArrayRef<Facts> operands, ArrayRef<Dim> sizes);
   Result alignOne(const Facts &operand, Value result);
+  /// Aligns an op's operands with its result. Fails if the op mixes rows or positions.
+  Aligned alignOperands(Operation *op, const AxisMap &map);
   /// Fails unless all factors of the axis are fixed.
   Result dropFixedAxis(const Facts &facts, int64_t axis);
-  /// Has both runs agree on the real positions.
+  /// Keeps enough padding for both runs to agree on the real positions. False if none is enough.
   bool requireAgreement(const Factor &factor);
   const Facts &get(Value operand) const { return known.at(operand); }
 
@@ -91,26 +98,24 @@ private:
   Result pad(PadOp op);
   Result concat(ConcatOp op);
   Result slide(const Facts &facts, int64_t axis, const Window &window, const Dim &size);
-  Result gather(GatherOp op);
+  Result gather(GatherOp op, const AxisMap &map);
   /// Splits an index into one for each factor of the table's axis.
   std::optional<SmallVector<Destination>> splitIndex(const Facts &table, int64_t axis,
                                                      const Facts &indices);
 
   // In Arithmetic.cpp.
 
-  /// An operand whose last axes are those of a result of this rank.
-  Facts getTrailing(Value operand, int64_t rank) const;
-  Result pointwise(Operation *op);
+  Result pointwise(Operation *op, ArrayRef<Facts> operands);
   /// Combines an axis. `isNeutral` tells whether padded elements leave the real ones' result alone.
   Result combineAxis(const Facts &facts, int64_t axis,
                      function_ref<bool(const Interval &padded, double highestReal)> isNeutral);
   Result reduce(Operation *op);
   Result softmax(SoftmaxOp op);
-  Result multiply(ProductOpInterface op);
+  Result multiply(ProductOpInterface op, const AxisMap &map);
   Result convolve(ConvOp op);
 
   Dim batch, length;
-  /// The same two, as the model spells them.
+  /// The model's own names for those two sizes.
   Dims maskSizes;
   unsigned maskIndex;
   /// The symbols that differ between the runs: those two, and late ones that follow from them.
