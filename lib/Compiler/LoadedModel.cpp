@@ -145,9 +145,8 @@ LogicalResult LoadedModel::adoptWrapper(OwningOpRef<ModuleOp> wrapper) {
   function = getModelFunction(*module);
   return success(succeeded(runPipeline([](OpPassManager &passes) {
                    OpPassManager &each = passes.nest<func::FuncOp>();
-                   each.addPass(createFoldConstantsPass());
-                   each.addPass(createCanonicalizerPass());
-                   each.addPass(createCSEPass());
+                   each.addPass(createTakeLastRowPass());
+                   buildCleanupPipeline(each);
                  })) &&
                  succeeded(verifyModel(function)));
 }
@@ -233,8 +232,8 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
 LogicalResult LoadedModel::skipPadding(const ModelSource &source) {
   if (source.paddedBy.empty())
     return success();
-  return success(succeeded(advance({}, Stage::Executable)) &&
-                 succeeded(adoptWrapper(qc::skipPadding(function, source.paddedBy))));
+  return runPipeline(
+      [&](OpPassManager &passes) { passes.addPass(createSkipPaddingPass({source.paddedBy})); });
 }
 
 LogicalResult LoadedModel::replace(OwningOpRef<ModuleOp> replacement, Stage stage) {

@@ -17,7 +17,7 @@ struct Options : PassPipelineOptions<Options> {
 };
 } // namespace
 
-static void addCleanup(OpPassManager &passes) {
+void qc::buildCleanupPipeline(OpPassManager &passes) {
   passes.addPass(createFoldConstantsPass());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createCSEPass());
@@ -34,15 +34,15 @@ void qc::buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices
 void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically,
                               bool zeroSubnormalWeights) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
-  addCleanup(passes);
+  buildCleanupPipeline(passes);
   passes.addPass(createCheckScalesPass());
   passes.addPass(createRecognizeFunctionsPass());
   passes.addPass(createSinkTransposesPass());
-  addCleanup(passes);
+  buildCleanupPipeline(passes);
   passes.addPass(createCheckSubnormalsPass({zeroSubnormalWeights}));
   if (quantizeDynamically) {
     passes.addPass(createPropagateBoundariesPass());
-    addCleanup(passes);
+    buildCleanupPipeline(passes);
     passes.addPass(createQuantizeDynamicallyPass());
   }
 }
@@ -51,7 +51,7 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   passes.addPass(createCutPromptsPass());
   passes.addPass(createPropagateBoundariesPass());
-  addCleanup(passes);
+  buildCleanupPipeline(passes);
   // A product that gets its axes back can be left behind a reshape, which hides its integers until
   // the boundaries have moved again.
   for (int round = 0; round < 2; ++round) {
@@ -60,7 +60,7 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
     passes.addPass(createPropagateBoundariesPass());
   }
   passes.addPass(createExposeCachesPass());
-  addCleanup(passes);
+  buildCleanupPipeline(passes);
 }
 
 void qc::registerPasses() {

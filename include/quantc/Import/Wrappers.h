@@ -1,4 +1,4 @@
-// Models that are built around others: for `--padded-by` and `--generate`.
+// The model that `--generate` builds around a decoder.
 
 #ifndef QUANTC_IMPORT_WRAPPERS_H
 #define QUANTC_IMPORT_WRAPPERS_H
@@ -7,14 +7,6 @@
 #include "quantc/Dialect/Generation.h"
 
 namespace mlir::qc {
-
-/// Repeats the ops of an executable model at the insertion point, for the sizes of these arguments,
-/// and returns its results. A branch whose condition has become constant is resolved.
-FailureOr<SmallVector<Value>> inlineModel(Composer &c, func::FuncOp model,
-                                          ArrayRef<Value> arguments);
-
-/// A model that runs each row of the batch alone, at the length that the input `mask` gives it.
-OwningOpRef<ModuleOp> skipPadding(func::FuncOp model, StringRef mask);
 
 struct Decoder {
   /// Null if there is none.

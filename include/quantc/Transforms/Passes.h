@@ -12,6 +12,8 @@ namespace mlir::qc {
 #define GEN_PASS_DECL
 #include "quantc/Transforms/Passes.h.inc"
 
+/// Folds constants, canonicalizes, and merges equal ops.
+void buildCleanupPipeline(OpPassManager &functionPasses);
 /// `qc-repair`: what any execution needs, the interpreter's too.
 void buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices = false);
 /// `qc-prepare`: folds and simplifies, but moves no quantization unless it is asked to add some.

@@ -112,6 +112,29 @@ def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
   }];
 }
 
+def SkipPaddingPass : Pass<"qc-skip-padding", "::mlir::ModuleOp"> {
+  let summary = "Runs each row of a batch alone, and only as far as its mask reaches";
+  let description = [{
+    This is `--padded-by`. The model becomes the body of a `qc.loop` over the rows. Each step checks
+    that its row of the mask is ones followed by zeros, slices the inputs to that length, and pads
+    the outputs with zeros.
+
+    The pass first proves that this changes no real position. If it cannot, it fails with an error
+    that names the node. It runs `qc-repair` before that, and folds constants at the end.
+  }];
+  let options = [Option<"mask", "mask", "std::string", [{"attention_mask"}],
+                        "The name of the input that is zero at padding">];
+}
+
+def TakeLastRowPass : QC_FunctionPass<"qc-take-last-row"> {
+  let summary = "Computes only the last position of a result whose others are unused";
+  let description = [{
+    Moves a slice of the last position of an axis above each op that treats the positions of that
+    axis alone, and that has no other use. It stops once it has passed a product. So a generator
+    multiplies only its last token by the vocabulary.
+  }];
+}
+
 def CutPromptsPass : QC_FunctionPass<"qc-cut-prompts"> {
   let summary = "Lets a generator take a prompt in pieces only where that changes no result";
   let description = [{

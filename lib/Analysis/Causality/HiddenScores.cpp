@@ -29,9 +29,9 @@ MaybeNumber causality::foldMasked(Operation *op, ArrayRef<MaybeNumber> x) {
               return 0;
             return areKnown ? ifHidden(*x[0] * *x[1]) : std::nullopt;
           })
-          .Case([&](DivOp) { return x[0] == 0  ? 0
-                                    : areKnown ? ifHidden(*x[0] / *x[1])
-                                               : MaybeNumber(); })
+          .Case([&](DivOp) {
+            return x[0] == 0 ? 0 : areKnown ? ifHidden(*x[0] / *x[1]) : MaybeNumber();
+          })
           .Case([&](MinOp) { return ifHidden(std::min(x[0].value_or(0), x[1].value_or(0))); })
           .Case([&](MaxOp) { return areKnown ? std::max(x[0], x[1]) : std::nullopt; })
           .Case([&](ExpOp) { return isHidden(x[0]) ? 0 : MaybeNumber(); })
@@ -42,7 +42,8 @@ MaybeNumber causality::foldMasked(Operation *op, ArrayRef<MaybeNumber> x) {
                        : x[0];
           })
           // The zero point stands for zero.
-          .Case<QuantizeOp, DequantizeOp>([&](Operation *) { return x[0] == 0 ? 0 : MaybeNumber(); })
+          .Case<QuantizeOp, DequantizeOp>(
+              [&](Operation *) { return x[0] == 0 ? 0 : MaybeNumber(); })
           .Default(MaybeNumber());
   return result == 0 ? result : ifHidden(result);
 }

@@ -10,7 +10,9 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-static Formula fromInteger(const Dim &integer) { return {integer.str(), integer, integer.getConstant()}; }
+static Formula fromInteger(const Dim &integer) {
+  return {integer.str(), integer, integer.getConstant()};
+}
 
 static Formula fromElement(const Tensor &tensor, int64_t index) {
   if (!tensor.getElementType().isF32() && !tensor.getElementType().isInteger())
@@ -27,7 +29,8 @@ static Formula fromElement(const Tensor &tensor, int64_t index) {
 /// The constant `a`, if `formula` is `a * symbol` plus something without that symbol.
 static std::optional<int64_t> findSlope(const Dim &formula, const Dim &symbol) {
   Dim rest = formula.substitute(Dim::Atom::symbol(*symbol.getSymbol()), 0);
-  return formula == rest ? 0 : (formula - rest).divideExactly(symbol).value_or(symbol).getConstant();
+  return formula == rest ? 0
+                         : (formula - rest).divideExactly(symbol).value_or(symbol).getConstant();
 }
 
 bool qc::hasConstantAttributes(Operation *op) {
@@ -43,7 +46,8 @@ PositionFormulas::PositionFormulas(func::FuncOp generator)
       contextLength(generator->getAttrOfType<IntegerAttr>(kContextAttr).getValue().getSExtValue()) {
 }
 
-/// The pairs of `past` and `count` that fit the context form a triangle, so a linear margin holds for all of them if it holds at the three corners.
+/// The pairs of `past` and `count` that fit the context form a triangle, so a linear margin holds
+/// for all of them if it holds at the three corners.
 bool PositionFormulas::holdsInContext(const Dim &margin) const {
   int64_t offset = 0, perPast = 0, perCount = 0;
   for (const auto &[monomial, coefficient] : margin.getTerms()) {
@@ -277,7 +281,7 @@ Formula PositionFormulas::evaluateScatter(ScatterOp op, const Index &index) {
   for (auto [number, digit] : llvm::enumerate(anyRow))
     digit.value = makeAnyPosition(static_cast<int64_t>(number));
   return at(op.getIndices(), {anyRow}).integer == flatten(anyRow) ? at(op.getUpdates(), index)
-                                                                : makeUnknown();
+                                                                  : makeUnknown();
 }
 
 Formula PositionFormulas::evaluateReduction(Operation *op, const Index &index) {
@@ -384,7 +388,8 @@ std::optional<std::set<int64_t>> PositionFormulas::findSwitches(Value value, boo
     return std::nullopt;
   Dim earlier = Dim::symbol("earlier"), further = takesOneToken ? 0 : Dim::symbol("further");
   Dim length = earlier + further + 1;
-  std::optional<Dim> integer = evaluate(value, Index(getRank(value)), {earlier, further + 1}).integer;
+  std::optional<Dim> integer =
+      evaluate(value, Index(getRank(value)), {earlier, further + 1}).integer;
   if (!integer)
     return std::nullopt;
   std::set<int64_t> switches;
@@ -405,8 +410,9 @@ std::optional<std::set<int64_t>> PositionFormulas::findSwitches(Value value, boo
     return slope > 0 ? isBeyond : 1 - isBeyond;
   });
   bool isPiecewiseConstant = true;
-  piecewise.walk(
-      [&](const Dim::Atom &atom) { isPiecewiseConstant &= Dim(atom) != earlier && Dim(atom) != further; });
+  piecewise.walk([&](const Dim::Atom &atom) {
+    isPiecewiseConstant &= Dim(atom) != earlier && Dim(atom) != further;
+  });
   if (!isPiecewiseConstant)
     return std::nullopt;
   switched[value] = fromInteger(piecewise);

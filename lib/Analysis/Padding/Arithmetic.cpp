@@ -33,9 +33,10 @@ static std::optional<IndexFormula> combineFormulas(Operation *op, ArrayRef<Facts
   if (a.terms.countFactors() + b.terms.countFactors() > kMaxIndexFactors)
     return std::nullopt;
   if (isa<MulOp>(op))
-    return a.rest.is(0) && b.rest.is(0) ? std::optional(IndexFormula{a.terms * b.terms}) : std::nullopt;
+    return a.rest.is(0) && b.rest.is(0) ? std::optional(IndexFormula{a.terms * b.terms})
+                                        : std::nullopt;
   return IndexFormula{isa<AddOp>(op) ? a.terms + b.terms : a.terms - b.terms,
-                 boundPointwise(op, {a.rest, b.rest})};
+                      boundPointwise(op, {a.rest, b.rest})};
 }
 
 PaddingAnalysis::Result PaddingAnalysis::pointwise(Operation *op, ArrayRef<Facts> operands) {
@@ -156,8 +157,8 @@ PaddingAnalysis::Result PaddingAnalysis::softmax(SoftmaxOp op) {
   return weights;
 }
 
-/// A product is a sum of terms that have the result's axes, and then the depth. The depth is the one
-/// axis that the operands mix.
+/// A product is a sum of terms that have the result's axes, and then the depth. The depth is the
+/// one axis that the operands mix.
 PaddingAnalysis::Result PaddingAnalysis::multiply(ProductOpInterface op, const AxisMap &map) {
   Dims sizes = getSizes(op.getResult());
   int64_t depth = llvm::size(sizes);

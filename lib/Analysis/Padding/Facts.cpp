@@ -66,7 +66,8 @@ static double findMinimum(const Facts &facts, const Dim &terms, Case which) {
       return -HUGE_VAL;
     Dim symbol(monomial.front());
     auto numbers = llvm::seq(facts.factors.size());
-    auto found = llvm::find_if(numbers, [&](size_t n) { return IndexFormula::getIndex(n) == symbol; });
+    auto found =
+        llvm::find_if(numbers, [&](size_t n) { return IndexFormula::getIndex(n) == symbol; });
     if (found == numbers.end() && symbol != IndexFormula::getCount())
       return -HUGE_VAL;
     if (found == numbers.end()) {
@@ -157,7 +158,9 @@ Facts Facts::dropAxis(int64_t axis) const {
 }
 
 Facts Facts::mapAxes(const AxisMap &map, unsigned operand, int64_t mixedAxis) const {
-  auto renumber = [&](int64_t axis) { return map.getResultAxis(operand, axis).value_or(mixedAxis); };
+  auto renumber = [&](int64_t axis) {
+    return map.getResultAxis(operand, axis).value_or(mixedAxis);
+  };
   auto order = llvm::to_vector(llvm::seq(factors.size()));
   llvm::sort(order, [&](size_t a, size_t b) {
     return std::pair(renumber(factors[a].axis), a) < std::pair(renumber(factors[b].axis), b);

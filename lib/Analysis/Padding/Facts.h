@@ -65,7 +65,8 @@ inline bool holdsIndices(Value value) {
 
 /// Says where a factor of an op's operand ends up in the result.
 struct Destination {
-  /// The factor of the result that has the same positions. If there is none, the op reads only real positions.
+  /// The factor of the result that has the same positions. If there is none, the op reads only real
+  /// positions.
   std::optional<size_t> factor;
   /// The index along the operand's factor, in terms of the result's indices.
   Dim index = IndexFormula::getUnknown();

@@ -19,7 +19,8 @@ static Factors joinFixedFactors(ArrayRef<Factor> factors) {
   return joined;
 }
 
-/// The factors after a reshape to these sizes. Nothing unless each row or position factor stays whole.
+/// The factors after a reshape to these sizes. Nothing unless each row or position factor stays
+/// whole.
 static std::optional<Factors> regroup(ArrayRef<Factor> factors, ArrayRef<Dim> sizes) {
   Position digits = getDigits(factors);
   std::optional<Index> index = reshapeIndex({digits}, sizes);
@@ -250,7 +251,8 @@ PaddingAnalysis::Result PaddingAnalysis::gather(GatherOp op, const AxisMap &map)
   SmallVector<Destination> destinations;
   for (auto [number, factor] : llvm::enumerate(table.factors)) {
     size_t place = number - table.findFactors(factor.axis).front();
-    size_t kept = factor.axis == axis ? 0 : indices.findFactors(*map.getResultAxis(0, factor.axis))[place];
+    size_t kept =
+        factor.axis == axis ? 0 : indices.findFactors(*map.getResultAxis(0, factor.axis))[place];
     destinations.push_back(factor.axis == axis ? (*digits)[place]
                                                : Destination{kept, IndexFormula::getIndex(kept)});
   }

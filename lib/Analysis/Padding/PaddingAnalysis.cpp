@@ -66,7 +66,8 @@ Dim PaddingAnalysis::renameSymbols(const Dim &size) const {
 }
 
 Dims PaddingAnalysis::getSizes(Value value) const {
-  return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return renameSymbols(size); });
+  return llvm::map_to_vector<4>(getDims(value),
+                                [&](const Dim &size) { return renameSymbols(size); });
 }
 
 bool PaddingAnalysis::varies(const Dim &size) const {
@@ -75,7 +76,8 @@ bool PaddingAnalysis::varies(const Dim &size) const {
 
 bool PaddingAnalysis::hasVaryingAttribute(Operation *op) const {
   bool found = false;
-  op->getAttrDictionary().walk([&](DimAttr size) { found |= varies(renameSymbols(size.getValue())); });
+  op->getAttrDictionary().walk(
+      [&](DimAttr size) { found |= varies(renameSymbols(size.getValue())); });
   return found;
 }
 
@@ -165,8 +167,9 @@ PaddingAnalysis::Aligned PaddingAnalysis::alignOperands(Operation *op, const Axi
     operands.push_back(facts->mapAxes(map, number));
   }
   // A size that differs between the runs could still enter the result, as the `k` of a top-k does.
-  if (hasVaryingAttribute(op) ||
-      llvm::any_of(map.getMixedSizes(), [&](const Dim &size) { return varies(renameSymbols(size)); }))
+  if (hasVaryingAttribute(op) || llvm::any_of(map.getMixedSizes(), [&](const Dim &size) {
+        return varies(renameSymbols(size));
+      }))
     return refuse(kUsesSize);
   return align(operands, getSizes(op->getResult(0)));
 }
@@ -195,7 +198,8 @@ PaddingAnalysis::Result PaddingAnalysis::transferIndependent(Operation *op, cons
     return pointwise(op, *operands);
   if (isa<ViewOpInterface>(op))
     return operands->front();
-  return Facts(operands->front().factors, Interval::ofUnknown(getElementTypeOrSelf(op->getResult(0))));
+  return Facts(operands->front().factors,
+               Interval::ofUnknown(getElementTypeOrSelf(op->getResult(0))));
 }
 
 /// An op without an AxisMap gives the same in both runs if none of its sizes differs between them.

@@ -2,8 +2,8 @@
 //
 // An op needs no rule here if its AxisMap leaves all rows and positions independent. Some ops may
 // also mix positions: a convolution may read a few neighbours, and a sum may combine all of them if
-// the mask has made the padded ones neutral. No op may mix rows. Anything else is an obstacle, which
-// counts only if it reaches an output.
+// the mask has made the padded ones neutral. No op may mix rows. Anything else is an obstacle,
+// which counts only if it reaches an output.
 
 #ifndef QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
 #define QUANTC_LIB_ANALYSIS_PADDING_PADDINGANALYSIS_H
@@ -78,7 +78,8 @@ private:
   /// The factors of an axis that comes from no operand. Its elements only repeat, so any order
   /// would do. This takes rows, then positions, then the rest.
   std::optional<Factors> splitSize(const Dim &size, int64_t axis) const;
-  /// Broadcasts operands to one shape, and so to the same factors. They must already have the result's axes.
+  /// Broadcasts operands to one shape, and so to the same factors. They must already have the
+  /// result's axes.
   Aligned align(ArrayRef<Facts> operands, ArrayRef<Dim> sizes);
   Result alignOne(const Facts &operand, Value result);
   /// Aligns an op's operands with its result. Fails if the op mixes rows or positions.

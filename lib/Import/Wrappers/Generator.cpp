@@ -1,10 +1,9 @@
 // `--generate`. The exporters' names tell what each input of a decoder is for. The generator makes
 // all of them from the new tokens and the number of earlier ones, for a batch of one.
 
-#include "LastRow.h"
-
 #include "quantc/Builder/Compositions.h"
 #include "quantc/Builder/Control.h"
+#include "quantc/Builder/Inline.h"
 #include "quantc/Import/Wrappers.h"
 
 using namespace mlir;
@@ -219,7 +218,8 @@ private:
       return c.emitError() << "the decoder has no output named 'logits'";
     if (!c.checkRank(logits, 2, 3, "logits"))
       return failure();
-    logits = takeLastRow(c, logits, getRank(logits) - 2);
+    int64_t rows = getRank(logits) - 2;
+    logits = c.create<SliceOp>(logits, rows, getDims(logits)[rows] - 1, Dim(1));
     SmallVector<Value> results = {
         c.cast(c.reshape(logits, getDims(logits).back()), c.getF32Type())};
     for (const State &state : states)

@@ -1,10 +1,16 @@
-// `--padded-by`: a loop that runs the model on each row, cut short.
+// Wraps a model in a loop that runs it on each row of the batch, without that row's padding.
 
 #include "quantc/Analysis/Padding.h"
 #include "quantc/Builder/Compositions.h"
 #include "quantc/Builder/Control.h"
-#include "quantc/Import/Wrappers.h"
+#include "quantc/Builder/Inline.h"
 #include "quantc/Suggestion.h"
+#include "quantc/Transforms/Passes.h"
+
+namespace mlir::qc {
+#define GEN_PASS_DEF_SKIPPADDINGPASS
+#include "quantc/Transforms/Passes.h.inc"
+} // namespace mlir::qc
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -14,7 +20,24 @@ static InFlightDiagnostic refuse(func::FuncOp model) {
   return emitError(model.getLoc(), "--padded-by does not apply to this model: ");
 }
 
-/// Where an input's size may be 1 and broadcast to the mask's, requires that it equals it.
+/// The number of the input with this name, which must have an open batch and an open length.
+static FailureOr<unsigned> findMask(func::FuncOp model, StringRef name) {
+  auto names = llvm::map_to_vector(llvm::seq(model.getNumArguments()),
+                                   [&](unsigned index) { return getInputName(model, index); });
+  unsigned index = llvm::find(names, name) - names.begin();
+  if (index == names.size())
+    return refuse(model) << "it has no input named '" << name << "'"
+                         << suggestName(name.str(), names);
+  Dims dims = getDims(model.getArgument(index));
+  if (dims.size() != 2 || !(dims[0].getSymbol() || dims[0] == 1) || !dims[1].getSymbol() ||
+      dims[0] == dims[1])
+    return refuse(model) << "'" << name << "' is " << formatDims(dims)
+                         << "; expected an open batch and an open length";
+  return index;
+}
+
+/// An input may be given with a size of 1 that broadcasts to the mask's. The loop slices each
+/// input, so this makes such sizes equal to the mask's.
 static void forbidBroadcasts(func::FuncOp model, BlockArgument mask) {
   for (BlockArgument input : model.getArguments())
     for (int64_t axis : llvm::seq(getRank(input))) {
@@ -24,6 +47,7 @@ static void forbidBroadcasts(func::FuncOp model, BlockArgument mask) {
     }
 }
 
+/// The loop stacks the results of its steps, so each output must start with the batch.
 static LogicalResult checkRows(func::FuncOp model, const Dim &batch) {
   llvm::StringSet<> lateSymbols = getLateSymbols(model);
   for (auto [index, type] : llvm::enumerate(model.getResultTypes())) {
@@ -38,10 +62,10 @@ static LogicalResult checkRows(func::FuncOp model, const Dim &batch) {
 
 namespace {
 
-class PaddingRemover {
+class RowLoopBuilder {
 public:
-  /// `extra` is the number of padded positions that each row keeps.
-  PaddingRemover(func::FuncOp model, BlockArgument mask, int64_t extra, ModelBuilder &builder)
+  /// `extra` is the number of padded positions that each row must keep.
+  RowLoopBuilder(func::FuncOp model, BlockArgument mask, int64_t extra, ModelBuilder &builder)
       : model(model), maskIndex(mask.getArgNumber()), batch(getDims(mask)[0]),
         length(getDims(mask)[1]), extra(extra), builder(builder) {}
 
@@ -63,20 +87,22 @@ public:
 
 private:
   /// Checks the row's mask, and counts its ones.
-  Dim measure(Composer &c, const Dim &row) {
+  Dim countRealPositions(Composer &c, const Dim &row) {
     Expr mask(c, takeRow(c, builder.function.getArgument(maskIndex), row));
     Expr count = reduce(equal(mask, 1).cast(c.getI64Type()), Combiner::Add, 0);
     Expr expected = (count.with(c.iota(length)) < count).cast(mask.getElement());
-    Dim misfits = c.bindSize(reduce(differ(mask, expected).cast(c.getI64Type()), Combiner::Add, 0),
-                             "the number of misplaced elements");
-    // With the row in the margin, the message names it.
-    c.require(0 - misfits * (row + 1), "a row is not a run of ones followed by zeros");
+    Dim misplaced =
+        c.bindSize(reduce(differ(mask, expected).cast(c.getI64Type()), Combiner::Add, 0),
+                   "the number of misplaced elements");
+    // The runtime reports the symbols of a failed margin, so this factor makes it name the row.
+    c.require(0 - misplaced * (row + 1), "a row is not a run of ones followed by zeros");
     return c.bindSize(count, "length");
   }
 
   static Dims getRowDims(Type output) { return Dims(ArrayRef<Dim>(getDims(output)).drop_front()); }
 
-  /// Runs the model on the first `kept` positions of a row, of which `real` are no padding.
+  /// Runs the model on the first `kept` positions of a row, of which the first `real` are not
+  /// padding. The outputs are padded to the full length again, with zeros.
   Results runCut(Composer &c, const Dim &row, const Dim &real, const Dim &kept) {
     SmallVector<Value> inputs(builder.function.getArguments());
     for (Value &input : inputs) {
@@ -106,7 +132,7 @@ private:
 
   /// A model may require, say, a length of at least 3, or an even one. Where the cut would break
   /// that, the row keeps all its padding.
-  Dim keepIfRequired(const Dim &kept) const {
+  Dim meetRequirements(const Dim &kept) const {
     Dim::Atom symbol = getAtom(length);
     Dim shortfall;
     for (const Requirement &requirement : collectRequirements(model).early) {
@@ -122,12 +148,13 @@ private:
 
   Results runRow(Composer &c, const Dim &step) {
     Dim row = c.bindSize(c.sizeScalar(step), "the row");
-    Dim real = measure(c, row);
+    Dim real = countRealPositions(c, row);
     auto runAt = [&](const Dim &kept) {
       return runCut(c, row, real, kept == real ? real : c.bindSize(c.sizeScalar(kept), "length"));
     };
-    Dim kept = keepIfRequired(extra == 0 ? real : Dim::min(real + extra, length));
-    // The proof needs a real position. A row without one is computed whole, if any output shows it.
+    Dim kept = meetRequirements(extra == 0 ? real : Dim::min(real + extra, length));
+    // The proof assumes that a row has a real position. A row without one gives zeros where all
+    // outputs have the length as an axis. Otherwise it is computed whole.
     if (llvm::any_of(model.getResultTypes(),
                      [&](Type type) { return !llvm::is_contained(getDims(type), length); }))
       return runAt(Dim::max(kept, (1 - real) * length));
@@ -146,33 +173,44 @@ private:
   ModelBuilder &builder;
 };
 
-} // namespace
+struct SkipPadding final : qc::impl::SkipPaddingPassBase<SkipPadding> {
+  using Base::Base;
 
-OwningOpRef<ModuleOp> qc::skipPadding(func::FuncOp model, StringRef mask) {
-  auto names = llvm::map_to_vector(llvm::seq(model.getNumArguments()),
-                                   [&](unsigned index) { return getInputName(model, index); });
-  unsigned index = llvm::find(names, mask) - names.begin();
-  if (index == names.size()) {
-    refuse(model) << "it has no input named '" << mask << "'" << suggestName(mask.str(), names);
-    return nullptr;
+  void runOnOperation() override {
+    // The proof needs an executable model, and repairing one that is so already changes nothing.
+    OpPassManager repair(ModuleOp::getOperationName()), cleanup(func::FuncOp::getOperationName());
+    buildRepairPipeline(repair);
+    buildCleanupPipeline(cleanup);
+    func::FuncOp function = getModelFunction(getOperation());
+    if (!function || failed(runPipeline(repair, getOperation())) || failed(verifyModel(function)) ||
+        failed(wrap(function)) || failed(runPipeline(cleanup, function)))
+      signalPassFailure();
   }
-  Dims dims = getDims(model.getArgument(index));
-  if (dims.size() != 2 || !(dims[0].getSymbol() || dims[0] == 1) || !dims[1].getSymbol() ||
-      dims[0] == dims[1]) {
-    refuse(model) << "'" << mask << "' is " << formatDims(dims)
-                  << "; expected an open batch and an open length";
-    return nullptr;
+
+  /// Works on a copy, so that a refusal leaves the function as it is.
+  LogicalResult wrap(func::FuncOp function) {
+    FailureOr<unsigned> maskIndex = findMask(function, mask);
+    if (failed(maskIndex))
+      return failure();
+    OwningOpRef<func::FuncOp> model = function.clone();
+    BlockArgument input = model->getArgument(*maskIndex);
+    forbidBroadcasts(*model, input);
+    FailureOr<int64_t> extra = findNeededPadding(*model, input, [&] { return refuse(function); });
+    if (failed(extra) || failed(checkRows(*model, getDims(input)[0])))
+      return failure();
+
+    OwningOpRef<ModuleOp> scratch = ModuleOp::create(function.getLoc());
+    // Without the usual assumptions, sizes that merely have the same name stay apart.
+    Attempt attempt;
+    ModelBuilder builder(*scratch, attempt);
+    if (failed(RowLoopBuilder(*model, input, *extra, builder).run()))
+      return failure();
+    function.setFunctionType(builder.function.getFunctionType());
+    function.setArgAttrsAttr(builder.function.getArgAttrsAttr());
+    function.setResAttrsAttr(builder.function.getResAttrsAttr());
+    function.getBody().takeBody(builder.function.getBody());
+    return success();
   }
-  BlockArgument input = model.getArgument(index);
-  forbidBroadcasts(model, input);
-  FailureOr<int64_t> extra = findNeededPadding(model, input, [&] { return refuse(model); });
-  if (failed(extra) || failed(checkRows(model, dims[0])))
-    return nullptr;
-  OwningOpRef<ModuleOp> module = ModuleOp::create(model.getLoc());
-  // Sizes that merely have the same name stay apart.
-  Attempt attempt;
-  ModelBuilder builder(*module, attempt);
-  if (failed(PaddingRemover(model, input, *extra, builder).run()))
-    return nullptr;
-  return module;
-}
+};
+
+} // namespace
