@@ -258,15 +258,10 @@ def test_a_quantized_generator_is_compared_with_its_folder(tmp_path):
 def test_a_state_of_another_model_is_refused(model, tmp_path):
     other = make_generator(decoders.write_translator(tmp_path, is_merged=True), tmp_path)
     state = after(model, [1])
-    own, state._contexts, own_api, state._api = (
-        state._contexts,
-        other._contexts,
-        state._api,
-        other._api,
-    )
+    own, state._contexts = state._contexts, other._contexts
     with pytest.raises(package.RunError, match="another model"):
         state.append([2])
-    state._contexts, state._api = own, own_api
+    state._contexts = own
     state.append([2])
     assert state.tokens == [1, 2]
 

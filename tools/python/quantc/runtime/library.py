@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from .installation import LIBQUANTC, list_libquantc_paths
+from .installation import list_libquantc_paths
 
 MAX_RANK = 8
 _MAX_ERROR_BYTES = 2048
