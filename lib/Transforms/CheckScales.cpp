@@ -12,7 +12,7 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// No activation has steps this large, but a range that spans a mask's fill value does.
+/// No real activation needs a scale this large, but a range that includes a mask's fill value does.
 static constexpr double kCollapsingScale = 1e20;
 
 static std::optional<double> findBrokenScale(QuantizeOp op) {
@@ -23,17 +23,18 @@ static std::optional<double> findBrokenScale(QuantizeOp op) {
   return std::nullopt;
 }
 
-/// An observer that saw no data gives scale 1 and zero point 0.
+/// Warns if most scales are 1 with zero point 0, which is what PyTorch's observers give when they
+/// have seen no data.
 static void checkCalibration(func::FuncOp function) {
   auto fixed = llvm::filter_to_vector(collectOps<QuantizeOp>(function), [](QuantizeOp op) {
     return evaluateConstant(op.getScale());
   });
-  auto untouched = llvm::filter_to_vector(fixed, [](QuantizeOp op) {
+  auto uncalibrated = llvm::filter_to_vector(fixed, [](QuantizeOp op) {
     return evaluateScalar(op.getScale()) == 1 && isZero(op.getZeroPoint());
   });
-  if (untouched.size() > 1 && 2 * untouched.size() > fixed.size())
-    emitWarning(untouched.front().getLoc())
-        << "the model looks uncalibrated: " << untouched.size() << " of " << fixed.size()
+  if (uncalibrated.size() > 1 && 2 * uncalibrated.size() > fixed.size())
+    emitWarning(uncalibrated.front().getLoc())
+        << "the model looks uncalibrated: " << uncalibrated.size() << " of " << fixed.size()
         << " scales are 1.0 with zero point 0; run sample inputs through it between prepare and "
            "convert";
 }

@@ -13,8 +13,8 @@ using namespace mlir::qc;
 
 static bool isSubnormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
 
-/// A scale says what a quantized tensor means, and a lone number is likely to be a deliberate
-/// bound.
+/// Whether the constant's subnormal values may be replaced by zeros. A scale's may not, since it
+/// defines a quantized tensor, and a scalar is likely to be a deliberate bound.
 static bool holdsWeights(ConstantOp op) {
   return op.getType().getElementType().isF32() && op.getType().getNumElements() > 1 &&
          llvm::none_of(op->getUsers(), llvm::IsaPred<QuantizeOp, DequantizeOp, RequantizeOp>);

@@ -15,6 +15,7 @@ static bool comesFromProduct(Value value) {
   return isa_and_present<ProductOpInterface>(op);
 }
 
+/// Moves the op's axis to the last one, if it is absent or 1 and the op follows a product.
 template <typename ChannelOp>
 static void fixAxis(ChannelOp op, Value perChannel) {
   if (getRank(perChannel) == 1 && op.getAxis().value_or(1) == 1 &&

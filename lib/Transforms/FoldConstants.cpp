@@ -11,7 +11,8 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Null if no op can hold these sizes.
+/// Builds a constant or a `qc.sizes` with the elements and with the type of `like`. Returns null if
+/// neither op can have that type.
 static Value materializeSizes(OpBuilder &builder, Value like, ArrayRef<Dim> elements) {
   auto type = cast<RankedTensorType>(like.getType());
   Tensor constant(type.getElementType(), type.getShape());
@@ -27,7 +28,8 @@ static Value materializeSizes(OpBuilder &builder, Value like, ArrayRef<Dim> elem
   return ConstantOp::create(builder, like.getLoc(), constant.toAttr());
 }
 
-/// A formula for a size never wraps at 32 bits, and takes `n / n` to be 1.
+/// Whether the op may compute something else than its symbolic size would. A symbolic size never
+/// wraps at 32 bits, and simplifies `n / n` to 1 even though `n` may be 0.
 static bool mayDifferFromFormula(Operation &op, SizeEvaluator &evaluator) {
   auto isOpen = [&](Value value) {
     return llvm::any_of(evaluator.evaluate(value).value_or(Dims()),
@@ -39,7 +41,7 @@ static bool mayDifferFromFormula(Operation &op, SizeEvaluator &evaluator) {
          isOpen(op.getResult(0));
 }
 
-/// In the order in which they are written, with those in regions.
+/// Lists the function's ops in the order in which they are written, including those in regions.
 static SmallVector<Operation *> listOps(func::FuncOp function) {
   SmallVector<Operation *> ops;
   function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
@@ -48,7 +50,7 @@ static SmallVector<Operation *> listOps(func::FuncOp function) {
 
 static void foldSizes(func::FuncOp function) {
   SizeEvaluator evaluator;
-  DenseSet<Value> leftToTheRun;
+  DenseSet<Value> unfoldable;
   SmallVector<Operation *> ops = listOps(function);
   for (Operation &op : llvm::make_pointee_range(ops)) {
     if (op.getNumResults() != 1 || isa<ConstantOp, SizesOp>(op) ||
@@ -57,8 +59,8 @@ static void foldSizes(func::FuncOp function) {
     Value result = op.getResult(0);
     std::optional<Dims> elements = evaluator.evaluate(result);
     if (mayDifferFromFormula(op, evaluator) ||
-        llvm::any_of(op.getOperands(), [&](Value v) { return leftToTheRun.contains(v); })) {
-      leftToTheRun.insert(result);
+        llvm::any_of(op.getOperands(), [&](Value v) { return unfoldable.contains(v); })) {
+      unfoldable.insert(result);
     } else if (elements) {
       OpBuilder builder(&op);
       if (Value sizes = materializeSizes(builder, result, *elements))
@@ -67,8 +69,9 @@ static void foldSizes(func::FuncOp function) {
   }
 }
 
-/// A broadcast is a view, and so stays. But one that pads a constant would have each run join the
-/// two, and then pack them if they are weights.
+/// Whether the broadcast only pads a constant through a concat. Other broadcasts are free views,
+/// and are not folded. This one would make each run copy the constant, and pack it if it is
+/// weights.
 static bool padsConstant(Operation &broadcast, function_ref<bool(Value)> isKnown) {
   constexpr int64_t kMaxGrowth = 8;
   auto join = broadcast.hasOneUse() ? dyn_cast<ConcatOp>(*broadcast.user_begin()) : nullptr;
@@ -80,7 +83,8 @@ static bool padsConstant(Operation &broadcast, function_ref<bool(Value)> isKnown
          llvm::all_of(join.getOperands(), [&](Value v) { return v == padding || isKnown(v); });
 }
 
-/// A context never frees an attribute, so only the ends of constant chains become attributes.
+/// Evaluates the ops on constants. An MLIRContext never frees an attribute, so only the last result
+/// of each chain of such ops becomes one.
 static void foldTensors(func::FuncOp function, bool foldDequantize) {
   SmallVector<Operation *> ops = listOps(function);
   LiveTensors live;

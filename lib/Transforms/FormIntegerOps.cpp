@@ -19,12 +19,12 @@ static double getLargestOffset(Value operand, Value zeroPoint) {
   return 128;
 }
 
-/// Whether every sum of the product fits 32 bits, if its terms are up to `term` in magnitude and it
-/// is moved by up to `slack`.
-static bool fitsInt32(ProductOpInterface product, double term, double slack) {
+/// Whether every sum of the product fits 32 bits, if each term is at most `term` in magnitude and a
+/// bias of at most `bias` is added.
+static bool fitsInt32(ProductOpInterface product, double term, double bias) {
   std::optional<int64_t> depth =
       findUpperBound(product->getParentOfType<func::FuncOp>(), product.getDepth());
-  return depth && static_cast<double>(*depth) * term + slack <= INT32_MAX;
+  return depth && static_cast<double>(*depth) * term + bias <= INT32_MAX;
 }
 
 /// Whether `operand` has one element for each position of the last axis of `result`.
@@ -33,7 +33,7 @@ static bool isPerChannel(Value operand, Value result) {
          getDims(operand).back() == getDims(result).back();
 }
 
-/// Whether the op's channels, if it has any, are the last axis of a product before it.
+/// Whether the op follows a product through per-channel ops that all work along the last axis.
 static bool followsProduct(Operation *op) {
   while (isa_and_present<BiasAddOp, RequantizeOp>(op)) {
     if (std::optional<int64_t> axis = findAxis(op); axis && *axis != getRank(op->getResult(0)) - 1)
@@ -43,7 +43,7 @@ static bool followsProduct(Operation *op) {
   return isa_and_present<ProductOpInterface>(op);
 }
 
-/// A parameter of a left operand, in a shape that broadcasts to the product.
+/// Reshapes the left operand's scale or zero point so that it broadcasts to the product's result.
 static Value alongRows(OpBuilder &builder, DequantizeOp lhs, Value parameter) {
   if (getRank(parameter) == 0)
     return parameter;
@@ -86,7 +86,8 @@ struct FormIntegerProduct final : OpRewritePattern<ProductOp> {
   }
 };
 
-/// A factor that is the same all along a sum can follow it, which changes only float rounding.
+/// Applies per-row scales after the product, so that it can run in integers. Each is constant along
+/// the sum, so only float rounding changes.
 ///
 /// Before: product(qc.mul(qc.dequantize(%x), %rowScales), qc.dequantize(%w))
 /// After:  qc.mul(product(qc.dequantize(%x), qc.dequantize(%w)), %rowScales)
@@ -111,7 +112,7 @@ struct SinkRowScales final : OpRewritePattern<ProductOp> {
   }
 };
 
-/// The form that follows ONNX's MatMulInteger.
+/// Recognizes the scaling that ONNX files put after MatMulInteger.
 ///
 /// Before: qc.mul(qc.cast(integer product), %scale)
 /// After:  qc.requantize(integer product, %scale)
@@ -175,7 +176,7 @@ struct FormBiasAdd final : OpRewritePattern<AddOp> {
   }
 };
 
-/// The result is still rounded to an integer once.
+/// Merges a quantize into the requantize before it. The result is still rounded to an integer once.
 ///
 /// Before: qc.quantize(qc.requantize(%sums, %s), %sy, %zy)
 /// After:  qc.requantize(%sums, %s / %sy, %zy)
@@ -195,7 +196,8 @@ struct AbsorbQuantize final : OpRewritePattern<QuantizeOp> {
   }
 };
 
-/// Exporters flatten rows for a two-dimensional Gemm. Rows are independent, so any shape will do.
+/// Exporters flatten the leading axes for a two-dimensional Gemm, and restore them afterwards. Rows
+/// are independent, so the dense layer can compute the restored shape directly.
 ///
 /// Before: qc.reshape(per-channel ops(qc.dense(%x, %w))), keeping the last axis
 /// After:  per-channel ops(qc.dense(qc.reshape(%x), %w))
@@ -243,7 +245,8 @@ struct FormIntegerOps final : qc::impl::FormIntegerOpsPassBase<FormIntegerOps> {
              FormIntegerProduct<ConvOp>, SinkRowScales<DenseOp>, SinkRowScales<BatchMatmulOp>,
              SinkRowScales<ConvOp>, FormRequantize, FormBiasAdd, AbsorbQuantize, AbsorbUnflatten>(
             &getContext());
-    // From the top, a product turns integer before a reshape comes between it and its operands.
+    // Go top down, so that a product becomes an integer one before AbsorbUnflatten puts a reshape
+    // between it and its dequantized operand.
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns),
                                      GreedyRewriteConfig().setUseTopDownTraversal())))
       signalPassFailure();

@@ -11,17 +11,19 @@ using namespace mlir;
 using namespace mlir::qc;
 
 /// The only operand of a pointwise op that is not a scalar; null if there is not exactly one.
-static Value getStreamedOperand(Operation *op) {
+static Value getTensorOperand(Operation *op) {
   if (!op || !op->hasTrait<Pointwise>() || findAxis(op))
     return {};
   auto tensors = llvm::filter_to_vector(op->getOperands(), [](Value v) { return getRank(v) > 0; });
-  bool isStreamed =
+  bool isMapped =
       tensors.size() == 1 && (op->hasTrait<Broadcasts>() || tensors.front() == op->getOperand(0));
-  return isStreamed && !isa<BiasAddOp>(op) ? tensors.front() : Value();
+  return isMapped && !isa<BiasAddOp>(op) ? tensors.front() : Value();
 }
 
 namespace {
 
+/// Moves a chain of pointwise ops above a view, so that it can fuse with the view's producer.
+///
 /// Before: f(g(view(%x)))
 /// After:  view(f(g(%x)))
 struct HoistChain final : OpTraitRewritePattern<Pointwise> {
@@ -30,11 +32,11 @@ struct HoistChain final : OpTraitRewritePattern<Pointwise> {
   LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
     SmallVector<Operation *> chain;
     Operation *source = op;
-    while (Value streamed = getStreamedOperand(source)) {
-      if (!streamed.hasOneUse())
+    while (Value operand = getTensorOperand(source)) {
+      if (!operand.hasOneUse())
         return rewriter.notifyMatchFailure(op, "part of the chain has other uses");
       chain.push_back(source);
-      source = streamed.getDefiningOp();
+      source = operand.getDefiningOp();
     }
     if (!isRearrangement(source))
       return rewriter.notifyMatchFailure(op, "the chain does not start at a view");
@@ -44,13 +46,16 @@ struct HoistChain final : OpTraitRewritePattern<Pointwise> {
       return rewriter.notifyMatchFailure(op, "more bytes would be stored");
 
     for (Operation *link : llvm::reverse(chain))
-      result = clonePointwise(rewriter, link, getStreamedOperand(link), result);
+      result = clonePointwise(rewriter, link, getTensorOperand(link), result);
     rewriter.replaceOp(op, cloneMovement(rewriter, source, result));
     return success();
   }
 };
 
-/// Before: f(qc.broadcast(%x)), or a lookup of broadcast indices in a list
+/// Computes each value once, and not once for each of its copies. Here `f` is a pointwise op, or a
+/// gather from a table of rank 1 that takes the broadcast as its indices.
+///
+/// Before: f(qc.broadcast(%x))
 /// After:  qc.broadcast(f(%x))
 struct HoistAboveBroadcast final : RewritePattern {
   explicit HoistAboveBroadcast(MLIRContext *context)
@@ -60,12 +65,13 @@ struct HoistAboveBroadcast final : RewritePattern {
     auto gather = dyn_cast<GatherOp>(op);
     Dims table = gather ? getDims(gather.getInput()) : Dims();
     bool isLookup = table.size() == 1 && (table.front() - 1).isKnownNonNegative();
-    Value streamed = isLookup ? gather.getIndices() : getStreamedOperand(op);
-    auto source = streamed ? streamed.getDefiningOp<BroadcastOp>() : nullptr;
-    if (!source || llvm::count(op->getOperands(), streamed) != 1)
+    Value operand = isLookup ? gather.getIndices() : getTensorOperand(op);
+    auto source = operand ? operand.getDefiningOp<BroadcastOp>() : nullptr;
+    if (!source || llvm::count(op->getOperands(), operand) != 1)
       return rewriter.notifyMatchFailure(op, "the elements do not come from a broadcast");
     Value input = source.getInput();
-    // Indices that an empty broadcast drops must not fail the run, so they become zeros.
+    // If the broadcast is empty, the original gather checks no index. So multiply the indices by
+    // zero in that case, lest a bad one fail the run.
     if (Dim isUsed = Dim::min(product(getDims(source)), 1); isLookup && isUsed != 1) {
       Value factor = SizesOp::create(rewriter, op->getLoc(),
                                      RankedTensorType::get({}, getElementTypeOrSelf(input)),

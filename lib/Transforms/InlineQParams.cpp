@@ -30,7 +30,8 @@ static Attribute findMember(Attribute parent, Attribute step) {
   return tuple && position < tuple.size() ? tuple[position] : nullptr;
 }
 
-/// The state as a constant of `type`, or null if it is something else.
+/// Converts a module's attribute to a constant of `type`. Returns null if it does not fit that
+/// type.
 static ElementsAttr convertLeaf(Attribute leaf, RankedTensorType type) {
   if (auto tensor = dyn_cast<ElementsAttr>(leaf))
     return tensor.getType() == type ? tensor : nullptr;
@@ -111,7 +112,7 @@ struct InlineQParams final : qc::impl::InlineQParamsPassBase<InlineQParams> {
       rewriter.setInsertionPoint(read);
       rewriter.replaceOpWithNewOp<ConstantOp>(read, constant);
     }
-    // Nothing reads what is written, so the writes go with the state.
+    // No read overlaps a write, so the writes can be erased along with the globals.
     module.walk([&](Operation *op) {
       if (isa<SetAttrOp, GlobalOp>(op))
         rewriter.eraseOp(op);

@@ -14,7 +14,8 @@ using namespace mlir::qc;
 
 using Axis = std::optional<int64_t>;
 
-/// The axis of `to` that a reshape makes of an axis of `from`, if it keeps that axis whole.
+/// Returns the axis of `to` that `axis` of `from` becomes in a reshape, unless it is split or
+/// merged.
 static Axis findReshapedAxis(ArrayRef<Dim> from, int64_t axis, ArrayRef<Dim> to) {
   for (int64_t candidate : llvm::seq(static_cast<int64_t>(to.size())))
     if (to[candidate] == from[axis] &&
@@ -23,7 +24,8 @@ static Axis findReshapedAxis(ArrayRef<Dim> from, int64_t axis, ArrayRef<Dim> to)
   return std::nullopt;
 }
 
-/// Where an axis of a movement's input ends up, if all its positions stay in order.
+/// Returns the result axis that an input axis of a data movement op becomes, if it keeps all its
+/// positions in order.
 static Axis findAxisAfter(Operation *op, int64_t axis) {
   Dims from = getDims(op->getOperand(0)), to = getDims(op->getResult(0));
   int64_t shifted = axis + getRank(op->getResult(0)) - getRank(op->getOperand(0));
@@ -48,6 +50,7 @@ static bool hasOrdinaryScale(Value scale) {
   return isConstantWhere(scale, [](double s) { return s > 0x1p-120 && s < 0x1p110; });
 }
 
+/// Whether a larger integer always gives a larger float, so that a maximum can be taken first.
 static bool keepsOrder(DequantizeOp op) {
   return op && !op.getAxis() && hasOrdinaryScale(op.getScale()) &&
          !getElementTypeOrSelf(op.getInput()).isInteger(32);

@@ -18,9 +18,10 @@ static bool isRectified(Value x) {
   return max && evaluateScalar(max.getRhs()) == 0;
 }
 
-/// With one scale for the whole input, a loud row of a batch would round the others to nothing. A
-/// convolution mixes the positions of a picture, so they share theirs.
-static Value roundRows(ProductOpInterface product) {
+/// Quantizes the product's left operand with a scale for each row, since with one scale a row of
+/// large values would round the others to zero. A convolution mixes the positions of an image, so
+/// they share one scale.
+static Value quantizeRows(ProductOpInterface product) {
   ImplicitLocOpBuilder b(product.getLoc(), product);
   Value x = product.getLhs();
   double zeroCode = isRectified(x) ? 0 : 128;
@@ -40,7 +41,7 @@ struct QuantizeDynamically final : qc::impl::QuantizeDynamicallyPassBase<Quantiz
     getOperation().walk([](ProductOpInterface product) {
       if (!hasInt8Weights(product) || isQuantized(product.getLhs()))
         return;
-      product->setOperand(0, roundRows(product));
+      product->setOperand(0, quantizeRows(product));
     });
     getOperation().walk([](BlockDenseOp op) { op.setInteger(op.canBeInteger()); });
   }

@@ -87,9 +87,10 @@ struct RecognizeLayerNorm final : OpRewritePattern<DivOp> {
         centered.getLhs().getType() != op.getType())
       return rewriter.notifyMatchFailure(op, "the dividend is not a centered row");
     auto root = op.getRhs().getDefiningOp<SqrtOp>();
-    auto padded = root ? root.getInput().getDefiningOp<AddOp>() : nullptr;
-    std::optional<double> epsilon = padded ? evaluateScalar(padded.getRhs()) : std::nullopt;
-    Value squares = epsilon ? matchRowMean(padded.getLhs()) : Value();
+    auto withEpsilon = root ? root.getInput().getDefiningOp<AddOp>() : nullptr;
+    std::optional<double> epsilon =
+        withEpsilon ? evaluateScalar(withEpsilon.getRhs()) : std::nullopt;
+    Value squares = epsilon ? matchRowMean(withEpsilon.getLhs()) : Value();
     auto square = squares ? squares.getDefiningOp<MulOp>() : nullptr;
     if (!epsilon || !square || square.getLhs() != op.getLhs() || square.getRhs() != op.getLhs())
       return rewriter.notifyMatchFailure(op, "the divisor is not that row's standard deviation");

@@ -9,12 +9,14 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
+/// For `dequantize(quantize(x))`, returns the quantize.
 static QuantizeOp matchRoundTrip(Operation *op) {
   auto dequantize = dyn_cast<DequantizeOp>(op);
   return dequantize ? dequantize.getInput().getDefiningOp<QuantizeOp>() : nullptr;
 }
 
-/// What a float follows from by an exact step, or by quantization.
+/// Returns the operands from which a float is computed, if its op keeps whole numbers exact or is a
+/// quantization round trip. Otherwise returns none.
 static ValueRange getSources(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || !getElementTypeOrSelf(value).isF32())
@@ -26,7 +28,8 @@ static ValueRange getSources(Value value) {
   return isExact ? op->getOperands() : ValueRange();
 }
 
-/// Computes the value's entry after those of its sources. A chain may be longer than the stack.
+/// Computes the value's entry in `known`, after those of its sources. It does not recurse, since a
+/// long chain would overflow the stack.
 template <typename T, typename ComputeFn>
 static T memoize(DenseMap<Value, T> &known, Value value, ComputeFn compute) {
   for (SmallVector<Value> pending = {value}; !pending.empty();) {
@@ -43,7 +46,7 @@ static T memoize(DenseMap<Value, T> &known, Value value, ComputeFn compute) {
   return known.at(value);
 }
 
-/// A cast from floats may saturate, where one from integers would wrap.
+/// Clamps `integers` to the cast's result type. The cast saturated floats, but would wrap integers.
 static Value clampToResult(CastOp cast, Value integers) {
   if (cast.getWrapping() || cast.getType().getElementType().isSignlessInteger(64))
     return integers;
@@ -68,7 +71,7 @@ public:
     return memoize(checked, value, [&](Value each) { return check(each); });
   }
 
-  /// Whether one of those steps is a quantization. Otherwise the floats are what the model means.
+  /// Whether one of those steps is a quantization. If none is, the floats are intended, and stay.
   bool wasQuantized(Value value) {
     return memoize(quantized, value, [&](Value each) {
       return (!getSources(each).empty() && matchRoundTrip(each.getDefiningOp())) ||
@@ -76,7 +79,7 @@ public:
     });
   }
 
-  /// The value in i64, without its quantization, which is noted in `roundings`.
+  /// Rebuilds the value in i64 without its quantize ops, and adds those to `roundings`.
   Value restore(Value value) {
     return memoize(restored, value, [&](Value each) { return rebuild(each); });
   }

@@ -12,31 +12,34 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The transpose behind the value, if it changes the last axis.
+/// Returns the transpose that defines the value if it changes the last axis, which takes a copy.
 static TransposeOp matchCostlyTranspose(Value value) {
   auto op = value.getDefiningOp<TransposeOp>();
   return op && getRank(op) > 0 && op.getPerm().back() != getRank(op) - 1 ? op : nullptr;
 }
 
-/// Padding with copies of the edge joins broadcasts. Others stay, since products look for them.
+/// Whether the op is a broadcast that only feeds concats, as edge padding does. Transposes do not
+/// sink through other broadcasts, since the patterns for products look for those.
 static bool repeatsBorder(Operation *op) {
   return isa<BroadcastOp>(op) && getRank(op->getOperand(0)) == getRank(op->getResult(0)) &&
          llvm::all_of(op->getUsers(), llvm::IsaPred<ConcatOp>);
 }
 
-/// A convolution needs adjacent channels, so the copy into the padding may as well transpose.
+/// Whether the op pads a convolution's input. A transpose stops above such a pad, since the
+/// convolution needs contiguous channels and the pad's copy can transpose at no extra cost.
 static bool padsConvolution(Operation *op) {
   return isa<PadOp>(op) && llvm::all_of(op->getUsers(), llvm::IsaPred<ConvOp>);
 }
 
-/// The operands whose axes run along the result's. The others are scalars, or follow `axis`.
+/// Returns the operands whose axes match the result's, or none if a transpose cannot sink through
+/// the op. The other operands are scalars, or run along the op's `axis`.
 static MutableArrayRef<OpOperand> getAlignedOperands(Operation *op) {
   MutableArrayRef<OpOperand> operands = op->getOpOperands();
   if (op->hasTrait<Broadcasts>() || isa<ConcatOp>(op))
     return operands;
-  bool movesOn = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op) ||
-                 (isa<GatherOp>(op) && getRank(op->getOperand(1)) == 1) || repeatsBorder(op);
-  return operands.take_front(movesOn && !padsConvolution(op) ? 1 : 0);
+  bool commutes = op->hasTrait<Reduction>() || isa<QuantizeOp, DequantizeOp, SliceOp, PadOp>(op) ||
+                  (isa<GatherOp>(op) && getRank(op->getOperand(1)) == 1) || repeatsBorder(op);
+  return operands.take_front(commutes && !padsConvolution(op) ? 1 : 0);
 }
 
 namespace {
@@ -77,6 +80,7 @@ struct SinkTranspose final : RewritePattern {
     return success();
   }
 
+  /// Returns `value` permuted by `inverse`, after adding leading axes up to that rank.
   static Value undo(OpBuilder &builder, Location loc, Value value, ArrayRef<int64_t> inverse) {
     Dims dims = getDims(value);
     if (dims.empty())
@@ -85,10 +89,11 @@ struct SinkTranspose final : RewritePattern {
     auto source = value.getDefiningOp<TransposeOp>();
     if (source && llvm::equal(invertPermutationVector(source.getPerm()), inverse))
       return source.getInput();
-    // What runs along one axis stays a plain list, as biases and scales are expected to be.
-    Dims turned = applyPermutation(dims, inverse);
+    // A tensor that varies along one axis only needs no transpose. It also loses its leading axes
+    // of size 1, since later patterns expect biases and scales of rank 1.
+    Dims permuted = applyPermutation(dims, inverse);
     if (llvm::count(dims, 1) + 1 >= llvm::size(dims)) {
-      auto kept = ArrayRef(turned).drop_while([](const Dim &size) { return size == 1; });
+      auto kept = ArrayRef(permuted).drop_while([](const Dim &size) { return size == 1; });
       return ReshapeOp::create(builder, loc, value, kept);
     }
     return TransposeOp::create(builder, loc, ReshapeOp::create(builder, loc, value, dims), inverse);

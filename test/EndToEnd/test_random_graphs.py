@@ -5,7 +5,7 @@ import pytest
 
 from random_graphs.builder import Builder
 from random_graphs.checks import compare_step
-from random_graphs.products import pick_picture
+from random_graphs.products import pick_image
 from random_graphs.quantization import Grid, finish_quantized
 from random_graphs.trials import generate, run_trial, shrink
 
@@ -28,7 +28,7 @@ def test_channels_and_rows_have_each_length_of_tail():
     channels, rows = set(), set()
     for seed in range(2000):
         b = Builder(seed)
-        channels.add(pick_picture(b).shape[1])
+        channels.add(pick_image(b).shape[1])
         rows.add(b.shape(2)[-1])
     wanted = {*range(1, 71), 127, 128, 129, 255, 256, 257}
     assert wanted - channels == wanted - rows == set()

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def pack(codes, bits):
-    """Low bits first, and each row padded to a whole byte."""
+    """Packs the codes into bytes, low bits first. Each row is padded to a whole byte."""
     count = 8 // bits
     padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % count)])
     groups = padded.reshape(*codes.shape[:-1], -1, count)

@@ -17,7 +17,7 @@ def save(folder, name, graph, **arrays):
 
 
 def write_int4(folder):
-    """As ONNX Runtime GenAI's builder writes a Llama, with one layer and a tied table."""
+    """Writes a Llama with one layer and tied embeddings, as ONNX Runtime GenAI's builder does."""
     rng, arrays = np.random.default_rng(0), {}
     for name, columns in {"qkv": 128, "o": WIDTH, "head": VOCABULARY}.items():
         arrays[name], arrays[f"{name}_scales"] = make_blocks(rng, columns, WIDTH)
@@ -52,7 +52,7 @@ def write_int4(folder):
 
 
 def attend(is_first):
-    """A layer that attends to its own tokens, and then to the encoder's states."""
+    """Returns the nodes of a layer with self-attention and cross-attention."""
     own = "Identity(x)" if is_first else 'Concat<axis=1>("past_key_values.0.decoder.key", x)'
     kept = 'Identity("past_key_values.0.encoder.key")'
     cross = "Tanh(encoder_hidden_states)" if is_first else kept
@@ -63,7 +63,7 @@ def attend(is_first):
 
 
 def write_translator(folder, is_merged):
-    """As Optimum writes a model with an encoder."""
+    """Writes an encoder and a decoder as Optimum does: the decoder in one file, or in two."""
     rng = np.random.default_rng(1)
     table = rng.standard_normal((VOCABULARY, 8), np.float32)
     weights = {"table": table, "head": rng.standard_normal((8, VOCABULARY), np.float32)}

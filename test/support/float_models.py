@@ -97,7 +97,7 @@ def save_samples(folder, samples):
 
 
 def quantize(model, samples, *flags, warning=None):
-    """Returns the file, and what the command printed. It must give only a warning that matches."""
+    """Returns the file and the command's output. `warning` matches the one warning it must give."""
     output = model.with_name("int8.mlirbc")
     folder = ["--calibration", save_samples(model.with_name("samples"), samples)] if samples else []
     done = quantc("quantize", model, *folder, *flags, "-o", output)
@@ -118,6 +118,7 @@ def refusal(model, folder, *flags, status=1):
 
 
 def error(quantized, model, samples):
+    """The distance of the compiled quantized model from the float one on ONNX Runtime."""
     program = compiled(quantized)
     actual = [program(*sample.values())[0].ravel() for sample in samples]
     expected = [onnx_text.run_reference(model, *sample.values())[0].ravel() for sample in samples]

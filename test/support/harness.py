@@ -19,14 +19,14 @@ X86_FLAGS = {
 }
 ARM_CPUS = {"aarch64-i8mm": "max", "aarch64-dotprod": "neoverse-n1", "aarch64-neon": "cortex-a53"}
 ALL_TARGETS = [*X86_FLAGS, *ARM_CPUS]
-# Each of the others differs from one of these only in its integer products.
+# Tests of anything but integer products need only these: each other target is otherwise like one.
 TARGETS = ["x86-avx512vnni", "x86-avx512", "x86-avx2", "aarch64-dotprod", "aarch64-neon"]
 HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 EMULATED = [target for target, flag in X86_FLAGS.items() if flag not in HOST_FLAGS]
 
 
 def on_each_target(cases):
-    """Pairs the cases with TARGETS, and the first with the others, which convert operands alike."""
+    """Pairs every case with each of TARGETS, and only the first case with the other targets."""
     return [
         (target, *case)
         for target in ALL_TARGETS
@@ -89,7 +89,7 @@ def interpreted(model, *flags):
 
 
 def loaded(library, target="native", checked=False):
-    """With `checked`, a run fails if a kernel strays or its tasks overlap; see docs/testing.md."""
+    """With `checked`, a run fails on an access out of bounds or a race; see docs/testing.md."""
     runner = "quantc-run-guarded" if checked else "quantc-run"
     if target in ARM_CPUS:
         return Program([*arm_runner(ARM_CPUS[target], runner), library])

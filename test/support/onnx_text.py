@@ -45,7 +45,7 @@ def widen_integer_products(model):
 
 
 def run_reference(path, *inputs):
-    """Without fusions, whose integer products saturate on some processors too."""
+    """Runs ONNX Runtime unoptimized, since its fused integer products can saturate."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -106,7 +106,7 @@ def normal(*shape):
 
 
 def check_on(path, *cases, tolerance=2e-5, targets=("native",)):
-    """For each list of inputs: ONNX Runtime's results, and the same bits from compiled code."""
+    """On each case, the interpreter must be near ONNX Runtime, and compiled code give its bits."""
     optimized = path.with_suffix(".mlirbc")
     quantc("compile", path, "--emit", "qc", "-o", optimized)
     programs = [compiled(optimized, target, checked=True) for target in targets]

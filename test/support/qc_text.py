@@ -82,7 +82,7 @@ def extreme_integers(rng, element, shape):
 
 
 def rarely_saturating(rng, shape):
-    """Small weights, with a few neighbours along the last axis that are extreme."""
+    """Small weights, with a few extreme neighbours whose sum of products overflows 16 bits."""
     weights = rng.integers(-64, 65, shape, np.int8)
     flat = weights.reshape(-1)
     for at in [0, flat.size - 2, *rng.integers(0, flat.size - 2, flat.size // 2000)]:

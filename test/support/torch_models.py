@@ -14,7 +14,7 @@ torch.set_num_threads(1)
 
 
 class Tagger(nn.Module):
-    """One transformer layer. With 8 tokens its inner tensors are square, so a wrong axis fits."""
+    """One transformer layer. At 8 tokens its tensors are square, so no shape shows a wrong axis."""
 
     def __init__(self):
         super().__init__()

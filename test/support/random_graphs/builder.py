@@ -17,7 +17,7 @@ BYTES = (I8, U8)
 NUMBERS = (FLOAT, I8, U8, I16, U16, I32, I64)
 ANY = (*NUMBERS, BOOL, DOUBLE)
 MAX_RANK, MAX_ELEMENTS = 5, 6000
-# Of the tiles, the vectors and the steps of the dot products.
+# The sizes of the kernels' tiles, vectors and dot products, around which code paths change.
 TILE_SIZES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 
 
@@ -26,7 +26,7 @@ class Builder:
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.graph, self.step = Graph(), Step()
         self.values, self.numbers = [], count()
-        # The latest that has one scale for a whole tensor.
+        # The most recent per-tensor quantization grid, which later steps may use again.
         self.grid = None
 
     def chance(self, probability):
@@ -39,7 +39,7 @@ class Builder:
         return self.random.randint(low, high)
 
     def size(self, most=257):
-        """Small, or near a tile, or any up to 70, so that rows end in each length of tail."""
+        """Draws a size: a small one, one near a tile's, or any up to 70, to cover every tail."""
         if self.chance(0.015):
             return 0
         near_tile = self.choose(*TILE_SIZES) + self.between(-1, 1)
@@ -51,15 +51,15 @@ class Builder:
         return (Late if is_late else Open)(size, f"n{next(self.numbers)}")
 
     def derive(self, size, *sources):
-        """A size that is open, or late, if one that it follows from is."""
+        """Returns `size`, marked as open or late if one of the sizes that it follows from is."""
         is_late = any(isinstance(each, Late) for each in sources)
         return int(size) if is_fixed(*sources) else self.open(size, is_late)
 
-    def shape(self, rank, room=MAX_ELEMENTS // 4):
+    def shape(self, rank, max_elements=MAX_ELEMENTS // 4):
         sizes = []
         for _ in range(rank):
-            size = self.size(room)
-            room //= max(size, 1)
+            size = self.size(max_elements)
+            max_elements //= max(size, 1)
             sizes.insert(0, self.open(size) if self.chance(0.35 if sizes else 0.15) else size)
         return tuple(sizes)
 
@@ -68,7 +68,7 @@ class Builder:
             return np.asarray(self.rng.random(shape) < 0.5)
         if dtype.kind == "f":
             values = self.rng.standard_normal(shape)
-            # Quarters land on ties.
+            # Multiples of a quarter often land on a tie when they are rounded.
             return np.asarray(
                 (np.round(values * 4) / 4 if self.chance(0.2) else values) * spread, dtype
             )
@@ -98,7 +98,7 @@ class Builder:
 
     def constant(self, array, dtype=None):
         array = np.asarray(array, dtype)
-        value = Value(f"c{next(self.numbers)}", array.dtype, array.shape, measure(array))
+        value = Value(f"c{next(self.numbers)}", array.dtype, array.shape, typical_magnitude(array))
         self.graph.constants[value.name] = array
         return value
 
@@ -106,19 +106,19 @@ class Builder:
         return self.constant(numbers, I64)
 
     def input(self, array, shape):
-        value = Value(f"x{next(self.numbers)}", array.dtype, tuple(shape), measure(array))
+        value = Value(f"x{next(self.numbers)}", array.dtype, tuple(shape), typical_magnitude(array))
         self.graph.inputs.append(value)
         self.graph.feeds[value.name] = array
         self.values.insert(0, value)
         return value
 
     def source(self, array, shape):
-        """A constant where the shape allows it, now and then, or else an input."""
+        """Adds the array as an input or, sometimes and if its shape is fixed, as a constant."""
         is_constant = is_fixed(*shape) and self.chance(0.6)
         return self.constant(array) if is_constant else self.input(array, shape)
 
     def pick(self, dtypes=(FLOAT,), ranks=range(MAX_RANK + 1), fits=lambda value: True):
-        """Mostly the latest value that fits, so that chains form."""
+        """Picks a value that fits, or adds an input. It prefers the latest, so that chains form."""
         known = [x for x in self.values if x.dtype in dtypes and x.rank in ranks and fits(x)]
         if known and self.chance(0.95):
             return known[-1] if self.chance(0.7) else self.choose(*known)
@@ -127,13 +127,15 @@ class Builder:
             if fits(Value("", dtype, shape)):
                 return self.input(self.array(dtype, shape), shape)
 
-    def companion(self, like, shape=None, dtype=None, broadcasts=True):
-        """A value whose shape is, or broadcasts to, the given one."""
+    def operand_for(self, like, shape=None, dtype=None, broadcasts=True):
+        """Finds or adds a second operand, whose shape is that of `like` or broadcasts to it."""
         shape, dtype = like.shape if shape is None else shape, dtype or like.dtype
         if broadcasts and self.chance(0.6):
             kept = shape[self.between(0, len(shape)) :]
             shape = tuple(size if self.chance(0.7) else 1 for size in kept)
-        known = [x for x in self.values if x.dtype == dtype and spell(x.shape) == spell(shape)]
+        known = [
+            x for x in self.values if x.dtype == dtype and size_names(x.shape) == size_names(shape)
+        ]
         if known and self.chance(0.6):
             return self.choose(*known)
         return self.source(self.array(dtype, shape, like.spread), shape)
@@ -165,18 +167,18 @@ class Builder:
         return result
 
     def axis(self, value):
-        """An axis, and one of the two ways to write it."""
+        """Returns a random axis, and the same axis as a node writes it, which may be negative."""
         axis = self.between(0, value.rank - 1)
         return axis, axis - value.rank * self.chance(0.5)
 
 
-def measure(array):
+def typical_magnitude(array):
     sizes = np.abs(array.astype(np.float64))
     usual = sizes[sizes < 1e30]
     return float(usual.mean() or 1) if usual.size else 1.0
 
 
-def spell(shape):
+def size_names(shape):
     return [getattr(size, "name", size) for size in shape]
 
 

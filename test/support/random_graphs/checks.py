@@ -21,7 +21,7 @@ from .regions import put_in_regions
 
 # Float results may differ by this share of the numbers that their step rounds.
 TOLERANCE = 4e-6
-# Squares and products of larger numbers overflow, each engine's in its own order.
+# Squares and products of numbers beyond LARGEST overflow, at a different point in each engine.
 LARGEST, SMALLEST = 1e18, 1e-36
 
 
@@ -44,12 +44,12 @@ def run_onnx_runtime(graph, outputs, folder):
     return dict(zip(outputs, arrays, strict=True))
 
 
-def is_tame(array):
+def is_comparable(array):
     return array.dtype.kind != "f" or bool((np.abs(array) < LARGEST).all())
 
 
 def compare_step(step, got, arrays, context):
-    """`arrays` are the reference's, computed from the very operands that gave `got`.
+    """Compares `got` with the reference's `arrays`, which come from the same operands.
 
     Returns False if the numbers are too large for the values to be compared.
     """
@@ -59,13 +59,15 @@ def compare_step(step, got, arrays, context):
         np.testing.assert_array_equal(got, want, where, strict=True)
         return True
     assert (got.shape, got.dtype) == (want.shape, want.dtype), where
-    if not all(is_tame(arrays[name]) for name in (*step.operands, *step.defined) if name in arrays):
+    if not all(
+        is_comparable(arrays[name]) for name in (*step.operands, *step.defined) if name in arrays
+    ):
         return False
     allowed = TOLERANCE * np.asarray(step.magnitude(arrays), np.float64) + SMALLEST
     if step.rounds:
         real, scale = step.rounds(arrays)
         exact, slack = real / scale.astype(np.float64), allowed / scale
-        # Nothing, unless a tie lies within the slack.
+        # The integers may differ only if a rounding tie lies within the float error.
         allowed = np.floor(exact + slack + 0.5) - np.ceil(exact - slack - 0.5)
     is_near = (np.abs(got.astype(np.float64) - want) <= allowed) | np.isinf(allowed)
     assert is_near.all(), f"{where}: got {got[~is_near][:4]}, expected {want[~is_near][:4]}"
@@ -83,7 +85,7 @@ def check_import(graph, folder):
     def is_specified(step):
         """ONNX Runtime refuses many empty tensors, and ONNX says little of NaN."""
         arrays = [known[name] for name in (*step.operands, step.result.name)]
-        return all(array.size and is_tame(array) for array in arrays)
+        return all(array.size and is_comparable(array) for array in arrays)
 
     steps = list(filter(is_specified, graph.steps))
     compared = [False] * (len(graph.steps) - len(steps))
@@ -103,7 +105,8 @@ def check_import(graph, folder):
 def check_passes(graph, folder):
     """The interpreter after each pass against the interpreter before all of them.
 
-    The steps that a pass may round otherwise are outputs, and the reference goes on from those.
+    Each step whose rounding a pass may change is made an output. The reference reads those outputs
+    in place of its own results, so that a difference in one step does not spread to the next.
     """
     leaves = graph.leaves
     steps = [step for step in graph.steps if step.is_rewritten or step.result.name in leaves]
@@ -132,7 +135,7 @@ def check_model(graph, model, inputs, targets):
     optimized = model.with_name("optimized.mlirbc")
     quantc("compile", model, "--emit", "qc", "-o", optimized)
     expected = interpreted(optimized)(*inputs)
-    # Both run what the importer made, so only the graph can tell that it has the wrong sizes.
+    # Both sides run the imported model, so only the graph's own shapes can show an importer's bug.
     shapes = {step.result.name: step.result.shape for step in graph.steps}
     for name, array in zip(graph.leaves, expected, strict=True):
         assert array.shape == shapes[name], f"'{name}' is {array.shape}, expected {shapes[name]}"

@@ -9,7 +9,7 @@ from .reductions import reduced
 
 
 def extreme_input(b, *dtypes, ranks=range(4)):
-    """Other steps do not get to pick it, or few of their results could be compared."""
+    """Adds an input that other steps cannot pick, since their results would overflow."""
     shape = b.shape(b.choose(*ranks))
     x = b.input(b.extreme_array(b.choose(*dtypes), shape), shape)
     b.values.remove(x)
@@ -21,7 +21,7 @@ def extreme_cast(b):
     b.finish(b.node("Cast", x, dtype=to, to=np_dtype_to_tensor_dtype(to), spread=100))
 
 
-def extreme_wave(b):
+def extreme_sine(b):
     y = b.node(b.choose("Sin", "Cos"), extreme_input(b, FLOAT, DOUBLE), spread=1)
     b.finish(y, lambda arrays: 0.1 if y.dtype == FLOAT else 1e-9)
 
@@ -32,7 +32,7 @@ def extreme_integer_arithmetic(b):
     b.finish(b.node(b.choose("Add", "Sub", "Mul", "Min"), x, other))
 
 
-def extreme_integer_total(b):
+def extreme_integer_sum(b):
     """ONNX Runtime sums in float64, which is exact for int32 only."""
     x = extreme_input(b, I32, ranks=HAS_AXES)
     b.finish(reduced(b, b.choose("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare"), x)[0])
@@ -44,7 +44,7 @@ def range_from_data(b):
     b.values.remove(first)
     limit = b.node("Add", first, b.integers(count * step))
     values = b.node("Range", first, limit, b.integers(step))
-    # How many there are is late, so the step ends with the first and the last.
+    # The number of values is late, so the step keeps only the first and the last.
     b.finish(b.node("Gather", values, b.integers([0, count - 1]), shape=(2,)))
 
 
@@ -64,10 +64,10 @@ def double_function(b):
 
 def double_arithmetic(b):
     x = b.pick((DOUBLE,))
-    b.finish(b.node(b.choose("Add", "Sub", "Mul", "Div", "Max"), x, b.companion(x)))
+    b.finish(b.node(b.choose("Add", "Sub", "Mul", "Div", "Max"), x, b.operand_for(x)))
 
 
-def double_total(b):
+def double_sum(b):
     x = b.pick((DOUBLE,), HAS_AXES)
     y, count = reduced(b, b.choose("ReduceSum", "ReduceMean", "ReduceMax"), x)
     b.finish(y, lambda arrays: 1e-9 * largest(arrays[x.name]) * count, is_rewritten=True)
@@ -75,12 +75,12 @@ def double_total(b):
 
 STEPS = {
     extreme_cast: 1,
-    extreme_wave: 0.5,
+    extreme_sine: 0.5,
     extreme_integer_arithmetic: 0.7,
-    extreme_integer_total: 0.7,
+    extreme_integer_sum: 0.7,
     range_from_data: 0.4,
     power: 0.5,
     double_function: 0.7,
     double_arithmetic: 0.7,
-    double_total: 0.5,
+    double_sum: 0.5,
 }

@@ -29,7 +29,7 @@ class Value:
     name: str
     dtype: np.dtype
     shape: tuple
-    # A guess at its usual magnitude, from which scales are chosen.
+    # An estimate of its elements' typical magnitude, from which scales are chosen.
     spread: float = 1.0
 
     @property
@@ -46,13 +46,14 @@ class Value:
 class Step:
     nodes: list = field(default_factory=list)
     result: Value = None
-    # From the arrays by name, the size of the numbers that the step rounds; None if it is exact.
+    # The three functions take the graph's arrays by name. This one returns the magnitude of the
+    # numbers that the step rounds, which sets its tolerance. It is None if the step is exact.
     magnitude: Callable | None = None
-    # From the same, what its last node rounds to integers, and the scale of those.
+    # For a step that ends in a quantization, returns the real values and their scale.
     rounds: Callable | None = None
     # Whether a pass may change its rounding.
     is_rewritten: bool = False
-    # From the arrays by name, ONNX Runtime's result with its known faults put right.
+    # Returns ONNX Runtime's result, corrected for its known faults.
     corrected: Callable | None = None
 
     @property
@@ -101,7 +102,7 @@ class Graph:
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
 
     def with_steps(self, steps, arrays):
-        """The results of the other steps become inputs."""
+        """Returns a graph of only these steps. What they read of the others becomes inputs."""
         kept = Graph(steps, constants=self.constants)
         missing = kept.operands - set(kept.results)
         values = [*self.inputs, *(step.result for step in self.steps)]

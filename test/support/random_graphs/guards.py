@@ -1,7 +1,7 @@
 """Steps with a region that is valid only for the sizes that its guard lets in.
 
-The region makes a tensor whose length is a difference of sizes, and so shows that this is not
-negative. The step then uses the difference outside, where it may well be.
+The region makes a tensor whose length is a difference of sizes, so in there the difference cannot
+be negative. The step also uses it outside, where it can be, and the compiler must not assume more.
 """
 
 from onnx import TensorProto, helper
@@ -28,15 +28,17 @@ def in_loop(b, holds, margin, zero):
     """The loop takes one step or none."""
     ports = [(TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.INT64, [1])]
     inputs = [helper.make_tensor_value_info(f"v{next(b.numbers)}", *port) for port in ports]
-    goes_on = Value(inputs[1].name, BOOL, ())
-    body = b.subgraph(lambda: [b.node("Identity", goes_on), measure_margin(b, margin)], inputs)
+    condition = Value(inputs[1].name, BOOL, ())
+    body = b.subgraph(lambda: [b.node("Identity", condition), measure_margin(b, margin)], inputs)
     steps = b.node("Squeeze", b.node("Cast", holds, to=TensorProto.INT64))
     return b.node("Loop", steps, None, zero, dtype=I64, body=body)
 
 
 def guarded_margin(b):
-    """Returns a tensor, an open axis of it, and how far that size is from a bound: as a number,
-    as a tensor, and as the region gives it, which is zero in place of a negative one.
+    """Returns a tensor, one of its open axes, and the margin between that size and a bound.
+
+    The margin comes in three forms: as a number, as a tensor, and as the guarded region's result,
+    which is zero where the margin is negative.
     """
     x = b.pick(ANY, HAS_AXES, lambda value: not is_fixed(*value.shape))
     axis = b.choose(*(at for at, size in enumerate(x.shape) if not is_fixed(size)))

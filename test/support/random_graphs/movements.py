@@ -6,7 +6,7 @@ from .builder import ANY, BYTES, FLOAT, I32, I64, MAX_RANK, resized
 from .graph import is_fixed
 
 HAS_AXES = range(1, MAX_RANK + 1)
-HAS_ROOM = range(MAX_RANK)
+BELOW_MAX_RANK = range(MAX_RANK)
 
 
 def permuted(b, x, order=None):
@@ -49,7 +49,7 @@ def split_axis(b):
 
 
 def expand(b):
-    x = b.pick(ANY, HAS_ROOM)
+    x = b.pick(ANY, BELOW_MAX_RANK)
     shape = (b.size(4), *(b.size(9) if is_fixed(n) and n == 1 else n for n in x.shape))
     sizes = b.integers([size if is_fixed(size) else 1 for size in shape])
     b.finish(b.node("Expand", x, sizes, shape=shape))
@@ -69,7 +69,7 @@ def cut(b):
     size, step = x.shape[axis], b.choose(1, 1, 1, 2, 3, -1, -2)
     near, far = b.between(0, size // 2), b.choose(-1, -2, size, size - size // 3, 2**62)
     start, end = (near, far) if step > 0 else (-1 - near, b.choose(0, -(2**62)))
-    # From before the first element, ONNX still takes that one on its way down.
+    # With a negative step, ONNX clamps a start that is before the first element to that element.
     count = len(range(size)[max(start, -size) : end : step])
     operands = (b.integers([number]) for number in (start, end, written, step))
     b.finish(b.node("Slice", x, *operands, shape=resized(x.shape, axis, b.derive(count, size))))
@@ -81,7 +81,7 @@ def concat(b):
     parts = [x]
     for _ in range(b.between(1, 2)):
         shape = resized(x.shape, axis, b.choose(x.shape[axis], b.size(9)))
-        parts.insert(b.between(0, 1), b.companion(x, shape, broadcasts=False))
+        parts.insert(b.between(0, 1), b.operand_for(x, shape, broadcasts=False))
     sizes = [part.shape[axis] for part in parts]
     shape = resized(x.shape, axis, b.derive(sum(sizes), *sizes))
     b.finish(b.node("Concat", *parts, shape=shape, axis=written))
@@ -101,36 +101,38 @@ def pad(b):
 
 
 def indices(b, size, shape):
-    """Arithmetic on them would leave the table, so no other step gets to see them."""
+    """Adds indices that other steps cannot pick, since arithmetic would take them out of range."""
     value = b.source(np.asarray(b.rng.integers(-size, size, shape), b.choose(I32, I64)), shape)
     b.values = [other for other in b.values if other is not value]
     return value
 
 
-def is_filled(value):
+def is_nonempty(value):
     return all(value.shape)
 
 
 def gather(b):
-    x = b.pick(ANY, HAS_AXES, is_filled)
+    x = b.pick(ANY, HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
-    at = indices(b, x.shape[axis], b.shape(b.between(0, min(2, MAX_RANK + 1 - x.rank)), room=17))
+    at = indices(
+        b, x.shape[axis], b.shape(b.between(0, min(2, MAX_RANK + 1 - x.rank)), max_elements=17)
+    )
     b.finish(b.node("Gather", x, at, shape=resized(x.shape, axis, *at.shape), axis=written))
 
 
 def gather_elements(b):
-    x = b.pick(ANY, HAS_AXES, is_filled)
+    x = b.pick(ANY, HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
     at = indices(b, x.shape[axis], resized(x.shape, axis, b.size(9)))
     b.finish(b.node("GatherElements", x, at, shape=at.shape, axis=written))
 
 
 def scatter(b):
-    x = b.pick((FLOAT, I32, I64), HAS_AXES, is_filled)
+    x = b.pick((FLOAT, I32, I64), HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
     reduction = b.choose("none", "add", "mul", "min", "max")
     at = indices(b, x.shape[axis], resized(x.shape, axis, 1 if reduction == "none" else b.size(5)))
-    updates = b.companion(x, at.shape, broadcasts=False)
+    updates = b.operand_for(x, at.shape, broadcasts=False)
     b.finish(b.node("ScatterElements", x, at, updates, axis=written, reduction=reduction))
 
 

@@ -37,7 +37,7 @@ def spelled_gelu(b):
 def arithmetic(b):
     kind = b.choose("Add", "Add", "Sub", "Mul", "Min", "Max")
     x = b.pick((FLOAT, I8, U8, I32, I64) if kind in ("Min", "Max") else NUMBERS)
-    other = b.companion(x)
+    other = b.operand_for(x)
     spread = x.spread * other.spread if kind == "Mul" else max(x.spread, other.spread)
     operands = (x, other) if b.chance(0.7) else (other, x)
     b.finish(b.node(kind, *operands, shape=x.shape, spread=spread))
@@ -46,7 +46,7 @@ def arithmetic(b):
 def division(b):
     x = b.pick((FLOAT, I32, I64))
     if x.dtype == FLOAT:
-        other = b.companion(x)
+        other = b.operand_for(x)
         b.finish(b.node("Div", x, other, spread=x.spread / other.spread))
     else:
         b.finish(b.node(b.choose("Div", "Mod"), x, b.constant(b.choose(1, 2, 7, -3, 64), x.dtype)))
@@ -62,18 +62,18 @@ def clip(b):
 def comparison(b):
     x = b.pick((FLOAT, I32, I64))
     kind = b.choose("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-    b.finish(b.node(kind, x, b.companion(x), dtype=BOOL))
+    b.finish(b.node(kind, x, b.operand_for(x), dtype=BOOL))
 
 
 def logic(b):
     x = b.pick((BOOL,))
     kind = b.choose("And", "Or", "Xor", "Not")
-    b.finish(b.node(kind, x, *[] if kind == "Not" else [b.companion(x)]))
+    b.finish(b.node(kind, x, *[] if kind == "Not" else [b.operand_for(x)]))
 
 
 def where(b):
     x = b.pick((FLOAT, U8, I32, I64))
-    operands = b.companion(x, dtype=BOOL), x, b.companion(x)
+    operands = b.operand_for(x, dtype=BOOL), x, b.operand_for(x)
     b.finish(b.node("Where", *operands, dtype=x.dtype, shape=x.shape, spread=x.spread))
 
 

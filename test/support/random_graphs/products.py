@@ -8,17 +8,17 @@ from onnx import TensorProto
 
 from .builder import BYTES, FLOAT, I32, MAX_RANK, U8, largest
 from .graph import Value, is_fixed
-from .movements import is_filled, permuted, reshaped
+from .movements import is_nonempty, permuted, reshaped
 from .quantization import Grid, finish_quantized, grid_for, quantize_dynamically, round_trip
 from .reductions import softmax
 
 
-def maybe_rounded(b, x):
+def maybe_quantized(b, x):
     return round_trip(b, x, b.choose(*BYTES)) if b.chance(0.8) else x
 
 
 def byte_weights(b, shape, dtype):
-    """Small ones take other paths without VNNI."""
+    """Some are small, since targets without VNNI have other kernels for such weights."""
     values = b.array(dtype, shape)
     return b.constant(values // b.choose(1, 1, 2, 4) if dtype != U8 else values)
 
@@ -32,7 +32,7 @@ def weights(b, shape, axis):
 
 
 def bias_for(b, count, spread, grid):
-    """A float, or an integer at the scale of the sum or at another."""
+    """A float bias, or a quantized one, whose scale may or may not be the accumulator's."""
     if not (grid and b.grid and grid.scale.shape in ((), (count,))) or b.chance(0.4):
         return b.constant(b.array(FLOAT, (count,), spread))
     scale = b.graph.constants[grid.scale.name] * b.graph.constants[b.grid.scale.name]
@@ -76,10 +76,10 @@ def columns_for(b, x):
 
 
 def dense(b):
-    x = maybe_rounded(b, b.pick(ranks=range(1, MAX_RANK + 1), fits=has_fixed_depth))
+    x = maybe_quantized(b, b.pick(ranks=range(1, MAX_RANK + 1), fits=has_fixed_depth))
     depth, columns = x.shape[-1], columns_for(b, x)
     form = {"shape": (*x.shape[:-1], columns), "spread": x.spread * math.sqrt(depth + 1)}
-    is_gemm = x.rank > 1 and is_filled(x) and b.chance(0.3)
+    is_gemm = x.rank > 1 and is_nonempty(x) and b.chance(0.3)
     w, grid = weights(b, (columns, depth) if is_gemm else (depth, columns), 0 if is_gemm else 1)
     bias = bias_for(b, columns, form["spread"], grid)
     if not is_gemm:
@@ -107,7 +107,7 @@ def dynamic_dense(b):
 
 
 def multiply(b, x, other):
-    x, other = maybe_rounded(b, x), maybe_rounded(b, other)
+    x, other = maybe_quantized(b, x), maybe_quantized(b, other)
     spread = x.spread * other.spread * math.sqrt(x.shape[-1] + 1)
     y = b.node("MatMul", x, other, shape=(*x.shape[:-1], other.shape[-1]), spread=spread)
     return finish_product(b, y, (x, other), x.shape[-1])
@@ -118,7 +118,7 @@ def batch_product(b):
     batch = tuple(size if b.chance(0.8) else 1 for size in x.shape[b.between(0, x.rank - 2) : -2])
     columns = columns_for(b, x)
     shape = (*batch, x.shape[-1], b.open(columns) if b.chance(0.3) else columns)
-    multiply(b, x, b.companion(x, shape, broadcasts=False))
+    multiply(b, x, b.operand_for(x, shape, broadcasts=False))
 
 
 def attention(b):
@@ -131,7 +131,7 @@ def attention(b):
     queries, keys = (b.finish(permuted(b, split, order)) for order in ([0, 2, 1, 3], [0, 2, 3, 1]))
     scores = multiply(b, queries, keys)
     if b.chance(0.5):
-        scores = b.finish(b.node("Add", scores, b.companion(scores)))
+        scores = b.finish(b.node("Add", scores, b.operand_for(scores)))
     weighting = softmax(b, scores)
     if all(x is y for x, y in zip(weighting.shape, (batch, heads, tokens, tokens), strict=True)):
         multiply(b, weighting, queries)
@@ -152,11 +152,11 @@ def windows(b, x, pads_less_than_kernel=False):
     return {"kernel_shape": kernels, **form}, sizes
 
 
-def pick_picture(b, dtypes=(FLOAT,)):
+def pick_image(b, dtypes=(FLOAT,)):
     if b.chance(0.3):
         # Other values have most of their elements in their last axes, and so have few channels.
         channels = max(1, b.size(), b.size())
-        sizes = b.shape(b.choose(1, 2, 2), room=1500 // channels)
+        sizes = b.shape(b.choose(1, 2, 2), max_elements=1500 // channels)
         if all(sizes):
             shape = (1, channels, *sizes)
             return b.input(b.array(b.choose(*dtypes), shape), shape)
@@ -164,7 +164,7 @@ def pick_picture(b, dtypes=(FLOAT,)):
 
 
 def convolution(b):
-    x = maybe_rounded(b, pick_picture(b))
+    x = maybe_quantized(b, pick_image(b))
     (form, sizes), channels = windows(b, x), x.shape[1]
     groups = b.choose(1, 1, 1, channels, *(n for n in (2, 3) if channels % n == 0))
     depth = channels // groups * math.prod(form["kernel_shape"])
@@ -179,7 +179,7 @@ def convolution(b):
 
 def integer_convolution(b):
     """On unsigned bytes, which ONNX Runtime multiplies exactly on every processor."""
-    x = pick_picture(b, (U8,))
+    x = pick_image(b, (U8,))
     (form, sizes), count = windows(b, x), max(1, b.size(17))
     w = byte_weights(b, (count, x.shape[1], *form["kernel_shape"]), U8)
     zeros = (b.constant(b.array(U8, ())) for _ in range(2))
@@ -188,7 +188,7 @@ def integer_convolution(b):
 
 
 def pool(b):
-    x = pick_picture(b, (FLOAT, *BYTES))
+    x = pick_image(b, (FLOAT, *BYTES))
     form, sizes = windows(b, x, pads_less_than_kernel=True)
     form.update(shape=(*x.shape[:2], *sizes))
     if x.dtype != FLOAT or b.chance(0.5):

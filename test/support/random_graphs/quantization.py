@@ -66,7 +66,7 @@ def round_trip(b, x=None, dtype=None):
 
 
 def quantize_again(b):
-    """On the latest grid, as quantizers do after each view."""
+    """Quantizes with the most recent scale and zero point, as quantizers do after each view."""
     x = b.pick()
     grid = b.grid or grid_for(b, x)
     b.finish(grid.dequantize(b, finish_quantized(b, x, grid)))

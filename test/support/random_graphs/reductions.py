@@ -4,7 +4,7 @@ import numpy as np
 
 from .builder import BYTES, FLOAT, I32, I64, largest, resized
 from .graph import is_fixed
-from .movements import HAS_AXES, is_filled
+from .movements import HAS_AXES, is_nonempty
 
 
 def reduced(b, kind, x):
@@ -36,14 +36,14 @@ def running_sum(b):
 
 
 def position_of_extreme(b):
-    x = b.pick((FLOAT, I32, *BYTES), HAS_AXES, is_filled)
+    x = b.pick((FLOAT, I32, *BYTES), HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
     form = {"dtype": I64, "shape": resized(x.shape, axis, 1), "select_last_index": b.between(0, 1)}
     b.finish(b.node(b.choose("ArgMax", "ArgMin"), x, axis=written, **form))
 
 
 def top(b):
-    x = b.pick((FLOAT, I32, I64), HAS_AXES, is_filled)
+    x = b.pick((FLOAT, I32, I64), HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
     count = b.between(1, min(x.shape[axis], 4))
     form = {"shape": resized(x.shape, axis, count), "largest": b.between(0, 1)}
@@ -78,7 +78,7 @@ def layer_norm(b):
         return 4 + 4 * gained
 
     def corrected(arrays):
-        """The variance can cancel on a row of neighbouring floats, giving more than a norm can."""
+        """Uses float64 where ONNX Runtime's variance cancels, on rows of nearly equal floats."""
         rows, gains, shifts = (arrays[each.name].astype(np.float64) for each in (x, gain, shift))
         normal = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(
             rows.var(-1, keepdims=True) + epsilon

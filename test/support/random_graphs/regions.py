@@ -43,7 +43,7 @@ class Rewriter:
         return helper.make_graph(nodes, self.name(), inputs, outputs)
 
     def in_branch(self, nodes, values):
-        """The other branch may give other sizes."""
+        """Wraps the nodes in an If. The branch that is not taken may give other sizes."""
         others, spares = [], []
         for value in values:
             shape = [self.random.choice([size, size, size + 1]) for size in value.shape]
@@ -57,10 +57,10 @@ class Rewriter:
         return [helper.make_node("If", [self.given(is_then)], names, **branches)]
 
     def in_loop(self, nodes, values):
-        """Each step gives the same rows, and the last of them is the result."""
-        step, goes_on = self.name(), self.name()
+        """Wraps the nodes in a Loop that stacks their results, and takes the last step's."""
+        step, condition = self.name(), self.name()
         more = self.node(nodes, "Less", step, self.constant(nodes, np.int64(1)))
-        body = self.subgraph(nodes, [more, *(value.name for value in values)], [step, goes_on])
+        body = self.subgraph(nodes, [more, *(value.name for value in values)], [step, condition])
         limits = [self.given(np.int64(2)), self.given(True) if self.random.random() < 0.5 else ""]
         stacks = [self.name() for _ in values]
         after = [helper.make_node("Loop", limits, stacks, body=body)]

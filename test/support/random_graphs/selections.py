@@ -3,7 +3,7 @@
 import numpy as np
 
 from .builder import BOOL, FLOAT, I32, I64, resized
-from .movements import HAS_AXES, is_filled
+from .movements import HAS_AXES, is_nonempty
 
 
 def sum_of_coordinates(b):
@@ -12,9 +12,9 @@ def sum_of_coordinates(b):
     b.finish(b.node("ReduceSum", found, b.integers([1]), shape=(x.rank, 1)))
 
 
-def selections_that_meet(b):
-    """The second has as many elements as the first, or one."""
-    x = b.pick((I32,), HAS_AXES, is_filled)
+def broadcast_selections(b):
+    """Combines two selections. The second has as many elements as the first, or only one."""
+    x = b.pick((I32,), HAS_AXES, is_nonempty)
     axis, written = b.axis(x)
     length = int(x.shape[axis])
     first = b.array(BOOL, [length]) | (np.arange(length) == 0)
@@ -40,4 +40,4 @@ def suppression(b):
     b.finish(b.node("ReduceSum", kept, b.integers([0]), shape=(1, 3)))
 
 
-STEPS = {sum_of_coordinates: 0.3, selections_that_meet: 0.4, suppression: 0.2}
+STEPS = {sum_of_coordinates: 0.3, broadcast_selections: 0.4, suppression: 0.2}

@@ -1,4 +1,4 @@
-"""From a seed to a graph, and from a failure to a small file."""
+"""Generates a graph from a seed, checks it, and shrinks it if it fails."""
 
 import tempfile
 from pathlib import Path
@@ -26,12 +26,12 @@ from .regions import put_in_regions
 
 STEPS = pointwise.STEPS | movements.STEPS | reductions.STEPS | quantization.STEPS | products.STEPS
 STEPS |= sizes.STEPS | selections.STEPS | guards.STEPS | extremes.STEPS
-# In a region, open sizes that meet must be equal.
+# Inside a region, an open size of 1 does not broadcast, so the step that needs that is left out.
 STEPS_IN_REGIONS = STEPS | {sizes.broadcast_open_one: 0}
 
 
 def generate(seed, steps=STEPS):
-    """It has 5 to 30 steps, so at least as many nodes."""
+    """Returns a graph of 5 to 30 steps, each of one or more nodes."""
     builder = Builder(seed)
     count = builder.between(5, 30)
     while len(builder.graph.steps) < count:
@@ -55,7 +55,7 @@ def run_check(check, graph):
 
 
 def shrink(graph, fails, folder):
-    """Drops each step that the failure does not need. What it gave to others becomes an input."""
+    """Drops each step that the failure does not need. Its result becomes an input of the graph."""
     try:
         arrays = interpret(graph, graph.results, folder)
     except AssertionError:
