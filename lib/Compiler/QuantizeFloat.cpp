@@ -1,5 +1,5 @@
 #include "quantc/Compiler/LoadedModel.h"
-#include "quantc/Quantizer/Native/NativeWorkbench.h"
+#include "quantc/Quantizer/Native/NativeRunner.h"
 #include "quantc/Quantizer/Quantizer.h"
 
 using namespace mlir;
@@ -17,8 +17,8 @@ static FailureOr<QuantizedModel> quantizeWithoutSamples(func::FuncOp function) {
   QuantizerOptions method = {};
   method.isDynamic = true;
   Samples none(function);
-  NativeWorkbench workbench(none);
-  return quantize(function, method, workbench);
+  NativeRunner runner(none);
+  return quantize(function, method, runner);
 }
 
 LogicalResult qc::loadQuantized(LoadedModel &model, const ModelSource &source,

@@ -76,7 +76,7 @@ struct QuantConfig {
   /// is scaled as the model runs, and no offset or bias follows the samples' means.
   bool hasTooFewSamples = false;
   /// Runs the float model. Empty until a stage has compiled that.
-  Workbench::Program reference = {};
+  ModelRunner::Program reference = {};
 };
 
 /// Calls `visit(weight, channel)` for each weight of a row, with the input channel that it

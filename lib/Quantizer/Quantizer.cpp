@@ -31,11 +31,10 @@ static SampleSplit split(ArrayRef<size_t> samples, bool hasLimit) {
 
 /// Sets `config.sizes` from the sample with the most elements, so that no estimate of work is too
 /// low.
-static LogicalResult findSizes(QuantConfig &config, ArrayRef<size_t> samples,
-                               Workbench &workbench) {
+static LogicalResult findSizes(QuantConfig &config, ArrayRef<size_t> samples, ModelRunner &runner) {
   config.sizes = guessSizes(config.function);
   int64_t most = -1;
-  return workbench.forEachSample("reading", samples, [&](ArrayRef<Tensor> inputs) {
+  return runner.forEachSample("reading", samples, [&](ArrayRef<Tensor> inputs) {
     int64_t elements = llvm::sum_of(llvm::map_range(inputs, std::mem_fn(&Tensor::size)));
     if (elements > most)
       for (const auto &[name, size] : llvm::cantFail(checkInputs(config.function, inputs)))
@@ -57,8 +56,8 @@ struct SamplePlan {
 
 /// A configuration, and the measurements of its model.
 struct Attempt {
-  Attempt(func::FuncOp function, const SampleSplit &samples, Workbench &workbench)
-      : config{function}, evaluator(config, samples, workbench) {}
+  Attempt(func::FuncOp function, const SampleSplit &samples, ModelRunner &runner)
+      : config{function}, evaluator(config, samples, runner) {}
 
   QuantConfig config;
   Evaluator evaluator;
@@ -68,19 +67,19 @@ struct Attempt {
 } // namespace
 
 static FailureOr<SamplePlan> planSamples(const QuantConfig &config, const QuantizerOptions &options,
-                                         Workbench &workbench, QuantizedModel &result) {
-  if (workbench.listSamples().empty())
+                                         ModelRunner &runner, QuantizedModel &result) {
+  if (runner.listSamples().empty())
     return SamplePlan();
   Location loc = UnknownLoc::get(config.function->getContext());
-  FailureOr<SampleDiversity> diversity = measureDiversity(workbench);
+  FailureOr<SampleDiversity> diversity = measureDiversity(runner);
   if (failed(diversity))
     return failure();
   // A dynamic model learns nothing from the samples, so outliers cannot harm it.
   FailureOr<OutlierReport> outliers = OutlierReport{diversity->distinct};
   if (!options.isDynamic && (!options.maxError || diversity->distinct.size() > 1)) {
-    if (failed(checkDiversity(*diversity, options, loc, workbench)))
+    if (failed(checkDiversity(*diversity, options, loc, runner)))
       return failure();
-    outliers = findOutliers(config, diversity->distinct, workbench);
+    outliers = findOutliers(config, diversity->distinct, runner);
   }
   if (failed(outliers))
     return failure();
@@ -99,44 +98,43 @@ static FailureOr<SamplePlan> planSamples(const QuantConfig &config, const Quanti
       plan.extraMinMaxSamples.append(plan.split.heldOut);
   } else {
     for (size_t sample : outliers->unusual)
-      result.unusualSamples.push_back(getNodeName(workbench.getLoc(sample)));
+      result.unusualSamples.push_back(getNodeName(runner.getLoc(sample)));
   }
   return plan;
 }
 
 static LogicalResult roundLayers(QuantConfig &config, const QuantizerOptions &options,
-                                 const SamplePlan &plan, Workbench &workbench) {
+                                 const SamplePlan &plan, ModelRunner &runner) {
   ArrayRef<size_t> samples = plan.split.calibration;
-  if (!samples.empty() && failed(findSizes(config, samples, workbench)))
+  if (!samples.empty() && failed(findSizes(config, samples, runner)))
     return failure();
   bool learns = !samples.empty() && !options.isDynamic;
   if (options.hasInt4Weights) {
     if (!learns || config.hasTooFewSamples)
       for (Activation &activation : config.activations)
         equalizeByWeights(config, activation);
-    if (learns && failed(gatherStatistics(config, samples, workbench)))
+    if (learns && failed(gatherStatistics(config, samples, runner)))
       return failure();
-    return roundToInt4(config, workbench);
+    return roundToInt4(config, runner);
   }
-  if (learns &&
-      failed(calibrate(config, options.ranges, samples, plan.extraMinMaxSamples, workbench)))
+  if (learns && failed(calibrate(config, options.ranges, samples, plan.extraMinMaxSamples, runner)))
     return failure();
   scaleUncalibratedPerToken(config, /*areMeasured=*/options.isDynamic && !samples.empty());
-  return roundToInt8(config, workbench);
+  return roundToInt8(config, runner);
 }
 
 /// Rounds the layers, measures the result, and keeps layers in float as the options ask.
 static LogicalResult quantizeAndTune(Attempt &attempt, const QuantizerOptions &options,
                                      const SamplePlan &plan) {
   Evaluator &evaluator = attempt.evaluator;
-  if (failed(roundLayers(attempt.config, options, plan, evaluator.workbench)))
+  if (failed(roundLayers(attempt.config, options, plan, evaluator.runner)))
     return failure();
   if (plan.split.calibration.empty())
     return success();
   if (failed(evaluator.measure()))
     return failure();
   if (llvm::all_of(evaluator.getMeasurement().ordinary.outputs, std::mem_fn(&Distance::isEmpty)))
-    return emitError(evaluator.workbench.getLoc(plan.split.calibration.front()))
+    return emitError(evaluator.runner.getLoc(plan.split.calibration.front()))
            << "the float model gives no finite value for this sample or the others, so nothing "
               "can be checked; give inputs like those that the model will meet";
   if (options.maxError) {
@@ -166,7 +164,7 @@ static LogicalResult retryDynamically(std::unique_ptr<Attempt> &attempt, Quantiz
   if (std::exchange(options.isDynamic, true) || (!worst.exceedsLimit() && !mayLoseSmallInputs))
     return success();
   auto second =
-      std::make_unique<Attempt>(attempt->config.function, plan.split, attempt->evaluator.workbench);
+      std::make_unique<Attempt>(attempt->config.function, plan.split, attempt->evaluator.runner);
   if (failed(findLayers(second->config, options)) ||
       failed(quantizeAndTune(*second, options, plan)))
     return failure();
@@ -179,13 +177,13 @@ static LogicalResult retryDynamically(std::unique_ptr<Attempt> &attempt, Quantiz
 }
 
 FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOptions &options,
-                                       Workbench &workbench) {
+                                       ModelRunner &runner) {
   QuantizedModel result;
   SamplePlan plan;
-  auto attempt = std::make_unique<Attempt>(function, plan.split, workbench);
+  auto attempt = std::make_unique<Attempt>(function, plan.split, runner);
   if (failed(findLayers(attempt->config, options)))
     return failure();
-  FailureOr<SamplePlan> planned = planSamples(attempt->config, options, workbench, result);
+  FailureOr<SamplePlan> planned = planSamples(attempt->config, options, runner, result);
   if (failed(planned))
     return failure();
   plan = std::move(*planned);

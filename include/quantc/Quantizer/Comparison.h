@@ -3,7 +3,7 @@
 #ifndef QUANTC_QUANTIZER_COMPARISON_H
 #define QUANTC_QUANTIZER_COMPARISON_H
 
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc {
 
@@ -58,7 +58,7 @@ struct Comparison {
 };
 
 /// Both functions have been through buildPreparePipeline, and are left unchanged.
-FailureOr<Comparison> compare(func::FuncOp quantized, func::FuncOp reference, Workbench &workbench);
+FailureOr<Comparison> compare(func::FuncOp quantized, func::FuncOp reference, ModelRunner &runner);
 
 } // namespace mlir::qc
 

@@ -3,7 +3,7 @@
 #ifndef QUANTC_QUANTIZER_QUANTIZER_H
 #define QUANTC_QUANTIZER_QUANTIZER_H
 
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc {
 
@@ -56,7 +56,7 @@ LogicalResult verifyFloatModel(func::FuncOp function);
 /// `function` has been through buildPreparePipeline and verifyFloatModel, and is left unchanged.
 /// Fails rather than return a model that is far from float on the samples.
 FailureOr<QuantizedModel> quantize(func::FuncOp function, const QuantizerOptions &options,
-                                   Workbench &workbench);
+                                   ModelRunner &runner);
 
 } // namespace mlir::qc
 

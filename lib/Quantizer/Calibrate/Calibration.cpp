@@ -199,7 +199,7 @@ private:
 /// Runs the float model, and passes the values of its activations to a callback.
 class ActivationProbe {
 public:
-  ActivationProbe(QuantConfig &config, Workbench &workbench) : workbench(workbench) {
+  ActivationProbe(QuantConfig &config, ModelRunner &runner) : runner(runner) {
     for (Activation &activation : config.activations)
       if (canExpose(activation.value))
         activations.push_back(&activation);
@@ -208,7 +208,7 @@ public:
     // The probe also returns the outputs, so that later stages can use it as the float reference.
     auto values = llvm::map_to_vector(activations, std::mem_fn(&Activation::value));
     llvm::append_range(values, config.function.front().getTerminator()->getOperands());
-    program = compileProbe(config.function, values, workbench);
+    program = compileProbe(config.function, values, runner);
     if (failed(program))
       return;
     config.reference = [run = *program,
@@ -226,7 +226,7 @@ public:
                         function_ref<void(Activation &, const Tensor &)> add) {
     if (activations.empty() || failed(program))
       return success(activations.empty());
-    return workbench.forEachSample(activity, samples, [&](ArrayRef<Tensor> inputs) {
+    return runner.forEachSample(activity, samples, [&](ArrayRef<Tensor> inputs) {
       FailureOr<Tensors> values = (*program)(inputs);
       for (size_t i = 0; succeeded(values) && i < activations.size(); ++i)
         if ((*values)[i].size() > 0)
@@ -237,9 +237,9 @@ public:
   }
 
 private:
-  Workbench &workbench;
+  ModelRunner &runner;
   SmallVector<Activation *> activations;
-  FailureOr<Workbench::Program> program;
+  FailureOr<ModelRunner::Program> program;
   llvm::DefaultThreadPool threads;
 };
 
@@ -289,8 +289,8 @@ static LogicalResult measureRoundingBias(QuantConfig &config, ActivationProbe &a
 
 LogicalResult quantizer::calibrate(QuantConfig &config, const RangeRule &rule,
                                    ArrayRef<size_t> samples, ArrayRef<size_t> extraMinMaxSamples,
-                                   Workbench &workbench) {
-  ActivationProbe activationProbe(config, workbench);
+                                   ModelRunner &runner) {
+  ActivationProbe activationProbe(config, runner);
   if (failed(activationProbe.observe(
           "measuring channels",
           llvm::to_vector(llvm::concat<const size_t>(samples, extraMinMaxSamples)), addToChannels)))
@@ -345,8 +345,8 @@ LogicalResult quantizer::calibrate(QuantConfig &config, const RangeRule &rule,
 }
 
 LogicalResult quantizer::gatherStatistics(QuantConfig &config, ArrayRef<size_t> samples,
-                                          Workbench &workbench) {
-  return ActivationProbe(config, workbench)
+                                          ModelRunner &runner) {
+  return ActivationProbe(config, runner)
       .observe("measuring inputs", samples, [&](Activation &activation, const Tensor &values) {
         addToStatistics(activation, values, kInt4Effort, llvm::size(samples));
       });

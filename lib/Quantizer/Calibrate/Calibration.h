@@ -11,10 +11,10 @@ namespace mlir::qc::quantizer {
 /// Chooses each activation's smoothing and grid, and gathers each layer's input statistics. Min-max
 /// ranges also cover `extraMinMaxSamples`.
 LogicalResult calibrate(QuantConfig &config, const RangeRule &rule, ArrayRef<size_t> samples,
-                        ArrayRef<size_t> extraMinMaxSamples, Workbench &workbench);
+                        ArrayRef<size_t> extraMinMaxSamples, ModelRunner &runner);
 
 /// Gathers each layer's statistics, which is all that weights in 4 bits need.
-LogicalResult gatherStatistics(QuantConfig &config, ArrayRef<size_t> samples, Workbench &workbench);
+LogicalResult gatherStatistics(QuantConfig &config, ArrayRef<size_t> samples, ModelRunner &runner);
 
 /// Gives each activation that no sample reached a scale for each token, or else keeps its consumers
 /// in float. `areMeasured` says that samples will still check those layers.

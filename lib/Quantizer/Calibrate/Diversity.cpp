@@ -33,8 +33,8 @@ static Fingerprint takeFingerprint(ArrayRef<Tensor> inputs, int64_t row = 0, int
   return hashes;
 }
 
-FailureOr<SampleDiversity> quantizer::measureDiversity(Workbench &workbench) {
-  SmallVector<size_t> all = workbench.listSamples();
+FailureOr<SampleDiversity> quantizer::measureDiversity(ModelRunner &runner) {
+  SmallVector<size_t> all = runner.listSamples();
   SampleDiversity diversity;
   std::set<Fingerprint> samples, rows;
   const size_t *next = all.begin();
@@ -52,7 +52,7 @@ FailureOr<SampleDiversity> quantizer::measureDiversity(Workbench &workbench) {
       rows.insert(takeFingerprint(inputs, row, count));
     return success();
   };
-  if (failed(workbench.forEachSample("reading", all, visit)))
+  if (failed(runner.forEachSample("reading", all, visit)))
     return failure();
   diversity.distinctInputs = rows.size();
   return diversity;
@@ -64,17 +64,17 @@ bool SampleDiversity::isEnoughForRanges() const {
 
 LogicalResult quantizer::checkDiversity(const SampleDiversity &diversity,
                                         const QuantizerOptions &options, Location loc,
-                                        const Workbench &workbench) {
+                                        const ModelRunner &runner) {
   StringRef otherWay = options.hasInt4Weights ? "no samples at all" : "use --dynamic";
   if (diversity.distinct.empty())
-    return emitError(workbench.getLoc(diversity.constant.front()))
+    return emitError(runner.getLoc(diversity.constant.front()))
            << "every sample is constant, which says nothing of real inputs; give real ones, or "
            << otherWay;
   if (diversity.distinctInputs < 2)
     return emitError(loc) << "the samples hold only one different input, which cannot calibrate "
                           << "a model; give a few dozen, or " << otherWay;
   if (size_t count = diversity.constant.size())
-    emitWarning(workbench.getLoc(diversity.constant.front()))
+    emitWarning(runner.getLoc(diversity.constant.front()))
         << "the sample is constant, so it is left out"
         << (count > 1 ? ", with " + std::to_string(count - 1) + " more" : "")
         << "; check how the samples were saved";

@@ -16,10 +16,10 @@ struct SampleDiversity {
   /// The number of distinct inputs, where each row of a batch is one. Counting stops at enough.
   size_t distinctInputs = 0;
 };
-FailureOr<SampleDiversity> measureDiversity(Workbench &workbench);
+FailureOr<SampleDiversity> measureDiversity(ModelRunner &runner);
 /// Reports an error if the samples cannot calibrate anything, and warns if they are poor.
 LogicalResult checkDiversity(const SampleDiversity &diversity, const QuantizerOptions &options,
-                             Location loc, const Workbench &workbench);
+                             Location loc, const ModelRunner &runner);
 
 } // namespace mlir::qc::quantizer
 

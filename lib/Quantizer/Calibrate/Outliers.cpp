@@ -121,13 +121,13 @@ static std::vector<SpanObserver> createObservers(const QuantConfig &config) {
 }
 
 static LogicalResult runObservers(func::FuncOp function, MutableArrayRef<SpanObserver> observers,
-                                  ArrayRef<size_t> samples, Workbench &workbench) {
-  FailureOr<Workbench::Program> program = compileProbe(
+                                  ArrayRef<size_t> samples, ModelRunner &runner) {
+  FailureOr<ModelRunner::Program> program = compileProbe(
       function, llvm::map_to_vector(observers, [](const SpanObserver &each) { return each.value; }),
-      workbench);
+      runner);
   auto read = [&](ArrayRef<size_t> some,
                   function_ref<void(SpanObserver &, const Tensor &, size_t)> add) {
-    return workbench.forEachSample("screening", some, [&](ArrayRef<Tensor> inputs) {
+    return runner.forEachSample("screening", some, [&](ArrayRef<Tensor> inputs) {
       FailureOr<Tensors> values = (*program)(inputs);
       for (size_t i = 0; succeeded(values) && i < observers.size(); ++i)
         add(observers[i], (*values)[i], some.front());
@@ -147,7 +147,7 @@ static LogicalResult runObservers(func::FuncOp function, MutableArrayRef<SpanObs
 /// Adds to `extreme` and `unusual` the samples in which this tensor is an outlier. The thresholds
 /// grow where the samples differ widely anyway, as recordings do in loudness.
 static void flagOutliers(SpanObserver &observer, std::map<size_t, double> &extreme,
-                         std::set<size_t> &unusual, const Workbench &workbench) {
+                         std::set<size_t> &unusual, const ModelRunner &runner) {
   llvm::erase_if(observer.spans, [&](auto span) { return extreme.count(span.second); });
   llvm::sort(observer.spans, std::greater<>());
   ArrayRef<std::pair<double, size_t>> spans = observer.spans;
@@ -164,7 +164,7 @@ static void flagOutliers(SpanObserver &observer, std::map<size_t, double> &extre
                               : llvm::formatv(" spreads {0} times as wide as in the other samples",
                                               llvm::format("%.3g", span / usual))
                                     .str();
-    emitWarning(workbench.getLoc(sample))
+    emitWarning(runner.getLoc(sample))
         << observer.name << finding
         << ", so the sample sets no range; look for a wrong value, or add more samples like it";
   }
@@ -183,14 +183,14 @@ static bool mixesMagnitudes(const SpanObserver &observer, ArrayRef<size_t> sorte
 }
 
 FailureOr<OutlierReport> quantizer::findOutliers(const QuantConfig &config,
-                                                 ArrayRef<size_t> samples, Workbench &workbench) {
+                                                 ArrayRef<size_t> samples, ModelRunner &runner) {
   std::vector<SpanObserver> observers = createObservers(config);
-  if (!observers.empty() && failed(runObservers(config.function, observers, samples, workbench)))
+  if (!observers.empty() && failed(runObservers(config.function, observers, samples, runner)))
     return failure();
   std::map<size_t, double> extreme;
   std::set<size_t> unusual;
   for (SpanObserver &observer : observers)
-    flagOutliers(observer, extreme, unusual, workbench);
+    flagOutliers(observer, extreme, unusual, runner);
 
   OutlierReport result;
   for (size_t sample : samples) {

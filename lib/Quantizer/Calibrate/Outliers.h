@@ -18,7 +18,7 @@ struct OutlierReport {
 };
 /// Sorts the samples into those to calibrate on and the outliers. Warns of each extreme one.
 FailureOr<OutlierReport> findOutliers(const QuantConfig &config, ArrayRef<size_t> samples,
-                                      Workbench &workbench);
+                                      ModelRunner &runner);
 
 } // namespace mlir::qc::quantizer
 

@@ -12,7 +12,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
-using Program = Workbench::Program;
+using Program = ModelRunner::Program;
 
 static std::string describePorts(TypeRange types) {
   return llvm::join(llvm::map_range(types,
@@ -54,21 +54,21 @@ namespace {
 
 class Comparer {
 public:
-  Comparer(func::FuncOp quantized, func::FuncOp reference, Workbench &workbench)
-      : quantized(quantized), reference(reference), workbench(workbench) {}
+  Comparer(func::FuncOp quantized, func::FuncOp reference, ModelRunner &runner)
+      : quantized(quantized), reference(reference), runner(runner) {}
 
   FailureOr<Comparison> run() {
-    SmallVector<size_t> samples = workbench.listSamples();
+    SmallVector<size_t> samples = runner.listSamples();
     auto matchOn = [&](ArrayRef<Tensor> inputs) {
-      FailureOr<LayerMatching> matching = matchLayers(quantized, reference, inputs, workbench);
+      FailureOr<LayerMatching> matching = matchLayers(quantized, reference, inputs, runner);
       if (succeeded(matching))
         findLayers(std::move(*matching));
       return success(succeeded(matching));
     };
-    if (failed(workbench.forEachSample("matching layers", samples.front(), matchOn)) ||
+    if (failed(runner.forEachSample("matching layers", samples.front(), matchOn)) ||
         failed(compilePrograms()) ||
-        failed(workbench.forEachSample("comparing", samples,
-                                       [&](ArrayRef<Tensor> inputs) { return add(inputs); })))
+        failed(runner.forEachSample("comparing", samples,
+                                    [&](ArrayRef<Tensor> inputs) { return add(inputs); })))
       return failure();
     result.samples = samples.size();
     for (auto [index, distance] : llvm::enumerate(outputErrors))
@@ -140,7 +140,7 @@ private:
       }
     }
     isolated.expose(exposed);
-    return workbench.compile(std::move(isolated.module));
+    return runner.compile(std::move(isolated.module));
   }
 
   LogicalResult compilePrograms() {
@@ -148,7 +148,7 @@ private:
     for (Layer &layer : layers) {
       // Only an output of the model can be a concatenation, since no layer ends in one.
       if (Value output = layer.match.reference;
-          isJoined(output) && failed(layer.parts.emplace().compile(reference, output, workbench)))
+          isJoined(output) && failed(layer.parts.emplace().compile(reference, output, runner)))
         return failure();
       ours.push_back(layer.match.quantized);
       theirs.push_back(layer.match.reference);
@@ -159,9 +159,9 @@ private:
         program = std::move(*compiled);
       return succeeded(compiled);
     };
-    return success(keep(runReference, compileProbe(reference, theirs, workbench)) &&
-                   keep(runWhole, workbench.compile(ModelCopy(quantized).module)) &&
-                   keep(runProbed, compileProbe(quantized, ours, workbench)) &&
+    return success(keep(runReference, compileProbe(reference, theirs, runner)) &&
+                   keep(runWhole, runner.compile(ModelCopy(quantized).module)) &&
+                   keep(runProbed, compileProbe(quantized, ours, runner)) &&
                    keep(runIsolated, compileIsolated(ours)));
   }
 
@@ -272,7 +272,7 @@ private:
   }
 
   func::FuncOp quantized, reference;
-  Workbench &workbench;
+  ModelRunner &runner;
   bool takesFlatInputs = hasControlFlow(quantized);
   std::vector<Layer> layers;
   llvm::MapVector<Operation *, RoundingObserver> observers;
@@ -294,8 +294,8 @@ std::vector<const Comparison::Layer *> Comparison::getWorstLayers(size_t count) 
 }
 
 FailureOr<Comparison> qc::compare(func::FuncOp quantized, func::FuncOp reference,
-                                  Workbench &workbench) {
+                                  ModelRunner &runner) {
   if (failed(checkSamePorts(quantized, reference)))
     return failure();
-  return Comparer(quantized, reference, workbench).run();
+  return Comparer(quantized, reference, runner).run();
 }

@@ -217,8 +217,8 @@ namespace {
 class Matcher {
 public:
   Matcher(func::FuncOp quantized, func::FuncOp reference, ArrayRef<Tensor> sample,
-          Workbench &workbench)
-      : quantized(quantized), reference(reference), sample(sample), workbench(workbench),
+          ModelRunner &runner)
+      : quantized(quantized), reference(reference), sample(sample), runner(runner),
         ours(findCandidates(quantized, sample)), theirs(findCandidates(reference, sample)) {
     findDependencies(quantized, ours);
     findDependencies(reference, theirs);
@@ -303,7 +303,7 @@ private:
       return success();
     for (auto [function, list] : {std::pair(quantized, &ours), std::pair(reference, &theirs)}) {
       auto outputs = llvm::map_to_vector(*list, [](const Candidate &each) { return each.output; });
-      FailureOr<Workbench::Program> program = compileProbe(function, outputs, workbench);
+      FailureOr<ModelRunner::Program> program = compileProbe(function, outputs, runner);
       if (failed(program))
         return failure();
       FailureOr<Tensors> tensors = (*program)(sample);
@@ -318,7 +318,7 @@ private:
 
   func::FuncOp quantized, reference;
   ArrayRef<Tensor> sample;
-  Workbench &workbench;
+  ModelRunner &runner;
   std::vector<Candidate> ours, theirs;
   bool hasValues = false;
 };
@@ -326,6 +326,6 @@ private:
 } // namespace
 
 FailureOr<LayerMatching> quantizer::matchLayers(func::FuncOp quantized, func::FuncOp reference,
-                                                ArrayRef<Tensor> sample, Workbench &workbench) {
-  return Matcher(quantized, reference, sample, workbench).run();
+                                                ArrayRef<Tensor> sample, ModelRunner &runner) {
+  return Matcher(quantized, reference, sample, runner).run();
 }

@@ -5,7 +5,7 @@
 #ifndef QUANTC_LIB_QUANTIZER_COMPARE_MATCHING_H
 #define QUANTC_LIB_QUANTIZER_COMPARE_MATCHING_H
 
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc::quantizer {
 
@@ -24,7 +24,7 @@ struct LayerMatching {
 
 /// `sample` must be a valid input of both functions.
 FailureOr<LayerMatching> matchLayers(func::FuncOp quantized, func::FuncOp reference,
-                                     ArrayRef<Tensor> sample, Workbench &workbench);
+                                     ArrayRef<Tensor> sample, ModelRunner &runner);
 
 } // namespace mlir::qc::quantizer
 

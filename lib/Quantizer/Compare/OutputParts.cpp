@@ -35,7 +35,7 @@ static SmallVector<Operation *> findJoiningOps(Value output) {
   return ops;
 }
 
-LogicalResult OutputParts::compile(func::FuncOp reference, Value output, Workbench &workbench) {
+LogicalResult OutputParts::compile(func::FuncOp reference, Value output, ModelRunner &runner) {
   // Repeat the joining ops on tensors that are filled with the number of each part.
   ModelCopy copy(reference);
   OpBuilder builder(copy.function.front().getTerminator());
@@ -59,7 +59,7 @@ LogicalResult OutputParts::compile(func::FuncOp reference, Value output, Workben
   }
   copy.copies.map(output, labels.lookup(output));
   copy.expose(output);
-  FailureOr<Workbench::Program> program = workbench.compile(std::move(copy.module));
+  FailureOr<ModelRunner::Program> program = runner.compile(std::move(copy.module));
   if (failed(program))
     return failure();
   runLabels = std::move(*program);

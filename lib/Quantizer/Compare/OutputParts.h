@@ -23,7 +23,7 @@ public:
   };
 
   /// Builds a program that tells, for each element of the output, which part it comes from.
-  LogicalResult compile(func::FuncOp reference, Value output, Workbench &workbench);
+  LogicalResult compile(func::FuncOp reference, Value output, ModelRunner &runner);
   /// Adds one sample. The tensors are the output as the float model computes it, as its layer does
   /// from float inputs, and as the whole quantized model does.
   LogicalResult add(ArrayRef<Tensor> inputs, const Tensor &expected, const Tensor &alone,
@@ -32,7 +32,7 @@ public:
 
 private:
   std::vector<Part> parts;
-  Workbench::Program runLabels;
+  ModelRunner::Program runLabels;
 };
 
 } // namespace mlir::qc::quantizer

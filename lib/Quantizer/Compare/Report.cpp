@@ -35,7 +35,7 @@ polyline { fill: none; stroke: var(--total); stroke-width: 2 }
 </style>
 )";
 
-/// Of the area inside a chart's labels.
+/// The position and width of a chart's plot area.
 static constexpr double kLeft = 50, kWidth = 840;
 
 static std::string escape(const std::string &name) {
@@ -45,7 +45,7 @@ static std::string escape(const std::string &name) {
   return escaped;
 }
 
-/// The scale is logarithmic, and ends at the powers of ten around the errors.
+/// Draws the errors along the network. The scale is logarithmic, and ends at powers of ten.
 static void drawDepth(ArrayRef<Layer> layers, raw_ostream &os) {
   constexpr double kTop = 10, kHeight = 240, kSmallest = 1e-4, kLargest = 100;
   double largest = 10 * kSmallest;

@@ -122,7 +122,7 @@ static std::vector<SmallVector<Layer *>> groupByWeights(QuantConfig &config) {
   return groups;
 }
 
-LogicalResult quantizer::roundToInt4(QuantConfig &config, Workbench &workbench) {
+LogicalResult quantizer::roundToInt4(QuantConfig &config, ModelRunner &runner) {
   // A table of positions or of rotations is small, and every token suffers from its error.
   constexpr double kSmallTableShare = 0.02;
   for (Layer &layer : config.layers)
@@ -132,7 +132,7 @@ LogicalResult quantizer::roundToInt4(QuantConfig &config, Workbench &workbench) 
   double total = 0;
   for (ArrayRef<Layer *> group : groups)
     total += static_cast<double>(group.front()->weights->size());
-  return workbench.forEachStep("rounding weights", "matrix", groups.size(), [&](size_t index) {
+  return runner.forEachStep("rounding weights", "matrix", groups.size(), [&](size_t index) {
     ArrayRef<Layer *> group = groups[index];
     if (llvm::any_of(group, std::mem_fn(&Layer::lhs)) ||
         static_cast<double>(group.front()->weights->size()) >= kSmallTableShare * total)

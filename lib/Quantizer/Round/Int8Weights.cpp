@@ -71,10 +71,10 @@ static void roundLayer(Layer &layer, bool correctsBias) {
     layer.correction = computeBiasCorrection(layer, codes, grid.scales).toAttr();
 }
 
-LogicalResult quantizer::roundToInt8(QuantConfig &config, Workbench &workbench) {
+LogicalResult quantizer::roundToInt8(QuantConfig &config, ModelRunner &runner) {
   // Without calibration, the products that share their weights can share their bytes.
   DenseMap<Value, const Layer *> firstConsumers;
-  return workbench.forEachStep("rounding weights", "layer", config.layers.size(), [&](size_t i) {
+  return runner.forEachStep("rounding weights", "layer", config.layers.size(), [&](size_t i) {
     Layer &layer = config.layers[i];
     const Layer *first = &layer;
     if (layer.isQuantized() && isa<DenseOp>(layer.op) && layer.weights &&

@@ -8,7 +8,7 @@
 namespace mlir::qc::quantizer {
 
 /// Rounds the weights of each quantized layer, and frees its statistics.
-LogicalResult roundToInt8(QuantConfig &config, Workbench &workbench);
+LogicalResult roundToInt8(QuantConfig &config, ModelRunner &runner);
 
 } // namespace mlir::qc::quantizer
 

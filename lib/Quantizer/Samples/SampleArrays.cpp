@@ -64,7 +64,8 @@ static FailureOr<Tensor> readNpy(Type wanted, function_ref<bool(qc_tensor_t *)> 
 static std::string findEntry(const Archive &archive, func::FuncOp function, unsigned input) {
   auto has = [&](const std::string &key) { return archive.has(key + ".npy"); };
   SmallVector<std::string> keys = {getInputName(function, input), getOtherKey(function, input)};
-  // NumPy numbers the arrays that were saved without a name. Nothing tells which is a further one.
+  // NumPy numbers the arrays that were saved without a name. If there are more of those than
+  // inputs, nothing tells which to skip, so none is used.
   for (std::string prefix : {"input_", "arr_"})
     if (has(prefix + "0") && !has(prefix + std::to_string(function.getNumArguments())))
       keys.push_back(prefix + std::to_string(input));

@@ -23,7 +23,7 @@ static bool isFromTheSystem(StringRef name) {
                             name.lower());
 }
 
-/// Tensors, pictures and sounds.
+/// Whether the extension is one of tensors, images or audio.
 static bool mayHoldSample(StringRef file) {
   return hasExtension(file, {".pt",  ".pth",  ".pkl", ".pickle", ".safetensors", ".h5",  ".hdf5",
                              ".mat", ".bin",  ".raw", ".gz",     ".zip",         ".tar", ".parquet",
@@ -31,7 +31,7 @@ static bool mayHoldSample(StringRef file) {
                              ".wav", ".flac", ".mp3", ".ogg"});
 }
 
-/// The 3 of `input_3`, for the prefix `input_`.
+/// Returns 3 for the name `input_3` and the prefix `input_`.
 static std::optional<unsigned> getNumberAfter(StringRef prefix, StringRef name) {
   unsigned number = 0;
   if (!name.consume_front_insensitive(prefix) || name.getAsInteger(10, number))
@@ -150,7 +150,8 @@ private:
     }
   }
 
-  /// Whether the arrays are the inputs of one sample, perhaps beside such as `labels.npy`.
+  /// Whether the arrays are the inputs of one sample. Others, such as `labels.npy`, may be among
+  /// them.
   bool isOneSample(StringRef folder, ArrayRef<StringRef> arrays) {
     auto isInput = [&](StringRef file) {
       StringRef stem = path::stem(file);
@@ -188,7 +189,7 @@ private:
   }
 
   LogicalResult reportUnread() {
-    // A picture may lie beside the array that was made of it.
+    // An image may lie beside the array that was made of it.
     llvm::StringSet<> stems;
     for (const SampleFiles &sample : llvm::make_second_range(samples))
       stems.insert(path::stem(sample.path));
@@ -208,7 +209,7 @@ private:
   ArrayRef<std::string> modelFiles;
   std::map<std::string, unsigned, std::less<>> inputsByKey;
   std::set<fs::UniqueID> visited;
-  /// By what the files of a sample have in common.
+  /// Keyed by the part of the path that a sample's files have in common.
   std::map<std::string, SampleFiles> samples;
   std::vector<std::string> unread;
 };

@@ -146,9 +146,9 @@ void ModelCopy::expose(ArrayRef<Value> originals) {
                                              ValueRange(values).getTypes()));
 }
 
-FailureOr<Workbench::Program> quantizer::compileProbe(func::FuncOp function, ArrayRef<Value> values,
-                                                      Workbench &workbench) {
+FailureOr<ModelRunner::Program>
+quantizer::compileProbe(func::FuncOp function, ArrayRef<Value> values, ModelRunner &runner) {
   ModelCopy copy(function);
   copy.expose(values);
-  return workbench.compile(std::move(copy.module));
+  return runner.compile(std::move(copy.module));
 }

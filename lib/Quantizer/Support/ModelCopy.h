@@ -5,7 +5,7 @@
 #define QUANTC_LIB_QUANTIZER_SUPPORT_MODELCOPY_H
 
 #include "mlir/IR/IRMapping.h"
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc::quantizer {
 
@@ -34,8 +34,8 @@ bool hasControlFlow(func::FuncOp function);
 bool canExpose(Value value);
 
 /// Compiles a copy of the function that returns the values.
-FailureOr<Workbench::Program> compileProbe(func::FuncOp function, ArrayRef<Value> values,
-                                           Workbench &workbench);
+FailureOr<ModelRunner::Program> compileProbe(func::FuncOp function, ArrayRef<Value> values,
+                                             ModelRunner &runner);
 
 } // namespace mlir::qc::quantizer
 

@@ -3,7 +3,7 @@
 #ifndef QUANTC_LIB_QUANTIZER_SUPPORT_SUBSAMPLING_H
 #define QUANTC_LIB_QUANTIZER_SUPPORT_SUBSAMPLING_H
 
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc::quantizer {
 

@@ -92,7 +92,7 @@ LogicalResult quantizer::enforceAccuracyLimits(Evaluator &evaluator,
     return success();
 
   func::FuncOp function = evaluator.config.function;
-  return emitError(worst.sample ? evaluator.workbench.getLoc(*worst.sample)
+  return emitError(worst.sample ? evaluator.runner.getLoc(*worst.sample)
                                 : UnknownLoc::get(function.getContext()))
          << llvm::formatv("output '{0}' is far from float, at a distance of {1:F2}, and comes near "
                           "only with every layer in float; {2}",

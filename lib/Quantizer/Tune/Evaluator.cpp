@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
-using Program = Workbench::Program;
+using Program = ModelRunner::Program;
 
 /// Besides the held-out samples and the outliers, as many calibration samples are measured as fit
 /// this number of multiply-adds. A rare kind of input may occur only among those.
@@ -38,7 +38,7 @@ double OutputErrors::getWorst() const {
 
 FailureOr<Tensors> Evaluator::runFloat(ArrayRef<Tensor> inputs) {
   if (!config.reference) {
-    FailureOr<Program> compiled = workbench.compile(ModelCopy(config.function).module);
+    FailureOr<Program> compiled = runner.compile(ModelCopy(config.function).module);
     if (failed(compiled))
       return failure();
     config.reference = std::move(*compiled);
@@ -55,7 +55,7 @@ LogicalResult Evaluator::measure() {
                                                         kMinCheckSamples, kMaxCheckSamples));
   checked.append(samples.heldOut);
   checked.append(samples.leftOut);
-  FailureOr<Program> program = workbench.compile(buildModel(config));
+  FailureOr<Program> program = runner.compile(buildModel(config));
   measurement = {};
   const size_t *next = checked.begin();
   auto add = [&](ArrayRef<Tensor> inputs) {
@@ -70,7 +70,7 @@ LogicalResult Evaluator::measure() {
       measurement.heldOut.add(errors);
     return success();
   };
-  if (failed(program) || failed(workbench.forEachSample("measuring the error", checked, add)))
+  if (failed(program) || failed(runner.forEachSample("measuring the error", checked, add)))
     return failure();
   if (samples.heldOut.empty())
     measurement.heldOut = measurement.ordinary;
@@ -106,7 +106,7 @@ std::vector<Trial> Evaluator::listTrials(size_t size) const {
 LogicalResult Evaluator::compileSwitchable() {
   // With every switch off this is the float model, so drop the other copy of its weights.
   config.reference = nullptr;
-  FailureOr<Program> program = workbench.compile(buildSwitchableModel(config));
+  FailureOr<Program> program = runner.compile(buildSwitchableModel(config));
   if (failed(program))
     return failure();
   runSwitchable = [run = *program, count = config.layers.size(),
@@ -128,7 +128,7 @@ LogicalResult Evaluator::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> cho
   FailureOr<Tensors> inputs, expected;
   auto runOne = [&](size_t run) -> LogicalResult {
     if (run % trials.size() == 0) {
-      inputs = workbench.read(chosen[run / trials.size()]);
+      inputs = runner.read(chosen[run / trials.size()]);
       expected = failed(inputs) ? inputs : runFloat(*inputs);
     }
     if (failed(expected))
@@ -136,7 +136,7 @@ LogicalResult Evaluator::run(MutableArrayRef<Trial> trials, ArrayRef<size_t> cho
     Trial &trial = trials[run % trials.size()];
     return trial.errors.add(runSwitchable(*inputs, trial.layers), expected);
   };
-  return workbench.forEachStep("ranking layers", "run", chosen.size() * trials.size(), runOne);
+  return runner.forEachStep("ranking layers", "run", chosen.size() * trials.size(), runOne);
 }
 
 void quantizer::sortTrials(MutableArrayRef<Trial> trials,

@@ -36,8 +36,8 @@ struct Trial {
 
 class Evaluator {
 public:
-  Evaluator(QuantConfig &config, const SampleSplit &samples, Workbench &workbench)
-      : config(config), samples(samples), workbench(workbench) {}
+  Evaluator(QuantConfig &config, const SampleSplit &samples, ModelRunner &runner)
+      : config(config), samples(samples), runner(runner) {}
 
   /// Measures the model as it is configured. Does nothing if the same layers were measured last.
   LogicalResult measure();
@@ -54,7 +54,7 @@ public:
 
   QuantConfig &config;
   const SampleSplit &samples;
-  Workbench &workbench;
+  ModelRunner &runner;
 
 private:
   FailureOr<Tensors> runFloat(ArrayRef<Tensor> inputs);

@@ -1,4 +1,4 @@
-// Between the compiler's tensors and the runtime's.
+// Converts between the compiler's tensors and the runtime's.
 
 #ifndef QUANTC_QUANTIZER_SAMPLES_ARRAYS_H
 #define QUANTC_QUANTIZER_SAMPLES_ARRAYS_H

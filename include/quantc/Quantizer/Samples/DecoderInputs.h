@@ -4,7 +4,7 @@
 #ifndef QUANTC_QUANTIZER_SAMPLES_DECODERINPUTS_H
 #define QUANTC_QUANTIZER_SAMPLES_DECODERINPUTS_H
 
-#include "quantc/Quantizer/Workbench.h"
+#include "quantc/Quantizer/ModelRunner.h"
 
 namespace mlir::qc {
 

@@ -18,9 +18,9 @@ struct SampleFiles {
   std::map<unsigned, std::string> arrays = {};
 };
 
-/// Searches a folder and all below it, or takes a single file. No file is passed over in silence,
-/// but for those of the system and `modelFiles`: one that seems to hold a sample in another format
-/// is an error, and the rest get a warning.
+/// Searches a folder and its subfolders, or takes a single file. Only system files and `modelFiles`
+/// are skipped in silence. A file that seems to hold a sample in another format is an error, and
+/// any other gets a warning.
 FailureOr<std::vector<SampleFiles>> findSampleFiles(func::FuncOp function, StringRef root,
                                                     ArrayRef<std::string> modelFiles);
 

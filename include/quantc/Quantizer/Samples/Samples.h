@@ -3,12 +3,12 @@
 #ifndef QUANTC_QUANTIZER_SAMPLES_SAMPLES_H
 #define QUANTC_QUANTIZER_SAMPLES_SAMPLES_H
 
+#include "quantc/Quantizer/ModelRunner.h"
 #include "quantc/Quantizer/Samples/SampleArrays.h"
-#include "quantc/Quantizer/Workbench.h"
 
 namespace mlir::qc {
 
-/// Whatever fails here has reported why.
+/// A method that fails has already reported why.
 class Samples {
 public:
   explicit Samples(func::FuncOp function) : function(function) {}
@@ -24,7 +24,7 @@ public:
   size_t size() const { return samples.size(); }
   /// Names the sample in a diagnostic.
   Location getLoc(size_t index) const;
-  /// The tensors fit the function.
+  /// Returns a sample's inputs, checked against the function's signature.
   FailureOr<Tensors> read(size_t index) const;
 
 private:
@@ -34,12 +34,12 @@ private:
   struct Sample {
     /// A position in `files`.
     size_t source;
-    /// Its part of the arrays' first axis, unless it has all.
+    /// The sample's range of the arrays' first axis. Absent if it is the whole arrays.
     std::optional<Rows> rows = {};
   };
 
   Location getLoc(const Sample &sample) const;
-  /// Leaves the arrays in `latest`.
+  /// Reads a source's arrays into `latest`.
   LogicalResult load(size_t source) const;
   /// The inputs of a sample whose source is loaded.
   llvm::Expected<Tensors> assemble(const Sample &sample) const;

@@ -1,4 +1,4 @@
-#include "quantc/Quantizer/Native/NativeWorkbench.h"
+#include "quantc/Quantizer/Native/NativeRunner.h"
 
 #include "quantc/CodeGen/Pipelines.h"
 #include "quantc/Link/Objects.h"
@@ -16,7 +16,7 @@ using namespace mlir::qc;
 
 namespace {
 
-/// Fresh pages cost as much time as filling them, so a run takes those of the one before.
+/// Memory for one output. Each run reuses it, since fresh pages cost as much time as filling them.
 struct OutputMemory {
   char *reserve(size_t bytes) {
     // A tensor from an earlier run may still be in use.
@@ -103,11 +103,12 @@ static std::string chooseTarget() {
   return llvm::find_if(llvm::reverse(getAllTargets()), isRelated)->name.str();
 }
 
-FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> model) {
+FailureOr<ModelRunner::Program> NativeRunner::compile(OwningOpRef<ModuleOp> model) {
   MLIRContext *context = model->getContext();
   StatusLine status(context);
   StatusLine::show("compiling");
-  // Compiling needs the most memory, in blocks too large for the gaps that statistics have left.
+  // Memory peaks while compiling, whose large blocks do not fit the holes that freed statistics
+  // leave. So return those to the system first.
   malloc_trim(0);
   llvm::Expected<std::vector<Target>> targets = resolveTargets({chooseTarget()});
   if (!targets)
@@ -136,8 +137,8 @@ FailureOr<Workbench::Program> NativeWorkbench::compile(OwningOpRef<ModuleOp> mod
   });
 }
 
-LogicalResult NativeWorkbench::forEachStep(StringRef activity, StringRef unit, size_t count,
-                                           function_ref<LogicalResult(size_t)> step) {
+LogicalResult NativeRunner::forEachStep(StringRef activity, StringRef unit, size_t count,
+                                        function_ref<LogicalResult(size_t)> step) {
   using Clock = std::chrono::steady_clock;
   StatusLine status(samples.getContext());
   Clock::time_point start = Clock::now();

@@ -1,16 +1,16 @@
-// Runs the quantizer's experiments as compiled code in this process.
+// Runs the quantizer's models as compiled code in this process.
 
-#ifndef QUANTC_QUANTIZER_NATIVE_NATIVEWORKBENCH_H
-#define QUANTC_QUANTIZER_NATIVE_NATIVEWORKBENCH_H
+#ifndef QUANTC_QUANTIZER_NATIVE_NATIVERUNNER_H
+#define QUANTC_QUANTIZER_NATIVE_NATIVERUNNER_H
 
 #include "quantc/Quantizer/Samples/Samples.h"
 
 namespace mlir::qc {
 
 /// Shows its progress if standard error is a terminal.
-class NativeWorkbench final : public Workbench {
+class NativeRunner final : public ModelRunner {
 public:
-  explicit NativeWorkbench(const Samples &samples) : samples(samples) {}
+  explicit NativeRunner(const Samples &samples) : samples(samples) {}
 
   FailureOr<Program> compile(OwningOpRef<ModuleOp> model) override;
   SmallVector<size_t> listSamples() const override {

@@ -1,7 +1,7 @@
-// How the quantizer runs models on data, without knowing files or targets.
+// The interface through which the quantizer runs models on samples. It hides files and targets.
 
-#ifndef QUANTC_QUANTIZER_WORKBENCH_H
-#define QUANTC_QUANTIZER_WORKBENCH_H
+#ifndef QUANTC_QUANTIZER_MODELRUNNER_H
+#define QUANTC_QUANTIZER_MODELRUNNER_H
 
 #include "quantc/Interpreter/Interpreter.h"
 
@@ -9,25 +9,25 @@ namespace mlir::qc {
 
 using Tensors = std::vector<Tensor>;
 
-/// Whatever fails here has reported why.
-class Workbench {
+/// A method that fails has already reported why.
+class ModelRunner {
 public:
   using Program = std::function<FailureOr<Tensors>(ArrayRef<Tensor> inputs)>;
   using Visitor = function_ref<LogicalResult(ArrayRef<Tensor> inputs)>;
 
-  virtual ~Workbench() = default;
+  virtual ~ModelRunner() = default;
   virtual FailureOr<Program> compile(OwningOpRef<ModuleOp> model) = 0;
-  /// The number of each sample.
+  /// Returns the index of each sample.
   virtual SmallVector<size_t> listSamples() const = 0;
   /// Names a sample in a diagnostic.
   virtual Location getLoc(size_t sample) const = 0;
-  /// A program that fails blames the sample that was read last.
+  /// Reads a sample's inputs. If a program then fails, its diagnostic names this sample.
   virtual FailureOr<Tensors> read(size_t sample) = 0;
   /// Takes `count` steps, and shows its progress as "`activity`: `unit` 1 of `count`".
   virtual LogicalResult forEachStep(StringRef activity, StringRef unit, size_t count,
                                     function_ref<LogicalResult(size_t)> step) = 0;
 
-  /// Holds one sample at a time.
+  /// Calls `visit` on each sample, with only one in memory at a time.
   LogicalResult forEachSample(StringRef activity, ArrayRef<size_t> samples, Visitor visit) {
     return forEachStep(activity, "sample", samples.size(), [&](size_t index) {
       FailureOr<Tensors> inputs = read(samples[index]);
