@@ -2,6 +2,7 @@
 
 #include "quantc/Compiler/LoadedModel.h"
 #include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Support/NameGroups.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -140,14 +141,37 @@ void qc::printField(raw_ostream &os, StringRef label, const std::string &text) {
   os << llvm::left_justify(label, 9) << withoutControls(text) << "\n";
 }
 
-void qc::printSummary(const Summary &summary, raw_ostream &os) {
-  auto printPorts = [&](StringRef label, ArrayRef<Summary::Port> ports) {
-    for (const Summary::Port &port : ports)
-      printField(os, label,
-                 port.name + ": " + port.type + "[" + llvm::join(port.shape, ", ") + "]");
+static void printPorts(StringRef label, ArrayRef<Summary::Port> ports, raw_ostream &os) {
+  auto rows = llvm::map_to_vector(ports, [](const Summary::Port &port) {
+    return NamedRow{port.name, port.type + "[" + llvm::join(port.shape, ", ") + "]"};
+  });
+  for (const NameGroup &group : groupByName(rows))
+    printField(os, label,
+               group.describe(label.str() + "s") + ": " + rows[group.rows.front()].details);
+}
+
+static void printFloatProducts(const Summary &summary, raw_ostream &os) {
+  ArrayRef<Summary::FloatProduct> products = summary.floatProducts;
+  auto getShareOf = [&](const Summary::FloatProduct &product) {
+    return getShare(product.macs, summary.totalMacs);
   };
-  printPorts("input", summary.inputs);
-  printPorts("output", summary.outputs);
+  auto rows = llvm::map_to_vector(products, [&](const Summary::FloatProduct &product) {
+    return NamedRow{product.name, llvm::formatv("{0:P1} {1}", getShareOf(product), product.reason)};
+  });
+  for (const NameGroup &group : groupByName(rows)) {
+    double total = llvm::sum_of(
+        llvm::map_range(group.rows, [&](size_t row) { return getShareOf(products[row]); }));
+    std::string share = llvm::formatv("{0:P1}", total);
+    if (group.rows.size() > 1)
+      share = llvm::formatv("{0} products, {1} in all", group.rows.size(), share);
+    printField(os, "float",
+               group.name + " (" + share + "): " + products[group.rows.front()].reason);
+  }
+}
+
+void qc::printSummary(const Summary &summary, raw_ostream &os) {
+  printPorts("input", summary.inputs, os);
+  printPorts("output", summary.outputs, os);
   printField(os, "targets",
              summary.targets.empty() ? "not compiled" : llvm::join(summary.targets, ", "));
   if (summary.isRandom)
@@ -164,10 +188,7 @@ void qc::printSummary(const Summary &summary, raw_ostream &os) {
     printField(os, "",
                llvm::formatv("{0:P1} of those that the file quantizes",
                              getShare(summary.int8Macs, summary.quantizedMacs)));
-  for (const Summary::FloatProduct &product : summary.floatProducts)
-    printField(os, "float",
-               llvm::formatv("{0} ({1:P1}): {2}", product.name,
-                             getShare(product.macs, summary.totalMacs), product.reason));
+  printFloatProducts(summary, os);
   if (summary.provenance)
     printProvenance(*summary.provenance, os);
 }

@@ -2,8 +2,9 @@
 #include "quantc/Compiler/DecoderFiles.h"
 #include "quantc/Compiler/LoadedModel.h"
 #include "quantc/Compiler/Summary.h"
-#include "quantc/Quantizer/Native/NativeWorkbench.h"
+#include "quantc/Quantizer/Native/NativeRunner.h"
 #include "quantc/Quantizer/Report.h"
+#include "quantc/Support/NameGroups.h"
 #include "quantc/Support/StagedFile.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -53,14 +54,49 @@ static void printJson(const Comparison &comparison, raw_ostream &os) {
   os << llvm::formatv("{0:2}\n", all);
 }
 
-static void printText(const Comparison &comparison, raw_ostream &os) {
+/// Groups the layers whose names differ only in numbers, and whose errors are alike: a layer joins
+/// a worse one if it has at least half of that one's own error, and both clip or neither does.
+static std::vector<NameGroup> groupLayers(ArrayRef<Comparison::Layer> layers) {
+  // Differences below these sizes tell nothing about where a model loses accuracy.
+  constexpr double kNegligibleError = 0.001, kNegligibleClipping = 0.002;
+  auto rows = llvm::map_to_vector(
+      layers, [](const Comparison::Layer &layer) { return NamedRow{layer.name}; });
+  for (NameGroup &family : groupByName(rows)) {
+    llvm::sort(family.rows,
+               [&](size_t a, size_t b) { return layers[a].ownError > layers[b].ownError; });
+    size_t worst = family.rows.front();
+    for (size_t row : family.rows) {
+      if (2 * std::max(layers[row].ownError, kNegligibleError) < layers[worst].ownError)
+        worst = row;
+      rows[row].details =
+          llvm::formatv("{0} {1}", worst, layers[row].clippedShare > kNegligibleClipping);
+    }
+  }
+  return groupByName(rows);
+}
+
+/// A line for a group of layers shows the largest value in each column.
+static void printLayers(ArrayRef<Comparison::Layer> layers, raw_ostream &os) {
   os << "     own   so far  clipped  layer\n";
-  for (const Comparison::Layer &layer : comparison.layers)
-    os << llvm::formatv("{0,8:F4} {1,8:F4} {2,8:P2}  {3}\n", layer.ownError, layer.errorSoFar,
-                        layer.clippedShare, withoutControls(layer.name));
+  for (const NameGroup &group : groupLayers(layers)) {
+    double own = 0, soFar = 0, clipped = 0;
+    for (size_t row : group.rows) {
+      own = std::max(own, layers[row].ownError);
+      soFar = std::max(soFar, layers[row].errorSoFar);
+      clipped = std::max(clipped, layers[row].clippedShare);
+    }
+    os << llvm::formatv("{0,8:F4} {1,8:F4} {2,8:P2}  {3}\n", own, soFar, clipped,
+                        withoutControls(group.describe("layers")));
+  }
+}
+
+static void printText(const Comparison &comparison, raw_ostream &os) {
+  printLayers(comparison.layers, os);
   os << "\n";
-  for (const std::string &name : comparison.unmatched)
-    printField(os, "skipped", name + ": the reference has no such product");
+  auto unmatched = llvm::map_to_vector(comparison.unmatched,
+                                       [](const std::string &name) { return NamedRow{name}; });
+  for (const NameGroup &group : groupByName(unmatched))
+    printField(os, "skipped", group.describe("products") + ": the reference has no such product");
   if (comparison.divergedSamples != 0)
     printField(
         os, "skipped",
@@ -117,9 +153,8 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
       modelFiles.push_back(file.path);
   if (failed(samples.open(options.sampleFolder, modelFiles)))
     return failure();
-  NativeWorkbench workbench(samples);
-  FailureOr<Comparison> comparison =
-      compare(model.getFunction(), reference.getFunction(), workbench);
+  NativeRunner runner(samples);
+  FailureOr<Comparison> comparison = compare(model.getFunction(), reference.getFunction(), runner);
   if (failed(comparison))
     return failure();
   (options.asJson ? printJson : printText)(*comparison, os);

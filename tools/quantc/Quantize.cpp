@@ -3,8 +3,9 @@
 #include "quantc/Compiler/DecoderFiles.h"
 #include "quantc/Compiler/LoadedModel.h"
 #include "quantc/Compiler/Summary.h"
-#include "quantc/Quantizer/Native/NativeWorkbench.h"
+#include "quantc/Quantizer/Native/NativeRunner.h"
 #include "quantc/Quantizer/Samples/DecoderInputs.h"
+#include "quantc/Support/NameGroups.h"
 #include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/ADT/MapVector.h"
@@ -29,8 +30,12 @@ static void describeFloatLayers(const QuantizedModel &model, raw_ostream &os) {
   llvm::MapVector<StringRef, llvm::SetVector<StringRef>> groups;
   for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
     groups[layer.reason].insert(layer.name);
-  for (const auto &[reason, names] : groups)
-    printField(os, "float", llvm::join(names, ", ") + ": " + reason.str());
+  for (const auto &[reason, names] : groups) {
+    auto rows = llvm::map_to_vector(names, [](StringRef name) { return NamedRow{name.str()}; });
+    auto items = llvm::map_to_vector(
+        groupByName(rows), [](const NameGroup &group) { return group.describe("layers"); });
+    printField(os, "float", llvm::join(items, ", ") + ": " + reason.str());
+  }
 }
 
 static std::string describeCheck(const QuantizedModel &model) {
@@ -114,8 +119,8 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
   if (!sampleFolder.empty() &&
       (failed(samples.open(sampleFolder, modelFiles)) || failed(samples.splitBatches())))
     return failure();
-  NativeWorkbench workbench(samples);
-  FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, workbench);
+  NativeRunner runner(samples);
+  FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, runner);
   if (failed(quantized) || failed(verify(*quantized->module)))
     return failure();
 
