@@ -34,7 +34,7 @@ static bool haveSameForm(Value a, Value b) {
   return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) && getRank(a) == getRank(b);
 }
 
-/// Paddle's exporter gives a single number now as a scalar and now with an axis.
+/// Paddle's exporter gives a single number sometimes as a scalar, and sometimes with an axis.
 static bool areSingleElements(Value a, Value b) {
   return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) && product(getDims(a)) == 1 &&
          product(getDims(b)) == 1;
@@ -55,8 +55,9 @@ static ArrayAttr getNames(Composer &c, ArrayRef<Dim> symbols) {
       symbols, [](const Dim &symbol) { return symbol.getSymbol().value_or(""); }));
 }
 
-/// PyTorch exports `x.squeeze(-1)` as a branch on whether that size is 1. A rank cannot be late, so
-/// this keeps the side with fewer axes, and has each run check that it is the one to take.
+/// PyTorch exports `x.squeeze(-1)` as a branch on whether that size is 1. A rank must be known at
+/// compile time, so this keeps the side with fewer axes, and has each run check that it takes that
+/// side.
 static Results keepLowerRanks(Composer &c, IfOp op, const Dim &truth) {
   auto countAxes = [](Region &region) {
     return llvm::sum_of(llvm::map_range(getYielded(region), getRank));
@@ -183,7 +184,7 @@ private:
         reshapeYielded(c, getYieldedUses(op.getRegion())[index], old);
         continue;
       }
-      // Paddle starts a variable that each step only writes with a number as a placeholder.
+      // If the steps only write a variable, Paddle initializes it with a scalar of any value.
       if (getRank(old) < getRank(next) && old.use_empty() && product(getDims(old)) == 1) {
         OpBuilder::InsertionGuard guard(c.getBuilder());
         c.getBuilder().setInsertionPoint(op);
@@ -223,7 +224,8 @@ private:
     return dropped;
   }
 
-  /// A row's size needs a symbol of its own if it has one that the loop or its body binds.
+  /// Creates the final loop. If a size of a collected row has a symbol that is bound inside the
+  /// loop, the result needs a new symbol for it.
   Results finish(LoopOp open) {
     auto unchanged = dropUnchangedStates(open);
     llvm::StringSet<> inner;

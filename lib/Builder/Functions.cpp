@@ -36,7 +36,7 @@ Expr compose::sigmoid(Expr x) { return 1 / (1 + exp(-x)); }
 
 Expr compose::logOfOnePlus(Expr x) {
   Expr rounded = 1 + x;
-  // The quotient makes up for what the addition rounded away.
+  // Multiplying by `x / (rounded - 1)` corrects the rounding error of `1 + x`.
   return select(equal(rounded, 1), x, log(rounded) * x / (rounded - 1));
 }
 
@@ -88,7 +88,7 @@ static Expr floatPower(Expr base, Expr exponent) {
   return select(base < 0, select(staysReal, result, NAN), result);
 }
 
-/// Whether the value is a mean of squares, as in a norm, and so has no sign.
+/// Whether the value is a mean of squares, as in a norm, and so is never negative.
 static bool isBuiltFromSquares(Value value) {
   if (std::optional<double> constant = evaluateScalar(value))
     return *constant > 0;
@@ -101,14 +101,16 @@ static bool isBuiltFromSquares(Value value) {
   return keepsSign && isBuiltFromSquares(op->getOperand(0));
 }
 
-/// Unlike a square root, a power is real at minus infinity, and never the negative zero.
+/// `pow(x, 0.5)`. It differs from `sqrt` at minus infinity, where it is no NaN, and at -0, where it
+/// is +0.
 static Expr halfPower(Expr base) {
   return sqrt(isBuiltFromSquares(base) ? base : select(equal(base, -HUGE_VAL), HUGE_VAL, base + 0));
 }
 
 Expr compose::power(Expr base, Expr exponent) {
   constexpr double kMaxUnrolled = 64;
-  // Beyond this, the roundings of the products would add up to more than the last bit.
+  // For a larger exponent, the rounding errors of the products would add up to more than the last
+  // bit.
   constexpr double kMaxUnrolledInOwnType = 3;
   Composer &c = base.getComposer();
   Type element = base.getElement(), f64 = c.getBuilder().getF64Type();
@@ -149,14 +151,14 @@ void compose::checkDivisor(Expr dividend, Expr divisor) {
         c.bindSize(reduce(isZero, Combiner::Max, llvm::to_vector(llvm::seq(getRank(isZero)))),
                    "the flag for a zero divisor"));
   }
-  // Without a dividend, nothing is divided.
+  // If the dividend is empty, a divisor of zero is no error.
   for (const Dim &isZero : zeros)
     if (!sizes.isNonNegative(0 - isZero))
       c.require(0 - Dim::min(isZero, product(getDims(dividend))), "an integer is divided by zero");
 }
 
-/// The remainder of a float division is exact, and each one gains the bits of a mantissa. Multiples
-/// of the divisor come first, so that no quotient overflows.
+/// Long division. Each step's remainder is exact, and removes as many bits as a mantissa has. The
+/// first steps divide by multiples of the divisor, so that no quotient overflows.
 static Expr floatRemainder(Expr dividend, Expr divisor) {
   Composer &c = dividend.getComposer();
   auto [stride, turns] =

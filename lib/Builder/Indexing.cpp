@@ -4,8 +4,8 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
-/// Row-major positions among the leading axes. A lookup in 0, 1, 2, ... checks each index against
-/// its own axis, and resolves a negative one.
+/// Turns indices for the leading axes into row-major positions. Each index first goes through a
+/// gather from 0, 1, 2, ..., which checks it against its own axis and resolves a negative one.
 static Value flattenIndices(Composer &c, ArrayRef<Dim> dims, ArrayRef<Value> indices) {
   if (indices.size() == 1)
     return indices.front();
@@ -66,7 +66,7 @@ Value compose::triangle(Composer &c, Value x, Value diagonal, bool keepsUpper) {
 Value compose::topPositions(Composer &c, Value x, int64_t axis, const Dim &count, bool largest) {
   int64_t last = getRank(x) - 1;
   Expr keys(c, moveAxis(c, x, axis, last));
-  // For integers this is the complement, which unlike negation has no exception.
+  // Reverses the order. Integers are complemented, since negating the lowest one would overflow.
   if (!largest)
     keys = isReal(keys.getElement()) ? -keys : -keys - 1;
   c.requireAtLeast(count, 0);

@@ -29,9 +29,11 @@ static Block *findBranchInside(Value value, OpBuilder &builder) {
   return nullptr;
 }
 
-/// Goes back to where the integers come from data, so that the shape `[1, n, 64]` gets one late
-/// size and not three. Those are bound where they are computed, for all later nodes to share. But
-/// a branch binds its own: it may be there to keep out an integer whose formulas would overflow.
+/// Binds late symbols for the elements of `list` that are no formulas yet. It first goes back to
+/// the ops where the integers come from data, so that the shape `[1, n, 64]` gets one late size and
+/// not three. The symbols are bound where the integers are computed, so that all later nodes share
+/// them. Only a branch binds its own, since it may be there to keep out an integer whose formulas
+/// would overflow.
 void Composer::bindElements(Value list, int depth) {
   constexpr int kMaxDepth = 32;
   Operation *op = list.getDefiningOp();
@@ -51,8 +53,8 @@ void Composer::bindElements(Value list, int depth) {
     builder.setInsertionPointAfterValue(list);
   Dim count = product(getDims(list));
   Expr all(*this, cast(reshape(list, count), getI64Type()));
-  // A symbol is never negative, so an integer is the difference of two. INT64_MIN has no negation,
-  // but as a bound the number above it means the same.
+  // A symbol is never negative, so each integer is the difference of two symbols. INT64_MIN cannot
+  // be negated, but as a slice's bound it means the same as the next number.
   Value above = max(all, 0), below = -max(min(all, 0), all.with(sizeScalar(-INT64_MAX)));
   Dims elements;
   for (int64_t index : llvm::seq(count.getConstant().value_or(0))) {
@@ -90,7 +92,8 @@ Value Composer::conform(Value value, ArrayRef<Dim> dims) {
   return hasFailed || getDims(value) == wanted ? value : reshape(value, wanted);
 }
 
-/// Respells only the node's own ops. They get their operands through reshapes, after a check.
+/// Unifies two sizes in this node's ops alone. A `qc.require` checks that they are equal, and
+/// reshapes give the operands the substituted sizes.
 LogicalResult Composer::unifyLocally(const Dim &lhs, const Dim &rhs) {
   auto solution = builder.solveLocally(loc, lhs, rhs);
   if (failed(solution) || !*solution)

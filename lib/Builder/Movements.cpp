@@ -80,7 +80,8 @@ Value compose::broadcast(Composer &c, Value x, ArrayRef<Dim> dims) {
 Value compose::tile(Composer &c, Value x, ArrayRef<Dim> repeats) {
   if (!c.check(llvm::size(repeats) == getRank(x), "expected " + Twine(getRank(x)) + " repeats"))
     return x;
-  // Each repeated axis gets one before it. As many as the rank allows are broadcast together.
+  // Each repeated axis gets a new axis before it, which is broadcast. One broadcast takes as many
+  // of them as the limit on ranks allows.
   Dims split, repeated, merged, later(repeats);
   int64_t room = std::max<int64_t>(kMaxRank - getRank(x), 1);
   for (auto [size, count] : llvm::zip(getDims(x), later)) {
@@ -127,7 +128,7 @@ SmallVector<Value> compose::split(Composer &c, Value x, int64_t axis, ArrayRef<D
 Dim compose::resolveIndex(Composer &c, const Dim &index, const Dim &size) {
   ModelBuilder &builder = c.getBuilder();
   Dim isNegative = builder.sizes.isLess(index, 0);
-  // An axis that is not empty keeps the size of x[n - 1:n] constant.
+  // Requiring an axis that is not empty keeps the size of x[n - 1:n] constant.
   if (!isNegative.getConstant() && !builder.sizes.isNonNegative(0 - index) &&
       (index == size - 1 || builder.assumesIndexSigns())) {
     c.requireAtLeast(index, 0);
@@ -156,9 +157,9 @@ static Dim resolveBound(Composer &c, const Dim &bound, const Dim &size, const Di
   return sizes.isNonNegative(0 - bound) ? position : sizes.min(position, high);
 }
 
-/// Bounds from data give long formulas, and those of several axes multiply. A late symbol then
-/// stands for the new length. A formula of the inputs' sizes stays for as long as it can, since it
-/// lets a run lay out its memory before it starts.
+/// Bounds from data give long formulas, which multiply across axes, so a late symbol then stands
+/// for the new length. A formula of the inputs' sizes is kept where possible, since it lets a run
+/// lay out its memory before it starts.
 static Value takeSlice(Composer &c, Value x, int64_t axis, const Dim &start, Dim count,
                        int64_t step) {
   int64_t mostFactors = c.getBuilder().isLate(count) ? 256 : kMaxSizeFactors / 2;
@@ -168,7 +169,8 @@ static Value takeSlice(Composer &c, Value x, int64_t axis, const Dim &start, Dim
   return c.create<SliceOp>(x, axis, start, count, step);
 }
 
-/// `max(span, 0)`. Where the span is such a maximum that has been shortened, the two become one.
+/// `max(span, 0)`. If the span is itself such a maximum less some amount, the two maxima are
+/// merged.
 static Dim atLeastZero(const SizeEvaluator &sizes, const Dim &span) {
   for (const auto &[monomial, coefficient] : span.getTerms()) {
     if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Dim::Atom::Kind::Max)
@@ -181,8 +183,9 @@ static Dim atLeastZero(const SizeEvaluator &sizes, const Dim &span) {
   return sizes.max(span, 0);
 }
 
-/// The length of `x[start:end]` for constant bounds, in a formula that has the size only once. So
-/// it does not double with each crop. Nothing for `x[-a:b]`, which has no such formula.
+/// The length of `x[start:end]` for constant bounds. The formula mentions the size only once, so
+/// that it does not double with each crop. Returns nothing for `x[-a:b]`, which has no such
+/// formula.
 static std::optional<Dim> measureCrop(const SizeEvaluator &sizes, const Dim &size, const Dim &start,
                                       const Dim &end) {
   if (!start.getConstant() || !end.getConstant() || isOpenBound(start))
@@ -282,7 +285,8 @@ Value compose::pad(Composer &c, Value x, ArrayRef<Dim> before, ArrayRef<Dim> aft
     if (first[axis] == before[axis] && last[axis] == after[axis])
       continue;
     if (border == Border::Fill && (first[axis] != 0 || last[axis] != 0)) {
-      // The cut at one end may reach into what is added at the other.
+      // Padding comes before cropping, since the crop at one end may reach into the padding of the
+      // other.
       Dims atStart(getRank(x), 0), atEnd = atStart;
       atStart[axis] = first[axis];
       atEnd[axis] = last[axis];

@@ -11,7 +11,7 @@ static Value broadcastBatch(Composer &c, Value matrices, ArrayRef<Dim> batch) {
   return c.create<BroadcastOp>(matrices, to);
 }
 
-/// For element types that no product takes.
+/// A matrix product from elementwise ops, for the element types that no product op takes.
 static Value multiplyAndSum(Composer &c, Value lhs, Value rhs) {
   Expr rows(c, replaceAxes(c, lhs, getRank(lhs), getRank(lhs), Dim(1)));
   Expr terms = rows * rows.with(replaceAxes(c, rhs, getRank(rhs) - 2, getRank(rhs) - 2, Dim(1)));

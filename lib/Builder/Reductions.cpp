@@ -14,7 +14,7 @@ Expr compose::reduce(Expr x, Combiner combiner, ArrayRef<int64_t> axes) {
   auto inOrder = llvm::filter_to_vector(llvm::reverse(llvm::seq(getRank(x))), [&](int64_t axis) {
     return llvm::is_contained(axes, axis);
   });
-  // Reducing the last axis costs the most, so that waits where the order changes nothing.
+  // Reducing the last axis is the slowest, so it goes last if the order cannot change the result.
   if (isExact(combiner, x.getElement()) && !inOrder.empty() && inOrder.front() == getRank(x) - 1)
     std::rotate(inOrder.begin(), inOrder.begin() + 1, inOrder.end());
   for (int64_t axis : inOrder) {
@@ -51,7 +51,7 @@ Expr compose::reduceSaturating(Expr x, Combiner combiner, ArrayRef<int64_t> axes
   return x.with(merged == x ? total : c.reshape(total, reduced));
 }
 
-/// Even a 64-bit sum could overflow, so each term is divided first, and the remainders apart.
+/// Even a 64-bit sum could overflow, so this sums each term's quotient and remainder separately.
 static Expr meanOfWideIntegers(Expr x, Expr count, ArrayRef<int64_t> axes) {
   Expr quotients = x / count, remainders = reduce(x - quotients * count, Combiner::Add, axes);
   Expr carry = remainders / count, rest = remainders - carry * count;
@@ -107,7 +107,7 @@ Expr compose::softmax(Expr x, int64_t first, int64_t end) {
 Expr compose::logSoftmax(Expr x, int64_t first, int64_t end) {
   auto axes = llvm::to_vector(llvm::seq(first, end));
   Expr shifted = x - reduce(x, Combiner::Max, axes);
-  // The largest term is one, and would round the others away.
+  // The largest term is 1. It is left out of the sum, where it would swamp the small ones.
   Expr isLargest = equal(shifted, 0);
   Expr ties = reduce(select(isLargest, x.constant(1), 0), Combiner::Add, axes) - 1;
   Expr smaller = reduce(select(isLargest, 0, exp(shifted)), Combiner::Add, axes);

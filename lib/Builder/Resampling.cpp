@@ -39,8 +39,8 @@ static Expr getWeights(Expr distance, const Interpolation &how) {
   return select(distance <= 1, near, select(distance < 2, far, 0));
 }
 
-/// Adds the two taps where they are looked up, so that they are not stored side by side and read
-/// again. Like a reduction, the sum starts from zero.
+/// Adds the two weighted neighbours right after their gathers, so that they are never stored side
+/// by side. The sum starts from zero, as that of a reduction does.
 static Value blendPairs(Composer &c, Value x, int64_t axis, Expr positions, Expr weights) {
   Expr total = positions.with(c.scalarLike(x, 0));
   for (int64_t tap : {0, 1}) {
@@ -116,7 +116,8 @@ static Value repeatElements(Composer &c, Value x, ArrayRef<int64_t> factors) {
 }
 
 /// The transpose that qc-sink-transposes will bring down to this value, as after a convolution.
-/// That pass cannot take it through a resampling, which therefore works in the order before it.
+/// That pass cannot move it past a resampling, so the resampling is built in the untransposed
+/// layout.
 static SmallVector<int64_t> findPendingTranspose(Value x) {
   constexpr int kMaxSteps = 32;
   int64_t rank = getRank(x);
@@ -146,7 +147,7 @@ Value compose::resample(Composer &c, Value x, ArrayRef<ResampledAxis> axes,
   SmallVector<ResampledAxis> moved(axes);
   for (ResampledAxis &along : moved)
     along.axis = order[along.axis];
-  // An axis costs the more the further back it lies, so those go first, while the tensor is small.
+  // Later axes are slower to resample, so they go first, while the tensor is still small.
   if (llvm::all_of(moved, [](const ResampledAxis &along) { return along.whole; }))
     llvm::sort(moved, [](const auto &a, const auto &b) { return a.axis > b.axis; });
   bool hasRoom = getRank(x) + llvm::size(axes) <= kMaxRank;

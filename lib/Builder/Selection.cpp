@@ -1,4 +1,4 @@
-// Operators whose results have as many elements as the data says.
+// Operators whose results have sizes that depend on the data.
 
 #include "quantc/Builder/Compositions.h"
 #include "quantc/Builder/Control.h"

@@ -11,9 +11,9 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
-/// With more taps in a phase, one more that is zero costs little.
+/// Phases with more taps are not split, since one more tap of zeros then costs little.
 static constexpr int64_t kMaxTapsToSplit = 4;
-/// With fewer outputs, the phases need each other to fill a vector.
+/// Layers with fewer outputs are not split, since one phase alone would not fill a vector.
 static constexpr int64_t kMinOutputsToSplit = 16;
 
 namespace {
@@ -92,12 +92,13 @@ static Value swapChannels(Composer &c, Value weights, int64_t groups) {
   return mergeAxes(c, swapAxes(c, splitAxis(c, weights, 0, groups), 1, 2), 0, 2);
 }
 
-/// Covers the steps in which the result has positions. Gives `[batch, steps..., phases... *
-/// outputs]`.
-static Value convolvePhases(Composer &c, Value x, Value weights, Value bias, const Sliding &sliding,
-                            ArrayRef<Phases> chosen, int64_t groups) {
+/// Computes some phases, for each step of the window that reaches the result. Returns `[batch,
+/// steps..., phases... * outputs]`.
+static Value convolvePhases(Composer &c, Value x, Value weights, Value bias,
+                            const WindowGeometry &sliding, ArrayRef<Phases> chosen,
+                            int64_t groups) {
   int64_t phases = 1;
-  Sliding plain;
+  WindowGeometry plain;
   for (auto [axis, window, before, after, each] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after, chosen)) {
     Dim size = getDims(x)[axis], end = findEnd(size, window, after);
@@ -125,11 +126,11 @@ static Value convolvePhases(Composer &c, Value x, Value weights, Value bias, con
 }
 
 static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
-                              const Sliding &sliding, int64_t groups) {
+                              const WindowGeometry &sliding, int64_t groups) {
   int64_t last = getRank(x) - 1;
   bool maySplit = (getDims(weights)[1] - kMinOutputsToSplit).isKnownNonNegative();
   SmallVector<Phases> chosen(sliding.windows.size());
-  // Moves the phases of the axes up to this one from the channels to between their steps.
+  // Moves the phases of the axes up to this one out of the channels, and interleaves them.
   std::function<Value(int64_t)> interleave = [&](int64_t axis) {
     if (axis == 0)
       return convolvePhases(c, x, weights, bias, sliding, chosen, groups);
@@ -154,8 +155,8 @@ static Value convolveByPhases(Composer &c, Value x, Value weights, Value bias,
   return moveAxis(c, y, last, 1);
 }
 
-/// With mirrored weights, and zeros between the input's positions.
-static Value convolveWithGaps(Composer &c, Value x, Value weights, Value bias, Sliding plain,
+/// The textbook form: a convolution with flipped weights, of the input with zeros inserted.
+static Value convolveWithGaps(Composer &c, Value x, Value weights, Value bias, WindowGeometry plain,
                               int64_t groups) {
   for (auto [axis, window, before, after] :
        llvm::zip(getPositionAxes(x), plain.windows, plain.before, plain.after)) {
@@ -172,7 +173,7 @@ static Value convolveWithGaps(Composer &c, Value x, Value weights, Value bias, S
 }
 
 Value compose::convolveTransposed(Composer &c, Value x, Value weights, Value bias,
-                                  const Sliding &sliding, int64_t groups) {
+                                  const WindowGeometry &sliding, int64_t groups) {
   if (!c.checkRank(weights, getRank(x), getRank(x), "weights") ||
       (bias && !c.checkRank(bias, 1, 1, "a bias")))
     return x;
@@ -181,8 +182,8 @@ Value compose::convolveTransposed(Composer &c, Value x, Value weights, Value bia
     hasPhases |= window.step > 1;
     hasIdlePhases |= window.step > 2 * window.size || window.dilation > window.step;
   }
-  // A depthwise layer would lose its own kernel, which costs more than the zeros do. Weights that
-  // would be mostly gaps cost more too.
+  // Split into phases, a depthwise layer could not use the depthwise kernel, which costs more than
+  // multiplying the zeros. So do phases whose weights would be mostly zeros.
   bool isDepthwise = groups > 1 && getDims(weights)[0] == groups && getDims(weights)[1] == 1;
   if (!hasPhases || isDepthwise || hasIdlePhases)
     return convolveWithGaps(c, x, weights, bias, sliding, groups);

@@ -5,7 +5,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 
 /// The windows along one position axis, whose taps become the axis after it.
-static Expr slide(Composer &c, Value x, int64_t axis, const Sliding &sliding, Value fill) {
+static Expr slide(Composer &c, Value x, int64_t axis, const WindowGeometry &sliding, Value fill) {
   const Window &window = sliding.windows[axis - 2];
   Dims before(getRank(x), 0), after = before;
   before[axis] = sliding.before[axis - 2];
@@ -20,7 +20,7 @@ static Expr slide(Composer &c, Value x, int64_t axis, const Sliding &sliding, Va
   return {c, c.create<SliceOp>(windows, axis, Dim(0), count)};
 }
 
-Value compose::maxPoolPositions(Composer &c, Value x, const Sliding &sliding) {
+Value compose::maxPoolPositions(Composer &c, Value x, const WindowGeometry &sliding) {
   Dims dims = getDims(x);
   ArrayRef<Dim> sizes = ArrayRef(dims).drop_front(2);
   Value positions = broadcast(c, c.reshape(c.iota(product(sizes)), sizes), dims);
@@ -38,14 +38,14 @@ Value compose::maxPoolPositions(Composer &c, Value x, const Sliding &sliding) {
   return positions;
 }
 
-Value compose::sumPool(Composer &c, Value x, const Sliding &sliding) {
+Value compose::sumPool(Composer &c, Value x, const WindowGeometry &sliding) {
   for (int64_t axis : getPositionAxes(x))
     x = dropAxes(c, reduce(slide(c, x, axis, sliding, {}), Combiner::Add, axis + 1), axis + 1);
   return x;
 }
 
 Value compose::foldWindows(Composer &c, Value columns, ArrayRef<Dim> sizes,
-                           const Sliding &sliding) {
+                           const WindowGeometry &sliding) {
   // The place of each tap of each window in the padded image, as `[taps..., windows...]`.
   int64_t rank = llvm::size(sizes);
   Expr places(c, c.sizeScalar(0));

@@ -14,7 +14,8 @@ static Value toChannelsLast(Composer &c, Value x) { return moveAxis(c, x, 1, get
 static Value toChannelsFirst(Composer &c, Value x) { return moveAxis(c, x, getRank(x) - 1, 1); }
 
 /// Pads the position axes of a tensor whose channels are last.
-static Value padPositions(Composer &c, Value x, const Sliding &sliding, Border border, Value fill) {
+static Value padPositions(Composer &c, Value x, const WindowGeometry &sliding, Border border,
+                          Value fill) {
   auto surround = [](Dims amounts) {
     amounts.insert(amounts.begin(), 0);
     amounts.push_back(0);
@@ -27,8 +28,7 @@ static Value padPositions(Composer &c, Value x, const Sliding &sliding, Border b
   return x;
 }
 
-/// For f64, which no product takes: a matrix of all the windows, times the weights of each group.
-/// The channels are last.
+/// A convolution by im2col, for f64, which no product op takes. The channels are last.
 static Value convolveByWindows(Composer &c, Value x, Value weights, ArrayRef<Window> windows,
                                int64_t groups) {
   int64_t rank = getRank(x);
@@ -47,8 +47,9 @@ static Value convolveByWindows(Composer &c, Value x, Value weights, ArrayRef<Win
   return c.reshape(swapAxes(c, matmul(c, lhs, swapAxes(c, rhs, 1, 2)), 0, 1), dims);
 }
 
-Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const Sliding &sliding,
-                        int64_t groups, Value zeroPoint, Value weightZeroPoint) {
+Value compose::convolve(Composer &c, Value x, Value weights, Value bias,
+                        const WindowGeometry &sliding, int64_t groups, Value zeroPoint,
+                        Value weightZeroPoint) {
   if (!c.checkRank(weights, getRank(x), getRank(x), "weights"))
     return x;
   c.requireEqual(getDims(x)[1], getDims(weights)[1] * groups);
@@ -63,7 +64,7 @@ Value compose::convolve(Composer &c, Value x, Value weights, Value bias, const S
 }
 
 /// Extends the padding to the end of the last window, which must start inside the input.
-static Sliding roundUp(Value x, Sliding sliding) {
+static WindowGeometry roundUp(Value x, WindowGeometry sliding) {
   for (auto [axis, window, before, after] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
     if (!sliding.roundsUp)
@@ -83,7 +84,7 @@ static Value reduceWindows(Composer &c, Value x, int64_t axis, const Window &win
 }
 
 /// Where an axis has only one window, that need not be larger than what it covers.
-static void trimLoneWindows(Composer &c, Value &x, Sliding &sliding) {
+static void trimLoneWindows(Composer &c, Value &x, WindowGeometry &sliding) {
   for (auto [axis, window, before, after] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after)) {
     Dim size = getDims(x)[axis];
@@ -97,9 +98,10 @@ static void trimLoneWindows(Composer &c, Value &x, Sliding &sliding) {
   }
 }
 
-static Value pool(Composer &c, Value x, const Sliding &given, Combiner combiner, Border border) {
+static Value pool(Composer &c, Value x, const WindowGeometry &given, Combiner combiner,
+                  Border border) {
   Value neutral = c.create<ConstantOp>(getNeutralValue(combiner, getElementTypeOrSelf(x)));
-  Sliding sliding = roundUp(x, given);
+  WindowGeometry sliding = roundUp(x, given);
   trimLoneWindows(c, x, sliding);
   Value result = padPositions(c, toChannelsLast(c, x), sliding, border, neutral);
   for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), sliding.windows))
@@ -107,8 +109,9 @@ static Value pool(Composer &c, Value x, const Sliding &given, Combiner combiner,
   return toChannelsFirst(c, result);
 }
 
-Value compose::maxPool(Composer &c, Value x, const Sliding &sliding) {
-  // A window that touches the edge is unchanged by copies of it, and those can stay quantized.
+Value compose::maxPool(Composer &c, Value x, const WindowGeometry &sliding) {
+  // Padding with copies of the edge does not change the maximum of a window that contains the edge.
+  // Unlike minus infinity, such padding can stay quantized.
   bool touchesEdges = true;
   for (auto [window, before, after] : llvm::zip(sliding.windows, sliding.before, sliding.after))
     touchesEdges &= window.dilation == 1 && (window.size - 1 - before).isKnownNonNegative() &&
@@ -116,7 +119,8 @@ Value compose::maxPool(Composer &c, Value x, const Sliding &sliding) {
   return pool(c, x, sliding, Combiner::Max, touchesEdges ? Border::Edge : Border::Fill);
 }
 
-Value compose::averagePool(Composer &c, Value x, const Sliding &sliding, bool countsPadding) {
+Value compose::averagePool(Composer &c, Value x, const WindowGeometry &sliding,
+                           bool countsPadding) {
   Expr counts(c, c.scalarLike(x, 1));
   for (auto [axis, window, before, after, reach] :
        llvm::zip(getPositionAxes(x), sliding.windows, sliding.before, sliding.after,

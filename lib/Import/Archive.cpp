@@ -1,5 +1,5 @@
-// The records are those of PKWARE's APPNOTE.TXT. They are read here, since Debian's minizip
-// misreads the 64-bit sizes and offsets of zip64, which Python writes from 2 GB on.
+// The records are those of PKWARE's APPNOTE.TXT. They are read here, since minizip 1.1, which
+// Debian 12 has, ignores the 64-bit sizes and offsets of zip64. Python writes those from 2 GB on.
 
 #include "quantc/Import/Archive.h"
 

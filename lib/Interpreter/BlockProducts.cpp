@@ -17,7 +17,7 @@ static float roundBlock(MutableArrayRef<float> block) {
 }
 
 #ifdef __x86_64__
-// Without the instruction, each std::fma is a call.
+// Without the FMA instruction, each std::fma would be a library call.
 [[gnu::target_clones("fma", "default")]]
 #endif
 static float addProducts(float sum, const float *lhs, const float *rhs, int64_t count) {

@@ -72,14 +72,14 @@ Value BlockWeights::createLookup(ImplicitLocOpBuilder &b, Value indices) const {
     return ConstantOp::create(b, list.toAttr());
   };
 
-  // A lookup in 0, 1, 2, ... checks each index, and resolves a negative one.
+  // A gather from 0, 1, 2, ... checks each index, and resolves a negative one.
   Dim count = product(getDims(indices));
   Value all = IotaOp::create(b, RankedTensorType::get(format.columns, i64));
   Value columns = GatherOp::create(b, all, ReshapeOp::create(b, indices, Dims{count, 1}), 0);
   Value panels = DivOp::create(b, columns, scalar(i64, kCodePanelColumns));
   Value lanes = MulAddOp::create(b, panels, scalar(i64, -kCodePanelColumns), columns);
 
-  // For each weight of each column, the element of `data` that is number `position(k)` of its own.
+  // Gathers, for weight `k` of each column, that column's element `position(k)` of `data`.
   auto fetch = [&](ElementsAttr data, int64_t width,
                    function_ref<int64_t(int64_t)> position) -> Value {
     Value table = ConstantOp::create(b, data);
@@ -97,7 +97,7 @@ Value BlockWeights::createLookup(ImplicitLocOpBuilder &b, Value indices) const {
   auto getBlock = [&](int64_t k) { return k / format.blockSize; };
   auto getShift = [&](int64_t k) { return k * format.bits % 8; };
 
-  // A code is masked where it lies in its byte, and then moved down by an exact division.
+  // Each code is masked in place in its byte, and then shifted down by an exact division.
   Value bytes = fetch(codes, kCodeTupleBytes, [&](int64_t k) { return k * format.bits / 8; });
   Value masks = tabulate(i32, format.depth,
                          [&](int64_t k) { return ((1 << format.bits) - 1) << getShift(k); });

@@ -5,9 +5,10 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// A result up to this size may be larger than what it is made from.
+/// A folded result may have this many elements more than its operands together.
 static constexpr int64_t kMaxGrownElements = 4096;
-/// One that is larger than each of its operands stops here, or repeated joining would never end.
+/// The limit for a result that is larger than each operand. Repeated concats would otherwise grow
+/// without bound.
 static constexpr int64_t kMaxJoinedBytes = int64_t{1} << 26;
 
 static int64_t countElements(Value value) {

@@ -34,7 +34,8 @@ SymbolValues qc::guessSizes(func::FuncOp function) {
   guessGivenSizes(function, sizes);
   for (const auto &late : getLateSymbols(function))
     sizes[late.getKey().str()] = kUsualLength;
-  // A model that takes sound, say, needs a longer input.
+  // Doubles the sizes until they meet the requirements. An audio model, for one, needs a long
+  // input.
   constexpr int kMaxDoublings = 16;
   for (const Requirement &requirement : collectRequirements(function).early) {
     SymbolValues larger = sizes;

@@ -12,8 +12,8 @@ using namespace mlir::qc::float_sizes;
 using Accuracy = Fraction::Accuracy;
 using Result = std::optional<Fraction>;
 
-/// A float holds each whole number up to this. A quotient with such a numerator is further from any
-/// other whole number than one rounding can move it.
+/// A float holds each whole number up to this. Rounding a quotient with such a numerator cannot
+/// move it to or past a whole number.
 static constexpr int64_t kMaxExact = (1 << 24) - 1;
 /// The same for up to three roundings: of a constant, of a product with it, and of a sum.
 static constexpr int64_t kMaxRounded = 1 << 21;
@@ -22,7 +22,7 @@ static constexpr int64_t kMaxDenominator = 1024;
 static bool isUnrounded(const Fraction &x) { return x.accuracy == Accuracy::Exact; }
 bool float_sizes::isWhole(const Fraction &x) { return isUnrounded(x) && x.denominator == 1; }
 
-/// Adds the conditions of the operands, and a limit for the result's own numerator.
+/// Gives the result its operands' margins, and margins that keep its numerator within `limit`.
 static Result limited(Fraction result, ArrayRef<Fraction> operands, int64_t limit) {
   for (const Fraction &operand : operands)
     result.margins.insert(operand.margins.begin(), operand.margins.end());

@@ -8,7 +8,8 @@
 
 namespace mlir::qc::float_sizes {
 
-/// A constant. If no float holds it, the result is right for floats and for doubles alike.
+/// The fraction of a constant. If no float is equal to it, the result holds whether the source
+/// computes in floats or in doubles.
 std::optional<Fraction> fromNumber(double number);
 Fraction fromInteger(const Dim &integer);
 

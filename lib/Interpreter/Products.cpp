@@ -9,7 +9,7 @@ using namespace mlir;
 using namespace mlir::qc;
 
 #ifdef __x86_64__
-// Without the instruction, each std::fma is a call.
+// Without the FMA instruction, each std::fma would be a library call.
 [[gnu::target_clones("fma", "default")]]
 #endif
 static void addMultiple(float *sums, float factor, const float *row, int64_t count) {
@@ -40,8 +40,7 @@ static std::vector<Element> center(const Tensor &operand, const Tensor *zeroPoin
   return values;
 }
 
-/// Where each element under a convolution's window is, from the window's first, in order of the
-/// sum.
+/// The offset of each element of a convolution's window from the first, in the order of the sum.
 static SmallVector<int64_t> getTapOffsets(ConvOp conv, ArrayRef<int64_t> lhsStrides) {
   ArrayRef<int64_t> taps = conv.getRhs().getType().getShape().drop_front();
   SmallVector<int64_t> strides(lhsStrides.drop_front()), tapStrides = computeSuffixProduct(taps);

@@ -5,8 +5,8 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::interpreter;
 
-/// Element `i` joins lane `i % kLanes`; then the upper half of the lanes joins the lower, until one
-/// is left.
+/// Sums in the order of compiled code. Element `i` is added to lane `i % kLanes`. Then the upper
+/// half of the lanes is added to the lower, until one is left.
 static float sumInLanes(int64_t count, function_ref<float(int64_t)> element) {
   std::array<float, kLanes> lanes = {};
   for (int64_t i = 0; i < count; ++i)
@@ -23,8 +23,8 @@ static Tensor takeSlab(const Tensor &input, const AxisSplit &split, int64_t posi
                            position * split.inner);
 }
 
-/// The order plays no part here, so the elements are read as they lie. That matters because the
-/// compiler sums all of a model's weights, to correct for zero points.
+/// Integers may be added in any order, so this reads them in memory order. Speed matters here,
+/// since the compiler sums all of a model's weights to correct for zero points.
 static Tensor sumIntegers(const Tensor &input, const AxisSplit &split) {
   std::vector<uint64_t> sums(split.outer * split.inner);
   for (int64_t before = 0, next = 0; next < input.size(); ++before)

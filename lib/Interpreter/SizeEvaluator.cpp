@@ -28,7 +28,7 @@ bool qc::mayWrap(Operation *op) {
 }
 
 Dim qc::floorQuotient(const Dim &a, const Dim &b) {
-  // Rounding up is spelled as Dim::ceilDiv spells it, so that both forms compare equal.
+  // A quotient that rounds up gets the form of Dim::ceilDiv, so that the two compare equal.
   int64_t divisor = b.getConstant().value_or(0);
   Dim::Terms terms = a.getTerms();
   auto subtracts = [&](const auto &term) {
@@ -42,7 +42,8 @@ Dim qc::floorQuotient(const Dim &a, const Dim &b) {
   return Dim::floorDiv(a, b);
 }
 
-/// Replaces the largest quotient, minimum or maximum that is a term of its own with a bound for it.
+/// Takes the largest quotient, minimum or maximum that is a term of its own, replaces it with a
+/// bound, and tries again.
 bool SizeEvaluator::isNonNegative(const Dim &dim, int depth) const {
   constexpr int kMaxDepth = 6;
   if (dim.isKnownNonNegative() ||
@@ -94,7 +95,8 @@ Dim SizeEvaluator::isLess(const Dim &a, const Dim &b) const {
 }
 
 Dim SizeEvaluator::truncatedQuotient(const Dim &a, const Dim &b) const {
-  // Of the parts above and below zero one is zero, and dividing by zero gives zero.
+  // The divisor is split into its positive and its negative part. One of them is zero, and a
+  // division by zero gives zero.
   auto divideBy = [&](const Dim &divisor) {
     return Dim::floorDiv(max(a, 0), divisor) - Dim::floorDiv(max(0 - a, 0), divisor);
   };
@@ -159,7 +161,7 @@ std::optional<Fraction> SizeEvaluator::combine(Operation *op, ArrayRef<Fraction>
   if (isReal(element) && isa<CastOp>(op)) {
     if (!takesFloats)
       return float_sizes::fromInteger(first.numerator);
-    // What is known of a rounding holds only for the type that it was made in.
+    // The accuracy of a fraction holds only for the float type in which it was computed.
     bool keepsType = op->getOperand(0).getType() == op->getResult(0).getType();
     return keepsType || first.accuracy == Fraction::Accuracy::Exact ? std::optional(first)
                                                                     : std::nullopt;
@@ -177,7 +179,8 @@ std::optional<Fraction> SizeEvaluator::combine(Operation *op, ArrayRef<Fraction>
     if (isNonNegative(first.numerator))
       integers = {Dim::floorDiv(first.numerator, first.denominator)};
   } else {
-    // A rounded float keeps its sign, but may come out equal to another that is close.
+    // A rounded float has the sign of its fraction, but may equal another float whose fraction
+    // differs.
     auto isExact = [](const Fraction &x) { return x.accuracy == Fraction::Accuracy::Exact; };
     const Fraction &last = operands.back();
     if (!llvm::all_of(operands, isExact) &&
@@ -309,7 +312,7 @@ static std::optional<Fractions> toFractions(const Tensor &tensor) {
     double number = tensor.getNumber(i);
     std::optional<Fraction> element =
         tensor.isFloat() ? float_sizes::fromNumber(number) : Fraction{tensor.getInt(i)};
-    // In f64, the float nearest to 0.7 is too far from it to stand for it.
+    // Widened to f64, the float nearest to 0.7 is too inexact to be taken for 7/10.
     if (!element || (tensor.getElementType().isF64() && number == static_cast<float>(number) &&
                      element->accuracy != Fraction::Accuracy::Exact))
       return std::nullopt;
@@ -346,7 +349,7 @@ void SizeEvaluator::assumeSizes(Value value, ArrayRef<Dim> elements, bool onlyIn
   for (const Dim &element : elements)
     element.walk([&](const Dim::Atom &atom) { dataSymbols.insert(atom.name); });
   assumed[value] = llvm::map_to_vector<1>(elements, [](const Dim &size) { return Fraction{size}; });
-  // What is computed from the value may now be known too.
+  // Forgets the results that depend on the value, since they may be known now.
   for (SmallVector<Value> stale = {value}; !stale.empty();)
     if (Value next = stale.pop_back_val(); known.erase(next))
       for (Operation *user : next.getUsers())

@@ -8,7 +8,7 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Up to this size a constant is printed in place and merged with its equals.
+/// A constant up to this size is a `dense` attribute, which is printed inline and uniqued.
 static constexpr int64_t kMaxInlineElements = 64;
 
 Tensor::Tensor(Type element, ArrayRef<int64_t> shape, const std::shared_ptr<const char> &data)

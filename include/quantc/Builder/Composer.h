@@ -1,4 +1,4 @@
-// What every importer builds with: the ops of one source node.
+// The builder of the ops of one source node, and an operator syntax for elementwise ops.
 
 #ifndef QUANTC_BUILDER_COMPOSER_H
 #define QUANTC_BUILDER_COMPOSER_H
@@ -8,8 +8,8 @@
 
 namespace mlir::qc {
 
-/// Builds the ops of one source node. After an error the node goes on with any value at hand, and
-/// fails when it is finished. Element types are left to the verifiers of the ops created.
+/// Builds the ops of one source node. After an error, the caller may go on with any value at hand,
+/// and `finish` fails. Element types are left to the verifiers of the ops created.
 class Composer {
 public:
   Composer(ModelBuilder &builder, Location loc);
@@ -53,12 +53,13 @@ public:
 
   /// Equal sizes become the same expression when the node is finished.
   void requireEqual(const Dim &lhs, const Dim &rhs);
-  /// The value with these sizes, at once. For a node whose later ops depend on how they are
-  /// spelled.
+  /// Requires these sizes of the value, and returns it with exactly these expressions. Unlike
+  /// `requireEqual` it acts at once, for a node whose later ops compare the sizes.
   Value conform(Value value, ArrayRef<Dim> dims);
-  /// Where an open size may turn out to be 1, only a `qc.broadcast` can go from one to the other.
+  /// Requires that `from` broadcasts to `to`. If an open size may be 1, the caller must also create
+  /// the `qc.broadcast`.
   void requireBroadcast(ArrayRef<Dim> from, ArrayRef<Dim> to);
-  /// The shape that both broadcast to, which requires that they do.
+  /// Requires that two shapes broadcast together, and returns the resulting shape.
   Dims join(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs);
   /// Broadcasts only the open sizes, so that the result can be an operand of an op of shape `dims`.
   Value broadcastOpenSizes(Value value, ArrayRef<Dim> dims);
@@ -71,13 +72,13 @@ public:
 
   /// Has each run that gets here check that `margin` is not negative.
   void require(const Dim &margin, const std::string &message);
-  /// The same for all that the formulas of sizes have relied on since the last call.
+  /// Has each run check the conditions that SizeEvaluator has relied on since the last call.
   void requireMargins();
 
   /// A late symbol for the value of an integer, which must not be negative.
   Dim bindSize(Value scalar, StringRef label);
-  /// The elements of a short list of integers. Those that depend on values become late sizes.
-  /// Nothing if it is no such list.
+  /// Reads a short list of integers as sizes. Those that depend on values become late sizes.
+  /// Returns nothing for any other tensor.
   std::optional<Dims> readSizes(Value list);
 
   /// Unifies sizes and verifies the new ops.

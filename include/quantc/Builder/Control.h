@@ -11,12 +11,13 @@ using Results = FailureOr<SmallVector<Value>>;
 
 // In Control.cpp. The callbacks build the ops of a region, and return what it yields.
 
-/// Builds only one side if the condition is constant. A size in which the sides differ is late.
+/// Builds a `qc.if`, or only one side if the condition is constant. Where the sides give different
+/// sizes, the result has a late size.
 Results branch(Composer &c, Value condition, function_ref<Results()> then,
                function_ref<Results()> otherwise);
 
-/// Follows `qc.loop`: the body yields the next states, and then a row of each further result. It is
-/// built again if it turns out to change the size of a state.
+/// Builds a `qc.loop`: the body yields the next states, and then a row of each further result.
+/// `body` is called again if it turns out to change the size of a state.
 Results loop(Composer &c, const Dim &limit, bool isConditional, ArrayRef<Value> states,
              function_ref<Results(const Dim &step, SmallVector<Value> states)> body);
 
@@ -31,9 +32,9 @@ Value findNonzero(Composer &c, Value x);
 SmallVector<Value> findCoordinates(Composer &c, Value x);
 
 struct UniqueRows {
-  /// Where each distinct row first stands, and how often it does.
+  /// The index of each distinct row's first occurrence, and the number of its occurrences.
   Value firsts, counts;
-  /// For each row, its place among the distinct ones.
+  /// For each row, the index of its distinct row: NumPy's `inverse`.
   Value places;
 };
 /// The distinct rows of a matrix, sorted or else in the order of their first appearance.

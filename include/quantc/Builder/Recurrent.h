@@ -7,7 +7,7 @@
 
 namespace mlir::qc::compose {
 
-/// Each is `[batch, width]`. Only an LSTM has a memory.
+/// Each is `[batch, width]`. Only an LSTM has `memory`, its cell state.
 struct RecurrentState {
   Value hidden, memory = {};
 };
@@ -16,8 +16,8 @@ using Activation = std::function<Expr(Expr)>;
 /// Multiplies rows by weights, in float or in integers, and adds any bias.
 using Projection = std::function<Expr(Value)>;
 
-// A cell takes `fed`, the projection of one step's input, as `[batch, gates * width]`. That
-// projection does not depend on the state, so one product serves the whole sequence.
+// A cell takes `fed`, which is one step's input times the input weights, as `[batch, gates *
+// width]`. That does not depend on the state, so one product serves the whole sequence.
 
 struct PlainCell {
   RecurrentState operator()(Expr fed, RecurrentState state) const;

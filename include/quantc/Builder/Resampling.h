@@ -29,10 +29,10 @@ struct ResampledAxis {
   /// A list of floats: where in the input each position of the result lies. For `Filter::Nearest`
   /// they are whole numbers.
   Value sources;
-  /// Set if it says the same as `sources`. Nearest and linear filters then need no gather.
+  /// Set if `sources` is such an enlargement. Nearest and linear filters then need no gather.
   std::optional<WholeFactor> whole = std::nullopt;
-  /// For antialiasing: a float scalar, the distance between two sources. The filter is widened by
-  /// as much, if that is more than 1.
+  /// For antialiasing: the distance between two neighbouring sources, as a float scalar. If it is
+  /// more than 1, the filter is widened by that factor.
   Value step = {};
   /// A whole number that is at least the step, and at least 1.
   Dim stepBound = 1;

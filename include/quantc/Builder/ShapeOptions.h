@@ -24,7 +24,7 @@ struct ShapeOptions {
     /// `text` is a number or a path, as the user wrote it.
     std::string name, text;
     bool isFile = false;
-    /// The value, in the type that it was written in. One of rank 0 fills the input.
+    /// The value, in the element type that the user gave. A scalar fills the whole input.
     std::string elementName = {}, bytes = {};
     std::vector<int64_t> shape = {};
     /// Whether to accept a model that has no such input.
@@ -35,7 +35,7 @@ struct ShapeOptions {
   std::vector<Fixed> values = {};
 };
 
-/// The element type that getElementName calls so, or null.
+/// The inverse of getElementName. Returns null for an unknown name.
 Type parseElementName(MLIRContext *context, StringRef name);
 
 /// Inputs, each with the constant that stands for it.

@@ -9,11 +9,11 @@
 namespace mlir::qc::compose {
 
 /// The position of the first largest element of each window, or of its first NaN.
-Value maxPoolPositions(Composer &c, Value x, const Sliding &sliding);
+Value maxPoolPositions(Composer &c, Value x, const WindowGeometry &sliding);
 /// The sum of each window, in which the padding is zero.
-Value sumPool(Composer &c, Value x, const Sliding &sliding);
+Value sumPool(Composer &c, Value x, const WindowGeometry &sliding);
 /// Adds each window of `[batch, channels * taps, windows]` to its place in images of these sizes.
-Value foldWindows(Composer &c, Value columns, ArrayRef<Dim> sizes, const Sliding &sliding);
+Value foldWindows(Composer &c, Value columns, ArrayRef<Dim> sizes, const WindowGeometry &sliding);
 
 } // namespace mlir::qc::compose
 

@@ -14,9 +14,9 @@ LogicalResult checkNesting(Location loc, StringRef text);
 
 /// The external data of an ONNX model.
 struct SideFiles {
-  /// They must lie in its folder.
+  /// The data files must lie in the folder of this file.
   std::string modelPath;
-  /// By the names that the model uses.
+  /// The path of each data file that was read, by the name that the model uses.
   std::map<std::string, std::string> pathsRead = {};
 };
 

@@ -6,8 +6,8 @@
 //   constant, add, sub, mul, div, fma, abs, copySign
 //   round(x)                          the nearest whole number, ties to even
 //   ifLess(a, b, then, otherwise)
-//   ifRarelyLess(a, b, compute, pair) the same for pairs; calls `compute` only if some lane needs
-//   it fold(constants, pair, next)       a loop that replaces the pair with `next(pair, constant)`
+//   ifRarelyLess(a, b, compute, pair) the same for pairs; calls `compute` only if a lane needs it
+//   fold(constants, pair, next)       a loop that replaces the pair with `next(pair, constant)`
 //   nearestExponent(x)                the whole n for which a normal x / 2^n is within sqrt(2) of 1
 //   addToExponent(x, n + kRoundingShiftOf)
 
@@ -25,12 +25,12 @@ namespace mlir::qc {
 template <typename Number>
 inline constexpr int kFractionBitsOf = std::numeric_limits<Number>::digits - 1;
 
-/// Adding this to a number below a third of it rounds that to a whole number, which lands in the
-/// low bits.
+/// Adding this to a number of less than a third of its magnitude rounds that number to an integer,
+/// which lands in the low bits of the mantissa.
 template <typename Number>
 inline constexpr Number kRoundingShiftOf = Number{1.5} * (int64_t{1} << kFractionBitsOf<Number>);
 
-/// The bits of sqrt(1/2), at which nearestExponent steps.
+/// The bits of sqrt(1/2), the mantissa at which nearestExponent goes to the next exponent.
 template <typename Number>
 inline constexpr int64_t kRootHalfBitsOf = sizeof(Number) == 4 ? 0x3f3504f3 : 0x3fe6a09e667f3bcd;
 

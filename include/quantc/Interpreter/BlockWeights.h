@@ -20,16 +20,16 @@ public:
     int64_t columns, depth, bits, blockSize;
   };
 
-  /// `codes` has the bytes of each column in turn, with the low bits first and whole blocks.
-  /// `scales` has a float for each block of each column in turn. So has `zeroPoints`, as `ui8` or
-  /// as floats, unless it has one for all. The shapes of the three play no part.
+  /// `codes` has the bytes of one column after another, with the low bits first, and padded to
+  /// whole blocks. `scales` has a float for each block, in the same order. `zeroPoints` has either
+  /// one value for all, or a `ui8` or a float for each block. The three tensors may have any shape.
   BlockWeights(const Format &format, const Tensor &codes, const Tensor &scales,
                const Tensor &zeroPoints);
 
   /// Packs `[columns, depth]` codes, each in a byte of its own and below `2^bits`, into `codes`.
   static Tensor packCodes(const Format &format, const Tensor &bytes);
 
-  /// `lhs[..., depth]` times the weights. `prefersIntegers` holds where the format allows it.
+  /// `lhs[..., depth]` times the weights. `prefersIntegers` is ignored unless the format allows it.
   Value createProduct(ImplicitLocOpBuilder &builder, Value lhs, bool prefersIntegers) const;
 
   /// The weights of some columns as floats, `[indices..., depth]`. Indices are as in `qc.gather`.

@@ -61,7 +61,7 @@ public:
   }
 
 private:
-  /// A number as the sum of two, of which the second is below the first one's last bit.
+  /// A double-double number: the sum of two, of which the second is below the first one's last bit.
   using Pair = std::array<Float, 2>;
 
   /// `2^n * (1 + linear + rest)`.
@@ -99,8 +99,8 @@ private:
     return m.ifLess(x[0], m.constant(-746), m.constant(0), y);
   }
 
-  /// Of a mantissa `1 + f` near one: `2 atanh(s) = 2 s + 2 s^3 / 3 + ...`, with `s = f / (2 + f)`.
-  /// The first two terms are taken in twice the precision.
+  /// The logarithm of a mantissa `1 + f` near one is `2 atanh(s) = 2 s + 2 s^3 / 3 + ...`, with `s
+  /// = f / (2 + f)`. The first two terms are taken in twice the precision.
   Pair logOfMantissa(Float mantissa) {
     Float f = m.sub(mantissa, m.constant(1));
     auto [divisor, divisorRest] = addExactly(m, m.constant(2), f);
@@ -110,7 +110,7 @@ private:
     auto [square, squareRest] = multiplyExactly(m, s, s);
     auto [cube, cubeRest] = multiplyExactly(m, square, s);
     auto [second, secondRest] = multiplyExactly(m, cube, m.constant(2.0 / 3));
-    // Two thirds exceed their double by 2^-54 of it.
+    // Corrects for the rounding of 2/3 to a double, whose relative error is 2^-54.
     secondRest = m.fma(second, m.constant(0x1p-54), secondRest);
     secondRest = m.fma(m.fma(squareRest, s, cubeRest), m.constant(2.0 / 3), secondRest);
 

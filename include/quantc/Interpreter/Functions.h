@@ -32,7 +32,7 @@ public:
     Float top, left, bottom, right;
   };
 
-  /// The area of the intersection over that of the union; minus infinity if they share none.
+  /// The intersection over union of two boxes, or minus infinity if they do not overlap.
   Float overlap(const Box &a, const Box &b) {
     auto share = [&](Float lowA, Float lowB, Float highA, Float highB) {
       Float length = m.sub(m.ifLess(highA, highB, highA, highB), m.ifLess(lowA, lowB, lowB, lowA));
@@ -62,7 +62,7 @@ public:
     return m.ifLess(x, constant(-87.3365F), constant(0), y);
   }
 
-  /// Of the mantissa 1 + f it takes 2 * atanh(s), with s = f / (2 + f), by Taylor's series.
+  /// The logarithm of the mantissa 1 + f is 2 * atanh(s), with s = f / (2 + f), by Taylor's series.
   Float log(Float x) {
     Float smallest = constant(std::numeric_limits<float>::min());
     Float normal = m.ifLess(x, smallest, m.mul(x, constant(0x1p23F)), x);
@@ -121,7 +121,7 @@ public:
 private:
   Float constant(float value) { return m.constant(value); }
 
-  /// NaN gives the limit.
+  /// `min(x, limit)`, where NaN gives the limit.
   Float atMost(Float x, float limit) { return m.ifLess(x, constant(limit), x, constant(limit)); }
 
   Float polynomial(Float x, std::initializer_list<float> coefficients) {

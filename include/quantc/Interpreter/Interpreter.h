@@ -11,7 +11,7 @@ namespace mlir::qc {
 
 using SymbolValues = std::map<std::string, int64_t>;
 
-/// Stands in for an open size that is no batch, where an estimate needs a number.
+/// The size that estimates assume for an open size other than the batch.
 inline constexpr int64_t kUsualLength = 128;
 
 /// Sizes to assume where one is needed for an estimate: 1 for a batch and 128 for any other, or
@@ -58,7 +58,8 @@ llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function, Arra
 /// Whether the op can be evaluated from constant operands, without much growth in size.
 bool isFoldable(Operation *op);
 
-/// The value, if it follows from constants through foldable ops.
+/// The value, if it follows from constants through foldable ops. Nothing is cached between calls:
+/// every rewrite would have to invalidate that, and the chains of constants in models are short.
 std::optional<Tensor> evaluateConstant(Value value);
 /// The same, for a tensor of one element.
 std::optional<double> evaluateScalar(Value value);

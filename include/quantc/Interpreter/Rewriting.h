@@ -49,7 +49,8 @@ inline bool areIdentical(Value a, Value b) {
   return first && second && first->getBytes() == second->getBytes();
 }
 
-/// Whether combining two constant scales keeps a float's full precision. The first has rank 0.
+/// Whether combining two constant scales keeps a float's full precision. The first must be a
+/// scalar.
 inline bool combinesWell(Value scalar, Value other, function_ref<double(double, double)> combine) {
   std::optional<double> first = evaluateScalar(scalar);
   return first && isConstantWhere(other, [&](double second) {

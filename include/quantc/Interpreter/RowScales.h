@@ -1,4 +1,4 @@
-// Scales that are measured as a model runs, one for each token or picture.
+// The scales of dynamic quantization, one for each token or image.
 
 #ifndef QUANTC_INTERPRETER_ROWSCALES_H
 #define QUANTC_INTERPRETER_ROWSCALES_H

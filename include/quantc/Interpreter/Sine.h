@@ -17,7 +17,7 @@ struct SineConstants<float> {
   static constexpr double kLargeAngle = 0x1p22;
   static constexpr std::array<double, 3> kQuarterTurn = {0x1.921fb6p0, -0x1.777a5cp-25,
                                                          -0x1.ee59dap-50};
-  /// The pieces of 2 / pi are this much too large, or the last ones would underflow.
+  /// The pieces of 2 / pi are scaled by this, so that the last ones do not underflow.
   static constexpr double kScale = 0x1p80;
   static constexpr std::array<double, 7> kQuarterTurnsPerRadian = {
       0x1.45f306p+79, 0x1.b9391p+54,  0x1.529fc2p+28, 0x1.d5f47ep+2,
@@ -83,9 +83,9 @@ private:
     return {n, x};
   }
 
-  /// The same, less whole turns, by Payne and Hanek's method. The product with each piece of 2 / pi
-  /// is exact as two numbers, and so is dropping their multiples of four. What remains is summed in
-  /// twice the precision.
+  /// The same for a large angle, modulo whole turns, by Payne and Hanek's method. The product with
+  /// each piece of 2 / pi is exact as a sum of two numbers, and dropping their multiples of four is
+  /// exact too. What remains is summed in twice the precision.
   Pair reduceLarge(Float x) const {
     Float scaled = m.mul(x, m.constant(1 / Constants::kScale));
     auto addProduct = [&](Pair total, Float piece) {

@@ -28,20 +28,21 @@ struct Fraction {
     Literal,
     /// The result of one division or multiplication.
     RoundedOnce,
-    /// The same, plus a whole number.
+    /// Such a result, to which a whole number was added.
     RoundedTwice
   };
 
   Dim numerator, denominator = 1;
   Accuracy accuracy = Accuracy::Exact;
-  /// Whether the float can miss the fraction even where that is a whole number.
+  /// Whether the float can be off to this side even where the fraction is a whole number.
   bool mayBeBelow = false, mayBeAbove = false;
   /// The accuracy holds if none of these is negative. They keep sizes within a float's precision.
   std::set<Dim> margins = {};
 };
 using Fractions = SmallVector<Fraction, 1>;
 
-/// Remembers its results, so it must be told of any change to the values it has seen.
+/// Evaluates integer and float tensors to formulas of sizes. It caches its results, so it must be
+/// told of any change to the values that it has seen.
 class SizeEvaluator {
 public:
   /// The integers in row-major order, if they follow from the sizes of the inputs.
@@ -55,7 +56,8 @@ public:
   Dims takeMargins() { return std::exchange(scopes.back().newMargins, {}); }
 
   /// Proves more than Dim::isKnownNonNegative, such as that `7 * floordiv(n + 6, 7) - n` is not
-  /// negative. That one must stay as it is, since it decides how stored sizes are spelled.
+  /// negative. That function cannot be made stronger, since it decides the canonical form of the
+  /// sizes in stored files.
   bool isNonNegative(const Dim &dim, int depth = 0) const;
   /// Dim::min and Dim::max, simplified by such proofs.
   Dim min(const Dim &a, const Dim &b) const;
@@ -67,15 +69,15 @@ public:
   /// What an elementwise op makes of these integers, if a size can express it.
   std::optional<Dim> combineIntegers(Operation *op, ArrayRef<Dim> x) const;
 
-  /// Tells the elements of a value that no op here could give, such as module state.
+  /// Supplies the elements of a value that cannot be evaluated, such as module state.
   void assume(Value value, const Tensor &elements);
   /// The same for integers that have become late sizes.
   void assumeSizes(Value value, ArrayRef<Dim> elements, bool onlyInRegion);
-  /// Tells that a float constant stands for a double, with which the source may compute.
+  /// Records that a float constant stands for a double, with which the source may compute.
   void assumeDouble(Value value, double number);
-  /// Tells that an expression is the size of an axis, and so is never negative.
+  /// Records that an expression is the size of an axis, and so is never negative.
   void assumeSize(const Dim &size) { scopes.back().axisSizes.insert(size); }
-  /// Follows a substitution in the function.
+  /// Applies a substitution that was made in the function to the cached results.
   void substitute(const Dim::Atom &atom, const Dim &value);
 
   /// A branch or a loop's body may not run. So what is assumed, checked or concluded between these

@@ -21,8 +21,8 @@ public:
   Tensor(Type element, ArrayRef<int64_t> shape, const std::shared_ptr<const char> &data);
   /// Refers to a resource's data without copying it.
   static Tensor fromAttr(ElementsAttr attr);
-  /// A large tensor becomes a resource that shares this data. Its name is made unique by counting,
-  /// so many resources should not start from the same one.
+  /// A large tensor becomes a resource that shares this data. MLIR makes its name unique by trying
+  /// suffixes in turn, which is slow if many resources have the same `name`.
   ElementsAttr toAttr(StringRef name = "data") const;
 
   Type getElementType() const { return element; }

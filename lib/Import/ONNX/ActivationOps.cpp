@@ -5,7 +5,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-/// The formulas have fractions in them, which an integer type would not hold.
+/// Computes in floats even for an integer input, since the formulas have fractional constants.
 template <Expr (*Function)(Node &, Expr)>
 static LogicalResult importOnFloats(Node &node) {
   if (!node.check(isReal(node[0].getElement()), "expected floats"))
@@ -45,7 +45,7 @@ static Expr applyThresholdedRelu(Node &node, Expr x) {
 static LogicalResult importShrink(Node &node) {
   float bias = node.getFloat("bias", 0), threshold = node.getFloat("lambd", 0.5F);
   Expr x = node[0], real = isReal(x.getElement()) ? x : x.cast(node.getBuilder().getF64Type());
-  // A whole bias keeps all the digits of an integer.
+  // With a whole bias, an integer input stays an integer, so that it loses no digits.
   Expr moved = bias == std::floor(bias) ? x : real;
   Expr result = select(real < -threshold, moved + bias, select(real > threshold, moved - bias, 0));
   return node.setOutput(convert(result, x.getElement()));

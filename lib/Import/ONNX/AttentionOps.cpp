@@ -93,7 +93,7 @@ static LogicalResult importRotaryEmbedding(Node &node) {
   return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, result) : result);
 }
 
-/// A list holds each row's end, and then perhaps its start.
+/// A mask of rank 1 holds each row's end position, and optionally then each row's start.
 Expr onnx_import::decodeMask(Node &node, Value mask, const Dim &batch, const Dim &length) {
   Expr given = Expr(node, mask).cast(node.getI64Type());
   if (getRank(mask) > 1)

@@ -21,7 +21,7 @@ public:
     shared.outer = &outer;
   }
 
-  /// `leadingOutputs` is the number of outputs that come before those which the node has too.
+  /// The graph has `leadingOutputs` outputs, such as a loop's condition, before those of the node.
   Results import(Node &node, ArrayRef<Value> inputs, size_t leadingOutputs = 0) {
     if (static_cast<size_t>(graph.input_size()) != inputs.size() ||
         static_cast<size_t>(graph.output_size()) < leadingOutputs + node.getOutputCount())
@@ -112,7 +112,8 @@ static bool checkRows(Node &node, ArrayRef<Value> rows) {
   return node.check(llvm::none_of(rows, isSequence), "only a loop's state can be a sequence");
 }
 
-/// A `qc.loop`, in which each tensor of a sequence is a state. So no step can change a length.
+/// Imports a loop as a `qc.loop`. Each tensor of a sequence is a state, so no step may change a
+/// sequence's length.
 static Results keepLoop(Node &node, Sequences &sequences, const Dim &limit, bool isConditional,
                         ArrayRef<Value> states, Step step) {
   Flattened first = sequences.flatten(states);

@@ -107,7 +107,7 @@ static LogicalResult importCast(Node &node) {
   Type element = importElementType(node.getLoc(), node.getInt("to", 0));
   if (!element)
     return failure();
-  // The result must be a new value, or it would count as having fewer than 8 bits if the input has.
+  // The result must be a new value, or it would share the input's entry in `narrowWidths`.
   return node.setOutput(element == node[0].getElement() ? node.create<CastOp>(node[0], element)
                                                         : convert(node[0], element));
 }
@@ -122,7 +122,7 @@ static LogicalResult importClip(Node &node) {
   bool isFloat = isReal(x.getElement());
   if (!node.check(isFloat || node.getOpset() >= 11, "expected floats before opset 11"))
     return failure();
-  // A bound that is left out is the type's largest number, which an infinity becomes.
+  // An omitted bound is the type's largest finite number, so infinities are clipped to that.
   auto getBound = [&](StringRef name, size_t index, double sign) -> Value {
     if (node.getOpset() < 11 && node.hasAttr(name))
       return x.constant(node.getFloat(name, 0));
@@ -151,7 +151,8 @@ static LogicalResult importBitShift(Node &node) {
   auto width = static_cast<int>(x.getElement().getIntOrFloatBitWidth());
   for (int distance = 1; distance < width; distance *= 2) {
     double factor = std::ldexp(1, distance);
-    // Without its low bits, a negative number is rounded down by the division too.
+    // Division rounds toward zero. Clearing the low bits first makes it round down, as a shift
+    // does.
     Expr shifted = goesLeft ? result * factor : (result - (result & (factor - 1))) / factor;
     result = select(equal(amount & distance, 0), result, shifted);
   }

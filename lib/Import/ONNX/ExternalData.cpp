@@ -85,7 +85,7 @@ std::shared_ptr<llvm::MemoryBuffer> onnx_import::mapExternalData(Location loc,
   if (!fs::is_regular_file(status))
     return refuse("is not a regular file");
   if (offset > status.getSize() || length > status.getSize() - offset) {
-    // Weights can start with any bytes, so only a file that is too short is taken for another kind.
+    // Weights can start with any bytes, so the file's kind is guessed only if it is too short.
     const char *other = qc_explain_file(real.c_str());
     return refuse(other ? Twine("is truncated, or ") + other : "is truncated");
   }

@@ -10,12 +10,12 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::onnx_import;
 
-/// Protobuf reads messages 100 deep, and each branch takes three.
+/// Protobuf reads messages up to 100 deep, and each nested graph takes three levels.
 static constexpr int kMaxNesting = 30;
 /// Counts the nodes of a function once for each call, and those of both branches.
 static constexpr int64_t kMaxNodes = 1000000;
 
-// The numbers of fields that are later than the protobuf classes that are linked.
+// The numbers of fields that are newer than the linked protobuf classes.
 static constexpr int kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13;
 
 template <typename Message>
@@ -31,7 +31,7 @@ static SmallVector<std::string> readLaterField(const Message &message, int numbe
 
 static bool isStandardDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
 
-/// An unnamed node goes by its first output.
+/// A node without a name is labelled with its first output.
 static std::string getLabel(const onnx::NodeProto &node) {
   return "'" + (node.name().empty() && node.output_size() ? node.output(0) : node.name()) + "'";
 }
@@ -77,7 +77,8 @@ LogicalResult GraphImporter::countNodes(const Nodes &nodes, int depth, int64_t &
     if (function && failed(countNodes(function->node(), depth + 1, count)))
       return failure();
     for (const onnx::AttributeProto &attribute : node.attribute()) {
-      // A function could use it any number of times.
+      // A function could use a graph attribute any number of times, so its nodes could not be
+      // counted.
       if (function && attribute.has_g())
         return emitError(model.builder.locate(node.op_type() + " " + getLabel(node)),
                          "a graph cannot be passed to a function");
@@ -333,7 +334,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &sc
                                               : importOperator(source, loc, inputs, scope);
   if (failed(outputs))
     return failure();
-  // A node that repacks its weights has no more use for the file's pages. Others read them again.
+  // Frees the pages of weights that the node has repacked. Other weights are paged in again on use.
   while (!model.newlyMapped.empty())
     releasePages(*model.newlyMapped.pop_back_val());
   for (auto [name, value] : llvm::zip(source.output(), *outputs))

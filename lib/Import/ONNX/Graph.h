@@ -15,7 +15,7 @@ using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 std::optional<int64_t>
 getStandardOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto> &imports);
 
-/// The names of a graph, or of one call of a function.
+/// The named values of a graph, or of one call of a function.
 struct Scope {
   explicit Scope(int64_t opset) : opset(opset) {}
   Scope(onnx::GraphProto &graph, int64_t opset);

@@ -14,7 +14,7 @@ static Dim readBackwardEnd(Node &node, size_t index, const Dim &end) {
   Value all = mergeAxes(node, node[2].cast(node.getI64Type()), 0, getRank(node[2]));
   Expr given(node, node.create<SliceOp>(all, 0, Dim(static_cast<int64_t>(index)), Dim(1)));
   Expr isOpen = equal(given, INT32_MAX) | equal(given, given.with(node.sizeScalar(INT64_MAX)));
-  // No formula tells the largest integers from their neighbours, so a run does.
+  // A formula would saturate near the largest integers, so the comparison is left to the run.
   Dim opens = node.bindSize(isOpen.cast(node.getI64Type()), "open");
   return end - opens * (end + INT32_MAX);
 }
@@ -99,7 +99,7 @@ static LogicalResult importGatherND(Node &node) {
       gatherAt(node, node[0], getTupleIndices(node, node.getInt("batch_dims", 0))));
 }
 
-/// Of each element and its updates. Integers are added in 64 bits, and rounded down.
+/// The mean of each element and its updates. Integers are added in 64 bits, and rounded down.
 static Value scatterMean(Node &node, ArrayRef<Value> indices) {
   Type element = node[0].getElement();
   node.check(!element.isInteger(1), "booleans have no mean");
@@ -159,7 +159,7 @@ static LogicalResult importTrilu(Node &node) {
 }
 
 Value onnx_import::checkLengths(Node &node, Value lengths, const Dim &most) {
-  // A lookup checks its index, but would count a negative one from the end.
+  // A gather checks its index, but would count a negative one from the end.
   Expr wide = Expr(node, lengths).cast(node.getI64Type());
   Value indices = select(wide < 0, wide.with(node.sizeScalar(most + 1)), wide);
   return node.create<GatherOp>(node.iota(most + 1), indices, 0);

@@ -15,7 +15,8 @@ struct NamedActivation {
 
   StringRef name;
   Expr (*apply)(Expr x, ArrayRef<float> parameters);
-  /// As many as it takes, in the order of its operator's attributes. They start as the defaults.
+  /// The activation's parameters, in the order of its operator's attributes. They start as the
+  /// defaults.
   SmallVector<float, 2> parameters = {};
 };
 

@@ -28,7 +28,7 @@ struct ModelState {
 
   ModelBuilder builder;
   SideFiles &sideFiles;
-  /// The bits of each value that ONNX keeps in less than the byte that it has here.
+  /// The bit width of each value of a 2- or 4-bit type. Here its elements take a byte each.
   DenseMap<Value, unsigned> narrowWidths;
   /// The weights of each DequantizeLinear in blocks, for a product or a lookup to keep packed.
   DenseMap<Value, BlockedTensor> blockedTensors;
@@ -36,7 +36,7 @@ struct ModelState {
   llvm::StringMap<int64_t> declaredRanks;
   /// The external data that the current node is the first to use.
   SmallVector<std::shared_ptr<llvm::MemoryBuffer>> newlyMapped;
-  /// The random nodes so far that have no seed. Each draws by its number.
+  /// The number of random nodes so far that have no seed. Each uses its number in place of one.
   uint64_t randomNodes = 0;
 };
 
@@ -87,7 +87,7 @@ public:
   SmallVector<float> getFloats(StringRef name);
   SmallVector<std::string> getStrings(StringRef name);
   Value getTensor(StringRef name);
-  /// Null after an error, which includes that the attribute is absent.
+  /// Reports an error and returns null if the attribute is absent.
   const onnx::GraphProto *getGraph(StringRef name);
   /// Refuses an integer attribute unless it has its default.
   void requireDefault(StringRef name, int64_t fallback);
@@ -98,7 +98,8 @@ public:
 
   size_t getOutputCount() const { return outputs.size(); }
   bool wantsOutput(size_t index) const;
-  /// What the file says of the first output. Files are often wrong, so a run must check it.
+  /// The rank that the file declares for the first output. Files are often wrong, so a run must
+  /// check it.
   std::optional<int64_t> getDeclaredRank() const;
   /// Always succeeds, so that an import function can end with it.
   LogicalResult setOutputs(ArrayRef<Value> values);

@@ -6,7 +6,7 @@ using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
 static float getEpsilon(Node &node, float fallback = 1e-5F) {
-  // float64 is computed as it is, whichever type the statistics are said to have.
+  // A float64 input is computed in float64, whatever `stash_type` says.
   if (node[0].getElement().isF64())
     node.getInt("stash_type", 1);
   else
@@ -42,7 +42,7 @@ static LogicalResult importBatchNormalization(Node &node) {
     return node.emitError() << "training mode needs opset 14; export the model in evaluation mode";
   float epsilon = getEpsilon(node), momentum = node.getFloat("momentum", 0.9F);
   Expr x = node[0];
-  // Some exporters say that the statistics are for each position, and give them for each channel.
+  // Some exporters set `spatial` to 0, but still give the statistics for each channel.
   if (!node.getFlag("spatial", true) && getRank(node[1]) > 1)
     return node.setOutput(scaleAndShift((x - node[3]) / sqrt(node[4] + epsilon), node[1], node[2]));
   if (!node.getFlag("training_mode"))

@@ -25,7 +25,7 @@ public:
   struct Entry {
     Opsets opsets;
     Inputs inputs;
-    /// Null for operators with graphs or on sequences, which the graph resolves.
+    /// Null for operators with subgraphs or on sequences, which GraphImporter handles itself.
     LogicalResult (*import)(Node &);
     /// For the manual: what the operator needs beyond ONNX's own rules.
     StringRef limit;
@@ -91,7 +91,7 @@ Value checkLengths(Node &node, Value lengths, const Dim &most);
 
 /// Dequantizes by a scale and an optional zero point, which are single values or run along `axis`.
 Value dequantize(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis = 0);
-/// The same, for an input that its scale and zero point follow.
+/// The same for the node's input `first`, whose scale and zero point are the next two inputs.
 inline Value dequantizeInput(Node &node, size_t first, int64_t axis = 0) {
   return dequantize(node, node.getInput(first), node.getInput(first + 1), node.getInput(first + 2),
                     axis);

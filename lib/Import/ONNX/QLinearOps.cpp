@@ -7,13 +7,14 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-/// Quantizes by the scale at input `first` and the zero point after it, like the input `like`.
+/// Quantizes to the type of input `like`, by the scale at input `first` and the zero point after
+/// it.
 static LogicalResult finishQuantized(Node &node, Value result, size_t first, size_t like = 0) {
   return node.setOutput(quantize(node, result, node.getInput(first), node.getInput(first + 1),
                                  node[like].getElement()));
 }
 
-/// An int32 bias has the scale of the sums, which is that of the inputs 0 and 3 together.
+/// An int32 bias has the scale of the sums: the product of the input's and the weights' scales.
 static Value dequantizeBias(Node &node, size_t index, float factor = 1) {
   if (!node.getInput(index))
     return {};

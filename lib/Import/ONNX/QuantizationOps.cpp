@@ -10,8 +10,8 @@ using namespace mlir::qc::onnx_import;
 using Conversion =
     function_ref<Value(Value input, Value scale, Value zeroPoint, std::optional<int64_t> axis)>;
 
-/// Quantizers write a single value at any rank, as they please. Parameters that are neither single
-/// nor a list get one value for each element.
+/// Quantizers may write a single scale at any rank. Parameters that are neither a single value nor
+/// a list are broadcast to one value for each element.
 static Value convert(Node &node, Value input, Value scale, Value zeroPoint, int64_t axis,
                      Conversion build) {
   if (!node.check(scale != nullptr, "a scale is missing"))

@@ -25,7 +25,7 @@ static Expr sumTerms(Expr x, Axes axes, Expr (*term)(Expr)) {
   if (x.getElement().isSignlessInteger()) {
     Expr estimate = term(toReal(x));
     double beyond = std::ldexp(1, static_cast<int>(x.getElement().getIntOrFloatBitWidth()) - 1);
-    // A term that wrapped is at least twice that far from its estimate.
+    // A term that wrapped differs from its float estimate by at least twice `beyond`.
     terms = select(estimate - toReal(terms) < beyond, terms, estimate.cast(x.getElement()));
   }
   return reduceSum(terms, axes);

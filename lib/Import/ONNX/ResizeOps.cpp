@@ -26,7 +26,7 @@ enum class Rounding : uint8_t { PreferFloor, PreferCeil, Floor, Ceil };
 struct ResizedAxis {
   int64_t axis;
   Dim from, to = 0;
-  /// Unset where it is the ratio of two open sizes.
+  /// The scale is unset where it is the ratio of two open sizes.
   std::optional<double> scale = std::nullopt;
   double cropStart = 0, cropEnd = 1;
 };
@@ -143,7 +143,7 @@ private:
     Rounding mode = getRounding(along);
     if (mode == Rounding::Floor || mode == Rounding::Ceil)
       return mode == Rounding::Floor ? floor(source) : ceiling(source);
-    // ONNX Runtime takes what is this close to a half for a tie.
+    // ONNX Runtime treats a fraction this close to a half as exactly a half.
     constexpr double kTolerance = 1e-6;
     Expr below = floor(source);
     double turn = mode == Rounding::PreferFloor ? 0.5 + kTolerance : 0.5 - kTolerance;
@@ -231,7 +231,8 @@ static Dim scaleSize(Node &node, const Dim &size, float factor) {
 static LogicalResult applyScales(Node &node, MutableArrayRef<ResizedAxis> axes,
                                  ArrayRef<double> scales) {
   for (auto [along, scale] : llvm::zip(axes, scales)) {
-    // The operator's text counts a cropped region in, but neither ONNX's reference nor its runtime.
+    // The specification scales the cropped region, but ONNX's reference and ONNX Runtime scale the
+    // whole axis.
     auto factor = static_cast<float>(scale);
     if (!node.check(factor > 1e-6 && factor < 1e6, "a scale is outside 1e-6 to 1e6"))
       return failure();

@@ -70,7 +70,8 @@ static Value takeSlice(Node &node, Value x, int64_t axis, int64_t index) {
 SmallVector<Tap> Sampler::findTaps(Expr position, const Dim &size) {
   constexpr double kSlope = -0.75;
   Expr last = toReal(node, size - 1);
-  // Further out nothing changes, and an infinite position would have no fraction.
+  // Positions are clamped, since those further out give the same result, and an infinite one has no
+  // fractional part.
   if (outside != Outside::Reflection)
     position = min(max(position, -3), last + 3);
   SmallVector<Tap> taps;

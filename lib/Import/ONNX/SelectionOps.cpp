@@ -1,4 +1,4 @@
-// Operators whose outputs have as many elements as the data says.
+// Operators whose outputs have sizes that depend on the data.
 
 #include "OperatorTable.h"
 #include "Sequences.h"

@@ -45,7 +45,7 @@ Value onnx_import::stackAlong(Composer &c, SmallVector<Value> tensors, int64_t a
   return concat(c, tensors, axis);
 }
 
-/// `tensors[position]`. A position that only a run knows chooses by branches, so the tensors may
+/// `tensors[position]`. A position that only a run knows becomes branches, so that the tensors may
 /// differ in their sizes.
 static Results choose(Node &node, ArrayRef<Value> tensors, const Dim &position) {
   if (tensors.size() == 1)
@@ -80,7 +80,7 @@ static Results takeTensor(Node &node, ArrayRef<Value> tensors) {
   return choose(node, tensors, *position);
 }
 
-/// The tensors that stand, for each index below `length`, at `source(index)` in `tensors`.
+/// The list of `tensors[source(index)]` for each index below `length`.
 static Results rearrange(Node &node, ArrayRef<Value> tensors, int64_t length,
                          function_ref<Dim(int64_t)> source) {
   SmallVector<Value> arranged;

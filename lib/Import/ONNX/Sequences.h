@@ -17,18 +17,18 @@ inline bool isSequence(Value value) { return value && isa<NoneType>(value.getTyp
 /// The tensors that a list of tensors and sequences holds, as a region takes and yields them.
 struct Flattened {
   SmallVector<Value> tensors;
-  /// One for each entry of the list. A tensor has none.
+  /// The length of each entry of the list that is a sequence, and nothing for a tensor.
   SmallVector<std::optional<size_t>> lengths;
 };
 
 class Sequences {
 public:
-  /// A handle, which a graph's names can stand for as they do for a tensor.
+  /// Returns a handle for the sequence, to which a graph can bind a name as it does to a tensor.
   Value create(Location loc, ArrayRef<Value> tensors);
   SmallVector<Value> getTensors(Value sequence) const;
 
   Flattened flatten(ArrayRef<Value> values) const;
-  /// The reverse. Tensors that the lengths leave over follow as they are.
+  /// The inverse of `flatten`. Any tensors beyond those that the lengths cover are appended.
   SmallVector<Value> regroup(Location loc, const Flattened &flat);
 
   /// Imports one of the operators on sequences, other than SequenceMap.
@@ -39,7 +39,7 @@ private:
   std::vector<SmallVector<Value>> contents;
 };
 
-/// Joins tensors along an axis that they get anew.
+/// Stacks tensors along a new axis.
 Value stackAlong(Composer &c, SmallVector<Value> tensors, int64_t axis);
 
 } // namespace mlir::qc::onnx_import

@@ -9,7 +9,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::onnx_import;
 
-/// Settles what 0 and -1 stand for, in the sizes that come from data.
+/// Resolves Reshape's special values 0 and -1 in the sizes that come from data.
 static void resolveLateSizes(Node &node, Dims &to, bool zeroIsLiteral) {
   Dims from = getDims(node[0]), inferred(to.size());
   const SizeEvaluator &sizes = node.getBuilder().sizes;
@@ -66,8 +66,8 @@ static LogicalResult importFlatten(Node &node) {
   return node.setOutput(node.create<ReshapeOp>(node.getInput(0), matrix));
 }
 
-/// The axes of size 1. A rank cannot be late, so the one that the file declares tells whether the
-/// open sizes are all 1 or none is, and each run checks that.
+/// The axes that Squeeze drops by default. A rank must be known at compile time, so the declared
+/// rank of the output decides whether all open sizes are 1 or none is. Each run checks that.
 static FailureOr<SmallVector<int64_t>> findAxesOfOne(Node &node) {
   Dims dims = getDims(node.getInput(0));
   SmallVector<int64_t> ones, open;
@@ -152,7 +152,8 @@ static LogicalResult importTile(Node &node) {
   return failed(repeats) ? failure() : node.setOutput(tile(node, node[0], *repeats));
 }
 
-/// Both directions see the deep tensor as six axes: batch, channels, two of a block, two of space.
+/// DepthToSpace and SpaceToDepth both view the tensor with more channels as six axes: batch,
+/// channels, two within a block, and two spatial ones.
 template <bool ToSpace>
 static LogicalResult importBlockShuffle(Node &node) {
   int64_t block = node.getInt("blocksize", 0);

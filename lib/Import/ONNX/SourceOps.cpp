@@ -87,7 +87,7 @@ static std::optional<Dim> findStepsFormula(Node &node) {
   }
   std::optional<Dims> deltas = sizes.evaluate(node[2]);
   int64_t delta = deltas ? product(*deltas).getConstant().value_or(0) : 0;
-  // With longer steps, a formula of integers from data could overflow where the result does not.
+  // With a step above 1, a formula of integers from data could overflow where the result does not.
   auto read = [&](Value bound) {
     return delta == 1 || delta == -1 ? node.readSizes(bound) : sizes.evaluate(bound);
   };

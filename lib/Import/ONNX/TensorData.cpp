@@ -126,7 +126,7 @@ static std::optional<Tensor> importTensor(Location loc, TensorProto &proto, Mode
 }
 
 std::pair<unsigned, Type> onnx_import::getNarrowType(MLIRContext *context, int64_t dataType) {
-  // These are later than the protobuf classes that are linked.
+  // These types are newer than the linked protobuf classes.
   enum : uint8_t { kUInt4 = 21, kInt4 = 22, kUInt2 = 25, kInt2 = 26 };
   bool isSigned = dataType == kInt4 || dataType == kInt2;
   if (!isSigned && dataType != kUInt4 && dataType != kUInt2)

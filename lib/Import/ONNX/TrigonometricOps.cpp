@@ -11,10 +11,10 @@ using namespace mlir::qc::onnx_import;
 using llvm::numbers::ln2;
 using llvm::numbers::pi;
 
-/// Below this, a function that starts as `x` equals it in the type of `x`.
+/// Below this, a function whose series starts with `x` rounds to `x` itself.
 static double getTiny(Expr x) { return x.getElement().isF64() ? 0x1p-54 : 0x1p-25; }
 
-/// Extends an odd function that starts as `x` from the magnitude to both signs.
+/// Extends an odd function, whose series starts with `x`, from `abs(x)` to both signs.
 static Expr makeOdd(Expr x, Expr ofMagnitude) {
   return select(abs(x) < getTiny(x), x, select(x < 0, -ofMagnitude, ofMagnitude));
 }
@@ -29,7 +29,8 @@ static Expr applyExpm1(Expr x) {
 static Expr applyTan(Expr x) { return x.apply<SinOp>() / x.apply<CosOp>(); }
 
 static Expr applyAtan(Expr x) {
-  // Turning by 45 or 90 degrees leaves at most tan(pi / 8), where a short series does.
+  // Subtracting 45 or 90 degrees leaves an argument of at most tan(pi / 8), for which a short
+  // series is enough.
   int lastPower = x.getElement().isF64() ? 43 : 17;
   Expr size = abs(x), isSteep = size > std::tan(3 * pi / 8), isFlat = size < std::tan(pi / 8);
   Expr rise = select(isSteep, -1, select(isFlat, size, size - 1));

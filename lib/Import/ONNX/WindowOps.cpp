@@ -53,15 +53,15 @@ static void padToSame(Dim &before, Dim &after, const Dim &size, const Window &wi
 }
 
 /// Windows of these sizes, over positions of the sizes `extents`.
-static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents, ArrayRef<int64_t> sizes,
-                                         bool isPool = false) {
+static FailureOr<WindowGeometry> getSlidingOver(Node &node, ArrayRef<Dim> extents,
+                                                ArrayRef<int64_t> sizes, bool isPool = false) {
   size_t rank = sizes.size();
   SmallVector<int64_t> steps = getBoundedInts(node, "strides", rank, 1);
   SmallVector<int64_t> dilations = getBoundedInts(node, "dilations", rank, 1);
   SmallVector<int64_t> pads = getBoundedInts(node, "pads", 2 * rank, 0);
   AutoPad mode = getAutoPad(node);
 
-  Sliding sliding;
+  WindowGeometry sliding;
   for (size_t i = 0; i < rank; ++i) {
     Window window = sliding.windows.emplace_back(Window{sizes[i], steps[i], dilations[i]});
     if (!node.check(window.isValid(), "expected a kernel of constant, positive sizes"))
@@ -82,7 +82,7 @@ static FailureOr<Sliding> getSlidingOver(Node &node, ArrayRef<Dim> extents, Arra
 }
 
 /// Without weights, the sizes of the windows are the attribute `kernel_shape`.
-static FailureOr<Sliding> getSliding(Node &node, Value x, Value weights = {}) {
+static FailureOr<WindowGeometry> getSliding(Node &node, Value x, Value weights = {}) {
   if (!node.checkRank(x, 3, 5, "an input") ||
       (weights && !node.checkRank(weights, getRank(x), getRank(x), "weights")) ||
       !node.check(weights || node.hasAttr("kernel_shape"), "attribute 'kernel_shape' is missing"))
@@ -99,7 +99,7 @@ static int64_t getGroups(Node &node) { return std::max<int64_t>(node.getInt("gro
 
 Value onnx_import::convolve(Node &node, Value x, Value weights, Value bias, Value zeroPoint,
                             Value weightZeroPoint) {
-  FailureOr<Sliding> sliding = getSliding(node, x, weights);
+  FailureOr<WindowGeometry> sliding = getSliding(node, x, weights);
   if (failed(sliding))
     return x;
   return compose::convolve(node, x, weights, bias, *sliding, getGroups(node), zeroPoint,
@@ -117,7 +117,7 @@ static LogicalResult importConvInteger(Node &node) {
 }
 
 static LogicalResult importConvTranspose(Node &node) {
-  FailureOr<Sliding> sliding = getSliding(node, node[0], node[1]);
+  FailureOr<WindowGeometry> sliding = getSliding(node, node[0], node[1]);
   if (failed(sliding))
     return failure();
   size_t rank = sliding->windows.size();
@@ -145,7 +145,7 @@ static LogicalResult importConvTranspose(Node &node) {
 }
 
 Value onnx_import::averagePool(Node &node, Value x, bool countsOverhang) {
-  FailureOr<Sliding> sliding = getSliding(node, x);
+  FailureOr<WindowGeometry> sliding = getSliding(node, x);
   if (failed(sliding))
     return x;
   bool countsPadding = node.getFlag("count_include_pad");
@@ -163,7 +163,7 @@ static LogicalResult importAveragePool(Node &node) {
 
 static LogicalResult importMaxPool(Node &node) {
   bool countsColumnsFirst = node.getFlag("storage_order");
-  FailureOr<Sliding> sliding = getSliding(node, node[0]);
+  FailureOr<WindowGeometry> sliding = getSliding(node, node[0]);
   if (failed(sliding))
     return failure();
   Value largest = maxPool(node, node[0], *sliding);
@@ -179,7 +179,7 @@ static LogicalResult importMaxPool(Node &node) {
       rest = rest / size;
     }
   }
-  // The indices count through the whole tensor.
+  // The indices are positions in the whole flattened tensor, not in one channel.
   Dims planes(dims.size(), 1);
   llvm::copy(ArrayRef(dims).take_front(2), planes.begin());
   Expr plane(node, node.reshape(node.iota(product(planes)), planes));
@@ -192,14 +192,14 @@ static LogicalResult importNhwcMaxPool(Node &node) {
     return failure();
   int64_t last = getRank(node[0]) - 1;
   Value x = moveAxis(node, node[0], last, 1);
-  FailureOr<Sliding> sliding = getSliding(node, x);
+  FailureOr<WindowGeometry> sliding = getSliding(node, x);
   if (failed(sliding))
     return failure();
   return node.setOutput(moveAxis(node, maxPool(node, x, *sliding), 1, last));
 }
 
 static LogicalResult importMaxUnpool(Node &node) {
-  FailureOr<Sliding> sliding = getSliding(node, node[0]);
+  FailureOr<WindowGeometry> sliding = getSliding(node, node[0]);
   if (failed(sliding))
     return failure();
   FailureOr<Dims> dims = node.getInput(2) ? node.getSizes(2) : getDims(node[0]);
@@ -218,7 +218,7 @@ static LogicalResult importMaxUnpool(Node &node) {
 template <bool IsGlobal>
 static LogicalResult importLpPool(Node &node) {
   auto order = static_cast<double>(node.getInt("p", 2));
-  FailureOr<Sliding> sliding = IsGlobal ? Sliding() : getSliding(node, node[0]);
+  FailureOr<WindowGeometry> sliding = IsGlobal ? WindowGeometry() : getSliding(node, node[0]);
   if (failed(sliding) || !node.check(order > 0, "p must be positive"))
     return failure();
   Expr powers = power(abs(node[0]), {node, node.scalarLike(node[0], order)});
@@ -234,7 +234,7 @@ static LogicalResult importCol2Im(Node &node) {
       !node.check(image->size() == block->size(),
                   "expected a block's size for each of the image's"))
     return failure();
-  FailureOr<Sliding> sliding = getSlidingOver(node, *image, *block);
+  FailureOr<WindowGeometry> sliding = getSlidingOver(node, *image, *block);
   return failed(sliding) ? failure() : node.setOutput(foldWindows(node, node[0], *image, *sliding));
 }
 

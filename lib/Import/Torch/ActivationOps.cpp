@@ -5,12 +5,12 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::torch_import;
 
-/// PyTorch's quantized kernels give functions of a known range a fixed grid.
+/// PyTorch's quantized kernels use a fixed scale and zero point for functions of a known range.
 static Object roundToRange(Call &call, Value result, double lowest) {
-  const std::optional<Grid> &grid = call.getCell("self").grid;
-  if (!grid)
+  const std::optional<QParams> &qparams = call.getCell("self").qparams;
+  if (!qparams)
     return result;
-  Type integer = getElementTypeOrSelf(grid->zeroPoint);
+  Type integer = getElementTypeOrSelf(qparams->zeroPoint);
   double zeroPoint = static_cast<double>(getIntegerRange(integer).first) - lowest * 128;
   return call.roundImplicitly(result, {call.scalar(call.getF32Type(), (1 - lowest) / 256),
                                        call.scalar(integer, zeroPoint)});
@@ -94,18 +94,18 @@ static Object applyDropout(Call &call) {
 }
 
 void torch_import::registerActivationOps(OperatorTable &table) {
-  table.add("sigmoid", "Tensor self", applySigmoid, Kinship::Own);
-  table.add("tanh", "Tensor self", applyTanh, Kinship::Own);
-  table.add("hardsigmoid", "Tensor self", applyHardSigmoid, Kinship::Own);
-  table.add("relu", "Tensor self", applyRelu, Kinship::Grid);
-  table.add("relu6 quantized::relu6", "Tensor self, ...", applyRelu6, Kinship::Rounded);
+  table.add("sigmoid", "Tensor self", applySigmoid, Sharing::Custom);
+  table.add("tanh", "Tensor self", applyTanh, Sharing::Custom);
+  table.add("hardsigmoid", "Tensor self", applyHardSigmoid, Sharing::Custom);
+  table.add("relu", "Tensor self", applyRelu, Sharing::QParams);
+  table.add("relu6 quantized::relu6", "Tensor self, ...", applyRelu6, Sharing::Requantized);
   table.add("hardtanh", "Tensor self, float min_val=-1, float max_val=1", applyHardTanh,
-            Kinship::Rounded);
+            Sharing::Requantized);
   table.add("leaky_relu", "Tensor self, float negative_slope=0.01", applyLeakyRelu,
-            Kinship::Rounded);
+            Sharing::Requantized);
   table.add("threshold quantized::threshold", "Tensor self, float threshold, float value",
-            applyThreshold, Kinship::Rounded);
-  table.add("gelu", "Tensor self, str approximate=none", applyGelu, Kinship::Rounded);
+            applyThreshold, Sharing::Requantized);
+  table.add("gelu", "Tensor self, str approximate=none", applyGelu, Sharing::Requantized);
   table.add("silu", "Tensor self", applySilu);
   table.add("mish", "Tensor self", applyMish);
   table.add("hardswish", "Tensor self", applyHardSwish);
@@ -121,5 +121,5 @@ void torch_import::registerActivationOps(OperatorTable &table) {
   table.add("_log_softmax", native, applyAlongAxis<logSoftmax>);
   table.add("_safe_softmax", typed, applySafeSoftmax);
   table.add("dropout feature_dropout", "Tensor self, float p, int train", applyDropout,
-            Kinship::Own);
+            Sharing::Custom);
 }

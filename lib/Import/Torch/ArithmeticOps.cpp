@@ -47,7 +47,7 @@ static Object floorDivide(Call &call) {
   if (isReal(a.getElement()))
     return floorDivideFloats(a, b);
   checkDivisor(a, b);
-  // On sizes, this form stays one that can be followed symbolically.
+  // For sizes, this uses a form that SizeEvaluator can follow.
   std::optional<Dims> lhs = call.program.builder.sizes.evaluate(a),
                       rhs = call.program.builder.sizes.evaluate(b);
   if (lhs && rhs && getRank(a) + getRank(b) == 0)
@@ -127,7 +127,7 @@ static Object roundBy(Call &call) {
 
 static Expr roundDown(Expr x) { return floor(x); }
 static Expr roundToEven(Expr x) { return x.apply<RoundOp>(); }
-/// That of NaN is 0.
+/// The sign of NaN is 0.
 static Object takeSign(Call &call) {
   Expr x = call["self"];
   return isReal(x.getElement()) ? select(equal(x, x), sign(x), 0) : sign(x);
@@ -140,7 +140,7 @@ static Object reciprocalRoot(Call &call) { return 1 / sqrt(call.getReal("self"))
 
 static Object takeLogOfOnePlus(Call &call) {
   Expr x = call.getReal("self");
-  // Here the 1 is lost anyway, and the accurate form could overflow.
+  // For a large `x` the 1 is rounded away anyway, and the accurate form could overflow.
   return select(x > (x.getElement().isF64() ? 0x1p53 : 0x1p24), log(x), logOfOnePlus(x));
 }
 
@@ -252,13 +252,15 @@ void torch_import::registerArithmeticOps(OperatorTable &table) {
   table.add("bitwise_not", unary, bitwiseNot);
 
   table.add("clamp clip clamp_min quantized::clamp",
-            "Tensor self, Operand? min=None, Operand? max=None", clamp, Kinship::Rounded);
-  table.add("clamp_max", "Tensor self, Operand max, Operand? min=None", clamp, Kinship::Rounded);
+            "Tensor self, Operand? min=None, Operand? max=None", clamp, Sharing::Requantized);
+  table.add("clamp_max", "Tensor self, Operand max, Operand? min=None", clamp,
+            Sharing::Requantized);
   table.add("where", "Tensor condition, Operand self, Operand other", where);
-  table.add("masked_fill", "Tensor self, Tensor mask, Operand value", maskedFill, Kinship::Rounded);
-  table.add("_to_copy", "Tensor self, int? dtype=None, ...", convert, Kinship::Grid);
-  table.add("to", "Tensor self, int? dtype=None, ...", convert, Kinship::Alias);
-  table.add("to", "Tensor self, str device, int? dtype=None, ...", convert, Kinship::Alias);
-  table.add("to type_as", "Tensor self, Shaped other, ...", convertLike, Kinship::Alias);
+  table.add("masked_fill", "Tensor self, Tensor mask, Operand value", maskedFill,
+            Sharing::Requantized);
+  table.add("_to_copy", "Tensor self, int? dtype=None, ...", convert, Sharing::QParams);
+  table.add("to", "Tensor self, int? dtype=None, ...", convert, Sharing::Alias);
+  table.add("to", "Tensor self, str device, int? dtype=None, ...", convert, Sharing::Alias);
+  table.add("to type_as", "Tensor self, Shaped other, ...", convertLike, Sharing::Alias);
   table.add("copy fill", "Shaped self, Operand other, ...", copyFrom);
 }

@@ -4,7 +4,7 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::torch_import;
 
-/// Where and how PyTorch would store a result is no concern here.
+/// Whether a keyword only says where or how PyTorch would store the result, and can be ignored.
 static bool isAboutStorage(StringRef keyword) {
   return llvm::is_contained({"layout", "device", "pin_memory", "memory_format", "non_blocking",
                              "copy", "requires_grad", "implicit"},
@@ -13,21 +13,21 @@ static bool isAboutStorage(StringRef keyword) {
 
 std::optional<Object> Call::matchOne(StringRef type, const Object &given) {
   const Cell *cell = given.getShared<Cell>();
-  bool isTensor = (cell && !cell->isNumber) || given.getShared<Stored>();
+  bool isTensor = (cell && !cell->isNumber) || given.getShared<StoredTensor>();
   bool isNumber =
-      (cell && cell->isNumber) || given.get<Dim>() || given.get<double>() || given.get<Truth>();
+      (cell && cell->isNumber) || given.get<Dim>() || given.get<double>() || given.get<SymBool>();
   if (type == "any" || (type == "list" && given.getShared<List>()) ||
-      (type == "bool" && given.get<Truth>()) || (type == "str" && given.get<std::string>()) ||
+      (type == "bool" && given.get<SymBool>()) || (type == "str" && given.get<std::string>()) ||
       (type == "Operand" && (isTensor || isNumber)) ||
       ((type == "Tensor" || type == "Shaped") && isTensor))
     return given;
-  // In an axis's place, a boolean belongs to another overload.
-  if (type == "axis" && given.get<Truth>())
+  // A boolean in the place of an axis means that another overload is called.
+  if (type == "axis" && given.get<SymBool>())
     return std::nullopt;
 
   std::optional<Dim> integer;
-  if (given.get<Dim>() || given.get<Truth>()) {
-    integer = builder.update(given.get<Dim>() ? *given.get<Dim>() : given.get<Truth>()->value);
+  if (given.get<Dim>() || given.get<SymBool>()) {
+    integer = builder.update(given.get<Dim>() ? *given.get<Dim>() : given.get<SymBool>()->value);
   } else if (cell && cell->isNumber) {
     if (std::optional<Dims> sizes = builder.sizes.evaluate(cell->value))
       integer = sizes->front();
@@ -148,15 +148,15 @@ SmallVector<int64_t> Call::getInts(StringRef parameter) const {
                              [](const Object &item) { return item.getInt().value_or(0); });
 }
 
-Object Call::round(Value value, const Grid &grid) {
-  Value integers = create<QuantizeOp>(cast(value, getF32Type()), grid.scale, grid.zeroPoint,
+Object Call::round(Value value, const QParams &qparams) {
+  Value integers = create<QuantizeOp>(cast(value, getF32Type()), qparams.scale, qparams.zeroPoint,
                                       std::nullopt, /*reciprocal=*/true);
   return std::make_shared<Cell>(
-      Cell{create<DequantizeOp>(integers, grid.scale, grid.zeroPoint), grid});
+      Cell{create<DequantizeOp>(integers, qparams.scale, qparams.zeroPoint), qparams});
 }
 
-Object Call::roundImplicitly(Value value, const Grid &grid) {
-  Object rounded = round(value, grid);
+Object Call::roundImplicitly(Value value, const QParams &qparams) {
+  Object rounded = round(value, qparams);
   program.impliedRoundings.push_back(
       rounded.getShared<Cell>()->value.getDefiningOp<DequantizeOp>());
   return rounded;

@@ -10,19 +10,19 @@ namespace mlir::qc::torch_import {
 
 class Call;
 
-/// What a result has in common with the operator's first argument.
-enum class Kinship : uint8_t {
+/// What a result shares with the operator's first argument.
+enum class Sharing : uint8_t {
   /// Nothing. PyTorch has no kernel for a quantized argument.
   None,
   /// Nothing, and the operator itself deals with quantized arguments.
-  Own,
-  /// Its values lie on the same grid.
-  Grid,
-  /// It is rounded to the same grid.
-  Rounded,
-  /// The grid, and perhaps the memory.
+  Custom,
+  /// The scale and zero point. The values are already multiples of that scale.
+  QParams,
+  /// The scale and zero point, to which the result is rounded.
+  Requantized,
+  /// The scale and zero point, and perhaps the memory.
   Alias,
-  /// The grid and the memory.
+  /// The scale, the zero point and the memory.
   View
 };
 
@@ -45,7 +45,7 @@ struct Overload {
   StringRef signature;
   std::vector<Parameter> parameters;
   Object (*apply)(Call &);
-  Kinship kinship;
+  Sharing sharing;
 };
 
 class OperatorTable {
@@ -55,7 +55,7 @@ public:
   /// `names` are separated by spaces, and are in `aten` unless they say otherwise. Overloads are
   /// tried in order. The in-place form of each, with a trailing underscore, is implied.
   void add(StringRef names, StringRef signature, Object (*apply)(Call &),
-           Kinship kinship = Kinship::None);
+           Sharing sharing = Sharing::None);
 
   std::map<std::string, std::vector<Overload>> overloads;
 };
@@ -66,7 +66,7 @@ public:
   Call(Program &program, Location loc, StringRef name)
       : Composer(program.builder, loc), program(program), name(name) {}
 
-  /// Whether the arguments fit. This creates no ops, but for late sizes.
+  /// Whether the arguments fit the signature. This creates no ops, except to bind late sizes.
   bool match(const Overload &overload, const Arguments &arguments);
   /// Brings the matched arguments into their canonical forms.
   LogicalResult convert();
@@ -75,7 +75,7 @@ public:
   const Object &get(StringRef parameter) const;
   bool has(StringRef parameter) const { return !get(parameter).isNone(); }
   Cell &getCell(StringRef parameter) const { return *get(parameter).getShared<Cell>(); }
-  /// Holds null for None.
+  /// A tensor argument. The result holds a null value for None.
   Expr operator[](StringRef parameter);
   /// The same, as floats: f32, unless it is f64.
   Expr getReal(StringRef parameter);
@@ -93,15 +93,16 @@ public:
 
   // Types here are those of PyTorch, so they include f16 and bf16, whose values are f32.
 
-  /// The type that the parameter `dtype` names, or `fallback` if it is None. The result gets it.
+  /// The type that the parameter `dtype` names, or `fallback` if it is None. Also sets
+  /// `resultType`.
   Type getDType(Type fallback);
   /// For an operator that computes in f32 alone: the result gets the type that a parameter names,
   /// unless that is None.
   void declareFloat32(StringRef parameter);
-  /// The type that PyTorch gives a result of these operands. The result gets it.
+  /// The type that PyTorch promotes these operands to. Also sets `resultType`.
   Type getCommonType(ArrayRef<const Cell *> operands);
   std::pair<Expr, Expr> promote(StringRef lhs, StringRef rhs);
-  /// An operand, for computing in this type.
+  /// An operand, converted for computing in this type.
   Expr getAs(const Cell &operand, Type type);
   Expr getAs(StringRef parameter, Type type) { return getAs(getCell(parameter), type); }
   /// The same for a cast that the model makes, which rounds to f16 and bf16.
@@ -109,10 +110,10 @@ public:
   /// Says which of the new tensors in a result PyTorch has in f16 or bf16.
   void markHalves(const Object &result) const;
 
-  /// A quantized tensor: the value, rounded to the grid.
-  Object round(Value value, const Grid &grid);
-  /// The same, where no observer chose the grid.
-  Object roundImplicitly(Value value, const Grid &grid);
+  /// Makes a quantized tensor: the value, quantized and dequantized with these parameters.
+  Object round(Value value, const QParams &qparams);
+  /// The same, where the parameters come from the input and no observer chose them.
+  Object roundImplicitly(Value value, const QParams &qparams);
 
   Program &program;
   /// Whether `match` takes an integer from data as a size, which then becomes late.
@@ -165,8 +166,8 @@ Value convolve(Call &call, Value x, Value weights, Value bias, const Geometry &g
 /// The real weights and the bias, or null, in a linear layer's packed parameters.
 FailureOr<std::pair<Value, Value>> unpackLinear(Call &call, const Object &packed);
 
-/// The grid that the parameters `scale` and `zero_point` give.
-Grid getGrid(Call &call, Type integer);
+/// Reads the parameters `scale` and `zero_point`.
+QParams getQParams(Call &call, Type integer);
 
 /// Rounds to 8 bits, or to 7, from the tensor's own range, as PyTorch's dynamic layers do.
 Object quantizeDynamically(Call &call, Value x, bool reducesRange);

@@ -82,7 +82,7 @@ static Object fixValues(Call &call) {
 
 void torch_import::registerCheckOps(OperatorTable &table) {
   auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
-    table.add(names, signature, apply, Kinship::Own);
+    table.add(names, signature, apply, Sharing::Custom);
   };
   add("_assert_scalar _assert_async", "any self, str message=an assertion of the model fails",
       assertTruth);
@@ -91,6 +91,6 @@ void torch_import::registerCheckOps(OperatorTable &table) {
   add("quantc::fix_branch", "Tensor condition, int holds, int warns, str place", fixBranch);
   add("quantc::fix_size", "Tensor size, int value, str place", fixSize);
   add("quantc::fix_values", "Tensor tensor, str place", fixValues);
-  // The operator that made the piece has refused a number of pieces that is open.
+  // Nothing is left to check: a split into an open number of pieces has been refused already.
   add("quantc::fix_pieces", "Shaped piece", [](Call &) { return Object(); });
 }

@@ -1,4 +1,4 @@
-// Finds an operator's overload, and keeps track of grids and of shared memory around it.
+// Finds an operator's overload, and tracks the quantization parameters and aliases of its tensors.
 
 #include "Call.h"
 
@@ -19,8 +19,8 @@ static Object parseDefault(StringRef text) {
 }
 
 void OperatorTable::add(StringRef names, StringRef signature, Object (*apply)(Call &),
-                        Kinship kinship) {
-  Overload overload = {signature, {}, apply, kinship};
+                        Sharing sharing) {
+  Overload overload = {signature, {}, apply, sharing};
   for (StringRef text : llvm::split(signature, ", ")) {
     auto [type, rest] = text.split(' ');
     auto [name, fallback] = rest.split('=');
@@ -74,14 +74,14 @@ bool Program::supports(StringRef name) {
 
 static bool hasQuantizedOperand(ArrayRef<Object> arguments) {
   return llvm::any_of(arguments, [](const Object &argument) {
-    return argument.getShared<Cell>() && argument.getShared<Cell>()->grid;
+    return argument.getShared<Cell>() && argument.getShared<Cell>()->qparams;
   });
 }
 
-static void inherit(Call &call, Kinship kinship, Object &result) {
+static void inherit(Call &call, Sharing sharing, Object &result) {
   if (auto *parts = result.getShared<List>())
     for (Object &part : *parts)
-      inherit(call, kinship, part);
+      inherit(call, sharing, part);
   const auto *source = call.getArguments().front().get<std::shared_ptr<Cell>>();
   Cell *cell = result.getShared<Cell>();
   if (!cell || !source || cell == source->get())
@@ -89,25 +89,25 @@ static void inherit(Call &call, Kinship kinship, Object &result) {
   const Cell &from = **source;
   if (cell->getType() != from.getType())
     return;
-  if (kinship == Kinship::Rounded && from.grid)
-    result = call.roundImplicitly(cell->value, *from.grid);
+  if (sharing == Sharing::Requantized && from.qparams)
+    result = call.roundImplicitly(cell->value, *from.qparams);
   else
-    cell->grid = from.grid;
-  if (kinship >= Kinship::Alias) {
+    cell->qparams = from.qparams;
+  if (sharing >= Sharing::Alias) {
     cell->writes = from.writes;
     cell->writesSeen = from.writesSeen;
     cell->statePath = from.statePath;
-    cell->base = kinship == Kinship::View ? *source : nullptr;
+    cell->base = sharing == Sharing::View ? *source : nullptr;
   }
 }
 
-/// The base with the elements of a view replaced, or null. The view's ops are repeated on the
-/// positions of the base's elements.
+/// Returns `base` with the elements of a view replaced, or null. To find those elements, the view's
+/// ops are applied to a tensor of the base's positions.
 static Value writeThrough(Call &call, Value base, Value view, Value updates) {
   SmallVector<Operation *> steps;
   for (; view != base; view = steps.back()->getOperand(0)) {
     steps.push_back(view.getDefiningOp());
-    // Writing to an element that the view repeats would have no one meaning.
+    // A write to an element that the view repeats would be ambiguous.
     if (auto op = dyn_cast_if_present<ViewOpInterface>(steps.back()); !op || op.repeatsElements())
       return {};
   }
@@ -135,7 +135,7 @@ static void overwrite(Call &call, Cell &target, const Cell &result) {
     }
   }
   target.value = value;
-  target.grid = result.grid;
+  target.qparams = result.qparams;
   target.writesSeen = *target.writes;
 }
 
@@ -160,7 +160,7 @@ static void refuseArguments(Call &call, ArrayRef<Overload> overloads, const Argu
 /// A loop could otherwise double a list, or the expression for a size, in each turn.
 static void checkGrowth(Call &call, const Object &value) {
   constexpr size_t kMaxItems = 65536;
-  const Dim *size = value.get<Truth>() ? &value.get<Truth>()->value : value.get<Dim>();
+  const Dim *size = value.get<SymBool>() ? &value.get<SymBool>()->value : value.get<Dim>();
   if (value.getItems().size() > kMaxItems)
     call.emitError() << "a list has more than " << kMaxItems << " items";
   if (size && size->countFactors() > kMaxSizeFactors)
@@ -191,24 +191,24 @@ FailureOr<Object> Program::call(StringRef name, Arguments arguments, const Twine
   call.markHalves(result);
   checkGrowth(call, result);
   checkGrowth(call, given.empty() ? Object() : given.front());
-  if (overload->kinship == Kinship::None && hasQuantizedOperand(given))
+  if (overload->sharing == Sharing::None && hasQuantizedOperand(given))
     noteRefusal(call.getLoc(), "a quantized tensor reaches a float operator");
-  if (overload->kinship >= Kinship::Grid)
-    inherit(call, overload->kinship, result);
+  if (overload->sharing >= Sharing::QParams)
+    inherit(call, overload->sharing, result);
   if (Cell *cell = result.getShared<Cell>()) {
     Cell *first = given.empty() ? nullptr : given.front().getShared<Cell>();
     auto isTensor = [](const Object &each) {
       return each.getShared<Cell>() && !each.getShared<Cell>()->isNumber;
     };
-    if (first && overload->kinship == Kinship::None && getRank(cell->value) == 0 &&
+    if (first && overload->sharing == Sharing::None && getRank(cell->value) == 0 &&
         llvm::none_of(given, isTensor))
       cell->isNumber = true;
     if (first && first != cell && plain != name) {
-      (overload->kinship == Kinship::View ? reshapeInPlace : overwrite)(call, *first, *cell);
+      (overload->sharing == Sharing::View ? reshapeInPlace : overwrite)(call, *first, *cell);
       result = given.front();
     }
   } else if (plain != name && result.getShared<List>() && !arguments.positional.empty()) {
-    // Every name of a list sees its `+=`.
+    // `+=` changes a list in place, so all variables that refer to it see the change.
     if (List *list = arguments.positional.front().getShared<List>()) {
       *list = *result.getShared<List>();
       result = arguments.positional.front();

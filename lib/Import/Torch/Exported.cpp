@@ -39,7 +39,7 @@ private:
 
 } // namespace
 
-/// The codes here are one more than TorchScript's, but for these.
+/// Export's codes for element types are one more than TorchScript's, except for those listed.
 static int64_t toScriptDType(Json code) {
   static const std::map<int64_t, DType> others = {
       {13, DType::BFloat16},       {29, DType::Float8E4M3FN},   {30, DType::Float8E5M2},
@@ -138,10 +138,10 @@ LogicalResult ExportImporter::bindState(Json spec, StringRef kind) {
       return emitError(loc, "is a tensor subclass, which only Python can load; save the result of "
                             "the program's run_decompositions({})");
     auto toInt = [](Json size) { return size["as_int"].getInt().value_or(-1); };
-    Object tensor = std::make_shared<Stored>(
-        Stored{archive, folder + record["path_name"].getText().str(), toScriptDType(meta["dtype"]),
-               toInt(meta["storage_offset"]), llvm::map_to_vector(meta["sizes"].getItems(), toInt),
-               llvm::map_to_vector(meta["strides"].getItems(), toInt)});
+    Object tensor = std::make_shared<StoredTensor>(StoredTensor{
+        archive, folder + record["path_name"].getText().str(), toScriptDType(meta["dtype"]),
+        toInt(meta["storage_offset"]), llvm::map_to_vector(meta["sizes"].getItems(), toInt),
+        llvm::map_to_vector(meta["strides"].getItems(), toInt)});
     tensor.path.emplace();
     for (StringRef part : llvm::split(name, '.'))
       tensor.path->push_back(part.str());
@@ -223,7 +223,8 @@ FailureOr<Object> ExportImporter::importNode(Json node, const Variables &values,
       if (name == "higher_order::wrap_with_autocast" && enablesAutocast(arguments.positional))
         return emitError(loc, "the graph does not say what autocast rounds; save the result of the "
                               "program's run_decompositions({}), or convert the model's type");
-      // Except in a branch, what comes before the body only sets a mode that changes no result.
+      // Unless this is a branch, the arguments before the body only set a mode that changes no
+      // result.
       bodies.push_back(graph["graph"]);
       if (!isBranch)
         arguments = {};

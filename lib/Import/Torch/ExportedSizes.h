@@ -9,14 +9,14 @@
 namespace mlir::qc::torch_import {
 
 /// Export writes each open size as a formula of its own symbols, such as `s0` or `2 * s1 + 1`. An
-/// axis with a formula gets a symbol too, so that options can name it, and is tied to it later.
+/// axis with a formula gets a symbol too, so that options can name it. The two are unified later.
 class ExportedSizes {
 public:
   explicit ExportedSizes(Program &program) : program(program), builder(program.builder) {}
 
   /// Returns null after an error.
   Value addInput(Location loc, const std::string &name, Type element, ArrayRef<Json> sizes);
-  /// Guards count such an input too, though it is part of the graph.
+  /// Guards number the inputs with the constant ones included, though those are part of the graph.
   void addConstantInput() { positions.emplace_back(); }
 
   /// Has each run check the ranges and guards. To be called after the last input is added.

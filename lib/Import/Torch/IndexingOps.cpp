@@ -10,7 +10,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::torch_import;
 
-/// Float indices are what a quantizer left of integers. qc-restore-indices takes it from here.
+/// Indices are floats only if a quantizer has quantized integers. qc-restore-indices handles that.
 static Value toIndices(Call &call, Value indices) {
   Type element = getElementTypeOrSelf(indices);
   call.check(!element.isInteger(1), "expected integers as indices");
@@ -29,7 +29,7 @@ Object torch_import::lookUpEmbedding(Call &call, const Object &table) {
     std::shared_ptr<Cell> cell = call.program.toCell(call, tensor);
     return cell ? cell->value : Value();
   };
-  const auto *stored = table.getShared<Stored>();
+  const auto *stored = table.getShared<StoredTensor>();
   if (!stored || stored->axis != 0) {
     std::shared_ptr<Cell> rows = call.program.toCell(call, table);
     call.resultType = rows ? rows->getType() : Type();
@@ -71,7 +71,7 @@ Value torch_import::reduceBags(Call &call, const Object &table,
   if (!call.has("offsets"))
     return dropAxes(call, reduce(rows, Combiner::Add, 1), 1);
 
-  // Bags count from 1, and the bag before the first takes the rows that are left out.
+  // Bags are numbered from 1. Bag 0 collects the rows that belong to none.
   Value offsets = toIndices(call, call["offsets"]);
   Dim slots = product(getDims(offsets)) + 1;
   Dim count = slots - (call.getFlag("include_last_offset") ? 2 : 1);
@@ -132,7 +132,7 @@ static Object scatter(Call &call) {
                    call.name == "aten::scatter_add" ? Combiner::Add : Combiner::Replace);
 }
 
-/// Between brackets, unsigned bytes are a mask.
+/// As an index, a tensor of unsigned bytes is a mask.
 static SmallVector<Value> getArrayIndices(Call &call) {
   return llvm::map_to_vector(call.getTensors("indices"), [&](Value each) {
     bool isMask = each && getElementTypeOrSelf(each).isUnsignedInteger(8);
@@ -180,7 +180,7 @@ struct ArrayIndex {
 
   SmallVector<Value> indices;
   SmallVector<int64_t> order;
-  /// Of the indices together, and where their axes go in the result.
+  /// The rank of the broadcast indices, and where their axes go in the result.
   int64_t rank = 0, position = 0;
 };
 
@@ -243,19 +243,20 @@ static Object keepTriangle(Call &call) {
 }
 
 void torch_import::registerIndexingOps(OperatorTable &table) {
-  table.add("embedding", "any weight, Tensor indices, ...", embed, Kinship::Own);
+  table.add("embedding", "any weight, Tensor indices, ...", embed, Sharing::Custom);
   table.add("embedding_bag _embedding_bag _embedding_bag_forward_only",
             "any weight, Tensor indices, Tensor offsets, int scale_grad_by_freq=0, int mode=0, "
             "int sparse=0, Tensor? per_sample_weights=None, int include_last_offset=0, "
             "int? padding_idx=None",
-            embedBags, Kinship::Own);
-  table.add("index_select", "Tensor self, axis dim, Tensor index", selectIndices, Kinship::Grid);
-  table.add("gather", "Tensor self, axis dim, Tensor index, ...", gather, Kinship::Grid);
-  table.add("index _unsafe_index", "Tensor self, Tensor?[] indices", indexByArrays, Kinship::Grid);
+            embedBags, Sharing::Custom);
+  table.add("index_select", "Tensor self, axis dim, Tensor index", selectIndices, Sharing::QParams);
+  table.add("gather", "Tensor self, axis dim, Tensor index, ...", gather, Sharing::QParams);
+  table.add("index _unsafe_index", "Tensor self, Tensor?[] indices", indexByArrays,
+            Sharing::QParams);
   table.add("index_fill", "Tensor self, axis dim, Tensor index, Operand value", fillIndices);
   table.add("index_put", "Tensor self, Tensor?[] indices, Tensor values, int accumulate=0",
             putByArrays);
-  table.add("masked_select", "Tensor self, Tensor mask", selectByMask, Kinship::Grid);
+  table.add("masked_select", "Tensor self, Tensor mask", selectByMask, Sharing::QParams);
   table.add("nonzero nonzero_numpy where", "Tensor self", listNonzero);
   table.add("torchvision::nms", "Tensor dets, Tensor scores, float iou_threshold", suppressBoxes);
   table.add("scatter scatter_add", "Tensor self, axis dim, Tensor index, Operand src", scatter);

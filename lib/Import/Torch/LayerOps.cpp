@@ -9,8 +9,8 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::torch_import;
 
-/// Scales for each token run along one axis only while the tokens are the rows of a matrix, and an
-/// integer product needs that.
+/// With a scale for each token, the tokens must stay the rows of a matrix, since an integer product
+/// needs its scales along one axis.
 static Object applyLinear(Call &call) {
   Value x = call["input"];
   auto view = x.getDefiningOp<ReshapeOp>();
@@ -22,7 +22,8 @@ static Object applyLinear(Call &call) {
                      ArrayRef<Dim>(getDims(x)).drop_back());
 }
 
-/// Weights that are cast from bytes, to be scaled after the product, are quantized weights too.
+/// Weights that are cast from bytes, and scaled after the product, are imported as quantized
+/// weights.
 static Object multiply(Call &call) {
   Value rhs = call["other"];
   auto widened = rhs.getDefiningOp<CastOp>();
@@ -50,14 +51,14 @@ static Object contract(Call &call) {
 }
 
 /// A list of one value serves every axis.
-static FailureOr<Sliding> getSliding(Call &call, size_t rank, ArrayRef<int64_t> kernel,
-                                     const Geometry &geometry) {
+static FailureOr<WindowGeometry> getSliding(Call &call, size_t rank, ArrayRef<int64_t> kernel,
+                                            const Geometry &geometry) {
   for (ArrayRef<int64_t> list :
        {kernel, {geometry.stride}, {geometry.padding}, {geometry.dilation}})
     if (!call.check(list.size() == 1 || list.size() == rank,
                     "expected settings for " + Twine(rank) + " axes"))
       return failure();
-  Sliding sliding;
+  WindowGeometry sliding;
   for (size_t axis = 0; axis < rank; ++axis) {
     auto pick = [&](ArrayRef<int64_t> list) { return list[axis % list.size()]; };
     sliding.windows.push_back({pick(kernel), pick(geometry.stride), pick(geometry.dilation)});
@@ -70,7 +71,8 @@ static FailureOr<Sliding> getSliding(Call &call, size_t rank, ArrayRef<int64_t> 
   return sliding;
 }
 
-/// Applies a function of batches, also to a tensor that lacks the batch axis.
+/// Applies a function that needs a batch axis, and adds that axis around it if the tensor lacks
+/// one.
 static Value onBatch(Call &call, Value x, int64_t rank, function_ref<Value(Value)> function) {
   if (!call.checkRank(x, rank - 1, rank, "an input"))
     return x;
@@ -79,7 +81,8 @@ static Value onBatch(Call &call, Value x, int64_t rank, function_ref<Value(Value
   return dropAxes(call, function(replaceAxes(call, x, 0, 0, Dim(1))), 0);
 }
 
-static FailureOr<Sliding> getConvSliding(Call &call, Value weights, const Geometry &geometry) {
+static FailureOr<WindowGeometry> getConvSliding(Call &call, Value weights,
+                                                const Geometry &geometry) {
   if (!call.checkRank(weights, 3, 5, "weights") ||
       !call.check(geometry.groups > 0, "groups must be positive"))
     return failure();
@@ -89,7 +92,7 @@ static FailureOr<Sliding> getConvSliding(Call &call, Value weights, const Geomet
 
 Value torch_import::convolve(Call &call, Value x, Value weights, Value bias,
                              const Geometry &geometry) {
-  FailureOr<Sliding> sliding = getConvSliding(call, weights, geometry);
+  FailureOr<WindowGeometry> sliding = getConvSliding(call, weights, geometry);
   if (failed(sliding))
     return x;
   const std::optional<SmallVector<int64_t>> &extra = geometry.outputPadding;
@@ -111,7 +114,7 @@ static Object applyConvolution(Call &call) {
 }
 
 static Object applyNamedPadding(Call &call) {
-  FailureOr<Sliding> sliding = getConvSliding(
+  FailureOr<WindowGeometry> sliding = getConvSliding(
       call, call["weight"],
       {call.getInts("stride"), {0}, call.getInts("dilation"), call.getInt("groups")});
   if (failed(sliding))
@@ -135,7 +138,7 @@ static int64_t getPooledRank(const Call &call) {
 
 static Object applyPool(Call &call) {
   SmallVector<int64_t> kernel = call.getInts("kernel_size"), stride = call.getInts("stride");
-  FailureOr<Sliding> sliding = getSliding(
+  FailureOr<WindowGeometry> sliding = getSliding(
       call, getPooledRank(call), kernel,
       {stride.empty() ? kernel : stride, call.getInts("padding"), call.getInts("dilation"), 1});
   if (failed(sliding))
@@ -292,19 +295,19 @@ void torch_import::registerLayerOps(OperatorTable &table) {
             "quantized::max_pool2d",
             "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int[] dilation=1, "
             "int ceil_mode=0",
-            applyPool, Kinship::Grid);
+            applyPool, Sharing::QParams);
   table.add("avg_pool1d avg_pool2d avg_pool3d",
             "Tensor self, int[] kernel_size, int[] stride=[], int[] padding=0, int ceil_mode=0, "
             "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
-            applyPool, Kinship::Rounded);
+            applyPool, Sharing::Requantized);
   table.add("max_pool1d max_pool2d max_pool3d",
             "Tensor self, size[] kernel_size, size[] stride=[], int[] padding=0, "
             "int[] dilation=1, int ceil_mode=0",
-            applyWholePool, Kinship::Grid);
+            applyWholePool, Sharing::QParams);
   table.add("avg_pool1d avg_pool2d avg_pool3d",
             "Tensor self, size[] kernel_size, size[] stride=[], int[] padding=0, int ceil_mode=0, "
             "int count_include_pad=1, int? divisor_override=None, int[] dilation=1",
-            applyWholePool, Kinship::Rounded);
+            applyWholePool, Sharing::Requantized);
 
   table.add("layer_norm native_layer_norm",
             "Tensor input, size[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "

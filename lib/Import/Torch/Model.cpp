@@ -67,7 +67,7 @@ LogicalResult torch_import::importScript(Program &program, const std::shared_ptr
   std::unique_ptr<StateDict> stateDict;
   if (!options.stateDict.empty()) {
     stateDict = StateDict::read(program, options.stateDict);
-    if (!stateDict || failed(stateDict->settleActivationType(options.activations, *model)))
+    if (!stateDict || failed(stateDict->chooseActivationType(options.activations, *model)))
       return failure();
     runner.stateDict = stateDict.get();
   }

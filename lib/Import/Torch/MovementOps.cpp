@@ -61,7 +61,8 @@ static Object squeeze(Call &call) {
   for (auto [axis, size] : llvm::enumerate(getDims(call["self"]))) {
     if (call.has("dim") && !llvm::is_contained(call.getInts("dim"), axis))
       continue;
-    // The rank cannot wait for the run, so an open size stays, and must not turn out to be 1.
+    // The rank must be known at compile time, so an axis of open size stays, and must not be 1 in a
+    // run.
     if (size == 1)
       axes.push_back(static_cast<int64_t>(axis));
     else if (!size.getConstant())
@@ -176,12 +177,12 @@ static Object unbind(Call &call) {
   return parts;
 }
 
-/// The result has the grid of the first part.
+/// A quantized result has the scale and zero point of the first part.
 static Object join(Call &call) {
   auto cells = llvm::map_to_vector(
       *call.get("tensors").getShared<List>(),
       [](const Object &part) -> const Cell * { return part.getShared<Cell>(); });
-  // An empty list joins tensors of any rank.
+  // PyTorch lets an empty tensor of rank 1 be concatenated with tensors of any rank.
   if (call.name != "aten::stack" && cells.size() > 1)
     llvm::erase_if(cells, [](const Cell *cell) { return getDims(cell->value) == Dims{0}; });
   if (!call.check(!cells.empty(), "expected a tensor"))
@@ -196,10 +197,10 @@ static Object join(Call &call) {
     return {};
   Value joined = concat(call, parts, *axis);
   if (!llvm::all_equal(
-          llvm::map_range(cells, [](const Cell *cell) { return cell->grid.has_value(); })))
+          llvm::map_range(cells, [](const Cell *cell) { return cell->qparams.has_value(); })))
     call.program.noteRefusal(call.getLoc(), "float and quantized tensors are joined");
-  const std::optional<Grid> &grid = cells.front()->grid;
-  return grid ? call.roundImplicitly(joined, *grid) : joined;
+  const std::optional<QParams> &qparams = cells.front()->qparams;
+  return qparams ? call.roundImplicitly(joined, *qparams) : joined;
 }
 
 static Object padEnds(Call &call) {
@@ -218,7 +219,7 @@ static Object padEnds(Call &call) {
                       .Case("circular", Border::Wrap)
                       .Default(Border::Fill);
   if (border == Border::Reflect) {
-    // The mirror shows also what a negative amount cuts off.
+    // Padding comes before cropping, since the reflection includes what a negative amount crops.
     auto limit = [](const Dims &sizes, Dim (*pick)(const Dim &, const Dim &)) {
       return llvm::map_to_vector<4>(sizes, [&](const Dim &size) { return pick(size, 0); });
     };
@@ -231,7 +232,7 @@ static Object padEnds(Call &call) {
 
 void torch_import::registerMovementOps(OperatorTable &table) {
   auto addView = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
-    table.add(names, signature, apply, Kinship::View);
+    table.add(names, signature, apply, Sharing::View);
   };
   addView("alias detach lift_fresh cpu resolve_conj resolve_neg", "Tensor self", same);
   addView("view", "Tensor self, int dtype", reinterpret);
@@ -258,18 +259,18 @@ void torch_import::registerMovementOps(OperatorTable &table) {
   addView("tensor_split", "Tensor self, int sections, axis dim=0", splitIntoSections);
   addView("unbind", "Tensor self, axis dim=0", unbind);
 
-  table.add("contiguous", "Tensor self, ...", copy, Kinship::Alias);
-  table.add("reshape", "Tensor self, size[] shape", reshape, Kinship::Alias);
-  table.add("reshape_as", "Tensor self, Shaped other", reshapeLike, Kinship::Alias);
-  table.add("flatten", "Tensor self, axis start_dim=0, axis end_dim=-1", flatten, Kinship::Alias);
-  table.add("clone lift_fresh_copy", "Tensor self, ...", copy, Kinship::Grid);
-  table.add("repeat", "Tensor self, size[] repeats", repeat, Kinship::Grid);
+  table.add("contiguous", "Tensor self, ...", copy, Sharing::Alias);
+  table.add("reshape", "Tensor self, size[] shape", reshape, Sharing::Alias);
+  table.add("reshape_as", "Tensor self, Shaped other", reshapeLike, Sharing::Alias);
+  table.add("flatten", "Tensor self, axis start_dim=0, axis end_dim=-1", flatten, Sharing::Alias);
+  table.add("clone lift_fresh_copy", "Tensor self, ...", copy, Sharing::QParams);
+  table.add("repeat", "Tensor self, size[] repeats", repeat, Sharing::QParams);
   table.add("repeat_interleave", "Tensor self, size repeats, axis dim, ...", repeatEach,
-            Kinship::Grid);
-  table.add("flip", "Tensor self, axis[] dims", flipAxes, Kinship::Grid);
-  table.add("cat concat concatenate stack", "Tensor[] tensors, int dim=0", join, Kinship::Own);
+            Sharing::QParams);
+  table.add("flip", "Tensor self, axis[] dims", flipAxes, Sharing::QParams);
+  table.add("cat concat concatenate stack", "Tensor[] tensors, int dim=0", join, Sharing::Custom);
   table.add("pad", "Tensor self, size[] pad, str mode=constant, Operand? value=None", padEnds,
-            Kinship::Rounded);
+            Sharing::Requantized);
   table.add("constant_pad_nd", "Tensor self, size[] pad, Operand? value=None, str mode=constant",
-            padEnds, Kinship::Rounded);
+            padEnds, Sharing::Requantized);
 }

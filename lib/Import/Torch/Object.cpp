@@ -40,7 +40,7 @@ ArrayRef<Object> Object::getItems() const {
 }
 
 std::optional<int64_t> Object::getInt() const {
-  if (const auto *truth = get<Truth>())
+  if (const auto *truth = get<SymBool>())
     return truth->value.getConstant();
   return get<Dim>() ? get<Dim>()->getConstant() : std::nullopt;
 }
@@ -76,7 +76,7 @@ static const llvm::fltSemantics *getNarrowFloatFormat(int64_t dtype) {
   return found == formats.end() ? nullptr : found->second;
 }
 
-std::optional<Tensor> Stored::load(Location loc) const {
+std::optional<Tensor> StoredTensor::load(Location loc) const {
   auto refuse = [&](const Twine &problem) {
     emitError(loc) << "the tensor in '" << entry << "' " << problem;
     return std::nullopt;

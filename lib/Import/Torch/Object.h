@@ -14,7 +14,7 @@ namespace mlir::qc::torch_import {
 struct Cell;
 struct Instance;
 struct Object;
-struct Stored;
+struct StoredTensor;
 
 using List = std::vector<Object>;
 /// Attribute names, from the model down.
@@ -49,8 +49,8 @@ enum class DType : uint8_t {
 /// integers.
 Type getElementType(MLIRContext *context, int64_t dtype);
 
-/// A boolean, as 0 or 1. It may depend on sizes.
-struct Truth {
+/// A boolean that may depend on sizes, as an expression that is 0 or 1.
+struct SymBool {
   Dim value;
 };
 
@@ -63,7 +63,7 @@ struct Object {
   Object() = default;
   Object(const Dim &integer) : data(integer) {}
   explicit Object(double real) : data(real) {}
-  Object(const Truth &truth) : data(truth) {}
+  Object(const SymBool &truth) : data(truth) {}
   Object(std::string text) : data(std::move(text)) {}
   Object(Global global) : data(std::move(global)) {}
   /// A list or a tuple. Copies of the object share it.
@@ -78,15 +78,15 @@ struct Object {
   Object &operator=(Object &&) = default;
   /// Takes little stack, however deep the lists nest.
   ~Object();
-  static Object fromBool(bool value) { return Truth{value ? 1 : 0}; }
+  static Object fromBool(bool value) { return SymBool{value ? 1 : 0}; }
 
   bool isNone() const { return data.index() == 0; }
-  /// For Dim, double, Truth, std::string and Global. Null if the object is something else.
+  /// For Dim, double, SymBool, std::string and Global. Null if the object is something else.
   template <typename T>
   const T *get() const {
     return std::get_if<T>(&data);
   }
-  /// The same for List, Instance, Stored and Cell.
+  /// The same for List, Instance, StoredTensor and Cell.
   template <typename T>
   T *getShared() const {
     const auto *shared = get<std::shared_ptr<T>>();
@@ -103,8 +103,8 @@ struct Object {
   /// The same value, as a member of `parent`.
   Object under(const Object &parent, StringRef name) const;
 
-  std::variant<std::monostate, Dim, double, Truth, std::string, Global, std::shared_ptr<List>,
-               std::shared_ptr<Instance>, std::shared_ptr<Stored>, std::shared_ptr<Cell>>
+  std::variant<std::monostate, Dim, double, SymBool, std::string, Global, std::shared_ptr<List>,
+               std::shared_ptr<Instance>, std::shared_ptr<StoredTensor>, std::shared_ptr<Cell>>
       data;
   /// Set for what was read from the model's state.
   std::optional<Path> path;
@@ -114,12 +114,12 @@ struct Object {
 struct Instance {
   std::string className;
   llvm::MapVector<std::string, Object, llvm::StringMap<unsigned>> members = {};
-  /// What a pickle passed in place of members.
+  /// The state that a pickle passes to `__setstate__`, in place of members.
   Object state = {};
 };
 
 /// A tensor in an archive. Its bytes are read only if the model uses it.
-struct Stored {
+struct StoredTensor {
   /// Floats of 8 and 16 bits become f32.
   std::optional<Tensor> load(Location loc) const;
 
@@ -132,26 +132,27 @@ struct Stored {
   std::optional<int64_t> axis = std::nullopt;
 };
 
-/// The grid that a quantized tensor's values lie on.
-struct Grid {
+/// The scale and zero point of a quantized tensor.
+struct QParams {
   Value scale, zeroPoint;
 };
 
-/// A tensor of the running model, which in-place operators can change. A quantized one holds its
-/// real values, so it can meet floats.
+/// A mutable reference to a tensor of the running model: an in-place operator replaces its value. A
+/// quantized tensor is held as `dequantize(quantize(x))`. That is a float tensor, so adding a float
+/// to it needs no rule.
 struct Cell {
   /// The element type in PyTorch.
   Type getType() const { return half ? half : getElementTypeOrSelf(value); }
 
   Value value;
-  std::optional<Grid> grid = std::nullopt;
+  std::optional<QParams> qparams = std::nullopt;
   /// A Python number whose value is only known at run time.
   bool isNumber = false;
   /// Set if PyTorch has the tensor in f16 or bf16. The value is f32, and is rounded only by casts.
   Type half = {};
   /// A Python number that a trace holds as a tensor. It is still a number to type promotion.
   bool isLiteral = false;
-  /// Tensors that may share memory share a count of writes. One that missed a write is stale.
+  /// Tensors that may alias share a count of in-place writes. One that has missed a write is stale.
   std::shared_ptr<int64_t> writes = std::make_shared<int64_t>(0);
   int64_t writesSeen = 0;
   /// The tensor that this is certain to be a view of.

@@ -1,4 +1,5 @@
-// Pickles as data. A fixed list of globals stands for the values that calling them would give.
+// Reads pickles without running code. For a fixed list of globals, it builds the value that calling
+// them would give.
 
 #include "Object.h"
 
@@ -176,17 +177,17 @@ Object Unpickler::loadStorage(const Object &id) {
                                                {"UInt64", DType::UInt64}};
   auto type = types.find(name);
   // An unknown type is refused only if the model uses the tensor.
-  return std::make_shared<Stored>(
-      Stored{archive, (folder + "/" + *(*fields)[2].get<std::string>()).str(),
-             type == types.end() ? -1 : llvm::to_underlying(type->second)});
+  return std::make_shared<StoredTensor>(
+      StoredTensor{archive, (folder + "/" + *(*fields)[2].get<std::string>()).str(),
+                   type == types.end() ? -1 : llvm::to_underlying(type->second)});
 }
 
 Object Unpickler::rebuildTensor(ArrayRef<Object> arguments, bool isQuantized) {
-  if (arguments.size() < 5 || !arguments[0].getShared<Stored>() ||
+  if (arguments.size() < 5 || !arguments[0].getShared<StoredTensor>() ||
       !arguments[2].getShared<List>() || !arguments[3].getShared<List>())
     return refuseDamage();
   auto toInt = [](const Object &number) { return number.getInt().value_or(-1); };
-  auto tensor = std::make_shared<Stored>(*arguments[0].getShared<Stored>());
+  auto tensor = std::make_shared<StoredTensor>(*arguments[0].getShared<StoredTensor>());
   tensor->offset = toInt(arguments[1]);
   tensor->sizes = llvm::map_to_vector(*arguments[2].getShared<List>(), toInt);
   tensor->strides = llvm::map_to_vector(*arguments[3].getShared<List>(), toInt);

@@ -25,7 +25,7 @@ void Program::writeState(Composer &c, const Path &path, Value value) {
 }
 
 Value Program::readStored(Composer &c, const Object &stored) {
-  std::optional<Tensor> tensor = stored.getShared<Stored>()->load(c.getLoc());
+  std::optional<Tensor> tensor = stored.getShared<StoredTensor>()->load(c.getLoc());
   if (!tensor) {
     c.markFailed();
     return {};
@@ -58,12 +58,12 @@ Object Program::readInput(Value input) {
 }
 
 /// The tracer keeps the number in `x * 0.5` or `x + 1` as a constant of f64 or i64.
-static bool isLiteral(const Stored &stored) {
+static bool isLiteral(const StoredTensor &stored) {
   return stored.sizes.empty() && (stored.dtype == llvm::to_underlying(DType::Float64) ||
                                   stored.dtype == llvm::to_underlying(DType::Int64));
 }
 
-std::shared_ptr<Cell> Program::readLiteral(Composer &c, const Stored &stored) {
+std::shared_ptr<Cell> Program::readLiteral(Composer &c, const StoredTensor &stored) {
   std::optional<Tensor> number = stored.load(c.getLoc());
   if (!number) {
     c.markFailed();
@@ -79,7 +79,7 @@ std::shared_ptr<Cell> Program::readLiteral(Composer &c, const Stored &stored) {
 }
 
 std::shared_ptr<Cell> Program::readTensor(Composer &c, const Object &object) {
-  const Stored &stored = *object.getShared<Stored>();
+  const StoredTensor &stored = *object.getShared<StoredTensor>();
   bool isQuantized = !stored.scale.isNone();
   Value values = readStored(c, isQuantized ? object.under(object, "int_repr") : object);
   if (!values || !isQuantized)
@@ -90,16 +90,16 @@ std::shared_ptr<Cell> Program::readTensor(Composer &c, const Object &object) {
   if (!c.check(scale && zero && getElementTypeOrSelf(zero->value).isInteger(),
                "expected a scale and a whole zero point; only embeddings may have a float one"))
     return nullptr;
-  Grid grid = {c.cast(scale->value, c.getF32Type()), c.cast(zero->value, integer)};
+  QParams qparams = {c.cast(scale->value, c.getF32Type()), c.cast(zero->value, integer)};
   return std::make_shared<Cell>(
-      Cell{c.create<DequantizeOp>(values, grid.scale, grid.zeroPoint, stored.axis),
-           stored.axis ? std::nullopt : std::optional(grid)});
+      Cell{c.create<DequantizeOp>(values, qparams.scale, qparams.zeroPoint, stored.axis),
+           stored.axis ? std::nullopt : std::optional(qparams)});
 }
 
 std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type element) {
   if (const auto *cell = object.get<std::shared_ptr<Cell>>())
     return *cell;
-  if (const auto *stored = object.getShared<Stored>()) {
+  if (const auto *stored = object.getShared<StoredTensor>()) {
     if (!object.path)
       return isLiteral(*stored) ? readLiteral(c, *stored) : readTensor(c, object);
     if (!stateCells[*object.path])
@@ -120,7 +120,7 @@ std::shared_ptr<Cell> Program::toCell(Composer &c, const Object &object, Type el
     doubles[value] = *real;
   } else if (const auto *integer = object.get<Dim>()) {
     value = c.sizeScalar(builder.update(*integer));
-  } else if (const auto *truth = object.get<Truth>()) {
+  } else if (const auto *truth = object.get<SymBool>()) {
     value = c.cast(c.sizeScalar(builder.update(truth->value)), builder.getI1Type());
   }
   return value ? std::make_shared<Cell>(Cell{value, std::nullopt, /*isNumber=*/true}) : nullptr;
@@ -140,7 +140,7 @@ FailureOr<List> Program::branch(Location loc, const Object &condition,
     cells.clear();
     for (const Object &object : *objects) {
       std::shared_ptr<Cell> cell = toCell(c, object);
-      if (!cell || cell->grid)
+      if (!cell || cell->qparams)
         return c.emitError() << "a branch that a run decides can give only numbers, and tensors "
                                 "that are not quantized";
       values.push_back(cell->value);
@@ -173,10 +173,11 @@ static Dim readTruth(Composer &c, Value tensor) {
 
 LogicalResult Program::require(Location loc, const Object &condition, const Twine &message) {
   Composer c(builder, loc);
-  std::shared_ptr<Cell> cell = condition.get<Truth>() ? nullptr : toCell(c, condition);
-  if (!cell && !condition.get<Truth>())
+  std::shared_ptr<Cell> cell = condition.get<SymBool>() ? nullptr : toCell(c, condition);
+  if (!cell && !condition.get<SymBool>())
     return c.emitError() << "expected a condition";
-  Dim margin = builder.update(cell ? readTruth(c, cell->value) : condition.get<Truth>()->value) - 1;
+  Dim margin =
+      builder.update(cell ? readTruth(c, cell->value) : condition.get<SymBool>()->value) - 1;
   if (failed(c.finish()))
     return failure();
   if (margin.isKnownNegative())

@@ -45,7 +45,7 @@ public:
   LogicalResult finish(const Object &result);
 
   ModelBuilder builder;
-  /// Roundings that no observer chose. A graph that PyTorch refuses goes without them.
+  /// The roundings of Call::roundImplicitly. They are removed if PyTorch would refuse the graph.
   SmallVector<DequantizeOp> impliedRoundings;
   /// Python's floats are f32 constants here. These are their exact values, for tensors of f64.
   DenseMap<Value, double> doubles;
@@ -54,7 +54,7 @@ public:
 
 private:
   Value readState(Composer &c, const Path &path, Attribute value, Type type);
-  std::shared_ptr<Cell> readLiteral(Composer &c, const Stored &stored);
+  std::shared_ptr<Cell> readLiteral(Composer &c, const StoredTensor &stored);
   std::shared_ptr<Cell> readTensor(Composer &c, const Object &object);
   LogicalResult collectOutputs(const Object &result, const std::string &name,
                                std::vector<std::string> &names, SmallVector<Value> &values,

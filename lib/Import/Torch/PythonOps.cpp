@@ -7,11 +7,11 @@ using namespace mlir::qc;
 using namespace mlir::qc::compose;
 using namespace mlir::qc::torch_import;
 
-static Truth isAtLeast(const Dim &lhs, const Dim &rhs) {
+static SymBool isAtLeast(const Dim &lhs, const Dim &rhs) {
   return {Dim::min(Dim::max(lhs - rhs + 1, 0), 1)};
 }
 
-static Truth areEqual(const Dim &lhs, const Dim &rhs) {
+static SymBool areEqual(const Dim &lhs, const Dim &rhs) {
   return {isAtLeast(lhs, rhs).value * isAtLeast(rhs, lhs).value};
 }
 
@@ -42,7 +42,7 @@ static Object compareSizes(Call &call) {
   Dim a = call.getSize("a"), b = call.getSize("b");
   StringRef name = getBareName(call);
   if (name == "eq" || name == "ne")
-    return name == "eq" ? areEqual(a, b) : Truth{1 - areEqual(a, b).value};
+    return name == "eq" ? areEqual(a, b) : SymBool{1 - areEqual(a, b).value};
   if (name.starts_with("l"))
     std::swap(a, b);
   return isAtLeast(a, name.ends_with("t") ? b + 1 : b);
@@ -97,11 +97,11 @@ static Object negateSize(Call &call) { return 0 - call.getSize("a"); }
 static Object invert(Call &call) { return areEqual(call.getSize("a"), 0); }
 
 static Object combineTruths(Call &call) {
-  const Dim &a = call.get("a").get<Truth>()->value, &b = call.get("b").get<Truth>()->value;
-  return Truth{call.name.contains("and") ? a * b : a + b - a * b};
+  const Dim &a = call.get("a").get<SymBool>()->value, &b = call.get("b").get<SymBool>()->value;
+  return SymBool{call.name.contains("and") ? a * b : a + b - a * b};
 }
 
-static Truth areSame(const Object &a, const Object &b) {
+static SymBool areSame(const Object &a, const Object &b) {
   if (a.get<Dim>() && b.get<Dim>())
     return areEqual(*a.get<Dim>(), *b.get<Dim>());
   if (a.getNumber() && b.getNumber())
@@ -109,14 +109,15 @@ static Truth areSame(const Object &a, const Object &b) {
   if (a.get<std::string>() && b.get<std::string>())
     return {*a.get<std::string>() == *b.get<std::string>() ? 1 : 0};
   bool isSame = a.data.index() == b.data.index() && a.getShared<Cell>() == b.getShared<Cell>() &&
-                a.getShared<Stored>() == b.getShared<Stored>() &&
+                a.getShared<StoredTensor>() == b.getShared<StoredTensor>() &&
                 a.getShared<Instance>() == b.getShared<Instance>() &&
                 a.getShared<List>() == b.getShared<List>();
   return {isSame ? 1 : 0};
 }
 
-static Object negateIfAsked(const Call &call, const Truth &truth) {
-  return call.name == "aten::ne" || call.name == "aten::__isnot__" ? Truth{1 - truth.value} : truth;
+static Object negateIfAsked(const Call &call, const SymBool &truth) {
+  return call.name == "aten::ne" || call.name == "aten::__isnot__" ? SymBool{1 - truth.value}
+                                                                   : truth;
 }
 
 static Object compareObjects(Call &call) {
@@ -139,7 +140,7 @@ static Object contains(Call &call) {
   Dim none = 1;
   for (const Object &item : getList(call))
     none = none * (1 - areSame(item, call.get("item")).value);
-  return Truth{1 - none};
+  return SymBool{1 - none};
 }
 
 static Object getLength(Call &call) { return Dim(llvm::size(getList(call))); }
@@ -223,7 +224,7 @@ static Object isFloatingPoint(Call &call) {
   return Object::fromBool(isReal(call["self"].getElement()));
 }
 static Object isQuantizedTensor(Call &call) {
-  return Object::fromBool(call.getCell("self").grid.has_value());
+  return Object::fromBool(call.getCell("self").qparams.has_value());
 }
 static Object getDevice(Call &) { return std::string("cpu"); }
 static Object getFalse(Call &) { return Object::fromBool(false); }
@@ -253,12 +254,12 @@ static Object tensorToBool(Call &call) { return toNumber(call, call.getBuilder()
 static Object tensorToNumber(Call &call) { return toNumber(call, call["self"].getElement()); }
 static Object floatToInt(Call &call) { return toInteger(call, call.getFloat("a")); }
 static Object numberToFloat(Call &call) { return Object(call.getFloat("a")); }
-static Object sizeToBool(Call &call) { return Truth{1 - areEqual(call.getSize("a"), 0).value}; }
+static Object sizeToBool(Call &call) { return SymBool{1 - areEqual(call.getSize("a"), 0).value}; }
 static Object numberToTensor(Call &call) { return call["self"]; }
 
 void torch_import::registerPythonOps(OperatorTable &table) {
   auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
-    table.add(names, signature, apply, Kinship::Own);
+    table.add(names, signature, apply, Sharing::Custom);
   };
   add("add sub mul floordiv remainder mod min max sym_min sym_max prim::min prim::max",
       "size a, size b", applyToSizes);

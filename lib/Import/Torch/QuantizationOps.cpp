@@ -14,7 +14,7 @@ struct Parameters {
 };
 } // namespace
 
-/// The learnable operators round theirs. Any other must be a value of the type as it is.
+/// The learnable operators round their zero point. Any other zero point must already fit the type.
 static Value readZeroPoint(Call &call, Value given, Type integer) {
   if (call.name.contains("learnable")) {
     Expr rounded = Expr(call, given).cast(call.getF32Type()).apply<RoundOp>();
@@ -47,7 +47,7 @@ static Parameters getParameters(Call &call, Type integer,
   return {read("scale", call.getF32Type()), read("zero_point", integer), axis};
 }
 
-Grid torch_import::getGrid(Call &call, Type integer) {
+QParams torch_import::getQParams(Call &call, Type integer) {
   Parameters parameters = getParameters(call, integer);
   return {parameters.scale, parameters.zeroPoint};
 }
@@ -133,7 +133,7 @@ static Object quantizeFromRange(Call &call) {
 }
 
 static Object quantizeTensor(Call &call) {
-  return call.round(call["self"], getGrid(call, call.getDType({})));
+  return call.round(call["self"], getQParams(call, call.getDType({})));
 }
 
 static Object getRealValues(Call &call) { return call["self"]; }
@@ -173,8 +173,8 @@ void torch_import::registerQuantizationOps(OperatorTable &table) {
       applyObservedFakeQuantize);
 
   table.add("quantize_per_tensor", "Tensor self, any scale, any zero_point, int dtype",
-            quantizeTensor, Kinship::Own);
+            quantizeTensor, Sharing::Custom);
   table.add("quantize_per_tensor_dynamic", "Tensor self, int dtype, int reduce_range",
             quantizeFromRange);
-  table.add("dequantize", "Tensor self", getRealValues, Kinship::Own);
+  table.add("dequantize", "Tensor self", getRealValues, Sharing::Custom);
 }

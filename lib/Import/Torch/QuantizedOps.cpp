@@ -1,4 +1,5 @@
-// The operators of quantized modules: a float operator, rounded to the grid that the call names.
+// The operators of quantized modules: a float operator, whose result is quantized with the call's
+// scale and zero point.
 
 #include "Call.h"
 
@@ -9,7 +10,7 @@ using namespace mlir::qc::torch_import;
 
 /// Notes where PyTorch wants a quantized tensor and gets none.
 static Expr getQuantized(Call &call, StringRef parameter) {
-  if (!call.getCell(parameter).grid)
+  if (!call.getCell(parameter).qparams)
     call.program.noteRefusal(call.getLoc(), "a float tensor reaches a quantized operator");
   return call.getReal(parameter);
 }
@@ -18,11 +19,11 @@ static Object finish(Call &call, Value result) {
   const Object &operand = call.getArguments().front();
   const Cell *first =
       (operand.getItems().empty() ? operand : operand.getItems().front()).getShared<Cell>();
-  Type integer = first && first->grid ? getElementTypeOrSelf(first->grid->zeroPoint)
-                                      : call.getBuilder().getIntegerType(8, /*isSigned=*/false);
+  Type integer = first && first->qparams ? getElementTypeOrSelf(first->qparams->zeroPoint)
+                                         : call.getBuilder().getIntegerType(8, /*isSigned=*/false);
   if (call.name.ends_with("_relu") && !call.name.ends_with("leaky_relu"))
     result = max(Expr(call, result), 0);
-  return call.round(result, getGrid(call, integer));
+  return call.round(result, getQParams(call, integer));
 }
 
 namespace {
@@ -51,9 +52,9 @@ static Packed unpackConvolution(Call &call, ArrayRef<Object> state) {
       numbers.push_back(number.getInt().value_or(-1));
     return {third[1], third[2], decodeGeometry(call, numbers)};
   }
-  if (second.size() != 2 || !second[0].getShared<Stored>() || third.size() != 1)
+  if (second.size() != 2 || !second[0].getShared<StoredTensor>() || third.size() != 1)
     return {};
-  if (std::optional<Tensor> settings = second[0].getShared<Stored>()->load(call.getLoc()))
+  if (std::optional<Tensor> settings = second[0].getShared<StoredTensor>()->load(call.getLoc()))
     for (int64_t i = 0; i < settings->size(); ++i)
       numbers.push_back(static_cast<int64_t>(settings->getNumber(i)));
   return {second[1], third[0], decodeGeometry(call, numbers)};
@@ -130,9 +131,9 @@ static Object applyDynamicLayer(Call &call) {
   Object rounded = quantizeDynamically(call, call["input"], call.getFlag("reduce_range"));
   const Cell &input = *rounded.getShared<Cell>();
   Expr result(call, applyPacked(call, input.value));
-  // PyTorch has no convolution with a float result. It rounds, and clips, to the input's grid.
-  if (call.name.contains("conv") && input.grid)
-    return call.round(result, *input.grid).getShared<Cell>()->value;
+  // PyTorch has no convolution with a float result. It quantizes that with the input's parameters.
+  if (call.name.contains("conv") && input.qparams)
+    return call.round(result, *input.qparams).getShared<Cell>()->value;
   return call.name.contains("relu") ? max(result, 0) : result;
 }
 
@@ -156,19 +157,19 @@ static Object multiplyMatrices(Call &call) {
   return finish(call, matmul(call, lhs, rhs));
 }
 
-/// With a number, the grid itself is stretched or moved to hold the result.
+/// With a number as an operand, PyTorch changes the scale or the zero point to hold the result.
 static Object combineWithNumber(Call &call) {
   Expr x = getQuantized(call, "a"), number = call.getReal("b");
   bool adds = call.name.contains("add");
   auto activate = [&](Expr result) {
     return call.name.ends_with("relu") ? max(result, 0) : result;
   };
-  const std::optional<Grid> &grid = call.getCell("a").grid;
-  if (!grid)
+  const std::optional<QParams> &qparams = call.getCell("a").qparams;
+  if (!qparams)
     return activate(adds ? x + number : x * number);
-  Type integer = getElementTypeOrSelf(grid->zeroPoint);
+  Type integer = getElementTypeOrSelf(qparams->zeroPoint);
   auto [lowest, highest] = std::pair<double, double>(getIntegerRange(integer));
-  Expr scale(call, grid->scale), zero = Expr(call, grid->zeroPoint).cast(call.getF32Type());
+  Expr scale(call, qparams->scale), zero = Expr(call, qparams->zeroPoint).cast(call.getF32Type());
   if (!adds) {
     // A factor of 0 gives the scale 1 and the zero point 0, which a later operator inherits.
     Expr isZero = equal(number, 0), mirrored = select(number < 0, lowest + highest - zero, zero);
@@ -237,7 +238,7 @@ static Expr takeBatchNorm(Call &call) {
 void torch_import::registerQuantizedOps(OperatorTable &table) {
   auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
     for (StringRef name : llvm::split(names, ' '))
-      table.add(("quantized::" + name).str(), signature, apply, Kinship::Own);
+      table.add(("quantized::" + name).str(), signature, apply, Sharing::Custom);
   };
   StringRef layer = "Tensor input, any packed, any scale, any zero_point";
   add("linear linear_relu conv1d conv1d_relu conv2d conv2d_relu conv3d conv3d_relu "

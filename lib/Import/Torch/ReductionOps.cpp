@@ -111,11 +111,11 @@ void torch_import::registerReductionOps(OperatorTable &table) {
   StringRef single = "Tensor self, axis dim, int keepdim=0";
   table.add("sum", typed, sum);
   table.add("prod", typed, multiplyAll);
-  table.add("mean", typed, average, Kinship::Rounded);
-  table.add("min", single, takeExtremeAndPosition<Combiner::Min>, Kinship::Grid);
-  table.add("max", single, takeExtremeAndPosition<Combiner::Max>, Kinship::Grid);
-  table.add("amin min", plain, takeExtreme<Combiner::Min>, Kinship::Grid);
-  table.add("amax max", plain, takeExtreme<Combiner::Max>, Kinship::Grid);
+  table.add("mean", typed, average, Sharing::Requantized);
+  table.add("min", single, takeExtremeAndPosition<Combiner::Min>, Sharing::QParams);
+  table.add("max", single, takeExtremeAndPosition<Combiner::Max>, Sharing::QParams);
+  table.add("amin min", plain, takeExtreme<Combiner::Min>, Sharing::QParams);
+  table.add("amax max", plain, takeExtreme<Combiner::Max>, Sharing::QParams);
   table.add("all", plain, testAll<Combiner::Min>);
   table.add("any", plain, testAll<Combiner::Max>);
   table.add("var std", "Tensor self, axis?[] dim=None, float? correction=1, int keepdim=0",
@@ -126,6 +126,7 @@ void torch_import::registerReductionOps(OperatorTable &table) {
             takeNorm);
   table.add("argmin argmax", single, findExtreme);
   table.add("argmin argmax", "Tensor self, axis? dim=None, int keepdim=0", findExtremeOfAll);
-  table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop, Kinship::Grid);
+  table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop,
+            Sharing::QParams);
   table.add("cumsum", "Tensor self, axis dim, int? dtype=None", accumulate);
 }

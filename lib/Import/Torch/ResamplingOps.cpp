@@ -21,7 +21,7 @@ struct Upsampling {
 };
 } // namespace
 
-/// PyTorch blends float64 at positions of that type.
+/// PyTorch computes the positions in float64 where it interpolates a float64 tensor.
 static Type getPositionType(Call &call, const Upsampling &mode) {
   Type own = call["self"].getElement();
   return own.isF64() && mode.filter != Filter::Nearest ? own : call.getF32Type();
@@ -101,10 +101,10 @@ static Object upsample(Call &call, const Upsampling &mode, ArrayRef<Dim> sizes,
   }
   Value result =
       resample(call, x, axes, {mode.filter, mode.antialias ? -0.5 : -0.75, mode.antialias});
-  const std::optional<Grid> &grid = call.getCell("self").grid;
-  if (grid && mode.filter != Filter::Nearest)
-    return call.roundImplicitly(result, *grid);
-  return std::make_shared<Cell>(Cell{result, grid});
+  const std::optional<QParams> &qparams = call.getCell("self").qparams;
+  if (qparams && mode.filter != Filter::Nearest)
+    return call.roundImplicitly(result, *qparams);
+  return std::make_shared<Cell>(Cell{result, qparams});
 }
 
 /// `floor(size * scale)`, as it comes out in doubles.
@@ -257,8 +257,8 @@ static Object interpolate(Call &call) {
     return {};
   if (name == "area") {
     Value result = poolAdaptively(call, sizes, /*takesMaximum=*/false);
-    const std::optional<Grid> &grid = call.getCell("self").grid;
-    return grid ? call.roundImplicitly(result, *grid) : result;
+    const std::optional<QParams> &qparams = call.getCell("self").qparams;
+    return qparams ? call.roundImplicitly(result, *qparams) : result;
   }
   if (call.get("recompute_scale_factor").getInt() != 0)
     scales.clear();
@@ -276,23 +276,23 @@ void torch_import::registerResamplingOps(OperatorTable &table) {
   table.add(nearest,
             "Tensor self, size[] output_size, float? scale_0=None, float? scale_1=None, "
             "float? scale_2=None, int align_corners=0",
-            upsampleToSizes, Kinship::Own);
+            upsampleToSizes, Sharing::Custom);
   table.add(nearest,
             "Tensor self, size?[] output_size, float?[] scale_factors, int align_corners=0",
-            upsampleByLists, Kinship::Own);
+            upsampleByLists, Sharing::Custom);
   table.add(blending,
             "Tensor self, size[] output_size, int align_corners, float? scale_0=None, "
             "float? scale_1=None, float? scale_2=None",
-            upsampleToSizes, Kinship::Own);
+            upsampleToSizes, Sharing::Custom);
   table.add(blending, "Tensor self, size?[] output_size, int align_corners, float?[] scale_factors",
-            upsampleByLists, Kinship::Own);
+            upsampleByLists, Sharing::Custom);
   table.add("__interpolate",
             "Tensor self, size?[] output_size=None, float?[] scale_factors=None, str mode=nearest, "
             "int? align_corners=None, int? recompute_scale_factor=None, int antialias=0",
-            interpolate, Kinship::Own);
+            interpolate, Sharing::Custom);
   table.add("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d "
             "_adaptive_avg_pool3d",
-            "Tensor self, size[] output_size", applyAdaptivePool, Kinship::Rounded);
+            "Tensor self, size[] output_size", applyAdaptivePool, Sharing::Requantized);
   table.add("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
-            "Tensor self, size[] output_size", applyAdaptivePool, Kinship::Grid);
+            "Tensor self, size[] output_size", applyAdaptivePool, Sharing::QParams);
 }

@@ -119,7 +119,7 @@ FailureOr<Object> ScriptRunner::getAttribute(const Object &object, const std::st
   FailureOr<Syntax> constant = parseExpression(program.builder.locate(name), *text);
   if (failed(constant))
     return failure();
-  // Without variables it cannot reach itself again.
+  // A constant is evaluated without variables, so that it cannot refer to itself.
   Variables none;
   return evaluate(*constant, none);
 }
@@ -281,8 +281,8 @@ FailureOr<Dim> ScriptRunner::evaluateCondition(const Syntax &expression, Variabl
   // A stored flag becomes known only once it is a number.
   if (value->getShared<Cell>() && program.builder.sizes.evaluate(value->getShared<Cell>()->value))
     value = callGlobal("bool", {{*value}});
-  if (succeeded(value) && value->get<Truth>())
-    return value->get<Truth>()->value;
+  if (succeeded(value) && value->get<SymBool>())
+    return value->get<SymBool>()->value;
   if (failed(value) || !value->getShared<Cell>())
     return emitError() << "expected a condition";
   Composer c(program.builder, program.builder.locate("code of '" + place + "'"));
@@ -298,7 +298,7 @@ static void collectAssigned(const Syntax &syntax, bool isTarget, std::set<std::s
         names);
 }
 
-/// What could be changed in place: each tensor's count of writes, and each list's length.
+/// A snapshot of what could change in place: each tensor's count of writes, and each list's length.
 static SmallVector<int64_t> takeFingerprint(const Variables &variables) {
   SmallVector<int64_t> marks;
   for (const Object &object : llvm::make_second_range(variables))
@@ -316,7 +316,7 @@ LogicalResult ScriptRunner::executeBothSides(const Syntax &statement, const Dim 
   llvm::set_intersect(names, others);
   SmallVector<int64_t> before = takeFingerprint(variables);
   FailureOr<List> results = program.branch(
-      program.builder.locate("code of '" + place + "'"), Truth{condition},
+      program.builder.locate("code of '" + place + "'"), SymBool{condition},
       [&](bool holds) -> FailureOr<List> {
         Variables own = variables;
         Outcome outcome = execute(statement.children[holds ? 1 : 2], own);
@@ -354,7 +354,7 @@ ScriptRunner::Outcome ScriptRunner::executeIf(const Syntax &statement, Variables
     return failed(executeBothSides(statement, *condition, variables)) ? Outcome(failure())
                                                                       : std::optional<Object>();
   if (failed(program.require(program.builder.locate("code of '" + place + "'"),
-                             Truth{raises(then) ? 1 - *condition : *condition},
+                             SymBool{raises(then) ? 1 - *condition : *condition},
                              "the model raises an exception for these inputs")))
     return failure();
   return execute(raises(then) ? otherwise : then, variables);

@@ -60,9 +60,9 @@ static Object shuffleChannels(Call &call) {
 }
 
 void torch_import::registerShuffleOps(OperatorTable &table) {
-  table.add("roll", "Tensor self, size[] shifts, axis[] dims=[]", roll, Kinship::Grid);
+  table.add("roll", "Tensor self, size[] shifts, axis[] dims=[]", roll, Sharing::QParams);
   table.add("pixel_shuffle pixel_unshuffle", "Tensor self, int factor", shufflePixels,
-            Kinship::Grid);
+            Sharing::QParams);
   table.add("channel_shuffle native_channel_shuffle", "Tensor self, int groups", shuffleChannels,
-            Kinship::Grid);
+            Sharing::QParams);
 }

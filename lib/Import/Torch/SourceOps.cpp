@@ -103,7 +103,7 @@ static Object countBetween(Call &call) {
 
 void torch_import::registerSourceOps(OperatorTable &table) {
   auto add = [&](StringRef names, StringRef signature, Object (*apply)(Call &)) {
-    table.add(names, signature, apply, Kinship::Own);
+    table.add(names, signature, apply, Sharing::Custom);
   };
   add("zeros ones empty", "size[] size, int? dtype=None", fillShape);
   add("full", "size[] size, Operand value, int? dtype=None", fillShape);

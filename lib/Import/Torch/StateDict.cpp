@@ -79,7 +79,7 @@ static bool endsInRelu(Object model, const Path &module) {
          StringRef(instance->className).contains("ReLU");
 }
 
-LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
+LogicalResult StateDict::chooseActivationType(TorchOptions::Activations given,
                                               const Object &floatModel) {
   using Activations = TorchOptions::Activations;
   // Signed activations have their zero points around 0, and unsigned ones around 64 or 128.
@@ -91,8 +91,8 @@ LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
   for (const Path &module : modules) {
     Object stored = find(module, "zero_point");
     int64_t zeroPoint = stored.getInt().value_or(0);
-    if (stored.getShared<Stored>()) {
-      std::optional<Tensor> tensor = stored.getShared<Stored>()->load(loc);
+    if (stored.getShared<StoredTensor>()) {
+      std::optional<Tensor> tensor = stored.getShared<StoredTensor>()->load(loc);
       if (!tensor)
         return failure();
       zeroPoint = tensor->size() ? std::llround(tensor->getNumber(0)) : 0;
@@ -102,7 +102,7 @@ LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
     reluStartsAtZero |= zeroPoint == 0 && endsInRelu(floatModel, module);
     Object packed = find(module, "_packed_params._packed_params");
     hasScalesForRows |= llvm::any_of(packed.getItems(), [](const Object &each) {
-      return each.getShared<Stored>() && each.getShared<Stored>()->axis;
+      return each.getShared<StoredTensor>() && each.getShared<StoredTensor>()->axis;
     });
   }
   // A ReLU's zero point is the least value of the type, unless all zero points are 0. And PyTorch
@@ -118,7 +118,7 @@ LogicalResult StateDict::settleActivationType(TorchOptions::Activations given,
 }
 
 FailureOr<Object> StateDict::replace(const Object &attribute) {
-  if (!attribute.getShared<Stored>() || !attribute.path)
+  if (!attribute.getShared<StoredTensor>() || !attribute.path)
     return attribute;
   Path module = *attribute.path;
   std::string name = module.back();
@@ -134,8 +134,8 @@ FailureOr<Object> StateDict::replace(const Object &attribute) {
     Object pair = find(module, "_packed_params._packed_params");
     if (auto *items = pair.getShared<List>(); found.isNone() && items && items->size() == 2)
       found = (*items)[name == "bias" ? 1 : 0];
-    if (const auto *stored = found.getShared<Stored>()) {
-      if (stored->sizes != attribute.getShared<Stored>()->sizes)
+    if (const auto *stored = found.getShared<StoredTensor>()) {
+      if (stored->sizes != attribute.getShared<StoredTensor>()->sizes)
         return emitError(
             program.builder.locate("attribute '" + llvm::join(*attribute.path, ".") + "'"),
             "the state dict has another shape for it");
@@ -172,7 +172,7 @@ FailureOr<Object> StateDict::runModule(const Path &module, Arguments arguments,
       if (failed(rounded))
         return failure();
       argument = *rounded;
-    } else if (input && hasWeights && !isDynamic && !input->grid) {
+    } else if (input && hasWeights && !isDynamic && !input->qparams) {
       program.noteRefusal(program.builder.locate("module '" + label + "'"),
                           "a float tensor reaches a quantized module");
     }

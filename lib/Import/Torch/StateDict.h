@@ -1,4 +1,4 @@
-// The state dict of a quantized model, laid over the TorchScript of its float original.
+// Applies the state dict of a quantized model to the TorchScript of its float original.
 
 #ifndef QUANTC_LIB_IMPORT_TORCH_STATEDICT_H
 #define QUANTC_LIB_IMPORT_TORCH_STATEDICT_H
@@ -17,8 +17,8 @@ public:
   StateDict(Program &program, Object entries) : program(program), entries(std::move(entries)) {}
 
   /// Takes the type that the user gave, or else the one that the zero points show.
-  LogicalResult settleActivationType(TorchOptions::Activations given, const Object &floatModel);
-  /// What stands in place of an attribute of the float model.
+  LogicalResult chooseActivationType(TorchOptions::Activations given, const Object &floatModel);
+  /// Returns the quantized model's counterpart of an attribute of the float model.
   FailureOr<Object> replace(const Object &attribute);
   /// Runs a float module, and rounds where its quantized form would.
   FailureOr<Object> runModule(const Path &module, Arguments arguments,

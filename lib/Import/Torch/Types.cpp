@@ -38,9 +38,9 @@ void Call::declareFloat32(StringRef parameter) {
 
 static bool isPythonNumber(const Cell *cell) { return cell->isNumber || cell->isLiteral; }
 
-/// Floats outrank integers, and those booleans. Among each, tensors with axes outrank those
-/// without, and those numbers.
-static std::pair<int, int> getStanding(const Cell *cell) {
+/// The priority in type promotion. Floats rank above integers, and integers above booleans. Within
+/// each kind, tensors with axes rank above scalar tensors, and those above Python numbers.
+static std::pair<int, int> getPromotionPriority(const Cell *cell) {
   Type type = cell->getType();
   return {isa<FloatType>(type) ? 2
           : type.isInteger(1)  ? 0
@@ -51,12 +51,13 @@ static std::pair<int, int> getStanding(const Cell *cell) {
 }
 
 Type Call::getCommonType(ArrayRef<const Cell *> operands) {
-  const Cell *best = *llvm::max_element(
-      operands, [](const Cell *a, const Cell *b) { return getStanding(a) < getStanding(b); });
+  const Cell *best = *llvm::max_element(operands, [](const Cell *a, const Cell *b) {
+    return getPromotionPriority(a) < getPromotionPriority(b);
+  });
   Type common = best->getType();
   for (const Cell *cell : operands) {
     Type other = cell->getType();
-    if (getStanding(cell) != getStanding(best) || other == common)
+    if (getPromotionPriority(cell) != getPromotionPriority(best) || other == common)
       continue;
     if (getByteWidth(other) > getByteWidth(common))
       common = other;
@@ -76,8 +77,8 @@ std::pair<Expr, Expr> Call::promote(StringRef lhs, StringRef rhs) {
   return {getAs(lhs, common), getAs(rhs, common)};
 }
 
-/// Python computes with doubles what is f32 here: its literals, and formulas of those and of sizes.
-/// Returns such a value in f64, or null for any other.
+/// Python's float literals, and formulas of those and of sizes, are doubles in Python but f32 here.
+/// Recomputes such a value in f64, and returns null for any other.
 static Value redoInDoubles(Call &call, Value value, int depth = 0) {
   constexpr int kMaxDepth = 8;
   Type f64 = call.getBuilder().getF64Type();
