@@ -44,6 +44,10 @@ func::FuncOp Emitter::finish(ValueRange results) {
   return function;
 }
 
+void Emitter::alignStack() {
+  function->setAttr("passthrough", getArrayAttr(getStrArrayAttr({"alignstack", std::to_string(QC_ALIGNMENT)})));
+}
+
 Value Emitter::atEntry(function_ref<Value()> emit) {
   InsertionGuard guard(*this);
   setInsertionPoint(entryEnd);

@@ -9,7 +9,7 @@
 
 namespace mlir::qc {
 
-/// The caches of Skylake-SP and Zen 4. Later x86 cores and Arm's Neoverse have at least as much.
+/// The caches of Skylake-SP and Zen 4. Other server cores of both architectures come near them.
 inline constexpr Caches kServerCaches = {/*level1=*/32 << 10, /*level2=*/1 << 20};
 
 /// Rough rates for a core with vector units. A cycle counts as 64 multiply-adds of either type,

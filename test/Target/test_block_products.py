@@ -1,5 +1,7 @@
 """Products with weights of 2, 4 and 8 bits, around each block and tile size."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -66,6 +68,13 @@ def test_the_largest_codes_do_not_saturate(tmp_path, product_target):
     inputs = [np.full((1, size), -127, np.float32) for size in (512, 256)]
     narrow, wide = compiled(path, product_target)(*inputs)
     assert {*narrow.flat} == {-127 * 7 * 512} and {*wide.flat} == {-127 * 127 * 256}
+
+
+def test_microkernels_align_their_spills(tmp_path):
+    path = make_model(tmp_path, SHAPES[:1], [4])
+    code = quantc("compile", path, "--target", "x86-avx2", "--emit", "asm", "-o", "-").stdout
+    prologue = re.split(r'blocks_i8_4_4x16\.\d+":\n', code)[1].splitlines()[:12]
+    assert "\tandq\t$-64, %rsp" in prologue
 
 
 def test_a_tied_table_is_stored_once(tmp_path):

@@ -64,6 +64,9 @@ public:
   Value make(Args &&...args) {
     return Op::create(*this, std::forward<Args>(args)...)->getResult(0);
   }
+  /// Makes the function align its frame to a cache line. LLVM does not do that for spilled vectors
+  /// alone, and a loop that spills can take half as long again if they straddle cache lines.
+  void alignStack();
   /// Emits code that executes once, when the function starts.
   Value atEntry(function_ref<Value()> emit);
 

@@ -46,6 +46,8 @@ public:
         bytes(VectorType::get(lanes * kCodeTupleBytes, byte)) {}
 
   void emit() {
+    // The larger tiles spill.
+    e.alignStack();
     Values sums =
         e.loop(e.size(0), blocks, 1, Values(rows * registers, e.constant(floats, 0)),
                [&](const Index &block, ValueRange old) {
