@@ -86,5 +86,5 @@ quantc_add_library(QuantcQuantizerSamples Quantizer/Samples
   QuantcCodeGenObject QuantcImportONNX QuantcQuantizer)
 quantc_add_library(QuantcQuantizerNative Quantizer/Native
   QuantcCodeGen QuantcLink QuantcQuantizerSamples)
-quantc_add_library(QuantcCompiler Compiler
+quantc_add_library(QuantcCompiler Compiler SUBFOLDERS
   QuantcImportONNX QuantcImportTorch QuantcQuantizerNative QuantcWrappers)

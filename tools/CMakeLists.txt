@@ -10,3 +10,5 @@ endfunction()
 
 quantc_add_tool(quant-opt QuantcCompiler)
 quantc_add_tool(quantc QuantcCompiler)
+# The cache tells builds of the compiler apart by this.
+target_link_options(quantc PRIVATE LINKER:--build-id=sha1)

@@ -2,6 +2,7 @@
 
 #include "quantc/Builder/ModelBuilder.h"
 #include "quantc/Suggestion.h"
+#include "quantc/Support/Diagnostics.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -121,9 +122,11 @@ static LogicalResult applyInputShapes(func::FuncOp function, const ShapeOptions 
   auto isFixed = [&](unsigned i) {
     return llvm::any_of(options.values, [&](const auto &fixed) { return fixed.name == names[i]; });
   };
-  for (const ShapeOptions::Input &shape : shapes)
+  for (const ShapeOptions::Input &shape : shapes) {
+    FlagScope scope(function.getContext(), "--input-shape", shape.name);
     if (!shape.name.empty() && !llvm::is_contained(names, shape.name))
       return reportUnknownInput(function, shape.name);
+  }
   for (bool named : {true, false}) {
     for (const ShapeOptions::Input &shape : shapes) {
       if (shape.name.empty() == named)
@@ -150,6 +153,7 @@ static FailureOr<FixedInputs> fixInputs(func::FuncOp function,
   SmallVector<std::string> names = getInputNames(function);
   FixedInputs constants;
   for (const ShapeOptions::Fixed &fixed : values) {
+    FlagScope scope(function.getContext(), "--fix-input", fixed.name);
     unsigned index = llvm::find(names, fixed.name) - names.begin();
     if (index == names.size() && fixed.mayBeAbsent)
       continue;
@@ -175,6 +179,7 @@ FailureOr<FixedInputs> qc::applyShapeOptions(func::FuncOp function, const ShapeO
     return failure();
   Location loc = NameLoc::get(StringAttr::get(function.getContext(), "--dim"));
   for (const ShapeOptions::Range &range : options.ranges) {
+    FlagScope scope(function.getContext(), "--dim", range.symbol);
     std::set<std::string> labels;
     SmallVector<std::string> symbols;
     for (const auto &[name, source] : getSymbolSources(function)) {

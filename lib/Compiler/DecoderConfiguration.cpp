@@ -1,5 +1,6 @@
 #include "quantc/Compiler/DecoderConfiguration.h"
 
+#include "quantc/Support/Text.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -44,7 +45,7 @@ static llvm::Expected<json::Object> readObject(StringRef folder, StringRef name,
   if (!text)
     return llvm::createFileError(file, text.getError());
   StringRef content = (*text)->getBuffer();
-  content.consume_front("\xef\xbb\xbf");
+  content = dropByteOrderMark(content);
   llvm::Expected<json::Value> parsed = json::parse(replaceNonFinite(content));
   if (!parsed)
     return llvm::createFileError(file, parsed.takeError());

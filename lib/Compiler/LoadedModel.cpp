@@ -1,140 +1,36 @@
 #include "quantc/Compiler/LoadedModel.h"
 
-#include "mlir/Bytecode/BytecodeReader.h"
+#include "Readers.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Transforms/Passes.h"
 #include "quantc/Compiler/DecoderFiles.h"
 #include "quantc/Import/Wrappers.h"
-#include "quantc/Support/StagedFile.h"
+#include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
-#include "quantc/files.h"
-#include "llvm/BinaryFormat/Magic.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
-static void printDiagnostic(StringRef path, Diagnostic &diagnostic) {
-  std::string text = path.str();
-  Location loc = diagnostic.getLocation();
-  if (auto position = loc->findInstanceOf<FileLineColLoc>(); position && position.getLine() > 0)
-    text += ":" + std::to_string(position.getLine()) + ":" + std::to_string(position.getColumn());
-  DiagnosticSeverity severity = diagnostic.getSeverity();
-  text += severity == DiagnosticSeverity::Error     ? ": error: "
-          : severity == DiagnosticSeverity::Warning ? ": warning: "
-                                                    : ": note: ";
-  if (std::string node = getNodeName(loc); !node.empty())
-    text += node + ": ";
-  llvm::errs() << withoutControls(text + diagnostic.str()) << "\n";
-  for (Diagnostic &note : diagnostic.getNotes())
-    printDiagnostic(path, note);
-}
-
-LoadedModel::LoadedModel() : context(MLIRContext::Threading::DISABLED) {
-  applyDefaultTimingManagerCLOptions(timer);
-  timing = timer.getRootScope();
+LoadedModel::LoadedModel(CompilerHooks given)
+    : hooks(std::move(given)), context(MLIRContext::Threading::DISABLED) {
   context.loadDialect<QCDialect, func::FuncDialect>();
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler(
-      [this](Diagnostic &diagnostic) { printDiagnostic(path, diagnostic); });
-}
-
-/// Reads only the start of a file, and nothing of a pipe.
-static bool isZipFile(const std::string &path) {
-  if (!llvm::sys::fs::is_regular_file(path))
-    return false;
-  auto start = llvm::MemoryBuffer::getFileSlice(path, /*MapSize=*/4, /*Offset=*/0);
-  return start && (*start)->getBuffer() == "PK\x03\x04";
-}
-
-/// Writers put the fields of a ModelProto in order, and the first is the varint `ir_version`.
-static bool isOnnx(StringRef content) { return content.starts_with("\x08"); }
-
-static bool isQC(const llvm::MemoryBuffer &file) {
-  StringRef start = file.getBuffer().take_front(1 << 16);
-  return isBytecode(file.getMemBufferRef()) ||
-         (!start.contains('\0') && file.getBuffer().contains("func.func"));
-}
-
-static StringRef describeOtherFile(StringRef content) {
-  if (llvm::identify_magic(content) == llvm::file_magic::elf_shared_object)
-    return "this is a compiled library; run it with quantc-run";
-  if (content.contains("plan.signature"))
-    return "this is a plan, which only quant-opt reads; pass the model that it was made from";
-  if (content.starts_with("PK\x03\x04"))
-    return "a zip archive cannot be read from a pipe; save it as a file";
-  return "not an ONNX model, a PyTorch archive or a qc file";
-}
-
-/// Some editors put one before UTF-8 text, and MLIR's parser refuses it.
-static std::unique_ptr<llvm::MemoryBuffer>
-dropByteOrderMark(std::unique_ptr<llvm::MemoryBuffer> file) {
-  StringRef text = file->getBuffer();
-  if (!text.consume_front("\xef\xbb\xbf"))
-    return file;
-  return llvm::MemoryBuffer::getMemBufferCopy(text, file->getBufferIdentifier());
-}
-
-OwningOpRef<ModuleOp> LoadedModel::read(const ModelSource &source) {
-  if (qc_explanation_t explanation = qc_explain_path(path.c_str()); *explanation.text) {
-    emitError() << std::string(explanation.text);
-    return nullptr;
-  }
-  if (isZipFile(path) && !qc_explain_file(path.c_str()))
-    return importTorch(context, path, source.shapes, source.torch);
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file) {
-    emitError() << "cannot open: " << file.getError().message();
-    return nullptr;
-  }
-  if (!llvm::sys::fs::is_regular_file(path))
-    files.back().pipedContent = (*file)->getBuffer();
-  // This comes first, since a safetensors file may start with the same byte as an ONNX file.
-  if (const char *other = qc_explain_content((*file)->getBufferStart(), (*file)->getBufferSize())) {
-    emitError() << other;
-    return nullptr;
-  }
-  if (!source.torch.stateDict.empty()) {
-    emitError() << "--quantized-state-dict goes with a TorchScript model";
-    return nullptr;
-  }
-  if (isOnnx((*file)->getBuffer())) {
-    SideFiles sideFiles = {path};
-    OwningOpRef<ModuleOp> imported =
-        importOnnx(context, std::move(*file), source.shapes, sideFiles);
-    for (const auto &[name, sidePath] : sideFiles.pathsRead)
-      files.push_back({name, sidePath});
-    return imported;
-  }
-  if (!isQC(**file)) {
-    emitError() << describeOtherFile((*file)->getBuffer());
-    return nullptr;
-  }
-  if (!isBytecode(**file) && failed(checkNesting(UnknownLoc::get(&context), (*file)->getBuffer())))
-    return nullptr;
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(dropByteOrderMark(std::move(*file)), {});
-  OwningOpRef<ModuleOp> parsed = parseSourceFile<ModuleOp>(sources, &context);
-  func::FuncOp main = parsed ? getModelFunction(*parsed) : nullptr;
-  if (!main || failed(verifyInputs(main)))
-    return nullptr;
-  FailureOr<FixedInputs> fixed = applyShapeOptions(main, source.shapes);
-  if (failed(fixed) || failed(removeFixedInputs(main, *fixed)))
-    return nullptr;
-  return parsed;
+      [this](Diagnostic &diagnostic) { hooks.report(Message::of(diagnostic, path)); });
+  hooks.configureContext(context);
 }
 
 LogicalResult LoadedModel::import(const ModelSource &source, const std::string &file) {
   path = file;
-  files.push_back({llvm::sys::path::filename(file).str(), file});
-  TimingScope importing = timing.nest("Import");
-  module = read(source);
+  TimingScope importing = getTiming().nest("Import");
+  ImportedModel imported = readModel(context, file, source);
+  module = std::move(imported.module);
+  llvm::append_range(files, imported.files);
+  declarations = std::move(imported.declarations);
   return success(module && succeeded(verify(*module)));
 }
 
@@ -217,14 +113,10 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
   if (failed(source.generation ? importGenerator(source, *source.generation)
                                : import(source, source.path)))
     return failure();
+  if (source.generation)
+    declarations = nullptr;
   // These follow the model's own file, and precede its side files.
-  std::vector<File> others;
-  if (const std::string &given = source.torch.stateDict; !given.empty())
-    others.push_back({llvm::sys::path::filename(given).str(), given});
-  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
-    if (fixed.isFile)
-      others.push_back({llvm::sys::path::filename(fixed.text).str(), fixed.text,
-                        llvm::sys::fs::is_regular_file(fixed.text) ? "" : fixed.bytes});
+  std::vector<SourceFile> others = listFilesOfFlags(source);
   files.insert(files.begin() + 1, others.begin(), others.end());
   return advance(source, stage);
 }
@@ -232,6 +124,7 @@ LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {
 LogicalResult LoadedModel::skipPadding(const ModelSource &source) {
   if (source.paddedBy.empty())
     return success();
+  FlagScope scope(&context, "--padded-by");
   return runPipeline(
       [&](OpPassManager &passes) { passes.addPass(createSkipPaddingPass({source.paddedBy})); });
 }
@@ -264,9 +157,9 @@ LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
 LogicalResult LoadedModel::runPipeline(function_ref<void(OpPassManager &)> build) {
   PassManager passes(&context, ModuleOp::getOperationName());
   build(passes);
-  if (failed(applyPassManagerCLOptions(passes)))
+  if (failed(hooks.configurePasses(passes)))
     return failure();
-  passes.enableTiming(timing);
+  passes.enableTiming(getTiming());
   return passes.run(*module);
 }
 
@@ -280,16 +173,15 @@ void LoadedModel::discard() {
     blobs.update(name, AsmResourceBlob());
 }
 
-LogicalResult LoadedModel::checkOutputPath(StringRef output) {
-  for (const File &file : files)
-    if (llvm::sys::fs::equivalent(file.path, output))
-      return emitError() << "the output would replace the model's file '" << file.name << "'";
+LogicalResult LoadedModel::check(llvm::Error error) {
+  if (error)
+    return emitSystemError(&context) << llvm::toString(std::move(error));
   return success();
 }
 
 LogicalResult LoadedModel::checkWritten(llvm::Error error) {
   if (error)
-    return emitError() << "cannot write " << llvm::toString(std::move(error));
+    return emitSystemError(&context) << "cannot write " << llvm::toString(std::move(error));
   return success();
 }
 

@@ -1,10 +1,10 @@
 #include "quantc/Compiler/Provenance.h"
 
-#include "quantc/Compiler/Summary.h"
+#include "quantc/Compiler/Compiler.h"
+#include "quantc/Support/Text.h"
 #include "quantc/Version.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/SHA256.h"
 
 using namespace mlir;
@@ -15,38 +15,12 @@ static std::vector<std::string> listOptions(const ModelSource &source,
                                             const CompileOptions &options) {
   auto names = llvm::map_range(options.targets, [](const Target &each) { return each.name; });
   std::vector<std::string> flags = {"--target=" + llvm::join(names, ",")};
-  auto addIf = [&](bool isGiven, const Twine &flag) {
-    if (isGiven)
-      flags.push_back(toText(flag.str()));
-  };
-  addIf(options.targets.front().emulation != Emulation::None, "--emulate");
-  addIf(!options.prefix.empty(), "--name=" + options.prefix);
-  for (const ShapeOptions::Input &input : source.shapes.inputs) {
-    auto sizes = llvm::map_range(input.dims, [](const Dim &dim) { return dim.getLabel(); });
-    addIf(true, "--input-shape=" + input.name + (input.name.empty() ? "" : "=") +
-                    input.elementName + ":" + llvm::join(sizes, ","));
-  }
-  for (const ShapeOptions::Range &range : source.shapes.ranges)
-    addIf(true, "--dim=" + range.symbol + "=" + Twine(range.min) +
-                    (range.min == range.max ? "" : ".." + std::to_string(range.max)));
-  for (const ShapeOptions::Fixed &fixed : source.shapes.values)
-    addIf(true, "--fix-input=" + fixed.name + "=" + llvm::sys::path::filename(fixed.text));
-  addIf(!source.torch.stateDict.empty(),
-        "--quantized-state-dict=" + llvm::sys::path::filename(source.torch.stateDict));
-  addIf(source.torch.activations == TorchOptions::Activations::QUInt8, "--activation-type=quint8");
-  addIf(source.torch.activations == TorchOptions::Activations::QInt8, "--activation-type=qint8");
-  addIf(options.quantizeFloat, "--quantize-float");
-  addIf(source.quantizeDynamically, "--quantize-dynamically");
-  addIf(source.unquantizeIndices, "--unquantize-indices");
-  addIf(source.zeroSubnormalWeights, "--zero-subnormal-weights");
-  addIf(!source.paddedBy.empty(), "--padded-by=" + source.paddedBy);
-  if (const std::optional<GenerationOptions> &generation = source.generation) {
-    addIf(true, "--generate");
-    addIf(generation->contextLength.has_value(),
-          "--context=" + Twine(generation->contextLength.value_or(0)));
-    for (const auto &[past, present] : generation->presents)
-      addIf(true, "--state=" + Twine(past) + "=" + present);
-  }
+  if (options.targets.front().emulation != Emulation::None)
+    flags.emplace_back("--emulate");
+  if (!options.prefix.empty())
+    flags.push_back("--name=" + options.prefix);
+  for (const Flag &flag : listFlags(source))
+    flags.push_back(flag.text);
   return flags;
 }
 
@@ -64,11 +38,10 @@ static llvm::Error addFile(llvm::SHA256 &hash, StringRef path) {
   return llvm::Error::success();
 }
 
-llvm::Expected<Provenance> Provenance::of(ArrayRef<LoadedModel::File> files,
-                                          const ModelSource &source,
+llvm::Expected<Provenance> Provenance::of(ArrayRef<SourceFile> files, const ModelSource &source,
                                           const CompileOptions &options) {
   Provenance provenance = {QUANTC_VERSION, {}, listOptions(source, options)};
-  for (const LoadedModel::File &file : files) {
+  for (const SourceFile &file : files) {
     llvm::SHA256 hash;
     if (!file.pipedContent.empty())
       hash.update(file.pipedContent);

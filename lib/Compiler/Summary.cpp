@@ -1,8 +1,8 @@
 #include "quantc/Compiler/Summary.h"
 
-#include "quantc/Compiler/LoadedModel.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Support/NameGroups.h"
+#include "quantc/Support/Text.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -122,11 +122,14 @@ json::Value qc::toJSON(const Summary &summary) {
                       {"int8_share", summary.getInt8Share()},
                       {"float_products", summary.floatProducts},
                       {"random", summary.isRandom},
+                      {"declared", summary.declarations},
                       {"built", summary.provenance}};
 }
 
 bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
   json::ObjectMapper object(value, path);
+  if (const json::Value *declared = object ? value.getAsObject()->get("declared") : nullptr)
+    summary.declarations = *declared;
   return object && object.map("inputs", summary.inputs) && object.map("outputs", summary.outputs) &&
          object.map("targets", summary.targets) &&
          object.map("assumed_sizes", summary.assumedSizes) &&

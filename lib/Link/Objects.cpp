@@ -1,6 +1,7 @@
 #include "quantc/Link/Objects.h"
 
 #include "lld/Common/Driver.h"
+#include "quantc/Support/Diagnostics.h"
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Object/ObjectFile.h"
 
@@ -49,7 +50,7 @@ LogicalResult Objects::generate(ModuleOp module, ObjectOptions options, TimingSc
   if (!error)
     error = runtime.create(getRuntimeObject(architecture));
   if (error)
-    return emitError(UnknownLoc::get(module.getContext()))
+    return emitSystemError(module.getContext())
            << "cannot write " << llvm::toString(std::move(error));
   return generated;
 }
@@ -90,22 +91,22 @@ struct WeightsSection {
 
 } // namespace
 
-/// LLD would hold the weights twice, as input and as output. So it gets a stand-in for them, and
-/// they are written into the finished library.
+/// LLD would hold the weights twice, as input and as output. So it gets a placeholder of their
+/// size, and they are written into the finished library.
 llvm::Error Objects::link(TemporaryFile &library) {
   llvm::Expected<WeightsSection> source = WeightsSection::open(weights.getPath());
   if (!source)
     return source.takeError();
-  std::string standIn;
-  llvm::raw_string_ostream stream(standIn);
+  std::string placeholder;
+  llvm::raw_string_ostream stream(placeholder);
   writeWeightsStandIn(entry, architecture, source->bytes.size(), stream);
   TemporaryFile noWeights;
-  if (llvm::Error error = noWeights.create(standIn))
+  if (llvm::Error error = noWeights.create(placeholder))
     return error;
 
   // Before glibc 2.34 threads are in libpthread, so the library must name it. Later ones keep an
   // empty libpthread, and musl takes the name to mean itself. LLD names only libraries that it is
-  // given, so it gets a stand-in that exports nothing.
+  // given, so it gets a stub that exports nothing.
   TemporaryFile libpthread;
   if (llvm::Error error =
           linkSharedObject({"-soname", "libpthread.so.0", runtime.getPath()}, libpthread))
@@ -115,8 +116,9 @@ llvm::Error Objects::link(TemporaryFile &library) {
                             runtime.getPath(), libpthread.getPath()},
                            library))
     return error;
-  llvm::Expected<WeightsSection> room = WeightsSection::open(library.getPath());
-  return room ? library.overwrite(room->offset, source->bytes) : room.takeError();
+  llvm::Expected<WeightsSection> destination = WeightsSection::open(library.getPath());
+  return destination ? library.overwrite(destination->offset, source->bytes)
+                     : destination.takeError();
 }
 
 llvm::Error Objects::writeSharedObject(raw_ostream &os) {

@@ -1,5 +1,6 @@
-#include "quantc/Support/StagedFile.h"
+// Both ways to write a file under a temporary name.
 
+#include "quantc/Support/TemporaryFile.h"
 #include "quantc/files.h"
 #include "llvm/Support/Path.h"
 
@@ -52,9 +53,10 @@ TemporaryFile::~TemporaryFile() {
     llvm::consumeError(file->discard());
 }
 
-llvm::Error TemporaryFile::create(WriteFn write) {
-  SmallString<128> pattern;
-  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, pattern);
+llvm::Error TemporaryFile::create(WriteFn write, StringRef folder) {
+  SmallString<128> pattern = folder;
+  if (folder.empty())
+    llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, pattern);
   pattern += "/quantc-%%%%%%%%.o";
   if (llvm::Error error =
           fs::TempFile::create(pattern, fs::owner_read | fs::owner_write).moveInto(file))
@@ -65,11 +67,18 @@ llvm::Error TemporaryFile::create(WriteFn write) {
   return llvm::Error::success();
 }
 
-llvm::Error TemporaryFile::create(StringRef content) {
-  return create([&](raw_ostream &os) {
+llvm::Error TemporaryFile::create(StringRef content, StringRef folder) {
+  auto write = [&](raw_ostream &os) {
     os << content;
     return llvm::Error::success();
-  });
+  };
+  return create(write, folder);
+}
+
+llvm::Error TemporaryFile::keep(const Twine &path) {
+  llvm::Error error = file->keep(path);
+  file.reset();
+  return error;
 }
 
 llvm::Error TemporaryFile::overwrite(uint64_t offset, StringRef content) {

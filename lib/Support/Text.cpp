@@ -16,3 +16,8 @@ std::string qc::withoutControls(StringRef text) {
 std::string qc::toText(const std::string &name) {
   return json::isUTF8(name) ? name : json::fixUTF8(name);
 }
+
+StringRef qc::dropByteOrderMark(StringRef text) {
+  text.consume_front("\xef\xbb\xbf");
+  return text;
+}

@@ -40,28 +40,39 @@ ArrayRef<Target> qc::getAllTargets(Emulation emulation) {
   return emulation == Emulation::Full ? full : partial;
 }
 
-const Target *qc::findNativeTarget() {
-  uint32_t features = qc_detect_features();
+static const Target *findBestTarget(uint32_t features) {
   const Target *found = llvm::find_if(getAllTargets(), [&](const Target &target) {
     return !(target.machine.features & ~features);
   });
   return found == getAllTargets().end() ? nullptr : found;
 }
 
+const Target *qc::findNativeTarget() { return findBestTarget(qc_detect_features()); }
+
+/// The runtime's choice among all targets. It reports a cap that is no target of this processor.
+static const Target *findUsableTarget() {
+  const Target *cap = lookUpTarget(std::getenv("QUANTC_MAX_TARGET"));
+  const Target *capped =
+      cap ? findBestTarget(qc_detect_features() & cap->machine.features) : nullptr;
+  return capped ? capped : findNativeTarget();
+}
+
 static bool selects(StringRef name, const Target &target) {
   bool isX86 = target.machine.architecture == Architecture::X86_64;
   return name == target.name || name == (isX86 ? "x86-64" : "aarch64") ||
-         (name == "native" && &target == findNativeTarget());
+         (name == "native" && &target == findNativeTarget()) ||
+         (name == "usable" && &target == findUsableTarget());
 }
 
 llvm::Expected<std::vector<Target>> qc::resolveTargets(ArrayRef<std::string> names,
                                                        Emulation emulation) {
   bool isEmulated = emulation != Emulation::None;
-  if (!findNativeTarget() && (isEmulated || llvm::is_contained(names, "native")))
+  if (!findNativeTarget() &&
+      (isEmulated || llvm::is_contained(names, "native") || llvm::is_contained(names, "usable")))
     return llvm::createStringError("this processor runs no target; name one with --target");
   for (const std::string &name : names) {
     if (llvm::none_of(getAllTargets(), [&](const Target &each) { return selects(name, each); })) {
-      SmallVector<std::string> known = {"native", "x86-64", "aarch64"};
+      SmallVector<std::string> known = {"native", "usable", "x86-64", "aarch64"};
       for (const Target &each : getAllTargets())
         known.push_back(each.name.str());
       return llvm::createStringError("unknown target '" + name + "'" + suggestName(name, known) +

@@ -109,7 +109,7 @@ static bool convert(const char *path, const char *stored, layout_t layout, qc_te
   }
   static bool has_noted = false;
   if (layout.element.type == QC_F64 && tensor->type == QC_F32 && !has_noted) {
-    (void)fprintf(stderr, "%s: note: float64 is rounded to float32\n", path);
+    qc_message_handler(path, false, "float64 is rounded to float32");
     has_noted = true;
   }
   return true;

@@ -7,6 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
+static void print_message(const char *subject, bool is_error, const char *message) {
+  (void)fprintf(stderr, "%s: %s: %s\n", subject, is_error ? "error" : "note", message);
+}
+
+void (*qc_message_handler)(const char *, bool, const char *) = print_message;
+
 bool qc_complain(const char *subject, const char *format, ...) {
   char message[2048];
   va_list arguments;
@@ -17,7 +23,7 @@ bool qc_complain(const char *subject, const char *format, ...) {
   for (char *c = message; *c; ++c)
     if ((unsigned char)*c < ' ' || *c == '\x7f')
       *c = '?';
-  (void)fprintf(stderr, "%s: error: %s\n", subject, message);
+  qc_message_handler(subject, true, message);
   return false;
 }
 

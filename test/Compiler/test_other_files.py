@@ -1,18 +1,13 @@
 """What is often given in place of a model gets a message that says what it is, and what to do."""
 
 import gzip
-import io
 import json
-import lzma
-import pickle
+import re
 import shutil
-import tarfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import harness
@@ -32,45 +27,21 @@ def safetensors(header_length):
     return header_length.to_bytes(8, "little") + header.encode().ljust(header_length) + bytes(4)
 
 
-def tar(form):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=form) as archive:
-        archive.addfile(tarfile.TarInfo("model.onnx"))
-    return file.getvalue()
-
-
-def zipped(*names):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name in names:
-            archive.writestr(name, "{}")
-    return file.getvalue()
-
-
 CONTENTS = {
     "empty": (b"", "the file is empty"),
     "safetensors": (safetensors(96), "safetensors file, which holds weights and no graph; export"),
     "safetensors-like-onnx": (safetensors(0x108), "safetensors file"),
-    "safetensors-like-a-pickle": (safetensors(0x80), "safetensors file"),
     "gguf": (b"GGUF\3\0\0\0", "GGUF file"),
-    "tflite": (b"\x1c\0\0\0TFL3", "TFLite model; convert"),
-    "hdf5": (b"\x89HDF\r\n\x1a\n", "as Keras saves"),
-    "keras": (zipped("metadata.json", "config.json", "model.weights.h5"), "a Keras model"),
-    "npz": (zipped("x.npy"), ".npz file"),
-    "pickle": (pickle.dumps({}), "a bare pickle"),
-    "gzip": (gzip.compress(MODEL), "gzip; unpack"),
-    "xz": (lzma.compress(MODEL), "xz; unpack"),
-    "gnu-tar": (tar(tarfile.GNU_FORMAT), "tar archive; unpack"),
-    "posix-tar": (tar(tarfile.PAX_FORMAT), "tar archive; unpack"),
     "html": (b"\n\n<!doctype html>\n<p>func.func", "HTML page"),
-    "xml-error": (b'<?xml version="1.0"?>\n<Error>', "XML, such as a server's error"),
-    "openvino": (b'<?xml version="1.0"?>\n<net name="m">', "OpenVINO model"),
-    "json-error": (b'{\n  "error": "Repository not found"}', "JSON"),
-    "text-error": (b"Entry not found", "check the address"),
     "pointer": (POINTER, "git lfs pull"),
     "pointer-from-windows": (BOM + POINTER.replace(b"\n", b"\r\n"), "git lfs pull"),
-    "onnx-as-text": (onnx.printer.to_text(PROTO).encode(), "ONNX model as text"),
-    "onnx-with-crlf": (MODEL.replace(b"\n", b"\r\n"), "converted to CRLF"),
-    "onnx-with-bom": (BOM + MODEL, "byte order mark"),
-    "utf-16": (QC.encode("utf-16"), "UTF-16"),
+}
+OTHER_CONTENTS = {
+    "gzip": gzip.compress(MODEL),
+    "json": b'{\n  "error": "Repository not found"}',
+    "onnx-as-text": onnx.printer.to_text(PROTO).encode(),
+    "onnx-with-bom": BOM + MODEL,
+    "utf-16": QC.encode("utf-16"),
 }
 
 
@@ -94,11 +65,29 @@ def test_content(name):
     assert cause in refusal("quantc-run", "model.onnx")
 
 
-def write_ort():
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = "model.ort", 3
-    onnxruntime.InferenceSession(MODEL, options)
-    return "model.ort"
+@pytest.mark.parametrize("name", OTHER_CONTENTS)
+def test_any_other_content_gets_the_list_of_formats(name):
+    Path("model.onnx").write_bytes(OTHER_CONTENTS[name])
+    assert refusal("quantc", "inspect", "model.onnx").endswith(
+        "not an ONNX model, a PyTorch archive or a qc file (bytecode or UTF-8 text)"
+    )
+
+
+def test_a_model_whose_line_ends_were_converted():
+    Path("model.onnx").write_bytes(MODEL.replace(b"\n", b"\r\n"))
+    assert "truncated or damaged" in refusal("quantc", "inspect", "model.onnx")
+
+
+def test_a_library_where_a_model_is_wanted_and_the_reverse():
+    for emit, cause in [("so", "compiled library; run"), ("static", "static"), ("kernels", "plan")]:
+        harness.quantc("compile", "good.onnx", "--emit", emit, "-o", emit)
+        assert f"this is a {cause}" in refusal("quantc", "compile", emit, "-o", "model.so")
+    assert "make one with quantc compile" in refusal("quantc-run", "good.onnx")
+
+
+def write_pointer():
+    Path("model.onnx").write_bytes(POINTER)
+    return "model.onnx"
 
 
 def write_repository(*names):
@@ -111,15 +100,15 @@ def write_repository(*names):
 @pytest.mark.parametrize(
     ("make", "cause", "error"),
     [
-        (write_ort, ".ort format; pass the .onnx", (quantc.RunError, quantc.CompileError)),
-        (lambda: "Qwen/Qwen2.5-0.5B", "hf download Qwen/Qwen2.5-0.5B", FileNotFoundError),
+        (write_pointer, "git lfs pull", (quantc.RunError, quantc.CompileError)),
+        (lambda: "Qwen/Qwen2.5-0.5B", "name on a hub, download", FileNotFoundError),
         (
             lambda: write_repository("onnx/b.onnx", "onnx/a.onnx", "z.pt2", "model.safetensors"),
-            "model files in it: z.pt2, onnx/a.onnx, onnx/b.onnx",
+            "model files in it: .*z.pt2, .*onnx/a.onnx, .*onnx/b.onnx",
             IsADirectoryError,
         ),
     ],
-    ids=["ort", "hub-name", "folder"],
+    ids=["pointer", "hub-name", "folder"],
 )
 def test_every_way_in_explains(make, cause, error):
     path = make()
@@ -131,8 +120,8 @@ def test_every_way_in_explains(make, cause, error):
         ("compare", path, "--reference", "good.onnx", "--data", "."),
         ("compare", "good.onnx", "--reference", path, "--data", "."),
     ]:
-        assert cause in refusal("quantc", *arguments), arguments
-    assert cause in refusal("quantc-run", path)
+        assert re.search(cause, refusal("quantc", *arguments)), arguments
+    assert re.search(cause, refusal("quantc-run", path))
     for function, kind in [
         (quantc.load, error),
         (quantc.InferenceSession, error),
@@ -143,18 +132,13 @@ def test_every_way_in_explains(make, cause, error):
             function(path)
 
 
-def test_a_folder_of_weights_or_of_many_models():
-    assert "only model.safetensors; export" in refusal(
-        "quantc", "inspect", write_repository("model.safetensors")
-    )
-    many = write_repository(*(f"snapshots/0/onnx/{index:02}.onnx" for index in range(20)))
-    assert refusal("quantc", "inspect", many).endswith("snapshots/0/onnx/11.onnx and 8 more")
+def test_a_folder_of_weights():
+    assert "export first" in refusal("quantc", "inspect", write_repository("model.safetensors"))
 
 
 def test_paths_that_lead_nowhere():
     Path("models").mkdir()
     Path("link.onnx").symlink_to("../blobs/0")
-    assert "on a hub" in refusal("quantc", "inspect", "bert-base-uncased")
     assert "a URL" in refusal("quantc", "inspect", "https://example.invalid/model.onnx")
     assert "a link whose target is missing" in refusal("quantc", "inspect", "link.onnx")
     for mistyped in "modle.onnx", "models/absent", "./absent":

@@ -77,6 +77,12 @@ def test_usage(workspace):
     assert '"median_ms"' in run_page("docs/usage.md")[1]
 
 
+def test_interface(workspace):
+    scope = run_page("docs/interface.md")[0]
+    assert scope["passed_over"] == ["--quantize-float"]
+    assert {each["kind"] for each in scope["diagnostics"]} == {"progress", "skipped-flag"}
+
+
 def test_onnx(workspace):
     printed = run_page("docs/onnx.md")[1]
     assert all(text in printed for text in ('"median_ms"', "GMAC/s", "from float"))

@@ -1,29 +1,47 @@
-// The commands of the quantc program. Each reports its errors on standard error.
+// The commands of the quantc program. Each reports its errors through the hooks.
 
 #ifndef QUANTC_TOOLS_QUANTC_COMMANDS_H
 #define QUANTC_TOOLS_QUANTC_COMMANDS_H
 
-#include "quantc/Compiler/Compiler.h"
+#include "quantc/Compiler/Cache.h"
 #include "quantc/Quantizer/Quantizer.h"
 
 namespace mlir::qc {
 
-/// Interprets the model as it was imported. `inputs` are paths, each optionally after `NAME=`. With
-/// `eachPass`, a pass that changes the results gets a folder for them inside `outputFolder`.
-/// Without a `seed`, random operators get a new one.
-LogicalResult evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
-                            const std::string &outputFolder, bool eachPass,
-                            std::optional<uint64_t> seed);
+/// Prints a line about a library, or the whole result as JSON.
+LogicalResult compileAndReport(const ModelSource &source, const CompileOptions &options,
+                               const std::optional<CacheOptions> &cache, bool asJson,
+                               const CompilerHooks &hooks);
+
+/// Reads the cache's folder and its limit from the environment.
+llvm::Expected<CacheOptions> readCacheVariables();
+void printCache(const CacheOptions &cache);
+
+struct EvaluateOptions {
+  /// Paths, each optionally after `NAME=`.
+  std::vector<std::string> inputs;
+  std::string outputFolder;
+  /// Runs the model as the importer left it.
+  bool imported = false;
+  /// Each pass that changes the results gets a folder for them inside `outputFolder`.
+  bool eachPass = false;
+  /// Without one, random operators draw other values in each run.
+  std::optional<uint64_t> seed = {};
+};
+
+/// Runs the model in the interpreter.
+LogicalResult evaluateModel(const ModelSource &source, const EvaluateOptions &options,
+                            const CompilerHooks &hooks);
 
 struct QuantizeOptions {
   QuantizerOptions method;
-  /// The folder may be empty text.
+  /// The folder is empty text if there are no samples.
   std::string sampleFolder, output;
 };
 
 /// Writes a `qc` file, and prints what was done.
 LogicalResult quantizeModel(const ModelSource &source, const QuantizeOptions &options,
-                            raw_ostream &os);
+                            const CompilerHooks &hooks, raw_ostream &os);
 
 struct CompareOptions {
   /// The float model, and the folder of samples.
@@ -34,19 +52,14 @@ struct CompareOptions {
 };
 
 LogicalResult compareModels(const ModelSource &source, const CompareOptions &options,
-                            raw_ostream &os);
+                            const CompilerHooks &hooks, raw_ostream &os);
 
-/// The type and sizes of an array. `flag` is its path, optionally after `NAME=`.
-std::optional<ShapeOptions::Input> readExampleInput(StringRef flag);
-
-/// `value` is a number, `true`, `false` or the path of an array.
-std::optional<ShapeOptions::Fixed> readFixedInput(StringRef name, StringRef value);
-
-/// Prints docs/operators.md.
-void describeOperators(raw_ostream &os);
+/// Prints docs/operators.md, or the names of PyTorch's operators as JSON.
+void describeOperators(bool asJson);
 
 /// Describes a model, or a compiled one without loading it.
-LogicalResult inspectModel(const ModelSource &source, bool asJson, raw_ostream &os);
+LogicalResult inspectModel(const ModelSource &source, bool asJson, const CompilerHooks &hooks,
+                           raw_ostream &os);
 
 } // namespace mlir::qc
 

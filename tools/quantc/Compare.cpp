@@ -5,7 +5,7 @@
 #include "quantc/Quantizer/Native/NativeRunner.h"
 #include "quantc/Quantizer/Report.h"
 #include "quantc/Support/NameGroups.h"
-#include "quantc/Support/StagedFile.h"
+#include "quantc/Support/OutputFile.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -124,8 +124,8 @@ static GenerationOptions pairStatesAsIn(func::FuncOp generator) {
 }
 
 LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions &options,
-                                raw_ostream &os) {
-  LoadedModel model, reference;
+                                const CompilerHooks &hooks, raw_ostream &os) {
+  LoadedModel model(hooks), reference(hooks);
   ModelSource floatSource = {options.reference, {}};
   floatSource.shapes.inputs = source.shapes.inputs;
   floatSource.unquantizeIndices = source.unquantizeIndices;
@@ -149,11 +149,11 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
   Samples samples(model.getFunction());
   std::vector<std::string> modelFiles = {options.report};
   for (const LoadedModel *each : {&model, &reference})
-    for (const LoadedModel::File &file : each->getFiles())
+    for (const SourceFile &file : each->getFiles())
       modelFiles.push_back(file.path);
   if (failed(samples.open(options.sampleFolder, modelFiles)))
     return failure();
-  NativeRunner runner(samples);
+  NativeRunner runner(samples, hooks.showProgress);
   FailureOr<Comparison> comparison = compare(model.getFunction(), reference.getFunction(), runner);
   if (failed(comparison))
     return failure();

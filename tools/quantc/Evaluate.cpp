@@ -57,7 +57,7 @@ struct OutputFolder {
                                     toCStrings(sources).data(), sources.size()));
   }
 
-  /// Those of an earlier run with `--each-pass` would be taken for this one's.
+  /// The folders of an earlier run with `--each-pass` would be taken for this run's.
   LogicalResult removeResultsOfPasses() const {
     namespace fs = llvm::sys::fs;
     llvm::Regex passFolder("^[0-9]{2}-(qc-[a-z-]+|canonicalize|cse)$");
@@ -111,21 +111,22 @@ private:
 
 } // namespace
 
-LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string> inputs,
-                                const std::string &outputFolder, bool eachPass,
-                                std::optional<uint64_t> seed) {
+LogicalResult qc::evaluateModel(const ModelSource &source, const EvaluateOptions &options,
+                                const CompilerHooks &hooks) {
+  auto [inputs, outputFolder, imported, eachPass, seed] = options;
   if (std::random_device system; !seed)
     seed = std::uniform_int_distribution<uint64_t>()(system);
-  LoadedModel model;
-  if (failed(model.load(source, LoadedModel::Stage::Executable)) ||
-      failed(model.skipPadding(source)))
+  using Stage = LoadedModel::Stage;
+  LoadedModel model(hooks);
+  if (failed(model.load(source, imported ? Stage::Imported : Stage::Executable)) ||
+      failed(model.skipPadding(source)) || failed(verifyModel(model.getFunction())))
     return failure();
   FailureOr<std::vector<Tensor>> tensors = readInputs(model.getFunction(), source.path, inputs);
   if (failed(tensors))
     return failure();
   FailureOr<std::vector<Tensor>> outputs = interpret(model.getFunction(), *tensors, *seed);
   OutputFolder folder = {outputFolder, inputs};
-  for (const LoadedModel::File &file : model.getFiles())
+  for (const SourceFile &file : model.getFiles())
     folder.sources.push_back(file.path);
   llvm::append_range(folder.sources, source.exampleFiles);
   if (failed(outputs) || failed(folder.write(*outputs)) || failed(folder.removeResultsOfPasses()))
@@ -133,6 +134,8 @@ LogicalResult qc::evaluateModel(const ModelSource &source, ArrayRef<std::string>
   if (!eachPass)
     return success();
   PassManager passes(model.getContext());
+  if (imported)
+    buildRepairPipeline(passes, source.unquantizeIndices);
   buildPreparePipeline(passes);
   buildFusePipeline(passes);
   passes.addInstrumentation(std::make_unique<PassEvaluator>(*tensors, *seed, *outputs, folder));

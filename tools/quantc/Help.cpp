@@ -34,6 +34,7 @@ static constexpr Command kCommands[] = {
     {"compare", "MODEL --reference MODEL --data DIR", true},
     {"inspect", "(MODEL | LIBRARY)"},
     {"eval", "MODEL --output-dir DIR"},
+    {"cache", "(list | clear)"},
     {"operators", ""},
 };
 
@@ -41,12 +42,14 @@ static constexpr StringLiteral kExamples[] = {
     "compile model_quantized.onnx -o model.so",
     "compile model_quantized.onnx -o model.a --emit static --target aarch64",
     "compile model_quantized.onnx -o plan.mlir --emit kernels --mlir-timing",
+    "compile model.onnx --cache --json --optional --quantize-float --padded-by attention_mask",
     "inspect model.so",
     "inspect model_quantized.onnx --json",
     "eval model.onnx --input ids.npy --input attention_mask=mask.npy --output-dir out",
     "quantize model.onnx --calibration samples -o model.mlirbc",
     "quantize model.onnx --dynamic -o model.mlirbc",
     "compare model.mlirbc --reference model.onnx --data samples --report report.html",
+    "cache list",
     "operators",
 };
 
@@ -92,7 +95,7 @@ std::string qc::getUsage(StringRef name) {
   return llvm::formatv("usage: quantc {0} {1} [flags]", name, command->requiredArguments);
 }
 
-/// Prints those of a command or, if `command` is empty, the first of each.
+/// Prints the examples of a command or, if `command` is empty, the first of each.
 static void printExamples(StringRef command) {
   llvm::outs() << "\nExamples:\n";
   StringRef last;
@@ -131,7 +134,9 @@ static void printFlags(const Command &command, const cl::SubCommandGroup &reader
     if (flag->getNumOccurrencesFlag() == cl::Required)
       return "Required";
     auto has = [&](cl::SubCommand *reader) { return flag->Subs.contains(reader); };
-    return llvm::all_of(readers.getSubCommands(), has) ? "How to read the model" : "Flags";
+    return llvm::all_of(readers.getSubCommands(), has) && flag->ArgStr != "diagnostics"
+               ? "How to read the model"
+               : "Flags";
   };
   for (StringRef heading : {"Required", "Flags", "How to read the model"}) {
     auto group = llvm::filter_to_vector(
@@ -155,7 +160,19 @@ static void printTargets() {
   }
 }
 
+static StringRef getNativeTargetName() {
+  const Target *native = findNativeTarget();
+  return native ? native->name : "none";
+}
+
 bool qc::printRequestedHelp(ArrayRef<const char *> arguments, const cl::SubCommandGroup &readers) {
+  // LLVM answers --version before it has read any other flag.
+  if (llvm::equal(arguments, ArrayRef<StringRef>{"--version", "--json"})) {
+    llvm::json::Object version{{"version", QUANTC_VERSION},
+                               {"native_target", getNativeTargetName()}};
+    llvm::outs() << llvm::json::Value(std::move(version)) << "\n";
+    return true;
+  }
   auto asksForHelp = [](StringRef word) {
     return word == "--help" || word == "-help" || word == "-h";
   };
@@ -171,7 +188,7 @@ bool qc::printRequestedHelp(ArrayRef<const char *> arguments, const cl::SubComma
   }
   llvm::outs() << getSubCommand(*command).getDescription() << ".\n\n"
                << getUsage(command->name) << "\n";
-  if (!command->requiredArguments.empty())
+  if (command->requiredArguments.contains("MODEL"))
     llvm::outs() << "\n" << kModels;
   if (command->takesSamples)
     llvm::outs() << kSamples;
@@ -183,6 +200,5 @@ bool qc::printRequestedHelp(ArrayRef<const char *> arguments, const cl::SubComma
 }
 
 void qc::printVersion(raw_ostream &os) {
-  const Target *native = findNativeTarget();
-  os << "quantc " QUANTC_VERSION "\nnative target: " << (native ? native->name : "none") << "\n";
+  os << "quantc " QUANTC_VERSION "\nnative target: " << getNativeTargetName() << "\n";
 }

@@ -3,7 +3,6 @@
 #include "quantc/Compiler/Summary.h"
 #include "quantc/files.h"
 #include "quantc/libquantc.h"
-#include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -30,18 +29,22 @@ static FailureOr<Summary> readCompiled(const ModelSource &source) {
   return failure();
 }
 
-static FailureOr<Summary> summarize(const ModelSource &source) {
-  llvm::file_magic magic;
-  if (!llvm::identify_magic(source.path, magic) && magic == llvm::file_magic::elf_shared_object)
+static FailureOr<Summary> summarize(const ModelSource &source, const CompilerHooks &hooks) {
+  // A library's note may lie beyond the start of its file, which is all that is read here.
+  if (llvm::is_contained({QC_FILE_SHARED_LIBRARY, QC_FILE_OTHER_CODE},
+                         qc_identify_file(source.path.c_str())))
     return readCompiled(source);
-  LoadedModel model;
+  LoadedModel model(hooks);
   if (failed(model.load(source, LoadedModel::Stage::Optimized)))
     return failure();
-  return Summary::of(model.getFunction(), {});
+  Summary summary = Summary::of(model.getFunction(), {});
+  summary.declarations = model.getDeclarations();
+  return summary;
 }
 
-LogicalResult qc::inspectModel(const ModelSource &source, bool asJson, raw_ostream &os) {
-  FailureOr<Summary> summary = summarize(source);
+LogicalResult qc::inspectModel(const ModelSource &source, bool asJson, const CompilerHooks &hooks,
+                               raw_ostream &os) {
+  FailureOr<Summary> summary = summarize(source, hooks);
   if (failed(summary))
     return failure();
   if (asJson)

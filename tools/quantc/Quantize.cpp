@@ -94,7 +94,7 @@ static std::optional<DecoderFiles> postponeGeneration(ModelSource &source) {
 }
 
 LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions &options,
-                                raw_ostream &os) {
+                                const CompilerHooks &hooks, raw_ostream &os) {
   const auto &[method, sampleFolder, output] = options;
   ModelSource source = given;
   // Any other folder is refused as by every command, with a list of the models in it.
@@ -103,7 +103,7 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
     source.generation.emplace();
   GenerationOptions generation = source.generation.value_or(GenerationOptions());
   std::optional<DecoderFiles> decoder = postponeGeneration(source);
-  LoadedModel model;
+  LoadedModel model(hooks);
   if (failed(model.load(source, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(output)) ||
       failed(model.checkWritten(checkReplaceable(output, OutputKind::QC))) ||
@@ -114,12 +114,12 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
       !takesPast(model.getFunction()))
     decoder.reset();
   Samples samples(model.getFunction());
-  auto modelFiles = llvm::map_to_vector(model.getFiles(), std::mem_fn(&LoadedModel::File::path));
+  auto modelFiles = llvm::map_to_vector(model.getFiles(), std::mem_fn(&SourceFile::path));
   modelFiles.push_back(output);
   if (!sampleFolder.empty() &&
       (failed(samples.open(sampleFolder, modelFiles)) || failed(samples.splitBatches())))
     return failure();
-  NativeRunner runner(samples);
+  NativeRunner runner(samples, hooks.showProgress);
   FailureOr<QuantizedModel> quantized = quantize(model.getFunction(), method, runner);
   if (failed(quantized) || failed(verify(*quantized->module)))
     return failure();

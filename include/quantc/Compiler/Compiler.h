@@ -1,39 +1,14 @@
-// Compiles a model's file to a library.
+// Compiles a model's file. `quantc compile` is a thin layer over this.
 
 #ifndef QUANTC_COMPILER_COMPILER_H
 #define QUANTC_COMPILER_COMPILER_H
 
-#include "quantc/Import/Import.h"
-#include "quantc/Target/Target.h"
+#include "quantc/Compiler/Hooks.h"
+#include "quantc/Compiler/ModelSource.h"
+#include "quantc/Compiler/Summary.h"
+#include "llvm/Support/FileSystem.h"
 
 namespace mlir::qc {
-
-/// How to make a generator of a decoder.
-struct GenerationOptions {
-  /// By default what the folder's configuration says.
-  std::optional<int64_t> contextLength;
-  /// The output that follows an input of the past.
-  std::map<std::string, std::string> presents;
-};
-
-/// A model file of any supported format, which is recognized by its content.
-struct ModelSource {
-  std::string path;
-  ShapeOptions shapes;
-  TorchOptions torch = {};
-  /// Runs qc-quantize-dynamically.
-  bool quantizeDynamically = false;
-  /// Lets qc-restore-indices remove a quantization.
-  bool unquantizeIndices = false;
-  /// Lets qc-check-subnormals change the weights.
-  bool zeroSubnormalWeights = false;
-  /// The input that masks the padding, if that is to be skipped.
-  std::string paddedBy = {};
-  /// If set, `path` may be a folder.
-  std::optional<GenerationOptions> generation = std::nullopt;
-  /// The arrays that gave some of `shapes`, each optionally after `NAME=`.
-  std::vector<std::string> exampleFiles = {};
-};
 
 struct CompileOptions {
   enum class Emit : uint8_t { SharedObject, Archive, Imported, QC, Kernels, LLVM, Assembly };
@@ -45,14 +20,36 @@ struct CompileOptions {
   std::string prefix;
   /// Where to write a Make rule for the output, if anywhere.
   std::string depfile = {};
-  /// First quantizes a float model, as quantizeModel does with `isDynamic`.
-  bool quantizeFloat = false;
+  /// Options that are applied only if they fit the model. Its path is not used.
+  ModelSource optional = {};
 };
 
-/// A library comes with a header of the same name, and a line about it on `os`. Earlier files stay
-/// as they are on failure.
-LogicalResult compileModel(const ModelSource &source, const CompileOptions &options,
-                           raw_ostream &os);
+struct CompileResult {
+  struct OptionalFlag {
+    Flag flag;
+    bool isApplied = true;
+  };
+
+  std::string output;
+  /// The source that was given, with the optional flags that were applied.
+  ModelSource source;
+  /// It leaves out each flag that the source overrides by having one of the same name and subject.
+  std::vector<OptionalFlag> optionalFlags;
+  /// All that were read, the model first.
+  std::vector<SourceFile> files;
+  /// Only a library has one.
+  std::optional<Summary> summary;
+  /// Whether the cache already held the library.
+  bool isCacheHit = false;
+  /// Set if the output is the library in the cache. Other users may be able to rename the cache's
+  /// folders, so whoever opens the output must check that it is the file with this status.
+  std::optional<llvm::sys::fs::file_status> statusInCache;
+};
+
+/// Writes the output and, beside a library, a C header of the same name. If it fails, earlier files
+/// stay as they were.
+FailureOr<CompileResult> compileModel(const ModelSource &source, const CompileOptions &options,
+                                      const CompilerHooks &hooks);
 
 } // namespace mlir::qc
 

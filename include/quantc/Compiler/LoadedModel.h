@@ -3,15 +3,15 @@
 #ifndef QUANTC_COMPILER_LOADEDMODEL_H
 #define QUANTC_COMPILER_LOADEDMODEL_H
 
-#include "mlir/Pass/PassManager.h"
-#include "quantc/Compiler/Compiler.h"
+#include "quantc/Compiler/Hooks.h"
+#include "quantc/Compiler/ModelSource.h"
 #include "quantc/Support/Text.h"
 
 namespace mlir::qc {
 
 struct DecoderFiles;
 
-/// While it lives, diagnostics are printed as `file: error: node: message`.
+/// The diagnostics of its context go to the hooks, with the path of the file that is being read.
 class LoadedModel {
 public:
   enum class Stage : uint8_t {
@@ -24,14 +24,7 @@ public:
     Optimized
   };
 
-  struct File {
-    /// An ONNX model's side file is named as the model names it.
-    std::string name, path;
-    /// Kept, since a pipe cannot be read again.
-    std::string pipedContent = {};
-  };
-
-  LoadedModel();
+  explicit LoadedModel(CompilerHooks given);
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
   LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
@@ -40,36 +33,42 @@ public:
                               func::FuncOp encoder, func::FuncOp first, func::FuncOp later);
   /// Applies `--padded-by`, if the source has it, to a model that has been loaded.
   LogicalResult skipPadding(const ModelSource &source);
-  /// Runs passes as MLIR's flags for printing and timing ask. Code generation ends the function.
+  /// Runs passes as the hooks configure them. After code generation getFunction is invalid.
   LogicalResult runPipeline(function_ref<void(OpPassManager &)> build);
   /// Frees the module and the data of its constants. Errors can still be reported.
   void discard();
-  TimingScope &getTiming() { return timing; }
+  const CompilerHooks &getHooks() const { return hooks; }
+  void setReporter(std::function<void(const Message &)> report) {
+    hooks.report = std::move(report);
+  }
+  TimingScope &getTiming() { return hooks.timing ? *hooks.timing : untimed; }
 
   ModuleOp getModule() { return *module; }
   func::FuncOp getFunction() { return function; }
   /// All that were read, the model first.
-  ArrayRef<File> getFiles() const { return files; }
+  ArrayRef<SourceFile> getFiles() const { return files; }
+  /// See Summary::declarations. A generator has none, since it has other inputs than its files.
+  const llvm::json::Value &getDeclarations() const { return declarations; }
   MLIRContext *getContext() { return &context; }
   InFlightDiagnostic emitError() { return mlir::emitError(UnknownLoc::get(&context)); }
-  /// Refuses the path of a file that was read.
-  LogicalResult checkOutputPath(StringRef output);
-  /// Reports the result of writing a file.
+  /// Reports a system error, if there is one.
+  LogicalResult check(llvm::Error error);
+  /// The same, for the result of writing a file.
   LogicalResult checkWritten(llvm::Error error);
+  LogicalResult checkOutputPath(StringRef output) { return check(checkIsNoInput(output, files)); }
 
 private:
-  /// Reads the file at `path`.
-  OwningOpRef<ModuleOp> read(const ModelSource &source);
   LogicalResult import(const ModelSource &source, const std::string &file);
   LogicalResult importGenerator(const ModelSource &source, const GenerationOptions &options);
   LogicalResult adoptWrapper(OwningOpRef<ModuleOp> wrapper);
   LogicalResult advance(const ModelSource &source, Stage stage);
 
-  MLIRContext context;
-  DefaultTimingManager timer;
-  TimingScope timing;
+  CompilerHooks hooks;
   std::string path;
-  std::vector<File> files;
+  MLIRContext context;
+  TimingScope untimed;
+  std::vector<SourceFile> files;
+  llvm::json::Value declarations = nullptr;
   OwningOpRef<ModuleOp> module;
   func::FuncOp function;
 };

@@ -3,10 +3,12 @@
 #ifndef QUANTC_COMPILER_PROVENANCE_H
 #define QUANTC_COMPILER_PROVENANCE_H
 
-#include "quantc/Compiler/LoadedModel.h"
+#include "quantc/Compiler/ModelSource.h"
 #include "llvm/Support/JSON.h"
 
 namespace mlir::qc {
+
+struct CompileOptions;
 
 /// Holds no folder and no time, so equal inputs give equal libraries.
 struct Provenance {
@@ -14,14 +16,14 @@ struct Provenance {
     std::string name, sha256;
   };
 
-  /// Reads the files again, and touches no IR. So it may be called beside code generation.
-  static llvm::Expected<Provenance> of(ArrayRef<LoadedModel::File> files, const ModelSource &source,
+  /// Reads the files again to hash them. It touches no IR, so it may run on another thread.
+  static llvm::Expected<Provenance> of(ArrayRef<SourceFile> files, const ModelSource &source,
                                        const CompileOptions &options);
 
   std::string version;
   /// The model comes first.
   std::vector<Source> sources;
-  /// The flags that affect the library, one argument each.
+  /// The flags that affect the library, one argument each, for a person to read or repeat.
   std::vector<std::string> options;
 };
 

@@ -29,12 +29,14 @@ struct Summary {
   /// The sizes at which multiply-adds are counted.
   std::map<std::string, int64_t> assumedSizes;
   int64_t totalMacs = 0;
-  /// Those whose operands the file both quantizes.
+  /// The multiply-adds for which the file quantizes both operands.
   int64_t quantizedMacs = 0;
   int64_t int8Macs = 0;
   std::vector<FloatProduct> floatProducts;
   /// Whether it has random operators.
   bool isRandom = false;
+  /// What an ONNX file declares: its inputs, outputs and metadata. Null for other formats.
+  llvm::json::Value declarations = nullptr;
   /// Only a compiled model has it.
   std::optional<Provenance> provenance;
 };

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/OwningOpRef.h"
 #include "quantc/Builder/ShapeOptions.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::qc {
@@ -20,9 +21,11 @@ struct SideFiles {
   std::map<std::string, std::string> pathsRead = {};
 };
 
-/// Reads a serialized ModelProto.
+/// Reads a serialized ModelProto. `declarations` gets what the file says of its inputs, its outputs
+/// and itself.
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                 const ShapeOptions &options, SideFiles &sideFiles);
+                                 const ShapeOptions &options, SideFiles &sideFiles,
+                                 llvm::json::Value &declarations);
 
 struct TorchOptions {
   /// A file whose quantized modules replace those of a float TorchScript model; empty for none.
@@ -39,6 +42,8 @@ OwningOpRef<ModuleOp> importTorch(MLIRContext &context, StringRef path, const Sh
 /// Lists in Markdown the operators of the ONNX importer, or of the PyTorch one.
 void describeOnnxOperators(raw_ostream &os);
 void describeTorchOperators(raw_ostream &os);
+/// Names such as `aten::add`, without overloads and in-place forms.
+std::vector<std::string> listTorchOperators();
 
 } // namespace mlir::qc
 

@@ -4,7 +4,7 @@
 #define QUANTC_LINK_OBJECTS_H
 
 #include "quantc/CodeGen/Object/Object.h"
-#include "quantc/Support/StagedFile.h"
+#include "quantc/Support/TemporaryFile.h"
 
 namespace mlir::qc {
 

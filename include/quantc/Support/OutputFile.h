@@ -17,15 +17,15 @@ enum class OutputKind : uint8_t {
   Text
 };
 
-/// Fails if the file at `path` may be a model of another kind, a part of one, or a sample. It goes
-/// by content, so it also protects what the command does not read, under any name.
+/// Fails if the file at `path` is neither of this kind nor plain text. It goes by the file's
+/// content, so it protects models and data under any name.
 llvm::Error checkReplaceable(StringRef path, OutputKind kind);
 
 using WriteFn = function_ref<llvm::Error(raw_ostream &)>;
 
-/// Writes beside `path` and renames, after `beforeRename` has succeeded too. A file that is
-/// replaced passes on its mode and its owner. Unlike llvm::writeToOutput it reports a failed write,
-/// such as on a full disk, instead of aborting. `-` is standard output.
+/// Writes beside `path` and renames, after `beforeRename` has succeeded too. The new file gets the
+/// mode and the owner of the one that it replaces. Unlike llvm::writeToOutput it reports a failed
+/// write, such as on a full disk, instead of aborting. `-` is standard output.
 llvm::Error writeStaged(StringRef path, WriteFn write,
                         function_ref<llvm::Error()> beforeRename = nullptr);
 

@@ -70,7 +70,8 @@ ArrayRef<Target> getAllTargets(Emulation emulation = Emulation::None);
 /// The best target that this processor runs, or null.
 const Target *findNativeTarget();
 
-/// Resolves `native`, architectures and target names to targets of one architecture, best first.
+/// Resolves `native`, `usable`, architectures and target names to targets of one architecture, best
+/// first. `usable` is the best that this processor runs under QUANTC_MAX_TARGET.
 llvm::Expected<std::vector<Target>> resolveTargets(ArrayRef<std::string> names,
                                                    Emulation emulation = Emulation::None);
 

@@ -1,5 +1,6 @@
 // The file, and the inputs and outputs of its main graph.
 
+#include "Declarations.h"
 #include "Graph.h"
 #include "TensorData.h"
 #include "quantc/Import/Attempts.h"
@@ -101,7 +102,7 @@ static LogicalResult importModel(onnx::ModelProto &proto, ModelState &model,
 
 static OwningOpRef<ModuleOp> importFile(MLIRContext &context, llvm::MemoryBuffer &file,
                                         const ShapeOptions &options, SideFiles &sideFiles,
-                                        Attempt &attempt) {
+                                        llvm::json::Value &declarations, Attempt &attempt) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
   auto refuse = [&](const Twine &message) {
     emitError(module->getLoc(), message);
@@ -121,6 +122,7 @@ static OwningOpRef<ModuleOp> importFile(MLIRContext &context, llvm::MemoryBuffer
     return refuse("opset " + Twine(opset.value_or(0)) + " is later than " + Twine(kLatestOpset) +
                   ", the latest supported");
 
+  declarations = describeDeclarations(model);
   ModelState state(*module, sideFiles, attempt);
   if (failed(importModel(model, state, options)))
     return nullptr;
@@ -128,8 +130,9 @@ static OwningOpRef<ModuleOp> importFile(MLIRContext &context, llvm::MemoryBuffer
 }
 
 OwningOpRef<ModuleOp> qc::importOnnx(MLIRContext &context, std::unique_ptr<llvm::MemoryBuffer> file,
-                                     const ShapeOptions &options, SideFiles &sideFiles) {
+                                     const ShapeOptions &options, SideFiles &sideFiles,
+                                     llvm::json::Value &declarations) {
   return importInAttempts(context, [&](Attempt &attempt) {
-    return importFile(context, *file, options, sideFiles, attempt);
+    return importFile(context, *file, options, sideFiles, declarations, attempt);
   });
 }

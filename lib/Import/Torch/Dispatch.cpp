@@ -50,6 +50,11 @@ const OperatorTable &OperatorTable::get() {
   return table;
 }
 
+std::vector<std::string> qc::listTorchOperators() {
+  auto names = llvm::make_first_range(OperatorTable::get().overloads);
+  return {names.begin(), names.end()};
+}
+
 void qc::describeTorchOperators(raw_ostream &os) {
   std::map<StringRef, SmallVector<std::string>> byNamespace;
   for (StringRef name : llvm::make_first_range(OperatorTable::get().overloads))

@@ -3,8 +3,9 @@
 #include "quantc/CodeGen/Pipelines.h"
 #include "quantc/Link/Objects.h"
 #include "quantc/Quantizer/Samples/Arrays.h"
-#include "quantc/Support/StatusLine.h"
+#include "quantc/Support/Diagnostics.h"
 #include "quantc/Transforms/Passes.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <chrono>
@@ -91,26 +92,14 @@ private:
 
 } // namespace
 
-/// QUANTC_MAX_TARGET may rule out the native target, but no cap rules out the last one of an
-/// architecture. All targets give the same bits.
-static std::string chooseTarget() {
-  const Target *native = findNativeTarget();
-  if (!native || StringRef(std::getenv("QUANTC_MAX_TARGET")).empty())
-    return "native";
-  auto isRelated = [&](const Target &each) {
-    return each.machine.architecture == native->machine.architecture;
-  };
-  return llvm::find_if(llvm::reverse(getAllTargets()), isRelated)->name.str();
-}
-
 FailureOr<ModelRunner::Program> NativeRunner::compile(OwningOpRef<ModuleOp> model) {
   MLIRContext *context = model->getContext();
-  StatusLine status(context);
-  StatusLine::show("compiling");
+  llvm::scope_exit clear([&] { showProgress(""); });
+  showProgress("compiling");
   // Memory peaks while compiling, whose large blocks do not fit the holes that freed statistics
   // leave. So return those to the system first.
   malloc_trim(0);
-  llvm::Expected<std::vector<Target>> targets = resolveTargets({chooseTarget()});
+  llvm::Expected<std::vector<Target>> targets = resolveTargets({"usable"});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
   // An experiment takes and gives a generator's states as plain tensors.
@@ -131,7 +120,7 @@ FailureOr<ModelRunner::Program> NativeRunner::compile(OwningOpRef<ModuleOp> mode
     return failure();
   auto library = std::make_shared<LoadedLibrary>();
   if (llvm::Error error = library->open(objects))
-    return emitError(UnknownLoc::get(context), llvm::toString(std::move(error)));
+    return emitSystemError(context) << llvm::toString(std::move(error));
   return Program([this, library](ArrayRef<Tensor> inputs) {
     return library->run(samples.getLoc(currentSample), inputs, currentSample);
   });
@@ -140,7 +129,7 @@ FailureOr<ModelRunner::Program> NativeRunner::compile(OwningOpRef<ModuleOp> mode
 LogicalResult NativeRunner::forEachStep(StringRef activity, StringRef unit, size_t count,
                                         function_ref<LogicalResult(size_t)> step) {
   using Clock = std::chrono::steady_clock;
-  StatusLine status(samples.getContext());
+  llvm::scope_exit clear([&] { showProgress(""); });
   Clock::time_point start = Clock::now();
   for (size_t done : llvm::seq(count)) {
     std::string left;
@@ -148,8 +137,7 @@ LogicalResult NativeRunner::forEachStep(StringRef activity, StringRef unit, size
       left = llvm::formatv(
           ", {0:F0} s left",
           std::chrono::duration<double>((Clock::now() - start) * (count - done) / done).count());
-    StatusLine::show(
-        llvm::formatv("{0}: {1} {2} of {3}{4}", activity, unit, done + 1, count, left));
+    showProgress(llvm::formatv("{0}: {1} {2} of {3}{4}", activity, unit, done + 1, count, left));
     if (failed(step(done)))
       return failure();
   }

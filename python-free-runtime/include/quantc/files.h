@@ -11,9 +11,12 @@
 extern "C" {
 #endif
 
-/* Each function prints one message to standard error when it fails. */
+/* Each function reports one message when it fails. */
 
-/* Prints `subject: error: message` and returns false. */
+/* Takes each message. At first it prints `subject: error: message`, or `note` for `error`. */
+extern void (*qc_message_handler)(const char *subject, bool is_error, const char *message);
+
+/* Gives the handler an error, and returns false. */
 __attribute__((format(printf, 2, 3))) bool qc_complain(const char *subject, const char *format,
                                                        ...);
 
@@ -24,18 +27,47 @@ typedef struct qc_suggestion {
 /* " (did you mean 'name'?)" for the name nearest to `word`; empty if none is near. */
 qc_suggestion_t qc_suggest(const char *word, size_t length, const char *const *names, size_t count);
 
+/* The functions that tell and explain kinds of files print nothing. */
+
+typedef enum qc_file_kind {
+  /* Nothing more is known of these. */
+  QC_FILE_BINARY,
+  QC_FILE_TEXT,
+  QC_FILE_JSON_OR_XML,
+  QC_FILE_OTHER_CODE,
+  /* Models. */
+  QC_FILE_ONNX,
+  QC_FILE_ZIP,
+  QC_FILE_QC,
+  /* What users give in place of a model. */
+  QC_FILE_EMPTY,
+  QC_FILE_LFS_POINTER,
+  QC_FILE_HTML,
+  QC_FILE_SAFETENSORS,
+  QC_FILE_GGUF,
+  /* What quantc makes of a model. */
+  QC_FILE_PLAN,
+  QC_FILE_SHARED_LIBRARY,
+  QC_FILE_STATIC_LIBRARY
+} qc_file_kind_t;
+
+qc_file_kind_t qc_identify(const char *content, size_t bytes);
+/* Reads only the start of a file. A pipe is not read, and counts as QC_FILE_BINARY. */
+qc_file_kind_t qc_identify_file(const char *path);
+/* Such as "an ONNX model". */
+const char *qc_file_kind_name(qc_file_kind_t kind);
+
+/* These say why something is no model, and what to do. They give null for a model, and for a file
+ * of which nothing more is known. */
+const char *qc_explain_kind(qc_file_kind_t kind);
+const char *qc_explain_file(const char *path);
+
 typedef struct qc_explanation {
   char text[1536];
 } qc_explanation_t;
 
-/* These three say what was given in place of a model, and what to do. They print nothing. */
-
 /* Empty unless the path is a folder or leads nowhere. */
 qc_explanation_t qc_explain_path(const char *path);
-/* Null unless the content is of a known kind that no program of quantc's reads as a model. */
-const char *qc_explain_content(const char *content, size_t bytes);
-/* The same for the start of a file. Null for a pipe, of which it reads nothing. */
-const char *qc_explain_file(const char *path);
 
 /* Reads a NumPy array. If `tensor->type` is set, integers are converted to it where no value
  * changes. float64 becomes float32, with a note, if that type is QC_F32 or is not set. The caller

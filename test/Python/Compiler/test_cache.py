@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,7 +15,7 @@ import harness
 import quantc
 from onnx_text import parse, save
 from quantc.__main__ import main
-from quantc.compiler import hashes
+from quantc.compiler import program
 
 
 @pytest.fixture(autouse=True)
@@ -51,21 +53,6 @@ def test_the_least_recently_used_goes_first(tmp_path, cache, monkeypatch, capsys
     assert session.run(None, {"x": [1]})[0] == -1
 
 
-def test_a_hash_covers_each_piece_on_any_number_of_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(hashes, "_PIECE_BYTES", 3)
-    path, content = tmp_path / "file", bytes(range(100))
-    variants = [content, content[:-1], content + b"\0", content[3:6] + content[:3] + content[6:]]
-    variants += [content[:at] + b"\xff" + content[at + 1 :] for at in range(len(content))]
-    for hash_file in hashes.hash_file, hashes.checksum_file:
-        digests = set()
-        for variant in variants:
-            path.write_bytes(variant)
-            for processors in 1, 5:
-                monkeypatch.setattr(os, "sched_getaffinity", lambda _, n=processors: range(n))
-                digests.add(hash_file(path))
-        assert len(digests) == len(variants)
-
-
 def test_a_warning_names_the_model_and_the_programs_line(tmp_path):
     model = parse("(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }")
     weights = np.full((64, 64), 1e-40, np.float32)
@@ -89,14 +76,39 @@ def test_a_terminal_is_shown_only_the_first_compile(tmp_path, monkeypatch):
         assert ("compiling 'Neg.onnx'" in sys.stderr.getvalue()) == is_first
 
 
-def test_named_targets_make_a_cache_for_other_processors(tmp_path, cache, monkeypatch):
-    monkeypatch.setenv("QUANTC_FLAGS", "--target x86-avx2")
-    for native in "x86-avx2", "x86-avx512":
-        monkeypatch.setattr(
-            quantc.compiler.cache, "describe_compiler", lambda x=native: ("build", x)
-        )
-        quantc.InferenceSession(save_named(tmp_path, "Neg"))
+def test_a_session_finds_what_the_command_has_cached(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("QUANTC_FLAGS", "--target x86-64")
+    harness.quantc("compile", path := save_named(tmp_path, "Neg"), "--cache", "--target=x86-64")
+    assert len(quantc.InferenceSession(path)._model.summary["targets"]) > 1
     assert len(list(cache.glob("*/*.so"))) == 1
+
+
+def test_a_library_that_is_replaced_after_the_compiler_has_checked_it(tmp_path, cache, monkeypatch):
+    harness.quantc("compile", save_named(tmp_path, "Abs"), "-o", other := tmp_path / "other.so")
+    (compiler := tmp_path / "quantc").write_text(f"""#!/bin/sh
+{harness.BIN}/quantc "$@" && {{ test ! -e {other} || mv {other} {cache}/*/*.so; }}
+""")
+    compiler.chmod(0o755)
+    monkeypatch.setattr(program, "find_program", lambda: compiler)
+    with pytest.warns(UserWarning, match="cannot use the cache .*has been replaced"):
+        session = quantc.InferenceSession(save_named(tmp_path, "Neg"))
+    assert session.run(None, {"x": [1]})[0] == -1
+
+
+def test_without_a_compiler_only_a_library_opens(tmp_path, monkeypatch):
+    harness.quantc("compile", path := save_named(tmp_path, "Neg"), "-o", tmp_path / "model.so")
+    monkeypatch.setattr(program, "find_installed", lambda _: None)
+    assert quantc.InferenceSession(tmp_path / "model.so").run(None, {"x": [1]})[0] == -1
+    with pytest.raises(quantc.CompileError, match="the quantc program is not on PATH"):
+        quantc.InferenceSession(path)
+
+
+def test_paths_that_are_not_utf8(tmp_path, monkeypatch):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    monkeypatch.setenv("QUANTC_CACHE", str(folder / "cache"))
+    path = Path(save_named(tmp_path, "Neg")).rename(folder / "model.onnx")
+    with warnings.catch_warnings(action="error"):
+        assert quantc.InferenceSession(path).run(None, {"x": [1]})[0] == -1
 
 
 def test_flags_that_apply_to_only_some_models(tmp_path, monkeypatch):
@@ -122,7 +134,7 @@ case "$*" in *--dim*) kill -9 $$ ;; esac
 exec {harness.BIN}/quantc "$@"
 """)
     compiler.chmod(0o755)
-    monkeypatch.setattr(quantc.compiler.program, "find_program", lambda: compiler)
+    monkeypatch.setattr(program, "find_program", lambda: compiler)
     monkeypatch.setenv("QUANTC_FLAGS", "--dim n=2")
     with pytest.raises(quantc.CompileError, match="ended by a signal"):
         quantc.InferenceSession(save_named(tmp_path, "Neg"))
@@ -148,7 +160,3 @@ def test_quantize_under_the_lowest_cap(tmp_path, monkeypatch):
     expected = float_models.quantize(model, samples)[0].read_bytes()
     monkeypatch.setenv("QUANTC_MAX_TARGET", "x86-avx2")
     assert float_models.quantize(model, samples)[0].read_bytes() == expected
-    monkeypatch.setattr(
-        quantc.compiler.program, "describe_compiler", lambda: ("build", "x86-avx512")
-    )
-    assert quantc.compiler.program.make_target_flag("native") == "--target=x86-avx2"

@@ -5,7 +5,6 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -117,20 +116,6 @@ def test_the_key_follows_an_array_and_a_side_file_apart(tmp_path, monkeypatch, n
         assert session.run(None, {})[0][0, 0] == x * factor
 
 
-def test_a_side_file_that_changes_during_the_compile(tmp_path, monkeypatch):
-    path, original = save_scaling(tmp_path / "model", 2), quantc.compiler.flags.collect_warnings
-
-    def compile_and_change(*words):
-        messages = original(*words)
-        np.full(3, 3, "f4").tofile(path.with_name("weights"))
-        return messages
-
-    with monkeypatch.context() as patch:
-        patch.setattr(quantc.compiler.flags, "collect_warnings", compile_and_change)
-        assert run(path) == 2
-    assert run(path) == 3
-
-
 def test_the_cache_does_not_open_a_way_out_of_the_folder(tmp_path):
     path = save_scaling(tmp_path / "model", 2)
     assert run(path) == 2
@@ -148,6 +133,15 @@ def test_a_session_keeps_to_the_weights_that_it_started_with(tmp_path):
     assert session.run(None, X)[0][0, 0] == 2
     with pytest.raises(quantc.RunError, match="weights has changed since the session was made"):
         session.run(None, X | {"w": X["x"][0]})
+
+
+def test_flags_keep_their_folder_when_a_run_compiles_again(tmp_path, monkeypatch):
+    graph = "(float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 1, 1}> { y = Mul(x, w) }"
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", np.float32([1, 2, 3]))
+    session = quantc.InferenceSession(save(tmp_path, graph), flags=["--fix-input", "x=x.npy"])
+    monkeypatch.chdir("/")
+    assert session.run(None, {"w": np.float32([2, 2, 2])})[0].tolist() == [2, 4, 6]
 
 
 def list_open_to_others(cache):
@@ -208,8 +202,10 @@ def test_bytes_are_kept_only_on_request(tmp_path, cache, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("QUANTC_CACHE_BYTES", "1")
         assert run(content) == -1
-    monkeypatch.setattr(quantc.compiler.flags, "collect_warnings", None)
+    (mark,) = cache.glob("*/*.used")
+    mark.unlink()
     assert run(content) == -1
+    assert mark.exists()
 
 
 def test_processes_that_start_together_compile_once(tmp_path, cache):
@@ -248,19 +244,11 @@ def test_a_cache_that_is_read_only(tmp_path, cache):
     assert "Permission denied" in run_in_a_process(path, prefix=prefix)[1]
 
 
-@pytest.mark.parametrize("fault", ["Not a directory", "no home folder", "No space", "noexec"])
-def test_a_cache_that_is_unusable(tmp_path, cache, monkeypatch, fault):
-    if fault == "Not a directory":
-        cache.touch()
-    elif fault == "no home folder":
-        for name in "QUANTC_CACHE", "XDG_CACHE_HOME", "HOME":
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    elif fault == "No space":
-        monkeypatch.setattr("shutil.copy", mock.Mock(side_effect=OSError(28, "No space left")))
-    else:
-        monkeypatch.setattr("os.statvfs", lambda _: mock.Mock(f_flag=os.ST_NOEXEC))
-    with pytest.warns(UserWarning, match=f"cannot use the cache .*{fault}.*QUANTC_CACHE") as seen:
+def test_a_cache_that_is_unusable(tmp_path, cache):
+    cache.touch()
+    with pytest.warns(
+        UserWarning, match="cannot use the cache .*Not a directory.*QUANTC_CACHE"
+    ) as seen:
         assert run(save_scaling(tmp_path / "model", 7)) == 7
     assert [each.filename for each in seen] == [__file__]
 
@@ -276,17 +264,14 @@ def test_a_cap_on_the_target(tmp_path, monkeypatch, cap):
     assert session._model.summary["targets"] == ["x86-avx2"]
 
 
-@pytest.mark.parametrize(("native", "cap"), [("x86-amx", ""), ("x86-avx512vnni", "x86-avx2")])
-def test_a_native_target_that_is_out_of_reach(tmp_path, monkeypatch, native, cap):
-    """Linux refuses AMX for a small signal stack. A script sets the compiler's native target."""
-    monkeypatch.setenv("QUANTC_MAX_TARGET", cap)
+def test_amx_that_linux_refuses(tmp_path, monkeypatch):
+    """It does so for a small signal stack. A script makes AMX the compiler's own choice."""
+    monkeypatch.delenv("QUANTC_MAX_TARGET", raising=False)
     compiler = tmp_path / "quantc"
     compiler.write_text(f"""#!/bin/sh
-case "$*" in
-  --version) echo "native target: {native}" ;;
-  *--target*) exec {harness.BIN}/quantc "$@" ;;
-  *) exec {harness.BIN}/quantc "$@" --target={native} ;;
-esac""")
+test -z "$QUANTC_MAX_TARGET" && set -- "$@" --target=x86-amx
+exec {harness.BIN}/quantc "$@"
+""")
     compiler.chmod(0o755)
     prelude = f"""import ctypes, pathlib
 quantc.compiler.program.find_program = lambda: pathlib.Path("{compiler}")
@@ -294,7 +279,7 @@ stack = ctypes.create_string_buffer(8192)
 description = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
 assert ctypes.CDLL(None).sigaltstack(description, None) == 0"""
     best = next(x for x in harness.X86_FLAGS if x not in ["x86-amx", *harness.EMULATED])
-    assert run_in_a_process(save_scaling(tmp_path / "model", 7), prelude) == (cap or best, "")
+    assert run_in_a_process(save_scaling(tmp_path / "model", 7), prelude) == (best, "")
 
 
 def test_refusals(tmp_path, cache):
@@ -303,8 +288,8 @@ def test_refusals(tmp_path, cache):
         session = quantc.InferenceSession(path, providers=[("CUDAExecutionProvider", {})])
     with pytest.raises(quantc.RunError, match="no output named 'z'"):
         session.run(["z"], X)
-    with pytest.raises(quantc.CompileError, match="an example input"):
-        quantc.InferenceSession(path, flags=["--example-input", "x.npy"])
+    with pytest.raises(quantc.CompileError, match="Unknown command line argument '--nothing'"):
+        quantc.InferenceSession(path, flags=["--nothing"])
     with pytest.raises(FileNotFoundError):
         quantc.InferenceSession(tmp_path / "absent.onnx")
     path.with_name("weights").unlink()

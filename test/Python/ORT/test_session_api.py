@@ -11,6 +11,7 @@ import onnxruntime as ort
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+import harness
 import quantc
 from harness import ROOT
 from onnx_text import parse, save
@@ -87,6 +88,12 @@ def describe(module, path):
 
 def test_what_a_file_declares(path):
     assert describe(quantc, path) == describe(ort, path)
+
+
+def test_a_library_keeps_the_metadata(path):
+    harness.quantc("compile", path, "-o", library := path.with_suffix(".so"))
+    assert describe(quantc, library)[0] == describe(ort, path)[0]
+    assert not quantc.InferenceSession(library).get_overridable_initializers()
 
 
 def override_and_bind(module, path):

@@ -1,8 +1,8 @@
 """The names that the package offers."""
 
-from .compiler.declarations import ModelMetadata, NodeArg
 from .compiler.errors import CompileError, CompileWarning
 from .ort.binding import IOBinding
+from .ort.declarations import ModelMetadata, NodeArg
 from .ort.errors import FallbackWarning
 from .ort.options import (
     ExecutionMode,

@@ -4,13 +4,14 @@
 #define QUANTC_QUANTIZER_NATIVE_NATIVERUNNER_H
 
 #include "quantc/Quantizer/Samples/Samples.h"
+#include "quantc/Support/Progress.h"
 
 namespace mlir::qc {
 
-/// Shows its progress if standard error is a terminal.
 class NativeRunner final : public ModelRunner {
 public:
-  explicit NativeRunner(const Samples &samples) : samples(samples) {}
+  NativeRunner(const Samples &samples, ProgressFn showProgress)
+      : samples(samples), showProgress(std::move(showProgress)) {}
 
   FailureOr<Program> compile(OwningOpRef<ModuleOp> model) override;
   SmallVector<size_t> listSamples() const override {
@@ -23,6 +24,7 @@ public:
 
 private:
   const Samples &samples;
+  ProgressFn showProgress;
   size_t currentSample = 0;
 };
 

@@ -1,1 +1,1 @@
-"""Runs the `quantc` program, and keeps what it compiles in a cache."""
+"""Runs the `quantc` program, through the interface of docs/interface.md."""

@@ -9,5 +9,9 @@ class ArgumentError(CompileError):
     """The fault is in the caller's arguments or flags, so no other engine takes over."""
 
 
+class CacheError(CompileError):
+    """The compiler cannot use its cache. Compiling without it may succeed."""
+
+
 class CompileWarning(UserWarning):
     """The message is the compiler's."""

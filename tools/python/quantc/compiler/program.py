@@ -1,19 +1,65 @@
-"""Runs the quantc program on a file, or on a live model that it saves."""
+"""Runs the quantc program, and turns its diagnostics into exceptions and warnings."""
 
 import functools
+import json
 import os
 import signal
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from ..runtime.installation import find_installed
-from ..runtime.model import load
-from .errors import ArgumentError, CompileError, CompileWarning
+from .errors import ArgumentError, CacheError, CompileError, CompileWarning
 
-_EMPTY_MODEL = "func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> { return %x : tensor<1xf32> }"
-_EXIT_USAGE = 2
+Words = Sequence[str | Path]
+
+_ERRORS = {"usage": ArgumentError, "cache": CacheError}
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """Without a severity it is a line of plain text, such as one of a crash."""
+
+    message: str
+    severity: str = ""
+    kind: str = ""
+    file: str = ""
+    node: str = ""
+    notes: tuple["Diagnostic", ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        texts = {key: fields[key] for key in ("message", "severity", "kind", "file", "node")}
+        return cls(**texts, notes=tuple(map(cls.from_json, fields["notes"])))
+
+    @classmethod
+    def from_line(cls, line: str) -> Self:
+        try:
+            return cls.from_json(json.loads(line))
+        except (ValueError, TypeError, KeyError):
+            return cls(line.rstrip())
+
+    def describe(self, model: Path | None) -> str:
+        """As the compiler prints it, but without the model's path, and without "warning"."""
+        file = "" if self.file == str(model) else self.file
+        severity = "" if self.severity == "warning" else self.severity
+        text = ": ".join(filter(None, [file, severity, self.node, self.message]))
+        # A name from a model must not steer the terminal.
+        lines = text.splitlines() if self.kind == "usage" else [text]
+        lines = ["".join(x if x >= " " and x != "\x7f" else "?" for x in line) for line in lines]
+        return "\n".join([*lines, *(note.describe(model) for note in self.notes)])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command that succeeded has printed."""
+
+    output: str
+    warnings: list[Diagnostic]
 
 
 def find_program() -> Path:
@@ -23,65 +69,73 @@ def find_program() -> Path:
     return program
 
 
-def _call_program(*words: str | Path, hiding: str = "") -> tuple[str, str]:
-    """Returns what it printed, and its messages without the text `hiding`."""
-    done = subprocess.run(
-        [find_program(), *words], capture_output=True, text=True, errors="replace"
-    )
-    messages = done.stderr.replace(hiding, "").strip()
-    if done.returncode < 0:
-        cause = signal.strsignal(-done.returncode)
-        raise CompileError(f"the compiler was ended by a signal ({cause})\n{messages}".strip())
-    if done.returncode:
-        raise (ArgumentError if done.returncode == _EXIT_USAGE else CompileError)(messages)
-    return done.stdout, messages
+def _raise_failure(status: int, diagnostics: Sequence[Diagnostic], model: Path | None) -> None:
+    if status < 0:
+        cause = Diagnostic(f"the compiler was ended by a signal ({signal.strsignal(-status)})")
+        diagnostics = [cause, *diagnostics]
+    error = next((x for x in diagnostics if x.severity == "error"), Diagnostic(""))
+    if (kind := _ERRORS.get(error.kind, CompileError)) is CacheError:
+        raise CacheError(error.message)
+    raise kind("\n".join(each.describe(model) for each in diagnostics))
 
 
-def collect_warnings(command: str, source: Path, *flags: str | Path) -> list[str]:
-    """Runs the compiler, and returns its warnings."""
-    _, messages = _call_program(command, source, *flags, hiding=f"{source}: ")
-    return [line.removeprefix("warning: ") for line in messages.splitlines()]
+def run_program(
+    words: Words,
+    model: Path | None = None,
+    *,
+    on_progress: Callable[[], None] | None = None,
+    folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> Outcome:
+    """Runs it in `folder`, with further environment `variables`. Raises CompileError if it fails.
 
-
-def run_compiler(command: str, source: Path, *flags: str | Path) -> None:
-    """Its warnings point at the caller's caller."""
-    for warning in collect_warnings(command, source, *flags):
-        warnings.warn(warning, CompileWarning, stacklevel=3)
-
-
-@functools.cache
-def _ask_version(program: Path, changed: int) -> str:
-    """The arguments only key the cache."""
-    return _call_program("--version")[0]
-
-
-def describe_compiler() -> tuple[str, str]:
-    """Its identity, and its native target.
-
-    Two builds may share a version. A container's image keeps only whole seconds of a time.
+    An error does not repeat the path `model`, which is often that of a temporary file.
     """
-    build = (program := find_program()).stat()
-    version, _, native = _ask_version(program, build.st_ctime_ns).partition("native target:")
-    return f"{version} {build.st_size} {int(build.st_mtime)}", native.strip()
+    diagnostics = []
+    # With a second pipe, the compiler could wait for room in it while this waits on the first.
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output,
+        subprocess.Popen(
+            [find_program(), *words],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            cwd=folder,
+            env={**os.environ, **(variables or {})},
+        ) as process,
+    ):
+        try:
+            for diagnostic in map(Diagnostic.from_line, process.stderr or ()):
+                if diagnostic.kind != "progress":
+                    diagnostics.append(diagnostic)
+                elif on_progress:
+                    on_progress()
+        except BaseException:
+            process.terminate()
+            raise
+        if status := process.wait():
+            _raise_failure(status, diagnostics, model)
+        output.seek(0)
+        return Outcome(output.read(), diagnostics)
+
+
+def run_on_model(command: str, model: Path, flags: Words, **options: Any) -> Outcome:
+    """The options are those of `run_program`."""
+    return run_program([command, model, "--diagnostics=json", *flags], model, **options)
+
+
+def issue_warnings(diagnostics: Sequence[Diagnostic], model: Path) -> None:
+    """They point at the caller's caller."""
+    for each in diagnostics:
+        warnings.warn(each.describe(model), CompileWarning, stacklevel=3)
+
+
+def get_version() -> str:
+    return str(json.loads(run_program(["--version", "--json"]).output)["version"])
 
 
 @functools.cache
-def _find_usable_target(family: str, cap: str | None) -> str:
-    """The runtime's own choice among all targets, in this process. `cap` only keys the cache."""
-    with tempfile.TemporaryDirectory(prefix="quantc-") as folder:
-        source, library = Path(folder, "empty.mlir"), Path(folder, "empty.so")
-        source.write_text(_EMPTY_MODEL)
-        run_compiler("compile", source, f"--target={family}", "-o", library)
-        return load(library, threads=1).target
-
-
-def lower_to_usable(native: str) -> str:
-    """QUANTC_MAX_TARGET, or Linux's refusal of AMX, can put the native target out of reach."""
-    cap = os.environ.get("QUANTC_MAX_TARGET")
-    family = "aarch64" if native.startswith("aarch64") else "x86-64"
-    return _find_usable_target(family, cap) if cap or native == "x86-amx" else native
-
-
-def make_target_flag(target: str) -> str:
-    """For a library that this process is about to load."""
-    return f"--target={lower_to_usable(describe_compiler()[1]) if target == 'native' else target}"
+def list_torch_operators() -> frozenset[str]:
+    """Names such as `aten::add`, without the in-place forms."""
+    return frozenset(json.loads(run_program(["operators", "--json"]).output)["pytorch"])

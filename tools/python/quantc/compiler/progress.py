@@ -1,35 +1,40 @@
 """Progress, which only a terminal is shown."""
 
-import contextlib
 import itertools
 import sys
 import threading
-from collections.abc import Iterator
+from typing import Self
 
 _CLEAR_LINE = "\r\033[K"
 
 
-@contextlib.contextmanager
-def showing_progress(activity: str) -> Iterator[None]:
-    """Counts the seconds on one line, which is cleared in the end."""
-    terminal, finished = sys.stderr, threading.Event()
-    if not (terminal and terminal.isatty()):
-        yield
-        return
+class Progress:
+    """From the first call of `show`, it counts the seconds on one line. Leaving it clears that."""
 
-    def count() -> None:
+    def __init__(self, activity: str) -> None:
+        self._activity, self._terminal = activity, sys.stderr
+        self._counter: threading.Thread | None = None
+        self._finished = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._finished.set()
+        if self._counter:
+            self._counter.join()
+
+    def show(self) -> None:
+        if not self._counter and self._terminal and self._terminal.isatty():
+            self._counter = threading.Thread(target=self._count, daemon=True)
+            self._counter.start()
+
+    def _count(self) -> None:
         for seconds in itertools.count():
-            print(
-                f"{_CLEAR_LINE}quantc: {activity}: {seconds} s", end="", file=terminal, flush=True
-            )
-            if finished.wait(1):
+            self._replace_line(f"quantc: {self._activity}: {seconds} s")
+            if self._finished.wait(1):
                 break
-        print(_CLEAR_LINE, end="", file=terminal, flush=True)
+        self._replace_line("")
 
-    counter = threading.Thread(target=count, daemon=True)
-    counter.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        counter.join()
+    def _replace_line(self, text: str) -> None:
+        print(_CLEAR_LINE + text, end="", file=self._terminal, flush=True)

@@ -8,7 +8,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..compiler.errors import CompileError
-from ..compiler.flags import Flag
 from ..runtime.callers import warn_caller
 from ..runtime.library import RunError
 from .errors import FallbackWarning, RunEndedError
@@ -38,7 +37,7 @@ class FallbackSession(InferenceSession):
         self._unknown_method: str | None = None
         super().__init__(model, *arguments, **keywords)
 
-    def _open(self, source: Source, flags: list[Flag]) -> None:
+    def _open(self, source: Source, flags: list[str]) -> None:
         # The program takes its model for data, but loading a library runs its code.
         if source.is_compiled and not self._name.endswith(".so"):
             raise CompileError("it is a compiled library, but its name does not end in .so")

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..compiler.program import describe_compiler
+from ..compiler.program import get_version
 from .settings import CPU_PROVIDER, Requests
 
 _seed: int | None = None
@@ -107,7 +107,7 @@ def get_device() -> str:
 
 def get_version_string() -> str:
     """The compiler's version."""
-    return describe_compiler()[0].split()[1]
+    return get_version()
 
 
 def get_build_info() -> str:

@@ -1,8 +1,10 @@
 """ONNX Runtime's InferenceSession, for the CPU."""
 
+import contextlib
 import functools
 import itertools
 import os
+import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,21 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiler.cache import load_cached
-from ..compiler.declarations import (
-    Declarations,
-    ModelMetadata,
-    NodeArg,
-    describe_port,
-    read_declarations,
-)
 from ..compiler.errors import ArgumentError, CompileError
-from ..compiler.flags import Flag, parse_flags, read_environment_flags
-from ..compiler.provenance import read_provenance
+from ..compiler.loading import load_cached
+from ..compiler.result import CompileResult
 from ..runtime.callers import warn_caller
 from ..runtime.library import RunError
 from ..runtime.model import Model, load, refuse_name
 from .binding import IOBinding
+from .declarations import Declarations, ModelMetadata, NodeArg, describe_port
 from .errors import SESSION_ERRORS, RunEndedError, as_both
 from .options import RunOptions, SessionOptions, get_seed
 from .settings import (
@@ -51,26 +46,20 @@ def _check_not_ended(options: RunOptions) -> None:
         raise RunEndedError("the run was ended, since its options have the terminate flag set")
 
 
-def _make_input_flag(declared: NodeArg) -> Flag:
-    """The flag that makes an input of an initializer."""
-    element = declared.type.removeprefix("tensor(").removesuffix(")")
-    spellings = {"float": "f32", "float16": "f16", "bfloat16": "bf16", "double": "f64"}
-    element = spellings.get(element) or element.replace("uint", "u").replace("int", "i")
-    sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(declared.shape))
-    return Flag("input-shape", f"{declared.name}={element}:{','.join(map(str, sizes))}")
+def _read_environment_flags() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("QUANTC_FLAGS", ""))
+    except ValueError as error:
+        raise ArgumentError(f"QUANTC_FLAGS: {error}") from None
 
 
-def _holds_fixed_value(fixed: NDArray[Any] | str, value: Any) -> bool:
-    """`fixed` is the array of a flag, or the text of its number."""
+def _holds_fixed_value(fixed: NDArray[Any] | float, value: Any) -> bool:
+    """`fixed` is the array of a flag, or the number that fills the input."""
     array = np.asarray(value)
-    if not isinstance(fixed, str):
+    if isinstance(fixed, np.ndarray):
         return np.array_equal(array, fixed)
-    number = {"true": "1", "false": "0"}.get(fixed.lower(), fixed)
-    if array.dtype.kind in "biu":
-        # A float would take neighbouring large integers for one.
-        held = int(number) if number.lstrip("+-").isdigit() else float(number)
-    else:
-        held = array.dtype.type(float(number)).item()
+    # Python compares integers exactly, where a float would take large neighbours for one.
+    held = fixed if array.dtype.kind in "biu" else array.dtype.type(fixed).item()
     return bool(array.size and (array == array.flat[0]).all() and held == array.flat[0].item())
 
 
@@ -123,42 +112,44 @@ class InferenceSession:
         self._overriding: dict[tuple[str, ...], Model] = {}
         self._seed, self._run_numbers = get_seed(), itertools.count()
         try:
-            self._open(Source(path_or_bytes), [x.make_absolute() for x in parse_flags(flags)])
+            self._open(Source(path_or_bytes), list(flags))
         except SESSION_ERRORS as error:
             raise as_both(error) from None
 
-    def _open(self, source: Source, flags: list[Flag]) -> None:
-        self._source, self._flags = source, flags
-        self._optional_flags: list[Flag] = []
+    def _open(self, source: Source, flags: list[str]) -> None:
         if source.is_compiled and flags:
             raise ArgumentError(
                 f"{self._model_path or 'it'} is already compiled, so it takes no flags"
             )
         requests = find_requests(self._sess_options) or Requests()
-        with source.as_path() as path:
-            if source.is_compiled:
-                self._model, self._declared = load(path, threads=self._threads), Declarations()
-                # A library is never needed again, and its bytes may be many.
-                self._source = Source(b"")
-            else:
-                sizes = [Flag("dim", f"{name}={n}") for name, n in requests.sizes_by_name.items()]
-                self._optional_flags = sizes + [
-                    flag.make_absolute()
-                    for flag in read_environment_flags()
-                    if not any(flag.name == x.name and flag.subject == x.subject for x in flags)
-                    and not (flag.name == "target" and any(x.name == "target" for x in flags))
-                ]
-                self._model = self._compile(path, flags)
-                self._declared = read_declarations(path)
-                tried = flags + self._optional_flags
-                source.provenance = read_provenance(self._model.summary, path, tried)
+        self._folder: Path | None = None
+        result = None
+        if source.is_compiled:
+            with source.as_path() as path:
+                self._model = load(path, threads=self._threads)
+            # A library's inputs are settled, so only the metadata of its ONNX file still holds.
+            self._declared = Declarations(Declarations.from_summary(self._model.summary).metadata)
+            # The file is never needed again, and its bytes may be many.
+            self._source = Source(b"")
+        else:
+            sizes = [f"--dim={name}={size}" for name, size in requests.sizes_by_name.items()]
+            self._source = source
+            self._flags = [*flags, "--optional", *sizes, *_read_environment_flags()]
+            self._model, result = self._compile()
+            self._declared, source.files = Declarations.from_summary(result.summary), result.files
+            # Flags may hold relative paths, and the program may change its working folder.
+            with contextlib.suppress(FileNotFoundError):
+                self._folder = Path.cwd()
         self._check_settings_of_model(requests)
-        self._describe_ports()
+        self._describe_ports(result)
 
-    def _compile(self, path: Path, flags: Sequence[Flag]) -> Model:
+    def _compile(self, *more_flags: str) -> tuple[Model, CompileResult]:
         """A program that passes bytes may have decrypted them, to keep the model off the disk."""
         may_add = self._model_path is not None or os.environ.get("QUANTC_CACHE_BYTES") == "1"
-        return load_cached(path, flags, self._optional_flags, self._threads, may_add=may_add)
+        folder = self._folder if self._folder and self._folder.is_dir() else None
+        with self._source.as_path() as path:
+            flags = [*more_flags, *self._flags]
+            return load_cached(path, flags, self._threads, may_add=may_add, folder=folder)
 
     def _check_settings_of_model(self, requests: Requests) -> None:
         """These settings matter only for some models."""
@@ -170,25 +161,26 @@ class InferenceSession:
                     f"quantc does not fix a size by its denotation {denotation!r}; use its name"
                 )
 
-    def _describe_ports(self) -> None:
-        declared, flags = self._declared, self._flags + self._optional_flags
+    def _describe_ports(self, result: CompileResult | None) -> None:
+        declared, flags = self._declared, result.flags if result else []
         # A program does not know of QUANTC_FLAGS, so it goes on feeding an input that they fix.
-        names = {each.name for each in declared.inputs} - set(self._model.input_names)
+        names = {each.name for each in declared.inputs}
+        fixing = {x.subject: x for x in flags if x.name == "--fix-input"}
         self._fixed_inputs = {
-            x.subject: (x, np.load(x.file) if x.file else x.setting)
-            for x in flags
-            if x.name == "fix-input" and x.subject in names
+            name: (fixing[name].text, np.load(value) if isinstance(value, Path) else value)
+            for name, value in (result.fixed_inputs if result else {}).items()
+            if name in names
         }
-        if any(flag.name == "input-shape" for flag in self._flags):
+        if any(flag.name == "--input-shape" and not flag.is_optional for flag in flags):
             declared = Declarations()
         open_names = {size for each in declared.inputs for size in each.shape}
         inputs, outputs = (
             {x.name: x for x in each} for each in (declared.inputs, declared.outputs)
         )
         for port in self._model.inputs:
-            if port.name not in inputs or any(flag.name == "dim" for flag in flags):
+            if port.name not in inputs or any(flag.name == "--dim" for flag in flags):
                 inputs[port.name] = describe_port(port, inputs.get(port.name), open_names)
-        hidden = {flag.subject for flag in self._flags if flag.name == "fix-input"}
+        hidden = {name for name, flag in fixing.items() if not flag.is_optional}
         self._inputs_meta = [each for each in inputs.values() if each.name not in hidden]
         self._outputs_meta = [
             describe_port(x, outputs.get(x.name), open_names) for x in self._model.outputs
@@ -226,9 +218,7 @@ class InferenceSession:
         if not given:
             return self._model
         if (key := tuple(each.name for each in given)) not in self._overriding:
-            flags = [*self._flags, *map(_make_input_flag, given)]
-            with self._source.as_path() as path:
-                self._overriding[key] = self._compile(path, flags)
+            self._overriding[key], _ = self._compile(*(self._declared.input_flags[x] for x in key))
         return self._overriding[key]
 
     def _find_unmet_run_setting(self, options: Any) -> str | None:

@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from ..compiler.provenance import Provenance
+from ..compiler.result import SourceFile
 from ..runtime.library import RunError, open_model
 
 
 class Source:
     """A file is held open, since programs often remove it once they have their session.
 
-    Once `provenance` is set, the model is given out only if it is still what was compiled.
+    Once `files` lists what the compiler read, the model is given out only if they are unchanged.
     """
 
     def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes) -> None:
-        self.provenance: Provenance | None = None
+        self.files: list[SourceFile] = []
         self._content = b""
         self._path: Path | None = None
         if isinstance(path_or_bytes, bytes):
@@ -36,18 +36,20 @@ class Source:
 
     def get(self) -> Path | bytes:
         """The path while it leads to the same content, or else what its file held."""
-        if not (compiled := self.provenance):
+        if not self.files:
             return self._path or self._content
-        for file in compiled.arrays + compiled.side_files:
+        model, *others = self.files
+        for file in others:
             if not file.is_unchanged():
                 raise RunError(f"{file.path} has changed since the session was made")
         if self._path is None:
             return self._content
-        if compiled.model.is_unchanged():
+        if model.is_unchanged():
             return self._path
         content = Path(f"/proc/self/fd/{self._file.fileno()}").read_bytes()
         # Bytes have no folder, so other files might be taken for their side files.
-        if compiled.side_files or hashlib.sha256(content).hexdigest() != compiled.model.sha256:
+        has_side_files = any(file.is_side_file for file in others)
+        if has_side_files or hashlib.sha256(content).hexdigest() != model.sha256:
             raise RunError(f"{self._path} has changed since the session was made")
         return content
 

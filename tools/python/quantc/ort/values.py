@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiler.declarations import ELEMENT_TYPES, name_type
 from ..runtime.element_types import from_tensor, get_named_dtype
 from ..runtime.library import RunError
+from .declarations import ELEMENT_TYPES, name_type
 from .errors import as_both
 
 

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import io
 import re
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..compiler.errors import ArgumentError, CompileError
-from ..compiler.program import find_program
+from ..compiler.program import run_on_model
 from . import aten_graph, decomposition, guards, tracing
 from .conversions import FIX_SIZE, FIX_VALUES
 from .failures import reporting
@@ -130,10 +129,13 @@ def _save_trace(
 def _imports_whole(path: Path, flags: Sequence[str]) -> bool:
     """Whether the compiler takes the file, and keeps its open sizes open."""
     output = path.with_suffix(".mlirbc")
-    command = [str(find_program()), "compile", str(path), *flags, "--emit=imported", f"-o={output}"]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    output.unlink(missing_ok=True)
-    return done.returncode == 0 and FIX_SIZE not in done.stderr
+    try:
+        outcome = run_on_model("compile", path, [*flags, "--emit=imported", "-o", output])
+    except CompileError:
+        return False
+    output.unlink()
+    # A node's name starts with its operator.
+    return not any(each.node.startswith(FIX_SIZE) for each in outcome.warnings)
 
 
 def _try_export(

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..compiler.program import make_target_flag, run_compiler
-from ..runtime.model import Model, load
+from ..compiler.loading import compile_and_load, make_target_flag
+from ..compiler.program import issue_warnings
+from ..runtime.model import Model
 from .failures import check_is_live, reporting
 
 
@@ -36,5 +37,7 @@ def compile(
         flags += ["--quantize-dynamically"] * quantize_dynamically
         flags += ["--unquantize-indices"] * unquantize_indices
         library = Path(output or Path(folder, "model.so"))
-        run_compiler("compile", source, make_target_flag(target), *flags, "-o", library)
-        return load(library, threads=threads)
+        words: list[str | Path] = [make_target_flag(target), *flags, "-o", library]
+        compiled, result = compile_and_load(source, words, threads)
+        issue_warnings(result.warnings, source)
+        return compiled

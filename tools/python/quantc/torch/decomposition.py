@@ -1,9 +1,6 @@
 """Spells an operator that the compiler lacks in others, by PyTorch's own decomposition of it."""
 
-import functools
 import operator
-import re
-import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -14,17 +11,7 @@ from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
-from ..compiler.program import find_program
-
-
-@functools.cache
-def _list_operators() -> frozenset[str]:
-    page = subprocess.run([find_program(), "operators"], capture_output=True, text=True).stdout
-    return frozenset(
-        f"{space}::{name}"
-        for space, names in re.findall(r"^\*\*(\w+):\*\* (.*)", page, re.MULTILINE)
-        for name in re.findall(r"`(\w+)`", names)
-    )
+from ..compiler.program import list_torch_operators
 
 
 def is_missing(target: Any) -> bool:
@@ -32,7 +19,7 @@ def is_missing(target: Any) -> bool:
     name = target._schema.name if isinstance(target, OpOverload) else target
     if not isinstance(name, str) or "::" not in name:
         return False
-    return _list_operators().isdisjoint(
+    return list_torch_operators().isdisjoint(
         (name, name.removesuffix("_"), name.replace("::__i", "::__"))
     )
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..compiler.errors import ArgumentError
-from ..compiler.program import make_target_flag, run_compiler
+from ..compiler.loading import compile_and_load, make_target_flag
+from ..compiler.program import issue_warnings, run_on_model
 from ..runtime.element_types import from_tensor
-from ..runtime.model import Model, load
+from ..runtime.model import Model
 from .failures import check_is_live
 
 Shapes = dict[str | int, tuple[int, ...]]
@@ -113,6 +114,12 @@ def quantize(
             quantized = Path(output)
         elif output:
             library = Path(output)
-        run_compiler("quantize", source, f"--calibration={samples}", *flags, "-o", quantized)
-        run_compiler("compile", quantized, make_target_flag(target), "-o", library)
-        return load(library, threads=threads)
+        outcome = run_on_model(
+            "quantize", source, [f"--calibration={samples}", *flags, "-o", quantized]
+        )
+        issue_warnings(outcome.warnings, source)
+        compiled, result = compile_and_load(
+            quantized, [make_target_flag(target), "-o", library], threads
+        )
+        issue_warnings(result.warnings, quantized)
+        return compiled

@@ -1,0 +1,45 @@
+// Keeps compiled libraries under hashes of what they were compiled from.
+
+#ifndef QUANTC_COMPILER_CACHE_H
+#define QUANTC_COMPILER_CACHE_H
+
+#include "quantc/Compiler/Compiler.h"
+
+namespace mlir::qc {
+
+struct CacheOptions {
+  /// The cache's folder. If it is empty, the user has none, and the cache cannot be used.
+  std::string root;
+  /// When a new library takes the cache past this many bytes, the least recently used ones go.
+  uint64_t limit = 0;
+  /// With this, a library that is not found is not added.
+  bool isReadOnly = false;
+};
+
+/// Compiles a shared library unless the cache holds it, and repeats its warnings if it does.
+///
+/// If the options name an output, the library is copied there, and a cache that cannot be used only
+/// costs a warning. If not, the library in the cache is the output, and the lack of one is an error
+/// of the kind Message::Kind::Cache. The source may not be a generator.
+FailureOr<CompileResult> compileWithCache(const ModelSource &source, const CompileOptions &options,
+                                          const CacheOptions &cache, const CompilerHooks &hooks);
+
+struct CacheEntry {
+  std::string library;
+  llvm::sys::TimePoint<> lastUsed;
+  uint64_t bytes;
+};
+
+/// This user's libraries, the least recently used first.
+std::vector<CacheEntry> listCache(StringRef root);
+
+/// What an entry was compiled from. Empty if it is damaged, or another release wrote it.
+std::optional<Provenance> readProvenance(const CacheEntry &entry);
+
+/// Removes the least recently used libraries until the rest fit in `limit` bytes, but never the one
+/// whose file is named `keep`. A process that has loaded a library goes on running it.
+llvm::Error trimCache(StringRef root, uint64_t limit, StringRef keep = {});
+
+} // namespace mlir::qc
+
+#endif
