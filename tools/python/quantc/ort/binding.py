@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.library import RunError
-from .errors import as_both
+from .errors import as_ort_error
 from .values import check_device, copy_exactly, is_ort_value, view_memory, view_value
 
 
@@ -103,14 +103,14 @@ class IOBinding:
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
         if any(value is None for value in self._outputs.values()):
-            raise as_both(RunError("an output has no value before a run"))
+            raise as_ort_error(RunError("an output has no value before a run"))
         return [view_value(value).copy() for value in self._outputs.values()]
 
     def _run(self, session: _Session, run_options: Any) -> None:
         if session is not self._session:
             raise ValueError("the binding belongs to another session")
         if not self._outputs:
-            raise as_both(RunError("no output is bound"))
+            raise as_ort_error(RunError("no output is bound"))
         results = session._run_bound(list(self._outputs), self._inputs, run_options)
         for name, result in zip(list(self._outputs), results, strict=True):
             bound, array = self._outputs[name], _view(result)

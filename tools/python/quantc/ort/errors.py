@@ -45,7 +45,7 @@ def _make_derived(kind: type, arguments: Any) -> Exception:
     return _derive_from_ort_errors(kind)(*arguments)
 
 
-def as_both(error: Exception) -> Exception:
+def as_ort_error(error: Exception) -> Exception:
     """One of SESSION_ERRORS, as an error that handlers for ONNX Runtime's catch too."""
     if hasattr(error, "_is_ort_error"):
         return error

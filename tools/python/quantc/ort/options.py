@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..compiler.program import get_version
-from .settings import CPU_PROVIDER, Requests
+from .settings import CPU_PROVIDER, RecordedSettings
 
 _seed: int | None = None
 
@@ -29,10 +29,10 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-def _get_entry(requests: Requests, key: str) -> str:
-    if key not in requests.entries:
+def _get_entry(recorded: RecordedSettings, key: str) -> str:
+    if key not in recorded.entries:
         raise RuntimeError(f"the options have no entry named {key!r}")
-    return requests.entries[key]
+    return recorded.entries[key]
 
 
 # With slots, to set a property that is not listed here is an error.
@@ -56,20 +56,20 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _requests: Requests = field(default_factory=Requests, repr=False)
+    _recorded: RecordedSettings = field(default_factory=RecordedSettings, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        self._requests.entries[key] = value
+        self._recorded.entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        return _get_entry(self._requests, key)
+        return _get_entry(self._recorded, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """As `--dim NAME=SIZE`, for a model that has such a size."""
-        self._requests.sizes_by_name[name] = size
+        self._recorded.sizes_by_name[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        self._requests.sizes_by_denotation[denotation] = size
+        self._recorded.sizes_by_denotation[denotation] = size
 
     def has_providers(self) -> bool:
         return False
@@ -84,13 +84,13 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _requests: Requests = field(default_factory=Requests, repr=False)
+    _recorded: RecordedSettings = field(default_factory=RecordedSettings, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        self._requests.entries[key] = value
+        self._recorded.entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
-        return _get_entry(self._requests, key)
+        return _get_entry(self._recorded, key)
 
 
 def get_available_providers() -> list[str]:

@@ -14,12 +14,12 @@ from .settings import (
     QUERIES,
     RUN_PROPERTIES,
     SESSION_PROPERTIES,
-    Requests,
+    RecordedSettings,
     matches,
     recorded_options,
 )
 
-# The methods that take a key and a value, each with the field of Requests that keeps those.
+# The methods that take a key and a value, each with the field of RecordedSettings that keeps those.
 _TABLES = {
     "add_session_config_entry": "entries",
     "add_run_config_entry": "entries",
@@ -43,16 +43,16 @@ def _recording(original: Callable[..., Any], record: Callable[..., object]) -> C
 
 
 def _record_start(options: Any, *arguments: Any) -> None:
-    recorded_options[options] = Requests(unknown={"__init__"} if arguments else set())
+    recorded_options[options] = RecordedSettings(unknown={"__init__"} if arguments else set())
 
 
-def _record_request(name: str, options: Any, *arguments: Any) -> None:
-    if (requests := recorded_options.get(options)) is None:
+def _record_setting(name: str, options: Any, *arguments: Any) -> None:
+    if (recorded := recorded_options.get(options)) is None:
         return
     if name in _TABLES and len(arguments) == 2:
-        getattr(requests, _TABLES[name])[arguments[0]] = arguments[1]
+        getattr(recorded, _TABLES[name])[arguments[0]] = arguments[1]
     else:
-        requests.unknown.add(name)
+        recorded.unknown.add(name)
 
 
 def record_options(kind: Any, known_properties: Collection[str]) -> None:
@@ -60,7 +60,7 @@ def record_options(kind: Any, known_properties: Collection[str]) -> None:
     for name in dir(kind):
         if name.startswith("_") or name in known_properties or matches(name, QUERIES):
             continue
-        member, record = getattr(kind, name), functools.partial(_record_request, name)
+        member, record = getattr(kind, name), functools.partial(_record_setting, name)
         if isinstance(member, property) and member.fset:
             setattr(kind, name, property(member.fget, _recording(member.fset, record)))
         elif inspect.isroutine(member):
@@ -82,11 +82,11 @@ def record_settings(onnxruntime: Any) -> None:
 
 def copy_session_options(onnxruntime: Any, options: Any) -> Any:
     """Copies options whose settings are all known, since a program may change them for reuse."""
-    copy, requests = onnxruntime.SessionOptions(), recorded_options[options]
+    copy, recorded = onnxruntime.SessionOptions(), recorded_options[options]
     for name in SESSION_PROPERTIES:
         if hasattr(options, name):
             setattr(copy, name, getattr(options, name))
     for method, table in _TABLES.items():
-        for key, value in getattr(requests, table).items() if hasattr(copy, method) else ():
+        for key, value in getattr(recorded, table).items() if hasattr(copy, method) else ():
             getattr(copy, method)(key, value)
     return copy

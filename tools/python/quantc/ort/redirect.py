@@ -15,14 +15,14 @@ from ..compiler.errors import ArgumentError, CompileError
 from ..runtime.callers import list_callers, warn_caller
 from ..runtime.library import RunError
 from .binding import IOBinding
-from .errors import FallbackWarning, as_both
+from .errors import FallbackWarning, as_ort_error
 from .fallback import FallbackSession, may_fall_back, name_model
 from .recording import record_settings, unknown_functions
 from .settings import (
     ProviderOptions,
     Providers,
-    Requests,
-    find_requests,
+    RecordedSettings,
+    find_recorded,
     find_unmet_variable,
     list_accelerators,
     matches,
@@ -46,9 +46,8 @@ def _find_ort_only_feature(
         return None
     if options.enable_profiling or options.optimized_model_filepath:
         return "its options ask for a profile or an optimized model, which only ONNX Runtime writes"
-    if any(
-        matches(x, ["add_*initializer*"]) for x in (find_requests(options) or Requests()).unknown
-    ):
+    recorded = find_recorded(options) or RecordedSettings()
+    if any(matches(name, ["add_*initializer*"]) for name in recorded.unknown):
         return "its options replace initializers"
     if hasattr(options, "has_providers") and options.has_providers():
         return "its options choose a provider"
@@ -76,7 +75,7 @@ def _check_environment(onnxruntime: Any, kind: type, options: Any, keywords: Any
         if unknown
         else find_unmet_variable()
     ):
-        raise as_both(CompileError(reason))
+        raise as_ort_error(CompileError(reason))
 
 
 def _redirect_methods(kind: type, find_method: Callable[[Any, str], Any]) -> None:

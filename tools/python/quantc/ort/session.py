@@ -21,14 +21,14 @@ from ..runtime.library import RunError
 from ..runtime.model import Model, load, refuse_name
 from .binding import IOBinding
 from .declarations import Declarations, ModelMetadata, NodeArg, describe_port
-from .errors import SESSION_ERRORS, RunEndedError, as_both
+from .errors import SESSION_ERRORS, RunEndedError, as_ort_error
 from .options import RunOptions, SessionOptions, get_seed
 from .settings import (
     CPU_PROVIDER,
     ProviderOptions,
     Providers,
-    Requests,
-    find_requests,
+    RecordedSettings,
+    find_recorded,
     find_unmet_provider_option,
     find_unmet_run_option,
     find_unmet_session_option,
@@ -66,7 +66,7 @@ def _holds_fixed_value(fixed: NDArray[Any] | float, value: Any) -> bool:
 def _check_providers(providers: Providers, options: ProviderOptions) -> None:
     paired = pair_providers(providers, options)
     if reason := find_unmet_provider_option(paired):
-        raise as_both(CompileError(reason))
+        raise as_ort_error(CompileError(reason))
     if others := list_accelerators(paired):
         warn_caller(f"quantc runs on the CPU, not on {', '.join(others)}")
 
@@ -92,13 +92,13 @@ class InferenceSession:
     ) -> None:
         self._sess_options = sess_options or SessionOptions()
         if reason := find_unmet_session_option(self._sess_options):
-            raise as_both(CompileError(reason))
+            raise as_ort_error(CompileError(reason))
         if self._sess_options.enable_profiling:
             warn_caller("a session writes no profile; quantc-run --profile prints one")
         try:
             _check_providers(providers, provider_options)
         except ValueError as error:
-            # This is what ONNX Runtime's keyword means.
+            # As in ONNX Runtime, malformed providers are an error only without `enable_fallback`.
             if not int(enable_fallback):
                 raise
             warn_caller(f"{error}, so the session runs on the CPU with no options")
@@ -114,14 +114,14 @@ class InferenceSession:
         try:
             self._open(Source(path_or_bytes), list(flags))
         except SESSION_ERRORS as error:
-            raise as_both(error) from None
+            raise as_ort_error(error) from None
 
     def _open(self, source: Source, flags: list[str]) -> None:
         if source.is_compiled and flags:
             raise ArgumentError(
                 f"{self._model_path or 'it'} is already compiled, so it takes no flags"
             )
-        requests = find_requests(self._sess_options) or Requests()
+        recorded = find_recorded(self._sess_options) or RecordedSettings()
         self._folder: Path | None = None
         result = None
         if source.is_compiled:
@@ -132,7 +132,7 @@ class InferenceSession:
             # The file is never needed again, and its bytes may be many.
             self._source = Source(b"")
         else:
-            sizes = [f"--dim={name}={size}" for name, size in requests.sizes_by_name.items()]
+            sizes = [f"--dim={name}={size}" for name, size in recorded.sizes_by_name.items()]
             self._source = source
             self._flags = [*flags, "--optional", *sizes, *_read_environment_flags()]
             self._model, result = self._compile()
@@ -140,7 +140,7 @@ class InferenceSession:
             # Flags may hold relative paths, and the program may change its working folder.
             with contextlib.suppress(FileNotFoundError):
                 self._folder = Path.cwd()
-        self._check_settings_of_model(requests)
+        self._check_settings_of_model(recorded)
         self._describe_ports(result)
 
     def _compile(self, *more_flags: str) -> tuple[Model, CompileResult]:
@@ -151,11 +151,11 @@ class InferenceSession:
             flags = [*more_flags, *self._flags]
             return load_cached(path, flags, self._threads, may_add=may_add, folder=folder)
 
-    def _check_settings_of_model(self, requests: Requests) -> None:
+    def _check_settings_of_model(self, recorded: RecordedSettings) -> None:
         """These settings matter only for some models."""
         if self._reads_config and "ort_config" in self._declared.metadata.custom_metadata_map:
             raise CompileError("quantc does not follow the options in the model's 'ort_config'")
-        for denotation in requests.sizes_by_denotation:
+        for denotation in recorded.sizes_by_denotation:
             if denotation.lower() in self._declared.open_denotations:
                 raise CompileError(
                     f"quantc does not fix a size by its denotation {denotation!r}; use its name"
@@ -261,7 +261,7 @@ class InferenceSession:
         try:
             return self._run(output_names, input_feed, run_options)
         except SESSION_ERRORS as error:
-            raise as_both(error) from None
+            raise as_ort_error(error) from None
 
     def run_async(
         self,
@@ -323,10 +323,10 @@ class InferenceSession:
         iobinding._run(self, run_options)
 
     def enable_fallback(self) -> None:
-        """In ONNX Runtime this is about a device that fails."""
+        """Does nothing. In ONNX Runtime it chooses what happens when a device fails."""
 
     def disable_fallback(self) -> None:
-        """In ONNX Runtime this is about a device that fails."""
+        """Does nothing. In ONNX Runtime it chooses what happens when a device fails."""
 
     def end_profiling(self) -> str:
         """No profile is written, so there is no file to name. `quantc-run --profile` prints one."""

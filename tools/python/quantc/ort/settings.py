@@ -99,7 +99,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 @dataclass
-class Requests:
+class RecordedSettings:
     """The settings that a program has made through the methods of a SessionOptions or RunOptions.
 
     `unknown` names the other methods that were called, and the unlisted properties that were set.
@@ -112,30 +112,30 @@ class Requests:
 
 
 # ONNX Runtime's options take no attributes of ours, so theirs are kept here.
-recorded_options: weakref.WeakKeyDictionary[Any, Requests] = weakref.WeakKeyDictionary()
+recorded_options: weakref.WeakKeyDictionary[Any, RecordedSettings] = weakref.WeakKeyDictionary()
 
 
-def find_requests(options: Any) -> Requests | None:
+def find_recorded(options: Any) -> RecordedSettings | None:
     """None for options that were made before ONNX Runtime was patched."""
-    return getattr(options, "_requests", None) or recorded_options.get(options)
+    return getattr(options, "_recorded", None) or recorded_options.get(options)
 
 
-def _find_unmet_request(options: Any, kind: str, harmless: Mapping[str, str | None]) -> str | None:
-    if (requests := find_requests(options)) is None:
+def _find_unmet_setting(options: Any, kind: str, harmless: Mapping[str, str | None]) -> str | None:
+    if (recorded := find_recorded(options)) is None:
         return (
             f"quantc cannot see what its {kind} hold; make them with quantc.{kind},"
             " or after quantc.patch_onnxruntime()"
         )
-    if requests.unknown:
-        return f"quantc does not follow {', '.join(sorted(requests.unknown))} in its options"
-    for key, value in requests.entries.items():
+    if recorded.unknown:
+        return f"quantc does not follow {', '.join(sorted(recorded.unknown))} in its options"
+    for key, value in recorded.entries.items():
         if key not in harmless or harmless[key] not in (None, value):
             return f"quantc does not follow the config entry {key!r} = {value!r}"
     return None
 
 
 def find_unmet_session_option(options: Any) -> str | None:
-    if reason := _find_unmet_request(options, "SessionOptions", _SESSION_ENTRIES):
+    if reason := _find_unmet_setting(options, "SessionOptions", _SESSION_ENTRIES):
         return reason
     if options.optimized_model_filepath:
         return "quantc writes no optimized model, so it does not follow optimized_model_filepath"
@@ -143,7 +143,7 @@ def find_unmet_session_option(options: Any) -> str | None:
 
 
 def find_unmet_run_option(options: Any) -> str | None:
-    return None if options is None else _find_unmet_request(options, "RunOptions", _RUN_ENTRIES)
+    return None if options is None else _find_unmet_setting(options, "RunOptions", _RUN_ENTRIES)
 
 
 def find_unmet_variable() -> str | None:

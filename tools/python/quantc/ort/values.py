@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from ..runtime.element_types import from_tensor, get_named_dtype
 from ..runtime.library import RunError
 from .declarations import ELEMENT_TYPES, name_type
-from .errors import as_both
+from .errors import as_ort_error
 
 
 def check_device(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise as_both(RunError(f"quantc runs on the CPU, not on {device_type!r}"))
+        raise as_ort_error(RunError(f"quantc runs on the CPU, not on {device_type!r}"))
 
 
 def to_dtype(element_type: Any) -> np.dtype[Any]:
@@ -24,7 +24,7 @@ def to_dtype(element_type: Any) -> np.dtype[Any]:
     if not isinstance(element_type, int):
         return np.dtype(element_type)  # type: ignore[no-any-return]
     if element_type not in ELEMENT_TYPES:
-        raise as_both(RunError(f"NumPy has no type for ONNX's element type {element_type}"))
+        raise as_ort_error(RunError(f"NumPy has no type for ONNX's element type {element_type}"))
     return get_named_dtype(ELEMENT_TYPES[element_type])
 
 
@@ -36,7 +36,7 @@ def view_memory(address: int, element_type: Any, shape: Sequence[int]) -> NDArra
     dtype = to_dtype(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
-        raise as_both(RunError("a null pointer cannot be bound"))
+        raise as_ort_error(RunError("a null pointer cannot be bound"))
     memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
     return np.ndarray(tuple(shape), dtype, memory)  # type: ignore[arg-type]
 
@@ -45,7 +45,7 @@ def copy_exactly(source: NDArray[Any], destination: NDArray[Any], name: str) -> 
     """Refuses another type or shape, where NumPy would convert or broadcast."""
     if (source.dtype, source.shape) != (destination.dtype, destination.shape):
         has, needs = (f"{x.dtype}{list(x.shape)}" for x in (destination, source))
-        raise as_both(RunError(f"{name} is {has}, so it cannot hold {needs}"))
+        raise as_ort_error(RunError(f"{name} is {has}, so it cannot hold {needs}"))
     np.copyto(destination, source)
 
 
@@ -142,7 +142,7 @@ class EmptyValue(OrtValue):
 
     def __getattr__(self, name: str) -> Any:
         if name == "_array":
-            raise as_both(RunError("the output has no value before a run"))
+            raise as_ort_error(RunError("the output has no value before a run"))
         raise AttributeError(name)
 
     def has_value(self) -> bool:
@@ -162,7 +162,7 @@ def view_value(value: Any) -> NDArray[Any]:
     if isinstance(value, OrtValue):
         return value.numpy()
     if not (value.has_value() and value.is_tensor()):
-        raise as_both(RunError("an OrtValue must hold a tensor"))
+        raise as_ort_error(RunError("an OrtValue must hold a tensor"))
     check_device(value.device_name())
     return view_memory(value.data_ptr(), value.element_type(), value.shape())
 
