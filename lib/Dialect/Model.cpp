@@ -243,12 +243,16 @@ std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim)
 }
 
 bool qc::hasOpenSize(Operation *op) {
-  auto stopIfOpen = [](DimAttr size) {
-    return size.getValue().getConstant() ? WalkResult::advance() : WalkResult::interrupt();
+  auto isOpenType = [](Type type) { return !cast<ShapedType>(type).hasStaticShape(); };
+  auto isOpen = [](DimAttr size) { return !size.getValue().getConstant(); };
+  auto holdsOpen = [&](NamedAttribute attribute) {
+    if (auto list = dyn_cast<DimsAttr>(attribute.getValue()))
+      return llvm::any_of(list.getElements(), isOpen);
+    auto size = dyn_cast<DimAttr>(attribute.getValue());
+    return size && isOpen(size);
   };
-  auto isOpen = [](Type type) { return !cast<ShapedType>(type).hasStaticShape(); };
-  return llvm::any_of(op->getResultTypes(), isOpen) ||
-         op->getAttrDictionary().walk(stopIfOpen).wasInterrupted();
+  return llvm::any_of(op->getResultTypes(), isOpenType) ||
+         llvm::any_of(op->getAttrDictionary(), holdsOpen);
 }
 
 /// The replacer must not outlive `substitute`.

@@ -180,14 +180,21 @@ private:
     for (const SizePair &broadcast : constraints.getBroadcasts())
       targets.insert(broadcast.second);
     DenseMap<Value, SizeSet> wantedWide;
+    auto isWantedWide = [&](Operation *op, const Dim &size) {
+      return llvm::any_of(op->getResults(),
+                          [&](Value result) { return wantedWide[result].count(size); });
+    };
     for (Operation &op : llvm::reverse(body)) {
-      SizeSet &chosen = plan.widened[&op], pinned = findPinnedSymbols(&op);
+      SizeSet &chosen = plan.widened[&op];
       for (Value value : getInputsAndResults(&op))
         for (const Dim &size : getSymbolicSizes(value))
-          if (plan.wide.count(size) && !pinned.count(size) &&
-              (targets.count(size) || isBroadcastOf(&op, size) ||
-               wantedWide[op.getResult(0)].count(size)))
+          if (plan.wide.count(size) &&
+              (targets.count(size) || isBroadcastOf(&op, size) || isWantedWide(&op, size)))
             chosen.insert(size);
+      if (chosen.empty())
+        continue;
+      for (const Dim &size : findPinnedSymbols(&op))
+        chosen.erase(size);
       if (live.contains(&op))
         for (Value input : getInputs(&op))
           wantedWide[input].insert(chosen.begin(), chosen.end());

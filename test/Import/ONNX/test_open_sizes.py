@@ -26,10 +26,11 @@ def draw(path, shapes):
 def check(path, *runs, flags=()):
     """Each run is a shape for each input."""
     programs = interpreted(path, *flags), compiled(path, "native", *flags)
+    before_hoisting = interpreted(path, "--imported", *flags)
     for shapes in runs:
         inputs = draw(path, shapes)
         expected = run_reference(path, *inputs)
-        for program in programs:
+        for program in (before_hoisting, *programs):
             for got, want in zip(program(*inputs), expected, strict=True):
                 np.testing.assert_allclose(got, want, 2e-5, 2e-5, True, str(shapes), strict=True)
     return programs
@@ -290,3 +291,13 @@ def test_an_imported_file_is_hoisted_when_it_is_loaded(tmp_path):
     for flags in ([], ["--dim=masks=1"], ["--dim=batch=3"], ["--input-shape=f32:rows,2"]):
         assert input_shapes(saved, *flags) == input_shapes(path, *flags)
         assert_same_bits(interpreted(saved, *flags)(x, y), [x + y])
+
+
+def test_the_import_is_exact_where_hoisting_requires_equal_sizes(tmp_path):
+    nodes = "s = Softmax<axis=0>(y) out = Add(x, s)"
+    path = build(tmp_path, "float[n,2] x, float[n,2] y", "", nodes)
+    x, y = draw(path, [(3, 2), (1, 2)])
+    imported = interpreted(path, "--imported")
+    assert_same_bits(imported(x, y), [x + 1])
+    assert "size n must be 1, or equal" in imported.refusal(*draw(path, [(3, 2), (2, 2)]))
+    assert "input 'x' has size 3 on axis 0, expected 1" in interpreted(path).refusal(x, y)
