@@ -26,7 +26,7 @@ static std::string getHeaderPath(StringRef output) {
   return path.str().str();
 }
 
-/// Whether writing one path would replace the other, though neither may exist yet.
+/// Whether two paths name the same file, which need not exist yet.
 static bool isSamePlace(StringRef a, StringRef b) {
   namespace path = llvm::sys::path;
   auto getFolder = [](StringRef file) {

@@ -24,16 +24,16 @@ static std::vector<std::string> listOptions(const ModelSource &source,
   return flags;
 }
 
-/// Reads piece by piece, since a mapped file would count as the compiler's memory.
+/// Reads the file in chunks, since a mapped one would count as the compiler's memory.
 static llvm::Error addFile(llvm::SHA256 &hash, StringRef path) {
   namespace fs = llvm::sys::fs;
   llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
   if (!file)
     return file.takeError();
   llvm::scope_exit closer([&] { std::ignore = fs::closeFile(*file); });
-  std::vector<char> piece(1 << 16);
-  for (size_t bytes = 1; bytes > 0; hash.update(StringRef(piece.data(), bytes)))
-    if (llvm::Error error = fs::readNativeFile(*file, piece).moveInto(bytes))
+  std::vector<char> chunk(1 << 16);
+  for (size_t bytes = 1; bytes > 0; hash.update(StringRef(chunk.data(), bytes)))
+    if (llvm::Error error = fs::readNativeFile(*file, chunk).moveInto(bytes))
       return error;
   return llvm::Error::success();
 }

@@ -99,14 +99,14 @@ llvm::Error Objects::link(TemporaryFile &library) {
     return source.takeError();
   std::string placeholder;
   llvm::raw_string_ostream stream(placeholder);
-  writeWeightsStandIn(entry, architecture, source->bytes.size(), stream);
+  writeWeightsPlaceholder(entry, architecture, source->bytes.size(), stream);
   TemporaryFile noWeights;
   if (llvm::Error error = noWeights.create(placeholder))
     return error;
 
-  // Before glibc 2.34 threads are in libpthread, so the library must name it. Later ones keep an
-  // empty libpthread, and musl takes the name to mean itself. LLD names only libraries that it is
-  // given, so it gets a stub that exports nothing.
+  // Before glibc 2.34 threads are in libpthread, so the library must list it as a dependency.
+  // That does no harm with later ones, which keep an empty libpthread, or with musl. LLD lists only
+  // libraries that it is given, so it gets a stub that exports nothing.
   TemporaryFile libpthread;
   if (llvm::Error error =
           linkSharedObject({"-soname", "libpthread.so.0", runtime.getPath()}, libpthread))

@@ -1,4 +1,4 @@
-// Both ways to write a file under a temporary name.
+// writeStaged and TemporaryFile, which both write a file under a temporary name.
 
 #include "quantc/Support/TemporaryFile.h"
 #include "quantc/files.h"

@@ -13,8 +13,8 @@ namespace cl = llvm::cl;
 
 enum class Weights : uint8_t { Int8, Int4 };
 
-/// --help lists the flags in this order. LLD resets every flag when it links, so commands get
-/// copies of the values.
+/// --help lists the flags in this order. LLD resets all of LLVM's flags whenever it links, so their
+/// values must be copied before a command starts.
 struct Flags {
   bool wantsCache() const { return usesCache || readsCache; }
 
@@ -208,7 +208,7 @@ struct Flags {
 
 /// May reorder the arguments.
 int parseCommandLine(MutableArrayRef<char *> arguments, Flags &flags);
-/// The model and the flags that say how to read it, but for those after --optional.
+/// Takes the model and the flags that say how to read it, except for those after --optional.
 int readSource(const Flags &flags, ModelSource &source);
 int readCompileOptions(const Flags &flags, CompileOptions &options);
 int readQuantizeOptions(const Flags &flags, QuantizeOptions &options);

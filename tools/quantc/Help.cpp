@@ -128,7 +128,7 @@ static void printFlags(const Command &command, const cl::SubCommandGroup &reader
       width = std::max(width, flag->getOptionWidth());
     }
   }
-  // The flags are members of one struct, so this is the order in which it declares them.
+  // The flags are members of one struct, so their addresses give the order of their declarations.
   llvm::sort(flags, std::less<>());
   auto getHeading = [&](cl::Option *flag) -> StringRef {
     if (flag->getNumOccurrencesFlag() == cl::Required)

@@ -10,7 +10,7 @@ namespace mlir::qc {
 
 struct CompileOptions;
 
-/// Holds no folder and no time, so equal inputs give equal libraries.
+/// It holds no folder and no time, so that equal inputs give equal libraries.
 struct Provenance {
   struct Source {
     std::string name, sha256;

@@ -20,7 +20,7 @@ struct Summary {
     int64_t macs = 0;
   };
 
-  /// The function must be optimized.
+  /// The function must be optimized, since that decides which products run in int8.
   static Summary of(func::FuncOp function, ArrayRef<Target> targets);
   double getInt8Share() const;
 
@@ -45,7 +45,7 @@ llvm::json::Value toJSON(const Summary &summary);
 bool fromJSON(const llvm::json::Value &json, Summary &summary, llvm::json::Path path);
 void printSummary(const Summary &summary, raw_ostream &os);
 
-/// One line of a summary, which may hold text from a model.
+/// Prints a label and its text as one line of a summary. The text may hold names from a model.
 void printField(raw_ostream &os, StringRef label, const std::string &text);
 
 } // namespace mlir::qc

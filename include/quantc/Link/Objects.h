@@ -8,11 +8,11 @@
 
 namespace mlir::qc {
 
-/// A model's code and weights, and the runtime.
+/// The three object files of a library: the model's code, its weights, and the runtime.
 class Objects {
 public:
-  /// Takes a module in the LLVM dialect, and sets the runtime's symbol in `options` itself. Reports
-  /// why it fails.
+  /// Writes the objects of a module in the LLVM dialect to temporary files. It sets the runtime's
+  /// symbol in `options` itself.
   LogicalResult generate(ModuleOp module, ObjectOptions options, TimingScope &timing);
 
   /// Creates `library`. Its symbols carry no version, so it loads under glibc and under musl.

@@ -97,8 +97,8 @@ static void writeStart(StringRef symbol, Architecture architecture, uint64_t byt
   os.write_zeros(dataStart - sizeof start - names.getSize());
 }
 
-void qc::writeWeightsStandIn(StringRef entry, Architecture architecture, uint64_t bytes,
-                             raw_ostream &os) {
+void qc::writeWeightsPlaceholder(StringRef entry, Architecture architecture, uint64_t bytes,
+                                 raw_ostream &os) {
   writeStart(getWeightsSymbol(entry), architecture, bytes, SHT_NOBITS, os);
 }
 

@@ -17,8 +17,8 @@ using namespace mlir::qc;
 namespace fs = llvm::sys::fs;
 using llvm::sys::path::filename;
 
-static const fs::perms kOthersAccess = fs::group_all | fs::others_all;
-static const fs::perms kOthersWrite = fs::group_write | fs::others_write;
+static constexpr mode_t kOthersAccess = S_IRWXG | S_IRWXO;
+static constexpr mode_t kOthersWrite = S_IWGRP | S_IWOTH;
 static constexpr mode_t kPrivateFile = 0600;
 
 static llvm::Error getErrno() { return llvm::errorCodeToError(llvm::errnoAsErrorCode()); }

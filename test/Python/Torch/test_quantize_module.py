@@ -62,7 +62,7 @@ def test_the_output_replaces_no_saved_model(tmp_path):
     model, x, saved = torch_models.create(Pooler), draw(8, 5)[0], tmp_path / "model.pt"
     torch.save(model.state_dict(), saved)
     before = saved.read_bytes()
-    with pytest.raises(quantc.CompileError, match="would replace a model"):
+    with pytest.raises(quantc.CompileError, match="would replace a PyTorch archive"):
         quantc.quantize(model, [x], output=saved)
     assert saved.read_bytes() == before
 

@@ -35,8 +35,8 @@ inline constexpr StringLiteral kWeightsSection = ".lrodata";
 
 /// Writes an object that links as the one with `bytes` of weights does, but leaves zeros in their
 /// section.
-void writeWeightsStandIn(StringRef entry, Architecture architecture, uint64_t bytes,
-                         raw_ostream &os);
+void writeWeightsPlaceholder(StringRef entry, Architecture architecture, uint64_t bytes,
+                             raw_ostream &os);
 
 qc_type_t getRuntimeType(Type element);
 

@@ -22,7 +22,7 @@ _ERRORS = {"usage": ArgumentError, "cache": CacheError}
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """Without a severity it is a line of plain text, such as one of a crash."""
+    """One without a severity is a line of plain text, such as a crash prints."""
 
     message: str
     severity: str = ""
