@@ -9,7 +9,9 @@ using namespace mlir::qc;
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   checkImport([&](MLIRContext &context) {
     SideFiles sideFiles = {"no-such-folder/model.onnx"};
-    return importOnnx(context, llvm::MemoryBuffer::getMemBufferCopy({data, size}), {}, sideFiles);
+    llvm::json::Value declarations = nullptr;
+    return importOnnx(context, llvm::MemoryBuffer::getMemBufferCopy({data, size}), {}, sideFiles,
+                      declarations);
   });
   return 0;
 }
