@@ -6,6 +6,8 @@
 // RUN:     -o %t.mlir 2>&1 | FileCheck %s --check-prefix=COUNTS
 // RUN: quant-opt %s --qc-legalize=targets=x86-avx2 --qc-plan '--remarks-filter=plan-.*' \
 // RUN:     -o %t.mlir 2>&1 | FileCheck %s --check-prefix=LOG
+// RUN: quantc compile %s --target x86-avx2 --emit kernels '--remarks-filter=plan-.*' \
+// RUN:     -o %t.mlir 2>&1 | FileCheck %s --check-prefix=LOG
 // RUN: quantc compile %s --target x86-avx2 --emit kernels -o %t.mlir 2>&1 \
 // RUN:     | FileCheck %s --check-prefix=QUIET --allow-empty
 
