@@ -57,9 +57,8 @@ quantc_add_library(QuantcSupport Support QuantcFiles QuantcMLIR)
 quantc_add_library(QuantcInterpreter Interpreter QuantcDialect)
 quantc_add_library(QuantcAnalysis Analysis SUBFOLDERS QuantcInterpreter)
 quantc_add_library(QuantcBuilder Builder QuantcInterpreter QuantcSupport)
-quantc_add_library(QuantcTransforms Transforms QuantcAnalysis QuantcBuilder)
+quantc_add_library(QuantcTransforms Transforms SUBFOLDERS QuantcAnalysis QuantcBuilder)
 quantc_add_library(QuantcImport Import QuantcBuilder QuantcFiles)
-quantc_add_library(QuantcWrappers Import/Wrappers QuantcImport)
 quantc_add_library(QuantcImportONNX Import/ONNX QuantcImport QuantcONNXSchema)
 quantc_add_library(QuantcImportTorch Import/Torch QuantcImport)
 quantc_add_library(QuantcQuantizer Quantizer SUBFOLDERS QuantcAnalysis QuantcSupport)
@@ -87,4 +86,4 @@ quantc_add_library(QuantcQuantizerSamples Quantizer/Samples
 quantc_add_library(QuantcQuantizerNative Quantizer/Native
   QuantcCodeGen QuantcLink QuantcQuantizerSamples)
 quantc_add_library(QuantcCompiler Compiler SUBFOLDERS
-  QuantcImportONNX QuantcImportTorch QuantcQuantizerNative QuantcWrappers)
+  QuantcImportONNX QuantcImportTorch QuantcQuantizerNative)

@@ -25,6 +25,7 @@ quantc_tablegen_code(Dialect/Ops.td Dialect dialect)
 quantc_tablegen_code(Dialect/Ops.td Enums enum)
 quantc_tablegen_code(Dialect/Interfaces.td Interfaces op-interface)
 quantc_tablegen_code(Dialect/Ops.td Ops op)
+quantc_tablegen_code(Dialect/Ops.td Types typedef)
 quantc_tablegen(Dialect/Ops.td dialect.md:-gen-dialect-doc)
 
 quantc_tablegen_code(CodeGen/Dialect/Ops.td Attributes attrdef -attrdefs-dialect=plan)

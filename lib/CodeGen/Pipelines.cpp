@@ -47,6 +47,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createStateRequirementsPass());
   shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
+  shared.addPass(createPackStatesPass());
   shared.addPass(createExpandSaturationPass());
   shared.addPass(createLowerConvolutionsPass());
   shared.addPass(createUnrollPoolsPass());
@@ -66,7 +67,6 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createBuildPlanPass());
   passes.addNestedPass<plan::VariantOp>(createScheduleProductsPass());
   passes.addPass(createPackProductsPass());
-  passes.addPass(createPackStatesPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));

@@ -7,7 +7,6 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Transforms/Passes.h"
 #include "quantc/Compiler/DecoderFiles.h"
-#include "quantc/Import/Wrappers.h"
 #include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
 #include "llvm/Support/Path.h"
@@ -34,78 +33,70 @@ LogicalResult LoadedModel::import(const ModelSource &source, const std::string &
   return success(module && succeeded(verify(*module)));
 }
 
-LogicalResult LoadedModel::adoptWrapper(OwningOpRef<ModuleOp> wrapper) {
-  if (!wrapper)
-    return failure();
-  module = std::move(wrapper);
-  function = getModelFunction(*module);
-  return success(succeeded(runPipeline([](OpPassManager &passes) {
-                   OpPassManager &each = passes.nest<func::FuncOp>();
-                   each.addPass(createTakeLastRowPass());
-                   buildCleanupPipeline(each);
-                 })) &&
-                 succeeded(verifyModel(function)));
-}
-
 LogicalResult LoadedModel::importGenerator(const ModelSource &source,
                                            const GenerationOptions &options) {
   llvm::Expected<DecoderFiles> parts = DecoderFiles::find(source.path);
   if (!parts)
     return emitError() << llvm::toString(parts.takeError());
-  auto isState = [&](const auto &pair) {
-    return llvm::any_of(getGeneratorStates(function), [&](const GeneratorState &state) {
-      return getInputName(function, state.argument.getArgNumber()) == pair.first &&
-             getOutputName(function, state.result) == pair.second;
-    });
-  };
-  std::map<std::string, OwningOpRef<ModuleOp>> modules;
-  for (const std::string &file : {parts->later, parts->first, parts->encoder}) {
-    if (file.empty() || modules.count(file))
+  OwningOpRef<ModuleOp> decoder = ModuleOp::create(UnknownLoc::get(&context));
+  std::string later = parts->later == parts->first ? "" : parts->later;
+  for (const auto &[file, name] : {std::pair{later, kDecoderWithPastFunction},
+                                   {parts->first, kDecoderFunction},
+                                   {parts->encoder, kEncoderFunction}}) {
+    if (file.empty())
       continue;
     // The flags for sizes and inputs are the decoder's.
-    if (failed(import(file == parts->encoder ? ModelSource() : source, file)) ||
+    if (failed(import(name == kEncoderFunction ? ModelSource() : source, file)) ||
         failed(advance({}, Stage::Executable)))
       return failure();
-    if (function->hasAttr(kContextAttr))
-      return options.contextLength || !llvm::all_of(options.presents, isState)
-                 ? emitError()
-                       << "this is a generator already, whose context and states are settled"
-                 : success();
-    modules[file] = std::move(module);
+    if (isGenerator(function))
+      return formGenerator(options);
+    function->moveBefore(decoder->getBody(), decoder->end());
+    function.setName(name);
   }
   path = source.path;
-  auto get = [&](const std::string &file) {
-    return file.empty() ? nullptr : getModelFunction(*modules[file]);
-  };
-  return makeGenerator(*parts, options, get(parts->encoder), get(parts->first), get(parts->later));
+  return makeGenerator(*parts, options, std::move(decoder));
 }
 
-LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts,
-                                         const GenerationOptions &options, func::FuncOp encoder,
-                                         func::FuncOp first, func::FuncOp later) {
-  constexpr int64_t kDefaultContext = 4096;
-  for (const std::string &file : parts.configuration.paths)
+LogicalResult LoadedModel::formGenerator(const GenerationOptions &options) {
+  FormGeneratorPassOptions given = {options.contextLength.value_or(0), {}};
+  for (const auto &[past, present] : options.presents)
+    given.states.push_back(past + "=" + present);
+  if (failed(runPipeline(
+          [&](OpPassManager &passes) { passes.addPass(createFormGeneratorPass(given)); })))
+    return failure();
+  function = getModelFunction(*module);
+  return success();
+}
+
+LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts, GenerationOptions options,
+                                         OwningOpRef<ModuleOp> decoder) {
+  const DecoderConfiguration &configuration = parts.configuration;
+  for (const std::string &file : configuration.paths)
     files.push_back({llvm::sys::path::filename(file).str(), file});
-  Decoder decoder = {
-      encoder,
-      first,
-      later,
-      options.presents,
-      options.contextLength.value_or(parts.configuration.contextLength.value_or(kDefaultContext)),
-      parts.configuration.rules};
-  if (std::optional<int64_t> window = parts.configuration.lostWindow;
-      window && *window < decoder.contextLength && !options.contextLength) {
+  if (!options.contextLength) {
+    options.contextLength = configuration.contextLength.value_or(kDefaultContext);
     // Within the window, full attention gives the same results.
-    decoder.contextLength = *window;
-    emitWarning(UnknownLoc::get(&context))
-        << "genai_config.json gives the model's sliding window to no layer, "
-           "so the context is limited to its "
-        << *window << " tokens; --context sets another";
+    if (std::optional<int64_t> window = configuration.lostWindow;
+        window && window < options.contextLength) {
+      options.contextLength = window;
+      emitWarning(UnknownLoc::get(&context))
+          << "genai_config.json gives the model's sliding window to no layer, "
+             "so the context is limited to its "
+          << *window << " tokens; --context sets another";
+    }
   }
-  if (encoder && !parts.configuration.decoderStart.empty())
-    decoder.rules.start = parts.configuration.decoderStart;
-  decoder.presents.insert(parts.configuration.presents.begin(), parts.configuration.presents.end());
-  return adoptWrapper(buildGenerator(decoder));
+  options.presents.insert(configuration.presents.begin(), configuration.presents.end());
+  module = std::move(decoder);
+  if (failed(formGenerator(options)))
+    return failure();
+
+  TokenRules rules = configuration.rules;
+  if (!parts.encoder.empty() && !configuration.decoderStart.empty())
+    rules.start = configuration.decoderStart;
+  if (DictionaryAttr attribute = rules.toAttr(&context); !attribute.empty())
+    function->setAttr(kTokenRulesAttr, attribute);
+  return success();
 }
 
 LogicalResult LoadedModel::load(const ModelSource &source, Stage stage) {

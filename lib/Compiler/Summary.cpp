@@ -28,10 +28,9 @@ static Dim countSteps(Operation *op) {
 
 Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
   Summary summary;
-  size_t states = getGeneratorStates(function).size();
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes().drop_back(states)))
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
     summary.inputs.push_back(describePort(getInputName(function, index), type));
-  for (auto [index, type] : llvm::enumerate(function.getResultTypes().drop_back(states)))
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
     summary.outputs.push_back(describePort(getOutputName(function, index), type));
   for (const Target &target : targets)
     summary.targets.push_back(target.name.str());

@@ -15,6 +15,9 @@ using namespace mlir::qc;
 #define GET_ATTRDEF_CLASSES
 #include "quantc/Dialect/Attributes.cpp.inc"
 
+#define GET_TYPEDEF_CLASSES
+#include "quantc/Dialect/Types.cpp.inc"
+
 #define GET_OP_CLASSES
 #include "quantc/Dialect/Ops.cpp.inc"
 
@@ -22,6 +25,10 @@ void QCDialect::initialize() {
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "quantc/Dialect/Attributes.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "quantc/Dialect/Types.cpp.inc"
       >();
   addOperations<
 #define GET_OP_LIST

@@ -1,6 +1,7 @@
 #include "quantc/Dialect/Model.h"
 
 #include "mlir/IR/AttrTypeSubElements.h"
+#include "quantc/Dialect/Generation.h"
 
 #include <set>
 
@@ -65,12 +66,12 @@ std::map<std::string, Dims> qc::getBroadcastSymbols(func::FuncOp function) {
 }
 
 static LogicalResult verifyTensor(Value value) {
-  Type element = getElementTypeOrSelf(value);
+  Type type = isa<OpResult>(value) ? getContents(value.getType()) : value.getType();
+  Type element = getElementTypeOrSelf(type);
   bool isSupportedInteger =
       element.isInteger() && !element.isSignedInteger() &&
       llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth());
-  if (!namesDynamicSizes(value.getType()) ||
-      !(isReal(element) || isHalf(element) || isSupportedInteger))
+  if (!namesDynamicSizes(type) || !(isReal(element) || isHalf(element) || isSupportedInteger))
     return emitError(value.getLoc()) << "type " << value.getType() << " is not a qc tensor";
   if (getRank(value) > kMaxRank)
     return emitError(value.getLoc())
@@ -96,6 +97,7 @@ static bool handlesItsHalves(Operation *op) {
   auto hasHalves = [](Type type) { return isHalf(getElementTypeOrSelf(type)); };
   auto hasSingles = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
   return llvm::none_of(types, hasHalves) || isa<ConstantOp, ViewOpInterface, func::ReturnOp>(op) ||
+         isStateOp(op) ||
          (isa<CastOp>(op) && (llvm::any_of(types, hasSingles) || llvm::all_equal(types)));
 }
 
@@ -104,6 +106,8 @@ LogicalResult qc::verifyExecutable(Operation *op) {
     return emitError(op->getLoc(), "module state is unresolved; run qc-inline-qparams");
   if (isa<KernelOp>(op))
     return emitError(op->getLoc(), "'qc.kernel' belongs to code generation, not to a model");
+  if (auto state = dyn_cast<StateOp>(op); state && state.getPacked())
+    return emitError(op->getLoc(), "a packed state belongs to code generation, not to a model");
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
   if (!handlesItsHalves(op))

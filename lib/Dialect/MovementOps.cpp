@@ -112,6 +112,15 @@ OpFoldResult TransposeOp::fold(FoldAdaptor) {
   return getResult();
 }
 
+std::optional<Layout> qc::findInputLayout(Operation *view, const Layout &result) {
+  if (auto transpose = dyn_cast<TransposeOp>(view))
+    return Layout{result.offset,
+                  applyPermutation(result.strides, invertPermutationVector(transpose.getPerm()))};
+  if (auto reshape = dyn_cast<ReshapeOp>(view))
+    return result.reshape(getDims(reshape), getDims(reshape.getInput()));
+  return std::nullopt;
+}
+
 void SliceOp::build(OpBuilder &builder, OperationState &state, Value input, int64_t axis,
                     const Dim &start, const Dim &count, int64_t step) {
   build(builder, state, withSize(input, axis, count), input, axis,

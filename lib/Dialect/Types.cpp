@@ -22,8 +22,15 @@ bool qc::namesDynamicSizes(Type type) {
                        [](DimAttr dim) { return dim.getValue().getConstant(); });
 }
 
+RankedTensorType qc::getContents(Type type) {
+  if (auto tensor = dyn_cast<RankedTensorType>(type))
+    return tensor;
+  auto cache = dyn_cast<CacheType>(type);
+  return cache ? cache.getContents() : cast<StateType>(type).getContents();
+}
+
 Dims qc::getDims(Type type) {
-  auto tensor = cast<RankedTensorType>(type);
+  RankedTensorType tensor = getContents(type);
   Dims dims;
   size_t next = 0;
   for (int64_t size : tensor.getShape()) {

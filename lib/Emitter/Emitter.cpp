@@ -147,6 +147,16 @@ Value Emitter::advance(Value pointer, Type element, Value count) {
   return make<LLVM::GEPOp>(type, getMemoryType(element), pointer, ValueRange(count));
 }
 
+/// A bf16 is the upper half of a float.
+Value Emitter::widenHalves(Value bits, Type half) {
+  auto type = cast<VectorType>(bits.getType());
+  VectorType floats = type.clone(getF32Type()), words = type.clone(getI32Type());
+  if (half.isF16())
+    return make<arith::ExtFOp>(floats, make<arith::BitcastOp>(type.clone(half), bits));
+  Value wide = make<arith::ExtUIOp>(words, bits);
+  return make<arith::BitcastOp>(floats, make<arith::ShLIOp>(wide, constant(words, 16)));
+}
+
 Value Emitter::load(Type type, Value pointer, Value mask) {
   if (mask)
     return make<LLVM::MaskedLoadOp>(type, pointer, mask, constant(type, 0), /*alignment=*/1U);

@@ -1,6 +1,7 @@
 // Whole runs: the sizes, and the checks of the inputs.
 
 #include "Execution.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Seed.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -117,13 +118,15 @@ static Tensor withCanonicalNans(const Tensor &tensor) {
   return result;
 }
 
-llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
-                                                         ArrayRef<Tensor> inputs, uint64_t seed) {
+static llvm::Expected<std::vector<Tensor>> run(func::FuncOp function, ArrayRef<Tensor> inputs,
+                                               uint64_t seed, interpreter::StateValues &states) {
   llvm::Expected<SymbolValues> symbols = checkInputs(function, inputs);
   if (!symbols)
     return symbols.takeError();
   (*symbols)[kSeedSymbol.str()] = static_cast<int64_t>(seed);
-  (*symbols)[kStreamSymbol.str()] = 0;
+  // As in the runtime, the number of earlier tokens tells the draws of a generator's runs apart.
+  (*symbols)[kStreamSymbol.str()] =
+      isGenerator(function) ? inputs[kEarlierTokensInput].size() << 32 : 0;
 
   SmallVector<Tensor> arguments;
   for (auto [argument, input] : llvm::zip(function.getArguments(), inputs)) {
@@ -134,9 +137,30 @@ llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
                     getInputName(function, argument.getArgNumber()), kMaxElements);
     arguments.push_back(input.broadcast(shape));
   }
-  llvm::Expected<SmallVector<Tensor>> outputs = interpreter::execute(function, arguments, *symbols);
+  llvm::Expected<SmallVector<Tensor>> outputs =
+      interpreter::execute(function, arguments, *symbols, states);
   if (!outputs)
     return outputs.takeError();
   auto canonical = llvm::map_range(*outputs, withCanonicalNans);
   return std::vector<Tensor>(canonical.begin(), canonical.end());
+}
+
+llvm::Expected<std::vector<Tensor>> qc::evaluateFunction(func::FuncOp function,
+                                                         ArrayRef<Tensor> inputs, uint64_t seed) {
+  interpreter::StateValues states;
+  if (!isGenerator(function))
+    return run(function, inputs, seed, states);
+  if (llvm::Error error = checkInputs(function, inputs).takeError())
+    return error;
+  auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
+  const Tensor &earlier = inputs[kEarlierTokensInput];
+  SmallVector<Tensor> step(inputs);
+  for (int64_t done = 0, count = 0; done < earlier.size(); done += count) {
+    count = pieces[done == 0 ? 0 : 1] == 1 ? 1 : earlier.size() - done;
+    step[kNewTokensInput] = earlier.copyStrided(count, 1, done);
+    step[kEarlierTokensInput] = earlier.copyStrided(done, 1);
+    if (llvm::Error error = run(function, step, seed, states).takeError())
+      return error;
+  }
+  return run(function, inputs, seed, states);
 }

@@ -107,6 +107,24 @@ static std::optional<Tensor> evaluateView(Operation *op, ArrayRef<Tensor> operan
   return std::nullopt;
 }
 
+/// A cache or a state is represented by the tensor that it holds, and starts as zeros.
+static Tensor evaluateStateOp(Operation *op, ArrayRef<Tensor> operands, ArrayRef<int64_t> shape) {
+  if (isa<StateUpdateOp>(op))
+    return operands[1];
+  Tensor result(getContents(op->getResult(0).getType()).getElementType(), shape);
+  if (auto append = dyn_cast<CacheAppendOp>(op))
+    concat(operands, append.getAxis(), result);
+  if (!isStateRead(op))
+    return result;
+  const Tensor &stored = operands[0];
+  if (stored.getElementType() == result.getElementType())
+    return stored;
+  const llvm::fltSemantics &half = cast<FloatType>(stored.getElementType()).getFloatSemantics();
+  for (int64_t i = 0; i < result.size(); ++i)
+    result.setFloat(i, APFloat(half, APInt(16, stored.getInt(i) & 0xffff)).convertToFloat());
+  return result;
+}
+
 static llvm::Error refuseUnknown(Operation *op) {
   return llvm::createStringError("the interpreter has no case for '" +
                                  op->getName().getStringRef() + "'");
@@ -126,6 +144,8 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
                                    Twine(kMaxElements) + " elements");
   if (std::optional<Tensor> view = evaluateView(op, operands, shape, symbols))
     return *view;
+  if (isStateOp(op))
+    return evaluateStateOp(op, operands, shape);
 
   Tensor result(getElementTypeOrSelf(op->getResult(0)), shape);
   if (auto sizes = dyn_cast<SizesOp>(op)) {

@@ -12,9 +12,9 @@ using Tensors = SmallVector<Tensor>;
 namespace {
 class Execution {
 public:
-  Execution(func::FuncOp function, SymbolValues symbols)
+  Execution(func::FuncOp function, SymbolValues symbols, interpreter::StateValues &kept)
       : requirements(collectRequirements(function)), lateSymbols(getLateSymbols(function)),
-        symbols(std::move(symbols)) {}
+        symbols(std::move(symbols)), kept(kept) {}
 
   llvm::Expected<Tensors> run(Block &block, ArrayRef<Tensor> arguments) {
     // Reading a value from a region does not use it up, so it lasts until its own block ends.
@@ -84,9 +84,13 @@ private:
         bind(branch.getBindings(taken));
       return results;
     }
+    if (auto known = kept.find(op); known != kept.end())
+      return Tensors{known->second};
     llvm::Expected<Tensor> result = evaluateOp(op, operands, symbols);
     if (!result)
       return result.takeError();
+    if (isStateWrite(op))
+      kept[op->getOperand(0).getDefiningOp()] = *result;
     return Tensors{*result};
   }
 
@@ -116,14 +120,15 @@ private:
   Requirements requirements;
   llvm::StringSet<> lateSymbols;
   SymbolValues symbols;
+  interpreter::StateValues &kept;
   /// One for each block that is running.
   std::deque<LiveTensors> scopes;
 };
 } // namespace
 
 llvm::Expected<Tensors> interpreter::execute(func::FuncOp function, ArrayRef<Tensor> arguments,
-                                             SymbolValues symbols) {
-  return Execution(function, std::move(symbols)).run(function.front(), arguments);
+                                             SymbolValues symbols, StateValues &states) {
+  return Execution(function, std::move(symbols), states).run(function.front(), arguments);
 }
 
 void LiveTensors::define(Value value, const Tensor &tensor) {

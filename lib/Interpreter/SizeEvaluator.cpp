@@ -12,7 +12,9 @@ static constexpr int64_t kMaxSizeElements = 64;
 static constexpr size_t kMaxSizeText = 1024;
 
 static bool mayHoldSizes(Value value) {
-  auto type = cast<RankedTensorType>(value.getType());
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type)
+    return false;
   Type element = type.getElementType();
   return (element.isSignlessInteger(64) || element.isSignlessInteger(32) || element.isInteger(1) ||
           isReal(element)) &&

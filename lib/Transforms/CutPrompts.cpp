@@ -10,23 +10,6 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// Whether a run that has earlier tokens may take a region that makes `next` without the state.
-/// verifyGenerator takes any such region for that of the first run.
-static bool mayDropEarlier(Value next, Value state, PositionFormulas &formulas) {
-  auto branch = next.getDefiningOp<IfOp>();
-  if (!branch)
-    return false;
-  PositionFormulas::Run later = {Dim::symbol("earlier") + 1, Dim::symbol("further") + 1};
-  std::optional<double> truth = formulas.evaluate(branch.getCondition(), {}, later).constant;
-  return llvm::any_of(branch->getRegions(), [&](Region &region) {
-    if (truth && (*truth != 0) != (&region == &branch.getThenRegion()))
-      return false;
-    auto isInside = [&](Operation *user) { return region.isAncestor(user->getParentRegion()); };
-    Value yielded = region.front().back().getOperand(cast<OpResult>(next).getResultNumber());
-    return llvm::none_of(state.getUsers(), isInside) || mayDropEarlier(yielded, state, formulas);
-  });
-}
-
 namespace {
 
 struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
@@ -39,15 +22,6 @@ struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
     if (failed(verifyGenerator(function)))
       return signalPassFailure();
     PositionFormulas formulas(function);
-    for (const GeneratorState &state : getGeneratorStates(function)) {
-      if (mayDropEarlier(function.front().back().getOperand(state.result), state.argument,
-                         formulas)) {
-        emitError(function.getLoc())
-            << "a branch gives output '" << getOutputName(function, state.result)
-            << "' without the earlier positions, so it cannot grow in place";
-        return signalPassFailure();
-      }
-    }
 
     Builder builder(&getContext());
     function->removeAttr(kCausalAttr);

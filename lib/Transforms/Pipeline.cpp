@@ -27,6 +27,7 @@ void qc::buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices
   modulePasses.addNestedPass<func::FuncOp>(createHoistBroadcastsPass());
   modulePasses.addPass(createInlineQParamsPass());
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
+  passes.addPass(createUpgradeGeneratorPass());
   passes.addPass(createFixDenseAxesPass());
   passes.addPass(createRestoreIndicesPass({unquantizeIndices}));
 }
@@ -39,6 +40,7 @@ void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamica
   passes.addPass(createRecognizeFunctionsPass());
   passes.addPass(createSinkTransposesPass());
   buildCleanupPipeline(passes);
+  passes.addPass(createGroupHeadsPass());
   passes.addPass(createCheckSubnormalsPass({zeroSubnormalWeights}));
   if (quantizeDynamically) {
     passes.addPass(createPropagateBoundariesPass());
@@ -59,7 +61,6 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
     passes.addPass(createFixDenseAxesPass());
     passes.addPass(createPropagateBoundariesPass());
   }
-  passes.addPass(createExposeCachesPass());
   buildCleanupPipeline(passes);
 }
 

@@ -1,14 +1,9 @@
-/* Cuts new tokens into runs of the model, and keeps the cache true to the tokens. */
+/* Cuts new tokens into runs of the model, and keeps the caches and states true to the tokens. */
 
-#include "context.h"
 #include "state.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-static const qc_generator_t *generator_of(const qc_state_t *state) {
-  return &state->model->tables->generator;
-}
 
 static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
                                 const int64_t *tokens, size_t count) {
@@ -17,7 +12,7 @@ static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
     return qc_fail(context, QC_INVALID_ARGUMENT,
                    "the context is full: it holds %zu tokens, and has %zu before these %zu", most,
                    state->length, count);
-  int64_t vocabulary = state->outputs[QC_LOGITS].shape[0];
+  int64_t vocabulary = state->memory.logits.shape[0];
   for (size_t i = 0; i < count; ++i)
     if (tokens[i] < 0 || tokens[i] >= vocabulary)
       return qc_fail(context, QC_INVALID_ARGUMENT,
@@ -28,7 +23,7 @@ static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
 
 /* The last switch that a sequence of this length has passed, or zero. */
 static size_t find_switch(const qc_state_t *state, size_t length) {
-  const qc_array_t list = generator_of(state)->switches;
+  const qc_array_t list = qc_generator_of(state)->switches;
   const int64_t *switches = qc_table_at(state->model, list.offset);
   size_t passed = 0;
   for (size_t i = 0; i < list.count && (size_t)switches[i] < length; ++i)
@@ -36,60 +31,101 @@ static size_t find_switch(const qc_state_t *state, size_t length) {
   return passed;
 }
 
-/* Drops the positions that the sequence cannot go on from. */
-static void trim_cache(qc_state_t *state) {
-  if (state->cached > state->length)
-    state->cached = state->length;
+/* Goes back to the last token after which the caches and states can go on. */
+static void drop_stale_work(qc_state_t *state) {
+  if (state->computed > state->length)
+    state->computed = state->length;
   /* A position may have been computed from later tokens of its run, which a rewind has dropped. */
-  while (!generator_of(state)->is_causal && state->cached > 0 && !state->run_ends[state->cached])
-    --state->cached;
+  while (!qc_generator_of(state)->is_causal && state->computed > 0 &&
+         !state->run_ends[state->computed])
+    --state->computed;
   size_t passed = find_switch(state, state->goal);
-  if (passed != state->passed_switch || state->cached < passed)
-    state->cached = 0;
+  if (passed != state->passed_switch || state->computed < passed) {
+    state->computed = 0;
+    memset(state->run_ends, false, state->length + 1);
+  }
   state->passed_switch = passed;
+  if (state->memory.snapshots.count > 0)
+    state->computed = qc_rewind_snapshots(&state->memory.snapshots, state->computed);
 }
 
-static size_t choose_piece(const qc_state_t *state) {
-  const qc_generator_t *generator = generator_of(state);
-  size_t at = state->cached;
-  size_t end = at + (size_t)(at == 0 ? generator->first_piece : generator->later_piece);
-  /* The tokens that a rewind has left run as if nothing had ever followed them. */
-  if (!generator->is_causal && at < state->length && end > state->length &&
-      state->length > state->passed_switch)
-    end = state->length;
+/* The number of tokens for the next run. */
+static size_t choose_chunk(const qc_state_t *state) {
+  const qc_generator_t *generator = qc_generator_of(state);
+  size_t at = state->computed;
+  size_t end =
+      at + (size_t)(at == 0 ? generator->first_prefill_chunk : generator->later_prefill_chunk);
+  /* Where the runs' lengths matter, the tokens that a rewind has left run as they did before, and
+   * as if nothing had ever followed them. */
+  if (!generator->is_causal && at < state->length && state->length > state->passed_switch) {
+    size_t earlier_end = at + 1;
+    while (earlier_end < state->length && !state->run_ends[earlier_end])
+      ++earlier_end;
+    end = earlier_end < end ? earlier_end : end;
+  }
   /* The model tells from the length of each run which side of the switch it is on. */
   if (end <= state->passed_switch)
     end = state->passed_switch + 1;
   return (end < state->goal ? end : state->goal) - at;
 }
 
-/* Goes on with the piece that has paused, or else starts the next. */
-static qc_status_t run_piece(qc_context_t *context, qc_state_t *state, int64_t deadline,
+/* A run reads the replaced states from the latest snapshot, and writes them into the next. */
+static bool locate_buffers(qc_state_t *state) {
+  qc_sequence_memory_t *memory = &state->memory;
+  char *next = memory->snapshots.count > 0 ? qc_reserve_snapshot(&memory->snapshots) : NULL;
+  for (size_t i = 0; i < qc_generator_of(state)->states.count; ++i) {
+    const qc_storage_t *storage = &memory->storage[i];
+    char **pair = &memory->buffers[2 * i];
+    if (qc_state_records(state)[i].kind != QC_STATE_REPLACED) {
+      pair[0] = storage->data;
+    } else if (next) {
+      pair[0] = qc_latest_snapshot(&memory->snapshots) + storage->offset;
+      pair[1] = next + storage->offset;
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+/* Goes on with the run that has paused, or else starts the next. */
+static qc_status_t run_chunk(qc_context_t *context, qc_state_t *state, int64_t deadline,
                              int *finished) {
   int64_t left = deadline == QC_NO_DEADLINE ? 0 : deadline - qc_now_in_milliseconds();
   uint32_t milliseconds = left > 0 ? (uint32_t)left : 0;
   if (state->paused_in)
     return qc_context_resume(context, milliseconds, finished);
-  size_t inputs = state->model->tables->inputs.count, outputs = state->model->tables->outputs.count;
-  state->inputs[QC_NEW_TOKENS] = qc_list_tokens(state->tokens + state->cached, choose_piece(state));
-  state->inputs[QC_EARLIER_TOKENS] = qc_list_tokens(state->tokens, state->cached);
+  const qc_generator_t *generator = qc_generator_of(state);
+  qc_sequence_memory_t *memory = &state->memory;
+  if (!locate_buffers(state))
+    return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes for the states",
+                   memory->snapshots.bytes);
+  memory->inputs[generator->new_tokens] =
+      qc_list_tokens(state->tokens + state->computed, choose_chunk(state));
+  memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, state->computed);
+  size_t inputs = state->model->tables->inputs.count;
   return deadline == QC_NO_DEADLINE
-             ? qc_context_run(context, state->inputs, inputs, state->outputs, outputs)
-             : qc_context_run_for(context, state->inputs, inputs, state->outputs, outputs,
-                                  milliseconds, finished);
+             ? qc_context_run(context, memory->inputs, inputs, &memory->logits, 1)
+             : qc_context_run_for(context, memory->inputs, inputs, &memory->logits, 1, milliseconds,
+                                  finished);
 }
 
-static qc_status_t run_pieces(qc_context_t *context, qc_state_t *state, int64_t deadline,
+static qc_status_t run_chunks(qc_context_t *context, qc_state_t *state, int64_t deadline,
                               int *finished) {
-  while (state->cached < state->goal) {
-    qc_status_t status = run_piece(context, state, deadline, finished);
+  qc_sequence_memory_t *memory = &state->memory;
+  while (state->computed < state->goal) {
+    context->states = memory->buffers;
+    qc_status_t status = run_chunk(context, state, deadline, finished);
+    context->states = NULL;
     state->paused_in = *finished ? NULL : context;
     if (status || !*finished)
       return status;
-    size_t piece = (size_t)state->inputs[QC_NEW_TOKENS].shape[0];
-    memset(state->run_ends + state->cached + 1, false, piece);
-    state->cached += piece;
-    state->run_ends[state->cached] = true;
+    size_t chunk = (size_t)memory->inputs[qc_generator_of(state)->new_tokens].shape[0];
+    memset(state->run_ends + state->computed + 1, false, chunk);
+    state->computed += chunk;
+    state->run_ends[state->computed] = true;
+    if (memory->snapshots.count > 0)
+      qc_commit_snapshot(&memory->snapshots, state->computed);
   }
   state->length = state->goal;
   state->has_logits = true;
@@ -100,7 +136,7 @@ static qc_status_t append_until(qc_context_t *context, qc_state_t *state, const 
                                 size_t count, int64_t deadline, int *finished) {
   *finished = 1;
   qc_status_t status = qc_check_owner(context, state);
-  if (!status && !state->outputs[QC_LOGITS].data)
+  if (!status && !state->memory.logits.data)
     status = qc_set_inputs(context, state, NULL, 0);
   if (!status)
     status = check_tokens(context, state, tokens, count);
@@ -109,9 +145,9 @@ static qc_status_t append_until(qc_context_t *context, qc_state_t *state, const 
   state->has_logits = false;
   state->paused_in = NULL;
   state->goal = state->length + count;
-  trim_cache(state);
+  drop_stale_work(state);
   memmove(state->tokens + state->length, tokens, count * sizeof *tokens);
-  return run_pieces(context, state, deadline, finished);
+  return run_chunks(context, state, deadline, finished);
 }
 
 qc_status_t qc_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
@@ -132,7 +168,7 @@ qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t 
   if (qc_check_owner(context, state))
     return QC_INVALID_ARGUMENT;
   if (state->paused_in != context || !context->is_paused ||
-      context->outputs[QC_LOGITS] != state->outputs[QC_LOGITS].data)
+      context->outputs[0] != state->memory.logits.data)
     return qc_fail(context, QC_INVALID_ARGUMENT, "no append to this state is paused");
-  return run_pieces(context, state, qc_now_in_milliseconds() + milliseconds, finished);
+  return run_chunks(context, state, qc_now_in_milliseconds() + milliseconds, finished);
 }

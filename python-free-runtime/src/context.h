@@ -30,6 +30,8 @@ struct qc_context {
   /* The data of each input and output. A late output has it once the run has ended. */
   char **inputs, **outputs;
   bool has_ended;
+  /* The buffers that QC_IN_STATE names. They are set only during an append. */
+  char *const *states;
 
   /* The last one is scratch memory, for a dispatch that needs more than the arena has. */
   qc_late_slot_t *late_slots;

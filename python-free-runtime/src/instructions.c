@@ -15,6 +15,8 @@ static void *locate(const qc_context_t *context, size_t position) {
     start = context->arena.start + context->slot_offsets[argument->index];
   else if (argument->place == QC_IN_WEIGHTS)
     start = (char *)context->model->weights + argument->index;
+  else if (argument->place == QC_IN_STATE)
+    start = context->states[argument->index];
   else if (argument->place == QC_IN_LATE)
     start = context->late_slots[argument->index].data;
   else

@@ -98,6 +98,8 @@ int64_t qc_now_in_milliseconds(void) {
 
 /* Goes on from `next_instruction` until the run ends, fails, or pauses for the deadline. */
 static qc_status_t advance(qc_context_t *context, int64_t deadline) {
+  if (context->model->tables->generator.context_length && !context->states)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "a generator runs only by qc_state_append");
   const qc_array_t list = context->variant->instructions;
   const qc_instruction_t *instructions = qc_table_at(context->model, list.offset);
   uint64_t callers_mode = qc_enter_float_mode();

@@ -1,7 +1,6 @@
 /* From the shapes of a run's inputs to every size that it needs. */
 
 #include "context.h"
-#include "state.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -120,8 +119,8 @@ static bool choose_seed(const qc_context_t *context, int64_t *seed) {
 
 /* All steps of a generator have one seed. The count of earlier tokens tells them apart. */
 static int64_t choose_stream(const qc_context_t *context, const qc_tensor_t *inputs) {
-  uint64_t step =
-      context->model->tables->generator.context_length ? inputs[QC_EARLIER_TOKENS].shape[0] : 0;
+  const qc_generator_t *generator = &context->model->tables->generator;
+  uint64_t step = generator->context_length ? inputs[generator->earlier_tokens].shape[0] : 0;
   return (int64_t)(context->seed.stream + (step << 32));
 }
 

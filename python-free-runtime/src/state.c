@@ -1,31 +1,31 @@
-/* A sequence of tokens, and the outputs that a generator keeps from run to run. */
+/* A sequence of tokens, with the memory that a generator keeps for it from run to run. */
 
 #include "state.h"
 
-#include "context.h"
-
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static size_t count_inputs(const qc_state_t *state) { return state->model->tables->inputs.count; }
-static size_t count_outputs(const qc_state_t *state) { return state->model->tables->outputs.count; }
+static size_t count_states(const qc_state_t *state) { return qc_generator_of(state)->states.count; }
 
-static void unmap(qc_tensor_t *tensor) {
-  if (tensor->data)
-    munmap(tensor->data, tensor->bytes + 1);
-  tensor->data = NULL;
+static size_t count_encoder_inputs(const qc_state_t *state) {
+  return qc_generator_of(state)->encoder_inputs.count;
 }
 
-/* A cache is as long as the context, and only its used pages take memory. With huge pages, the
- * first token would fill one for each head of each layer. */
-static bool map(qc_tensor_t *tensor) {
-  void *data = mmap(NULL, tensor->bytes + 1, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  tensor->data = data == MAP_FAILED ? NULL : data;
-  if (tensor->data)
-    (void)madvise(data, tensor->bytes + 1, MADV_NOHUGEPAGE);
-  return tensor->data != NULL;
+/* The position of one of the encoder's inputs among those of the model. */
+static uint32_t locate_encoder_input(const qc_state_t *state, size_t index) {
+  const uint32_t *list = qc_table_at(state->model, qc_generator_of(state)->encoder_inputs.offset);
+  return list[index];
+}
+
+/* Gives `to` the shape of `from`, and a copy of any data. Returns false if memory is short. */
+static bool copy_tensor(qc_tensor_t *to, const qc_tensor_t *from) {
+  *to = *from;
+  to->bytes = from->data ? from->bytes : 0;
+  to->data = qc_map_zeros(to->bytes);
+  if (to->data && from->data)
+    memcpy(to->data, from->data, to->bytes);
+  return to->data != NULL;
 }
 
 size_t qc_context_length(const qc_model_t *model) {
@@ -40,12 +40,18 @@ const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t rol
 }
 
 void qc_destroy_state(qc_state_t *state) {
-  for (size_t i = QC_ENCODER_INPUTS; state->inputs && i < count_inputs(state); ++i)
-    unmap(&state->inputs[i]);
-  for (size_t i = 0; state->outputs && i < count_outputs(state); ++i)
-    unmap(&state->outputs[i]);
-  free(state->inputs);
-  free(state->outputs);
+  qc_sequence_memory_t *memory = &state->memory;
+  for (size_t i = 0; memory->inputs && i < count_encoder_inputs(state); ++i) {
+    const qc_tensor_t *input = &memory->inputs[locate_encoder_input(state, i)];
+    qc_unmap(input->data, input->bytes);
+  }
+  for (size_t i = 0; memory->storage && i < count_states(state); ++i)
+    qc_unmap(memory->storage[i].data, memory->storage[i].bytes);
+  qc_unmap(memory->logits.data, memory->logits.bytes);
+  qc_free_snapshots(&memory->snapshots);
+  free(memory->inputs);
+  free(memory->storage);
+  free((void *)memory->buffers);
   free(state->tokens);
   free(state->run_ends);
   free(state);
@@ -61,10 +67,14 @@ qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created) {
   *state = (qc_state_t){.api = model->api,
                         .model = model,
                         .tokens = calloc(qc_context_length(model), sizeof *state->tokens),
-                        .run_ends = calloc(qc_context_length(model) + 1, sizeof *state->run_ends),
-                        .inputs = calloc(model->tables->inputs.count, sizeof *state->inputs),
-                        .outputs = calloc(model->tables->outputs.count, sizeof *state->outputs)};
-  if (!state->tokens || !state->run_ends || !state->inputs || !state->outputs) {
+                        .run_ends = calloc(qc_context_length(model) + 1, sizeof *state->run_ends)};
+  /* One more than needed, since allocating nothing may give NULL. */
+  qc_sequence_memory_t *memory = &state->memory;
+  memory->inputs = calloc(count_inputs(state), sizeof *memory->inputs);
+  memory->storage = calloc(count_states(state) + 1, sizeof *memory->storage);
+  memory->buffers = (char **)calloc(2 * count_states(state) + 1, sizeof *memory->buffers);
+  if (!state->tokens || !state->run_ends || !memory->inputs || !memory->storage ||
+      !memory->buffers) {
     qc_destroy_state(state);
     return QC_OUT_OF_RESOURCES;
   }
@@ -79,45 +89,27 @@ qc_status_t qc_check_owner(qc_context_t *context, const qc_state_t *state) {
   return QC_OK;
 }
 
-/* The encoder's mask, if a caller may leave it out; zero if not. That takes a mask whose length is
- * another input's. Where the length is fixed, inputs are padded to it. */
-static size_t find_optional_mask(const qc_model_t *model) {
-  const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
-  const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
-  for (size_t i = QC_ENCODER_INPUTS; i < model->tables->inputs.count; ++i) {
-    bool is_optional = strcmp(qc_string_at(model, ports[i].name), "attention_mask") == 0 &&
-                       ports[i].rank > 0 && ports[i].type <= QC_U64;
-    for (size_t axis = 0; is_optional && axis < ports[i].rank; ++axis) {
-      qc_size_rule_t rule = rules[ports[i].shape[axis]];
-      is_optional = rule.op == QC_SIZE_INPUT ? rule.lhs != i
-                                             : rule.op == QC_SIZE_CONSTANT && rule.constant == 1 &&
-                                                   axis + 1 < ports[i].rank;
-    }
-    if (is_optional)
-      return i;
-  }
-  return 0;
-}
-
 /* Takes the mask's shape from the other inputs. */
 static void shape_mask(qc_state_t *state, size_t index) {
   const qc_model_t *model = state->model;
   const qc_port_record_t *ports = qc_table_at(model, model->tables->inputs.offset);
   const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
-  qc_tensor_t *mask = &state->inputs[index];
+  qc_tensor_t *mask = &state->memory.inputs[index];
   *mask = (qc_tensor_t){.type = ports[index].type, .rank = ports[index].rank};
   for (size_t axis = 0; axis < mask->rank; ++axis) {
     qc_size_rule_t rule = rules[ports[index].shape[axis]];
-    mask->shape[axis] = rule.op == QC_SIZE_INPUT ? state->inputs[rule.lhs].shape[rule.rhs] : 1;
+    mask->shape[axis] =
+        rule.op == QC_SIZE_INPUT ? state->memory.inputs[rule.lhs].shape[rule.rhs] : 1;
   }
 }
 
 /* The context has bound the sizes of the state's inputs. */
 static bool fill_mask(const qc_context_t *context, qc_state_t *state, size_t index) {
   const qc_port_record_t *ports = qc_table_at(state->model, state->model->tables->inputs.offset);
-  qc_tensor_t *mask = &state->inputs[index];
+  qc_tensor_t *mask = &state->memory.inputs[index];
   mask->bytes = (size_t)context->sizes[ports[index].bytes];
-  if (!map(mask))
+  mask->data = qc_map_zeros(mask->bytes);
+  if (!mask->data)
     return false;
   const float real = 1;
   const uint64_t integer = 1;
@@ -127,34 +119,56 @@ static bool fill_mask(const qc_context_t *context, qc_state_t *state, size_t ind
   return true;
 }
 
-/* Gives a new state the memory for a run on these inputs of an encoder. They lack input `omitted`,
- * unless that is zero. */
-static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs,
-                           size_t omitted) {
-  state->inputs[QC_NEW_TOKENS] = qc_list_tokens(state->tokens, 1);
-  state->inputs[QC_EARLIER_TOKENS] = qc_list_tokens(state->tokens, 0);
-  for (size_t i = QC_ENCODER_INPUTS; i < count_inputs(state); ++i) {
-    if (i == omitted)
+/* The context has bound the sizes of the state's inputs. Returns false if memory is short. */
+static bool allocate_storage(const qc_context_t *context, qc_state_t *state) {
+  const int64_t *sizes = context->sizes;
+  size_t snapshot_bytes = 0;
+  bool has_snapshots = false;
+  for (size_t i = 0; i < count_states(state); ++i) {
+    const qc_state_record_t *record = &qc_state_records(state)[i];
+    qc_storage_t *storage = &state->memory.storage[i];
+    *storage = (qc_storage_t){.offset = snapshot_bytes,
+                              .bytes = (size_t)sizes[record->bytes],
+                              .segments = (size_t)sizes[record->segments],
+                              .segment_bytes = (size_t)sizes[record->segment_bytes],
+                              .step_bytes = (size_t)sizes[record->step_bytes]};
+    if (record->kind == QC_STATE_REPLACED) {
+      has_snapshots = true;
+      snapshot_bytes += qc_align_up(storage->bytes);
+      if (snapshot_bytes > PTRDIFF_MAX / 2)
+        return false;
       continue;
-    const qc_tensor_t *given = inputs++;
-    state->inputs[i] = *given;
-    state->inputs[i].bytes = given->data ? given->bytes : 0;
-    if (!map(&state->inputs[i]))
-      return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes", given->bytes);
-    if (given->data)
-      memcpy(state->inputs[i].data, given->data, given->bytes);
+    }
+    storage->data = qc_map_zeros(storage->bytes);
+    if (!storage->data)
+      return false;
   }
-  if (omitted)
-    shape_mask(state, omitted);
-  if (qc_shape_outputs(context, state->inputs, count_inputs(state), state->outputs,
-                       count_outputs(state)))
+  return !has_snapshots || qc_start_snapshots(&state->memory.snapshots, snapshot_bytes);
+}
+
+/* Gives a new state its memory, for these inputs of an encoder. */
+static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs,
+                           bool lacks_mask) {
+  const qc_generator_t *generator = qc_generator_of(state);
+  qc_sequence_memory_t *memory = &state->memory;
+  memory->inputs[generator->new_tokens] = qc_list_tokens(state->tokens, 1);
+  memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, 0);
+  for (size_t i = 0; i < count_encoder_inputs(state); ++i) {
+    uint32_t index = locate_encoder_input(state, i);
+    if (!(lacks_mask && index == generator->optional_mask) &&
+        !copy_tensor(&memory->inputs[index], inputs++))
+      return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the encoder's inputs");
+  }
+  if (lacks_mask)
+    shape_mask(state, generator->optional_mask);
+  if (qc_shape_outputs(context, memory->inputs, count_inputs(state), &memory->logits, 1))
     return QC_INVALID_ARGUMENT;
-  if (omitted && !fill_mask(context, state, omitted))
+  if (lacks_mask && !fill_mask(context, state, generator->optional_mask))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the encoder's mask");
-  for (size_t i = 0; i < count_outputs(state); ++i)
-    if (!map(&state->outputs[i]))
-      return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes for the cache",
-                     state->outputs[i].bytes);
+  memory->logits.data = qc_map_zeros(memory->logits.bytes);
+  if (!memory->logits.data || !allocate_storage(context, state))
+    return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the cache for %zu tokens",
+                   qc_context_length(state->model));
   return QC_OK;
 }
 
@@ -162,26 +176,20 @@ qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_ten
                           size_t count) {
   if (qc_check_owner(context, state))
     return QC_INVALID_ARGUMENT;
-  size_t wanted = count_inputs(state) - QC_ENCODER_INPUTS;
-  size_t omitted = count + 1 == wanted ? find_optional_mask(state->model) : 0;
-  if (count != wanted && !omitted)
+  size_t wanted = count_encoder_inputs(state);
+  bool lacks_mask = count + 1 == wanted && qc_generator_of(state)->optional_mask != QC_NO_INPUT;
+  if (count != wanted && !lacks_mask)
     return qc_fail(context, QC_INVALID_ARGUMENT, "the encoder has %zu inputs, but %zu were given",
                    wanted, count);
   /* The old state stays whole until the new one is. */
   qc_state_t *fresh = NULL;
   if (qc_create_state(state->model, &fresh))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate a state");
-  qc_status_t status = prepare(context, fresh, inputs, omitted);
+  qc_status_t status = prepare(context, fresh, inputs, lacks_mask);
   if (!status) {
     qc_state_t old = *state;
-    *state = (qc_state_t){old.api,
-                          old.model,
-                          old.tokens,
-                          old.run_ends,
-                          .inputs = fresh->inputs,
-                          .outputs = fresh->outputs};
-    fresh->inputs = old.inputs;
-    fresh->outputs = old.outputs;
+    *state = (qc_state_t){old.api, old.model, old.tokens, old.run_ends, .memory = fresh->memory};
+    fresh->memory = old.memory;
   }
   qc_destroy_state(fresh);
   return status;
@@ -193,8 +201,8 @@ const int64_t *qc_tokens(const qc_state_t *state, size_t *count) {
 }
 
 const float *qc_logits(const qc_state_t *state, size_t *count) {
-  *count = state->has_logits ? (size_t)state->outputs[QC_LOGITS].shape[0] : 0;
-  return state->has_logits ? state->outputs[QC_LOGITS].data : NULL;
+  *count = state->has_logits ? (size_t)state->memory.logits.shape[0] : 0;
+  return state->has_logits ? state->memory.logits.data : NULL;
 }
 
 qc_status_t qc_rewind(qc_state_t *state, size_t length) {
@@ -206,23 +214,38 @@ qc_status_t qc_rewind(qc_state_t *state, size_t length) {
   return QC_OK;
 }
 
-/* Copies the first `length` positions of the axis in `growing_axes`, or all if there is none. */
-static bool copy_tensor(qc_tensor_t *to, const qc_tensor_t *from, uint32_t growing_axes,
-                        size_t length) {
+/* Copies only what `length` positions take of a cache, since the rest has no pages yet. */
+static bool copy_storage(qc_storage_t *to, const qc_storage_t *from,
+                         const qc_state_record_t *record, size_t length) {
   *to = *from;
-  if (!from->data || !map(to))
-    return !from->data;
-  /* A packed cache interleaves its positions within each panel. */
-  length = (length + QC_PANEL_COLUMNS - 1) / QC_PANEL_COLUMNS * QC_PANEL_COLUMNS;
-  size_t stride = from->bytes, used = from->bytes;
-  for (size_t axis = 0; growing_axes >> axis && used; ++axis) {
-    stride = used;
-    used = stride / (size_t)from->shape[axis] * (growing_axes >> axis == 1 ? length : 1);
+  if (!from->data)
+    return true;
+  to->data = qc_map_zeros(to->bytes);
+  if (!to->data)
+    return false;
+  if (record->kind == QC_STATE_CONSTANT) {
+    memcpy(to->data, from->data, length > 0 ? to->bytes : 0);
+    return true;
   }
-  used = used < stride ? used : stride;
-  for (size_t at = 0; used && at < from->bytes; at += stride)
-    memcpy((char *)to->data + at, (const char *)from->data + at, used);
+  size_t used = (length + record->step_positions - 1) / record->step_positions * to->step_bytes;
+  for (size_t i = 0; i < to->segments; ++i)
+    memcpy(to->data + i * to->segment_bytes, from->data + i * to->segment_bytes,
+           used < to->segment_bytes ? used : to->segment_bytes);
   return true;
+}
+
+static bool copy_memory(qc_state_t *copy, const qc_state_t *state) {
+  qc_sequence_memory_t *to = &copy->memory;
+  const qc_sequence_memory_t *from = &state->memory;
+  bool copied = copy_tensor(&to->logits, &from->logits);
+  for (size_t i = 0; copied && i < count_encoder_inputs(state); ++i) {
+    uint32_t index = locate_encoder_input(state, i);
+    copied = copy_tensor(&to->inputs[index], &from->inputs[index]);
+  }
+  for (size_t i = 0; copied && i < count_states(state); ++i)
+    copied = copy_storage(&to->storage[i], &from->storage[i], &qc_state_records(state)[i],
+                          copy->computed);
+  return copied && qc_copy_snapshot(&to->snapshots, &from->snapshots, copy->computed);
 }
 
 qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created) {
@@ -230,23 +253,16 @@ qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created) {
   if (status)
     return status;
   qc_state_t *copy = *created;
-  const qc_port_record_t *ports = qc_table_at(state->model, state->model->tables->outputs.offset);
-  bool copied = true;
-  for (size_t i = QC_ENCODER_INPUTS; copied && i < count_inputs(state); ++i)
-    copied = copy_tensor(&copy->inputs[i], &state->inputs[i], 0, 0);
-  for (size_t i = 0; copied && i < count_outputs(state); ++i)
-    copied =
-        copy_tensor(&copy->outputs[i], &state->outputs[i], ports[i].growing_axes, state->length);
-  if (!copied) {
+  memcpy(copy->tokens, state->tokens, state->length * sizeof *copy->tokens);
+  memcpy(copy->run_ends, state->run_ends, (state->length + 1) * sizeof *copy->run_ends);
+  copy->length = state->length;
+  copy->computed = state->computed < state->length ? state->computed : state->length;
+  copy->passed_switch = state->passed_switch;
+  copy->has_logits = state->has_logits;
+  if (state->memory.logits.data && !copy_memory(copy, state)) {
     qc_destroy_state(copy);
     *created = NULL;
     return QC_OUT_OF_RESOURCES;
   }
-  memcpy(copy->tokens, state->tokens, state->length * sizeof *copy->tokens);
-  memcpy(copy->run_ends, state->run_ends, (state->length + 1) * sizeof *copy->run_ends);
-  copy->length = state->length;
-  copy->cached = state->cached;
-  copy->passed_switch = state->passed_switch;
-  copy->has_logits = state->has_logits;
   return QC_OK;
 }

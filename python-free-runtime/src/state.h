@@ -3,11 +3,26 @@
 #ifndef QUANTC_RUNTIME_STATE_H
 #define QUANTC_RUNTIME_STATE_H
 
-#include "quantc/abi.h"
+#include "context.h"
+#include "snapshots.h"
 
-/* The positions among the model's inputs, and among its outputs. */
-enum { QC_NEW_TOKENS, QC_EARLIER_TOKENS, QC_ENCODER_INPUTS };
-enum { QC_LOGITS };
+/* The memory of one cache or state, with the sizes of its qc_state_record_t. */
+typedef struct qc_storage {
+  /* NULL for a replaced state, which lies at `offset` in each snapshot. */
+  char *data;
+  size_t offset;
+  size_t bytes, segments, segment_bytes, step_bytes;
+} qc_storage_t;
+
+/* All the memory whose size depends on the encoder's inputs. It is empty until they are set. */
+typedef struct qc_sequence_memory {
+  /* This owns the data of the logits, and that of the encoder's inputs. */
+  qc_tensor_t *inputs, logits;
+  qc_storage_t *storage;
+  qc_snapshots_t snapshots;
+  /* The buffers that QC_IN_STATE names, for the run that is under way. */
+  char **buffers;
+} qc_sequence_memory_t;
 
 struct qc_state {
   const qc_api_t *api;
@@ -16,18 +31,25 @@ struct qc_state {
   /* For each number of tokens, whether a run of the model ended there. */
   bool *run_ends;
   size_t length;
-  /* The positions that the cache holds. A rewind or an unfinished append leaves it unlike `length`.
-   */
-  size_t cached;
+  /* The number of tokens that the caches and states have seen. After a rewind or an unfinished
+   * append it differs from `length`. */
+  size_t computed;
   /* The last switch that the sequence had passed when they were computed, or zero. */
   size_t passed_switch;
   /* The length after the append that is under way, and the context in which that has paused. */
   size_t goal;
   const qc_context_t *paused_in;
   bool has_logits;
-  /* The state owns the data of the outputs, and that of the encoder's inputs. */
-  qc_tensor_t *inputs, *outputs;
+  qc_sequence_memory_t memory;
 };
+
+static inline const qc_generator_t *qc_generator_of(const qc_state_t *state) {
+  return &state->model->tables->generator;
+}
+
+static inline const qc_state_record_t *qc_state_records(const qc_state_t *state) {
+  return qc_table_at(state->model, qc_generator_of(state)->states.offset);
+}
 
 static inline qc_tensor_t qc_list_tokens(int64_t *tokens, size_t count) {
   return (qc_tensor_t){QC_I64, 1, {(int64_t)count}, tokens, count * sizeof *tokens};

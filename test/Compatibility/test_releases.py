@@ -89,13 +89,15 @@ def test_a_stored_model_beside_a_new_one_in_c(tmp_path, release, emit, suffix, c
 
 
 def test_a_later_format_is_refused_as_such(tmp_path):
-    message = "by a later quantc, with format 3"
+    message = "by a later quantc, with format 4"
     for name in "saved.mlir", "saved.mlirbc":
         quantc("compile", RELEASES[0] / "source.mlir", "--emit", "qc", "-o", tmp_path / name)
         saved = (tmp_path / name).read_bytes()
-        later = saved.replace(b"#qc.format<2>", b"#qc.format<3>").replace(b"softmax", b"unknown")
+        later = saved.replace(b"#qc.format<3>", b"#qc.format<4>").replace(b"softmax", b"unknown")
         (tmp_path / name).write_bytes(later)
         assert message in quantc("inspect", tmp_path / name, status=1).stderr
     library = (RELEASES[0] / "stored.so").read_bytes()
     (tmp_path / "later.so").write_bytes(library.replace(b"quantc\0\0\1", b"quantc\0\0\3"))
-    assert message in quantc("inspect", tmp_path / "later.so", status=1).stderr
+    assert (
+        "later quantc, with format 3" in quantc("inspect", tmp_path / "later.so", status=1).stderr
+    )

@@ -115,11 +115,9 @@ static void printText(const Comparison &comparison, raw_ostream &os) {
 /// Repeats the `--state` flags that a generator was made with.
 static GenerationOptions pairStatesAsIn(func::FuncOp generator) {
   GenerationOptions options;
-  for (const GeneratorState &state : getGeneratorStates(generator)) {
-    std::string past = getInputName(generator, state.argument.getArgNumber());
-    if (std::string present = getOutputName(generator, state.result); present != past)
-      options.presents[past] = present;
-  }
+  for (StateOp state : collectOps<StateOp>(generator))
+    if (state.getPresent() != state.getPast())
+      options.presents[state.getPast().str()] = state.getPresent();
   return options;
 }
 
@@ -139,7 +137,7 @@ LogicalResult qc::compareModels(const ModelSource &source, const CompareOptions 
     quantizedSource.generation.emplace();
   if (failed(model.load(quantizedSource, LoadedModel::Stage::Prepared)))
     return failure();
-  if (model.getFunction()->hasAttr(kContextAttr))
+  if (isGenerator(model.getFunction()))
     floatSource.generation = pairStatesAsIn(model.getFunction());
   if (failed(reference.load(floatSource, LoadedModel::Stage::Prepared)) ||
       failed(model.checkOutputPath(options.report)) ||

@@ -125,9 +125,8 @@ LogicalResult qc::quantizeModel(const ModelSource &given, const QuantizeOptions 
     return failure();
 
   ModuleOp result = *quantized->module;
-  if (func::FuncOp function = getModelFunction(result);
-      decoder && !function->hasAttr(kContextAttr)) {
-    if (failed(model.makeGenerator(*decoder, generation, nullptr, function, function)) ||
+  if (decoder && !isGenerator(getModelFunction(result))) {
+    if (failed(model.makeGenerator(*decoder, generation, result.clone())) ||
         failed(model.checkOutputPath(output)))
       return failure();
     result = model.getModule();

@@ -28,9 +28,10 @@ public:
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
   LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
-  /// Becomes the generator of these parts, which belong to this context. `encoder` may be null.
-  LogicalResult makeGenerator(const DecoderFiles &parts, const GenerationOptions &options,
-                              func::FuncOp encoder, func::FuncOp first, func::FuncOp later);
+  /// Becomes the generator of a module as `qc-form-generator` takes it, with the settings of these
+  /// files. The module belongs to this context.
+  LogicalResult makeGenerator(const DecoderFiles &parts, GenerationOptions options,
+                              OwningOpRef<ModuleOp> decoder);
   /// Applies `--padded-by`, if the source has it, to a model that has been loaded.
   LogicalResult skipPadding(const ModelSource &source);
   /// Runs passes as the hooks configure them. After code generation getFunction is invalid.
@@ -60,7 +61,7 @@ public:
 private:
   LogicalResult import(const ModelSource &source, const std::string &file);
   LogicalResult importGenerator(const ModelSource &source, const GenerationOptions &options);
-  LogicalResult adoptWrapper(OwningOpRef<ModuleOp> wrapper);
+  LogicalResult formGenerator(const GenerationOptions &options);
   LogicalResult advance(const ModelSource &source, Stage stage);
 
   CompilerHooks hooks;

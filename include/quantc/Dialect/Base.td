@@ -31,6 +31,7 @@ def QC_Dialect : Dialect {
   }];
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
 }
 
 def QC_DimAttr : AttrDef<QC_Dialect, "Dim"> {
@@ -66,7 +67,7 @@ def QC_FormatAttr : AttrDef<QC_Dialect, "Format"> {
   let assemblyFormat = "`<` $version `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static constexpr unsigned kCurrent = 2;
+    static constexpr unsigned kCurrent = 3;
   }];
 }
 

@@ -15,17 +15,6 @@ inline constexpr StringLiteral kNameAttr = "qc.name";
 /// The attribute of an argument that callers may give with a size of 1 on some axes. It lists the
 /// sizes as given, and a run starts by broadcasting the input to the argument's type.
 inline constexpr StringLiteral kGivenSizesAttr = "qc.given_sizes";
-/// The attribute of a function that generates tokens; see Generator in docs/architecture.md. It is
-/// the most tokens that a state holds.
-inline constexpr StringLiteral kContextAttr = "qc.context";
-
-/// The attribute of such a function's last arguments, which are its state. It is the position of
-/// the result that is the argument's next value. The two share memory.
-inline constexpr StringLiteral kStateAttr = "qc.state";
-
-/// The attribute of such a function that lists the most tokens in its first run, and in a later
-/// one.
-inline constexpr StringLiteral kPiecesAttr = "qc.pieces";
 
 /// The highest rank of any tensor in a model.
 inline constexpr int64_t kMaxRank = 8;
@@ -82,21 +71,6 @@ struct Requirements {
 Requirements collectRequirements(func::FuncOp function);
 /// Lists the conditions under which `from` is either 1 or `to`.
 void requireOneOrEqual(const Dim &from, const Dim &to, RequireFn require);
-
-/// An argument and a result of a generator that share memory.
-struct GeneratorState {
-  BlockArgument argument;
-  unsigned result;
-  /// The axis that has a position for each token, if there is one.
-  std::optional<int64_t> growingAxis;
-  /// The shape of the memory, in which that axis is as long as the context.
-  Dims capacity;
-};
-
-/// Empty unless the function is a generator.
-SmallVector<GeneratorState> getGeneratorStates(func::FuncOp function);
-/// Checks the attributes of a generator, and that no run changes what a state already holds.
-LogicalResult verifyGenerator(func::FuncOp function);
 
 /// The symbols that the function's ops bind.
 llvm::StringSet<> getLateSymbols(func::FuncOp function);

@@ -98,6 +98,9 @@ LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
 #define GET_ATTRDEF_CLASSES
 #include "quantc/Dialect/Attributes.h.inc"
 
+#define GET_TYPEDEF_CLASSES
+#include "quantc/Dialect/Types.h.inc"
+
 #define GET_OP_CLASSES
 #include "quantc/Dialect/Ops.h.inc"
 
@@ -115,6 +118,18 @@ inline int64_t getAxis(Operation *op) { return *findAxis(op); }
 inline bool isRearrangement(Operation *op) {
   auto view = dyn_cast_if_present<ViewOpInterface>(op);
   return view && !view.repeatsElements() && !view.dropsElements();
+}
+
+/// Where the input of a reshape or a transpose must lie for its result to lie at `result`. Nothing
+/// for any other op, or if no strides express it.
+std::optional<Layout> findInputLayout(Operation *view, const Layout &result);
+
+/// These take a cache or another state as their first operand. A write has the values as its
+/// second.
+inline bool isStateRead(Operation *op) { return isa_and_present<CacheReadOp, StateReadOp>(op); }
+inline bool isStateWrite(Operation *op) { return isa<CacheAppendOp, StateUpdateOp>(op); }
+inline bool isStateOp(Operation *op) {
+  return isa<StateOp>(op) || isStateRead(op) || isStateWrite(op);
 }
 
 /// The ops of one kind in `root`, also those in regions, in the order in which they are written.

@@ -9,5 +9,6 @@ include "quantc/Dialect/ProductOps.td"
 include "quantc/Dialect/QuantizationOps.td"
 include "quantc/Dialect/ReductionOps.td"
 include "quantc/Dialect/SourceOps.td"
+include "quantc/Dialect/StateOps.td"
 
 #endif

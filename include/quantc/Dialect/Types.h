@@ -19,9 +19,13 @@ bool fitsInMemory(ArrayRef<int64_t> shape);
 /// Whether the type is a ranked tensor whose encoding lists exactly its dynamic sizes.
 bool namesDynamicSizes(Type type);
 
+/// The tensor that a cache or a state holds. A tensor type is its own contents.
+RankedTensorType getContents(Type type);
+
+/// For a cache or a state, these describe the contents.
 Dims getDims(Type type);
 inline Dims getDims(Value value) { return getDims(value.getType()); }
-inline int64_t getRank(Value value) { return cast<RankedTensorType>(value.getType()).getRank(); }
+inline int64_t getRank(Value value) { return getContents(value.getType()).getRank(); }
 RankedTensorType getTensorType(ArrayRef<Dim> dims, Type element);
 
 /// The value's type with another size on one axis.

@@ -82,6 +82,8 @@ public:
   Value constant(Type type, double value);
   Value splat(Value scalar, int64_t count);
   Value splat(Value scalar) { return splat(scalar, lanes); }
+  /// The floats for a vector of `f16` or `bf16`, which registers hold as their bits.
+  Value widenHalves(Value bits, Type half);
   /// The vector 0, 1, 2 and so on.
   Value laneNumbers(Type element);
   /// A mask of the first `count` lanes. For a store, `count` must be less than kLanes.

@@ -51,7 +51,7 @@ private:
 llvm::Expected<SymbolValues> checkInputs(func::FuncOp function, ArrayRef<Tensor> inputs);
 
 /// Checks the inputs and runs a function that passed verifyModel. Its random operators draw from
-/// `seed`, and stream 0.
+/// `seed`, and stream 0. A generator first runs on its earlier tokens, to fill its states.
 llvm::Expected<std::vector<Tensor>> evaluateFunction(func::FuncOp function, ArrayRef<Tensor> inputs,
                                                      uint64_t seed);
 

@@ -11,7 +11,7 @@
 namespace mlir::qc {
 
 /// The right operand of a product is stored in panels of this many columns.
-inline constexpr int64_t kPanelColumns = QC_PANEL_COLUMNS;
+inline constexpr int64_t kPanelColumns = 16;
 
 /// The block of results that a microkernel keeps in registers, which the literature calls MR x NR.
 struct Tile {
@@ -65,7 +65,8 @@ struct Panels {
   /// An element of packed weights is a byte, which may hold several codes.
   Dim getPanelElements() const {
     int64_t inIteration = packed ? packed->blockSize * packed->bits / 8 : getIterationDepth();
-    return (room ? Dim(*room) : getIterations() * inIteration * segments) * kPanelColumns;
+    return (depthCapacity ? *depthCapacity : getIterations() * inIteration * segments) *
+           kPanelColumns;
   }
   /// The distance from the start of the matrix to a column's first tuple.
   Dim getColumnOffset(int64_t column) const {
@@ -94,10 +95,12 @@ struct Panels {
   Dim segmentLength;
   int64_t segments;
   Dim columns;
-  /// The depth that each panel has room for, in a matrix that grows.
-  std::optional<int64_t> room = std::nullopt;
+  /// In a cache that grows in depth, the depth for which each panel has memory.
+  std::optional<int64_t> depthCapacity = std::nullopt;
   /// Set for packed weights. Their last strip is not padded to whole tiles.
   std::optional<PackedFormat> packed = std::nullopt;
+  /// Set if a cache stores its floats as `f16` or `bf16`.
+  Type half = {};
 };
 
 } // namespace mlir::qc

@@ -12,6 +12,11 @@ namespace mlir::qc {
 #define GEN_PASS_DECL
 #include "quantc/Transforms/Passes.h.inc"
 
+/// The names by which `qc-form-generator` knows the parts of a model of several functions. The last
+/// is for all runs of a sequence but the first.
+inline constexpr StringLiteral kEncoderFunction = "encoder", kDecoderFunction = "decoder",
+                               kDecoderWithPastFunction = "decoder_with_past";
+
 /// Folds constants, canonicalizes, and merges equal ops.
 void buildCleanupPipeline(OpPassManager &functionPasses);
 /// `qc-repair`: what any execution needs, the interpreter's too.

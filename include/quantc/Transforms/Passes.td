@@ -147,12 +147,45 @@ def CutPromptsPass : QC_FunctionPass<"qc-cut-prompts"> {
   }];
 }
 
-def ExposeCachesPass : QC_FunctionPass<"qc-expose-caches"> {
-  let summary = "Lets a generator's products read its caches as they lie";
+def FormGeneratorPass : Pass<"qc-form-generator", "::mlir::ModuleOp"> {
+  let summary = "Turns a decoder into a generator, which keeps its caches and states";
   let description = [{
-    Exporters scale all keys, and repeat keys and values for the heads that share them. Each token
-    would then copy the whole cache. The scale moves to the other operand, and the heads of a group
-    become rows of one product.
+    This is what `--generate` runs. The module has one function, or else `@decoder` with any of
+    `@encoder` and `@decoder_with_past`. They give way to one function from the new tokens, the
+    earlier ones and the encoder's inputs to the last token's logits.
+
+    Each pair of a past and a present becomes one of these, or the pass fails:
+
+    | The present is | It becomes |
+    |---|---|
+    | The past followed by new positions, or a stack of such parts | A `!qc.cache` for each part |
+    | Computed by the first run, and then only read | A constant `!qc.state` |
+    | Anything of fixed sizes, or a window of the last positions | A `!qc.state` that each run updates |
+
+    A past that is rounded to `f16` or `bf16` is stored so, and attention reads new positions as
+    they are stored. A number that scales all keys moves to the queries.
+  }];
+  let options = [
+    Option<"context", "context", "int64_t", "0", "The most tokens in a sequence, or 0 for 4,096">,
+    ListOption<"states", "states", "std::string",
+               "Pairs as PAST=PRESENT, where the exporters' names do not tell">
+  ];
+}
+
+def UpgradeGeneratorPass : QC_FunctionPass<"qc-upgrade-generator"> {
+  let summary = "Gives a generator of format 2 the ops for its states";
+  let description = [{
+    In that format each past is an argument with the attribute `qc.state`, and each present is a
+    result. They become caches and states as in `qc-form-generator`.
+  }];
+}
+
+def GroupHeadsPass : QC_FunctionPass<"qc-group-heads"> {
+  let summary = "Makes the heads that share keys and values rows of one product";
+  let description = [{
+    Importers and exporters repeat keys and values for grouped-query attention, so each token would
+    copy the whole cache. The pass drops the repetition, and computes the scores and their softmax
+    in groups too. Outside a generator it leaves attention that has as many queries as keys.
   }];
 }
 

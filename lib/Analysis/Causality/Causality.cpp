@@ -13,6 +13,8 @@
 #include "quantc/Analysis/Causality.h"
 
 #include "HiddenScores.h"
+#include "Histories.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -56,18 +58,14 @@ using Result = std::optional<TokenFacts>;
 class CausalityProof {
 public:
   CausalityProof(func::FuncOp function, PositionFormulas &formulas)
-      : function(function), formulas(formulas) {}
+      : function(function), formulas(formulas), histories(function) {}
 
   bool holds() {
     known[function.getArgument(0)] = {TokenAxis{0}, std::nullopt};
     if (!visit(function.front()))
       return false;
-    // Only the logits may belong to the last token, since a state outlives the run.
-    auto isSameInChunks = [&](OpOperand &result) {
-      Result facts = find(result.get());
-      return facts && !facts->query && (result.getOperandNumber() == 0 || !facts->isLast);
-    };
-    return llvm::all_of(function.front().getTerminator()->getOpOperands(), isSameInChunks);
+    Result logits = find(function.front().getTerminator()->getOperand(0));
+    return logits && !logits->query;
   }
 
 private:
@@ -95,13 +93,20 @@ private:
   bool visit(Operation *op) {
     if (auto branch = dyn_cast<IfOp>(op))
       return visitBranch(branch);
-    if (isa<RequireOp>(op))
+    if (isa<RequireOp>(op) || histories.bookkeeping.contains(op))
       return true;
+    // Nothing is proved of any other state that runs replace.
+    if (auto state = dyn_cast<StateOp>(op))
+      return isa<CacheType>(state.getType());
+    if (histories.concats.contains(op) || llvm::any_of(op->getOperands(), [&](Value operand) {
+          return axesWithHistory.contains(operand);
+        }))
+      return visitHistory(op);
     if (op->getNumRegions() > 0 || op->getNumResults() != 1)
       return false;
     Value result = op->getResult(0);
     auto hasTokens = [&](Value x) { return isa<BlockArgument>(x) || known.contains(x); };
-    if (llvm::none_of(op->getOperands(), hasTokens)) {
+    if (!isStateOp(op) && llvm::none_of(op->getOperands(), hasTokens)) {
       bool varies = isa<SeedOp>(op) || variesWithRun(product(getDims(result)));
       op->getAttrDictionary().walk([&](DimAttr size) { varies |= variesWithRun(size.getValue()); });
       if (formulas.isSwitched(result) || (!varies && areInvariant(op->getOperands())))
@@ -123,9 +128,36 @@ private:
     return others && others->getConstant();
   }
 
+  /// Each token may read the positions that a history puts before it, and its own.
+  bool visitHistory(Operation *op) {
+    if (histories.concats.contains(op)) {
+      Result fresh = find(op->getOperand(1));
+      axesWithHistory[op->getResult(0)] = getAxis(op);
+      return fresh && !fresh->key && fresh->query == TokenAxis{getAxis(op)} &&
+             formulas.getSizes(op->getOperand(1))[getAxis(op)] == formulas.count;
+    }
+    if (!isa<TransposeOp, SliceOp, ConvOp>(op) || !areInvariant(op->getOperands().drop_front()))
+      return false;
+    int64_t axis = axesWithHistory.at(op->getOperand(0));
+    Value result = op->getResult(0);
+    if (auto transpose = dyn_cast<TransposeOp>(op)) {
+      axesWithHistory[result] = invertPermutationVector(transpose.getPerm())[axis];
+      return true;
+    }
+    // With a position for each token and steps of one, no window reaches past its token.
+    known[result] = {TokenAxis{axis}, std::nullopt};
+    if (formulas.getSizes(result)[axis] != formulas.count)
+      return false;
+    if (auto slice = dyn_cast<SliceOp>(op))
+      return slice.getAxis() == axis && slice.getStep() == 1 &&
+             slice.getStart().getValue().getConstant();
+    return axis > 0 && axis < getRank(result) - 1 && cast<ConvOp>(op).getSteps()[axis - 1] == 1;
+  }
+
   bool visitBranch(IfOp op) {
     Block &first = op.getThenRegion().front(), &second = op.getElseRegion().front();
-    if (find(op.getCondition()) || !visit(first) || !visit(second))
+    if (find(op.getCondition()) || !visit(first) || !visit(second) ||
+        (!isInvariant(op.getCondition()) && !collectOps<CacheAppendOp>(op).empty()))
       return false;
     for (auto [result, a, b] : llvm::zip_equal(op.getResults(), first.back().getOperands(),
                                                second.back().getOperands())) {
@@ -147,9 +179,12 @@ private:
   }
 
   Result follow(Operation *op) {
-    auto isState = [&](Value x) { return isa<BlockArgument>(x) && !known.contains(x); };
-    if (llvm::any_of(op->getOperands(), isState))
-      return followAppend(dyn_cast<ConcatOp>(op));
+    if (auto append = dyn_cast<CacheAppendOp>(op))
+      return followAppend(append);
+    if (auto read = dyn_cast<CacheReadOp>(op))
+      return find(read.getSource());
+    if (llvm::any_of(op->getOperands(), [&](Value x) { return isa<BlockArgument>(x) && !find(x); }))
+      return std::nullopt;
     std::optional<AxisMap> map = findAxisMap(op);
     if (!map)
       return std::nullopt;
@@ -163,14 +198,10 @@ private:
                                                           : followIndependent(op, *map);
   }
 
-  /// A state followed by the new tokens has a key for each token so far.
-  Result followAppend(ConcatOp op) {
-    if (!op || op.getInputs().size() != 2)
-      return std::nullopt;
-    auto state = dyn_cast<BlockArgument>(op.getInputs()[0]);
-    Result fresh = find(op.getInputs()[1]);
-    if (!state || state.getArgNumber() == 0 || !fresh || fresh->key ||
-        !(fresh->query == TokenAxis{op.getAxis()}))
+  /// A cache with the new tokens appended has a key for each token so far.
+  Result followAppend(CacheAppendOp op) {
+    Result fresh = find(op.getValues());
+    if (!fresh || fresh->key || !(fresh->query == TokenAxis{op.getAxis()}))
       return std::nullopt;
     return TokenFacts{std::nullopt, fresh->query};
   }
@@ -377,7 +408,10 @@ private:
 
   func::FuncOp function;
   PositionFormulas &formulas;
+  Histories histories;
   DenseMap<Value, TokenFacts> known;
+  /// The values that have a history before the new tokens, each with that axis.
+  DenseMap<Value, int64_t> axesWithHistory;
   DenseSet<Value> invariants;
   /// Free symbols, from which the proof builds the length of any past, any query and key, and any
   /// number of tokens that follow the query in its run.

@@ -1,5 +1,6 @@
 #include "quantc/Analysis/PositionFormulas.h"
 
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"

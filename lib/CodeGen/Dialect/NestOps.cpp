@@ -123,7 +123,8 @@ LogicalResult plan::ScatterOp::verify() { // C1
 LogicalResult plan::PackOp::verify() {
   if (getNestRank(*this) < 2) // C1
     return emitOpError("expects a nest of matrices");
-  if ((getRoom() || getAfter()) && !getSource().getType().getElement().isF32()) // C2
+  Type element = getSource().getType().getElement();
+  if ((getDepthCapacity() || getFirstColumn()) && !element.isF32() && !isHalf(element)) // C2
     return emitOpError("can extend only a matrix of floats");
   return success();
 }

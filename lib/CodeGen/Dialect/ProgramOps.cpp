@@ -67,6 +67,14 @@ LogicalResult plan::SetSizesOp::verify() { // C1
              : emitOpError("expects a value for each symbol");
 }
 
+LogicalResult plan::StatePortOp::verify() { // C1
+  if ((getKind() == StateKind::Cache) != getGrowth().has_value())
+    return emitOpError("expects a growth for a cache, and for nothing else");
+  if (getGrowth() && getGrowth()->getStepPositions() < 1)
+    return emitOpError("expects steps of at least one position");
+  return success();
+}
+
 plan::SignatureOp plan::getSignature(ModuleOp module) {
   auto signatures = module.getOps<SignatureOp>();
   if (llvm::hasSingleElement(signatures))

@@ -38,15 +38,6 @@ static Value emitWrappingCast(Emitter &e, Value x, Type from, Type to) {
   return emitCast(e, e.make<arith::FPToSIOp>(e.getVectorType(wide), inRange), wide, to);
 }
 
-/// In registers an f16 or a bf16 is its bits. A bf16 is the upper half of a float.
-static Value widenHalves(Emitter &e, Value bits, Type from) {
-  VectorType floats = e.getVectorType(e.getF32Type()), words = e.getVectorType(e.getI32Type());
-  if (from.isF16())
-    return e.make<arith::ExtFOp>(floats, e.make<arith::BitcastOp>(floats.clone(from), bits));
-  Value wide = e.make<arith::ExtUIOp>(words, bits);
-  return e.make<arith::BitcastOp>(floats, e.make<arith::ShLIOp>(wide, e.constant(words, 16)));
-}
-
 static Value roundToHalves(Emitter &e, Value x, Type to) {
   VectorType type = e.getVectorType(to);
   Value rounded;
@@ -70,7 +61,7 @@ Value codegen::emitCast(Emitter &e, Value x, Type from, Type to, bool wrapping) 
   if (type == x.getType())
     return x;
   if (isHalf(from))
-    return widenHalves(e, x, from);
+    return e.widenHalves(x, from);
   if (isHalf(to))
     return roundToHalves(e, x, to);
   if (to.isInteger(1))

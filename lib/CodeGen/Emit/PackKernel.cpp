@@ -58,8 +58,8 @@ private:
   /// Writes `count` tuples of columns that are contiguous. Past the edge it repeats the last
   /// column, since those sums are never used.
   void transposeColumns(const Index &tuple, int64_t count) {
-    auto type = VectorType::get(
-        count, e.getIntegerType(8 * tupleSize * panels.geometry->getElementBytes()));
+    auto type =
+        VectorType::get(count, e.getIntegerType(8 * tupleSize * getByteWidth(source.element)));
     auto columns = llvm::map_to_vector(llvm::seq(kPanelColumns), [&](int64_t lane) {
       Index column = (firstColumn + lane).min(panels.columns - 1);
       return e.load(type, e.getAddress(source, getPoint(tuple * tupleSize, column)));
@@ -99,27 +99,28 @@ static void appendColumns(NestEmitter &e, plan::PackOp op, const Panels &panels,
   Access source = Access::of(op.getSource());
   Value matrix = e.getAddress(Access::of(op.getPanels()), batch);
   e.loop(e.size(0), e.size(panels.columns), 1, [&](const Index &column) {
-    Index position = column + op.getAfterAttr().getValue(), panel = position / kPanelColumns;
+    Index position = column + op.getFirstColumnAttr().getValue(), panel = position / kPanelColumns;
     Index start = panel * (panels.getPanelElements() - kPanelColumns) + position;
     e.loop(e.size(0), e.size(panels.segmentLength), 1, [&](const Index &row) {
       SmallVector<Index> point(batch);
       point.append({row, column});
-      e.store(e.load(source.element, e.getAddress(source, point)),
+      e.store(e.load(getMemoryType(source.element), e.getAddress(source, point)),
               e.advance(matrix, source.element, start + row * kPanelColumns));
     });
   });
 }
 
 void codegen::emitAnchor(NestEmitter &e, plan::PackOp op) {
-  const Multiplier &multiplier = e.target.getMultiplier(op.getSource().getType().getElement());
+  Type element = op.getSource().getType().getElement();
+  const Multiplier &multiplier = e.target.getMultiplier(isHalf(element) ? e.getF32Type() : element);
   Panels panels = {&multiplier.geometry,
                    {op.getTile()[0], op.getTile()[1]},
                    e.shape[e.shape.size() - 2],
                    /*segments=*/1,
                    e.shape.back(),
-                   op.getRoom()};
+                   op.getDepthCapacity()};
   Dims grid(ArrayRef(e.shape).drop_back(2));
-  if (op.getAfter())
+  if (op.getFirstColumn())
     return e.forEachTask(grid, [&](ArrayRef<Index> batch) { appendColumns(e, op, panels, batch); });
   grid.push_back(Dim::ceilDiv(e.shape.back(), kPanelColumns));
   e.forEachTask(

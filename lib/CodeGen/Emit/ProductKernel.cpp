@@ -21,7 +21,9 @@ static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, T
                    op.getLength().getValue(),
                    segments,
                    op.getParentOp().getDims().back(),
-                   op.getRoom()};
+                   op.getDepthCapacity()};
+  if (Type element = op.getPanels().getType().getElement(); isHalf(element))
+    panels.half = element;
   if (plan::PackedAttr packed = op.getPackedAttr())
     panels.packed = {packed.getBits(), packed.getBlockSize(), packed.getInteger()};
   return panels;

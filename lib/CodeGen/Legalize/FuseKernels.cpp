@@ -14,7 +14,7 @@ using namespace mlir::qc::codegen;
 /// Whether the op needs a loop nest of its own, or a part in one. The others only say where
 /// elements go.
 static bool computes(Operation *op) {
-  return op->getNumResults() > 0 && op->getNumRegions() == 0 &&
+  return op->getNumResults() > 0 && op->getNumRegions() == 0 && !isStateOp(op) &&
          !isa<ConstantOp, ViewOpInterface, PadOp, ConcatOp, ScatterOp>(op);
 }
 

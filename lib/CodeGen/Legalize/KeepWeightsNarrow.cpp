@@ -1,4 +1,5 @@
 #include "quantc/CodeGen/Legalize/Passes.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Dialect/Model.h"
 #include "quantc/Interpreter/BlockWeights.h"
 #include "quantc/Interpreter/Interpreter.h"
@@ -61,8 +62,8 @@ struct KeepWeightsNarrow final : qc::impl::KeepWeightsNarrowPassBase<KeepWeights
     getOperation().walk([&](DenseOp op) {
       Dim rows = product(ArrayRef<Dim>(getDims(op)).drop_back());
       // In a generator, an encoder's rows are its input's positions, and so are many.
-      bool hasFewRows = getOperation()->hasAttr(kContextAttr)
-                            ? rows == 1 || rows == getDims(getOperation().getArgument(0)).front()
+      bool hasFewRows = isGenerator(getOperation())
+                            ? rows == 1 || rows == TokenCounts::of(getOperation()).count
                             : rows.getConstant().value_or(INT64_MAX) <= kFewRows;
       if (std::optional<BlockWeights> weights = findWeights(op, hasFewRows)) {
         ImplicitLocOpBuilder builder(op.getLoc(), op);

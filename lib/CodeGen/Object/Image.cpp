@@ -57,30 +57,56 @@ static qc_array_t writeInputs(TableWriter &tables, plan::SignatureOp signature) 
 
 static qc_array_t writeOutputs(TableWriter &tables, plan::SignatureOp signature) {
   std::vector<qc_port_record_t> outputs;
-  for (auto port : signature.getOps<plan::OutputPortOp>()) {
+  for (auto port : signature.getOps<plan::OutputPortOp>())
     outputs.push_back(describePort(tables, port.getLabel(), port.getType()));
-    if (std::optional<uint32_t> axis = port.getGrowing())
-      outputs.back().growing_axes = 1U << *axis;
-  }
   return tables.addArray(outputs);
+}
+
+static qc_array_t writeStates(TableWriter &tables, plan::SignatureOp signature) {
+  auto addSize = [&](DimAttr size) { return tables.sizes.add(size.getValue()); };
+  std::vector<qc_state_record_t> states;
+  for (auto port : signature.getOps<plan::StatePortOp>()) {
+    qc_size_id_t none = tables.sizes.add(0);
+    uint32_t kind =
+        port.getKind() == plan::StateKind::Constant ? QC_STATE_CONSTANT : QC_STATE_REPLACED;
+    if (plan::GrowthAttr growth = port.getGrowthAttr())
+      states.push_back({QC_STATE_CACHE, addSize(port.getBytes()), addSize(growth.getSegments()),
+                        addSize(growth.getSegmentBytes()), addSize(growth.getStepBytes()),
+                        static_cast<uint32_t>(growth.getStepPositions())});
+    else
+      states.push_back({kind, addSize(port.getBytes()), none, none, none, 0});
+  }
+  return tables.addArray(states);
 }
 
 static qc_generator_t writeGenerator(TableWriter &tables, plan::GeneratorOp op) {
   auto write = [&](ArrayRef<int64_t> list) { return tables.addArray(list.vec()); };
-  auto switches = op->getAttrOfType<DenseI64ArrayAttr>(kSwitchesAttr);
+  qc_generator_t generator = {};
+  generator.context_length = op.getContextLength();
+  generator.first_prefill_chunk = op.getFirstPrefillChunk();
+  generator.later_prefill_chunk = op.getLaterPrefillChunk();
+  generator.is_causal = op->hasAttr(kCausalAttr);
+  generator.new_tokens = kNewTokensInput;
+  generator.earlier_tokens = kEarlierTokensInput;
+  generator.optional_mask = op.getOptionalMask().value_or(QC_NO_INPUT);
+  std::vector<uint32_t> encoderInputs;
+  auto inputs = llvm::range_size(op.getParentOp().getOps<plan::InputPortOp>());
+  for (uint32_t input = kFirstEncoderInput; input < inputs; ++input)
+    encoderInputs.push_back(input);
+  generator.encoder_inputs = tables.addArray(encoderInputs);
+  generator.states = writeStates(tables, op.getParentOp());
+  if (auto switches = op->getAttrOfType<DenseI64ArrayAttr>(kSwitchesAttr))
+    generator.switches = write(switches);
+
   TokenRules rules = TokenRules::of(op);
+  generator.start = write(rules.start);
+  generator.forced_second = write(rules.forcedSecond);
+  generator.ends = write(rules.ends);
+  generator.suppressed_first = write(rules.suppressedFirst);
   std::vector<qc_array_t> forbidden;
   llvm::transform(rules.forbidden, std::back_inserter(forbidden), write);
-  return {op.getContextLength(),
-          op.getFirstPiece(),
-          op.getLaterPiece(),
-          op->hasAttr(kCausalAttr),
-          write(switches ? switches.asArrayRef() : ArrayRef<int64_t>()),
-          write(rules.start),
-          write(rules.forcedSecond),
-          write(rules.ends),
-          write(rules.suppressedFirst),
-          tables.addArray(forbidden)};
+  generator.forbidden = tables.addArray(forbidden);
+  return generator;
 }
 
 FailureOr<Image> codegen::buildImage(ModuleOp module, Architecture architecture) {

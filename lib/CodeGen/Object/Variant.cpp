@@ -49,6 +49,9 @@ private:
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::InputOp input) { return declare(QC_IN_INPUT, input.getIndex()); })
         .Case([&](plan::OutputOp output) { return declare(QC_IN_OUTPUT, output.getIndex()); })
+        .Case([&](plan::StateOp state) {
+          return declare(QC_IN_STATE, 2 * state.getIndex() + (state.getNext() ? 1 : 0));
+        })
         .Case([&](plan::WeightsOp weights) {
           return declare(QC_IN_WEIGHTS, tables.addWeights(weights.getValue()));
         })

@@ -2,6 +2,7 @@
 #include "KernelToNest.h"
 #include "Signature.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Target/Target.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -37,6 +38,11 @@ private:
     return TypeSwitch<Operation *, LogicalResult>(op)
         // Constants and views are placed when they are read, and a yield is its parent's concern.
         .Case<ConstantOp, ViewOpInterface, YieldOp>([](auto) { return success(); })
+        .Case<StateOp, CacheReadOp, StateReadOp>([](auto) { return success(); })
+        .Case<CacheAppendOp, StateUpdateOp>([&](Operation *write) {
+          placement.writeState(write);
+          return success();
+        })
         .Case([&](KernelOp kernel) { return buildNest(builder, placement, kernel); })
         .Case<BindSizeOp, IfOp, LoopOp, func::ReturnOp>(
             [&](auto known) { return control.build(known); })

@@ -35,6 +35,8 @@ Gemm::Gemm(plan::ProductOp op, const Target &target)
       hasInt64Sums(getElementTypeOrSelf(op.getType()).isInteger(64)), lhs(Access::of(op.getLhs())),
       rhs(Access::of(op.getRhs())), op(op), termShape(op.getDepth().toDims()),
       termLayout{0, op.getLhsStrides().toDims()} {
+  if (auto state = rhs.buffer.getDefiningOp<plan::StateOp>(); state && state.getPacked())
+    cache = state;
   collapseAxes(termShape, termLayout);
   for (size_t axis = 0; axis + 2 < shape.size(); ++axis)
     matrices.push_back(rhs.strides[axis] == 0 ? 1 : shape[axis]);
@@ -47,9 +49,10 @@ Gemm::Gemm(plan::ProductOp op, const Target &target)
 LogicalResult Gemm::checkOperands() const {
   Builder builder(op);
   Type f32 = builder.getF32Type();
+  Type loaded = cache && isHalf(rhs.element) ? f32 : rhs.element;
   bool typesFit = packed ? lhs.element == f32 && rhs.element.isInteger(8)
                          : lhs.element == multiplier.geometry.getLhsType(op.getContext()) &&
-                               rhs.element == (isFloat() ? f32 : builder.getI8Type());
+                               loaded == (isFloat() ? f32 : builder.getI8Type());
   if (!typesFit)
     return op.emitOpError("has types that its target cannot multiply; run qc-legalize-products");
   // Only a multiplier that may ask for a zero point subtracts one.

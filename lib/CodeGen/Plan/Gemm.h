@@ -58,6 +58,8 @@ public:
   /// along a batch axis is listed only once.
   Access rhs;
   Dims matrices;
+  /// Set if the right operand is a state that lies in panels already.
+  plan::StateOp cache;
 
 private:
   bool canRead(const Dim &length, const Dim &stride) const;

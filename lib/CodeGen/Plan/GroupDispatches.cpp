@@ -14,7 +14,7 @@ using plan::DispatchOp;
 using Group = SmallVector<DispatchOp>;
 
 static bool declaresBuffer(Operation *op) {
-  return isa<plan::AllocOp, plan::InputOp, plan::OutputOp, plan::WeightsOp>(op);
+  return isa<plan::AllocOp, plan::InputOp, plan::OutputOp, plan::StateOp, plan::WeightsOp>(op);
 }
 
 namespace {

@@ -91,7 +91,7 @@ private:
     Value left = plan::ViewOp::create(inner, algorithm == Algorithm::Im2col   ? im2col()
                                              : algorithm == Algorithm::Packed ? packRows()
                                                                               : gemm.lhs);
-    Value right = gemm.packed ? op.getRhs() : viewPanels();
+    Value right = gemm.packed || gemm.cache ? op.getRhs() : viewPanels();
     SmallVector<Value> tables;
     SmallVector<StringRef> names;
     // A table describes one matrix, and a microkernel that takes all of K in one call.
@@ -108,7 +108,8 @@ private:
         inner, op.getType(), left, right, op.getLhsZeroPoint(), op.getBlockParameters(), tables,
         DimAttr::get(context, segments.length), DimsAttr::fromDims(context, segments.shape),
         DimsAttr::fromDims(context, segments.strides), op.getPackedAttr(),
-        names.empty() ? nullptr : inner.getStrArrayAttr(names), schedule, /*room=*/nullptr);
+        names.empty() ? nullptr : inner.getStrArrayAttr(names), schedule,
+        gemm.cache ? gemm.cache.getDepthCapacityAttr() : nullptr);
   }
 
   /// The left operand as a tensor of its own, and that tensor's shape `[rows..., depth...]`.
@@ -188,7 +189,7 @@ private:
     NestBuilder nest(outer.getLoc(), gemm.matrices);
     Value source = nest.view(gemm.rhs);
     plan::PackOp::create(nest, source, nest.view(getMatrices(buffer, gemm.matrices.size())), tile,
-                         /*room=*/nullptr, /*after=*/nullptr);
+                         /*depth_capacity=*/nullptr, /*first_column=*/nullptr);
     nest.finish(outer);
     return buffer;
   }

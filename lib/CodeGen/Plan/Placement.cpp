@@ -1,5 +1,6 @@
 #include "Placement.h"
 
+#include "StateStorage.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -7,21 +8,25 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
 Placement::Placement(ImplicitLocOpBuilder &builder, func::FuncOp function) : builder(builder) {
-  SmallVector<GeneratorState> states = getGeneratorStates(function);
-  for (BlockArgument input : function.getArguments().drop_back(states.size()))
+  for (BlockArgument input : function.getArguments())
     set(input, {plan::InputOp::create(builder, input.getArgNumber()), getElementTypeOrSelf(input),
                 Layout::contiguous(getDims(input))});
   llvm::StringSet<> lateSymbols = getLateSymbols(function);
   auto isLate = [&](const Dim &size) { return !findSymbols(size, lateSymbols).empty(); };
   for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
-    Dims dims = index > 0 && !states.empty() ? states[index - 1].capacity : getDims(type);
+    Dims dims = getDims(type);
     outputs.emplace_back();
     if (llvm::none_of(dims, isLate))
       outputs.back().emplace(plan::OutputOp::create(builder, index), getElementTypeOrSelf(type),
                              Layout::contiguous(dims));
   }
-  for (const GeneratorState &state : states)
-    set(state.argument, *outputs[state.result]);
+  for (auto [index, state] : llvm::enumerate(collectOps<StateOp>(function))) {
+    StateStorage storage(state);
+    Access contents = storage.declare(builder, index);
+    set(state, contents);
+    for (Operation *write : llvm::make_filter_range(state->getUsers(), isStateWrite))
+      set(write->getResult(0), storage.locateWritten(builder, contents, write));
+  }
 
   unsigned stretch = 0;
   function.walk([&](Block *block) {
@@ -52,22 +57,29 @@ std::optional<Access> Placement::findOutput(OpOperand &use) {
   return std::nullopt;
 }
 
+static StateStorage getStorage(Operation *write) {
+  return StateStorage(write->getOperand(0).getDefiningOp<StateOp>());
+}
+
+std::optional<Access> Placement::findTarget(Operation *write) {
+  return getStorage(write).findTarget(locate(write->getResult(0)), write);
+}
+
+void Placement::writeState(Operation *write) {
+  Value values = write->getOperand(1);
+  if (std::optional<Access> target = findTarget(write))
+    return fill(*target, values);
+  getStorage(write).pack(builder, locate(values), locate(write->getResult(0)), write);
+}
+
 Access Placement::placeResult(Value value) {
   if (!places.contains(value))
     set(value, choosePlace(value));
   return places.find(value)->second;
 }
 
-/// Where the view's input must lie for its result to lie at `place`. Nothing unless the view only
-/// rearranges.
 static std::optional<Access> placeInputOf(Operation *view, const Access &place) {
-  Dims from = getDims(view->getOperand(0));
-  std::optional<Layout> layout;
-  if (auto transpose = dyn_cast<TransposeOp>(view))
-    layout = {place.offset,
-              applyPermutation(place.strides, invertPermutationVector(transpose.getPerm()))};
-  else if (isa<ReshapeOp>(view))
-    layout = place.reshape(getDims(view->getResult(0)), from);
+  std::optional<Layout> layout = findInputLayout(view, place);
   return layout ? std::optional(place.with(*layout)) : std::nullopt;
 }
 
@@ -84,7 +96,8 @@ static bool suitsVectors(Value value, const Access &place) {
                       [](Operation &op) { return op.hasTrait<Pointwise>() || isa<GatherOp>(op); });
 }
 
-/// The place to which a later op would copy the value: an output, or a part of a pad or a concat.
+/// The place to which a later op would copy the value: an output, a state, or a part of a pad or a
+/// concat.
 std::optional<Access> Placement::findDestination(Value value, unsigned stretch) {
   SmallVector<OpOperand *> joins;
   for (OpOperand &use : value.getUses()) {
@@ -93,6 +106,9 @@ std::optional<Access> Placement::findDestination(Value value, unsigned stretch) 
       continue;
     if (std::optional<Access> output = findOutput(use))
       return output;
+    if (isStateWrite(user) && stretches.at(user) == stretch)
+      if (std::optional<Access> target = findTarget(user))
+        return target;
     if (getRank(value) > 0 && isa<PadOp, ConcatOp>(user))
       joins.push_back(&use);
   }
@@ -143,6 +159,8 @@ Access Placement::getPart(OpOperand &input) {
 Access Placement::locate(Value value) {
   if (auto found = places.find(value); found != places.end())
     return found->second;
+  if (Operation *read = value.getDefiningOp(); isStateRead(read))
+    return locate(read->getOperand(0));
   auto constant = value.getDefiningOp<ConstantOp>();
   Access access = constant ? placeInWeights(builder, constant.getValue())
                            : locateView(cast<ViewOpInterface>(value.getDefiningOp()));

@@ -21,8 +21,8 @@ public:
   /// The caller's memory for the value that is returned or yielded. Nothing if the caller has none,
   /// as for an output whose size is late.
   std::optional<Access> findOutput(OpOperand &use);
-  /// Where a value can be read. It is a constant, a view, or has been placed. A view that strides
-  /// cannot express is copied when it is first needed.
+  /// Where a value can be read. It is a constant, a view, a state, or has been placed. A view that
+  /// strides cannot express is copied when it is first needed.
   Access locate(Value value);
   /// The same, but of a copy if the elements of the last axis are not adjacent.
   Access locateWithAdjacentRows(Value value);
@@ -30,12 +30,17 @@ public:
   Access copyToArena(Value value);
   /// Copies the value, unless it lies there already.
   void fill(const Access &target, Value value);
+  /// Stores the values of a `qc.cache_append` or a `qc.state_update`, unless they lie there
+  /// already.
+  void writeState(Operation *write);
 
   /// Forgets the places that `build` adds, since nothing after a region can use its buffers.
   LogicalResult inRegion(function_ref<LogicalResult()> build);
 
 private:
   std::optional<Access> findDestination(Value value, unsigned stretch);
+  /// Where a write of a state has its values stored. Nothing if it packs them.
+  std::optional<Access> findTarget(Operation *write);
   Access choosePlace(Value value);
   Access locateView(ViewOpInterface view);
 

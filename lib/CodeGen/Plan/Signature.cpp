@@ -1,7 +1,6 @@
 #include "Signature.h"
 
-#include "quantc/CodeGen/Dialect/Ops.h"
-#include "quantc/Dialect/Generation.h"
+#include "StateStorage.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 using namespace mlir;
@@ -12,32 +11,50 @@ bool codegen::isCheckedAtStart(RequireOp op, const llvm::StringSet<> &lateSymbol
          findSymbols(op.getMargin().getValue(), lateSymbols).empty();
 }
 
+/// The encoder's mask, if callers may leave it out. Its length must be that of another input, since
+/// inputs are padded to a length that is fixed.
+static std::optional<unsigned> findOptionalMask(func::FuncOp function) {
+  std::optional<unsigned> input = findInput(function, InputRole::Mask);
+  if (!input)
+    return std::nullopt;
+  Value mask = function.getArgument(*input);
+  std::map<std::string, SymbolSource> sources = getSymbolSources(function);
+  auto isOfOtherInput = [&](const Dim &size) {
+    auto source = sources.find(size.getSymbol().value_or("").str());
+    return source != sources.end() && source->second.input != *input;
+  };
+  Dims dims = getDims(mask);
+  Type element = getElementTypeOrSelf(mask);
+  bool isOptional =
+      (element.isF32() || element.isInteger()) && !dims.empty() && isOfOtherInput(dims.back()) &&
+      llvm::all_of(dims, [&](const Dim &size) { return size == 1 || isOfOtherInput(size); });
+  return isOptional ? input : std::nullopt;
+}
+
+static void describeGenerator(ImplicitLocOpBuilder &b, func::FuncOp function) {
+  auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
+  auto generator = plan::GeneratorOp::create(b, TokenCounts::of(function).context, pieces[0],
+                                             pieces[1], IntegerAttr());
+  generator.setOptionalMask(findOptionalMask(function));
+  for (StringRef name : {kSwitchesAttr, kCausalAttr, kTokenRulesAttr})
+    if (Attribute attribute = function->getAttr(name))
+      generator->setDiscardableAttr(name, attribute);
+  for (StateOp state : collectOps<StateOp>(function))
+    codegen::StateStorage(state).describe(b);
+}
+
 void codegen::buildSignature(OpBuilder &builder, func::FuncOp function) {
   MLIRContext *context = builder.getContext();
   auto signature = plan::SignatureOp::create(builder, function.getLoc(), DimsAttr());
   auto b =
       ImplicitLocOpBuilder::atBlockEnd(function.getLoc(), &signature.getRegion().emplaceBlock());
-  SmallVector<GeneratorState> states = getGeneratorStates(function);
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes().drop_back(states.size())))
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
     plan::InputPortOp::create(b, getInputName(function, index), cast<RankedTensorType>(type),
                               function.getArgAttrOfType<DimsAttr>(index, kGivenSizesAttr));
-  for (auto [index, type] : llvm::enumerate(function.getResultTypes().drop_back(states.size())))
-    plan::OutputPortOp::create(b, getOutputName(function, index), cast<RankedTensorType>(type),
-                               IntegerAttr());
-  for (const GeneratorState &state : states)
-    plan::OutputPortOp::create(b, getOutputName(function, state.result),
-                               getTensorType(state.capacity, getElementTypeOrSelf(state.argument)),
-                               state.growingAxis
-                                   ? b.getI32IntegerAttr(static_cast<int32_t>(*state.growingAxis))
-                                   : IntegerAttr());
-  if (auto length = function->getAttrOfType<IntegerAttr>(kContextAttr)) {
-    auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
-    auto generator =
-        plan::GeneratorOp::create(b, length.getValue().getSExtValue(), pieces[0], pieces[1]);
-    for (StringRef name : {kSwitchesAttr, kCausalAttr, kTokenRulesAttr})
-      if (Attribute attribute = function->getAttr(name))
-        generator->setDiscardableAttr(name, attribute);
-  }
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    plan::OutputPortOp::create(b, getOutputName(function, index), cast<RankedTensorType>(type));
+  if (isGenerator(function))
+    describeGenerator(b, function);
 
   SymbolValues likely = guessSizes(function);
   for (const auto &[name, source] : getSymbolSources(function))

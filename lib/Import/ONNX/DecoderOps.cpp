@@ -1,4 +1,4 @@
-// The attention operators of ONNX Runtime's decoders.
+// The attention operators and causal convolutions of ONNX Runtime's decoders.
 
 #include "OperatorTable.h"
 
@@ -206,24 +206,20 @@ private:
         [&] { return forBoth(overwrite); });
   }
 
-  /// The heads of a group become rows of one product, so keys and values are not repeated.
   Value attend(Value allKeys, Value allValues) {
     Dims dims = getDims(queries);
-    int64_t members = heads / groups;
     Dim length = getDims(allKeys)[2];
-    auto inGroups = [&](Value x) {
-      Dim width = getDims(x).back();
-      return node.reshape(broadcast(node, x, {dims[0], heads, dims[2], width}),
-                          {dims[0], groups, dims[2] * members, width});
+    auto forEachQuery = [&](Value x) {
+      return broadcast(node, x, {dims[0], heads, dims[2], getDims(x).back()});
     };
-    Expr scores = attentionScores(node, inGroups(queries), allKeys, getScale(node));
+    Expr scores = attentionScores(node, queries, shareHeads(node, allKeys, heads), getScale(node));
     if (float cap = node.getFloat("softcap", 0); cap > 0)
       scores = tanh(scores / cap) * cap;
     if (node.getInput(Bias) && node.checkRank(node[Bias], 4, 4, "a bias"))
-      scores = scores + scores.with(inGroups(node.create<SliceOp>(node[Bias], 3, Dim(0), length)));
+      scores =
+          scores + scores.with(forEachQuery(node.create<SliceOp>(node[Bias], 3, Dim(0), length)));
 
-    Expr own(node,
-             node.reshape(tile(node, positions, {1, members}), {dims[0], 1, dims[2] * members, 1}));
+    Expr own(node, node.reshape(positions, {dims[0], 1, dims[2], 1}));
     // No query sees the padding of its row, not even one that is padding itself.
     Expr newest(node, alongAxis(node, lasts, 0, 4));
     int64_t window = node.getInt("local_window_size", -1);
@@ -241,14 +237,14 @@ private:
     bool hasSinks = node.getInt("smooth_softmax", 0) == 1 || node.getInput(Sinks);
     if (hasSinks) {
       Value sinks = node.getInput(Sinks) ? node[Sinks] : node.scalarLike(scores, 0);
-      scores = scores.with(concat(node, {inGroups(alongAxis(node, sinks, 1, 4)), scores}, 3));
+      scores = scores.with(concat(node, {forEachQuery(alongAxis(node, sinks, 1, 4)), scores}, 3));
     }
     Value weights = node.create<SliceOp>(softmax(scores, 3, 4), 3, Dim(hasSinks ? 1 : 0), length);
-    Expr result(node, matmul(node, weights, allValues));
+    Expr result(node, matmul(node, weights, shareHeads(node, allValues, heads)));
     // A window that holds no key gives zeros.
     if (window >= 0)
       result = select(tooOld < newest, result, 0);
-    return joinHeads(node, node.reshape(result, dims));
+    return joinHeads(node, result);
   }
 
   Node &node;
@@ -316,7 +312,48 @@ static LogicalResult importMultiHeadAttention(Node &node) {
                           parts[Key], parts[Values]});
 }
 
+/// A depthwise convolution of `[batch, channels, length]`, which sees only earlier positions. Its
+/// state is the last of those, and is zeros if there is none.
+static LogicalResult importCausalConv(Node &node) {
+  enum Input : uint8_t { Values, Weights, Biases, Past };
+  node.requireDefault("ndim", 1);
+  for (StringRef name : {"state_window", "state_update_capacity"})
+    node.requireDefault(name, 0);
+  node.requireDefault("state_channels_last", -1);
+  bool hasChannelsLast = node.getFlag("channels_last");
+  std::string activation = node.getString("activation", "none");
+  if (!node.checkRank(node[Values], 3, 3, "an input") ||
+      !node.checkRank(node[Weights], 3, 3, "weights") ||
+      (node.getInput(Past) && !node.checkRank(node[Past], 3, 3, "a state")) ||
+      !node.check(llvm::is_contained({"none", "silu", "swish"}, StringRef(activation)),
+                  "activation must be none, silu or swish"))
+    return failure();
+  auto shape = node.toConstants(getDims(node[Weights]), "the weights' shape");
+  if (failed(shape))
+    return failure();
+  Window window = {shape->back(), /*step=*/1, node.getInt("dilation", 1)};
+  if (!node.check(window.isValid() && shape->front() > 0,
+                  "expected a positive kernel and dilation"))
+    return failure();
+
+  auto reorder = [&](Value x) { return hasChannelsLast ? swapAxes(node, x, 1, 2) : x; };
+  Value x = reorder(node[Values]);
+  Dim kept = window.getSpan() - 1;
+  Value past = node.getInput(Past) ? reorder(node[Past]) : node.scalarLike(x, 0);
+  Dims pastDims = getDims(withSize(x, 2, kept));
+  past = node.getInput(Past) ? node.conform(past, pastDims) : broadcast(node, past, pastDims);
+  Value all = concat(node, {past, x}, 2);
+  Expr y(node, convolve(node, all, node[Weights], node.getInput(Biases), {{window}, {0}, {0}},
+                        /*groups=*/shape->front()));
+  if (activation != "none")
+    y = y * sigmoid(y);
+  Value present = node.create<SliceOp>(all, 2, getDims(all)[2] - kept, kept);
+  return node.setOutputs({reorder(y), reorder(present)});
+}
+
 void onnx_import::registerDecoderOps(OperatorTable &table) {
+  table.addMicrosoft("CausalConvWithState", Inputs{2, 4}, importCausalConv,
+                     "More than one axis of positions, and a `state_window`, are refused");
   table.addMicrosoft(
       "GroupQueryAttention", Inputs{1, GroupedAttention::Count}, importGroupQueryAttention,
       "A quantized cache, norms of queries and keys, and `query_seqlens` are refused. "

@@ -1,6 +1,7 @@
 #include "quantc/Quantizer/Native/NativeRunner.h"
 
 #include "quantc/CodeGen/Pipelines.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Link/Objects.h"
 #include "quantc/Quantizer/Samples/Arrays.h"
 #include "quantc/Support/Diagnostics.h"
@@ -102,12 +103,8 @@ FailureOr<ModelRunner::Program> NativeRunner::compile(OwningOpRef<ModuleOp> mode
   llvm::Expected<std::vector<Target>> targets = resolveTargets({"usable"});
   if (!targets)
     return emitError(UnknownLoc::get(context), llvm::toString(targets.takeError()));
-  // An experiment takes and gives a generator's states as plain tensors.
-  func::FuncOp function = getModelFunction(*model);
-  function->removeAttr(kContextAttr);
-  function->removeAttr(kPiecesAttr);
-  for (unsigned index : llvm::seq(function.getNumArguments()))
-    function.removeArgAttr(index, kStateAttr);
+  if (func::FuncOp function = getModelFunction(*model); isGenerator(function))
+    removeStates(function);
   PassManager passes(context);
   buildFusePipeline(passes);
   buildPlanPipelines(passes, *targets);

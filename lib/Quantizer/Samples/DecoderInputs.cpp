@@ -1,35 +1,30 @@
 #include "quantc/Quantizer/Samples/DecoderInputs.h"
 
+#include "quantc/Dialect/Generation.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 
-static std::optional<unsigned> findInput(func::FuncOp function, StringRef name) {
-  for (unsigned input : llvm::seq(function.getNumArguments()))
-    if (getInputName(function, input) == name)
-      return input;
-  return std::nullopt;
+static bool isPast(func::FuncOp function, unsigned input) {
+  return isGenerator(function) ? input == kEarlierTokensInput
+                               : getInputRole(getInputName(function, input)) == InputRole::Past;
 }
 
-/// A generator's second input is its earlier tokens.
-static bool isPast(func::FuncOp function, unsigned input) {
-  if (function->hasAttr(kContextAttr))
-    return input == 1 || function.getArgAttr(input, kStateAttr);
-  return StringRef(getInputName(function, input)).starts_with("past");
+static std::optional<unsigned> findTokens(func::FuncOp function) {
+  return isGenerator(function) ? kNewTokensInput : findInput(function, InputRole::TokenIds);
 }
 
 bool qc::takesPast(func::FuncOp function) {
-  return llvm::any_of(llvm::seq(function.getNumArguments()),
-                      [&](unsigned input) { return isPast(function, input); });
+  return isGenerator(function) || findInput(function, InputRole::Past);
 }
 
-unsigned qc::findMainInput(func::FuncOp function) {
-  return function->hasAttr(kContextAttr) ? 0 : findInput(function, "input_ids").value_or(0);
-}
+unsigned qc::findMainInput(func::FuncOp function) { return findTokens(function).value_or(0); }
 
 std::string qc::getOtherKey(func::FuncOp function, unsigned input) {
-  if (!function->hasAttr(kContextAttr) || input != 0)
+  if (!isGenerator(function) || input != kNewTokensInput)
     return "";
-  return findInput(function, "input_ids") ? "decoder_input_ids" : "input_ids";
+  return getTokenIdsName(/*followsEncoder=*/findInput(function, InputRole::TokenIds).has_value())
+      .str();
 }
 
 /// Sizes that the given inputs do not settle are 0, but for the batch.
@@ -60,8 +55,7 @@ static Tensor tabulate(Type type, ArrayRef<int64_t> shape, function_ref<int64_t(
 
 void qc::completeDecoderInputs(func::FuncOp function,
                                MutableArrayRef<std::optional<Tensor>> inputs) {
-  std::optional<unsigned> idsAt =
-      function->hasAttr(kContextAttr) ? 0 : findInput(function, "input_ids");
+  std::optional<unsigned> idsAt = findTokens(function);
   if (!idsAt || !inputs[*idsAt] || inputs[*idsAt]->getRank() == 0 || !takesPast(function))
     return;
   // One sequence may come with or without an axis for the batch.
@@ -80,19 +74,19 @@ void qc::completeDecoderInputs(func::FuncOp function,
     if (inputs[input])
       continue;
     Type type = function.getArgument(input).getType();
-    std::string name = getInputName(function, input);
+    InputRole role = getInputRole(getInputName(function, input));
     ArrayRef<int64_t> shape = ids.getShape().take_back(getDims(type).size());
     if (isPast(function, input))
       inputs[input] = makePast(type, ids.getRank() > 1 ? ids.getShape().front() : 1, known);
-    else if (name == "attention_mask" && function->hasAttr(kContextAttr))
+    else if (role == InputRole::Mask && isGenerator(function))
       // A generator has only its encoder's mask, whose sizes are those of the encoder's input.
       inputs[input] =
           tabulate(type, makePast(type, 1, known).getShape(), [](int64_t) { return 1; });
-    else if (name == "attention_mask")
+    else if (role == InputRole::Mask)
       inputs[input] = tabulate(type, shape, [](int64_t) { return 1; });
-    else if (name == "position_ids" || name == "cache_position")
+    else if (role == InputRole::Positions)
       inputs[input] = tabulate(type, shape, [&](int64_t i) { return i % length; });
-    else if (name == "use_cache_branch")
+    else if (role == InputRole::HasPast)
       inputs[input] =
           Tensor(getElementTypeOrSelf(type), SmallVector<int64_t>(getDims(type).size(), 1));
   }

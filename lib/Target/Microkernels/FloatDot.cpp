@@ -38,9 +38,9 @@ private:
       for (int64_t term : llvm::seq(skipped, side)) {
         microkernel.prefetch(segment + start + term);
         for (auto [column, sum] : llvm::enumerate(sums)) {
-          Value address = microkernel.getRhs(static_cast<int64_t>(column), segment + start + term);
-          sum =
-              e.make<math::FmaOp>(terms[term], e.splat(e.load(e.getF32Type(), address), side), sum);
+          Value rhs = microkernel.loadRhs(static_cast<int64_t>(column), segment + start + term, 1);
+          sum = e.make<math::FmaOp>(terms[term], e.splat(e.make<vector::ExtractOp>(rhs, 0), side),
+                                    sum);
         }
       }
       return sums;

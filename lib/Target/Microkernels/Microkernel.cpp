@@ -35,6 +35,8 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
   std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
                                    getElementName(panels.geometry->getLhsType(caller.getContext())),
                                    rows, panels.tile.getColumns());
+  if (panels.half)
+    kind += "_" + getElementName(panels.half);
   const RowLayout &layout = operands.layout;
   std::string key = kind + variant.str() +
                     formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
@@ -77,7 +79,13 @@ Value Microkernel::getLhs(int64_t row, const Index &iterationInSegment) {
 
 Value Microkernel::getRhs(int64_t column, const Index &tuple) {
   Index offset = tuple * (kPanelColumns * geometry.tupleSize) + panels.getColumnOffset(column);
-  return e.advance(operands.panels, element, offset);
+  return e.advance(operands.panels, panels.half ? panels.half : element, offset);
+}
+
+Value Microkernel::loadRhs(int64_t column, const Index &tuple, int64_t count) {
+  Type stored = panels.half ? getMemoryType(panels.half) : element;
+  Value vector = e.load(VectorType::get(count, stored), getRhs(column, tuple));
+  return panels.half ? e.widenHalves(vector, panels.half) : vector;
 }
 
 Value Microkernel::getSums(int64_t row, int64_t column) {

@@ -51,7 +51,7 @@ Value RegisterTile::spread(Value first, Value second, ArrayRef<int64_t> lanes) {
 
 Values RegisterTile::loadRhs(const Index &tuple) {
   return llvm::map_to_vector(llvm::seq(registersPerRow), [&](int64_t index) {
-    return e.load(getOperandType(), microkernel.getRhs(index * geometry.lanes, tuple));
+    return microkernel.loadRhs(index * geometry.lanes, tuple, getOperandType().getNumElements());
   });
 }
 

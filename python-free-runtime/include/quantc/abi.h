@@ -21,8 +21,6 @@ extern "C" {
 #define QC_ALIGNMENT 64
 /* Kernels may read, and ignore, this many bytes past a buffer in the arena or the weights. */
 #define QC_OVERREAD 64
-/* The columns of one panel of a packed matrix, such as a generator's cache. */
-#define QC_PANEL_COLUMNS 16
 /* The most dispatches that the threads share at once. */
 #define QC_MAX_TOGETHER 8
 
@@ -85,10 +83,8 @@ typedef struct qc_port_record {
   uint32_t broadcast_axes;
   /* For those axes, the size that must be given. It may be that of another input's axis. */
   qc_size_id_t given_shape[QC_MAX_RANK];
-  /* A bit for each axis of an output whose size is late, and for the one of a generator's state
-   * that has a position for each token. */
+  /* A bit for each axis of an output whose size is late. */
   uint32_t late_axes;
-  uint32_t growing_axes;
 } qc_port_record_t;
 
 /* A run is refused if `margin` is negative. */
@@ -97,12 +93,14 @@ typedef struct qc_requirement {
   qc_offset_t message;
 } qc_requirement_t;
 
-enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS };
+enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS, QC_IN_STATE };
 
 typedef struct qc_argument {
   uint32_t place;      /* One of QC_IN_*. */
   qc_size_id_t offset; /* The kernel gets the buffer from this many bytes on. */
-  uint64_t index;      /* Of the input, output or slot; in the weights, a byte offset. */
+  /* Of the input, output or slot. In the weights, a byte offset. For a state, twice its position,
+   * plus one for the buffer that replaces it. */
+  uint64_t index;
 } qc_argument_t;
 
 /* Does tasks [begin, end), which share no output with other tasks. Nonzero means a bad index. */
@@ -190,15 +188,36 @@ typedef struct qc_target_cap {
   uint32_t features;
 } qc_target_cap_t;
 
-/* A generator's inputs are the new tokens, the earlier ones, and those of any encoder. Its outputs
- * are the logits and then its states, which a run finds as the one before left them. */
+/* How runs change a state. */
+enum {
+  QC_STATE_CACHE,    /* Each appends its positions, and leaves the earlier ones. */
+  QC_STATE_CONSTANT, /* Only the first of a sequence writes it. */
+  QC_STATE_REPLACED  /* Each reads it from one buffer, and writes all of it to another. */
+};
+
+typedef struct qc_state_record {
+  uint32_t kind; /* One of QC_STATE_*. */
+  qc_size_id_t bytes;
+  /* A cache consists of segments. Each fills from its start, by `step_bytes` for each
+   * `step_positions` positions that are begun. */
+  qc_size_id_t segments, segment_bytes, step_bytes;
+  uint32_t step_positions;
+} qc_state_record_t;
+
+#define QC_NO_INPUT UINT32_MAX
+
+/* A generator's only output is the logits. A run finds its states as the one before left them. */
 typedef struct qc_generator {
   int64_t context_length; /* Zero if the model is no generator. */
-  /* The most tokens for the first run, and for a later one. */
-  int64_t first_piece;
-  int64_t later_piece;
+  /* The most tokens for a sequence's first run, and for a later one. */
+  int64_t first_prefill_chunk;
+  int64_t later_prefill_chunk;
+  /* Positions among the model's inputs. The mask is one of the encoder's, or QC_NO_INPUT. */
+  uint32_t new_tokens, earlier_tokens, optional_mask;
+  qc_array_t encoder_inputs; /* uint32_t */
+  qc_array_t states;         /* qc_state_record_t */
   /* Nonzero if a token's results do not depend on the other tokens of its run. */
-  int64_t is_causal;
+  uint32_t is_causal;
   /* int64_t, rising: the lengths beyond which every position is computed in another way. */
   qc_array_t switches;
   /* int64_t: the tokens that the model's configuration gives these roles. */

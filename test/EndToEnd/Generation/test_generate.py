@@ -78,7 +78,8 @@ def test_the_cache_is_not_copied_and_one_row_meets_the_head(folder):
     plan = quantc("compile", folder, "--generate", "--emit", "kernels", "-o", "-").stdout
     assert f"plan.nest <1, {VOCABULARY}>" in plan and f"<new, {VOCABULARY}>" not in plan
     assert "plan.if" not in plan and "<2, 16 * past>" not in plan
-    assert plan.count("plan.pack ") == 2 and "after <past>" in plan and f"room {CONTEXT}" in plan
+    assert plan.count("plan.pack ") == 2 and "first_column <past>" in plan
+    assert f"depth_capacity {CONTEXT}" in plan
 
 
 def test_rewind_copy_and_reset(model):

@@ -222,13 +222,15 @@ def test_a_rewind_forgets_the_later_tokens_of_a_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("length", "first", "later"),
+    ("length", "first", "later", "expected"),
     [
-        (1, "ReduceSum(x, one)", "Add(past_h, x)"),
-        ("?", "Slice(x, last, end, one)", "Slice(all, last, end, one)"),
+        (1, "ReduceSum(x, one)", "Add(past_h, x)", [1, 1, 1, 2]),
+        ("?", "Slice(x, last, end, one)", "Slice(all, last, end, one)", [0, 0, 1, 2]),
     ],
 )
-def test_a_state_that_later_runs_rewrite_is_refused(tmp_path, length, first, later):
+def test_a_state_that_later_runs_rewrite_follows_the_tokens(
+    tmp_path, length, first, later, expected
+):
     def write(name, inputs, nodes):
         graph = f"""({inputs}) => (logits, present_h) <int64[1] one = {{1}},
             int64[1] last = {{-3}}, int64[1] end = {{1000}}>
@@ -241,8 +243,13 @@ def test_a_state_that_later_runs_rewrite_is_refused(tmp_path, length, first, lat
         f"int64[1,1] input_ids, float[1,{length},4] past_h",
         f"all = Concat<axis=1>(past_h, x) present_h = {later}",
     )
-    done = quantc("compile", tmp_path, "--generate", "-o", tmp_path / "a.so", status=1)
-    assert "'present_h'" in done.stderr and "cannot grow in place" in done.stderr
+    quantc("compile", tmp_path, "--generate", "-o", tmp_path / "a.so")
+    state = package.Generator(tmp_path / "a.so").start()
+    for tokens in [0, 1], [2], [1, 1, 0]:
+        state.append(tokens)
+    state.rewind(3)
+    state.append([3, 3])
+    assert state.logits.tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -36,23 +36,31 @@ static buffer_t get_slot(size_t index, const int64_t *sizes) {
   return current.slots[index];
 }
 
-/* The buffer that stands in for a slot. A late one gets the content of the real one. */
+/* The real memory of a late slot, or of a generator's state. */
+static char *locate_kept(const qc_argument_t *place) {
+  return place->place == QC_IN_LATE ? current.context->late_slots[place->index].data
+                                    : current.context->states[place->index];
+}
+
+/* The buffer that stands in for a slot or a state. All but the arena's get the real content. */
 static buffer_t guard_slot(const qc_argument_t *place, const int64_t *sizes) {
   if (place->place == QC_IN_ARENA)
     return get_slot(place->index, sizes);
-  const qc_late_slot_t *slot = &current.context->late_slots[place->index];
-  buffer_t buffer = create_buffer(ROLE_SLOT, place->index, slot->bytes, current.pass->placement);
-  memcpy(buffer.data, slot->data, slot->bytes);
+  const qc_state_record_t *states = table_at(real_model->tables->generator.states.offset);
+  size_t bytes = place->place == QC_IN_LATE ? current.context->late_slots[place->index].bytes
+                                            : (size_t)sizes[states[place->index / 2].bytes];
+  buffer_t buffer = create_buffer(ROLE_SLOT, place->index, bytes, current.pass->placement);
+  memcpy(buffer.data, locate_kept(place), bytes);
   return buffer;
 }
 
-/* The runtime reads sizes from the real slots, and moves the late ones about. */
+/* The runtime reads sizes from the real slots, and moves the late ones and the states about. */
 static void write_back(const qc_argument_t *place, const buffer_t *buffer) {
   const qc_context_t *context = current.context;
   if (place->place == QC_IN_ARENA) {
     memcpy(context->arena.start + context->slot_offsets[place->index], buffer->data, buffer->bytes);
-  } else if (place->place == QC_IN_LATE) {
-    memcpy(context->late_slots[place->index].data, buffer->data, buffer->bytes);
+  } else if (place->place != QC_IN_OUTPUT) {
+    memcpy(locate_kept(place), buffer->data, buffer->bytes);
     destroy_buffer(buffer);
   }
 }
@@ -113,11 +121,10 @@ static qc_tensor_t *guard_tensors(role_t role, const qc_tensor_t *tensors, size_
     buffers[i] = create_buffer(role, i, tensors[i].bytes, current.pass->placement);
     guarded[i] = tensors[i];
     guarded[i].data = buffers[i].data;
-    /* A generator's later outputs are its states. */
-    if (role == ROLE_INPUT || (i > 0 && real_model->tables->generator.context_length))
+    if (role == ROLE_INPUT) {
       memcpy(buffers[i].data, tensors[i].data, tensors[i].bytes);
-    if (role == ROLE_INPUT)
       make_read_only(&buffers[i]);
+    }
   }
   return guarded;
 }

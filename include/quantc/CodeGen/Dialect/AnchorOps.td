@@ -99,16 +99,17 @@ defvar Plan_Tile = ConfinedAttr<DenseI64ArrayAttr,
 def Plan_PackOp : Plan_AnchorOp<"pack", "pack", "false", [AllTypesMatch<["source", "panels"]>]> {
   let summary = "Copies matrices into panels, for a `tile` of so many rows and panels";
   let description = [{
-    The nest (C1) ends in the depth and the columns. `panels` points at each matrix. A matrix (C2) of
-    floats may grow. With `room`, its panels lie as far apart as for that depth. With `after`, so many
-    columns are packed already, and these follow them.
+    The nest (C1) ends in the depth and the columns. `panels` points at each matrix. A cache (C2) of
+    floats or halves gains rows or columns. With `depth_capacity`, its panels lie as far apart as for
+    that depth. With `first_column`, so many columns are packed already, and these follow them.
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$source,
                        Arg<Plan_View, "", [MemWrite]>:$panels, Plan_Tile:$tile,
-                       OptionalAttr<SI64Attr>:$room, OptionalAttr<QC_DimAttr>:$after);
+                       OptionalAttr<SI64Attr>:$depth_capacity,
+                       OptionalAttr<QC_DimAttr>:$first_column);
   let assemblyFormat = [{
-    $source `into` $panels `tile` $tile (`room` $room^)? (`after` $after^)? attr-dict `:`
-    type($source)
+    $source `into` $panels `tile` $tile (`depth_capacity` $depth_capacity^)?
+    (`first_column` $first_column^)? attr-dict `:` type($source)
   }];
   let hasVerifier = 1;
 }

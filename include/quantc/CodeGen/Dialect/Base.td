@@ -30,7 +30,8 @@ def Plan_Buffer : TypeDef<Plan_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "bytes in memory";
   let description = [{
-    The place is `input`, `output`, `arena`, `weights`, or `scratch` for a thread's own memory.
+    The place is `input`, `output`, `arena`, `weights`, `state` for what a generator keeps, or
+    `scratch` for a thread's own memory.
   }];
   let parameters = (ins EnumParameter<Plan_Place>:$place);
   let assemblyFormat = "`<` $place `>`";

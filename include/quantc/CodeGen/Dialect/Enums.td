@@ -6,7 +6,13 @@ include "mlir/IR/EnumAttr.td"
 def Plan_Place : I32Enum<"Place", "where a buffer lies", [
     I32EnumCase<"Input", 0, "input">, I32EnumCase<"Output", 1, "output">,
     I32EnumCase<"Arena", 2, "arena">, I32EnumCase<"Weights", 3, "weights">,
-    I32EnumCase<"Scratch", 4, "scratch">]> {
+    I32EnumCase<"Scratch", 4, "scratch">, I32EnumCase<"State", 5, "state">]> {
+  let cppNamespace = "::mlir::qc::plan";
+}
+
+def Plan_StateKind : I32EnumAttr<"StateKind", "how runs change a state", [
+    I32EnumAttrCase<"Cache", 0, "cache">, I32EnumAttrCase<"Constant", 1, "constant">,
+    I32EnumAttrCase<"Replaced", 2, "replaced">]> {
   let cppNamespace = "::mlir::qc::plan";
 }
 

@@ -109,7 +109,7 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
     `panels` points at a matrix that is packed for the schedule's tile. A row of `lhs` is read in
     contiguous segments of `length` terms, which lie on a grid of the shape `segments` with (C1) a
     stride for each axis. With K blocking, which (C2) only floats allow, each segment has a matrix of
-    its own. `room` is as in `plan.pack`.
+    its own. `depth_capacity` is as in `plan.pack`. Panels of halves are widened as they are loaded.
 
     `zero_point` and (C3) `packed` are as in `plan.product`, but with `packed` the rows come from
     `plan.pack_rows`. `tables` are data that the target derived from the weights, and that only it
@@ -126,11 +126,12 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
                        QC_DimsAttr:$segments, QC_DimsAttr:$strides,
                        OptionalAttr<Plan_PackedAttr>:$packed,
                        OptionalAttr<StrArrayAttr>:$table_names, Plan_ScheduleAttr:$schedule,
-                       OptionalAttr<SI64Attr>:$room);
+                       OptionalAttr<SI64Attr>:$depth_capacity);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = "$lhs `,` $panels " # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat) # [{
     (`tables` $table_names^ `(` $tables `:` type($tables) `)`)?
-    `length` $length `segments` $segments `strides` $strides (`room` $room^)? `schedule` $schedule
+    `length` $length `segments` $segments `strides` $strides (`depth_capacity` $depth_capacity^)?
+    `schedule` $schedule
     attr-dict `:` type($lhs) `,` type($panels) `->` type($result)
   }];
   let hasVerifier = 1;

@@ -27,6 +27,23 @@ def Plan_OutputOp : Plan_Op<"output", [Pure]> {
   let assemblyFormat = "$index attr-dict";
 }
 
+def Plan_StateOp : Plan_Op<"state", [Pure]> {
+  let summary = "A sequence's memory for the `plan.state_port` at `index`";
+  let description = [{
+    A replaced state has two buffers: a run reads one, and writes the `next`. A `packed` buffer holds
+    the right operands of products, in panels. A view of it gives only where each matrix starts.
+    `depth_capacity` is as in `plan.pack`.
+
+        %0 = plan.state 1 packed depth_capacity 4096
+  }];
+  let arguments = (ins I32Attr:$index, UnitAttr:$next, UnitAttr:$packed,
+                       OptionalAttr<SI64Attr>:$depth_capacity);
+  let results = (outs Plan_BufferIn<"State">:$result);
+  let assemblyFormat = [{
+    $index (`next` $next^)? (`packed` $packed^)? (`depth_capacity` $depth_capacity^)? attr-dict
+  }];
+}
+
 def Plan_WeightsOp : Plan_Op<"weights", [Pure]> {
   let summary = "Constant data, in row-major order";
   let description = "Equal data is stored once in the compiled file.";

@@ -32,18 +32,53 @@ def Plan_InputPortOp : Plan_SignaturePart<"input_port"> {
 
 def Plan_OutputPortOp : Plan_SignaturePart<"output_port"> {
   let summary = "The next output";
-  let description = "In a generator's state, axis `growing` has a position for each token.";
-  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type, OptionalAttr<I32Attr>:$growing);
-  let assemblyFormat = "$label (`growing` $growing^)? attr-dict `as` $type";
+  let arguments = (ins StrAttr:$label, TypeAttrOf<QC_Tensor>:$type);
+  let assemblyFormat = "$label attr-dict `as` $type";
 }
 
 def Plan_GeneratorOp : Plan_SignaturePart<"generator"> {
-  let summary = "The model generates tokens, and its state holds `context` of them";
+  let summary = "The model generates tokens, and a sequence holds `context` of them";
   let description = [{
-    The first run takes at most `first_piece` tokens, and each later one at most `later_piece`.
+    The first run of a sequence takes at most `first_prefill_chunk` tokens, and each later one at
+    most `later_prefill_chunk`. Callers may leave out the input at position `optional_mask`, which
+    is then all ones.
   }];
-  let arguments = (ins SI64Attr:$context_length, SI64Attr:$first_piece, SI64Attr:$later_piece);
-  let assemblyFormat = "`context` $context_length `pieces` $first_piece `,` $later_piece attr-dict";
+  let arguments = (ins SI64Attr:$context_length, SI64Attr:$first_prefill_chunk,
+                       SI64Attr:$later_prefill_chunk, OptionalAttr<I32Attr>:$optional_mask);
+  let assemblyFormat = [{
+    `context` $context_length `prefill_chunks` $first_prefill_chunk `,` $later_prefill_chunk
+    (`optional_mask` $optional_mask^)? attr-dict
+  }];
+}
+
+def Plan_GrowthAttr : AttrDef<Plan_Dialect, "Growth"> {
+  let mnemonic = "growth";
+  let summary = "Which bytes of a cache its positions take";
+  let description = [{
+    A cache consists of `segments` segments of `segment_bytes`. Each fills from its start, by
+    `step_bytes` for each `step_positions` positions that are begun.
+  }];
+  let parameters = (ins "DimAttr":$segments, "DimAttr":$segment_bytes, "int64_t":$step_positions,
+                        "DimAttr":$step_bytes);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Plan_StatePortOp : Plan_SignaturePart<"state_port"> {
+  let summary = "The next cache or state of a generator";
+  let description = [{
+    The type is that of the contents when the context is full. They are stored `packed` in panels,
+    which products read where they lie, or else in row-major order. A product that takes a state
+    which is not packed packs all of it in each run. (C1) A cache, and only a cache, has a `growth`.
+
+        plan.state_port "past.0.conv" replaced bytes <512> as tensor<1x64x2xf32>
+  }];
+  let arguments = (ins StrAttr:$label, Plan_StateKind:$kind, UnitAttr:$packed,
+                       TypeAttrOf<QC_Tensor>:$type, QC_DimAttr:$bytes,
+                       OptionalAttr<Plan_GrowthAttr>:$growth);
+  let assemblyFormat = [{
+    $label $kind (`packed` $packed^)? `bytes` $bytes (`growth` $growth^)? attr-dict `as` $type
+  }];
+  let hasVerifier = 1;
 }
 
 def Plan_InputSizeOp : Plan_SignaturePart<"input_size"> {

@@ -11,6 +11,22 @@ def StateRequirementsPass : Pass<"qc-state-requirements", "::mlir::func::FuncOp"
   }];
 }
 
+def PackStatesPass : Pass<"qc-pack-states", "::mlir::func::FuncOp"> {
+  let summary = "Stores a generator's caches as its products read them";
+  let description = [{
+    Where views lead from a cache or a constant state to the right operand of a float product, they
+    move before the write, which then goes to a `packed` state. So a run packs only its new
+    positions. A cache that products read in several ways gets a packed state for each.
+
+    A state that has any other reader is also kept in row-major order, as is each state that runs
+    replace. One that nothing reads is dropped.
+  }];
+  let statistics = [
+    Statistic<"packedStates", "packed-states", "States that are stored in panels">,
+    Statistic<"plainStates", "row-major-states", "States that are stored in row-major order">
+  ];
+}
+
 def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp"> {
   let summary = "Turns a float product with quantized weights into a `qc.block_dense`";
   let description = [{

@@ -42,14 +42,6 @@ def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
   }];
 }
 
-def PackStatesPass : Pass<"plan-pack-states", "::mlir::ModuleOp"> {
-  let summary = "Keeps a generator's caches in panels, so that a run packs only what is new";
-  let description = [{
-    Applies to a state of floats that later runs only pack, and always in one way. What wrote the
-    state then writes a buffer for the new positions, from which a `plan.pack` extends the panels.
-  }];
-}
-
 def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
   let summary = "Chains the nests from one product to the next, if each works by rows";
   let description = [{

@@ -1,0 +1,315 @@
+"""Each kind of cache and state gives ONNX Runtime's logits, through rewinds and copies too."""
+
+import re
+import resource
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import decoders
+import quantc as package
+from harness import ARM_CPUS, call, compiled, interpreted, quantc
+
+VOCABULARY, WIDTH, CONTEXT = 20, 16, 200
+PROMPT = np.random.default_rng(0).integers(VOCABULARY, size=CONTEXT).tolist()
+CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] at0 = {0}, int64[1] at1 = {1},
+    int64[1] at2 = {2}, int64[1] end = {1000}, int64[1] back2 = {-2}, int64[1] back3 = {-3},
+    int64[4] heads = {1, -1, 2, 8}, int64[3] rows = {1, -1, 16}, int32 short_one = {1}"""
+IDS = "int64[b,n] input_ids"
+# `q`, `k` and `v` are [1, 2, n, 8].
+PROJECT = """x = Gather(table, input_ids) x2 = MatMul(x, mix) x3 = MatMul(x2, mix)
+    r1 = Reshape(x, heads) r2 = Reshape(x2, heads) r3 = Reshape(x3, heads)
+    q = Transpose<perm=[0,2,1,3]>(r1) k = Transpose<perm=[0,2,1,3]>(r2)
+    v = Transpose<perm=[0,2,1,3]>(r3)"""
+# Causal attention of `q` to `keys`, which are transposed, and `values`.
+ATTEND = """scores = MatMul(q, keys) sizes = Shape(scores) three = Constant<value_int=3>()
+    two = Constant<value_int=2>() total = Gather(sizes, three) count = Gather(sizes, two)
+    earlier = Sub(total, count) columns = Range(zero, total, one) own = Range(earlier, total, one)
+    column = Unsqueeze(own, at1) seen = LessOrEqual(columns, column)
+    lowest = Constant<value_float=-1e4>() low = CastLike(lowest, scores)
+    masked = Where(seen, scores, low) weights = Softmax(masked) y = MatMul(weights, values)
+    joined = Transpose<perm=[0,2,1,3]>(y) h = Reshape(joined, rows) logits = MatMul(h, head)"""
+APPEND = """{0}key = Concat<axis=2>({1}key, k) {0}value = Concat<axis=2>({1}value, v)
+    keys = Transpose<perm=[0,1,3,2]>({0}key) values = Identity({0}value)"""
+PAIR = "{0}[b,2,p,8] past_key, {0}[b,2,p,8] past_value"
+GROUPED = """x = Gather(table, input_ids) part = MatMul(x, narrow) other = Neg(part)
+    shape = Shape<start=1>(attention_mask) total = Cast<to=6>(shape) last = Sub(total, short_one)
+    h, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>
+    (x, part, other, past_key, past_value, last, total) logits = MatMul(h, head)"""
+CONVOLVE = """e = Gather(table, input_ids) channels = Transpose<perm=[0,2,1]>(e)
+    mixed, present_conv = com.microsoft.CausalConvWithState<activation="silu">
+    (channels, taps, bias, past_conv) x = Transpose<perm=[0,2,1]>(mixed)"""
+
+# The inputs and the nodes of decoders with caches.
+CACHES = {
+    "plain": (PAIR.format("float"), PROJECT + APPEND.format("present_", "past_") + ATTEND),
+    "float16": (PAIR.format("float16"), PROJECT + APPEND.format("present_", "past_") + ATTEND),
+    "grouped float16": (
+        "int64[b,t] attention_mask, float16[b,1,p,8] past_key, float16[b,1,p,8] past_value",
+        GROUPED,
+    ),
+    "transposed keys": (
+        "float[b,2,8,p] past_key, float[b,2,p,8] past_value",
+        f"""{PROJECT} turned = Transpose<perm=[0,1,3,2]>(k)
+        present_key = Concat<axis=3>(past_key, turned) keys = Identity(present_key)
+        present_value = Concat<axis=2>(past_value, v) values = Identity(present_value) {ATTEND}""",
+    ),
+    "split and stacked": (
+        "float[2,b,2,p,8] past",
+        f"""{PROJECT} oldkey = Gather(past, zero) oldvalue = Gather(past, one)
+        {APPEND.format("all", "old")} a = Unsqueeze(allkey, at0) c = Unsqueeze(allvalue, at0)
+        present = Concat<axis=0>(a, c) {ATTEND}""",
+    ),
+    "stacked and split": (
+        "float[2,b,2,p,8] past",
+        f"""{PROJECT} a = Unsqueeze(k, at0) c = Unsqueeze(v, at0) both = Concat<axis=0>(a, c)
+        present = Concat<axis=3>(past, both) all = Gather(present, zero)
+        keys = Transpose<perm=[0,1,3,2]>(all) values = Gather(present, one) {ATTEND}""",
+    ),
+    "keys are values": (
+        "float[b,2,p,8] past",
+        f"""{PROJECT} present = Concat<axis=2>(past, k) keys = Transpose<perm=[0,1,3,2]>(present)
+        values = Identity(present) {ATTEND}""",
+    ),
+    "fused": (
+        "int32[b,t] attention_mask, float[2,b,2,p,8] past",
+        """x = Gather(table, input_ids) qkv = Concat<axis=1>(mix, table16, mix)
+        biases = Concat<axis=0>(bias, bias, bias)
+        h, present = com.microsoft.Attention<num_heads=2, unidirectional=1>
+        (x, qkv, biases, attention_mask, past) logits = MatMul(h, head)""",
+    ),
+}
+# The same with states that each run replaces, and whether a prompt may go in pieces.
+REPLACED = {
+    "convolution": ("float[b,16,2] past_conv", f"{CONVOLVE} logits = MatMul(x, head)", True),
+    "hybrid": (
+        f"float[b,16,2] past_conv, {PAIR.format('float')}",
+        CONVOLVE
+        + PROJECT.replace("x = Gather(table, input_ids)", "")
+        + APPEND.format("present_", "past_")
+        + ATTEND,
+        True,
+    ),
+    "lstm": (
+        "float[1,b,16] past_h, float[1,b,16] past_c",
+        """ids = Transpose(input_ids) x = Gather(table, ids)
+        y, present_h, present_c = LSTM<hidden_size=16>(x, gates, gates, "", "", past_h, past_c)
+        s = Squeeze(y, at1) h = Transpose<perm=[1,0,2]>(s) logits = MatMul(h, head)""",
+        False,
+    ),
+    "sum": (
+        "float[b,1,16] past_h",
+        """x = Gather(table, input_ids) sums = ReduceSum(x, at1) all = Add(past_h, sums)
+        present_h = Tanh(all) logits = MatMul(present_h, head)""",
+        False,
+    ),
+    "window": (
+        "float[b,2,p,8] past_key, float[b,2,p,8] past_value",
+        f"""{PROJECT} {APPEND.format("all", "past_")} present_key = Slice(allkey, back3, end, at2)
+        present_value = Slice(allvalue, back3, end, at2) {ATTEND}""",
+        False,
+    ),
+}
+MODELS = CACHES | REPLACED
+
+
+def write(folder, inputs, nodes, *_):
+    element = next(iter(re.findall(r"\bb?float16", inputs)), "float")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, element.upper()))
+    outputs = ", ".join(
+        f"{element}[{','.join('?' * rank)}] {name}"
+        for rank, name in [(3, "logits")]
+        + [
+            (sizes.count(",") + 1, "present" + rest)
+            for sizes, rest in re.findall(r"\[([^]]*)\] past(\w*)", inputs)
+        ]
+    )
+    rng = np.random.default_rng(1)
+    shapes = {
+        "table": (VOCABULARY, WIDTH),
+        "head": (WIDTH, VOCABULARY),
+        "mix": (WIDTH, WIDTH),
+        "table16": (WIDTH, WIDTH),
+        "narrow": (WIDTH, 8),
+        "taps": (WIDTH, 1, 3),
+        "bias": (WIDTH,),
+        "gates": (1, 4 * WIDTH, WIDTH),
+    }
+    arrays = {
+        name: (rng.standard_normal(shape) / 3).astype(dtype) for name, shape in shapes.items()
+    }
+    spaced = re.sub(r"\)(\w)", r") \1", nodes)
+    graph = f"({IDS}, {inputs}) => ({outputs}) <{CONSTANTS}> {{ {spaced} }}"
+    return decoders.save(folder, "model.onnx", graph, **arrays)
+
+
+def emit(path, stage):
+    flags = "--generate", "--context", CONTEXT, "--emit", stage, "-o", "-"
+    return quantc("compile", path, *flags).stdout
+
+
+def load(path, *flags):
+    library = path.with_name(f"model{len(flags)}.so")
+    quantc("compile", path, "--generate", "--context", CONTEXT, *flags, "-o", library)
+    return package.Generator(library, threads=2)
+
+
+def after(model, *runs):
+    state = model.start()
+    for tokens in runs:
+        state.append(tokens)
+    return state
+
+
+def run_reference(path, *runs):
+    """ONNX Runtime's last logits after these runs, from pasts that are empty or zeros."""
+    session = onnxruntime.InferenceSession(path)
+    types = {"tensor(float16)": np.float16, "tensor(int32)": np.int32, "tensor(int64)": np.int64}
+    feed = {
+        port.name: np.zeros(
+            [{"b": 1, "p": 0, "n": 0, "t": 0}.get(size, size) for size in port.shape],
+            types.get(port.type, np.float32),
+        )
+        for port in session.get_inputs()
+    }
+    names = [port.name for port in session.get_outputs()]
+    for tokens in runs:
+        feed["input_ids"] = np.int64([tokens])
+        if (mask := feed.get("attention_mask")) is not None:
+            feed["attention_mask"] = np.ones((1, mask.size + len(tokens)), mask.dtype)
+        logits, *presents = session.run(names, feed)
+        feed |= {
+            name.replace("present", "past"): x for name, x in zip(names[1:], presents, strict=True)
+        }
+    return logits[0, -1]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    models = {}
+
+    def build(name):
+        if name not in models:
+            path = write(tmp_path_factory.mktemp("decoder"), *MODELS[name])
+            models[name] = path, load(path)
+        return models[name]
+
+    return build
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_are_onnx_runtime_s(built, name):
+    path, model = built(name)
+    runs = [PROMPT[:2], PROMPT[2:3], PROMPT[3:21], PROMPT[21:22], PROMPT[22:25]]
+    for count in range(1, len(runs) + 1):
+        logits = after(model, *runs[:count]).logits
+        tolerance = 5e-3 if "16" in name else 1e-5
+        np.testing.assert_allclose(logits, run_reference(path, *runs[:count]), atol=tolerance)
+
+
+@pytest.mark.parametrize("name", [*CACHES, *(name for name, x in REPLACED.items() if x[2])])
+def test_pieces_change_no_bit(built, name):
+    path, model = built(name)
+    assert "qc.causal" in emit(path, "qc")
+    expected = after(model, PROMPT[:150]).logits.tobytes()
+    assert after(model, *([token] for token in PROMPT[:150])).logits.tobytes() == expected
+
+
+@pytest.mark.parametrize("name", [name for name, x in REPLACED.items() if not x[2]])
+def test_a_prompt_is_one_run_where_pieces_are_not_proved(built, name):
+    assert f"qc.pieces = array<i64: {CONTEXT}, {CONTEXT}>" in emit(built(name)[0], "qc")
+
+
+@pytest.mark.parametrize("name", CACHES)
+def test_a_run_packs_only_its_new_positions(built, name):
+    plan = emit(built(name)[0], "kernels")
+    ports = re.findall(r"plan.state_port .*", plan)
+    assert len(ports) == 2 and all("cache packed" in port for port in ports)
+    assert all(("xf16>" in port) == ("16" in name) for port in ports)
+    assert plan.count("plan.pack ") == 2 and "first_column <past>" in plan
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_rewinds_and_copies_keep_every_bit(built, name):
+    """A state must be as if it had only ever had its present tokens, in the same runs."""
+    model, rng = built(name)[1], np.random.default_rng(2)
+    state, runs, forks = model.start(), [], []
+    for step in range(120):
+        length = sum(map(len, runs))
+        if length > CONTEXT - 20 or (length and rng.random() < 0.12):
+            kept = int(rng.choice([0, rng.integers(length), max(length - 3, 0)], p=[0.1, 0.5, 0.4]))
+            state.rewind(kept)
+            starts = np.cumsum([0, *map(len, runs)])
+            runs = [
+                run[: kept - at] for run, at in zip(runs, starts[:-1], strict=True) if at < kept
+            ]
+        if step % 23 == 22:
+            forks.append((state, list(runs)))
+            state = state.copy()
+        runs.append(rng.integers(VOCABULARY, size=rng.choice([1, 1, 1, 2, 17])).tolist())
+        state.append(runs[-1])
+        assert state.logits.tobytes() == after(model, *runs).logits.tobytes()
+    for fork, runs in forks:
+        fork.append([1])
+        assert fork.logits.tobytes() == after(model, *runs, [1]).logits.tobytes()
+
+
+def test_snapshots_take_bounded_memory(tmp_path):
+    nodes = """x = Gather(table, input_ids) sums = ReduceSum(x, at1) present_h = Add(past_h, sums)
+        first = Slice(present_h, at0, at1, at1) logits = MatMul(first, head)"""
+    state = load(write(tmp_path, "float[b,16384,16] past_h", nodes)).start()
+
+    def measure():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    state.append([1])
+    before = measure()
+    for token in PROMPT[1:]:
+        state.append([token])
+    assert measure() - before < 12 << 20
+
+
+@pytest.mark.parametrize("name", ["float16", "split and stacked", "hybrid", "window"])
+def test_the_interpreter_gives_the_same_bits(built, tmp_path, name):
+    path, model = built(name)
+    (stored := tmp_path / "generator.mlir").write_text(emit(path, "qc"))
+    (logits,) = interpreted(stored)(np.int64(PROMPT[5:8]), np.int64(PROMPT[:5]))
+    assert logits.tobytes() == after(model, PROMPT[:5], PROMPT[5:8]).logits.tobytes()
+
+
+@pytest.mark.parametrize("target", ["x86-avx2", next(iter(ARM_CPUS))])
+def test_other_targets_widen_a_cache_of_halves(built, tmp_path, target):
+    path, model = built("grouped float16")
+    (stored := tmp_path / "generator.mlir").write_text(emit(path, "qc"))
+    program = compiled(stored, target, "--generate", checked=True)
+    np.save(tmp_path / "ids.npy", PROMPT[:19])
+    flags = "--prompt", tmp_path / "ids.npy", "--tokens", 20, "--output-dir", tmp_path
+    call(*program.command, *flags)
+    expected = list(model.generate(PROMPT[:19], max_tokens=20))
+    assert np.load(tmp_path / "output_0.npy").tolist() == expected
+
+
+def test_a_bfloat16_cache_is_stored_so(built, tmp_path):
+    """ONNX Runtime has no such kernels, so the reference is the decoder in floats."""
+    path = write(tmp_path, PAIR.format("bfloat16"), CACHES["plain"][1])
+    assert len(re.findall(r"cache packed .*xbf16>", emit(path, "kernels"))) == 2
+    logits = after(load(path), PROMPT[:20], [1]).logits
+    np.testing.assert_allclose(logits, after(built("plain")[1], PROMPT[:20], [1]).logits, atol=0.02)
+
+
+def test_parts_that_change_places_are_refused(tmp_path):
+    inputs, nodes = CACHES["split and stacked"]
+    path = write(tmp_path, inputs, nodes.replace("(a, c)", "(c, a)"))
+    done = quantc("compile", path, "--generate", "-o", tmp_path / "a.so", status=1)
+    assert "output 'present' is not input 'past' followed by new positions" in done.stderr
+
+
+def test_a_past_that_outgrows_the_tokens_is_refused(tmp_path):
+    nodes = """x = Gather(table, input_ids) present = Concat<axis=1>(past, x, x)
+        sums = ReduceSum(present, at1) logits = MatMul(sums, head)"""
+    path = write(tmp_path, "float[b,p,16] past", nodes)
+    done = quantc("compile", path, "--generate", "-o", tmp_path / "a.so", status=1)
+    assert "'present'" in done.stderr and "a position for each token" in done.stderr
