@@ -7,8 +7,8 @@ static SmallVector<StringRef> getNames(ArrayAttr symbols) {
   return llvm::to_vector(symbols.getAsValueRange<StringAttr>());
 }
 
-/// Adds the sizes of `given` that stand where `declared` has a symbol in `binds`. False unless each
-/// such symbol has one value, and all else is equal.
+/// Binds each symbol of `binds` in the `declared` types to the size in its place in the `given`
+/// ones. Returns false if a symbol would get two values, or if the types differ in anything else.
 static bool match(TypeRange declared, TypeRange given, ArrayAttr binds, SizeBindings &bindings) {
   SmallVector<StringRef> names = getNames(binds);
   auto fits = [&](const Dim &wanted, const Dim &size) {
@@ -25,7 +25,7 @@ static bool match(TypeRange declared, TypeRange given, ArrayAttr binds, SizeBind
   });
 }
 
-/// A symbol that nothing gives a value is zero.
+/// Binds to zero each symbol of `binds` that has no value yet.
 static SizeBindings complete(SizeBindings bindings, ArrayAttr binds) {
   for (StringRef name : getNames(binds))
     bindings.try_emplace(name.str(), 0);
@@ -66,7 +66,7 @@ SmallVector<StringRef> LoopOp::getBoundSymbols() {
   return names;
 }
 
-/// The types that the results ask the body to yield.
+/// The types that the body must yield, as derived from the op's results.
 static SmallVector<Type> getStepTypes(LoopOp op) {
   SmallVector<Type> types(op.getResultTypes());
   for (Type &stack : llvm::drop_begin(types, op.getStates().size()))
@@ -103,7 +103,7 @@ LogicalResult LoopOp::verifyRegions() {
     if (getRank(stack) == 0 || getDims(stack).front() != steps) // C3
       return emitOpError() << "expects " << steps.str() << " rows in each further result";
 
-  // The counter changes in each step, and so cannot be part of what a step hands on.
+  // The counter changes in each step, so the type of a loop-carried value cannot depend on it.
   ArrayAttr changing = Builder(getContext()).getStrArrayAttr(getBoundSymbols());
   if (!endsInYield(getRegion()) ||
       !match(getStepTypes(*this), getYielded().getTypes(), changing, next) ||

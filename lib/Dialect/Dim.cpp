@@ -99,8 +99,8 @@ bool operator<(const Dim &lhs, const Dim &rhs) {
   }
   if (lhs.terms == rhs.terms)
     return false;
-  // The containers' own order compares equal parts both ways, which doubles at each level of
-  // nesting.
+  // std::map's operator< compares equal elements twice, which takes exponential time in the depth
+  // of nested atoms.
   auto [left, right] =
       std::mismatch(lhs.terms->begin(), lhs.terms->end(), rhs.terms->begin(), rhs.terms->end());
   if (left == lhs.terms->end() || right == rhs.terms->end())
@@ -129,7 +129,8 @@ llvm::hash_code hash_value(const Dim &dim) {
 
 } // namespace mlir::qc
 
-/// The term of the highest degree, or the last of several. Multiplication preserves this order.
+/// Returns the term of the highest degree, or the last of several such. The leading term of a
+/// product is the product of the leading terms, which long division relies on.
 static std::pair<Dim::Monomial, int64_t> getLeadingTerm(const Dim &dim) {
   Dim::Terms terms = dim.getTerms();
   return *llvm::max_element(terms, [](const auto &a, const auto &b) {
@@ -170,7 +171,7 @@ Dim Dim::floorDiv(const Dim &lhs, const Dim &rhs) {
   if (!divisor)
     return makeOpaque(Kind::FloorDiv, lhs, rhs);
 
-  // Multiples of the divisor move out of the division, which makes equal quotients look equal.
+  // Move multiples of the divisor out of the division, so that equal quotients have one form.
   Terms wholeTerms, restTerms;
   for (const auto &[monomial, coefficient] : lhs.getTerms()) {
     if (monomial.empty() || coefficient % *divisor == 0) {
@@ -183,7 +184,7 @@ Dim Dim::floorDiv(const Dim &lhs, const Dim &rhs) {
     }
   }
   Dim whole(std::move(wholeTerms)), rest(restTerms);
-  // Dividing twice is dividing once, which keeps the sizes after many strided layers short.
+  // Merge nested divisions into one, which keeps the sizes after many strided layers short.
   for (const auto &[monomial, coefficient] : restTerms) {
     if (coefficient != 1 || monomial.size() != 1 || monomial[0].kind != Kind::FloorDiv)
       continue;

@@ -25,8 +25,8 @@ Layout Layout::spread(ArrayRef<Dim> dims, int64_t rank, int64_t firstAxis) const
   return result;
 }
 
-/// First merges the old axes that are evenly spaced together. The data can stay in place if each
-/// new axis lies within one merged axis.
+/// First merges the old axes that are contiguous with each other. The data can stay in place if
+/// each new axis lies within one merged axis.
 std::optional<Layout> Layout::reshape(ArrayRef<Dim> from, ArrayRef<Dim> to) const {
   Layout input = *this;
   Dims merged(from);

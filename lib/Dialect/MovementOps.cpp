@@ -66,7 +66,8 @@ std::optional<Layout> BroadcastOp::applyTo(Layout input) {
   Dims from = getDims(getInput()), to = getDims(getType());
   int64_t first = getRank(*this) - getRank(getInput());
   Layout result = input.spread(from, getRank(*this), first);
-  // An open size is either the result's or 1, so the quotient keeps its stride or makes it zero.
+  // A symbolic size is either the result's or 1. Dividing it by the result's gives 1 or 0, which
+  // keeps the stride or makes it zero.
   for (auto [axis, size] : llvm::enumerate(from))
     if (const Dim &wide = to[first + axis]; size != wide)
       result.strides[first + axis] = result.strides[first + axis] * Dim::floorDiv(size, wide);
@@ -74,7 +75,7 @@ std::optional<Layout> BroadcastOp::applyTo(Layout input) {
 }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) {
-  // A broadcast that a run must check stays, and with it the check.
+  // Do not fold away a broadcast that a run must check, since that would drop the check.
   auto source = getInput().getDefiningOp<BroadcastOp>();
   if (source && getInput().getType() != getType() &&
       !(broadcastsTo(getDims(source.getInput()), getDims(source)) &&
@@ -134,7 +135,8 @@ Dims SliceOp::getMargins() {
   Dim end = getDims(getInput())[getAxis()] - 1;
   if (getStep() < 0)
     std::swap(first, last);
-  // With a unit step these also hold for an empty slice. With a longer one it must be excused.
+  // With a step of 1 or -1 these margins also hold for an empty slice. With a longer step they may
+  // not, so an empty slice is exempted below.
   Dims margins = {first, end - last};
   if (count == 0 || llvm::AbsoluteValue(getStep()) != 1)
     for (Dim &margin : margins)

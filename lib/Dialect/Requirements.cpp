@@ -37,7 +37,7 @@ namespace {
 class Collector {
 public:
   explicit Collector(func::FuncOp function) : lateSymbols(getLateSymbols(function)) {
-    // What the model states comes first, since its words are the better ones.
+    // The model's own `qc.require` ops come first, since their messages are the more helpful ones.
     for (RequireOp stated : function.getOps<RequireOp>())
       add(stated, /*isLate=*/false);
     for (Operation &op : function.front())
@@ -63,7 +63,7 @@ private:
     return added;
   }
 
-  /// What a block checks holds in the rest of it, but not after it.
+  /// A condition that a block checks is known to hold in the rest of that block, but not after it.
   void addLate(Block &block) {
     if (isa<func::FuncOp>(block.getParentOp()) && lateSymbols.empty() &&
         block.getOps<IfOp>().empty())

@@ -54,8 +54,10 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
   passes.addPass(createCutPromptsPass());
   passes.addPass(createPropagateBoundariesPass());
   buildCleanupPipeline(passes);
-  // A product that gets its axes back can be left behind a reshape, which hides its integers until
-  // the boundaries have moved again.
+  // Each pass here can enable the other. An exporter may flatten a dense layer's rows, which hides
+  // scales that vary along one of the merged axes, so the layer stays in float. The first round
+  // restores its shape, and then moves the dequantize down to it. The second makes it an integer
+  // product. A layer's shape is restored only once, so there is no third round.
   for (int round = 0; round < 2; ++round) {
     passes.addPass(createFormIntegerOpsPass());
     passes.addPass(createFixDenseAxesPass());

@@ -25,9 +25,10 @@ def QC_Dialect : Dialect {
     during the run, from a `qc.bind_size`, `qc.if` or `qc.loop`, and may be used only after that.
     Users know the symbols `batch`, `batch#2` and so on by the one name `batch`.
 
-    An argument with the attribute `qc.given_sizes = #qc.dims<masks, seq>` is given with those
-    sizes, and broadcast to its type when a run starts. A symbol of the type that no input is given
-    with, such as `batch` here, is what the given sizes of all its axes broadcast to.
+    The caller may pass a smaller tensor for an argument that has `qc.given_sizes`. With
+    `#qc.dims<masks, seq>` there and `#qc.dims<batch, seq>` in the type, the input has `masks` rows,
+    and a run first broadcasts it to `batch` rows. If no input has the size `batch` itself, then
+    `batch` is the size that all the sizes given in its place broadcast to.
   }];
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;
@@ -61,7 +62,7 @@ def QC_FormatAttr : AttrDef<QC_Dialect, "Format"> {
   let summary = "The version of a file";
   let description = [{
     A saved module has this as its `qc.format`. It is read before the ops, so a file from a later
-    quantc is refused as such. A file without it is of version 1.
+    quantc gets an error that says so. A file without it is of version 1.
   }];
   let parameters = (ins "unsigned":$version);
   let assemblyFormat = "`<` $version `>`";

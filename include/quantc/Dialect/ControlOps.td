@@ -6,8 +6,8 @@
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "quantc/Dialect/Base.td"
 
-// No value ties the users of a late symbol to the op that binds it. So these ops have unknown
-// effects, which keeps MLIR's passes from moving, merging or dropping them.
+// The ops that use a late symbol have no SSA dependence on the op that binds it. So a binding op
+// declares unknown effects, which keeps MLIR's passes from moving, merging or erasing it.
 class QC_BindingOp<string mnemonic, list<Trait> traits = []>
     : QC_Op<mnemonic, traits # [DeclareOpInterfaceMethods<QC_BindingOpInterface>]>;
 
@@ -21,7 +21,7 @@ def QC_BindSizeOp : QC_BindingOp<"bind_size"> {
   let arguments = (ins StrAttr:$symbol, 0DTensorOf<[I64]>:$value);
   let assemblyFormat = "$symbol `,` $value attr-dict `:` type($value)";
   let extraClassDeclaration = [{
-    /// What to say of a value that is out of range.
+    /// The error message for a value that is out of range.
     std::string describeFailure();
   }];
 }
@@ -48,7 +48,7 @@ def QC_IfOp : QC_BindingOp<"if", [NoRegionArguments, SingleBlock]> {
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
-    /// What the symbols become when this region has run.
+    /// The values that the symbols in `binds` take when this region has run.
     SizeBindings getBindings(Region &region);
   }];
 }
@@ -60,9 +60,12 @@ def QC_LoopOp : QC_BindingOp<"loop", [SingleBlock]> {
     `limit` steps. A `conditional` loop (C1) has a boolean of rank 0 as its first state, and takes a
     step only while that is true.
 
-    The states start as the operands. The body (C2) takes them, and yields the next ones, of which
-    the last become the first results. Each further value that it yields is a row of a further
-    result. That (C3) has the first size `counter` if the loop is conditional, and otherwise `limit`.
+    The states are the loop-carried values, and start as the operands. The body (C2) takes them as
+    arguments, and yields their next values. Their final values are the op's first results.
+
+    The body may yield further values. Each is stacked over the steps into a further result, as
+    one row for each step. That result's first size is (C3) `counter` if the loop is conditional,
+    and otherwise `limit`.
 
     A size of a state or a row may be a symbol in `binds`, as in `qc.if`. A run checks that a row
     has the same sizes in each step.
@@ -87,7 +90,7 @@ def QC_LoopOp : QC_BindingOp<"loop", [SingleBlock]> {
     OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
     /// The results that collect a row from each step.
     ResultRange getStacks() { return getResults().drop_front(getStates().size()); }
-    /// What the symbols become before the first step, and after each. Both include the counter.
+    /// The values of the counter and of `binds` before the first step, and after each step.
     SizeBindings getFirstBindings();
     SizeBindings getNextBindings();
   }];

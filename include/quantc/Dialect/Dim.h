@@ -120,8 +120,8 @@ private:
   std::shared_ptr<const Terms> terms;
 };
 
-/// The name by which users know a symbol. Sizes that a file names alike but that may differ are the
-/// symbols `batch`, `batch#2` and so on, and all have the label `batch`.
+/// The name by which users know a symbol. If a file gives one name to sizes that may differ, they
+/// become the symbols `batch`, `batch#2` and so on, which all have the label `batch`.
 StringRef getSymbolLabel(StringRef name);
 
 std::set<Dim> collectSymbols(const Dim &dim);

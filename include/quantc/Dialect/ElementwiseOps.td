@@ -122,12 +122,14 @@ def QC_SelectOp : QC_ElementwiseOp<"select", [QC_SameElements<["onTrue", "onFals
 def QC_CastOp : QC_ElementwiseOp<"cast"> {
   let summary = "Converts each element to another type";
   let description = [{
-    Integers wrap. Anything but zero becomes true. The shape (C1) is unchanged. `f16` and `bf16` come
-    only from, and go only to, `f32`.
+    Integers wrap. In a cast to `i1`, anything but zero becomes true.
+    The shape (C1) is unchanged. `f16` and `bf16` come only from, and go only to, `f32`.
 
-    A float becomes an integer by truncation, saturating, with NaN as zero. With `wrapping` it does what
-    C++ does on x86-64: it becomes an `i32`, or an `i64` if the result's type has values beyond `i32`, and
-    that wraps. NaN, and a float that does not fit this wider type, give its lowest value. A `ui64` keeps
+    A float becomes an integer by truncation. The result saturates, and NaN gives zero.
+
+    With `wrapping`, a float converts as in C++ on x86-64. It first becomes an `i32`, or an `i64` if
+    the result's type has values beyond `i32`. NaN, and a float that does not fit that type, give
+    its lowest value. The integer then wraps to the result's type. A `ui64` result also represents
     the floats from 2^63 on, and is zero from 2^64 on.
 
         %y = qc.cast %x : tensor<4xi64> -> tensor<4xf32>

@@ -38,7 +38,7 @@ def QC_ProductOpInterface : QC_OpInterface<"ProductOpInterface"> {
 def QC_ViewOpInterface : QC_OpInterface<"ViewOpInterface"> {
   let description = [{
     Each element of the result is an element of the only operand, at a position that follows from
-    the sizes alone. So the result can usually be read where the operand lies.
+    the sizes alone. So the result can usually be read from the operand's memory, with no copy.
   }];
   let methods = [
     InterfaceMethod<"The tensor that is viewed.", "::mlir::Value", "getInput">,
@@ -79,14 +79,15 @@ def QC_HasAxisMap : TraitList<[DeclareOpInterfaceMethods<QC_AxisMapOpInterface>]
 def QC_BindingOpInterface : QC_OpInterface<"BindingOpInterface"> {
   let description = "The op gives late symbols their values.";
   let methods = [
-    InterfaceMethod<"Their names.", "::llvm::SmallVector<::llvm::StringRef>", "getBoundSymbols">,
+    InterfaceMethod<"The names of those symbols.", "::llvm::SmallVector<::llvm::StringRef>",
+                    "getBoundSymbols">,
   ];
 }
 
 def QC_RequirementsOpInterface : QC_OpInterface<"RequirementsOpInterface"> {
   let description = [{
-    The op is valid only for some sizes. A run checks that before it starts, or on reaching the op if
-    that lies in a region or the sizes are late.
+    The op is valid only for some sizes. A run checks them before it starts. If the op is in a
+    region or the sizes are late, it checks them when it reaches the op.
   }];
   let methods = [
     InterfaceMethod<"Calls `require` for each condition.", "void", "listRequirements",
@@ -100,8 +101,8 @@ def QC_RequirementsOpInterface : QC_OpInterface<"RequirementsOpInterface"> {
   }];
 }
 
-/// In place of `Pure`, for an op that can fail a run: it may be dropped if nothing uses it, but not
-/// moved to where it would not have run.
+/// Replaces `Pure` for an op that can fail a run. Such an op may be erased if nothing uses it, but
+/// must not be moved to where it would run more often.
 def QC_HasRequirements : TraitList<[NoMemoryEffect, ConditionallySpeculatable,
                                     DeclareOpInterfaceMethods<QC_RequirementsOpInterface>]>;
 

@@ -25,7 +25,7 @@ struct Layout {
   Dims strides;
 };
 
-/// Drops the axes of size 1, and merges neighbours that each layout walks as one axis. The last
+/// Drops the axes of size 1, and merges adjacent axes that are contiguous in every layout. The last
 /// `keep` axes stay as they are.
 void collapseAxes(Dims &shape, MutableArrayRef<Layout> layouts, size_t keep = 0);
 /// Adds an axis of size 1.

@@ -1,4 +1,4 @@
-// What a function must satisfy to be run, and what it asks of its callers.
+// A model as a whole: its verification, its names, and the conditions on the sizes of its inputs.
 
 #ifndef QUANTC_DIALECT_MODEL_H
 #define QUANTC_DIALECT_MODEL_H
@@ -25,7 +25,8 @@ func::FuncOp getModelFunction(ModuleOp module);
 /// False for a per-channel op whose axis is absent or has another size than its parameters.
 bool hasResolvedAxis(Operation *op);
 
-/// Checks what op verifiers leave open for passes to settle, such as module state and channel axes.
+/// Checks that passes have resolved what op verifiers let through: module attributes and channel
+/// axes.
 LogicalResult verifyExecutable(Operation *op);
 /// Checks that every argument is a qc tensor.
 LogicalResult verifyInputs(func::FuncOp function);
@@ -75,7 +76,7 @@ void requireOneOrEqual(const Dim &from, const Dim &to, RequireFn require);
 /// The symbols that the function's ops bind.
 llvm::StringSet<> getLateSymbols(func::FuncOp function);
 
-/// Those of `symbols` that `dim` has, in order and each once.
+/// Returns the members of `symbols` that occur in `dim`, in order and without duplicates.
 SmallVector<std::string> findSymbols(const Dim &dim, const llvm::StringSet<> &symbols);
 
 /// A bound on `dim` that is constant or stated by a `qc.require` outside any region.

@@ -5,7 +5,7 @@
 
 include "quantc/Dialect/Base.td"
 
-/// `repeats` and `drops` answer the interface's questions.
+/// `repeats` and `drops` are the results of `repeatsElements` and `dropsElements`.
 class QC_ViewOp<string mnemonic, list<Trait> traits, string attributes = "", bit repeats = false,
                 bit drops = false>
     : QC_Op<mnemonic, traits # [QC_ViewOpInterface, QC_HasAxisMap,
@@ -41,8 +41,8 @@ def QC_ReshapeOp : QC_ResizingViewOp<"reshape", [QC_HasRequirements], broadcasts
 def QC_BroadcastOp : QC_ResizingViewOp<"broadcast", [QC_HasRequirements], broadcasts = true> {
   let summary = "Repeats elements along new leading axes and axes of size 1";
   let description = [{
-    The input (C1) broadcasts to the result's shape. An open size of the input may be written
-    otherwise than the result's. A run then checks at its start that it is either 1 or the same.
+    The input (C1) broadcasts to the result's shape. A symbolic size of the input may be another
+    expression than the result's. A run then checks at its start that it is 1 or equal to that.
 
         %y = qc.broadcast %x : tensor<1x4xf32> -> tensor<2x3x4xf32>
   }];

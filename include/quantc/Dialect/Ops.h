@@ -62,17 +62,19 @@ struct Window {
   int64_t size, step = 1, dilation = 1;
 };
 
-/// No axis is longer and no loop takes more steps, since no run has the memory or the time.
+/// The limit on a late size and on a loop's steps. No run has the memory or the time for more.
 inline constexpr int64_t kMaxLateSize = int64_t{1} << 48;
 /// Late symbols with their new values, which are all computed before any symbol changes.
 using SizeBindings = std::map<std::string, Dim>;
 
-/// The columns of `qc.block_dense` whose codes lie together, and the bytes that each has in a turn.
+/// The layout of `qc.block_dense`'s codes: the columns in a panel, and the consecutive bytes that
+/// belong to one column.
 inline constexpr int64_t kCodePanelColumns = 16, kCodeTupleBytes = 4;
 /// The longest block whose integer sum a float holds exactly.
 inline constexpr int64_t kMaxIntegerBlock = 512;
 
-/// Takes sizes of which none may be negative, and a function that says what is wrong if one is.
+/// Receives one condition: `margins` must all be non-negative, and `describe` returns the error
+/// message for when one is not.
 using RequireFn = function_ref<void(ArrayRef<Dim> margins, function_ref<std::string()> describe)>;
 /// Whether an op with RequirementsOpInterface has a requirement that is not known to hold.
 bool hasOpenRequirements(Operation *op);
@@ -148,14 +150,14 @@ bool isSaturating(Operation *op);
 inline bool isExact(Combiner combiner, Type element) {
   return !isReal(element) || combiner == Combiner::Min || combiner == Combiner::Max;
 }
-/// The value of rank 0 that leaves any other as it is. `combiner` is not Replace.
+/// The combiner's identity element, as a tensor of rank 0. `combiner` must not be Replace.
 DenseElementsAttr getNeutralValue(Combiner combiner, Type element);
 
-/// What to say when an index of a gather or scatter is out of range. Names the inputs that the
-/// indices come from.
+/// The error message for an index of a gather or scatter that is out of range. It names the inputs
+/// that the indices come from.
 std::string describeBadIndex(Operation *op);
 
-/// The lowest and the highest of the elements and zero, each of rank 0.
+/// Builds the minimum and the maximum of the input, each of rank 0, widened to include zero.
 std::pair<Value, Value> createRangeEnds(OpBuilder &builder, Location loc, Value input);
 /// The scale and `ui8` zero point that span the input, as in ONNX's DynamicQuantizeLinear.
 std::pair<Value, Value> chooseByteParameters(OpBuilder &builder, Location loc, Value input);

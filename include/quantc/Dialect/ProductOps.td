@@ -53,11 +53,11 @@ def QC_ConvOp : QC_ProductOp<"conv", "`steps` $steps `dilations` $dilations"> {
     `result[b, i..., n]` is the sum over `k...` and then `c` of
     `(lhs[b, i * step + k * dilation..., first + c] - lhsZeroPoint) * (rhs[n, k..., c] - rhsZeroPoint)`.
     The channels of `lhs` form groups as wide as the last axis of `rhs`. Each group has an equal
-    share of the results' channels, and `first` is where the group of `n` starts.
+    share of the result's channels, and `first` is the first input channel of the group of `n`.
 
     The arithmetic and constraints C1 to C4 are those of `qc.dense`, but the left zero point has
     rank 0. Requires (C5) a constant shape of `rhs`, and a positive step and dilation for each of
-    its inner axes.
+    its spatial axes.
 
         %y = qc.conv %x, %w steps [2] dilations [1]
             : tensor<1x9x4xf32>, tensor<6x3x2xf32> -> tensor<1x4x6xf32>
@@ -66,7 +66,7 @@ def QC_ConvOp : QC_ProductOp<"conv", "`steps` $steps `dilations` $dilations"> {
   let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "ArrayRef<Window>":$windows,
       "Type":$element, CArg<"Value", "{}">:$lhsZeroPoint, CArg<"Value", "{}">:$rhsZeroPoint)>];
   let extraClassDeclaration = [{
-    /// One for each inner axis.
+    /// The window along each spatial axis.
     SmallVector<Window> getWindows();
     int64_t getGroups() {
       return getLhs().getType().getShape().back() / getRhs().getType().getShape().back();
@@ -81,13 +81,13 @@ def QC_BlockDenseOp : QC_Op<"block_dense", [Pure, QC_HasAxisMap]> {
     zeros to whole blocks. A weight is `(code - zeroPoint) * scale`, and the sum is that of
     `qc.dense`.
 
-    With `integer`, each block of each row of `lhs` is first rounded to bytes: if `m` is its largest
-    magnitude, `x` becomes `round(x * (127 / m))`. The block's sum is then exact. The result is a
-    chain of fused multiply-adds, of each block's sum and `m / 127 * scale`.
+    With `integer`, each block of each row of `lhs` is first quantized to int8: if `m` is its
+    largest magnitude, `x` becomes `round(x * (127 / m))`. The block's sum is then exact. The result
+    is a chain of fused multiply-adds, of each block's sum and `m / 127 * scale`.
 
     A column's codes are packed with the low bits first, and cut into tuples of 4 bytes. `codes` has
     the shape `[panels, tuples, 16, 4]`, where column `n` is number `n % 16` of panel `n / 16`. All
-    targets read it as it lies. `scales` is `[panels, blocks, 16]`.
+    targets read this layout without repacking it. `scales` is `[panels, blocks, 16]`.
 
     Requires (C1) 2, 4 or 8 bits and a block size that is a multiple of 16, (C2) these shapes, with a
     constant depth and number of columns, (C3) zero points of rank 0 or of the scales' shape, and (C4)

@@ -14,8 +14,8 @@ class QC_ReductionOp<string mnemonic, string what>
   let summary = what;
   let description = [{
     The last axis is reduced in 16 lanes, as in numerics.md, and any other in order. An empty axis
-    gives the neutral value. Requires (C1) `0 <= axis < rank`, and (C2) the input's shape with size
-    1 on `axis`.
+    gives the identity element. Requires (C1) `0 <= axis < rank`, and (C2) the input's shape with
+    size 1 on `axis`.
 
         %y = qc.}] # mnemonic # " %x axis 1 : tensor<2x8xf32> -> tensor<2x1xf32>";
   let arguments = (ins QC_NumberTensor:$input, SI64Attr:$axis);
@@ -59,9 +59,9 @@ def QC_RunningSumOp : QC_Op<"running_sum", [Pure, QC_AxisOpInterface, QC_HasAxis
 def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements, QC_HasAxisMap]> {
   let summary = "The positions of the largest elements along the last axis";
   let description = [{
-    Largest first, and of equal elements the earlier. NaN counts as infinity. The result has (C1)
-    the input's shape but for its last size, which a run checks to be no larger. Compiled code
-    takes `k` of `n` elements in `n log k` steps.
+    The largest element comes first, and equal ones keep their order. NaN counts as infinity. The
+    result has (C1) the input's shape, except that its last size is `k`. A run checks that `k` is at
+    most the input's last size `n`. Compiled code takes `n log k` steps.
 
         %positions = qc.top_k %x : tensor<2x8xf32> -> tensor<2x3xi64>
   }];
@@ -74,8 +74,8 @@ def QC_TopKOp : QC_Op<"top_k", [QC_HasRequirements, QC_HasAxisMap]> {
 def QC_FindOp : QC_Op<"find", [Pure]> {
   let summary = "The positions of the true elements of a list, in order";
   let description = [{
-    The input and the result (C1) have rank 1. Positions for which the result has no room are left
-    out, and if there are too few, the rest is -1.
+    The input and the result (C1) have rank 1. If there are more true elements than the result has
+    places, the later ones are left out. If there are fewer, the remaining places hold -1.
 
         %positions = qc.find %mask : tensor<8xi1> -> tensor<?xi64, #qc.dims<count>>
   }];
@@ -88,10 +88,10 @@ def QC_FindOp : QC_Op<"find", [Pure]> {
 def QC_SuppressOp : QC_Op<"suppress", [Pure, AllTypesMatch<["top", "left", "bottom", "right"]>]> {
   let summary = "Greedy non-maximum suppression";
   let description = [{
-    The edges of the boxes, best box first, are (C1) lists of the result's length. A box is kept unless
-    `limit` earlier ones are, or it overlaps one of those by more than (C2) the scalar `max_overlap`. The
-    overlap is the area of the intersection over that of the union. Boxes that share no area, or have a
-    NaN, do not overlap.
+    The result tells which boxes are kept. The boxes' four edges are (C1) lists of the result's
+    length, sorted with the best box first. A box is dropped if `limit` earlier boxes are kept, or
+    if its intersection over union with one of those exceeds (C2) the scalar `max_overlap`. Boxes
+    that share no area, or have a NaN, do not overlap.
 
         %kept = qc.suppress %top, %left, %bottom, %right above %half limit <100>
             : tensor<8xf32>, tensor<f32> -> tensor<8xi1>

@@ -47,7 +47,7 @@ inline bool isUnsigned(Type element) { return element.isUnsignedInteger() || ele
 /// The lowest and highest value of an integer type narrower than 64 bits.
 std::pair<int64_t, int64_t> getIntegerRange(Type element);
 
-/// The signed integer type by way of which a wrapping `qc.cast` takes a float to `element`.
+/// The intermediate signed integer type of a wrapping `qc.cast` from a float to `element`.
 IntegerType getWrappingCastType(Type element);
 
 /// The name that users see, such as `f32`, `u8` or `bool`.

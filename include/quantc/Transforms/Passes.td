@@ -77,7 +77,7 @@ def SinkTransposesPass : QC_FunctionPass<"qc-sink-transposes"> {
 def QuantizeDynamicallyPass : QC_FunctionPass<"qc-quantize-dynamically"> {
   let summary = "Quantizes the float inputs of layers that have 8-bit weights";
   let description = [{
-    Each token or picture of such an input is scaled to `ui8` in each run. This adds a rounding, so
+    Each token or image of such an input is scaled to `ui8` in each run. This adds a rounding, so
     only `--quantize-dynamically` runs the pass.
   }];
 }
@@ -96,19 +96,19 @@ def FormIntegerOpsPass : QC_FunctionPass<"qc-form-integer-ops"> {
   let summary = "Multiplies quantized operands as integers";
   let description = [{
     A product of two dequantized 8-bit tensors becomes an integer product and a `qc.requantize`,
-    unless a scale varies along the sum. A bias joins the accumulator where that is exact, and
-    follows the scaling otherwise. A quantize that comes next joins the requantize. A dense layer on
-    flattened rows takes the rank that its result is reshaped to. A factor for each row of the left
-    operand moves below the product. Channel axes are left unset.
+    unless a scale varies along the sum. A bias is added to the integer accumulator where that is
+    exact, and after the scaling otherwise. A quantize that comes next merges into the requantize. A
+    dense layer on flattened rows takes the shape that its result is reshaped to. Per-row scales of
+    the left operand move below the product. `qc-fix-dense-axes` then sets the channel axes.
   }];
 }
 
 def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
   let summary = "Points the channel ops after a product at its last axis";
   let description = [{
-    Frontends that think in matrices give `qc.bias_add` and per-channel `qc.requantize` axis 1, or
-    none. On a product of higher rank that axis counts tokens, and it may well have the right size.
-    The producer decides: the channels of a product are its last axis.
+    An importer that assumes matrices gives `qc.bias_add` and per-channel `qc.requantize` axis 1, or
+    none. In a product of higher rank, axis 1 counts tokens, and its size may match by chance. So
+    this pass goes by the producer and not by sizes: a product's channels are its last axis.
   }];
 }
 

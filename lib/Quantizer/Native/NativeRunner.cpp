@@ -35,7 +35,7 @@ struct OutputMemory {
 
 class LoadedLibrary {
 public:
-  static constexpr const char *kEntry = "experiment_get";
+  static constexpr const char *kEntry = "quantizer_model_get";
 
   llvm::Error open(Objects &objects) {
     TemporaryFile file;
