@@ -76,8 +76,10 @@ private:
   /// Removes each minimum and maximum that goes the same way in all runs that fit the context.
   Dim dropClamps(const Dim &size) const;
   /// The value of a size in the run that is being evaluated.
-  Dim resolve(const Dim &size) const;
-  Dim flatten(const Position &position) const;
+  Dim resolve(const Dim &size);
+  /// The same for a symbol that a branch binds.
+  Dim resolveChosenSize(IfOp branch, const std::string &symbol);
+  Dim flatten(const Position &position);
   /// A symbol for any position of an axis. It differs from those that the callers of this
   /// evaluation have made.
   Dim makeAnyPosition(int64_t axis) const;
@@ -90,6 +92,9 @@ private:
   Run run;
   int depth = 0, unknowns = 0;
   SizeEvaluator sizes;
+  /// The branch that binds each late symbol, and the symbols that resolveChosenSize has made.
+  llvm::StringMap<IfOp> branches;
+  std::set<Dim> chosenSizes;
   DenseMap<Value, Formula> switched;
   std::map<std::pair<void *, Dims>, Formula> known;
   std::map<std::pair<Operation *, std::string>, size_t> applications;

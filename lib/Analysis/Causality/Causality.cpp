@@ -83,7 +83,7 @@ private:
 
   bool variesWithRun(const Dim &size) const {
     Dim normal = formulas.normalize(size);
-    return normal.mentions(formulas.count) || normal.mentions(formulas.total);
+    return llvm::any_of(runSymbols, [&](const Dim &symbol) { return normal.mentions(symbol); });
   }
 
   bool visit(Block &block) {
@@ -175,6 +175,10 @@ private:
         return false;
       known[result] = *x;
     }
+    for (Region &region : op->getRegions())
+      for (const auto &[symbol, size] : op.getBindings(region))
+        if (!isInvariant(op.getCondition()) || variesWithRun(size))
+          runSymbols.insert(Dim::symbol(symbol));
     return true;
   }
 
@@ -413,6 +417,8 @@ private:
   /// The values that have a history before the new tokens, each with that axis.
   DenseMap<Value, int64_t> axesWithHistory;
   DenseSet<Value> invariants;
+  /// The symbols whose values may differ from run to run.
+  std::set<Dim> runSymbols = {formulas.count, formulas.total};
   /// Free symbols, from which the proof builds the length of any past, any query and key, and any
   /// number of tokens that follow the query in its run.
   const Dim p = Dim::symbol("some past"), q = Dim::symbol("some query"),

@@ -45,6 +45,10 @@ PositionFormulas::PositionFormulas(func::FuncOp generator)
     : count(getDims(generator.getArgument(0)).front()),
       past(getDims(generator.getArgument(1)).front()),
       contextLength(generator->getAttrOfType<IntegerAttr>(kContextAttr).getValue().getSExtValue()) {
+  generator.walk([&](IfOp branch) {
+    for (StringRef symbol : branch.getBoundSymbols())
+      branches[symbol] = branch;
+  });
 }
 
 /// The pairs of `past` and `count` that fit the context form a triangle, so a linear margin holds
@@ -85,18 +89,30 @@ Dims PositionFormulas::getSizes(Value value) const {
   return llvm::map_to_vector<4>(getDims(value), [&](const Dim &size) { return normalize(size); });
 }
 
-Dim PositionFormulas::resolve(const Dim &size) const {
+Dim PositionFormulas::resolve(const Dim &size) {
   return dropClamps(size).substitute([&](const Dim::Atom &atom) -> std::optional<Dim> {
     Dim symbol(atom);
     if (symbol == total)
       return run.past + run.count;
     if (symbol == past || symbol == count)
       return symbol == past ? run.past : run.count;
+    if (IfOp branch = branches.lookup(atom.name))
+      return resolveChosenSize(branch, atom.name);
     return std::nullopt;
   });
 }
 
-Dim PositionFormulas::flatten(const Position &position) const {
+/// The symbol may have another value in each run, so it is named after what it depends on.
+Dim PositionFormulas::resolveChosenSize(IfOp branch, const std::string &symbol) {
+  SmallVector<Formula> parts = {at(branch.getCondition(), {})};
+  for (Region &region : branch->getRegions())
+    parts.push_back(fromInteger(resolve(branch.getBindings(region).at(symbol))));
+  if (parts[0].constant)
+    return *parts[parts[0].constant == 0 ? 2 : 1].integer;
+  return *chosenSizes.insert(Dim::symbol(apply(branch, parts).text)).first;
+}
+
+Dim PositionFormulas::flatten(const Position &position) {
   return qc::flatten(position, [&](const Dim &size) { return resolve(size); });
 }
 
@@ -412,7 +428,8 @@ std::optional<std::set<int64_t>> PositionFormulas::findSwitches(Value value, boo
   });
   bool isPiecewiseConstant = true;
   piecewise.walk([&](const Dim::Atom &atom) {
-    isPiecewiseConstant &= Dim(atom) != earlier && Dim(atom) != further;
+    isPiecewiseConstant &=
+        Dim(atom) != earlier && Dim(atom) != further && !chosenSizes.count(Dim(atom));
   });
   if (!isPiecewiseConstant)
     return std::nullopt;
