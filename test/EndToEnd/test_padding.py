@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnxruntime import quantization
 
-from harness import assert_same_bits, compiled, interpreted, quantc
+from harness import BIN, assert_same_bits, call, compiled, interpreted, quantc
 from onnx_text import build, normal, run_reference, with_weights
 
 FLAG = "--padded-by", "mask"
@@ -197,3 +197,13 @@ def test_fused_operators_that_count_the_mask(tmp_path):
     with_weights(path, table=normal(50, 8), gain=normal(8), w=normal(8, 24) / 4, bias=normal(24))
     inputs = map(np.int32, make_inputs([5, 2, 1], 5))
     check_like_whole_batch(path, compiled(path, "native", *FLAG), *inputs)
+
+
+def test_quant_opt_skips_the_padding_of_an_imported_encoder(tmp_path):
+    path = Path(shutil.copy(ENCODERS[0], tmp_path))
+    imported, wrapped = tmp_path / "imported.mlir", tmp_path / "wrapped.mlir"
+    quantc("compile", path, "--emit=imported", "-o", imported)
+    call(BIN / "quant-opt", imported, "--qc-skip-padding", "-o", wrapped)
+    ids, mask = make_inputs([17, 1, 0, 9], 17)
+    expected = compiled(path, "native", "--padded-by=attention_mask")(ids % 40, mask)
+    assert_same_bits(compiled(wrapped)(ids % 40, mask), expected)

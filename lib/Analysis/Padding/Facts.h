@@ -95,14 +95,15 @@ struct Facts {
 
   /// The formula if there is one, and otherwise one that holds only the elements' range.
   IndexFormula getFormula() const;
-  /// Bounds a polynomial for one case, or for the diagonal.
+  /// Bounds a polynomial over the elements of one case, or over the diagonal if no case is given.
   Interval bound(const Dim &terms, std::optional<Case> which) const;
   /// Sets the formula, and narrows the ranges by it.
   void setFormula(const IndexFormula &given);
 
   /// The same elements under other factors, given a destination for each present one.
   Facts moveTo(Factors others, ArrayRef<Destination> destinations) const;
-  /// As if the axis had size 1. A position factor on it leaves its real elements.
+  /// The facts without the factors of one axis. Along a position factor, only the real elements
+  /// count from then on.
   Facts dropAxis(int64_t axis) const;
   /// Moves the factors of an operand to the axes of the result. Those on a mixed axis go to
   /// `mixedAxis`. The factors stay in the order of their axes.

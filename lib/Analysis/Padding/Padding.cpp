@@ -7,7 +7,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::padding;
 
 /// Why the padded positions of an output cannot be left as zeros; empty if they can.
-static StringRef findFlaw(const PaddingAnalysis &analysis, const Facts &output) {
+static StringRef explainRefusal(const PaddingAnalysis &analysis, const Facts &output) {
   for (auto [number, factor] : llvm::enumerate(output.factors)) {
     if (!factor.isPosition())
       continue;
@@ -37,8 +37,8 @@ FailureOr<int64_t> qc::findNeededPadding(func::FuncOp function, BlockArgument ma
       return emitError() << (node.empty() ? "an op before " + name : node) << " "
                          << obstacle.reason;
     }
-    if (StringRef flaw = findFlaw(analysis, *facts); !flaw.empty())
-      return emitError() << name << " " << flaw;
+    if (StringRef reason = explainRefusal(analysis, *facts); !reason.empty())
+      return emitError() << name << " " << reason;
     for (const Factor &factor : facts->factors)
       extra = std::max(extra, factor.lookahead);
   }

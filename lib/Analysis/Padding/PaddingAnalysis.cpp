@@ -243,7 +243,7 @@ PaddingAnalysis::Result PaddingAnalysis::transfer(Operation *op) {
         return alignOne({{}, Interval::ofConstant(constant)}, result);
       })
       .Case([&](IotaOp each) { return iota(each); })
-      // This is the exception: a dynamic quantization takes the range of the row alone.
+      // Only here may the runs differ: --padded-by gives each row a dynamic range of its own.
       .Case([&](ValueRangeOp) { return alignOne({{}, activation()}, result); })
       // These ops may mix positions.
       .Case([&](ReshapeOp each) { return reshape(each); })

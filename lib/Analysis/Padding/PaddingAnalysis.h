@@ -31,7 +31,7 @@ public:
 
   /// Null if the value may differ between the runs.
   const Facts *getFacts(Value value) const;
-  /// For a value without facts.
+  /// Says why getFacts has returned null for the value.
   Obstacle getObstacle(Value value) const;
   /// How many padded positions the short run must keep for all facts to hold.
   int64_t getExtraPositions() const { return extraPositions; }
@@ -58,14 +58,14 @@ private:
   // In PaddingAnalysis.cpp.
 
   void visit(Operation *op);
-  /// For a result that is known even if an operand is not, such as one size out of a shape.
+  /// The facts of a result that is known even if an operand is not, such as one size of a shape.
   Result findWithoutOperands(Operation *op);
   /// The facts of an op's first result, given those of its operands.
   Result transfer(Operation *op);
   Result iota(IotaOp op);
   Result transferIndependent(Operation *op, const AxisMap &map);
   Result transferUnrelated(Operation *op, Value result);
-  /// Notes the reason for the present op, and gives no result.
+  /// Records why the op that is being visited is an obstacle.
   std::nullopt_t refuse(StringRef why);
   /// Renames the symbols of the mask's sizes to `batch` and `length`.
   Dim renameSymbols(const Dim &size) const;
@@ -84,7 +84,7 @@ private:
   Result alignOne(const Facts &operand, Value result);
   /// Aligns an op's operands with its result. Fails if the op mixes rows or positions.
   Aligned alignOperands(Operation *op, const AxisMap &map);
-  /// Fails unless all factors of the axis are fixed.
+  /// Removes the factors of a mixed axis. Fails unless all of them are fixed.
   Result dropFixedAxis(const Facts &facts, int64_t axis);
   /// Keeps enough padding for both runs to agree on the real positions. False if none is enough.
   bool requireAgreement(const Factor &factor);
@@ -100,7 +100,7 @@ private:
   Result concat(ConcatOp op);
   Result slide(const Facts &facts, int64_t axis, const Window &window, const Dim &size);
   Result gather(GatherOp op, const AxisMap &map);
-  /// Splits an index into one for each factor of the table's axis.
+  /// Splits a gather's index into one digit for each factor of the table's axis.
   std::optional<SmallVector<Destination>> splitIndex(const Facts &table, int64_t axis,
                                                      const Facts &indices);
 
