@@ -59,7 +59,7 @@ static void readStateNames(const json::Object &decoder, DecoderConfiguration &fo
   constexpr int64_t kMaxLayers = 4096;
   const json::Object *inputs = decoder.getObject("inputs"), *outputs = decoder.getObject("outputs");
   int64_t layers = std::min(decoder.getInteger("num_hidden_layers").value_or(0), kMaxLayers);
-  for (std::string part : {"key", "value"}) {
+  for (std::string part : {"key", "value", "conv", "recurrent"}) {
     for (int64_t layer = 0; inputs && outputs && layer < layers; ++layer) {
       auto expand = [&](std::optional<StringRef> pattern) {
         auto [before, after] = pattern.value_or("").split("%d");

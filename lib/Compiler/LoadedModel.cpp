@@ -86,7 +86,12 @@ LogicalResult LoadedModel::makeGenerator(const DecoderFiles &parts, GenerationOp
           << *window << " tokens; --context sets another";
     }
   }
-  options.presents.insert(configuration.presents.begin(), configuration.presents.end());
+  // The configuration numbers all layers, but in a hybrid model only some have each kind of past.
+  for (func::FuncOp part : decoder->getOps<func::FuncOp>())
+    for (unsigned input : llvm::seq(part.getNumArguments()))
+      if (auto pair = configuration.presents.find(getInputName(part, input));
+          pair != configuration.presents.end())
+        options.presents.insert(*pair);
   module = std::move(decoder);
   if (failed(formGenerator(options)))
     return failure();

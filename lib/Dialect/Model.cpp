@@ -96,8 +96,8 @@ static bool handlesItsHalves(Operation *op) {
   auto types = llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes());
   auto hasHalves = [](Type type) { return isHalf(getElementTypeOrSelf(type)); };
   auto hasSingles = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
-  return llvm::none_of(types, hasHalves) || isa<ConstantOp, ViewOpInterface, func::ReturnOp>(op) ||
-         isStateOp(op) ||
+  return llvm::none_of(types, hasHalves) ||
+         isa<ConstantOp, ViewOpInterface, IfOp, YieldOp, func::ReturnOp>(op) || isStateOp(op) ||
          (isa<CastOp>(op) && (llvm::any_of(types, hasSingles) || llvm::all_equal(types)));
 }
 

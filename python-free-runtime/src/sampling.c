@@ -13,7 +13,7 @@ typedef struct candidate {
   uint32_t token;
 } candidate_t;
 
-/* The first of the largest. NaN never wins against a number. */
+/* Returns the first position that has the largest logit. NaN never wins against a number. */
 static size_t find_best(const float *logits, size_t count) {
   size_t best = 0;
   float highest = -__builtin_inff();
@@ -90,7 +90,7 @@ static double add_weights(const candidate_t *list, size_t count) {
   return total;
 }
 
-/* The list is not empty. */
+/* Draws a candidate, in proportion to its weight. The list is not empty. */
 static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *sampling,
                       size_t length) {
   size_t first = 0;

@@ -61,6 +61,17 @@ def test_a_generator(tmp_path):
         np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), tokens)
 
 
+def test_a_generator_with_an_encoder_that_was_stored_as_text(tmp_path):
+    release = RELEASES[1]
+    source, tokens, logits = np.load(release / "translated.npz").values()
+    quantc("compile", release / "translator.mlir", "-o", tmp_path / "fresh.so")
+    state = package.Generator(tmp_path / "fresh.so").start(source)
+    state.append(tokens[:3])
+    state = state.copy()
+    state.append(tokens[3:])
+    np.testing.assert_array_equal(state.logits, logits)
+
+
 def test_a_feature_that_a_library_lacks_asks_for_a_new_compile(release):
     library, x = release / "stored.so", np.load(release / "results.npz")["x"]
     model = package.load(library)

@@ -76,7 +76,7 @@ def QC_CacheAppendOp : QC_Op<"cache_append",
   }];
   let arguments = (ins QC_Cache:$cache, QC_Tensor:$values);
   let results = (outs QC_Cache:$result);
-  let assemblyFormat = "operands attr-dict `:` type(operands) `->` type($result)";
+  let assemblyFormat = "operands attr-dict `:` type(operands) `->` qualified(type($result))";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     int64_t getAxis() { return getType().getAxis(); }
@@ -96,14 +96,14 @@ def QC_StateUpdateOp : QC_Op<"state_update", [MemoryEffects<[MemWrite]>]> {
   }];
   let arguments = (ins QC_State:$state, QC_Tensor:$values);
   let results = (outs QC_State:$result);
-  let assemblyFormat = "operands attr-dict `:` type(operands) `->` type($result)";
+  let assemblyFormat = "operands attr-dict `:` type(operands) `->` qualified(type($result))";
   let hasVerifier = 1;
 }
 
 class QC_ReadOp<string mnemonic, Type source> : QC_Op<mnemonic, [Pure]> {
   let arguments = (ins source:$source);
   let results = (outs QC_Tensor:$result);
-  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = "$source attr-dict `:` qualified(type($source)) `->` type($result)";
   let hasVerifier = 1;
 }
 

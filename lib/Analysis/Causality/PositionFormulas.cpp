@@ -358,6 +358,18 @@ Formula PositionFormulas::evaluatePointwise(Operation *op, ArrayRef<Formula> ope
     return operands[operands[0].constant == 0 ? 2 : 1];
 
   Type element = getElementTypeOrSelf(op->getResult(0));
+  // A decoder in half precision rounds its mask. A formula holds a half as the float that equals
+  // it.
+  if (isa<CastOp>(op) && operands[0].constant &&
+      (isHalf(element) || isHalf(getElementTypeOrSelf(op->getOperand(0))))) {
+    APFloat number(*operands[0].constant);
+    bool isInexact = false;
+    number.convert(cast<FloatType>(element).getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                   &isInexact);
+    Tensor rounded(Float32Type::get(op->getContext()), {});
+    rounded.setFloat(0, number.convertToFloat());
+    return fromElement(rounded, 0);
+  }
   if (!op->hasTrait<Broadcasts>() || !holdsSizes(element) ||
       !llvm::all_of(op->getOperands(), [](Value x) { return holdsSizes(getElementTypeOrSelf(x)); }))
     return apply(op, operands);

@@ -41,8 +41,10 @@ static std::optional<int64_t> findPositionAxis(func::FuncOp model, Value past, S
   for (int64_t axis : llvm::reverse(llvm::seq(getRank(past)))) {
     const Dim &size = dims[axis];
     bool isBatch = idDims.size() > 1 && (size == idDims[0] || haveSameName(size, idDims[0]));
-    bool staysTheSame = next.size() == dims.size() && next[axis] == size;
-    if (!size.getConstant() && !isBatch && !staysTheSame)
+    const Dim *later = next.size() == dims.size() ? &next[axis] : nullptr;
+    // Some files give all their open sizes one name.
+    bool grows = later && !later->getSymbol() && shareSymbol(*later, size);
+    if (!size.getConstant() && (!isBatch || grows) && (!later || *later != size))
       return axis;
   }
   return std::nullopt;

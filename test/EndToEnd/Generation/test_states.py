@@ -1,5 +1,6 @@
 """Each kind of cache and state gives ONNX Runtime's logits, through rewinds and copies too."""
 
+import json
 import re
 import resource
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 import decoders
 import quantc as package
-from harness import ARM_CPUS, call, compiled, interpreted, quantc
+from harness import ARM_CPUS, BIN, call, compiled, interpreted, quantc
 
 VOCABULARY, WIDTH, CONTEXT = 20, 16, 200
 PROMPT = np.random.default_rng(0).integers(VOCABULARY, size=CONTEXT).tolist()
@@ -29,8 +30,9 @@ ATTEND = """scores = MatMul(q, keys) sizes = Shape(scores) three = Constant<valu
     two = Constant<value_int=2>() total = Gather(sizes, three) count = Gather(sizes, two)
     earlier = Sub(total, count) columns = Range(zero, total, one) own = Range(earlier, total, one)
     column = Unsqueeze(own, at1) seen = LessOrEqual(columns, column)
-    lowest = Constant<value_float=-1e4>() low = CastLike(lowest, scores)
-    masked = Where(seen, scores, low) weights = Softmax(masked) y = MatMul(weights, values)
+    lowest = Constant<value_float=-1e4>() nothing = Constant<value_float=0.0>()
+    mask = Where(seen, nothing, lowest) half = Cast<to=10>(mask) added = CastLike(half, scores)
+    masked = Add(scores, added) weights = Softmax(masked) y = MatMul(weights, values)
     joined = Transpose<perm=[0,2,1,3]>(y) h = Reshape(joined, rows) logits = MatMul(h, head)"""
 APPEND = """{0}key = Concat<axis=2>({1}key, k) {0}value = Concat<axis=2>({1}value, v)
     keys = Transpose<perm=[0,1,3,2]>({0}key) values = Identity({0}value)"""
@@ -300,6 +302,36 @@ def test_a_bfloat16_cache_is_stored_so(built, tmp_path):
     np.testing.assert_allclose(logits, after(built("plain")[1], PROMPT[:20], [1]).logits, atol=0.02)
 
 
+def test_the_pass_makes_a_generator_of_an_imported_decoder(built, tmp_path):
+    path, model = built("hybrid")
+    imported, formed = tmp_path / "imported.mlir", tmp_path / "formed.mlir"
+    quantc("compile", path, "--emit", "imported", "-o", imported)
+    call(BIN / "quant-opt", imported, "--qc-form-generator", "-o", formed)
+    quantc("compile", formed, "-o", tmp_path / "formed.so")
+    logits = after(package.Generator(tmp_path / "formed.so"), PROMPT[:9], [1]).logits
+    assert logits.tobytes() == after(model, PROMPT[:9], [1]).logits.tobytes()
+
+
+def test_a_configuration_may_name_pasts_that_a_layer_lacks(built, tmp_path):
+    path = write(tmp_path, *REPLACED["convolution"])
+    names = {"inputs": {"past_key_names": "past.%d"}, "outputs": {"present_key_names": "next.%d"}}
+    settings = {"model": {"decoder": {"num_hidden_layers": 1, **names}}}
+    (tmp_path / "genai_config.json").write_text(json.dumps(settings))
+    expected = after(built("convolution")[1], PROMPT[:5]).logits
+    np.testing.assert_array_equal(after(load(path), PROMPT[:5]).logits, expected)
+
+
+def test_open_sizes_may_all_have_one_name(built, tmp_path):
+    path = write(tmp_path, *CACHES["plain"])
+    model = onnx.load(path)
+    for size in (size for port in model.graph.input for size in port.type.tensor_type.shape.dim):
+        if size.dim_param:
+            size.dim_param = "open"
+    onnx.save(model, path)
+    expected = after(built("plain")[1], PROMPT[:5], [1]).logits
+    np.testing.assert_array_equal(after(load(path), PROMPT[:5], [1]).logits, expected)
+
+
 def test_parts_that_change_places_are_refused(tmp_path):
     inputs, nodes = CACHES["split and stacked"]
     path = write(tmp_path, inputs, nodes.replace("(a, c)", "(c, a)"))
@@ -313,3 +345,37 @@ def test_a_past_that_outgrows_the_tokens_is_refused(tmp_path):
     path = write(tmp_path, "float[b,p,16] past", nodes)
     done = quantc("compile", path, "--generate", "-o", tmp_path / "a.so", status=1)
     assert "'present'" in done.stderr and "a position for each token" in done.stderr
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_two_graphs_with_stacked_and_constant_halves(tmp_path, width):
+    """The first run fills stacked caches, and a matrix that later runs only read."""
+    table = np.random.default_rng(3).standard_normal((VOCABULARY, width)).astype(np.float16) / 2
+    paths = {}
+    for name, pasts, stack, own in [
+        ("decoder_model", "", "", "a = Identity(x) c = Neg(x) present_fixed = Tanh(table)"),
+        (
+            "decoder_with_past_model",
+            f", float16[2,p,{width}] past, float16[{VOCABULARY},{width}] past_fixed",
+            "k, v = Split<num_outputs=2>(past)",
+            "n = Neg(x) a = Concat<axis=1>(k, x) c = Concat<axis=1>(v, n) "
+            "present_fixed = Identity(past_fixed)",
+        ),
+    ]:
+        graph = f"""(int64[1,n] input_ids{pasts}) => (float16[?,?,?] logits, float16[?,?,?] present,
+            float16[?,?] present_fixed) {{ x = Gather(table, input_ids) {stack} {own}
+            present = Concat<axis=0>(a, c) keys = Transpose<perm=[0,2,1]>(a) s = MatMul(x, keys)
+            w = Softmax(s) h = MatMul(w, c) head = Transpose(present_fixed)
+            logits = MatMul(h, head) }}"""
+        paths[name] = decoders.save(tmp_path, f"{name}.onnx", graph, table=table)
+    plan = emit(tmp_path, "kernels")
+    assert plan.count(" cache packed ") == 2 and plan.count(" constant packed ") == 1
+    state = after(load(tmp_path / "decoder_model.onnx"), PROMPT[:19]).copy()
+    first, later = map(onnxruntime.InferenceSession, paths.values())
+    logits, past, fixed = first.run(None, {"input_ids": [PROMPT[:19]]})
+    for token in PROMPT[19:22]:
+        np.testing.assert_allclose(state.logits, logits[0, -1], atol=1e-2)
+        state.append([token])
+        logits, past, _ = later.run(
+            None, {"input_ids": [[token]], "past": past, "past_fixed": fixed}
+        )

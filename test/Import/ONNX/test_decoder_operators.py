@@ -116,3 +116,22 @@ def test_multi_head_attention(tmp_path, operands, attributes):
     counts = [3] if "scores" in operands else [3, 1]
     others = normal(2, 5, 16), normal(2, 2, 5, 8), mask
     check_on(path, *([normal(2, n, 16), *others] for n in counts))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "rest", "kept"),
+    [
+        ('activation="silu"', ", bias, past", 2),
+        ("ndim=1", "", 2),
+        ("dilation=2", ', "", past', 4),
+        ("channels_last=1", ", bias, past", 2),
+    ],
+)
+def test_causal_convolution(tmp_path, attributes, rest, kept):
+    is_last = "channels_last" in attributes
+    order = slice(None, None, -1 if is_last else 1)
+    sizes = [",".join(("5", str(length))[order]) for length in ("n", kept)]
+    nodes = f"out1, out2 = com.microsoft.CausalConvWithState<{attributes}>(x, taps{rest})"
+    model = build(tmp_path, f"float[b,{sizes[0]}] x, float[b,{sizes[1]}] past", "", nodes)
+    model = with_weights(model, taps=normal(5, 1, 3), bias=normal(5))
+    check_on(model, *([normal(2, *(5, n)[order]), normal(2, *(5, kept)[order])] for n in (1, 7)))
