@@ -51,14 +51,16 @@ private:
     if (!truth || !truth->front().getConstant())
       return false;
     Region &taken = op->getRegion(truth->front() != 0 ? 0 : 1);
-    // The bindings are read off the region's types, so this comes before those change.
-    SizeBindings bindings = op.getBindings(taken);
     apply(taken.front());
-    for (const auto &[name, size] : bindings)
-      symbols[name] = (*this)(size);
+    // The results still have the model's symbols, and what the region yields has the new sizes.
+    Operation *yield = taken.front().getTerminator();
+    for (auto [result, yielded] : llvm::zip_equal(op.getResults(), yield->getOperands()))
+      for (auto [size, given] : llvm::zip_equal(getDims(result), getDims(yielded)))
+        if (std::optional<StringRef> name = size.getSymbol();
+            name && llvm::is_contained(op.getBoundSymbols(), *name))
+          symbols[*name] = given;
 
     IRRewriter rewriter(op);
-    Operation *yield = taken.front().getTerminator();
     rewriter.inlineBlockBefore(&taken.front(), op);
     rewriter.replaceOp(op, yield->getOperands());
     rewriter.eraseOp(yield);

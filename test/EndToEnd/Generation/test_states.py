@@ -379,3 +379,20 @@ def test_two_graphs_with_stacked_and_constant_halves(tmp_path, width):
         logits, past, _ = later.run(
             None, {"input_ids": [[token]], "past": past, "past_fixed": fixed}
         )
+
+
+def test_a_merged_decoder_of_halves_keeps_what_its_encoder_gave(tmp_path):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    results = []
+    for is_half in False, True:
+        (folder := tmp_path / str(is_half)).mkdir()
+        for path in decoders.write_translator(folder, is_merged=True).glob("*.onnx"):
+            if is_half:
+                typed = onnx.shape_inference.infer_shapes(onnx.load(path))
+                onnx.save(convert_float_to_float16(typed, disable_shape_infer=True), path)
+        state = load(folder / "decoder_model_merged.onnx").start(np.int64([PROMPT[:7]]))
+        state.append(PROMPT[:3])
+        state.append(PROMPT[3:5])
+        results.append(state.logits)
+    np.testing.assert_allclose(*results, atol=0.03)
