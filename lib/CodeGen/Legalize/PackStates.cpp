@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "quantc/CodeGen/Legalize/Passes.h"
+#include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Rewriting.h"
 
@@ -19,6 +20,7 @@ namespace mlir::qc {
 
 using namespace mlir;
 using namespace mlir::qc;
+using codegen::ChoiceLog;
 
 namespace {
 
@@ -93,22 +95,22 @@ public:
         versions.push_back(user->getResult(0));
   }
 
-  /// Returns the number of packed states that it makes.
-  size_t pack() {
+  void pack(const ChoiceLog &log) {
     Step whole = {Step::Kind::Reshape, getDims(state.getType()), std::nullopt};
     if (auto cache = dyn_cast<CacheType>(state.getType())) {
       whole.positionAxis = cache.getAxis();
       whole.dims[cache.getAxis()] = 0;
     } else if (!state.getConstant()) {
-      return 0;
+      return;
     }
     for (Value version : versions)
       for (Operation *read : version.getUsers())
         if (isStateRead(read) && getElementTypeOrSelf(read->getResult(0)).isF32())
           findReaders(version, read->getResult(0), {{whole}});
-    for (const auto &[path, readers] : layouts)
+    for (const auto &[path, readers] : layouts) {
       packFor(path, readers);
-    return layouts.size();
+      log.record(state, "packed", state.getPast(), "only views lead from it to a float product");
+    }
   }
 
 private:
@@ -228,6 +230,54 @@ private:
   SmallVector<std::pair<Path, SmallVector<Reader>>, 1> layouts;
 };
 
+} // namespace
+
+/// The reads of a state, before and after the run writes it.
+static SmallVector<Operation *> collectReads(StateOp state) {
+  SmallVector<Operation *> reads = llvm::filter_to_vector(state->getUsers(), isStateRead);
+  for (Operation *write : llvm::make_filter_range(state->getUsers(), isStateWrite))
+    llvm::append_range(reads, write->getUsers());
+  return reads;
+}
+
+/// Whether a state with a position for each token, or one from the encoder, still reaches the right
+/// operand of a product. A recurrent state does not count, since each run changes all of it.
+static bool isRepackedInEachRun(StateOp state, const TokenCounts &tokens) {
+  auto keepsPositions = [&](Value value) {
+    return state.getConstant() || tokens.withPast(getDims(value), 0) != getDims(value);
+  };
+  SetVector<Operation *> reached(llvm::from_range, collectReads(state));
+  for (size_t i = 0; i < reached.size(); ++i) {
+    Value value = reached[i]->getResult(0);
+    if (!keepsPositions(value))
+      continue;
+    for (Operation *user : value.getUsers()) {
+      if (auto product = dyn_cast<ProductOpInterface>(user); product && product.getRhs() == value)
+        return true;
+      if (isa<ViewOpInterface, ConcatOp>(user) || user->hasTrait<Pointwise>())
+        reached.insert(user);
+    }
+  }
+  return false;
+}
+
+static StringRef explainRepacking(StateOp state) {
+  return isa<StateType>(state.getType()) && !state.getConstant()
+             ? "the model cuts it to a window"
+             : "the model quantizes, cuts or changes its positions before a product reads them";
+}
+
+static void warnOfRepacking(ArrayRef<StateOp> states) {
+  StateOp first = states.front();
+  InFlightDiagnostic warning = emitWarning(UnknownLoc::get(first.getContext()));
+  warning << "each token copies all of '" << first.getPast() << "'";
+  if (states.size() > 1)
+    warning << " and of " << states.size() - 1 << " more";
+  warning << ", which slows long sequences: " << explainRepacking(first);
+}
+
+namespace {
+
 struct PackStates final : qc::impl::PackStatesPassBase<PackStates> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
@@ -237,23 +287,31 @@ struct PackStates final : qc::impl::PackStatesPassBase<PackStates> {
     if (failed(verifyGenerator(function)))
       return signalPassFailure();
     llvm::erase_if(states, std::mem_fn(&StateOp::getPacked));
+    TokenCounts tokens = TokenCounts::of(function);
     for (StateOp state : states)
-      packedStates += StatePacker(state, TokenCounts::of(function)).pack();
+      StatePacker(state, tokens).pack(log);
     IRRewriter rewriter(&getContext());
     (void)runRegionDCE(rewriter, function.getBody());
-    for (StateOp state : states)
-      plainStates += keepIfRead(state, rewriter) ? 1 : 0;
+    SmallVector<StateOp> repacked;
+    for (StateOp state : states) {
+      if (!keepIfRead(state, rewriter))
+        continue;
+      bool isRepacked = isRepackedInEachRun(state, tokens);
+      log.record(state, isRepacked ? "repacked" : "row_major", state.getPast(),
+                 isRepacked ? explainRepacking(state) : "no product needs it in panels");
+      if (isRepacked)
+        repacked.push_back(state);
+    }
+    if (!repacked.empty())
+      warnOfRepacking(repacked);
   }
 
   /// Erases a state that nothing reads. One that stays is read in its own type, since only a
   /// product widens halves as it loads them.
   static bool keepIfRead(StateOp state, RewriterBase &rewriter) {
-    SmallVector<Operation *> writes = llvm::filter_to_vector(state->getUsers(), isStateWrite);
-    SmallVector<Operation *> reads = llvm::filter_to_vector(state->getUsers(), isStateRead);
-    for (Operation *write : writes)
-      llvm::append_range(reads, write->getUsers());
+    SmallVector<Operation *> reads = collectReads(state);
     if (reads.empty()) {
-      for (Operation *write : writes)
+      for (Operation *write : llvm::filter_to_vector(state->getUsers(), isStateWrite))
         write->erase();
       state.erase();
       return false;
@@ -268,6 +326,8 @@ struct PackStates final : qc::impl::PackStatesPassBase<PackStates> {
     }
     return true;
   }
+
+  ChoiceLog log{getArgumentName()};
 };
 
 } // namespace

@@ -2,8 +2,8 @@
 // together through one row block at a time, they need no buffer for all the scores, and no
 // barrier between them.
 
-#include "ChoiceLog.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Target/Target.h"
 #include "llvm/ADT/MapVector.h"
 

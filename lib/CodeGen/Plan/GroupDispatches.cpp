@@ -1,5 +1,5 @@
-#include "ChoiceLog.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/abi.h"
 
 namespace mlir::qc {

@@ -1,8 +1,8 @@
 // Every choice of how to compute a product. Gemm.h says what is possible, and this file what pays.
 
-#include "ChoiceLog.h"
 #include "Gemm.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 namespace mlir::qc {

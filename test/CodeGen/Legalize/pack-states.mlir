@@ -1,4 +1,6 @@
-// RUN: quant-opt %s --split-input-file --qc-pack-states | FileCheck %s
+// RUN: quant-opt %s --split-input-file --qc-pack-states --verify-diagnostics | FileCheck %s
+// RUN: quant-opt %s --split-input-file --qc-pack-states --mlir-pass-statistics 2>&1 >/dev/null \
+// RUN:   | FileCheck %s --check-prefix=COUNTS
 // RUN: quant-opt %s --split-input-file --qc-legalize=targets=x86-avx2 --qc-build-plan \
 // RUN:   --plan-schedule-products --plan-pack-products | FileCheck %s --check-prefix=PLAN
 
@@ -21,6 +23,8 @@
 // CHECK-DAG:     qc.cache_append %[[VALUES]], %[[NEW]]
 // CHECK:         %[[RHS:.+]] = qc.cache_read %[[ALL]]
 // CHECK-NEXT:    qc.batch_matmul %{{.+}}, %[[RHS]]
+
+// COUNTS: 2 packed
 
 // PLAN-DAG:  cache packed {{.*}} step_positions = 16, step_bytes = <1024>> as tensor<32x100xf16>
 // PLAN-DAG:  cache packed {{.*}} step_positions = 1, step_bytes = <32>> as tensor<100x32xf16>
@@ -55,6 +59,7 @@ func.func @two_layouts(%tokens: !ids, %earlier: tensor<?xi64, #qc.dims<past>>) -
 
 // CHECK-LABEL: func @negative_no_product(
 // CHECK:         qc.state "past" -> "present" : !qc.cache
+// COUNTS:    1 row_major
 // PLAN:      plan.state_port "past" cache bytes <800>
 // PLAN-NOT:  plan.pack
 func.func @negative_no_product(%tokens: !new, %earlier: !past) -> tensor<1xf32>
@@ -65,4 +70,33 @@ func.func @negative_no_product(%tokens: !new, %earlier: !past) -> tensor<1xf32>
   %sum = qc.sum %all axis 0 : !all -> tensor<1xi64>
   %logits = qc.cast %sum : tensor<1xi64> -> tensor<1xf32>
   return %logits : tensor<1xf32>
+}
+
+// -----
+
+!ids = tensor<?xi64, #qc.dims<new>>
+!new = tensor<?x32xf32, #qc.dims<new>>
+!old = !qc.cache<tensor<?x32xf32, #qc.dims<past>>, axis 0, capacity 100>
+!all = tensor<?x32xf32, #qc.dims<past + new>>
+!longer = !qc.cache<!all, axis 0, capacity 100>
+!scores = tensor<1x?xf32, #qc.dims<past + new>>
+
+// CHECK-LABEL: func @negative_changed_before_the_product(
+// CHECK-NOT:     packed
+// COUNTS:      1 repacked
+// PLAN:        plan.state_port "past" cache bytes <12800>
+// expected-warning@unknown {{each token copies all of 'past', which slows long sequences}}
+func.func @negative_changed_before_the_product(%tokens: !ids, %earlier: tensor<?xi64, #qc.dims<past>>)
+    -> tensor<32xf32> attributes {qc.context = 100, qc.pieces = array<i64: 8, 8>} {
+  %cache = qc.state "past" -> "present" : !old
+  %table = qc.constant dense<1.0> : tensor<32x32xf32>
+  %one = qc.constant dense<1.0> : tensor<f32>
+  %new = qc.gather %table, %tokens axis 0 : tensor<32x32xf32>, !ids -> !new
+  %longer = qc.cache_append %cache, %new : !old, !new -> !longer
+  %all = qc.cache_read %longer : !longer -> !all
+  %values = qc.exp %all : !all
+  %scores = qc.broadcast %one : tensor<f32> -> !scores
+  %seen = qc.batch_matmul %scores, %values : !scores, !all -> tensor<1x32xf32>
+  %logits = qc.reshape %seen : tensor<1x32xf32> -> tensor<32xf32>
+  return %logits : tensor<32xf32>
 }

@@ -19,12 +19,9 @@ def PackStatesPass : Pass<"qc-pack-states", "::mlir::func::FuncOp"> {
     positions. A cache that products read in several ways gets a packed state for each.
 
     A state that has any other reader is also kept in row-major order, as is each state that runs
-    replace. One that nothing reads is dropped.
+    replace. One that nothing reads is dropped. If the keys or values of a product come from such a
+    state, each run must pack all of them again, and the pass warns of that.
   }];
-  let statistics = [
-    Statistic<"packedStates", "packed-states", "States that are stored in panels">,
-    Statistic<"plainStates", "row-major-states", "States that are stored in row-major order">
-  ];
 }
 
 def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp"> {

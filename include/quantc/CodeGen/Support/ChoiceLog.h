@@ -1,16 +1,15 @@
 // Shows what a pass chose, and why.
 
-#ifndef QUANTC_LIB_CODEGEN_PLAN_CHOICELOG_H
-#define QUANTC_LIB_CODEGEN_PLAN_CHOICELOG_H
+#ifndef QUANTC_CODEGEN_SUPPORT_CHOICELOG_H
+#define QUANTC_CODEGEN_SUPPORT_CHOICELOG_H
 
 #include "mlir/IR/Operation.h"
 
 namespace mlir::qc::codegen {
 
 /// Reports each choice as a remark, which `--remarks-filter=PASS` prints, and counts the choices
-/// for
-/// `--mlir-pass-statistics`. A release build of LLVM compiles Pass::Statistic and LDBG to nothing,
-/// so neither could serve.
+/// for `--mlir-pass-statistics`. A release build of LLVM compiles Pass::Statistic and LDBG to
+/// nothing, so neither could serve.
 ///
 /// Keep the log as a member of the pass. The copies that MLIR makes for its threads share their
 /// counts, and the last copy to be destroyed prints them, just after MLIR's own heading.

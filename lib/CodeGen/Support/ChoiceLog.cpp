@@ -1,4 +1,4 @@
-#include "ChoiceLog.h"
+#include "quantc/CodeGen/Support/ChoiceLog.h"
 
 #include "mlir/IR/Remarks.h"
 #include "quantc/Target/Target.h"
