@@ -1,6 +1,7 @@
 #include "Layers.h"
 
 #include "Support/ValueKinds.h"
+#include "quantc/Dialect/Generation.h"
 #include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
@@ -56,6 +57,25 @@ static LogicalResult keepFloat(QuantConfig &config, StringRef pattern) {
   return success();
 }
 
+/// The value from which views, casts and padding make this one.
+static Value skipMovements(Value value) {
+  while (isa_and_present<ViewOpInterface, CastOp, PadOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// Whether a decoder's convolution reads the new tokens after a state that holds earlier ones. If
+/// its input were scaled as the model runs, each token's result would depend on later tokens.
+static bool convolvesTokens(ProductOpInterface product) {
+  auto function = product->getParentOfType<func::FuncOp>();
+  auto joined = skipMovements(product.getLhs()).getDefiningOp<ConcatOp>();
+  if (!isa<ConvOp>(product) || !joined)
+    return false;
+  Value earlier = skipMovements(joined.getInputs().front());
+  return earlier.getDefiningOp<StateReadOp>() ||
+         (isa<BlockArgument>(earlier) && findInput(function, InputRole::TokenIds));
+}
+
 static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, ValueKind> &kinds,
                                       const QuantizerOptions &options) {
   if (layer.weights && !layer.weights->allOf(isFiniteWeight))
@@ -69,6 +89,8 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
   if ((product.getDepth().getConstant().value_or(kMinDepth) < kMinDepth && !layer.isDepthwise()) ||
       getDims(product.getResult()).back() == 0)
     return "its sums are too short to gain from int8";
+  if (convolvesTokens(product))
+    return "a scale for all its positions would let later tokens change earlier ones";
   if (options.hasInt4Weights && !(layer.weights && isa<DenseOp>(layer.op)))
     return "only a matrix of weights is stored in 4 bits";
   if (options.isDynamic && !layer.weights)
