@@ -68,6 +68,8 @@ struct Assumptions {
   SmallVector<State> states;
   bool takesOneToken = false;
   bool hasLearnedSizes = false;
+  /// Whether it takes several tokens only while it has no past.
+  bool takesOneLaterToken = false;
 };
 
 class Wrapper {
@@ -76,7 +78,7 @@ public:
       : decoder(decoder), builder(builder), c(builder, builder.locate("--generate")),
         assumed(assumed), states(assumed.states),
         hasFirstRun(decoder.encoder || decoder.first != decoder.later ||
-                    findInput(decoder.later, InputRole::HasPast)) {}
+                    assumed.takesOneLaterToken || findInput(decoder.later, InputRole::HasPast)) {}
 
   /// False if the assumptions have changed, so that the wrapper must be built again.
   FailureOr<bool> build() {
@@ -93,6 +95,15 @@ public:
       names.push_back(state.present);
     if (failed(outputs) || failed(c.finish()) || failed(builder.finish(names, *outputs)))
       return failure();
+    for (int64_t earlier : {0, 1})
+      if (std::optional<Requirement> unmet = findUnmetRequirement(earlier, /*fresh=*/1))
+        return c.emitError() << "a generator takes one token after " << (earlier ? "one" : "none")
+                             << ", but the decoder does not allow that (" << unmet->getMessage()
+                             << ")";
+    if (!hasFirstRun && !assumed.takesOneToken && findUnmetRequirement(1, 2)) {
+      (findUnmetRequirement(0, 2) ? assumed.takesOneToken : assumed.takesOneLaterToken) = true;
+      return false;
+    }
 
     int64_t piece = hasFirstRun ? decoder.contextLength : assumed.takesOneToken ? 1 : kPromptPiece;
     builder.function->setAttr(kContextAttr, builder.getI64IntegerAttr(decoder.contextLength));
@@ -102,6 +113,14 @@ public:
   }
 
 private:
+  /// A condition on sizes that would fail each run of `fresh` tokens after `earlier` ones.
+  std::optional<Requirement> findUnmetRequirement(int64_t earlier, int64_t fresh) const {
+    for (const Requirement &each : collectRequirements(builder.function).early)
+      if (substitute(substitute(each.margin, past, earlier), count, fresh).isKnownNegative())
+        return each;
+    return std::nullopt;
+  }
+
   LogicalResult findStates() {
     func::FuncOp later = decoder.later;
     std::map<std::string, std::string> unused = decoder.presents;
@@ -256,6 +275,10 @@ private:
       return index ? (*outputs)[*index] : Value();
     };
     Value logits = find("logits");
+    // PyTorch's archives number their outputs, and its decoders return the logits first.
+    if (constexpr StringLiteral kFirst = "output_0";
+        !logits && llvm::none_of(states, [&](const State &each) { return each.present == kFirst; }))
+      logits = find(kFirst);
     if (!logits)
       return c.emitError() << "the decoder has no output named 'logits'";
     if (!c.checkRank(logits, 2, 3, "logits"))

@@ -321,6 +321,52 @@ def test_a_configuration_may_name_pasts_that_a_layer_lacks(built, tmp_path):
     np.testing.assert_array_equal(after(load(path), PROMPT[:5]).logits, expected)
 
 
+def test_a_decoder_that_takes_several_tokens_only_at_first(built, tmp_path):
+    """Like the masks of GenAI's float16 builds, `row` fits all keys only in such runs."""
+    inputs, nodes = CACHES["plain"]
+    masked = """row = Cast<to=1>(input_ids) zeros = Sub(row, row) rank3 = Unsqueeze(zeros, at1)
+        rank4 = Unsqueeze(rank3, at1) wide = Expand(rank4, sizes) shifted = Add(masked, wide)
+        weights = Softmax(shifted)"""
+    path = write(tmp_path, inputs, nodes.replace("weights = Softmax(masked)", masked))
+    runs = PROMPT[:5], PROMPT[5:9]
+    expected = after(built("plain")[1], *runs).logits
+    np.testing.assert_allclose(after(load(path, "--dim=b=1"), *runs).logits, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("least", [0, 4])
+def test_a_decoder_from_torch_export(tmp_path, least):
+    import torch
+
+    class Averaging(torch.nn.Embedding):
+        def forward(self, input_ids, past):
+            present = torch.cat([past, super().forward(input_ids)], 1)
+            return present.mean(1, keepdim=True), present
+
+    model, path = Averaging(VOCABULARY, VOCABULARY), tmp_path / "model.pt2"
+    example = torch.ones(1, 5, dtype=torch.int64), torch.ones(1, 6, VOCABULARY)
+    sizes = {1: torch.export.Dim("new")}, {1: torch.export.Dim("old", min=least)}
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=sizes), path)
+    if least:
+        flags = "--generate", "--state=past=output_1", "-o", tmp_path / "a.so"
+        assert "takes one token after none" in quantc("compile", path, *flags, status=1).stderr
+        return
+    logits = after(load(path, "--state=past=output_1"), PROMPT[:3], PROMPT[3:7]).logits
+    np.testing.assert_allclose(logits, model.weight.detach()[PROMPT[:7]].mean(0), atol=1e-6)
+
+
+def test_quantizing_keeps_a_convolution_of_tokens_causal(built, tmp_path):
+    path, _ = built("convolution")
+    (tmp_path / "samples").mkdir()
+    for index in 0, 1:
+        np.savez(tmp_path / f"samples/{index}.npz", input_ids=np.int64([PROMPT[index::9]]))
+    stored = tmp_path / "int8.mlirbc"
+    quantc("quantize", path, "--generate", "--calibration", tmp_path / "samples", "-o", stored)
+    quantc("compile", stored, "-o", tmp_path / "int8.so")
+    model = package.Generator(tmp_path / "int8.so")
+    expected = after(model, PROMPT[:30]).logits.tobytes()
+    assert after(model, *([token] for token in PROMPT[:30])).logits.tobytes() == expected
+
+
 def test_open_sizes_may_all_have_one_name(built, tmp_path):
     path = write(tmp_path, *CACHES["plain"])
     model = onnx.load(path)
