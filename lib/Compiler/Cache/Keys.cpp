@@ -39,6 +39,10 @@ llvm::Expected<std::string> qc::computeKey(const ModelSource &source,
     return llvm::createFileError("/proc/self/exe", firstPage.getError());
   std::vector<std::string> parts = {QUANTC_VERSION, (*firstPage)->getBuffer().str(),
                                     getEntryName(options), options.prefix};
+  // A library records the name of its source. One that is written out may be shipped, and must not
+  // name another copy of the model.
+  if (!options.output.empty())
+    parts.push_back(llvm::sys::path::filename(source.path).str());
   // This processor counts only if it emulates, so one machine can fill the cache of another.
   for (const Target &target : options.targets)
     parts.push_back(target.getSpelling() + " " + std::to_string(target.machine.features));
