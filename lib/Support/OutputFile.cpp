@@ -29,6 +29,9 @@ static bool mayReplace(StringRef path, qc_file_kind_t found, OutputKind kind) {
 }
 
 llvm::Error qc::checkReplaceable(StringRef path, OutputKind kind) {
+  if (StringRef folder = llvm::sys::path::parent_path(path); !folder.empty())
+    if (std::error_code error = llvm::sys::fs::access(folder, llvm::sys::fs::AccessMode::Exist))
+      return llvm::createFileError(path, error);
   if (path == "-" || !llvm::sys::fs::is_regular_file(path))
     return llvm::Error::success();
   auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);

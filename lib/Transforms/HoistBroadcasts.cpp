@@ -179,10 +179,9 @@ struct HoistBroadcasts final : qc::impl::HoistBroadcastsPassBase<HoistBroadcasts
     Location loc = builder.locate("broadcast");
     if (failed(builder.unifyImpliedSizes(loc)))
       return failure();
-    FailureOr<WideningPlan> plan = planWidening(builder, loc, [&] { ++numUnified; });
+    FailureOr<WideningPlan> plan = planWidening(builder, loc);
     if (failed(plan))
       return failure();
-    numWidened += plan->wide.size();
 
     requireRemainingConstraints(builder, loc, *plan);
     widen(function, *plan);

@@ -278,14 +278,12 @@ private:
 
 } // namespace
 
-FailureOr<WideningPlan> qc::planWidening(ModelBuilder &builder, Location loc,
-                                         function_ref<void()> onUnify) {
+FailureOr<WideningPlan> qc::planWidening(ModelBuilder &builder, Location loc) {
   while (true) {
     Planner planner(builder);
     std::optional<SizePair> equal = planner.run();
     if (!equal)
       return std::move(planner.plan);
-    onUnify();
     if (failed(builder.unify(loc, equal->first, equal->second)))
       return failure();
   }

@@ -24,9 +24,8 @@ struct WideningPlan {
 };
 
 /// Plans the widening of the builder's function. Where no good plan lets a size broadcast, this
-/// unifies it with the size that it meets, and calls `onUnify`. Fails if they cannot be equal.
-FailureOr<WideningPlan> planWidening(ModelBuilder &builder, Location loc,
-                                     function_ref<void()> onUnify);
+/// unifies it with the size that it meets. Fails if they cannot be equal.
+FailureOr<WideningPlan> planWidening(ModelBuilder &builder, Location loc);
 
 } // namespace mlir::qc
 

@@ -71,6 +71,8 @@ qc_file_kind_t qc_identify(const char *content, size_t bytes) {
     return QC_FILE_ZIP;
   if (HAS_AT(0, "GGUF"))
     return QC_FILE_GGUF;
+  if (HAS_AT(4, "ORTM"))
+    return QC_FILE_ORT;
   /* MLIR's bytecode keeps the names of a dialect and of its ops apart. */
   if (HAS_AT(0, "ML\xefR"))
     return CONTAINS("plan\0") && CONTAINS("signature\0") ? QC_FILE_PLAN : QC_FILE_QC;
@@ -107,6 +109,9 @@ static const struct {
     [QC_FILE_GGUF] = {"a GGUF file",
                       "this is a GGUF file, which holds weights and no graph; take the model that "
                       "it was converted from, and export that to ONNX"},
+    [QC_FILE_ORT] = {"a model in ONNX Runtime's own format",
+                     "this is a model in ONNX Runtime's own format, .ort; take the .onnx file that "
+                     "it was converted from"},
     [QC_FILE_PLAN] = {"a plan", "this is a plan, which only quant-opt reads; pass the model that "
                                 "it was made from"},
     [QC_FILE_SHARED_LIBRARY] = {"a compiled library",

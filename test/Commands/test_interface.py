@@ -188,6 +188,12 @@ def test_declarations():
     assert json.loads(quantc("inspect", "m.mlir", "--json").stdout)["declared"] is None
 
 
+def test_an_undeclared_rank_is_no_scalar():
+    onnx.save(parse("(float x) => (float[] y) { y = Neg(x) }"), "m.onnx")
+    declared = json.loads(quantc("inspect", "m.onnx", "--json").stdout)["declared"]
+    assert [each["shape"] for each in declared["inputs"] + declared["outputs"]] == [[], None]
+
+
 def test_the_version_and_the_operators():
     told = json.loads(quantc("--version", "--json").stdout)
     text = f"quantc {told['version']}\nnative target: {told['native_target']}\n"

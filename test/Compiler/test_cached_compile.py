@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -81,6 +82,18 @@ def test_an_output_is_the_same_with_and_without_the_cache():
     assert (
         "would replace" in quantc("compile", "m.onnx", "--cache", "-o", "weights", status=1).stderr
     )
+
+
+def test_an_output_does_not_name_another_copy_of_the_model():
+    shutil.copy("m.onnx", "secret.onnx")
+    for name in "secret.onnx", "m.onnx":
+        quantc("compile", name, "--cache", "-o", "m.so")
+    assert b"secret" not in Path("m.so").read_bytes()
+
+
+def test_an_optional_generate_is_passed_over():
+    done = quantc("compile", "m.onnx", "--cache", "--optional", "--generate", "--context=8")
+    assert "--generate is passed over" in done.stderr
 
 
 def test_the_key_holds_each_flag_that_changes_the_library():

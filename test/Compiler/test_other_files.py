@@ -32,6 +32,7 @@ CONTENTS = {
     "safetensors": (safetensors(96), "safetensors file, which holds weights and no graph; export"),
     "safetensors-like-onnx": (safetensors(0x108), "safetensors file"),
     "gguf": (b"GGUF\3\0\0\0", "GGUF file"),
+    "ort": (b"\x14\0\0\0ORTM\0\0", "take the .onnx file"),
     "html": (b"\n\n<!doctype html>\n<p>func.func", "HTML page"),
     "pointer": (POINTER, "git lfs pull"),
     "pointer-from-windows": (BOM + POINTER.replace(b"\n", b"\r\n"), "git lfs pull"),
@@ -55,6 +56,10 @@ def folder(tmp_path, monkeypatch):
 def refusal(program, *arguments):
     (line,) = call(BIN / program, *arguments, status=1).stderr.splitlines()
     return line
+
+
+def test_quant_opt_says_how_to_import_a_model():
+    assert "--emit imported" in refusal("quant-opt", "good.onnx")
 
 
 @pytest.mark.parametrize("name", CONTENTS)

@@ -161,7 +161,7 @@ def test_scale(workspace):
 
 def test_the_examples_in_help(workspace):
     commands = re.findall(r"^  (\w+) +- ", call("quantc", "--help").stdout, re.MULTILINE)
-    assert len(commands) == 6
+    assert len(commands) == 7
     # Later examples use what earlier ones write.
     commands.sort(key=lambda name: name not in ("compile", "quantize"))
     for program in [*(["quantc", name] for name in commands), ["quantc-run"]]:

@@ -52,6 +52,10 @@ static void check_description(void) {
 
   EXPECT(qc_library_inspect("foreign.so", &library, NULL, 0) == QC_OK);
   EXPECT(!qc_library_model(library) && strstr(qc_library_summary(library), "aarch64-neon"));
+  qc_context_t *context = NULL;
+  qc_state_t *state = NULL;
+  EXPECT(qc_context_create(qc_library_model(library), 1, &context) == QC_INVALID_ARGUMENT);
+  EXPECT(qc_state_create(qc_library_model(library), &state) == QC_INVALID_ARGUMENT);
   qc_library_close(library);
   qc_library_close(NULL);
 }

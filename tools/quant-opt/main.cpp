@@ -6,6 +6,7 @@
 #include "quantc/CodeGen/Pipelines.h"
 #include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
+#include "quantc/files.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -63,6 +64,12 @@ int main(int argc, char **argv) {
   qc::registerPasses();
   qc::registerCodeGenPasses();
   auto [input, output] = registerAndParseCLIOptions(argc, argv, "quantc optimizer\n", registry);
+  if (llvm::is_contained({QC_FILE_ONNX, QC_FILE_ZIP, QC_FILE_SHARED_LIBRARY},
+                         qc_identify_file(input.c_str()))) {
+    llvm::errs() << input << ": error: quant-opt reads qc files; write one from the model with "
+                 << "quantc compile --emit imported\n";
+    return EXIT_FAILURE;
+  }
   if (output == "-")
     return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
   llvm::InitLLVM init(argc, argv);

@@ -175,7 +175,10 @@ static std::vector<std::string> listTargetNames(const Flags &flags) {
 int qc::readCompileOptions(const Flags &flags, CompileOptions &options) {
   if (flags.name.getNumOccurrences() && !isIdentifier(flags.name))
     return refuseUsage("--name takes a C identifier, not '" + flags.name + "'");
-  if (flags.wantsCache() && (flags.generate || flags.emit != CompileOptions::Emit::SharedObject))
+  Side required = {flags, /*isOptional=*/false};
+  bool mustGenerate = required.get(flags.generate) || required.get(flags.contextLength) != 0 ||
+                      !required.list(flags.states).empty();
+  if (flags.wantsCache() && (mustGenerate || flags.emit != CompileOptions::Emit::SharedObject))
     return refuseUsage("the cache holds only shared libraries, and none of --generate");
   if (flags.output.empty() && !flags.depfile.empty())
     return refuseUsage("--depfile goes with -o");

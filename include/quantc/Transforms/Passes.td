@@ -17,10 +17,6 @@ def HoistBroadcastsPass : QC_FunctionPass<"qc-hoist-broadcasts"> {
     required to be equal instead. So the function may accept fewer inputs, but its results for the
     others stay the same.
   }];
-  let statistics = [
-    Statistic<"numWidened", "widened", "Sizes that are broadcast at the inputs">,
-    Statistic<"numUnified", "unified", "Pairs of sizes that are required to be equal">,
-  ];
 }
 
 def InlineQParamsPass : Pass<"qc-inline-qparams", "::mlir::ModuleOp"> {

@@ -285,6 +285,13 @@ FailureOr<CompileResult> qc::compileWithCache(const ModelSource &source,
                                               const CompilerHooks &hooks) {
   if (qc_explanation_t explanation = qc_explain_path(source.path.c_str()); *explanation.text)
     return hooks.fail(Message::Kind::Model, source.path, explanation.text);
+  if (options.optional.generation) {
+    hooks.report({DiagnosticSeverity::Warning, Message::Kind::SkippedFlag,
+                  "--generate is passed over: the cache holds no generators", source.path});
+    CompileOptions rest = options;
+    rest.optional.generation.reset();
+    return compileWithCache(source, rest, cache, hooks);
+  }
   Request request(source, options, cache, hooks);
   llvm::Error error = request.findOrAdd();
   hooks.showProgress("");

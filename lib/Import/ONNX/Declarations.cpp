@@ -39,7 +39,7 @@ static json::Value describeValue(const onnx::ValueInfoProto &value) {
   }
   return json::Object{{"name", toText(value.name())},
                       {"type", describeElement(tensor.elem_type())},
-                      {"shape", std::move(shape)},
+                      {"shape", tensor.has_shape() ? json::Value(std::move(shape)) : nullptr},
                       {"denotations", std::move(denotations)}};
 }
 

@@ -119,12 +119,14 @@ QC_API qc_status_t qc_model_output(const qc_model_t *model, size_t index, qc_por
 
 QC_API qc_status_t qc_context_create(const qc_model_t *model, size_t threads,
                                      qc_context_t **context) {
-  return qc_api_of(model)->create(model, threads, context);
+  *context = NULL;
+  return model ? qc_api_of(model)->create(model, threads, context) : QC_INVALID_ARGUMENT;
 }
 
 QC_API qc_status_t qc_context_create_on(const qc_model_t *model, const qc_thread_pool_t *pool,
                                         qc_context_t **context) {
-  return qc_api_of(model)->create_on(model, pool, context);
+  *context = NULL;
+  return model ? qc_api_of(model)->create_on(model, pool, context) : QC_INVALID_ARGUMENT;
 }
 
 QC_API void qc_context_destroy(qc_context_t *context) {
@@ -208,7 +210,7 @@ QC_API const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t r
 
 QC_API qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state) {
   *state = NULL;
-  return QC_CALL_SINCE(3, model, create_state(model, state));
+  return model ? QC_CALL_SINCE(3, model, create_state(model, state)) : QC_INVALID_ARGUMENT;
 }
 
 QC_API void qc_state_destroy(qc_state_t *state) {

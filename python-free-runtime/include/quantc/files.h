@@ -45,6 +45,7 @@ typedef enum qc_file_kind {
   QC_FILE_HTML,
   QC_FILE_SAFETENSORS,
   QC_FILE_GGUF,
+  QC_FILE_ORT,
   /* What quantc makes of a model. */
   QC_FILE_PLAN,
   QC_FILE_SHARED_LIBRARY,

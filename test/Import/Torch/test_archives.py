@@ -110,7 +110,7 @@ def test_files_that_hold_no_graph(tmp_path):
     torch.save({"counts": collections.Counter("a")}, tmp_path / "other.pth")
     assert "needs Python code (collections.Counter)" in refusal(tmp_path / "other.pth")
     torch.save({}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-    assert "a bare pickle" in refusal(tmp_path / "old.pth")
+    assert "not an ONNX model, a PyTorch archive" in refusal(tmp_path / "old.pth")
 
 
 @pytest.mark.parametrize("name", ["tagger-scripted.pt", "tagger-exported.pt2"])

@@ -51,7 +51,7 @@ def name_type(name: str) -> str:
 
 def _make_node_arg(value: Mapping[str, Any]) -> NodeArg:
     kind = name_type(_NUMPY_NAMES[value["type"]]) if value["type"] else ""
-    return NodeArg(value["name"], kind, list(value["shape"]))
+    return NodeArg(value["name"], kind, list(value["shape"] or ()))
 
 
 def _make_metadata(fields: Mapping[str, Any]) -> ModelMetadata:
@@ -64,7 +64,8 @@ def _make_metadata(fields: Mapping[str, Any]) -> ModelMetadata:
 
 
 def _make_input_flag(value: Mapping[str, Any]) -> str:
-    sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(value["shape"]))
+    shape = value["shape"] or ()
+    sizes = (x if isinstance(x, int) else f"size_{axis}" for axis, x in enumerate(shape))
     return f"--input-shape={value['name']}={value['type']}:{','.join(map(str, sizes))}"
 
 
@@ -97,7 +98,7 @@ class Declarations:
             {
                 denotation.lower()
                 for value in declared["inputs"] + declared["overridable"]
-                for size, denotation in zip(value["shape"], value["denotations"], strict=True)
+                for size, denotation in zip(value["shape"] or (), value["denotations"], strict=True)
                 if not isinstance(size, int)
             },
         )
