@@ -27,53 +27,65 @@ struct FlagList {
 } // namespace
 
 static void addShapeFlags(const ShapeOptions &shapes, FlagList &list) {
-  for (const ShapeOptions::Input &input : shapes.inputs) {
+  const auto &[inputs, ranges, values] = shapes;
+  for (const ShapeOptions::Input &input : inputs) {
     auto sizes = llvm::map_range(input.dims, [](const Dim &dim) { return dim.getLabel(); });
     list.add("--input-shape", input.name, input.elementName + ":" + llvm::join(sizes, ","),
              [input](ModelSource &to) { to.shapes.inputs.push_back(input); });
   }
-  for (const ShapeOptions::Range &range : shapes.ranges)
+  for (const ShapeOptions::Range &range : ranges)
     list.add("--dim", range.symbol,
              Twine(range.min) + (range.min == range.max ? "" : ".." + std::to_string(range.max)),
              [range](ModelSource &to) { to.shapes.ranges.push_back(range); });
-  for (const ShapeOptions::Fixed &fixed : shapes.values)
+  for (const ShapeOptions::Fixed &fixed : values)
     list.add("--fix-input", fixed.name, filename(fixed.text),
              [fixed](ModelSource &to) { to.shapes.values.push_back(fixed); });
 }
 
 static void addGenerationFlags(const GenerationOptions &generation, FlagList &list) {
+  const auto &[contextLength, presents] = generation;
   auto enable = [](ModelSource &to) -> GenerationOptions & {
     return to.generation ? *to.generation : to.generation.emplace();
   };
   list.add("--generate", "", "", enable);
-  if (std::optional<int64_t> length = generation.contextLength)
+  if (std::optional<int64_t> length = contextLength)
     list.add("--context", "", Twine(*length),
              [=](ModelSource &to) { enable(to).contextLength = length; });
-  for (const auto &pair : generation.presents)
+  for (const auto &pair : presents)
     list.add("--state", pair.first, pair.second,
              [=](ModelSource &to) { enable(to).presents.insert(pair); });
 }
 
-std::vector<Flag> qc::listFlags(const ModelSource &source) {
-  FlagList list;
-  addShapeFlags(source.shapes, list);
-  if (std::string path = source.torch.stateDict; !path.empty())
-    list.add("--quantized-state-dict", "", filename(path),
-             [path](ModelSource &to) { to.torch.stateDict = path; });
+static void addTorchFlags(const TorchOptions &torch, FlagList &list) {
+  const auto &[stateDict, activations] = torch;
+  if (!stateDict.empty())
+    list.add("--quantized-state-dict", "", filename(stateDict),
+             [path = stateDict](ModelSource &to) { to.torch.stateDict = path; });
   using Activations = TorchOptions::Activations;
-  if (Activations type = source.torch.activations; type != Activations::Unknown)
-    list.add("--activation-type", "", type == Activations::QUInt8 ? "quint8" : "qint8",
-             [type](ModelSource &to) { to.torch.activations = type; });
+  if (activations != Activations::Unknown)
+    list.add("--activation-type", "", activations == Activations::QUInt8 ? "quint8" : "qint8",
+             [type = activations](ModelSource &to) { to.torch.activations = type; });
+}
+
+// The cache's key is made of these flags, so none may be missing. Each struct is taken apart by a
+// structured binding, which stops compiling when the struct gains a field.
+std::vector<Flag> qc::listFlags(const ModelSource &source) {
+  const auto &[path, shapes, torch, quantizeDynamically, unquantizeIndices, zeroSubnormalWeights,
+               quantizeFloat, paddedBy, generation, exampleFiles] = source;
+  FlagList list;
+  addShapeFlags(shapes, list);
+  addTorchFlags(torch, list);
   for (auto each : {std::pair("--quantize-float", &ModelSource::quantizeFloat),
                     std::pair("--quantize-dynamically", &ModelSource::quantizeDynamically),
                     std::pair("--unquantize-indices", &ModelSource::unquantizeIndices),
                     std::pair("--zero-subnormal-weights", &ModelSource::zeroSubnormalWeights)})
     if (source.*each.second)
       list.add(each.first, "", "", [each](ModelSource &to) { to.*each.second = true; });
-  if (std::string mask = source.paddedBy; !mask.empty())
-    list.add("--padded-by", "", mask, [mask](ModelSource &to) { to.paddedBy = mask; });
-  if (source.generation)
-    addGenerationFlags(*source.generation, list);
+  if (!paddedBy.empty())
+    list.add("--padded-by", "", paddedBy,
+             [mask = paddedBy](ModelSource &to) { to.paddedBy = mask; });
+  if (generation)
+    addGenerationFlags(*generation, list);
   return list.flags;
 }
 
