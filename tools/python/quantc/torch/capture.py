@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import io
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,8 @@ def _describe_script(model: Any, inputs: Any, dynamic_shapes: Any) -> list[str]:
     if len(set(names)) == len(names):
         return describe_inputs(names, inputs, dynamic_shapes, {})
     # The tracer may give one name to several of `*inputs`, so the flags go by position.
-    flags = describe_inputs(_name_varargs("inputs", len(names)), inputs, dynamic_shapes, {})
-    return [re.sub(r"^(--input-shape=)\w+=", r"\1", flag) for flag in flags]
+    names = _name_varargs("inputs", len(names))
+    return describe_inputs(names, inputs, dynamic_shapes, {}, by_position=True)
 
 
 def _save_graph(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:

@@ -87,7 +87,12 @@ def find_open_axes(tensors: Mapping[str, Any], dynamic_shapes: Any) -> dict[str,
 
 
 def describe_inputs(
-    names: Sequence[str], inputs: Any, dynamic_shapes: Any, tied: Mapping[str, str]
+    names: Sequence[str],
+    inputs: Any,
+    dynamic_shapes: Any,
+    tied: Mapping[str, str],
+    *,
+    by_position: bool = False,
 ) -> list[str]:
     """The flags that give each input's type and sizes."""
     tensors = name_inputs(names, inputs)
@@ -106,5 +111,6 @@ def describe_inputs(
             if isinstance(most, int) or least > 2:
                 most = most if isinstance(most, int) else _NO_BOUND
                 bounds[label] = f"--dim={label}={least}..{most}"
-        flags.append(f"--input-shape={name}={_TYPE_NAMES[tensor.dtype]}:{','.join(sizes)}")
+        subject = "" if by_position else f"{name}="
+        flags.append(f"--input-shape={subject}{_TYPE_NAMES[tensor.dtype]}:{','.join(sizes)}")
     return [*flags, *bounds.values()]
