@@ -105,6 +105,31 @@ static Object accumulate(Call &call) {
   return call.create<RunningSumOp>(x.getType(), x, call.getInt("dim"));
 }
 
+/// The differences between neighbours, taken `n` times. Booleans differ or they do not.
+static Object takeDifferences(Call &call) {
+  constexpr int64_t kHighestOrder = 64;
+  int64_t order = call.getInt("n"), axis = call.getInt("dim");
+  if (!call.checkRank(call["self"], 1, kMaxRank, "an input") ||
+      !call.check(order >= 0 && order <= kHighestOrder,
+                  "the order must be from 0 to " + Twine(kHighestOrder)))
+    return {};
+  SmallVector<const Cell *> cells;
+  for (StringRef part : {"prepend", "self", "append"})
+    if (part == "self" || (order > 0 && call.has(part)))
+      cells.push_back(&call.getCell(part));
+  Type common = call.getCommonType(cells);
+  auto parts = llvm::map_to_vector(
+      cells, [&](const Cell *cell) -> Value { return call.getAs(*cell, common); });
+  Value x = concat(call, parts, axis);
+  for (; order > 0; --order) {
+    Dim size = getDims(x)[axis], length = Dim::max(size - 1, 0);
+    Expr earlier(call, call.create<SliceOp>(x, axis, Dim(0), length));
+    Expr later(call, call.create<SliceOp>(x, axis, size - length, length));
+    x = common.isInteger(1) ? later ^ earlier : later - earlier;
+  }
+  return x;
+}
+
 void torch_import::registerReductionOps(OperatorTable &table) {
   StringRef plain = "Tensor self, axis?[] dim=None, int keepdim=0";
   StringRef typed = "Tensor self, axis?[] dim=None, int keepdim=0, int? dtype=None";
@@ -129,4 +154,6 @@ void torch_import::registerReductionOps(OperatorTable &table) {
   table.add("topk", "Tensor self, size k, axis dim=-1, int largest=1, ...", takeTop,
             Sharing::QParams);
   table.add("cumsum", "Tensor self, axis dim, int? dtype=None", accumulate);
+  table.add("diff", "Tensor self, int n=1, axis dim=-1, Tensor? prepend=None, Tensor? append=None",
+            takeDifferences);
 }
