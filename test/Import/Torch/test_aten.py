@@ -112,7 +112,7 @@ FUNCTIONS = {
             x.prod(2),
         ),
         *((x > 0).sum(1), (x > 1).any(2), (x > -1).all(1), x.var(2), f.normalize(x, dim=2)),
-        *(x.diff(), x.diff(2, 1, x[:, :1], (x > 0).long()), (x > 0).diff(dim=0), x.diff(9)),
+        *(x.diff(), x.diff(2, 1, x[:, :1], (x > 0).long()), (x > 0).diff(dim=1), x.diff(9)),
     ),
     "sources": lambda x: (
         *(
