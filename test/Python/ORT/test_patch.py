@@ -337,7 +337,7 @@ options = ort.SessionOptions()
 options.optimized_model_filepath = "model.ort"
 with warnings.catch_warnings(action="ignore"):
     InferenceSession("model.onnx", options)
-session = falls_back("not an ONNX model", lambda: InferenceSession("model.ort"))
+session = falls_back("take the .onnx file", lambda: InferenceSession("model.ort"))
 assert session.run(None, X)[0].tolist() == [[-1, 2]]
 
 # A file that a program takes for data is never loaded as a library.
