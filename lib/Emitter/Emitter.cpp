@@ -45,7 +45,8 @@ func::FuncOp Emitter::finish(ValueRange results) {
 }
 
 void Emitter::alignStack() {
-  function->setAttr("passthrough", getArrayAttr(getStrArrayAttr({"alignstack", std::to_string(QC_ALIGNMENT)})));
+  function->setAttr("passthrough",
+                    getArrayAttr(getStrArrayAttr({"alignstack", std::to_string(QC_ALIGNMENT)})));
 }
 
 Value Emitter::atEntry(function_ref<Value()> emit) {
