@@ -61,7 +61,7 @@ LogicalResult LoadedModel::importGenerator(const ModelSource &source,
 LogicalResult LoadedModel::formGenerator(const GenerationOptions &options) {
   FormGeneratorPassOptions given = {options.contextLength.value_or(0), {}};
   for (const auto &[past, present] : options.presents)
-    given.states.push_back(past + "=" + present);
+    given.states.push_back((Twine(past) + "=" + present).str());
   if (failed(runPipeline(
           [&](OpPassManager &passes) { passes.addPass(createFormGeneratorPass(given)); })))
     return failure();
