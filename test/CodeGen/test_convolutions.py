@@ -20,7 +20,7 @@ LAYERS = [
     (96, 36, 2, [(4, 1, 1)]),
     (6, 12, 6, [(3, 2, 1), (2, 1, 1)]),
     (19, 19, 19, [(3, 2, 1), (3, 1, 2)]),
-    (4, 4, 4, [(10, 1, 1), (9, 1, 1)]),  # Depthwise, with too many taps to unroll.
+    (4, 4, 4, [(10, 1, 1), (9, 1, 1)]),  # Depthwise, with few channels and too many taps to unroll.
     (3, 3, 3, [(2, 1, 1), (3, 2, 1)]),  # Depthwise, with too few channels for its kernel.
     (144, 144, 144, [(5, 2, 1)]),  # Depthwise, in two tasks' channels.
     (40, 40, 40, [(7, 1, 1), (7, 1, 1)]),  # Depthwise, in wide tiles and two groups of lines.
@@ -157,7 +157,21 @@ def test_deep_layers_of_floats(tmp_path, target):
     check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 3, 3), (2, 6, 9)])
 
 
-@pytest.mark.parametrize("taps", [(6, 43), (7, 37), (9, 31)])
+@pytest.mark.parametrize(
+    ("target", "lhs", "rhs"), on_each_target([("ui8", "i8"), ("i8", "ui8"), ("f32", "f32")])
+)
+def test_large_depthwise_windows_are_not_copied(tmp_path, target, lhs, rhs):
+    """Their lines are loops, with and without a rest, or their sums outgrow a float."""
+    windows = [(83, 1, 1)], [(96, 2, 1)], [(2, 1, 1), (131, 1, 2)], [(17, 1, 1), (17, 3, 1)]
+    layers = [(c, c, c, each) for c, each in zip((2, 19, 3, 5), windows, strict=True)]
+    rng, f = np.random.default_rng(0), Function()
+    results = [add_layer(f, rng, (lhs, rhs), layer, at, 1) for at, layer in enumerate(layers)]
+    model = f.save(tmp_path / "model.mlir", results)
+    assert count_in_plan("= plan.depthwise", model, target) == len(layers)
+    check(f, model, target, [(1, 17, 261), (2, 19, 290)])
+
+
+@pytest.mark.parametrize("taps", [(6, 43), (7, 37), (9, 31), (2, 300)])
 def test_depthwise_sums_around_the_last_exact_float(tmp_path, target, taps):
     """258 taps of 255 * 255 stay below 2^24. More reach odd sums that no float holds."""
     f, weights = Function(), np.full((8, *taps, 1), 255, np.uint8)

@@ -15,6 +15,10 @@ using Values = Emitter::Values;
 
 /// A tile of more pixels than this also has code for half as many, for the end of a line.
 static constexpr int64_t kNarrowTile = 7;
+/// A line of up to this many taps is unrolled. A longer one is a loop over runs of kRunTaps.
+static constexpr int64_t kMaxUnrolledTaps = 81, kRunTaps = 32;
+/// A float holds the sum of this many products of bytes exactly, since that is below 2^24.
+static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 
 namespace {
 
@@ -80,9 +84,10 @@ private:
   void sumPixels(ArrayRef<Index> corner, int64_t count, Value results) {
     Index width = (e.size(channels) - corner.back()).min(taskChannels);
     Value start = e.getAddress(input, corner), firstWeights = e.getAddress(weights, corner);
+    VectorType totalType = outgrowsFloats() ? oneRegister.clone(element) : oneRegister;
     e.loop(e.size(0), width, oneRegister.getNumElements(), [&](const Index &channel) {
       Values totals =
-          e.loop(e.size(0), e.size(groups.count), 1, Values(count, e.constant(oneRegister, 0)),
+          e.loop(e.size(0), e.size(groups.count), 1, Values(count, e.constant(totalType, 0)),
                  [&](const Index &group, ValueRange old) {
                    Index firstWeight = group * (channels * groups.taps * members) + channel;
                    Index firstInput = channel / members * members;
@@ -92,7 +97,7 @@ private:
                                        : addAcrossChannels(lines.front(), lineWeights, old);
                  });
       for (auto [pixel, total] : llvm::enumerate(totals))
-        e.store(element == weights.element
+        e.store(element == totalType.getElementType()
                     ? total
                     : e.make<arith::FPToSIOp>(oneRegister.clone(element), total),
                 e.advance(results, element, channel + static_cast<int64_t>(pixel) * taskChannels));
@@ -111,11 +116,40 @@ private:
     });
   }
 
+  /// Whether bytes are summed as floats, and are too many for one float to hold their sum. The
+  /// totals are then integers, to which each unrolled run of taps is added.
+  bool outgrowsFloats() const {
+    return element != weights.element && groups.lines * groups.taps > kMaxExactTaps;
+  }
+
   /// Adds the taps of one group of lines, in order.
   Values addLines(ArrayRef<Value> lines, Value lineWeights, Values totals) {
+    auto addFrom = [&](const Index &first, int64_t taps, ValueRange before) {
+      Index offset = first * op.getStrides().toDims().back();
+      Values starts = llvm::map_to_vector(
+          lines, [&](Value line) { return e.advance(line, input.element, offset); });
+      Value runWeights = e.advance(lineWeights, weights.element, first * channels);
+      if (!outgrowsFloats())
+        return addTaps(starts, runWeights, taps, before);
+      Values sums =
+          addTaps(starts, runWeights, taps, Values(before.size(), e.constant(oneRegister, 0)));
+      for (auto [sum, total] : llvm::zip_equal(sums, before))
+        sum = e.make<arith::AddIOp>(total, e.make<arith::FPToSIOp>(total.getType(), sum));
+      return sums;
+    };
+    int64_t looped = groups.taps > kMaxUnrolledTaps ? groups.taps / kRunTaps * kRunTaps : 0;
+    if (looped > 0)
+      totals =
+          e.loop(e.size(0), e.size(looped), kRunTaps, totals,
+                 [&](const Index &tap, ValueRange old) { return addFrom(tap, kRunTaps, old); });
+    return addFrom(e.size(looped), groups.taps - looped, totals);
+  }
+
+  /// Adds the first `taps` taps of some lines, with no loop.
+  Values addTaps(ArrayRef<Value> lines, Value lineWeights, int64_t taps, Values totals) {
     Dim tapStride = op.getStrides().toDims().back();
     std::map<Dim, Value> loaded;
-    for (int64_t tap : llvm::seq(groups.taps)) {
+    for (int64_t tap : llvm::seq(taps)) {
       Value address = e.advance(lineWeights, weights.element, e.size(channels * tap));
       Value factors = e.load(isPacked ? getTupleType() : oneRegister, address);
       for (auto [pixel, total] : llvm::enumerate(totals)) {

@@ -12,11 +12,8 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The most taps to unroll: those of a whole window if the convolution becomes pointwise ops, and
-/// those of one line in the depthwise kernel.
+/// The most taps that a convolution may have to become pointwise ops.
 static constexpr int64_t kMaxUnrolledTaps = 81;
-/// The depthwise kernel sums in floats, which is exact up to 2^24.
-static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 /// With fewer channels, the lanes do better along the positions.
 static constexpr int64_t kMinDepthwiseChannels = 5;
 /// With more results for each channel, a product for each group fills enough of its tile.
@@ -152,10 +149,12 @@ private:
   }
 
   bool fitsDepthwiseKernel() {
-    bool isExact =
-        element.isF32() || (element.isInteger(32) && evaluateDim(depth, {}) <= kMaxExactTaps);
-    return isExact && evaluateDim(dims.back(), {}) >= kMinDepthwiseChannels && !windows.empty() &&
-           windows.back().size <= kMaxUnrolledTaps && evaluateConstant(op.getRhs()) &&
+    // Idle lanes still beat a copy of all windows, which is what too many taps would otherwise
+    // take.
+    bool pays = evaluateDim(dims.back(), {}) >= kMinDepthwiseChannels ||
+                evaluateDim(depth, {}) > kMaxUnrolledTaps;
+    return pays && (element.isF32() || element.isInteger(32)) && !windows.empty() &&
+           evaluateConstant(op.getRhs()) &&
            (!op.getRhsZeroPoint() || evaluateConstant(op.getRhsZeroPoint()));
   }
 

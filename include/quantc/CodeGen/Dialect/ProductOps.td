@@ -142,9 +142,9 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
   let description = [{
     The nest's last axis counts channels, which (C1) are adjacent in both views. `input` points at
     the window's first element. The window has (C2) a constant shape, and a stride for each axis.
-    The weights are floats, with those of one tap for all channels side by side. The sum is one
-    sequence of fused multiply-adds, and must be exact if the result is an integer. Both views may
-    be read past their last channel.
+    The weights are floats, with those of one tap for all channels side by side. A sum of floats
+    is one sequence of fused multiply-adds. One of bytes is exact, given whole weights up to 255 in size.
+    Both views may be read past their last channel.
 
     For (C3) unsigned bytes, each weight may instead be an `i32` that holds a signed byte for each
     line of a group. A line runs along the window's last axis. The lines form as few equal groups as

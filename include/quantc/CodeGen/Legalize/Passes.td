@@ -45,7 +45,7 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
   let summary = "Rewrites convolutions as products of windows";
   let description = [{
     Windows are views, so the input is not copied. One with groups becomes a `qc.batch_matmul`. A
-    depthwise convolution stays, for a kernel of its own, unless it has very few channels or weights
+    depthwise convolution stays, for a kernel of its own, unless it has few channels and taps, or weights
     that are not constant. It then becomes a sum of shifted slices. One with a few results for each
     channel is made depthwise, by repeating the channels.
 
