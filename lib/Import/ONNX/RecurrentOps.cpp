@@ -183,14 +183,29 @@ Cell RecurrentImporter::makeCell(int64_t side, Value stateBias) {
   return GruCell{projectBy(parts[0]), projectBy(parts[1]), clipped(0), clipped(1)};
 }
 
+/// Cuts off the steps that no row reaches.
+static Value dropPaddedSteps(Composer &c, Value sequence, Value lengths) {
+  Dim steps = getDims(sequence)[0];
+  // The zero is the longest length of an empty batch.
+  Expr longest = max(reduce(Expr(c, lengths), Combiner::Max, 0), 0);
+  return c.create<SliceOp>(sequence, 0, Dim(0), Dim::min(c.bindSize(longest, "longest"), steps));
+}
+
 LogicalResult RecurrentImporter::run() {
   node.getInt("output_sequence", 0); // Before opset 7, it says whether the first output is used.
   if (failed(checkShapes()) || failed(readActivations()))
     return failure();
   Value sequence = batchLeads ? swapAxes(node, node[Sequence], 0, 1) : node.getInput(Sequence);
   Value lengths = node.getInput(Lengths);
-  if (lengths)
-    lengths = checkLengths(node, lengths, getDims(sequence)[0]);
+  Dim allSteps = getDims(sequence)[0];
+  if (lengths) {
+    lengths = checkLengths(node, lengths, allSteps);
+    // With few steps, the cut costs more than it saves. But as in ONNX Runtime, the range of a
+    // quantized input must never include those steps.
+    constexpr int64_t kFewSteps = 8;
+    if (kind == Kind::QuantizedLstm || !(kFewSteps - allSteps).isKnownNonNegative())
+      sequence = dropPaddedSteps(node, sequence, lengths);
+  }
   int64_t sideAxis = batchLeads ? 1 : 0;
   auto getFirst = [&](Input input, int64_t side) {
     Value given = take(input, side, sideAxis);
@@ -229,6 +244,8 @@ LogicalResult RecurrentImporter::run() {
       memories.push_back(finishState(state.memory));
   }
   Value all = concat(node, outputs, 1);
+  if (Dim dropped = allSteps - getDims(all)[0]; dropped != 0)
+    all = pad(node, all, Dims(4, 0), {dropped, 0, 0, 0});
   return node.setOutputs({batchLeads ? moveAxis(node, all, 2, 0) : all,
                           concat(node, hiddens, sideAxis),
                           memories.empty() ? Value() : concat(node, memories, sideAxis)});

@@ -1,10 +1,12 @@
 """Recurrent layers."""
 
+import re
+
 import numpy as np
 import pytest
 
 from harness import compiled, interpreted, quantc
-from onnx_text import build, check, normal, run_reference, with_weights
+from onnx_text import build, check, check_on, normal, run_reference, with_weights
 
 STEPS, DEPTH, WIDTH = 4, 5, 3
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -52,6 +54,16 @@ def test_with_every_input(tmp_path, operator, attributes):
         assert "lengths" in program.refusal(arrays[0], np.int32([1, 1, length, 1]), arrays[2])
 
 
+@pytest.mark.parametrize("operator", GATES)
+def test_steps_that_no_row_reaches_are_skipped(tmp_path, operator):
+    inputs, both = f"float[time,n,{DEPTH}] x, int32[n] lengths", ', direction="bidirectional"'
+    path = layer(tmp_path, operator, both, inputs, "x, w, r, b, lengths")
+    x = normal(12, 3, DEPTH) / 4
+    check_on(path, *([x, np.int32(each)] for each in ([5, 0, 2], [1, 12, 7], [0, 0, 0])))
+    loops = re.findall(r"qc.loop .*", quantc("compile", path, "--emit=qc", "-o", "-").stdout)
+    assert len(loops) == 2 and all(re.search("to <[^>]*longest", each) for each in loops)
+
+
 def test_batch_first(tmp_path):
     x, h = normal(STEPS, 5, DEPTH), normal(2, 5, WIDTH)
     both, operands = ', direction="bidirectional"', 'x, w, r, "", "", h'
@@ -90,3 +102,14 @@ def test_dynamically_quantized_lstm(tmp_path, parameters):
     )
     check(path, [2])
     assert "100" in quantc("inspect", path).stdout.partition("int8")[2].splitlines()[0]
+
+
+def test_a_quantized_input_s_range_leaves_out_the_steps_that_no_row_reaches(tmp_path):
+    node = f"""out = com.microsoft.DynamicQuantizeLSTM<hidden_size={WIDTH}>
+        (x, w, r, "", lengths, "", "", "", s, z, s, z)"""
+    w, r = (np.int8((normal(1, rows, 4 * WIDTH) * 20).clip(-63, 63)) for rows in (DEPTH, WIDTH))
+    path = build(tmp_path, f"float[{STEPS},2,{DEPTH}] x, int32[2] lengths", "", node)
+    x = normal(STEPS, 2, DEPTH)
+    x[-1] *= 50
+    path = with_weights(path, w=w, r=r, s=np.float32([0.02]), z=np.int8([0]))
+    check_on(path, [x, np.int32([STEPS - 1, STEPS - 1])])
