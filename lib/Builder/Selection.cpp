@@ -87,15 +87,9 @@ UniqueRows compose::findUniqueRows(Composer &c, Value matrix, bool isSorted) {
           take(c, putInOrder(c, byAppearance, c.iota(count)), unique.places)};
 }
 
-Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Dim &limit,
-                                Value maxOverlap, Value minScore) {
-  Dim count = getDims(scores).front();
-  Expr ranked(c, scores);
-  if (minScore) {
-    Expr passes = ranked > ranked.with(minScore);
-    count = c.bindSize(countTruths(passes), "candidates");
-    ranked = select(passes, ranked, -HUGE_VAL);
-  }
+/// Suppresses among the `count` boxes that rank highest.
+static Value suppressAmongBest(Composer &c, Value boxes, Value ranked, const Dim &count,
+                               const Dim &limit, Value maxOverlap) {
   Value order = topPositions(c, ranked, 0, count, /*largest=*/true);
   Value corners = c.create<GatherOp>(swapAxes(c, boxes, 0, 1), order, 1);
   auto getCorner = [&](int64_t index) { return Expr(c, takeRow(c, corners, index)); };
@@ -106,4 +100,31 @@ Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Di
                            Value(lows[1]), Value(highs[0]), Value(highs[1]), maxOverlap,
                            DimAttr::get(maxOverlap.getContext(), Dim::min(limit, count)));
   return take(c, order, findNonzero(c, isKept));
+}
+
+Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Dim &limit,
+                                Value maxOverlap, Value minScore) {
+  // No box depends on a worse one. So if the best few fill the limit, the rest need no sorting.
+  constexpr int64_t kCandidatesPerResult = 8;
+  Dim count = getDims(scores).front();
+  Expr ranked(c, scores);
+  if (minScore) {
+    Expr passes = ranked > ranked.with(minScore);
+    count = c.bindSize(countTruths(passes), "candidates");
+    ranked = select(passes, ranked, -HUGE_VAL);
+  }
+  // Exporters write the largest integer for no limit, which must not overflow.
+  Dim most = Dim::min(Dim::max(limit, 0), count);
+  Dim few = limit.getConstant() >= INT32_MAX ? count : Dim::min(most * kCandidatesPerResult, count);
+  Value first = suppressAmongBest(c, boxes, ranked, few, limit, maxOverlap);
+  if (few == count)
+    return first;
+  auto asScalar = [&](const Dim &size) { return Expr(c, c.sizeScalar(size)); };
+  Results kept = branch(
+      c, (asScalar(getDims(first).front()) < asScalar(most)) & (asScalar(few) < asScalar(count)),
+      [&]() -> Results {
+        return SmallVector<Value>{suppressAmongBest(c, boxes, ranked, count, limit, maxOverlap)};
+      },
+      [&]() -> Results { return SmallVector<Value>{first}; });
+  return failed(kept) ? first : kept->front();
 }

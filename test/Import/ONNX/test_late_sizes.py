@@ -63,6 +63,17 @@ def test_suppression(tmp_path, centered):
     check_on(build(tmp_path, inputs, "", nodes), *cases)
 
 
+@pytest.mark.parametrize("limit", [3, 2**63 - 1])
+def test_suppression_goes_on_if_the_best_boxes_overlap(tmp_path, limit):
+    """The best boxes are all the same, so the first few candidates give one result."""
+    nodes = "out = NonMaxSuppression(boxes, scores, most, iou)"
+    constants = f"int64[1] most = {{{limit}}}, float[1] iou = {{0.5}}"
+    path = build(tmp_path, "float[1,n,4] boxes, float[1,1,n] scores", constants, nodes)
+    scores = np.linspace(1, 0, 60, dtype="f4").reshape(1, 1, -1)
+    corners = (np.maximum(np.arange(60) - equal, 0) for equal in (0, 21, 22, 23, 50, 59))
+    check_on(path, *([np.float32(x[None, :, None] + [0, 0, 1, 1]), scores] for x in corners))
+
+
 @pytest.mark.parametrize(
     ("node", "lists"),
     [
