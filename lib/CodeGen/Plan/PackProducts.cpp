@@ -1,4 +1,5 @@
 #include "Gemm.h"
+#include "LoopInvariance.h"
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "llvm/Support/xxhash.h"
@@ -182,15 +183,17 @@ private:
 
   Value packInEachRun() {
     DenseI64ArrayAttr tile = outer.getDenseI64ArrayAttr({panels.tile.rows, panels.tile.panels});
-    Value &buffer = shared.getCopy(outer.getBlock(), gemm.rhs, gemm.matrices, tile);
+    ImplicitLocOpBuilder early(outer.getLoc(),
+                               findEarliestCopyPoint(op.getParentOp(), gemm.rhs, gemm.matrices));
+    Value &buffer = shared.getCopy(early.getBlock(), gemm.rhs, gemm.matrices, tile);
     if (buffer)
       return buffer;
-    buffer = allocate(outer, gemm.rhs.element, countMatrices() * panels.getMatrixElements()).buffer;
+    buffer = allocate(early, gemm.rhs.element, countMatrices() * panels.getMatrixElements()).buffer;
     NestBuilder nest(outer.getLoc(), gemm.matrices);
     Value source = nest.view(gemm.rhs);
     plan::PackOp::create(nest, source, nest.view(getMatrices(buffer, gemm.matrices.size())), tile,
                          /*depth_capacity=*/nullptr, /*first_column=*/nullptr);
-    nest.finish(outer);
+    nest.finish(early);
     return buffer;
   }
 

@@ -160,6 +160,27 @@ def test_a_squeeze_without_axes_follows_the_declared_rank(tmp_path, declared, go
     assert re.search("expected 1|squeezed", compiled(path).refusal(normal(bad, 1)))
 
 
+@pytest.mark.parametrize(
+    ("matrix", "is_packed_once"),
+    [
+        ("Identity(w)", True),
+        ("Transpose(w)", True),
+        ("Gather(stack, i)", False),
+        ("Identity(state)", False),
+    ],
+)
+def test_a_matrix_that_no_step_changes_is_packed_once(tmp_path, matrix, is_packed_once):
+    nodes = f"""out1, out2 = Loop(steps, , x, w) <body = step (int64 i, bool c, float[2,n] h,
+        float[n,n] state) => (bool d, float[2,n] y, float[n,n] next) {{
+        d = Identity(c) m = {matrix} p = MatMul(h, m) y = Tanh(p) next = Neg(state) }}>"""
+    inputs = "float[2,n] x, float[n,n] w, float[3,n,n] stack, int64 steps"
+    path = build(tmp_path, inputs, "", nodes)
+    arrays = normal(2, 19), normal(19, 19) / 4, normal(3, 19, 19) / 4
+    check_on(path, *([*arrays, np.array(steps)] for steps in (0, 1, 3)))
+    plan = quantc("compile", path, "--emit=kernels", "-o", "-").stdout.partition("plan.variant")[2]
+    assert (plan.index("plan.dispatch @pack") < plan.index("plan.while")) == is_packed_once
+
+
 def test_an_inner_loop_takes_as_many_steps_as_the_outer_has(tmp_path):
     inner = """c = Loop<body = inner (int64 j, bool on, b) => (bool still, d)
         { still = Identity(on) row = Gather(x, j) d = Add(b, row) }>(i, "", a)"""
