@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024 };
-
 qc_status_t qc_fail(qc_context_t *context, qc_status_t status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -114,7 +112,7 @@ static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t 
 static qc_status_t make_context(const qc_model_t *model, qc_thread_pool_t threads,
                                 qc_context_t **created) {
   *created = NULL;
-  if (threads.threads == 0 || threads.threads > MAX_THREADS)
+  if (threads.threads == 0 || threads.threads > QC_MAX_THREADS)
     return QC_INVALID_ARGUMENT;
   uint32_t features = qc_detect_features();
   if (apply_cap(model, &features))
@@ -127,7 +125,7 @@ static qc_status_t make_context(const qc_model_t *model, qc_thread_pool_t thread
 
 static qc_status_t create(const qc_model_t *model, size_t threads, qc_context_t **created) {
   size_t available = threads ? threads : qc_available_threads();
-  size_t count = !threads && available > MAX_THREADS ? MAX_THREADS : available;
+  size_t count = !threads && available > QC_MAX_THREADS ? QC_MAX_THREADS : available;
   return make_context(model, (qc_thread_pool_t){.threads = count}, created);
 }
 

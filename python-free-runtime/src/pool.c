@@ -24,7 +24,8 @@ enum {
   SPIN_NANOSECONDS = 400000,
   SPINS_PER_CLOCK_READ = 64,
   /* Some processors fetch cache lines in pairs. */
-  CACHE_LINE_BYTES = 128
+  CACHE_LINE_BYTES = 128,
+  WORD_BITS = 64
 };
 
 /* The caller is thread 0, and has no pthread. */
@@ -53,6 +54,9 @@ struct qc_pool {
   atomic_bool failed;
 
   alignas(CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
+  /* A bit for each thread that has unclaimed chunks. Without these, each thread would read the
+   * range of every other at each barrier, and the traffic would be quadratic in the threads. */
+  atomic_uint_least64_t has_chunks[QC_MAX_THREADS / WORD_BITS];
   alignas(CACHE_LINE_BYTES)
       atomic_uint epoch; /* Changes for each new set of jobs, and at the end. */
   atomic_uint sleepers;
@@ -74,25 +78,44 @@ static bool run_part(const qc_job_t *job, int64_t part, int64_t parts, size_t th
 
 /* Takes the owner's next chunk, or returns -1. The load comes first so that threads that find the
  * range empty do not write to its cache line. */
-static int64_t claim_chunk(worker_t *owner) {
-  uint64_t range = atomic_load(&owner->range);
+static int64_t claim_chunk(qc_pool_t *pool, size_t owner) {
+  uint64_t range = atomic_load(&pool->workers[owner].range);
   if ((uint32_t)range < range >> 32)
-    range = atomic_fetch_add(&owner->range, 1);
-  return (uint32_t)range < range >> 32 ? (int64_t)(uint32_t)range : -1;
+    range = atomic_fetch_add(&pool->workers[owner].range, 1);
+  uint64_t next = (uint32_t)range, end = range >> 32;
+  if (next + 1 == end)
+    atomic_fetch_and(&pool->has_chunks[owner / WORD_BITS], ~((uint64_t)1 << owner % WORD_BITS));
+  return next < end ? (int64_t)next : -1;
 }
 
-/* Does the thread's own chunks, and then steals what the others have not started. */
-static void run_chunks(qc_pool_t *pool, size_t thread) {
-  size_t threads = pool->threads.threads;
+/* Has `thread` do the chunks that `owner` has left, and returns their number. */
+static int64_t drain(qc_pool_t *pool, size_t owner, size_t thread) {
   int64_t done = 0;
-  for (size_t distance = 0; distance < threads; ++distance) {
-    worker_t *owner = &pool->workers[(thread + distance) % threads];
-    for (int64_t chunk = claim_chunk(owner); chunk >= 0; chunk = claim_chunk(owner), ++done) {
-      if (!run_part(&pool->jobs[chunk % pool->job_count], chunk / pool->job_count, pool->parts,
-                    thread))
-        atomic_store(&pool->failed, true);
-    }
+  for (int64_t chunk; (chunk = claim_chunk(pool, owner)) >= 0; ++done)
+    if (!run_part(&pool->jobs[chunk % pool->job_count], chunk / pool->job_count, pool->parts,
+                  thread))
+      atomic_store(&pool->failed, true);
+  return done;
+}
+
+/* The same for the owners from `first` up to `end`. It looks only at those that have chunks. */
+static int64_t steal(qc_pool_t *pool, size_t first, size_t end, size_t thread) {
+  int64_t done = 0;
+  for (size_t owner = first; owner < end;) {
+    uint64_t bits = atomic_load(&pool->has_chunks[owner / WORD_BITS]) >> owner % WORD_BITS;
+    owner += bits ? (size_t)__builtin_ctzll(bits) : WORD_BITS - owner % WORD_BITS;
+    if (bits && owner < end)
+      done += drain(pool, owner++, thread);
   }
+  return done;
+}
+
+/* Does the thread's own chunks, and then steals what the others have not started. Each thread
+ * begins with its next neighbour, so that thieves spread out. */
+static void run_chunks(qc_pool_t *pool, size_t thread) {
+  int64_t done = drain(pool, thread, thread);
+  done += steal(pool, thread + 1, pool->threads.threads, thread);
+  done += steal(pool, 0, thread, thread);
   if (done)
     atomic_fetch_sub(&pool->unfinished, done);
 }
@@ -253,6 +276,10 @@ bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count) {
   int64_t chunks = parts * pool->job_count;
   atomic_store(&pool->unfinished, chunks);
   int64_t owners = smaller(threads, parts);
+  /* The bits come first, since a thread that is still awake may claim a range at once. */
+  for (int64_t first = 0; first < owners; first += WORD_BITS)
+    atomic_store(&pool->has_chunks[first / WORD_BITS],
+                 UINT64_MAX >> (WORD_BITS - smaller(owners - first, WORD_BITS)));
   for (int64_t i = 0; i < owners; ++i)
     atomic_store(&pool->workers[i].range, (uint64_t)(find_start(i + 1, owners, chunks) << 32 |
                                                      find_start(i, owners, chunks)));

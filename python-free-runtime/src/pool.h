@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+enum { QC_MAX_THREADS = 1024 };
+
 typedef struct qc_pool qc_pool_t;
 
 typedef struct qc_job {

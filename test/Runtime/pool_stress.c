@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum {
-  THREADS = 16,
+  THREADS = 67, /* More than one word of the pool's bits holds. */
   CALLERS = 6,
   ROUNDS = 150,
   MOST_JOBS = 3,
