@@ -113,8 +113,8 @@ Value compose::suppressOverlaps(Composer &c, Value boxes, Value scores, const Di
     count = c.bindSize(countTruths(passes), "candidates");
     ranked = select(passes, ranked, -HUGE_VAL);
   }
-  // Exporters write the largest integer for no limit, which must not overflow.
   Dim most = Dim::min(Dim::max(limit, 0), count);
+  // Exporters write the largest integer for no limit. One attempt is then always enough.
   Dim few = limit.getConstant() >= INT32_MAX ? count : Dim::min(most * kCandidatesPerResult, count);
   Value first = suppressAmongBest(c, boxes, ranked, few, limit, maxOverlap);
   if (few == count)
