@@ -15,9 +15,8 @@ namespace {
 struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    auto context = function->getAttrOfType<IntegerAttr>(kContextAttr);
     auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
-    if (!context)
+    if (!isGenerator(function))
       return;
     if (failed(verifyGenerator(function)))
       return signalPassFailure();
@@ -46,7 +45,7 @@ struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
       return;
     if (isCausal(function, formulas))
       return function->setAttr(kCausalAttr, builder.getUnitAttr());
-    int64_t whole = context.getValue().getSExtValue();
+    int64_t whole = TokenCounts::of(function).context;
     function->setAttr(kPiecesAttr, builder.getDenseI64ArrayAttr({whole, whole}));
   }
 };

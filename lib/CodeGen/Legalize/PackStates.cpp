@@ -22,6 +22,14 @@ using namespace mlir;
 using namespace mlir::qc;
 using codegen::ChoiceLog;
 
+/// The reads of a state, before and after the run writes it.
+static SmallVector<Operation *> collectReads(StateOp state) {
+  SmallVector<Operation *> reads = llvm::filter_to_vector(state->getUsers(), isStateRead);
+  for (Operation *write : llvm::make_filter_range(state->getUsers(), isStateWrite))
+    llvm::append_range(reads, write->getUsers());
+  return reads;
+}
+
 namespace {
 
 /// A view that does the same to a cache at every length, and so also to its new positions alone.
@@ -103,10 +111,9 @@ public:
     } else if (!state.getConstant()) {
       return;
     }
-    for (Value version : versions)
-      for (Operation *read : version.getUsers())
-        if (isStateRead(read) && getElementTypeOrSelf(read->getResult(0)).isF32())
-          findReaders(version, read->getResult(0), {{whole}});
+    for (Operation *read : collectReads(state))
+      if (getElementTypeOrSelf(read->getResult(0)).isF32())
+        findReaders(read->getOperand(0), read->getResult(0), {{whole}});
     for (const auto &[path, readers] : layouts) {
       packFor(path, readers);
       log.record(state, "packed", state.getPast(), "only views lead from it to a float product");
@@ -232,19 +239,11 @@ private:
 
 } // namespace
 
-/// The reads of a state, before and after the run writes it.
-static SmallVector<Operation *> collectReads(StateOp state) {
-  SmallVector<Operation *> reads = llvm::filter_to_vector(state->getUsers(), isStateRead);
-  for (Operation *write : llvm::make_filter_range(state->getUsers(), isStateWrite))
-    llvm::append_range(reads, write->getUsers());
-  return reads;
-}
-
 /// Whether a state with a position for each token, or one from the encoder, still reaches the right
 /// operand of a product. A recurrent state does not count, since each run changes all of it.
 static bool isRepackedInEachRun(StateOp state, const TokenCounts &tokens) {
   auto keepsPositions = [&](Value value) {
-    return state.getConstant() || tokens.withPast(getDims(value), 0) != getDims(value);
+    return state.getConstant() || product(getDims(value)).mentions(tokens.past);
   };
   SetVector<Operation *> reached(llvm::from_range, collectReads(state));
   for (size_t i = 0; i < reached.size(); ++i) {

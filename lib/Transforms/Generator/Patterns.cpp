@@ -30,8 +30,8 @@ OpOperand *generator::findScaledOperand(Operation *op) {
 }
 
 static bool hasEarlierTokens(Operation *op) {
-  llvm::StringSet<> past = {*TokenCounts::of(op->getParentOfType<func::FuncOp>()).past.getSymbol()};
-  return !findSymbols(product(getDims(op->getResult(0))), past).empty();
+  Dim past = TokenCounts::of(op->getParentOfType<func::FuncOp>()).past;
+  return product(getDims(op->getResult(0))).mentions(past);
 }
 
 /// Before: qc.gather %stack, 1

@@ -95,13 +95,14 @@ public:
       names.push_back(state.present);
     if (failed(outputs) || failed(c.finish()) || failed(builder.finish(names, *outputs)))
       return failure();
+    std::vector<Requirement> conditions = collectRequirements(builder.function).early;
     for (int64_t earlier : {0, 1})
-      if (std::optional<Requirement> unmet = findUnmetRequirement(earlier, /*fresh=*/1))
+      if (std::optional<Requirement> unmet = findUnmet(conditions, earlier, /*fresh=*/1))
         return c.emitError() << "a generator takes one token after " << (earlier ? "one" : "none")
                              << ", but the decoder does not allow that (" << unmet->getMessage()
                              << ")";
-    if (!hasFirstRun && !assumed.takesOneToken && findUnmetRequirement(1, 2)) {
-      (findUnmetRequirement(0, 2) ? assumed.takesOneToken : assumed.takesOneLaterToken) = true;
+    if (!hasFirstRun && !assumed.takesOneToken && findUnmet(conditions, 1, 2)) {
+      (findUnmet(conditions, 0, 2) ? assumed.takesOneToken : assumed.takesOneLaterToken) = true;
       return false;
     }
 
@@ -114,8 +115,9 @@ public:
 
 private:
   /// A condition on sizes that would fail each run of `fresh` tokens after `earlier` ones.
-  std::optional<Requirement> findUnmetRequirement(int64_t earlier, int64_t fresh) const {
-    for (const Requirement &each : collectRequirements(builder.function).early)
+  std::optional<Requirement> findUnmet(ArrayRef<Requirement> conditions, int64_t earlier,
+                                       int64_t fresh) const {
+    for (const Requirement &each : conditions)
       if (substitute(substitute(each.margin, past, earlier), count, fresh).isKnownNegative())
         return each;
     return std::nullopt;
