@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 import torch
+import torchvision
 import transformers
 from torch import Tensor, nn
 from torch.ao import quantization
 
 from inputs import synthetic
+from models.detector import Detector
 
 
 def pretrained(name: str, head: str = "") -> Any:
@@ -44,13 +46,13 @@ def seeded_deberta(vocabulary: int) -> Any:
     return transformers.DebertaV2Model(config)
 
 
-def _with_calibrated_norms(model: Any) -> Any:
+def _with_calibrated_norms(model: Any, side: int = 224) -> Any:
     """Gives each batch norm the statistics of some images, so that no layer's values die out."""
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        model.train()(torch.from_numpy(synthetic.draw_images(2, seed=0)))
+        model.train()(torch.from_numpy(synthetic.draw_images(2, seed=0, size=side)))
     return model.eval()
 
 
@@ -73,6 +75,33 @@ def seeded(family: str, head: str, **sizes: Any) -> Any:
     model = getattr(transformers, f"AutoModel{head}").from_config(config)
     has_batch_norms = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
     return _with_calibrated_norms(model) if has_batch_norms else model
+
+
+class Classifier(nn.Module):  # type: ignore[misc]
+    """A network of torchvision, which is called as one of transformers is."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor]:
+        return (self.model(pixel_values),)
+
+
+def seeded_torchvision(name: str) -> Any:
+    return _with_calibrated_norms(Classifier(torchvision.models.get_model(name)))
+
+
+def seeded_vgg() -> Any:
+    """VGG-11's convolutions, with one small layer in place of its three large dense ones."""
+    vgg = torchvision.models.vgg
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
+    layers = nn.Sequential(vgg.make_layers(vgg.cfgs["A"], batch_norm=True), *head)
+    return _with_calibrated_norms(Classifier(layers))
+
+
+def seeded_detector(side: int) -> Any:
+    return _with_calibrated_norms(Detector(side), side)
 
 
 class UNet(nn.Module):  # type: ignore[misc]

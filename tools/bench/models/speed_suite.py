@@ -100,7 +100,8 @@ class Model:
     def files(self, name: str, cache: Path) -> tuple[Path, Path]:
         """Returns the float file and the one to time, and makes them if the cache lacks them."""
         if self.fetch:
-            return self.fetch(cache)
+            source, quantized = self.fetch(cache)
+            return source, source if self.form == "float" else quantized
         feeds = self.calibration()
         open_axes = 2 if self.make_feed in (text_feed, wave_feed) else 1
         source = cached(
@@ -118,10 +119,17 @@ def _pretrained(name: str, head: str = "") -> Callable[[], Any]:
     return partial(networks.pretrained, name, head)
 
 
-def _seeded_image_model(family: str, head: str = "ForImageClassification", **sizes: Any) -> Model:
+def _image_model(network: Callable[[], Any], side: int = 224) -> Model:
     """In its QDQ file, every operator that ONNX Runtime can quantize is quantized."""
-    network = partial(networks.seeded, family, head, **sizes)
-    return Model(network, image_feed, (1, 224), operators=())
+    return Model(network, image_feed, (1, side), operators=())
+
+
+def _seeded_image_model(family: str, head: str = "ForImageClassification", **sizes: Any) -> Model:
+    return _image_model(partial(networks.seeded, family, head, **sizes))
+
+
+def _torchvision_model(name: str) -> Model:
+    return _image_model(partial(networks.seeded_torchvision, name))
 
 
 def _fetch_minilm(_: Path) -> tuple[Path, Path]:
@@ -147,14 +155,9 @@ MODELS = {
         partial(networks.seeded_deberta, vocabulary=128100), unused_input="token_type_ids"
     ),
     "wav2vec2-qdq": Model(_pretrained(hub.WAV2VEC2, "ForCTC"), wave_feed, (1, 5)),
-    "resnet-50-qdq": Model(
-        _pretrained("microsoft/resnet-50", "ForImageClassification"),
-        image_feed,
-        (1, 224),
-        operators=(),
-    ),
-    "mobilenet-v2-qdq": Model(networks.seeded_mobilenet, image_feed, (1, 224), operators=()),
-    "unet-qdq": Model(networks.seeded_unet, image_feed, (1, 224), operators=()),
+    "resnet-50-qdq": _image_model(_pretrained("microsoft/resnet-50", "ForImageClassification")),
+    "mobilenet-v2-qdq": _image_model(networks.seeded_mobilenet),
+    "unet-qdq": _image_model(networks.seeded_unet),
     "vit-small-dynamic": Model(networks.seeded_vit, image_feed, (1, 224), "dynamic"),
     "vit-small-float": Model(networks.seeded_vit, image_feed, (1, 224), "float"),
     "whisper-encoder-dynamic": Model(
@@ -186,4 +189,20 @@ MODELS = {
     "modernbert-dynamic": Model(
         partial(networks.seeded, "modernbert", ""), form="dynamic", unused_input="token_type_ids"
     ),
+    "efficientnet-b0-qdq": _torchvision_model("efficientnet_b0"),
+    "densenet-121-qdq": _torchvision_model("densenet121"),
+    "detector-qdq": _image_model(partial(networks.seeded_detector, 640), 640),
+    "vgg-float": replace(_image_model(networks.seeded_vgg), form="float"),
+    "resnet-18-float": replace(_torchvision_model("resnet18"), form="float"),
+}
+# These networks are also timed as they were before they were quantized.
+MODELS |= {
+    f"{name.rpartition('-')[0]}-float": replace(MODELS[name], form="float")
+    for name in (
+        "unet-qdq",
+        "resnet-50-qdq",
+        "minilm-dynamic",
+        "bert-base-dynamic",
+        "whisper-encoder-dynamic",
+    )
 }
