@@ -111,3 +111,49 @@ LogicalResult LoopOp::verifyRegions() {
     return emitOpError("expects its body to yield each state, and a row of each further result");
   return success();
 }
+
+SmallVector<StringRef> RaggedLoopOp::getBoundSymbols() {
+  return {getCounter(), getStart(), getLength()};
+}
+
+std::optional<int64_t> RaggedLoopOp::getJoinedAxis(unsigned result) {
+  Dims part = getDims(getYielded()[result]);
+  const Dim *found = llvm::find(part, Dim::symbol(getLength()));
+  if (found == part.end() || llvm::size(part) != getRank(getResult(result)))
+    return std::nullopt;
+  return found - part.begin();
+}
+
+Layout RaggedLoopOp::getPart(unsigned result, const Layout &whole) {
+  std::optional<int64_t> axis = getJoinedAxis(result);
+  Dims index(whole.strides.size(), 0);
+  index[axis.value_or(0)] = Dim::symbol(axis ? getStart() : getCounter());
+  Layout part = whole.moveTo(index);
+  if (!axis)
+    part.strides.erase(part.strides.begin());
+  return part;
+}
+
+std::string RaggedLoopOp::describeFailure() {
+  return getNodeName(*this) + ": the offsets do not rise from 0 to the total";
+}
+
+LogicalResult RaggedLoopOp::verifyRegions() {
+  llvm::StringSet<> symbols(llvm::from_range, getBoundSymbols());
+  if (symbols.size() != 3) // C1
+    return emitOpError("expects three different symbols");
+  if (!endsInYield(getRegion()) || getYielded().size() != getNumResults()) // C2
+    return emitOpError("expects its body to yield a part of each result");
+  for (auto [index, part, result] : llvm::enumerate(getYielded(), getResults())) {
+    Dims dims = getDims(part);
+    if (std::optional<int64_t> axis = getJoinedAxis(index))
+      dims[*axis] = getTotal().getValue();
+    else
+      dims.insert(dims.begin(), getCount());
+    if (result.getType() != getTensorType(dims, getElementTypeOrSelf(part))) // C2
+      return emitOpError() << "expects result " << index << " to join or stack its parts";
+    if (llvm::any_of(dims, [&](const Dim &size) { return !findSymbols(size, symbols).empty(); }))
+      return emitOpError("expects no size of a result to change with the step"); // C3
+  }
+  return success();
+}

@@ -16,3 +16,15 @@ LogicalResult MapBytesOp::verify() { // C2
     return emitOpError("expects a result of its input's shape");
   return success();
 }
+
+LogicalResult RoundRowsOp::verify() {
+  int64_t rank = getRank(getInput());
+  if (rank == 0 || getDims(getCodes()) != getDims(getInput()) ||
+      getScales().getType() != withSize(getInput(), rank - 1, 1)) // C1
+    return emitOpError("expects a code for each element, and a scale for each row");
+  auto limits = {getMaxL1(), getMaxL2(), getMaxPeak()};
+  if (std::min(limits) < 0 ||
+      llvm::none_of(limits, [](int64_t limit) { return limit > 0 && limit <= INT16_MAX; })) // C2
+    return emitOpError("expects no negative limit, and one that keeps the codes within 16 bits");
+  return success();
+}

@@ -3,13 +3,21 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+template <typename Op>
+static Op keepRounding(Op from, Op to) {
+  if (to.getType().getElementType().isF32())
+    to.setInt16(from.getInt16());
+  return to;
+}
+
 int64_t DenseOp::getRhsDepthAxis() { return 1; }
 int64_t DenseOp::getRhsColumnAxis() { return 0; }
 Dim DenseOp::getDepth() { return getDims(getLhs()).back(); }
 
 Value DenseOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element, Value lhsZeroPoint,
                        Value rhsZeroPoint) {
-  return create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
+  return keepRounding(*this,
+                      create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint));
 }
 
 int64_t BatchMatmulOp::getRhsDepthAxis() { return getRank(getRhs()) - 2; }
@@ -18,7 +26,8 @@ Dim BatchMatmulOp::getDepth() { return getDims(getLhs()).back(); }
 
 Value BatchMatmulOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element,
                              Value lhsZeroPoint, Value rhsZeroPoint) {
-  return create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint);
+  return keepRounding(*this,
+                      create(builder, getLoc(), lhs, rhs, element, lhsZeroPoint, rhsZeroPoint));
 }
 
 int64_t ConvOp::getRhsDepthAxis() { return getRank(getRhs()) - 1; }
@@ -27,7 +36,10 @@ Dim ConvOp::getDepth() { return product(ArrayRef<Dim>(getDims(getRhs())).drop_fr
 
 Value ConvOp::rebuild(OpBuilder &builder, Value lhs, Value rhs, Type element, Value lhsZeroPoint,
                       Value rhsZeroPoint) {
-  return create(builder, getLoc(), lhs, rhs, getWindows(), element, lhsZeroPoint, rhsZeroPoint);
+  ConvOp op =
+      create(builder, getLoc(), lhs, rhs, getWindows(), element, lhsZeroPoint, rhsZeroPoint);
+  op.setWinograd(getWinograd() && element.isF32());
+  return keepRounding(*this, op);
 }
 
 static Dims getResultDims(Value lhs, const Dim &columns) {
@@ -39,13 +51,13 @@ static Dims getResultDims(Value lhs, const Dim &columns) {
 void DenseOp::build(OpBuilder &builder, OperationState &state, Value lhs, Value rhs, Type element,
                     Value lhsZeroPoint, Value rhsZeroPoint) {
   build(builder, state, getTensorType(getResultDims(lhs, getDims(rhs).front()), element), lhs, rhs,
-        lhsZeroPoint, rhsZeroPoint);
+        lhsZeroPoint, rhsZeroPoint, /*int16=*/nullptr);
 }
 
 void BatchMatmulOp::build(OpBuilder &builder, OperationState &state, Value lhs, Value rhs,
                           Type element, Value lhsZeroPoint, Value rhsZeroPoint) {
   build(builder, state, getTensorType(getResultDims(lhs, getDims(rhs).back()), element), lhs, rhs,
-        lhsZeroPoint, rhsZeroPoint);
+        lhsZeroPoint, rhsZeroPoint, /*int16=*/nullptr);
 }
 
 static Dims getConvDims(Value lhs, Value rhs, ArrayRef<Window> windows) {
@@ -58,7 +70,7 @@ static Dims getConvDims(Value lhs, Value rhs, ArrayRef<Window> windows) {
 void ConvOp::build(OpBuilder &builder, OperationState &state, Value lhs, Value rhs,
                    ArrayRef<Window> windows, Type element, Value lhsZeroPoint, Value rhsZeroPoint) {
   build(builder, state, getTensorType(getConvDims(lhs, rhs, windows), element), lhs, rhs,
-        lhsZeroPoint, rhsZeroPoint,
+        lhsZeroPoint, rhsZeroPoint, /*int16=*/nullptr,
         llvm::map_to_vector(windows, [](const Window &each) { return each.step; }),
         llvm::map_to_vector(windows, [](const Window &each) { return each.dilation; }));
 }
@@ -95,6 +107,16 @@ static LogicalResult verifyProduct(ProductOpInterface product, bool shapesFit) {
   for (Value operand : {product.getLhs(), product.getRhs()})
     if (getElementTypeOrSelf(operand).isInteger() != product.isInteger()) // C2
       return op->emitOpError("expects operands and a result that are all float or all integer");
+  if (product.getInt16() &&
+      (product.isInteger() || (conv && product.getInt16() != Int16Scales::PerColumn))) // C5
+    return op->emitOpError("can round only floats to int16, and in a convolution only per column");
+  auto hasWidth = [](Value value, unsigned width) {
+    return getElementTypeOrSelf(value).isInteger(width);
+  };
+  bool hasWords = hasWidth(product.getLhs(), 16);
+  if (hasWords != hasWidth(product.getRhs(), 16) ||
+      (hasWords && !hasWidth(product.getResult(), 32))) // C5
+    return op->emitOpError("expects an i16 operand to come with another, and with an i32 result");
 
   if (op->getNumOperands() == 2)
     return success();
@@ -126,13 +148,22 @@ LogicalResult ConvOp::verify() {
   RankedTensorType lhs = getLhs().getType(), rhs = getRhs().getType();
   if (!rhs.hasStaticShape() || rhs.getRank() != llvm::size(getSteps()) + 2 ||
       getSteps().size() != getDilations().size() ||
-      !llvm::all_of(getWindows(), std::mem_fn(&Window::isValid))) // C5
+      !llvm::all_of(getWindows(), std::mem_fn(&Window::isValid))) // C6
     return emitOpError("expects weights of constant shape, and a positive size, step and dilation "
                        "for each inner axis");
   bool groupsFit =
       lhs.getRank() == rhs.getRank() && lhs.getShape().back() > 0 && rhs.getShape().back() > 0 &&
       lhs.getShape().back() % rhs.getShape().back() == 0 && rhs.getDimSize(0) % getGroups() == 0;
-  return verifyProduct(*this, groupsFit);
+  if (failed(verifyProduct(*this, groupsFit)))
+    return failure();
+  auto isPlain3 = [](const Window &window) {
+    return window.size == 3 && window.step == 1 && window.dilation == 1;
+  };
+  if (getWinograd() && (!lhs.getElementType().isF32() || getGroups() != 1 || lhs.getRank() != 4 ||
+                        !llvm::all_of(getWindows(), isPlain3))) // C7
+    return emitOpError("can use Winograd's algorithm only for floats in one group, and a window of "
+                       "3 x 3 with steps and dilations of 1");
+  return success();
 }
 
 LogicalResult BlockDenseOp::verify() {

@@ -144,7 +144,7 @@ struct GroupHeads final : qc::impl::GroupHeadsPassBase<GroupHeads> {
     if (transpose)
       rhs = TransposeOp::create(builder, rhs, transpose.getPerm());
     Value lhs = RowGrouper(op, groups[headAxis], members, groupedProducts).group(op.getLhs());
-    Value joined = BatchMatmulOp::create(builder, lhs, rhs, builder.getF32Type());
+    Value joined = op.rebuild(builder, lhs, rhs, builder.getF32Type(), {}, {});
     Value result = ReshapeOp::create(builder, joined, getDims(op));
     op.replaceAllUsesWith(result);
     groupedProducts.insert(result);

@@ -79,6 +79,11 @@ def QC_Combiner : I32EnumAttr<"Combiner", "a way to combine two values", [
   let cppNamespace = "::mlir::qc";
 }
 
+def QC_Int16Scales : I32EnumAttr<"Int16Scales", "which parts of a right operand share a scale", [
+    I32EnumAttrCase<"PerColumn", 0, "per_column">, I32EnumAttrCase<"PerTerm", 1, "per_term">]> {
+  let cppNamespace = "::mlir::qc";
+}
+
 class QC_TensorOf<list<Type> elements> : ConfinedType<RankedTensorOf<elements>,
     [CPred<"::mlir::qc::namesDynamicSizes($_self)">],
     RankedTensorOf<elements>.summary # " with named sizes", "::mlir::RankedTensorType">;

@@ -96,6 +96,50 @@ def QC_LoopOp : QC_BindingOp<"loop", [SingleBlock]> {
   }];
 }
 
+def QC_RaggedLoopOp : QC_BindingOp<"ragged_loop", [NoRegionArguments, SingleBlock]> {
+  let summary = "Runs a region on each piece of a range; the steps are independent";
+  let description = [{
+    `offsets` cuts the positions from 0 to `total` into pieces, such as the sequences of a batch.
+    It has one element more than there are steps. A run checks that they start at 0, never fall,
+    and end at `total`. In step number `counter`, `start` is `offsets[counter]`, and `length` is the
+    distance to the next offset. These (C1) three symbols have values only in the region.
+
+    The body (C2) yields a part of each result. If a part has the result's rank, its size on one axis
+    is `length` where the result's is `total`, and the parts are joined along that axis. Otherwise
+    they are stacked, as one row for each step. (C3) No size of a result has one of the symbols.
+
+        %y = qc.ragged_loop "i", "start", "n" in %offsets : tensor<4xi64> to <all>
+            -> tensor<?xf32, #qc.dims<all>> {
+          %piece = qc.slice %x axis 0 from <start> step 1
+              : tensor<?xf32, #qc.dims<all>> -> tensor<?xf32, #qc.dims<n>>
+          %shares = qc.softmax %piece : tensor<?xf32, #qc.dims<n>>
+          qc.yield %shares : tensor<?xf32, #qc.dims<n>>
+        }
+  }];
+  let arguments = (ins StrAttr:$counter, StrAttr:$start, StrAttr:$length,
+                       ConfinedType<QC_TensorOf<[I64]>, [HasAnyRankOfPred<[1]>],
+                                    "list of i64", "::mlir::RankedTensorType">:$offsets,
+                       QC_DimAttr:$total);
+  let results = (outs Variadic<QC_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $counter `,` $start `,` $length `in` $offsets `:` type($offsets) `to` $total
+    (`->` type($results)^)? attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
+    /// The number of steps.
+    Dim getCount() { return getDims(getOffsets()).front() - 1; }
+    /// The axis along which a result's parts are joined. Nothing if they are stacked.
+    std::optional<int64_t> getJoinedAxis(unsigned result);
+    /// Where a step's part lies, given the layout of the whole result.
+    Layout getPart(unsigned result, const Layout &whole);
+    /// The error message for offsets that are not valid.
+    std::string describeFailure();
+  }];
+}
+
 def QC_YieldOp : QC_Op<"yield", [Pure, ReturnLike, Terminator]> {
   let summary = "Ends a region, and gives its op's results";
   let arguments = (ins Variadic<QC_Tensor>:$values);

@@ -43,4 +43,26 @@ def QC_MapBytesOp : QC_Op<"map_bytes", [Pure, QC_Pointwise]> {
   let hasVerifier = 1;
 }
 
+def QC_RoundRowsOp : QC_Op<"round_rows", [Pure]> {
+  let summary = "Rounds each row to 16-bit integers, with a scale of its own";
+  let description = [{
+    A row lies along the last axis. Its scale is the least that keeps `row / scale` within each limit
+    that is given: `max_l1` for the sum of its magnitudes, `max_l2` for the root of the sum of its
+    squares, and `max_peak` for its largest magnitude. The codes are `row * (1 / scale)`, rounded
+    half to even. A row with a NaN or an infinity has the scale NaN, and any codes.
+
+    Requires (C1) codes of the input's shape, and scales of that shape with a last size of 1, and
+    (C2) a limit of at most 32767.
+
+        %codes, %scales = qc.round_rows %x {max_l2 = 32000 : si64}
+            : tensor<3x8xf32> -> tensor<3x8xi16>, tensor<3x1xf32>
+  }];
+  let arguments = (ins QC_FloatTensor:$input, DefaultValuedAttr<SI64Attr, "0">:$max_l1,
+                       DefaultValuedAttr<SI64Attr, "0">:$max_l2,
+                       DefaultValuedAttr<SI64Attr, "0">:$max_peak);
+  let results = (outs QC_TensorOf<[I16]>:$codes, QC_FloatTensor:$scales);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type(results)";
+  let hasVerifier = 1;
+}
+
 #endif

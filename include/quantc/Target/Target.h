@@ -46,17 +46,22 @@ struct Target {
   std::string getSpelling() const;
   /// The multiplier for a left operand of this element type, or else the one for packed weights.
   const Multiplier &getMultiplier(Type element, bool isPacked = false) const {
-    return isPacked ? *packedMultiplier : element.isF32() ? *floatMultiplier : *int8Multiplier;
+    if (isPacked)
+      return *packedMultiplier;
+    return element.isF32()         ? *floatMultiplier
+           : element.isInteger(16) ? *int16Multiplier
+                                   : *int8Multiplier;
   }
 
   StringRef name;
   Machine machine;
   Caches caches;
   Rates rates;
-  std::shared_ptr<const Multiplier> floatMultiplier, int8Multiplier, packedMultiplier;
-  /// Multiplies the 16-bit factors of Winograd's algorithm. That does 4/9 of the multiply-adds, so
-  /// only a target whose int16 rate is above 4/9 of its int8 rate has one.
-  std::shared_ptr<const Multiplier> winogradMultiplier = nullptr;
+  std::shared_ptr<const Multiplier> floatMultiplier, int16Multiplier, int8Multiplier,
+      packedMultiplier;
+  /// Whether convolutions of bytes gain from Winograd's algorithm. It does 4/9 of the multiply-adds
+  /// but has factors of 16 bits, so the int16 rate must be above 4/9 of the int8 rate.
+  bool prefersWinogradForBytes = false;
   /// Adds four exact products of an unsigned and a signed byte to each lane. Depthwise convolutions
   /// use it. Null if the target has no such instruction.
   DotInstruction byteDot = nullptr;

@@ -93,7 +93,7 @@ class WinogradEmitter {
 public:
   WinogradEmitter(NestEmitter &e, plan::WinogradOp op)
       : e(e), op(op), transforms{e}, input(Access::of(op.getInput())),
-        geometry(e.target.winogradMultiplier->geometry),
+        geometry(e.target.int16Multiplier->geometry),
         tile{op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()},
         channels(op.getChannels()), columns(tile.getColumns()), lineAxis(e.shape.size() - 3),
         words(VectorType::get(2 * geometry.lanes, e.getI16Type())),
@@ -121,7 +121,7 @@ public:
                         Dim::ceilDiv(countWantedTasks(sizes), product(grid) * across * strips));
     Dim height = sizes.abbreviate("block_lines", Dim::ceilDiv(lines, down));
     grid.append({Dim::ceilDiv(lines, height), across, strips});
-    tiles = e.target.winogradMultiplier->start(e, {panels, {tile.rows}, columns});
+    tiles = e.target.int16Multiplier->start(e, {panels, {tile.rows}, columns});
 
     Value hasInputs = e.makeVariable(e.getI1Type());
     e.forEachTask(grid, [&](SmallVector<Index> task) {
@@ -315,8 +315,8 @@ private:
 
 LogicalResult codegen::checkSchedule(plan::WinogradOp op, const Target &target) {
   Tile tile = {op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()};
-  if (target.winogradMultiplier &&
-      llvm::is_contained(target.winogradMultiplier->geometry.tiles, tile))
+  if (target.prefersWinogradForBytes &&
+      llvm::is_contained(target.int16Multiplier->geometry.tiles, tile))
     return success();
   return op.emitOpError() << "has a tile that " << target.name << " lacks";
 }

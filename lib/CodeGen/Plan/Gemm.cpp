@@ -50,9 +50,10 @@ LogicalResult Gemm::checkOperands() const {
   Builder builder(op);
   Type f32 = builder.getF32Type();
   Type loaded = cache && isHalf(rhs.element) ? f32 : rhs.element;
-  bool typesFit = packed ? lhs.element == f32 && rhs.element.isInteger(8)
-                         : lhs.element == multiplier.geometry.getLhsType(op.getContext()) &&
-                               loaded == (isFloat() ? f32 : builder.getI8Type());
+  bool typesFit =
+      packed ? lhs.element == f32 && rhs.element.isInteger(8)
+             : lhs.element == multiplier.geometry.getLhsType(op.getContext()) &&
+                   loaded == (lhs.element.isInteger(8) ? builder.getI8Type() : lhs.element);
   if (!typesFit)
     return op.emitOpError("has types that its target cannot multiply; run qc-legalize-products");
   // Only a multiplier that may ask for a zero point subtracts one.
@@ -108,7 +109,7 @@ std::optional<StringRef> Gemm::findObstacleToWinograd() const {
     return "the rows are not windows of 3 x 3 that move by one pixel";
   if (isFloat())
     return "it would change the order of a float sum";
-  if (!target.winogradMultiplier)
+  if (!target.prefersWinogradForBytes || !lhs.element.isInteger(8))
     return "the target multiplies bytes faster";
   if (!hasConstantWeights())
     return "the weights are not constant";

@@ -133,7 +133,7 @@ private:
   /// too few patches in a block, transforming the weights would take much of a task's time.
   void scheduleWinograd() {
     constexpr int64_t kFewestPatches = 56, kMostPatches = 112, kTerms = 16, kTaps = 9;
-    const Geometry &words = gemm.target.winogradMultiplier->geometry;
+    const Geometry &words = gemm.target.int16Multiplier->geometry;
     schedule.tile = chooseTile(words, gemm.shape.back(), gemm.target.rates);
     int64_t channels = evaluateDim(op.getDepth().toDims().back(), {});
     int64_t registerWords = words.lanes * words.tupleSize;

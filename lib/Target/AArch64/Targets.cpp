@@ -40,6 +40,9 @@ static Value addProductsToWords(ImplicitLocOpBuilder &builder, Value words, Valu
 std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   bool isReal = emulation == Emulation::None;
   auto floats = makeFloatDot(4, {{5, 1}});
+  // Plain widening arithmetic is what LLVM selects `smlal` for.
+  auto int16 = makeRegisterDot(
+      {Geometry::Lhs::I16, /*lanes=*/8, /*tupleSize=*/1, {{5, 1}}, /*unroll=*/4}, {emulateSdot});
   auto packed = makePackedDot(4, {4, 1}, {isReal ? sdotOfCodes : emulateSdot});
   return {
       {"aarch64-i8mm",
@@ -48,6 +51,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
        kServerCaches,
        kVectorRates,
        floats,
+       int16,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/2, /*tupleSize=*/8, {{4, 1}}, /*unroll=*/2},
                        {isReal ? smmla : emulateSmmla, /*rows=*/2}),
        packed},
@@ -57,6 +61,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
        kServerCaches,
        kVectorRates,
        floats,
+       int16,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {{4, 1}}, /*unroll=*/4},
                        {isReal ? sdot : emulateSdot}),
        packed},
@@ -65,6 +70,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
        kServerCaches,
        kVectorRates,
        floats,
+       int16,
        makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/2, {{4, 1}}},
                        {isReal ? smullSadalp : emulateSdot}),
        makePackedDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};

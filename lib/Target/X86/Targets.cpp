@@ -37,6 +37,12 @@ static Value vpdpbusd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Valu
   return callIntrinsic(builder, name, sums.getType(), {sums, lhs, rhs});
 }
 
+static Value vpdpwssd(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  StringRef name =
+      getLanes(sums) == 16 ? "llvm.x86.avx512.vpdpwssd.512" : "llvm.x86.avx512.vpdpwssd.256";
+  return callIntrinsic(builder, name, sums.getType(), {sums, lhs, rhs});
+}
+
 template <auto Multiply>
 static Value addWords(ImplicitLocOpBuilder &builder, Value words, Value codes, Value bytes) {
   Value products = Multiply(builder, codes, bytes);
@@ -52,9 +58,9 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
   auto vnni = [&](int64_t lanes, const std::vector<Tile> &tiles) {
     return makeRegisterDot({Geometry::Lhs::U8, lanes, /*tupleSize=*/4, tiles}, {byteDot});
   };
-  auto int16 = [&](int64_t lanes, const std::vector<Tile> &tiles) {
+  auto int16 = [&](int64_t lanes, const std::vector<Tile> &tiles, DotInstruction dot) {
     return makeRegisterDot({Geometry::Lhs::I16, lanes, /*tupleSize=*/2, tiles},
-                           {isReal ? addProductsOfWords : emulateSdot});
+                           {isReal ? dot : emulateSdot});
   };
   WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
                             isReal ? vpmaddwd : emulateVpmaddwd};
@@ -71,9 +77,10 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            kServerCaches,
            kVectorRates,
            zmmFloats,
+           int16(16, zmmTiles, vpdpwssd),
            makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full)),
            makePackedDot(16, {8, 2}, packedByVnni),
-           /*winogradMultiplier=*/nullptr,
+           /*prefersWinogradForBytes=*/false,
            byteDot},
           {"x86-avx512vnni",
            {Architecture::X86_64, "x86-64-v4", "icelake-server", "+avx512vnni",
@@ -81,9 +88,10 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            kServerCaches,
            kVectorRates,
            zmmFloats,
+           int16(16, zmmTiles, vpdpwssd),
            vnni(16, zmmTiles),
            makePackedDot(16, {8, 2}, packedByVnni),
-           /*winogradMultiplier=*/nullptr,
+           /*prefersWinogradForBytes=*/false,
            byteDot},
           {"x86-avxvnni",
            {Architecture::X86_64, "x86-64-v3", "alderlake", "+avxvnni",
@@ -91,9 +99,10 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            kServerCaches,
            kVectorRates,
            ymmFloats,
+           int16(8, ymmTiles, vpdpwssd),
            vnni(8, ymmTiles),
            makePackedDot(8, {4, 1}, packedByVnni),
-           /*winogradMultiplier=*/nullptr,
+           /*prefersWinogradForBytes=*/false,
            byteDot},
           // These two have smaller tiles, which leave registers for the weights of two iterations.
           {"x86-avx512",
@@ -101,15 +110,17 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            kServerCaches,
            kVectorRates,
            zmmFloats,
+           int16(16, zmmTiles, addProductsOfWords),
            makeVpmaddubswDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
            makePackedDot(16, {8, 2}, packedByWords),
-           int16(16, zmmTiles)},
+           /*prefersWinogradForBytes=*/true},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
            kServerCaches,
            kVectorRates,
            ymmFloats,
+           int16(8, ymmTiles, addProductsOfWords),
            makeVpmaddubswDot(8, {{4, 1}}, words),
            makePackedDot(8, {4, 1}, packedByWords),
-           int16(8, ymmTiles)}};
+           /*prefersWinogradForBytes=*/true}};
 }
