@@ -45,9 +45,7 @@ Value qc::interleave(Emitter &e, ArrayRef<Value> vectors) {
                                    }));
 }
 
-/// Takes `unit` lanes from each vector in turn, from one half of each `span` lanes. With a unit of
-/// 1 and a span of 4, the lower halves give a0 b0 a1 b1, a4 b4 a5 b5.
-static Value zip(Emitter &e, Value a, Value b, int64_t unit, int64_t span, int64_t half) {
+Value qc::zip(Emitter &e, Value a, Value b, int64_t unit, int64_t span, int64_t half) {
   int64_t length = countLanes(a);
   return e.make<vector::ShuffleOp>(a, b, llvm::map_to_vector(llvm::seq(length), [&](int64_t lane) {
                                      int64_t piece = lane % span / unit;

@@ -16,6 +16,10 @@ Value joinLanes(Emitter &e, ArrayRef<Value> vectors);
 /// Takes one element from each vector in turn.
 Value interleave(Emitter &e, ArrayRef<Value> vectors);
 
+/// Takes `unit` lanes from each vector in turn, from one half of each `span` lanes. With a unit of
+/// 1 and a span of 4, the lower halves give a0 b0 a1 b1, a4 b4 a5 b5.
+Value zip(Emitter &e, Value a, Value b, int64_t unit, int64_t span, int64_t half);
+
 /// The columns of a square matrix, given its rows. Their number is a power of two.
 Emitter::Values transposeSquare(Emitter &e, Emitter::Values rows);
 

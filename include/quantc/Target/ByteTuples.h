@@ -8,9 +8,9 @@
 
 namespace mlir::qc {
 
-/// Takes up to four vectors of bytes. Tuple `i` of the result has byte `i` of each, and then zeros
-/// up to four bytes.
-Value joinIntoTuples(Emitter &e, const Machine &machine, ArrayRef<Value> vectors);
+/// Takes up to four vectors of bytes, and returns up to four registers of tuples. Tuple `i` has
+/// byte `i` of each vector, and is filled up to four bytes with any values.
+Emitter::Values joinIntoTuples(Emitter &e, const Target &target, ArrayRef<Value> vectors);
 
 } // namespace mlir::qc
 

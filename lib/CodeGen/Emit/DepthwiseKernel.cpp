@@ -20,6 +20,13 @@ static constexpr int64_t kMaxUnrolledTaps = 81, kRunTaps = 32;
 /// A float holds the sum of this many products of bytes exactly, since that is below 2^24.
 static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 
+RowLayout codegen::getLineLayout(plan::DepthwiseOp op) {
+  RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
+  layout.segmentShape.pop_back();
+  layout.segmentStrides.pop_back();
+  return layout;
+}
+
 namespace {
 
 class DepthwiseEmitter {
@@ -107,9 +114,7 @@ private:
   /// Returns the start of each line of a group. If the last group is short, it reads the window's
   /// last line again, with weights of zero.
   Values findLines(Value window, const Index &group) {
-    RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
-    layout.segmentShape.pop_back();
-    layout.segmentStrides.pop_back();
+    RowLayout layout = getLineLayout(op);
     return llvm::map_to_vector(llvm::seq(groups.size), [&](int64_t member) {
       Index line = (group * groups.size + member).min(groups.lines - 1);
       return e.advance(window, input.element, layout.getSegmentOffset(e, line));
@@ -204,7 +209,7 @@ private:
                     e.advance(line, input.element, e.size(offset)));
     });
     if (isPacked)
-      return joinIntoTuples(e, e.target.machine, values);
+      return joinIntoTuples(e, e.target, values).front();
     if (input.element.isF32())
       return values.front();
     return isUnsigned(input.element) ? e.make<arith::UIToFPOp>(oneRegister, values.front())
@@ -237,4 +242,8 @@ LogicalResult codegen::checkSchedule(plan::DepthwiseOp op, const Target &target)
   return success();
 }
 
-void codegen::emitAnchor(NestEmitter &e, plan::DepthwiseOp op) { DepthwiseEmitter(e, op).emit(); }
+void codegen::emitAnchor(NestEmitter &e, plan::DepthwiseOp op) {
+  if (suitsSlidingWindow(e, op))
+    return emitSlidingWindow(e, op);
+  DepthwiseEmitter(e, op).emit();
+}

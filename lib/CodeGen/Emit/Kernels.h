@@ -4,6 +4,7 @@
 #define QUANTC_LIB_CODEGEN_EMIT_KERNELS_H
 
 #include "NestEmitter.h"
+#include "quantc/Target/Multiplier.h"
 
 namespace mlir::qc::codegen {
 
@@ -13,6 +14,13 @@ void emitMap(NestEmitter &e);
 /// emits it, and transposes those in registers.
 bool suitsSquares(plan::NestOp nest);
 void emitMapInSquares(NestEmitter &e);
+
+/// Where each line of a depthwise window starts.
+RowLayout getLineLayout(plan::DepthwiseOp op);
+/// Whether a depthwise convolution has packed weights and a small window. emitSlidingWindow then
+/// emits it pixel by pixel, in place of tiles.
+bool suitsSlidingWindow(NestEmitter &e, plan::DepthwiseOp op);
+void emitSlidingWindow(NestEmitter &e, plan::DepthwiseOp op);
 
 void emitAnchor(NestEmitter &e, plan::SoftmaxOp op);
 void emitAnchor(NestEmitter &e, plan::LayerNormOp op);
