@@ -1,6 +1,9 @@
 // Each of these works with the channels last. qc-sink-transposes cancels the transposes between.
 
 #include "quantc/Builder/Compositions.h"
+#include "quantc/Interpreter/Interpreter.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -99,14 +102,22 @@ static void trimLoneWindows(Composer &c, Value &x, WindowGeometry &sliding) {
 }
 
 static Value pool(Composer &c, Value x, const WindowGeometry &given, Combiner combiner,
-                  Border border) {
-  Value neutral = c.create<ConstantOp>(getNeutralValue(combiner, getElementTypeOrSelf(x)));
+                  Border border, Value neutral = {}) {
+  if (!neutral)
+    neutral = c.create<ConstantOp>(getNeutralValue(combiner, getElementTypeOrSelf(x)));
   WindowGeometry sliding = roundUp(x, given);
   trimLoneWindows(c, x, sliding);
   Value result = padPositions(c, toChannelsLast(c, x), sliding, border, neutral);
   for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), sliding.windows))
     result = reduceWindows(c, result, axis, window, combiner);
   return toChannelsFirst(c, result);
+}
+
+static bool isRelu(Value x) {
+  auto op = x.getDefiningOp<MaxOp>();
+  std::optional<double> bound =
+      op && getRank(op.getRhs()) == 0 ? evaluateScalar(op.getRhs()) : std::nullopt;
+  return bound == 0 && !std::signbit(*bound);
 }
 
 Value compose::maxPool(Composer &c, Value x, const WindowGeometry &sliding) {
@@ -116,6 +127,9 @@ Value compose::maxPool(Composer &c, Value x, const WindowGeometry &sliding) {
   for (auto [window, before, after] : llvm::zip(sliding.windows, sliding.before, sliding.after))
     touchesEdges &= window.dilation == 1 && (window.size - 1 - before).isKnownNonNegative() &&
                     (window.size - 1 - after).isKnownNonNegative();
+  // After a ReLU zeros do as well, and a convolution of the same tensor can share those.
+  if (touchesEdges && isRelu(x))
+    return pool(c, x, sliding, Combiner::Max, Border::Fill, c.scalarLike(x, 0));
   return pool(c, x, sliding, Combiner::Max, touchesEdges ? Border::Edge : Border::Fill);
 }
 

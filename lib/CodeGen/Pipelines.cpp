@@ -65,6 +65,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
 
 static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createBuildPlanPass());
+  passes.addNestedPass<plan::VariantOp>(createFuseNestsPass());
   passes.addNestedPass<plan::VariantOp>(createScheduleProductsPass());
   passes.addPass(createPackProductsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());

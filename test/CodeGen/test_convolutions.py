@@ -110,6 +110,24 @@ def test_layers(tmp_path, target, lhs, rhs, divisor):
     check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 10, 10), (2, 29, 23)])
 
 
+def test_depthwise_windows_that_slide(tmp_path, target):
+    """Vectors of one to four registers and a tail, with sums that start from zero or a bias."""
+    windows = [
+        (144, [(3, 1, 1), (3, 1, 1)]),
+        (48, [(3, 2, 1), (3, 2, 1)]),
+        (101, [(5, 1, 1), (5, 1, 1)]),
+        (32, [(2, 1, 1), (4, 3, 1)]),
+        (64, [(4, 1, 2), (3, 2, 2)]),
+        (16, [(3, 1, 1), (2, 3, 1)]),
+    ]
+    rng, f, results = np.random.default_rng(0), Function(), []
+    for index, (c, each) in enumerate(windows):
+        y = add_layer(f, rng, ("ui8", "i8"), (c, c, c, each), index, 1, is_computed=index < 3)
+        bias = f.constant(rng.integers(-999, 999, c, np.int32))
+        results.append(f.op("add", y, bias) if index % 2 == 0 else y)
+    check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 7, 5), (2, 8, 119)])
+
+
 @pytest.mark.parametrize("target", WITHOUT_VNNI)
 def test_words_that_saturate_are_repaired(tmp_path, target):
     rng, f = np.random.default_rng(0), Function()
@@ -197,3 +215,21 @@ def test_a_saturating_pair_that_only_an_odd_run_brings_together(
     y = f.op("conv", x, f.constant(weights), element="i32", shape=shape, attributes=PLAIN)
     program = compiled(f.save(tmp_path / "model.mlir", [y]), target)
     assert set(program(np.full((1, 3, 6, channels), 255, np.uint8))[0].flat) == {2 * 127 * 255}
+
+
+def test_pointwise_ops_behind_a_view(tmp_path, target):
+    """They follow a grouped convolution, an upsampling, and a move from depth to space."""
+    rng, f = np.random.default_rng(0), Function()
+    grouped = add_layer(f, rng, ("f32", "f32"), (64, 40, 2, SQUARE), 0, 1)
+    small = f.input("f32", "batch", "h", 1, "w", 1, 24)
+    repeated = f.op("broadcast", small, shape=("batch", "h", 2, "w", 2, 24))
+    deep, swap = f.input("f32", "batch", "h", "w", 2, 48), "perm = array<i64: 0, 1, 3, 2, 4>"
+    moved = f.op("transpose", deep, shape=("batch", "h", 2, "w", 48), attributes=swap)
+    large = ("batch", "2 * h", "2 * w", 24)
+    results = [
+        f.op("add", y, f.constant(rng.standard_normal(y.shape[-1], "f4")))
+        for y in [grouped, *(f.op("reshape", each, shape=large) for each in (repeated, moved))]
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+    assert count_in_plan("plan.dispatch", model, target) == 3
+    check(f, model, target, [(1, 3, 3), (2, 5, 31)])

@@ -44,40 +44,49 @@ static void emitInterleaved(NestEmitter &e) {
   });
 }
 
-/// Finding the next task takes longer than a short row does, so a task has several of those. A
-/// stage of a chain must keep tasks of one row, since the chain calls it by rows.
-static int64_t countTaskRows(NestEmitter &e) {
-  constexpr int64_t kLeastTaskElements = 512;
-  if (e.shape.size() < 2 || isa<plan::ChainOp>(e.nest->getParentOp()))
-    return 1;
-  int64_t length = e.shape.back().getConstant().value_or(kLeastTaskElements);
-  return llvm::divideCeilSigned(kLeastTaskElements, std::max<int64_t>(length, 1));
+/// How far a task reaches along each axis. Finding the next task takes longer than a short row
+/// does, so a task has several of those. A stage of a chain must keep tasks of one row, since the
+/// chain calls it by rows.
+static SmallVector<int64_t> chooseTaskShape(NestEmitter &e) {
+  constexpr int64_t kLeastTaskElements = 1024;
+  SmallVector<int64_t> task(e.shape.size(), 1);
+  task.back() = kTaskElements;
+  if (isa<plan::ChainOp>(e.nest->getParentOp()))
+    return task;
+  int64_t wanted = kLeastTaskElements;
+  for (size_t axis = task.size() - 1; axis > 0 && wanted > 1; --axis) {
+    int64_t size = std::max<int64_t>(e.shape[axis].getConstant().value_or(wanted), 1);
+    task[axis - 1] = wanted = llvm::divideCeilSigned(wanted, size);
+  }
+  return task;
+}
+
+/// Visits the task's points along the axes from `axis` on. The point has the task's number there.
+static void emitTask(NestEmitter &e, ArrayRef<int64_t> task, SmallVector<Index> point,
+                     size_t axis) {
+  const Dim &length = e.shape[axis];
+  bool isWhole = (task[axis] - length).isKnownNonNegative();
+  Index begin = isWhole ? e.size(0) : point[axis] * task[axis];
+  Index end = isWhole ? e.size(length) : (begin + task[axis]).min(length);
+  if (axis + 1 == task.size())
+    return e.forEachVector({begin, end, length, e.getWidest()}, [&](const Index &at, Value mask) {
+      point[axis] = at;
+      e.finishPoints({point, axis, mask});
+    });
+  if (task[axis] == 1)
+    return emitTask(e, task, point, axis + 1);
+  e.loop(begin, end, 1, [&](const Index &at) {
+    point[axis] = at;
+    emitTask(e, task, point, axis + 1);
+  });
 }
 
 static void emitInRows(NestEmitter &e) {
-  Dims grid = e.shape;
-  Dim length = std::exchange(grid.back(), Dim::ceilDiv(grid.back(), kTaskElements));
-  int64_t taskRows = countTaskRows(e);
-  size_t rowAxis = grid.size() - 2;
-  if (taskRows > 1)
-    grid[rowAxis] = Dim::ceilDiv(grid[rowAxis], taskRows);
-  e.forEachTask(grid, [&](SmallVector<Index> point) {
-    Index begin = grid.back() == 1 ? e.size(0) : point.back() * kTaskElements;
-    auto emitRow = [&] {
-      e.forEachVector({begin, (begin + kTaskElements).min(length), length, e.getWidest()},
-                      [&](const Index &at, Value mask) {
-                        point.back() = at;
-                        e.finishPoints({point, point.size() - 1, mask});
-                      });
-    };
-    if (taskRows == 1)
-      return emitRow();
-    Index first = point[rowAxis] * taskRows;
-    e.loop(first, (first + taskRows).min(e.shape[rowAxis]), 1, [&](const Index &row) {
-      point[rowAxis] = row;
-      emitRow();
-    });
-  });
+  SmallVector<int64_t> task = chooseTaskShape(e);
+  Dims grid;
+  for (auto [size, reach] : llvm::zip_equal(e.shape, task))
+    grid.push_back(Dim::ceilDiv(size, reach));
+  e.forEachTask(grid, [&](SmallVector<Index> point) { emitTask(e, task, std::move(point), 0); });
 }
 
 void codegen::emitMap(NestEmitter &e) {

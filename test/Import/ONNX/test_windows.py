@@ -101,3 +101,9 @@ def test_a_window_beyond_the_map_costs_what_it_covers(tmp_path):
     expected = [x.mean((2, 3), keepdims=True), x.max((2, 3), keepdims=True)]
     for program in interpreted(path), compiled(path):
         assert_same_bits(program(x), expected)
+
+
+@pytest.mark.parametrize("bound", ["Relu(x)", "Max(x, low)"])
+def test_only_a_maximum_after_a_relu_pads_with_zeros(tmp_path, bound):
+    nodes = f"y = {bound} out0 = MaxPool<kernel_shape=[3,2], pads=[2,1,1,1]>(y)"
+    check(build(tmp_path, source(2), "float low = {-0.5}", nodes), sizes=(1, 2, 9))

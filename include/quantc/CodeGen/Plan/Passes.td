@@ -12,6 +12,16 @@ def BuildPlanPass : Pass<"qc-build-plan", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qc::plan::PlanDialect"];
 }
 
+def FuseNestsPass : Pass<"plan-fuse-nests", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Fuses a pointwise nest with the nest that stores its input";
+  let description = [{
+    Applies where a view kept two kernels apart: one nest fills a buffer, and only one other reads it, each
+    element once. So a grouped convolution gets its epilogue, and what is upsampled is added without a copy.
+    The axes of a producer without an anchor are split as needed. The fused nest must still have adjacent
+    elements along its last axis.
+  }];
+}
+
 def ScheduleProductsPass : Pass<"plan-schedule-products", "::mlir::qc::plan::VariantOp"> {
   let summary = "Chooses each product's algorithm, tile and blocks";
   let description = [{
