@@ -71,6 +71,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));
+  passes.addNestedPass<plan::VariantOp>(createSimplifyRoundingPass());
   passes.addPass(createOutlineKernelsPass());
   passes.addNestedPass<plan::VariantOp>(createGroupDispatchesPass());
   passes.addPass(createAssignSlotsPass());

@@ -42,6 +42,68 @@ def test_rounding_to_bytes(tmp_path, target, element):
     check(tmp_path, target, f, results)
 
 
+def around_ties(scales):
+    """For each scale, the floats nearest to each step between two bytes, and extreme ones."""
+    with np.errstate(all="ignore"):
+        ties = np.outer(scales, np.arange(-256, 256, dtype="f4") + 0.5)
+    near = ties.view("i4")[..., None] + np.arange(-2, 3, dtype="i4")
+    signalling = np.array([0x7F800001], "i4").view("f4")
+    extremes = np.tile(np.concatenate([VALUES, -VALUES, signalling]), (len(scales), 1))
+    return np.concatenate([near.view("f4").reshape(len(scales), -1), extremes], axis=1)
+
+
+UNUSUAL_SCALES = [0, -0.3, 1e-42, 1e-30, 1e37, np.inf, np.nan]
+
+
+def test_a_constant_scale_rounds_as_a_division_does(tmp_path, target):
+    scales = np.array([*np.random.default_rng(0).lognormal(-3, 3, 24), 0.25, *UNUSUAL_SCALES], "f4")
+    f, rows = Function(), around_ties(scales)
+    results = [
+        f.op(
+            "quantize",
+            f.input("f32", rows.shape[1]),
+            f.constant(scale),
+            f.constant(np.uint8(index % 2 * 255)),
+            element="ui8",
+        )
+        for index, scale in enumerate(scales)
+    ]
+    model = f.save(tmp_path / "model.mlir", results)
+    assert_same_bits(compiled(model, target)(*rows), interpreted(model)(*rows))
+
+
+def test_a_scale_from_the_run_rounds_as_a_division_does(tmp_path, target):
+    scales = np.array([*np.random.default_rng(0).lognormal(-3, 9, 200), *UNUSUAL_SCALES], "f4")
+    f, rows = Function(), around_ties(scales)
+    zero_points = (np.arange(len(scales)) % 3 * 127).astype("u1")
+    operands = f.input("f32", *rows.shape), f.input("f32", len(scales)), f.constant(zero_points)
+    result = f.op("quantize", *operands, element="ui8", attributes=axis(0))
+    model = f.save(tmp_path / "model.mlir", [result])
+    assert_same_bits(compiled(model, target)(rows, scales), interpreted(model)(rows, scales))
+
+
+@pytest.mark.parametrize("element", ["ui8", "i8"])
+def test_rounding_of_sums_near_the_ends_of_16_bits(tmp_path, target, element):
+    """A scale of a half makes ties, and only the smaller scales keep all results in 16 bits."""
+    f, limits = Function(), np.iinfo(DTYPES[element])
+    weights = f.constant(np.linspace(-128, 127, 32).astype("i1").reshape(32, 1))
+    sums = f.op("dense", f.input("i8", 256, 1), weights, element="i32", shape=(256, 32))
+    results = [
+        f.op(
+            "requantize",
+            sums,
+            f.constant(np.float32(scale)),
+            f.constant(DTYPES[element](zero)),
+            element=element,
+            attributes=axis(1),
+        )
+        for scale in (0.5, 0.97, 2.5, np.inf)
+        for zero in (limits.min, 3)
+    ]
+    model, x = f.save(tmp_path / "model.mlir", results), np.arange(256).astype("i1")[:, None]
+    assert_same_bits(compiled(model, target)(x), interpreted(model)(x))
+
+
 def test_whole_bounds(tmp_path, target):
     f = Function()
     x = add_rows(f, 48)

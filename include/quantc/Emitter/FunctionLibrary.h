@@ -7,11 +7,13 @@
 
 namespace mlir::qc {
 
+struct Machine;
+
 class FunctionLibrary {
 public:
   /// Each function's name starts with `prefix`.
-  FunctionLibrary(ModuleOp module, StringRef prefix, SizeTable &sizes)
-      : module(module), prefix(prefix), sizes(sizes) {}
+  FunctionLibrary(ModuleOp module, StringRef prefix, SizeTable &sizes, const Machine &machine)
+      : module(module), prefix(prefix), sizes(sizes), machine(machine) {}
 
   /// Adds a function without a body to the module, under a new name that holds `kind`.
   func::FuncOp create(Location loc, StringRef kind, FunctionType type);
@@ -21,11 +23,13 @@ public:
 
   ArrayRef<func::FuncOp> getFunctions() const { return functions; }
   SizeTable &getSizes() const { return sizes; }
+  const Machine &getMachine() const { return machine; }
 
 private:
   ModuleOp module;
   std::string prefix;
   SizeTable &sizes;
+  const Machine &machine;
   SmallVector<func::FuncOp> functions;
   llvm::StringMap<func::FuncOp> shared;
 };

@@ -48,7 +48,7 @@ static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &sym
   const Target *target = getTargetOf(variant);
   if (!target)
     return failure();
-  FunctionLibrary library(variant.getParentOp(), target->name, sizes);
+  FunctionLibrary library(variant.getParentOp(), target->name, sizes, target->machine);
   DenseMap<plan::KernelOp, Callee> callees;
   bool multipliesBytes = false, multipliesFloats = false;
   if (SmallVector<plan::NestOp> nests = collectOps<plan::NestOp>(variant); !nests.empty())

@@ -215,9 +215,10 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
   if (auto table = dyn_cast<plan::MapBytesOp>(op))
     return lookUpBytes(*this, target.machine, getAddress(Access::of(table.getTable()), {}),
                        evaluate(table.getInput(), points, known));
-  if (auto bound = dyn_cast<ConstantOp>(op);
-      bound && bound.getType() == RankedTensorType::get({}, getF32Type()))
-    return constant(getVectorType(getF32Type()), Tensor::fromAttr(bound.getValue()).getFloat(0));
+  if (auto scalar = dyn_cast<ConstantOp>(op); scalar && getRank(scalar) == 0)
+    if (Type element = getElementTypeOrSelf(scalar.getType());
+        element.isF32() || element.isInteger(8))
+      return constant(getVectorType(element), Tensor::fromAttr(scalar.getValue()).getNumber(0));
   if (isa<plan::PositionOp>(op)) {
     Value first = splat(points.first.back());
     bool isAlongLanes = points.laneAxis == shape.size() - 1;

@@ -1,5 +1,7 @@
 #include "Pointwise.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "quantc/CodeGen/Dialect/Ops.h"
 #include "quantc/Interpreter/DoubleFunctions.h"
 #include "quantc/Target/ByteRounding.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -32,16 +34,67 @@ static Value emitScaling(Emitter &e, Operation *op, ArrayRef<Value> x) {
   return quantize.getReciprocal() ? m.mul(x[0], m.div(m.constant(1), x[1])) : m.div(x[0], x[1]);
 }
 
+/// Divides by a scale that only the run knows, and clamps. Given the rounded reciprocal, one step
+/// of correction makes the product the rounded quotient (Brisebarre, Muller and Raina, 2004). That
+/// needs all terms to be normal floats, so the clamp comes first, and an extreme scale is divided
+/// by.
+static Value divideAndClamp(Emitter &e, Value x, Value scale, Value lowest, Value highest) {
+  VectorArithmetic m{e};
+  auto compare = [&](arith::CmpFPredicate predicate, double limit) {
+    return e.make<arith::CmpFOp>(predicate, scale, e.constant(scale.getType(), limit));
+  };
+  Value isUsual = e.make<arith::AndIOp>(compare(arith::CmpFPredicate::OGT, 0x1p-60),
+                                        compare(arith::CmpFPredicate::OLT, 0x1p60));
+  Value divisor = e.splat(scale), factor = e.splat(m.div(e.constant(scale.getType(), 1), scale));
+  Value least = m.mul(lowest, divisor), most = m.mul(highest, divisor);
+  auto op = scf::IfOp::create(e, x.getType(),
+                              e.make<LLVM::ExpectOp>(isUsual, e.constant(e.getI1Type(), 1)),
+                              /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToEnd(op.thenBlock());
+  Value clamped = m.clamp(x, least, most), estimate = m.mul(clamped, factor);
+  Value remainder = m.fma(e.make<arith::NegFOp>(estimate), divisor, clamped);
+  scf::YieldOp::create(e, m.fma(remainder, factor, estimate));
+  e.setInsertionPointToEnd(op.elseBlock());
+  scf::YieldOp::create(e, m.clamp(m.div(x, divisor), lowest, highest));
+  return op.getResult(0);
+}
+
 /// The distance of a quantize's or requantize's result from the zero point, plus kRoundingShift.
 /// Clamping first keeps the value small enough to be rounded by that one addition.
 static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
   VectorArithmetic m{e};
   Type element = getElementTypeOrSelf(op->getResult(0));
   auto [lowest, highest] = getIntegerRange(element);
-  Value zero = emitCast(e, x[2], element, e.getF32Type()), scaled = emitScaling(e, op, x);
-  Value clamped = m.higher(m.sub(m.constant(static_cast<float>(lowest)), zero), scaled);
-  clamped = m.lower(m.sub(m.constant(static_cast<float>(highest)), zero), clamped);
+  Value zero = emitCast(e, x[2], element, e.getF32Type());
+  Value least = m.sub(m.constant(static_cast<float>(lowest)), zero);
+  Value most = m.sub(m.constant(static_cast<float>(highest)), zero);
+  // On a Neoverse, a division takes as long as 14 other instructions.
+  auto scale = x[1].getDefiningOp<vector::BroadcastOp>();
+  auto quantize = dyn_cast<QuantizeOp>(op);
+  bool avoidsDivision = quantize && !quantize.getReciprocal() && scale &&
+                        e.getLibrary().getMachine().architecture == Architecture::AArch64;
+  Value clamped = avoidsDivision ? divideAndClamp(e, x[0], scale.getSource(), least, most)
+                                 : m.clamp(emitScaling(e, op, x), least, most);
   return m.add(clamped, m.constant(kRoundingShift));
+}
+
+/// Rounds floats that fit 16 bits to bytes. LLVM selects one instruction to clamp and narrow.
+static Value roundThroughWords(Emitter &e, Value floats, Value zeroPoint, Type element) {
+  VectorArithmetic m{e};
+  Type word = e.getI16Type();
+  Value zero = emitCast(e, zeroPoint, element, word), shift = m.constant(kRoundingShift);
+  // An even zero point can be added before rounding, since it moves no tie to the other side.
+  if (APInt known; matchPattern(zeroPoint, m_ConstantInt(&known)) && !known[0]) {
+    shift = m.add(shift, emitCast(e, zeroPoint, element, e.getF32Type()));
+    zero = e.constant(zero.getType(), 0);
+  }
+  Value words = emitCast(e, m.toBits(m.add(floats, shift)), e.getI32Type(), word);
+  auto [lowest, highest] = getIntegerRange(element);
+  words = e.make<arith::MaxSIOp>(e.make<arith::AddIOp>(words, zero),
+                                 e.constant(words.getType(), static_cast<double>(lowest)));
+  words = e.make<arith::MinSIOp>(words, e.constant(words.getType(), static_cast<double>(highest)));
+  return emitCast(e, words, word, element);
 }
 
 /// `op` is a quantize or a requantize.
@@ -49,6 +102,8 @@ static Value emitQuantize(Emitter &e, const Machine &machine, Operation *op, Arr
   Type to = getElementTypeOrSelf(op->getResult(0));
   if (to.isF32())
     return emitScaling(e, op, x);
+  if (op->hasAttr(plan::kFitsWordsAttr))
+    return roundThroughWords(e, emitScaling(e, op, x), x[2], to);
   auto zeroPoint = x[2].getDefiningOp<vector::BroadcastOp>();
   if (to.isInteger(8) && zeroPoint && canRoundToBytes(e, machine))
     return roundToBytes(e, machine, emitScaling(e, op, x), zeroPoint.getSource(), to);
@@ -129,9 +184,12 @@ Value codegen::emitPointwise(Emitter &e, const Machine &machine, Operation *op, 
       .Case([&](CastOp cast) { return emitCast(e, x[0], from, to, cast.getWrapping()); })
       .Case<QuantizeOp, RequantizeOp>([&](auto) { return emitQuantize(e, machine, op, x); })
       .Case([&](DequantizeOp) {
-        Value wide = emitCast(e, x[0], from, i32);
-        Value centered = e.make<arith::SubIOp>(wide, emitCast(e, x[2], from, i32));
-        return m.mul(emitCast(e, centered, i32, to), x[1]);
+        // AArch64 widens bytes in two steps, of which the first can subtract.
+        bool hasSteps = from.isInteger(8) && machine.architecture == Architecture::AArch64;
+        Type wide = hasSteps ? e.getI16Type() : i32;
+        Value centered =
+            e.make<arith::SubIOp>(emitCast(e, x[0], from, wide), emitCast(e, x[2], from, wide));
+        return m.mul(emitCast(e, centered, wide, to), x[1]);
       })
       .Default(Value());
 }

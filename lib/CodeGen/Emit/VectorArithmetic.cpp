@@ -1,6 +1,7 @@
 #include "VectorArithmetic.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "quantc/Target/Target.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -8,6 +9,39 @@ using namespace mlir::qc::codegen;
 
 static int getFractionBits(Type element) {
   return element.isF64() ? kFractionBitsOf<double> : kFractionBitsOf<float>;
+}
+
+/// On x86 a comparison and its select become one instruction. AArch64 has `fminnm` and `fmaxnm`.
+static bool hasMinNum(Emitter &e) {
+  return e.getLibrary().getMachine().architecture == Architecture::AArch64;
+}
+
+/// Whether the value is the result of arithmetic, and so no signalling NaN. `fminnm` ignores only
+/// quiet ones.
+static bool isQuiet(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (isa_and_present<vector::ShuffleOp, arith::SelectOp>(op))
+    return llvm::all_of(op->getOperands().take_back(2), isQuiet);
+  return isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp,
+                         arith::MinimumFOp, arith::MaximumFOp, arith::MinNumFOp, arith::MaxNumFOp,
+                         arith::SIToFPOp>(op) ||
+         matchPattern(value, m_Constant());
+}
+
+Value VectorArithmetic::lower(Value current, Value next) const {
+  return hasMinNum(e) && isQuiet(next) ? e.make<arith::MinNumFOp>(current, next)
+                                       : ifLess(next, current, next, current);
+}
+
+Value VectorArithmetic::higher(Value current, Value next) const {
+  return hasMinNum(e) && isQuiet(next) ? e.make<arith::MaxNumFOp>(current, next)
+                                       : ifLess(current, next, next, current);
+}
+
+Value VectorArithmetic::clamp(Value x, Value lowest, Value highest) const {
+  // `fmin` comes first, since it makes any NaN quiet.
+  return hasMinNum(e) ? higher(lowest, e.make<arith::MinimumFOp>(x, highest))
+                      : lower(highest, higher(lowest, x));
 }
 
 Value VectorArithmetic::toBits(Value x) const {

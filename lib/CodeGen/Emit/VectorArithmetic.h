@@ -30,9 +30,11 @@ struct VectorArithmetic {
   Value nearestExponent(Value x) const;
   Value addToExponent(Value x, Value shifted) const;
 
-  /// These ignore a NaN in `next`.
-  Value lower(Value current, Value next) const { return ifLess(next, current, next, current); }
-  Value higher(Value current, Value next) const { return ifLess(current, next, next, current); }
+  /// These ignore a NaN in `next`, and `current` should be none. Of two zeros they give either.
+  Value lower(Value current, Value next) const;
+  Value higher(Value current, Value next) const;
+  /// NaN gives `lowest`.
+  Value clamp(Value x, Value lowest, Value highest) const;
 
   /// The same bits, as integers.
   Value toBits(Value x) const;

@@ -1,5 +1,6 @@
 #include "quantc/CodeGen/Object/Object.h"
 
+#include "ConstantLoads.h"
 #include "Image.h"
 #include "OddVectors.h"
 #include "OneLaneStores.h"
@@ -162,6 +163,8 @@ LogicalResult qc::translateToObject(ModuleOp kernels, const ObjectOptions &optio
   optimize(*module, *machine);
   scalarizeOneLaneStores(*module);
   padOddVectors(*module);
+  if (options.architecture == Architecture::AArch64)
+    loadFloatConstants(*module);
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);

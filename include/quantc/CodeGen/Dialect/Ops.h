@@ -38,6 +38,8 @@ inline bool isShort(const Dim &size) { return (4 - size).isKnownNonNegative(); }
 
 /// The attribute in which an op of a nest says why it may fail a run.
 inline constexpr StringLiteral kMessageAttr = "message";
+/// Marks a quantize or requantize to bytes whose result fits 16 bits before it is clamped.
+inline constexpr StringLiteral kFitsWordsAttr = "fits_words";
 
 } // namespace mlir::qc::plan
 

@@ -68,6 +68,7 @@ def ReduceStrengthPass : Pass<"qc-reduce-strength", "::mlir::func::FuncOp"> {
   let summary = "Computes the same values with cheaper ops";
   let description = [{
     It multiplies in place of dividing, where that is exact, and adds two integer constants at once.
+    A change between signed and unsigned bytes joins the quantize before it, or the dequantize after it.
   }];
 }
 

@@ -71,6 +71,17 @@ def SimplifyNestsPass : Pass<"plan-simplify-nests", "::mlir::qc::plan::VariantOp
   let summary = "Makes each nest as shallow, and its inner loop as long, as its views allow";
 }
 
+def SimplifyRoundingPass : Pass<"plan-simplify-rounding", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Makes roundings to bytes cheaper, from the values of their constant operands";
+  let description = [{
+    A quantize multiplies by its scale's reciprocal, in two parts, where that rounds each float to
+    the same byte as the division does. The pass checks this at every step between two bytes.
+
+    On AArch64, a rounding whose argument is sure to be a number that fits 16 bits gets the attribute
+    `fits_words`. It then clamps as it narrows.
+  }];
+}
+
 def OutlineKernelsPass : Pass<"plan-outline-kernels", "::mlir::ModuleOp"> {
   let summary = "Moves nests and chains into kernels, and merges the equal ones";
   let description = [{
