@@ -1,4 +1,5 @@
 #include "quantc/Analysis/Causality.h"
+#include "quantc/Analysis/SlidingWindows.h"
 #include "quantc/Dialect/Generation.h"
 #include "quantc/Transforms/Passes.h"
 
@@ -20,6 +21,7 @@ struct CutPrompts final : qc::impl::CutPromptsPassBase<CutPrompts> {
       return;
     if (failed(verifyGenerator(function)))
       return signalPassFailure();
+    restoreSlicedKeys(function);
     PositionFormulas formulas(function);
 
     Builder builder(&getContext());

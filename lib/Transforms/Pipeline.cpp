@@ -52,6 +52,7 @@ void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamica
 void qc::buildFusePipeline(OpPassManager &modulePasses) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   passes.addPass(createCutPromptsPass());
+  passes.addPass(createSliceWindowsPass());
   passes.addPass(createPropagateBoundariesPass());
   buildCleanupPipeline(passes);
   // Each pass here can enable the other. An exporter may flatten a dense layer's rows, which hides

@@ -140,6 +140,20 @@ def CutPromptsPass : QC_FunctionPass<"qc-cut-prompts"> {
 
     A comparison of the total length with a constant, such as LongRoPE's choice of tables, does not.
     The constant is listed in `qc.switches`, and the runtime computes the cache again there.
+
+    The proof needs all the keys, so the pass first undoes `qc-slice-windows`.
+  }];
+}
+
+def SliceWindowsPass : QC_FunctionPass<"qc-slice-windows"> {
+  let summary = "Leaves out the keys of a cache that a sliding window hides from all new tokens";
+  let description = [{
+    Applies where a generator's mask can be proved to show each query its own key, and none that is
+    a constant number of tokens older. Keys, values and the mask then start at a multiple of 16 before
+    the first token's window, so a token's cost does not grow with the context. The windows are listed
+    in `qc.windows`.
+
+    The other keys keep their weights to the bit. But what is left out cannot make a result NaN.
   }];
 }
 

@@ -12,6 +12,7 @@
 #include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Rewriting.h"
+#include "quantc/Target/Panels.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_PACKSTATESPASS
@@ -82,6 +83,8 @@ struct Path {
   /// The first step changes nothing. A broadcast is no step, since a product can repeat a matrix.
   SmallVector<Step, 4> steps;
   bool isBroadcast = false;
+  /// The positions that slices have left out at the start. They stay in the packed cache.
+  Dim firstPosition = 0;
 };
 
 /// A product whose right operand is a view of a state.
@@ -89,6 +92,8 @@ struct Reader {
   ProductOpInterface product;
   /// The state as it is declared, or as it has been written.
   Value state;
+  /// The first position of a cache that the product reads.
+  Dim firstPosition;
 };
 
 class StatePacker {
@@ -127,7 +132,7 @@ private:
     for (OpOperand &use : value.getUses()) {
       Operation *user = use.getOwner();
       if (isa<DenseOp, BatchMatmulOp>(user) && use.getOperandNumber() == 1)
-        addReader({cast<ProductOpInterface>(user), version}, path);
+        addReader({cast<ProductOpInterface>(user), version, path.firstPosition}, path);
       else if (std::optional<Path> longer = extend(path, user))
         findReaders(version, user->getResult(0), *longer);
     }
@@ -143,6 +148,10 @@ private:
     Dims from = getDims(view->getOperand(0)), to = getDims(view->getResult(0));
     Step step = {Step::Kind::Reshape, to, path.getPositionAxis()};
     if (auto slice = dyn_cast<SliceOp>(view)) {
+      if (slice.getAxis() == step.positionAxis && slice.getStep() == 1) {
+        path.firstPosition = path.firstPosition + slice.getStart().getValue();
+        return path;
+      }
       step = {Step::Kind::Slice, to,
               step.positionAxis, {},
               slice.getAxis(),   slice.getStart().getValue(),
@@ -156,8 +165,11 @@ private:
       step.dims.insert(step.dims.begin(), added, 1);
       if (!broadcastsTo(from, to))
         return std::nullopt;
-      if (step.positionAxis)
+      if (step.positionAxis) {
         *step.positionAxis += static_cast<int64_t>(added);
+        if (step.dims[*step.positionAxis] != to[*step.positionAxis])
+          return std::nullopt;
+      }
     } else if (step.positionAxis) {
       step.positionAxis = findKeptAxis(from, *step.positionAxis, to);
       if (!step.positionAxis)
@@ -193,6 +205,9 @@ private:
     // A packed matrix has its depth before its columns.
     if (isa<DenseOp>(reader.product))
       path.transpose({1, 0});
+    // A product can start at any depth, but only at the first column of a panel.
+    if (path.getPositionAxis() == rank - 1 && !reader.firstPosition.divideExactly(kPanelColumns))
+      return;
     auto *known =
         llvm::find_if(layouts, [&](const auto &each) { return each.first.steps == path.steps; });
     (known == layouts.end() ? layouts.emplace_back(path, SmallVector<Reader>()) : *known)
@@ -218,13 +233,18 @@ private:
           createWrite(builder, write->getLoc(), packed, path.applyTo(builder, write->getOperand(1)),
                       /*isFirstRun=*/append && append.getStart() == 0);
     }
-    for (auto [product, version] : readers) {
+    for (auto [product, version, firstPosition] : readers) {
       builder.setInsertionPoint(product);
       Value rhs =
           createRead(builder, product.getLoc(), packedVersions[version], builder.getF32Type());
       if (isa<DenseOp>(product))
         rhs = TransposeOp::create(builder, rhs, ArrayRef<int64_t>{1, 0});
-      product->setOperand(1, builder.createOrFold<BroadcastOp>(rhs, getDims(product.getRhs())));
+      Dims dims = getDims(product.getRhs());
+      if (std::optional<int64_t> axis = path.getPositionAxis()) {
+        int64_t own = isa<DenseOp>(product) ? 1 - *axis : *axis;
+        rhs = builder.createOrFold<SliceOp>(rhs, own, firstPosition, dims[own]);
+      }
+      product->setOperand(1, builder.createOrFold<BroadcastOp>(rhs, dims));
     }
   }
 

@@ -77,11 +77,14 @@ Access StateStorage::declare(ImplicitLocOpBuilder &builder, unsigned index) cons
   Value buffer = plan::StateOp::create(builder, index, /*next=*/false, isPacked, depthCapacity);
   if (!isPacked)
     return {buffer, element, Layout::contiguous(cache ? full : getDims(state->getResult(0)))};
-  // Only products read a packed state, and they need only the start of each matrix.
+  // Only products read a packed state, and they need only the start of each matrix. The last two
+  // strides let a slice move that start to another depth, or by whole panels.
   Dims matrices(ArrayRef(full).drop_back(2));
   matrices.push_back(countPanels() * getPanelElements());
-  return {buffer, element,
-          Layout::contiguous(matrices).spread(ArrayRef(full).drop_back(2), llvm::size(full), 0)};
+  Layout layout = Layout::contiguous(matrices);
+  layout.strides.back() = kPanelColumns;
+  layout.strides.push_back(full.end()[-2]);
+  return {buffer, element, layout.spread(full, llvm::size(full), 0)};
 }
 
 Access StateStorage::locateWritten(ImplicitLocOpBuilder &builder, const Access &before,
@@ -106,6 +109,7 @@ void StateStorage::pack(ImplicitLocOpBuilder &builder, const Access &source, con
                         Operation *write) const {
   Dim start = cache ? cast<CacheAppendOp>(write).getStart() : 0;
   Access panels = written;
+  std::fill(panels.strides.end() - 2, panels.strides.end(), 0);
   DimAttr firstColumn;
   if (growsInDepth())
     panels.offset = start * kPanelColumns;

@@ -52,6 +52,16 @@ def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
   }];
 }
 
+def SplitAttentionPass : Pass<"plan-split-attention", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Lets threads share one token's attention to one head of a cache";
+  let description = [{
+    Puts a chain that reads packed states into a `plan.if`, whose other side has the same nests without
+    the chain. There the scores are split by their keys, and the second product by its columns, so no
+    sum changes. A run takes that side if it has few rows and many keys, and the heads do not divide
+    evenly among its threads. It logs and counts its choices.
+  }];
+}
+
 def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
   let summary = "Chains the nests from one product to the next, if each works by rows";
   let description = [{
