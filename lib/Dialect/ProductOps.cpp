@@ -1,4 +1,5 @@
 #include "quantc/Dialect/Ops.h"
+#include "quantc/Dialect/Winograd.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -156,11 +157,7 @@ LogicalResult ConvOp::verify() {
       lhs.getShape().back() % rhs.getShape().back() == 0 && rhs.getDimSize(0) % getGroups() == 0;
   if (failed(verifyProduct(*this, groupsFit)))
     return failure();
-  auto isPlain3 = [](const Window &window) {
-    return window.size == 3 && window.step == 1 && window.dilation == 1;
-  };
-  if (getWinograd() && (!lhs.getElementType().isF32() || getGroups() != 1 || lhs.getRank() != 4 ||
-                        !llvm::all_of(getWindows(), isPlain3))) // C7
+  if (getWinograd() && !fitsWinograd(*this)) // C7
     return emitOpError("can use Winograd's algorithm only for floats in one group, and a window of "
                        "3 x 3 with steps and dilations of 1");
   return success();

@@ -69,6 +69,9 @@ struct AxisSplit {
 /// Combines two tensors of one shape, element by element.
 Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
 void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
+void evaluateWinograd(ConvOp op, ArrayRef<Tensor> operands, Tensor &result);
+/// Multiplies a row by a matrix in row-major order, as `qc.dense` does.
+void multiplyRow(ArrayRef<float> row, const float *matrix, MutableArrayRef<float> sums);
 void evaluateBlockProduct(BlockDenseOp op, ArrayRef<Tensor> operands, Tensor &result);
 /// False if the op is no reduction.
 bool evaluateReduction(Operation *op, const Tensor &input, Tensor &result);

@@ -30,6 +30,13 @@ static void addMultiple(int64_t *sums, int16_t factor, const int16_t *row, int64
     sums[i] += int32_t{factor} * row[i];
 }
 
+void interpreter::multiplyRow(ArrayRef<float> row, const float *matrix,
+                              MutableArrayRef<float> sums) {
+  llvm::fill(sums, 0);
+  for (auto [k, factor] : llvm::enumerate(row))
+    addMultiple(sums.data(), factor, matrix + k * sums.size(), llvm::size(sums));
+}
+
 /// The real values of the elements, in units of the scale. The zero point may be null.
 template <typename Element>
 static std::vector<Element> center(const Tensor &operand, const Tensor *zeroPoint) {
@@ -91,7 +98,9 @@ void interpreter::evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> o
                                   Tensor &result) {
   if (result.size() == 0 || operands[0].size() == 0)
     return;
-  if (result.isFloat())
+  if (auto conv = dyn_cast<ConvOp>(product.getOperation()); conv && conv.getWinograd())
+    evaluateWinograd(conv, operands, result);
+  else if (result.isFloat())
     multiply<float, float>(product, operands, result);
   else if (result.getElementType().isInteger(32)) // Such a sum wraps.
     multiply<int16_t, uint32_t>(product, operands, result);

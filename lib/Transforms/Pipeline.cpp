@@ -65,6 +65,7 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
     passes.addPass(createPropagateBoundariesPass());
   }
   buildCleanupPipeline(passes);
+  passes.addPass(createChooseWinogradPass());
 }
 
 void qc::registerPasses() {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, compiled, interpreted, on_each_target, quantc
+from harness import assert_same_bits, compiled, interpreted, on_each_target, optimized, quantc
 from qc_text import Function, extreme_integers, random_values, rarely_saturating
 
 WITHOUT_VNNI = ["x86-avx512", "x86-avx2"]
@@ -81,7 +81,7 @@ def add_layer(f, rng, elements, layer, index, divisor, is_computed=False):
 
 def check(f, model, target, pictures):
     rng = np.random.default_rng(1)
-    program, oracle = compiled(model, target, checked=True), interpreted(model)
+    program, oracle = compiled(model, target, checked=True), interpreted(optimized(model))
     for picture in pictures:
         sizes = dict(zip(["batch", "h", "w"], picture, strict=True))
         inputs = [
@@ -169,7 +169,8 @@ def test_winograd_up_to_where_four_times_a_sum_fits(tmp_path, target, channels, 
 
 def test_deep_layers_of_floats(tmp_path, target):
     """Their segments are whole lines of the window, parts of a line, and parts of a pixel."""
-    layers = [(120, 20, 1, SQUARE), (256, 33, 1, SQUARE), (1040, 8, 2, [(2, 1, 2)])]
+    strided = [(3, 2, 1), (3, 1, 1)]
+    layers = [(120, 20, 1, strided), (256, 33, 1, strided), (1040, 8, 2, [(2, 1, 2)])]
     rng, f = np.random.default_rng(0), Function()
     results = [add_layer(f, rng, ("f32", "f32"), layer, 0, 1) for layer in layers]
     check(f, f.save(tmp_path / "model.mlir", results), target, [(1, 3, 3), (2, 6, 9)])

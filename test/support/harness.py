@@ -88,6 +88,13 @@ def interpreted(model, *flags):
     return Program([BIN / "quantc", "eval", model, *flags])
 
 
+def optimized(model, *flags):
+    """Writes the `qc` file whose interpretation has the very bits of compiled code."""
+    path = model.with_name(f"{model.stem}-optimized.mlirbc")
+    quantc("compile", model, *flags, "--emit", "qc", "-o", path)
+    return path
+
+
 def loaded(library, target="native", checked=False):
     """With `checked`, a run fails on an access out of bounds or a race; see docs/testing.md."""
     runner = "quantc-run-guarded" if checked else "quantc-run"

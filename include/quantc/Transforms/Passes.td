@@ -199,6 +199,18 @@ def GroupHeadsPass : QC_FunctionPass<"qc-group-heads"> {
   }];
 }
 
+def ChooseWinogradPass : QC_FunctionPass<"qc-choose-winograd"> {
+  let summary = "Marks the float convolutions that Winograd's algorithm speeds up";
+  let description = [{
+    The algorithm rounds differently, so it is chosen here, for all targets and for the interpreter.
+    A convolution of 3 x 3 with constant weights takes it if it has at least 16 channels, 8 results
+    for each pixel, and 16 patches of 2 x 2 pixels in a picture. An open size counts as large.
+
+    A mark that is there already stays, unless the weights are not constant, or the sizes of a
+    picture are open in a generator. There the cut of a prompt could move the patches.
+  }];
+}
+
 def HoistPointwisePass : QC_FunctionPass<"qc-hoist-pointwise"> {
   let summary = "Moves arithmetic above views, next to its producer";
   let description = [{

@@ -40,6 +40,9 @@ LogicalResult plan::ProductOp::verify() {
   if (getPacked() ? getRhsStride() || depth.size() != 1 || !depth.front().getConstant()
                   : !getRhsStride()) // C2
     return emitOpError("expects either a right stride, or packed weights of one constant depth");
+  if (getWinograd() ? getPacked() || !getType().getElementType().isF32() : getInt16()) // C4
+    return emitOpError(
+        "can ask for Winograd's algorithm only on floats, and for int16 only with it");
   return verifyBlockParameters(*this); // C3
 }
 
@@ -84,9 +87,11 @@ plan::LineGroups::LineGroups(DepthwiseOp op, int64_t most) {
 LogicalResult plan::WinogradOp::verify() {
   if (getParentOp().getDims().size() < 3) // C1
     return emitOpError("expects a nest of lines, pixels and columns");
-  if (getChannels() % 4 != 0) // C2
+  if (!getType().getElementType().isF32() && getChannels() % 4 != 0) // C2
     return emitOpError("expects a multiple of 4 channels");
   if (getSchedule().getBlockRows() % getSchedule().getTileRows() != 0) // C3
     return emitOpError("expects row blocks of whole tiles");
+  if (getPanels().getType().getElement().isInteger(16) != (getScales() != nullptr)) // C4
+    return emitOpError("expects scales for weights of 16 bits, and for no others");
   return success();
 }

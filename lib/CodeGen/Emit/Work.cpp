@@ -22,8 +22,10 @@ static Work<Dim> countWork(plan::NestOp nest) {
     }
   }
   // Winograd's algorithm counts as the direct convolution that it replaces.
-  for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>())
+  for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>()) {
     work.multiplyAdds = points * op.getChannels() * 9;
+    work.isFloat = op.getPanels().getType().getElement().isF32();
+  }
   for (plan::DepthwiseOp op : nest.getOps<plan::DepthwiseOp>()) {
     work.multiplyAdds = points * product(op.getWindow().toDims()) * op.getGroup();
     work.isFloat = op.getWeights().getType().getElement().isF32();

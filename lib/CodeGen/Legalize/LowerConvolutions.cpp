@@ -32,6 +32,8 @@ public:
         depth(product(ArrayRef<Dim>(getDims(op.getRhs())).drop_front())) {}
 
   Value lower() {
+    if (op.getWinograd())
+      return withConstantWeights();
     if (op.getGroups() == 1)
       return asDense();
     bool isDepthwise = getDims(op.getRhs()).back() == 1;
@@ -52,6 +54,15 @@ private:
   template <typename Op, typename... Args>
   Value create(Args &&...args) {
     return Op::create(builder, std::forward<Args>(args)...);
+  }
+
+  /// Winograd's kernel needs weights that the compiler can transform.
+  Value withConstantWeights() {
+    Value rhs = op.getRhs();
+    if (!rhs.getDefiningOp<ConstantOp>())
+      if (std::optional<Tensor> weights = evaluateConstant(rhs))
+        rhs = create<ConstantOp>(weights->toAttr("weights"));
+    return op.rebuild(builder, op.getLhs(), rhs, element, {}, {});
   }
 
   /// `[batch, positions..., taps..., channels]`

@@ -28,7 +28,9 @@ Segments Segments::cut(int64_t depth) const {
 }
 
 Gemm::Gemm(plan::ProductOp op, const Target &target)
-    : target(target), multiplier(target.getMultiplier(op.getLhs().getType().getElement(),
+    : target(target),
+      multiplier(op.getInt16() ? *target.int16Multiplier
+                               : target.getMultiplier(op.getLhs().getType().getElement(),
                                                       op.getPacked().has_value())),
       packed(getFormat(op.getPackedAttr())), shape(op.getParentOp().getDims()),
       depth(product(op.getDepth().toDims())),
@@ -51,9 +53,10 @@ LogicalResult Gemm::checkOperands() const {
   Type f32 = builder.getF32Type();
   Type loaded = cache && isHalf(rhs.element) ? f32 : rhs.element;
   bool typesFit =
-      packed ? lhs.element == f32 && rhs.element.isInteger(8)
-             : lhs.element == multiplier.geometry.getLhsType(op.getContext()) &&
-                   loaded == (lhs.element.isInteger(8) ? builder.getI8Type() : lhs.element);
+      op.getWinograd() ? lhs.element == f32 && rhs.element == f32
+      : packed ? lhs.element == f32 && rhs.element.isInteger(8)
+               : lhs.element == multiplier.geometry.getLhsType(op.getContext()) &&
+                     loaded == (lhs.element.isInteger(8) ? builder.getI8Type() : lhs.element);
   if (!typesFit)
     return op.emitOpError("has types that its target cannot multiply; run qc-legalize-products");
   // Only a multiplier that may ask for a zero point subtracts one.
@@ -107,12 +110,19 @@ std::optional<StringRef> Gemm::findObstacleToWinograd() const {
   if (rank < 3 || window != Dims{3, 3, channels} || matrices[rank - 3] != 1 ||
       op.getLhsStrides().toDims() != Dims{lhs.strides[rank - 3], lhs.strides[rank - 2], 1})
     return "the rows are not windows of 3 x 3 that move by one pixel";
+  if (!hasConstantWeights())
+    return "the weights are not constant";
+  if (op.getWinograd()) {
+    if (countMatrices() != 1 || rhs.strides.end()[-2] != 1 || rhs.strides.back() != depth)
+      return "the weights are not one matrix with contiguous columns";
+    if (channels == 0 || (!lhs.allowsOverread() && channels % kLanes != 0))
+      return "it would read past the end of an input";
+    return std::nullopt;
+  }
   if (isFloat())
     return "it would change the order of a float sum";
   if (!target.prefersWinogradForBytes || !lhs.element.isInteger(8))
     return "the target multiplies bytes faster";
-  if (!hasConstantWeights())
-    return "the weights are not constant";
   if (!lhs.allowsOverread())
     return "it would read past the end of an input";
   if (hasInt64Sums || channels > kMostChannels)
@@ -125,6 +135,8 @@ std::optional<StringRef> Gemm::findObstacleToWinograd() const {
 std::optional<StringRef> Gemm::findObstacle(Algorithm algorithm) const {
   if (packed.has_value() != (algorithm == Algorithm::Packed))
     return packed ? "the weights are packed" : "the weights are not packed";
+  if (op.getWinograd() && algorithm != Algorithm::Winograd)
+    return "the op asks for Winograd's algorithm";
   switch (algorithm) {
   case Algorithm::Direct:
     if (termShape.size() > 1)

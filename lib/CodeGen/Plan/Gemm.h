@@ -45,6 +45,7 @@ public:
   bool hasConstantWeights() const;
   bool isFloat() const { return lhs.element.isF32() && !packed; }
   Dim countRows() const { return product(ArrayRef(shape).drop_back()); }
+  Dim countMatrices() const { return product(ArrayRef(matrices).drop_back(2)); }
 
   const Target &target;
   const Multiplier &multiplier;

@@ -275,15 +275,38 @@ private:
                                     input);
   }
 
-  /// qc-lower-convolutions leaves only those that the depthwise kernel takes.
+  /// Where a picture's channels can be read in whole vectors.
+  Access locateForVectors(Value picture) {
+    Access input = placement.locate(picture);
+    bool fits = input.strides.back() == 1 &&
+                (input.allowsOverread() || getDims(picture).back().divideExactly(kLanes));
+    return fits ? input : placement.copyToArena(picture);
+  }
+
+  Value convertWinograd(ConvOp op) {
+    Access input = locateForVectors(op.getLhs()), weights = placement.locate(op.getRhs());
+    DimsAttr window = attr(ArrayRef<Dim>(getDims(op.getRhs())).drop_front());
+    DimsAttr strides = attr(ArrayRef(input.strides).drop_front());
+    input.strides.back() = 0;
+    weights.strides = {0, 0, 0, op.getDepth()};
+    Value left = nest.view(input), right = nest.view(weights);
+    auto product = plan::ProductOp::create(nest, getScalarType(op), left, right,
+                                           /*lhsZeroPoint=*/nullptr,
+                                           /*blockParameters=*/ValueRange(), window, strides,
+                                           attr(Dim(1)), /*packed=*/nullptr, /*schedule=*/nullptr);
+    product.setWinograd(true);
+    product.setInt16(op.getInt16().has_value());
+    return product;
+  }
+
+  /// qc-lower-convolutions leaves only those that Winograd's kernel or the depthwise one takes.
   Value convertOp(ConvOp op) {
+    if (op.getWinograd())
+      return op.getRhs().getDefiningOp<ConstantOp>() ? convertWinograd(op) : Value();
     std::optional<Tensor> weights = arrangeByTaps(op);
     if (!weights)
       return {};
-    Access input = placement.locate(op.getLhs());
-    if (input.strides.back() != 1 ||
-        (!input.allowsOverread() && !getDims(op).back().divideExactly(kLanes)))
-      input = placement.copyToArena(op.getLhs());
+    Access input = locateForVectors(op.getLhs());
     Dims window, strides;
     for (auto [stride, each] : llvm::zip(llvm::drop_begin(input.strides), op.getWindows())) {
       window.push_back(each.size);

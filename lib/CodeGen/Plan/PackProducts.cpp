@@ -1,5 +1,6 @@
 #include "Gemm.h"
 #include "LoopInvariance.h"
+#include "WinogradWeights.h"
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "llvm/Support/xxhash.h"
@@ -41,6 +42,8 @@ public:
 
   void forgetCopies() { copies.clear(); }
 
+  WinogradWeightsCache winograd;
+
 private:
   std::map<uint64_t, ElementsAttr> packed;
   DenseMap<std::tuple<Block *, Value, Attribute, Attribute>, Value> copies;
@@ -59,6 +62,10 @@ public:
     if (std::optional<StringRef> obstacle = gemm.findObstacle(algorithm))
       return op.emitOpError() << "cannot take the algorithm '" << stringifyEnum(algorithm)
                               << "', as " << *obstacle;
+    if (op.getWinograd()) {
+      replaceWith(createWinogradOfFloats());
+      return success();
+    }
     Segments segments = gemm.getSegments(algorithm);
     if (schedule.isKBlocked()) {
       if (!gemm.isFloat() || !gemm.hasConstantWeights() ||
@@ -71,7 +78,7 @@ public:
       weights = gemm.packWeights(panels, schedule.isKBlocked());
 
     if (algorithm == Algorithm::Winograd) {
-      replaceWith(createWinograd());
+      replaceWith(createWinograd(viewPanels(), /*scales=*/nullptr));
       return success();
     }
     if (gemm.couldSaturate(weights ? &*weights : nullptr))
@@ -81,10 +88,24 @@ public:
   }
 
 private:
-  Value createWinograd() {
-    Value left = plan::ViewOp::create(inner, gemm.lhs), right = viewPanels();
-    return plan::WinogradOp::create(inner, op.getType(), left, right, op.getLhsZeroPoint(),
+  Value createWinograd(Value right, Value scales) {
+    Value left = plan::ViewOp::create(inner, gemm.lhs);
+    return plan::WinogradOp::create(inner, op.getType(), left, right, op.getLhsZeroPoint(), scales,
                                     evaluateDim(op.getDepth().toDims().back(), {}), schedule);
+  }
+
+  Value createWinogradOfFloats() {
+    panels = gemm.getPanels({schedule.getTileRows(), schedule.getTilePanels()},
+                            {op.getDepth().toDims().back()});
+    const WinogradWeights &terms = shared.winograd.get(gemm.rhs, panels);
+    return createWinograd(viewConstant(terms.panels),
+                          terms.scales ? viewConstant(terms.scales) : Value());
+  }
+
+  /// A view in which each point has the first element.
+  Value viewConstant(ElementsAttr data) {
+    return plan::ViewOp::create(inner,
+                                placeInWeights(outer, data).with({0, Dims(gemm.shape.size(), 0)}));
   }
 
   Value createTiledProduct(const Segments &segments) {
@@ -96,11 +117,10 @@ private:
     SmallVector<Value> tables;
     SmallVector<StringRef> names;
     // A table describes one matrix, and a microkernel that takes all of K in one call.
-    if (weights && !gemm.hasInt64Sums && countMatrices() == 1) {
+    if (weights && !gemm.hasInt64Sums && gemm.countMatrices() == 1) {
       for (const Multiplier::Table &table :
            gemm.multiplier.makeTables(*weights, panels, op.getLhsZeroPoint() != nullptr)) {
-        Access data = placeInWeights(outer, shared.intern(table.data));
-        tables.push_back(plan::ViewOp::create(inner, data.with({0, Dims(gemm.shape.size(), 0)})));
+        tables.push_back(viewConstant(shared.intern(table.data)));
         names.push_back(table.name);
       }
     }
@@ -164,8 +184,6 @@ private:
     return getRows(buffer, byte, rowBytes);
   }
 
-  Dim countMatrices() const { return product(ArrayRef(gemm.matrices).drop_back(2)); }
-
   /// The start of each packed matrix, in a nest of this rank.
   Access getMatrices(Value buffer, size_t rank) const {
     Dims dims(ArrayRef(gemm.matrices).drop_back(2));
@@ -188,7 +206,8 @@ private:
     Value &buffer = shared.getCopy(early.getBlock(), gemm.rhs, gemm.matrices, tile);
     if (buffer)
       return buffer;
-    buffer = allocate(early, gemm.rhs.element, countMatrices() * panels.getMatrixElements()).buffer;
+    buffer =
+        allocate(early, gemm.rhs.element, gemm.countMatrices() * panels.getMatrixElements()).buffer;
     NestBuilder nest(outer.getLoc(), gemm.matrices);
     Value source = nest.view(gemm.rhs);
     plan::PackOp::create(nest, source, nest.view(getMatrices(buffer, gemm.matrices.size())), tile,

@@ -4,6 +4,7 @@
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/Winograd.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_SCHEDULEPRODUCTSPASS
@@ -65,8 +66,10 @@ public:
 
   void run() {
     std::string reason = chooseAlgorithm();
-    if (schedule.algorithm == Algorithm::Winograd)
-      scheduleWinograd();
+    if (op.getWinograd())
+      scheduleWinogradOfFloats();
+    else if (schedule.algorithm == Algorithm::Winograd)
+      scheduleWinogradOfBytes();
     else if (schedule.algorithm == Algorithm::Packed)
       schedulePacked();
     else
@@ -94,6 +97,8 @@ private:
     if (gemm.packed)
       return choose(Algorithm::Packed,
                     "the weights are codes of " + Twine(gemm.packed->bits) + " bits");
+    if (op.getWinograd())
+      return choose(Algorithm::Winograd, "the op asks for it");
     std::optional<StringRef> notWinograd = rejectWinograd();
     if (!notWinograd)
       return choose(Algorithm::Winograd, "it saves 5 of 9 multiply-adds");
@@ -131,19 +136,35 @@ private:
 
   /// The transformed inputs of a row block may take a quarter of the second-level cache. But with
   /// too few patches in a block, transforming the weights would take much of a task's time.
-  void scheduleWinograd() {
-    constexpr int64_t kFewestPatches = 56, kMostPatches = 112, kTerms = 16, kTaps = 9;
+  void scheduleWinogradOfBytes() {
+    constexpr int64_t kFewestPatches = 56, kMostPatches = 112, kTaps = 9;
     const Geometry &words = gemm.target.int16Multiplier->geometry;
     schedule.tile = chooseTile(words, gemm.shape.back(), gemm.target.rates);
     int64_t channels = evaluateDim(op.getDepth().toDims().back(), {});
     int64_t registerWords = words.lanes * words.tupleSize;
-    int64_t patchBytes = kTerms * words.getElementBytes() *
+    int64_t patchBytes = winograd::kTerms * words.getElementBytes() *
                          llvm::divideCeilSigned(channels, registerWords) * registerWords;
     int64_t patches = std::clamp(caches.level2 / 4 / patchBytes, kFewestPatches, kMostPatches);
     schedule.blockRows = llvm::divideCeilSigned(patches, schedule.tile.rows) * schedule.tile.rows;
     // Fewer weights than this stay in the cache from one row block to the next.
     schedule.prefetchWeights =
         kTaps * channels * evaluateDim(gemm.shape.back(), {}) > caches.level2 / 8;
+  }
+
+  /// If the transformed weights stay in the cache, a block is so small that its inputs and sums do
+  /// too, and it is the pictures that are prefetched. Otherwise many patches share each pass over
+  /// the weights.
+  void scheduleWinogradOfFloats() {
+    constexpr int64_t kFewestPatches = 48, kMostPatches = 112;
+    schedule.tile = chooseTile(geometry, gemm.shape.back(), gemm.target.rates);
+    int64_t channels = evaluateDim(op.getDepth().toDims().back(), {});
+    int64_t patchBytes = winograd::kTerms * channels * geometry.getElementBytes();
+    schedule.prefetchWeights = patchBytes * evaluateDim(gemm.shape.back(), {}) > caches.level2 / 2;
+    schedule.prefetchRows = !schedule.prefetchWeights;
+    int64_t patches = schedule.prefetchWeights
+                          ? std::clamp(4 * caches.level2 / patchBytes, kFewestPatches, kMostPatches)
+                          : std::clamp<int64_t>(channels / 2, 1, kFewestPatches / 2);
+    schedule.blockRows = llvm::divideCeilSigned(patches, schedule.tile.rows) * schedule.tile.rows;
   }
 
   /// The rows of a block stay in the cache while each strip of the weights passes them once. The

@@ -263,3 +263,24 @@ plan.together {
 plan.together {
   plan.dispatch @kernel "" fails "bad index"
 }
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <160, 16, 0> : <arena> -> <ui8>
+  // expected-error @below {{can ask for Winograd's algorithm only on floats}}
+  %0 = plan.product %v, %v depth <3, 3, 16> lhs_strides <160, 16, 1> rhs_stride <1> winograd
+      : <ui8>, <ui8> -> tensor<i32>
+}
+
+// -----
+
+%x = plan.alloc <4096>
+plan.nest <8, 8, 16> {
+  %v = plan.view %x offset <0> strides <160, 16, 0> : <arena> -> <f32>
+  %w = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <i16>
+  // expected-error @below {{expects scales for weights of 16 bits}}
+  %0 = plan.winograd %v, %w channels 16 schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
+      : <f32>, <i16> -> tensor<f32>
+}

@@ -83,6 +83,9 @@ def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOpera
     (C3) the starts of the scales and of the zero points. Without the latter, the zero point is
     `2^(bits - 1)`.
 
+    With `winograd`, the sum is that of such a `qc.conv`, and so it is with `int16` too. The first
+    needs (C4) floats, and the second needs the first.
+
     `plan-schedule-products` adds a `schedule`, and `plan-pack-products` then replaces the op.
 
         %sum = plan.product %x, %w depth <3, 3, 8> lhs_strides <80, 8, 1> rhs_stride <1>
@@ -93,10 +96,12 @@ def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOpera
                        Arg<Variadic<Plan_View>, "", [MemRead]>:$blockParameters,
                        QC_DimsAttr:$depth, QC_DimsAttr:$lhs_strides,
                        OptionalAttr<QC_DimAttr>:$rhs_stride, OptionalAttr<Plan_PackedAttr>:$packed,
-                       OptionalAttr<Plan_ScheduleAttr>:$schedule);
+                       OptionalAttr<Plan_ScheduleAttr>:$schedule, UnitAttr:$winograd,
+                       UnitAttr:$int16);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = "$lhs `,` $rhs " # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat) # [{
-    `depth` $depth `lhs_strides` $lhs_strides (`rhs_stride` $rhs_stride^)? (`schedule` $schedule^)?
+    `depth` $depth `lhs_strides` $lhs_strides (`rhs_stride` $rhs_stride^)?
+    (`winograd` $winograd^)? (`int16` $int16^)? (`schedule` $schedule^)?
     attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -169,14 +174,19 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
   let hasVerifier = 1;
 }
 
-def Plan_WinogradOp : Plan_AnchorOp<"winograd", "winograd", "false"> {
+def Plan_WinogradOp : Plan_AnchorOp<"winograd", "winograd", "false",
+                                    [AttrSizedOperandSegments]> {
   let summary = "The sum of products of a window of 3 x 3 pixels, by Winograd's F(2 x 2, 3 x 3)";
   let description = [{
     The nest (C1) ends in lines, pixels and columns. `input` points at the window's first pixel, and
-    the window moves as the point does. A pixel has `channels` adjacent unsigned bytes, (C2) a
-    multiple of 4, and may be read past them. `panels` and `zero_point` are as for a
-    `plan.tiled_product` of the same sum. Four times each sum must fit 32 bits. The schedule's row
-    blocks are (C3) whole tiles.
+    the window moves as the point does. A pixel has `channels` adjacent elements, and is read in
+    whole vectors. The schedule's row blocks are (C3) whole tiles.
+
+    Unsigned bytes come in (C2) multiples of 4. `panels` and `zero_point` are then as for a
+    `plan.tiled_product` of the same sum. Four times each sum must fit 32 bits.
+
+    For floats, `panels` has a packed matrix of transformed weights for each of the 16 terms. If
+    those are `i16`, then (C4) `scales` has a float for each term and each column of its matrix.
 
         %sum = plan.winograd %x, %w channels 64
             schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 114>
@@ -184,9 +194,11 @@ def Plan_WinogradOp : Plan_AnchorOp<"winograd", "winograd", "false"> {
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemRead]>:$panels,
                        Arg<Optional<Plan_View>, "", [MemRead]>:$lhsZeroPoint,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$scales,
                        ConfinedAttr<SI64Attr, [IntPositive]>:$channels, Plan_ScheduleAttr:$schedule);
-  let results = (outs 0DTensorOf<[I32]>:$result);
+  let results = (outs 0DTensorOf<[F32, I32]>:$result);
   let assemblyFormat = !strconcat("$input `,` $panels ", Plan_ZeroPointFormat) # [{
+    (`scales` `(` $scales^ `:` type($scales) `)`)?
     `channels` $channels `schedule` $schedule attr-dict `:` type($input) `,` type($panels) `->`
     type($result)
   }];
