@@ -72,6 +72,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addNestedPass<plan::VariantOp>(createSplitAttentionPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));
+  passes.addNestedPass<plan::VariantOp>(createLayOutChainsPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyRoundingPass());
   passes.addPass(createOutlineKernelsPass());
   passes.addNestedPass<plan::VariantOp>(createGroupDispatchesPass());

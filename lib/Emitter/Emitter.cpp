@@ -91,6 +91,11 @@ Value Emitter::constant(Type type, double value) {
   return make<arith::ConstantOp>(attr);
 }
 
+void Emitter::withLanes(int64_t count, function_ref<void()> body) {
+  llvm::SaveAndRestore widened(lanes, count);
+  body();
+}
+
 VectorType Emitter::getVectorType(Type element) const {
   return VectorType::get(lanes, getRegisterType(element));
 }

@@ -33,6 +33,8 @@ def attention(path, element, variant="plain"):
         weights = f.op("transpose", columns, shape=square, attributes=flip)
     else:
         weights = f.op("softmax", scores)
+    if variant == "scores read again":
+        weights = f.op("mul", weights, scores)
     kept = [f.op("neg", weights)] if variant == "weights returned" else []
     if not is_float:
         weights = f.op("quantize", weights, f.constant(np.float32(0.004)), zero, element=element)
@@ -64,11 +66,14 @@ def test_blocks_give_the_bits_of_the_whole(tmp_path, product_target, element):
         assert_same_bits(program(*inputs, flags=["--threads", 3]), oracle(*inputs), str(size))
 
 
-@pytest.mark.parametrize("variant", ["plain", "by columns", "weights returned"])
+@pytest.mark.parametrize(
+    "variant", ["plain", "scores read again", "by columns", "weights returned"]
+)
 def test_only_what_passes_row_by_row_is_chained(tmp_path, variant):
     f, model = attention(tmp_path, "ui8", variant)
     program, inputs = compiled(model), make_inputs(f, 60, 60)
-    assert ("chain:" in kernel_kinds(program, tmp_path, inputs)) == (variant == "plain")
+    is_chained = "chain:" in kernel_kinds(program, tmp_path, inputs)
+    assert is_chained == (variant in ("plain", "scores read again"))
     assert_same_bits(program(*inputs), interpreted(model)(*inputs))
 
 
@@ -83,3 +88,22 @@ def test_memory_is_not_quadratic(tmp_path, element):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (limit, limit)),
     )
     assert np.isfinite(np.load(tmp_path / "output_0.npy")).all()
+
+
+def test_rows_in_groups_give_the_bits_of_single_rows(tmp_path, target):
+    f = Function()
+    x, small = f.input("f32", 2, "m", "n"), f.input("i8", 2, "m", "n")
+    results = [f.op("softmax", x), f.op("layer_norm", x, attributes="epsilon = 1.0e-5 : f32")]
+    for source in (small, f.op("cast", small, element="ui8")):
+        for element in ("i32", "i64"):
+            terms = f.op("cast", source, element=element)
+            results.append(f.op("sum", terms, shape=(2, "m", 1), attributes="axis = 2 : si64"))
+    model = f.save(tmp_path / "model.mlir", results)
+    program, oracle = compiled(model, target), interpreted(model)
+    for size in [(1, 5), (16, 64), (39, 83), (11, 500), (3, 1100)]:
+        floats, integers = make_inputs(f, *size)
+        # The first rows reach all powers of two, and the last has a NaN whose low bits are set.
+        floats[0] *= 25
+        floats[1, -1, 2] = np.uint32(0x7FC001FF).view(np.float32)
+        floats[1, 0, 1] = -np.inf
+        assert_same_bits(program(floats, integers), oracle(floats, integers), str(size))

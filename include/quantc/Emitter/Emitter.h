@@ -77,6 +77,8 @@ public:
 
   /// The length of the vectors being emitted: kLanes, or more inside forEachVector.
   int64_t getLanes() const { return lanes; }
+  /// Lets `body` emit vectors of `count` lanes, a multiple of kLanes.
+  void withLanes(int64_t count, function_ref<void()> body);
   VectorType getVectorType(Type element) const;
   /// A scalar, or a vector with the value in each lane.
   Value constant(Type type, double value);

@@ -49,17 +49,19 @@ public:
   }
 
   Float exp(Float x) {
-    Float shifted = m.fma(x, constant(0x1.715476p0F), constant(kRoundingShift));
-    Float n = m.sub(shifted, constant(kRoundingShift));
-    // ln 2 comes in two parts, of which the first multiplies without error.
-    Float r = m.fma(n, constant(-0x1.63p-1F), x);
-    r = m.fma(n, constant(0x1.bd0106p-13F), r);
-    Float p = polynomial(
-        r, {0.00138436642F, 0.00837415829F, 0.0416680016F, 0.166664317F, 0.49999994F, 1.0F, 1.0F});
+    auto [p, shifted] = splitExp(x, kRoundingShift);
     Float y = m.addToExponent(p, shifted);
     Float overflowOrNan = m.add(x, constant(std::numeric_limits<float>::infinity()));
     y = m.ifLess(x, constant(88.72283F), y, overflowOrNan);
-    return m.ifLess(x, constant(-87.3365F), constant(0), y);
+    return m.ifLess(x, constant(kLeastExponent), constant(0), y);
+  }
+
+  /// The same bits as `exp` in fewer operations, for an `x` that is at most zero, or NaN. With the
+  /// exponent's bias in the shift, the power of two is a float, and multiplying by it keeps a NaN.
+  Float expOfNonPositive(Float x) {
+    auto [p, shifted] = splitExp(x, kRoundingShift + 127);
+    Float y = m.mul(p, m.addToExponent(constant(0), shifted));
+    return m.ifLess(x, constant(kLeastExponent), constant(0), y);
   }
 
   /// The logarithm of the mantissa 1 + f is 2 * atanh(s), with s = f / (2 + f), by Taylor's series.
@@ -119,6 +121,9 @@ public:
   }
 
 private:
+  /// The exponential of anything less is subnormal.
+  static constexpr float kLeastExponent = -87.3365F;
+
   Float constant(float value) { return m.constant(value); }
 
   /// `min(x, limit)`, where NaN gives the limit.
@@ -126,6 +131,19 @@ private:
 
   Float polynomial(Float x, std::initializer_list<float> coefficients) {
     return evaluatePolynomial(m, x, coefficients);
+  }
+
+  /// Returns `p` and `n + shift` such that `exp(x) = p * 2^n`. The factor has 24 significant bits,
+  /// so rounding to `n` never meets a tie, and an odd shift gives the same `n` as an even one.
+  std::array<Float, 2> splitExp(Float x, float shift) {
+    Float shifted = m.fma(x, constant(0x1.715476p0F), constant(shift));
+    Float n = m.sub(shifted, constant(shift));
+    // ln 2 comes in two parts, of which the first multiplies without error.
+    Float r = m.fma(n, constant(-0x1.63p-1F), x);
+    r = m.fma(n, constant(0x1.bd0106p-13F), r);
+    Float p = polynomial(
+        r, {0.00138436642F, 0.00837415829F, 0.0416680016F, 0.166664317F, 0.49999994F, 1.0F, 1.0F});
+    return {p, shifted};
   }
 
   /// Requires a result that is a normal float.

@@ -28,7 +28,7 @@ struct TileOperands {
   Value iterations;
   /// Receives the sums, in rows that are `sumsStride` elements apart.
   Value sums;
-  int64_t sumsStride;
+  Dim sumsStride;
   /// If given, iteration `i` prefetches the address `prefetch + i * prefetchStride`.
   Value prefetch = {}, prefetchStride = {};
   /// A pointer that a TileEmitter may pass to its own microkernel.

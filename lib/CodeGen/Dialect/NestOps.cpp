@@ -1,6 +1,7 @@
 // Nests, chains, and the ops of their bodies.
 
 #include "quantc/CodeGen/Dialect/Ops.h"
+#include "quantc/abi.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -97,6 +98,16 @@ bool plan::ViewOp::isWritten() {
 LogicalResult plan::ViewOp::verify() {
   if (llvm::size(getStrides().getElements()) != getNestRank(*this)) // C1
     return emitOpError() << "expects " << getNestRank(*this) << " strides";
+  return success();
+}
+
+LogicalResult plan::SoftmaxOp::verify() { // C1
+  if (!getRows())
+    return success();
+  Access rows = Access::of(getRows());
+  if (!rows.element.isF32() || rows.strides.size() < 2 || rows.strides.back() != 1 ||
+      !rows.strides.end()[-2].divideExactly(QC_ALIGNMENT / sizeof(float)))
+    return emitOpError("expects a view of padded rows of floats");
   return success();
 }
 

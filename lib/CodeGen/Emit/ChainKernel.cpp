@@ -35,11 +35,16 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
 
   // The scratch memory holds the row buffers, and then what a stage needs for itself.
   Dim blockRows = getBlockRows(chain, library.getSizes());
+  // A microkernel that stores into a row buffer may store a whole tile where fewer rows are left.
+  int64_t spareRows = 0;
+  chain.walk([&](plan::TiledProductOp op) {
+    spareRows = std::max(spareRows, op.getSchedule().getTileRows() - 1);
+  });
   DenseMap<Value, Dim> offsets;
   Dim rowBytes = 0;
   for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>()) {
     offsets[buffer] = rowBytes;
-    Dim bytes = buffer.getBytes().getValue() * blockRows + QC_OVERREAD;
+    Dim bytes = buffer.getBytes().getValue() * (blockRows + spareRows) + QC_OVERREAD;
     rowBytes = rowBytes + Dim::ceilDiv(bytes, QC_ALIGNMENT) * QC_ALIGNMENT;
   }
   KernelEmitter e(library, chain.getLoc(), "chain", buffers);

@@ -31,6 +31,23 @@ Value KernelEmitter::makeVariable(Type type) {
   return variable;
 }
 
+SmallVector<Index> KernelEmitter::getPoint(ValueRange coordinates, ArrayRef<Dim> grid) {
+  return llvm::map_to_vector(llvm::zip(coordinates, grid), [&](auto pair) {
+    return std::get<1>(pair) == 1 ? size(0) : Index(*this, std::get<0>(pair));
+  });
+}
+
+Emitter::Values KernelEmitter::skipTasks(ArrayRef<Index> point, Index count, ArrayRef<Dim> grid) {
+  Values next(grid.size());
+  for (size_t axis = grid.size(); axis-- > 0;) {
+    Index moved = point[axis] + count;
+    Value wraps = moved.isEqual(grid[axis]);
+    next[axis] = select(wraps, size(0), moved);
+    count = {*this, make<arith::ExtUIOp>(getI64Type(), wraps)};
+  }
+  return next;
+}
+
 void KernelEmitter::forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body) {
   emitted.grid.assign(grid);
   if (product(grid) == 0)
@@ -40,20 +57,25 @@ void KernelEmitter::forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVecto
   Index first(*this, getParameter(FirstTask));
   loop(first, {*this, getParameter(EndTask)}, 1,
        llvm::to_vector_of<Value>(delinearize(first, grid)), [&](const Index &, ValueRange carried) {
-         auto point = llvm::map_to_vector(llvm::zip(carried, grid), [&](auto pair) {
-           return std::get<1>(pair) == 1 ? size(0) : Index(*this, std::get<0>(pair));
-         });
+         SmallVector<Index> point = getPoint(carried, grid);
          body(point);
-         Values next(grid.size());
-         Index carry = size(1);
-         for (size_t axis = grid.size(); axis-- > 0;) {
-           Index moved = point[axis] + carry;
-           Value wraps = moved.isEqual(grid[axis]);
-           next[axis] = select(wraps, size(0), moved);
-           carry = {*this, make<arith::ExtUIOp>(getI64Type(), wraps)};
-         }
-         return next;
+         return skipTasks(point, size(1), grid);
        });
+}
+
+void KernelEmitter::forEachRun(ArrayRef<Dim> grid, const Dim &most,
+                               function_ref<void(SmallVector<Index>, const Index &)> body) {
+  if (grid.empty() || grid.back() == 1 || most == 1 || product(grid) == 0)
+    return forEachTask(grid, [&](SmallVector<Index> point) { body(std::move(point), size(1)); });
+  emitted.grid.assign(grid);
+  Index first(*this, getParameter(FirstTask)), end(*this, getParameter(EndTask));
+  loopWithVaryingStep(first, end, llvm::to_vector_of<Value>(delinearize(first, grid)),
+                      [&](const Index &task, ValueRange carried) {
+                        SmallVector<Index> point = getPoint(carried, grid);
+                        Index count = (size(grid.back()) - point.back()).min(end - task).min(most);
+                        body(point, count);
+                        return std::pair(task + count, skipTasks(point, count, grid));
+                      });
 }
 
 void KernelEmitter::failIf(Value condition) {

@@ -24,6 +24,10 @@ public:
 
   /// Emits the loop over this call's tasks, which are the points of `grid`.
   void forEachTask(ArrayRef<Dim> grid, function_ref<void(SmallVector<Index>)> body);
+  /// The same, in runs of up to `most` tasks along the grid's last axis. The body takes the first
+  /// point of a run, and its length.
+  void forEachRun(ArrayRef<Dim> grid, const Dim &most,
+                  function_ref<void(SmallVector<Index>, const Index &)> body);
   /// The calling thread's own memory.
   Value getScratch();
   void reserveScratch(const Dim &bytes) { emitted.scratchBytes = bytes; }
@@ -39,6 +43,10 @@ public:
   }
 
 private:
+  SmallVector<Index> getPoint(ValueRange coordinates, ArrayRef<Dim> grid);
+  /// The point `count` tasks later. All of those tasks differ only along the last axis.
+  Values skipTasks(ArrayRef<Index> point, Index count, ArrayRef<Dim> grid);
+
   SmallVector<Value> buffers;
   DenseMap<Value, Value> pointers;
   EmittedKernel emitted;

@@ -29,6 +29,21 @@ static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, T
   return panels;
 }
 
+/// The view of a row buffer into which the microkernel can store the sums itself, or null. That
+/// needs a nest that does nothing else with them, and rows that have room for whole tiles.
+static Value findDirectResult(plan::TiledProductOp op, const Panels &panels) {
+  plan::NestOp nest = op.getParentOp();
+  plan::ScheduleAttr schedule = op.getSchedule();
+  auto store = dyn_cast<plan::StoreOp>(nest.getBody()->back());
+  if (!store || store.getValue() != op || !op->hasOneUse() || nest.countComputations() != 1 ||
+      op.getPacked() || schedule.isKBlocked() || schedule.getFewColumns())
+    return {};
+  Access result = Access::of(store.getView());
+  bool hasRoom = result.getPlace() == plan::Place::Scratch && result.strides.back() == 1 &&
+                 result.strides.end()[-2] == panels.getStrips() * panels.tile.getColumns();
+  return hasRoom ? store.getView() : Value();
+}
+
 namespace {
 
 class ProductEmitter {
@@ -208,15 +223,22 @@ private:
   }
 
   void emitTask(const RowBlock &block, const Index &firstStrip) {
+    Value direct = findDirectResult(op, panels);
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
       forEachStrip(block, firstStrip, [&](const Strip &strip) {
         TileOperands operands = at.operands;
         operands.panels = strip.panels;
         operands.sums = e.advance(sums, element, strip.column);
+        if (direct) {
+          operands.sums = e.advance(e.getAddress(Access::of(direct), point), element,
+                                    strip.number * tile.getColumns());
+          operands.sumsStride = Access::of(direct).strides[rowAxis];
+        }
         std::tie(operands.prefetch, operands.prefetchStride) = getPrefetch(block, at, strip);
         tiles->multiply(at, strip, operands);
       });
-      finishTile(at, point, firstStrip, sums);
+      if (!direct)
+        finishTile(at, point, firstStrip, sums);
     });
   }
 

@@ -118,38 +118,109 @@ static void emitFewColumns(NestEmitter &e, Combiner combiner, Value input, const
   });
 }
 
+/// The bytes that a sum of integers widens, if that is all that it does to get its terms.
+static Value findSummedBytes(Combiner combiner, Value input) {
+  auto widening = input.getDefiningOp<CastOp>();
+  Type element = getElementTypeOrSelf(input);
+  bool sumsBytes = combiner == Combiner::Add && widening &&
+                   (element.isInteger(32) || element.isInteger(64)) &&
+                   getElementTypeOrSelf(widening.getInput()).isInteger(8);
+  return sumsBytes ? widening.getInput() : Value();
+}
+
+/// Adds up a vector of bytes in kLanes sums of 32 bits, whichever lane each goes to.
+static Value sumBytes(NestEmitter &e, Value bytes, Type byte) {
+  Type i32 = e.getI32Type();
+  Value zeros = e.constant(VectorType::get(kLanes, i32), 0), ones = e.constant(bytes.getType(), 1);
+  if (e.target.byteDot && e.getLanes() == 4 * kLanes)
+    return isUnsigned(byte) ? e.target.byteDot(e, zeros, bytes, ones)
+                            : e.target.byteDot(e, zeros, ones, bytes);
+  return e.combineParts(zeros, emitCast(e, bytes, byte, i32),
+                        [&](Value a, Value b) { return e.make<arith::AddIOp>(a, b); });
+}
+
+/// Reduces the elements along `axis`, from `point` on, to a vector of kLanes encoded terms.
+static Value reduceAlong(NestEmitter &e, Combiner combiner, Value input, ArrayRef<Index> point,
+                         size_t axis) {
+  Type element = getElementTypeOrSelf(input);
+  Terms terms(e, combiner, element);
+  const Dim &length = e.shape[axis];
+  auto evaluate = [&](Value value, const Index &at, Value mask) {
+    Points points = {SmallVector<Index>(point), axis, mask};
+    points.first[axis] = at;
+    return e.evaluate(value, points);
+  };
+  Value bytes = findSummedBytes(combiner, input);
+  if (!bytes)
+    return reduceToLanes(
+        e, length, terms.getNeutral(), terms, isExact(combiner, element),
+        [&](const Index &at, Value mask) { return terms.encode(evaluate(input, at, mask)); });
+  auto addBytes = [&](const Index &at, Value mask, ValueRange old) {
+    Value sums = sumBytes(e, evaluate(bytes, at, mask), getElementTypeOrSelf(bytes));
+    Value total = terms(
+        old[0], element.isInteger(64) ? e.make<arith::ExtSIOp>(old[0].getType(), sums) : sums);
+    return Values{mask ? e.select(mask, total, old[0]) : total};
+  };
+  return e.forEachVector({e.size(0), e.size(length), length, e.getWidest()}, terms.getNeutral(),
+                         addBytes)[0];
+}
+
+/// The lanes lie along the reduced axis. A task has one total, and neighbouring tasks reduce their
+/// lanes together.
+static void emitAcrossLanes(NestEmitter &e, Combiner combiner, Value input, size_t axis,
+                            const Access &result) {
+  Terms terms(e, combiner, result.element);
+  Dims grid = e.shape;
+  grid.erase(grid.begin() + axis);
+  auto restoreAxis = [&](SmallVector<Index> task) {
+    task.insert(task.begin() + axis, e.size(0));
+    return task;
+  };
+  if (grid.empty() || grid.back() == 1)
+    return e.forEachTask(grid, [&](SmallVector<Index> task) {
+      SmallVector<Index> point = restoreAxis(std::move(task));
+      Value lanes = reduceAlong(e, combiner, input, point, axis);
+      e.writeOne(result, point, terms.decode(e.reduceLanes(lanes, terms)));
+    });
+
+  size_t runAxis = axis == grid.size() ? axis - 1 : grid.size();
+  RowTotals totals(e, getElementTypeOrSelf(terms.getNeutral()));
+  e.forEachRun(grid, kLanes, [&](SmallVector<Index> task, const Index &count) {
+    SmallVector<Index> first = restoreAxis(std::move(task));
+    e.loop(e.size(0), count, 1, [&](const Index &row) {
+      SmallVector<Index> point = first;
+      point[runAxis] = first[runAxis] + row;
+      totals.set(row, reduceAlong(e, combiner, input, point, axis));
+    });
+    Value reduced = terms.decode(totals.reduce(terms));
+    e.when(
+        count.isEqual(kLanes), [&] { e.write(result, {first, runAxis, nullptr}, reduced); },
+        [&] { e.write(result, {first, runAxis, e.firstLanes(count)}, reduced); });
+  });
+}
+
 /// With `isRunning`, each partial result is stored.
 static void emitReduction(NestEmitter &e, Combiner combiner, Value input, size_t axis,
                           const Access &result, bool isRunning) {
   size_t last = e.shape.size() - 1;
   Type element = result.element;
-  bool acrossLanes = !isRunning && reducesAcrossLanes(e, axis, combiner, element);
+  if (!isRunning && reducesAcrossLanes(e, axis, combiner, element))
+    return emitAcrossLanes(e, combiner, input, axis, result);
   const Dim &length = e.shape[axis];
   Dim columns = axis == last ? 1 : e.shape[last];
   Dims grid = e.shape;
   grid[axis] = 1;
-  if (!acrossLanes)
-    grid[last] = Dim::ceilDiv(columns, kTaskColumns);
+  grid[last] = Dim::ceilDiv(columns, kTaskColumns);
 
   e.forEachTask(grid, [&](SmallVector<Index> point) {
-    auto getPoints = [&](const Index &position, size_t laneAxis, Value mask) {
-      Points points = {point, laneAxis, mask};
-      points.first[axis] = position;
-      return points;
-    };
-    if (acrossLanes) {
-      Value total = reduceAxis(e, length, combiner, element, [&](const Index &at, Value mask) {
-        return e.evaluate(input, getPoints(at, axis, mask));
-      });
-      return e.writeOne(result, point, total);
-    }
     Index begin = point[last] * kTaskColumns, end = (begin + kTaskColumns).min(columns);
     e.forEachVector({begin, end, columns, e.getWidest()}, [&](const Index &column, Value mask) {
       point[last] = column;
       Terms terms(e, combiner, element);
       Values total = e.loop(e.size(0), e.size(length), 1, terms.getNeutral(),
                             [&](const Index &at, ValueRange old) {
-                              Points points = getPoints(at, last, mask);
+                              Points points = {point, last, mask};
+                              points.first[axis] = at;
                               Value next = terms(old[0], terms.encode(e.evaluate(input, points)));
                               if (isRunning)
                                 e.write(result, points, terms.decode(next));

@@ -141,7 +141,7 @@ private:
             .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp,
                   SeedOp, SizesOp, SuppressOp>([&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
-              return plan::SoftmaxOp::create(nest, read(softmax.getInput()));
+              return plan::SoftmaxOp::create(nest, read(softmax.getInput()), /*rows=*/nullptr);
             })
             .Case([&](LayerNormOp norm) {
               return plan::LayerNormOp::create(nest, read(norm.getInput()), norm.getEpsilon());

@@ -89,7 +89,7 @@ Value Microkernel::loadRhs(int64_t column, const Index &tuple, int64_t count) {
 }
 
 Value Microkernel::getSums(int64_t row, int64_t column) {
-  return e.advance(operands.sums, sumElement, e.size(row * operands.sumsStride + column));
+  return e.advance(operands.sums, sumElement, e.size(operands.sumsStride) * row + column);
 }
 
 void Microkernel::prefetch(const Index &iteration) {

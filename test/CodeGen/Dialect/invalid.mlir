@@ -11,6 +11,16 @@ plan.nest <4> {
 
 // -----
 
+%x = plan.alloc <160>
+plan.nest <2, 20> {
+  %rows = plan.view %x offset <0> strides <20, 1> : <arena> -> <f32>
+  %0 = plan.load %rows : <f32>
+  // expected-error @below {{expects a view of padded rows of floats}}
+  %1 = plan.softmax %0 in %rows : !plan.view<f32>
+}
+
+// -----
+
 %outside = qc.constant dense<1.0> : tensor<f32>
 plan.nest <4> {
   // expected-error @below {{expects operands from its own nest}}

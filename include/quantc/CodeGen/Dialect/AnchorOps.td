@@ -13,11 +13,19 @@ class Plan_AnchorOp<string mnemonic, string kind, code byRows, list<Trait> trait
   let extraClassDefinition = "bool $cppClass::worksByRows() { return " # byRows # "; }";
 }
 
-def Plan_SoftmaxOp : Plan_AnchorOp<"softmax", "rows", "true", [Pure]> {
+def Plan_SoftmaxOp : Plan_AnchorOp<"softmax", "rows", "true"> {
   let summary = "`qc.softmax` along the nest's last axis";
-  let arguments = (ins Plan_Float:$input);
+  let description = [{
+    If `rows` is given, the op keeps its intermediate values there. It overwrites an element after
+    it has computed the input at that point, and is done with it before the nest stores at that
+    point. The view must have (C1) rows of floats that are padded to multiples of 16.
+
+        %1 = plan.softmax %0 in %scores : !plan.view<f32>
+  }];
+  let arguments = (ins Plan_Float:$input, Arg<Optional<Plan_View>, "", [MemRead, MemWrite]>:$rows);
   let results = (outs Plan_Float:$result);
-  let assemblyFormat = "$input attr-dict";
+  let assemblyFormat = "$input (`in` $rows^ `:` type($rows))? attr-dict";
+  let hasVerifier = 1;
 }
 
 def Plan_LayerNormOp : Plan_AnchorOp<"layer_norm", "rows", "true", [Pure]> {

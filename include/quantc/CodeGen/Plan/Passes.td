@@ -77,6 +77,15 @@ def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
                         "Chain products with small weights">];
 }
 
+def LayOutChainsPass : Pass<"plan-lay-out-chains", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Pads the rows of row buffers, and lets attention's stages share one";
+  let description = [{
+    Each row that is not short starts a cache line. If only a softmax reads a product's result, the
+    product's epilogue moves into the softmax's nest, and the row buffer holds the bare sums, in
+    whole tiles. The softmax then works in that buffer, and leaves a result of floats there too.
+  }];
+}
+
 def SimplifyNestsPass : Pass<"plan-simplify-nests", "::mlir::qc::plan::VariantOp"> {
   let summary = "Makes each nest as shallow, and its inner loop as long, as its views allow";
 }
