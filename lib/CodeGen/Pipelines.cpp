@@ -50,6 +50,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createPackStatesPass());
   shared.addPass(createExpandSaturationPass());
   shared.addPass(createLowerConvolutionsPass());
+  shared.addPass(createExpandInt16Pass());
   shared.addPass(createUnrollPoolsPass());
   addCleanup(shared);
 

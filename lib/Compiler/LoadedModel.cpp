@@ -125,9 +125,12 @@ LogicalResult LoadedModel::skipPadding(const ModelSource &source) {
       [&](OpPassManager &passes) { passes.addPass(createSkipPaddingPass({source.paddedBy})); });
 }
 
-LogicalResult LoadedModel::replace(OwningOpRef<ModuleOp> replacement, Stage stage) {
+LogicalResult LoadedModel::replace(OwningOpRef<ModuleOp> replacement, Stage stage,
+                                   Precision precision) {
   module = std::move(replacement);
-  return success(succeeded(verify(*module)) && succeeded(advance(/*source=*/{}, stage)));
+  ModelSource source;
+  source.precision = precision;
+  return success(succeeded(verify(*module)) && succeeded(advance(source, stage)));
 }
 
 LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
@@ -140,12 +143,16 @@ LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
   };
   if (failed(runPipeline(repair)) || failed(verifyModel(function)))
     return failure();
+  // Only the last pipeline knows which products are float.
+  bool usesInt16 = source.precision == Precision::Int16;
+  if (usesInt16 && stage == Stage::Executable)
+    stage = Stage::Optimized;
   if (stage == Stage::Executable && !source.quantizeDynamically && !source.zeroSubnormalWeights)
     return success();
   auto optimize = [&](OpPassManager &passes) {
     buildPreparePipeline(passes, source.quantizeDynamically, source.zeroSubnormalWeights);
     if (stage == Stage::Optimized)
-      buildFusePipeline(passes);
+      buildFusePipeline(passes, usesInt16);
   };
   return success(succeeded(runPipeline(optimize)) && succeeded(verifyModel(function)));
 }

@@ -71,7 +71,7 @@ static void addTorchFlags(const TorchOptions &torch, FlagList &list) {
 // structured binding, which stops compiling when the struct gains a field.
 std::vector<Flag> qc::listFlags(const ModelSource &source) {
   const auto &[path, shapes, torch, quantizeDynamically, unquantizeIndices, zeroSubnormalWeights,
-               quantizeFloat, paddedBy, generation, exampleFiles] = source;
+               quantizeFloat, precision, paddedBy, generation, exampleFiles] = source;
   FlagList list;
   addShapeFlags(shapes, list);
   addTorchFlags(torch, list);
@@ -81,6 +81,8 @@ std::vector<Flag> qc::listFlags(const ModelSource &source) {
                     std::pair("--zero-subnormal-weights", &ModelSource::zeroSubnormalWeights)})
     if (source.*each.second)
       list.add(each.first, "", "", [each](ModelSource &to) { to.*each.second = true; });
+  if (precision == Precision::Int16)
+    list.add("--precision", "", "int16", [](ModelSource &to) { to.precision = Precision::Int16; });
   if (!paddedBy.empty())
     list.add("--padded-by", "", paddedBy,
              [mask = paddedBy](ModelSource &to) { to.paddedBy = mask; });

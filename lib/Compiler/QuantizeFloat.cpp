@@ -25,5 +25,5 @@ LogicalResult qc::loadQuantized(LoadedModel &model, const ModelSource &source,
       quantizeWithoutSamples(model.getFunction(), model.getHooks().showProgress);
   if (failed(quantized))
     return failure();
-  return model.replace(std::move(quantized->module), stage);
+  return model.replace(std::move(quantized->module), stage, source.precision);
 }

@@ -1,5 +1,6 @@
 #include "quantc/Compiler/Summary.h"
 
+#include "quantc/Analysis/Int16Candidates.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Support/NameGroups.h"
 #include "quantc/Support/Text.h"
@@ -41,7 +42,7 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
       if (size.getSymbol())
         summary.assumedSizes.try_emplace(toText(size.getLabel()), evaluateDim(size, sizes));
 
-  Dim total, quantized, int8;
+  Dim total, quantized, int8, int16;
   for (BlockDenseOp op : collectOps<BlockDenseOp>(function)) {
     Dim macs = product(getDims(op)) * getDims(op.getLhs()).back() * countSteps(op);
     total = total + macs;
@@ -56,22 +57,33 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
            evaluateDim(macs, sizes)});
     }
   }
-  for (ProductOpInterface found : collectOps<ProductOpInterface>(function)) {
+  SmallVector<ProductOpInterface> products = collectOps<ProductOpInterface>(function);
+  std::optional<Int16Candidates> candidates;
+  if (llvm::any_of(products, [](ProductOpInterface each) { return each.getInt16().has_value(); }))
+    candidates.emplace(function);
+  auto explain = [&](ProductOpInterface product) {
+    if (std::optional<StringRef> obstacle =
+            candidates ? candidates->findObstacle(product) : std::nullopt)
+      return obstacle->str();
+    return explainFloatProduct(product).value_or("its operands were not seen as quantized in time");
+  };
+  for (ProductOpInterface found : products) {
     Dim macs = product(getDims(found.getResult())) * found.getDepth() * countSteps(found);
     total = total + macs;
     if (found.isInteger() || (isQuantized(found.getLhs()) && isQuantized(found.getRhs())))
       quantized = quantized + macs;
     if (found.isInteger())
       int8 = int8 + macs;
+    else if (found.getInt16())
+      int16 = int16 + macs;
     else
       summary.floatProducts.push_back(
-          {toText(getNodeName(found)),
-           explainFloatProduct(found).value_or("its operands were not seen as quantized in time"),
-           evaluateDim(macs, sizes)});
+          {toText(getNodeName(found)), explain(found), evaluateDim(macs, sizes)});
   }
   summary.totalMacs = evaluateDim(total, sizes);
   summary.quantizedMacs = evaluateDim(quantized, sizes);
   summary.int8Macs = evaluateDim(int8, sizes);
+  summary.int16Macs = evaluateDim(int16, sizes);
   return summary;
 }
 
@@ -80,6 +92,8 @@ static double getShare(int64_t part, int64_t whole) {
 }
 
 double Summary::getInt8Share() const { return getShare(int8Macs, totalMacs); }
+
+double Summary::getInt16Share() const { return getShare(int16Macs, totalMacs); }
 
 namespace mlir::qc {
 
@@ -119,6 +133,8 @@ json::Value qc::toJSON(const Summary &summary) {
                       {"quantized_macs", summary.quantizedMacs},
                       {"int8_macs", summary.int8Macs},
                       {"int8_share", summary.getInt8Share()},
+                      {"int16_macs", summary.int16Macs},
+                      {"int16_share", summary.getInt16Share()},
                       {"float_products", summary.floatProducts},
                       {"random", summary.isRandom},
                       {"declared", summary.declarations},
@@ -135,6 +151,7 @@ bool qc::fromJSON(const json::Value &value, Summary &summary, json::Path path) {
          object.map("total_macs", summary.totalMacs) &&
          object.map("quantized_macs", summary.quantizedMacs) &&
          object.map("int8_macs", summary.int8Macs) &&
+         object.mapOptional("int16_macs", summary.int16Macs) &&
          object.map("float_products", summary.floatProducts) &&
          object.mapOptional("random", summary.isRandom) && object.map("built", summary.provenance);
 }
@@ -190,6 +207,8 @@ void qc::printSummary(const Summary &summary, raw_ostream &os) {
     printField(os, "",
                llvm::formatv("{0:P1} of those that the file quantizes",
                              getShare(summary.int8Macs, summary.quantizedMacs)));
+  if (summary.int16Macs != 0)
+    printField(os, "int16", llvm::formatv("{0:P1} of the multiply-adds", summary.getInt16Share()));
   printFloatProducts(summary, os);
   if (summary.provenance)
     printProvenance(*summary.provenance, os);

@@ -1,5 +1,6 @@
 // What a function asks of its sizes, and when a run checks that.
 
+#include "quantc/Dialect/Int16.h"
 #include "quantc/Dialect/Model.h"
 
 #include <set>
@@ -29,6 +30,10 @@ static void listRequirements(Operation *op, RequireFn require) {
   }
   if (auto demanding = dyn_cast<RequirementsOpInterface>(op))
     demanding.listRequirements(require);
+  if (auto product = dyn_cast<ProductOpInterface>(op); product && product.getInt16())
+    require(kMaxInt16Depth - product.getDepth(), [] {
+      return "a sum in int16 can have at most " + std::to_string(kMaxInt16Depth) + " terms";
+    });
   if (auto loop = dyn_cast<LoopOp>(op->getParentOp()); loop && isa<YieldOp>(op))
     listRowRequirements(loop, require);
 }

@@ -53,6 +53,14 @@ struct ScalarArithmetic {
 inline auto getFunctions(float = 0) { return Functions(ScalarArithmetic<float>()); }
 inline auto getFunctions(double) { return DoubleFunctions(ScalarArithmetic<double>()); }
 
+/// Adds the upper half of the lanes to the lower until one is left, as compiled code does.
+inline float addLanes(std::array<float, kLanes> lanes) {
+  for (int half = kLanes / 2; half > 0; half /= 2)
+    for (int lane = 0; lane < half; ++lane)
+      lanes[lane] += lanes[lane + half];
+  return lanes[0];
+}
+
 /// A tensor seen as `[outer, size, inner]` around one axis.
 struct AxisSplit {
   AxisSplit(ArrayRef<int64_t> shape, int64_t axis)
@@ -72,6 +80,7 @@ void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tens
 void evaluateWinograd(ConvOp op, ArrayRef<Tensor> operands, Tensor &result);
 /// Multiplies a row by a matrix in row-major order, as `qc.dense` does.
 void multiplyRow(ArrayRef<float> row, const float *matrix, MutableArrayRef<float> sums);
+void evaluateInt16Product(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
 void evaluateBlockProduct(BlockDenseOp op, ArrayRef<Tensor> operands, Tensor &result);
 /// False if the op is no reduction.
 bool evaluateReduction(Operation *op, const Tensor &input, Tensor &result);

@@ -100,6 +100,8 @@ void interpreter::evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> o
     return;
   if (auto conv = dyn_cast<ConvOp>(product.getOperation()); conv && conv.getWinograd())
     evaluateWinograd(conv, operands, result);
+  else if (product.getInt16())
+    evaluateInt16Product(product, operands, result);
   else if (result.isFloat())
     multiply<float, float>(product, operands, result);
   else if (result.getElementType().isInteger(32)) // Such a sum wraps.

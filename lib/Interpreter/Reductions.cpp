@@ -5,16 +5,12 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::interpreter;
 
-/// Sums in the order of compiled code. Element `i` is added to lane `i % kLanes`. Then the upper
-/// half of the lanes is added to the lower, until one is left.
+/// Sums in the order of compiled code. Element `i` is added to lane `i % kLanes`.
 static float sumInLanes(int64_t count, function_ref<float(int64_t)> element) {
   std::array<float, kLanes> lanes = {};
   for (int64_t i = 0; i < count; ++i)
     lanes[i % kLanes] += element(i);
-  for (int half = kLanes / 2; half > 0; half /= 2)
-    for (int lane = 0; lane < half; ++lane)
-      lanes[lane] += lanes[lane + half];
-  return lanes[0];
+  return addLanes(lanes);
 }
 
 /// The elements at one position of an axis.

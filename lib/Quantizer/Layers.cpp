@@ -1,6 +1,6 @@
 #include "Layers.h"
 
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/Int16Candidates.h"
 #include "quantc/Dialect/Generation.h"
 #include "llvm/Support/GlobPattern.h"
 
@@ -47,6 +47,7 @@ static LogicalResult keepFloat(QuantConfig &config, StringRef pattern) {
   for (Layer &layer : config.layers) {
     if (glob->match(getBareName(layer.op))) {
       layer.reasonForFloat = "--keep-float";
+      layer.mayUseInt16 = false;
       matches = true;
     }
   }
@@ -96,6 +97,15 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
   if (options.isDynamic && !layer.weights)
     return "a product of two activations needs calibration";
   return "";
+}
+
+static bool suitsInt16(const Layer &layer, const Int16Candidates &candidates) {
+  auto product = dyn_cast<ProductOpInterface>(layer.op);
+  if (!product || candidates.findObstacle(product))
+    return false;
+  // `--generate` may later turn an input into a cache, as it does with an encoder's keys.
+  return layer.weights ? layer.weights->allOf(isFiniteWeight)
+                       : !isa<BlockArgument>(skipMovements(product.getRhs()));
 }
 
 static void addActivations(QuantConfig &config) {
@@ -149,7 +159,9 @@ LogicalResult quantizer::findLayers(QuantConfig &config, const QuantizerOptions 
   if (config.layers.empty())
     return emitError(UnknownLoc::get(config.function.getContext()))
            << "the model has no product or embedding table to quantize";
+  Int16Candidates candidates(config.function);
   for (Layer &layer : config.layers) {
+    layer.mayUseInt16 = suitsInt16(layer, candidates);
     layer.reasonForFloat = findReasonForFloat(layer, kinds, options);
     if (isa<ConvOp>(layer.op) && !layer.weights)
       layer.reasonForFloat = "its filters are not constant";

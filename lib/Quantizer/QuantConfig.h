@@ -45,6 +45,7 @@ struct Activation {
 /// A product, or a lookup in an embedding table.
 struct Layer {
   bool isQuantized() const { return reasonForFloat.empty(); }
+  bool isInt16() const { return !isQuantized() && mayUseInt16; }
   /// Whether it is a convolution in which each output channel reads one input channel.
   bool isDepthwise() const;
   /// The multiply-adds of one run.
@@ -54,7 +55,10 @@ struct Layer {
   /// One row for each output channel or token. Absent if two activations are multiplied.
   std::optional<Tensor> weights = {};
   Activation *lhs = nullptr, *rhs = nullptr;
+  /// If set, the layer keeps its float operands.
   std::string reasonForFloat = {};
+  /// Whether it then multiplies them in int16.
+  bool mayUseInt16 = false;
   /// Null without calibration. The dense layers that read one activation share theirs.
   std::shared_ptr<InputStatistics> statistics = {};
   /// The int8 weights, the scale of each of their rows, and the bias correction.

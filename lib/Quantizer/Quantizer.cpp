@@ -203,7 +203,7 @@ FailureOr<QuantizedModel> qc::quantize(func::FuncOp function, const QuantizerOpt
   result.module = buildModel(attempt->config);
   for (const Layer &layer : attempt->config.layers) {
     if (!layer.isQuantized())
-      result.floatLayers.push_back({getNodeName(layer.op), layer.reasonForFloat});
+      result.floatLayers.push_back({getNodeName(layer.op), layer.reasonForFloat, layer.isInt16()});
     result.quantizedLayers += layer.isQuantized();
     result.perTokenLayers += layer.isQuantized() && layer.lhs && layer.lhs->isPerToken;
   }

@@ -14,6 +14,7 @@ struct Options : PassPipelineOptions<Options> {
   Option<bool> unquantizeIndices{*this, "unquantize-indices"};
   Option<bool> quantizeDynamically{*this, "quantize-dynamically"};
   Option<bool> zeroSubnormalWeights{*this, "zero-subnormal-weights"};
+  Option<bool> int16{*this, "int16"};
 };
 } // namespace
 
@@ -49,7 +50,7 @@ void qc::buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamica
   }
 }
 
-void qc::buildFusePipeline(OpPassManager &modulePasses) {
+void qc::buildFusePipeline(OpPassManager &modulePasses, bool usesInt16) {
   OpPassManager &passes = modulePasses.nest<func::FuncOp>();
   passes.addPass(createCutPromptsPass());
   passes.addPass(createSliceWindowsPass());
@@ -65,6 +66,8 @@ void qc::buildFusePipeline(OpPassManager &modulePasses) {
     passes.addPass(createPropagateBoundariesPass());
   }
   buildCleanupPipeline(passes);
+  if (usesInt16)
+    passes.addPass(createUseInt16Pass());
   passes.addPass(createChooseWinogradPass());
 }
 
@@ -81,13 +84,15 @@ void qc::registerPasses() {
                                       buildPreparePipeline(passes, options.quantizeDynamically,
                                                            options.zeroSubnormalWeights);
                                     });
-  PassPipelineRegistration<>("qc-fuse-quantization", "Forms a prepared model's integer ops",
-                             buildFusePipeline);
+  PassPipelineRegistration<Options>("qc-fuse-quantization", "Forms a prepared model's integer ops",
+                                    [](OpPassManager &passes, const Options &options) {
+                                      buildFusePipeline(passes, options.int16);
+                                    });
   PassPipelineRegistration<Options>("qc-optimize", "Repairs and fuses a model's quantization",
                                     [](OpPassManager &passes, const Options &options) {
                                       buildRepairPipeline(passes, options.unquantizeIndices);
                                       buildPreparePipeline(passes, options.quantizeDynamically,
                                                            options.zeroSubnormalWeights);
-                                      buildFusePipeline(passes);
+                                      buildFusePipeline(passes, options.int16);
                                     });
 }

@@ -444,3 +444,36 @@ func.func @require_broadcast_c1(%x: tensor<?xf32, #qc.dims<a>>) {
   qc.require_broadcast <a> to <2 * b>
   return
 }
+
+// -----
+
+func.func @dense_c5_integers(%x: tensor<2x4xi8>) {
+  // expected-error@+1 {{can round only floats to int16}}
+  %y = qc.dense %x, %x int16 per_column : tensor<2x4xi8>, tensor<2x4xi8> -> tensor<2x2xi32>
+  return
+}
+
+// -----
+
+func.func @dense_c5_widths(%x: tensor<2x4xi16>, %w: tensor<2x4xi8>) {
+  // expected-error@+1 {{expects an i16 operand to come with another}}
+  %y = qc.dense %x, %w : tensor<2x4xi16>, tensor<2x4xi8> -> tensor<2x2xi32>
+  return
+}
+
+// -----
+
+func.func @round_rows_c1(%x: tensor<2x4xf32>) {
+  // expected-error@+1 {{expects a code for each element, and a scale for each row}}
+  %y:2 = qc.round_rows %x {max_peak = 9 : si64} : tensor<2x4xf32> -> tensor<2x4xi16>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @round_rows_c2(%x: tensor<2x4xf32>) {
+  // expected-error@+1 {{one that keeps the codes within 16 bits}}
+  %y:2 = qc.round_rows %x {max_l2 = 65000 : si64}
+      : tensor<2x4xf32> -> tensor<2x4xi16>, tensor<2x1xf32>
+  return
+}

@@ -77,12 +77,16 @@ static json::Object describeResult(const ModelSource &source, const CompileResul
 
 static void printLine(const CompileResult &result) {
   // A pipe or a device has no size, and may be the standard output itself.
-  if (fs::file_status file;
-      result.summary && !fs::status(result.output, file) && fs::is_regular_file(file))
-    llvm::outs() << llvm::formatv(
-        "{0}: {1:F2} MB for {2}, with {3:P1} of the multiply-adds in int8\n", result.output,
-        static_cast<double>(file.getSize()) / 1e6, llvm::join(result.summary->targets, ", "),
-        result.summary->getInt8Share());
+  fs::file_status file;
+  if (!result.summary || fs::status(result.output, file) || !fs::is_regular_file(file))
+    return;
+  const Summary &summary = *result.summary;
+  llvm::outs() << llvm::formatv("{0}: {1:F2} MB for {2}, with {3:P1} of the multiply-adds in int8",
+                                result.output, static_cast<double>(file.getSize()) / 1e6,
+                                llvm::join(summary.targets, ", "), summary.getInt8Share());
+  if (summary.int16Macs != 0)
+    llvm::outs() << llvm::formatv(" and {0:P1} in int16", summary.getInt16Share());
+  llvm::outs() << "\n";
 }
 
 LogicalResult qc::compileAndReport(const ModelSource &source, const CompileOptions &options,

@@ -150,6 +150,7 @@ static int readSide(Side side, ModelSource &source) {
   source.quantizeDynamically = side.get(flags.quantizeDynamically);
   source.unquantizeIndices = side.get(flags.unquantizeIndices);
   source.zeroSubnormalWeights = side.get(flags.zeroSubnormalWeights);
+  source.precision = side.get(flags.precision);
   source.paddedBy = side.get(flags.paddedBy);
   if (int status = readGenerationFlags(side, source))
     return status;

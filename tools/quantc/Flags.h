@@ -85,6 +85,16 @@ struct Flags {
       "quantize-float",
       cl::desc("Quantize a float model to int8 first, as quantize --dynamic does"),
       cl::sub(compile), cl::cat(category)};
+  cl::opt<Precision> precision{
+      "precision",
+      cl::desc("How to compute the products that are float"),
+      cl::values(clEnumValN(Precision::Float32, "float32", "as the model has them (the default)"),
+                 clEnumValN(Precision::Int16, "int16", "in 16-bit integers; needs no samples")),
+      cl::sub(compile),
+      cl::sub(eval),
+      cl::sub(inspect),
+      cl::sub(compare),
+      cl::cat(category)};
   cl::opt<std::string> calibration{"calibration", cl::desc("A folder of samples of real input"),
                                    cl::value_desc("DIR"), cl::sub(quantize), cl::cat(category)};
   cl::opt<bool> dynamic{"dynamic", cl::desc("Scale each token as the model runs; needs no samples"),
@@ -191,7 +201,7 @@ struct Flags {
                                   cl::desc("Leave the layers with such names in float"),
                                   cl::value_desc("GLOB"), cl::sub(quantize), cl::cat(category)};
   cl::opt<double> maxError{"max-error",
-                           cl::desc("Leave layers in float until the outputs are this near"),
+                           cl::desc("Keep layers wider until the outputs are this near"),
                            cl::value_desc("E"), cl::sub(quantize), cl::cat(category)};
 
   cl::opt<std::string> reference{

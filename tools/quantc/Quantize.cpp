@@ -27,14 +27,15 @@ static FailureOr<double> measureInt8Share(ModuleOp model) {
 
 /// One line for each reason. A node may have become several layers, and is named once.
 static void describeFloatLayers(const QuantizedModel &model, raw_ostream &os) {
-  llvm::MapVector<StringRef, llvm::SetVector<StringRef>> groups;
+  llvm::MapVector<std::pair<StringRef, StringRef>, llvm::SetVector<StringRef>> groups;
   for (const QuantizedModel::FloatLayer &layer : model.floatLayers)
-    groups[layer.reason].insert(layer.name);
-  for (const auto &[reason, names] : groups) {
+    groups[{layer.isInt16 ? "int16" : "float", layer.reason}].insert(layer.name);
+  for (const auto &[kind, names] : groups) {
+    auto [precision, reason] = kind;
     auto rows = llvm::map_to_vector(names, [](StringRef name) { return NamedRow{name.str()}; });
     auto items = llvm::map_to_vector(
         groupByName(rows), [](const NameGroup &group) { return group.describe("layers"); });
-    printField(os, "float", llvm::join(items, ", ") + ": " + reason.str());
+    printField(os, precision, llvm::join(items, ", ") + ": " + reason.str());
   }
 }
 

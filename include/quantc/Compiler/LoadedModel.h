@@ -27,7 +27,8 @@ public:
   explicit LoadedModel(CompilerHooks given);
   LogicalResult load(const ModelSource &source, Stage stage);
   /// Goes on as if `replacement`, which belongs to this context, had been read from the same files.
-  LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage);
+  LogicalResult replace(OwningOpRef<ModuleOp> replacement, Stage stage,
+                        Precision precision = Precision::Float32);
   /// Becomes the generator of a module as `qc-form-generator` takes it, with the settings of these
   /// files. The module belongs to this context.
   LogicalResult makeGenerator(const DecoderFiles &parts, GenerationOptions options,

@@ -15,6 +15,9 @@ struct GenerationOptions {
   std::map<std::string, std::string> presents;
 };
 
+/// How the products that a model has in float are computed.
+enum class Precision : uint8_t { Float32, Int16 };
+
 /// A model's file, and the options that say how to read it.
 struct ModelSource {
   std::string path;
@@ -28,6 +31,7 @@ struct ModelSource {
   bool zeroSubnormalWeights = false;
   /// Has compileModel quantize a float model first, as `quantc quantize --dynamic` does.
   bool quantizeFloat = false;
+  Precision precision = Precision::Float32;
   /// The input that masks the padding, if that is to be skipped.
   std::string paddedBy = {};
   /// If set, `path` may be a folder.

@@ -23,6 +23,7 @@ struct Summary {
   /// The function must be optimized, since that decides which products run in int8.
   static Summary of(func::FuncOp function, ArrayRef<Target> targets);
   double getInt8Share() const;
+  double getInt16Share() const;
 
   std::vector<Port> inputs, outputs;
   std::vector<std::string> targets;
@@ -31,7 +32,7 @@ struct Summary {
   int64_t totalMacs = 0;
   /// The multiply-adds for which the file quantizes both operands.
   int64_t quantizedMacs = 0;
-  int64_t int8Macs = 0;
+  int64_t int8Macs = 0, int16Macs = 0;
   std::vector<FloatProduct> floatProducts;
   /// Whether it has random operators.
   bool isRandom = false;

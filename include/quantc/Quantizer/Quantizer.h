@@ -31,6 +31,8 @@ struct QuantizerOptions {
 struct QuantizedModel {
   struct FloatLayer {
     std::string name, reason;
+    /// Whether it rounds its float operands to 16 bits.
+    bool isInt16;
   };
   struct Output {
     std::string name;

@@ -25,7 +25,7 @@ void buildRepairPipeline(OpPassManager &modulePasses, bool unquantizeIndices = f
 void buildPreparePipeline(OpPassManager &modulePasses, bool quantizeDynamically = false,
                           bool zeroSubnormalWeights = false);
 /// `qc-fuse-quantization`: forms the integer ops. The three in a row are `qc-optimize`.
-void buildFusePipeline(OpPassManager &modulePasses);
+void buildFusePipeline(OpPassManager &modulePasses, bool usesInt16 = false);
 
 /// Registers the passes and the pipelines by name.
 void registerPasses();

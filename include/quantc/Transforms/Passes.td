@@ -78,6 +78,14 @@ def QuantizeDynamicallyPass : QC_FunctionPass<"qc-quantize-dynamically"> {
   }];
 }
 
+def UseInt16Pass : QC_FunctionPass<"qc-use-int16"> {
+  let summary = "Lets float products round their operands to 16 bits";
+  let description = [{
+    Sets `int16` on each float product but those that [numerics.md](numerics.md#int16) lists. This
+    adds a rounding, so only `--precision int16` runs the pass.
+  }];
+}
+
 def PropagateBoundariesPass : QC_FunctionPass<"qc-propagate-boundaries"> {
   let summary = "Keeps data in integers while it is only moved or clamped";
   let description = [{

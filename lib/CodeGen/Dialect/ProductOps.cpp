@@ -95,3 +95,11 @@ LogicalResult plan::WinogradOp::verify() {
     return emitOpError("expects scales for weights of 16 bits, and for no others");
   return success();
 }
+
+LogicalResult plan::RoundRowsOp::verify() {
+  if (getSegments().getElements().size() != getStrides().getElements().size()) // C1
+    return emitOpError("expects a stride for each axis of the segments");
+  if (std::max({getMaxL1(), getMaxL2(), getMaxPeak()}) <= 0)
+    return emitOpError("expects a limit");
+  return success();
+}

@@ -12,7 +12,8 @@ static LogicalResult checkPrepared(plan::NestOp nest, const Target &target) {
   size_t rank = nest.getShape().getElements().size();
   auto product = dyn_cast_if_present<plan::TiledProductOp>(nest.getAnchor().getOperation());
   if (rank == 0 ||
-      (rank == 1 && isa_and_present<plan::DepthwiseOp>(nest.getAnchor().getOperation())) ||
+      (rank == 1 &&
+       isa_and_present<plan::DepthwiseOp, plan::RoundRowsOp>(nest.getAnchor().getOperation())) ||
       (product && (rank == 1 || Access::of(product.getPanels()).strides[rank - 2] != 0)))
     return nest.emitOpError("lacks an axis; run plan-simplify-nests");
   return TypeSwitch<Operation *, LogicalResult>(nest.getAnchor() ? nest.getAnchor()
@@ -35,7 +36,7 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
             plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::WinogradOp,
-            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp>([&](auto op) {
+            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp, plan::RoundRowsOp>([&](auto op) {
         emitAnchor(e, op);
         return e.finishNest();
       })

@@ -35,6 +35,7 @@ void emitAnchor(NestEmitter &e, plan::WinogradOp op);
 void emitAnchor(NestEmitter &e, plan::PackOp op);
 void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
 void emitAnchor(NestEmitter &e, plan::PackRowsOp op);
+void emitAnchor(NestEmitter &e, plan::RoundRowsOp op);
 
 /// Each reports an error if the target's kernel cannot follow the op's schedule.
 LogicalResult checkSchedule(plan::DepthwiseOp op, const Target &target);

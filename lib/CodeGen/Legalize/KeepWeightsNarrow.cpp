@@ -23,7 +23,7 @@ static constexpr int64_t kManyWeights = 4096;
 static std::optional<BlockWeights> findWeights(DenseOp op, bool hasFewRows) {
   auto reshape = op.getRhs().getDefiningOp<ReshapeOp>();
   auto source = (reshape ? reshape.getInput() : op.getRhs()).getDefiningOp<DequantizeOp>();
-  if (!source || source.getAxis().value_or(0) != 0 ||
+  if (op.getInt16() || !source || source.getAxis().value_or(0) != 0 ||
       !getElementTypeOrSelf(source.getInput()).isInteger(8))
     return std::nullopt;
   std::optional<Tensor> codes = evaluateConstant(source.getInput()),

@@ -1,3 +1,4 @@
+#include "Repeats.h"
 #include "quantc/CodeGen/Legalize/Passes.h"
 #include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Target/Multiplier.h"
@@ -10,23 +11,11 @@ namespace mlir::qc {
 
 using namespace mlir;
 using namespace mlir::qc;
+using codegen::withoutRepeats;
 
 /// What is added to an 8-bit value to bring it into the range of another type.
 static int64_t getShift(Type from, Type to) {
   return getIntegerRange(to).first - getIntegerRange(from).first;
-}
-
-/// The matrices that a right operand repeats along its batch axes.
-static Value withoutRepeats(Value rhs) {
-  auto repeat = rhs.getDefiningOp<BroadcastOp>();
-  bool keepsMatrices = repeat && getRank(repeat.getInput()) == getRank(rhs) &&
-                       ArrayRef<Dim>(getDims(repeat.getInput())).take_back(2) ==
-                           ArrayRef<Dim>(getDims(rhs)).take_back(2);
-  // Only a fixed size of 1 broadcasts by itself, in the ops that follow.
-  auto isPlain = [](const Dim &from, const Dim &to) { return from == 1 || from == to; };
-  return keepsMatrices && llvm::equal(getDims(repeat.getInput()), getDims(rhs), isPlain)
-             ? repeat.getInput()
-             : rhs;
 }
 
 namespace {
@@ -198,7 +187,7 @@ struct LegalizeProducts final : qc::impl::LegalizeProductsPassBase<LegalizeProdu
       return signalPassFailure();
     Legalizer legalizer(&getContext(), *target->int8Multiplier);
     for (ProductOpInterface product : collectOps<ProductOpInterface>(getOperation())) {
-      if (!product.isInteger())
+      if (!getElementTypeOrSelf(product.getLhs()).isInteger(8))
         continue;
       // The convolutions that remain are depthwise.
       if (auto conv = dyn_cast<ConvOp>(product.getOperation()))

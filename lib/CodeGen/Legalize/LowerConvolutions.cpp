@@ -36,6 +36,8 @@ public:
       return withConstantWeights();
     if (op.getGroups() == 1)
       return asDense();
+    if (op.getInt16())
+      return asBatchOfGroups();
     bool isDepthwise = getDims(op.getRhs()).back() == 1;
     int64_t multiplier = evaluateDim(dims.back(), {}) / op.getGroups();
     if (isDepthwise && multiplier <= kMaxDepthwiseMultiplier && fitsDepthwiseKernel())
@@ -65,6 +67,13 @@ private:
     return op.rebuild(builder, op.getLhs(), rhs, element, {}, {});
   }
 
+  template <typename Op>
+  Value createProduct(Value lhs, Value rhs, Value rhsZeroPoint) {
+    auto product = Op::create(builder, lhs, rhs, element, op.getLhsZeroPoint(), rhsZeroPoint);
+    product.setInt16(op.getInt16());
+    return product;
+  }
+
   /// `[batch, positions..., taps..., channels]`
   Value getWindows() {
     Value view = op.getLhs();
@@ -84,7 +93,7 @@ private:
     rows.back() = depth;
     Value lhs = create<ReshapeOp>(getWindows(), rows);
     Value rhs = create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth});
-    return create<DenseOp>(lhs, rhs, element, op.getLhsZeroPoint(), op.getRhsZeroPoint());
+    return createProduct<DenseOp>(lhs, rhs, op.getRhsZeroPoint());
   }
 
   /// Moves one axis, and keeps the order of the others.
@@ -150,7 +159,7 @@ private:
     Value zeroPoint = op.getRhsZeroPoint();
     if (zeroPoint && product(getDims(zeroPoint)) != 1)
       zeroPoint = toMatrices(zeroPoint, 1);
-    Value sums = create<BatchMatmulOp>(lhs, rhs, element, op.getLhsZeroPoint(), zeroPoint);
+    Value sums = createProduct<BatchMatmulOp>(lhs, rhs, zeroPoint);
     return create<ReshapeOp>(moveAxis(sums, 0, spatialRank + 1), dims);
   }
 

@@ -131,7 +131,8 @@ private:
   void findReaders(Value version, Value value, const Path &path) {
     for (OpOperand &use : value.getUses()) {
       Operation *user = use.getOwner();
-      if (isa<DenseOp, BatchMatmulOp>(user) && use.getOperandNumber() == 1)
+      if (isa<DenseOp, BatchMatmulOp>(user) && use.getOperandNumber() == 1 &&
+          !cast<ProductOpInterface>(user).getInt16())
         addReader({cast<ProductOpInterface>(user), version, path.firstPosition}, path);
       else if (std::optional<Path> longer = extend(path, user))
         findReaders(version, user->getResult(0), *longer);

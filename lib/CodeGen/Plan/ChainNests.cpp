@@ -65,7 +65,11 @@ static bool followsRows(plan::ViewOp view, const Dim &length) {
                     product.getLength().getValue() == length;
            if (isa<plan::ReduceOp>(user))
              return length == 1;
-           return isa<plan::LoadOp, plan::StoreOp>(user) &&
+           auto rounding = dyn_cast<plan::RoundRowsOp>(user);
+           if (rounding && &use == &rounding.getInputMutable() &&
+               !rounding.getSegments().getElements().empty())
+             return false;
+           return isa<plan::LoadOp, plan::StoreOp, plan::RoundRowsOp>(user) &&
                   (length == 1 ? stride == 0 || columns == 1 : stride == 1 && columns == length);
          });
 }
@@ -73,10 +77,13 @@ static bool followsRows(plan::ViewOp view, const Dim &length) {
 /// Records the buffers that a stage writes. False unless it fills each of them, row by row.
 static bool addResults(NestOp stage, RowLengths &lengths) {
   Dims shape = stage.getDims();
-  Dim length = stage.getOps<plan::ReduceOp>().empty() ? shape.back() : 1;
   for (plan::ViewOp view : stage.getOps<plan::ViewOp>()) {
     if (!view.isWritten())
       continue;
+    // A total or a scale has one element for each row.
+    Dim length = view.getLayout().strides.back() == 0 || !stage.getOps<plan::ReduceOp>().empty()
+                     ? 1
+                     : shape.back();
     auto alloc = view.getBuffer().getDefiningOp<plan::AllocOp>();
     Dim rowBytes = length * getByteWidth(view.getType().getElement());
     if (!alloc || alloc.getBytes().getValue() != product(ArrayRef(shape).drop_back()) * rowBytes ||
@@ -125,6 +132,31 @@ static SmallVector<NestOp> findStages(NestOp first, RowLengths &lengths) {
   return {};
 }
 
+/// If the first stage multiplies rows that are rounded to int16 for it alone, that rounding becomes
+/// a stage too. Its codes then never leave the cache.
+static void prependRounding(SmallVector<NestOp> &stages, RowLengths &lengths) {
+  NestOp first = stages.front();
+  auto users = plan::Access::of(getProduct(first).getLhs()).buffer.getUsers();
+  auto writer = llvm::find_if(users, [](Operation *user) {
+    return isa<plan::ViewOp>(user) && cast<plan::ViewOp>(user).isWritten();
+  });
+  NestOp rounding = writer == users.end() ? nullptr : cast<plan::ViewOp>(*writer).getParentOp();
+  RowLengths rounded;
+  if (!rounding || rounding.getOps<plan::RoundRowsOp>().empty() ||
+      rounding->getBlock() != first->getBlock() || !worksByRows(rounding) ||
+      countRows(rounding) != countRows(first) || !addResults(rounding, rounded))
+    return;
+  for (auto [buffer, length] : rounded)
+    for (Operation *user : buffer.getUsers())
+      if (auto view = dyn_cast<plan::ViewOp>(user);
+          !view || !followsRows(view, length) ||
+          (view.getParentOp() != rounding && !llvm::is_contained(stages, view.getParentOp())))
+        return;
+  stages.insert(stages.begin(), rounding);
+  for (auto &entry : rounded)
+    lengths.insert(entry);
+}
+
 static bool hasWeights(TiledProductOp product) {
   return plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights;
 }
@@ -135,6 +167,8 @@ static bool hasWeights(TiledProductOp product) {
 static bool haveSmallWeights(ArrayRef<NestOp> stages, const Caches &caches) {
   Dim bytes = 0;
   for (NestOp stage : stages) {
+    if (!stage.getOps<plan::RoundRowsOp>().empty())
+      continue;
     TiledProductOp product = getProduct(stage);
     if (!product || !hasWeights(product) || stage.getDims().size() != 2 ||
         !product.getSegments().getElements().empty())
@@ -186,7 +220,13 @@ struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
         continue;
       RowLengths lengths;
       SmallVector<NestOp> stages = findStages(first, lengths);
-      if (stages.empty() || (smallWeights && !haveSmallWeights(stages, target->caches)))
+      if (stages.empty() || (smallWeights && !haveSmallWeights(stages, target->caches))) {
+        stages = {first};
+        lengths.clear();
+      }
+      if (smallWeights || stages.size() > 1)
+        prependRounding(stages, lengths);
+      if (stages.size() == 1)
         continue;
       int64_t blockRows = smallWeights ? kBlockRowsWithWeights : kBlockRows;
       log.record(product, smallWeights ? "small_weights" : "attention",

@@ -130,6 +130,8 @@ private:
   Value viewResult(Operation *op) { return nest.view(placement.placeResult(getResult(op))); }
 
   LogicalResult convert(Operation *op) {
+    if (auto rounding = dyn_cast<RoundRowsOp>(op))
+      return convertRounding(rounding);
     if (op->hasTrait<Reduction>() || isa<RunningSumOp, TopKOp, FindOp, ValueRangeOp>(op)) {
       if (!op->hasOneUse() || !isa<YieldOp>(*op->user_begin()))
         return op->emitOpError("must give a result of its kernel, and nothing else");
@@ -168,6 +170,35 @@ private:
       plan::RunningSumOp::create(nest, input, getAxis(op), viewResult(op));
     else
       plan::ReduceOp::create(nest, getCombiner(op), input, getAxis(op), viewResult(op));
+  }
+
+  LogicalResult convertRounding(RoundRowsOp op) {
+    if (op->getPrevNode() || !llvm::equal(op.getResults(), kernel.getYielded()))
+      return op.emitOpError("must be a kernel of its own");
+    int64_t rowAxes = nest.getRank() - 1;
+    Access input = {};
+    Dims terms;
+    Layout layout;
+    // The windows of a convolution are read where they lie, if their pieces are contiguous.
+    if (auto merge = op.getInput().getDefiningOp<ReshapeOp>(); merge && mergesLastAxes(merge)) {
+      input = placement.locate(merge.getInput());
+      terms = Dims(ArrayRef<Dim>(getDims(merge.getInput())).drop_front(rowAxes));
+      layout = {0, Dims(ArrayRef(input.strides).drop_front(rowAxes))};
+      collapseAxes(terms, layout);
+    }
+    if (terms.empty() || layout.strides.back() != 1 || plan::isShort(terms.back())) {
+      input = placement.locateWithAdjacentRows(op.getInput());
+      terms = layout.strides = {1};
+    }
+    input.strides.truncate(rowAxes);
+    input.strides.push_back(1);
+    Value rows = nest.view(input), codes = nest.view(placement.placeResult(kernel.getResult(0)));
+    Access scales = placement.placeResult(kernel.getResult(1));
+    scales.strides.back() = 0;
+    plan::RoundRowsOp::create(
+        nest, rows, codes, nest.view(scales), attr(ArrayRef(terms).drop_back()),
+        attr(ArrayRef(layout.strides).drop_back()), op.getMaxL1(), op.getMaxL2(), op.getMaxPeak());
+    return success();
   }
 
   Access placeRange(Value result) {

@@ -103,7 +103,8 @@ static void simplify(plan::NestOp nest) {
   }
   // The other anchors without a result name the axes that they work on too, and a window needs
   // its lines and pixels.
-  if (anchor && (anchor->getNumResults() == 0 || isa<plan::WinogradOp>(anchor)))
+  bool roundsRows = isa_and_present<plan::RoundRowsOp>(anchor.getOperation());
+  if (anchor && !roundsRows && (anchor->getNumResults() == 0 || isa<plan::WinogradOp>(anchor)))
     return;
 
   bool keepsLastAxis = anchor || hasPosition;
@@ -124,7 +125,7 @@ static void simplify(plan::NestOp nest) {
     exposeTranspose(shape, layouts);
     lengthenTasks(shape, layouts);
   }
-  if (rank == 1 && isa_and_present<plan::DepthwiseOp>(anchor.getOperation()))
+  if (rank == 1 && isa_and_present<plan::DepthwiseOp, plan::RoundRowsOp>(anchor.getOperation()))
     insertAxis(shape, layouts, 0);
   // A product's last axis but one must be rows that all meet the same matrix.
   if (auto product = dyn_cast_if_present<plan::TiledProductOp>(anchor.getOperation())) {

@@ -3,7 +3,7 @@
 #include "Calibrate/Equalization.h"
 #include "Support/ModelCopy.h"
 #include "Support/Subsampling.h"
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -302,6 +302,8 @@ LogicalResult quantizer::calibrate(QuantConfig &config, const RangeRule &rule,
     if (activation.channels.empty())
       continue;
     StringRef reason = findReasonForFloat(activation);
+    for (Layer *consumer : activation.consumers)
+      consumer->mayUseInt16 &= reason.empty();
     if (config.hasTooFewSamples || lacksRange(activation, samples.size())) {
       withoutRange.insert(&activation);
       if (reason.empty() && activation.role == Role::RightOperand)

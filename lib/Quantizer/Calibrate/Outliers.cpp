@@ -2,7 +2,7 @@
 
 #include "Support/ModelCopy.h"
 #include "Support/Subsampling.h"
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <set>

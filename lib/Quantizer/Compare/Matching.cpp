@@ -2,7 +2,7 @@
 
 #include "Support/Distance.h"
 #include "Support/ModelCopy.h"
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 
 #include "llvm/ADT/BitVector.h"
 

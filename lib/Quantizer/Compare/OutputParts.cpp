@@ -1,7 +1,7 @@
 #include "Compare/OutputParts.h"
 
 #include "Support/ModelCopy.h"
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 
 #include <cmath>
 

@@ -4,7 +4,7 @@
 #define QUANTC_LIB_QUANTIZER_COMPARE_ROUNDINGOBSERVER_H
 
 #include "Support/Distance.h"
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 #include "quantc/Quantizer/Comparison.h"
 
 namespace mlir::qc::quantizer {

@@ -2,6 +2,7 @@
 
 #include "Support/ModelCopy.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "quantc/Analysis/Int16Candidates.h"
 #include "quantc/Interpreter/Rewriting.h"
 #include "quantc/Interpreter/RowScales.h"
 
@@ -34,9 +35,12 @@ public:
     for (const Activation &activation : config.activations)
       if (llvm::any_of(activation.consumers, readsBytes) && !isScaledByWindow(activation))
         round(activation);
-    for (const Layer &layer : config.layers)
+    for (const Layer &layer : config.layers) {
       if (layer.isQuantized())
         replace(layer);
+      else if (layer.isInt16() && switches.empty())
+        roundToInt16(cast<ProductOpInterface>(model.copies.lookup(layer.op)));
+    }
     IRRewriter rewriter(b);
     (void)runRegionDCE(rewriter, model.function.getBody());
     for (MulAddOp smoothing : smoothings)

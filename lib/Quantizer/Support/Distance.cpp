@@ -1,6 +1,6 @@
 #include "Support/Distance.h"
 
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 
 using namespace mlir;
 using namespace mlir::qc;

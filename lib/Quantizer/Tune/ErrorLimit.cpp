@@ -15,17 +15,26 @@ LogicalResult quantizer::keepWorstInFloat(Evaluator &evaluator, ArrayRef<size_t>
     for (auto [rank, trial] : llvm::enumerate(ranking))
       evaluator.config.layers[trial.layers.front()].reasonForFloat = rank < count ? reason : "";
   };
-  // With every layer in float, the model is its own reference.
-  size_t tooFew = 0, enough = ranking.size();
-  while (enough - tooFew > 1) {
-    size_t count = (tooFew + enough) / 2;
-    keepFirst(count);
-    if (failed(evaluator.measure()))
-      return failure();
-    (isAccurate() ? enough : tooFew) = count;
-  }
-  keepFirst(enough);
-  return evaluator.measure();
+  auto bisect = [&] {
+    size_t tooFew = 0, enough = ranking.size();
+    while (enough - tooFew > 1) {
+      size_t count = (tooFew + enough) / 2;
+      keepFirst(count);
+      if (failed(evaluator.measure()))
+        return failure();
+      (isAccurate() ? enough : tooFew) = count;
+    }
+    keepFirst(enough);
+    return evaluator.measure();
+  };
+  if (failed(bisect()))
+    return failure();
+  if (isAccurate() || llvm::none_of(evaluator.config.layers, std::mem_fn(&Layer::isInt16)))
+    return success();
+  // Even int16 is too coarse. With every layer in float, the model is its own reference.
+  for (Layer &layer : evaluator.config.layers)
+    layer.mayUseInt16 = false;
+  return bisect();
 }
 
 LogicalResult quantizer::limitError(Evaluator &evaluator, double maxError) {

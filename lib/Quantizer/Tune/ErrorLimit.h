@@ -10,8 +10,9 @@ namespace mlir::qc::quantizer {
 /// The number of samples on which layers are ranked when a limit is exceeded.
 inline constexpr size_t kRankingSamples = 4;
 
-/// Ranks the layers by sensitivity, and finds by bisection how many must stay in float for
-/// `isAccurate` to hold. Leaves the evaluator with a measurement of the result.
+/// Ranks the layers by sensitivity, and finds by bisection how many must stay wider for
+/// `isAccurate` to hold. They take int16 if that is near enough, and else float. Leaves the
+/// evaluator with a measurement of the result.
 LogicalResult keepWorstInFloat(Evaluator &evaluator, ArrayRef<size_t> rankingSamples,
                                function_ref<double(const Trial &)> getSensitivity,
                                function_ref<bool()> isAccurate, StringRef reason);

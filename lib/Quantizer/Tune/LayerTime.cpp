@@ -17,6 +17,8 @@ static constexpr double kEpilogueOps = 6;
 /// Scaling an input by its token stores it as a float and reads it twice, which takes as long as
 /// this many pointwise ops.
 static constexpr double kScalingOps = 16;
+/// Rounding an input to int16 measures it, scales it and narrows it.
+static constexpr double kRoundingOps = 3;
 
 LayerTime quantizer::estimateTime(const Layer &layer, const SymbolValues &sizes) {
   auto op = dyn_cast<ProductOpInterface>(layer.op);
@@ -39,6 +41,11 @@ LayerTime quantizer::estimateTime(const Layer &layer, const SymbolValues &sizes)
   floats.isFloat = true;
   floats.inputBytes *= sizeof(float);
   floats.weightBytes *= sizeof(float);
+  if (layer.mayUseInt16) {
+    floats.multiplyAdds /= 2;
+    floats.weightBytes /= 2;
+    floats.pointwiseOps += int8.inputBytes * kRoundingOps;
+  }
 
   // The layers that read one input share the work of scaling it.
   Work<double> scaling;

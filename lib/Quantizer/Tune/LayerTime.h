@@ -13,7 +13,8 @@ struct LayerTime {
   double withOneScale = 0;
   /// The time in int8, including per-token scaling if the layer's input has it.
   double asPlanned = 0;
-  double inFloat = 0;
+  /// The time in int16 if the layer may use that, and else in float.
+  double wider = 0;
 };
 
 LayerTime estimateTime(const Layer &layer, const SymbolValues &sizes);

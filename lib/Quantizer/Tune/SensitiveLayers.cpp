@@ -116,7 +116,7 @@ LogicalResult quantizer::keepSensitiveLayersInFloat(Evaluator &evaluator) {
   }
   auto getSlowdown = [&](const Layer &layer) {
     LayerTime estimate = estimateTime(layer, config.sizes);
-    return (estimate.inFloat - estimate.asPlanned) / time;
+    return (estimate.wider - estimate.asPlanned) / time;
   };
   auto isAffordable = [&](const Layer &layer) {
     return layer.isQuantized() && sampled.affords(layer) && assumed.affords(layer) &&

@@ -40,7 +40,10 @@ from timings._peers import Inductor, OpenVino
 
 MAX_DISTANCE_RATIO = 1.2
 FASTEST = "the fastest peer"
+FASTEST_IN_FLOAT32 = "the fastest peer in float32"
 BASELINE = "baseline"
+INT16 = "quantc, int16"
+BFLOAT16 = "OpenVINO, bfloat16"
 INDUCTOR = "PyTorch Inductor"
 PARTS = ("openvino", "inductor", "threads", "sizes", "start")
 PARTS_WITH_PEERS = ("openvino", "inductor", "start")
@@ -57,7 +60,7 @@ def start_engines(makers: Makers, feed: Feed) -> dict[str, Engine]:
             engine.run(feed)
             engines[name] = engine
         except Exception as error:
-            if name == "quantc":
+            if name.startswith("quantc"):
                 raise
             print(f"  {name} cannot run it: {str(error).strip().splitlines()[0][:120]}")
     return engines
@@ -71,6 +74,10 @@ class Race:
         self.flags = flags
         self.float_file, self.file = self.model.files(name, flags.cache)
         self.compiled = Compiled(self.file, folder)
+        self.is_float = self.model.form == "float"
+        self.int16 = None
+        if self.is_float:
+            self.int16 = Compiled(self.file, folder / "int16", "--precision=int16")
         self.feed = self.model.feed(self.model.size)
         self.baseline = None
         if flags.baseline:
@@ -81,29 +88,41 @@ class Race:
 
     def onnx_engines(self, threads: int, parts: list[str]) -> Makers:
         makers: Makers = {"quantc": partial(Quantc, self.compiled, threads)}
+        if self.int16:
+            makers[INT16] = partial(Quantc, self.int16, threads)
         if self.baseline:
             makers[BASELINE] = partial(Quantc, self.baseline, threads)
         if self.flags.no_peers:
             return makers
         makers["ONNX Runtime"] = partial(OnnxRuntime, self.file, threads, exact=ORT_SATURATES)
-        if ORT_SATURATES:
+        if ORT_SATURATES and not self.is_float:
             makers["ONNX Runtime, saturating"] = partial(OnnxRuntime, self.file, threads)
         if "openvino" in parts:
-            makers["OpenVINO"] = partial(OpenVino, self.file, self.feed, threads)
-        if "openvino" in parts and self.model.form == "float" and "_bf16" in CPU_INFO:
-            makers["OpenVINO, float32"] = partial(OpenVino, self.file, self.feed, threads, "f32")
+            openvino = partial(OpenVino, self.file, self.feed, threads)
+            makers["OpenVINO"] = partial(openvino, "f32") if self.is_float else openvino
+            if self.is_float and "_bf16" in CPU_INFO:
+                makers[BFLOAT16] = openvino
         return makers
 
-    def time_engines(self, engines: dict[str, Engine], feed: Feed, label: str) -> Ratios:
+    def time_engines(self, engines: dict[str, Engine], feed: Feed, label: str) -> dict[str, Ratios]:
+        """Returns the ratios of each of our libraries, under its precision and the label."""
         runs = {name: partial(engine.run, feed) for name, engine in engines.items()}
         times = time_runs(runs, self.flags.rounds)
-        ours = times.pop("quantc")
-        ratios = {name: median_ratio(each, ours) for name, each in times.items()}
-        if peers := [ratio for name, ratio in ratios.items() if name != BASELINE]:
-            ratios[FASTEST] = min(peers)
-        listed = "; ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
-        print(f"  {label}: quantc {statistics.median(ours):.1f} ms; {listed}", flush=True)
-        return ratios
+        precisions = {"quantc": "float32" if self.is_float else "int8", INT16: "int16"}
+        ours = {
+            precision: times.pop(name) for name, precision in precisions.items() if name in times
+        }
+        results = {}
+        for precision, own in ours.items():
+            ratios = {name: median_ratio(each, own) for name, each in times.items()}
+            if peers := {name: ratio for name, ratio in ratios.items() if name != BASELINE}:
+                ratios[FASTEST] = min(peers.values())
+                if peers.pop(BFLOAT16, None):
+                    ratios[FASTEST_IN_FLOAT32] = min(peers.values())
+            listed = "; ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
+            print(f"  {precision}, {label}: {statistics.median(own):.2f} ms; {listed}", flush=True)
+            results[f"{precision}, {label}"] = ratios
+        return results
 
     def compare_accuracy(self, engines: dict[str, Engine]) -> None:
         feeds = [self.model.feed(self.model.size, first) for first in (0, 3, 6)]
@@ -113,8 +132,8 @@ class Race:
 
         expected = answer(OnnxRuntime(self.float_file))
         errors = {name: distance(answer(engine), expected) for name, engine in engines.items()}
-        limit = MAX_DISTANCE_RATIO * errors["quantc"]
-        listed = (f"{name} {x:.4f}{' (too far)' * (x > limit)}" for name, x in errors.items())
+        limit = np.inf if self.is_float else MAX_DISTANCE_RATIO * errors["quantc"]
+        listed = (f"{name} {x:.3g}{' (too far)' * (x > limit)}" for name, x in errors.items())
         print(f"  distance to float: {'; '.join(listed)}")
 
     def describe_library(self) -> None:
@@ -165,7 +184,7 @@ class Race:
             }
             self.compare_memory(self.baseline)
         makers = self.onnx_engines(1, parts)
-        if "inductor" in parts and self.model.form != "float":
+        if "inductor" in parts and not self.is_float:
             makers[INDUCTOR] = partial(Inductor, self.model, self.feed)
         engines = start_engines(makers, self.feed)
         if BASELINE in engines:
@@ -173,12 +192,13 @@ class Race:
             print(f"  the baseline gives {'the same' if ours == theirs else 'OTHER'} bits")
         if not self.flags.no_peers:
             self.compare_accuracy(engines)
-        ratios["one thread"] = self.time_engines(engines, self.feed, "one thread")
+        ratios |= self.time_engines(engines, self.feed, "one thread")
         if "threads" in parts:
             pairs = start_engines(self.onnx_engines(2, parts), self.feed)
-            if len({each["quantc"].run(self.feed).tobytes() for each in (engines, pairs)}) > 1:
-                raise AssertionError("two threads give other bits than one")
-            ratios["two threads"] = self.time_engines(pairs, self.feed, "two threads, same bits")
+            for name in engines.keys() & {"quantc", INT16}:
+                if len({each[name].run(self.feed).tobytes() for each in (engines, pairs)}) > 1:
+                    raise AssertionError(f"{name} gives other bits on two threads than on one")
+            ratios |= self.time_engines(pairs, self.feed, "two threads")
         # The other peers are compiled for one size.
         any_size = [name for name in self.onnx_engines(1, []) if name in engines]
         sizes: list[Size] = self.model.other_sizes() if "sizes" in parts else []
@@ -205,7 +225,7 @@ def main() -> None:
     parser.add_argument("--skip", action="append", choices=PARTS, default=[])
     parser.add_argument("--rounds", type=int, default=7)
     add_baseline_flags(parser)
-    parser.add_argument("--chart", type=Path, help="draws the ratios on one thread")
+    parser.add_argument("--chart", type=Path, help="draws the int8 ratios on one thread")
     flags = parse_flags(parser)
 
     warnings.simplefilter("ignore")
@@ -224,10 +244,10 @@ def main() -> None:
         print_means(table, label)
     if flags.chart:
         # The chart shows the engines that run the same file.
-        left_out = (BASELINE, FASTEST, INDUCTOR)
+        left_out = (BASELINE, FASTEST, FASTEST_IN_FLOAT32, BFLOAT16, INDUCTOR)
         peers = {
             name: {peer: ratio for peer, ratio in row.items() if peer not in left_out}
-            for name, row in results["one thread"].items()
+            for name, row in results["int8, one thread"].items()
         }
         _chart.draw(peers, f"One thread, {describe_processor()}", flags.chart)
 

@@ -220,4 +220,25 @@ def Plan_PackRowsOp : Plan_AnchorOp<"pack_rows", "pack", "false"> {
   }];
 }
 
+def Plan_RoundRowsOp : Plan_AnchorOp<"round_rows", "round", "true"> {
+  let summary = "Stores `qc.round_rows` of the nest's last axis";
+  let description = [{
+    A row of `input` is contiguous, or lies in equal `segments` as in `plan.tiled_product`, with (C1)
+    a stride for each axis of their grid. `scales` has one element for each row.
+
+        plan.round_rows %x segments <3> strides <640> into %codes, %scales {max_l2 = 32000 : si64}
+            : <f32>, <i16>, <f32>
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$input, Arg<Plan_View, "", [MemWrite]>:$codes,
+                       Arg<Plan_View, "", [MemWrite]>:$scales, QC_DimsAttr:$segments,
+                       QC_DimsAttr:$strides, DefaultValuedAttr<SI64Attr, "0">:$max_l1,
+                       DefaultValuedAttr<SI64Attr, "0">:$max_l2,
+                       DefaultValuedAttr<SI64Attr, "0">:$max_peak);
+  let assemblyFormat = [{
+    $input `segments` $segments `strides` $strides `into` $codes `,` $scales attr-dict `:`
+    type($input) `,` type($codes) `,` type($scales)
+  }];
+  let hasVerifier = 1;
+}
+
 #endif

@@ -55,6 +55,14 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
   }];
 }
 
+def ExpandInt16Pass : Pass<"qc-expand-int16", "::mlir::func::FuncOp"> {
+  let summary = "Writes out the roundings of products with `int16`";
+  let description = [{
+    Each becomes a product of `i16` operands from `qc.round_rows`, and the scaling of its sums. A
+    constant operand is rounded here. Products that read the same rows share their rounding.
+  }];
+}
+
 def UnrollPoolsPass : Pass<"qc-unroll-pools", "::mlir::func::FuncOp"> {
   let summary = "Combines shifted views in place of reducing a small window";
   let description = [{

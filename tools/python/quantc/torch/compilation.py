@@ -3,7 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..compiler.loading import compile_and_load, make_target_flag
 from ..compiler.program import issue_warnings
@@ -18,6 +18,7 @@ def compile(
     output: str | os.PathLike[str] | None = None,
     *,
     target: str = "native",
+    precision: Literal["float32", "int16"] = "float32",
     quantize_dynamically: bool = False,
     unquantize_indices: bool = False,
     threads: int = 0,
@@ -34,6 +35,7 @@ def compile(
     with reporting(model, "compile"), tempfile.TemporaryDirectory(prefix="quantc-") as folder:
         source = Path(folder, "model.pt")
         flags = save(model, example_inputs, dynamic_shapes, source)
+        flags += [f"--precision={precision}"]
         flags += ["--quantize-dynamically"] * quantize_dynamically
         flags += ["--unquantize-indices"] * unquantize_indices
         library = Path(output or Path(folder, "model.so"))

@@ -1,10 +1,9 @@
-#include "Support/ValueKinds.h"
+#include "quantc/Analysis/ValueKinds.h"
 
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 using namespace mlir::qc;
-using namespace mlir::qc::quantizer;
 
 /// Inputs of 8 or 16 bits are pixels or audio, and wider integers are indices.
 static ValueKind getInputKind(Type element) {
@@ -20,7 +19,7 @@ static bool unpacksWeights(Operation *op, const DenseMap<Value, ValueKind> &kind
          getElementTypeOrSelf(gather.getInput()).isUnsignedInteger(8);
 }
 
-DenseMap<Value, ValueKind> quantizer::classifyValues(func::FuncOp function) {
+DenseMap<Value, ValueKind> qc::classifyValues(func::FuncOp function) {
   DenseMap<Value, ValueKind> kinds;
   for (Operation *op : collectOps<Operation *>(function)) {
     // What enters or leaves a region is known only by its type, as an input is.
@@ -46,7 +45,7 @@ DenseMap<Value, ValueKind> quantizer::classifyValues(func::FuncOp function) {
   return kinds;
 }
 
-std::vector<std::string> quantizer::findInputsOf(Value value) {
+std::vector<std::string> qc::findInputsOf(Value value) {
   auto function = value.getParentRegion()->getParentOfType<func::FuncOp>();
   llvm::SetVector<Value> sources;
   sources.insert(value);

@@ -1,12 +1,12 @@
 // Tells the data that flows through a network from its masks, indices and shapes, by where each
 // value comes from.
 
-#ifndef QUANTC_LIB_QUANTIZER_SUPPORT_VALUEKINDS_H
-#define QUANTC_LIB_QUANTIZER_SUPPORT_VALUEKINDS_H
+#ifndef QUANTC_ANALYSIS_VALUEKINDS_H
+#define QUANTC_ANALYSIS_VALUEKINDS_H
 
 #include "quantc/Dialect/Model.h"
 
-namespace mlir::qc::quantizer {
+namespace mlir::qc {
 
 /// A result has the highest kind among its operands, in this order.
 enum class ValueKind : uint8_t {
@@ -24,6 +24,6 @@ std::vector<std::string> findInputsOf(Value value);
 /// No real activation is this large, but the fill value that a mask adds to scores is.
 inline constexpr float kMaskMagnitude = 1e20F;
 
-} // namespace mlir::qc::quantizer
+} // namespace mlir::qc
 
 #endif

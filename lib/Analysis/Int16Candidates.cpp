@@ -1,0 +1,108 @@
+#include "quantc/Analysis/Int16Candidates.h"
+
+#include "quantc/Dialect/Generation.h"
+#include "quantc/Dialect/Int16.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+
+/// Rounding a row and scaling its sums takes as long as int16 saves on this many columns, and on
+/// this many terms.
+static constexpr int64_t kFewestColumns = 24, kFewestTerms = 24;
+
+/// The op from whose result views and casts make this value. Null for an argument.
+static Operation *findSource(Value value) {
+  while (isa_and_present<ViewOpInterface, CastOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value.getDefiningOp();
+}
+
+/// A logarithm, such as that of a mel spectrum, magnifies values that are tiny beside the rest of
+/// their row. One scale for the row would round those to zero. The search ends at functions whose
+/// result hardly changes if such a value becomes zero.
+static DenseSet<Value> findLogarithmSources(func::FuncOp function) {
+  SetVector<Value> sources;
+  function.walk([&](LogOp op) { sources.insert(op->getOperand(0)); });
+  for (size_t next = 0; next < sources.size(); ++next)
+    if (Operation *op = sources[next].getDefiningOp();
+        op && !isa<ExpOp, TanhOp, ErfOp, GeluOp, SoftmaxOp, LayerNormOp>(op))
+      sources.insert_range(op->getOperands());
+  return {sources.begin(), sources.end()};
+}
+
+Int16Candidates::Int16Candidates(func::FuncOp function)
+    : function(function), kinds(classifyValues(function)),
+      logarithmSources(findLogarithmSources(function)) {}
+
+bool Int16Candidates::attendsToCache(ProductOpInterface product) const {
+  // Before a decoder is a generator, its cache is an input that the new keys are joined to.
+  if (auto join = dyn_cast_if_present<ConcatOp>(findSource(product.getRhs()));
+      join && !findSource(join.getInputs().front()) &&
+      !getDims(join.getInputs().front())[join.getAxis()].getConstant())
+    return true;
+  if (!isGenerator(function) || kinds.at(product.getRhs()) == ValueKind::Constant)
+    return false;
+  // A first run may read its keys before they are in a cache, but must give the same bits.
+  TokenCounts tokens = TokenCounts::of(function);
+  llvm::StringSet<> symbols = {*tokens.past.getSymbol(), *tokens.count.getSymbol()};
+  auto countsTokens = [&](const Dim &size) { return !findSymbols(size, symbols).empty(); };
+  return isStateRead(findSource(product.getRhs())) ||
+         llvm::any_of(product->getOperands(),
+                      [&](Value operand) { return llvm::any_of(getDims(operand), countsTokens); });
+}
+
+std::optional<StringRef> Int16Candidates::findObstacle(ProductOpInterface product) const {
+  auto conv = dyn_cast<ConvOp>(product.getOperation());
+  Dim columns = Dim::floorDiv(getDims(product.getResult()).back(), conv ? conv.getGroups() : 1);
+  if ((columns - kFewestColumns).isKnownNegative() ||
+      (product.getDepth() - kFewestTerms).isKnownNegative())
+    return "it is too narrow to gain from int16";
+  if ((kMaxInt16Depth - product.getDepth()).isKnownNegative())
+    return "its sums are too long for int16";
+  ValueKind lhs = kinds.at(product.getLhs()), rhs = kinds.at(product.getRhs());
+  if (lhs == ValueKind::MaskOrIndex || rhs == ValueKind::MaskOrIndex)
+    return "an operand is a mask or an index";
+  if (logarithmSources.contains(product.getResult()))
+    return "a logarithm would magnify the rounding of its small results";
+  if (attendsToCache(product))
+    return "it attends to a cache, which holds floats";
+  if (rhs != ValueKind::Constant) {
+    // Each element of the right operand would be rounded, to be multiplied only a few times.
+    constexpr int64_t kFewestRows = 8;
+    if (isa<BatchMatmulOp>(product) &&
+        (getDims(product.getLhs()).end()[-2] - kFewestRows).isKnownNegative())
+      return "it has too few rows to gain from int16";
+    return std::nullopt;
+  }
+  // A generator waits for its weights, and blocks of 4 bits would grow fourfold.
+  auto weights = dyn_cast_if_present<DequantizeOp>(findSource(product.getRhs()));
+  if (weights && getElementTypeOrSelf(weights.getInput()).isInteger(8) &&
+      (isGenerator(function) || product.getRhs().getDefiningOp<ReshapeOp>()))
+    return "its weights are narrower as they are";
+  return std::nullopt;
+}
+
+/// Whether the value is a softmax's result, perhaps rounded, masked or moved.
+static bool holdsProbabilities(Value value) {
+  SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (isa_and_present<SoftmaxOp>(op))
+      return true;
+    if (op && (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Pointwise>()))
+      sources.insert_range(op->getOperands());
+  }
+  return false;
+}
+
+void qc::roundToInt16(ProductOpInterface product) {
+  // Where the terms are tokens, a column's scale would let a hidden token change the result.
+  bool sumsTokens =
+      holdsProbabilities(product.getLhs()) ||
+      (!product.getDepth().getConstant() && getDims(product.getResult()).back().getConstant());
+  bool isPerTerm = sumsTokens && !isa<ConvOp>(product) &&
+                   !isa_and_present<ConstantOp>(findSource(product.getRhs()));
+  product.setInt16(isPerTerm ? Int16Scales::PerTerm : Int16Scales::PerColumn);
+}
