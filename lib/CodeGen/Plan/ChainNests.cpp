@@ -29,6 +29,10 @@ static TiledProductOp getProduct(NestOp nest) {
   return dyn_cast_if_present<TiledProductOp>(nest.getAnchor().getOperation());
 }
 
+static bool hasWeights(TiledProductOp product) {
+  return plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights;
+}
+
 /// The number of matrices, and of rows in each. The nest has at least two axes.
 static std::pair<Dim, Dim> countRows(NestOp nest) {
   Dims shape = nest.getDims();
@@ -132,6 +136,41 @@ static SmallVector<NestOp> findStages(NestOp first, RowLengths &lengths) {
   return {};
 }
 
+/// Gives a nest of two axes the rows of another, in which they form the lines of a picture.
+static void splitRows(NestOp nest, NestOp like) {
+  Dims shape = like.getDims();
+  shape.back() = nest.getDims().back();
+  for (plan::ViewOp view : nest.getOps<plan::ViewOp>()) {
+    Layout layout = view.getLayout(), split = Layout::contiguous(ArrayRef(shape).drop_back());
+    for (Dim &stride : split.strides)
+      stride = stride * layout.strides.front();
+    split.strides.push_back(layout.strides.back());
+    view.setLayout({layout.offset, split.strides});
+  }
+  nest.setShapeAttr(DimsAttr::fromDims(nest.getContext(), shape));
+}
+
+/// Makes the rounding and the stages agree on their rows. Where one side reads windows or stores
+/// into a padded picture, a row block cannot go beyond a line, so the lines must be long enough.
+static bool matchRows(NestOp rounding, ArrayRef<NestOp> stages) {
+  NestOp first = stages.front();
+  auto [matrices, rows] = countRows(first);
+  auto [lines, pixels] = countRows(rounding);
+  if (hasWeights(getProduct(first)) && (matrices != 1 || lines != 1) &&
+      ((lines != 1 ? pixels : rows) - kBlockRows).isKnownNegative())
+    return false;
+  if (matrices == lines && rows == pixels)
+    return true;
+  if (matrices * rows != lines * pixels)
+    return false;
+  auto isFlat = [](NestOp nest) { return nest.getDims().size() == 2; };
+  if (isFlat(rounding))
+    splitRows(rounding, first);
+  else if (llvm::all_of(stages, isFlat))
+    llvm::for_each(stages, [&](NestOp stage) { splitRows(stage, rounding); });
+  return countRows(rounding) == countRows(first);
+}
+
 /// If the first stage multiplies rows that are rounded to int16 for it alone, that rounding becomes
 /// a stage too. Its codes then never leave the cache.
 static void prependRounding(SmallVector<NestOp> &stages, RowLengths &lengths) {
@@ -144,7 +183,7 @@ static void prependRounding(SmallVector<NestOp> &stages, RowLengths &lengths) {
   RowLengths rounded;
   if (!rounding || rounding.getOps<plan::RoundRowsOp>().empty() ||
       rounding->getBlock() != first->getBlock() || !worksByRows(rounding) ||
-      countRows(rounding) != countRows(first) || !addResults(rounding, rounded))
+      !addResults(rounding, rounded))
     return;
   for (auto [buffer, length] : rounded)
     for (Operation *user : buffer.getUsers())
@@ -152,13 +191,11 @@ static void prependRounding(SmallVector<NestOp> &stages, RowLengths &lengths) {
           !view || !followsRows(view, length) ||
           (view.getParentOp() != rounding && !llvm::is_contained(stages, view.getParentOp())))
         return;
+  if (!matchRows(rounding, stages))
+    return;
   stages.insert(stages.begin(), rounding);
   for (auto &entry : rounded)
     lengths.insert(entry);
-}
-
-static bool hasWeights(TiledProductOp product) {
-  return plan::Access::of(product.getPanels()).getPlace() == plan::Place::Weights;
 }
 
 /// In a chain, each row block reads all the weights again, and no task can take only some of the
@@ -170,7 +207,7 @@ static bool haveSmallWeights(ArrayRef<NestOp> stages, const Caches &caches) {
     if (!stage.getOps<plan::RoundRowsOp>().empty())
       continue;
     TiledProductOp product = getProduct(stage);
-    if (!product || !hasWeights(product) || stage.getDims().size() != 2 ||
+    if (!product || !hasWeights(product) || (stages.size() > 1 && stage.getDims().size() != 2) ||
         !product.getSegments().getElements().empty())
       return false;
     bytes = bytes + product.getLength().getValue() * stage.getDims().back() *
