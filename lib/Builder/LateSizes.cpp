@@ -1,6 +1,7 @@
 // Sizes that depend on values, and sizes that are equal only in one place.
 
 #include "quantc/Builder/Composer.h"
+#include "quantc/Interpreter/Interpreter.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -29,13 +30,42 @@ static Block *findBranchInside(Value value, OpBuilder &builder) {
   return nullptr;
 }
 
+/// Computes a small tensor that follows from constants and fixed sizes, by ops that have no
+/// formula. A quantizer may have rounded the floats on the way from one size to another. `budget`
+/// counts the ops that may still be visited.
+static std::optional<Tensor> evaluateFixed(Value value, SizeEvaluator &sizes, int &budget) {
+  Operation *op = value.getDefiningOp();
+  if (!op || --budget < 0 || !cast<ShapedType>(value.getType()).hasStaticShape() ||
+      product(getDims(value)).getConstant() > kMaxListLength)
+    return std::nullopt;
+  if (std::optional<Dims> list = isShortList(value) ? sizes.evaluate(value) : std::nullopt) {
+    Tensor numbers(getElementTypeOrSelf(value), cast<ShapedType>(value.getType()).getShape());
+    for (auto [index, size] : llvm::enumerate(*list)) {
+      if (!size.getConstant())
+        return std::nullopt;
+      numbers.setInt(static_cast<int64_t>(index), *size.getConstant());
+    }
+    return numbers;
+  }
+  if (!isFoldable(op))
+    return std::nullopt;
+  SmallVector<Tensor> operands;
+  for (Value operand : op->getOperands()) {
+    std::optional<Tensor> known = evaluateFixed(operand, sizes, budget);
+    if (!known)
+      return std::nullopt;
+    operands.push_back(*known);
+  }
+  return llvm::expectedToOptional(evaluateOp(op, operands));
+}
+
 /// Binds late symbols for the elements of `list` that are no formulas yet. It first goes back to
 /// the ops where the integers come from data, so that the shape `[1, n, 64]` gets one late size and
 /// not three. The symbols are bound where the integers are computed, so that all later nodes share
 /// them. Only a branch binds its own, since it may be there to keep out an integer whose formulas
 /// would overflow.
 void Composer::bindElements(Value list, int depth) {
-  constexpr int kMaxDepth = 32;
+  constexpr int kMaxDepth = 32, kMaxFixedOps = 256;
   Operation *op = list.getDefiningOp();
   if (!builder.sizes.evaluate(list) && op && depth < kMaxDepth &&
       (isa<ViewOpInterface, ConcatOp>(op) || op->hasTrait<Broadcasts>()) && !mayWrap(op) &&
@@ -44,6 +74,12 @@ void Composer::bindElements(Value list, int depth) {
       bindElements(operand, depth + 1);
   if (builder.sizes.evaluate(list))
     return;
+  int budget = kMaxFixedOps;
+  if (std::optional<Tensor> fixed = evaluateFixed(list, builder.sizes, budget)) {
+    auto elements = llvm::map_to_vector(llvm::seq(fixed->size()),
+                                        [&](int64_t index) { return Dim(fixed->getInt(index)); });
+    return builder.sizes.assumeSizes(list, elements, /*onlyInRegion=*/false);
+  }
 
   OpBuilder::InsertionGuard guard(builder);
   Block *branch = findBranchInside(list, builder);

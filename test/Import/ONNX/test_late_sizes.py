@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import quantc as package
-from harness import ALL_TARGETS, TARGETS, assert_same_bits, compiled, interpreted
+from harness import ALL_TARGETS, TARGETS, assert_same_bits, compiled, interpreted, quantc
 from onnx_text import build, check_on, normal
 
 
@@ -39,6 +39,17 @@ def test_bounds_from_data_on_many_axes(tmp_path):
     path = build(tmp_path, inputs, "float[2] values = {0, 1}", nodes)
     bounds = np.int64([0, 1, -3, 2]), np.int64([2, 99, -1, 5]), np.int64([0, 1, -1, 2, 1, 0, 3, -2])
     check_on(path, [normal(3, 4, 5, 6), *bounds, np.array(3, "f4")])
+
+
+def test_a_fixed_size_stays_fixed_through_a_quantization(tmp_path):
+    nodes = """shape = Shape(x) width = Gather(shape, second) real = Cast<to=1>(width)
+        half = Div(real, two) q = QuantizeLinear(half, two) rounded = DequantizeLinear(q, two)
+        size = Cast<to=7>(rounded) to = Concat<axis=0>(rest, size) out = Reshape(x, to)"""
+    constants = "int64[1] second = {1}, int64[1] rest = {-1}, float two = {2}"
+    path = build(tmp_path, "float[n,6] x", constants, nodes)
+    check_on(path, [normal(2, 6)])
+    quantc("compile", path, "--emit", "imported", "-o", tmp_path / "imported.mlir")
+    assert "qc.bind_size" not in (tmp_path / "imported.mlir").read_text()
 
 
 def test_compress_takes_a_shorter_condition(tmp_path):
