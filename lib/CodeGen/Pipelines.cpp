@@ -47,6 +47,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createStateRequirementsPass());
   shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
+  shared.addPass(createShareMatricesPass());
   shared.addPass(createPackStatesPass());
   shared.addPass(createExpandSaturationPass());
   shared.addPass(createLowerConvolutionsPass());

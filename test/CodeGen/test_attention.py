@@ -11,6 +11,7 @@ from qc_text import Function, extreme_integers
 HEADS, WIDTH = 2, 20
 # Around the blocks of all targets, which have 24 to 96 rows.
 SIZES = [(1, 1), (23, 70), (25, 3), (41, 64), (49, 17), (97, 130), (0, 5), (5, 0)]
+CHAINED = ["plain", "scores read again", "transposed bias"]
 
 
 def attention(path, element, variant="plain"):
@@ -27,8 +28,13 @@ def attention(path, element, variant="plain"):
         return f.op("requantize", product, scale, element="f32")
 
     scores = f.op("add", multiply(q, k, "i32", square), mask)
+    flip, flipped = "perm = array<i64: 0, 2, 1>", (HEADS, "n", "m")
+    if variant == "transposed bias":
+        # The reshapes make the sum a stage of its own.
+        bias = f.op("transpose", f.input("f32", *flipped), shape=square, attributes=flip)
+        wider = [f.op("reshape", each, shape=(1, *square)) for each in (scores, bias)]
+        scores = f.op("reshape", f.op("add", *wider), shape=square)
     if variant == "by columns":
-        flip, flipped = "perm = array<i64: 0, 2, 1>", (HEADS, "n", "m")
         columns = f.op("softmax", f.op("transpose", scores, shape=flipped, attributes=flip))
         weights = f.op("transpose", columns, shape=square, attributes=flip)
     else:
@@ -66,14 +72,12 @@ def test_blocks_give_the_bits_of_the_whole(tmp_path, product_target, element):
         assert_same_bits(program(*inputs, flags=["--threads", 3]), oracle(*inputs), str(size))
 
 
-@pytest.mark.parametrize(
-    "variant", ["plain", "scores read again", "by columns", "weights returned"]
-)
+@pytest.mark.parametrize("variant", [*CHAINED, "by columns", "weights returned"])
 def test_only_what_passes_row_by_row_is_chained(tmp_path, variant):
     f, model = attention(tmp_path, "ui8", variant)
     program, inputs = compiled(model), make_inputs(f, 60, 60)
     is_chained = "chain:" in kernel_kinds(program, tmp_path, inputs)
-    assert is_chained == (variant in ("plain", "scores read again"))
+    assert is_chained == (variant in CHAINED)
     assert_same_bits(program(*inputs), interpreted(model)(*inputs))
 
 
@@ -107,3 +111,29 @@ def test_rows_in_groups_give_the_bits_of_single_rows(tmp_path, target):
         floats[1, -1, 2] = np.uint32(0x7FC001FF).view(np.float32)
         floats[1, 0, 1] = -np.inf
         assert_same_bits(program(floats, integers), oracle(floats, integers), str(size))
+
+
+@pytest.mark.parametrize("element", ["f32", "ui8"])
+def test_lookups_of_nearby_indices(tmp_path, target, element):
+    f = Function()
+    table, indices = f.input(element, "m"), f.input("i64", "n")
+    found = f.op("gather", table, indices, shape=("n",), attributes="axis = 0 : si64")
+    program = compiled(f.save(tmp_path / "model.mlir", [found]), target)
+    ramp = np.arange(150)
+    for size in (15, 16, 150):
+        values = make_inputs(f, size, 0)[0]
+        rising = ramp * size // len(ramp)
+        for each in (rising, rising[::-1], rising - size // 2, np.where(ramp == 5, size - 1, 0)):
+            assert np.array_equal(program(values, each.copy())[0], values[each])
+        assert "outside the table" in program.refusal(values, np.maximum(size - ramp, 0))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_few_rows_for_each_matrix(tmp_path, product_target, rows):
+    f = Function()
+    x, keys = f.input("f32", "m", 3, 5, rows, WIDTH), f.input("f32", 1, 1, 5, WIDTH, "n")
+    repeated = f.op("broadcast", keys, shape=("m", 3, 5, WIDTH, "n"))
+    product = f.op("batch_matmul", x, repeated, shape=("m", 3, 5, rows, "n"))
+    model = f.save(tmp_path / "model.mlir", [product])
+    inputs = make_inputs(f, 5, 70)
+    assert_same_bits(compiled(model, product_target)(*inputs), interpreted(model)(*inputs))

@@ -28,6 +28,10 @@ public:
   /// point of a run, and its length.
   void forEachRun(ArrayRef<Dim> grid, const Dim &most,
                   function_ref<void(SmallVector<Index>, const Index &)> body);
+  /// Emits the body for the first `count` of kLanes: once with a null mask, and once for fewer.
+  void withFirstLanes(const Index &count, function_ref<void(Value mask)> body) {
+    when(count.isEqual(kLanes), [&] { body(nullptr); }, [&] { body(firstLanes(count)); });
+  }
   /// The calling thread's own memory.
   Value getScratch();
   void reserveScratch(const Dim &bytes) { emitted.scratchBytes = bytes; }

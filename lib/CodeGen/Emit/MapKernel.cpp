@@ -89,7 +89,23 @@ static void emitInRows(NestEmitter &e) {
   e.forEachTask(grid, [&](SmallVector<Index> point) { emitTask(e, task, std::move(point), 0); });
 }
 
+/// A stage of a chain has tasks of one row, but it may take neighbouring ones together.
+static void emitStage(NestEmitter &e) {
+  size_t rowAxis = e.shape.size() - 2;
+  if (plan::isShort(e.shape[rowAxis]))
+    return emitInRows(e);
+  if (e.shape.back() != 1)
+    return suitsSquares(e.nest) ? emitMapInSquares(e) : emitInRows(e);
+  e.forEachRun(
+      ArrayRef(e.shape).drop_back(), kLanes, [&](SmallVector<Index> point, const Index &count) {
+        point.push_back(e.size(0));
+        e.withFirstLanes(count, [&](Value mask) { e.finishPoints({point, rowAxis, mask}); });
+      });
+}
+
 void codegen::emitMap(NestEmitter &e) {
+  if (isa<plan::ChainOp>(e.nest->getParentOp()))
+    return emitStage(e);
   if (!e.canSpreadRows())
     return emitInRows(e);
   if (e.nest.storesShortRowsTogether())

@@ -1,5 +1,6 @@
 #include "NestEmitter.h"
 
+#include "NearbyLookUps.h"
 #include "Pointwise.h"
 #include "quantc/Emitter/Shuffles.h"
 #include "quantc/Target/ByteTable.h"
@@ -196,13 +197,18 @@ Value NestEmitter::lookUp(plan::LookUpOp op, Value indices, const Points &points
         (rows - 1).isKnownNonNegative() ? points.mask : make<arith::AndIOp>(active, splat(isValid));
     lanes = readLanes(table, advance(address, table.element, row * rowStride), stride, mask);
   } else {
-    auto [positions, areValid] = resolveIndex(
-        emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type()), splat(size(rows)));
-    Value usable = make<arith::AndIOp>(areValid, active);
-    failIf(
-        make<vector::ReductionOp>(vector::CombiningKind::OR, make<arith::XOrIOp>(usable, active)));
-    Value offsets = make<arith::MulIOp>(positions, splat(size(rowStride)));
-    lanes = gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
+    Value wide = emitCast(*this, indices, getElementTypeOrSelf(indices), getI64Type());
+    auto gather = [&] {
+      auto [positions, areValid] = resolveIndex(wide, splat(size(rows)));
+      Value usable = make<arith::AndIOp>(areValid, active);
+      failIf(make<vector::ReductionOp>(vector::CombiningKind::OR,
+                                       make<arith::XOrIOp>(usable, active)));
+      Value offsets = make<arith::MulIOp>(positions, splat(size(rowStride)));
+      return gatherLanes(table, address, make<arith::AddIOp>(offsets, laneOffsets(stride)), usable);
+    };
+    lanes = rowStride == 1 && stride == 0 && !points.mask
+                ? lookUpNearby(*this, getMemoryType(table.element), address, rows, wide, gather)
+                : gather();
   }
   return emitCast(*this, lanes, getMemoryType(table.element), table.element);
 }

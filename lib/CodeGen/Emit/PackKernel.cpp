@@ -39,9 +39,7 @@ public:
     if (panels.columns.divideExactly(kPanelColumns))
       return writeRest(nullptr);
     Index width = (e.size(panels.columns) - firstColumn).min(kPanelColumns);
-    e.when(
-        width.isEqual(kPanelColumns), [&] { writeRest(nullptr); },
-        [&] { writeRest(e.firstLanes(width)); });
+    e.withFirstLanes(width, writeRest);
   }
 
 private:

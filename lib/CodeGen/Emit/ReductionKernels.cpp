@@ -193,9 +193,7 @@ static void emitAcrossLanes(NestEmitter &e, Combiner combiner, Value input, size
       totals.set(row, reduceAlong(e, combiner, input, point, axis));
     });
     Value reduced = terms.decode(totals.reduce(terms));
-    e.when(
-        count.isEqual(kLanes), [&] { e.write(result, {first, runAxis, nullptr}, reduced); },
-        [&] { e.write(result, {first, runAxis, e.firstLanes(count)}, reduced); });
+    e.withFirstLanes(count, [&](Value mask) { e.write(result, {first, runAxis, mask}, reduced); });
   });
 }
 

@@ -90,9 +90,7 @@ static void flushSquare(NestEmitter &e, plan::StoreOp op, Value rows, ArrayRef<I
       writeFetchingAhead(e, access, points, emitCast(e, lanes, element, access.element));
     });
   };
-  e.when(
-      height.isLess(e.size(kLanes)), [&] { storeColumns(e.firstLanes(height)); },
-      [&] { storeColumns({}); });
+  e.withFirstLanes(height, storeColumns);
 }
 
 template <typename Op>
@@ -113,15 +111,9 @@ void codegen::emitMapInSquares(NestEmitter &e) {
     staged[op] = e.allocate(getMemoryType(getElementTypeOrSelf(op.getValue())), kLanes * kLanes);
   size_t rowAxis = e.shape.size() - 2;
   const Dim &rows = e.shape[rowAxis], &length = e.shape.back();
-  // The rows vary fastest, since the next square of a transposed load lies in the same pages.
-  Dims grid(ArrayRef(e.shape).drop_back(2));
-  grid.append({Dim::ceilDiv(length, kTaskColumns), Dim::ceilDiv(rows, kLanes)});
-  e.forEachTask(grid, [&](SmallVector<Index> corner) {
-    Index begin = corner[rowAxis] * kTaskColumns;
-    corner[rowAxis] = corner.back() * kLanes;
-    Index height = (e.size(rows) - corner[rowAxis]).min(kLanes);
-    e.forEachVector({begin, (begin + kTaskColumns).min(length), length}, [&](const Index &column,
-                                                                             Value mask) {
+  // Emits the squares from `corner` on, up to the column `end`.
+  auto emitSquares = [&](SmallVector<Index> corner, const Index &height, const Index &end) {
+    e.forEachVector({corner.back(), end, length}, [&](const Index &column, Value mask) {
       corner.back() = column;
       Index width = mask ? e.size(length) - column : e.size(kLanes);
       auto squares = llvm::map_to_vector(
@@ -148,5 +140,22 @@ void codegen::emitMapInSquares(NestEmitter &e) {
       for (auto [op, square] : staged)
         flushSquare(e, op, square, corner, height, width);
     });
+  };
+  // A stage of a chain has tasks of one row, since the chain calls it by rows.
+  if (isa<plan::ChainOp>(e.nest->getParentOp()))
+    return e.forEachRun(ArrayRef(e.shape).drop_back(), kLanes,
+                        [&](SmallVector<Index> corner, const Index &height) {
+                          corner.push_back(e.size(0));
+                          emitSquares(std::move(corner), height, e.size(length));
+                        });
+  // The rows vary fastest, since the next square of a transposed load lies in the same pages.
+  Dims grid(ArrayRef(e.shape).drop_back(2));
+  grid.append({Dim::ceilDiv(length, kTaskColumns), Dim::ceilDiv(rows, kLanes)});
+  e.forEachTask(grid, [&](SmallVector<Index> corner) {
+    Index begin = corner[rowAxis] * kTaskColumns;
+    corner[rowAxis] = corner.back() * kLanes;
+    corner.back() = begin;
+    emitSquares(corner, (e.size(rows) - corner[rowAxis]).min(kLanes),
+                (begin + kTaskColumns).min(length));
   });
 }

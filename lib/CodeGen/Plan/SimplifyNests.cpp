@@ -1,4 +1,7 @@
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+
+#include <numeric>
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_SIMPLIFYNESTSPASS
@@ -85,6 +88,35 @@ static int64_t collapseAround(int64_t axis, Dims &shape, MutableArrayRef<Layout>
   return llvm::size(shape) - 2;
 }
 
+/// The largest constant that divides a size, which is thus either zero or at least this much.
+static int64_t getConstantFactor(const Dim &size) {
+  return llvm::accumulate(llvm::make_second_range(size.getTerms()), int64_t{0},
+                          [](int64_t a, int64_t b) { return std::gcd(a, b); });
+}
+
+/// If each matrix of a batched product meets too few rows to fill a tile, but meets them again
+/// along other axes, as with relative positions, moves those axes next to the rows. The longest of
+/// them becomes the rows.
+static void fillTiles(int64_t tileRows, Dims &shape, MutableArrayRef<Layout> layouts,
+                      Dims matrixStrides) {
+  int64_t rowAxis = llvm::size(shape) - 2;
+  auto isShared = [&](int64_t axis) { return matrixStrides[axis] == 0; };
+  auto order = llvm::to_vector(llvm::seq(rowAxis + 1));
+  if (shape[rowAxis].getConstant().value_or(tileRows) > tileRows / 2 ||
+      llvm::all_of(order, isShared))
+    return;
+  auto rank = [&](int64_t axis) {
+    return isShared(axis)
+               ? std::tuple(getConstantFactor(shape[axis]), !shape[axis].getConstant(), axis)
+               : std::tuple(int64_t{-1}, false, axis);
+  };
+  llvm::sort(order, [&](int64_t a, int64_t b) { return rank(a) < rank(b); });
+  order.push_back(rowAxis + 1);
+  applyPermutationToVector(shape, order);
+  for (Layout &layout : layouts)
+    applyPermutationToVector(layout.strides, order);
+}
+
 static void simplify(plan::NestOp nest) {
   plan::AnchorOpInterface anchor = nest.getAnchor();
   auto views = llvm::to_vector(nest.getOps<plan::ViewOp>());
@@ -133,6 +165,7 @@ static void simplify(plan::NestOp nest) {
         layouts[llvm::find(views, product.getPanels().getDefiningOp()) - views.begin()];
     if (rank == 1 || panels.strides[rank - 2] != 0)
       insertAxis(shape, layouts, rank - 1);
+    fillTiles(product.getSchedule().getTileRows(), shape, layouts, panels.strides);
   }
   update();
 }

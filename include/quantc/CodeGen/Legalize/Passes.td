@@ -33,6 +33,15 @@ def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp
   }];
 }
 
+def ShareMatricesPass : Pass<"qc-share-matrices", "::mlir::func::FuncOp"> {
+  let summary = "Lets all of a batch share the constant matrices that an exporter repeated for it";
+  let description = [{
+    Applies where the right operand of a batched product is a constant that is repeated along one
+    axis, and then merged with another, as the keys of relative positions are with the heads. The
+    product gets the two axes back, so the constant is packed once, at compile time.
+  }];
+}
+
 def ExpandSaturationPass : Pass<"qc-expand-saturation", "::mlir::func::FuncOp"> {
   let summary = "Computes a saturating sum or product from one that wraps";
   let description = [{
