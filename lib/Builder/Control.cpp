@@ -269,6 +269,32 @@ Results compose::loop(Composer &c, const Dim &limit, bool isConditional, ArrayRe
   return LoopBuilder(c, limit, isConditional, states).build(body);
 }
 
+Results compose::raggedLoop(Composer &c, Value offsets, const Dim &total, StringRef label,
+                            function_ref<Results(const Piece &)> body) {
+  ModelBuilder &builder = c.getBuilder();
+  Piece piece = {builder.makeLateSymbol("piece"), builder.makeLateSymbol("start"),
+                 builder.makeLateSymbol(label)};
+  auto create = [&](TypeRange results) {
+    return RaggedLoopOp::create(builder, c.getLoc(), results, getAtom(piece.counter).name,
+                                getAtom(piece.start).name, getAtom(piece.length).name, offsets,
+                                DimAttr::get(builder.getContext(), total));
+  };
+  RaggedLoopOp open = create({});
+  if (failed(fillRegion(c, open.getRegion(), {}, [&] { return body(piece); })))
+    return failure();
+  RaggedLoopOp op = create(llvm::map_to_vector(open.getYielded(), [&](Value part) -> Type {
+    Dims dims = getDims(part);
+    if (Dim *joined = llvm::find(dims, piece.length); joined != dims.end())
+      *joined = total;
+    else
+      dims.insert(dims.begin(), open.getCount());
+    return getTensorType(dims, getElementTypeOrSelf(part));
+  }));
+  op.getRegion().takeBody(open.getRegion());
+  open.erase();
+  return llvm::to_vector_of<Value>(op.getResults());
+}
+
 Value compose::takeRow(Composer &c, Value x, const Dim &position) {
   return dropAxes(c, c.create<SliceOp>(x, 0, position, Dim(1)), 0);
 }

@@ -78,6 +78,11 @@ private:
       return size.setSymbol(names.front());
     if (auto branch = dyn_cast<IfOp>(*op))
       return branch.setBindsAttr(builder.getStrArrayAttr(names));
+    if (auto ragged = dyn_cast<RaggedLoopOp>(*op)) {
+      ragged.setCounter(names[0]);
+      ragged.setStart(names[1]);
+      return ragged.setLength(names[2]);
+    }
     auto loop = cast<LoopOp>(*op);
     loop.setCounter(names.pop_back_val());
     loop.setBindsAttr(builder.getStrArrayAttr(names));

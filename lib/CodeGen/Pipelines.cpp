@@ -49,6 +49,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   addCleanup(shared);
   shared.addPass(createShareMatricesPass());
   shared.addPass(createPackStatesPass());
+  shared.addPass(createPackRowsPass());
   shared.addPass(createExpandSaturationPass());
   shared.addPass(createLowerConvolutionsPass());
   shared.addPass(createExpandInt16Pass());

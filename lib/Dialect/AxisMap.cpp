@@ -166,6 +166,9 @@ AxisMap BatchMatmulOp::getAxisMap() {
 AxisMap ConvOp::getAxisMap() {
   AxisMap map(*this);
   map.map(0, 0, 0);
+  for (auto [axis, window] : llvm::zip(llvm::seq<int64_t>(1, kMaxRank), getWindows()))
+    if (window.size == 1 && window.step == 1)
+      map.map(0, axis, axis);
   return map;
 }
 

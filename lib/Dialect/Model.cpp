@@ -97,7 +97,8 @@ static bool handlesItsHalves(Operation *op) {
   auto hasHalves = [](Type type) { return isHalf(getElementTypeOrSelf(type)); };
   auto hasSingles = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
   return llvm::none_of(types, hasHalves) ||
-         isa<ConstantOp, ViewOpInterface, IfOp, YieldOp, func::ReturnOp>(op) || isStateOp(op) ||
+         isa<ConstantOp, ViewOpInterface, IfOp, RaggedLoopOp, YieldOp, func::ReturnOp>(op) ||
+         isStateOp(op) ||
          (isa<CastOp>(op) && (llvm::any_of(types, hasSingles) || llvm::all_equal(types)));
 }
 
@@ -160,12 +161,15 @@ public:
       if (failed(verifyExecutable(&op)) || failed(claim(&op)) ||
           failed(verifyUses(op.getLoc(), op.getAttrDictionary())))
         return failure();
-      if (isa<LoopOp>(op))
+      if (isa<LoopOp, RaggedLoopOp>(op))
         reveal(&op);
       for (Region &region : op.getRegions())
         if (failed(verify(region.front())))
           return failure();
       reveal(&op);
+      if (auto loop = dyn_cast<RaggedLoopOp>(op))
+        for (StringRef name : loop.getBoundSymbols())
+          visible.erase(name);
       for (Type type : op.getResultTypes())
         if (failed(verifyUses(op.getLoc(), type)))
           return failure();

@@ -70,6 +70,8 @@ private:
       return Tensors();
     if (auto loop = dyn_cast<LoopOp>(op))
       return repeat(loop, Tensors(operands));
+    if (auto loop = dyn_cast<RaggedLoopOp>(op))
+      return runPieces(loop, operands[0]);
     if (auto size = dyn_cast<BindSizeOp>(op)) {
       int64_t value = operands[0].getInt(0);
       if (value < 0)
@@ -108,13 +110,46 @@ private:
       bind(next);
     }
     for (auto [stack, rows] : llvm::zip_equal(loop.getStacks(), stacks)) {
-      auto shape = llvm::map_to_vector(getDims(stack),
-                                       [&](const Dim &size) { return evaluateDim(size, symbols); });
-      Tensor &all = states.emplace_back(getElementTypeOrSelf(stack), shape);
+      Tensor &all = states.emplace_back(makeZeros(stack));
       for (auto [step, row] : llvm::enumerate(rows))
         all.copyRun(static_cast<int64_t>(step) * row.size(), row, 0, row.size());
     }
     return states;
+  }
+
+  Tensor makeZeros(Value value) const {
+    auto shape = llvm::map_to_vector(getDims(value),
+                                     [&](const Dim &size) { return evaluateDim(size, symbols); });
+    return {getElementTypeOrSelf(value), shape};
+  }
+
+  llvm::Expected<Tensors> runPieces(RaggedLoopOp loop, const Tensor &list) {
+    auto offsets =
+        llvm::map_to_vector(llvm::seq(list.size()), [&](int64_t i) { return list.getInt(i); });
+    if (offsets.empty() || offsets.front() != 0 || !llvm::is_sorted(offsets) ||
+        offsets.back() != evaluateDim(loop.getTotal().getValue(), symbols))
+      return llvm::createStringError(loop.describeFailure());
+    Tensors wholes;
+    for (Value result : loop.getResults())
+      wholes.push_back(makeZeros(result));
+    for (int64_t step : llvm::seq(list.size() - 1)) {
+      symbols[loop.getCounter().str()] = step;
+      symbols[loop.getStart().str()] = offsets[step];
+      symbols[loop.getLength().str()] = offsets[step + 1] - offsets[step];
+      llvm::Expected<Tensors> parts = run(*loop.getBody(), {});
+      if (!parts)
+        return parts.takeError();
+      for (auto [index, whole, part] : llvm::enumerate(wholes, *parts)) {
+        // A part is one run of elements for each position of the axes before the joined one.
+        std::optional<int64_t> axis = loop.getJoinedAxis(index);
+        int64_t runs = llvm::product_of(whole.getShape().take_front(axis.value_or(0)));
+        int64_t first = (axis ? offsets[step] : step) * whole.getStrides()[axis.value_or(0)];
+        for (int64_t run : llvm::seq(runs))
+          whole.copyRun(run * (whole.size() / runs) + first, part, run * (part.size() / runs),
+                        part.size() / runs);
+      }
+    }
+    return wholes;
   }
 
   Requirements requirements;

@@ -1,4 +1,4 @@
-// Wraps a model in a loop that runs it on each row of the batch, without that row's padding.
+// Wraps a model in loops that run it on each row of the batch, without that row's padding.
 
 #include "quantc/Analysis/Padding.h"
 #include "quantc/Builder/Compositions.h"
@@ -15,6 +15,10 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
+
+/// About the most positions in a group of rows. More would leave the cache between two products,
+/// and fewer would read the weights more often.
+static constexpr int64_t kGroupPositions = 512;
 
 static InFlightDiagnostic refuse(func::FuncOp model) {
   return emitError(model.getLoc(), "--padded-by does not apply to this model: ");
@@ -78,9 +82,7 @@ public:
     auto names = llvm::map_to_vector(llvm::seq(model.getNumResults()),
                                      [&](unsigned index) { return getOutputName(model, index); });
     Composer c(builder, builder.locate("input '" + getInputName(model, maskIndex) + "'"));
-    Results outputs =
-        loop(c, batch, /*isConditional=*/false, {},
-             [&](const Dim &row, const SmallVector<Value> &) { return runRow(c, row); });
+    Results outputs = runGroups(c);
     return failure(failed(outputs) || failed(c.finish()) ||
                    failed(builder.finish(names, *outputs)));
   }
@@ -112,6 +114,11 @@ private:
         else if (size == batch && size.getSymbol())
           input = c.create<SliceOp>(input, axis, row, Dim(1));
       }
+      // What an empty row computes is dropped, so an index in its padding must not fail the run.
+      Type element = getElementTypeOrSelf(input);
+      if (dropsEmptyRows() && element.isInteger() && !element.isInteger(1) &&
+          llvm::is_contained(getDims(input), kept))
+        input = Expr(c, input) * Expr(c, c.sizeScalar(Dim::min(real, 1))).cast(element);
     }
     Results outputs = inlineModel(c, model, inputs);
     if (failed(outputs))
@@ -146,24 +153,53 @@ private:
     return shortfall == 0 ? kept : Dim::max(kept, Dim::min(shortfall, 1) * length);
   }
 
-  Results runRow(Composer &c, const Dim &step) {
-    Dim row = c.bindSize(c.sizeScalar(step), "the row");
-    Dim real = countRealPositions(c, row);
-    auto runAt = [&](const Dim &kept) {
-      return runCut(c, row, real, kept == real ? real : c.bindSize(c.sizeScalar(kept), "length"));
-    };
-    Dim kept = meetRequirements(extra == 0 ? real : Dim::min(real + extra, length));
-    // The proof assumes that a row has a real position. A row without one gives zeros where all
-    // outputs have the length as an axis. Otherwise it is computed whole.
-    if (llvm::any_of(model.getResultTypes(),
-                     [&](Type type) { return !llvm::is_contained(getDims(type), length); }))
-      return runAt(Dim::max(kept, (1 - real) * length));
-    auto makeZeros = [&]() -> Results {
-      return llvm::map_to_vector(model.getResultTypes(), [&](Type type) {
-        return broadcast(c, c.scalar(getElementTypeOrSelf(type), 0), getRowDims(type));
+  /// The proof assumes that a row has a real position. A row without one gives zeros if all outputs
+  /// have the length as an axis. Otherwise it is computed whole.
+  bool dropsEmptyRows() {
+    return llvm::all_of(model.getResultTypes(),
+                        [&](Type type) { return llvm::is_contained(getDims(type), length); });
+  }
+
+  /// The numbers of a row's real positions, and of those that the model gets.
+  Results measureRow(Composer &c, const Dim &step) {
+    Dim real = countRealPositions(c, c.bindSize(c.sizeScalar(step), "the row"));
+    Dim kept = meetRequirements(Dim::min(Dim::max(real + extra, 1), length));
+    if (!dropsEmptyRows())
+      kept = Dim::max(kept, (1 - real) * length);
+    return SmallVector<Value>{c.sizeScalar(real), c.sizeScalar(kept)};
+  }
+
+  /// Cuts the rows into groups of about equal numbers of positions. `offsets` says where each row
+  /// starts among the positions, and the result where each group starts among the rows.
+  Value findGroups(Composer &c, Value offsets) {
+    Dim total = c.bindSize(takeRow(c, offsets, batch), "positions");
+    Dim share = Dim::ceilDiv(total, Dim::ceilDiv(total, kGroupPositions));
+    Expr starts(c, c.create<SliceOp>(offsets, 0, Dim(0), batch));
+    Expr groups = starts / starts.with(c.sizeScalar(Dim::max(share, 1)));
+    Value shifted = c.create<PadOp>(groups, groups.constant(-1), Dims{1}, Dims{0});
+    Value firsts =
+        findNonzero(c, groups - groups.with(c.create<SliceOp>(shifted, 0, Dim(0), batch)));
+    return c.create<PadOp>(firsts, c.sizeScalar(batch), Dims{0}, Dims{1});
+  }
+
+  Results runGroups(Composer &c) {
+    Results counts =
+        loop(c, batch, /*isConditional=*/false, {},
+             [&](const Dim &row, const SmallVector<Value> &) { return measureRow(c, row); });
+    if (failed(counts))
+      return failure();
+    Value reals = counts->front(), kept = counts->back();
+    Value ends = c.create<RunningSumOp>(kept.getType(), kept, 0);
+    Value offsets = c.create<PadOp>(ends, c.scalarLike(ends, 0), Dims{1}, Dims{0});
+    return raggedLoop(c, findGroups(c, offsets), batch, "rows", [&](const Piece &group) {
+      Expr own(c, c.create<SliceOp>(offsets, 0, group.start, group.length + 1));
+      own = own - own.with(takeRow(c, own, 0));
+      Dim total = c.bindSize(takeRow(c, own, group.length), "positions");
+      return raggedLoop(c, own, total, "length", [&](const Piece &piece) {
+        Dim row = group.start + piece.counter;
+        return runCut(c, row, c.bindSize(takeRow(c, reals, row), "length"), piece.length);
       });
-    };
-    return branch(c, Expr(c, c.sizeScalar(real)) > 0, [&] { return runAt(kept); }, makeZeros);
+    });
   }
 
   func::FuncOp model;

@@ -67,15 +67,38 @@ static const qc_variant_t *choose_variant(const qc_model_t *model, uint32_t feat
   return NULL;
 }
 
+static void free_tables(qc_context_t *context) {
+  free(context->sizes);
+  free((void *)context->arguments);
+  free(context->late_slots);
+  context->sizes = NULL;
+  context->arguments = NULL;
+  context->late_slots = NULL;
+}
+
+/* Each array has one element more than needed, since allocating nothing may give NULL. */
+bool qc_allocate_tables(qc_context_t *context) {
+  if (context->sizes)
+    return true;
+  const qc_variant_t *variant = context->variant;
+  context->sizes = calloc(context->model->tables->sizes.count + 1, sizeof *context->sizes);
+  context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
+  context->late_slots = calloc(variant->late_slots + 1, sizeof *context->late_slots);
+  if (context->sizes && context->arguments && context->late_slots)
+    return true;
+  free_tables(context);
+  return false;
+}
+
 static void destroy(qc_context_t *context) {
   qc_pool_release(context->pool);
   qc_set_scratch(context, NULL, 0);
-  free(context->late_slots);
+  qc_visit_step_contexts(context, free_tables);
+  free(context->step_contexts);
+  free_tables(context);
   free((void *)context->inputs);
   free((void *)context->outputs);
-  free((void *)context->arguments);
   free(context->slot_offsets);
-  free(context->sizes);
   free(context);
 }
 
@@ -92,15 +115,13 @@ static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t 
   context->variant = variant;
   context->threads = threads;
   context->pool = pool;
+  context->owner = context;
   /* One more than needed, since allocating nothing may give NULL. */
-  context->sizes = calloc(model->tables->sizes.count + 1, sizeof *context->sizes);
   context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
-  context->arguments = (void **)calloc(variant->arguments.count + 1, sizeof *context->arguments);
   context->inputs = (char **)calloc(model->tables->inputs.count + 1, sizeof *context->inputs);
   context->outputs = (char **)calloc(model->tables->outputs.count + 1, sizeof *context->outputs);
-  context->late_slots = calloc(variant->late_slots + 1, sizeof *context->late_slots);
-  if (!context->sizes || !context->slot_offsets || !context->arguments || !context->inputs ||
-      !context->outputs || !context->late_slots) {
+  if (!qc_allocate_tables(context) || !context->slot_offsets || !context->inputs ||
+      !context->outputs) {
     destroy(context);
     return QC_OUT_OF_RESOURCES;
   }

@@ -18,6 +18,8 @@ typedef struct qc_late_slot {
   size_t bytes, capacity;
 } qc_late_slot_t;
 
+typedef struct qc_step_context qc_step_context_t;
+
 struct qc_context {
   const qc_api_t *api;
   const qc_model_t *model;
@@ -47,6 +49,16 @@ struct qc_context {
   qc_arena_t arena;
   size_t next_instruction;
   bool is_paused;
+
+  /* One for each thread, in which it does steps of ragged loops. NULL until one is needed. */
+  qc_step_context_t *step_contexts;
+  /* The context that has the slots of QC_IN_LATE: this one, unless it is a step context. */
+  const qc_context_t *owner;
+  /* How many ragged loops have handed steps to the threads. */
+  uint64_t shared_loops;
+  /* The threads have done the shorter steps of the current innermost loop. */
+  int64_t least_long_step;
+
   bool has_seed;
   qc_seed_t seed;
   qc_observer_t observer;
@@ -69,6 +81,10 @@ static inline const char *qc_string_at(const qc_model_t *model, qc_offset_t offs
 /* Records a message for qc_context_error, and returns `status`. */
 __attribute__((format(printf, 3, 4))) qc_status_t qc_fail(qc_context_t *context, qc_status_t status,
                                                           const char *format, ...);
+
+/* Allocates `sizes`, `arguments` and `late_slots` unless the context has them. Returns false, and
+ * leaves all three NULL, if memory is short. */
+bool qc_allocate_tables(qc_context_t *context);
 
 /* Checks the counts and the inputs' types and shapes, and computes `context->sizes`. That drops a
  * paused run. */
@@ -97,6 +113,15 @@ void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t o
 void qc_free_late(qc_context_t *context);
 /* Frees the slots that are far larger than anything that the last run needed. */
 void qc_trim_late(qc_context_t *context);
+
+/* The address of the variant's argument at this position. */
+void *qc_locate(const qc_context_t *context, size_t position);
+
+/* QC_DO_FIRST_STEP and QC_DO_NEXT_STEP. */
+qc_status_t qc_start_ragged_loop(qc_context_t *context, const qc_instruction_t *instruction);
+qc_status_t qc_continue_ragged_loop(qc_context_t *context, const qc_instruction_t *instruction);
+/* Visits the step contexts that have tables. */
+void qc_visit_step_contexts(qc_context_t *context, void (*visit)(qc_context_t *));
 
 /* Follows the instruction at `next_instruction`, and moves that on. */
 qc_status_t qc_step(qc_context_t *context);

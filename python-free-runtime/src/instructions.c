@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static void *locate(const qc_context_t *context, size_t position) {
+void *qc_locate(const qc_context_t *context, size_t position) {
   const qc_argument_t *argument =
       (const qc_argument_t *)qc_table_at(context->model, context->variant->arguments.offset) +
       position;
@@ -18,6 +18,8 @@ static void *locate(const qc_context_t *context, size_t position) {
   else if (argument->place == QC_IN_STATE)
     start = context->states[argument->index];
   else if (argument->place == QC_IN_LATE)
+    start = context->owner->late_slots[argument->index].data;
+  else if (argument->place == QC_IN_STEP)
     start = context->late_slots[argument->index].data;
   else
     start = (argument->place == QC_IN_INPUT ? context->inputs : context->outputs)[argument->index];
@@ -33,7 +35,7 @@ static qc_status_t fail_for_memory(qc_context_t *context, qc_offset_t node, int6
 static qc_job_t make_job(qc_context_t *context, const qc_dispatch_t *dispatch) {
   void **arguments = context->arguments + dispatch->first_argument;
   for (size_t i = 0; i < dispatch->argument_count; ++i)
-    arguments[i] = locate(context, dispatch->first_argument + i);
+    arguments[i] = qc_locate(context, dispatch->first_argument + i);
   return (qc_job_t){.kernel = context->model->kernels[dispatch->kernel],
                     .sizes = context->sizes,
                     .arguments = arguments,
@@ -113,7 +115,7 @@ static bool set_sizes(qc_context_t *context, const qc_instruction_t *instruction
     for (size_t i = 0; i < instruction->pairs.count; ++i)
       sizes[pairs[i].first] = sizes[pairs[i].second];
   } else {
-    const char *source = locate(context, instruction->argument);
+    const char *source = qc_locate(context, instruction->argument);
     int64_t value = *source != 0;
     if (instruction->action == QC_DO_READ_SIZE)
       memcpy(&value, source, sizeof value);
@@ -154,6 +156,10 @@ qc_status_t qc_step(qc_context_t *context) {
   case QC_DO_PUBLISH:
     qc_publish_late(context, &slots[instruction->slot], instruction->output);
     return QC_OK;
+  case QC_DO_FIRST_STEP:
+    return qc_start_ragged_loop(context, instruction);
+  case QC_DO_NEXT_STEP:
+    return qc_continue_ragged_loop(context, instruction);
   default:
     return set_sizes(context, instruction) ? QC_OK : refuse(context, instruction);
   }

@@ -55,11 +55,13 @@ void qc_publish_late(qc_context_t *context, const qc_late_slot_t *slot, size_t o
 }
 
 void qc_free_late(qc_context_t *context) {
+  qc_visit_step_contexts(context, qc_free_late);
   for (size_t i = 0; context->late_slots && i <= context->variant->late_slots; ++i)
     release(&context->late_slots[i]);
 }
 
 void qc_trim_late(qc_context_t *context) {
+  qc_visit_step_contexts(context, qc_trim_late);
   for (size_t i = 0; i <= context->variant->late_slots; ++i)
     if (context->late_slots[i].capacity > ALWAYS_KEPT_BYTES &&
         context->late_slots[i].capacity / 4 > context->largest_late_need)

@@ -23,8 +23,6 @@ enum {
   /* Long enough to bridge the serial dispatches of a run. */
   SPIN_NANOSECONDS = 400000,
   SPINS_PER_CLOCK_READ = 64,
-  /* Some processors fetch cache lines in pairs. */
-  CACHE_LINE_BYTES = 128,
   WORD_BITS = 64
 };
 
@@ -32,7 +30,7 @@ enum {
 typedef struct worker {
   /* The thread's own chunks: the next in the lower 32 bits, and their end in the upper. A thread
    * gets the same part of a dispatch in each run, so its cache keeps that part's data. */
-  alignas(CACHE_LINE_BYTES) atomic_uint_least64_t range;
+  alignas(QC_CACHE_LINE_BYTES) atomic_uint_least64_t range;
   qc_pool_t *pool;
   size_t index;
   pthread_t thread;
@@ -45,7 +43,7 @@ struct qc_pool {
   atomic_size_t references;
   atomic_bool stopping;
 
-  alignas(CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the jobs below. */
+  alignas(QC_CACHE_LINE_BYTES) atomic_bool is_busy; /* Whoever sets this owns the jobs below. */
   /* A thread reads these only while it holds a chunk, which keeps the jobs from ending. Each
    * job is cut into `parts`, and a chunk is one part of one job. Chunks go round the jobs in turn,
    * so a thread gets the same parts of each job as it would if that job ran alone. */
@@ -53,11 +51,11 @@ struct qc_pool {
   int64_t job_count, parts;
   atomic_bool failed;
 
-  alignas(CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
+  alignas(QC_CACHE_LINE_BYTES) atomic_int_fast64_t unfinished;
   /* A bit for each thread that has unclaimed chunks. Without these, each thread would read the
    * range of every other at each barrier, and the traffic would be quadratic in the threads. */
   atomic_uint_least64_t has_chunks[QC_MAX_THREADS / WORD_BITS];
-  alignas(CACHE_LINE_BYTES)
+  alignas(QC_CACHE_LINE_BYTES)
       atomic_uint epoch; /* Changes for each new set of jobs, and at the end. */
   atomic_uint sleepers;
   worker_t workers[];
@@ -262,7 +260,8 @@ static int64_t count_parts(int64_t threads, const qc_job_t *jobs, size_t count) 
 }
 
 bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count) {
-  int64_t threads = (int64_t)pool->threads.threads, parts = count_parts(threads, jobs, count);
+  int64_t threads = pool ? (int64_t)pool->threads.threads : 1,
+          parts = count_parts(threads, jobs, count);
   if (parts <= 1 || atomic_exchange(&pool->is_busy, true)) {
     for (size_t i = 0; i < count; ++i)
       if (!run_part(&jobs[i], 0, 1, 0))

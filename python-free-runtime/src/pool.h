@@ -7,7 +7,11 @@
 
 #include <stdbool.h>
 
-enum { QC_MAX_THREADS = 1024 };
+enum {
+  QC_MAX_THREADS = 1024,
+  /* Some processors fetch cache lines in pairs. */
+  QC_CACHE_LINE_BYTES = 128
+};
 
 typedef struct qc_pool qc_pool_t;
 
@@ -31,7 +35,7 @@ void qc_pool_release(qc_pool_t *pool);
 
 /* Does the tasks of all the jobs, in any order. Returns when every task is done; false if a kernel
  * failed on any. Several threads may call this at once: one gets the workers, and each of the
- * others does its tasks itself. */
+ * others does its tasks itself. So does one whose `pool` is NULL. */
 bool qc_pool_run(qc_pool_t *pool, const qc_job_t *jobs, size_t count);
 
 #endif

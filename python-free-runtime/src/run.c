@@ -110,7 +110,8 @@ static qc_status_t advance(qc_context_t *context, int64_t deadline) {
     status = qc_step(context);
     /* A loop need not have a dispatch. */
     if (!status && context->next_instruction < list.count && deadline != QC_NO_DEADLINE &&
-        (action == QC_DO_DISPATCH || action == QC_DO_JUMP_UNLESS))
+        (action == QC_DO_DISPATCH || action == QC_DO_JUMP_UNLESS || action == QC_DO_FIRST_STEP ||
+         action == QC_DO_NEXT_STEP))
       context->is_paused = qc_now_in_milliseconds() >= deadline;
   }
   context->has_ended = !status && !context->is_paused;

@@ -49,6 +49,13 @@ OPS = {
         "steps = array<i64: 1>, dilations = array<i64: 1>",
         [0],
     ),
+    "pointwise conv": (
+        "conv",
+        [("f32", 2, 3, 5), ("f32", 4, 1, 5)],
+        X,
+        "steps = array<i64: 1>, dilations = array<i64: 1>",
+        [0, 1],
+    ),
     "sum": ("sum", [X], ("f32", 2, 1, 4), axis(1), [0, 2]),
     "running_sum": ("running_sum", [X], X, axis(1), [0, 2]),
     "top_k": ("top_k", [X], ("i64", 2, 3, 2), "", [0, 1]),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnxruntime import quantization
 
-from harness import BIN, assert_same_bits, call, compiled, interpreted, quantc
+from harness import BIN, TARGETS, assert_same_bits, call, compiled, interpreted, quantc
 from onnx_text import build, normal, run_reference, with_weights
 
 FLAG = "--padded-by", "mask"
@@ -41,6 +41,27 @@ def test_each_row_has_the_bits_that_it_has_alone(model):
             weights, states = plain(ids[row : row + 1, :n], mask[row : row + 1, :n])
             expected[0][:n, :n], expected[1][:n] = weights[0], states[0]
         assert_same_bits([each[row] for each in results], expected, f"of row {row}")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_groups_of_rows_have_the_same_bits_on_any_threads(model, target):
+    """The rows fill three groups, and the threads share the work of the longest."""
+    inputs = make_inputs([*[5, 14, 0, 9, 4] * 25, 200, 3], 200)
+    program, expected = compiled(model, target, *FLAG), interpreted(model, *FLAG)(*inputs)
+    for threads in 1, 3:
+        assert_same_bits(program(*inputs, flags=[f"--threads={threads}"]), expected)
+
+
+def test_padding_is_not_looked_up(model):
+    ids, mask = make_inputs([3, 0, 1], 3)
+    program = compiled(model, "native", *FLAG)
+    assert_same_bits(program(np.where(mask, ids, 999), mask), program(ids, mask))
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (3, 0)])
+def test_a_batch_without_positions(model, shape):
+    inputs = [np.zeros(shape, np.int64)] * 2
+    assert_same_bits(compiled(model, "native", *FLAG)(*inputs), compiled(model)(*inputs))
 
 
 @pytest.mark.parametrize("row", [[0, 1, 1], [1, 0, 1], [1, 2, 0]])
@@ -82,6 +103,20 @@ def test_an_encoder_keeps_its_answers(tmp_path, original):
         quantc(
             "compile", *source, "--padded-by=attention_mask", "--emit=qc", "-o", tmp_path / "q.mlir"
         )
+
+
+@pytest.mark.parametrize("original", ENCODERS[::2], ids=lambda path: path.stem)
+def test_packed_rows_have_the_bits_of_rows_in_turn(tmp_path, original):
+    """The interpreter takes one row at a time through the whole model."""
+    dynamic, rows = tmp_path / "dynamic.onnx", tmp_path / "rows.mlir"
+    quantization.quantize_dynamic(shutil.copy(original, tmp_path), dynamic)
+    ids, mask = make_inputs([17, 1, 0, 16, 9], 17)
+    for source in original, dynamic:
+        quantc("compile", source, "--padded-by=attention_mask", "--emit=qc", "-o", rows)
+        log = quantc("compile", rows, "--emit=kernels", "--remarks-filter=qc-pack-rows", "-o", "-")
+        assert "] split" in log.stderr
+        program = compiled(rows, checked=True)
+        assert_same_bits(program(ids % 40, mask), interpreted(rows)(ids % 40, mask))
 
 
 def build_tagger(folder, nodes):

@@ -8,15 +8,18 @@
 // The rows and positions are followed through the reshapes that merge them.
 // CHECK-LABEL: func @each_position_alone(
 // CHECK-SAME:    %[[X:[^:]+]]: {{[^%]+}}%[[MASK:[^:]+]]:
-// CHECK:         %[[ALL:.+]] = qc.loop "step" to <batch>
+// CHECK:         qc.loop "step" to <batch>
 // CHECK:           qc.require {{.+}} "a row is not a run of ones followed by zeros"
-// CHECK:           qc.bind_size "[[REAL:length[^"]+]]"
-// CHECK:           qc.if
-// CHECK:             %[[ROW:.+]] = qc.slice %[[X]] axis 0 from <"the row">
-// CHECK:             qc.slice %[[ROW]] axis 1 from <0> {{.+}} -> tensor<1x?x4xf32, #qc.dims<"[[REAL]]">>
-// CHECK:             qc.layer_norm {{.+}} : tensor<?x4xf32, #qc.dims<"[[REAL]]">>
-// CHECK:             %[[PADDED:.+]] = qc.pad {{.+}} -> tensor<?x4xf32, #qc.dims<length>>
+// CHECK:         %[[ALL:.+]] = qc.ragged_loop "{{[^"]+}}", "[[FIRST:[^"]+]]", "rows" {{.+}} to <batch>
+// CHECK:           %[[GROUP:.+]] = qc.ragged_loop "[[STEP:[^"]+]]", "{{[^"]+}}", "[[KEPT:[^"]+]]"
+// CHECK:             qc.bind_size "[[REAL:[^"]+]]"
+// CHECK:             %[[ROW:.+]] = qc.slice %[[X]] axis 0 from <[[FIRST]] + "[[STEP]]">
+// CHECK:             qc.slice %[[ROW]] axis 1 from <0> {{.+}} -> tensor<1x?x4xf32, #qc.dims<"[[KEPT]]">>
+// CHECK:             qc.layer_norm {{.+}} : tensor<?x4xf32, #qc.dims<"[[KEPT]]">>
+// CHECK:             %[[CUT:.+]] = qc.slice {{.+}} -> tensor<?x4xf32, #qc.dims<"[[REAL]]">>
+// CHECK:             %[[PADDED:.+]] = qc.pad %[[CUT]], {{.+}} -> tensor<?x4xf32, #qc.dims<length>>
 // CHECK:             qc.yield %[[PADDED]]
+// CHECK:           qc.yield %[[GROUP]]
 // CHECK:         return %[[ALL]]
 func.func @each_position_alone(%x: !states, %mask: !mask {qc.name = "attention_mask"}) -> !states {
   %column = qc.reshape %mask : !mask -> !column
@@ -34,7 +37,7 @@ func.func @each_position_alone(%x: !states, %mask: !mask {qc.name = "attention_m
 
 // The mask has made the padding neutral to the sum. The constant branch is resolved in the copy.
 // CHECK-LABEL: func @masked_sum(
-// CHECK:         qc.loop
+// CHECK-COUNT-2: qc.ragged_loop
 // CHECK-NOT:       qc.if
 // CHECK:           %[[KEPT:.+]] = qc.mul {{.+}} -> tensor<1x?xf32
 // CHECK:           qc.sum %[[KEPT]] axis 1 : {{.+}} -> tensor<1x1xf32>

@@ -21,6 +21,15 @@ Results branch(Composer &c, Value condition, function_ref<Results()> then,
 Results loop(Composer &c, const Dim &limit, bool isConditional, ArrayRef<Value> states,
              function_ref<Results(const Dim &step, SmallVector<Value> states)> body);
 
+/// The symbols of a step of a ragged loop.
+struct Piece {
+  Dim counter, start, length;
+};
+/// Builds a `qc.ragged_loop`. Messages call a piece's length `label`. What the body yields is
+/// joined along an axis of that length, or else stacked.
+Results raggedLoop(Composer &c, Value offsets, const Dim &total, StringRef label,
+                   function_ref<Results(const Piece &)> body);
+
 /// `x[position]`
 Value takeRow(Composer &c, Value x, const Dim &position);
 

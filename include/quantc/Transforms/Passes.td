@@ -119,9 +119,10 @@ def FixDenseAxesPass : QC_FunctionPass<"qc-fix-dense-axes"> {
 def SkipPaddingPass : Pass<"qc-skip-padding", "::mlir::ModuleOp"> {
   let summary = "Runs each row of a batch alone, and only as far as its mask reaches";
   let description = [{
-    This is `--padded-by`. The model becomes the body of a `qc.loop` over the rows. Each step checks
-    that its row of the mask is ones followed by zeros, slices the inputs to that length, and pads
-    the outputs with zeros.
+    This is `--padded-by`. A first loop checks that each row of the mask is ones followed by zeros,
+    and counts the ones. The rows are then cut into groups of about 512 such positions. The model
+    becomes the body of a `qc.ragged_loop` over the rows of a group, inside another over the groups.
+    Each step slices the inputs to its row's length, and pads the outputs with zeros.
 
     The pass first proves that this changes no real position. If it cannot, it fails with an error
     that names the node. It runs `qc-repair` before that, and folds constants at the end.

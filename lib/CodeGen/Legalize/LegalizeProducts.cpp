@@ -97,8 +97,15 @@ Value Legalizer::chooseSpanStart(Location loc, Value zeroPoint, int64_t span) {
   auto number = [&](int64_t value) {
     return createScalar(rewriter, loc, getElementTypeOrSelf(zeroPoint), static_cast<double>(value));
   };
-  if (getRank(zeroPoint) != 0)
-    return number(span / 2);
+  // All rows share the range, so it is centred on the mean of their zero points.
+  if (getRank(zeroPoint) != 0) {
+    Dim rows = product(getDims(zeroPoint));
+    Value sum = SumOp::create(rewriter, loc, ReshapeOp::create(rewriter, loc, zeroPoint, rows), 0);
+    sum = ReshapeOp::create(rewriter, loc, sum, Dims());
+    Value count = SizesOp::create(rewriter, loc, sum.getType(),
+                                  DimsAttr::fromDims(loc.getContext(), Dim::max(rows, 1)));
+    zeroPoint = DivOp::create(rewriter, loc, sum, count);
+  }
   Value start = SubOp::create(rewriter, loc, zeroPoint, number(span / 2));
   start = MaxOp::create(rewriter, loc, start, number(0));
   return MinOp::create(rewriter, loc, start, number(UINT8_MAX - span));

@@ -1,6 +1,7 @@
 #include "Variant.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -20,14 +21,20 @@ public:
     // Only now does the table have all the sizes that a symbol can change.
     for (const auto &[position, symbols] : changes)
       instructions[position].dependents = tables.addArray(sizes.findDependents(symbols));
+    for (qc_ragged_loop_t &loop : loops)
+      loop.dependents_of_threads = tables.addArray(sizes.findDependents(loop.threads));
     return {tables.addString(target.name), target.machine.features,
             tables.addArray(slots),        lateSlots,
             tables.addArray(arguments),    tables.addArray(dispatches),
-            tables.addArray(instructions), tables.addArray(bareLoops)};
+            tables.addArray(instructions), tables.addArray(bareLoops),
+            tables.addArray(loops)};
   }
 
 private:
   qc_size_id_t addSize(DimAttr size) { return sizes.add(size.getValue()); }
+  static bool isLate(const qc_argument_t &buffer) {
+    return buffer.place == QC_IN_LATE || buffer.place == QC_IN_STEP;
+  }
   uint32_t getLateSlot(Value buffer) const { return buffers.at(buffer).index; }
 
   /// Appends an instruction, with `first` and `second` in its two unions. Returns its position.
@@ -44,7 +51,7 @@ private:
       return success();
     };
     if (isa<plan::GrowOp, plan::SwapOp, plan::PublishOp>(op) &&
-        llvm::any_of(op->getOperands(), [&](Value v) { return buffers.at(v).place != QC_IN_LATE; }))
+        llvm::any_of(op->getOperands(), [&](Value v) { return !isLate(buffers.at(v)); }))
       return op->emitOpError("expects late buffers");
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::InputOp input) { return declare(QC_IN_INPUT, input.getIndex()); })
@@ -55,8 +62,8 @@ private:
         .Case([&](plan::WeightsOp weights) {
           return declare(QC_IN_WEIGHTS, tables.addWeights(weights.getValue()));
         })
-        .Case<plan::AllocOp, plan::DispatchOp, plan::TogetherOp, plan::IfOp, plan::WhileOp>(
-            [&](auto known) { return addOp(known); })
+        .Case<plan::AllocOp, plan::DispatchOp, plan::TogetherOp, plan::IfOp, plan::WhileOp,
+              plan::RaggedLoopOp>([&](auto known) { return addOp(known); })
         .Case<plan::BareLoopOp, plan::ReadSizeOp, plan::SetSizesOp, plan::CheckOp, plan::GrowOp,
               plan::SwapOp, plan::PublishOp>([&](auto known) {
           addOp(known);
@@ -71,7 +78,9 @@ private:
     if (!slot)
       return op.emitOpError("has no slot; run plan-assign-slots");
     qc_size_id_t none = sizes.add(0), bytes = addSize(op.getBytes());
-    buffers[op] = {op.getLate() ? QC_IN_LATE : QC_IN_ARENA, none, *slot};
+    if (isInStep && !op.getLate())
+      return op.emitOpError("must be late, since it lies in a ragged loop");
+    buffers[op] = {isInStep ? QC_IN_STEP : op.getLate() ? QC_IN_LATE : QC_IN_ARENA, none, *slot};
     if (op.getLate()) {
       lateSlots = std::max(lateSlots, *slot + 1);
       instruct(QC_DO_ALLOCATE, *slot, bytes, getNodeName(op));
@@ -135,6 +144,33 @@ private:
     return success();
   }
 
+  LogicalResult addOp(plan::RaggedLoopOp op) {
+    auto addSymbol = [&](StringRef name) { return sizes.add(Dim::symbol(name)); };
+    qc_ragged_loop_t loop = {};
+    loop.offsets = arguments.size();
+    arguments.emplace_back(buffers.at(op.getBuffer())).offset = addSize(op.getOffset());
+    loop.count = addSize(op.getCount());
+    loop.total = addSize(op.getTotal());
+    loop.counter = addSymbol(op.getCounter());
+    loop.start = addSymbol(op.getStart());
+    loop.length = addSymbol(op.getLength());
+    loop.threads = sizes.add(getThreadCount());
+    loop.is_innermost =
+        collectOps<plan::RaggedLoopOp>(op).size() == 1 && collectOps<plan::WhileOp>(op).empty();
+    uint32_t first = instruct(QC_DO_FIRST_STEP, 0, 0, op.getMessage());
+    llvm::SaveAndRestore inside(isInStep, loop.is_innermost != 0);
+    if (failed(add(*op.getBody())))
+      return failure();
+    loop.body = first + 1;
+    loop.end = instruct(QC_DO_NEXT_STEP);
+    for (uint32_t position : {first, loop.end}) {
+      instructions[position].loop = loops.size();
+      changes[position] = {loop.counter, loop.start, loop.length};
+    }
+    loops.push_back(loop);
+    return success();
+  }
+
   void addOp(plan::BareLoopOp op) {
     bareLoops.push_back(
         {tables.addKernel(op.getKernel()), op.getElement().isF32() ? QC_F32 : QC_I8, op.getMacs()});
@@ -188,6 +224,9 @@ private:
   std::vector<qc_dispatch_t> dispatches;
   std::vector<qc_instruction_t> instructions;
   std::vector<qc_bare_loop_t> bareLoops;
+  std::vector<qc_ragged_loop_t> loops;
+  /// Whether the ops being added lie in a loop whose steps the threads may share.
+  bool isInStep = false;
   DenseMap<Value, qc_argument_t> buffers;
   /// The symbols that an instruction sets.
   std::map<uint32_t, SmallVector<qc_size_id_t>> changes;

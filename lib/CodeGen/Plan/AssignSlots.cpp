@@ -51,7 +51,7 @@ public:
       for (plan::AllocOp alloc : allocs)
         if (known.try_emplace(alloc, all.size()).second)
           start(alloc, op);
-      if (isa<plan::IfOp, plan::WhileOp>(op))
+      if (isa<plan::IfOp, plan::WhileOp, plan::RaggedLoopOp>(op))
         for (Region &region : op->getRegions())
           measure(region.front());
       for (plan::AllocOp alloc : allocs)

@@ -44,7 +44,7 @@ private:
           return success();
         })
         .Case([&](KernelOp kernel) { return buildNest(builder, placement, kernel); })
-        .Case<BindSizeOp, IfOp, LoopOp, func::ReturnOp>(
+        .Case<BindSizeOp, IfOp, LoopOp, RaggedLoopOp, func::ReturnOp>(
             [&](auto known) { return control.build(known); })
         .Case<ConcatOp, PadOp, ScatterOp, RequireOp>([&](auto known) {
           buildOp(known);

@@ -104,14 +104,17 @@ LogicalResult ControlFlow::build(IfOp op) {
   return success();
 }
 
-LogicalResult ControlFlow::build(LoopOp op) {
-  // A view that needs a copy gets it once, and not in each step.
+/// A view that needs a copy gets it once, and not in each step.
+void ControlFlow::locateCapturedViews(Operation *loop) {
   SetVector<Value> captured;
-  getUsedValuesDefinedAbove(op->getRegions(), captured);
+  getUsedValuesDefinedAbove(loop->getRegions(), captured);
   for (Value value : captured)
     if (value.getDefiningOp<ViewOpInterface>())
       placement.locate(value);
+}
 
+LogicalResult ControlFlow::build(LoopOp op) {
+  locateCapturedViews(op);
   SmallVector<Value> buffers;
   for (auto [first, argument] : llvm::zip_equal(op.getStates(), op.getBody()->getArguments())) {
     buffers.push_back(placement.copyToArena(first).buffer);
@@ -150,6 +153,22 @@ LogicalResult ControlFlow::build(LoopOp op) {
   prepareStep(op.getFirstBindings());
   auto loop = plan::WhileOp::create(builder, attr(Dim::min(limit - step, goesOn)));
   return buildRegion(op.getRegion(), loop.getRegion(), finishStep);
+}
+
+/// The sizes of the results are known before the loop, so each step stores its parts in place.
+LogicalResult ControlFlow::build(RaggedLoopOp op) {
+  locateCapturedViews(op);
+  Access offsets = placement.locateWithAdjacentRows(op.getOffsets());
+  for (Value result : op.getResults())
+    placement.placeResult(result);
+  auto loop = plan::RaggedLoopOp::create(builder, op.getCounter(), op.getStart(), op.getLength(),
+                                         offsets.buffer,
+                                         attr(offsets.offset * getByteWidth(offsets.element)),
+                                         attr(op.getCount()), op.getTotal(), op.describeFailure());
+  return buildRegion(op.getRegion(), loop.getRegion(), [&] {
+    for (OpOperand &part : op.getBody()->getTerminator()->getOpOperands())
+      placement.fill(*placement.findOutput(part), part.get());
+  });
 }
 
 LogicalResult ControlFlow::build(func::ReturnOp op) {

@@ -19,6 +19,7 @@ public:
   LogicalResult build(BindSizeOp op);
   LogicalResult build(IfOp op);
   LogicalResult build(LoopOp op);
+  LogicalResult build(RaggedLoopOp op);
   LogicalResult build(func::ReturnOp op);
 
 private:
@@ -27,6 +28,7 @@ private:
   void setSizes(const SizeBindings &bindings, Operation *op);
   Dim makeCondition() { return Dim::symbol("#condition" + std::to_string(conditions++)); }
   Value allocateLate();
+  void locateCapturedViews(Operation *loop);
   SmallVector<Value> takeBuffers(ValueRange values);
   void handOver(ValueRange values, ValueRange buffers);
   LogicalResult buildRegion(Region &from, Region &to, function_ref<void()> finish);

@@ -46,7 +46,8 @@ static bool looksUpManyRows(GatherOp op) {
   if (op.getAxis() == llvm::size(table) - 1 || plan::isShort(table.back()))
     return false;
   return (count * 4 - table[op.getAxis()]).isKnownNonNegative() ||
-         (!count.getConstant() && !op->getParentOfType<LoopOp>());
+         (!count.getConstant() && !op->getParentOfType<LoopOp>() &&
+          !op->getParentOfType<RaggedLoopOp>());
 }
 
 /// The weights of a depthwise convolution less their zero points, as floats `[taps, channels]`.

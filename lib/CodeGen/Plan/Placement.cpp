@@ -48,6 +48,10 @@ std::optional<Access> Placement::findOutput(OpOperand &use) {
   Operation *user = use.getOwner();
   if (isa<func::ReturnOp>(user))
     return outputs[use.getOperandNumber()];
+  if (auto loop = dyn_cast<RaggedLoopOp>(user->getParentOp()); loop && isa<YieldOp>(user)) {
+    Access whole = locate(loop.getResult(use.getOperandNumber()));
+    return whole.with(loop.getPart(use.getOperandNumber(), whole));
+  }
   if (!isa<YieldOp>(user) || !isa<IfOp>(user->getParentOp()))
     return std::nullopt;
   for (OpOperand &next : user->getParentOp()->getResult(use.getOperandNumber()).getUses())

@@ -18,8 +18,8 @@ public:
   Access placeResult(Value value);
   /// The part of a pad's or concat's result that one of its inputs fills.
   Access getPart(OpOperand &input);
-  /// The caller's memory for the value that is returned or yielded. Nothing if the caller has none,
-  /// as for an output whose size is late.
+  /// The caller's memory for the value that is returned or yielded, or its part of a ragged loop's
+  /// result. Nothing if there is no such memory yet, as for an output whose size is late.
   std::optional<Access> findOutput(OpOperand &use);
   /// Where a value can be read. It is a constant, a view, a state, or has been placed. A view that
   /// strides cannot express is copied when it is first needed.

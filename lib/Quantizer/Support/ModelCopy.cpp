@@ -25,7 +25,7 @@ bool quantizer::hasControlFlow(func::FuncOp function) {
 
 bool quantizer::canExpose(Value value) {
   Operation *owner = getOwner(value);
-  if (owner->getParentOfType<LoopOp>())
+  if (owner->getParentOfType<LoopOp>() || value.getParentRegion()->getParentOfType<RaggedLoopOp>())
     return false;
   if (!isa<LoopOp>(owner))
     return true;

@@ -93,7 +93,8 @@ typedef struct qc_requirement {
   qc_offset_t message;
 } qc_requirement_t;
 
-enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS, QC_IN_STATE };
+/* QC_IN_STEP is a late slot of which each thread has its own; see qc_ragged_loop_t. */
+enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS, QC_IN_STATE, QC_IN_STEP };
 
 typedef struct qc_argument {
   uint32_t place;      /* One of QC_IN_*. */
@@ -129,11 +130,13 @@ enum {
   QC_DO_READ_SIZE,   /* Sets the late `size` to the int64_t at `argument`. */
   QC_DO_READ_TRUTH,  /* The same for a boolean. */
   QC_DO_SET_SIZES,   /* Sets the first size of each pair to the second. */
-  QC_DO_CHECK,    /* Fails if `size` is negative. The pairs are sizes to show, and their names. */
-  QC_DO_ALLOCATE, /* Gives the late `slot` as many bytes as `size` says. */
-  QC_DO_GROW,     /* The same, and keeps its content. */
-  QC_DO_SWAP,     /* Exchanges the memory of `slot` and `other_slot`. */
-  QC_DO_PUBLISH   /* Makes the late `slot` the data of `output`. */
+  QC_DO_CHECK,      /* Fails if `size` is negative. The pairs are sizes to show, and their names. */
+  QC_DO_ALLOCATE,   /* Gives the late `slot` as many bytes as `size` says. */
+  QC_DO_GROW,       /* The same, and keeps its content. */
+  QC_DO_SWAP,       /* Exchanges the memory of `slot` and `other_slot`. */
+  QC_DO_PUBLISH,    /* Makes the late `slot` the data of `output`. */
+  QC_DO_FIRST_STEP, /* Checks the offsets of the ragged `loop`, and starts it. */
+  QC_DO_NEXT_STEP   /* Ends a step of `loop`. */
 };
 
 typedef struct qc_pair {
@@ -145,7 +148,7 @@ typedef struct qc_instruction {
   uint32_t action; /* One of QC_DO_*. */
   /* The action says which member of each union holds. */
   union {
-    uint32_t dispatch, destination, argument, slot;
+    uint32_t dispatch, destination, argument, slot, loop;
   };
   union {
     qc_size_id_t size;
@@ -155,6 +158,20 @@ typedef struct qc_instruction {
   qc_array_t pairs;      /* qc_pair_t */
   qc_array_t dependents; /* qc_size_id_t: the sizes to compute again afterwards. */
 } qc_instruction_t;
+
+/* A loop over the pieces of a range. Its steps are independent. */
+typedef struct qc_ragged_loop {
+  uint32_t offsets; /* The argument that holds `count + 1` int64_t, which rise from 0 to `total`. */
+  qc_size_id_t count, total;
+  qc_size_id_t counter, start, length; /* The late sizes that each step sets. */
+  /* The instructions of a step, up to the QC_DO_NEXT_STEP at `end`. */
+  uint32_t body, end;
+  /* Nonzero if they hold no loop. Several threads may then do steps at once. */
+  uint32_t is_innermost;
+  /* A thread that does a step alone sets this size to 1, and computes these others again. */
+  qc_size_id_t threads;
+  qc_array_t dependents_of_threads; /* qc_size_id_t */
+} qc_ragged_loop_t;
 
 /* A kernel that only repeats a microkernel's inner loop, to measure the processor's peak. It has
  * one task, and needs no sizes, arguments or scratch. */
@@ -180,6 +197,7 @@ typedef struct qc_variant {
   qc_array_t dispatches;   /* qc_dispatch_t */
   qc_array_t instructions; /* qc_instruction_t */
   qc_array_t bare_loops;   /* qc_bare_loop_t */
+  qc_array_t loops;        /* qc_ragged_loop_t */
 } qc_variant_t;
 
 /* A value that QUANTC_MAX_TARGET may have, and the features that it leaves. */

@@ -45,6 +45,24 @@ def Plan_WhileOp : Plan_Op<"while", [NoRegionArguments, NoTerminator, SingleBloc
   let assemblyFormat = "$condition attr-dict-with-keyword $region";
 }
 
+def Plan_RaggedLoopOp : Plan_Op<"ragged_loop", [NoRegionArguments, NoTerminator, SingleBlock]> {
+  let summary = "Runs a region for each piece of a range, in any order";
+  let description = [{
+    The buffer holds `count + 1` offsets as `i64`, from byte `offset` on. The symbols are as in
+    `qc.ragged_loop`, and offsets that it refuses fail the run with `message`.
+
+    No step may write what another one uses, except for the buffers that the region allocates. If
+    the region has no loop, several threads may do steps at once, each with its own such buffers.
+  }];
+  let arguments = (ins StrAttr:$counter, StrAttr:$start, StrAttr:$length, Plan_Buffer:$buffer,
+                       QC_DimAttr:$offset, QC_DimAttr:$count, QC_DimAttr:$total, StrAttr:$message);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $counter `,` $start `,` $length `in` $buffer `offset` $offset `count` $count `to` $total
+    `fails` $message `:` type($buffer) attr-dict-with-keyword $region
+  }];
+}
+
 def Plan_GrowOp : Plan_Op<"grow"> {
   let summary = "Gives a buffer room for so many bytes, and keeps its content";
   let arguments = (ins Plan_BufferIn<"Arena">:$buffer, QC_DimAttr:$bytes);

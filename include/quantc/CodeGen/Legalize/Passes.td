@@ -42,6 +42,18 @@ def ShareMatricesPass : Pass<"qc-share-matrices", "::mlir::func::FuncOp"> {
   }];
 }
 
+def PackRowsPass : Pass<"qc-pack-rows", "::mlir::func::FuncOp"> {
+  let summary = "Multiplies the rows of all steps of a ragged loop together";
+  let description = [{
+    A product with weights moves out of an innermost `qc.ragged_loop` if it treats the positions of
+    a step alone, and so do such ops after it. They then run once, on the positions of all steps.
+    The other ops form loops between them, which all have the symbols of the original.
+
+    A number that a step computes for itself, such as the scale of a dynamic quantization, is repeated
+    for each of its positions. No result changes.
+  }];
+}
+
 def ExpandSaturationPass : Pass<"qc-expand-saturation", "::mlir::func::FuncOp"> {
   let summary = "Computes a saturating sum or product from one that wraps";
   let description = [{

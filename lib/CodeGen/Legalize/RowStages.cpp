@@ -1,0 +1,135 @@
+#include "RowStages.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+RowStages::RowStages(RaggedLoopOp loop)
+    : body(loop.getBody()), length(Dim::symbol(loop.getLength())),
+      symbols(llvm::from_range, loop.getBoundSymbols()) {
+  for (BindingOpInterface op : body->getOps<BindingOpInterface>())
+    for (StringRef name : op.getBoundSymbols()) {
+      symbols.insert(name);
+      binders[name] = op;
+    }
+  for (Operation &op : body->without_terminator())
+    stages.try_emplace(&op, chooseStage(&op));
+}
+
+unsigned RowStages::getFirstLoop(Value value) const {
+  return isInside(value) ? llvm::alignTo(getStage(value.getDefiningOp()), 2) : 0;
+}
+
+std::optional<int64_t> RowStages::findRowAxis(Value value) const {
+  Dims dims = getDims(value);
+  const Dim *found = llvm::find(dims, length);
+  if (found == dims.end() ||
+      llvm::count_if(dims, [&](const Dim &size) { return varies(size); }) > 1)
+    return std::nullopt;
+  return found - dims.begin();
+}
+
+SetVector<Value> RowStages::getInputs(Operation *op) const {
+  SetVector<Value> inputs(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  inputs.remove_if([&](Value input) { return !isInside(input); });
+  return inputs;
+}
+
+SetVector<Operation *> RowStages::getBinders(Operation *op) const {
+  SetVector<Operation *> found;
+  auto visit = [&](DimAttr size) {
+    for (const std::string &name : findSymbols(size.getValue(), symbols))
+      if (Operation *binder = binders.lookup(name); binder && binder != op)
+        found.insert(binder);
+  };
+  op->walk([&](Operation *inner) {
+    inner->getAttrDictionary().walk(visit);
+    for (Type type : llvm::concat<Type>(inner->getOperandTypes(), inner->getResultTypes()))
+      type.walk(visit);
+  });
+  return found;
+}
+
+/// Whether a value without rows can be had for each row at little cost. It is one number for the
+/// step, such as a dynamic scale, or elementwise ops combine such numbers with tensors from
+/// outside.
+bool RowStages::canSpread(Value value) const {
+  if (!isInside(value) || product(getDims(value)) == 1)
+    return true;
+  Operation *op = value.getDefiningOp();
+  return op->hasTrait<Broadcasts>() && !hasOpenSize(op) &&
+         llvm::all_of(op->getOperands(), [&](Value operand) { return canSpread(operand); });
+}
+
+/// Whether the op allows this operand to have another value for each row.
+static bool takesValuePerRow(OpOperand &operand) {
+  Operation *op = operand.getOwner();
+  if (auto requantize = dyn_cast<RequantizeOp>(op))
+    return !requantize.getZeroPoint() && &operand == &requantize.getScaleMutable();
+  if (isa<DenseOp, BatchMatmulOp>(op))
+    return operand.get() == cast<ProductOpInterface>(op).getLhsZeroPoint() &&
+           llvm::count(op->getOperands(), operand.get()) == 1;
+  return op->hasTrait<Broadcasts>();
+}
+
+bool RowStages::treatsRowsAlone(Operation *op) const {
+  std::optional<AxisMap> map = findAxisMap(op);
+  std::optional<int64_t> axis = map ? findRowAxis(op->getResult(0)) : std::nullopt;
+  auto stopIfVarying = [&](DimAttr size) {
+    return varies(size.getValue()) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  if (!axis || !map->isIndependent(*axis) ||
+      op->getAttrDictionary().walk(stopIfVarying).wasInterrupted())
+    return false;
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+    unsigned number = operand.getOperandNumber();
+    if (std::optional<int64_t> own = findRowAxis(operand.get()))
+      return map->getResultAxis(number, *own) == axis;
+    // A broadcast may take an axis whose size is known to be the length only when it runs.
+    if (std::optional<int64_t> own = map->getOperandAxis(number, *axis);
+        own && getDims(operand.get())[*own] != 1)
+      return false;
+    return !isInside(operand.get()) || (takesValuePerRow(operand) && canSpread(operand.get()));
+  });
+}
+
+unsigned RowStages::chooseStage(Operation *op) const {
+  unsigned latest = 0;
+  for (Value input : getInputs(op))
+    latest = std::max(latest, getStage(input.getDefiningOp()));
+  for (Operation *binder : getBinders(op))
+    latest = std::max(latest, getStage(binder));
+  bool readsWeights = isa<ProductOpInterface, BlockDenseOp>(op) && !isInside(op->getOperand(1));
+  if ((readsWeights || isPacked(latest)) && treatsRowsAlone(op))
+    return latest | 1;
+  return llvm::alignTo(latest, 2);
+}
+
+/// Memory between stages is allocated before the loop that fills it, so its size must follow from
+/// the offsets alone.
+bool RowStages::reaches(Value value, unsigned stage) const {
+  Operation *op = value.getDefiningOp();
+  if (!isInside(value) || getStage(op) == stage || isPacked(getStage(op)))
+    return true;
+  if (isRepeated(op) && !isPacked(stage))
+    return hasInputsIn(op, stage);
+  return llvm::all_of(getDims(value), [&](const Dim &size) {
+    return llvm::none_of(findSymbols(size, symbols),
+                         [&](const std::string &name) { return binders.contains(name); });
+  });
+}
+
+bool RowStages::hasInputsIn(Operation *op, unsigned stage) const {
+  return llvm::all_of(getInputs(op), [&](Value input) { return reaches(input, stage); }) &&
+         llvm::all_of(getBinders(op), [&](Operation *binder) {
+           return isRepeated(binder) ? hasInputsIn(binder, stage) : getStage(binder) == stage;
+         });
+}
+
+bool RowStages::canSplit() const {
+  return llvm::all_of(stages,
+                      [&](const auto &entry) { return hasInputsIn(entry.first, entry.second); });
+}

@@ -1,0 +1,67 @@
+// Decides which ops of a ragged loop run once on the rows of all its steps.
+
+#ifndef QUANTC_LIB_CODEGEN_LEGALIZE_ROWSTAGES_H
+#define QUANTC_LIB_CODEGEN_LEGALIZE_ROWSTAGES_H
+
+#include "quantc/Dialect/Model.h"
+
+namespace mlir::qc::codegen {
+
+/// Cuts the body of a ragged loop into stages that run one after another. An even stage is a loop
+/// over the same steps. An odd one is *packed*: its ops run once, with the total in place of the
+/// length.
+///
+/// A product of a step's rows and a matrix from outside is packed. Any other op joins the latest
+/// stage of its inputs, where it can fuse with them, unless that is packed and the op mixes rows:
+///
+///     %x = qc.gather %table, %ids     0
+///     %q = qc.dense %x, %w            1
+///     %h = qc.reshape %q              1
+///     %s = qc.batch_matmul %h, %k     2, since both operands belong to the step
+///     %p = qc.softmax %s              2
+///     %y = qc.dense %p, %v            3, if %v is from outside
+class RowStages {
+public:
+  explicit RowStages(RaggedLoopOp loop);
+
+  static bool isPacked(unsigned stage) { return stage % 2 == 1; }
+  /// Whether the op computes so little that each loop that needs it has a copy.
+  static bool isRepeated(Operation *op) {
+    return isa<ViewOpInterface, IotaOp, SizesOp, BindSizeOp>(op);
+  }
+
+  unsigned getStage(Operation *op) const { return stages.at(op); }
+  /// The first loop that can read the value.
+  unsigned getFirstLoop(Value value) const;
+  bool hasPackedStage() const { return llvm::any_of(stages.values(), isPacked); }
+  /// False if a later stage needs a value or a symbol whose size follows from the step's data.
+  bool canSplit() const;
+
+  bool isInside(Value value) const { return value.getParentBlock() == body; }
+  /// Whether the size can differ between the steps.
+  bool varies(const Dim &size) const { return !findSymbols(size, symbols).empty(); }
+  /// The axis that is as long as the step, if no other size of the value varies.
+  std::optional<int64_t> findRowAxis(Value value) const;
+  /// The values from the loop's body that an op or its regions read.
+  SetVector<Value> getInputs(Operation *op) const;
+  /// The other ops of the body that bind a symbol which this one uses.
+  SetVector<Operation *> getBinders(Operation *op) const;
+
+private:
+  bool treatsRowsAlone(Operation *op) const;
+  bool canSpread(Value value) const;
+  unsigned chooseStage(Operation *op) const;
+  bool hasInputsIn(Operation *op, unsigned stage) const;
+  bool reaches(Value value, unsigned stage) const;
+
+  Block *body;
+  Dim length;
+  /// The symbols of the loop, and those that its body binds.
+  llvm::StringSet<> symbols;
+  llvm::StringMap<Operation *> binders;
+  DenseMap<Operation *, unsigned> stages;
+};
+
+} // namespace mlir::qc::codegen
+
+#endif
