@@ -73,6 +73,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addPass(createPackProductsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSplitAttentionPass());
+  passes.addNestedPass<plan::VariantOp>(createSkipHiddenKeysPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));
   passes.addNestedPass<plan::VariantOp>(createLayOutChainsPass());

@@ -58,14 +58,41 @@ Value Emitter::atEntry(function_ref<Value()> emit) {
 Index Emitter::size(const Dim &dim) {
   Value &value = loadedSizes[dim];
   if (!value) {
-    value = atEntry([&] {
+    value = atEntry([&]() -> Value {
       if (std::optional<int64_t> known = dim.getConstant())
         return make<arith::ConstantOp>(getI64IntegerAttr(*known));
+      if (library.getSizes().isLocal(dim))
+        return computeSize(dim);
       return load(getI64Type(),
                   advance(getSizeList(), getI64Type(), size(library.getSizes().add(dim))));
     });
   }
   return {*this, value};
+}
+
+Index Emitter::computeSize(const Dim &dim) {
+  if (!library.getSizes().isLocal(dim))
+    return size(dim);
+  auto computeAtom = [&](const Dim::Atom &atom) -> Value {
+    using Kind = Dim::Atom::Kind;
+    if (!library.getSizes().isLocal(Dim(atom)))
+      return size(Dim(atom));
+    if (atom.kind == Kind::Symbol)
+      return localSizes.at(Dim(atom));
+    Index lhs = computeSize(*atom.lhs), rhs = computeSize(*atom.rhs);
+    if (atom.kind != Kind::FloorDiv)
+      return atom.kind == Kind::Min ? lhs.min(rhs) : make<arith::MaxSIOp>(lhs, rhs);
+    Value isZero = rhs.isEqual(0);
+    return select(isZero, size(0), make<arith::FloorDivSIOp>(lhs, select(isZero, size(1), rhs)));
+  };
+  Index sum = size(0);
+  for (const auto &[monomial, coefficient] : dim.getTerms()) {
+    Index term = size(coefficient);
+    for (const Dim::Atom &atom : monomial)
+      term = term * Index(*this, computeAtom(atom));
+    sum = sum + term;
+  }
+  return sum;
 }
 
 SmallVector<Index> Emitter::delinearize(Index position, ArrayRef<Dim> shape) {

@@ -62,6 +62,7 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
 }
 
 qc_size_id_t SizeTable::add(const Dim &dim) {
+  assert(!isLocal(dim) && "only a kernel knows this size");
   auto [entry, isNew] = idsOfSizes.try_emplace(dim);
   if (isNew)
     entry->second = addSum(added.emplace_back(dim));
@@ -83,7 +84,7 @@ qc_size_id_t SizeTable::addSum(const Dim &dim) {
 }
 
 Dim SizeTable::abbreviate(StringRef role, const Dim &formula) {
-  if (formula.getConstant() || formula.getSymbol())
+  if (formula.getConstant() || formula.getSymbol() || isLocal(formula))
     return formula;
   for (const auto &[name, known] : abbreviations)
     if (known == formula)

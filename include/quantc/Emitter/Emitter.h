@@ -72,6 +72,10 @@ public:
 
   /// A constant, or an entry of the list of sizes.
   Index size(const Dim &dim);
+  /// Gives a local symbol of the SizeTable its value. `size` needs one from the function's start.
+  void bindSize(const Dim &symbol, Value value) { localSizes[symbol] = value; }
+  /// As `size`, but what depends on local symbols is computed here and not at the start.
+  Index computeSize(const Dim &dim);
   /// The coordinates of a row-major position.
   SmallVector<Index> delinearize(Index position, ArrayRef<Dim> shape);
 
@@ -147,7 +151,7 @@ private:
   func::FuncOp function;
   /// Marks the end of the code emitted by atEntry.
   Operation *entryEnd;
-  std::map<Dim, Value> loadedSizes;
+  std::map<Dim, Value> loadedSizes, localSizes;
   DenseMap<Value, Value> laneCounts;
 };
 

@@ -35,6 +35,13 @@ public:
   /// The name and the formula of each symbol from `abbreviate`, in order.
   ArrayRef<std::pair<std::string, Dim>> getAbbreviations() const { return abbreviations; }
 
+  /// Declares a symbol that has a value of its own in each task. The table cannot hold a size with
+  /// such a symbol, so a kernel computes that itself, and `abbreviate` returns it as it is.
+  void declareLocal(const Dim &symbol) { localSymbols.insert(symbol); }
+  bool isLocal(const Dim &dim) const {
+    return llvm::any_of(localSymbols, [&](const Dim &symbol) { return dim.mentions(symbol); });
+  }
+
   /// The late symbols in a size, in order.
   SmallVector<Dim> findLateSymbols(const Dim &dim) const;
   /// The sizes that are computed from any of these, in order.
@@ -52,6 +59,7 @@ private:
 
   std::map<std::string, Definition> symbols;
   llvm::StringMap<uint32_t> lateSymbols;
+  std::set<Dim> localSymbols;
   std::map<Dim, qc_size_id_t> idsOfSizes;
   std::map<Dims, qc_size_id_t> broadcastIds;
   std::map<Dim::Atom, qc_size_id_t> atomIds;

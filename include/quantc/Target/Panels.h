@@ -95,8 +95,8 @@ struct Panels {
   Dim segmentLength;
   int64_t segments;
   Dim columns;
-  /// In a cache that grows in depth, the depth for which each panel has memory.
-  std::optional<int64_t> depthCapacity = std::nullopt;
+  /// The depth for which each panel has memory, if a product may read less, as of a cache.
+  std::optional<Dim> depthCapacity = std::nullopt;
   /// Set for packed weights. Their last strip is not padded to whole tiles.
   std::optional<PackedFormat> packed = std::nullopt;
   /// Set if a cache stores its floats as `f16` or `bf16`.

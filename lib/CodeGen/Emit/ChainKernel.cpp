@@ -2,6 +2,7 @@
 
 #include "EmitNest.h"
 #include "RowBlocks.h"
+#include "SeenKeys.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -19,8 +20,59 @@ struct Stage {
 
 } // namespace
 
+/// The most or the least that a size can be, for any number of keys up to `keys`. Its factors must
+/// not be negative.
+static Dim boundForAnyKeys(const Dim &size, const Dim &keys, bool isUpper) {
+  using Kind = Dim::Atom::Kind;
+  auto boundAtom = [&](const Dim::Atom &atom, bool upward) {
+    if (atom.kind == Kind::Symbol)
+      return Dim(atom) != plan::getKeyCount() ? Dim(atom) : upward ? keys : 1;
+    Dim lhs = boundForAnyKeys(*atom.lhs, keys, upward);
+    Dim rhs = boundForAnyKeys(*atom.rhs, keys, upward != (atom.kind == Kind::FloorDiv));
+    return atom.kind == Kind::FloorDiv ? Dim::floorDiv(lhs, rhs)
+           : atom.kind == Kind::Min    ? Dim::min(lhs, rhs)
+                                       : Dim::max(lhs, rhs);
+  };
+  Dim sum = 0;
+  for (const auto &[monomial, coefficient] : size.getTerms()) {
+    Dim term = coefficient;
+    for (const Dim::Atom &atom : monomial)
+      term = term * boundAtom(atom, isUpper == (coefficient > 0));
+    sum = sum + term;
+  }
+  return sum;
+}
+
+/// Takes a row block through the stages with the keys that the first stage finds. If the last one
+/// fails, that is its `plan.check_zero`, which asks for a second round with all keys.
+static void callWithSeenKeys(KernelEmitter &e, const SeenKeys &seen, const Dim &keys,
+                             MutableArrayRef<Stage> stages, function_ref<Value(Stage &)> call) {
+  auto takeAllKeys = [&] {
+    seen.set(SeenKeys::First, e.size(0));
+    seen.set(SeenKeys::Count, e.size(keys));
+  };
+  takeAllKeys();
+  e.failIf(call(stages.front()));
+  e.loopWithVaryingStep(e.size(0), e.size(2), {}, [&](const Index &round, ValueRange) {
+    seen.bindSizes();
+    for (Stage &stage : stages.drop_front().drop_back())
+      e.failIf(call(stage));
+    Value asksForAll = call(stages.back());
+    Value repeats =
+        e.make<arith::AndIOp>(asksForAll, seen.get(SeenKeys::Count).isLess(e.size(keys)));
+    takeAllKeys();
+    return std::pair(Index(e, e.select(repeats, round + 1, e.size(2))), Emitter::Values());
+  });
+}
+
 FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Target &target,
                                             plan::ChainOp chain, ValueRange buffers) {
+  plan::FindKeysOp finder = plan::getKeyFinder(chain);
+  Dim keys = plan::withAllKeys(chain, plan::getKeyCount());
+  if (finder)
+    for (const Dim &symbol : {plan::getFirstKey(), plan::getKeyCount()})
+      library.getSizes().declareLocal(symbol);
+
   std::vector<Stage> stages;
   Dim stageBytes = 0;
   for (plan::NestOp nest : chain.getOps<plan::NestOp>()) {
@@ -30,7 +82,9 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
     if (failed(kernel))
       return failure();
     stage.kernel = *kernel;
-    stageBytes = Dim::max(stageBytes, kernel->scratchBytes);
+    stageBytes =
+        Dim::max(stageBytes, finder ? boundForAnyKeys(kernel->scratchBytes, keys, /*isUpper=*/true)
+                                    : kernel->scratchBytes);
   }
 
   // The scratch memory holds the row buffers, and then what a stage needs for itself.
@@ -49,6 +103,9 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
   }
   KernelEmitter e(library, chain.getLoc(), "chain", buffers);
   e.reserveScratch(rowBytes + stageBytes);
+  std::optional<SeenKeys> seen;
+  if (finder)
+    seen.emplace(SeenKeys::create(e));
 
   Dim rows = chain.getRows().getValue();
   Dims grid = {chain.getMatrices().getValue(), Dim::ceilDiv(rows, blockRows)};
@@ -62,28 +119,38 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
       return e.advance(e.getScratch(), e.getI8Type(),
                        e.size(offsets.at(buffer)) - firstRow * rowBuffer.getBytes().getValue());
     };
-    for (Stage &stage : stages) {
-      Value arguments = e.allocate(e.getPointerType(), llvm::size(stage.buffers));
-      for (auto [index, buffer] : llvm::enumerate(stage.buffers))
-        e.store(locate(buffer),
-                e.advance(arguments, e.getI64Type(), e.size(static_cast<int64_t>(index))));
+    // Returns whether the stage has failed.
+    auto call = [&](Stage &stage) {
+      SmallVector<Value> pointers = llvm::map_to_vector(stage.buffers, locate);
+      if (seen)
+        pointers.push_back(seen->getAddress());
+      Value arguments = e.allocate(e.getPointerType(), llvm::size(pointers));
+      for (auto [index, pointer] : llvm::enumerate(pointers))
+        e.store(pointer, e.advance(arguments, e.getI64Type(), e.size(static_cast<int64_t>(index))));
 
-      // The tasks of a product take a row block, and those of other kernels one row.
+      // The tasks of a product and of the search for keys take a row block, and others one row.
       Index begin = task[0] * grid[1] + task[1], end = begin + 1;
-      if (stage.nest.getOps<plan::TiledProductOp>().empty()) {
+      if (!isa_and_present<plan::TiledProductOp, plan::FindKeysOp>(
+              stage.nest.getAnchor().getOperation())) {
         begin = task[0] * rows + firstRow;
         end = begin + (e.size(rows) - firstRow).min(blockRows);
       }
       size_t rowAxes = stage.nest.getShape().getElements().size() - 1;
-      Dim tasksInRow = product(ArrayRef(stage.kernel.grid).drop_front(rowAxes));
-      e.when(e.size(0).isLess(e.size(tasksInRow)), [&] {
+      Index tasksInRow = e.computeSize(product(ArrayRef(stage.kernel.grid).drop_front(rowAxes)));
+      Value status = e.makeVariable(e.getI32Type());
+      e.when(e.size(0).isLess(tasksInRow), [&] {
         Value scratch = e.advance(e.getScratch(), e.getI8Type(), e.size(rowBytes));
-        Value status = e.make<func::CallOp>(
-            stage.kernel.function,
-            ValueRange{e.getSizeList(), arguments, scratch, begin * tasksInRow, end * tasksInRow});
-        e.failIf(e.make<arith::TruncIOp>(e.getI1Type(), status));
+        e.store(e.make<func::CallOp>(stage.kernel.function,
+                                     ValueRange{e.getSizeList(), arguments, scratch,
+                                                begin * tasksInRow, end * tasksInRow}),
+                status);
       });
-    }
+      return e.make<arith::TruncIOp>(e.getI1Type(), e.load(e.getI32Type(), status));
+    };
+    if (seen)
+      return callWithSeenKeys(e, *seen, keys, stages, call);
+    for (Stage &stage : stages)
+      e.failIf(call(stage));
   });
   return e.finishKernel();
 }

@@ -1,6 +1,7 @@
 #include "EmitNest.h"
 
 #include "Kernels.h"
+#include "SeenKeys.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -28,6 +29,8 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   if (failed(checkPrepared(nest, target)))
     return failure();
   NestEmitter e(library, target, nest, buffers);
+  if (plan::getKeyFinder(nest))
+    SeenKeys::ofStage(e).bindSizesAtEntry();
   Operation *anchor = nest.getAnchor();
   if (!anchor) {
     emitMap(e);
@@ -35,8 +38,9 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
   }
   return TypeSwitch<Operation *, FailureOr<EmittedKernel>>(anchor)
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
-            plan::FindOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp, plan::WinogradOp,
-            plan::PackOp, plan::TiledProductOp, plan::PackRowsOp, plan::RoundRowsOp>([&](auto op) {
+            plan::FindOp, plan::FindKeysOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp,
+            plan::WinogradOp, plan::PackOp, plan::TiledProductOp, plan::PackRowsOp,
+            plan::RoundRowsOp>([&](auto op) {
         emitAnchor(e, op);
         return e.finishNest();
       })

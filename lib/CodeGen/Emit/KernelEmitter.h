@@ -37,6 +37,8 @@ public:
   void reserveScratch(const Dim &bytes) { emitted.scratchBytes = bytes; }
   /// The pointer for a buffer.
   Value getBuffer(Value buffer);
+  /// The pointer that follows the buffers in the list of arguments, if the caller passes one.
+  Value getLastArgument() { return getBuffer(Value()); }
   /// Lets the kernel go on, and fail when it ends.
   void failIf(Value condition);
 

@@ -28,6 +28,7 @@ void emitAnchor(NestEmitter &e, plan::ReduceOp op);
 void emitAnchor(NestEmitter &e, plan::RunningSumOp op);
 void emitAnchor(NestEmitter &e, plan::TopKOp op);
 void emitAnchor(NestEmitter &e, plan::FindOp op);
+void emitAnchor(NestEmitter &e, plan::FindKeysOp op);
 void emitAnchor(NestEmitter &e, plan::SuppressOp op);
 void emitAnchor(NestEmitter &e, plan::ScatterOp op);
 void emitAnchor(NestEmitter &e, plan::DepthwiseOp op);

@@ -225,6 +225,14 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
     if (Type element = getElementTypeOrSelf(scalar.getType());
         element.isF32() || element.isInteger(8))
       return constant(getVectorType(element), Tensor::fromAttr(scalar.getValue()).getNumber(0));
+  if (auto check = dyn_cast<plan::CheckZeroOp>(op)) {
+    Value sums = evaluate(check.getInput(), points, known);
+    Value bits = VectorArithmetic{*this}.toBits(sums);
+    failIf(make<vector::ReductionOp>(
+        vector::CombiningKind::OR,
+        make<arith::CmpIOp>(arith::CmpIPredicate::eq, bits, constant(bits.getType(), INT32_MIN))));
+    return sums;
+  }
   if (isa<plan::PositionOp>(op)) {
     Value first = splat(points.first.back());
     bool isAlongLanes = points.laneAxis == shape.size() - 1;

@@ -16,12 +16,10 @@ static const Multiplier &getMultiplier(plan::TiledProductOp op, const Target &ta
 static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, Tile tile) {
   int64_t segments =
       op.getSchedule().isKBlocked() ? 1 : *product(op.getSegments().toDims()).getConstant();
-  Panels panels = {&multiplier.geometry,
-                   tile,
-                   op.getLength().getValue(),
-                   segments,
-                   op.getParentOp().getDims().back(),
-                   op.getDepthCapacity()};
+  Panels panels = {&multiplier.geometry, tile, op.getLength().getValue(), segments,
+                   op.getParentOp().getDims().back()};
+  if (DimAttr capacity = op.getDepthCapacityAttr())
+    panels.depthCapacity = capacity.getValue();
   if (Type element = op.getPanels().getType().getElement(); isHalf(element))
     panels.half = element;
   if (plan::PackedAttr packed = op.getPackedAttr())
@@ -40,7 +38,8 @@ static Value findDirectResult(plan::TiledProductOp op, const Panels &panels) {
     return {};
   Access result = Access::of(store.getView());
   bool hasRoom = result.getPlace() == plan::Place::Scratch && result.strides.back() == 1 &&
-                 result.strides.end()[-2] == panels.getStrips() * panels.tile.getColumns();
+                 result.strides.end()[-2] ==
+                     plan::withAllKeys(op, panels.getStrips()) * panels.tile.getColumns();
   return hasRoom ? store.getView() : Value();
 }
 

@@ -39,7 +39,12 @@ static Work<Dim> countWork(plan::NestOp nest) {
 KernelWork KernelWork::of(plan::KernelOp kernel, const Rates &rates) {
   KernelWork total;
   kernel.walk([&](plan::NestOp nest) {
+    if (!nest.getOps<plan::FindKeysOp>().empty())
+      return;
     Work<Dim> work = countWork(nest);
+    // Skipped keys count too, since only a run knows them.
+    for (Dim *count : {&work.multiplyAdds, &work.pointwiseOps})
+      *count = plan::withAllKeys(nest, *count);
     total.cycles = total.cycles + Dim::floorDiv(estimateTime(work, rates), rates.unitsPerCycle);
     Dim &macs = work.isFloat ? total.floatMacs : total.int8Macs;
     if (!work.isDepthwise)

@@ -132,7 +132,8 @@ static plan::LoadOp deferEpilogue(plan::LoadOp scores) {
   eraseUnusedOps(source);
   eraseUnusedOps(stage);
   int64_t columns = product.getSchedule().getTilePanels() * kPanelColumns;
-  setRowBytes(buffer, Dim::ceilDiv(stage.getDims().back(), columns) * columns * kWordBytes);
+  Dim length = plan::withAllKeys(stage, stage.getDims().back());
+  setRowBytes(buffer, Dim::ceilDiv(length, columns) * columns * kWordBytes);
   return sums;
 }
 

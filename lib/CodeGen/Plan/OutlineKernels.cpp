@@ -51,8 +51,10 @@ static Dim takeOffset(ArrayRef<plan::ViewOp> views) {
   // nest is empty.
   if (views.size() > 1 || llvm::all_of(layout.strides, [](const Dim &each) { return each == 0; }))
     return 0;
-  view.setLayout({0, layout.strides});
-  return layout.offset * getByteWidth(view.getType().getElement());
+  // Only a chain's task knows its first key.
+  Dim taken = layout.offset.substitute(getAtom(plan::getFirstKey()), 0);
+  view.setLayout({layout.offset - taken, layout.strides});
+  return taken * getByteWidth(view.getType().getElement());
 }
 
 namespace {

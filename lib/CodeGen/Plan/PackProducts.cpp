@@ -125,12 +125,13 @@ private:
       }
     }
     MLIRContext *context = op.getContext();
+    std::optional<int64_t> capacity = gemm.cache ? gemm.cache.getDepthCapacity() : std::nullopt;
     return plan::TiledProductOp::create(
         inner, op.getType(), left, right, op.getLhsZeroPoint(), op.getBlockParameters(), tables,
         DimAttr::get(context, segments.length), DimsAttr::fromDims(context, segments.shape),
         DimsAttr::fromDims(context, segments.strides), op.getPackedAttr(),
         names.empty() ? nullptr : inner.getStrArrayAttr(names), schedule,
-        gemm.cache ? gemm.cache.getDepthCapacityAttr() : nullptr);
+        capacity ? DimAttr::get(context, *capacity) : nullptr);
   }
 
   /// The left operand as a tensor of its own, and that tensor's shape `[rows..., depth...]`.

@@ -99,7 +99,7 @@ struct SplitAttention final : qc::impl::SplitAttentionPassBase<SplitAttention> {
       // A cache may be too short even when it is full.
       Dim mostKeys = products.back().getLength().getValue();
       if (auto capacity = products.back().getDepthCapacity())
-        mostKeys = *capacity;
+        mostKeys = capacity->getValue();
       if ((kBarrierElements - mostKeys * products.front().getLength().getValue())
               .isKnownNonNegative())
         continue;

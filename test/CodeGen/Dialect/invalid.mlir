@@ -294,3 +294,51 @@ plan.nest <8, 8, 16> {
   %0 = plan.winograd %v, %w channels 16 schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6>
       : <f32>, <i16> -> tensor<f32>
 }
+
+// -----
+
+%x = plan.input 0
+plan.nest <4, 4> {
+  %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+  %sum = plan.any_sum
+  // expected-error @below {{expects the first stage of a chain}}
+  plan.find_keys %sum of %v, %v, %v depth <4> width <4> depth_capacity <4> alignment 16 : <f32>, <f32>, <f32>
+}
+
+// -----
+
+%x = plan.input 0
+plan.chain <1> x <4> by 24 {
+  plan.nest <4, 4> {
+    %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+    %sum = plan.any_sum
+    // expected-error @below {{expects an alignment that is a multiple of 16}}
+    plan.find_keys %sum of %v, %v, %v depth <4> width <4> depth_capacity <4> alignment 8 : <f32>, <f32>, <f32>
+  }
+}
+
+// -----
+
+plan.nest <4> {
+  %sum = plan.any_sum
+  // expected-error @below {{expects the last stage of a chain that finds keys}}
+  %checked = plan.check_zero %sum
+}
+
+// -----
+
+%x = plan.input 0
+plan.chain <1> x <4> by 24 {
+  plan.nest <4, 4> {
+    %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+    %sum = plan.any_sum
+    plan.find_keys %sum of %v, %v, %v depth <4> width <4> depth_capacity <4> alignment 16 : <f32>, <f32>, <f32>
+  }
+  plan.nest <4, 4> {
+    %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+    %index = plan.position : tensor<i64>
+    %0 = plan.look_up %v[%index] rows <4> stride <1> : <f32>, tensor<i64>
+    // expected-error @below {{expects a nest that cannot fail}}
+    %checked = plan.check_zero %0
+  }
+}

@@ -61,6 +61,18 @@ struct LineGroups {
   int64_t count, size;
 };
 
+/// The symbols for the range of keys that `plan.find_keys` gives a row block.
+inline Dim getFirstKey() { return Dim::symbol("#first_key"); }
+inline Dim getKeyCount() { return Dim::symbol("#keys"); }
+/// `plan.find_keys` tries to leave out the keys whose scores are lower than this. Masks add -10,000
+/// or less.
+inline constexpr double kHiddenScore = -8000;
+
+/// The `plan.find_keys` of the chain that `op` is or lies in, or null.
+FindKeysOp getKeyFinder(Operation *op);
+/// What a size in `op` is for a row block that takes all keys.
+Dim withAllKeys(Operation *op, const Dim &size);
+
 /// The module's only signature, or null after an error.
 SignatureOp getSignature(ModuleOp module);
 

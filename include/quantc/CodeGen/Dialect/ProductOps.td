@@ -131,7 +131,7 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
                        QC_DimsAttr:$segments, QC_DimsAttr:$strides,
                        OptionalAttr<Plan_PackedAttr>:$packed,
                        OptionalAttr<StrArrayAttr>:$table_names, Plan_ScheduleAttr:$schedule,
-                       OptionalAttr<SI64Attr>:$depth_capacity);
+                       OptionalAttr<QC_DimAttr>:$depth_capacity);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
   let assemblyFormat = "$lhs `,` $panels " # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat) # [{
     (`tables` $table_names^ `(` $tables `:` type($tables) `)`)?

@@ -52,6 +52,19 @@ def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
   }];
 }
 
+def SkipHiddenKeysPass : Pass<"plan-skip-hidden-keys", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Lets each row block of attention skip the keys that a mask hides from it";
+  let description = [{
+    Applies to a chain of a float product, a softmax and another float product, if the scores rise or
+    fall with the first product's sums and also depend on a mask. A `plan.find_keys` becomes the first
+    stage, and the others take only the range of keys that it finds.
+
+    The mask is read at run time, so it may be causal, a window, padding, or an input. No bit of a result
+    changes: where NaN, infinity or a large score could make a hidden key count, a row block takes all
+    keys. It logs and counts its choices.
+  }];
+}
+
 def SplitAttentionPass : Pass<"plan-split-attention", "::mlir::qc::plan::VariantOp"> {
   let summary = "Lets threads share one token's attention to one head of a cache";
   let description = [{
