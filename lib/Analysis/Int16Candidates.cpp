@@ -11,6 +11,19 @@ using namespace mlir::qc;
 /// this many terms.
 static constexpr int64_t kFewestColumns = 24, kFewestTerms = 24;
 
+/// Winograd's kernel gains from these many channels times columns, if the columns fill a vector.
+static constexpr int64_t kFewestWinogradWeights = 512, kFewestWinogradColumns = 16;
+
+static bool isNarrow(ProductOpInterface product) {
+  auto conv = dyn_cast<ConvOp>(product.getOperation());
+  Dim columns = Dim::floorDiv(getDims(product.getResult()).back(), conv ? conv.getGroups() : 1);
+  if (conv && conv.getWinograd())
+    return (columns - kFewestWinogradColumns).isKnownNegative() ||
+           (columns * getDims(conv.getRhs()).back() - kFewestWinogradWeights).isKnownNegative();
+  return (columns - kFewestColumns).isKnownNegative() ||
+         (product.getDepth() - kFewestTerms).isKnownNegative();
+}
+
 /// The op from whose result views and casts make this value. Null for an argument.
 static Operation *findSource(Value value) {
   while (isa_and_present<ViewOpInterface, CastOp>(value.getDefiningOp()))
@@ -53,10 +66,7 @@ bool Int16Candidates::attendsToCache(ProductOpInterface product) const {
 }
 
 std::optional<StringRef> Int16Candidates::findObstacle(ProductOpInterface product) const {
-  auto conv = dyn_cast<ConvOp>(product.getOperation());
-  Dim columns = Dim::floorDiv(getDims(product.getResult()).back(), conv ? conv.getGroups() : 1);
-  if ((columns - kFewestColumns).isKnownNegative() ||
-      (product.getDepth() - kFewestTerms).isKnownNegative())
+  if (isNarrow(product))
     return "it is too narrow to gain from int16";
   if ((kMaxInt16Depth - product.getDepth()).isKnownNegative())
     return "its sums are too long for int16";

@@ -65,8 +65,7 @@ static Tensor transpose(const Tensor &matrix) {
   return matrix.copyStrided({columns, rows}, {1, columns});
 }
 
-/// `rows` is `[m, k]`, and `columns` is `[n, k]`.
-static Tensor multiply(Int16Scales scales, const Tensor &rows, const Tensor &columns) {
+Tensor interpreter::multiplyInInt16(Int16Scales scales, const Tensor &rows, const Tensor &columns) {
   int64_t depth = rows.getShape()[1], height = rows.getShape()[0], width = columns.getShape()[0];
   bool isPerTerm = scales == Int16Scales::PerTerm;
   RoundedRows rhs = roundRows(isPerTerm ? transpose(columns) : columns, getRhsLimits(scales));
@@ -112,10 +111,10 @@ void interpreter::evaluateInt16Product(ProductOpInterface product, ArrayRef<Tens
   if (isa<BatchMatmulOp>(product)) {
     int64_t height = lhs.getShape().end()[-2], depth = lhs.getShape().back();
     for (int64_t matrix : llvm::seq(rows / height)) {
-      Tensor part =
-          multiply(*product.getInt16(),
-                   lhs.copyStrided({height, depth}, {depth, 1}, matrix * height * depth),
-                   rhs.copyStrided({columns, depth}, {1, columns}, matrix * depth * columns));
+      Tensor part = multiplyInInt16(
+          *product.getInt16(),
+          lhs.copyStrided({height, depth}, {depth, 1}, matrix * height * depth),
+          rhs.copyStrided({columns, depth}, {1, columns}, matrix * depth * columns));
       result.copyRun(matrix * part.size(), part, 0, part.size());
     }
     return;
@@ -125,8 +124,9 @@ void interpreter::evaluateInt16Product(ProductOpInterface product, ArrayRef<Tens
           depth = rhs.size() / columns;
   for (int64_t group : llvm::seq(groups)) {
     Tensor left = conv ? getWindows(conv, lhs, result.getShape(), group) : lhs;
-    Tensor part = multiply(*product.getInt16(), left.reshape({rows, depth}),
-                           rhs.copyStrided({width, depth}, {depth, 1}, group * width * depth));
+    Tensor part =
+        multiplyInInt16(*product.getInt16(), left.reshape({rows, depth}),
+                        rhs.copyStrided({width, depth}, {depth, 1}, group * width * depth));
     for (int64_t row : llvm::seq(rows))
       result.copyRun(row * columns + group * width, part, row * width, width);
   }

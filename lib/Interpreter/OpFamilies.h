@@ -78,8 +78,9 @@ struct AxisSplit {
 Tensor combine(Combiner combiner, const Tensor &lhs, const Tensor &rhs);
 void evaluateProduct(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
 void evaluateWinograd(ConvOp op, ArrayRef<Tensor> operands, Tensor &result);
-/// Multiplies a row by a matrix in row-major order, as `qc.dense` does.
-void multiplyRow(ArrayRef<float> row, const float *matrix, MutableArrayRef<float> sums);
+/// Each is a `qc.dense` of rows `[m, k]` and columns `[n, k]`.
+Tensor multiplyFloats(const Tensor &rows, const Tensor &columns);
+Tensor multiplyInInt16(Int16Scales scales, const Tensor &rows, const Tensor &columns);
 void evaluateInt16Product(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
 void evaluateBlockProduct(BlockDenseOp op, ArrayRef<Tensor> operands, Tensor &result);
 /// False if the op is no reduction.

@@ -30,11 +30,16 @@ static void addMultiple(int64_t *sums, int16_t factor, const int16_t *row, int64
     sums[i] += int32_t{factor} * row[i];
 }
 
-void interpreter::multiplyRow(ArrayRef<float> row, const float *matrix,
-                              MutableArrayRef<float> sums) {
-  llvm::fill(sums, 0);
-  for (auto [k, factor] : llvm::enumerate(row))
-    addMultiple(sums.data(), factor, matrix + k * sums.size(), llvm::size(sums));
+Tensor interpreter::multiplyFloats(const Tensor &rows, const Tensor &columns) {
+  int64_t height = rows.getShape()[0], depth = rows.getShape()[1], width = columns.getShape()[0];
+  Tensor matrix = columns.copyStrided({depth, width}, {1, depth});
+  Tensor result(rows.getElementType(), {height, width});
+  auto *sums = reinterpret_cast<float *>(result.getMutableBytes().data());
+  const auto *factors = reinterpret_cast<const float *>(matrix.getBytes().data());
+  for (int64_t row : llvm::seq(height))
+    for (int64_t k : llvm::seq(depth))
+      addMultiple(sums + row * width, rows.getFloat(row * depth + k), factors + k * width, width);
+  return result;
 }
 
 /// The real values of the elements, in units of the scale. The zero point may be null.

@@ -59,35 +59,44 @@ void interpreter::evaluateWinograd(ConvOp op, ArrayRef<Tensor> operands, Tensor 
   const Tensor &input = operands[0];
   ArrayRef<int64_t> shape = result.getShape();
   int64_t channels = input.getShape().back(), columns = shape.back();
-  Tensor matrices =
-      transformWeights(operands[1])
-          .copyStrided({kTerms, channels, columns}, {columns * channels, 1, channels});
-  std::vector<float> rows(kTerms * channels), sums(kTerms * columns);
-  auto evaluate = [&](const Patch &patch) {
+  std::vector<Patch> patches;
+  for (int64_t picture : llvm::seq(shape[0]))
+    for (int64_t line = 0; line < shape[1]; line += kPatch)
+      for (int64_t pixel = 0; pixel < shape[2]; pixel += kPatch)
+        patches.push_back({picture, line, pixel});
+  int64_t count = llvm::size(patches);
+
+  std::array<Tensor, kTerms> terms;
+  for (Tensor &rows : terms)
+    rows = Tensor(input.getElementType(), {count, channels});
+  for (int64_t row : llvm::seq(count))
     for (int64_t channel : llvm::seq(channels))
       transformInputs(
           FloatTerms(),
           [&](int64_t at) {
-            return input.getFloat(patch.findPixel(input.getShape(), at / kSide, at % kSide) +
+            return input.getFloat(patches[row].findPixel(input.getShape(), at / kSide, at % kSide) +
                                   channel);
           },
-          [&](int64_t term, float factor) { rows[term * channels + channel] = factor; });
-    const auto *factors = reinterpret_cast<const float *>(matrices.getBytes().data());
-    for (int64_t term : llvm::seq(kTerms))
-      multiplyRow(ArrayRef(rows).slice(term * channels, channels),
-                  factors + term * channels * columns,
-                  MutableArrayRef(sums).slice(term * columns, columns));
+          [&](int64_t term, float factor) {
+            terms[term].setFloat(row * channels + channel, factor);
+          });
+
+  Tensor weights = transformWeights(operands[1]);
+  for (int64_t term : llvm::seq(kTerms)) {
+    Tensor matrix =
+        weights.copyStrided({columns, channels}, {channels, 1}, term * columns * channels);
+    terms[term] = op.getInt16() ? multiplyInInt16(*op.getInt16(), terms[term], matrix)
+                                : multiplyFloats(terms[term], matrix);
+  }
+
+  for (int64_t row : llvm::seq(count))
     for (int64_t column : llvm::seq(columns))
       transformSums(
-          FloatTerms(), [&](int64_t term) { return sums[term * columns + column]; },
+          FloatTerms(), [&](int64_t term) { return terms[term].getFloat(row * columns + column); },
           [&](int64_t at, float value) {
+            const Patch &patch = patches[row];
             int64_t down = at / kPatch, across = at % kPatch;
             if (patch.line + down < shape[1] && patch.pixel + across < shape[2])
               result.setFloat(patch.findPixel(shape, down, across) + column, value);
           });
-  };
-  for (int64_t picture : llvm::seq(shape[0]))
-    for (int64_t line = 0; line < shape[1]; line += kPatch)
-      for (int64_t pixel = 0; pixel < shape[2]; pixel += kPatch)
-        evaluate({picture, line, pixel});
 }

@@ -20,8 +20,7 @@ static Dims getPictureDims(ConvOp op) {
 /// A result's rounding depends on whether its position is even. Where a generator's tokens lie
 /// along a picture, that would change with the cut of a prompt.
 static bool isSound(ConvOp op, bool isInGenerator) {
-  return fitsWinograd(op) && !op.getInt16() &&
-         (!isInGenerator || product(getPictureDims(op)).getConstant()) &&
+  return fitsWinograd(op) && (!isInGenerator || product(getPictureDims(op)).getConstant()) &&
          evaluateConstant(op.getRhs());
 }
 

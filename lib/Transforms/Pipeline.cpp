@@ -66,9 +66,9 @@ void qc::buildFusePipeline(OpPassManager &modulePasses, bool usesInt16) {
     passes.addPass(createPropagateBoundariesPass());
   }
   buildCleanupPipeline(passes);
+  passes.addPass(createChooseWinogradPass());
   if (usesInt16)
     passes.addPass(createUseInt16Pass());
-  passes.addPass(createChooseWinogradPass());
 }
 
 void qc::registerPasses() {

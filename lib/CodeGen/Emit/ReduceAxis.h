@@ -28,6 +28,10 @@ public:
 
   /// Takes the kLanes partial totals of a row, or those of several rows from this one on.
   void set(const Index &row, Value lanes) { e.store(lanes, locate(row)); }
+  /// Takes only some of a row's partial totals.
+  void setFrom(const Index &row, const Index &firstLane, Value lanes) {
+    e.store(lanes, e.advance(locate(row), element, firstLane));
+  }
   /// Returns a vector with each row's total. The lanes of rows that were not set have any value.
   Value reduce(Combine combine);
 

@@ -1,6 +1,7 @@
 #include "RowRounding.h"
 
 #include "Kernels.h"
+#include "quantc/Emitter/Shuffles.h"
 #include "quantc/Target/Multiplier.h"
 
 using namespace mlir;
@@ -10,8 +11,10 @@ using Values = Emitter::Values;
 
 Value codegen::roundToCodes(Emitter &e, Value x, Value factor) {
   VectorArithmetic m{e};
-  return e.make<arith::TruncIOp>(e.getVectorType(e.getI16Type()),
-                                 m.toBits(m.fma(x, factor, m.constant(kRoundingShift))));
+  // For two registers, LLVM makes one instruction of this shuffle, but five of a truncation.
+  Value halves = e.make<vector::BitCastOp>(VectorType::get(2 * e.getLanes(), e.getI16Type()),
+                                           m.toBits(m.fma(x, factor, m.constant(kRoundingShift))));
+  return takeLanes(e, halves, /*first=*/0, e.getLanes(), /*stride=*/2);
 }
 
 RowRounder::RowRounder(NestEmitter &e, const RowLimits &limits, const Dim &length)
@@ -77,17 +80,26 @@ RowNorms<Value> RowRounder::measure(const Index &rows, Load load, std::optional<
           limits.peak ? e.make<arith::BitcastOp>(floats, peaks.reduce(higher)) : Value()};
 }
 
-Value RowRounder::round(const Index &rows, Load load, Store store) {
-  auto [scales, factors] = chooseRowScale(
-      m, limits, [&](std::optional<Value> prescales) { return measure(rows, load, prescales); });
-  Value spilled = spill(factors);
+VectorArithmetic::Pair RowRounder::chooseScales(const Index &rows, Load load,
+                                                std::optional<RowNorms<Value>> norms) {
+  return chooseRowScale(m, limits, [&](std::optional<Value> prescales) {
+    return norms && !prescales ? *norms : measure(rows, load, prescales);
+  });
+}
+
+void RowRounder::applyFactors(const Index &rows, Value factors, Load load, Store store) {
   e.loop(e.size(0), rows, 1, [&](const Index &row) {
-    Value factor = pick(spilled, row);
+    Value factor = pick(factors, row);
     e.forEachVector({e.size(0), e.size(length), length, e.getWidest()},
                     [&](const Index &at, Value mask) {
                       store(row, at, mask, roundToCodes(e, load(row, at, mask), e.splat(factor)));
                     });
   });
+}
+
+Value RowRounder::round(const Index &rows, Load load, Store store) {
+  auto [scales, factors] = chooseScales(rows, load);
+  applyFactors(rows, spill(factors), load, store);
   return scales;
 }
 

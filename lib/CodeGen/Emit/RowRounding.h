@@ -21,6 +21,13 @@ public:
   /// Rounds from 1 to kLanes rows, and returns their scales with a lane for each.
   Value round(const Index &rows, Load load, Store store);
 
+  /// The two halves of `round`, for a kernel that does other work between them. The first returns
+  /// the scales and the factors. It takes the rows' usual norms if the kernel has them already.
+  VectorArithmetic::Pair chooseScales(const Index &rows, Load load,
+                                      std::optional<RowNorms<Value>> norms = std::nullopt);
+  /// `factors` points at a float for each row.
+  void applyFactors(const Index &rows, Value factors, Load load, Store store);
+
 private:
   RowNorms<Value> measure(const Index &rows, Load load, std::optional<Value> prescales);
   Value spill(Value lanes);

@@ -52,7 +52,8 @@ private:
 
   Value getStrip(const Block &block) {
     Value matrix = e.getAddress(Access::of(op.getPanels()), block.outer);
-    return e.advance(matrix, e.getI8Type(), block.firstColumn * (kWindow * kWindow * channels));
+    return e.advance(matrix, e.getI8Type(),
+                     block.firstStrip * (kWindow * kWindow * channels * columns));
   }
 
   /// Each tuple of four bytes gives two tuples of two words.
@@ -92,14 +93,14 @@ private:
   }
 
   /// Each term takes an equal part of the next strip.
-  std::pair<Value, int64_t> findNextWeights(const Block &block, const Index &term) override {
+  std::pair<Value, int64_t> findNextWeights(const Block &block, const Index &term,
+                                            const Index &) override {
     int64_t share = kWindow * kWindow * channels * columns / kTerms;
     return {e.advance(getStrip(block), e.getI8Type(), (term + kTerms) * share), share};
   }
 
-  Emitter::Values finishPatch(const Block &, const Index &patch, const Index &column) override {
-    Emitter::Values results =
-        transformSums([&](int64_t term) { return loadSums(term, patch, column); });
+  Emitter::Values finishPatch(const Block &, const SumPosition &at) override {
+    Emitter::Values results = transformSums([&](int64_t term) { return loadSums(term, at); });
     for (Value &fourfold : results)
       fourfold = e.make<arith::ShRSIOp>(fourfold, e.constant(fourfold.getType(), 2));
     return results;

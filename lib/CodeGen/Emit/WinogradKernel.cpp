@@ -30,12 +30,13 @@ WinogradEmitter::WinogradEmitter(NestEmitter &e, plan::WinogradOp op, const Mult
                                  int64_t rowStep)
     : e(e), op(op), multiplier(multiplier), geometry(multiplier.geometry),
       tile{op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()},
-      channels(op.getChannels()), columns(tile.getColumns()), rowLength(roundUp(channels, rowStep)),
+      channels(op.getChannels()), columns(tile.getColumns()),
+      lanes(e.target.floatMultiplier->geometry.lanes), rowLength(roundUp(channels, rowStep)),
       maxPatches(op.getSchedule().getBlockRows()),
       panels{&geometry, tile, channels, /*segments=*/1, e.shape.back()},
       inputs(reservePlanes(geometry.getLhsType(e.getContext()), maxPatches * rowLength)),
       sums(reservePlanes(inputs.element.isF32() ? inputs.element : e.getI32Type(),
-                         maxPatches * columns)),
+                         op.getSchedule().getSweep() * maxPatches * columns)),
       input(Access::of(op.getInput())), lineAxis(e.shape.size() - 3),
       outerShape(ArrayRef(e.shape).take_front(lineAxis)),
       patchShape{Dim::ceilDiv(e.shape[lineAxis], kPatch),
@@ -58,9 +59,12 @@ Planes WinogradEmitter::reservePlanes(Type element, int64_t elements) {
   return {e, element, reserve(kTerms * stride * width), stride};
 }
 
-Value WinogradEmitter::loadSums(int64_t term, const Index &patch, const Index &column) {
-  return e.load(VectorType::get(geometry.lanes, sums.element),
-                sums.at(term, patch * columns + column));
+Value WinogradEmitter::locateSums(const Index &term, const SumPosition &at) const {
+  return sums.at(term, (at.strip * maxPatches + at.patch) * columns + at.column);
+}
+
+Value WinogradEmitter::loadSums(int64_t term, const SumPosition &at) {
+  return e.load(VectorType::get(lanes, sums.element), locateSums(e.size(term), at));
 }
 
 Values WinogradEmitter::transformSums(function_ref<Value(int64_t)> read) {
@@ -84,26 +88,34 @@ SmallVector<int64_t> WinogradEmitter::listTileHeights() const {
 
 void WinogradEmitter::emit() {
   SizeTable &sizes = e.getLibrary().getSizes();
+  if (product(e.shape) == 0)
+    return e.forEachTask(e.shape, [](ArrayRef<Index>) {});
   Dim patches = product(patchShape), strips = panels.getStrips();
   Dim allTiles = sizes.abbreviate("tiles", Dim::ceilDiv(patches, tile.rows));
-  Dim wanted = Dim::ceilDiv(countWantedTasks(sizes), Dim::max(product(outerShape) * strips, 1));
+  Dim fewestBlocks = Dim::ceilDiv(allTiles, maxPatches / tile.rows);
+  // Threads get their tasks from shorter sweeps first, since each block reads all the weights.
+  Dim wanted = Dim::ceilDiv(countWantedTasks(sizes), Dim::max(product(outerShape), 1));
+  Dim sweeps = sizes.abbreviate("sweeps",
+                                Dim::min(Dim::max(Dim::ceilDiv(strips, op.getSchedule().getSweep()),
+                                                  Dim::ceilDiv(wanted, Dim::max(fewestBlocks, 1))),
+                                         strips));
   Dim blocks = sizes.abbreviate(
-      "blocks",
-      Dim::min(Dim::max(Dim::ceilDiv(allTiles, maxPatches / tile.rows), wanted), allTiles));
+      "blocks", Dim::min(Dim::max(fewestBlocks, Dim::ceilDiv(wanted, strips)), allTiles));
   Dims grid = outerShape;
-  grid.append({blocks, strips});
+  grid.append({blocks, sweeps});
   tiles = multiplier.start(e, {panels, listTileHeights(), columns});
 
   Value hasInputs = e.makeVariable(e.getI1Type());
   e.forEachTask(grid, [&](SmallVector<Index> task) {
-    Index strip = task.pop_back_val(), number = task.pop_back_val();
-    // The blocks differ by at most one tile.
-    auto findStart = [&](const Index &block) { return block * allTiles / blocks * tile.rows; };
-    Index first = findStart(number);
-    Block block = {task, first, findStart(number + 1).min(patches) - first, strip * columns};
+    Index sweep = task.pop_back_val(), number = task.pop_back_val();
+    // The blocks differ by at most one tile, and the sweeps by at most one strip.
+    auto findPatch = [&](const Index &block) { return block * allTiles / blocks * tile.rows; };
+    Index patch = findPatch(number), strip = sweep * strips / sweeps;
+    Block block = {task, patch, findPatch(number + 1).min(patches) - patch, strip,
+                   (sweep + 1) * strips / sweeps - strip};
     // The tasks of a block follow each other, so only the first need transform its inputs.
     e.when(
-        e.make<arith::AndIOp>(e.size(0).isLess(strip), e.load(e.getI1Type(), hasInputs)), [] {},
+        e.make<arith::AndIOp>(e.size(0).isLess(sweep), e.load(e.getI1Type(), hasInputs)), [] {},
         [&] { transformInputs(block); });
     e.store(e.constant(e.getI1Type(), 1), hasInputs);
     multiply(block);
@@ -151,6 +163,7 @@ void WinogradEmitter::transformInputs(const Block &block) {
           first + patch);
     });
   });
+  finishInputs(block);
 }
 
 void WinogradEmitter::multiply(const Block &block) {
@@ -158,24 +171,26 @@ void WinogradEmitter::multiply(const Block &block) {
   Index zero = e.size(0), tileCount = (block.patches + (tile.rows - 1)) / tile.rows;
   Index iterations = tileCount * panels.getIterations();
   e.loop(zero, e.size(kTerms), 1, [&](const Index &term) {
-    // Each call of the microkernel prefetches an equal part.
-    auto [next, bytes] = findNextWeights(block, term);
-    Index stride = (iterations + (bytes - 1)) / iterations;
-    e.loop(zero, tileCount, 1, [&, next = next](const Index &number) {
-      Index row = number * tile.rows;
-      TileOperands operands = {{rowLength},
-                               inputs.at(term, row * rowLength),
-                               weights.at(term, zero),
-                               e.size(panels.getIterations()),
-                               sums.at(term, row * columns),
-                               columns};
-      if (op.getSchedule().getPrefetchWeights()) {
-        operands.prefetch =
-            e.advance(next, e.getI8Type(), number * stride * panels.getIterations());
-        operands.prefetchStride = stride;
-      }
-      tiles->multiply({zero, row, (block.patches - row).min(tile.rows), operands},
-                      {zero, zero, operands.panels}, operands);
+    e.loop(zero, block.strips, 1, [&](const Index &strip) {
+      // Each call of the microkernel prefetches an equal part.
+      auto [next, bytes] = findNextWeights(block, term, strip);
+      Index stride = (iterations + (bytes - 1)) / iterations;
+      e.loop(zero, tileCount, 1, [&, next = next](const Index &number) {
+        Index row = number * tile.rows;
+        TileOperands operands = {{rowLength},
+                                 inputs.at(term, row * rowLength),
+                                 weights.at(term, strip * panels.getStripElements()),
+                                 e.size(panels.getIterations()),
+                                 locateSums(term, {row, strip, zero}),
+                                 columns};
+        if (op.getSchedule().getPrefetchWeights()) {
+          operands.prefetch =
+              e.advance(next, e.getI8Type(), number * stride * panels.getIterations());
+          operands.prefetchStride = stride;
+        }
+        tiles->multiply({zero, row, (block.patches - row).min(tile.rows), operands},
+                        {zero, zero, operands.panels}, operands);
+      });
     });
   });
 }
@@ -188,21 +203,24 @@ void WinogradEmitter::finish(const Block &block) {
   auto getResults = [&](const Index &line, const Index &offset) {
     return e.advance(results, element, line * lineLength + offset);
   };
-  forEachRun(block, [&](SmallVector<Index> corner, const Index &first, const Index &count) {
-    e.loop(e.size(0), count, 1, [&](const Index &patch) {
-      e.loop(e.size(0), e.size(columns), geometry.lanes, [&](const Index &column) {
-        Values square = finishPatch(block, first + patch, column);
-        for (int64_t at : llvm::seq(kPatch * kPatch))
-          e.store(square[at], getResults(e.size(at / kPatch),
-                                         (patch * kPatch + at % kPatch) * columns + column));
-      });
-    });
-    Index top = corner[lineAxis];
+  forEachRun(block, [&](ArrayRef<Index> corner, const Index &first, const Index &count) {
+    Index lines = (e.size(e.shape[lineAxis]) - corner[lineAxis]).min(kPatch);
     Index pixels = (e.size(e.shape[lineAxis + 1]) - corner[lineAxis + 1]).min(count * kPatch);
-    corner.push_back(block.firstColumn);
-    e.loop(e.size(0), (e.size(e.shape[lineAxis]) - top).min(kPatch), 1, [&](const Index &line) {
-      corner[lineAxis] = top + line;
-      e.finishTile(corner, pixels, getResults(line, e.size(0)), columns);
+    e.loop(e.size(0), block.strips, 1, [&](const Index &strip) {
+      e.loop(e.size(0), count, 1, [&](const Index &patch) {
+        e.loop(e.size(0), e.size(columns), lanes, [&](const Index &column) {
+          Values square = finishPatch(block, {first + patch, strip, column});
+          for (int64_t at : llvm::seq(kPatch * kPatch))
+            e.store(square[at], getResults(e.size(at / kPatch),
+                                           (patch * kPatch + at % kPatch) * columns + column));
+        });
+      });
+      e.loop(e.size(0), lines, 1, [&](const Index &line) {
+        SmallVector<Index> point(corner);
+        point[lineAxis] = corner[lineAxis] + line;
+        point.push_back((block.firstStrip + strip) * columns);
+        e.finishTile(point, pixels, getResults(line, e.size(0)), columns);
+      });
     });
   });
 }
@@ -212,9 +230,11 @@ LogicalResult codegen::checkSchedule(plan::WinogradOp op, const Target &target) 
                                      ? *target.floatMultiplier
                                      : *target.int16Multiplier;
   Tile tile = {op.getSchedule().getTileRows(), op.getSchedule().getTilePanels()};
-  if (llvm::is_contained(multiplier.geometry.tiles, tile))
-    return success();
-  return op.emitOpError() << "has a tile that " << target.name << " lacks";
+  if (!llvm::is_contained(multiplier.geometry.tiles, tile))
+    return op.emitOpError() << "has a tile that " << target.name << " lacks";
+  if (!op.getType().getElementType().isF32() && op.getSchedule().getSweep() != 1)
+    return op.emitOpError("transforms weights of bytes for only one strip at a time");
+  return success();
 }
 
 void codegen::emitAnchor(NestEmitter &e, plan::WinogradOp op) {

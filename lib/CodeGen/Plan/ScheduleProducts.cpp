@@ -151,20 +151,37 @@ private:
         kTaps * channels * evaluateDim(gemm.shape.back(), {}) > caches.level2 / 8;
   }
 
-  /// If the transformed weights stay in the cache, a block is so small that its inputs and sums do
-  /// too, and it is the pictures that are prefetched. Otherwise many patches share each pass over
-  /// the weights.
+  /// If the transformed weights stay in the cache, a block is one tile, so that its inputs and sums
+  /// do too, and it is the picture that is prefetched. Otherwise many patches share each pass over
+  /// the weights, and a sweep takes as many strips as leave their sums in half of the cache.
   void scheduleWinogradOfFloats() {
-    constexpr int64_t kFewestPatches = 48, kMostPatches = 112;
-    schedule.tile = chooseTile(geometry, gemm.shape.back(), gemm.target.rates);
-    int64_t channels = evaluateDim(op.getDepth().toDims().back(), {});
-    int64_t patchBytes = winograd::kTerms * channels * geometry.getElementBytes();
-    schedule.prefetchWeights = patchBytes * evaluateDim(gemm.shape.back(), {}) > caches.level2 / 2;
-    schedule.prefetchRows = !schedule.prefetchWeights;
-    int64_t patches = schedule.prefetchWeights
-                          ? std::clamp(4 * caches.level2 / patchBytes, kFewestPatches, kMostPatches)
-                          : std::clamp<int64_t>(channels / 2, 1, kFewestPatches / 2);
-    schedule.blockRows = llvm::divideCeilSigned(patches, schedule.tile.rows) * schedule.tile.rows;
+    constexpr int64_t kFewestPatches = 48, kMostPatches = 112, kSumBytes = 4, kSweepColumns = 64;
+    const Dim *sizes = gemm.shape.end();
+    int64_t columns = evaluateDim(sizes[-1], {});
+    int64_t patchBytes = winograd::kTerms * evaluateDim(op.getDepth().toDims().back(), {}) *
+                         geometry.getElementBytes();
+    Dim all = product(ArrayRef(gemm.shape).drop_back(3)) *
+              Dim::ceilDiv(sizes[-3], winograd::kPatch) * Dim::ceilDiv(sizes[-2], winograd::kPatch);
+    int64_t patches = std::clamp(4 * caches.level2 / patchBytes, kFewestPatches, kMostPatches);
+    patches = std::clamp<int64_t>(all.getConstant().value_or(patches), 1, patches);
+    bool isCached = patchBytes * columns <= caches.level2 / 2;
+    schedule.prefetchRows = isCached;
+    schedule.prefetchWeights = !isCached;
+
+    // An iteration prefetches one cache line, so a strip needs a tile for each of its panels.
+    Geometry fitting = geometry;
+    llvm::erase_if(fitting.tiles, [&](const Tile &tile) {
+      return !isCached && tile.panels > llvm::divideCeilSigned(patches, tile.rows);
+    });
+    Tile tile = schedule.tile =
+        chooseTile(fitting.tiles.empty() ? geometry : fitting, columns, gemm.target.rates);
+    schedule.blockRows =
+        isCached ? tile.rows : llvm::divideCeilSigned(patches, tile.rows) * tile.rows;
+    int64_t sweepColumns =
+        isCached ? kSweepColumns
+                 : caches.level2 / 2 / (winograd::kTerms * kSumBytes * schedule.blockRows);
+    schedule.sweep = std::max<int64_t>(
+        llvm::divideCeilSigned(std::min(sweepColumns, columns), tile.getColumns()), 1);
   }
 
   /// The rows of a block stay in the cache while each strip of the weights passes them once. The

@@ -119,6 +119,23 @@ func.func @main(%x: tensor<1x19x19x16xui8> {qc.name = "winograd"}) -> tensor<1x1
 
 // -----
 
+// Each of the 16 terms has a matrix of 32 x 16, and a scale for each column.
+// CHECK-LABEL: "winograd_in_int16"
+// CHECK-DAG:     %[[PANELS:.+]] = plan.weights {{.+}} : tensor<8192xi16>
+// CHECK-DAG:     %[[SCALES:.+]] = plan.weights {{.+}} : tensor<256xf32>
+// CHECK-DAG:     %[[W:.+]] = plan.view %[[PANELS]]
+// CHECK-DAG:     %[[S:.+]] = plan.view %[[SCALES]]
+// CHECK:         plan.winograd %{{.+}}, %[[W]] scales(%[[S]] : {{.+}}) channels 32 schedule <winograd,
+func.func @main(%x: tensor<1x9x9x32xf32> {qc.name = "winograd_in_int16"}) -> tensor<1x7x7x16xf32>
+    attributes {qc.target = "x86-avx2"} {
+  %w = qc.constant dense<1.0> : tensor<16x3x3x32xf32>
+  %y = qc.conv %x, %w steps [1, 1] dilations [1, 1] winograd int16 per_column
+      : tensor<1x9x9x32xf32>, tensor<16x3x3x32xf32> -> tensor<1x7x7x16xf32>
+  return %y : tensor<1x7x7x16xf32>
+}
+
+// -----
+
 // CHECK-LABEL: "negative_winograd_with_vnni"
 // CHECK:         plan.tiled_product
 func.func @main(%x: tensor<1x19x19x16xui8> {qc.name = "negative_winograd_with_vnni"}) -> tensor<1x17x17x32xi32>

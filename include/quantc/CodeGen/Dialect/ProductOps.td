@@ -186,7 +186,7 @@ def Plan_WinogradOp : Plan_AnchorOp<"winograd", "winograd", "false",
     `plan.tiled_product` of the same sum. Four times each sum must fit 32 bits.
 
     For floats, `panels` has a packed matrix of transformed weights for each of the 16 terms. If
-    those are `i16`, then (C4) `scales` has a float for each term and each column of its matrix.
+    those are `i16`, then (C4) `scales` has their floats, as `[panel, term, column in panel]`.
 
         %sum = plan.winograd %x, %w channels 64
             schedule <winograd, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 114>
