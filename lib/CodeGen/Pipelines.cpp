@@ -62,6 +62,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   addCleanup(eachTarget);
   eachTarget.addPass(createReduceStrengthPass());
   eachTarget.addPass(createTabulateBytesPass());
+  eachTarget.addPass(createFoldRescalingPass());
   eachTarget.addPass(createFoldConstantsPass({/*dequantize=*/true}));
   eachTarget.addPass(createFuseKernelsPass());
 }

@@ -29,21 +29,33 @@ static Value chooseByBit(Emitter &e, Value indices, int bit, Value first, Value 
   return e.select(isSet, second, first);
 }
 
-/// `vpermi2d` picks four bytes from half of the table, and a shift picks one of them. Unlike the
-/// permutes of bytes, it needs no later extension than AVX-512F.
+/// `vpermi2w` picks two entries from half of the table, once for the even lanes and once for the
+/// odd ones, and `vpshufb` picks one of the two. Permutes of bytes would need AVX-512 VBMI.
 static Value lookUpWithAvx512(Emitter &e, Value table, Value bytes) {
-  auto words = VectorType::get(kLanes, e.getI32Type());
+  auto type = cast<VectorType>(bytes.getType());
+  int64_t lanes = type.getNumElements();
+  auto words = VectorType::get(lanes / 2, e.getI16Type());
   Values parts = loadTable(e, table, words);
-  Value indices = e.make<arith::ExtUIOp>(words, bytes);
-  Value positions = withNumber<arith::ShRUIOp>(e, indices, 2);
-  auto permute = [&](size_t first) {
-    return callIntrinsic(e, "llvm.x86.avx512.vpermi2var.d.512", words,
-                         {parts[first], positions, parts[first + 1]});
+  Value indices = e.make<vector::BitCastOp>(words, bytes);
+  auto wordStarts = llvm::map_to_vector(
+      llvm::seq(lanes), [](int64_t lane) { return static_cast<int8_t>(lane % kLanes / 2 * 2); });
+  Value choices = e.make<arith::OrIOp>(
+      withNumber<arith::AndIOp>(e, bytes, 1),
+      e.make<arith::ConstantOp>(DenseElementsAttr::get(type, ArrayRef(wordStarts))));
+  auto lookUp = [&](int firstBit) {
+    Value positions = withNumber<arith::ShRUIOp>(e, indices, firstBit + 1);
+    auto permute = [&](size_t first) {
+      return callIntrinsic(e, "llvm.x86.avx512.vpermi2var.hi.512", words,
+                           {parts[first], positions, parts[first + 1]});
+    };
+    Value lower = permute(0), pairs = chooseByBit(e, indices, firstBit + 7, lower, permute(2));
+    return callIntrinsic(e, "llvm.x86.avx512.pshuf.b.512", type,
+                         {e.make<vector::BitCastOp>(type, pairs), choices});
   };
-  Value lower = permute(0), four = chooseByBit(e, indices, 7, lower, permute(2));
-  // A rotation ignores the upper bits of its count.
-  Value rotated = e.make<LLVM::FshrOp>(four, four, withNumber<arith::ShLIOp>(e, indices, 3));
-  return e.make<arith::TruncIOp>(bytes.getType(), rotated);
+  Value even = lookUp(0), odd = lookUp(8);
+  return e.make<vector::ShuffleOp>(
+      even, odd,
+      llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) { return lane % 2 * lanes + lane; }));
 }
 
 /// `vpshufb` looks up bits 0 to 3 of an index in 16 bytes, and gives zero if bit 7 is set. So an OR
@@ -84,9 +96,17 @@ Value qc::lookUpBytes(Emitter &e, const Machine &machine, Value table, Value byt
   bool isX86 = machine.architecture == Architecture::X86_64;
   bool isAvx2 = isX86 && !(machine.features & QC_FEATURE_AVX512);
   auto *lookUp = isAvx2 ? lookUpWithAvx2 : isX86 ? lookUpWithAvx512 : lookUpWithNeon;
-  int64_t step = isAvx2 && e.getLanes() % (int64_t{2} * kLanes) == 0 ? 2 * kLanes : kLanes;
+  int64_t lanes = e.getLanes(), step = isX86 && !isAvx2 ? 4 * kLanes : kLanes;
+  if (isAvx2 && lanes % (int64_t{2} * kLanes) == 0)
+    step = int64_t{2} * kLanes;
   Values results;
-  for (int64_t first = 0; first < e.getLanes(); first += step)
-    results.push_back(lookUp(e, table, takeLanes(e, bytes, first, step)));
-  return joinLanes(e, results);
+  for (int64_t first = 0; first < lanes; first += step) {
+    // Lanes past the vector's end hold any value, and are dropped again.
+    auto taken = llvm::map_to_vector(llvm::seq(first, first + step), [&](int64_t lane) {
+      return lane < lanes ? lane : vector::ShuffleOp::kPoisonIndex;
+    });
+    Value part = e.make<LLVM::FreezeOp>(e.make<vector::ShuffleOp>(bytes, bytes, taken));
+    results.push_back(lookUp(e, table, part));
+  }
+  return takeLanes(e, joinLanes(e, results), 0, lanes);
 }

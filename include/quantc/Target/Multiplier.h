@@ -36,6 +36,8 @@ struct TileOperands {
   /// If given, the number of rows that exist. The microkernel reads the last of them again in place
   /// of each missing one, so one microkernel serves all heights.
   Value height = {};
+  /// If given, a row of values at which each row of sums starts. See Multiplier::takesInitialSums.
+  Value initialSums = {};
   /// Whether to add to what `sums` holds, as K blocking needs. Only float microkernels can.
   bool accumulates = false;
 };
@@ -105,6 +107,13 @@ public:
   virtual void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) {
     sum(tile.height, operands);
   }
+  /// Computes the sums of a tile of the greatest height in the kernel itself, and spreads `steps`
+  /// steps of other work among the multiplications. Those may still read the sums that this tile
+  /// replaces. Requires Multiplier::canInterleave.
+  virtual void multiplyInterleaved(const TileOperands &operands, int64_t steps,
+                                   function_ref<void(const Index &)> emitStep) {
+    llvm_unreachable("the multiplier cannot interleave");
+  }
   /// Emits what the kernel does after its last task.
   virtual void finish() {}
 
@@ -151,6 +160,10 @@ public:
   }
   /// Whether the microkernel uses TileOperands::prefetch.
   virtual bool prefetches() const { return true; }
+  /// Whether the microkernel uses TileOperands::initialSums.
+  virtual bool takesInitialSums() const { return false; }
+  /// Whether a tile leaves enough registers for TileEmitter::multiplyInterleaved.
+  virtual bool canInterleave() const { return false; }
   /// Returns an emitter that writes into `e`, from its present insertion point on.
   virtual std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const = 0;
 

@@ -10,7 +10,7 @@ using plan::Algorithm;
 LogicalResult plan::ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, Algorithm,
                                          int64_t tileRows, int64_t tilePanels, int64_t sweep,
                                          int64_t blockRows, int64_t blockDepth, bool, bool, bool,
-                                         bool) {
+                                         bool, bool, bool) {
   if (std::min({tileRows, tilePanels, sweep, blockRows}) <= 0 || blockDepth < 0) // C1
     return emitError() << "expects a schedule of positive sizes";
   return success();

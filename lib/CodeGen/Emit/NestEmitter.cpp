@@ -244,10 +244,11 @@ Value NestEmitter::compute(Operation *op, const Points &points, Known &known) {
     return llvm::map_to_vector(user->getOperands(),
                                [&](Value operand) { return evaluate(operand, points, known); });
   };
-  Values operands = evaluateOperands(op);
-  if (Operation *rounding = findRoundTrip(op))
-    return emitRoundTrip(*this, rounding, evaluateOperands(rounding), operands[1]);
-  return emitPointwise(*this, target.machine, op, operands);
+  if (Operation *rounding = findRoundTrip(op)) {
+    Value scale = evaluate(op->getOperand(1), points, known);
+    return emitRoundTrip(*this, rounding, evaluateOperands(rounding), scale);
+  }
+  return emitPointwise(*this, target.machine, op, evaluateOperands(op));
 }
 
 Value NestEmitter::evaluate(Value value, const Points &points, Known &known) {
@@ -277,53 +278,6 @@ void NestEmitter::finishPoints(const Points &points, Known known,
       write(Access::of(result.getView()), points, evaluate(result.getValue(), points, known));
     else if (auto range = dyn_cast<plan::WidenRangeOp>(op))
       widenRange(range, evaluate(range.getValue(), points, known), points.mask);
-  }
-}
-
-void NestEmitter::finishTile(ArrayRef<Index> corner, const Index &height, Value sums,
-                             int64_t width) {
-  Type element = getElementTypeOrSelf(nest.getAnchor()->getResult(0));
-  const Dim &length = shape.back();
-  size_t last = shape.size() - 1;
-  int64_t lanes = widest;
-  while (width % lanes != 0)
-    lanes -= kLanes;
-  Index end = length.divideExactly(width) || (width - length).isKnownNonNegative()
-                  ? size(Dim::min(length, width))
-                  : (size(length) - corner.back()).min(width);
-  forEachVector({size(0), end, length, lanes}, [&](const Index &column, Value mask) {
-    Points firstRow = {SmallVector<Index>(corner), last, mask};
-    firstRow.first[last] = corner[last] + column;
-    // LLVM cannot tell that no store changes a bias or a scale, and would load it for each row.
-    Known perColumn;
-    for (plan::LoadOp op : nest.getOps<plan::LoadOp>())
-      if (Access::of(op.getView()).strides[last - 1] == 0)
-        evaluate(op, firstRow, perColumn);
-    loop(size(0), height, 1, [&](const Index &row) {
-      Points points = firstRow;
-      points.first[last - 1] = corner[last - 1] + row;
-      fetchRowsAhead(points, height);
-      Known known = perColumn;
-      known[nest.getAnchor()->getResult(0)] =
-          load(getVectorType(element), advance(sums, element, row * width + column));
-      finishPoints(points, std::move(known));
-    });
-  });
-}
-
-/// A tile has short pieces of many rows, which the processor does not take for a stream. Bytes are
-/// left out, since they mostly stay in the cache.
-void NestEmitter::fetchRowsAhead(const Points &points, const Index &rows) {
-  for (plan::ViewOp view : nest.getOps<plan::ViewOp>()) {
-    Access access = Access::of(view);
-    const Dim &rowStride = access.strides.end()[-2];
-    if (!access.element.isF32() || access.getPlace() == plan::Place::Scratch ||
-        access.strides.back() != 1 || rowStride == 0 ||
-        llvm::any_of(view->getUsers(), llvm::IsaPred<plan::AnchorOpInterface>))
-      continue;
-    Value ahead = advance(getAddress(access, points.first), access.element, rows * rowStride);
-    for (int64_t lane = 0; lane < getLanes(); lane += kLanes)
-      prefetch(advance(ahead, access.element, size(lane)));
   }
 }
 

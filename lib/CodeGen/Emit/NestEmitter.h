@@ -77,7 +77,6 @@ private:
   Value compute(Operation *op, const Points &points, Known &known);
   std::pair<Value, Value> resolveIndex(Value index, Value rows);
   Value lookUp(plan::LookUpOp op, Value indices, const Points &points);
-  void fetchRowsAhead(const Points &points, const Index &rows);
   void widenRange(plan::WidenRangeOp op, Value vector, Value mask);
   void publishRange(plan::WidenRangeOp op);
 

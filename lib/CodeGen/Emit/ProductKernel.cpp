@@ -1,5 +1,6 @@
 // The GEMM kernel: the loops around the microkernel calls, as the product's schedule says.
 
+#include "Epilogue.h"
 #include "Kernels.h"
 #include "RowBlocks.h"
 #include "quantc/Target/Multiplier.h"
@@ -43,6 +44,21 @@ static Value findDirectResult(plan::TiledProductOp op, const Panels &panels) {
   return hasRoom ? store.getView() : Value();
 }
 
+/// The op that adds an integer for each column to the product, or subtracts one, if that is the
+/// product's only use.
+static Operation *findColumnOffset(plan::TiledProductOp op) {
+  if (!op->hasOneUse() || !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return nullptr;
+  Operation *user = *op->user_begin();
+  auto offsets =
+      isa<AddOp, SubOp>(user) ? user->getOperand(1).getDefiningOp<plan::LoadOp>() : nullptr;
+  if (!offsets)
+    return nullptr;
+  Dims strides = Access::of(offsets.getView()).strides;
+  strides.pop_back();
+  return llvm::all_of(strides, [](const Dim &stride) { return stride == 0; }) ? user : nullptr;
+}
+
 namespace {
 
 class ProductEmitter {
@@ -56,7 +72,8 @@ public:
         rows(e.shape[rowAxis]), sweep(schedule.getSweep()), sweepColumns(sweep * tile.getColumns()),
         element(getElementTypeOrSelf(op.getType())),
         sums(schedule.isKBlocked() ? e.getScratch()
-                                   : e.allocate(element, tile.rows * sweepColumns)) {}
+                                   : e.allocate(element, tile.rows * sweepColumns)),
+        columnOffset(schedule.getInitialSums() ? findColumnOffset(op) : nullptr) {}
 
   /// A task is a row block times a sweep. Where rows are not evenly spaced but meet one matrix, as
   /// in the lines of an image, a row block takes several lines.
@@ -221,30 +238,91 @@ private:
             e.select(isFirstBlock, ofSweep.second, ofRows.second)};
   }
 
+  /// Returns the row at which the sums of a sweep start, or null if that is zero.
+  Value storeInitialSums(const Index &firstColumn) {
+    if (!columnOffset)
+      return nullptr;
+    Value row = e.allocate(element, sweepColumns);
+    Points points = {SmallVector<Index>(rowAxis + 2, e.size(0)), rowAxis + 1, nullptr};
+    e.loop(e.size(0), e.size(sweepColumns), kLanes, [&](const Index &column) {
+      points.first.back() = firstColumn + column;
+      if (!e.shape.back().divideExactly(sweepColumns))
+        points.mask = e.firstLanes((e.size(e.shape.back()) - points.first.back()).min(kLanes));
+      NestEmitter::Known known = {{op.getResult(), e.constant(e.getVectorType(element), 0)}};
+      e.store(e.evaluate(columnOffset->getResult(0), points, known),
+              e.advance(row, element, column));
+    });
+    return row;
+  }
+
+  /// Whether the tile from this row of the block on finishes the tile above it while it multiplies.
+  /// Both must be whole.
+  Value finishesTileAbove(const RowBlock &block, const Index &row, const Index &firstColumn) {
+    Value isWhole = e.make<arith::AndIOp>(e.size(tileRows).isEqual(tile.rows),
+                                          (row + (tile.rows - 1)).isLess(block.rows));
+    if (const Dim &columns = e.shape.back(); !columns.divideExactly(tile.getColumns()))
+      isWhole = e.make<arith::AndIOp>(isWhole,
+                                      (firstColumn + (sweepColumns - 1)).isLess(e.size(columns)));
+    return e.make<arith::AndIOp>(isWhole, e.size(0).isLess(row));
+  }
+
   void emitTask(const RowBlock &block, const Index &firstStrip) {
-    Value direct = findDirectResult(op, panels);
+    Index firstColumn = firstStrip * tile.getColumns();
+    Value direct = findDirectResult(op, panels), initialSums = storeInitialSums(firstColumn);
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
-      forEachStrip(block, firstStrip, [&](const Strip &strip) {
-        TileOperands operands = at.operands;
-        operands.panels = strip.panels;
-        operands.sums = e.advance(sums, element, strip.column);
-        if (direct) {
-          operands.sums = e.advance(e.getAddress(Access::of(direct), point), element,
-                                    strip.number * tile.getColumns());
-          operands.sumsStride = Access::of(direct).strides[rowAxis];
-        }
-        std::tie(operands.prefetch, operands.prefetchStride) = getPrefetch(block, at, strip);
-        tiles->multiply(at, strip, operands);
-      });
-      if (!direct)
-        finishTile(at, point, firstStrip, sums);
+      auto forEachPart = [&](function_ref<void(const Strip &, const TileOperands &)> body) {
+        forEachStrip(block, firstStrip, [&](const Strip &strip) {
+          TileOperands operands = at.operands;
+          operands.panels = strip.panels;
+          operands.sums = e.advance(sums, element, strip.column);
+          if (direct) {
+            operands.sums = e.advance(e.getAddress(Access::of(direct), point), element,
+                                      strip.number * tile.getColumns());
+            operands.sumsStride = Access::of(direct).strides[rowAxis];
+          }
+          if (initialSums)
+            operands.initialSums = e.advance(initialSums, element, strip.column);
+          std::tie(operands.prefetch, operands.prefetchStride) = getPrefetch(block, at, strip);
+          body(strip, operands);
+        });
+      };
+      auto multiply = [&] {
+        forEachPart([&](const Strip &strip, const TileOperands &operands) {
+          tiles->multiply(at, strip, operands);
+        });
+      };
+      auto finish = [&] { getEpilogue(point, at.height, firstStrip, sums).finishAll(); };
+      if (direct)
+        return multiply();
+      if (!schedule.getInterleaved()) {
+        multiply();
+        return finish();
+      }
+      auto multiplyAndFinishAbove = [&] {
+        SmallVector<Index> above(point);
+        above.back() = above.back() + -tile.rows;
+        Epilogue epilogue = getEpilogue(above, e.size(tile.rows), firstStrip, sums);
+        int64_t stepRows = std::max<int64_t>(e.getWidest() / tile.getColumns(), 1);
+        forEachPart([&](const Strip &strip, const TileOperands &operands) {
+          tiles->multiplyInterleaved(
+              operands, llvm::divideCeilSigned(tile.rows, stepRows), [&](const Index &step) {
+                e.withLanes(tile.getColumns(),
+                            [&] { epilogue.finishRows(step * stepRows, stepRows, strip.column); });
+              });
+        });
+      };
+      Index row = point.back() - block.firstRow;
+      e.when(finishesTileAbove(block, row, firstColumn), multiplyAndFinishAbove, multiply);
+      e.when(finishesTileAbove(block, row + tile.rows, firstColumn), [] {}, finish);
     });
   }
 
-  void finishTile(const TileRows &at, ArrayRef<Index> point, const Index &firstStrip, Value from) {
+  Epilogue getEpilogue(ArrayRef<Index> point, const Index &height, const Index &firstStrip,
+                       Value from) {
     SmallVector<Index> corner(point);
     corner.push_back(firstStrip * tile.getColumns());
-    e.finishTile(corner, at.height, from, sweepColumns);
+    return {e,    corner,      height, (columnOffset ? columnOffset : op)->getResult(0),
+            from, sweepColumns};
   }
 
   /// Multiplies all rows by each strip of one segment, and then of the next. The sums are complete
@@ -282,7 +360,7 @@ private:
       });
     });
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
-      finishTile(at, point, firstStrip, getSums(at));
+      getEpilogue(point, at.height, firstStrip, getSums(at)).finishAll();
     });
   }
 
@@ -303,6 +381,8 @@ private:
   /// The sums for the columns of one sweep. It has the rows of one tile, or with K blocking those
   /// of a whole row block.
   Value sums;
+  /// The op that the microkernel computes too, by starting its sums at the op's value for zero.
+  Operation *columnOffset;
   std::unique_ptr<TileEmitter> tiles;
 };
 
@@ -320,6 +400,12 @@ LogicalResult codegen::checkSchedule(plan::TiledProductOp op, const Target &targ
                                           : llvm::is_contained(geometry.tiles, tile);
   if (!hasTile || (schedule.getEvenTiles() && !geometry.hasEachHeight))
     return op.emitOpError() << "has a tile that " << target.name << " lacks";
+  bool isPlain = !schedule.isKBlocked() && !schedule.getFewColumns() &&
+                 !getElementTypeOrSelf(op.getType()).isInteger(64);
+  if (schedule.getInterleaved() && !(isPlain && multiplier.canInterleave()))
+    return op.emitOpError("cannot interleave its epilogue");
+  if (schedule.getInitialSums() && !(isPlain && multiplier.takesInitialSums()))
+    return op.emitOpError("cannot start its sums at an offset");
   if (getElementTypeOrSelf(op.getType()).isInteger(64) && !op.getSegments().getElements().empty())
     return op.emitOpError("cannot read segments for sums of 64 bits");
   return success();

@@ -232,10 +232,16 @@ private:
            isConstantWhere(bound, [](double value) { return value == std::floor(value); });
   }
 
+  /// A kernel that knows its scale to be 1 does not multiply.
+  static bool isUnitScale(OpOperand &use) {
+    return isa<QuantizeOp, DequantizeOp>(use.getOwner()) && use.getOperandNumber() == 1 &&
+           getRank(use.get()) == 0 && evaluateScalar(use.get()) == 1;
+  }
+
   Value convertPointwise(Operation *op) {
     Value zeroPoint = findSharedZeroPoint(op);
     auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) -> Value {
-      if (isWholeBound(use))
+      if (isWholeBound(use) || isUnitScale(use))
         return createScalar(nest, nest.getLoc(), nest.getF32Type(), *evaluateScalar(use.get()));
       return zeroPoint && use.getOperandNumber() == 2 ? zeroPoint
                                                       : read(use.get(), getFirstResultAxis(use));

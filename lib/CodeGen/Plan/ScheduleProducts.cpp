@@ -43,8 +43,8 @@ namespace {
 struct Schedule {
   plan::ScheduleAttr toAttr(MLIRContext *context) const {
     return plan::ScheduleAttr::get(context, algorithm, tile.rows, tile.panels, sweep, blockRows,
-                                   blockDepth, evenTiles, fewColumns, prefetchWeights,
-                                   prefetchRows);
+                                   blockDepth, evenTiles, fewColumns, prefetchWeights, prefetchRows,
+                                   interleaved, initialSums);
   }
 
   /// For the log.
@@ -57,6 +57,7 @@ struct Schedule {
   Tile tile = {};
   int64_t sweep = 1, blockRows = 1, blockDepth = 0;
   bool evenTiles = false, fewColumns = false, prefetchWeights = false, prefetchRows = false;
+  bool interleaved = false, initialSums = false;
 };
 
 class GemmScheduler {
@@ -214,6 +215,28 @@ private:
     schedule.sweep = chooseSweep(panels);
     schedule.blockRows = chooseBlockRows(panels);
     choosePrefetches(panels);
+    if (schedule.blockDepth == 0 && !schedule.fewColumns && !gemm.hasInt64Sums)
+      scheduleEpilogue(panels);
+  }
+
+  /// Interleaving adds code, so it needs several whole tiles, and an epilogue that is a fair share
+  /// of their time. It makes an integer addition free, unless the multiplications are very few.
+  void scheduleEpilogue(const Panels &panels) {
+    constexpr int64_t kFewestIterations = 4, kMostIterations = 400, kFewestTiles = 3;
+    constexpr int64_t kIterationsToHideOffsets = 12;
+    const Tile &tile = schedule.tile;
+    int64_t iterations = (panels.getIterations() * panels.segments).getConstant().value_or(0);
+    schedule.interleaved = gemm.multiplier.canInterleave() && iterations >= kFewestIterations &&
+                           iterations <= kMostIterations &&
+                           op.getParentOp().countComputations() > 1 &&
+                           mayReach(gemm.countRows(), kFewestTiles * tile.rows) &&
+                           mayReach(gemm.shape.back(), tile.getColumns());
+    schedule.initialSums =
+        gemm.multiplier.takesInitialSums() &&
+        (!gemm.multiplier.canInterleave() || iterations < kIterationsToHideOffsets);
+    if (schedule.interleaved)
+      log.record(op, "interleaved", "each tile finishes the one above it",
+                 "the epilogue can use the pipes that the multiplications leave idle");
   }
 
   /// Returns zero for no K blocking. Blocking pays once the rows are so long that fewer than

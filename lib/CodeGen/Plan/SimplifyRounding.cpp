@@ -151,6 +151,7 @@ private:
         })
         .Case<AddOp, SubOp>([&](auto) { return operand(0) + operand(1); })
         .Case<MinOp, MaxOp>([&](auto) { return std::max(operand(0), operand(1)); })
+        .Case([&](RoundOp) { return operand(0) + 1; })
         .Case<MulOp, RequantizeOp>([&](auto) { return operand(0) * operand(1); })
         .Case([&](MulAddOp) { return operand(0) * operand(1) + operand(2); })
         .Case([&](DequantizeOp) { return (operand(0) + operand(2)) * operand(1); })

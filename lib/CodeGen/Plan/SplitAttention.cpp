@@ -46,7 +46,7 @@ static void narrowTasks(TiledProductOp op, const Geometry &geometry) {
   op.setScheduleAttr(plan::ScheduleAttr::get(
       op.getContext(), old.getAlgorithm(), tile.rows, tile.panels, /*sweep=*/1, old.getBlockRows(),
       old.getBlockDepth(), old.getEvenTiles(), old.getFewColumns(), old.getPrefetchWeights(),
-      old.getPrefetchRows()));
+      old.getPrefetchRows(), /*interleaved=*/false, /*initial_sums=*/false));
 }
 
 static void split(ChainOp chain, const Dim &condition, const Geometry &geometry) {

@@ -65,6 +65,7 @@ class FloatDot final : public Multiplier {
 public:
   using Multiplier::Multiplier;
 
+  bool canInterleave() const override { return geometry.lanes == kLanes; }
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
     if (setup.hasFewColumns)
       return std::make_unique<FewColumnsEmitter>(e, setup, dot);

@@ -44,7 +44,8 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
                     (operands.accumulates ? "accumulates" : "");
   callShared(caller, kind, key,
              {&operands.lhs, &operands.panels, &operands.iterations, &operands.sums,
-              &operands.prefetch, &operands.prefetchStride, &operands.auxiliary, &operands.height},
+              &operands.prefetch, &operands.prefetchStride, &operands.auxiliary, &operands.height,
+              &operands.initialSums},
              [&](Emitter &e) {
                Microkernel microkernel(e, panels, rows, operands);
                emitBody(microkernel);

@@ -19,6 +19,9 @@ class Microkernel {
 public:
   using Values = Emitter::Values;
 
+  /// Emits into the function that `e` is building.
+  Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOperands operands);
+
   /// Calls the microkernel for `rows` rows. If it does not exist yet, `emitBody` fills it. Calls
   /// with equal arguments share one function, so different bodies need a different `variant`.
   static void call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
@@ -49,8 +52,6 @@ public:
   const TileOperands operands;
 
 private:
-  Microkernel(Emitter &e, const Panels &panels, int64_t rows, TileOperands operands);
-
   Value segmentStart;
 };
 

@@ -1,5 +1,8 @@
 #include "RegisterDot.h"
 
+#include "Stages.h"
+#include "quantc/Emitter/Shuffles.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
@@ -11,6 +14,13 @@ RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
 Values RegisterTile::start() {
   auto type = VectorType::get(geometry.lanes * dot.rows, microkernel.sumElement);
   int64_t count = llvm::divideCeilSigned(microkernel.rows, dot.rows) * registersPerRow;
+  if (Value initial = microkernel.operands.initialSums)
+    return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
+      Value row = e.load(VectorType::get(geometry.lanes, microkernel.sumElement),
+                         e.advance(initial, microkernel.sumElement,
+                                   e.size(index % registersPerRow * geometry.lanes)));
+      return joinLanes(e, Values(dot.rows, row));
+    });
   if (!microkernel.operands.accumulates)
     return Values(count, e.constant(type, 0));
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
@@ -85,6 +95,47 @@ Values RegisterTileEmitter::accumulate(Microkernel &microkernel, RegisterTile &t
       });
 }
 
+/// Each segment has an equal share of the steps, and a run of its iterations follows each stage of
+/// each step.
+void RegisterTileEmitter::multiplyInterleaved(const TileOperands &operands, int64_t steps,
+                                              function_ref<void(const Index &)> emitStep) {
+  constexpr int64_t kShortestRun = 3;
+  const Panels &panels = setup.panels;
+  Microkernel microkernel(e, panels, panels.tile.rows, operands);
+  RegisterTile tile(microkernel, dot);
+  int64_t share = llvm::divideCeilSigned(steps, panels.segments);
+  Dim iterations = panels.getIterations();
+  auto emitShare = [&](const Index &first, const Index &inShare, Values sums) {
+    Index step = panels.segments == 1 ? inShare : first / iterations * share + inShare;
+    Block *block = e.getInsertionBlock();
+    Operation *last = e.constant(e.getI1Type(), 0).getDefiningOp();
+    if (steps % panels.segments == 0)
+      emitStep(step);
+    else
+      e.when(step.isLess(e.size(steps)), [&] { emitStep(step); });
+    auto stages = cutIntoStages({last->getIterator(), block->end()},
+                                iterations.getConstant().value_or(0) / share / kShortestRun);
+    int64_t runs = share * llvm::size(stages);
+    std::optional<Dim> length = iterations.divideExactly(runs);
+    Index run = inShare * llvm::size(stages);
+    for (const Stage &stage : stages) {
+      placeStage(e, stage);
+      Index begin = length ? run * *length : run * iterations / runs;
+      run = run + 1;
+      Index end = length ? begin + *length : run * iterations / runs;
+      sums = e.loop(begin, end, 1, sums, [&](const Index &at, ValueRange old) {
+        return tile.iterate(at, first + at, old);
+      });
+    }
+    return sums;
+  };
+  tile.store(microkernel.forEachSegment(tile.start(), [&](const Index &first, ValueRange before) {
+    return e.loop(e.size(0), e.size(share), 1, before, [&](const Index &inShare, ValueRange sums) {
+      return emitShare(first, inShare, sums);
+    });
+  }));
+}
+
 /// Emits a chain of branches, which compares the height with each of `candidates` but the last.
 void RegisterTileEmitter::callForHeight(const Index &height, const TileOperands &operands,
                                         ArrayRef<int64_t> candidates) {
@@ -106,6 +157,9 @@ class RegisterDot final : public Multiplier {
 public:
   RegisterDot(Geometry geometry, Dot dot) : Multiplier(std::move(geometry)), dot(std::move(dot)) {}
 
+  bool takesInitialSums() const override { return true; }
+  /// Only AVX-512 has both the registers and, on some processors, the idle pipes.
+  bool canInterleave() const override { return geometry.lanes == kLanes; }
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
     return std::make_unique<RegisterTileEmitter>(e, setup, dot);
   }

@@ -53,6 +53,9 @@ public:
   RegisterTileEmitter(Emitter &e, const ProductSetup &setup, const Dot &dot)
       : TileEmitter(e, setup), dot(dot) {}
 
+  void multiplyInterleaved(const TileOperands &operands, int64_t steps,
+                           function_ref<void(const Index &)> emitStep) override;
+
 protected:
   void callMicrokernel(const Index &height, const TileOperands &operands) override {
     callForHeight(height, operands, setup.heights);

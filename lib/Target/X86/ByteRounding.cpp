@@ -14,8 +14,7 @@ static int64_t getRegisterLanes(const Machine &machine) {
 }
 
 bool qc::canRoundToBytes(Emitter &e, const Machine &machine) {
-  int64_t registers = e.getLanes() / getRegisterLanes(machine);
-  return machine.architecture == Architecture::X86_64 && registers > 1 && registers <= kRegisters;
+  return machine.architecture == Architecture::X86_64 && e.getLanes() > getRegisterLanes(machine);
 }
 
 /// `vcvtps2dq` gives the lowest integer for NaN and for all that is out of its range. So only large
@@ -48,22 +47,26 @@ Value qc::roundToBytes(Emitter &e, const Machine &machine, Value floats, Value z
   int64_t lanes = getRegisterLanes(machine);
   Value zero = isUnsigned(element) ? e.make<arith::ExtUIOp>(e.getI16Type(), zeroPoint)
                                    : e.make<arith::ExtSIOp>(e.getI16Type(), zeroPoint);
-  // If the vector has fewer than four registers, its first ones are used again as filler.
+  // If the last group has fewer than four registers, the vector's first ones serve as filler.
   auto getWords = [&](int64_t first) {
     Value lower = convert(e, takeLanes(e, floats, first % e.getLanes(), lanes));
     Value upper = convert(e, takeLanes(e, floats, (first + lanes) % e.getLanes(), lanes));
     Value words = pack(e, "packssdw", lower, upper);
     return e.make<LLVM::SAddSat>(words, e.splat(zero, 2 * lanes));
   };
-  Value lower = getWords(0), upper = getWords(2 * lanes);
-  Value bytes = pack(e, isUnsigned(element) ? "packuswb" : "packsswb", lower, upper);
-
-  // Packing works within 16 bytes, so it has interleaved the registers in runs of four lanes. This
+  // Packing works within 16 bytes, so it interleaves the registers in runs of four lanes. This
   // shuffle restores the order.
-  Value fours = e.make<vector::BitCastOp>(VectorType::get(lanes, e.getI32Type()), bytes);
-  auto order = llvm::map_to_vector(llvm::seq(e.getLanes() / 4), [&](int64_t index) {
+  auto order = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t index) {
     return index % (lanes / 4) * kRegisters + index / (lanes / 4);
   });
-  return e.make<vector::BitCastOp>(e.getVectorType(element),
-                                   e.make<vector::ShuffleOp>(fours, fours, order));
+  Emitter::Values groups;
+  for (int64_t first = 0; first < e.getLanes(); first += kRegisters * lanes) {
+    Value lower = getWords(first);
+    Value upper = first + 2 * lanes < e.getLanes() ? getWords(first + 2 * lanes) : lower;
+    Value bytes = pack(e, isUnsigned(element) ? "packuswb" : "packsswb", lower, upper);
+    Value fours = e.make<vector::BitCastOp>(VectorType::get(lanes, e.getI32Type()), bytes);
+    groups.push_back(
+        e.make<vector::BitCastOp>(bytes.getType(), e.make<vector::ShuffleOp>(fours, fours, order)));
+  }
+  return takeLanes(e, joinLanes(e, groups), 0, e.getLanes());
 }

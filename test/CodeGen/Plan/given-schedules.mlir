@@ -116,3 +116,35 @@ plan.variant attributes {qc.target = "x86-avx2"} {
         : <f32>, <f32> -> tensor<f32>
   }
 }
+
+// -----
+
+plan.signature {
+  plan.output_port "y" as tensor<4xf32>
+}
+plan.variant attributes {qc.target = "x86-avx2"} {
+  %x = plan.alloc <4096>
+  plan.nest <4, 16> {
+    %v = plan.view %x offset <0> strides <0, 0> : <arena> -> <f32>
+    // expected-error @below {{cannot interleave its epilogue}}
+    %0 = plan.tiled_product %v, %v length <16> segments <> strides <>
+        schedule <direct, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6, interleaved = true>
+        : <f32>, <f32> -> tensor<f32>
+  }
+}
+
+// -----
+
+plan.signature {
+  plan.output_port "y" as tensor<4xf32>
+}
+plan.variant attributes {qc.target = "x86-avx2"} {
+  %x = plan.alloc <4096>
+  plan.nest <4, 16> {
+    %v = plan.view %x offset <0> strides <0, 0> : <arena> -> <f32>
+    // expected-error @below {{cannot start its sums at an offset}}
+    %0 = plan.tiled_product %v, %v length <16> segments <> strides <>
+        schedule <direct, tile_rows = 6, tile_panels = 1, sweep = 1, block_rows = 6, initial_sums = true>
+        : <f32>, <f32> -> tensor<f32>
+  }
+}

@@ -17,6 +17,22 @@ plan.variant attributes {qc.target = "x86-avx512vnni"} {
     %rhs = plan.view %w offset <0> strides <0, 128> : <weights> -> <i8>
     %0 = plan.product %lhs, %rhs depth <128> lhs_strides <1> rhs_stride <1> : <ui8>, <i8> -> tensor<i32>
   }
+  // The product above has no epilogue, and this one has one to hide.
+  // CHECK: <direct, {{.+}}, interleaved = true>
+  plan.nest <n, 512> {
+    %lhs = plan.view %x offset <0> strides <128, 0> : <arena> -> <ui8>
+    %rhs = plan.view %w offset <0> strides <0, 128> : <weights> -> <i8>
+    %0 = plan.product %lhs, %rhs depth <128> lhs_strides <1> rhs_stride <1> : <ui8>, <i8> -> tensor<i32>
+    %1 = qc.abs %0 : tensor<i32>
+  }
+  // Two tiles of rows are too few for that. With so short a depth, the sums start at their offsets.
+  // CHECK: <direct, {{.+}}, prefetch_weights = true, initial_sums = true>
+  plan.nest <12, 512> {
+    %lhs = plan.view %x offset <0> strides <32, 0> : <arena> -> <ui8>
+    %rhs = plan.view %w offset <0> strides <0, 32> : <weights> -> <i8>
+    %0 = plan.product %lhs, %rhs depth <32> lhs_strides <1> rhs_stride <1> : <ui8>, <i8> -> tensor<i32>
+    %1 = qc.abs %0 : tensor<i32>
+  }
   // Rows of 2 KB fill half of the second-level cache. One strip leaves nothing to prefetch.
   // CHECK: <direct, tile_rows = 8, tile_panels = 2, sweep = 1, block_rows = 256, even_tiles = true>
   // SMALL: <direct, tile_rows = 8, tile_panels = 2, sweep = 1, block_rows = 32,

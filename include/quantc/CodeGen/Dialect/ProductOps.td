@@ -29,7 +29,9 @@ def Plan_ScheduleAttr : AttrDef<Plan_Dialect, "Schedule"> {
     A `block_depth` asks for K blocking: a task takes all its rows through that many terms before the
     next ones. Each sum goes on where it stopped, so the order of its terms is the same. With
     `few_columns`, the lanes lie along the rows. The microkernel prefetches the next task's weights
-    with `prefetch_weights`, and the next tile's rows with `prefetch_rows`.
+    with `prefetch_weights`, and the next tile's rows with `prefetch_rows`. With `interleaved`, the
+    epilogue of a tile is computed between the multiplications of the tile below it. With
+    `initial_sums`, the sums start at the integers that the epilogue would add to each column.
 
     Requires (C1) positive sizes.
 
@@ -41,10 +43,13 @@ def Plan_ScheduleAttr : AttrDef<Plan_Dialect, "Schedule"> {
                         DefaultValuedParameter<"bool", "false">:$even_tiles,
                         DefaultValuedParameter<"bool", "false">:$few_columns,
                         DefaultValuedParameter<"bool", "false">:$prefetch_weights,
-                        DefaultValuedParameter<"bool", "false">:$prefetch_rows);
+                        DefaultValuedParameter<"bool", "false">:$prefetch_rows,
+                        DefaultValuedParameter<"bool", "false">:$interleaved,
+                        DefaultValuedParameter<"bool", "false">:$initial_sums);
   let assemblyFormat = [{
     `<` $algorithm `,` struct($tile_rows, $tile_panels, $sweep, $block_rows, $block_depth,
-                              $even_tiles, $few_columns, $prefetch_weights, $prefetch_rows) `>`
+                              $even_tiles, $few_columns, $prefetch_weights, $prefetch_rows,
+                              $interleaved, $initial_sums) `>`
   }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

@@ -126,6 +126,16 @@ def TabulateBytesPass : Pass<"qc-tabulate-bytes", "::mlir::func::FuncOp"> {
   }];
 }
 
+def FoldRescalingPass : Pass<"qc-fold-rescaling", "::mlir::func::FuncOp"> {
+  let summary = "Replaces affine float ops between bytes with one `qc.mul_add` for each byte";
+  let description = [{
+    It takes a quantize of one dequantized byte with constants for each channel, as after a bias, or
+    of two with scalar constants, as in a residual sum. It searches for coefficients that give the
+    same result for every byte, or every pair of bytes, and leaves the ops alone if it finds none.
+    A requantize that gives the one byte then only rounds, and its clamp moves to the result's bytes.
+  }];
+}
+
 def FuseKernelsPass : Pass<"qc-fuse-kernels", "::mlir::func::FuncOp"> {
   let summary = "Puts the ops that share a loop nest into a `qc.kernel`";
   let description = [{
