@@ -47,9 +47,9 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createStateRequirementsPass());
   shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
-  shared.addPass(createShareMatricesPass());
   shared.addPass(createPackStatesPass());
   shared.addPass(createPackRowsPass());
+  shared.addPass(createAvoidCopiesPass());
   shared.addPass(createExpandSaturationPass());
   shared.addPass(createLowerConvolutionsPass());
   shared.addPass(createExpandInt16Pass());

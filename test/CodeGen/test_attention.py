@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import assert_same_bits, call, compiled, interpreted, save_inputs
-from qc_text import Function, extreme_integers
+from qc_text import Function, axis, extreme_integers
 
 HEADS, WIDTH = 2, 20
 # Around the blocks of all targets, which have 24 to 96 rows.
@@ -101,7 +101,7 @@ def test_rows_in_groups_give_the_bits_of_single_rows(tmp_path, target):
     for source in (small, f.op("cast", small, element="ui8")):
         for element in ("i32", "i64"):
             terms = f.op("cast", source, element=element)
-            results.append(f.op("sum", terms, shape=(2, "m", 1), attributes="axis = 2 : si64"))
+            results.append(f.op("sum", terms, shape=(2, "m", 1), attributes=axis(2)))
     model = f.save(tmp_path / "model.mlir", results)
     program, oracle = compiled(model, target), interpreted(model)
     for size in [(1, 5), (16, 64), (39, 83), (11, 500), (3, 1100)]:
@@ -117,7 +117,7 @@ def test_rows_in_groups_give_the_bits_of_single_rows(tmp_path, target):
 def test_lookups_of_nearby_indices(tmp_path, target, element):
     f = Function()
     table, indices = f.input(element, "m"), f.input("i64", "n")
-    found = f.op("gather", table, indices, shape=("n",), attributes="axis = 0 : si64")
+    found = f.op("gather", table, indices, shape=("n",), attributes=axis(0))
     program = compiled(f.save(tmp_path / "model.mlir", [found]), target)
     ramp = np.arange(150)
     for size in (15, 16, 150):
@@ -137,3 +137,16 @@ def test_few_rows_for_each_matrix(tmp_path, product_target, rows):
     model = f.save(tmp_path / "model.mlir", [product])
     inputs = make_inputs(f, 5, 70)
     assert_same_bits(compiled(model, product_target)(*inputs), interpreted(model)(*inputs))
+
+
+def test_rotary_embedding(tmp_path, target):
+    f = Function()
+    x, sines = f.input("f32", HEADS, "m", 32), f.input("f32", "m", 32)
+    first, second = (
+        f.op("slice", x, shape=(HEADS, "m", 16), attributes=f"{axis(2)}, {start}, step = 1 : si64")
+        for start in ("start = #qc.dim<0>", "start = #qc.dim<16>")
+    )
+    rotated = f.op("concat", f.op("neg", second), first, shape=x.shape, attributes=axis(2))
+    model = f.save(tmp_path / "model.mlir", [f.op("add", x, f.op("mul", rotated, sines))])
+    inputs = make_inputs(f, 7, 0)
+    assert_same_bits(compiled(model, target)(*inputs), interpreted(model)(*inputs))

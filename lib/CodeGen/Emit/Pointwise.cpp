@@ -60,23 +60,32 @@ static Value divideAndClamp(Emitter &e, Value x, Value scale, Value lowest, Valu
   return op.getResult(0);
 }
 
-/// The distance of a quantize's or requantize's result from the zero point, plus kRoundingShift.
-/// Clamping first keeps the value small enough to be rounded by that one addition.
-static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
+/// The scale of a quantize that divides, if all lanes have the same one.
+static Value findDivisor(Operation *op, ArrayRef<Value> x) {
+  auto scale = x[1].getDefiningOp<vector::BroadcastOp>();
+  auto quantize = dyn_cast<QuantizeOp>(op);
+  return quantize && !quantize.getReciprocal() && scale ? scale.getSource() : Value();
+}
+
+/// The scaled value of a quantize or requantize, clamped to what fits with the zero point. On a
+/// Neoverse or a Xeon, a division takes as long as 14 other instructions or more.
+static Value emitClamping(Emitter &e, Operation *op, ArrayRef<Value> x) {
   VectorArithmetic m{e};
   Type element = getElementTypeOrSelf(op->getResult(0));
   auto [lowest, highest] = getIntegerRange(element);
   Value zero = emitCast(e, x[2], element, e.getF32Type());
   Value least = m.sub(m.constant(static_cast<float>(lowest)), zero);
   Value most = m.sub(m.constant(static_cast<float>(highest)), zero);
-  // On a Neoverse, a division takes as long as 14 other instructions.
-  auto scale = x[1].getDefiningOp<vector::BroadcastOp>();
-  auto quantize = dyn_cast<QuantizeOp>(op);
-  bool avoidsDivision = quantize && !quantize.getReciprocal() && scale &&
-                        e.getLibrary().getMachine().architecture == Architecture::AArch64;
-  Value clamped = avoidsDivision ? divideAndClamp(e, x[0], scale.getSource(), least, most)
-                                 : m.clamp(emitScaling(e, op, x), least, most);
-  return m.add(clamped, m.constant(kRoundingShift));
+  Value divisor = findDivisor(op, x);
+  return divisor ? divideAndClamp(e, x[0], divisor, least, most)
+                 : m.clamp(emitScaling(e, op, x), least, most);
+}
+
+/// The distance of a quantize's or requantize's result from the zero point, plus kRoundingShift.
+/// Clamping first keeps the value small enough to be rounded by that one addition.
+static Value emitRounding(Emitter &e, Operation *op, ArrayRef<Value> x) {
+  VectorArithmetic m{e};
+  return m.add(emitClamping(e, op, x), m.constant(kRoundingShift));
 }
 
 /// Rounds floats that fit 16 bits to bytes. LLVM selects one instruction to clamp and narrow.
@@ -106,7 +115,9 @@ static Value emitQuantize(Emitter &e, const Machine &machine, Operation *op, Arr
     return roundThroughWords(e, emitScaling(e, op, x), x[2], to);
   auto zeroPoint = x[2].getDefiningOp<vector::BroadcastOp>();
   if (to.isInteger(8) && zeroPoint && canRoundToBytes(e, machine))
-    return roundToBytes(e, machine, emitScaling(e, op, x), zeroPoint.getSource(), to);
+    return roundToBytes(e, machine,
+                        findDivisor(op, x) ? emitClamping(e, op, x) : emitScaling(e, op, x),
+                        zeroPoint.getSource(), to);
   Value rounded = VectorArithmetic{e}.toBits(emitRounding(e, op, x));
   // The sum is in range, so it can be taken after narrowing, in fewer registers.
   return e.make<arith::AddIOp>(emitCast(e, rounded, e.getI32Type(), to), x[2]);

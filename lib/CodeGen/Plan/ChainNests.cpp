@@ -216,6 +216,14 @@ static bool haveSmallWeights(ArrayRef<NestOp> stages, const Caches &caches) {
   return (caches.level2 * 5 / 32 - bytes).isKnownNonNegative();
 }
 
+/// Short rows go in higher blocks, which leave fewer calls of the stages and fewer low tiles.
+static int64_t chooseBlockRows(NestOp first, const Caches &caches) {
+  constexpr int64_t kMostSteps = 4, kScoreBytes = 4;
+  std::optional<int64_t> columns = first.getDims().back().getConstant();
+  int64_t steps = columns > 0 ? caches.level2 / 3 / kBlockRows / kScoreBytes / *columns : 1;
+  return std::clamp<int64_t>(steps, 1, kMostSteps) * kBlockRows;
+}
+
 /// The chain takes the place of its last stage, so the nests between its stages come before it.
 static void link(ArrayRef<NestOp> stages, const RowLengths &lengths, int64_t blockRows) {
   NestOp last = stages.back();
@@ -265,7 +273,8 @@ struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
         prependRounding(stages, lengths);
       if (stages.size() == 1)
         continue;
-      int64_t blockRows = smallWeights ? kBlockRowsWithWeights : kBlockRows;
+      int64_t blockRows =
+          smallWeights ? kBlockRowsWithWeights : chooseBlockRows(first, target->caches);
       log.record(product, smallWeights ? "small_weights" : "attention",
                  Twine(stages.size()) + " nests, in blocks of up to " + Twine(blockRows) + " rows",
                  smallWeights ? "the weights stay in the cache, and the threads save a barrier"

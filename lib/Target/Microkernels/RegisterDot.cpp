@@ -140,15 +140,43 @@ void RegisterTileEmitter::multiplyInterleaved(const TileOperands &operands, int6
 void RegisterTileEmitter::callForHeight(const Index &height, const TileOperands &operands,
                                         ArrayRef<int64_t> candidates) {
   int64_t candidate = candidates.consume_front();
-  auto call = [&] {
-    Microkernel::call(e, setup.panels, candidate, operands, [&](Microkernel &microkernel) {
-      RegisterTile tile(microkernel, dot);
-      tile.store(accumulate(microkernel, tile));
-    });
-  };
+  auto callCandidate = [&] { call(setup.panels, candidate, operands); };
   if (candidates.empty())
-    return call();
-  e.when(height.isEqual(candidate), call, [&] { callForHeight(height, operands, candidates); });
+    return callCandidate();
+  e.when(height.isEqual(candidate), callCandidate,
+         [&] { callForHeight(height, operands, candidates); });
+}
+
+void RegisterTileEmitter::call(const Panels &panels, int64_t rows, const TileOperands &operands) {
+  Microkernel::call(e, panels, rows, operands, [&](Microkernel &microkernel) {
+    RegisterTile tile(microkernel, dot);
+    tile.store(accumulate(microkernel, tile));
+  });
+}
+
+/// One narrow microkernel serves all heights. It has the panels that a known number of columns
+/// leaves, and otherwise half of a tile's.
+void RegisterTileEmitter::multiply(const TileRows &tile, const Strip &strip,
+                                   const TileOperands &operands) {
+  Panels narrow = setup.panels;
+  const Dim &columns = narrow.columns;
+  int64_t width = narrow.tile.getColumns();
+  narrow.tile.panels =
+      llvm::divideCeilSigned(columns.getConstant() ? *columns.getConstant() % width
+                                                   : narrow.tile.panels / 2 * kPanelColumns,
+                             kPanelColumns);
+  // With few rows, the microkernel for all heights would waste more than it saves.
+  if (narrow.tile.panels == 0 || narrow.tile == setup.panels.tile || columns.divideExactly(width) ||
+      setup.hasInt64Sums || setup.hasFewColumns || operands.accumulates ||
+      setup.heights.front() <= narrow.tile.rows / 2)
+    return sum(tile.height, operands);
+  Value isNarrow = e.size(columns).isLess(strip.number * width + (narrow.tile.getColumns() + 1));
+  Value isHigh = e.size(narrow.tile.rows / 2).isLess(tile.height);
+  TileOperands anyHeight = operands;
+  anyHeight.height = tile.height;
+  e.when(
+      e.make<arith::AndIOp>(isNarrow, isHigh), [&] { call(narrow, narrow.tile.rows, anyHeight); },
+      [&] { sum(tile.height, operands); });
 }
 
 namespace {

@@ -60,12 +60,15 @@ protected:
   void callMicrokernel(const Index &height, const TileOperands &operands) override {
     callForHeight(height, operands, setup.heights);
   }
+  /// If the last strip has few columns, it gets a narrower microkernel.
+  void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) override;
   /// Emits the loop over the depth, and returns the sums.
   virtual Emitter::Values accumulate(Microkernel &microkernel, RegisterTile &tile);
 
   const Dot &dot;
 
 private:
+  void call(const Panels &panels, int64_t rows, const TileOperands &operands);
   void callForHeight(const Index &height, const TileOperands &operands,
                      ArrayRef<int64_t> candidates);
 };

@@ -33,12 +33,14 @@ def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp
   }];
 }
 
-def ShareMatricesPass : Pass<"qc-share-matrices", "::mlir::func::FuncOp"> {
-  let summary = "Lets all of a batch share the constant matrices that an exporter repeated for it";
+def AvoidCopiesPass : Pass<"qc-avoid-copies", "::mlir::func::FuncOp"> {
+  let summary = "Turns what exporters repeat or join for attention into views";
   let description = [{
-    Applies where the right operand of a batched product is a constant that is repeated along one
-    axis, and then merged with another, as the keys of relative positions are with the heads. The
-    product gets the two axes back, so the constant is packed once, at compile time.
+    - Where the right operand of a batched product is a constant that is repeated along one axis and
+      then merged with another, as the keys of relative positions are with the heads, the product
+      gets the two axes back. So the constant is packed once, at compile time.
+    - A mask of keys that is combined with a condition that holds for each query keeps one row.
+    - The two halves of a rotary embedding change places in a view, and not in a concat.
   }];
 }
 
