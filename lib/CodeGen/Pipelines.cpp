@@ -75,6 +75,7 @@ static void buildPlanPipeline(OpPassManager &passes) {
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass());
   passes.addNestedPass<plan::VariantOp>(createSplitAttentionPass());
   passes.addNestedPass<plan::VariantOp>(createSkipHiddenKeysPass());
+  passes.addNestedPass<plan::VariantOp>(createChainLinesPass());
   passes.addNestedPass<plan::VariantOp>(createSimplifyNestsPass());
   passes.addNestedPass<plan::VariantOp>(createChainNestsPass({/*smallWeights=*/true}));
   passes.addNestedPass<plan::VariantOp>(createLayOutChainsPass());

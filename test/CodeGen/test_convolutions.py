@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import assert_same_bits, compiled, interpreted, on_each_target, optimized, quantc
-from qc_text import Function, extreme_integers, random_values, rarely_saturating
+from qc_text import Function, axis, extreme_integers, random_values, rarely_saturating
 
 WITHOUT_VNNI = ["x86-avx512", "x86-avx2"]
 PLAIN = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
@@ -234,3 +234,20 @@ def test_pointwise_ops_behind_a_view(tmp_path, target):
     model = f.save(tmp_path / "model.mlir", results)
     assert count_in_plan("plan.dispatch", model, target) == 3
     check(f, model, target, [(1, 3, 3), (2, 5, 31)])
+
+
+def test_layers_that_go_line_by_line(tmp_path, target):
+    """A depthwise layer, two of 1 x 1 with a residual, and a sum of each line form one chain."""
+    rng, f = np.random.default_rng(0), Function()
+
+    def mix(x, width):
+        weights = f.constant(rng.standard_normal((width, x.shape[-1]), "f4"))
+        return f.op("dense", x, weights, shape=(*x.shape[:-1], width))
+
+    x = add_layer(f, rng, ("f32", "f32"), (48, 48, 48, SQUARE), 0, 1)
+    y = f.op("add", mix(f.op("abs", mix(x, 70)), 48), x)
+    sums = f.op("sum", y, shape=(*y.shape[:2], 1, 48), attributes=axis(2))
+    model = f.save(tmp_path / "model.mlir", [y, sums])
+    assert count_in_plan("plan.dispatch", model, target) == 1
+    assert count_in_plan("plan.line_buffer", model, target) == 2
+    check(f, model, target, [(1, 3, 3), (3, 21, 40), (0, 5, 5)])

@@ -8,7 +8,8 @@ using namespace mlir;
 using namespace mlir::qc;
 
 LogicalResult plan::KernelOp::verifyRegions() {
-  if (!llvm::hasSingleElement(*getBody()) || !isa<NestOp, ChainOp>(getBody()->front())) // C1
+  if (!llvm::hasSingleElement(*getBody()) ||
+      !isa<NestOp, ChainOp, LineChainOp>(getBody()->front())) // C1
     return emitOpError("expects one nest or one chain");
   if (!llvm::all_of(getBody()->getArgumentTypes(), llvm::IsaPred<BufferType>)) // C2
     return emitOpError("expects parameters that are buffers");

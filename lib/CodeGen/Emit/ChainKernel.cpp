@@ -13,12 +13,90 @@ namespace {
 
 /// A kernel of its own, which the chain calls as the runtime would.
 struct Stage {
+  /// Does the tasks from `begin` up to `end`, if there are any, and returns whether that failed.
+  Value call(KernelEmitter &e, ArrayRef<Value> pointers, const Dim &scratchOffset,
+             const Index &begin, const Index &end) const {
+    Value arguments = e.allocate(e.getPointerType(), llvm::size(pointers));
+    for (auto [index, pointer] : llvm::enumerate(pointers))
+      e.store(pointer, e.advance(arguments, e.getI64Type(), e.size(static_cast<int64_t>(index))));
+    Value status = e.makeVariable(e.getI32Type());
+    e.when(begin.isLess(end), [&] {
+      Value scratch = e.advance(e.getScratch(), e.getI8Type(), e.size(scratchOffset));
+      e.store(e.make<func::CallOp>(kernel.function,
+                                   ValueRange{e.getSizeList(), arguments, scratch, begin, end}),
+              status);
+    });
+    return e.make<arith::TruncIOp>(e.getI1Type(), e.load(e.getI32Type(), status));
+  }
+
   plan::NestOp nest;
   SetVector<Value> buffers = {};
   EmittedKernel kernel = {};
 };
 
+/// The scratch memory holds a chain's own buffers, and then what a stage needs for itself.
+struct Scratch {
+  void add(Value buffer, const Dim &bytes) {
+    offsets[buffer] = bufferBytes;
+    bufferBytes = bufferBytes + Dim::ceilDiv(bytes + QC_OVERREAD, QC_ALIGNMENT) * QC_ALIGNMENT;
+  }
+
+  Dim countBytes(ArrayRef<Stage> stages) const {
+    Dim most = 0;
+    for (const Stage &stage : stages)
+      most = Dim::max(most, stage.kernel.scratchBytes);
+    return bufferBytes + most;
+  }
+
+  DenseMap<Value, Dim> offsets;
+  Dim bufferBytes = 0;
+};
+
 } // namespace
+
+static FailureOr<std::vector<Stage>> emitStages(FunctionLibrary &library, const Target &target,
+                                                Block &body) {
+  std::vector<Stage> stages;
+  for (plan::NestOp nest : body.getOps<plan::NestOp>()) {
+    Stage &stage = stages.emplace_back(Stage{nest});
+    getUsedValuesDefinedAbove(nest->getRegions(), stage.buffers);
+    FailureOr<EmittedKernel> kernel = emitNest(library, target, nest, stage.buffers.getArrayRef());
+    if (failed(kernel))
+      return failure();
+    stage.kernel = *kernel;
+  }
+  return stages;
+}
+
+FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Target &target,
+                                            plan::LineChainOp chain, ValueRange buffers) {
+  FailureOr<std::vector<Stage>> stages = emitStages(library, target, *chain.getBody());
+  if (failed(stages))
+    return failure();
+  Scratch scratch;
+  for (plan::LineBufferOp buffer : chain.getOps<plan::LineBufferOp>())
+    scratch.add(buffer, buffer.getBytes().getValue());
+  KernelEmitter e(library, chain.getLoc(), "line_chain", buffers);
+  e.reserveScratch(scratch.countBytes(*stages));
+
+  Dims grid = {chain.getImages().getValue(), chain.getLines().getValue()};
+  e.forEachTask(grid, [&](ArrayRef<Index> task) {
+    auto locate = [&](Value buffer) {
+      if (scratch.offsets.contains(buffer))
+        return e.advance(e.getScratch(), e.getI8Type(), e.size(scratch.offsets.at(buffer)));
+      auto line = buffer.getDefiningOp<plan::LineOfOp>();
+      if (!line)
+        return e.getBuffer(buffer);
+      Dims strides = line.getStrides().toDims();
+      return e.advance(e.getBuffer(line.getBuffer()), e.getI8Type(),
+                       task[0] * strides[0] + task[1] * strides[1]);
+    };
+    for (const Stage &stage : *stages)
+      e.failIf(stage.call(e, llvm::map_to_vector(stage.buffers, locate), scratch.bufferBytes,
+                          e.size(0), e.size(product(stage.kernel.grid))));
+  });
+  return e.finishKernel();
+}
 
 /// The most or the least that a size can be, for any number of keys up to `keys`. Its factors must
 /// not be negative.
@@ -73,36 +151,25 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
     for (const Dim &symbol : {plan::getFirstKey(), plan::getKeyCount()})
       library.getSizes().declareLocal(symbol);
 
-  std::vector<Stage> stages;
-  Dim stageBytes = 0;
-  for (plan::NestOp nest : chain.getOps<plan::NestOp>()) {
-    Stage &stage = stages.emplace_back(Stage{nest});
-    getUsedValuesDefinedAbove(nest->getRegions(), stage.buffers);
-    FailureOr<EmittedKernel> kernel = emitNest(library, target, nest, stage.buffers.getArrayRef());
-    if (failed(kernel))
-      return failure();
-    stage.kernel = *kernel;
-    stageBytes =
-        Dim::max(stageBytes, finder ? boundForAnyKeys(kernel->scratchBytes, keys, /*isUpper=*/true)
-                                    : kernel->scratchBytes);
-  }
+  FailureOr<std::vector<Stage>> stages = emitStages(library, target, *chain.getBody());
+  if (failed(stages))
+    return failure();
+  if (finder)
+    for (Stage &stage : *stages)
+      stage.kernel.scratchBytes =
+          boundForAnyKeys(stage.kernel.scratchBytes, keys, /*isUpper=*/true);
 
-  // The scratch memory holds the row buffers, and then what a stage needs for itself.
   Dim blockRows = getBlockRows(chain, library.getSizes());
   // A microkernel that stores into a row buffer may store a whole tile where fewer rows are left.
   int64_t spareRows = 0;
   chain.walk([&](plan::TiledProductOp op) {
     spareRows = std::max(spareRows, op.getSchedule().getTileRows() - 1);
   });
-  DenseMap<Value, Dim> offsets;
-  Dim rowBytes = 0;
-  for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>()) {
-    offsets[buffer] = rowBytes;
-    Dim bytes = buffer.getBytes().getValue() * (blockRows + spareRows) + QC_OVERREAD;
-    rowBytes = rowBytes + Dim::ceilDiv(bytes, QC_ALIGNMENT) * QC_ALIGNMENT;
-  }
+  Scratch scratch;
+  for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>())
+    scratch.add(buffer, buffer.getBytes().getValue() * (blockRows + spareRows));
   KernelEmitter e(library, chain.getLoc(), "chain", buffers);
-  e.reserveScratch(rowBytes + stageBytes);
+  e.reserveScratch(scratch.countBytes(*stages));
   std::optional<SeenKeys> seen;
   if (finder)
     seen.emplace(SeenKeys::create(e));
@@ -117,16 +184,14 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
       if (!rowBuffer)
         return e.getBuffer(buffer);
       return e.advance(e.getScratch(), e.getI8Type(),
-                       e.size(offsets.at(buffer)) - firstRow * rowBuffer.getBytes().getValue());
+                       e.size(scratch.offsets.at(buffer)) -
+                           firstRow * rowBuffer.getBytes().getValue());
     };
     // Returns whether the stage has failed.
     auto call = [&](Stage &stage) {
       SmallVector<Value> pointers = llvm::map_to_vector(stage.buffers, locate);
       if (seen)
         pointers.push_back(seen->getAddress());
-      Value arguments = e.allocate(e.getPointerType(), llvm::size(pointers));
-      for (auto [index, pointer] : llvm::enumerate(pointers))
-        e.store(pointer, e.advance(arguments, e.getI64Type(), e.size(static_cast<int64_t>(index))));
 
       // The tasks of a product and of the search for keys take a row block, and others one row.
       Index begin = task[0] * grid[1] + task[1], end = begin + 1;
@@ -137,19 +202,11 @@ FailureOr<EmittedKernel> codegen::emitChain(FunctionLibrary &library, const Targ
       }
       size_t rowAxes = stage.nest.getShape().getElements().size() - 1;
       Index tasksInRow = e.computeSize(product(ArrayRef(stage.kernel.grid).drop_front(rowAxes)));
-      Value status = e.makeVariable(e.getI32Type());
-      e.when(e.size(0).isLess(tasksInRow), [&] {
-        Value scratch = e.advance(e.getScratch(), e.getI8Type(), e.size(rowBytes));
-        e.store(e.make<func::CallOp>(stage.kernel.function,
-                                     ValueRange{e.getSizeList(), arguments, scratch,
-                                                begin * tasksInRow, end * tasksInRow}),
-                status);
-      });
-      return e.make<arith::TruncIOp>(e.getI1Type(), e.load(e.getI32Type(), status));
+      return stage.call(e, pointers, scratch.bufferBytes, begin * tasksInRow, end * tasksInRow);
     };
     if (seen)
-      return callWithSeenKeys(e, *seen, keys, stages, call);
-    for (Stage &stage : stages)
+      return callWithSeenKeys(e, *seen, keys, *stages, call);
+    for (Stage &stage : *stages)
       e.failIf(call(stage));
   });
   return e.finishKernel();

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "quantc/CodeGen/Emit/Passes.h"
 #include "quantc/CodeGen/Emit/Sizes.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_EMITKERNELSPASS
@@ -31,8 +32,12 @@ static FailureOr<Callee> emitKernel(FunctionLibrary &library, const Target &targ
   Operation *body = &kernel.getBody()->front();
   ValueRange buffers = kernel.getBody()->getArguments();
   FailureOr<EmittedKernel> emitted =
-      isa<plan::ChainOp>(body) ? emitChain(library, target, cast<plan::ChainOp>(body), buffers)
-                               : emitNest(library, target, cast<plan::NestOp>(body), buffers);
+      TypeSwitch<Operation *, FailureOr<EmittedKernel>>(body)
+          .Case<plan::ChainOp, plan::LineChainOp>(
+              [&](auto chain) { return emitChain(library, target, chain, buffers); })
+          .Default([&](Operation *nest) {
+            return emitNest(library, target, cast<plan::NestOp>(nest), buffers);
+          });
   if (failed(emitted))
     return failure();
   KernelWork work = KernelWork::of(kernel, target.rates);

@@ -12,6 +12,8 @@ static constexpr int64_t kAnchorOps = 3;
 static Work<Dim> countWork(plan::NestOp nest) {
   Work<Dim> work;
   Dim points = product(nest.getDims());
+  if (auto chain = dyn_cast<plan::LineChainOp>(nest->getParentOp()))
+    points = points * chain.getImages().getValue() * chain.getLines().getValue();
   for (plan::TiledProductOp op : nest.getOps<plan::TiledProductOp>()) {
     Dim depth = op.getLength().getValue() * product(op.getSegments().toDims());
     work.multiplyAdds = points * depth;

@@ -220,7 +220,8 @@ struct FuseNests final : qc::impl::FuseNestsPassBase<FuseNests> {
   void runOnOperation() override {
     // A nest takes in only earlier ones, so none that is erased is still to be visited.
     for (NestOp nest : collectOps<NestOp>(getOperation()))
-      while (!isa<plan::ChainOp>(nest->getParentOp()) && isPlainMap(nest) && fuseProducer(nest))
+      while (!isa<plan::ChainOp, plan::LineChainOp>(nest->getParentOp()) && isPlainMap(nest) &&
+             fuseProducer(nest))
         ;
   }
 };

@@ -14,6 +14,12 @@ using namespace mlir::qc;
 /// Each buffer from outside a nest or chain, with the views of it there.
 using BufferViews = llvm::MapVector<Value, SmallVector<plan::ViewOp>>;
 
+/// The operand by which a view reaches a whole buffer.
+static OpOperand &getSource(plan::ViewOp view) {
+  auto line = view.getBuffer().getDefiningOp<plan::LineOfOp>();
+  return line ? line.getBufferMutable() : view.getBufferMutable();
+}
+
 static StringRef getKindName(Operation *op) {
   auto nest = dyn_cast<plan::NestOp>(op);
   return nest ? nest.getKindName() : "chain";
@@ -86,7 +92,7 @@ struct OutlineKernels final : qc::impl::OutlineKernelsPassBase<OutlineKernels> {
       // A kernel is emitted for the target of the variant that dispatches it.
       DenseSet<plan::KernelOp, SameBody> kernels;
       variant.walk<WalkOrder::PreOrder>([&](Operation *op) {
-        if (!isa<plan::NestOp, plan::ChainOp>(op))
+        if (!isa<plan::NestOp, plan::ChainOp, plan::LineChainOp>(op))
           return WalkResult::advance();
         outline(op, variant, kernels);
         return WalkResult::skip();
@@ -98,8 +104,9 @@ struct OutlineKernels final : qc::impl::OutlineKernelsPassBase<OutlineKernels> {
                DenseSet<plan::KernelOp, SameBody> &kernels) {
     BufferViews reads, writes;
     op->walk([&](plan::ViewOp view) {
-      if (!view.getBuffer().getDefiningOp<plan::RowBufferOp>())
-        (view.isWritten() ? writes : reads)[view.getBuffer()].push_back(view);
+      Value buffer = getSource(view).get();
+      if (!isa_and_present<plan::RowBufferOp, plan::LineBufferOp>(buffer.getDefiningOp()))
+        (view.isWritten() ? writes : reads)[buffer].push_back(view);
     });
 
     OpBuilder builder(variant);
@@ -111,7 +118,7 @@ struct OutlineKernels final : qc::impl::OutlineKernelsPassBase<OutlineKernels> {
       offsets.push_back(takeOffset(views));
       Value parameter = body.addArgument(buffer.getType(), op->getLoc());
       for (plan::ViewOp view : views)
-        view.getBufferMutable().assign(parameter);
+        getSource(view).set(parameter);
     }
     bool hasOffsets = llvm::any_of(offsets, [](const Dim &offset) { return offset != 0; });
 

@@ -195,7 +195,8 @@ struct SimplifyRounding final : qc::impl::SimplifyRoundingPassBase<SimplifyRound
       return signalPassFailure();
     for (plan::NestOp nest : collectOps<plan::NestOp>(getOperation())) {
       Operation *parent = nest->getParentOp();
-      ImplicitLocOpBuilder outer(nest.getLoc(), isa<plan::ChainOp>(parent) ? parent : nest);
+      ImplicitLocOpBuilder outer(nest.getLoc(),
+                                 isa<plan::ChainOp, plan::LineChainOp>(parent) ? parent : nest);
       for (Operation &op : *nest.getBody()) {
         if (!isa<QuantizeOp, RequantizeOp>(op) ||
             !getElementTypeOrSelf(op.getResult(0)).isInteger(8))

@@ -4,6 +4,7 @@
 include "quantc/CodeGen/Dialect/AnchorOps.td"
 include "quantc/CodeGen/Dialect/ControlOps.td"
 include "quantc/CodeGen/Dialect/KeyOps.td"
+include "quantc/CodeGen/Dialect/LineOps.td"
 include "quantc/CodeGen/Dialect/NestOps.td"
 include "quantc/CodeGen/Dialect/ProductOps.td"
 include "quantc/CodeGen/Dialect/ProgramOps.td"

@@ -68,7 +68,9 @@ def Plan_AllocOp : Plan_Op<"alloc"> {
 def Plan_KernelOp : Plan_Op<"kernel", [HasParent<"ModuleOp">, IsolatedFromAbove, NoTerminator,
                                        SingleBlock, Symbol]> {
   let summary = "A nest or a chain, with its buffers as parameters";
-  let description = "The body (C1) is one `plan.nest` or `plan.chain`, and (C2) takes only buffers.";
+  let description = [{
+    The body (C1) is one `plan.nest`, `plan.chain` or `plan.line_chain`, and (C2) takes only buffers.
+  }];
   let arguments = (ins SymbolNameAttr:$sym_name);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $region";

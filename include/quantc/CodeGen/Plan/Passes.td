@@ -99,6 +99,16 @@ def LayOutChainsPass : Pass<"plan-lay-out-chains", "::mlir::qc::plan::VariantOp"
   }];
 }
 
+def ChainLinesPass : Pass<"plan-chain-lines", "::mlir::qc::plan::VariantOp"> {
+  let summary = "Takes a large image through neighbouring nests line by line";
+  let description = [{
+    Forms a `plan.line_chain` where nests pass on more than the second-level cache holds, their weights
+    take at most half of it, and no line needs what another line writes. So a stage may read windows only
+    of what was stored before the chain. A buffer that only the stages use shrinks to one line.
+    The pass logs and counts its choices.
+  }];
+}
+
 def SimplifyNestsPass : Pass<"plan-simplify-nests", "::mlir::qc::plan::VariantOp"> {
   let summary = "Makes each nest as shallow, and its inner loop as long, as its views allow";
 }
