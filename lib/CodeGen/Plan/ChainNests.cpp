@@ -216,11 +216,25 @@ static bool haveSmallWeights(ArrayRef<NestOp> stages, const Caches &caches) {
   return (caches.level2 * 5 / 32 - bytes).isKnownNonNegative();
 }
 
-/// Short rows go in higher blocks, which leave fewer calls of the stages and fewer low tiles.
-static int64_t chooseBlockRows(NestOp first, const Caches &caches) {
+/// Whether a stage loads something other than the scores that has both queries and keys.
+static bool hasSquareMask(NestOp stage, const RowLengths &lengths) {
+  return llvm::any_of(stage.getOps<plan::LoadOp>(), [&](plan::LoadOp load) {
+    plan::Access access = plan::Access::of(load.getView());
+    return !lengths.contains(access.buffer) && access.strides.back() != 0 &&
+           access.strides.end()[-2] != 0;
+  });
+}
+
+/// Higher blocks leave fewer calls of the stages and fewer low tiles, but their scores must stay in
+/// the cache. Under a causal mask or a window, lower blocks skip more of the keys.
+static int64_t chooseBlockRows(ArrayRef<NestOp> stages, const RowLengths &lengths, NestOp first,
+                               const Caches &caches) {
   constexpr int64_t kMostSteps = 4, kScoreBytes = 4;
   std::optional<int64_t> columns = first.getDims().back().getConstant();
-  int64_t steps = columns > 0 ? caches.level2 / 3 / kBlockRows / kScoreBytes / *columns : 1;
+  bool isMasked = llvm::any_of(stages, [&](NestOp stage) { return hasSquareMask(stage, lengths); });
+  if (!columns || (isMasked && *columns > kMostSteps * kBlockRows))
+    return isMasked ? kBlockRows : 2 * kBlockRows;
+  int64_t steps = caches.level2 / 3 / kBlockRows / kScoreBytes / std::max<int64_t>(*columns, 1);
   return std::clamp<int64_t>(steps, 1, kMostSteps) * kBlockRows;
 }
 
@@ -273,8 +287,8 @@ struct ChainNests final : qc::impl::ChainNestsPassBase<ChainNests> {
         prependRounding(stages, lengths);
       if (stages.size() == 1)
         continue;
-      int64_t blockRows =
-          smallWeights ? kBlockRowsWithWeights : chooseBlockRows(first, target->caches);
+      int64_t blockRows = smallWeights ? kBlockRowsWithWeights
+                                       : chooseBlockRows(stages, lengths, first, target->caches);
       log.record(product, smallWeights ? "small_weights" : "attention",
                  Twine(stages.size()) + " nests, in blocks of up to " + Twine(blockRows) + " rows",
                  smallWeights ? "the weights stay in the cache, and the threads save a barrier"

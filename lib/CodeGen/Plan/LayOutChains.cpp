@@ -109,7 +109,9 @@ static plan::LoadOp deferEpilogue(plan::LoadOp scores) {
     return scores;
   auto product = dyn_cast_if_present<plan::TiledProductOp>(source.getAnchor().getOperation());
   plan::StoreOp store = getOnlyStore(source);
-  if (!product || !store || getRowBuffer(store.getView()) != buffer ||
+  // An epilogue that hides behind the multiplications is cheaper where it is.
+  if (!product || product.getSchedule().getInterleaved() || !store ||
+      getRowBuffer(store.getView()) != buffer ||
       getByteWidth(getElementTypeOrSelf(product)) != kWordBytes)
     return scores;
 

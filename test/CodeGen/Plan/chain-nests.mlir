@@ -7,7 +7,7 @@
 
 // CHECK-LABEL: "attention"
 // CHECK-NOT:     plan.alloc <{{.*}}n * n>
-// CHECK:         plan.chain <2> x <n> by 24 {
+// CHECK:         plan.chain <2> x <n> by 48 {
 // CHECK-COUNT-2:   plan.row_buffer <4 * n>
 // CHECK:           plan.tiled_product
 // CHECK:           plan.softmax

@@ -44,3 +44,22 @@ func.func @main(%q: !rows {qc.name = "negative_scores_read_again"}, %k: !columns
   %3 = qc.batch_matmul %2, %v : !scores, !rows -> !rows
   return %3 : !rows
 }
+
+// -----
+
+!rows = tensor<2x64x32xf32>
+!columns = tensor<2x32x64xf32>
+!scores = tensor<2x64x64xf32>
+
+// CHECK-LABEL: "negative_interleaved"
+// CHECK:         %[[SUMS:.+]] = plan.tiled_product {{.+}} interleaved = true
+// CHECK:         qc.add %[[SUMS]]
+// CHECK:         plan.softmax %{{.+}} in
+func.func @main(%q: !rows {qc.name = "negative_interleaved"}, %k: !columns, %v: !rows, %mask: !scores) -> !rows
+    attributes {qc.target = "x86-avx512vnni"} {
+  %0 = qc.batch_matmul %q, %k : !rows, !columns -> !scores
+  %1 = qc.add %0, %mask : !scores, !scores -> !scores
+  %2 = qc.softmax %1 : !scores
+  %3 = qc.batch_matmul %2, %v : !scores, !rows -> !rows
+  return %3 : !rows
+}

@@ -93,9 +93,10 @@ def ChainNestsPass : Pass<"plan-chain-nests", "::mlir::qc::plan::VariantOp"> {
 def LayOutChainsPass : Pass<"plan-lay-out-chains", "::mlir::qc::plan::VariantOp"> {
   let summary = "Pads the rows of row buffers, and lets attention's stages share one";
   let description = [{
-    Each row that is not short starts a cache line. If only a softmax reads a product's result, the
-    product's epilogue moves into the softmax's nest, and the row buffer holds the bare sums, in
-    whole tiles. The softmax then works in that buffer, and leaves a result of floats there too.
+    Each row that is not short starts a cache line. If only a softmax reads a product's result, and
+    the schedule does not interleave the epilogue, that moves into the softmax's nest. The row buffer
+    then holds the bare sums, in whole tiles. The softmax works in the buffer of its scores, unless they
+    are bytes, and leaves a result of floats there too.
   }];
 }
 
