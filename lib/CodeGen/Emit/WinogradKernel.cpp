@@ -60,7 +60,7 @@ Planes WinogradEmitter::reservePlanes(Type element, int64_t elements) {
 }
 
 Value WinogradEmitter::locateSums(const Index &term, const SumPosition &at) const {
-  return sums.at(term, (at.strip * maxPatches + at.patch) * columns + at.column);
+  return sums.at(term, (at.strip * blockPatches + at.patch) * columns + at.column);
 }
 
 Value WinogradEmitter::loadSums(int64_t term, const SumPosition &at) {
@@ -93,12 +93,18 @@ void WinogradEmitter::emit() {
   Dim patches = product(patchShape), strips = panels.getStrips();
   Dim allTiles = sizes.abbreviate("tiles", Dim::ceilDiv(patches, tile.rows));
   Dim fewestBlocks = Dim::ceilDiv(allTiles, maxPatches / tile.rows);
+  // Where a run has fewer patches than a block may, the sums of more strips fit their place.
+  blockPatches =
+      sizes.abbreviate("block_rows", Dim::max(Dim::min(allTiles * tile.rows, maxPatches), 1));
+  Dim mostStrips = op.getType().getElementType().isF32()
+                       ? Dim::floorDiv(op.getSchedule().getSweep() * maxPatches, blockPatches)
+                       : 1;
   // Threads get their tasks from shorter sweeps first, since each block reads all the weights.
   Dim wanted = Dim::ceilDiv(countWantedTasks(sizes), Dim::max(product(outerShape), 1));
-  Dim sweeps = sizes.abbreviate("sweeps",
-                                Dim::min(Dim::max(Dim::ceilDiv(strips, op.getSchedule().getSweep()),
-                                                  Dim::ceilDiv(wanted, Dim::max(fewestBlocks, 1))),
-                                         strips));
+  Dim sweeps =
+      sizes.abbreviate("sweeps", Dim::min(Dim::max(Dim::ceilDiv(strips, mostStrips),
+                                                   Dim::ceilDiv(wanted, Dim::max(fewestBlocks, 1))),
+                                          strips));
   Dim blocks = sizes.abbreviate(
       "blocks", Dim::min(Dim::max(fewestBlocks, Dim::ceilDiv(wanted, strips)), allTiles));
   Dims grid = outerShape;

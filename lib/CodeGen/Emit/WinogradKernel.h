@@ -110,6 +110,8 @@ private:
   size_t lineAxis;
   /// The axes that have weights of their own, and those along which the patches are numbered.
   Dims outerShape, patchShape;
+  /// The most patches that a block has in this run.
+  Dim blockPatches;
   std::unique_ptr<TileEmitter> tiles;
 };
 

@@ -161,10 +161,11 @@ private:
     int64_t columns = evaluateDim(sizes[-1], {});
     int64_t patchBytes = winograd::kTerms * evaluateDim(op.getDepth().toDims().back(), {}) *
                          geometry.getElementBytes();
-    Dim all = product(ArrayRef(gemm.shape).drop_back(3)) *
-              Dim::ceilDiv(sizes[-3], winograd::kPatch) * Dim::ceilDiv(sizes[-2], winograd::kPatch);
     int64_t patches = std::clamp(4 * caches.level2 / patchBytes, kFewestPatches, kMostPatches);
-    patches = std::clamp<int64_t>(all.getConstant().value_or(patches), 1, patches);
+    int64_t inPicture =
+        (Dim::ceilDiv(sizes[-3], winograd::kPatch) * Dim::ceilDiv(sizes[-2], winograd::kPatch))
+            .getConstant()
+            .value_or(patches);
     bool isCached = patchBytes * columns <= caches.level2 / 2;
     schedule.prefetchRows = isCached;
     schedule.prefetchWeights = !isCached;
@@ -172,7 +173,7 @@ private:
     // An iteration prefetches one cache line, so a strip needs a tile for each of its panels.
     Geometry fitting = geometry;
     llvm::erase_if(fitting.tiles, [&](const Tile &tile) {
-      return !isCached && tile.panels > llvm::divideCeilSigned(patches, tile.rows);
+      return !isCached && tile.panels > llvm::divideCeilSigned(inPicture, tile.rows);
     });
     Tile tile = schedule.tile =
         chooseTile(fitting.tiles.empty() ? geometry : fitting, columns, gemm.target.rates);
