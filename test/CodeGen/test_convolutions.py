@@ -167,6 +167,19 @@ def test_winograd_up_to_where_four_times_a_sum_fits(tmp_path, target, channels, 
     assert set(sums.flat) == {-128 * 255 * 9 * channels}
 
 
+def test_filters_of_few_planes(tmp_path, target):
+    layers = [(1, 1, 1, [(11, 1, 1)] * 2), (3, 6, 3, SQUARE), (1, 2, 1, [(2, 1, 3), (3, 2, 1)])]
+    rng, f = np.random.default_rng(0), Function()
+    results = [add_layer(f, rng, ("f32", "f32"), layer, 0, 1) for layer in layers]
+    model = f.save(tmp_path / "model.mlir", results)
+    program, plain = compiled(model, target, checked=True), interpreted(model)
+    assert count_in_plan("plan.tiled_product", model, target) == 0
+    assert count_in_plan("plan.depthwise", model, target) == 0
+    for picture in [(1, 11, 11), (2, 13, 95)]:
+        inputs = [rng.standard_normal((*picture, x.shape[-1]), "f4") for x in f.inputs]
+        assert_same_bits(program(*inputs), plain(*inputs))
+
+
 def test_deep_layers_of_floats(tmp_path, target):
     """Their segments are whole lines of the window, parts of a line, and parts of a pixel."""
     strided = [(3, 2, 1), (3, 1, 1)]
@@ -181,7 +194,7 @@ def test_deep_layers_of_floats(tmp_path, target):
 )
 def test_large_depthwise_windows_are_not_copied(tmp_path, target, lhs, rhs):
     """Their lines are loops, with and without a rest, or their sums outgrow a float."""
-    windows = [(83, 1, 1)], [(96, 2, 1)], [(2, 1, 1), (131, 1, 2)], [(17, 1, 1), (17, 3, 1)]
+    windows = [(123, 1, 1)], [(96, 2, 1)], [(2, 1, 1), (131, 1, 2)], [(17, 1, 1), (17, 3, 1)]
     layers = [(c, c, c, each) for c, each in zip((2, 19, 3, 5), windows, strict=True)]
     rng, f = np.random.default_rng(0), Function()
     results = [add_layer(f, rng, (lhs, rhs), layer, at, 1) for at, layer in enumerate(layers)]

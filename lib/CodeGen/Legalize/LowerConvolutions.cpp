@@ -14,6 +14,9 @@ using namespace mlir::qc;
 
 /// The most taps that a convolution may have to become pointwise ops.
 static constexpr int64_t kMaxUnrolledTaps = 81;
+/// Planes of floats pay for up to three results with 11 x 11 taps, or for six with 5 x 5.
+static constexpr int64_t kFewPlanes = 3, kMaxTapsOfFewPlanes = 121, kMaxPlanes = 6,
+                         kMaxTapsOfPlanes = 25;
 /// With fewer channels, the lanes do better along the positions.
 static constexpr int64_t kMinDepthwiseChannels = 5;
 /// With more results for each channel, a product for each group fills enough of its tile.
@@ -34,6 +37,8 @@ public:
   Value lower() {
     if (op.getWinograd())
       return withConstantWeights();
+    if (suitsPlanes())
+      return asPlanes();
     if (op.getGroups() == 1)
       return asDense();
     if (op.getInt16())
@@ -191,22 +196,67 @@ private:
     return create<ReshapeOp>(repeated, shape);
   }
 
-  Value asTaps() {
-    Value byTaps = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
-    Value weights = center(byTaps, op.getRhsZeroPoint());
+  /// The spatial axes of `input` start at `firstAxis`. `weights` has the taps along its first axis.
+  Value sumTaps(Value input, int64_t firstAxis, Value weights) {
     Value sums = createScalar(builder, op.getLoc(), element, 0);
     for (int64_t tap : llvm::seq(evaluateDim(depth, {}))) {
-      Value view = op.getLhs();
-      for (int64_t axis = spatialRank, rest = tap; axis > 0; --axis) {
-        const Window &window = windows[axis - 1];
-        view = create<SliceOp>(view, axis, Dim(rest % window.size * window.dilation), dims[axis],
-                               window.step);
+      Value view = input;
+      for (int64_t axis = spatialRank - 1, rest = tap; axis >= 0; --axis) {
+        const Window &window = windows[axis];
+        view = create<SliceOp>(view, firstAxis + axis, Dim(rest % window.size * window.dilation),
+                               dims[axis + 1], window.step);
         rest /= window.size;
       }
       Value factors = create<SliceOp>(weights, 0, Dim(tap), Dim(1));
       sums = create<MulAddOp>(center(view, op.getLhsZeroPoint()), factors, sums);
     }
     return sums;
+  }
+
+  Value getWeightsByTaps() {
+    Value byTaps = moveAxis(create<ReshapeOp>(op.getRhs(), Dims{dims.back(), depth}), 0, 1);
+    return center(byTaps, op.getRhsZeroPoint());
+  }
+
+  Value asTaps() { return sumTaps(op.getLhs(), 1, getWeightsByTaps()); }
+
+  /// Whether each of a few results reads one channel, and the lines fill vectors.
+  bool suitsPlanes() {
+    if (!element.isF32() || op.getInt16() || windows.empty() || getDims(op.getRhs()).back() != 1 ||
+        (dims.end()[-2] - kPanelColumns).isKnownNegative())
+      return false;
+    int64_t results = evaluateDim(dims.back(), {}), taps = evaluateDim(depth, {});
+    // A step along the line makes each vector of results load that many vectors.
+    int64_t planes = results * std::min(windows.back().step, kMaxPlanes + 1);
+    if (planes <= kFewPlanes)
+      return taps <= kMaxTapsOfFewPlanes;
+    return planes <= kMaxPlanes && taps <= kMaxTapsOfPlanes &&
+           (op.getGroups() > 1 || results < kMinDepthwiseChannels);
+  }
+
+  /// Computes with the channels first, so that all lanes lie along a line.
+  Value asPlanes() {
+    // A pad copies its input anyway, so it is the one that separates the channels.
+    auto pad = op.getLhs().getDefiningOp<PadOp>();
+    Value planes = moveAxis(pad ? pad.getInput() : op.getLhs(), spatialRank + 1, 1);
+    if (pad) {
+      auto reorder = [](Dims amounts) {
+        std::rotate(amounts.begin() + 1, amounts.end() - 1, amounts.end());
+        return amounts;
+      };
+      planes = create<PadOp>(planes, pad.getFill(), reorder(pad.getBefore().toDims()),
+                             reorder(pad.getAfter()));
+    }
+    // A channel's results get an axis of their own, along which the input broadcasts.
+    Dims split = getDims(planes);
+    split.insert(split.begin() + 2, 1);
+    Dims byPlanes = {depth, op.getGroups(), Dim::floorDiv(dims.back(), op.getGroups())};
+    byPlanes.append(spatialRank, 1);
+    Value sums = sumTaps(create<ReshapeOp>(planes, split), 3,
+                         create<ReshapeOp>(getWeightsByTaps(), byPlanes));
+    Dims merged = dims;
+    std::rotate(merged.begin() + 1, merged.end() - 1, merged.end());
+    return moveAxis(create<ReshapeOp>(sums, merged), 1, spatialRank + 1);
   }
 
   ConvOp op;

@@ -63,3 +63,22 @@ func.func @narrow_groups_of_floats(%x: tensor<1x9x8xf32>) -> tensor<1x7x8xf32> {
   %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x9x8xf32>, tensor<8x3x4xf32> -> tensor<1x7x8xf32>
   return %y : tensor<1x7x8xf32>
 }
+
+// CHECK-LABEL: func @planes(
+// CHECK-SAME:    %[[X:[^:]+]]:
+// CHECK:         qc.transpose %[[X]] [0, 2, 1]
+// CHECK-COUNT-2: qc.mul_add {{.+}} -> tensor<1x3x2x20xf32>
+// CHECK-NOT:     qc.conv
+func.func @planes(%x: tensor<1x21x3xf32>) -> tensor<1x20x6xf32> {
+  %w = qc.constant dense<1.0> : tensor<6x2x1xf32>
+  %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x21x3xf32>, tensor<6x2x1xf32> -> tensor<1x20x6xf32>
+  return %y : tensor<1x20x6xf32>
+}
+
+// CHECK-LABEL: func @negative_planes_of_short_lines(
+// CHECK:         qc.dense
+func.func @negative_planes_of_short_lines(%x: tensor<1x9x1xf32>) -> tensor<1x8x2xf32> {
+  %w = qc.constant dense<1.0> : tensor<2x2x1xf32>
+  %y = qc.conv %x, %w steps [1] dilations [1] : tensor<1x9x1xf32>, tensor<2x2x1xf32> -> tensor<1x8x2xf32>
+  return %y : tensor<1x8x2xf32>
+}

@@ -72,6 +72,9 @@ def LowerConvolutionsPass : Pass<"qc-lower-convolutions", "::mlir::func::FuncOp"
     that are not constant. It then becomes a sum of shifted slices. One with a few results for each
     channel is made depthwise, by repeating the channels.
 
+    A filter of floats, whose few results each read one channel, becomes such a sum with its channels
+    first, so that the lanes lie along its lines.
+
     Narrow groups would leave a product's tiles mostly empty. Those of integers are joined, with
     zeros between them. Those of floats stay for the depthwise kernel, if they have as many results
     as channels, and that is 2, 4 or 8.
