@@ -151,7 +151,7 @@ Value Emitter::combineParts(Value total, Value vector, function_ref<Value(Value,
   for (int64_t first = 0; first < lanes; first += kLanes)
     parts.push_back(
         make<vector::ShuffleOp>(vector, vector, llvm::to_vector(llvm::seq(first, first + kLanes))));
-  parts.insert(inAnyOrder ? parts.end() : parts.begin(), total);
+  parts.insert(inAnyOrder && parts.size() > 1 ? parts.end() : parts.begin(), total);
   return llvm::accumulate(llvm::drop_begin(parts), parts.front(), combine);
 }
 

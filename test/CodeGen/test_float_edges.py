@@ -104,6 +104,25 @@ def test_rounding_of_sums_near_the_ends_of_16_bits(tmp_path, target, element):
     assert_same_bits(compiled(model, target)(x), interpreted(model)(x))
 
 
+@pytest.mark.parametrize("zero_point", [0, 3])
+def test_a_division_before_a_softmax_and_a_select_after_it(tmp_path, target, zero_point):
+    """The rows have scores of each magnitude, and then each extreme one."""
+    rng, f = np.random.default_rng(0), Function()
+    scores = np.float32(rng.standard_normal((50, 37)) * np.logspace(-45, 4, 50)[:, None])
+    extremes = np.concatenate([VALUES, -VALUES])
+    scores[-len(extremes) :: 2, 0] = extremes[1::2]
+    mask = np.where(rng.random(scores.shape) < 0.5, rng.permutation(scores), np.float32(0))
+    x = f.op("div", f.input("f32", *scores.shape), f.constant(np.sqrt(np.float32(32))))
+    y = f.op("softmax", f.op("add", x, f.input("f32", *scores.shape)))
+    is_nan = f.op("compare", y, y, element="i1", attributes="predicate = 1 : i32")
+    numbers = f.op("select", is_nan, f.constant(np.float32(0)), y, element="f32")
+    rounding = f.constant(np.float32(1 / 250)), f.constant(np.uint8(zero_point))
+    model = f.save(
+        tmp_path / "model.mlir", [y, f.op("quantize", numbers, *rounding, element="ui8")]
+    )
+    assert_same_bits(compiled(model, target)(scores, mask), interpreted(model)(scores, mask))
+
+
 def test_whole_bounds(tmp_path, target):
     f = Function()
     x = add_rows(f, 48)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from harness import BIN, EMULATED, Program, assert_same_bits, call, interpreted, quantc, save_inputs
+from onnx_text import normal
 from qc_text import Function, extreme_integers
+from test_block_products import SHAPES, make_model
 
 TRAPPED = ["env", f"LD_PRELOAD={BIN.parent / 'test/libamx-trap.so'}"]
 # Without AMX, the code around the tile instructions uses this processor's vectors.
@@ -28,6 +30,9 @@ def write_products(folder, rng):
     )
     window = "steps = array<i64: 1, 1>, dilations = array<i64: 1, 1>"
     results.append(f.op("conv", *operands, element="i32", shape=(1, 2, "n", 20), attributes=window))
+    # Few rows go to vectors, and the trap wants each run to use the unit.
+    operands = f.input("ui8", 34, 64), f.constant(extreme_integers(rng, "i8", (16, 64)))
+    results.append(f.op("dense", *operands, element="i32", shape=(34, 16)))
     return f.save(folder / "model.mlir", results), f.inputs
 
 
@@ -37,19 +42,38 @@ def make_inputs(rng, inputs, n):
     ]
 
 
-@pytest.mark.parametrize("unit", ["trapped" if "x86-amx" in EMULATED else "hardware"])
-def test_products_in_real_instructions(tmp_path, unit):
-    rng, library = np.random.default_rng(0), tmp_path / "model.so"
-    model, inputs = write_products(tmp_path, rng)
+on_the_unit = pytest.mark.parametrize("unit", ["trapped" if "x86-amx" in EMULATED else "hardware"])
+
+
+def compile_for(unit, model):
+    """Returns the program in checked mode, and on threads."""
+    library = model.with_suffix(".so")
     flags, prefix = (FOR_THE_TRAP, TRAPPED) if unit == "trapped" else ([], [])
     quantc("compile", model, "--target", "x86-amx", *flags, "-o", library)
     checked = Program([*prefix, BIN / "quantc-run-guarded", library])
     threaded = Program([*prefix, BIN / "quantc-run", library, "--threads", 3])
-    for rows in 1, 16, 17, 32, 33, 150:
+    return checked, threaded
+
+
+@on_the_unit
+def test_products_in_real_instructions(tmp_path, unit):
+    rng = np.random.default_rng(0)
+    model, inputs = write_products(tmp_path, rng)
+    programs = compile_for(unit, model)
+    for rows in 1, 3, 4, 16, 17, 32, 33, 150:
         arrays = make_inputs(rng, inputs, rows)
         expected = interpreted(model)(*arrays)
-        for program in checked, threaded:
+        for program in programs:
             assert_same_bits(program(*arrays), expected, f"with {rows} rows")
+
+
+@on_the_unit
+def test_packed_weights_in_real_instructions(tmp_path, unit):
+    model = make_model(tmp_path, SHAPES, levels=[4])
+    programs = compile_for(unit, model)
+    for x in normal(8, 500), normal(37, 500):
+        for program in programs:
+            assert_same_bits(program(x), interpreted(model)(x), f"with {len(x)} rows")
 
 
 def test_the_trap_fails_a_program_without_amx_instructions(tmp_path):

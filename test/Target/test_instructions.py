@@ -10,8 +10,11 @@ from harness import call, quantc
 from qc_text import Function, extreme_integers
 
 
-def inner_loops(tmp_path, target):
-    """The loop in each tile function, for a product of every kind of size and tile."""
+def inner_loops(tmp_path, target, instruction=""):
+    """The loop in each tile function, for a product of every kind of size and tile.
+
+    A target with several instructions has functions for each, so this takes those of one.
+    """
     rng, f = np.random.default_rng(0), Function()
     x = f.input("ui8", "rows", 768)
     results = []
@@ -31,10 +34,12 @@ def inner_loops(tmp_path, target):
         code = [(int(at, 16), text) for at, text in re.findall(r"(\w+):\s+(.*)", body)]
         jumps = [(at, re.match(r"(?:j|b\.|cb)\w+\s.*?0x(\w+) <", text)) for at, text in code]
         backward = [(int(to[1], 16), at) for at, to in jumps if to and int(to[1], 16) < at]
-        start, end = max(backward, key=lambda span: span[1] - span[0])
-        loops[name] = [text for at, text in code if start <= at <= end]
+        spans = [[text for at, text in code if start <= at <= end] for start, end in backward]
+        loops[name] = max(spans, key=lambda loop: (count(loop, instruction), -len(loop)))
     assert len(loops) >= 4
-    return loops
+    chosen = {name: loop for name, loop in loops.items() if count(loop, instruction)}
+    assert chosen
+    return chosen
 
 
 def count(loop, pattern):
@@ -56,19 +61,26 @@ def test_vnni_loops_use_vpdpbusd_without_spills(tmp_path):
 
 
 def test_dotprod_loops_use_sdot_by_lane_without_spills(tmp_path):
-    for name, loop in inner_loops(tmp_path, "aarch64-dotprod").items():
+    for name, loop in inner_loops(tmp_path, "aarch64-dotprod", "sdot").items():
         assert count(loop, r"sdot.*\.4b\[") == tile_size(name), name
         assert count(loop, r"\[sp|\[x29|^st") == 0, name
 
 
 def test_amx_loops_load_each_block_once(tmp_path):
-    for name, loop in inner_loops(tmp_path, "x86-amx").items():
+    for name, loop in inner_loops(tmp_path, "x86-amx", "tdpbusd").items():
         rows, columns = (size // 16 for size in tile_shape(name))
         assert count(loop, "tdpbusd") == rows * columns, name
         assert count(loop, "tileloadd") == rows + columns, name
     listing = call("llvm-objdump-22", "-d", tmp_path / "model.so").stdout
     assert "ldtilecfg" in listing
     assert "tilerelease" in listing
+    assert re.search(r"tdpbusd((?!ret).)*prefetcht1", listing, re.DOTALL)
+
+
+def test_i8mm_loops_only_load_and_multiply(tmp_path):
+    for name, loop in inner_loops(tmp_path, "aarch64-i8mm", "smmla").items():
+        assert count(loop, r"\bv\d") == count(loop, "smmla") == tile_size(name) // 4, name
+        assert count(loop, r"\[sp|^st") == 0, name
 
 
 @pytest.mark.parametrize(
@@ -78,14 +90,14 @@ def test_amx_loops_load_each_block_once(tmp_path):
         ("x86-avx512vnni", "znver4", "vpdpbusd", 0.5, 0.17),
         ("aarch64-dotprod", "neoverse-n1", "sdot", 2, 0.1),
         ("aarch64-dotprod", "neoverse-v1", "sdot", 4, 0.1),
-        ("aarch64-i8mm", "neoverse-v1", "smmla", 4, 0.13),
+        ("aarch64-i8mm", "neoverse-v1", "smmla", 4, 0.1),
     ],
 )
 def test_the_largest_tile_is_near_the_issue_limit(
     tmp_path, target, processor, instruction, per_cycle, excess
 ):
     """`per_cycle` is the instruction's rate in LLVM's model of the processor."""
-    loops = inner_loops(tmp_path, target)
+    loops = inner_loops(tmp_path, target, instruction)
     largest = max(map(tile_size, loops))
     triple = "x86_64" if target.startswith("x86") else "aarch64"
     for name in (name for name in loops if tile_size(name) == largest):
@@ -103,7 +115,6 @@ def test_the_largest_tile_is_near_the_issue_limit(
         ("x86-avxvnni", r"\{vex\}\s+vpdpbusd.*%ymm", "%zmm"),
         ("x86-avx512", "vpmaddubsw.*%zmm", "vpdpbusd"),
         ("x86-avx2", "vpmaddubsw.*%ymm", "%zmm"),
-        ("aarch64-i8mm", "smmla", "sdot"),
         ("aarch64-neon", "sadalp", "sdot"),
     ],
 )

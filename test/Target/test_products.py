@@ -285,6 +285,19 @@ def test_emulation_keeps_the_bits(tmp_path, target):
     check(model, compiled(model, target, emulate=True), cases[7:10])
 
 
+def test_the_aarch64_targets_share_their_weights(tmp_path):
+    rng, f = np.random.default_rng(0), Function()
+    layers = [("i8", "i32", 4001), ("f32", "f32", 1001)]
+    weights = [random_values(rng, element, (256, depth)) for element, _, depth in layers]
+    results = [
+        f.op("dense", f.input(element, "n", depth), f.constant(w), element=sums, shape=("n", 256))
+        for (element, sums, depth), w in zip(layers, weights, strict=True)
+    ]
+    model, library = f.save(tmp_path / "model.mlir", results), tmp_path / "model.so"
+    quantc("compile", model, "--target", "aarch64", "-o", library)
+    assert library.stat().st_size < 1.2 * sum(each.nbytes for each in weights)
+
+
 def test_avx2_code_needs_no_avx512(tmp_path):
     model, cases = dense_layers(tmp_path, np.random.default_rng(6), "ui8", "i8")
     quantc("compile", model, "--target", "x86-avx2", "-o", tmp_path / "model.so")

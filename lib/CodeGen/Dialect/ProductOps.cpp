@@ -65,11 +65,11 @@ LogicalResult plan::DepthwiseOp::verify() {
   if (window.empty() || window.size() != getStrides().getElements().size() ||
       product(window).getConstant().value_or(0) <= 0) // C2
     return emitOpError("expects a constant window, with a stride for each axis");
-  bool takesBytes = getInput().getType().getElement().isUnsignedInteger(8) &&
-                    getType().getElementType().isInteger(32);
+  bool takesBytes =
+      getInput().getType().getElement().isInteger(8) && getType().getElementType().isInteger(32);
   if (Type weight = getWeights().getType().getElement();
       !weight.isF32() && !(takesBytes && weight.isInteger(32))) // C3
-    return emitOpError("expects weights that are floats, or groups of bytes for unsigned bytes");
+    return emitOpError("expects weights that are floats, or groups of bytes for bytes");
   if (!llvm::isPowerOf2_64(getGroup()) ||
       (getGroup() != 1 && !getInput().getType().getElement().isF32())) // C4
     return emitOpError("can sum only floats in groups of channels, of a power of two");

@@ -237,7 +237,9 @@ private:
 LogicalResult codegen::checkSchedule(plan::DepthwiseOp op, const Target &target) {
   if (!op.getSchedule())
     return op.emitOpError("has no schedule; run plan-schedule-products");
-  if (!op.getWeights().getType().getElement().isF32() && !target.byteDot)
+  bool hasDot = target.byteDot && op.getInput().getType().getElement() ==
+                                      target.int8Multiplier->geometry.getLhsType(op.getContext());
+  if (!op.getWeights().getType().getElement().isF32() && !hasDot)
     return op.emitOpError() << "has packed weights that " << target.name << " cannot multiply";
   return success();
 }

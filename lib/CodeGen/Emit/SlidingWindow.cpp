@@ -83,26 +83,45 @@ private:
       result = add;
       start = perChannel[add.getRhs()];
     }
-    Values fresh = llvm::map_to_vector(llvm::seq(countRegisters()), [&](int64_t index) {
-      return takeLanes(e, start, index * lanes, lanes);
-    });
+    // On AArch64 a copy between registers takes a vector pipe, and a load does not.
+    bool avoidsCopies = e.target.machine.architecture == Architecture::AArch64;
+    Value stored = avoidsCopies ? e.allocate(e.getI32Type(), e.getLanes()) : Value();
+    if (stored)
+      e.store(start, stored);
+    auto getFresh = [&] {
+      Value all = stored ? e.make<LLVM::LoadOp>(start.getType(), stored, QC_ALIGNMENT,
+                                                /*isVolatile=*/true)
+                         : start;
+      return llvm::map_to_vector(llvm::seq(countRegisters()), [&](int64_t index) {
+        return takeLanes(e, all, index * lanes, lanes);
+      });
+    };
 
     // The steps before the first pixel's only begin sums.
     Values pending;
     for (int64_t early = getLead(0); early > 0; --early) {
-      pending.append(fresh);
+      pending.append(getFresh());
       addColumns(first.first, early, pending);
     }
-    e.loop(first.first[pixelAxis], end, 1, pending, [&](const Index &pixel, ValueRange old) {
+    auto emitStep = [&](const Index &pixel, ValueRange old) {
       Points points = first;
       points.first[pixelAxis] = pixel;
       Values sums(old);
-      sums.append(fresh);
+      sums.append(getFresh());
       addColumns(points.first, /*early=*/0, sums);
       NestEmitter::Known known = perChannel;
-      known[result] = joinLanes(e, ArrayRef(sums).take_front(fresh.size()));
+      known[result] = joinLanes(e, ArrayRef(sums).take_front(countRegisters()));
       e.finishPoints(points, std::move(known));
-      return Values(ArrayRef(sums).drop_front(fresh.size()));
+      return Values(ArrayRef(sums).drop_front(countRegisters()));
+    };
+    // Two pending pixels swap their registers in each step, so two steps need no copy.
+    int64_t steps = avoidsCopies && getLead(0) == 2 ? 2 : 1;
+    e.loop(first.first[pixelAxis], end, steps, pending, [&](const Index &pixel, ValueRange old) {
+      Values next = emitStep(pixel, old);
+      if (steps == 1)
+        return next;
+      return e.loop(e.size(0), (end - pixel + -1).min(1), 1, next,
+                    [&](const Index &, ValueRange sums) { return emitStep(pixel + 1, sums); });
     });
   }
 

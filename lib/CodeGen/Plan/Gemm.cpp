@@ -199,7 +199,8 @@ std::optional<Tensor> codegen::findDotWeights(plan::DepthwiseOp op, const Target
   auto source = place.buffer.getDefiningOp<plan::WeightsOp>();
   if (!target.byteDot || !source || place.offset != 0 || !place.element.isF32() ||
       plan::LineGroups(op, plan::LineGroups::kMostPacked).size == 1 ||
-      !op.getInput().getType().getElement().isUnsignedInteger(8))
+      op.getInput().getType().getElement() !=
+          target.int8Multiplier->geometry.getLhsType(op.getContext()))
     return std::nullopt;
   // Their zero points have been subtracted, so the weights may need nine bits.
   Tensor weights = Tensor::fromAttr(source.getValue());

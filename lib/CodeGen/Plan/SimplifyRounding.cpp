@@ -67,6 +67,58 @@ struct SplitReciprocal {
 
 } // namespace
 
+/// Whether each float from 1 to 2 gets the very quotient. So then do all others, unless a term is
+/// subnormal.
+#ifdef __x86_64__
+// Without the FMA instruction, each std::fma would be a library call.
+[[gnu::target_clones("fma", "default")]]
+#endif
+static bool dividesExactly(const SplitReciprocal &reciprocal) {
+  int faults = 0;
+  for (auto bits = llvm::bit_cast<int32_t>(1.0F); bits < llvm::bit_cast<int32_t>(2.0F); ++bits) {
+    auto x = llvm::bit_cast<float>(bits);
+    faults += reciprocal.divide(x) != x / reciprocal.divisor ? 1 : 0;
+  }
+  return faults == 0;
+}
+
+/// Erases the op of a nest that defines an unused value, and likewise those of its operands.
+static void eraseIfUnused(Value value) {
+  SetVector<Operation *> unused;
+  if (value.use_empty())
+    unused.insert(value.getDefiningOp());
+  while (!unused.empty()) {
+    Operation *op = unused.pop_back_val();
+    Block *body = op->getBlock();
+    SmallVector<Value> operands(op->getOperands());
+    op->erase();
+    for (Value operand : operands)
+      if (operand.use_empty() && operand.getParentBlock() == body)
+        unused.insert(operand.getDefiningOp());
+  }
+}
+
+static void replaceOperand(OpOperand &use, Value value) {
+  Value old = use.get();
+  use.set(value);
+  eraseIfUnused(old);
+}
+
+/// Returns the quotient of the op's first operand and its second, which is loaded from the weights.
+static Value createQuotient(Operation *op, const SplitReciprocal &reciprocal,
+                            ImplicitLocOpBuilder &outer) {
+  ImplicitLocOpBuilder inner(op->getLoc(), op);
+  Access divisor = Access::of(op->getOperand(1).getDefiningOp<plan::LoadOp>().getView());
+  auto load = [&](float number) -> Value {
+    Tensor factor(inner.getF32Type(), {});
+    factor.setFloat(0, number);
+    Access place = placeInWeights(outer, factor.toAttr()).with(divisor);
+    return plan::LoadOp::create(inner, plan::ViewOp::create(inner, place));
+  };
+  Value small = MulOp::create(inner, op->getOperand(0), load(reciprocal.low));
+  return MulAddOp::create(inner, op->getOperand(0), load(reciprocal.high), small);
+}
+
 /// Before: qc.quantize(%x, %scale)
 /// After:  qc.quantize(qc.mul_add(%x, %high, qc.mul(%x, %low)), 1.0)
 static void replaceDivision(QuantizeOp op, ImplicitLocOpBuilder &outer) {
@@ -76,22 +128,48 @@ static void replaceDivision(QuantizeOp op, ImplicitLocOpBuilder &outer) {
   SplitReciprocal reciprocal(static_cast<float>(*scale));
   if (!reciprocal.roundsAlike())
     return;
-  ImplicitLocOpBuilder inner(op.getLoc(), op);
-  auto scaleLoad = op.getScale().getDefiningOp<plan::LoadOp>();
-  auto scaleView = scaleLoad.getView().getDefiningOp<plan::ViewOp>();
-  auto load = [&](float number) -> Value {
-    Tensor factor(inner.getF32Type(), {});
-    factor.setFloat(0, number);
-    Access place = placeInWeights(outer, factor.toAttr()).with(scaleView.getLayout());
-    return plan::LoadOp::create(inner, plan::ViewOp::create(inner, place));
-  };
-  Value small = MulOp::create(inner, op.getInput(), load(reciprocal.low));
-  op.getInputMutable().assign(MulAddOp::create(inner, op.getInput(), load(reciprocal.high), small));
-  op.getScaleMutable().assign(createScalar(inner, op.getLoc(), inner.getF32Type(), 1));
-  if (scaleLoad->use_empty())
-    scaleLoad.erase();
-  if (scaleView->use_empty())
-    scaleView.erase();
+  op.getInputMutable().assign(createQuotient(op, reciprocal, outer));
+  OpBuilder inner(op);
+  replaceOperand(op.getScaleMutable(), createScalar(inner, op.getLoc(), inner.getF32Type(), 1));
+}
+
+/// Attention divides its scores by a root. Within these limits only a quotient below 2^-86 can
+/// change, and after a mask and the peak only a difference below 2^-32. Its exponential is 1.
+///
+/// Before: plan.softmax(qc.add(qc.div(%x, %divisor), %mask))
+/// After:  plan.softmax(qc.add(qc.mul_add(%x, %high, qc.mul(%x, %low)), %mask))
+static void replaceDivision(plan::SoftmaxOp op, ImplicitLocOpBuilder &outer,
+                            std::map<float, bool> &isExact) {
+  OpOperand *use = &op.getInputMutable();
+  if (auto masking = use->get().getDefiningOp<AddOp>(); masking && masking->hasOneUse())
+    use = &masking->getOpOperand(masking.getLhs().getDefiningOp<DivOp>() ? 0 : 1);
+  auto division = use->get().getDefiningOp<DivOp>();
+  std::optional<double> divisor = division ? findScalar(division.getRhs()) : std::nullopt;
+  if (!divisor || !division->hasOneUse() || !(*divisor >= 1 && *divisor <= 0x1p10))
+    return;
+  SplitReciprocal reciprocal(static_cast<float>(*divisor));
+  auto [known, isNew] = isExact.try_emplace(reciprocal.divisor);
+  if (isNew)
+    known->second = reciprocal.low >= 0x1p-40F && dividesExactly(reciprocal);
+  if (known->second)
+    replaceOperand(*use, createQuotient(division, reciprocal, outer));
+}
+
+/// PyTorch's attention replaces NaN with zero. If the zero point is the lowest value, both round to
+/// that.
+///
+/// Before: qc.quantize(qc.select(qc.compare(ne, %x, %x), 0.0, %x), %scale, %lowest)
+/// After:  qc.quantize(%x, %scale, %lowest)
+static void keepNans(QuantizeOp op) {
+  auto select = op.getInput().getDefiningOp<SelectOp>();
+  auto isNan = select ? select->getOperand(0).getDefiningOp<CompareOp>() : nullptr;
+  if (!isNan || isNan.getPredicate() != Predicate::NotEqual)
+    return;
+  Value x = select->getOperand(2);
+  auto lowest = static_cast<double>(getIntegerRange(op.getType().getElementType()).first);
+  if (isNan->getOperand(0) == x && isNan->getOperand(1) == x &&
+      findScalar(select->getOperand(1)) == 0 && findScalar(op.getZeroPoint()) == lowest)
+    replaceOperand(op.getInputMutable(), x);
 }
 
 namespace {
@@ -180,10 +258,7 @@ static void markIfFitsWords(Operation *op, Magnitudes &magnitudes) {
     return;
   builder.setInsertionPointAfterValue(zeroPoint);
   zeroPoint.replaceAllUsesWith(createScalar(builder, op->getLoc(), element, lowest));
-  Operation *view = zeroPoint.getDefiningOp<plan::LoadOp>().getView().getDefiningOp();
-  zeroPoint.getDefiningOp()->erase();
-  if (view->use_empty())
-    view->erase();
+  eraseIfUnused(zeroPoint);
 }
 
 namespace {
@@ -193,16 +268,21 @@ struct SimplifyRounding final : qc::impl::SimplifyRoundingPassBase<SimplifyRound
     const Target *target = getTargetOf(getOperation());
     if (!target)
       return signalPassFailure();
+    std::map<float, bool> isExact;
     for (plan::NestOp nest : collectOps<plan::NestOp>(getOperation())) {
       Operation *parent = nest->getParentOp();
       ImplicitLocOpBuilder outer(nest.getLoc(),
                                  isa<plan::ChainOp, plan::LineChainOp>(parent) ? parent : nest);
       for (Operation &op : *nest.getBody()) {
+        if (auto softmax = dyn_cast<plan::SoftmaxOp>(op))
+          replaceDivision(softmax, outer, isExact);
         if (!isa<QuantizeOp, RequantizeOp>(op) ||
             !getElementTypeOrSelf(op.getResult(0)).isInteger(8))
           continue;
-        if (auto quantize = dyn_cast<QuantizeOp>(op))
+        if (auto quantize = dyn_cast<QuantizeOp>(op)) {
+          keepNans(quantize);
           replaceDivision(quantize, outer);
+        }
         // x86 narrows with saturation from 32 bits on, as fast as without.
         if (Magnitudes magnitudes; target->machine.architecture == Architecture::AArch64)
           markIfFitsWords(&op, magnitudes);

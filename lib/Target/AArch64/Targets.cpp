@@ -1,13 +1,17 @@
 #include "Families.h"
+#include "LaneDot.h"
 #include "Microkernels/Emulation.h"
-#include "Microkernels/FloatDot.h"
 #include "Microkernels/PackedDot.h"
-#include "Microkernels/RegisterDot.h"
+#include "Smmla.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The left operand repeats one lane of a wider load, so LLVM selects the indexed form of `sdot`.
+static Value fmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
+  return math::FmaOp::create(builder, lhs, rhs, sums);
+}
+
 static Value sdot(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
   return callIntrinsic(builder, "llvm.aarch64.neon.sdot", sums.getType(), {sums, rhs, lhs});
 }
@@ -16,11 +20,24 @@ static Value smmla(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value r
   return callIntrinsic(builder, "llvm.aarch64.neon.smmla", sums.getType(), {sums, lhs, rhs});
 }
 
+/// Adds pairs of products, for each half of the operands in a register of its own.
 static Value smullSadalp(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs) {
-  Value products = callIntrinsic(builder, "llvm.aarch64.neon.smull",
-                                 VectorType::get(8, builder.getI16Type()), {lhs, rhs});
+  constexpr int64_t kHalf = 8;
+  auto addPairs = [&](int64_t first) {
+    auto take = [&](Value bytes) -> Value {
+      return vector::ShuffleOp::create(builder, bytes, bytes,
+                                       llvm::to_vector(llvm::seq(first, first + kHalf)));
+    };
+    Value products =
+        callIntrinsic(builder, "llvm.aarch64.neon.smull",
+                      VectorType::get(kHalf, builder.getI16Type()), {take(lhs), take(rhs)});
+    return callIntrinsic(builder, "llvm.aarch64.neon.saddlp",
+                         VectorType::get(kHalf / 2, builder.getI32Type()), products);
+  };
+  Value lower = addPairs(0), upper = addPairs(kHalf);
   return arith::AddIOp::create(
-      builder, sums, callIntrinsic(builder, "llvm.aarch64.neon.saddlp", sums.getType(), products));
+      builder, sums,
+      vector::ShuffleOp::create(builder, lower, upper, llvm::to_vector(llvm::seq(kHalf))));
 }
 
 static Value sdotOfCodes(ImplicitLocOpBuilder &builder, Value sums, Value codes, Value bytes) {
@@ -39,39 +56,47 @@ static Value addProductsToWords(ImplicitLocOpBuilder &builder, Value words, Valu
 
 std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   bool isReal = emulation == Emulation::None;
-  auto floats = makeFloatDot(4, {{5, 1}});
+  // All three have their weights in the same layouts, and so share them in one file.
+  auto floats = makeLaneDot({Geometry::Lhs::F32, /*lanes=*/4, /*tupleSize=*/1, {{5, 1}}},
+                            {fmla, /*tuplesInLoad=*/4});
   // Plain widening arithmetic is what LLVM selects `smlal` for.
-  auto int16 = makeRegisterDot(
-      {Geometry::Lhs::I16, /*lanes=*/8, /*tupleSize=*/1, {{5, 1}}, /*unroll=*/4}, {emulateSdot});
+  auto int16 = makeLaneDot({Geometry::Lhs::I16, /*lanes=*/8, /*tupleSize=*/1, {{5, 1}}},
+                           {emulateSdot, /*tuplesInLoad=*/4});
+  auto bytesInTile = [](Tile tile, LaneDot dot) {
+    return makeLaneDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {tile}}, dot);
+  };
+  DotInstruction byteDot = isReal ? sdot : emulateSdot, matrix = isReal ? smmla : emulateSmmla;
+  auto bytes = bytesInTile({4, 1}, {byteDot, /*tuplesInLoad=*/4});
   auto packed = makePackedDot(4, {4, 1}, {isReal ? sdotOfCodes : emulateSdot});
-  return {
-      {"aarch64-i8mm",
-       {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
-        QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
-       kServerCaches,
-       kVectorRates,
-       floats,
-       int16,
-       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/2, /*tupleSize=*/8, {{4, 1}}, /*unroll=*/2},
-                       {isReal ? smmla : emulateSmmla, /*rows=*/2}),
-       packed},
-      {"aarch64-dotprod",
-       {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
-        QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
-       kServerCaches,
-       kVectorRates,
-       floats,
-       int16,
-       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/4, {{4, 1}}, /*unroll=*/4},
-                       {isReal ? sdot : emulateSdot}),
-       packed},
-      {"aarch64-neon",
-       {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
-       kServerCaches,
-       kVectorRates,
-       floats,
-       int16,
-       makeRegisterDot({Geometry::Lhs::I8, /*lanes=*/4, /*tupleSize=*/2, {{4, 1}}},
-                       {isReal ? smullSadalp : emulateSdot}),
-       makePackedDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};
+  return {{"aarch64-i8mm",
+           {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
+            QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
+           kServerCaches,
+           kVectorRates,
+           floats,
+           int16,
+           addSmmlaForBytes(bytes, matrix),
+           addSmmlaForPacked(packed, matrix),
+           /*prefersWinogradForBytes=*/false,
+           byteDot},
+          {"aarch64-dotprod",
+           {Architecture::AArch64, "generic", "neoverse-n1", "+neon,+dotprod",
+            QC_FEATURE_NEON | QC_FEATURE_DOTPROD},
+           kServerCaches,
+           kVectorRates,
+           floats,
+           int16,
+           bytes,
+           packed,
+           /*prefersWinogradForBytes=*/false,
+           byteDot},
+          {"aarch64-neon",
+           {Architecture::AArch64, "generic", "generic", "+neon", QC_FEATURE_NEON},
+           kServerCaches,
+           kVectorRates,
+           floats,
+           int16,
+           bytesInTile({2, 1}, {isReal ? smullSadalp : emulateSdot, /*tuplesInLoad=*/1,
+                                /*hasHalfSums=*/true}),
+           makePackedDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};
 }

@@ -1,5 +1,7 @@
 #include "Microkernel.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
@@ -37,8 +39,12 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
                                    rows, panels.tile.getColumns());
   if (panels.half)
     kind += "_" + getElementName(panels.half);
+  // A known depth is part of the function, and no parameter.
+  std::optional<int64_t> depth = getConstantIntValue(operands.iterations);
+  if (depth)
+    operands.iterations = nullptr;
   const RowLayout &layout = operands.layout;
-  std::string key = kind + variant.str() +
+  std::string key = kind + variant.str() + formatDims({depth.value_or(-1)}) +
                     formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
                     formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
                     (operands.accumulates ? "accumulates" : "");
@@ -47,6 +53,8 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
               &operands.prefetch, &operands.prefetchStride, &operands.auxiliary, &operands.height,
               &operands.initialSums},
              [&](Emitter &e) {
+               if (depth)
+                 operands.iterations = e.size(*depth);
                Microkernel microkernel(e, panels, rows, operands);
                emitBody(microkernel);
              });

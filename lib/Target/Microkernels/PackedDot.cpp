@@ -1,6 +1,7 @@
 #include "PackedDot.h"
 
 #include "Microkernel.h"
+#include "PackedStrip.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -9,41 +10,27 @@ using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
 
-static_assert(kCodePanelColumns == kPanelColumns);
-
-/// The bytes that hold one tuple of each column of a panel, which is one cache line.
-static constexpr int64_t kTupleBytes = kCodePanelColumns * kCodeTupleBytes;
 /// A partial sum of 16 bits can take this many instructions on codes of 4 bits without overflow.
 static constexpr int64_t kStepsInWords = 8;
+/// The sums of more rows would not fit the registers.
+static constexpr int64_t kMostRows = 8;
 
 namespace {
 
-/// The arguments of the microkernel.
-struct PackedOperands {
-  /// The tile's first row, as `plan.pack_rows` stores it, and the bytes from one row to the next.
-  Value rows, rowStride;
-  /// These point at the strip's first panel.
-  Value codes, scales, zeroPoints;
-  /// The number of blocks in a row.
-  Value blocks;
-  /// The matrix's last panel, counted from the strip's first. A tile that reaches past it reads
-  /// that panel again, and the epilogue ignores those sums.
-  Value lastPanel;
+/// The rows of one call of the microkernel.
+struct PackedRows {
+  /// The first row, as `plan.pack_rows` stores it, and the bytes from one row to the next.
+  Value start, stride;
   Value sums;
 };
 
 /// Each list of sums here has one value for each register of the tile, row by row.
-class PackedMicrokernel {
+class PackedMicrokernel : PackedStrip {
 public:
   PackedMicrokernel(Emitter &e, const ProductSetup &setup, const PackedInstructions &dot,
-                    int64_t rows, const PackedOperands &operands)
-      : e(e), setup(setup), format(*setup.panels.packed), parameters(setup.blockParameters),
-        dot(dot), operands(operands), lanes(setup.panels.geometry->lanes), rows(rows),
-        registers(setup.panels.tile.getColumns() / lanes),
-        tuples(format.blockSize * format.bits / 8 / kCodeTupleBytes), blocks(e, operands.blocks),
-        byte(e.getI8Type()), floats(VectorType::get(lanes, e.getF32Type())),
-        integers(floats.clone(e.getI32Type())),
-        bytes(VectorType::get(lanes * kCodeTupleBytes, byte)) {}
+                    int64_t rows, const PackedRows &lhs, const PackedOperands &operands)
+      : PackedStrip(e, setup, operands), dot(dot), lhs(lhs), rows(rows),
+        registers(setup.panels.tile.getColumns() / lanes) {}
 
   void emit() {
     // The larger tiles spill.
@@ -56,68 +43,22 @@ public:
                });
     for (int64_t index : llvm::seq(rows * registers)) {
       int64_t offset = index / registers * setup.sumsStride + index % registers * lanes;
-      e.store(sums[index], e.advance(operands.sums, e.getF32Type(), e.size(offset)));
+      e.store(sums[index], e.advance(lhs.sums, e.getF32Type(), e.size(offset)));
     }
   }
 
 private:
-  /// The number of a block in the panel that holds register `reg`, counted from the strip's start.
-  Index locateBlock(int64_t reg, const Index &block) {
-    int64_t panel = reg * lanes / kCodePanelColumns;
-    return panel == 0 ? block : Index(e, operands.lastPanel).min(panel) * blocks + block;
-  }
-
-  Value loadParameters(Value start, Type element, int64_t reg, const Index &block) {
-    Index at = locateBlock(reg, block) * kCodePanelColumns + reg * lanes % kCodePanelColumns;
-    return e.load(floats.clone(getRegisterType(element)), e.advance(start, element, at));
-  }
-
-  Value loadZeroPoints(int64_t reg, const Index &block) {
-    Type element = parameters.zeroPointType;
-    if (!element)
-      return e.constant(floats, getMiddleCode());
-    Value zeros = parameters.sharesZeroPoint
-                      ? e.splat(e.load(getRegisterType(element), operands.zeroPoints), lanes)
-                      : loadParameters(operands.zeroPoints, element, reg, block);
-    return element.isF32() ? zeros : e.make<arith::UIToFPOp>(floats, zeros);
-  }
-
-  Value loadCodes(int64_t reg, const Index &block, const Index &tuple) {
-    Index at = (locateBlock(reg, block) * tuples + tuple) * kTupleBytes +
-               reg * lanes % kCodePanelColumns * kCodeTupleBytes;
-    return e.load(integers, e.advance(operands.codes, byte, at));
-  }
-
   /// Broadcasts the element of a row that lies `offset` bytes into one of its blocks.
   Value loadFromRow(Type element, int64_t row, const Index &block, const Index &offset) {
-    Index at = Index(e, operands.rowStride) * row + block * format.getRowBlockBytes() + offset;
-    return e.splat(e.load(element, e.advance(operands.rows, byte, at)), lanes);
-  }
-
-  /// With few rows all the time goes to memory, and the processor's own prefetching stops at each
-  /// page. So each step prefetches as many cache lines of the next strip as it reads of this one.
-  /// A block has `lines` lines in each panel, and the step reads `count` of them from `first` on.
-  void prefetch(Value start, int64_t lines, const Index &block, const Index &first, int64_t count) {
-    int64_t panels = setup.panels.tile.panels;
-    Index ahead = blocks * (panels * lines) + (block * lines + first) * panels;
-    for (int64_t line : llvm::seq(count * panels))
-      e.prefetch(e.advance(start, byte, (ahead + line) * kTupleBytes));
-  }
-
-  double getMiddleCode() const { return 1 << (format.bits - 1); }
-
-  Value shiftDown(Value codes, int64_t distance) {
-    return e.createOrFold<arith::ShRUIOp>(codes,
-                                          e.constant(integers, static_cast<double>(distance)));
+    Index at = Index(e, lhs.stride) * row + block * format.getRowBlockBytes() + offset;
+    return e.splat(e.load(element, e.advance(lhs.start, byte, at)), lanes);
   }
 
   /// Adds the products of one field of `width` bits from each byte of a tuple.
   void addField(Values &partial, ArrayRef<Value> codes, int64_t shift, int64_t width,
                 function_ref<Value(int64_t row)> loadBytes) {
-    auto fields = llvm::map_to_vector(codes, [&](Value each) -> Value {
-      return e.make<arith::AndIOp>(e.make<vector::BitCastOp>(bytes, shiftDown(each, shift)),
-                                   e.constant(bytes, (1 << width) - 1));
-    });
+    auto fields =
+        llvm::map_to_vector(codes, [&](Value each) { return takeField(each, shift, width); });
     for (int64_t row : llvm::seq(rows)) {
       Value left = e.make<vector::BitCastOp>(bytes, loadBytes(row));
       for (auto [sum, field] : llvm::zip(llvm::drop_begin(partial, row * registers), fields))
@@ -168,19 +109,13 @@ private:
     sums = addCodes(block, sums, /*lowestBit=*/0, isSplit ? 4 : format.bits);
 
     for (int64_t reg : llvm::seq(registers)) {
-      Value scales = loadParameters(operands.scales, e.getF32Type(), reg, block), excess;
-      if (parameters.zeroPointType)
-        excess =
-            e.make<math::FmaOp>(loadZeroPoints(reg, block), e.constant(floats, 1 / getMiddleCode()),
-                                e.constant(floats, -1));
+      Value scales = loadScales(reg, block), excess = loadExcess(reg, block);
       for (int64_t row : llvm::seq(rows)) {
-        Value sum = e.make<arith::SIToFPOp>(floats, sums[row * registers + reg]);
-        if (excess)
-          sum = e.make<math::FmaOp>(excess, e.make<arith::SIToFPOp>(floats, loadOffset(row)), sum);
-        Value factor = e.make<arith::MulFOp>(
-            loadFromRow(e.getF32Type(), row, block, e.size(format.blockSize)), scales);
         Value &result = results[row * registers + reg];
-        result = e.make<math::FmaOp>(sum, factor, result);
+        result = addScaledBlock(e, result, sums[row * registers + reg],
+                                loadFromRow(e.getF32Type(), row, block, e.size(format.blockSize)),
+                                scales, excess,
+                                [&] { return e.make<arith::SIToFPOp>(floats, loadOffset(row)); });
       }
     }
     return results;
@@ -205,7 +140,7 @@ private:
   Values addFloatBlock(const Index &block, const Values &initial) {
     Values scales, zeroPoints;
     for (int64_t reg : llvm::seq(registers)) {
-      scales.push_back(loadParameters(operands.scales, e.getF32Type(), reg, block));
+      scales.push_back(loadScales(reg, block));
       zeroPoints.push_back(loadZeroPoints(reg, block));
     }
     int64_t codesInTuple = kCodeTupleBytes * 8 / format.bits;
@@ -229,17 +164,10 @@ private:
     });
   }
 
-  Emitter &e;
-  const ProductSetup &setup;
-  const PackedFormat &format;
-  const BlockParameters &parameters;
   const PackedInstructions &dot;
-  const PackedOperands &operands;
-  /// `registers` counts those of one row of the tile, and `tuples` those of one block.
-  int64_t lanes, rows, registers, tuples;
-  Index blocks;
-  Type byte;
-  VectorType floats, integers, bytes;
+  const PackedRows &lhs;
+  /// `registers` counts those of one row of the tile.
+  int64_t rows, registers;
 };
 
 class PackedTileEmitter final : public TileEmitter {
@@ -248,15 +176,7 @@ public:
       : TileEmitter(e, setup), dot(dot) {}
 
   void multiply(const TileRows &tile, const Strip &strip, const TileOperands &given) override {
-    const Panels &panels = setup.panels;
-    const BlockParameters &parameters = setup.blockParameters;
-    Index firstPanel = strip.number * panels.tile.panels;
-    Index firstParameter = firstPanel * (panels.getIterations() * kCodePanelColumns);
-    scales = e.advance(parameters.scales, e.getF32Type(), firstParameter);
-    zeroPoints = parameters.zeroPoints;
-    if (zeroPoints && !parameters.sharesZeroPoint)
-      zeroPoints = e.advance(zeroPoints, parameters.zeroPointType, firstParameter);
-    lastPanel = e.size(Dim::ceilDiv(panels.columns, kCodePanelColumns) - 1) - firstPanel;
+    weights.emplace(e, setup, strip);
     callMicrokernel(tile.height, given);
   }
 
@@ -264,39 +184,36 @@ private:
   /// These microkernels are long, so there is one only for each power of two. A tile of 7 rows
   /// calls those for 4, 2 and 1.
   void callMicrokernel(const Index &height, const TileOperands &given) override {
-    for (int64_t part = llvm::bit_floor<uint32_t>(setup.heights.front()); part > 0; part /= 2) {
-      if (llvm::none_of(setup.heights, [&](int64_t each) { return each & part; }))
-        continue;
-      e.when(Index(e, e.make<arith::AndIOp>(height, e.size(part))).isEqual(part), [&] {
-        Index first(e, e.make<arith::AndIOp>(height, e.size(-2 * part)));
-        const Dim &rowStride = given.layout.rowStride;
-        callForRows(part,
-                    {e.advance(given.lhs, e.getI8Type(), first * rowStride), e.size(rowStride),
-                     given.panels, scales, zeroPoints, given.iterations, lastPanel,
-                     e.advance(given.sums, e.getF32Type(), first * given.sumsStride)});
-      });
-    }
+    auto callFrom = [&](const Index &first, int64_t rows) {
+      const Dim &rowStride = given.layout.rowStride;
+      callForRows(rows, {e.advance(given.lhs, e.getI8Type(), first * rowStride), e.size(rowStride),
+                         e.advance(given.sums, e.getF32Type(), first * given.sumsStride)});
+    };
+    auto keepBits = [&](int64_t mask) {
+      return Index(e, e.make<arith::AndIOp>(height, e.size(mask)));
+    };
+    if (setup.heights.front() >= kMostRows)
+      e.loop(e.size(0), keepBits(-kMostRows), kMostRows,
+             [&](const Index &first) { callFrom(first, kMostRows); });
+    for (int64_t part = kMostRows / 2; part > 0; part /= 2)
+      if (llvm::any_of(setup.heights, [&](int64_t each) { return each & part; }))
+        e.when(keepBits(part).isEqual(part), [&] { callFrom(keepBits(-2 * part), part); });
   }
 
-  /// The depth is an argument, so layers of all sizes share the microkernel.
-  void callForRows(int64_t rows, PackedOperands operands) {
+  void callForRows(int64_t rows, PackedRows lhs) {
     const PackedFormat &format = *setup.panels.packed;
-    const BlockParameters &parameters = setup.blockParameters;
     std::string kind = llvm::formatv("blocks_{0}_{1}_{2}x{3}", format.isInteger ? "i8" : "f32",
                                      format.bits, rows, setup.panels.tile.getColumns());
-    std::string key = llvm::formatv(
-        "{0} {1} {2} {3} {4}", kind, format.blockSize, setup.sumsStride, parameters.sharesZeroPoint,
-        parameters.zeroPointType ? getElementName(parameters.zeroPointType) : "");
+    PackedOperands operands = *weights;
     callShared(
-        e, kind, key,
-        {&operands.rows, &operands.rowStride, &operands.codes, &operands.scales,
-         &operands.zeroPoints, &operands.blocks, &operands.lastPanel, &operands.sums},
-        [&](Emitter &inner) { PackedMicrokernel(inner, setup, dot, rows, operands).emit(); });
+        e, kind, kind + describePackedWeights(setup) + " " + std::to_string(setup.sumsStride),
+        operands.listAfter({&lhs.start, &lhs.stride, &lhs.sums}),
+        [&](Emitter &inner) { PackedMicrokernel(inner, setup, dot, rows, lhs, operands).emit(); });
   }
 
   const PackedInstructions &dot;
-  /// The operands of these names for the current strip.
-  Value scales, zeroPoints, lastPanel;
+  /// Those of the current strip.
+  std::optional<PackedOperands> weights;
 };
 
 class PackedDot final : public Multiplier {

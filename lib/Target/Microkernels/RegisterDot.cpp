@@ -1,7 +1,6 @@
 #include "RegisterDot.h"
 
 #include "Stages.h"
-#include "quantc/Emitter/Shuffles.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -12,14 +11,13 @@ RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
       registersPerRow(microkernel.panels.tile.getColumns() / geometry.lanes) {}
 
 Values RegisterTile::start() {
-  auto type = VectorType::get(geometry.lanes * dot.rows, microkernel.sumElement);
-  int64_t count = llvm::divideCeilSigned(microkernel.rows, dot.rows) * registersPerRow;
+  auto type = VectorType::get(geometry.lanes, microkernel.sumElement);
+  int64_t count = microkernel.rows * registersPerRow;
   if (Value initial = microkernel.operands.initialSums)
     return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
-      Value row = e.load(VectorType::get(geometry.lanes, microkernel.sumElement),
-                         e.advance(initial, microkernel.sumElement,
-                                   e.size(index % registersPerRow * geometry.lanes)));
-      return joinLanes(e, Values(dot.rows, row));
+      Index column = e.size(index % registersPerRow * geometry.lanes);
+      return e.make<LLVM::LoadOp>(type, e.advance(initial, microkernel.sumElement, column),
+                                  /*alignment=*/1U, /*isVolatile=*/dot.avoidsCopies);
     });
   if (!microkernel.operands.accumulates)
     return Values(count, e.constant(type, 0));
@@ -30,24 +28,17 @@ Values RegisterTile::start() {
 }
 
 void RegisterTile::store(ValueRange sums) {
-  for (int64_t row : llvm::seq(microkernel.rows)) {
-    int64_t first = row % dot.rows * geometry.lanes;
-    auto lanes = llvm::to_vector(llvm::seq(first, first + geometry.lanes));
-    for (int64_t index : llvm::seq(registersPerRow)) {
-      Value sum = sums[row / dot.rows * registersPerRow + index];
-      sum = e.make<vector::ShuffleOp>(sum, sum, lanes);
-      e.store(sum, microkernel.getSums(row, index * geometry.lanes));
-    }
-  }
+  for (int64_t index : llvm::seq(llvm::size(sums)))
+    e.store(sums[index],
+            microkernel.getSums(index / registersPerRow, index % registersPerRow * geometry.lanes));
 }
 
-Value RegisterTile::loadLhs(int64_t row, const Index &iterationInSegment) {
+Value RegisterTile::loadLhs(int64_t row, const Index &iterationInSegment, int64_t count) {
   Type element = microkernel.element;
   Type tuple = element.isF32()
                    ? element
                    : e.getIntegerType(8 * geometry.getElementBytes() * geometry.tupleSize);
-  return e.load(VectorType::get(geometry.unroll, tuple),
-                microkernel.getLhs(row, iterationInSegment));
+  return e.load(VectorType::get(count, tuple), microkernel.getLhs(row, iterationInSegment));
 }
 
 VectorType RegisterTile::getOperandType() const {
@@ -65,23 +56,17 @@ Values RegisterTile::loadRhs(const Index &tuple) {
   });
 }
 
-Values RegisterTile::iterate(const Index &iterationInSegment, const Index &iteration, Values sums) {
+Values RegisterTile::iterate(const Index &iterationInSegment, const Index &iteration, Values sums,
+                             int64_t count) {
   microkernel.prefetch(iteration);
-  int64_t rows = microkernel.rows;
-  Values lhs(rows);
-  for (int64_t tuple = 0; tuple < geometry.unroll; ++tuple) {
-    Values rhs = loadRhs(iteration * geometry.unroll + tuple);
-    for (int64_t row = 0; row < rows; row += dot.rows) {
-      // Where an instruction takes two rows and only one is left, it takes that one twice.
-      int64_t last = std::min(row + dot.rows, rows) - 1;
-      for (int64_t each = row; tuple == 0 && each <= last; ++each)
-        lhs[each] = loadLhs(each, iterationInSegment);
-      SmallVector<int64_t> lanes(geometry.lanes, tuple);
-      if (dot.rows == 2)
-        lanes.back() += geometry.unroll;
-      Value left = spread(lhs[row], lhs[last], lanes);
-      for (auto [sum, right] :
-           llvm::zip(llvm::drop_begin(sums, row / dot.rows * registersPerRow), rhs))
+  Values lhs(microkernel.rows);
+  for (int64_t tuple : llvm::seq(count)) {
+    Values rhs = loadRhs(iteration + tuple);
+    for (int64_t row : llvm::seq(microkernel.rows)) {
+      if (tuple == 0)
+        lhs[row] = loadLhs(row, iterationInSegment, count);
+      Value left = spread(lhs[row], lhs[row], SmallVector<int64_t>(geometry.lanes, tuple));
+      for (auto [sum, right] : llvm::zip(llvm::drop_begin(sums, row * registersPerRow), rhs))
         sum = dot.accumulate(e, sum, left, right);
     }
   }

@@ -11,8 +11,8 @@ namespace mlir::qc {
 struct Dot {
   /// `lhs` and `rhs` are vectors with one tuple for each lane.
   std::function<Value(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs)> accumulate;
-  /// The rows in one register of sums. If there are two, `lhs` has a tuple of each.
-  int64_t rows = 1;
+  /// Whether to load a value again, since a copy between registers would take a vector pipe.
+  bool avoidsCopies = false;
 };
 
 std::shared_ptr<const Multiplier> makeRegisterDot(Geometry geometry, Dot dot);
@@ -26,12 +26,13 @@ public:
 
   /// Returns the initial sums, as one value for each register of the tile, row by row.
   Values start();
-  /// Adds the products of one iteration.
-  Values iterate(const Index &iterationInSegment, const Index &iteration, Values sums);
+  /// Adds the products of `count` iterations, with one load from each row.
+  Values iterate(const Index &iterationInSegment, const Index &iteration, Values sums,
+                 int64_t count = 1);
   void store(ValueRange sums);
 
-  /// Loads the tuples that one iteration takes from a row, with a tuple in each lane.
-  Value loadLhs(int64_t row, const Index &iterationInSegment);
+  /// Loads the tuples that `count` iterations take from a row, with a tuple in each lane.
+  Value loadLhs(int64_t row, const Index &iterationInSegment, int64_t count = 1);
   /// Shuffles the lanes of two results of loadLhs into the left operand of an instruction.
   Value spread(Value first, Value second, ArrayRef<int64_t> lanes);
   /// Loads one tuple of each column, into as many registers as a row of the tile has.

@@ -9,7 +9,8 @@ using namespace mlir::qc;
 /// Offsets into the operand of `ldtilecfg`. In emulation, the registers lie in memory after it.
 static constexpr int64_t kPaletteAt = 0, kRowBytesAt = 16, kRowCountsAt = 48,
                          kConfigurationBytes = 64;
-static constexpr int64_t kRowBytes = 64, kRegisterBytes = MatrixUnit::kRows * kRowBytes;
+static constexpr int64_t kRowBytes = MatrixUnit::kRowBytes,
+                         kRegisterBytes = MatrixUnit::kRows * kRowBytes;
 static_assert(kConfigurationBytes + MatrixUnit::kRegisters * kRegisterBytes <=
               MatrixUnit::kStateBytes);
 
@@ -31,12 +32,14 @@ static Value getZeroRow(ImplicitLocOpBuilder &b) {
   return arith::ConstantOp::create(b, b.getZeroAttr(getRowType(b)));
 }
 
-static void writeConfiguration(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) {
+static void writeConfiguration(ImplicitLocOpBuilder &b, Value state,
+                               ArrayRef<MatrixUnit::Shape> shapes) {
   store(b, getZeroRow(b), state);
   store(b, integer(b, 1, 8), state, kPaletteAt);
-  for (int64_t index : llvm::seq(llvm::size(rows))) {
-    store(b, integer(b, kRowBytes, 16), state, kRowBytesAt + 2 * index);
-    store(b, arith::TruncIOp::create(b, b.getI8Type(), rows[index]), state, kRowCountsAt + index);
+  for (int64_t index : llvm::seq(llvm::size(shapes))) {
+    store(b, integer(b, shapes[index].rowBytes, 16), state, kRowBytesAt + 2 * index);
+    store(b, arith::TruncIOp::create(b, b.getI8Type(), shapes[index].rows), state,
+          kRowCountsAt + index);
   }
 }
 
@@ -47,8 +50,8 @@ struct Amx final : MatrixUnit {
     LLVM::CallIntrinsicOp::create(b, b.getStringAttr("llvm.x86." + name), operands);
   }
 
-  void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) const override {
-    writeConfiguration(b, state, rows);
+  void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Shape> shapes) const override {
+    writeConfiguration(b, state, shapes);
     call(b, "ldtilecfg", state);
   }
   void release(ImplicitLocOpBuilder &b) const override { call(b, "tilerelease", {}); }
@@ -97,8 +100,8 @@ struct EmulatedAmx final : MatrixUnit {
     });
   }
 
-  void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Value> rows) const override {
-    writeConfiguration(b, state, rows);
+  void configure(ImplicitLocOpBuilder &b, Value state, ArrayRef<Shape> shapes) const override {
+    writeConfiguration(b, state, shapes);
   }
   void release(ImplicitLocOpBuilder &) const override {}
   void zero(ImplicitLocOpBuilder &b, Value state, int64_t to) const override {

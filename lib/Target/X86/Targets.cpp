@@ -67,6 +67,7 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
   PackedInstructions packedByVnni = {byteDot, /*widen=*/nullptr, /*takesWholeBytes=*/true};
   PackedInstructions packedByWords = {isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>,
                                       words.widen};
+  const MatrixUnit &amx = getAmx(/*emulated=*/emulation == Emulation::Full);
   constexpr uint32_t kAvx512 = QC_FEATURE_AVX2 | QC_FEATURE_AVX512;
   // The size of the caches decides how deep float weights are cut for K blocking. So targets that
   // are to share their weights in one file need the same caches.
@@ -78,8 +79,9 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            kVectorRates,
            zmmFloats,
            int16(16, zmmTiles, vpdpwssd),
-           makeMatrixMultiplier(getAmx(/*emulated=*/emulation == Emulation::Full)),
-           makePackedDot(16, {8, 2}, packedByVnni),
+           makeMatrixMultiplier(amx, vnni(16, zmmTiles)),
+           addMatrixUnitForPacked(makePackedDot(16, {MatrixUnit::kRows, 2}, packedByVnni), amx,
+                                  byteDot),
            /*prefersWinogradForBytes=*/false,
            byteDot},
           {"x86-avx512vnni",

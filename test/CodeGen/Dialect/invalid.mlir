@@ -181,10 +181,10 @@ plan.nest <8, 16> {
 
 %x = plan.alloc <4096>
 plan.nest <8, 16> {
-  %v = plan.view %x offset <0> strides <16, 1> : <arena> -> <i8>
+  %v = plan.view %x offset <0> strides <16, 1> : <arena> -> <f32>
   %w = plan.view %x offset <0> strides <0, 1> : <arena> -> <i32>
-  // expected-error @below {{expects weights that are floats, or groups of bytes for unsigned bytes}}
-  %0 = plan.depthwise %v, %w window <3, 3> strides <160, 16> : <i8>, <i32> -> tensor<i32>
+  // expected-error @below {{expects weights that are floats, or groups of bytes for bytes}}
+  %0 = plan.depthwise %v, %w window <3, 3> strides <160, 16> : <f32>, <i32> -> tensor<i32>
 }
 
 // -----
