@@ -18,7 +18,7 @@ using namespace mlir::qc::compose;
 
 /// About the most positions in a group of rows. More would leave the cache between two products,
 /// and fewer would read the weights more often.
-static constexpr int64_t kGroupPositions = 512;
+static constexpr int64_t kGroupPositions = 384;
 
 static InFlightDiagnostic refuse(func::FuncOp model) {
   return emitError(model.getLoc(), "--padded-by does not apply to this model: ");

@@ -94,7 +94,7 @@ static void destroy(qc_context_t *context) {
   qc_pool_release(context->pool);
   qc_set_scratch(context, NULL, 0);
   qc_visit_step_contexts(context, free_tables);
-  free(context->step_contexts);
+  free(context->shared_steps);
   free_tables(context);
   free((void *)context->inputs);
   free((void *)context->outputs);
@@ -115,7 +115,6 @@ static qc_status_t allocate_context(const qc_model_t *model, const qc_variant_t 
   context->variant = variant;
   context->threads = threads;
   context->pool = pool;
-  context->owner = context;
   /* One more than needed, since allocating nothing may give NULL. */
   context->slot_offsets = calloc(variant->slots.count + 1, sizeof *context->slot_offsets);
   context->inputs = (char **)calloc(model->tables->inputs.count + 1, sizeof *context->inputs);

@@ -16,9 +16,11 @@ typedef struct qc_late_slot {
   char *data;
   /* The size that the run last asked for, and the size that is allocated. */
   size_t bytes, capacity;
+  /* The context's `loop_number` when it asked. */
+  uint64_t loop_number;
 } qc_late_slot_t;
 
-typedef struct qc_step_context qc_step_context_t;
+typedef struct qc_shared_steps qc_shared_steps_t;
 
 struct qc_context {
   const qc_api_t *api;
@@ -48,14 +50,16 @@ struct qc_context {
   /* The context holds all of a run's state, so a run can pause between any two instructions. */
   qc_arena_t arena;
   size_t next_instruction;
+  int64_t deadline;
   bool is_paused;
 
-  /* One for each thread, in which it does steps of ragged loops. NULL until one is needed. */
-  qc_step_context_t *step_contexts;
-  /* The context that has the slots of QC_IN_LATE: this one, unless it is a step context. */
-  const qc_context_t *owner;
-  /* How many ragged loops have handed steps to the threads. */
-  uint64_t shared_loops;
+  /* NULL until the threads share the steps of a ragged loop. Each then has a *step context*. */
+  qc_shared_steps_t *shared_steps;
+  bool shares_outer_loop;
+  /* In a step context: the context that reached the loop, and a number for that time. A late slot
+   * that it has not allocated under this number is its owner's. Otherwise NULL and zero. */
+  qc_context_t *owner;
+  uint64_t loop_number;
   /* The threads have done the shorter steps of the current innermost loop. */
   int64_t least_long_step;
 
@@ -136,5 +140,9 @@ qc_status_t qc_resume(qc_context_t *context, uint32_t milliseconds, int *finishe
 /* The clock by which runs pause. */
 int64_t qc_now_in_milliseconds(void);
 #define QC_NO_DEADLINE INT64_MAX
+
+static inline bool qc_is_past_deadline(const qc_context_t *context) {
+  return context->deadline != QC_NO_DEADLINE && qc_now_in_milliseconds() >= context->deadline;
+}
 
 #endif

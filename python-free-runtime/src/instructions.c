@@ -6,6 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+static char *locate_late(const qc_context_t *context, size_t index) {
+  while (context->late_slots[index].loop_number != context->loop_number)
+    context = context->owner;
+  return context->late_slots[index].data;
+}
+
 void *qc_locate(const qc_context_t *context, size_t position) {
   const qc_argument_t *argument =
       (const qc_argument_t *)qc_table_at(context->model, context->variant->arguments.offset) +
@@ -18,9 +24,7 @@ void *qc_locate(const qc_context_t *context, size_t position) {
   else if (argument->place == QC_IN_STATE)
     start = context->states[argument->index];
   else if (argument->place == QC_IN_LATE)
-    start = context->owner->late_slots[argument->index].data;
-  else if (argument->place == QC_IN_STEP)
-    start = context->late_slots[argument->index].data;
+    start = locate_late(context, argument->index);
   else
     start = (argument->place == QC_IN_INPUT ? context->inputs : context->outputs)[argument->index];
   /* An empty tensor may have a null pointer, to which C can add nothing. */

@@ -32,6 +32,7 @@ bool qc_reserve_late(qc_context_t *context, qc_late_slot_t *slot, size_t bytes,
     *slot = (qc_late_slot_t){.data = data, .capacity = capacity};
   }
   slot->bytes = bytes;
+  slot->loop_number = context->loop_number;
   if (bytes > context->largest_late_need)
     context->largest_late_need = bytes;
   return true;

@@ -1,8 +1,15 @@
-/* Ragged loops. Their steps are independent, so each thread can do whole steps alone. */
+/* Ragged loops. Their steps are independent, so each thread can do whole steps alone.
+ *
+ * An innermost loop has few dispatches in a step, and its lengths tell how long each takes. The
+ * threads divide its short steps, and then share the dispatches of the long ones. A step of an
+ * outer loop may be a whole model. Each thread takes one after another, until one finds none left.
+ * The others then stop at the next instruction, and all threads finish those steps together.
+ */
 
 #include "context.h"
 
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,27 +22,40 @@ enum {
 
 /* The context in which one thread does steps. It has its own sizes, and its own memory for the
  * buffers of the loop's body. */
-struct qc_step_context {
+typedef struct qc_step_context {
   alignas(QC_CACHE_LINE_BYTES) qc_context_t context;
-  /* The owner's `shared_loops` when the sizes were last copied. */
-  uint64_t loop_number;
+  /* Whether it has begun a step of an outer loop, and not finished it. */
+  bool is_in_step;
+} qc_step_context_t;
+
+/* What the threads have in common while they do steps. It lasts through a pause. */
+struct qc_shared_steps {
+  /* How many loops have been shared, and which of those is the current outer one. */
+  uint64_t loops, outer_loop;
+  atomic_int_fast64_t next_step;
+  atomic_bool has_run_out;
+  /* One for each thread in an innermost loop, and then one for each in an outer loop. */
+  qc_step_context_t contexts[];
 };
 
 /* One execution of a loop. */
 typedef struct steps {
-  const qc_context_t *context;
+  qc_context_t *context;
   const qc_ragged_loop_t *loop;
   const qc_instruction_t *instruction;
   const int64_t *offsets;
   int64_t count;
+  /* These are set if the threads share the loop. */
+  qc_shared_steps_t *shared;
+  uint64_t number;
 } steps_t;
 
-static steps_t find_steps(const qc_context_t *context, const qc_instruction_t *instruction) {
+static steps_t find_steps(qc_context_t *context, const qc_instruction_t *instruction) {
   const qc_ragged_loop_t *loop =
       (const qc_ragged_loop_t *)qc_table_at(context->model, context->variant->loops.offset) +
       instruction->loop;
   return (steps_t){context, loop, instruction, qc_locate(context, loop->offsets),
-                   context->sizes[loop->count]};
+                   .count = context->sizes[loop->count]};
 }
 
 static int64_t get_length(const steps_t *steps, int64_t step) {
@@ -61,18 +81,39 @@ static bool enter_step(qc_context_t *context, const steps_t *steps, int64_t step
   return qc_update_sizes(context, steps->instruction->dependents);
 }
 
+/* Returns NULL if memory is short. */
+static qc_shared_steps_t *get_shared_steps(qc_context_t *context) {
+  while (context->owner)
+    context = context->owner;
+  if (!context->shared_steps) {
+    size_t bytes = sizeof(qc_shared_steps_t) + 2 * context->threads * sizeof(qc_step_context_t);
+    context->shared_steps = aligned_alloc(alignof(qc_shared_steps_t), bytes);
+    if (context->shared_steps)
+      memset(context->shared_steps, 0, bytes);
+  }
+  return context->shared_steps;
+}
+
+/* Returns false if a size overflows. */
+static bool set_threads(qc_context_t *context, const steps_t *steps, qc_pool_t *pool,
+                        size_t threads) {
+  context->pool = pool;
+  context->threads = threads;
+  context->sizes[steps->loop->threads] = (int64_t)threads;
+  return qc_update_sizes(context, steps->loop->dependents_of_threads);
+}
+
 /* Returns false if memory is short, or if a size overflows. */
 static bool prepare(qc_step_context_t *own, const steps_t *steps) {
-  const qc_context_t *owner = steps->context;
+  qc_context_t *owner = steps->context;
   qc_context_t *context = &own->context;
-  if (own->loop_number == owner->shared_loops)
+  if (context->loop_number == steps->number)
     return true;
   context->model = owner->model;
   context->variant = owner->variant;
   if (!qc_allocate_tables(context))
     return false;
   context->owner = owner;
-  context->threads = 1;
   context->slot_offsets = owner->slot_offsets;
   context->inputs = owner->inputs;
   context->outputs = owner->outputs;
@@ -80,10 +121,9 @@ static bool prepare(qc_step_context_t *own, const steps_t *steps) {
   /* It takes no scratch memory from the arena, whose shares suit the tasks of several threads. */
   context->arena = (qc_arena_t){.start = owner->arena.start};
   memcpy(context->sizes, owner->sizes, owner->model->tables->sizes.count * sizeof *owner->sizes);
-  context->sizes[steps->loop->threads] = 1;
-  if (!qc_update_sizes(context, steps->loop->dependents_of_threads))
+  if (!set_threads(context, steps, NULL, 1))
     return false;
-  own->loop_number = owner->shared_loops;
+  context->loop_number = steps->number;
   return true;
 }
 
@@ -135,31 +175,118 @@ static int64_t estimate_cost(qc_context_t *context, const steps_t *steps) {
  */
 static bool share_short_steps(qc_context_t *context, steps_t *steps) {
   int64_t threads = (int64_t)context->threads, total = steps->offsets[steps->count], tasks = 0;
-  /* An observer is told when each kernel ends, so with one they run one after another. */
-  if (threads == 1 || context->observer || steps->count < 2 ||
-      __builtin_add_overflow(total, steps->count, &tasks))
+  if (steps->count < 2 || __builtin_add_overflow(total, steps->count, &tasks))
     return false;
   int64_t cost = estimate_cost(context, steps);
   if (cost <= 0)
     return false;
-  if (!context->step_contexts) {
-    size_t bytes = context->threads * sizeof(qc_step_context_t);
-    context->step_contexts = aligned_alloc(alignof(qc_step_context_t), bytes);
-    if (!context->step_contexts)
-      return false;
-    memset(context->step_contexts, 0, bytes);
-  }
+  steps->shared = get_shared_steps(context);
+  if (!steps->shared)
+    return false;
   int64_t half_a_share = total / (2 * threads),
           enough = threads * MIN_SHARE_COST / (cost / tasks + 1);
   context->least_long_step = (half_a_share > enough ? half_a_share : enough) + 1;
-  ++context->shared_loops;
+  steps->number = ++steps->shared->loops;
   qc_job_t job = {.kernel = run_short_steps,
                   .arguments = (void *[]){steps},
-                  .scratch = (char *)context->step_contexts,
+                  .scratch = (char *)steps->shared->contexts,
                   .scratch_bytes = sizeof(qc_step_context_t),
                   .tasks = tasks,
                   .cost = cost};
   return qc_pool_run(context->pool, &job, 1);
+}
+
+static qc_step_context_t *get_outer_contexts(const steps_t *steps) {
+  return steps->shared->contexts + steps->context->threads;
+}
+
+/* Follows one instruction of a step of an outer loop. Returns false if that fails. */
+static bool advance_step(qc_step_context_t *own, const steps_t *steps) {
+  bool succeeded = own->context.next_instruction == steps->loop->end || !qc_step(&own->context);
+  own->is_in_step = own->context.next_instruction != steps->loop->end;
+  return succeeded;
+}
+
+/* Returns false if a step fails. */
+static bool take_steps(qc_step_context_t *own, const steps_t *steps) {
+  qc_shared_steps_t *shared = steps->shared;
+  while (!atomic_load(&shared->has_run_out)) {
+    if (!own->is_in_step) {
+      int64_t step = atomic_fetch_add(&shared->next_step, 1);
+      if (step >= steps->count) {
+        atomic_store(&shared->has_run_out, true);
+        break;
+      }
+      if (!prepare(own, steps) || !enter_step(&own->context, steps, step, get_length(steps, step)))
+        return false;
+    }
+    if (!advance_step(own, steps))
+      return false;
+    if (qc_is_past_deadline(steps->context))
+      break;
+  }
+  return true;
+}
+
+/* A kernel for the pool, with a task for each context of an outer loop. */
+static int32_t run_outer_steps(const int64_t *unused, void *const *arguments, void *scratch,
+                               int64_t begin, int64_t end) {
+  (void)unused;
+  (void)scratch;
+  const steps_t *steps = arguments[0];
+  for (int64_t task = begin; task < end; ++task) {
+    if (!take_steps(&get_outer_contexts(steps)[task], steps)) {
+      atomic_store(&steps->shared->has_run_out, true);
+      return 1;
+    }
+  }
+  return 0;
+}
+
+/* Returns false if the loop is to run in order. */
+static bool start_outer_loop(qc_context_t *context, steps_t *steps) {
+  if (context->owner || steps->count < (int64_t)context->threads)
+    return false;
+  qc_shared_steps_t *shared = steps->shared = get_shared_steps(context);
+  if (!shared)
+    return false;
+  shared->outer_loop = ++shared->loops;
+  atomic_store(&shared->next_step, 0);
+  atomic_store(&shared->has_run_out, false);
+  for (size_t i = 0; i < context->threads; ++i)
+    get_outer_contexts(steps)[i].is_in_step = false;
+  context->next_instruction = steps->loop->end;
+  return true;
+}
+
+/* Works on a shared outer loop until it ends, or the run is to pause. The loop's last instruction
+ * calls this again until all is done. Returns false if a step fails. */
+static bool continue_outer_loop(qc_context_t *context, steps_t *steps) {
+  steps->shared = context->shared_steps;
+  steps->number = steps->shared->outer_loop;
+  context->next_instruction = steps->loop->end;
+  if (!atomic_load(&steps->shared->has_run_out)) {
+    qc_job_t job = {.kernel = run_outer_steps,
+                    .arguments = (void *[]){steps},
+                    .scratch = context->arena.start,
+                    .tasks = (int64_t)context->threads,
+                    .cost = INT64_MAX};
+    return qc_pool_run(context->pool, &job, 1);
+  }
+  for (size_t i = 0; i < context->threads; ++i) {
+    qc_step_context_t *own = &get_outer_contexts(steps)[i];
+    if (own->is_in_step && !set_threads(&own->context, steps, context->pool, context->threads))
+      return false;
+    while (own->is_in_step) {
+      if (!advance_step(own, steps))
+        return false;
+      if (qc_is_past_deadline(context))
+        return true;
+    }
+  }
+  context->shares_outer_loop = false;
+  context->next_instruction = steps->loop->end + 1;
+  return true;
 }
 
 /* Goes to the first step from `step` on that is still to do, or past the loop. */
@@ -178,18 +305,32 @@ qc_status_t qc_start_ragged_loop(qc_context_t *context, const qc_instruction_t *
   if (!has_valid_offsets(&steps))
     return qc_fail(context, QC_INVALID_ARGUMENT, "%s",
                    qc_string_at(context->model, instruction->message));
-  if (steps.loop->is_innermost && !share_short_steps(context, &steps))
-    context->least_long_step = 0;
+  /* An observer is told when each kernel ends, so with one they run one after another. */
+  bool may_share = context->threads > 1 && !context->observer;
+  if (steps.loop->is_innermost) {
+    if (!may_share || !share_short_steps(context, &steps))
+      context->least_long_step = 0;
+  } else {
+    context->shares_outer_loop = may_share && start_outer_loop(context, &steps);
+    if (context->shares_outer_loop)
+      return QC_OK;
+  }
   return go_on(context, &steps, 0);
 }
 
 qc_status_t qc_continue_ragged_loop(qc_context_t *context, const qc_instruction_t *instruction) {
   steps_t steps = find_steps(context, instruction);
-  return go_on(context, &steps, context->sizes[steps.loop->counter] + 1);
+  if (steps.loop->is_innermost || !context->shares_outer_loop)
+    return go_on(context, &steps, context->sizes[steps.loop->counter] + 1);
+  if (continue_outer_loop(context, &steps))
+    return QC_OK;
+  /* In order, the failure recurs with the message that one thread gives. */
+  context->shares_outer_loop = false;
+  return go_on(context, &steps, 0);
 }
 
 void qc_visit_step_contexts(qc_context_t *context, void (*visit)(qc_context_t *)) {
-  for (size_t i = 0; context->step_contexts && i < context->threads; ++i)
-    if (context->step_contexts[i].context.late_slots)
-      visit(&context->step_contexts[i].context);
+  for (size_t i = 0; context->shared_steps && i < 2 * context->threads; ++i)
+    if (context->shared_steps->contexts[i].context.late_slots)
+      visit(&context->shared_steps->contexts[i].context);
 }

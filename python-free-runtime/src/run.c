@@ -105,14 +105,15 @@ static qc_status_t advance(qc_context_t *context, int64_t deadline) {
   uint64_t callers_mode = qc_enter_float_mode();
   qc_status_t status = QC_OK;
   context->is_paused = false;
+  context->deadline = deadline;
   while (!status && !context->is_paused && context->next_instruction < list.count) {
     uint32_t action = instructions[context->next_instruction].action;
     status = qc_step(context);
     /* A loop need not have a dispatch. */
-    if (!status && context->next_instruction < list.count && deadline != QC_NO_DEADLINE &&
+    if (!status && context->next_instruction < list.count &&
         (action == QC_DO_DISPATCH || action == QC_DO_JUMP_UNLESS || action == QC_DO_FIRST_STEP ||
          action == QC_DO_NEXT_STEP))
-      context->is_paused = qc_now_in_milliseconds() >= deadline;
+      context->is_paused = qc_is_past_deadline(context);
   }
   context->has_ended = !status && !context->is_paused;
   qc_restore_float_mode(callers_mode);

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from onnxruntime import quantization
 
-from harness import BIN, TARGETS, assert_same_bits, call, compiled, interpreted, quantc
+import quantc as package
+from harness import BIN, TARGETS, Program, assert_same_bits, call, compiled, interpreted, quantc
 from onnx_text import build, normal, run_reference, with_weights
 
 FLAG = "--padded-by", "mask"
@@ -45,11 +46,37 @@ def test_each_row_has_the_bits_that_it_has_alone(model):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_groups_of_rows_have_the_same_bits_on_any_threads(model, target):
-    """The rows fill three groups, and the threads share the work of the longest."""
+    """The rows fill three groups. Two threads take whole groups, and four share each."""
     inputs = make_inputs([*[5, 14, 0, 9, 4] * 25, 200, 3], 200)
     program, expected = compiled(model, target, *FLAG), interpreted(model, *FLAG)(*inputs)
-    for threads in 1, 3:
+    for threads in 1, 2, 4:
         assert_same_bits(program(*inputs, flags=[f"--threads={threads}"]), expected)
+
+
+def test_groups_on_threads_can_pause_and_be_dropped(model, monkeypatch):
+    inputs = make_inputs([5, 14, 0, 9, 4] * 100, 14)
+    program = compiled(model, "native", *FLAG)
+    monkeypatch.setattr(package.runtime.contexts, "MILLISECONDS_BETWEEN_PAUSES", 0)
+    loaded = package.load(program.command[-1], threads=2)
+    expected, pauses = program(*inputs), []
+    assert_same_bits(loaded.run(inputs, on_pause=lambda: pauses.append(None)), expected)
+
+    def interrupt_near_the_end():
+        pauses.pop()
+        if len(pauses) < 1000:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        loaded.run(inputs, on_pause=interrupt_near_the_end)
+    assert_same_bits(loaded.run(inputs), expected)
+
+
+def test_a_bad_index_in_a_later_group(model):
+    ids, mask = make_inputs([9] * 200, 9)
+    ids[150, 3] = 50
+    command = compiled(model, "native", *FLAG).command
+    refusals = {Program([*command, f"--threads={n}"]).refusal(ids, mask) for n in (1, 2, 9)}
+    assert len(refusals) == 1 and "'ids'" in refusals.pop()
 
 
 def test_padding_is_not_looked_up(model):

@@ -120,7 +120,7 @@ def SkipPaddingPass : Pass<"qc-skip-padding", "::mlir::ModuleOp"> {
   let summary = "Runs each row of a batch alone, and only as far as its mask reaches";
   let description = [{
     This is `--padded-by`. A first loop checks that each row of the mask is ones followed by zeros,
-    and counts the ones. The rows are then cut into groups of about 512 such positions. The model
+    and counts the ones. The rows are then cut into groups of about 384 such positions. The model
     becomes the body of a `qc.ragged_loop` over the rows of a group, inside another over the groups.
     Each step slices the inputs to its row's length, and pads the outputs with zeros.
 

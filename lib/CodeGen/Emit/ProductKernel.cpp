@@ -85,10 +85,8 @@ public:
     bool joinsLines = !chain && !grid.empty() && rhs.strides[rowAxis - 1] == 0;
     Dim lines = joinsLines ? grid.pop_back_val() : 1,
         sweeps = Dim::ceilDiv(panels.getStrips(), sweep);
-    Dim blockRows = chain
-                        ? getBlockRows(chain, sizes)
-                        : getBlockRows(lines * rows, tileRows, schedule.getBlockRows() / tile.rows,
-                                       product(grid) * sweeps, sizes);
+    Dim blockRows = chain ? getBlockRows(chain, sizes)
+                          : getBlockRows(op, lines * rows, tileRows, product(grid) * sweeps, sizes);
     Dim blockLines =
         joinsLines ? sizes.abbreviate("block_lines", Dim::max(Dim::floorDiv(blockRows, rows), 1))
                    : 1;

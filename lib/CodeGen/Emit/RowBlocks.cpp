@@ -62,17 +62,44 @@ Dim codegen::getTileRows(plan::TiledProductOp op, SizeTable &sizes) {
   return sizes.abbreviate("tile_rows", tileRows);
 }
 
-Dim codegen::getBlockRows(const Dim &allRows, const Dim &tileRows, int64_t mostTiles,
-                          const Dim &tasksPerBlock, SizeTable &sizes) {
-  Dim blocks = Dim::max(Dim::ceilDiv(countWantedTasks(sizes), tasksPerBlock), 1);
+static Dim cutRows(const Dim &allRows, const Dim &blocks, const Dim &tileRows, int64_t mostTiles,
+                   SizeTable &sizes) {
   Dim tiles = Dim::min(Dim::ceilDiv(allRows, blocks * tileRows), mostTiles);
   return sizes.abbreviate("block_rows", Dim::max(tiles, 1) * tileRows);
+}
+
+/// Threads that divide the rows mostly read what they wrote themselves, but each reads all the
+/// weights. Those that divide the columns fetch activations from each other's caches, which costs
+/// several times as much for each element. This is the fewest rows for a thread at which the
+/// former pays.
+static Dim countOwnRows(plan::TiledProductOp op) {
+  constexpr int64_t kCostOfSharing = 6;
+  Dim depth = op.getLength().getValue() * product(op.getSegments().toDims());
+  Dim columns = op.getParentOp().getDims().back();
+  return Dim::floorDiv(depth * columns, (depth + columns) * kCostOfSharing) + 1;
+}
+
+Dim codegen::getBlockRows(plan::TiledProductOp op, const Dim &allRows, const Dim &tileRows,
+                          const Dim &tasksPerBlock, SizeTable &sizes) {
+  plan::ScheduleAttr schedule = op.getSchedule();
+  int64_t mostTiles =
+      schedule.getBlockRows() / tileRows.getConstant().value_or(schedule.getTileRows());
+  Dim blocks = Dim::max(Dim::ceilDiv(countWantedTasks(sizes), tasksPerBlock), 1);
+  // So many threads get equal numbers of whole blocks.
+  Dim owners = sizes.abbreviate(
+      "row_owners",
+      Dim::max(Dim::min(Dim::floorDiv(allRows, Dim::max(countOwnRows(op), 2 * tileRows)),
+                        getThreadCount()),
+               1));
+  Dim needed = Dim::ceilDiv(allRows, mostTiles * tileRows) * Dim::min(owners - 1, 1);
+  blocks = sizes.abbreviate("row_blocks", Dim::ceilDiv(Dim::max(blocks, needed), owners) * owners);
+  return cutRows(allRows, blocks, tileRows, mostTiles, sizes);
 }
 
 Dim codegen::getBlockRows(plan::ChainOp chain, SizeTable &sizes) {
   BlockSteps steps(chain, sizes);
   if (steps.mostSteps == 1)
     return steps.step;
-  return getBlockRows(chain.getMatrices().getValue() * chain.getRows().getValue(), steps.step,
-                      steps.mostSteps, /*tasksPerBlock=*/1, sizes);
+  return cutRows(chain.getMatrices().getValue() * chain.getRows().getValue(),
+                 Dim::max(countWantedTasks(sizes), 1), steps.step, steps.mostSteps, sizes);
 }

@@ -16,9 +16,9 @@ Dim countWantedTasks(SizeTable &sizes);
 Dim getTileRows(plan::TiledProductOp op, SizeTable &sizes);
 
 /// The rows of a row block, for a product outside a chain. These are whole tiles: up to
-/// `mostTiles`, but few enough for `allRows` to give the threads their tasks, at `tasksPerBlock`
-/// for each block.
-Dim getBlockRows(const Dim &allRows, const Dim &tileRows, int64_t mostTiles,
+/// the schedule's limit, but few enough for `allRows` to give the threads their tasks, at
+/// `tasksPerBlock` for each block.
+Dim getBlockRows(plan::TiledProductOp op, const Dim &allRows, const Dim &tileRows,
                  const Dim &tasksPerBlock, SizeTable &sizes);
 
 /// The rows of a chain's row block, which are whole tiles of each of its products.

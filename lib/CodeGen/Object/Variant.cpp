@@ -1,7 +1,6 @@
 #include "Variant.h"
 
 #include "llvm/ADT/TypeSwitch.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -32,9 +31,6 @@ public:
 
 private:
   qc_size_id_t addSize(DimAttr size) { return sizes.add(size.getValue()); }
-  static bool isLate(const qc_argument_t &buffer) {
-    return buffer.place == QC_IN_LATE || buffer.place == QC_IN_STEP;
-  }
   uint32_t getLateSlot(Value buffer) const { return buffers.at(buffer).index; }
 
   /// Appends an instruction, with `first` and `second` in its two unions. Returns its position.
@@ -51,7 +47,7 @@ private:
       return success();
     };
     if (isa<plan::GrowOp, plan::SwapOp, plan::PublishOp>(op) &&
-        llvm::any_of(op->getOperands(), [&](Value v) { return !isLate(buffers.at(v)); }))
+        llvm::any_of(op->getOperands(), [&](Value v) { return buffers.at(v).place != QC_IN_LATE; }))
       return op->emitOpError("expects late buffers");
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::InputOp input) { return declare(QC_IN_INPUT, input.getIndex()); })
@@ -78,9 +74,9 @@ private:
     if (!slot)
       return op.emitOpError("has no slot; run plan-assign-slots");
     qc_size_id_t none = sizes.add(0), bytes = addSize(op.getBytes());
-    if (isInStep && !op.getLate())
+    if (!op.getLate() && op->getParentOfType<plan::RaggedLoopOp>())
       return op.emitOpError("must be late, since it lies in a ragged loop");
-    buffers[op] = {isInStep ? QC_IN_STEP : op.getLate() ? QC_IN_LATE : QC_IN_ARENA, none, *slot};
+    buffers[op] = {op.getLate() ? QC_IN_LATE : QC_IN_ARENA, none, *slot};
     if (op.getLate()) {
       lateSlots = std::max(lateSlots, *slot + 1);
       instruct(QC_DO_ALLOCATE, *slot, bytes, getNodeName(op));
@@ -158,7 +154,6 @@ private:
     loop.is_innermost =
         collectOps<plan::RaggedLoopOp>(op).size() == 1 && collectOps<plan::WhileOp>(op).empty();
     uint32_t first = instruct(QC_DO_FIRST_STEP, 0, 0, op.getMessage());
-    llvm::SaveAndRestore inside(isInStep, loop.is_innermost != 0);
     if (failed(add(*op.getBody())))
       return failure();
     loop.body = first + 1;
@@ -225,8 +220,6 @@ private:
   std::vector<qc_instruction_t> instructions;
   std::vector<qc_bare_loop_t> bareLoops;
   std::vector<qc_ragged_loop_t> loops;
-  /// Whether the ops being added lie in a loop whose steps the threads may share.
-  bool isInStep = false;
   DenseMap<Value, qc_argument_t> buffers;
   /// The symbols that an instruction sets.
   std::map<uint32_t, SmallVector<qc_size_id_t>> changes;

@@ -93,8 +93,7 @@ typedef struct qc_requirement {
   qc_offset_t message;
 } qc_requirement_t;
 
-/* QC_IN_STEP is a late slot of which each thread has its own; see qc_ragged_loop_t. */
-enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS, QC_IN_STATE, QC_IN_STEP };
+enum { QC_IN_INPUT, QC_IN_OUTPUT, QC_IN_ARENA, QC_IN_LATE, QC_IN_WEIGHTS, QC_IN_STATE };
 
 typedef struct qc_argument {
   uint32_t place;      /* One of QC_IN_*. */
@@ -166,7 +165,7 @@ typedef struct qc_ragged_loop {
   qc_size_id_t counter, start, length; /* The late sizes that each step sets. */
   /* The instructions of a step, up to the QC_DO_NEXT_STEP at `end`. */
   uint32_t body, end;
-  /* Nonzero if they hold no loop. Several threads may then do steps at once. */
+  /* Nonzero if they hold no loop. A run may then do many steps without a pause. */
   uint32_t is_innermost;
   /* A thread that does a step alone sets this size to 1, and computes these others again. */
   qc_size_id_t threads;

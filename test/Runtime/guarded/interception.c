@@ -36,14 +36,10 @@ static buffer_t get_slot(size_t index, const int64_t *sizes) {
   return current.slots[index];
 }
 
-static bool is_late(const qc_argument_t *place) {
-  return place->place == QC_IN_LATE || place->place == QC_IN_STEP;
-}
-
 /* The real memory of a late slot, or of a generator's state. */
 static char *locate_kept(const qc_argument_t *place) {
-  return is_late(place) ? current.context->late_slots[place->index].data
-                        : current.context->states[place->index];
+  return place->place == QC_IN_LATE ? current.context->late_slots[place->index].data
+                                    : current.context->states[place->index];
 }
 
 /* The buffer that stands in for a slot or a state. All but the arena's get the real content. */
@@ -51,8 +47,8 @@ static buffer_t guard_slot(const qc_argument_t *place, const int64_t *sizes) {
   if (place->place == QC_IN_ARENA)
     return get_slot(place->index, sizes);
   const qc_state_record_t *states = table_at(real_model->tables->generator.states.offset);
-  size_t bytes = is_late(place) ? current.context->late_slots[place->index].bytes
-                                : (size_t)sizes[states[place->index / 2].bytes];
+  size_t bytes = place->place == QC_IN_LATE ? current.context->late_slots[place->index].bytes
+                                            : (size_t)sizes[states[place->index / 2].bytes];
   buffer_t buffer = create_buffer(ROLE_SLOT, place->index, bytes, current.pass->placement);
   memcpy(buffer.data, locate_kept(place), bytes);
   return buffer;

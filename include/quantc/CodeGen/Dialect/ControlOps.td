@@ -51,8 +51,8 @@ def Plan_RaggedLoopOp : Plan_Op<"ragged_loop", [NoRegionArguments, NoTerminator,
     The buffer holds `count + 1` offsets as `i64`, from byte `offset` on. The symbols are as in
     `qc.ragged_loop`, and offsets that it refuses fail the run with `message`.
 
-    No step may write what another one uses, except for the buffers that the region allocates. If
-    the region has no loop, several threads may do steps at once, each with its own such buffers.
+    No step may write what another one uses, except for the buffers that the region allocates.
+    Several threads may do steps at once, each with its own such buffers.
   }];
   let arguments = (ins StrAttr:$counter, StrAttr:$start, StrAttr:$length, Plan_Buffer:$buffer,
                        QC_DimAttr:$offset, QC_DimAttr:$count, QC_DimAttr:$total, StrAttr:$message);
