@@ -126,7 +126,7 @@ def test_compare_pairs_layers_in_blocks(tmp_path):
     errors = {layer["name"]: layer["own_error"] for layer in report["layers"]}
     assert report["unmatched"] == []
     assert all(0.01 < errors[f"MatMul '{name}0'"] < 0.15 for name in ("q", "k", "up", "down"))
-    assert errors["MatMul 'scores0'"] < 1e-5
+    assert 1e-5 < errors["MatMul 'scores0'"] < 1e-4, "it is in int16"
 
 
 def test_a_folder_with_an_encoder_and_two_decoders(tmp_path, rng):

@@ -19,8 +19,8 @@ def rows(draw, count=8):
     return [{"x": draw().astype(np.float32)} for _ in range(count)]
 
 
-def float_layers(printed):
-    lines = re.findall(r"^float +(.*'): (.*)", printed, re.MULTILINE)
+def float_layers(printed, precision="float"):
+    lines = re.findall(rf"^{precision} +(.*'): (.*)", printed, re.MULTILINE)
     return {name: reason for names, reason in lines for name in re.findall("'(.*?)'", names)}
 
 
@@ -32,9 +32,11 @@ def optimized_text(model):
 def test_an_encoder_is_near_float_with_the_same_bits_everywhere(tmp_path, flags):
     model = m.encoder(tmp_path / "float.onnx")
     quantized, printed = m.quantize(model, [] if flags else m.sentences(0), *flags)
-    in_float = [*float_layers(printed)]
-    assert in_float == ["scores0", "mixed0", "scores1", "mixed1"] * len(flags)
-    assert len(m.inspect(quantized)["float_products"]) == len(in_float)
+    assert [*float_layers(printed, "int16")] == ["scores0", "mixed0", "scores1", "mixed1"] * len(
+        flags
+    )
+    summary = m.inspect(quantized)
+    assert (summary["int16_share"] > 0, summary["float_products"]) == (bool(flags), [])
     assert quantized.stat().st_size < 0.45 * model.stat().st_size
 
     # Longer than any sample.
@@ -220,16 +222,16 @@ def test_max_error_keeps_only_the_sensitive_layer(tmp_path, rng):
     model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, weights)
     samples = rows(lambda: rng.standard_normal((64, m.WIDTH)), 10)
 
-    def attempt(limit):
+    def attempt(limit, precision="int16"):
         quantized, printed = m.quantize(model, samples[:8], "--max-error", limit)
         assert m.error(quantized, model, samples[8:]) <= limit + 1e-5
-        return [*float_layers(printed)], printed
+        return [*float_layers(printed, precision)], printed
 
     assert attempt(0.5)[0] == []
     kept, printed = attempt(0.04)
     assert kept == ["halves"]
     assert "at a cost of 50.0% of the multiply-adds" in printed
-    assert attempt(0)[0] == ["first", "halves", "out"]
+    assert attempt(0, "float")[0] == ["first", "halves", "out"]
 
 
 def test_weights_are_rounded_for_the_least_error_of_the_results(tmp_path, rng):
@@ -314,7 +316,7 @@ def test_a_sensitive_layer_stays_wider_if_it_is_cheap(tmp_path, rng, width, kept
     model = m.save(tmp_path / "float.onnx", "float[n, 32] x", nodes, weights)
     samples = rows(lambda: rng.standard_normal((64, m.WIDTH)), 10)
     quantized, printed = m.quantize(model, samples[:8])
-    assert [*float_layers(printed)] == kept
+    assert [*float_layers(printed, "int16")] == kept
     assert m.inspect(quantized)["int8_share"] >= 0.9
     assert (m.error(quantized, model, samples[8:]) < 0.04) == bool(kept)
 

@@ -185,11 +185,11 @@ def test_an_offset_hides_no_ruin(tmp_path, rng):
 
 
 @pytest.mark.parametrize("flags", MODES)
-def test_the_layer_that_ruins_a_model_stays_in_float(tmp_path, rng, flags):
+def test_the_layer_that_ruins_a_model_stays_wider(tmp_path, rng, flags):
     model = cancelling(tmp_path, rng, before="first = MatMul(x, other)")
     samples = batches(rng.standard_normal((640, m.WIDTH)), 10)
     quantized, printed = m.quantize(model, samples[:8], *flags)
-    assert "float    MatMul 'halves': the outputs would be far from float" in printed
+    assert "int16    MatMul 'halves': the outputs would be far from float" in printed
     assert m.error(quantized, model, samples[8:]) < (0.12 if flags == INT4 else 0.02)
 
 

@@ -141,6 +141,15 @@ exec {harness.BIN}/quantc "$@"
     assert not list(cache.glob("*/*.so"))
 
 
+def test_a_session_takes_int16_from_the_environment(tmp_path, monkeypatch):
+    model = float_models.encoder(tmp_path / "float.onnx", layers=1)
+    (feed,) = float_models.sentences(0, [9])
+    (exact,) = quantc.InferenceSession(model).run(None, feed)
+    monkeypatch.setenv("QUANTC_FLAGS", "--precision int16 --padded-by mask")
+    (rounded,) = quantc.InferenceSession(model).run(None, feed)
+    assert 1e-6 < harness.distance(rounded, exact) < 1e-3
+
+
 def test_padding_is_skipped_only_in_a_model_with_that_mask(tmp_path, monkeypatch):
     model = float_models.encoder(tmp_path / "float.onnx", layers=1)
     monkeypatch.setenv("QUANTC_FLAGS", "--quantize-float --padded-by mask")

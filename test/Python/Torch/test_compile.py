@@ -103,6 +103,14 @@ def test_floats_and_quantized_tensors_meet(tmp_path):
     assert shares[0] < shares[1]
 
 
+def test_int16():
+    model = nn.Sequential(nn.Linear(40, 64), nn.GELU(), nn.Linear(64, 32)).eval()
+    x = torch.linspace(-2, 2, 200).reshape(5, 40)
+    compiled = quantc.compile(model, (x,), precision="int16")
+    assert compiled.summary["int16_share"] == 1
+    assert 1e-6 < distance(compiled(x), model(x).detach()) < 1e-3
+
+
 def test_a_model_that_was_not_calibrated():
     model = m.create(m.Classifier)
     with pytest.warns(quantc.CompileWarning, match="looks uncalibrated"):
