@@ -56,13 +56,16 @@ typedef struct recorder {
   size_t count;
   size_t run;
   double start;
+  bool has_int16;
 } recorder_t;
 
 static void record(void *user, const qc_kernel_report_t *report) {
   recorder_t *recorder = user;
   double end = now_ms();
   if (recorder->count < recorder->capacity) {
-    recorder->kernels[recorder->count].report = *report;
+    recorder->kernels[recorder->count].report =
+        (qc_kernel_report_t){report->name, report->int8_macs, report->float_macs,
+                             recorder->has_int16 ? report->int16_macs : 0};
     recorder->kernels[recorder->count].ms[recorder->run] = end - recorder->start;
   }
   ++recorder->count;
@@ -83,6 +86,7 @@ static double measure_peak(qc_context_t *context, qc_type_t type) {
 
 typedef struct peaks {
   double int8;
+  double int16;
   double floats;
 } peaks_t;
 
@@ -90,9 +94,11 @@ static void print_row(const qc_kernel_report_t *work, double ms, double total_ms
   printf("%10.3f %6.1f%%", ms, 100 * ms / total_ms);
   double int8_rate = (double)work->int8_macs / ms / 1e6;
   double float_rate = (double)work->float_macs / ms / 1e6;
-  if (work->int8_macs || work->float_macs)
-    printf(" %8.1f %6.1f%%", int8_rate + float_rate,
+  double int16_rate = (double)work->int16_macs / ms / 1e6;
+  if (work->int8_macs || work->int16_macs || work->float_macs)
+    printf(" %8.1f %6.1f%%", int8_rate + int16_rate + float_rate,
            100 * ((work->int8_macs ? int8_rate / peaks.int8 : 0) +
+                  (work->int16_macs ? int16_rate / peaks.int16 : 0) +
                   (work->float_macs ? float_rate / peaks.floats : 0)));
   else
     printf("%17s", "");
@@ -104,16 +110,19 @@ static void print_row(const qc_kernel_report_t *work, double ms, double total_ms
 
 static void print_profile(qc_context_t *context, kernel_times_t *kernels, size_t count) {
   size_t threads = qc_context_threads(context);
-  peaks_t peaks = {measure_peak(context, QC_I8), measure_peak(context, QC_F32)};
-  printf("target %s, threads %zu, peak GMAC/s of one thread: int8 %.1f, float %.1f\n",
-         qc_context_target(context), threads, peaks.int8, peaks.floats);
-  peaks = (peaks_t){peaks.int8 * (double)threads, peaks.floats * (double)threads};
+  peaks_t peaks = {measure_peak(context, QC_I8), measure_peak(context, QC_I16),
+                   measure_peak(context, QC_F32)};
+  printf("target %s, threads %zu, peak GMAC/s of one thread: int8 %.1f, float %.1f, int16 %.1f\n",
+         qc_context_target(context), threads, peaks.int8, peaks.floats, peaks.int16);
+  peaks = (peaks_t){peaks.int8 * (double)threads, peaks.int16 * (double)threads,
+                    peaks.floats * (double)threads};
 
   qc_kernel_report_t total = {.name = "total"};
   double total_ms = 0;
   for (size_t i = 0; i < count; ++i) {
     total_ms += sort_for_median(kernels[i].ms, PROFILED_RUNS);
     total.int8_macs += kernels[i].report.int8_macs;
+    total.int16_macs += kernels[i].report.int16_macs;
     total.float_macs += kernels[i].report.float_macs;
   }
   printf("%10s %7s %8s %7s  %s\n", "ms", "time", "GMAC/s", "peak", "kernel");
@@ -134,6 +143,7 @@ static size_t merge_rows_by_name(kernel_times_t *kernels, size_t count) {
       continue;
     }
     row->report.int8_macs += next->report.int8_macs;
+    row->report.int16_macs += next->report.int16_macs;
     row->report.float_macs += next->report.float_macs;
     for (size_t run = 0; run < PROFILED_RUNS; ++run)
       row->ms[run] += next->ms[run];
@@ -149,7 +159,8 @@ bool profile_calls(qc_context_t *context, bool (*run)(const void *), const void 
   size_t capacity = recorder.count;
   kernel_times_t *kernels = allocate(capacity, sizeof *kernels);
   for (size_t turn = 0; ran && turn < PROFILED_RUNS; ++turn) {
-    recorder = (recorder_t){kernels, capacity, .run = turn, .start = now_ms()};
+    recorder = (recorder_t){kernels, capacity, .run = turn, .start = now_ms(),
+                            .has_int16 = qc_has_revision(context, 4)};
     ran = run(argument);
   }
   qc_context_observe(context, NULL, NULL);

@@ -87,9 +87,9 @@ static qc_status_t run_dispatches(qc_context_t *context, const qc_instruction_t 
     return qc_fail(context, QC_INVALID_ARGUMENT, "%s", qc_string_at(model, first->failure));
   if (context->observer)
     context->observer(context->observers_user,
-                      &(qc_kernel_report_t){qc_string_at(model, first->name),
-                                            context->sizes[first->int8_macs],
-                                            context->sizes[first->float_macs]});
+                      &(qc_kernel_report_t){
+                          qc_string_at(model, first->name), context->sizes[first->int8_macs],
+                          context->sizes[first->float_macs], context->sizes[first->int16_macs]});
   return QC_OK;
 }
 

@@ -45,7 +45,8 @@ static FailureOr<Callee> emitKernel(FunctionLibrary &library, const Target &targ
   return Callee{emitted->function.getName(),
                 plan::LaunchAttr::get(kernel.getContext(), attr(product(emitted->grid)),
                                       attr(emitted->scratchBytes), attr(work.cycles),
-                                      attr(work.int8Macs), attr(work.floatMacs))};
+                                      attr(work.int8Macs), attr(work.int16Macs),
+                                      attr(work.floatMacs))};
 }
 
 static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &symbols,
@@ -55,7 +56,7 @@ static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &sym
     return failure();
   FunctionLibrary library(variant.getParentOp(), target->name, sizes, target->machine);
   DenseMap<plan::KernelOp, Callee> callees;
-  bool multipliesBytes = false, multipliesFloats = false;
+  bool multipliesBytes = false, multipliesInt16 = false, multipliesFloats = false;
   if (SmallVector<plan::NestOp> nests = collectOps<plan::NestOp>(variant); !nests.empty())
     return nests.front().emitOpError("is not in a kernel; run plan-outline-kernels");
   for (plan::DispatchOp dispatch : collectOps<plan::DispatchOp>(variant)) {
@@ -72,12 +73,15 @@ static LogicalResult emitVariant(plan::VariantOp variant, const SymbolTable &sym
     dispatch.setKernel(function);
     dispatch.setLaunchAttr(launch);
     multipliesBytes |= launch.getInt8().getValue() != 0;
+    multipliesInt16 |= launch.getInt16().getValue() != 0;
     multipliesFloats |= launch.getF32().getValue() != 0;
   }
 
   auto builder = ImplicitLocOpBuilder::atBlockEnd(variant.getLoc(), variant.getBody());
   if (multipliesBytes)
     emitBareLoop(builder, library, *target->int8Multiplier);
+  if (multipliesInt16)
+    emitBareLoop(builder, library, *target->int16Multiplier);
   if (multipliesFloats)
     emitBareLoop(builder, library, *target->floatMultiplier);
   for (func::FuncOp function : library.getFunctions())

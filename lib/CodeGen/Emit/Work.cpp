@@ -38,6 +38,12 @@ static Work<Dim> countWork(plan::NestOp nest) {
   return work;
 }
 
+static bool multipliesInt16(plan::NestOp nest) {
+  auto hasInt16Panels = [](auto op) { return op.getPanels().getType().getElement().isInteger(16); };
+  return llvm::any_of(nest.getOps<plan::TiledProductOp>(), hasInt16Panels) ||
+         llvm::any_of(nest.getOps<plan::WinogradOp>(), hasInt16Panels);
+}
+
 KernelWork KernelWork::of(plan::KernelOp kernel, const Rates &rates) {
   KernelWork total;
   kernel.walk([&](plan::NestOp nest) {
@@ -48,7 +54,9 @@ KernelWork KernelWork::of(plan::KernelOp kernel, const Rates &rates) {
     for (Dim *count : {&work.multiplyAdds, &work.pointwiseOps})
       *count = plan::withAllKeys(nest, *count);
     total.cycles = total.cycles + Dim::floorDiv(estimateTime(work, rates), rates.unitsPerCycle);
-    Dim &macs = work.isFloat ? total.floatMacs : total.int8Macs;
+    Dim &macs = work.isFloat            ? total.floatMacs
+                : multipliesInt16(nest) ? total.int16Macs
+                                        : total.int8Macs;
     if (!work.isDepthwise)
       macs = macs + work.multiplyAdds;
   });

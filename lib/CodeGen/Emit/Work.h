@@ -14,7 +14,7 @@ struct KernelWork {
   /// An estimate, which only decides whether the kernel is worth sharing between threads.
   Dim cycles = 0;
   /// The multiply-adds of its GEMMs.
-  Dim int8Macs = 0, floatMacs = 0;
+  Dim int8Macs = 0, int16Macs = 0, floatMacs = 0;
 };
 
 } // namespace mlir::qc::codegen

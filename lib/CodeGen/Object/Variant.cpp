@@ -95,11 +95,12 @@ private:
     if (!launch)
       return op.emitOpError("has no function; run plan-emit-kernels");
     instruct(QC_DO_DISPATCH, dispatches.size());
-    dispatches.push_back(
-        {tables.addKernel(op.getKernel()), static_cast<uint32_t>(arguments.size()),
-         op->getNumOperands(), addSize(launch.getTasks()), addSize(launch.getCycles()),
-         addSize(launch.getScratch()), tables.addString(op.getMessage().value_or("")),
-         tables.addString(op.getLabel()), addSize(launch.getInt8()), addSize(launch.getF32())});
+    dispatches.push_back({tables.addKernel(op.getKernel()), static_cast<uint32_t>(arguments.size()),
+                          op->getNumOperands(), addSize(launch.getTasks()),
+                          addSize(launch.getCycles()), addSize(launch.getScratch()),
+                          tables.addString(op.getMessage().value_or("")),
+                          tables.addString(op.getLabel()), addSize(launch.getInt8()),
+                          addSize(launch.getInt16()), addSize(launch.getF32())});
     for (OpOperand &buffer : op->getOpOperands()) {
       qc_argument_t &argument = arguments.emplace_back(buffers.at(buffer.get()));
       if (DimsAttr offsets = op.getOffsetsAttr())
@@ -167,8 +168,9 @@ private:
   }
 
   void addOp(plan::BareLoopOp op) {
-    bareLoops.push_back(
-        {tables.addKernel(op.getKernel()), op.getElement().isF32() ? QC_F32 : QC_I8, op.getMacs()});
+    Type element = op.getElement();
+    qc_type_t type = element.isF32() ? QC_F32 : element.isInteger(16) ? QC_I16 : QC_I8;
+    bareLoops.push_back({tables.addKernel(op.getKernel()), type, op.getMacs()});
   }
 
   void addOp(plan::ReadSizeOp op) {

@@ -118,6 +118,7 @@ typedef struct qc_dispatch {
   qc_offset_t failure;  /* The message for a nonzero result. */
   qc_offset_t name;
   qc_size_id_t int8_macs;
+  qc_size_id_t int16_macs;
   qc_size_id_t float_macs;
 } qc_dispatch_t;
 

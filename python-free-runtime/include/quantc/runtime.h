@@ -82,6 +82,7 @@ typedef struct qc_kernel_report {
   const char *name; /* Its kind and source nodes. Lives as long as the model stays loaded. */
   int64_t int8_macs;
   int64_t float_macs;
+  int64_t int16_macs; /* Only models of revision 4 or later have this field. */
 } qc_kernel_report_t;
 
 /* `report` lasts for the call only. */

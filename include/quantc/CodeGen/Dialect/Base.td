@@ -69,10 +69,10 @@ def Plan_LaunchAttr : AttrDef<Plan_Dialect, "Launch"> {
   let summary = "What the runtime needs to call a kernel";
   let description = [{
     The number of tasks, the bytes of scratch memory for each thread, an estimate of the cycles for
-    all tasks together, and the multiply-adds in int8 and in float.
+    all tasks together, and the multiply-adds in int8, in int16 and in float.
   }];
   let parameters = (ins "DimAttr":$tasks, "DimAttr":$scratch, "DimAttr":$cycles, "DimAttr":$int8,
-                        "DimAttr":$f32);
+                        "DimAttr":$int16, "DimAttr":$f32);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
