@@ -83,6 +83,22 @@ def test_tiles(tmp_path, target):
         assert_same_bits(program(*inputs), expected(*inputs), f"{rows} rows")
 
 
+def test_rows_in_multiples(tmp_path):
+    """Multiples of 68 rows leave last tiles of 8 and 4 rows, or of 6, 4 and 2."""
+    rng, f = np.random.default_rng(0), Function()
+    x, results = f.input("ui8", "n", 68, 20), []
+    for columns in 48, 64:
+        weights = f.constant(extreme_integers(rng, "i8", (columns, 20)))
+        results.append(
+            f.op("abs", f.op("dense", x, weights, element="i32", shape=("n", 68, columns)))
+        )
+    model = f.save(tmp_path / "model.mlir", results)
+    program = compiled(model, "x86-avx512vnni", checked=True)
+    for count in 1, 2, 3:
+        rows = extreme_integers(rng, "ui8", (count, 68, 20))
+        assert_same_bits(program(rows), interpreted(model)(rows))
+
+
 @pytest.mark.parametrize("element", ["ui8", "i8"])
 def test_folded_rescaling_on_every_byte(tmp_path, element):
     """With this many channels and pairs, the nearest coefficients would miss some ties."""

@@ -5,6 +5,8 @@
 #include "RowBlocks.h"
 #include "quantc/Target/Multiplier.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
@@ -129,8 +131,15 @@ private:
   /// Row blocks are whole tiles. So if all sizes are known, only the last tile can be lower.
   SmallVector<int64_t> listTileHeights() const {
     std::optional<int64_t> count = rows.getConstant();
-    if (!count || !tileRows.getConstant())
-      return llvm::to_vector(llvm::reverse(llvm::seq_inclusive<int64_t>(1, tile.rows)));
+    if (!count || !tileRows.getConstant()) {
+      // Rows such as `196 * batch` are too many to lower the tiles, and leave only even heights.
+      int64_t unit = rows.substitute([](const auto &) { return Dim(1); }).getConstant().value_or(0);
+      bool hasUnits = unit >= tile.rows * tile.rows && rows.divideExactly(unit) &&
+                      !op->getParentOfType<plan::ChainOp>();
+      int64_t step = hasUnits ? std::gcd(unit, tile.rows) : 1;
+      return llvm::map_to_vector(llvm::seq(tile.rows / step),
+                                 [&](int64_t index) { return tile.rows - index * step; });
+    }
     if (*count > tile.rows && *count % tile.rows != 0)
       return {tile.rows, *count % tile.rows};
     return {std::min(*count, tile.rows)};

@@ -32,11 +32,18 @@ static bool centersStoredValues(Operation *op) {
          (difference.getLhs().getDefiningOp<DequantizeOp>() || !difference.getLhs().hasOneUse());
 }
 
+/// Whether the op scales and shifts what was dequantized, as qc-fold-rescaling leaves it.
+static bool rescalesBytes(Operation *op) {
+  return isa<MulAddOp>(op) && op->getOperand(0).getDefiningOp<DequantizeOp>() &&
+         getRank(op->getOperand(1)) == 0 && getRank(op->getOperand(2)) == 0;
+}
+
 /// Whether repeating the op in each user costs less than storing its result.
 static bool isCheap(Operation *op) {
   return isa<DequantizeOp, IotaOp, SizesOp>(op) ||
          (isa<CastOp>(op) && getElementTypeOrSelf(op->getOperand(0)).isInteger()) ||
-         centersStoredValues(op) || (isa<XorOp>(op) && getRank(op->getOperand(1)) == 0);
+         centersStoredValues(op) || rescalesBytes(op) ||
+         (isa<XorOp>(op) && getRank(op->getOperand(1)) == 0);
 }
 
 /// The anchor and its epilogue, in order. Its descendants join one by one, in the order of the

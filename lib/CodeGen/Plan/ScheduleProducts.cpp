@@ -22,6 +22,15 @@ static constexpr int64_t kMostBlockRows = 384;
 /// Whether a size is at least `least`, or could be in some run.
 static bool mayReach(const Dim &size, int64_t least) { return !(size - least).isKnownNegative(); }
 
+/// The length of a line of pixels, once plan-simplify-nests has merged the nest's axes.
+static Dim countPixelsInLine(plan::NestOp nest) {
+  Dims shape = nest.getDims();
+  auto layouts =
+      llvm::map_to_vector(nest.getOps<plan::ViewOp>(), std::mem_fn(&plan::ViewOp::getLayout));
+  collapseAxes(shape, layouts, /*keep=*/1);
+  return shape.size() < 2 ? 1 : shape.end()[-2];
+}
+
 /// The tile that takes the least time for a row with this many columns. A wide tile wastes more on
 /// padding, and a small one loads more operands for each instruction.
 static Tile chooseTile(const Geometry &geometry, const Dim &columns, const Rates &rates) {
@@ -223,14 +232,16 @@ private:
   /// Interleaving adds code, so it needs several whole tiles, and an epilogue that is a fair share
   /// of their time. It makes an integer addition free, unless the multiplications are very few.
   void scheduleEpilogue(const Panels &panels) {
-    constexpr int64_t kFewestIterations = 4, kMostIterations = 400, kFewestTiles = 3;
+    constexpr int64_t kFewestIterations = 4, kIterationsPerOp = 28, kFewestTiles = 5;
     constexpr int64_t kIterationsToHideOffsets = 12;
     const Tile &tile = schedule.tile;
     int64_t iterations = (panels.getIterations() * panels.segments).getConstant().value_or(0);
-    schedule.interleaved = gemm.multiplier.canInterleave() && iterations >= kFewestIterations &&
-                           iterations <= kMostIterations &&
-                           op.getParentOp().countComputations() > 1 &&
-                           mayReach(gemm.countRows(), kFewestTiles * tile.rows) &&
+    plan::NestOp nest = op.getParentOp();
+    int64_t ops = nest.countComputations();
+    schedule.interleaved = gemm.multiplier.canInterleave() && ops > 1 &&
+                           iterations >= kFewestIterations &&
+                           iterations <= kIterationsPerOp * ops &&
+                           mayReach(countPixelsInLine(nest), kFewestTiles * tile.rows) &&
                            mayReach(gemm.shape.back(), tile.getColumns());
     schedule.initialSums =
         gemm.multiplier.takesInitialSums() &&
@@ -309,15 +320,6 @@ private:
 };
 
 } // namespace
-
-/// The length of a line of pixels, once plan-simplify-nests has merged the nest's axes.
-static Dim countPixelsInLine(plan::NestOp nest) {
-  Dims shape = nest.getDims();
-  auto layouts =
-      llvm::map_to_vector(nest.getOps<plan::ViewOp>(), std::mem_fn(&plan::ViewOp::getLayout));
-  collapseAxes(shape, layouts, /*keep=*/1);
-  return shape.size() < 2 ? 1 : shape.end()[-2];
-}
 
 static void scheduleDepthwise(plan::DepthwiseOp op, const Target &target, const Caches &caches,
                               const ChoiceLog &log) {

@@ -82,3 +82,20 @@ func.func @negative_reads_another_point(%x: tensor<16x16xf32>) -> tensor<16x16xf
   %2 = qc.add %0, %1 : tensor<16x16xf32>, tensor<16x16xf32> -> tensor<16x16xf32>
   return %2 : tensor<16x16xf32>
 }
+
+// The first product stores bytes, and not the floats of its part of the sum.
+// CHECK-LABEL: func @rescaled_bytes_stay_bytes(
+// CHECK:         qc.kernel -> tensor<4x4xui8> {
+// CHECK:         qc.kernel -> tensor<4x4xf32> {
+// CHECK-NOT:     qc.kernel
+// CHECK-COUNT-2:   qc.mul_add
+func.func @rescaled_bytes_stay_bytes(%x: tensor<4x4xf32>, %s: tensor<f32>, %z: tensor<ui8>)
+    -> tensor<4x4xf32> {
+  %0 = qc.dense %x, %x : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  %1 = qc.quantize %0, %s, %z : tensor<4x4xf32>, tensor<f32>, tensor<ui8> -> tensor<4x4xui8>
+  %2 = qc.dense %x, %x : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  %3 = qc.dequantize %1, %s, %z : tensor<4x4xui8>, tensor<f32>, tensor<ui8> -> tensor<4x4xf32>
+  %4 = qc.mul_add %3, %s, %s : tensor<4x4xf32>, tensor<f32>, tensor<f32> -> tensor<4x4xf32>
+  %5 = qc.mul_add %2, %s, %4 : tensor<4x4xf32>, tensor<f32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  return %5 : tensor<4x4xf32>
+}
