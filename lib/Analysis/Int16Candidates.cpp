@@ -20,7 +20,11 @@ static bool isNarrow(ProductOpInterface product) {
   if (conv && conv.getWinograd())
     return (columns - kFewestWinogradColumns).isKnownNegative() ||
            (columns * getDims(conv.getRhs()).back() - kFewestWinogradWeights).isKnownNegative();
-  return (columns - kFewestColumns).isKnownNegative() ||
+  // Windows that overlap are copied before they are rounded, which takes as long again.
+  bool overlaps = conv && llvm::any_of(conv.getWindows(), [](const Window &window) {
+                    return window.size > window.step;
+                  });
+  return (columns - kFewestColumns * (overlaps ? 2 : 1)).isKnownNegative() ||
          (product.getDepth() - kFewestTerms).isKnownNegative();
 }
 

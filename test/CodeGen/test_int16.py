@@ -58,10 +58,10 @@ def test_attention(tmp_path, target):
     ("attributes", "channels", "weights"),
     [
         ("pads = [0, 0, 0, 0]", 40, (24, 40, 1, 1)),
-        ("pads = [1, 1, 1, 1], strides = [2, 2]", 19, (33, 19, 3, 3)),
-        ("pads = [3, 3, 3, 3], strides = [2, 2]", 3, (32, 3, 7, 7)),
-        ("dilations = [2, 2]", 2, (24, 2, 4, 4)),
-        ("group = 2, pads = [0, 2, 0, 0]", 24, (48, 12, 1, 3)),
+        ("pads = [1, 1, 1, 1], strides = [2, 2]", 19, (49, 19, 3, 3)),
+        ("pads = [3, 3, 3, 3], strides = [2, 2]", 3, (48, 3, 7, 7)),
+        ("dilations = [2, 2]", 2, (48, 2, 4, 4)),
+        ("group = 2, pads = [0, 2, 0, 0]", 24, (96, 12, 1, 3)),
     ],
 )
 def test_convolutions(tmp_path, target, attributes, channels, weights):

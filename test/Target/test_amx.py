@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from test_block_products import SHAPES, make_model
 
 from harness import BIN, EMULATED, Program, assert_same_bits, call, interpreted, quantc, save_inputs
 from onnx_text import normal
 from qc_text import Function, extreme_integers
-from test_block_products import SHAPES, make_model
 
 TRAPPED = ["env", f"LD_PRELOAD={BIN.parent / 'test/libamx-trap.so'}"]
 # Without AMX, the code around the tile instructions uses this processor's vectors.
