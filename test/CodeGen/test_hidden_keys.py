@@ -6,7 +6,7 @@ import pytest
 from harness import TARGETS, assert_same_bits, compiled, interpreted, quantc
 from qc_text import Function
 
-HEADS, WIDTH, ROWS, KEYS = 2, 20, 50, 203
+HEADS, WIDTH, ROWS, KEYS = 2, 25, 50, 203
 LOWEST = np.finfo(np.float32).min
 
 
@@ -93,3 +93,15 @@ def test_each_target_stays_within_its_buffers(tmp_path, target):
     program, oracle = compiled(model, target, checked=True), interpreted(model)
     for name in "window", "causal", "underflow":
         assert_same_bits(program(*CASES[name], flags=["--threads", 3]), oracle(*CASES[name]), name)
+
+
+@pytest.mark.parametrize("target", ["native", "aarch64-dotprod"])
+def test_int16_skips_too(tmp_path, target):
+    stored = tmp_path / "stored.mlir"
+    flags = "--precision", "int16", "--emit", "qc", "-o", stored
+    quantc("compile", attention(tmp_path, "no NaN"), *flags)
+    plan = quantc("compile", stored, "--target", target, "--emit", "kernels", "-o", "-").stdout
+    assert "plan.find_keys" in plan and "plan.round_rows" in plan
+    program, oracle = compiled(stored, target, checked=True), interpreted(stored)
+    for name in CASES if target == "native" else ["window"]:
+        assert_same_bits(program(*CASES[name], flags=["--threads", 2]), oracle(*CASES[name]), name)

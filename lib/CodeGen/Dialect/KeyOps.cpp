@@ -5,10 +5,12 @@ using namespace mlir::qc;
 
 plan::FindKeysOp plan::getKeyFinder(Operation *op) {
   auto chain = isa<ChainOp>(op) ? cast<ChainOp>(op) : op->getParentOfType<ChainOp>();
-  if (!chain || chain.getOps<NestOp>().empty())
+  if (!chain)
     return nullptr;
-  NestOp first = *chain.getOps<NestOp>().begin();
-  return dyn_cast_if_present<FindKeysOp>(first.getAnchor().getOperation());
+  for (NestOp stage : chain.getOps<NestOp>())
+    if (auto finder = dyn_cast_if_present<FindKeysOp>(stage.getAnchor().getOperation()))
+      return finder;
+  return nullptr;
 }
 
 Dim plan::withAllKeys(Operation *op, const Dim &size) {
@@ -19,7 +21,7 @@ Dim plan::withAllKeys(Operation *op, const Dim &size) {
 
 LogicalResult plan::FindKeysOp::verify() {
   if (getKeyFinder(*this) != *this) // C1
-    return emitOpError("expects the first stage of a chain");
+    return emitOpError("expects a chain in which no other stage finds keys");
   if (getAlignment() % 16 != 0) // C2
     return emitOpError("expects an alignment that is a multiple of 16");
   return success();

@@ -121,7 +121,7 @@ static Dim boundForAnyKeys(const Dim &size, const Dim &keys, bool isUpper) {
   return sum;
 }
 
-/// Takes a row block through the stages with the keys that the first stage finds. If the last one
+/// Takes a row block through the stages with the keys that one of them finds. If the last one
 /// fails, that is its `plan.check_zero`, which asks for a second round with all keys.
 static void callWithSeenKeys(KernelEmitter &e, const SeenKeys &seen, const Dim &keys,
                              MutableArrayRef<Stage> stages, function_ref<Value(Stage &)> call) {
@@ -129,11 +129,15 @@ static void callWithSeenKeys(KernelEmitter &e, const SeenKeys &seen, const Dim &
     seen.set(SeenKeys::First, e.size(0));
     seen.set(SeenKeys::Count, e.size(keys));
   };
+  auto findsKeys = [](Stage &stage) { return !stage.nest.getOps<plan::FindKeysOp>().empty(); };
   takeAllKeys();
-  e.failIf(call(stages.front()));
+  while (llvm::any_of(stages, findsKeys))
+    e.failIf(call(stages.consume_front()));
+  if (stages.empty())
+    return;
   e.loopWithVaryingStep(e.size(0), e.size(2), {}, [&](const Index &round, ValueRange) {
     seen.bindSizes();
-    for (Stage &stage : stages.drop_front().drop_back())
+    for (Stage &stage : stages.drop_back())
       e.failIf(call(stage));
     Value asksForAll = call(stages.back());
     Value repeats =

@@ -32,11 +32,14 @@ public:
         firstRow(task.pop_back_val() * blockRows),
         rows((e.size(e.shape.end()[-2]) - firstRow).min(blockRows)), matrix(std::move(task)) {}
 
-  /// The record starts with all keys. The last row, with sums of zero, tells whether to go on.
+  /// The record starts with all keys. For floats the last row, with sums of zero, tells whether
+  /// measuring them would pay.
   void find() {
     Value isLarge = e.make<arith::AndIOp>(e.size(kMeasuringRows).isLess(rows),
                                           e.size(op.getAlignment()).isLess(e.size(length)));
     e.when(isLarge, [&] {
+      if (op.getQueries().getType().getElement().isInteger())
+        return scanRows(e.constant(e.getF32Type(), 0x1p31));
       Range last = scanRow(rows + -1, e.constant(e.getF32Type(), 0));
       Index number = e.size(0);
       for (auto [coordinate, size] : llvm::zip(matrix, e.shape))

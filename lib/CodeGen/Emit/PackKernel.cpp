@@ -10,13 +10,13 @@ using namespace mlir::qc::codegen;
 
 namespace {
 
-/// Writes one panel.
+/// Writes one panel of a matrix, from the source's columns from `firstColumn` on.
 class PanelWriter {
 public:
-  PanelWriter(NestEmitter &e, plan::PackOp op, const Panels &panels, SmallVector<Index> task)
+  PanelWriter(NestEmitter &e, plan::PackOp op, const Panels &panels, ArrayRef<Index> batch,
+              const Index &panel, const Index &firstColumn)
       : e(e), panels(panels), source(Access::of(op.getSource())),
-        tupleSize(panels.geometry->tupleSize), panel(task.pop_back_val()), batch(std::move(task)),
-        firstColumn(panel * kPanelColumns),
+        tupleSize(panels.geometry->tupleSize), batch(batch), firstColumn(firstColumn),
         start(e.advance(e.getAddress(Access::of(op.getPanels()), batch), source.element,
                         panel * panels.getPanelElements())) {}
 
@@ -83,7 +83,6 @@ private:
   const Panels &panels;
   Access source;
   int64_t tupleSize;
-  Index panel;
   SmallVector<Index> batch;
   Index firstColumn;
   Value start;
@@ -91,13 +90,20 @@ private:
 
 } // namespace
 
-/// New columns are few, and start anywhere in a panel. So they go element by element.
+/// New columns start anywhere in a panel. Those that share it with earlier ones go element by
+/// element.
 static void appendColumns(NestEmitter &e, plan::PackOp op, const Panels &panels,
                           ArrayRef<Index> batch) {
   Access source = Access::of(op.getSource());
   Value matrix = e.getAddress(Access::of(op.getPanels()), batch);
-  e.loop(e.size(0), e.size(panels.columns), 1, [&](const Index &column) {
-    Index position = column + op.getFirstColumnAttr().getValue(), panel = position / kPanelColumns;
+  Dim earlier = op.getFirstColumnAttr().getValue();
+  Dim usedPanels = Dim::ceilDiv(earlier, kPanelColumns);
+  Index shared = e.size(Dim::min(usedPanels * kPanelColumns - earlier, panels.columns));
+  e.loop(shared, e.size(panels.columns), kPanelColumns, [&](const Index &column) {
+    PanelWriter(e, op, panels, batch, (column + earlier) / kPanelColumns, column).write();
+  });
+  e.loop(e.size(0), shared, 1, [&](const Index &column) {
+    Index position = column + earlier, panel = position / kPanelColumns;
     Index start = panel * (panels.getPanelElements() - kPanelColumns) + position;
     e.loop(e.size(0), e.size(panels.segmentLength), 1, [&](const Index &row) {
       SmallVector<Index> point(batch);
@@ -121,6 +127,7 @@ void codegen::emitAnchor(NestEmitter &e, plan::PackOp op) {
   if (op.getFirstColumn())
     return e.forEachTask(grid, [&](ArrayRef<Index> batch) { appendColumns(e, op, panels, batch); });
   grid.push_back(Dim::ceilDiv(e.shape.back(), kPanelColumns));
-  e.forEachTask(
-      grid, [&](SmallVector<Index> task) { PanelWriter(e, op, panels, std::move(task)).write(); });
+  e.forEachTask(grid, [&](ArrayRef<Index> task) {
+    PanelWriter(e, op, panels, task.drop_back(), task.back(), task.back() * kPanelColumns).write();
+  });
 }

@@ -6,7 +6,8 @@
 #include "mlir/IR/IRMapping.h"
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/CodeGen/Support/ChoiceLog.h"
-#include "quantc/Target/Panels.h"
+#include "quantc/Target/Multiplier.h"
+#include "quantc/Target/Target.h"
 
 #include <cmath>
 
@@ -36,10 +37,12 @@ static bool isAlways(Value value, double number) {
   return weights && weights->allOf([&](double element) { return element == number; });
 }
 
-static bool isPlainFloatProduct(TiledProductOp op) {
-  return op && op.getLhs().getType().getElement().isF32() &&
-         op.getSegments().getElements().empty() && !op.getSchedule().getFewColumns();
+/// The score, or NaN if `operand` is not finite. A key with a score of NaN is never left out.
+static Value spoil(NestBuilder &nest, Value score, Value operand) {
+  return AddOp::create(nest, score, SubOp::create(nest, operand, operand));
 }
+
+static bool isFloat(TiledProductOp op) { return getElementTypeOrSelf(op).isF32(); }
 
 /// Whether the last stage may be computed a second time, after a first with the wrong sign of a
 /// zero. A range remembers both times, so that sign must not decide any other number.
@@ -53,15 +56,17 @@ static bool canRepeat(NestOp stage) {
 
 namespace {
 
-/// A chain of a product, any pointwise nests, a softmax and another product.
+/// A chain of a product, any pointwise nests, a softmax and another product. With int16, the rows
+/// of each product are rounded first.
 class Attention {
 public:
-  explicit Attention(plan::ChainOp chain) : stages(llvm::to_vector(chain.getOps<NestOp>())) {}
+  Attention(plan::ChainOp chain, const Target &target)
+      : target(target), stages(llvm::to_vector(chain.getOps<NestOp>())) {}
 
   /// Why the keys cannot be skipped, if they cannot.
   std::optional<StringRef> findObstacle() {
     if (!matchStages())
-      return "it is not a softmax between two float products";
+      return "it is not a softmax between two products of floats or int16";
     if ((getAlignment() - length).isKnownNonNegative())
       return "one tile has all the keys";
     if (!dependsOnSum(softmax.getInput()) || !isMonotonic(softmax.getInput()))
@@ -90,18 +95,53 @@ public:
 private:
   static plan::StoreOp getStore(NestOp stage) { return *stage.getOps<plan::StoreOp>().begin(); }
 
+  template <typename Anchor>
+  static Anchor getAnchor(NestOp stage) {
+    return dyn_cast_if_present<Anchor>(stage.getAnchor().getOperation());
+  }
+
+  const Geometry &getGeometry(TiledProductOp op) const {
+    return target.getMultiplier(op.getLhs().getType().getElement()).geometry;
+  }
+
+  /// Whether the product can start and end at any multiple of 16, of its depth and of its columns.
+  bool canTakeRange(TiledProductOp op) const {
+    Type element = op ? op.getLhs().getType().getElement() : Type();
+    return op && (element.isF32() || element.isInteger(16)) &&
+           op.getSegments().getElements().empty() && !op.getSchedule().getFewColumns() &&
+           kPanelColumns % (getGeometry(op).tupleSize * getGeometry(op).unroll) == 0;
+  }
+
+  /// The depth for which each of the product's panels has memory.
+  Dim getPanelDepth(TiledProductOp op) const {
+    if (DimAttr capacity = op.getDepthCapacityAttr())
+      return capacity.getValue();
+    Panels panels = {
+        &getGeometry(op), {}, op.getLength().getValue(), /*segments=*/1, kPanelColumns};
+    return panels.getIterations() * panels.getIterationDepth();
+  }
+
   bool matchStages() {
+    // The rounding of the queries stays as it is.
+    if (!stages.empty() && getAnchor<plan::RoundRowsOp>(stages.front()))
+      stages.erase(stages.begin());
     if (stages.size() < 3)
       return false;
-    auto getAnchor = [](NestOp stage) { return stage.getAnchor().getOperation(); };
-    scores = dyn_cast_if_present<TiledProductOp>(getAnchor(stages.front()));
-    softmax = dyn_cast_if_present<plan::SoftmaxOp>(getAnchor(stages.end()[-2]));
-    mix = dyn_cast_if_present<TiledProductOp>(getAnchor(stages.back()));
+    auto rounding = getAnchor<plan::RoundRowsOp>(stages.end()[-2]);
+    ArrayRef<NestOp> scoring = ArrayRef(stages).drop_back(rounding ? 2 : 1);
+    scores = getAnchor<TiledProductOp>(stages.front());
+    softmax = getAnchor<plan::SoftmaxOp>(scoring.back());
+    mix = getAnchor<TiledProductOp>(stages.back());
     length = stages.front().getDims().back();
-    if (!softmax || !isPlainFloatProduct(scores) || scores.getDepthCapacity() ||
-        !isPlainFloatProduct(mix))
+    if (!softmax || !canTakeRange(scores) || scores.getDepthCapacity() || !canTakeRange(mix) ||
+        !scores->hasOneUse() || isFloat(scores) != isFloat(mix))
       return false;
-    for (NestOp stage : llvm::drop_end(stages)) {
+    sum = isFloat(scores) ? scores : *scores->user_begin();
+    if ((!isFloat(scores) && !isa<CastOp>(sum)) ||
+        !getElementTypeOrSelf(sum->getResult(0)).isF32() ||
+        getElementTypeOrSelf(scores).isInteger(64))
+      return false;
+    for (NestOp stage : scoring) {
       if (stage.getDims().back() != length ||
           !llvm::hasSingleElement(stage.getOps<plan::StoreOp>()) ||
           !llvm::all_of(*stage.getBody(), [&](Operation &op) {
@@ -111,9 +151,11 @@ private:
         return false;
       passed[Access::of(getStore(stage).getView()).buffer] = getStore(stage).getValue();
     }
-    // Of what the other stages store, the last may read only the softmax's result, as its rows.
-    return Access::of(mix.getLhs()).buffer ==
-               Access::of(getStore(softmax.getParentOp()).getView()).buffer &&
+    // Of what those stages store, the later ones may read only the softmax's result, as their rows.
+    auto isSame = [](Value a, Value b) { return Access::of(a).buffer == Access::of(b).buffer; };
+    Value weights = getStore(softmax.getParentOp()).getView();
+    return (!rounding || isSame(rounding.getInput(), weights)) &&
+           isSame(mix.getLhs(), rounding ? Value(rounding.getCodes()) : weights) &&
            llvm::all_of(stages.back().getOps<plan::LoadOp>(),
                         [&](plan::LoadOp load) { return resolve(load) == load; });
   }
@@ -136,7 +178,7 @@ private:
     Operation *op = value.getDefiningOp();
     if (auto load = dyn_cast<plan::LoadOp>(op))
       operands.push_back(load);
-    bool result = op == scores || (op->hasTrait<Pointwise>() && countDependents(op) > 0);
+    bool result = op == sum || (op->hasTrait<Pointwise>() && countDependents(op) > 0);
     return dependents[value] = result;
   }
   int64_t countDependents(Operation *op) {
@@ -148,7 +190,7 @@ private:
   bool isMonotonic(Value value) {
     value = resolve(value);
     Operation *op = value.getDefiningOp();
-    if (op == scores || !dependsOnSum(value))
+    if (op == sum || !dependsOnSum(value))
       return true;
     bool isFirst = dependsOnSum(op->getOperand(0));
     bool keepsOrder = isa<AddOp, SubOp, MulOp, MulAddOp, TanhOp>(op) ||
@@ -173,8 +215,15 @@ private:
   }
 
   /// Whether the value is zero where the softmax is, and keeps a row of NaN from mixing with zeros.
-  /// Exporters write a select that gives zeros to a row that is hidden wholly.
+  /// Exporters write a select that gives zeros to a row that is hidden wholly. Also collects the
+  /// factors.
   bool followsSoftmax(Value value) {
+    if (auto scaled = value.getDefiningOp<MulOp>()) {
+      auto factor = resolve(scaled.getRhs()).getDefiningOp<plan::LoadOp>();
+      if (factor)
+        factors.push_back(factor);
+      return factor && getElementTypeOrSelf(value).isF32() && followsSoftmax(scaled.getLhs());
+    }
     if (auto cast = value.getDefiningOp<CastOp>())
       return isa<FloatType>(getElementTypeOrSelf(value)) && followsSoftmax(cast.getInput());
     auto select = value.getDefiningOp<SelectOp>();
@@ -198,7 +247,7 @@ private:
 
   SmallVector<Value> getFinderViews() {
     SmallVector<Value> views = {scores.getLhs(), scores.getPanels(), mix.getPanels()};
-    for (plan::LoadOp load : operands)
+    for (plan::LoadOp load : llvm::concat<plan::LoadOp>(operands, factors))
       views.push_back(load.getView());
     return views;
   }
@@ -231,23 +280,22 @@ private:
       clones.map(operand, cloneScore(nest, operand, clones));
     if (!isa<TanhOp>(op) || !dependents.lookup(source))
       return nest.clone(*op, clones)->getResult(0);
-    // The last bit of tanh need not be monotonic. But the range of the sums holds all its results,
-    // unless its operand may be NaN, which this difference passes on.
-    Value operand = clones.lookup(op->getOperand(0));
-    Value zero = SubOp::create(nest, operand, operand);
-    clones.map(source, AddOp::create(nest, zero, clones.lookup(scores->getResult(0))).getResult());
+    // The last bit of tanh need not be monotonic. But the range of the sums holds all its results.
+    clones.map(source,
+               spoil(nest, clones.lookup(sum->getResult(0)), clones.lookup(op->getOperand(0))));
     return clones.lookup(source);
   }
 
   DimAttr attr(const Dim &dim) { return DimAttr::get(scores.getContext(), dim); }
 
   void addFinder() {
-    if (!mix.getDepthCapacity())
-      mix.setDepthCapacityAttr(attr(length));
+    mix.setDepthCapacityAttr(attr(getPanelDepth(mix)));
     NestBuilder nest(softmax.getLoc(), shape);
     IRMapping clones;
-    clones.map(scores.getResult(), plan::AnySumOp::create(nest).getResult());
+    clones.map(sum->getResult(0), plan::AnySumOp::create(nest).getResult());
     Value score = cloneScore(nest, softmax.getInput(), clones);
+    for (plan::LoadOp factor : factors)
+      score = spoil(nest, score, cloneScore(nest, factor, clones));
     auto views = llvm::map_to_vector(llvm::ArrayRef<Value>(getFinderViews()).take_front(3),
                                      [&](Value view) { return nest.view(*reshape(view)); });
     plan::FindKeysOp::create(nest, score, views[0], views[1], views[2], scores.getLength(),
@@ -270,23 +318,29 @@ private:
     stage.setShapeAttr(DimsAttr::fromDims(stage.getContext(), dims));
     for (plan::ViewOp view : stage.getOps<plan::ViewOp>())
       if (view.getResult() == scores.getPanels())
-        move(view, getFirstKey() * scores.getLength().getValue());
-      else if (!passed.contains(view.getBuffer()))
+        move(view, getFirstKey() * getPanelDepth(scores));
+      else if (!view.getBuffer().getDefiningOp<plan::RowBufferOp>())
         move(view, getFirstKey() * view.getLayout().strides.back());
   }
 
   void narrowDepth() {
     mix.setLengthAttr(attr(getKeyCount()));
     move(mix.getPanels(), getFirstKey() * kPanelColumns);
+    if (!isFloat(mix))
+      return;
     OpBuilder builder(mix.getContext());
     builder.setInsertionPointAfter(mix);
     auto check = plan::CheckZeroOp::create(builder, mix.getLoc(), mix);
     mix.getResult().replaceAllUsesExcept(check, check);
   }
 
+  const Target &target;
+  /// From the first product on.
   SmallVector<NestOp> stages;
   /// The products with the keys and with the values.
   TiledProductOp scores, mix;
+  /// The op that gives the first product's sum as a float.
+  Operation *sum = nullptr;
   plan::SoftmaxOp softmax;
   /// The number of keys, and the shape of the nest that finds those that are seen.
   Dim length;
@@ -296,12 +350,17 @@ private:
   DenseMap<Value, bool> dependents;
   /// The masks, biases and scales of the scores.
   SmallVector<plan::LoadOp> operands;
+  /// What the weights are multiplied by, such as the scale of each value.
+  SmallVector<plan::LoadOp> factors;
 };
 
 struct SkipHiddenKeys final : qc::impl::SkipHiddenKeysPassBase<SkipHiddenKeys> {
   void runOnOperation() override {
+    const Target *target = getTargetOf(getOperation());
+    if (!target)
+      return signalPassFailure();
     for (plan::ChainOp chain : collectOps<plan::ChainOp>(getOperation())) {
-      Attention attention(chain);
+      Attention attention(chain, *target);
       std::optional<StringRef> obstacle = attention.findObstacle();
       log.record(chain, obstacle ? "all_keys" : "seen_keys", "",
                  obstacle.value_or("a mask may hide keys from a whole row block"));

@@ -1,9 +1,10 @@
 // A chain has one task for all of a token's attention to one head of a cache. With 3 such heads, a
 // fourth thread has nothing to do, and of two threads one has twice the other's work. Out of the
-// chain, the same nests have tasks for a few keys each, and then for a few columns of the values.
+// chain, the first product has a task for every few keys. What is left of the chain then gets one
+// for every few columns of the values, and each of those computes the softmax for itself. That is
+// faster than to fetch its result from another core, after another barrier.
 
 #include "NestBuilder.h"
-#include "mlir/IR/IRMapping.h"
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/CodeGen/Support/ChoiceLog.h"
 #include "quantc/Emitter/SizeTable.h"
@@ -19,66 +20,105 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using plan::ChainOp;
+using plan::NestOp;
 using plan::TiledProductOp;
 
 /// More rows than this give a chain enough row blocks to share.
 static constexpr int64_t kMostRows = 16;
-/// Attention to keys of this many elements takes as long as the barriers between the nests do.
+/// Attention to keys of this many elements takes as long as one more barrier does.
 static constexpr int64_t kBarrierElements = 16384;
 
-/// A size that is positive in the runs in which the threads would wait longer in the chain.
+/// A size that is positive in the runs that gain from the split. On average a thread waits in the
+/// chain for `idle / threads` of a head's time. Passing scores between threads and repeating the
+/// softmax take about a third of that time again, and more with more heads.
 static Dim getSplitCondition(ChainOp chain, TiledProductOp scores) {
   Dim threads = getThreadCount(), matrices = chain.getMatrices().getValue();
-  Dim idleThreads = Dim::ceilDiv(matrices, threads) * threads - matrices;
+  Dim idle = Dim::ceilDiv(matrices, threads) * threads - matrices;
   Dim elements = scores.getParentOp().getDims().back() * scores.getLength().getValue();
-  return Dim::min(idleThreads * elements - threads * kBarrierElements,
+  Dim gain = (3 * idle - threads) * elements - 3 * threads * kBarrierElements;
+  return Dim::min(Dim::min(gain, 3 * idle + 1 - matrices),
                   kMostRows + 1 - chain.getRows().getValue());
 }
 
-/// Gives the product as many tasks as its columns allow. A row of a tile keeps two registers, since
-/// with one each multiply-add would wait for the one before.
-static void narrowTasks(TiledProductOp op, const Geometry &geometry) {
-  plan::ScheduleAttr old = op.getSchedule();
-  Tile tile = {old.getTileRows(), old.getTilePanels()};
-  for (const Tile &other : geometry.tiles)
-    if (other.panels < tile.panels && other.getColumns() >= 2 * geometry.lanes)
-      tile = other;
-  op.setScheduleAttr(plan::ScheduleAttr::get(
-      op.getContext(), old.getAlgorithm(), tile.rows, tile.panels, /*sweep=*/1, old.getBlockRows(),
-      old.getBlockDepth(), old.getEvenTiles(), old.getFewColumns(), old.getPrefetchWeights(),
-      old.getPrefetchRows(), /*interleaved=*/false, /*initial_sums=*/false));
+/// The columns of the values that one task takes. With only one panel, each multiply-add of a few
+/// rows would wait for the one before.
+static Dim chooseTaskColumns(TiledProductOp mix) {
+  NestOp nest = mix.getParentOp();
+  Dim width = nest.getDims().back();
+  if (nest.getOps<plan::PositionOp>().empty())
+    for (int64_t columns : {2 * kPanelColumns, kPanelColumns})
+      if (width != 0 && width.divideExactly(columns))
+        return columns;
+  return width;
 }
 
-static void split(ChainOp chain, const Dim &condition, const Geometry &geometry) {
-  ImplicitLocOpBuilder builder(chain.getLoc(), chain);
-  Dim rows = chain.getRows().getValue();
-  IRMapping buffers;
-  DenseMap<Value, Dim> matrixBytes;
-  for (plan::RowBufferOp buffer : chain.getOps<plan::RowBufferOp>()) {
-    Dim bytes = Dim::min(rows, kMostRows) * buffer.getBytes().getValue();
-    Access whole = allocate(builder, builder.getI8Type(), {chain.getMatrices().getValue(), bytes});
-    buffers.map(buffer, whole.buffer);
-    matrixBytes[whole.buffer] = bytes;
-  }
+static void narrowTile(TiledProductOp op, const Geometry &geometry) {
+  plan::ScheduleAttr old = op.getSchedule();
+  for (const Tile &tile : geometry.tiles)
+    if (op.getParentOp().getDims().back() == tile.getColumns())
+      op.setScheduleAttr(plan::ScheduleAttr::get(
+          op.getContext(), old.getAlgorithm(), tile.rows, tile.panels, /*sweep=*/1,
+          old.getBlockRows(), old.getBlockDepth(), old.getEvenTiles(), old.getFewColumns(),
+          old.getPrefetchWeights(), old.getPrefetchRows(), /*interleaved=*/false,
+          old.getInitialSums()));
+}
 
-  auto branch = plan::IfOp::create(builder, DimAttr::get(chain.getContext(), condition));
-  Block &otherwise = branch.getElseRegion().emplaceBlock();
-  chain->moveBefore(&otherwise, otherwise.end());
-  builder.createBlock(&branch.getThenRegion());
-  for (plan::NestOp stage : chain.getOps<plan::NestOp>()) {
-    auto nest = cast<plan::NestOp>(builder.clone(*stage, buffers));
-    for (plan::ViewOp view : nest.getOps<plan::ViewOp>()) {
-      auto bytes = matrixBytes.find(view.getBuffer());
-      if (bytes == matrixBytes.end())
-        continue;
-      Dims matrices(ArrayRef<Dim>(nest.getDims()).drop_back(2));
-      matrices.push_back(Dim::floorDiv(bytes->second, getByteWidth(view.getType().getElement())));
-      Layout layout = view.getLayout();
-      llvm::copy(llvm::drop_end(Layout::contiguous(matrices).strides), layout.strides.begin());
-      view.setLayout(layout);
-    }
+/// Gives a stage `parts` matrices for each that it has. The last stage divides its columns among
+/// them, and the others repeat their work.
+static void addParts(NestOp stage, const Dim &parts, const Dim &columns) {
+  bool isLast = !stage->getNextNode();
+  Dims shape = stage.getDims();
+  shape.insert(shape.end() - 2, parts);
+  if (isLast)
+    shape.back() = columns;
+  stage.setShapeAttr(DimsAttr::fromDims(stage.getContext(), shape));
+  for (plan::ViewOp view : stage.getOps<plan::ViewOp>()) {
+    Layout layout = view.getLayout();
+    layout.strides.insert(layout.strides.end() - 2, isLast ? layout.strides.back() * columns : 0);
+    view.setLayout(layout);
   }
-  narrowTasks(collectOps<TiledProductOp>(&builder.getBlock()->back()).front(), geometry);
+}
+
+/// Moves a row buffer to the arena, where it holds the rows of all matrices.
+static void moveToArena(ImplicitLocOpBuilder &builder, plan::RowBufferOp buffer) {
+  auto chain = cast<ChainOp>(buffer->getParentOp());
+  Dim bytes = Dim::min(chain.getRows().getValue(), kMostRows) * buffer.getBytes().getValue();
+  for (Operation *user : buffer->getUsers()) {
+    auto view = cast<plan::ViewOp>(user);
+    Dims matrices = view.getParentOp().getDims();
+    matrices.pop_back();
+    matrices.back() = Dim::floorDiv(bytes, getByteWidth(view.getType().getElement()));
+    Layout layout = view.getLayout();
+    llvm::copy(llvm::drop_end(Layout::contiguous(matrices).strides), layout.strides.begin());
+    view.setLayout(layout);
+  }
+  buffer.replaceAllUsesWith(
+      allocate(builder, builder.getI8Type(), {chain.getMatrices().getValue(), bytes}).buffer);
+  buffer.erase();
+}
+
+static void split(ChainOp whole, const Dim &condition, const Geometry &geometry) {
+  ImplicitLocOpBuilder builder(whole.getLoc(), whole);
+  auto branch = plan::IfOp::create(builder, DimAttr::get(whole.getContext(), condition));
+  Block &otherwise = branch.getElseRegion().emplaceBlock();
+  whole->moveBefore(&otherwise, otherwise.end());
+  builder.createBlock(&branch.getThenRegion());
+  auto chain = cast<ChainOp>(builder.clone(*whole));
+
+  SmallVector<TiledProductOp> products = collectOps<TiledProductOp>(chain);
+  NestOp scores = products.front().getParentOp();
+  builder.setInsertionPoint(branch);
+  for (plan::ViewOp view : scores.getOps<plan::ViewOp>())
+    if (auto buffer = view.getBuffer().getDefiningOp<plan::RowBufferOp>())
+      moveToArena(builder, buffer);
+  scores->moveBefore(chain);
+
+  Dim width = products.back().getParentOp().getDims().back();
+  Dim columns = chooseTaskColumns(products.back()), parts = Dim::floorDiv(width, columns);
+  for (NestOp stage : chain.getOps<NestOp>())
+    addParts(stage, parts, columns);
+  chain.setMatricesAttr(DimAttr::get(chain.getContext(), chain.getMatrices().getValue() * parts));
+  narrowTile(products.back(), geometry);
 }
 
 namespace {
@@ -94,6 +134,7 @@ struct SplitAttention final : qc::impl::SplitAttentionPassBase<SplitAttention> {
         return Access::of(op.getPanels()).getPlace() == plan::Place::State;
       };
       if (products.size() != 2 || !llvm::all_of(products, readsState) ||
+          *chain.getOps<NestOp>().begin() != products.front().getParentOp() ||
           &chain.getBody()->back() != products.back().getParentOp())
         continue;
       // A cache may be too short even when it is full.

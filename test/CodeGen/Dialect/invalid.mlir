@@ -301,7 +301,7 @@ plan.nest <8, 8, 16> {
 plan.nest <4, 4> {
   %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
   %sum = plan.any_sum
-  // expected-error @below {{expects the first stage of a chain}}
+  // expected-error @below {{expects a chain in which no other stage finds keys}}
   plan.find_keys %sum of %v, %v, %v depth <4> width <4> depth_capacity <4> alignment 16 : <f32>, <f32>, <f32>
 }
 

@@ -15,8 +15,11 @@
 // CHECK-NOT:       plan.chain
 // CHECK:           plan.tiled_product {{.*}} length <64>
 // CHECK:           plan.view %[[SCORES]]
-// CHECK:           plan.softmax
-// CHECK:           plan.tiled_product {{.*}} length <past + new> {{.*}} tile_panels = 2
+// CHECK:           plan.chain <2> x <new>
+// CHECK:             plan.view %[[SCORES]] offset <0> strides <0, past + new, 1>
+// CHECK:             plan.softmax
+// CHECK:             plan.nest <2, new, 32>
+// CHECK:             plan.tiled_product {{.*}} length <past + new> {{.*}} tile_panels = 2
 // CHECK:         else
 // CHECK-NEXT:      plan.chain
 // CHECK:             plan.tiled_product {{.*}} length <past + new> {{.*}} tile_panels = 4

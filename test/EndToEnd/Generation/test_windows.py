@@ -9,7 +9,7 @@ import quantc as package
 from harness import assert_same_bits, call, compiled, interpreted, quantc
 from onnx_text import run_reference, save, with_weights
 
-VOCABULARY, HEADS, WIDTH, WINDOW = 20, 4, 32, 21
+VOCABULARY, HEADS, WIDTH, WINDOW = 20, 4, 64, 21
 PROMPT = np.random.default_rng(0).integers(1, VOCABULARY, size=150).tolist()
 TABLE = np.random.default_rng(1).standard_normal((VOCABULARY, HEADS * WIDTH), np.float32) / 2
 
@@ -72,7 +72,7 @@ def test_nan_before_the_window_is_left_out(tmp_path):
 
 @pytest.mark.parametrize("attributes", ["scale=0.1", "local_window_size=530"])
 def test_threads_that_share_a_head_change_no_bit(tmp_path, attributes):
-    """Three threads split attention from 768 keys on, and 64 threads from about 520."""
+    """Three threads split attention from about 770 keys on, and 64 threads from about 400."""
     stored = store(write_decoder(tmp_path, attributes, groups=1), context=1024)
     program, prompt = compiled(stored, checked=True), np.int64(PROMPT * 6)
     assert "plan.if" in quantc("compile", stored, "--emit", "kernels", "-o", "-").stdout

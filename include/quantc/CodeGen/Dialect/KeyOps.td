@@ -9,13 +9,14 @@ include "quantc/CodeGen/Dialect/NestOps.td"
 def Plan_FindKeysOp : Plan_AnchorOp<"find_keys", "keys", "true"> {
   let summary = "Finds the range of keys that a row block of attention needs";
   let description = [{
-    The nest is (C1) the first stage of a chain, and has a point for each score. For each row block,
-    the op gives the symbols `#first_key` and `#keys` the start and the length of a range, which the
-    other stages use in their sizes. The start is a multiple of `alignment`, and that (C2) of 16.
+    The nest is (C1) a chain's only stage with this op, and has a point for each score. For each row
+    block, the op gives the symbols `#first_key` and `#keys` the start and the length of a range, which
+    later stages use in their sizes. The start is a multiple of `alignment`, and that (C2) of 16.
 
     `score` is the softmax's operand, as a monotonic function of `plan.any_sum`. The other operands
-    are those of the two products: rows of `depth` floats, and two matrices in panels, of which the
-    second has `width` columns. From their magnitudes the op bounds the sums, and so each score.
+    are those of the two products: rows of `depth` elements, and two matrices in panels, of which the
+    second has `width` columns. From their magnitudes the op bounds the sums, and so each score. A sum
+    of integers may be any `i32`.
 
     A key is left out only if, in each row, its score is sure to be so far below another that its
     weight is zero, and if all keys and values of the matrix are finite.

@@ -55,9 +55,9 @@ def PackProductsPass : Pass<"plan-pack-products", "::mlir::ModuleOp"> {
 def SkipHiddenKeysPass : Pass<"plan-skip-hidden-keys", "::mlir::qc::plan::VariantOp"> {
   let summary = "Lets each row block of attention skip the keys that a mask hides from it";
   let description = [{
-    Applies to a chain of a float product, a softmax and another float product, if the scores rise or
-    fall with the first product's sums and also depend on a mask. A `plan.find_keys` becomes the first
-    stage, and the others take only the range of keys that it finds.
+    Applies to a chain of a softmax between two products of floats or int16, if the scores rise or fall
+    with the first product's sums and also depend on a mask. A `plan.find_keys` goes before the first
+    product, and the stages after it take only the range of keys that it finds.
 
     The mask is read at run time, so it may be causal, a window, padding, or an input. No bit of a result
     changes: where NaN, infinity or a large score could make a hidden key count, a row block takes all
@@ -68,8 +68,8 @@ def SkipHiddenKeysPass : Pass<"plan-skip-hidden-keys", "::mlir::qc::plan::Varian
 def SplitAttentionPass : Pass<"plan-split-attention", "::mlir::qc::plan::VariantOp"> {
   let summary = "Lets threads share one token's attention to one head of a cache";
   let description = [{
-    Puts a chain that reads packed states into a `plan.if`, whose other side has the same nests without
-    the chain. There the scores are split by their keys, and the second product by its columns, so no
+    Puts a chain that reads packed states into a `plan.if`, whose other side has the first product before
+    the chain. There the scores are split by their keys, and the rest by the values' columns, so no
     sum changes. A run takes that side if it has few rows and many keys, and the heads do not divide
     evenly among its threads. It logs and counts its choices.
   }];
