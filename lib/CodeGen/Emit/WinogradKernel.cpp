@@ -96,15 +96,21 @@ void WinogradEmitter::emit() {
   // Where a run has fewer patches than a block may, the sums of more strips fit their place.
   blockPatches =
       sizes.abbreviate("block_rows", Dim::max(Dim::min(allTiles * tile.rows, maxPatches), 1));
-  Dim mostStrips = op.getType().getElementType().isF32()
-                       ? Dim::floorDiv(op.getSchedule().getSweep() * maxPatches, blockPatches)
-                       : 1;
-  // Threads get their tasks from shorter sweeps first, since each block reads all the weights.
-  Dim wanted = Dim::ceilDiv(countWantedTasks(sizes), Dim::max(product(outerShape), 1));
-  Dim sweeps =
-      sizes.abbreviate("sweeps", Dim::min(Dim::max(Dim::ceilDiv(strips, mostStrips),
-                                                   Dim::ceilDiv(wanted, Dim::max(fewestBlocks, 1))),
-                                          strips));
+  bool isFloat = op.getType().getElementType().isF32();
+  Dim mostStrips =
+      isFloat ? Dim::floorDiv(op.getSchedule().getSweep() * maxPatches, blockPatches) : 1;
+  Dim wanted = countWantedTasks(sizes);
+  // Each block reads all the weights, and a thread may transform its inputs again for each sweep.
+  // So if the weights are large and the blocks few, a thread gets only one task.
+  if (isFloat && op.getSchedule().getPrefetchWeights())
+    wanted = Dim::min(wanted, getThreadCount() * Dim::max(fewestBlocks - 1, 1));
+  wanted = sizes.abbreviate("tasks", Dim::ceilDiv(wanted, Dim::max(product(outerShape), 1)));
+  // The tasks come from shorter sweeps first, and each thread should get equally many of those.
+  Dim sharers =
+      sizes.abbreviate("sharers", Dim::max(Dim::ceilDiv(wanted, Dim::max(fewestBlocks, 1)), 1));
+  Dim sweeps = sizes.abbreviate(
+      "sweeps",
+      Dim::min(Dim::ceilDiv(Dim::ceilDiv(strips, mostStrips), sharers) * sharers, strips));
   Dim blocks = sizes.abbreviate(
       "blocks", Dim::min(Dim::max(fewestBlocks, Dim::ceilDiv(wanted, strips)), allTiles));
   Dims grid = outerShape;
