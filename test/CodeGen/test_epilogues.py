@@ -83,6 +83,19 @@ def test_tiles(tmp_path, target):
         assert_same_bits(program(*inputs), expected(*inputs), f"{rows} rows")
 
 
+@pytest.mark.parametrize("target", ["x86-avx512vnni", "x86-avxvnni"])
+def test_offsets_of_a_partial_sweep(tmp_path, target):
+    """A zero point from the caller puts the offsets in a buffer, whose end a checked run guards."""
+    rng, f = np.random.default_rng(0), Function()
+    x, zero = f.input("ui8", 3, 8), f.input("i32")
+    weights = f.constant(extreme_integers(rng, "i8", (259, 8)))
+    offsets = f.op("mul", f.constant(np.arange(259, dtype=np.int32)), zero)
+    sums = f.op("dense", x, weights, element="i32", shape=(3, 259))
+    model = f.save(tmp_path / "model.mlir", [f.op("sub", sums, offsets)])
+    inputs = extreme_integers(rng, "ui8", x.shape), np.int32(7)
+    assert_same_bits(compiled(model, target, checked=True)(*inputs), interpreted(model)(*inputs))
+
+
 def test_rows_in_multiples(tmp_path):
     """Multiples of 68 rows leave last tiles of 8 and 4 rows, or of 6, 4 and 2."""
     rng, f = np.random.default_rng(0), Function()

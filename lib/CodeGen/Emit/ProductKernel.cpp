@@ -251,10 +251,13 @@ private:
       return nullptr;
     Value row = e.allocate(element, sweepColumns);
     Points points = {SmallVector<Index>(rowAxis + 2, e.size(0)), rowAxis + 1, nullptr};
-    e.loop(e.size(0), e.size(sweepColumns), kLanes, [&](const Index &column) {
+    // The sums of the padding after the last column may start at anything.
+    const Dim &columns = e.shape.back();
+    Index end = (e.size(columns) - firstColumn).min(sweepColumns);
+    e.loop(e.size(0), end, kLanes, [&](const Index &column) {
       points.first.back() = firstColumn + column;
-      if (!e.shape.back().divideExactly(sweepColumns))
-        points.mask = e.firstLanes((e.size(e.shape.back()) - points.first.back()).min(kLanes));
+      if (!columns.divideExactly(kLanes))
+        points.mask = e.firstLanes(end - column);
       NestEmitter::Known known = {{op.getResult(), e.constant(e.getVectorType(element), 0)}};
       e.store(e.evaluate(columnOffset->getResult(0), points, known),
               e.advance(row, element, column));
