@@ -14,7 +14,7 @@ Value codegen::roundToCodes(Emitter &e, Value x, Value factor) {
   // For two registers, LLVM makes one instruction of this shuffle, but five of a truncation.
   Value halves = e.make<vector::BitCastOp>(VectorType::get(2 * e.getLanes(), e.getI16Type()),
                                            m.toBits(m.fma(x, factor, m.constant(kRoundingShift))));
-  return takeLanes(e, halves, /*first=*/0, e.getLanes(), /*stride=*/2);
+  return takeLanes(e, halves, /*first=*/0, e.getLanes(), /*step=*/2);
 }
 
 RowRounder::RowRounder(NestEmitter &e, const RowLimits &limits, const Dim &length)

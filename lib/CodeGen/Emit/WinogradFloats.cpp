@@ -110,7 +110,7 @@ private:
   Value findChannels(const Index &first) {
     if (channels % kLanes == 0)
       return {};
-    return takeLanes(e, e.firstLanes(e.size(channels) - first), /*first=*/0, lanes, /*stride=*/1);
+    return takeLanes(e, e.firstLanes(e.size(channels) - first), /*first=*/0, lanes, /*step=*/1);
   }
 
   /// Channel `c` adds its square to lane `c % kLanes`. With narrower registers, each pass takes the
