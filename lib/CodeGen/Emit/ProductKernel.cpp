@@ -92,8 +92,11 @@ public:
     Dim blockLines =
         joinsLines ? sizes.abbreviate("block_lines", Dim::max(Dim::floorDiv(blockRows, rows), 1))
                    : 1;
+    // The groups of a convolution lie side by side in each pixel, so the threads divide the lines,
+    // as they do in the layers around it.
+    bool linesLead = joinsLines && (lhs.strides[rowAxis] - lhs.strides[0]).getConstant() > 0;
     if (joinsLines)
-      grid.push_back(Dim::ceilDiv(lines, blockLines));
+      grid.insert(linesLead ? grid.begin() : grid.end(), Dim::ceilDiv(lines, blockLines));
     grid.append({Dim::ceilDiv(rows, blockRows), sweeps});
     startTiles(Dim::min(rows, blockRows), Dim::min(lines, blockLines));
 
@@ -101,6 +104,8 @@ public:
     e.store(e.constant(e.getI1Type(), 1), isFirstTask);
     e.forEachTask(grid, [&](SmallVector<Index> task) {
       Index firstStrip = task.pop_back_val() * sweep, firstRow = task.pop_back_val() * blockRows;
+      if (linesLead)
+        std::rotate(task.begin(), task.begin() + 1, task.end());
       RowBlock block = {task, e.size(1), firstRow, (e.size(rows) - firstRow).min(blockRows)};
       if (joinsLines) {
         block.batch.back() = task.back() * blockLines;
