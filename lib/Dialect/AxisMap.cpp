@@ -147,17 +147,10 @@ AxisMap ConcatOp::getAxisMap() { return AxisMap::allBut(*this, getAxis()); }
 /// Maps all the first operand's axes but the last, which is summed over.
 static AxisMap mapRows(Operation *op) { return mapAround(op, getRank(op->getOperand(0)) - 1); }
 
-/// A term's scale follows from all its columns.
-static void mixSharedScales(AxisMap &map, ProductOpInterface op) {
-  if (op.getInt16() == Int16Scales::PerTerm)
-    map.mix(getRank(op.getResult()) - 1);
-}
-
 AxisMap DenseOp::getAxisMap() {
   AxisMap map = mapRows(*this);
   map.map(1, getRhsColumnAxis(), getRank(getResult()) - 1);
   mapTrailing(map, *this, 2);
-  mixSharedScales(map, *this);
   return map;
 }
 
@@ -167,7 +160,6 @@ AxisMap BatchMatmulOp::getAxisMap() {
     if (axis != getRhsDepthAxis())
       map.map(1, axis, axis);
   mapTrailing(map, *this, 2);
-  mixSharedScales(map, *this);
   return map;
 }
 

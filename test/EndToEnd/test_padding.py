@@ -146,6 +146,23 @@ def test_packed_rows_have_the_bits_of_rows_in_turn(tmp_path, original):
         assert_same_bits(program(ids % 40, mask), interpreted(rows)(ids % 40, mask))
 
 
+def test_a_row_in_int16_has_the_bits_that_it_has_alone(tmp_path):
+    nodes = """e = Gather(table, ids) x = MatMul(e, w) t = Transpose<perm=[0, 2, 1]>(x)
+        dots = MatMul(x, t) m = Cast<to=9>(mask) u = Unsqueeze(m, one) s = Where(u, dots, low)
+        p = Softmax(s) y = MatMul(p, x) out = MatMul(y, w)"""
+    constants = "int64[1] one = {1}, float low = {-1e9}"
+    path = build(tmp_path, "int64[b,n] ids, int64[b,n] mask", constants, nodes)
+    with_weights(path, table=normal(50, 64) / 4, w=normal(64, 64) / 8)
+    lengths, flag = [19, 1, 7], "--precision=int16"
+    assert "int16 per_term" in quantc("compile", path, flag, "--emit=qc", "-o", "-").stdout
+    ids, mask = make_inputs(lengths, 19)
+    (results,) = compiled(path, "native", flag, *FLAG)(ids, mask)
+    plain = compiled(path, "native", flag)
+    for row, n in enumerate(lengths):
+        alone = plain(ids[row : row + 1, :n], mask[row : row + 1, :n])
+        assert_same_bits([results[row : row + 1, :n]], alone)
+
+
 def build_tagger(folder, nodes):
     """`x` is [b, n, 8] and `m` is the mask as [b, n, 1]. A second text names its sizes alike."""
     inputs = "int64[b,n] ids, int64[b,n] mask, int64[b,n] ids2, int64[b,n] mask2"

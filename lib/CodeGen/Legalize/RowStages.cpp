@@ -84,6 +84,11 @@ bool RowStages::treatsRowsAlone(Operation *op) const {
   if (!axis || !map->isIndependent(*axis) ||
       op->getAttrDictionary().walk(stopIfVarying).wasInterrupted())
     return false;
+  // The scale of a term follows from all its columns, so those of several steps must not meet.
+  if (auto product = dyn_cast<ProductOpInterface>(op); product &&
+                                                       product.getInt16() == Int16Scales::PerTerm &&
+                                                       axis == getRank(product.getResult()) - 1)
+    return false;
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
     unsigned number = operand.getOperandNumber();
     if (std::optional<int64_t> own = findRowAxis(operand.get()))
