@@ -6,7 +6,17 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
+/// An epilogue has its lanes along the channels. Where an image has only a few, a kernel of its own
+/// does better, with the lanes along the pixels.
+static bool givesFewChannels(Operation *op) {
+  constexpr int64_t kImageRank = 4, kFewChannels = 4;
+  return isa<DenseOp>(op) && getRank(op->getResult(0)) >= kImageRank &&
+         (kFewChannels - getDims(op->getResult(0)).back()).isKnownNonNegative();
+}
+
 bool codegen::takesEpilogue(Operation *op) {
+  if (givesFewChannels(op))
+    return false;
   return isa<ProductOpInterface, BlockDenseOp, SoftmaxOp, LayerNormOp, GatherOp>(op);
 }
 

@@ -252,7 +252,7 @@ static Chain grow(NestOp first, const Grid &grid, int64_t cacheBytes) {
       break;
     weightBytes += guess(stage->weightBytes);
     bool fits = weightBytes <= cacheBytes / 2 && llvm::all_of(stage->uses, [&](const Use &use) {
-                  return guess(use.strides[1]) <= cacheBytes / 2;
+                  return guess(use.strides[1]) <= cacheBytes;
                 });
     if (!fits || !chain.append(std::move(*stage)))
       break;

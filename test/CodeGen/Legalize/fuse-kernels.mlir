@@ -99,3 +99,13 @@ func.func @rescaled_bytes_stay_bytes(%x: tensor<4x4xf32>, %s: tensor<f32>, %z: t
   %5 = qc.mul_add %2, %s, %4 : tensor<4x4xf32>, tensor<f32>, tensor<4x4xf32> -> tensor<4x4xf32>
   return %5 : tensor<4x4xf32>
 }
+
+// CHECK-LABEL: func @negative_image_of_few_channels(
+// CHECK:         qc.dense
+// CHECK-NEXT:    qc.yield
+// CHECK:         qc.exp
+func.func @negative_image_of_few_channels(%x: tensor<1x8x8x16xf32>, %w: tensor<2x16xf32>) -> tensor<1x8x8x2xf32> {
+  %0 = qc.dense %x, %w : tensor<1x8x8x16xf32>, tensor<2x16xf32> -> tensor<1x8x8x2xf32>
+  %1 = qc.exp %0 : tensor<1x8x8x2xf32>
+  return %1 : tensor<1x8x8x2xf32>
+}
