@@ -50,6 +50,15 @@ private:
     });
   }
 
+  /// Fills the last tile with zeros, since what lies there might be subnormal, and slow.
+  void finishInputs(const Block &block) override {
+    Index end = (block.patches + (tile.rows - 1)) / tile.rows * (tile.rows * rowLength);
+    e.loop(block.patches * rowLength, end, lanes, [&](const Index &at) {
+      for (int64_t term : llvm::seq(kTerms))
+        e.store(e.constant(floats, 0), inputs.at(term, at));
+    });
+  }
+
   Planes locateWeights(const Block &block, const Index &strip) {
     Access all = Access::of(op.getPanels());
     Value start =

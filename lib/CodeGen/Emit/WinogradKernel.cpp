@@ -74,16 +74,15 @@ Values WinogradEmitter::transformSums(function_ref<Value(int64_t)> read) {
   return results;
 }
 
-/// Blocks are whole tiles, so only the last tile can be lower. Where a run decides its height,
-/// integers take a whole tile, whose rows past the last patch give sums that nothing reads. Floats
-/// do not, since what lies there might be subnormal, and slow.
+/// Blocks are whole tiles, so only the last tile can be lower. Each height takes a microkernel, so
+/// there is at most one more: that for all patches, or else that for one picture's. Other heights
+/// are rounded up, and the rows past the last patch give sums that nothing reads.
 SmallVector<int64_t> WinogradEmitter::listTileHeights() const {
-  std::optional<int64_t> count = product(patchShape).getConstant();
-  if (!count && inputs.element.isF32())
-    return llvm::to_vector(llvm::reverse(llvm::seq_inclusive<int64_t>(1, tile.rows)));
-  if (!count || *count % tile.rows == 0)
+  int64_t inPicture = product(ArrayRef(patchShape).take_back(2)).getConstant().value_or(0);
+  int64_t rest = product(patchShape).getConstant().value_or(inPicture) % tile.rows;
+  if (rest == 0)
     return {tile.rows};
-  return {tile.rows, *count % tile.rows};
+  return {tile.rows, rest};
 }
 
 void WinogradEmitter::emit() {
@@ -200,8 +199,9 @@ void WinogradEmitter::multiply(const Block &block) {
               e.advance(next, e.getI8Type(), number * stride * panels.getIterations());
           operands.prefetchStride = stride;
         }
-        tiles->multiply({zero, row, (block.patches - row).min(tile.rows), operands},
-                        {zero, zero, operands.panels}, operands);
+        Index lowest = e.size(listTileHeights().back());
+        Index height(e, e.select(lowest.isLess(block.patches - row), e.size(tile.rows), lowest));
+        tiles->multiply({zero, row, height, operands}, {zero, zero, operands.panels}, operands);
       });
     });
   });
