@@ -96,6 +96,23 @@ def test_offsets_of_a_partial_sweep(tmp_path, target):
     assert_same_bits(compiled(model, target, checked=True)(*inputs), interpreted(model)(*inputs))
 
 
+def test_tiles_across_lines(tmp_path):
+    """The slice keeps the lines apart. Each has two tiles of 7 rows."""
+    rng, f = np.random.default_rng(0), Function()
+    x = f.input("ui8", "n", 16, 20)
+    where = f"{axis(1)}, start = #qc.dim<1>, step = 1 : si64"
+    window = f.op("slice", x, shape=("n", 14, 20), attributes=where)
+    weights = f.constant(extreme_integers(rng, "i8", (96, 20)))
+    sums = f.op("dense", window, weights, element="i32", shape=("n", 14, 96))
+    model = f.save(tmp_path / "model.mlir", [f.op("abs", sums)])
+    plan = quantc("compile", model, "--target", "x86-avx512vnni", "--emit", "kernels", "-o", "-")
+    assert "interleaved = true" in plan.stdout and "<n, 14, 96>" in plan.stdout
+    program = compiled(model, "x86-avx512vnni", checked=True)
+    for lines in 1, 2, 61:
+        rows = extreme_integers(rng, "ui8", (lines, 16, 20))
+        assert_same_bits(program(rows), interpreted(model)(rows))
+
+
 def test_rows_in_multiples(tmp_path):
     """Multiples of 68 rows leave last tiles of 8 and 4 rows, or of 6, 4 and 2."""
     rng, f = np.random.default_rng(0), Function()

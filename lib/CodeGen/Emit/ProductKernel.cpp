@@ -270,15 +270,19 @@ private:
     return row;
   }
 
-  /// Whether the tile from this row of the block on finishes the tile above it while it multiplies.
-  /// Both must be whole.
-  Value finishesTileAbove(const RowBlock &block, const Index &row, const Index &firstColumn) {
-    Value isWhole = e.make<arith::AndIOp>(e.size(tileRows).isEqual(tile.rows),
-                                          (row + (tile.rows - 1)).isLess(block.rows));
+  /// Whether a tile finishes the one before it while it multiplies. Both must be whole, so a line's
+  /// first tile can only if no line ends in a lower one. The tile is `step` tiles after `at`, whose
+  /// first row is `row` of its line in the block.
+  Value finishesTileBefore(const RowBlock &block, const TileRows &at, const Index &row,
+                           int64_t step, const Index &firstColumn) {
+    auto both = [&](Value a, Value b) { return e.make<arith::AndIOp>(a, b); };
+    bool joinsLines = rows.divideExactly(tile.rows) && tileRows == tile.rows;
+    Index first = (joinsLines ? at.firstRow : row) + step * tile.rows;
+    Index end = joinsLines ? block.lines * block.rows : block.rows;
+    Value result = both(e.size(0).isLess(first), (first + (tile.rows - 1)).isLess(end));
     if (const Dim &columns = e.shape.back(); !columns.divideExactly(tile.getColumns()))
-      isWhole = e.make<arith::AndIOp>(isWhole,
-                                      (firstColumn + (sweepColumns - 1)).isLess(e.size(columns)));
-    return e.make<arith::AndIOp>(isWhole, e.size(0).isLess(row));
+      result = both(result, (firstColumn + (sweepColumns - 1)).isLess(e.size(columns)));
+    return both(result, e.size(tileRows).isEqual(tile.rows));
   }
 
   void emitTask(const RowBlock &block, const Index &firstStrip) {
@@ -313,10 +317,14 @@ private:
         multiply();
         return finish();
       }
-      auto multiplyAndFinishAbove = [&] {
-        SmallVector<Index> above(point);
-        above.back() = above.back() + -tile.rows;
-        Epilogue epilogue = getEpilogue(above, e.size(tile.rows), firstStrip, sums);
+      Index row = point.back() - block.firstRow;
+      auto multiplyAndFinishBefore = [&] {
+        SmallVector<Index> before(point);
+        Index linesBack(e, e.make<arith::ExtUIOp>(e.getI64Type(), row.isEqual(0)));
+        if (rowAxis > 0)
+          before[rowAxis - 1] = before[rowAxis - 1] - linesBack;
+        before[rowAxis] = before[rowAxis] + linesBack * block.rows + -tile.rows;
+        Epilogue epilogue = getEpilogue(before, e.size(tile.rows), firstStrip, sums);
         int64_t stepRows = std::max<int64_t>(e.getWidest() / tile.getColumns(), 1);
         forEachPart([&](const Strip &strip, const TileOperands &operands) {
           tiles->multiplyInterleaved(
@@ -326,9 +334,8 @@ private:
               });
         });
       };
-      Index row = point.back() - block.firstRow;
-      e.when(finishesTileAbove(block, row, firstColumn), multiplyAndFinishAbove, multiply);
-      e.when(finishesTileAbove(block, row + tile.rows, firstColumn), [] {}, finish);
+      e.when(finishesTileBefore(block, at, row, 0, firstColumn), multiplyAndFinishBefore, multiply);
+      e.when(finishesTileBefore(block, at, row, 1, firstColumn), [] {}, finish);
     });
   }
 

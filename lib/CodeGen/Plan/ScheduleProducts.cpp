@@ -238,16 +238,20 @@ private:
     int64_t iterations = (panels.getIterations() * panels.segments).getConstant().value_or(0);
     plan::NestOp nest = op.getParentOp();
     int64_t ops = nest.countComputations();
-    schedule.interleaved = gemm.multiplier.canInterleave() && ops > 1 &&
-                           iterations >= kFewestIterations &&
-                           iterations <= kIterationsPerOp * ops &&
-                           mayReach(countPixelsInLine(nest), kFewestTiles * tile.rows) &&
-                           mayReach(gemm.shape.back(), tile.getColumns());
+    // Tiles follow each other from line to line if all are equally high.
+    Dim line = countPixelsInLine(nest);
+    int64_t length = std::max<int64_t>(line.getConstant().value_or(1), 1);
+    if (length >= tile.rows - 1 && length % llvm::divideCeilSigned(length, tile.rows) == 0)
+      line = gemm.countRows();
+    schedule.interleaved =
+        gemm.multiplier.canInterleave() && ops > 1 && iterations >= kFewestIterations &&
+        iterations <= kIterationsPerOp * ops && mayReach(line, kFewestTiles * tile.rows) &&
+        mayReach(gemm.shape.back(), tile.getColumns());
     schedule.initialSums =
         gemm.multiplier.takesInitialSums() &&
         (!gemm.multiplier.canInterleave() || iterations < kIterationsToHideOffsets);
     if (schedule.interleaved)
-      log.record(op, "interleaved", "each tile finishes the one above it",
+      log.record(op, "interleaved", "each tile finishes the one before it",
                  "the epilogue can use the pipes that the multiplications leave idle");
   }
 
