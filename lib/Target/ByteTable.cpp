@@ -84,6 +84,9 @@ static Value lookUpWithAvx2(Emitter &e, Value table, Value bytes) {
 /// `tbx` looks up in 64 bytes, and keeps a lane whose index is past them.
 static Value lookUpWithNeon(Emitter &e, Value table, Value bytes) {
   Values parts = loadTable(e, table, cast<VectorType>(bytes.getType()));
+  // Sixteen loads take longer than the lookup, so let LLVM keep the table in registers.
+  for (Value part : parts)
+    part.getDefiningOp<LLVM::LoadOp>().setInvariant(true);
   Value found = bytes;
   for (int64_t first = 0; first < llvm::size(parts); first += 4)
     found = callIntrinsic(e, "llvm.aarch64.neon.tbx4", bytes.getType(),

@@ -103,33 +103,52 @@ private:
       pending.append(getFresh());
       addColumns(first.first, early, pending);
     }
+    // Two pending pixels swap their registers in each step, so a loop of two steps needs no copy.
+    // For that, the new sum must start only once the epilogue has freed a register.
+    bool swaps = avoidsCopies && getLead(0) == 2;
     auto emitStep = [&](const Index &pixel, ValueRange old) {
       Points points = first;
       points.first[pixelAxis] = pixel;
       Values sums(old);
-      sums.append(getFresh());
-      addColumns(points.first, /*early=*/0, sums);
+      if (!swaps)
+        sums.append(getFresh());
+      SmallVector<Term> late = addColumns(points.first, /*early=*/0, sums);
       NestEmitter::Known known = perChannel;
       known[result] = joinLanes(e, ArrayRef(sums).take_front(countRegisters()));
       e.finishPoints(points, std::move(known));
+      if (swaps)
+        sums.append(getFresh());
+      for (const Term &term : late)
+        add(term, sums);
       return Values(ArrayRef(sums).drop_front(countRegisters()));
     };
-    // Two pending pixels swap their registers in each step, so two steps need no copy.
-    int64_t steps = avoidsCopies && getLead(0) == 2 ? 2 : 1;
-    e.loop(first.first[pixelAxis], end, steps, pending, [&](const Index &pixel, ValueRange old) {
-      Values next = emitStep(pixel, old);
-      if (steps == 1)
-        return next;
-      return e.loop(e.size(0), (end - pixel + -1).min(1), 1, next,
-                    [&](const Index &, ValueRange sums) { return emitStep(pixel + 1, sums); });
-    });
+    e.loop(first.first[pixelAxis], end, swaps ? 2 : 1, pending,
+           [&](const Index &pixel, ValueRange old) {
+             Values next = emitStep(pixel, old);
+             if (!swaps)
+               return next;
+             return e.loop(
+                 e.size(0), (end - pixel + -1).min(1), 1, next,
+                 [&](const Index &, ValueRange sums) { return emitStep(pixel + 1, sums); });
+           });
+  }
+
+  /// The operands of one dot instruction. `sum` counts registers.
+  struct Term {
+    int64_t sum;
+    Value tuples, weights;
+  };
+
+  void add(const Term &term, MutableArrayRef<Value> sums) {
+    Value factors = e.load(term.tuples.getType(), term.weights);
+    sums[term.sum] = e.target.byteDot(e, sums[term.sum], term.tuples, factors);
   }
 
   /// Does the step that comes `early` pixels before the point's. `sums` has the registers of the
-  /// point's pixel, and then those of the following ones.
-  void addColumns(ArrayRef<Index> point, int64_t early, MutableArrayRef<Value> sums) {
+  /// point's pixel, and then those of the following ones. Returns the terms for which it has none.
+  SmallVector<Term> addColumns(ArrayRef<Index> point, int64_t early, MutableArrayRef<Value> sums) {
     Value window = e.getAddress(input, point), firstWeights = e.getAddress(weights, point);
-    auto tupleType = VectorType::get(lanes * plan::LineGroups::kMostPacked, e.getI8Type());
+    SmallVector<Term> left;
     for (int64_t group : llvm::seq(groups.count)) {
       std::map<Dim, Values> columns;
       for (int64_t tap : llvm::reverse(llvm::seq(groups.taps))) {
@@ -142,13 +161,13 @@ private:
           tuples = loadColumn(e.advance(window, input.element, e.size(offset)), group);
         for (int64_t index : llvm::seq(countRegisters())) {
           Dim position = e.shape.back() * (group * groups.taps + tap) + index * lanes;
-          Value factors =
-              e.load(tupleType, e.advance(firstWeights, weights.element, e.size(position)));
-          Value &sum = sums[pixel * countRegisters() + index];
-          sum = e.target.byteDot(e, sum, tuples[index], factors);
+          Term term = {pixel * countRegisters() + index, tuples[index],
+                       e.advance(firstWeights, weights.element, e.size(position))};
+          term.sum < llvm::size(sums) ? add(term, sums) : left.push_back(term);
         }
       }
     }
+    return left;
   }
 
   /// One column of a group of lines, as registers of tuples.

@@ -8,8 +8,9 @@ using namespace mlir;
 using namespace mlir::qc;
 using Values = Emitter::Values;
 
-/// A segment of up to this many tuples needs no loop.
-static constexpr int64_t kMostUnrolled = 8;
+/// A segment of up to this many tuples needs no loop. With more, LLVM would gather their loads at
+/// the start, and spill them.
+static constexpr int64_t kMostUnrolled = 4;
 
 namespace {
 

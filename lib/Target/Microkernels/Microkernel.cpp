@@ -62,6 +62,12 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
 
 Values Microkernel::forEachSegment(ValueRange initial,
                                    function_ref<Values(const Index &, ValueRange)> body) {
+  // LLVM would sink a loop's only iteration into the stores after it, and there finish one sum at a
+  // time, which needs registers for all of the weights.
+  if (operands.layout.segmentShape.empty()) {
+    segmentStart = operands.lhs;
+    return body(e.size(0), initial);
+  }
   return e.loop(e.size(0), e.size(product(operands.layout.segmentShape)), 1, initial,
                 [&](const Index &segment, ValueRange carried) {
                   segmentStart = e.advance(operands.lhs, element,
