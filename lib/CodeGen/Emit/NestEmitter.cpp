@@ -15,6 +15,12 @@ static constexpr int64_t kMaxWideComputations = 64;
 /// Lanes up to this far apart are picked from whole vectors, which is faster than a gather.
 static constexpr int64_t kMaxShuffledStride = 8;
 
+/// On AArch64, kLanes for both ends of a range would take a quarter of the registers.
+static VectorType getRangeType(const Target &target, Type element) {
+  bool isAArch64 = target.machine.architecture == Architecture::AArch64;
+  return VectorType::get(isAArch64 ? target.floatMultiplier->geometry.lanes : kLanes, element);
+}
+
 NestEmitter::NestEmitter(FunctionLibrary &library, const Target &target, plan::NestOp nest,
                          ValueRange buffers)
     : KernelEmitter(library, nest.getLoc(), nest.getKindName(), buffers), target(target),
@@ -23,7 +29,7 @@ NestEmitter::NestEmitter(FunctionLibrary &library, const Target &target, plan::N
                                                     : 4 * target.floatMultiplier->geometry.lanes) {
   for (plan::WidenRangeOp op : nest.getOps<plan::WidenRangeOp>())
     for (Value &end : ranges[op])
-      end = makeVariable(getVectorType(getF32Type()));
+      end = makeVariable(getRangeType(target, getF32Type()));
 }
 
 FailureOr<EmittedKernel> NestEmitter::finishNest() {
@@ -285,14 +291,13 @@ void NestEmitter::widenRange(plan::WidenRangeOp op, Value vector, Value mask) {
   VectorArithmetic m{*this};
   if (mask)
     vector = select(mask, vector, m.constant(0));
-  Type type = VectorType::get(kLanes, getF32Type());
+  VectorType type = getRangeType(target, getF32Type());
   auto [lowest, highest] = ranges.at(op);
-  update(lowest, type, [&](Value old) {
-    return combineParts(old, vector, [&](Value a, Value b) { return m.lower(a, b); });
-  });
-  update(highest, type, [&](Value old) {
-    return combineParts(old, vector, [&](Value a, Value b) { return m.higher(a, b); });
-  });
+  for (int64_t first = 0; first < getLanes(); first += type.getNumElements()) {
+    Value part = takeLanes(*this, vector, first, type.getNumElements());
+    update(lowest, type, [&](Value old) { return m.lower(old, part); });
+    update(highest, type, [&](Value old) { return m.higher(old, part); });
+  }
 }
 
 /// Merges this call's range into the one that all threads share. The lowest value is never positive
@@ -301,9 +306,11 @@ void NestEmitter::widenRange(plan::WidenRangeOp op, Value vector, Value mask) {
 void NestEmitter::publishRange(plan::WidenRangeOp op) {
   VectorArithmetic m{*this};
   for (bool isUpper : {false, true}) {
-    Value end =
-        reduceLanes(load(getVectorType(getF32Type()), ranges.at(op)[isUpper ? 1 : 0]),
-                    [&](Value a, Value b) { return isUpper ? m.higher(a, b) : m.lower(a, b); });
+    VectorType type = getRangeType(target, getF32Type());
+    Values repeated(kLanes / type.getNumElements(), load(type, ranges.at(op)[isUpper ? 1 : 0]));
+    Value end = reduceLanes(joinLanes(*this, repeated), [&](Value a, Value b) {
+      return isUpper ? m.higher(a, b) : m.lower(a, b);
+    });
     Value shared =
         advance(getAddress(Access::of(op.getRange()), {}), getF32Type(), size(isUpper ? 1 : 0));
     LLVM::AtomicRMWOp::create(*this, LLVM::AtomicBinOp::umax, shared,

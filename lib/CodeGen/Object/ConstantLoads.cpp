@@ -1,7 +1,9 @@
 #include "ConstantLoads.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/VectorUtils.h"
+#include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
@@ -75,7 +77,34 @@ static void loadConstants(Function &function) {
   }
 }
 
+/// An addend from outside the loop would be copied in each iteration too, so it goes to the stack.
+static void loadInvariantAddends(Function &function) {
+  DominatorTree dominators(function);
+  LoopInfo loops(dominators);
+  for (Instruction &instruction : instructions(function)) {
+    Loop *loop = loops.getLoopFor(instruction.getParent());
+    for (Use &use : instruction.operands()) {
+      auto *addend = dyn_cast<Instruction>(use);
+      if (!loop || !addend || !isAddend(use) || loop->contains(addend) ||
+          !addend->getType()->isVectorTy())
+        continue;
+      IRBuilder<> builder(&function.getEntryBlock().front());
+      AllocaInst *slot = builder.CreateAlloca(addend->getType());
+      slot->setAlignment(Align(kRegisterLanes * sizeof(float)));
+      builder.SetInsertPoint(*addend->getInsertionPointAfterDef());
+      builder.CreateAlignedStore(addend, slot, slot->getAlign());
+      builder.SetInsertPoint(&instruction);
+      use.set(builder.CreateAlignedLoad(addend->getType(), slot, slot->getAlign(),
+                                        /*isVolatile=*/true));
+    }
+  }
+}
+
 void mlir::qc::codegen::loadFloatConstants(Module &module) {
-  for (Function &function : module)
+  for (Function &function : module) {
+    if (function.isDeclaration())
+      continue;
+    loadInvariantAddends(function);
     loadConstants(function);
+  }
 }

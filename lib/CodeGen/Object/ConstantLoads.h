@@ -9,7 +9,8 @@ class Module;
 
 namespace mlir::qc::codegen {
 
-/// Makes vector arithmetic load its repeated float constants from a table.
+/// Makes vector arithmetic load its repeated float constants from a table, and the addends that a
+/// loop leaves unchanged from the stack.
 ///
 /// `fmla` overwrites its addend, so each step of a polynomial would first copy its coefficient. And
 /// where registers are short, LLVM builds a constant anew from an integer in each iteration. Both

@@ -47,6 +47,11 @@ private:
         auto halves = vector::DeinterleaveOp::create(e, sum);
         sum = e.make<arith::AddIOp>(halves.getRes1(), halves.getRes2());
       }
+    // Nothing reads the sums past the last column, and LLVM drops all that only they needed.
+    for (int64_t index : llvm::seq(llvm::size(sums)))
+      if (index % tile.getRegistersPerRow() * microkernel.geometry.lanes >=
+          countUsedColumns(microkernel.panels))
+        sums[index] = e.constant(sums[index].getType(), 0);
     return sums;
   }
 

@@ -32,6 +32,10 @@ void qc::callShared(Emitter &caller, StringRef kind, std::string key, ArrayRef<V
   func::CallOp::create(caller, function, arguments);
 }
 
+int64_t qc::countUsedColumns(const Panels &panels) {
+  return std::min(panels.columns.getConstant().value_or(INT64_MAX), panels.tile.getColumns());
+}
+
 void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, TileOperands operands,
                        function_ref<void(Microkernel &)> emitBody, const Twine &variant) {
   std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
@@ -44,7 +48,8 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
   if (depth)
     operands.iterations = nullptr;
   const RowLayout &layout = operands.layout;
-  std::string key = kind + variant.str() + formatDims({depth.value_or(-1)}) +
+  std::string key = kind + variant.str() +
+                    formatDims({depth.value_or(-1), countUsedColumns(panels)}) +
                     formatDims({layout.rowStride, panels.getPanelElements(), operands.sumsStride}) +
                     formatDims(layout.segmentShape) + formatDims(layout.segmentStrides) +
                     (operands.accumulates ? "accumulates" : "");

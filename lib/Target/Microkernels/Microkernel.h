@@ -13,6 +13,9 @@ namespace mlir::qc {
 void callShared(Emitter &caller, StringRef kind, std::string key, ArrayRef<Value *> parameters,
                 function_ref<void(Emitter &)> emitBody);
 
+/// The most columns of a tile that exist.
+int64_t countUsedColumns(const Panels &panels);
+
 /// Helps to emit a function that multiplies some rows by the panels of a strip. The microkernel is
 /// a function of its own so that no epilogue competes for its registers.
 class Microkernel {

@@ -13,9 +13,16 @@ RegisterTile::RegisterTile(Microkernel &microkernel, const Dot &dot)
 Values RegisterTile::start() {
   auto type = VectorType::get(geometry.lanes, microkernel.sumElement);
   int64_t count = microkernel.rows * registersPerRow;
-  if (Value initial = microkernel.operands.initialSums)
+  Value initial = microkernel.operands.initialSums;
+  int64_t initialRegisters = registersPerRow;
+  if (dot.avoidsCopies && !initial && !microkernel.operands.accumulates) {
+    initial = e.allocate(microkernel.sumElement, geometry.lanes);
+    initialRegisters = 1;
+    e.store(e.constant(type, 0), initial);
+  }
+  if (initial)
     return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
-      Index column = e.size(index % registersPerRow * geometry.lanes);
+      Index column = e.size(index % initialRegisters * geometry.lanes);
       return e.make<LLVM::LoadOp>(type, e.advance(initial, microkernel.sumElement, column),
                                   /*alignment=*/1U, /*isVolatile=*/dot.avoidsCopies);
     });

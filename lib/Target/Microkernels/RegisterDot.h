@@ -11,7 +11,7 @@ namespace mlir::qc {
 struct Dot {
   /// `lhs` and `rhs` are vectors with one tuple for each lane.
   std::function<Value(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value rhs)> accumulate;
-  /// Whether to load a value again, since a copy between registers would take a vector pipe.
+  /// Whether to load each initial sum, since copying or clearing a register takes a vector pipe.
   bool avoidsCopies = false;
 };
 
