@@ -62,8 +62,8 @@ struct Target {
   /// Whether convolutions of bytes gain from Winograd's algorithm. It does 4/9 of the multiply-adds
   /// but has factors of 16 bits, so the int16 rate must be above 4/9 of the int8 rate.
   bool prefersWinogradForBytes = false;
-  /// Adds four exact products of an unsigned and a signed byte to each lane. Depthwise convolutions
-  /// use it. Null if the target has no such instruction.
+  /// Adds four exact products of bytes to each lane, with the types of `int8Multiplier`. Depthwise
+  /// convolutions use it. Null if the target has no such instruction.
   DotInstruction byteDot = nullptr;
   Emulation emulation = Emulation::None;
 };

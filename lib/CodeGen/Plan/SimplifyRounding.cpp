@@ -21,6 +21,9 @@ using namespace mlir::qc::codegen;
 /// The furthest that a byte can lie from its zero point.
 static constexpr int kByteSpan = UINT8_MAX;
 
+/// NaN is not.
+static bool isBetween(double x, double least, double most) { return x >= least && x <= most; }
+
 /// All of the constant that a value of a nest is loaded from.
 static std::optional<Tensor> findWeights(Value value) {
   auto load = value.getDefiningOp<plan::LoadOp>();
@@ -123,7 +126,7 @@ static Value createQuotient(Operation *op, const SplitReciprocal &reciprocal,
 /// After:  qc.quantize(qc.mul_add(%x, %high, qc.mul(%x, %low)), 1.0)
 static void replaceDivision(QuantizeOp op, ImplicitLocOpBuilder &outer) {
   std::optional<double> scale = findScalar(op.getScale());
-  if (op.getReciprocal() || !scale || !(*scale > 0x1p-60 && *scale < 0x1p60))
+  if (op.getReciprocal() || !scale || !isBetween(*scale, 0x1p-60, 0x1p60))
     return;
   SplitReciprocal reciprocal(static_cast<float>(*scale));
   if (!reciprocal.roundsAlike())
@@ -145,7 +148,7 @@ static void replaceDivision(plan::SoftmaxOp op, ImplicitLocOpBuilder &outer,
     use = &masking->getOpOperand(masking.getLhs().getDefiningOp<DivOp>() ? 0 : 1);
   auto division = use->get().getDefiningOp<DivOp>();
   std::optional<double> divisor = division ? findScalar(division.getRhs()) : std::nullopt;
-  if (!divisor || !division->hasOneUse() || !(*divisor >= 1 && *divisor <= 0x1p10))
+  if (!divisor || !division->hasOneUse() || !isBetween(*divisor, 1, 0x1p10))
     return;
   SplitReciprocal reciprocal(static_cast<float>(*divisor));
   auto [known, isNew] = isExact.try_emplace(reciprocal.divisor);

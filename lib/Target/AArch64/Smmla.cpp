@@ -230,7 +230,7 @@ public:
                                  e.constant(getRegisterOf(e.getF32Type()), 0));
                     state.append({rows, half.front()});
                     state = e.loop(e.size(0), {e, blocks}, 1, state,
-                                   [&](const Index &, Values now) { return addBlock(e, now); });
+                                   [&](const Index &, ValueRange now) { return addBlock(e, now); });
                     results.store(e, ArrayRef(state).drop_back(2), column);
                     return Values{state.back()};
                   });

@@ -155,21 +155,22 @@ private:
       return getLine(e, columns, block * (lines + ColumnLines));
     };
     Values zeros(kRows, e.constant(floats, 0));
-    return e.loop(e.size(0), blocks, kBlocksAtOnce, zeros, [&](const Index &first, Values results) {
-      // Past the last block the unit repeats it, and those sums are not used.
-      for (int64_t index : llvm::seq(kBlocksAtOnce)) {
-        Index block = (first + index).min(blocks + -1);
-        sumBlock(e, registers, index, getRows(block), getColumns(block));
-      }
-      for (int64_t index : llvm::seq(kBlocksAtOnce))
-        unit.store(e, registers, index,
-                   {getLine(e, sums, e.size(index * kRows)), e.size(kLineBytes)});
-      return e.loop(e.size(0), (blocks - first).min(kBlocksAtOnce), 1, results,
-                    [&](const Index &index, ValueRange old) {
-                      return scaleBlock(e, getLine(e, sums, index * kRows), getRows(first + index),
-                                        getColumns(first + index), old);
-                    });
-    });
+    return e.loop(
+        e.size(0), blocks, kBlocksAtOnce, zeros, [&](const Index &first, ValueRange results) {
+          // Past the last block the unit repeats it, and those sums are not used.
+          for (int64_t index : llvm::seq(kBlocksAtOnce)) {
+            Index block = (first + index).min(blocks + -1);
+            sumBlock(e, registers, index, getRows(block), getColumns(block));
+          }
+          for (int64_t index : llvm::seq(kBlocksAtOnce))
+            unit.store(e, registers, index,
+                       {getLine(e, sums, e.size(index * kRows)), e.size(kLineBytes)});
+          return e.loop(e.size(0), (blocks - first).min(kBlocksAtOnce), 1, results,
+                        [&](const Index &index, ValueRange old) {
+                          return scaleBlock(e, getLine(e, sums, index * kRows),
+                                            getRows(first + index), getColumns(first + index), old);
+                        });
+        });
   }
 
   void sumBlock(Emitter &e, Value registers, int64_t sums, Value rows, Value columns) const {

@@ -156,7 +156,7 @@ def Plan_DepthwiseOp : Plan_AnchorOp<"depthwise", "depthwise", "false"> {
     is one sequence of fused multiply-adds. One of bytes is exact, given whole weights up to 255 in size.
     Both views may be read past their last channel.
 
-    For (C3) unsigned bytes, each weight may instead be an `i32` that holds a signed byte for each
+    For (C3) bytes, each weight may instead be an `i32` that holds a signed byte for each
     line of a group. A line runs along the window's last axis. The lines form as few equal groups as
     possible, of at most four, and the last one is filled with zeros.
 

@@ -119,6 +119,8 @@ def SimplifyRoundingPass : Pass<"plan-simplify-rounding", "::mlir::qc::plan::Var
   let description = [{
     A quantize multiplies by its scale's reciprocal, in two parts, where that rounds each float to
     the same byte as the division does. The pass checks this at every step between two bytes.
+    A division before a softmax goes the same way, where that changes no result. A quantize that rounds
+    NaN and zero alike drops a select between them.
 
     On AArch64, a rounding whose argument is sure to be a number that fits 16 bits gets the attribute
     `fits_words`. It then clamps as it narrows.
