@@ -36,7 +36,9 @@ def add_conversions(f, length):
     results += [f.op("neg", x[element]) for element in ELEMENTS[1:]]
     for to in "i8", "i16":
         grid = f.constant(np.float32(0.25)), f.constant(DTYPES[to](3))
-        results.append(f.op("quantize", x["f32"], *grid, element=to))
+        # Dividing would take a branch, whose two sides each have a store.
+        attributes = "reciprocal" * (to == "i16")
+        results.append(f.op("quantize", x["f32"], *grid, element=to, attributes=attributes))
     return results
 
 

@@ -36,7 +36,9 @@ def test_links_lead_somewhere():
             assert target.exists(), f"{page.name}: {name}"
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"\W+", "-", title.lower()) for title in titles]
+                assert anchor in [
+                    re.sub(r"\W+", "-", title.lower().replace("'", "")) for title in titles
+                ]
 
 
 def write_minilm_stand_in(folder):

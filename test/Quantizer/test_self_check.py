@@ -189,7 +189,9 @@ def test_the_layer_that_ruins_a_model_stays_wider(tmp_path, rng, flags):
     model = cancelling(tmp_path, rng, before="first = MatMul(x, other)")
     samples = batches(rng.standard_normal((640, m.WIDTH)), 10)
     quantized, printed = m.quantize(model, samples[:8], *flags)
-    assert "int16    MatMul 'halves': the outputs would be far from float" in printed
+    # In int16 the layer would cause most of the error that is left, except beside 4-bit weights.
+    precision = "int16" if flags == INT4 else "float"
+    assert f"{precision}    MatMul 'halves': the outputs would be far from float" in printed
     assert m.error(quantized, model, samples[8:]) < (0.12 if flags == INT4 else 0.02)
 
 

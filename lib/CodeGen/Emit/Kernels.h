@@ -32,7 +32,11 @@ void emitAnchor(NestEmitter &e, plan::FindKeysOp op);
 void emitAnchor(NestEmitter &e, plan::SuppressOp op);
 void emitAnchor(NestEmitter &e, plan::ScatterOp op);
 void emitAnchor(NestEmitter &e, plan::DepthwiseOp op);
-void emitAnchor(NestEmitter &e, plan::WinogradOp op);
+void emitWinogradOfBytes(NestEmitter &e, plan::WinogradOp op);
+void emitWinogradOfFloats(NestEmitter &e, plan::WinogradOp op);
+inline void emitAnchor(NestEmitter &e, plan::WinogradOp op) {
+  op.getType().getElementType().isF32() ? emitWinogradOfFloats(e, op) : emitWinogradOfBytes(e, op);
+}
 void emitAnchor(NestEmitter &e, plan::PackOp op);
 void emitAnchor(NestEmitter &e, plan::TiledProductOp op);
 void emitAnchor(NestEmitter &e, plan::PackRowsOp op);

@@ -3,6 +3,7 @@
 // Transformed weights take 32 bytes for 9. So they are not stored: each task makes those of its
 // strip, and shares that work among its patches.
 
+#include "Kernels.h"
 #include "WinogradKernel.h"
 
 using namespace mlir;

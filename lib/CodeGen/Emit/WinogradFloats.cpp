@@ -1,6 +1,7 @@
 // Winograd's algorithm for floats, which are multiplied as they are or rounded to 16 bits. The
 // compiler has transformed the weights.
 
+#include "Kernels.h"
 #include "RowRounding.h"
 #include "WinogradKernel.h"
 #include "quantc/Emitter/Shuffles.h"

@@ -248,7 +248,3 @@ LogicalResult codegen::checkSchedule(plan::WinogradOp op, const Target &target) 
     return op.emitOpError("transforms weights of bytes for only one strip at a time");
   return success();
 }
-
-void codegen::emitAnchor(NestEmitter &e, plan::WinogradOp op) {
-  op.getType().getElementType().isF32() ? emitWinogradOfFloats(e, op) : emitWinogradOfBytes(e, op);
-}

@@ -115,9 +115,6 @@ private:
   std::unique_ptr<TileEmitter> tiles;
 };
 
-void emitWinogradOfBytes(NestEmitter &e, plan::WinogradOp op);
-void emitWinogradOfFloats(NestEmitter &e, plan::WinogradOp op);
-
 } // namespace mlir::qc::codegen
 
 #endif

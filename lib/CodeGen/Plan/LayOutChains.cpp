@@ -74,7 +74,7 @@ static Value viewAs(ImplicitLocOpBuilder &builder, Value view, Type element) {
 /// The emitter drops a rounding's zero point if a dequantize takes the very same one off again.
 static void shareZeroPoints(Value bytes) {
   Operation *rounding = bytes.getDefiningOp();
-  if (!isa<QuantizeOp, RequantizeOp>(rounding))
+  if (!isa<QuantizeOp, RequantizeOp>(rounding) || getElementTypeOrSelf(bytes).isF32())
     return;
   auto getView = [](Value zeroPoint) {
     auto load = zeroPoint.getDefiningOp<plan::LoadOp>();

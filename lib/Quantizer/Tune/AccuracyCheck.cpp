@@ -14,6 +14,7 @@ static constexpr double kLooseLimitFactor = 2.5;
 /// Layers go to float until the error is this share of its limit. The margin is needed because they
 /// are chosen on the same samples that check them.
 static constexpr double kTargetRatio = 0.5;
+static constexpr StringLiteral kRuinous = "the outputs would be far from float";
 
 static double getLimit(const QuantizerOptions &options) {
   return std::max(options.hasInt4Weights ? kInt4Limit : kInt8Limit, options.maxError.value_or(0));
@@ -66,6 +67,29 @@ static StringRef findAdvice(const Evaluator &evaluator, const QuantizerOptions &
                       : "compile the model in float";
 }
 
+/// A layer that ruins a model in int8, as by cancelling large terms, may harm it in int16 too. If
+/// such layers cause most of the error that is left, they go to float.
+static LogicalResult dropHarmfulInt16(Evaluator &evaluator, const QuantizerOptions &options) {
+  constexpr double kClearlyBetter = 0.7;
+  auto ruinous =
+      llvm::filter_to_vector(llvm::make_pointer_range(evaluator.config.layers), [](Layer *layer) {
+        return layer->isInt16() && layer->reasonForFloat == kRuinous;
+      });
+  if (ruinous.empty())
+    return success();
+  auto measureWith = [&](bool usesInt16) {
+    for (Layer *layer : ruinous)
+      layer->mayUseInt16 = usesInt16;
+    return evaluator.measure();
+  };
+  double inInt16 = findWorstError(evaluator, options).ratioToLimit;
+  if (failed(measureWith(false)))
+    return failure();
+  return findWorstError(evaluator, options).ratioToLimit < kClearlyBetter * inInt16
+             ? success()
+             : measureWith(true);
+}
+
 LogicalResult quantizer::enforceAccuracyLimits(Evaluator &evaluator,
                                                const QuantizerOptions &options) {
   WorstError worst = findWorstError(evaluator, options);
@@ -86,10 +110,10 @@ LogicalResult quantizer::enforceAccuracyLimits(Evaluator &evaluator,
     return findWorstError(evaluator, options).ratioToLimit <= kTargetRatio;
   };
   if (failed(keepWorstInFloat(evaluator, rankingSamples, getSensitivity, isWellWithinLimits,
-                              "the outputs would be far from float")))
+                              kRuinous)))
     return failure();
   if (llvm::any_of(evaluator.config.layers, std::mem_fn(&Layer::isQuantized)))
-    return success();
+    return dropHarmfulInt16(evaluator, options);
 
   func::FuncOp function = evaluator.config.function;
   return emitError(worst.sample ? evaluator.runner.getLoc(*worst.sample)

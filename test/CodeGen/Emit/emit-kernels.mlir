@@ -2,7 +2,7 @@
 
 // CHECK:      plan.signature kernel_sizes <
 // CHECK-NOT:  plan.kernel
-// CHECK:      plan.dispatch @"x86-avx2.product.0" {{.+}} launch {{.+}} int8 = <16384 * rows>, f32 = <0>>
+// CHECK:      plan.dispatch @"x86-avx2.product.0" {{.+}} launch {{.+}} int8 = <16384 * rows>, int16 = <0>, f32 = <0>>
 // CHECK-NEXT: plan.bare_loop @"x86-avx2.bare_loop.{{.+}}" macs {{.+}} of ui8
 
 // The microkernel fetches the next sweep, and adds the words of two iterations before it widens them.

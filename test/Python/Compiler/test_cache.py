@@ -144,6 +144,7 @@ exec {harness.BIN}/quantc "$@"
 def test_a_session_takes_int16_from_the_environment(tmp_path, monkeypatch):
     model = float_models.encoder(tmp_path / "float.onnx", layers=1)
     (feed,) = float_models.sentences(0, [9])
+    feed["mask"][:] = 1
     (exact,) = quantc.InferenceSession(model).run(None, feed)
     monkeypatch.setenv("QUANTC_FLAGS", "--precision int16 --padded-by mask")
     (rounded,) = quantc.InferenceSession(model).run(None, feed)

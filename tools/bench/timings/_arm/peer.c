@@ -25,10 +25,10 @@ static OrtValue *read_input(OrtAllocator *allocator, const char *type, char *siz
   int64_t shape[MAX_RANK];
   size_t rank = 0, bytes;
   for (char *size = strtok(sizes, "x"); size && rank < MAX_RANK; size = strtok(NULL, "x"))
-    shape[rank++] = atoll(size);
+    shape[rank++] = strtoll(size, NULL, 10);
   OrtValue *input;
   void *data;
-  must(api->CreateTensorAsOrtValue(allocator, shape, rank, atoi(type), &input));
+  must(api->CreateTensorAsOrtValue(allocator, shape, rank, strtol(type, NULL, 10), &input));
   must(api->GetTensorMutableData(input, &data));
   must(api->GetTensorSizeInBytes(input, &bytes));
   FILE *file = fopen(path, "rb");
@@ -61,7 +61,7 @@ int main(int argc, char **argv) {
   }
   char *output_name;
   must(api->SessionGetOutputName(session, 0, allocator, &output_name));
-  for (int run = 0; run < atoi(argv[2]); ++run) {
+  for (int run = 0; run < strtol(argv[2], NULL, 10); ++run) {
     OrtValue *output = NULL;
     must(api->Run(session, NULL, names, inputs, count, (const char **)&output_name, 1, &output));
     api->ReleaseValue(output);
