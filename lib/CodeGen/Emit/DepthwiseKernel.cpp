@@ -20,13 +20,6 @@ static constexpr int64_t kMaxUnrolledTaps = 81, kRunTaps = 32;
 /// A float holds the sum of this many products of bytes exactly, since that is below 2^24.
 static constexpr int64_t kMaxExactTaps = (1 << 24) / (255 * 255);
 
-RowLayout codegen::getLineLayout(plan::DepthwiseOp op) {
-  RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
-  layout.segmentShape.pop_back();
-  layout.segmentStrides.pop_back();
-  return layout;
-}
-
 namespace {
 
 class DepthwiseEmitter {

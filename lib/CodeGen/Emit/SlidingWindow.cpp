@@ -196,6 +196,13 @@ private:
 
 } // namespace
 
+RowLayout codegen::getLineLayout(plan::DepthwiseOp op) {
+  RowLayout layout = {0, op.getWindow().toDims(), op.getStrides().toDims()};
+  layout.segmentShape.pop_back();
+  layout.segmentStrides.pop_back();
+  return layout;
+}
+
 bool codegen::suitsSlidingWindow(NestEmitter &e, plan::DepthwiseOp op) {
   return SlidingEmitter(e, op).suits();
 }

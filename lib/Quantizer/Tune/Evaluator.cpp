@@ -47,7 +47,9 @@ FailureOr<Tensors> Evaluator::runFloat(ArrayRef<Tensor> inputs) {
 }
 
 LogicalResult Evaluator::measure() {
-  SmallVector<bool> layers(llvm::map_range(config.layers, std::mem_fn(&Layer::isQuantized)));
+  SmallVector<bool> layers;
+  for (const Layer &layer : config.layers)
+    layers.append({layer.isQuantized(), layer.isInt16()});
   if (std::exchange(measuredLayers, layers) == layers)
     return success();
   SmallVector<size_t> checked =
