@@ -1,7 +1,6 @@
 #include "quantc/Analysis/Int16Candidates.h"
 
 #include "quantc/Dialect/Generation.h"
-#include "quantc/Dialect/Int16.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -10,6 +9,8 @@ using namespace mlir::qc;
 /// Rounding a row and scaling its sums takes as long as int16 saves on this many columns, and on
 /// this many terms.
 static constexpr int64_t kFewestColumns = 24, kFewestTerms = 24;
+/// With this many terms, a usual element of a row keeps only 7 bits.
+static constexpr int64_t kMostTerms = int64_t{1} << 16;
 
 /// Winograd's kernel gains from these many channels times columns, if the columns fill a vector.
 static constexpr int64_t kFewestWinogradWeights = 512, kFewestWinogradColumns = 16;
@@ -48,9 +49,24 @@ static DenseSet<Value> findLogarithmSources(func::FuncOp function) {
   return {sources.begin(), sources.end()};
 }
 
+/// A distance is often the root of `x * x + y * y - 2 * x * y`, which a rounded product could make
+/// negative. The search ends at a square, which cannot be.
+static DenseSet<Value> findRootSources(func::FuncOp function) {
+  SetVector<Value> sources;
+  function.walk([&](SqrtOp op) { sources.insert(op->getOperand(0)); });
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    bool isSquare = isa_and_present<MulOp>(op) && llvm::all_equal(op->getOperands());
+    if (!isSquare && isa_and_present<ViewOpInterface, AddOp, SubOp, MulOp, MulAddOp, DivOp, NegOp,
+                                     MaxOp, MinOp, BiasAddOp>(op))
+      sources.insert_range(op->getOperands());
+  }
+  return {sources.begin(), sources.end()};
+}
+
 Int16Candidates::Int16Candidates(func::FuncOp function)
     : function(function), kinds(classifyValues(function)),
-      logarithmSources(findLogarithmSources(function)) {}
+      logarithmSources(findLogarithmSources(function)), rootSources(findRootSources(function)) {}
 
 bool Int16Candidates::attendsToCache(ProductOpInterface product) const {
   // Before a decoder is a generator, its cache is an input that the new keys are joined to.
@@ -72,13 +88,15 @@ bool Int16Candidates::attendsToCache(ProductOpInterface product) const {
 std::optional<StringRef> Int16Candidates::findObstacle(ProductOpInterface product) const {
   if (isNarrow(product))
     return "it is too narrow to gain from int16";
-  if ((kMaxInt16Depth - product.getDepth()).isKnownNegative())
+  if ((kMostTerms - product.getDepth()).isKnownNegative())
     return "its sums are too long for int16";
   ValueKind lhs = kinds.at(product.getLhs()), rhs = kinds.at(product.getRhs());
   if (lhs == ValueKind::MaskOrIndex || rhs == ValueKind::MaskOrIndex)
     return "an operand is a mask or an index";
   if (logarithmSources.contains(product.getResult()))
     return "a logarithm would magnify the rounding of its small results";
+  if (rootSources.contains(product.getResult()))
+    return "a square root would magnify the rounding of its small results";
   if (attendsToCache(product))
     return "it attends to a cache, which holds floats";
   if (rhs != ValueKind::Constant) {

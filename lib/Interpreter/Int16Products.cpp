@@ -39,6 +39,16 @@ QUANTC_WITH_FMA static void roundRow(const float *row, float factor, int16_t *co
         static_cast<int16_t>(llvm::bit_cast<int32_t>(std::fma(row[i], factor, kRoundingShift)));
 }
 
+static void roundRowWithCarry(const float *row, float factor, int16_t *codes, int64_t count) {
+  std::array<float, kErrorDistance> errors = {};
+  for (int64_t i = 0; i < count; ++i) {
+    float wanted = std::fma(row[i], factor, errors[i % kErrorDistance]);
+    float shifted = wanted + kRoundingShift;
+    codes[i] = static_cast<int16_t>(llvm::bit_cast<int32_t>(shifted));
+    errors[i % kErrorDistance] = wanted - (shifted - kRoundingShift);
+  }
+}
+
 RoundedRows qc::roundRows(const Tensor &input, const RowLimits &limits) {
   Type f32 = input.getElementType();
   SmallVector<int64_t> scaleShape(input.getShape());
@@ -55,7 +65,10 @@ RoundedRows qc::roundRows(const Tensor &input, const RowLimits &limits) {
           return measureRow(row, prescale.value_or(1));
         });
     result.scales.setFloat(index, scale);
-    roundRow(row.data(), factor, codes + index * length, length);
+    if (limits.carriesErrors())
+      roundRowWithCarry(row.data(), factor, codes + index * length, length);
+    else
+      roundRow(row.data(), factor, codes + index * length, length);
   }
   return result;
 }

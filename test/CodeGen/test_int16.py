@@ -46,7 +46,7 @@ def test_layers(tmp_path, product_target):
 
 
 def test_attention(tmp_path, target):
-    sizes = [(1, 1), (23, 70), (50, 17)]
+    sizes = [(1, 1), (23, 70), (50, 17), (3, 250)]
     cases = [
         [normal(2, m, 40) / 4, normal(2, n, 40), normal(2, n, 41)[..., 1:], normal(m, n)]
         for m, n in sizes
@@ -78,7 +78,7 @@ def test_recurrent_layer(tmp_path):
     )
 
 
-@pytest.mark.parametrize("depth", [24, 4096, 200_000])
+@pytest.mark.parametrize("depth", [24, 4096, 60_000])
 def test_parallel_operands_do_not_overflow(tmp_path, depth):
     """A row that equals a column gives the largest sum that the norms allow."""
     columns = np.ones((depth, 24), np.float32)
@@ -117,9 +117,22 @@ def test_hidden_tokens_change_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("keys", "share"), [(2048, 0.9), (8192, 0.9), (100_000, 0.5), (2**18, 0.001)]
+)
+def test_many_small_probabilities_keep_their_weight(tmp_path, keys, share):
+    """One key takes a large share, as an attention sink does. The others round to zero or one."""
+    program = compiled(build(tmp_path, HEADS, "", ATTENTION), "native", *INT16)
+    mask, ones = np.zeros((1, keys), np.float32), np.ones((2, keys, 40), np.float32)
+    mask[0, 0] = np.log(share / (1 - share) * (keys - 1))
+    (means,) = program(ones[:, :1] * 0, ones, ones, mask)
+    np.testing.assert_allclose(means, 1, atol=2e-3)
+
+
+@pytest.mark.parametrize(
     ("inputs", "nodes", "reason"),
     [
         ("float[n, 32] y", "a = Mul(y, y) b = MatMul(a, w) out = Log(b)", "a logarithm"),
+        ("float[n, 32] y", "a = MatMul(y, w) b = Sub(x, a) out = Sqrt(b)", "a square root"),
         ("int64[n, 32] y", "a = Cast<to = 1>(y) out = MatMul(a, w)", "a mask or an index"),
         ("float[32, 4] y", "out = MatMul(w, y)", "too narrow"),
         (
@@ -139,9 +152,9 @@ def test_what_stays_in_float(tmp_path, inputs, nodes, reason):
 
 def test_a_sum_that_is_too_long_is_refused(tmp_path):
     model = build(tmp_path, "float[1, k] x, float[k, n] y", "", "out = MatMul(x, y)")
-    ones = np.ones(2**20 + 1, np.float32)
+    ones = np.ones(2**18 + 1, np.float32)
     line = compiled(model, "native", *INT16).refusal(ones[None], ones[:, None])
-    assert "a sum in int16 can have at most 1048576 terms" in line
+    assert "a sum in int16 can have at most 262144 terms" in line
 
 
 def test_a_saved_model_keeps_its_precision(tmp_path):

@@ -20,7 +20,7 @@ private:
   func::FuncOp function;
   DenseMap<Value, ValueKind> kinds;
   /// The values whose small elements count as much as their large ones.
-  DenseSet<Value> logarithmSources;
+  DenseSet<Value> logarithmSources, rootSources;
 };
 
 /// Gives a float product the `int16` attribute, with scales that mix no tokens.

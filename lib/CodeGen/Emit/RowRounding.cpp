@@ -9,11 +9,11 @@ using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 using Values = Emitter::Values;
 
-Value codegen::roundToCodes(Emitter &e, Value x, Value factor) {
-  VectorArithmetic m{e};
+/// Takes the integers from floats to which kRoundingShift has been added.
+static Value takeCodes(Emitter &e, Value shifted) {
   // For two registers, LLVM makes one instruction of this shuffle, but five of a truncation.
   Value halves = e.make<vector::BitCastOp>(VectorType::get(2 * e.getLanes(), e.getI16Type()),
-                                           m.toBits(m.fma(x, factor, m.constant(kRoundingShift))));
+                                           VectorArithmetic{e}.toBits(shifted));
   return takeLanes(e, halves, /*first=*/0, e.getLanes(), /*step=*/2);
 }
 
@@ -90,10 +90,27 @@ VectorArithmetic::Pair RowRounder::chooseScales(const Index &rows, Load load,
 void RowRounder::applyFactors(const Index &rows, Value factors, Load load, Store store) {
   e.loop(e.size(0), rows, 1, [&](const Index &row) {
     Value factor = pick(factors, row);
-    e.forEachVector({e.size(0), e.size(length), length, e.getWidest()},
-                    [&](const Index &at, Value mask) {
-                      store(row, at, mask, roundToCodes(e, load(row, at, mask), e.splat(factor)));
-                    });
+    Emitter::Span span = {e.size(0), e.size(length), length, e.getWidest()};
+    if (!limits.carriesErrors()) {
+      return e.forEachVector(span, [&](const Index &at, Value mask) {
+        Value shifted = m.fma(load(row, at, mask), e.splat(factor), m.constant(kRoundingShift));
+        store(row, at, mask, takeCodes(e, shifted));
+      });
+    }
+    // The errors form a queue. A vector takes those at its front, and adds its own at the end.
+    Values noErrors(kErrorDistance / kLanes, m.constant(0));
+    e.forEachVector(span, noErrors, [&](const Index &at, Value mask, ValueRange queue) {
+      Values errors = queue;
+      size_t parts = e.getLanes() / kLanes;
+      Value wanted = m.fma(load(row, at, mask), e.splat(factor),
+                           joinLanes(e, ArrayRef(errors).take_front(parts)));
+      Value shifted = m.add(wanted, m.constant(kRoundingShift));
+      store(row, at, mask, takeCodes(e, shifted));
+      Value lost = m.sub(wanted, m.sub(shifted, m.constant(kRoundingShift)));
+      for (int64_t first = 0; first < e.getLanes(); first += kLanes)
+        errors.push_back(takeLanes(e, lost, first, kLanes));
+      return Values(ArrayRef(errors).drop_front(parts));
+    });
   });
 }
 

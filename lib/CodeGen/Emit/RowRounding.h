@@ -40,9 +40,6 @@ private:
   RowTotals magnitudes, squares, peaks;
 };
 
-/// `round(x * factor)` as 16-bit integers. The result must fit those.
-Value roundToCodes(Emitter &e, Value x, Value factor);
-
 } // namespace mlir::qc::codegen
 
 #endif

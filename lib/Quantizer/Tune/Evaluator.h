@@ -61,7 +61,7 @@ private:
   LogicalResult compileSwitchable();
 
   Measurement measurement;
-  /// For each layer, whether it was quantized in `measurement`.
+  /// For each layer, whether it was in int8 in `measurement`, and whether in int16.
   SmallVector<bool> measuredLayers;
   /// Runs the model with only these layers quantized.
   std::function<FailureOr<Tensors>(ArrayRef<Tensor> inputs, ArrayRef<size_t> layers)> runSwitchable;

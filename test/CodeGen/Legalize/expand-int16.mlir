@@ -17,7 +17,7 @@ func.func @weights_are_rounded_now(%x: tensor<3x4xf32>) -> tensor<3x2xf32> {
 // CHECK:         %[[V:.+]], %[[SCALES:.+]] = qc.round_rows %arg1 {max_peak = 2040 : si64}
 // CHECK:         %[[ROW:.+]] = qc.reshape %[[SCALES]] : {{.+}} -> tensor<1x4xf32>
 // CHECK:         %[[P:.+]] = qc.mul %arg0, %[[ROW]]
-// CHECK:         %[[CODES:.+]], %{{.+}} = qc.round_rows %[[P]] {max_l1 = 524288 : si64, max_peak = 32767 : si64}
+// CHECK:         %[[CODES:.+]], %{{.+}} = qc.round_rows %[[P]] {max_l1 = 524288 : si64, max_peak = 32766 : si64}
 // CHECK:         qc.batch_matmul %[[CODES]], %[[V]] :
 func.func @scales_of_terms_move_left(%p: tensor<3x4xf32>, %v: tensor<4x2xf32>) -> tensor<3x2xf32> {
   %y = qc.batch_matmul %p, %v int16 per_term : tensor<3x4xf32>, tensor<4x2xf32> -> tensor<3x2xf32>
