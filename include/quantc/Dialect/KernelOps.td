@@ -49,7 +49,8 @@ def QC_RoundRowsOp : QC_Op<"round_rows", [Pure]> {
     A row lies along the last axis. Its scale is the least that keeps `row / scale` within each limit
     that is given: `max_l1` for the sum of its magnitudes, `max_l2` for the root of the sum of its
     squares, and `max_peak` for its largest magnitude. The codes are `row * (1 / scale)`, rounded
-    half to even. A row with a NaN or an infinity has the scale NaN, and any codes.
+    half to even. With `max_l1`, what the rounding of element `i` loses is added to element `i + 64`.
+    A row with a NaN or an infinity has the scale NaN, and any codes.
 
     Requires (C1) codes of the input's shape, and scales of that shape with a last size of 1, and
     (C2) a limit of at most 32767.

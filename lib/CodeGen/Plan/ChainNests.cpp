@@ -185,7 +185,7 @@ static void prependRounding(SmallVector<NestOp> &stages, RowLengths &lengths) {
       rounding->getBlock() != first->getBlock() || !worksByRows(rounding) ||
       !addResults(rounding, rounded))
     return;
-  for (auto [buffer, length] : rounded)
+  for (const auto &[buffer, length] : rounded)
     for (Operation *user : buffer.getUsers())
       if (auto view = dyn_cast<plan::ViewOp>(user);
           !view || !followsRows(view, length) ||
