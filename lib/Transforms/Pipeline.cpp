@@ -66,6 +66,7 @@ void qc::buildFusePipeline(OpPassManager &modulePasses, bool usesInt16) {
     passes.addPass(createPropagateBoundariesPass());
   }
   buildCleanupPipeline(passes);
+  passes.addPass(createSkipPaddedTapsPass());
   passes.addPass(createChooseWinogradPass());
   if (usesInt16)
     passes.addPass(createUseInt16Pass());

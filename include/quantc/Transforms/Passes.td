@@ -78,6 +78,16 @@ def QuantizeDynamicallyPass : QC_FunctionPass<"qc-quantize-dynamically"> {
   }];
 }
 
+def SkipPaddedTapsPass : QC_FunctionPass<"qc-skip-padded-taps"> {
+  let summary = "Multiplies each tap of a convolution only where it lies on the input";
+  let description = [{
+    With a wide dilation or a tiny picture, many products have padding as a factor. If a third or
+    more do, each tap becomes a `qc.dense` on a slice of the input, and their results are added. The
+    convolution must have fixed spatial sizes, steps of 1, one group, at most 27 taps and at least 64
+    channels. An integer result is unchanged, and a float one is summed in another order.
+  }];
+}
+
 def UseInt16Pass : QC_FunctionPass<"qc-use-int16"> {
   let summary = "Lets float products round their operands to 16 bits";
   let description = [{
