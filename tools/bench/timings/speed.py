@@ -36,7 +36,8 @@ from common.programs import (
 )
 from models.speed_suite import MODELS, Model, Size
 from timings import _chart
-from timings._peers import Inductor, OpenVino
+from timings._inductor import Inductor
+from timings._openvino import OpenVino
 
 MAX_DISTANCE_RATIO = 1.2
 FASTEST = "the fastest peer"

@@ -1,8 +1,5 @@
-"""The engines of `bench speed` that are compiled for one input shape."""
+"""PyTorch's Inductor as a peer of `bench speed`. It is compiled for one input shape."""
 
-from pathlib import Path
-
-import openvino
 import torch
 from torch._inductor import config as inductor
 from torchao.quantization.pt2e import quantize_pt2e
@@ -11,22 +8,6 @@ from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from common.measure import Array, Feed
 from models.onnx_export import FirstOutput
 from models.speed_suite import Model
-
-
-class OpenVino:
-    def __init__(self, model: Path, example: Feed, threads: int = 1, precision: str = "") -> None:
-        """By default it computes floats in bfloat16, where the processor has that."""
-        core = openvino.Core()
-        graph = core.read_model(model)
-        graph.reshape({name: list(array.shape) for name, array in example.items()})
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-        if precision:
-            settings["INFERENCE_PRECISION_HINT"] = precision
-        self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
-
-    def run(self, feed: Feed) -> Array:
-        output: Array = self._request.infer(dict(feed))[0]
-        return output
 
 
 def _tensors(feed: Feed) -> tuple[torch.Tensor, ...]:
