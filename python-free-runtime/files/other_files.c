@@ -103,12 +103,12 @@ static const struct {
                       "this is an HTML page, not an ONNX model; fetch the model's raw file again "
                       "(on Hugging Face, from /resolve/ in place of /blob/)"},
     [QC_FILE_SAFETENSORS] = {"a safetensors file",
-                             "this is a safetensors file, which holds weights and no graph; export "
-                             "the model to ONNX, as `optimum-cli export onnx` does, or load it in "
-                             "PyTorch and pass it to quantc.compile"},
+                             "this is a safetensors file, which holds weights and no graph; pass "
+                             "its folder to 'quantc build', or load the model in PyTorch and pass "
+                             "it to quantc.compile"},
     [QC_FILE_GGUF] = {"a GGUF file",
-                      "this is a GGUF file, which holds weights and no graph; take the model that "
-                      "it was converted from, and export that to ONNX"},
+                      "this is a GGUF file, which holds weights and no graph; pass it to 'quantc "
+                      "build'"},
     [QC_FILE_ORT] = {"a model in ONNX Runtime's own format",
                      "this is a model in ONNX Runtime's own format, .ort; take the .onnx file that "
                      "it was converted from"},
@@ -153,8 +153,8 @@ static void explain_folder(const char *folder, qc_explanation_t *to) {
   (void)snprintf(pattern, sizeof pattern, "%s/{,*/}*.{onnx,pt,pt2,mlir,mlirbc,so}", folder);
   glob_t found = {0};
   if (glob(pattern, GLOB_BRACE, NULL, &found) != 0)
-    append(to, "this is a folder; pass an ONNX model or a PyTorch archive, which you may have to "
-               "export first");
+    append(to, "this is a folder; pass an ONNX model or a PyTorch archive, or give a model's "
+               "folder to 'quantc build'");
   for (size_t i = 0; i < found.gl_pathc; ++i)
     append(to, "%s%s",
            i ? ", " : "this is a folder; pass one of the model files in it: ", found.gl_pathv[i]);
@@ -174,6 +174,7 @@ qc_explanation_t qc_explain_path(const char *path) {
   if (lstat(path, &status) == 0)
     append(&explanation, "; this is a link whose target is missing");
   else if (strchr(path, '/') && access(first_folder.text, F_OK) != 0)
-    append(&explanation, "; if this is a URL or a model's name on a hub, download the model first");
+    append(&explanation, "; if this is a URL, download the model first, and if it is a model's "
+                         "name on the hub, pass it to 'quantc build'");
   return explanation;
 }

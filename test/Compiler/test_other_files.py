@@ -29,7 +29,7 @@ def safetensors(header_length):
 
 CONTENTS = {
     "empty": (b"", "the file is empty"),
-    "safetensors": (safetensors(96), "safetensors file, which holds weights and no graph; export"),
+    "safetensors": (safetensors(96), "safetensors file, which holds weights and no graph; pass its"),
     "safetensors-like-onnx": (safetensors(0x108), "safetensors file"),
     "gguf": (b"GGUF\3\0\0\0", "GGUF file"),
     "ort": (b"\x14\0\0\0ORTM\0\0", "take the .onnx file"),
@@ -138,7 +138,7 @@ def test_every_way_in_explains(make, cause, error):
 
 
 def test_a_folder_of_weights():
-    assert "export first" in refusal("quantc", "inspect", write_repository("model.safetensors"))
+    assert "quantc build" in refusal("quantc", "inspect", write_repository("model.safetensors"))
 
 
 def test_paths_that_lead_nowhere():

@@ -162,7 +162,9 @@ def test_scale(workspace):
 
 
 def test_the_examples_in_help(workspace):
-    commands = re.findall(r"^  (\w+) +- ", call("quantc", "--help").stdout, re.MULTILINE)
+    # The commands before these take models from the hub.
+    overview = call("quantc", "--help").stdout.partition("Commands for a MODEL")[2]
+    commands = re.findall(r"^  (\w+) +- ", overview, re.MULTILINE)
     assert len(commands) == 7
     # Later examples use what earlier ones write.
     commands.sort(key=lambda name: name not in ("compile", "quantize"))

@@ -35,7 +35,21 @@ llvm::Expected<CacheOptions> qc::readCacheVariables() {
   return CacheOptions{findRoot(), static_cast<uint64_t>(std::min(bytes, 1e18))};
 }
 
+static std::optional<std::string> describeBuiltFolder(StringRef folder) {
+  auto file = llvm::MemoryBuffer::getFile(folder + "/quantc.json");
+  std::optional manifest =
+      llvm::expectedToOptional(llvm::json::parse(file ? (*file)->getBuffer() : ""));
+  const llvm::json::Object *fields = manifest ? manifest->getAsObject() : nullptr;
+  const llvm::json::Object *report = fields ? fields->getObject("report") : nullptr;
+  if (!report)
+    return std::nullopt;
+  return llvm::formatv("{0}, built in {1}", report->getString("source").value_or(""),
+                       report->getString("weights").value_or(""));
+}
+
 static std::string describe(const CacheEntry &entry) {
+  if (entry.isBuiltFolder)
+    return describeBuiltFolder(entry.path).value_or("a damaged folder");
   std::optional<Provenance> built = readProvenance(entry);
   if (!built || built->sources.empty())
     return "damaged, or of another release";

@@ -28,7 +28,7 @@ struct Flags {
   cl::SubCommand quantize{"quantize", "Make a model in 8 or 4 bits of a float one"};
   cl::SubCommand compare{"compare", "Show where a quantized model departs from its float original"};
   cl::SubCommand operators{"operators", "List the operators that can be imported"};
-  cl::SubCommand cache{"cache", "List or remove the libraries that compile --cache keeps"};
+  cl::SubCommand cache{"cache", "List or remove the models in the cache"};
   cl::SubCommandGroup all{&compile, &eval, &inspect, &quantize, &compare};
 
   cl::opt<std::string> model{cl::Positional, cl::desc("MODEL"), cl::sub(all), cl::cat(category)};
@@ -184,6 +184,9 @@ struct Flags {
       cl::cat(category)};
   cl::opt<std::string> cacheAction{cl::Positional, cl::desc("list|clear"), cl::sub(cache),
                                    cl::cat(category)};
+  cl::opt<std::string> cacheKey{"key", cl::Hidden,
+                                cl::desc("For `cache locate`, which the Python package calls"),
+                                cl::sub(cache), cl::cat(category)};
 
   cl::opt<RangeKind> ranges{
       "ranges", cl::desc("How to choose the range of an activation"),

@@ -1,5 +1,6 @@
 #include "Help.h"
 
+#include "PythonCommands.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/Timing.h"
@@ -109,12 +110,15 @@ static void printExamples(StringRef command) {
 
 static void printOverview() {
   llvm::outs() << "quantc compiles quantized and float neural networks ahead of time.\n\n"
-               << getUsage("") << "\n\nCommands:\n";
+               << getUsage("") << "\n\nCommands for a model's name or folder, or a GGUF file:\n";
+  for (const PythonCommand &command : kPythonCommands)
+    llvm::outs() << llvm::formatv("  {0,-10} - {1}\n", command.name, command.description);
+  llvm::outs() << "\nCommands for a MODEL:\n";
   for (const Command &command : kCommands)
-    llvm::outs() << llvm::formatv("  {0,-9} - {1}\n", command.name,
+    llvm::outs() << llvm::formatv("  {0,-10} - {1}\n", command.name,
                                   getSubCommand(command).getDescription());
-  llvm::outs() << "\nFlags:\n  --help    - Print this text or, after a command, its flags\n"
-               << "  --version - Print the version, and this processor's target\n\n"
+  llvm::outs() << "\nFlags:\n  --help     - Print this text or, after a command, its flags\n"
+               << "  --version  - Print the version, and this processor's target\n\n"
                << kModels;
   printExamples("");
 }

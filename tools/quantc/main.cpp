@@ -2,6 +2,7 @@
 
 #include "Flags.h"
 #include "Help.h"
+#include "PythonCommands.h"
 #include "mlir/IR/Remarks.h"
 #include "llvm/Support/InitLLVM.h"
 
@@ -46,8 +47,22 @@ static int runCompile(const Flags &flags, const ModelSource &source, const Compi
   return toExitStatus(compileAndReport(source, options, cache, flags.json, hooks));
 }
 
-static int runCache(StringRef action, const CompilerHooks &hooks) {
-  if (action != "list" && action != "clear")
+static llvm::Error actOnCache(const Flags &flags, const CacheOptions &cache) {
+  if (flags.cacheAction == "clear")
+    return trimCache(cache.root, /*limit=*/0);
+  if (flags.cacheAction == "list") {
+    printCache(cache);
+    return llvm::Error::success();
+  }
+  llvm::Expected<std::string> folder = locateBuiltFolder(cache, flags.cacheKey);
+  if (folder)
+    llvm::outs() << *folder << "\n";
+  return folder.takeError();
+}
+
+static int runCache(const Flags &flags, const CompilerHooks &hooks) {
+  StringRef action = flags.cacheAction;
+  if (action != "list" && action != "clear" && (action != "locate" || flags.cacheKey.empty()))
     return refuseUsage("cache needs list or clear\n" + getUsage("cache"));
   llvm::Expected<CacheOptions> cache = readCacheVariables();
   if (!cache)
@@ -55,9 +70,7 @@ static int runCache(StringRef action, const CompilerHooks &hooks) {
   if (cache->root.empty())
     return toExitStatus(
         hooks.fail(Message::Kind::Cache, "", "this user has no home folder; set QUANTC_CACHE"));
-  if (action == "list")
-    printCache(*cache);
-  else if (llvm::Error error = trimCache(cache->root, /*limit=*/0))
+  if (llvm::Error error = actOnCache(flags, *cache))
     return toExitStatus(hooks.fail(Message::Kind::Cache, "", llvm::toString(std::move(error))));
   return EXIT_SUCCESS;
 }
@@ -68,7 +81,7 @@ static int runCommand(const Flags &flags, const CompilerHooks &hooks) {
     return EXIT_SUCCESS;
   }
   if (flags.cache)
-    return runCache(flags.cacheAction, hooks);
+    return runCache(flags, hooks);
   ModelSource source;
   if (int status = readSource(flags, source))
     return status;
@@ -94,11 +107,13 @@ static int runCommand(const Flags &flags, const CompilerHooks &hooks) {
   if (flags.compare)
     return toExitStatus(compareModels(
         source, {flags.reference, flags.data, flags.report, flags.json}, hooks, llvm::outs()));
-  return refuseUsage("expected a command: compile, eval, inspect, quantize, compare, cache or "
-                     "operators\nquantc --help says more");
+  return refuseUsage("expected a command: build, embed, chat, transcribe, compile, eval, inspect, "
+                     "quantize, compare, cache or operators\nquantc --help says more");
 }
 
 int main(int argc, char **argv) {
+  if (handOverToPython(ArrayRef<const char *>(argv + 1, argv + argc)))
+    return EXIT_FAILURE;
   llvm::InitLLVM init(argc, argv);
   // A limit on the size of files then fails a write, as a full disk does.
   (void)std::signal(SIGXFSZ, SIG_IGN);

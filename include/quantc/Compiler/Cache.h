@@ -24,19 +24,25 @@ struct CacheOptions {
 FailureOr<CompileResult> compileWithCache(const ModelSource &source, const CompileOptions &options,
                                           const CacheOptions &cache, const CompilerHooks &hooks);
 
+/// The private place for a built folder, of this compiler and this processor's target. If there is
+/// one, it counts as used, and the cache is trimmed.
+llvm::Expected<std::string> locateBuiltFolder(const CacheOptions &cache, StringRef modelKey);
+
 struct CacheEntry {
-  std::string library;
+  /// A library, or a built folder.
+  std::string path;
   llvm::sys::TimePoint<> lastUsed;
   uint64_t bytes;
+  bool isBuiltFolder = false;
 };
 
-/// This user's libraries, the least recently used first.
+/// This user's entries, the least recently used first.
 std::vector<CacheEntry> listCache(StringRef root);
 
 /// What an entry was compiled from. Empty if it is damaged, or another release wrote it.
 std::optional<Provenance> readProvenance(const CacheEntry &entry);
 
-/// Removes the least recently used libraries until the rest fit in `limit` bytes, but never the one
+/// Removes the least recently used entries until the rest fit in `limit` bytes, but never the one
 /// whose file is named `keep`. A process that has loaded a library goes on running it.
 llvm::Error trimCache(StringRef root, uint64_t limit, StringRef keep = {});
 

@@ -88,7 +88,7 @@ static std::string readText(const Twine &path) {
 
 std::optional<Provenance> qc::readProvenance(const CacheEntry &entry) {
   std::optional<Record> record =
-      Record::parse(readText(withExtension(entry.library, kRecordExtension)));
+      Record::parse(readText(withExtension(entry.path, kRecordExtension)));
   return record ? record->summary.provenance : std::nullopt;
 }
 

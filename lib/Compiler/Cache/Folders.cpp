@@ -137,17 +137,32 @@ void KeyFolder::close() {
 
 std::string KeyFolder::getSafePath() const { return "/proc/self/fd/" + std::to_string(folder); }
 
+static uint64_t sumFileSizes(StringRef folder) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error, /*follow_symlinks=*/false), end;
+       !error && entry != end; entry.increment(error))
+    if (fs::file_status status; !fs::status(entry->path(), status) && fs::is_regular_file(status))
+      bytes += status.getSize();
+  return bytes;
+}
+
 std::vector<CacheEntry> qc::listCache(StringRef root) {
   closeToOthers(root);
   std::vector<CacheEntry> entries;
   for (const auto &[folder, mode] : listOwnFolders(root)) {
-    for (const std::string &library : listLibraries(folder)) {
+    std::vector<std::string> paths = listLibraries(folder);
+    llvm::copy_if(listFolder(folder), std::back_inserter(paths),
+                  [](StringRef path) { return path.ends_with(kBuiltExtension); });
+    for (const std::string &path : paths) {
       fs::file_status status, used;
-      if (fs::status(library, status))
+      if (fs::status(path, status))
         continue;
-      if (fs::status(withExtension(library, kUsedExtension), used))
+      if (fs::status(withExtension(path, kUsedExtension), used))
         used = status;
-      entries.push_back({library, used.getLastModificationTime(), status.getSize()});
+      bool isBuilt = fs::is_directory(status);
+      entries.push_back({path, used.getLastModificationTime(),
+                         isBuilt ? sumFileSizes(path) : status.getSize(), isBuilt});
     }
   }
   llvm::sort(entries,
@@ -165,6 +180,36 @@ static void removeIfEmpty(const std::string &folder) {
   ::close(lock);
 }
 
+/// A build holds the lock of a folder with this suffix while it works there. See staging.py.
+static constexpr StringLiteral kUnfinishedSuffix = ".unfinished";
+
+/// Removes what a killed build has left.
+static void removeUnfinished(const std::string &folder) {
+  for (const std::string &path : listFolder(folder)) {
+    if (!StringRef(path).ends_with(kUnfinishedSuffix))
+      continue;
+    int lock = ::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (lock < 0)
+      continue;
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0)
+      std::ignore = fs::remove_directories(path);
+    ::close(lock);
+  }
+}
+
+static std::error_code removeEntry(const CacheEntry &entry) {
+  if (std::error_code error = entry.isBuiltFolder
+                                  ? fs::remove_directories(entry.path, /*IgnoreErrors=*/false)
+                                  : fs::remove(entry.path))
+    return error;
+  for (StringRef extension : {kUsedExtension, kRecordExtension})
+    if (std::error_code error = fs::remove(withExtension(entry.path, extension)))
+      return error;
+  // This fails if the key's folder holds anything else.
+  std::ignore = fs::remove(llvm::sys::path::parent_path(entry.path));
+  return {};
+}
+
 llvm::Error qc::trimCache(StringRef root, uint64_t limit, StringRef keep) {
   std::vector<CacheEntry> entries = listCache(root);
   uint64_t total = 0;
@@ -172,14 +217,15 @@ llvm::Error qc::trimCache(StringRef root, uint64_t limit, StringRef keep) {
     total += entry.bytes;
   for (const CacheEntry &entry : entries) {
     // A limit of zero also removes a library that is damaged and has no bytes left.
-    if ((total <= limit && limit != 0) || filename(entry.library) == keep)
+    if ((total <= limit && limit != 0) || filename(entry.path) == keep)
       continue;
-    for (StringRef extension : {StringLiteral(".so"), kUsedExtension, kRecordExtension})
-      if (std::error_code error = fs::remove(withExtension(entry.library, extension)))
-        return llvm::createFileError(entry.library, error);
+    if (std::error_code error = removeEntry(entry))
+      return llvm::createFileError(entry.path, error);
     total -= entry.bytes;
   }
-  for (const auto &[folder, mode] : listOwnFolders(root))
+  for (const auto &[folder, mode] : listOwnFolders(root)) {
+    removeUnfinished(folder);
     removeIfEmpty(folder);
+  }
   return llvm::Error::success();
 }

@@ -15,6 +15,8 @@ namespace mlir::qc {
 /// Beside a library lie two files with its name and these extensions: its record, which is JSON,
 /// and an empty file that was last modified when the library was last used.
 inline constexpr StringLiteral kRecordExtension = ".notes", kUsedExtension = ".used";
+/// A built folder has this extension, and its manifest in place of a record.
+inline constexpr StringLiteral kBuiltExtension = ".built";
 
 std::string withExtension(StringRef library, StringRef extension);
 

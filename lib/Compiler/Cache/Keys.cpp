@@ -31,14 +31,19 @@ static llvm::Error addFlags(const ModelSource &source, std::vector<std::string> 
   return llvm::Error::success();
 }
 
-llvm::Expected<std::string> qc::computeKey(const ModelSource &source,
-                                           const CompileOptions &options) {
+llvm::Expected<std::string> qc::identifyCompiler() {
   // Two builds may share a version. The linker puts a hash of the whole program in its first page.
   auto firstPage = llvm::MemoryBuffer::getFileSlice("/proc/self/exe", /*MapSize=*/4096, 0);
   if (!firstPage)
     return llvm::createFileError("/proc/self/exe", firstPage.getError());
-  std::vector<std::string> parts = {QUANTC_VERSION, (*firstPage)->getBuffer().str(),
-                                    getEntryName(options), options.prefix};
+  return hashTexts({QUANTC_VERSION, (*firstPage)->getBuffer().str()});
+}
+
+llvm::Expected<std::string> qc::computeKey(const ModelSource &source,
+                                           const CompileOptions &options) {
+  std::vector<std::string> parts = {getEntryName(options), options.prefix};
+  if (llvm::Error error = identifyCompiler().moveInto(parts.emplace_back()))
+    return error;
   // A library records the name of its source. One that is written out may be shipped, and must not
   // name another copy of the model.
   if (!options.output.empty())

@@ -9,6 +9,8 @@
 //
 // PLACES is a hash of where the side files lie, and CONTENTS one of what they hold. CHECKSUM covers
 // the library and its record, and shows any damage.
+//
+// A folder that `quantc build` has written is KEY/KEY.built.
 
 #ifndef QUANTC_LIB_COMPILER_CACHE_KEYS_H
 #define QUANTC_LIB_COMPILER_CACHE_KEYS_H
@@ -16,6 +18,9 @@
 #include "quantc/Compiler/Compiler.h"
 
 namespace mlir::qc {
+
+/// Tells builds of the compiler apart.
+llvm::Expected<std::string> identifyCompiler();
 
 /// Fails unless the model and the files that the flags name are regular files.
 llvm::Expected<std::string> computeKey(const ModelSource &source, const CompileOptions &options);

@@ -1,4 +1,4 @@
-"""`python -m quantc`, which runs a program with quantc's sessions, or manages their cache."""
+"""`python -m quantc`, which runs a program with quantc's sessions, or one of the commands."""
 
 import pkgutil
 import runpy
@@ -6,12 +6,14 @@ import sys
 import types
 from pathlib import Path
 
+from . import commands
 from .ort.patch import patch_onnxruntime
 
 _EXIT_USAGE = 2
 _USAGE = """\
 usage: python -m quantc SCRIPT [ARG...]
        python -m quantc -m MODULE [ARG...]
+       python -m quantc {build | embed | chat | transcribe} SOURCE ...
        python -m quantc cache {list | fill MODEL... | clear}
        python -m quantc {--help | --version}
 """
@@ -92,6 +94,10 @@ def main(words: list[str]) -> int:
             from .ort.cache_command import run_cache_command  # Imports NumPy.
 
             return run_cache_command(rest)
+        case [name, *rest] if name in commands.NAMES:
+            from .commands.main import run_command  # Imports NumPy.
+
+            return run_command(name, rest)
         case ["-m", module, *rest]:
             patch_onnxruntime()
             sys.argv[:] = [module, *rest]
@@ -103,7 +109,7 @@ def main(words: list[str]) -> int:
             sys.argv[:] = words
             _run_script(Path(script).absolute())
         case _:
-            return _refuse("expected a script, -m MODULE, or cache")
+            return _refuse("expected a script, -m MODULE, or a command")
     return 0
 
 

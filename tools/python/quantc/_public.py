@@ -25,6 +25,7 @@ from .ort.options import (
 from .ort.patch import patch_onnxruntime
 from .ort.session import InferenceSession
 from .ort.values import OrtValue, copy_tensors
+from .pretrained import from_pretrained
 from .runtime.generation import Generator, State
 from .runtime.library import RunError
 from .runtime.model import Model, Port, load
@@ -55,6 +56,7 @@ __all__ = [
     "copy_tensors",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "from_pretrained",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",

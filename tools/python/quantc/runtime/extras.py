@@ -1,0 +1,18 @@
+"""Says which extra of the package to install, before an import fails without it."""
+
+import importlib.util
+
+_TEXT = "huggingface_hub", "jinja2", "soundfile", "soxr", "tokenizers"
+_MODULES = {
+    "text": _TEXT,
+    "build": (*_TEXT, "accelerate", "gguf", "sentence_transformers", "torch", "transformers"),
+}
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises ImportError if one of these modules, by default all of the extra, is missing."""
+    if missing := [x for x in modules or _MODULES[extra] if not importlib.util.find_spec(x)]:
+        raise ImportError(
+            f"{purpose} needs quantc's extra '{extra}'; install the wheel with it, or run: "
+            f"pip install {' '.join(missing)}"
+        )

@@ -1,0 +1,1 @@
+"""Runs built folders on texts and recordings. Nothing here imports PyTorch."""
