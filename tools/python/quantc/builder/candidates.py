@@ -21,7 +21,7 @@ class Candidate:
     is_exact: bool = False
 
 
-def _compile(job: Job, model: Path, flags: Words, target: str) -> None:
+def compile_library(job: Job, model: Path, flags: Words, target: str) -> None:
     job.run_compiler("compile", model, [*flags, f"--target={target}", "-o", job.library])
 
 
@@ -39,7 +39,7 @@ def choose_candidate(
         try:
             model, flags = candidate.prepare()
             # Each target gives the same bits, so the check runs on one that works here.
-            _compile(job, model, flags, "usable")
+            compile_library(job, model, flags, "usable")
         except ArgumentError:
             raise
         except CompileError as error:
@@ -61,5 +61,5 @@ def choose_candidate(
         )
     if job.options.target not in ("native", "usable"):
         job.say(f"compiling for {job.options.target}")
-        _compile(job, model, flags, job.options.target)
+        compile_library(job, model, flags, job.options.target)
     return Choice(candidate.weights, agreement)

@@ -1,0 +1,149 @@
+"""What embedders and classifiers share: prompts, tokens, and a row of results for each text."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from ..runtime.library import RunError
+from ..runtime.model import load, refuse_name
+from .folder import BuiltFolder
+from .task import Task
+
+TOKENIZER = "tokenizer.json"
+# This bounds the memory of a call. The library makes groups of its own from the rows of a run.
+_TEXTS_IN_A_RUN = 256
+
+Text = str | tuple[str, str]
+Feed = dict[str, NDArray[Any]]
+Rows = NDArray[np.float32]
+
+
+def check_text(text: object, number: int) -> str:
+    if not isinstance(text, str):
+        raise RunError(f"text {number} is of type {type(text).__name__}; expected a string")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise RunError(f"text {number} is no valid Unicode: {error}") from None
+    return text
+
+
+class Tokenization:
+    """Turns texts into a library's inputs, as the model's own library would."""
+
+    def __init__(self, folder: BuiltFolder, threads: int) -> None:
+        self._saved = (folder.path / TOKENIZER).read_text("utf-8")
+        self._settings, self._threads = folder.settings, threads
+        # A tokenizer holds its limit, and other threads may be using it. So each limit has its own.
+        self._by_limit: dict[int | None, Any] = {}
+
+    def _get_tokenizer(self, limit: int | None) -> Any:
+        if limit not in self._by_limit:
+            tokenizer = Tokenizer.from_str(self._saved)
+            tokenizer.encode_special_tokens = self._settings["split_special_tokens"]
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            if limit is not None:
+                if limit <= tokenizer.num_special_tokens_to_add(False):
+                    raise RunError(f"max_seq_length is {limit}, which leaves no room for a text")
+                tokenizer.enable_truncation(limit, direction=self._settings["truncation_side"])
+            self._by_limit[limit] = tokenizer
+        return self._by_limit[limit]
+
+    def _encode(self, texts: Sequence[Text], limit: int | None) -> list[Any]:
+        encode = self._get_tokenizer(limit).encode_batch_fast
+        # The tokenizer spreads a batch over all processors.
+        return [encode([x])[0] for x in texts] if self._threads == 1 else list(encode(texts))
+
+    def _count_prompt_tokens(self, prompt: str) -> int:
+        """Counts a start token too, but no end token."""
+        ids = self._encode([prompt], self._settings["max_seq_length"])[0].ids if prompt else []
+        return len(ids) - bool(ids and ids[-1] in self._settings["special_ids"])
+
+    def make_feed(self, texts: Sequence[Text], prompt: str, limit: int | None) -> Feed:
+        """Pads on the right, and always gives a mask."""
+        if prompt:
+            texts = [prompt + x if isinstance(x, str) else (prompt + x[0], x[1]) for x in texts]
+        encodings = self._encode(texts, limit)
+        lengths = np.fromiter(map(len, encodings), np.int64)
+        mask = np.arange(lengths.max()) < lengths[:, None]
+
+        def pad(rows: Iterator[list[int]], filler: int) -> NDArray[np.int64]:
+            padded = np.full(mask.shape, filler, np.int64)
+            padded[mask] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+            return padded
+
+        feed = {
+            "input_ids": pad((x.ids for x in encodings), self._settings["pad_id"]),
+            "attention_mask": mask.astype(np.int64),
+        }
+        if "token_type_ids" in self._settings["inputs"]:
+            feed["token_type_ids"] = pad((x.type_ids for x in encodings), 0)
+        if "prompt_length" in self._settings["inputs"]:
+            feed["prompt_length"] = np.full(len(texts), self._count_prompt_tokens(prompt))
+        return feed
+
+
+class TextEncoder(Task):
+    """`max_seq_length`, `prompts` and `default_prompt_name` are as in sentence-transformers."""
+
+    def __init__(self, folder: BuiltFolder, threads: int) -> None:
+        super().__init__(folder, threads)
+        self.max_seq_length: int | None = folder.settings["max_seq_length"]
+        self.prompts: dict[str, str] = dict(folder.settings["prompts"])
+        self.default_prompt_name: str | None = folder.settings["default_prompt_name"]
+        self._settings = folder.settings
+        self._tokenization = Tokenization(folder, threads)
+        self._model = load(folder.library, threads=threads)
+        self.summary = self._model.summary
+
+    def _find_prompt(self, prompt_name: str | None, prompt: str | None) -> str:
+        name = self.default_prompt_name if prompt_name is None else prompt_name
+        if prompt is not None or name is None:
+            return prompt or ""
+        if name not in self.prompts:
+            raise refuse_name("prompt", name, self.prompts)
+        return self.prompts[name]
+
+    def _run_feed(self, feed: Feed) -> Rows:
+        return self._model.run([feed[name] for name in self._model.input_names])[0]
+
+    def _run_rows(self, feed: Feed, rows: Rows, first: int) -> None:
+        """Fills `rows`. `first` is the number of the feed's first text, for messages."""
+        lengths = feed["attention_mask"].sum(axis=1)
+        if not lengths.all():
+            if (empty := self._settings.get("without_tokens")) is None:
+                raise RunError(
+                    f"text {first + lengths.argmin()} has no tokens, so it has no result"
+                )
+            rows[lengths == 0] = empty
+        present = np.flatnonzero(lengths)
+        # Where padding could change a result, each text runs alone, with none.
+        for group in (
+            [present] if self._settings["is_batched"] and present.size else present[:, None]
+        ):
+            length = lengths[group].max()
+            part = {k: x[group, :length] if x.ndim == 2 else x[group] for k, x in feed.items()}
+            try:
+                rows[group] = self._run_feed(part)
+            except RunError as error:
+                if length <= (most := self._settings["max_seq_length"] or length):
+                    raise
+                raise RunError(
+                    f"text {first + group[lengths[group].argmax()]} has {length} tokens, and the "
+                    f"model takes {most}; {self._advice_on_length}"
+                ) from error
+
+    _advice_on_length = "lower max_seq_length"
+
+    def _run(self, texts: Sequence[Text], prompt: str, limit: int | None) -> Rows:
+        rows = np.empty((len(texts), self._settings["width"]), np.float32)
+        for first in range(0, len(texts), _TEXTS_IN_A_RUN):
+            part = slice(first, first + _TEXTS_IN_A_RUN)
+            feed = self._tokenization.make_feed(texts[part], prompt, limit)
+            self._run_rows(feed, rows[part], first)
+        return rows
