@@ -18,16 +18,23 @@ static std::string locate(StringRef folder, const Twine &name) {
   return joined.str().str();
 }
 
-/// The plain file if there is one, and otherwise the only variant.
-static llvm::Expected<std::string> chooseDecoder(StringRef folder) {
+static SmallVector<std::string> listDecoders(StringRef folder, StringRef extension) {
   SmallVector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error))
     if (StringRef name = path::filename(entry->path());
-        name.ends_with_insensitive(".onnx") && !name.starts_with(kEncoder))
+        name.ends_with_insensitive(extension) && !name.starts_with(kEncoder))
       names.push_back(name.str());
   llvm::sort(names);
+  return names;
+}
+
+/// The plain file if there is one, and otherwise the only variant.
+static llvm::Expected<std::string> chooseDecoder(StringRef folder) {
+  SmallVector<std::string> names = listDecoders(folder, ".onnx");
+  if (names.empty())
+    names = listDecoders(folder, ".pt2");
   for (StringRef stem : {StringRef("model"), StringRef(kMerged), StringRef(kFirst), StringRef()}) {
     auto fitting =
         llvm::filter_to_vector(names, [&](StringRef name) { return name.starts_with(stem); });

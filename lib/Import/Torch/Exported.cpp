@@ -330,12 +330,18 @@ LogicalResult ExportImporter::run(const ShapeOptions &shapes) {
   List outputs;
   for (auto [output, result] : llvm::zip(signature["output_specs"].getItems(), *results)) {
     auto [kind, spec] = output.getVariant();
-    if (kind == "user_output")
+    // The Python package may name an output, which PyTorch itself does not.
+    if (StringRef name = spec["name"].getText(); kind == "user_output" && !name.empty()) {
+      auto named = std::make_shared<Instance>();
+      named->members[name.str()] = result;
+      outputs.emplace_back(named);
+    } else if (kind == "user_output") {
       outputs.push_back(result);
-    else if (kind != "user_input_mutation")
+    } else if (kind != "user_input_mutation") {
       return emitError(builder.locate("buffer '" + spec["buffer_name"].getText() + "'"),
                        "changes while the model runs; export the model in evaluation mode, or make "
                        "this state an input");
+    }
   }
   return program.finish(outputs);
 }

@@ -3,6 +3,7 @@
 The compiler infers shapes, so only those of the inputs are written.
 """
 
+import itertools
 import json
 import math
 import operator
@@ -196,10 +197,12 @@ def save(
     names: Sequence[str] = (),
     saved_guards: Sequence[str] = (),
     branches: Sequence[Any] = (),
+    output_names: Sequence[str] = (),
 ) -> list[str]:
     """Returns the names of the inputs, which are the graph's own unless `names` gives them.
 
     Each run checks the graph's own guards, `saved_guards` as text, and `branches` as formulas.
+    Outputs are numbered, unless `output_names` names them.
     """
     placeholders = module.graph.find_nodes(op="placeholder")
     tensors = [node for node in placeholders if torch.is_tensor(node.meta["val"])]
@@ -218,7 +221,10 @@ def save(
                 else {"constant_input": {}}
                 for node in placeholders
             ],
-            "output_specs": [{"user_output": {"arg": each}} for each in graph["outputs"]],
+            "output_specs": [
+                {"user_output": {"arg": each, "name": name}}
+                for each, name in itertools.zip_longest(graph["outputs"], output_names)
+            ],
         }
         model: Json = {"graph_module": {"graph": graph, "signature": signature}}
         model |= {"schema_version": {"major": 8}} | guards.describe(module, inputs, branches)
