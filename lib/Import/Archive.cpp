@@ -4,6 +4,7 @@
 #include "quantc/Import/Archive.h"
 
 #include "mlir/IR/Diagnostics.h"
+#include "quantc/Interpreter/MappedFiles.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CRC.h"
 #include "llvm/Support/DataExtractor.h"
@@ -133,7 +134,7 @@ std::shared_ptr<Archive> Archive::open(Location loc, StringRef path) {
     }
   }
 
-  auto archive = std::make_shared<Archive>(loc, std::move(*file));
+  auto archive = std::make_shared<Archive>(loc, shareMappedFile(std::move(*file)));
   // Zipping a folder again may add levels above it, or take its own away.
   std::optional<StringRef> folder;
   for (StringRef name : all->keys()) {
@@ -176,6 +177,31 @@ static bool inflateInto(StringRef packed, std::string &content) {
   return status == Z_STREAM_END && stream.total_out == content.size();
 }
 
+bool Archive::check(const Twine &name, Entry &entry, StringRef content) {
+  // PyTorch can be told to leave the checksums at zero.
+  bool isIntact = content.size() == entry.bytes &&
+                  (entry.isChecked || !entry.checksum ||
+                   entry.checksum == llvm::crc32(llvm::arrayRefFromStringRef(content)));
+  file->dontNeedIfMmap();
+  if (!isIntact)
+    emitError(loc) << "the archive's entry '" << name << "' is damaged";
+  return entry.isChecked = isIntact;
+}
+
+std::optional<Archive::Bytes> Archive::map(const Twine &name, size_t alignment) {
+  if (auto found = entries.find(name.str());
+      found != entries.end() && found->second.method == kStored) {
+    Entry &entry = found->second;
+    StringRef content = findPacked(file->getBuffer(), entry.headerOffset, entry.packedBytes);
+    if (llvm::isAddrAligned(llvm::Align(alignment), content.data()))
+      return check(name, entry, content)
+                 ? std::optional(Bytes{{file, content.data()}, llvm::size(content)})
+                 : std::nullopt;
+  }
+  std::shared_ptr<const std::string> copy = read(name);
+  return copy ? std::optional(Bytes{{copy, copy->data()}, llvm::size(*copy)}) : std::nullopt;
+}
+
 std::shared_ptr<const std::string> Archive::read(const Twine &name) {
   auto found = entries.find(name.str());
   if (found == entries.end()) {
@@ -194,16 +220,11 @@ std::shared_ptr<const std::string> Archive::read(const Twine &name) {
   StringRef packed = findPacked(file->getBuffer(), entry.headerOffset, entry.packedBytes);
   auto content = entry.method == kStored ? std::make_shared<std::string>(packed)
                                          : std::make_shared<std::string>(entry.bytes, '\0');
-  bool isComplete =
-      entry.method == kStored ? packed.size() == entry.bytes : inflateInto(packed, *content);
-  // The mapped pages would otherwise count as the compiler's memory.
-  file->dontNeedIfMmap();
-  // PyTorch can be told to leave the checksums at zero.
-  if (!isComplete ||
-      (entry.checksum && entry.checksum != llvm::crc32(llvm::arrayRefFromStringRef(*content)))) {
-    emitError(loc) << "the archive's entry '" << name << "' is damaged";
+  // A stream that does not fill the entry fails the check of its size.
+  if (entry.method == kDeflated && !inflateInto(packed, *content))
+    content->assign(entry.bytes == 0, '\0');
+  if (!check(name, entry, *content))
     return nullptr;
-  }
   entry.content = content;
   return content;
 }

@@ -3,7 +3,11 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/MemAlloc.h"
+
+#include <map>
+#include <mutex>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -136,22 +140,32 @@ Tensor Tensor::broadcast(ArrayRef<int64_t> newShape, int64_t firstAxis) const {
   return copyStrided(newShape, strides);
 }
 
-Tensor qc::widenFloats(const Tensor &bits, const llvm::fltSemantics &format) {
-  Tensor result(Float32Type::get(bits.getElementType().getContext()), bits.getShape());
+/// The float for each code of a format. APFloat is slow, so each table is made once.
+static ArrayRef<float> tabulate(const llvm::fltSemantics &format) {
+  static std::mutex mutex;
+  static std::map<const llvm::fltSemantics *, std::vector<float>> tables;
+  std::scoped_lock lock(mutex);
+  std::vector<float> &table = tables[&format];
   unsigned width = APFloat::getSizeInBits(format);
-  auto widen = [&](uint64_t code) {
+  for (uint64_t code = table.size(); code >> width == 0; ++code) {
     APFloat value(format, APInt(width, code));
     // A NaN in a format without a mantissa would come out as infinity.
-    return value.isNaN() && width == 8 ? NAN : value.convertToFloat();
-  };
-  // APFloat is slow, and weights repeat each code many times.
-  std::vector<float> table;
-  if (bits.size() >> width)
-    for (uint64_t code : llvm::seq(uint64_t{1} << width))
-      table.push_back(widen(code));
-  for (int64_t i = 0; i < bits.size(); ++i) {
-    uint64_t code = bits.getInt(i) & llvm::maxUIntN(width);
-    result.setFloat(i, table.empty() ? widen(code) : table[code]);
+    table.push_back(value.isNaN() && width == 8 ? NAN : value.convertToFloat());
   }
+  return table;
+}
+
+Tensor qc::widenFloats(const Tensor &bits, const llvm::fltSemantics &format) {
+  Tensor result(Float32Type::get(bits.getElementType().getContext()), bits.getShape());
+  ArrayRef<float> table = tabulate(format);
+  auto *to = reinterpret_cast<float *>(result.getMutableBytes().data());
+  const char *from = bits.getBytes().data();
+  // Most weights have 16 bits, so those get a loop without calls.
+  if (getByteWidth(bits.getElementType()) == 2)
+    for (int64_t i : llvm::seq(bits.size()))
+      to[i] = table[llvm::support::endian::read16le(from + 2 * i) & (table.size() - 1)];
+  else
+    for (int64_t i : llvm::seq(bits.size()))
+      to[i] = table[bits.getInt(i) & (table.size() - 1)];
   return result;
 }

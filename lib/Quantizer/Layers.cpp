@@ -15,17 +15,20 @@ static constexpr int64_t kMinDepth = 16;
 /// A table with fewer rows, such as one of positions, adds more error than it saves space.
 static constexpr int64_t kMinTableRows = 1024;
 
-static bool isFiniteWeight(double weight) { return std::fabs(weight) < kMaskMagnitude; }
+static bool hasFiniteWeights(const Layer &layer) {
+  auto isFinite = [](float weight) { return std::fabs(weight) < kMaskMagnitude; };
+  return !layer.weights || countWeights(*layer.weights, isFinite) == layer.weights->size();
+}
 
 static std::optional<Tensor> matchEmbeddingTable(Operation *op) {
   auto gather = dyn_cast<GatherOp>(op);
   if (!gather || gather.getAxis() != 0 || getRank(gather.getInput()) != 2 ||
       !getElementTypeOrSelf(gather.getInput()).isF32())
     return std::nullopt;
-  std::optional<Tensor> table = evaluateConstant(gather.getInput());
+  std::optional<Tensor> table = evaluateWeights(gather.getInput());
   // A table of whole numbers holds indices or flags, which must stay exact.
   if (!table || table->getShape()[0] < kMinTableRows || table->getShape()[1] < kMinDepth ||
-      table->allOf([](double value) { return value == std::floor(value); }))
+      countWeights(*table, [](float value) { return value != std::floor(value); }) == 0)
     return std::nullopt;
   return table;
 }
@@ -79,8 +82,6 @@ static bool convolvesTokens(ProductOpInterface product) {
 
 static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, ValueKind> &kinds,
                                       const QuantizerOptions &options) {
-  if (layer.weights && !layer.weights->allOf(isFiniteWeight))
-    return "its weights are infinite, NaN or a mask";
   auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
   if (!product)
     return "";
@@ -92,8 +93,8 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
     return "its sums are too short to gain from int8";
   if (convolvesTokens(product))
     return "a scale for all its positions would let later tokens change earlier ones";
-  if (options.hasInt4Weights && !(layer.weights && isa<DenseOp>(layer.op)))
-    return "only a matrix of weights is stored in 4 bits";
+  if (options.blockBits && !(layer.weights && isa<DenseOp>(layer.op)))
+    return "only a matrix of weights is stored in " + std::to_string(options.blockBits) + " bits";
   if (options.isDynamic && !layer.weights)
     return "a product of two activations needs calibration";
   return "";
@@ -104,8 +105,7 @@ static bool suitsInt16(const Layer &layer, const Int16Candidates &candidates) {
   if (!product || candidates.findObstacle(product))
     return false;
   // `--generate` may later turn an input into a cache, as it does with an encoder's keys.
-  return layer.weights ? layer.weights->allOf(isFiniteWeight)
-                       : !isa<BlockArgument>(skipMovements(product.getRhs()));
+  return layer.weights || !isa<BlockArgument>(skipMovements(product.getRhs()));
 }
 
 static void addActivations(QuantConfig &config) {
@@ -152,7 +152,7 @@ LogicalResult quantizer::findLayers(QuantConfig &config, const QuantizerOptions 
     auto product = dyn_cast<ProductOpInterface>(op);
     if (product)
       config.layers.push_back(
-          {op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateConstant(product.getRhs())});
+          {op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateWeights(product.getRhs())});
     else if (std::optional<Tensor> table = matchEmbeddingTable(op))
       config.layers.push_back({op, table});
   }
@@ -161,8 +161,10 @@ LogicalResult quantizer::findLayers(QuantConfig &config, const QuantizerOptions 
            << "the model has no product or embedding table to quantize";
   Int16Candidates candidates(config.function);
   for (Layer &layer : config.layers) {
-    layer.mayUseInt16 = suitsInt16(layer, candidates);
-    layer.reasonForFloat = findReasonForFloat(layer, kinds, options);
+    bool isFinite = hasFiniteWeights(layer);
+    layer.mayUseInt16 = isFinite && suitsInt16(layer, candidates);
+    layer.reasonForFloat = isFinite ? findReasonForFloat(layer, kinds, options)
+                                    : "its weights are infinite, NaN or a mask";
     if (isa<ConvOp>(layer.op) && !layer.weights)
       layer.reasonForFloat = "its filters are not constant";
   }

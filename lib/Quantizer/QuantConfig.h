@@ -8,6 +8,7 @@
 #include "Calibrate/Smoothing.h"
 #include "Calibrate/Statistics.h"
 #include "quantc/Interpreter/BlockWeights.h"
+#include "quantc/Interpreter/HalfWeights.h"
 
 #include <deque>
 
@@ -52,7 +53,8 @@ struct Layer {
   double countWork(const SymbolValues &sizes) const;
 
   Operation *op;
-  /// One row for each output channel or token. Absent if two activations are multiplied.
+  /// One row for each output channel or token. Absent if two activations are multiplied. They may
+  /// be halves, so read them with readRows or forEachWeight.
   std::optional<Tensor> weights = {};
   Activation *lhs = nullptr, *rhs = nullptr;
   /// If set, the layer keeps its float operands.
@@ -63,7 +65,7 @@ struct Layer {
   std::shared_ptr<InputStatistics> statistics = {};
   /// The int8 weights, the scale of each of their rows, and the bias correction.
   ElementsAttr bytes = {}, scales = {}, correction = {};
-  /// Replaces those three for weights in 4 bits. Layers with equal weights share one copy.
+  /// Replaces those three for weights in blocks. Layers with equal weights share one copy.
   std::shared_ptr<const BlockWeights> blocks = {};
 };
 
@@ -87,12 +89,11 @@ struct QuantConfig {
 /// multiplies.
 template <typename Visit>
 void forEachWeight(const Layer &layer, int64_t row, Visit visit) {
-  const Tensor &weights = *layer.weights;
+  Tensor weights = readRows(*layer.weights, row, 1);
   auto conv = dyn_cast<ConvOp>(layer.op);
-  int64_t rows = weights.getShape().front(), channels = weights.getShape().back();
-  int64_t depth = weights.size() / rows;
+  int64_t rows = layer.weights->getShape().front(), channels = weights.getShape().back();
   int64_t firstChannel = conv ? row / (rows / conv.getGroups()) * channels : 0;
-  for (int64_t start = row * depth; start < (row + 1) * depth; start += channels)
+  for (int64_t start = 0; start < weights.size(); start += channels)
     for (int64_t channel = 0; channel < channels; ++channel)
       visit(weights.getFloat(start + channel), firstChannel + channel);
 }

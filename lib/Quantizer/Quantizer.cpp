@@ -5,9 +5,9 @@
 #include "Calibrate/Equalization.h"
 #include "Calibrate/Outliers.h"
 #include "Layers.h"
-#include "Round/Int4Weights.h"
 #include "Round/Int8Weights.h"
 #include "Round/Rewrite.h"
+#include "Round/WeightBlocks.h"
 #include "Tune/AccuracyCheck.h"
 #include "Tune/ErrorLimit.h"
 #include "Tune/SensitiveLayers.h"
@@ -109,13 +109,13 @@ static LogicalResult roundLayers(QuantConfig &config, const QuantizerOptions &op
   if (!samples.empty() && failed(findSizes(config, samples, runner)))
     return failure();
   bool learns = !samples.empty() && !options.isDynamic;
-  if (options.hasInt4Weights) {
+  if (options.blockBits) {
     if (!learns || config.hasTooFewSamples)
       for (Activation &activation : config.activations)
         equalizeByWeights(config, activation);
     if (learns && failed(gatherStatistics(config, samples, runner)))
       return failure();
-    return roundToInt4(config, runner);
+    return roundToBlocks(config, options.blockBits, runner);
   }
   if (learns && failed(calibrate(config, options.ranges, samples, plan.extraMinMaxSamples, runner)))
     return failure();
@@ -141,8 +141,7 @@ static LogicalResult quantizeAndTune(Attempt &attempt, const QuantizerOptions &o
     attempt.withoutErrorLimit = buildModel(attempt.config);
     return limitError(evaluator, *options.maxError);
   }
-  return options.isDynamic || options.hasInt4Weights ? success()
-                                                     : keepSensitiveLayersInFloat(evaluator);
+  return options.isDynamic || options.blockBits ? success() : keepSensitiveLayersInFloat(evaluator);
 }
 
 static double getWorstByRow(const Evaluator &evaluator) {

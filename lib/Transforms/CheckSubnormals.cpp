@@ -1,4 +1,4 @@
-#include "quantc/Interpreter/Tensor.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Transforms/Passes.h"
 
 #include <cmath>
@@ -15,8 +15,11 @@ static bool isSubnormal(float value) { return std::fpclassify(value) == FP_SUBNO
 
 /// Whether the constant's subnormal values may be replaced by zeros. A scale's may not, since it
 /// defines a quantized tensor, and a scalar is likely to be a deliberate bound.
-static bool holdsWeights(ConstantOp op) {
-  return op.getType().getElementType().isF32() && op.getType().getNumElements() > 1 &&
+static bool holdsWeights(Operation *op) {
+  auto constant = dyn_cast<ConstantOp>(op);
+  if (!constant)
+    return isWidening(op);
+  return constant.getType().getElementType().isF32() && constant.getType().getNumElements() > 1 &&
          llvm::none_of(op->getUsers(), llvm::IsaPred<QuantizeOp, DequantizeOp, RequantizeOp>);
 }
 
@@ -28,17 +31,19 @@ struct CheckSubnormals final : qc::impl::CheckSubnormalsPassBase<CheckSubnormals
   void runOnOperation() override {
     int64_t multiplied = 0;
     Operation *first = nullptr;
-    getOperation().walk([&](ConstantOp op) {
+    getOperation().walk([&](Operation *op) {
       auto user = llvm::find_if(op->getUsers(), llvm::IsaPred<ProductOpInterface>);
       if (!holdsWeights(op) || (!zero && user == op->user_end()))
         return;
-      Tensor weights = Tensor::fromAttr(op.getValue());
-      int64_t count = llvm::count_if(llvm::seq(weights.size()),
-                                     [&](int64_t i) { return isSubnormal(weights.getFloat(i)); });
+      Tensor weights = *evaluateWeights(op->getResult(0));
+      int64_t count = countWeights(weights, isSubnormal);
       if (count == 0)
         return;
+      if (auto constant = dyn_cast<ConstantOp>(op); constant && zero)
+        return constant.setValueAttr(withZeros(weights).toAttr());
       if (zero)
-        return op.setValueAttr(withZeros(weights).toAttr());
+        return op->getResult(0).replaceAllUsesWith(
+            createWeights(op, narrowIfExact(withZeros(widenHalves(weights)))));
       multiplied += count;
       first = first ? first : *user;
     });

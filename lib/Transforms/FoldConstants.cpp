@@ -1,5 +1,7 @@
 #include "mlir/Transforms/RegionUtils.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/MappedFiles.h"
 #include "quantc/Interpreter/SizeEvaluator.h"
 #include "quantc/Transforms/Passes.h"
 
@@ -83,11 +85,45 @@ static bool padsConstant(Operation &broadcast, function_ref<bool(Value)> isKnown
          llvm::all_of(join.getOperands(), [&](Value v) { return v == padding || isKnown(v); });
 }
 
+/// Evaluates an op whose operands of f32 may be given as halves. So may its result, if it only
+/// widens or moves them.
+static std::optional<Tensor> evaluateKeepingHalves(Operation &op,
+                                                   MutableArrayRef<Tensor> operands) {
+  if (castsManyHalves(&op))
+    return operands.front();
+  if (!isa<ViewOpInterface>(op))
+    for (auto [value, tensor] : llvm::zip_equal(op.getOperands(), operands))
+      if (getElementTypeOrSelf(value).isF32())
+        tensor = widenHalves(tensor);
+  // An op that fails here is left to fail, with its message, when the model runs.
+  return llvm::expectedToOptional(evaluateOp(&op, operands));
+}
+
+/// Replaces the op with its value. Halves stay such if all the ops that remain can read them.
+static void materialize(Operation &op, Tensor tensor, const DenseSet<Operation *> &folded) {
+  bool isWidened = tensor.getElementType() != getElementTypeOrSelf(op.getResult(0));
+  auto allowsHalves = [&](OpOperand &use) {
+    return folded.contains(use.getOwner()) || canReadHalves(use);
+  };
+  if (isWidened && tensor.size() >= kManyWeights && llvm::all_of(op.getUses(), allowsHalves)) {
+    if (!castsManyHalves(&op) || !isa<func::FuncOp>(op.getParentOp()))
+      op.getResult(0).replaceAllUsesWith(createWeights(&op, tensor));
+    return;
+  }
+  if (isWidened) {
+    tensor = widenHalves(tensor);
+    releaseMappedPages();
+  }
+  OpBuilder builder(&op);
+  op.replaceAllUsesWith(ConstantOp::create(builder, op.getLoc(), tensor.toAttr()));
+}
+
 /// Evaluates the ops on constants. An MLIRContext never frees an attribute, so only the last result
 /// of each chain of such ops becomes one.
 static void foldTensors(func::FuncOp function, bool foldDequantize) {
   SmallVector<Operation *> ops = listOps(function);
   LiveTensors live;
+  DenseSet<Operation *> folded;
   auto isKnown = [&](Value value) { return live.getEntries().contains(value); };
   for (Operation &op : llvm::make_pointee_range(ops)) {
     if (!(isa<BroadcastOp>(op) ? padsConstant(op, isKnown) : isFoldable(&op)) ||
@@ -95,20 +131,18 @@ static void foldTensors(func::FuncOp function, bool foldDequantize) {
       continue;
     auto operands = llvm::map_to_vector<2>(
         op.getOperands(), [&](Value operand) { return live.getEntries().at(operand).tensor; });
-    // An op that fails here is left to fail, with its message, when the model runs.
-    if (std::optional<Tensor> result = llvm::expectedToOptional(evaluateOp(&op, operands))) {
+    if (std::optional<Tensor> result = evaluateKeepingHalves(op, operands)) {
       for (Value operand : op.getOperands())
         live.consume(operand);
       live.define(op.getResult(0), *result);
+      folded.insert(&op);
+      if (result->size() >= kManyWeights)
+        releaseMappedPages();
     }
   }
-  for (Operation &op : llvm::make_pointee_range(ops)) {
-    if (op.getNumResults() != 1 || isa<ConstantOp>(op) || !isKnown(op.getResult(0)))
-      continue;
-    OpBuilder builder(&op);
-    ElementsAttr value = live.getEntries().at(op.getResult(0)).tensor.toAttr();
-    op.replaceAllUsesWith(ConstantOp::create(builder, op.getLoc(), value));
-  }
+  for (Operation &op : llvm::make_pointee_range(ops))
+    if (op.getNumResults() == 1 && !isa<ConstantOp>(op) && isKnown(op.getResult(0)))
+      materialize(op, live.getEntries().at(op.getResult(0)).tensor, folded);
 }
 
 namespace {

@@ -169,3 +169,36 @@ def test_a_folder_with_an_encoder_alone_gives_a_plain_model(tmp_path):
     model, output = m.dense(tmp_path / "folder/model.onnx"), tmp_path / "again.mlirbc"
     quantc("quantize", model.parent, *INT4, "-o", output)
     assert output.read_bytes() == m.quantize(model, [], *INT4)[0].read_bytes()
+
+
+def test_a_head_of_its_own_gets_8_bits(tmp_path, rng):
+    weights = {"words": rng.standard_normal((1024, 32)), "head": m.matrix(rng, 32, 1024)}
+    # As many columns as the table has rows do not make a head of a layer that others follow.
+    weights |= {"up": m.matrix(rng, 32, 1024), "down": m.matrix(rng, 1024, 32)}
+    nodes = """out_rows = Gather(words, ids) out_scores = MatMul(x, head)
+        out_up = MatMul(x, up) out_down = MatMul(out_up, down)"""
+    model = m.save(tmp_path / "float.onnx", "int64[n] ids, float[n, 32] x", nodes, weights)
+    x = np.float32(rng.standard_normal((5, 32)))
+    _, scores, up, _ = compiled(m.quantize(model, [], *INT4)[0])(np.arange(5), x)
+    assert distance(scores, x @ weights["head"]) < 0.01 < 0.05 < distance(up, x @ weights["up"])
+
+
+def test_int8_alone_gives_blocks(tmp_path, rng):
+    model = decoder(tmp_path, rng)
+    quantized, printed = m.quantize(model, [], "--weights", "int8")
+    assert printed.startswith("int8") and "stored in 8 bits" in printed
+    assert quantized.stat().st_size < 10.5 / 64 * model.stat().st_size
+    assert m.error(quantized, model, [complete(rng.integers(0, 8192, (1, 20)))]) < 0.012
+
+
+def test_blocks_of_8_bits_keep_rows_and_small_weights_apart(tmp_path, rng):
+    weights = m.matrix(rng, 70, 19)
+    weights[:32, 0], weights[32:, 1] = 0, weights[32:, 1] * 1e-6
+    model, x = m.dense(tmp_path / "float.onnx", weights), np.float32(rng.standard_normal((9, 70)))
+    x[0] *= 1e6
+    x[1, :32] = 0
+    program = compiled(m.quantize(model, [], "--weights", "int8")[0])
+    (together,) = program(x)
+    assert_same_bits(program(x[1:2]), [together[1:2]])
+    assert distance(together[1], x[1] @ weights) < 0.015
+    assert together[1, 1] == pytest.approx((x[1] @ weights)[1], rel=0.1)

@@ -204,12 +204,16 @@ int qc::readQuantizeOptions(const Flags &flags, QuantizeOptions &result) {
     options.ranges.kind = RangeKind::Percentile;
   if (flags.maxError.getNumOccurrences())
     options.maxError = flags.maxError;
-  options.hasInt4Weights = flags.weights == Weights::Int4;
-  if (flags.calibration.empty() && !flags.dynamic && !options.hasInt4Weights)
-    return refuseUsage("quantize needs --calibration DIR, or --dynamic, or --weights int4");
-  if (options.hasInt4Weights && (flags.dynamic || hasRanges || hasPercentile))
+  bool roundsOnlyWeights = flags.calibration.empty() && !flags.dynamic;
+  if (roundsOnlyWeights && !flags.weights.getNumOccurrences())
+    return refuseUsage(
+        "quantize needs --calibration DIR, or --dynamic, or --weights int4, or --weights int8");
+  options.blockBits = flags.weights == Weights::Int4 ? 4 : roundsOnlyWeights ? 8 : 0;
+  if (options.blockBits == 4 && (flags.dynamic || hasRanges || hasPercentile))
     return refuseUsage("--weights int4 always scales its inputs as the model runs, so it takes "
                        "neither --dynamic nor a rule for ranges");
+  if (options.blockBits == 8 && (hasRanges || hasPercentile))
+    return refuseUsage("a rule for ranges needs --calibration DIR");
   if (flags.calibration.empty() && options.maxError)
     return refuseUsage("--max-error needs --calibration DIR");
   if (flags.dynamic && (hasRanges || hasPercentile))

@@ -101,7 +101,8 @@ struct Flags {
                         cl::sub(quantize), cl::cat(category)};
   cl::opt<Weights> weights{
       "weights", cl::desc("How to store the weights"),
-      cl::values(clEnumValN(Weights::Int8, "int8", "a scale for each channel (the default)"),
+      cl::values(clEnumValN(Weights::Int8, "int8",
+                            "a scale for each channel (the default); given alone, for each block"),
                  clEnumValN(Weights::Int4, "int4", "a scale for each block; samples are optional")),
       cl::sub(quantize), cl::cat(category)};
 

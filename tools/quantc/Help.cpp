@@ -31,7 +31,7 @@ struct Command {
 
 static constexpr Command kCommands[] = {
     {"compile", "MODEL -o FILE"},
-    {"quantize", "MODEL (--calibration DIR | --dynamic | --weights int4) -o FILE", true},
+    {"quantize", "MODEL (--calibration DIR | --dynamic | --weights TYPE) -o FILE", true},
     {"compare", "MODEL --reference MODEL --data DIR", true},
     {"inspect", "(MODEL | LIBRARY)"},
     {"eval", "MODEL --output-dir DIR"},

@@ -51,7 +51,7 @@ static LogicalResult describe(QuantizedModel &model, const QuantizerOptions &met
   FailureOr<double> share = measureInt8Share(*model.module);
   if (failed(share))
     return failure();
-  printField(os, method.hasInt4Weights ? "int4" : "int8",
+  printField(os, method.blockBits == 4 ? "int4" : "int8",
              llvm::formatv("{0} of {1} layers, with {2:P1} of the multiply-adds",
                            model.quantizedLayers, model.quantizedLayers + model.floatLayers.size(),
                            *share));

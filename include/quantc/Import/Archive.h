@@ -22,7 +22,14 @@ public:
   /// Returns null after an error. An entry is read once while anything holds it.
   std::shared_ptr<const std::string> read(const Twine &name);
 
-  Archive(Location loc, std::unique_ptr<llvm::MemoryBuffer> file)
+  struct Bytes {
+    std::shared_ptr<const char> data;
+    int64_t size;
+  };
+  /// Like `read`, but points into the file if the entry lies there uncompressed and aligned.
+  std::optional<Bytes> map(const Twine &name, size_t alignment);
+
+  Archive(Location loc, std::shared_ptr<llvm::MemoryBuffer> file)
       : loc(loc), file(std::move(file)) {}
 
 private:
@@ -31,12 +38,15 @@ private:
     uint32_t checksum;
     uint16_t method;
     std::weak_ptr<const std::string> content = {};
+    bool isChecked = false;
   };
 
   static std::optional<llvm::StringMap<Entry>> readDirectory(StringRef zip);
+  /// Reports an error unless `content` has the entry's size and checksum.
+  bool check(const Twine &name, Entry &entry, StringRef content);
 
   Location loc;
-  std::unique_ptr<llvm::MemoryBuffer> file;
+  std::shared_ptr<llvm::MemoryBuffer> file;
   llvm::StringMap<Entry> entries;
 };
 

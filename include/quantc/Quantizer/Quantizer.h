@@ -23,9 +23,9 @@ struct QuantizerOptions {
   std::vector<std::string> keepFloat;
   /// The most that an output may differ from float on held-out samples, as a relative distance.
   std::optional<double> maxError;
-  /// Stores the weights of dense layers and tables in blocks of 4 bits. Their inputs are scaled as
-  /// the model runs, so samples are optional.
-  bool hasInt4Weights = false;
+  /// Unless zero, the weights of dense layers and tables are stored in blocks of 4 or 8 bits. Their
+  /// inputs are scaled as the model runs, so samples are optional.
+  int64_t blockBits = 0;
 };
 
 struct QuantizedModel {

@@ -1,6 +1,6 @@
 #include "Interval.h"
 
-#include "quantc/Interpreter/Tensor.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -52,7 +52,7 @@ Interval Interval::ofConstant(ConstantOp constant) {
   int64_t count = constant.getValue().getNumElements();
   if (count == 0 || (count > kMaxRead && !constant.getValue().isSplat()))
     return ofUnknown(element);
-  Tensor tensor = Tensor::fromAttr(constant.getValue());
+  Tensor tensor = widenHalves(Tensor::fromAttr(constant.getValue()));
   Interval range = of(tensor.getNumber(0));
   for (int64_t index : llvm::seq(std::min(count, kMaxRead))) {
     if (std::isnan(tensor.getNumber(index)))

@@ -1,6 +1,7 @@
 // The GEMM kernel: the loops around the microkernel calls, as the product's schedule says.
 
 #include "Epilogue.h"
+#include "HalfStrips.h"
 #include "Kernels.h"
 #include "RowBlocks.h"
 #include "quantc/Target/Multiplier.h"
@@ -169,12 +170,31 @@ private:
     for (auto [index, table] : llvm::enumerate(op.getTables()))
       setup.tables[cast<StringAttr>(op.getTableNamesAttr()[index]).getValue()] = getStart(table);
     tiles = multiplier.start(e, setup);
-    e.reserveScratch(schedule.isKBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
-                                           : tiles->getScratchBytes());
+    Dim scratch = schedule.isKBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
+                                        : tiles->getScratchBytes();
+    if (HalfStrips::pays(op, setup)) {
+      halves.emplace(e, multiplier, setup, scratch);
+      scratch = scratch + halves->getStripBytes() * (schedule.isKBlocked() ? 1 : sweep);
+    }
+    e.reserveScratch(scratch);
   }
 
   Index countTilesInLine(const RowBlock &block) const {
     return (block.rows + (tileRows - 1)) / tileRows;
+  }
+
+  Index countTiles(const RowBlock &block) const { return countTilesInLine(block) * block.lines; }
+
+  /// `slot` is the strip's number among those that HalfStrips holds at a time.
+  void multiplyTile(const RowBlock &block, const TileRows &at, const Strip &strip,
+                    const TileOperands &operands, const Index &slot) {
+    auto multiplyInPlace = [&] { tiles->multiply(at, strip, operands); };
+    if (!halves)
+      return multiplyInPlace();
+    e.when(
+        halves->areWidenedFor(countTiles(block)),
+        [&] { halves->getTiles().multiply(at, strip, halves->redirect(operands, slot)); },
+        multiplyInPlace);
   }
 
   /// The body also takes the coordinates of the tile's first row.
@@ -216,9 +236,9 @@ private:
 
   /// The tiles of a task share the work of fetching a strip.
   Prefetch fetchStrip(const RowBlock &block, const TileRows &at, Value next) {
-    Index tileCount = countTilesInLine(block) * block.lines;
+    Index tileCount = countTiles(block);
     int64_t iterationBytes =
-        panels.getIterationDepth() * tile.getColumns() * multiplier.geometry.getElementBytes();
+        panels.getIterationDepth() * tile.getColumns() * getByteWidth(rhs.element);
     Index stride = (tileCount + (iterationBytes - 1)) / tileCount;
     return {e.advance(next, e.getI8Type(), at.number * stride * countIterations()), stride};
   }
@@ -282,12 +302,18 @@ private:
     Value result = both(e.size(0).isLess(first), (first + (tile.rows - 1)).isLess(end));
     if (const Dim &columns = e.shape.back(); !columns.divideExactly(tile.getColumns()))
       result = both(result, (firstColumn + (sweepColumns - 1)).isLess(e.size(columns)));
+    if (halves)
+      result = both(result, halves->areWidenedFor(countTiles(block)));
     return both(result, e.size(tileRows).isEqual(tile.rows));
   }
 
   void emitTask(const RowBlock &block, const Index &firstStrip) {
     Index firstColumn = firstStrip * tile.getColumns();
     Value direct = findDirectResult(op, panels), initialSums = storeInitialSums(firstColumn);
+    if (halves)
+      forEachStrip(block, firstStrip, [&](const Strip &strip) {
+        halves->widen(countTiles(block), strip.panels, strip.number - firstStrip);
+      });
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
       auto forEachPart = [&](function_ref<void(const Strip &, const TileOperands &)> body) {
         forEachStrip(block, firstStrip, [&](const Strip &strip) {
@@ -307,7 +333,7 @@ private:
       };
       auto multiply = [&] {
         forEachPart([&](const Strip &strip, const TileOperands &operands) {
-          tiles->multiply(at, strip, operands);
+          multiplyTile(block, at, strip, operands, strip.number - firstStrip);
         });
       };
       auto finish = [&] { getEpilogue(point, at.height, firstStrip, sums).finishAll(); };
@@ -327,11 +353,14 @@ private:
         Epilogue epilogue = getEpilogue(before, e.size(tile.rows), firstStrip, sums);
         int64_t stepRows = std::max<int64_t>(e.getWidest() / tile.getColumns(), 1);
         forEachPart([&](const Strip &strip, const TileOperands &operands) {
-          tiles->multiplyInterleaved(
-              operands, llvm::divideCeilSigned(tile.rows, stepRows), [&](const Index &step) {
-                e.withLanes(tile.getColumns(),
-                            [&] { epilogue.finishRows(step * stepRows, stepRows, strip.column); });
-              });
+          (halves ? halves->getTiles() : *tiles)
+              .multiplyInterleaved(
+                  halves ? halves->redirect(operands, strip.number - firstStrip) : operands,
+                  llvm::divideCeilSigned(tile.rows, stepRows), [&](const Index &step) {
+                    e.withLanes(tile.getColumns(), [&] {
+                      epilogue.finishRows(step * stepRows, stepRows, strip.column);
+                    });
+                  });
         });
       };
       e.when(finishesTileBefore(block, at, row, 0, firstColumn), multiplyAndFinishBefore, multiply);
@@ -360,13 +389,15 @@ private:
     Index endStrip = (firstStrip + sweep).min(strips);
     e.loop(e.size(0), e.size(segments), 1, [&](const Index &segment) {
       forEachStrip(block, firstStrip, [&](const Strip &strip) {
-        Value matrix = e.advance(strip.panels, element, segment * panels.getMatrixElements());
+        Value matrix = e.advance(strip.panels, rhs.element, segment * panels.getMatrixElements());
         // Finds the strip to prefetch. After a sweep's last strip comes its first strip in the next
         // segment. After the last segment comes the first segment of the next sweep.
         Value leap = e.select(segment.isEqual(segments - 1), e.size(1) - segment * strips,
                               firstStrip - strip.number + strips);
         Index ahead(e, e.select((strip.number + 1).isLess(endStrip), e.size(1), leap));
-        Value next = e.advance(matrix, element, ahead * panels.getStripElements());
+        Value next = e.advance(matrix, rhs.element, ahead * panels.getStripElements());
+        if (halves)
+          halves->widen(countTiles(block), matrix, e.size(0));
         forEachTile(block, [&](const TileRows &at, ArrayRef<Index>) {
           TileOperands operands = at.operands;
           operands.lhs =
@@ -377,7 +408,7 @@ private:
           operands.accumulates = true;
           if (schedule.getPrefetchWeights())
             std::tie(operands.prefetch, operands.prefetchStride) = fetchStrip(block, at, next);
-          tiles->multiply(at, strip, operands);
+          multiplyTile(block, at, strip, operands, e.size(0));
         });
       });
     });
@@ -406,6 +437,7 @@ private:
   /// The op that the microkernel computes too, by starting its sums at the op's value for zero.
   Operation *columnOffset;
   std::unique_ptr<TileEmitter> tiles;
+  std::optional<HalfStrips> halves;
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "Fusion.h"
 #include "mlir/IR/IRMapping.h"
 #include "quantc/CodeGen/Legalize/Passes.h"
+#include "quantc/Interpreter/HalfWeights.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_FUSEKERNELSPASS
@@ -14,7 +15,7 @@ using namespace mlir::qc::codegen;
 /// Whether the op needs a loop nest of its own, or a part in one. The others only say where
 /// elements go.
 static bool computes(Operation *op) {
-  return op->getNumResults() > 0 && op->getNumRegions() == 0 && !isStateOp(op) &&
+  return op->getNumResults() > 0 && op->getNumRegions() == 0 && !isStateOp(op) && !isWidening(op) &&
          !isa<ConstantOp, ViewOpInterface, PadOp, ConcatOp, ScatterOp>(op);
 }
 
@@ -108,7 +109,7 @@ static KernelOp findRangeProducer(KernelOp kernel) {
 /// lies further up is not joined, since the new result would then take memory for longer.
 static KernelOp findPointwiseProducer(KernelOp kernel) {
   Operation *previous = kernel->getPrevNode();
-  while (isa_and_present<ConstantOp, ViewOpInterface>(previous))
+  while (isa_and_present<ConstantOp, ViewOpInterface>(previous) || isWidening(previous))
     previous = previous->getPrevNode();
   auto producer = dyn_cast_if_present<KernelOp>(previous);
   if (!producer || !endsInPointwiseOps(producer) ||

@@ -1,7 +1,9 @@
+#include "Tables.h"
 #include "quantc/CodeGen/Legalize/Passes.h"
 #include "quantc/Dialect/Generation.h"
 #include "quantc/Dialect/Model.h"
 #include "quantc/Interpreter/BlockWeights.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 #include <cfloat>
@@ -16,8 +18,6 @@ using namespace mlir::qc;
 
 /// Up to this many rows, a product waits for its weights and not for arithmetic.
 static constexpr int64_t kFewRows = 4;
-/// Smaller matrices stay in the cache even as floats.
-static constexpr int64_t kManyWeights = 4096;
 
 /// The weights must be `dequantize(bytes)`, where each scale covers a run of a column's depth.
 static std::optional<BlockWeights> findWeights(DenseOp op, bool hasFewRows) {
@@ -59,6 +59,7 @@ namespace {
 
 struct KeepWeightsNarrow final : qc::impl::KeepWeightsNarrowPassBase<KeepWeightsNarrow> {
   void runOnOperation() override {
+    codegen::shrinkTables(getOperation());
     getOperation().walk([&](DenseOp op) {
       Dim rows = product(ArrayRef<Dim>(getDims(op)).drop_back());
       // In a generator, an encoder's rows are its input's positions, and so are many.

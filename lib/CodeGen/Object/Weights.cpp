@@ -1,6 +1,7 @@
 #include "Weights.h"
 
 #include "quantc/CodeGen/Object/Object.h"
+#include "quantc/Interpreter/MappedFiles.h"
 #include "quantc/abi.h"
 #include "llvm/BinaryFormat/ELF.h"
 #include "llvm/MC/StringTableBuilder.h"
@@ -24,6 +25,7 @@ uint64_t Weights::add(const Tensor &data) {
         {llvm::alignTo(bytes, content.size() < QC_ALIGNMENT ? 8 : kWeightAlignment), data});
     bytes = pieces.back().offset + content.size();
   }
+  releaseMappedPages();
   return pieces[entry->second].offset;
 }
 
@@ -109,6 +111,7 @@ void Weights::writeObject(StringRef symbol, Architecture architecture, raw_ostre
   for (const Piece &piece : pieces) {
     skipTo(piece.offset);
     os.write(piece.data.getBytes().data(), piece.data.getBytes().size());
+    releaseMappedPages();
   }
   skipTo(bytes + QC_OVERREAD);
 }

@@ -3,6 +3,7 @@
 #include "Signature.h"
 #include "quantc/CodeGen/Plan/Passes.h"
 #include "quantc/Dialect/Generation.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Target/Target.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -50,7 +51,9 @@ private:
           buildOp(known);
           return success();
         })
-        .Default([](Operation *other) {
+        .Default([](Operation *other) -> LogicalResult {
+          if (isWidening(other))
+            return success();
           return other->emitOpError("cannot be planned outside a kernel; run qc-fuse-kernels");
         });
   }

@@ -294,8 +294,11 @@ private:
     Dim stride = table.strides[axis];
     table.strides.insert(table.strides.erase(table.strides.begin() + axis),
                          getRank(op.getIndices()), 0);
-    return plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
-                                  attr(stride), nest.getStringAttr(describeBadIndex(op)));
+    Value found =
+        plan::LookUpOp::create(nest, nest.view(table), index, attr(getDims(op.getInput())[axis]),
+                               attr(stride), nest.getStringAttr(describeBadIndex(op)));
+    return isHalf(table.element) ? CastOp::create(nest, found, op.getType().getElementType())
+                                 : found;
   }
 
   Value convertOp(SuppressOp op) {

@@ -2,7 +2,9 @@
 #include "LoopInvariance.h"
 #include "WinogradWeights.h"
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Interpreter/Interpreter.h"
+#include "quantc/Interpreter/MappedFiles.h"
 #include "llvm/Support/xxhash.h"
 
 namespace mlir::qc {
@@ -23,6 +25,10 @@ public:
   /// Returns one attribute for equal data. Targets often pack alike, and a context never frees one.
   ElementsAttr intern(const Tensor &data) {
     ArrayRef<char> bytes = data.getBytes();
+    for (ElementsAttr table : tables)
+      if (table.getElementType() == data.getElementType() &&
+          Tensor::fromAttr(table).getBytes().take_front(bytes.size()) == bytes)
+        return table;
     uint64_t hash = llvm::xxh3_64bits(StringRef(bytes.data(), bytes.size()));
     ElementsAttr &known = packed[hash];
     if (!known || Tensor::fromAttr(known).getBytes() != bytes)
@@ -43,6 +49,8 @@ public:
   void forgetCopies() { copies.clear(); }
 
   WinogradWeightsCache winograd;
+  /// The lists that the model looks up. One that is tied to a layer starts with the layer's panels.
+  SetVector<ElementsAttr> tables;
 
 private:
   std::map<uint64_t, ElementsAttr> packed;
@@ -74,8 +82,10 @@ public:
       segments = segments.cut(schedule.getBlockDepth());
     }
     panels = gemm.getPanels({schedule.getTileRows(), schedule.getTilePanels()}, segments);
-    if (!gemm.packed && gemm.hasConstantWeights())
-      weights = gemm.packWeights(panels, schedule.isKBlocked());
+    if (!gemm.packed && gemm.hasConstantWeights()) {
+      weights = narrowIfExact(gemm.packWeights(panels, schedule.isKBlocked()));
+      releaseMappedPages();
+    }
 
     if (algorithm == Algorithm::Winograd) {
       replaceWith(createWinograd(viewPanels(), /*scales=*/nullptr));
@@ -190,7 +200,7 @@ private:
     Dims dims(ArrayRef(gemm.matrices).drop_back(2));
     dims.push_back(panels.getMatrixElements());
     return {
-        buffer, gemm.rhs.element,
+        buffer, weights ? weights->getElementType() : gemm.rhs.element,
         Layout::contiguous(dims).spread(ArrayRef(dims).drop_back(), static_cast<int64_t>(rank), 0)};
   }
 
@@ -281,6 +291,11 @@ static LogicalResult packVariant(plan::VariantOp variant, SharedOperands &shared
   auto refuse = [](Operation *op) {
     return op->emitOpError("has no schedule; run plan-schedule-products");
   };
+  for (plan::LookUpOp op : collectOps<plan::LookUpOp>(variant))
+    if (auto table = Access::of(op.getTable()).buffer.getDefiningOp<plan::WeightsOp>();
+        table && table.getValue().getShapedType().getRank() == 1 &&
+        table.getValue().getNumElements() >= kManyWeights)
+      shared.tables.insert(table.getValue());
   for (plan::ProductOp op : collectOps<plan::ProductOp>(variant))
     if (failed(op.getSchedule() ? Packer(op, *target, shared).pack() : refuse(op)))
       return failure();

@@ -2,6 +2,7 @@
 
 #include "StateStorage.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/HalfWeights.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -163,7 +164,7 @@ Access Placement::getPart(OpOperand &input) {
 Access Placement::locate(Value value) {
   if (auto found = places.find(value); found != places.end())
     return found->second;
-  if (Operation *read = value.getDefiningOp(); isStateRead(read))
+  if (Operation *read = value.getDefiningOp(); isStateRead(read) || castsManyHalves(read))
     return locate(read->getOperand(0));
   auto constant = value.getDefiningOp<ConstantOp>();
   Access access = constant ? placeInWeights(builder, constant.getValue())

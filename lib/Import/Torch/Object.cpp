@@ -1,5 +1,7 @@
 #include "Object.h"
 
+#include "quantc/Interpreter/HalfWeights.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::torch_import;
@@ -77,13 +79,19 @@ static const llvm::fltSemantics *getNarrowFloatFormat(int64_t dtype) {
 }
 
 std::optional<Tensor> StoredTensor::load(Location loc) const {
+  std::optional<Tensor> tensor = loadWeights(loc);
+  return tensor ? std::optional(widenHalves(*tensor)) : std::nullopt;
+}
+
+std::optional<Tensor> StoredTensor::loadWeights(Location loc) const {
   auto refuse = [&](const Twine &problem) {
     emitError(loc) << "the tensor in '" << entry << "' " << problem;
     return std::nullopt;
   };
   const llvm::fltSemantics *format = getNarrowFloatFormat(dtype);
-  Type element = format ? IntegerType::get(loc.getContext(), APFloat::getSizeInBits(*format))
-                        : getElementType(loc.getContext(), dtype);
+  Type element = getElementType(loc.getContext(), dtype);
+  if (format && !element)
+    element = IntegerType::get(loc.getContext(), APFloat::getSizeInBits(*format));
   if (!element)
     return refuse("has an element type that is not supported");
   auto isNegative = [](int64_t number) { return number < 0; };
@@ -93,20 +101,22 @@ std::optional<Tensor> StoredTensor::load(Location loc) const {
   if (llvm::is_contained(sizes, 0))
     return Tensor(format ? Float32Type::get(loc.getContext()) : element, sizes);
 
-  std::shared_ptr<const std::string> bytes = archive->read(entry);
+  int64_t width = getByteWidth(element);
+  std::optional<Archive::Bytes> bytes = archive->map(entry, width);
   if (!bytes)
     return std::nullopt;
-  int64_t width = getByteWidth(element), count = llvm::size(*bytes) / width;
+  int64_t count = bytes->size / width;
   Dim last = offset;
   for (auto [size, stride] : llvm::zip(sizes, strides))
     last = last + Dim(size - 1) * stride;
   if ((last - count).isKnownNonNegative())
     return refuse("is larger than its storage");
 
-  Tensor tensor(element, sizes, {bytes, bytes->data() + offset * width});
+  Tensor tensor(element, sizes, {bytes->data, bytes->data.get() + offset * width});
   if (tensor.getStrides() != strides)
     tensor = tensor.copyStrided(sizes, strides);
   if (element.isInteger(1) && !tensor.allOf([](double byte) { return byte <= 1; }))
     return refuse("has booleans other than 0 and 1");
-  return format ? widenFloats(tensor, *format) : tensor;
+  bool staysHalf = isHalf(element) && sizes.size() > 1 && tensor.size() >= kManyWeights;
+  return format && !staysHalf ? widenFloats(tensor, *format) : tensor;
 }

@@ -122,6 +122,8 @@ struct Instance {
 struct StoredTensor {
   /// Floats of 8 and 16 bits become f32.
   std::optional<Tensor> load(Location loc) const;
+  /// Like `load`, but a large matrix of f16 or bf16 keeps its type.
+  std::optional<Tensor> loadWeights(Location loc) const;
 
   std::shared_ptr<Archive> archive;
   std::string entry;

@@ -25,17 +25,20 @@ void Program::writeState(Composer &c, const Path &path, Value value) {
 }
 
 Value Program::readStored(Composer &c, const Object &stored) {
-  std::optional<Tensor> tensor = stored.getShared<StoredTensor>()->load(c.getLoc());
+  std::optional<Tensor> tensor = stored.getShared<StoredTensor>()->loadWeights(c.getLoc());
   if (!tensor) {
     c.markFailed();
     return {};
   }
   ElementsAttr data = tensor->toAttr();
-  if (!stored.path)
-    return c.create<ConstantOp>(data);
-  Value value = readState(c, *stored.path, data, data.getType());
-  stateValues[value] = *tensor;
-  builder.sizes.assume(value, *tensor);
+  Value value = stored.path ? readState(c, *stored.path, data, data.getType())
+                            : Value(c.create<ConstantOp>(data));
+  if (isHalf(tensor->getElementType()))
+    return c.cast(value, c.getF32Type());
+  if (stored.path) {
+    stateValues[value] = *tensor;
+    builder.sizes.assume(value, *tensor);
+  }
   return value;
 }
 

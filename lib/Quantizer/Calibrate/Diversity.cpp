@@ -65,7 +65,7 @@ bool SampleDiversity::isEnoughForRanges() const {
 LogicalResult quantizer::checkDiversity(const SampleDiversity &diversity,
                                         const QuantizerOptions &options, Location loc,
                                         const ModelRunner &runner) {
-  StringRef otherWay = options.hasInt4Weights ? "no samples at all" : "use --dynamic";
+  StringRef otherWay = options.blockBits ? "no samples at all" : "use --dynamic";
   if (diversity.distinct.empty())
     return emitError(runner.getLoc(diversity.constant.front()))
            << "every sample is constant, which says nothing of real inputs; give real ones, or "
@@ -78,7 +78,7 @@ LogicalResult quantizer::checkDiversity(const SampleDiversity &diversity,
         << "the sample is constant, so it is left out"
         << (count > 1 ? ", with " + std::to_string(count - 1) + " more" : "")
         << "; check how the samples were saved";
-  if (!diversity.isEnoughForRanges() && !options.hasInt4Weights)
+  if (!diversity.isEnoughForRanges() && !options.blockBits)
     emitWarning(loc) << "too few samples to fix any range, so each layer scales its input as it "
                      << "runs, which is slower; give at least " << kEnoughInputs
                      << " different ones";

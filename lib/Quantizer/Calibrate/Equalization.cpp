@@ -1,5 +1,7 @@
 #include "Calibrate/Equalization.h"
 
+#include "quantc/Interpreter/MappedFiles.h"
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
@@ -54,7 +56,7 @@ static bool canEqualize(const QuantConfig &config, const Activation &activation)
   // An output layer that shares its weights with an embedding table would need its own copy.
   auto isTied = [&](const Layer *consumer) {
     return llvm::any_of(config.layers, [&](const Layer &table) {
-      return isa<GatherOp>(table.op) && table.weights->getBytes() == consumer->weights->getBytes();
+      return isa<GatherOp>(table.op) && areSameWeights(*table.weights, *consumer->weights);
     });
   };
   return activation.isMultipliedByWeights() && !activation.hasWindowsAsTokens() &&
@@ -67,6 +69,7 @@ void quantizer::equalizeByWeights(const QuantConfig &config, Activation &activat
   if (!canEqualize(config, activation))
     return;
   std::vector<double> gains = measureRelativeGains(activation);
+  releaseMappedPages();
   if (llvm::all_of(gains, [](double gain) { return gain >= kWeakGain && gain <= kStrongGain; }))
     return;
   for (double gain : gains)

@@ -167,13 +167,14 @@ void quantizer::chooseSmoothing(Activation &activation, bool mayCenter) {
   activation.smoothing = (activation.isPerToken ? perToken : fixed).smoothing;
 }
 
-Tensor quantizer::getSmoothedWeights(const Layer &layer) {
+Tensor quantizer::getSmoothedWeights(const Layer &layer, int64_t firstRow, int64_t rows) {
+  Tensor given = readRows(*layer.weights, firstRow, rows);
   if (!layer.lhs || layer.lhs->smoothing.isIdentity())
-    return *layer.weights;
+    return given;
   ArrayRef<float> factors = layer.lhs->smoothing.factors;
-  Tensor smoothed(layer.weights->getElementType(), layer.weights->getShape());
+  Tensor smoothed(given.getElementType(), given.getShape());
   int64_t next = 0;
-  for (int64_t row : llvm::seq(smoothed.getShape().front()))
+  for (int64_t row : llvm::seq(firstRow, firstRow + rows))
     forEachWeight(layer, row, [&](float weight, int64_t channel) {
       smoothed.setFloat(next++, weight / factors[channel]);
     });

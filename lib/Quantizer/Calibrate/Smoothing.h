@@ -28,8 +28,9 @@ struct Smoothing {
 /// Also sets `isPerToken` if unseen inputs would still exceed any fixed range.
 void chooseSmoothing(Activation &activation, bool mayCenter);
 
-/// Returns the layer's weights, each divided by the smoothing factor of its input channel.
-Tensor getSmoothedWeights(const Layer &layer);
+/// Returns rows of the layer's weights, each weight divided by the smoothing factor of its input
+/// channel.
+Tensor getSmoothedWeights(const Layer &layer, int64_t firstRow, int64_t rows);
 
 } // namespace mlir::qc::quantizer
 

@@ -34,7 +34,7 @@ static Tensor computeBiasCorrection(const Layer &layer, const Tensor &codes,
     roundedMeans.push_back(input.smoothing.apply(static_cast<float>(means.back()), channel) +
                            (input.roundingBias.empty() ? 0 : input.roundingBias[channel]));
   }
-  Tensor lost(layer.weights->getElementType(), llvm::size(scales));
+  Tensor lost(Builder(layer.op).getF32Type(), llvm::size(scales));
   const auto *code = reinterpret_cast<const int8_t *>(codes.getBytes().data());
   for (int64_t row : llvm::seq(lost.size())) {
     double exact = 0, rounded = 0;
@@ -48,7 +48,7 @@ static Tensor computeBiasCorrection(const Layer &layer, const Tensor &codes,
 }
 
 static void roundLayer(Layer &layer, bool correctsBias) {
-  Type f32 = layer.weights->getElementType();
+  Type f32 = Builder(layer.op).getF32Type();
   ArrayRef<int64_t> shape = layer.weights->getShape();
   int64_t depth = layer.weights->size() / shape.front();
   WeightGrid grid = {-kLargestByte, kLargestByte, depth};
@@ -56,7 +56,7 @@ static void roundLayer(Layer &layer, bool correctsBias) {
   if (layer.lhs && !layer.isDepthwise())
     grid.pairStride = shape.back() % 2 ? 1 : 2;
 
-  Tensor smoothed = getSmoothedWeights(layer), scales(f32, shape.front());
+  Tensor smoothed = getSmoothedWeights(layer, 0, shape.front()), scales(f32, shape.front());
   std::vector<float> values(depth);
   for (int64_t row : llvm::seq(shape.front())) {
     for (int64_t i : llvm::seq(depth))

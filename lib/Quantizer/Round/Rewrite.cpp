@@ -11,7 +11,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 using Role = Activation::Role;
 
-/// Whether the layer needs its input quantized. A product with 4-bit weights does that itself.
+/// Whether the layer needs its input quantized. A product with weights in blocks does that itself.
 static bool readsBytes(const Layer *layer) { return layer->isQuantized() && !layer->blocks; }
 
 static bool isScaledByWindow(const Activation &activation) {

@@ -17,7 +17,7 @@ static constexpr double kTargetRatio = 0.5;
 static constexpr StringLiteral kRuinous = "the outputs would be far from float";
 
 static double getLimit(const QuantizerOptions &options) {
-  return std::max(options.hasInt4Weights ? kInt4Limit : kInt8Limit, options.maxError.value_or(0));
+  return std::max(options.blockBits == 4 ? kInt4Limit : kInt8Limit, options.maxError.value_or(0));
 }
 
 /// The error of an output that is not continuous, such as labels. A few near ties flip by chance,
@@ -59,7 +59,7 @@ static StringRef findAdvice(const Evaluator &evaluator, const QuantizerOptions &
   if (!evaluator.isContinuous(worst.output))
     return "the output holds integers or has a size that depends on values; if such changes are "
            "acceptable, allow them with --max-error";
-  if (options.hasInt4Weights)
+  if (options.blockBits == 4)
     return "leave out --weights int4, or compile the model in float";
   if (options.isDynamic)
     return "leave out --dynamic, or compile the model in float";

@@ -38,9 +38,10 @@ void Panels::pack(const Tensor &source, int64_t offset, int64_t depthStride, int
     }
   };
   // The elements are copied as arrays of bytes, since a mapped file may hold them unaligned.
-  if (geometry->getElementBytes() == 1)
+  int64_t bytes = getByteWidth(source.getElementType());
+  if (bytes == 1)
     copy(std::array<char, 1>());
-  else if (geometry->getElementBytes() == 2)
+  else if (bytes == 2)
     copy(std::array<char, 2>());
   else
     copy(std::array<char, 4>());

@@ -17,8 +17,8 @@ func.func @main(%x: tensor<2x?x32xf32, #qc.dims<n>>) -> tensor<2x?x32xf32, #qc.d
 // CHECK:     plan.variant
 // CHECK-NOT: plan.chain
 func.func @main(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
-  %up = qc.constant dense<1.0> : tensor<512x64xf32>
-  %down = qc.constant dense<1.0> : tensor<64x512xf32>
+  %up = qc.constant dense<0.1> : tensor<512x64xf32>
+  %down = qc.constant dense<0.1> : tensor<64x512xf32>
   %0 = qc.dense %x, %up : tensor<64x64xf32>, tensor<512x64xf32> -> tensor<64x512xf32>
   %1 = qc.dense %0, %down : tensor<64x512xf32>, tensor<64x512xf32> -> tensor<64x64xf32>
   return %1 : tensor<64x64xf32>

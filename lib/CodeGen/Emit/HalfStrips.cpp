@@ -1,0 +1,46 @@
+#include "HalfStrips.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using namespace mlir::qc::codegen;
+
+/// Up to this many tiles, widening in each costs less than a pass of its own.
+static constexpr int64_t kFewTiles = 4;
+
+bool HalfStrips::pays(plan::TiledProductOp op, const ProductSetup &setup) {
+  return setup.panels.half && !setup.hasFewColumns &&
+         plan::Access::of(op.getPanels()).getPlace() == plan::Place::Weights &&
+         !(kFewTiles - setup.blockTiles).isKnownNonNegative();
+}
+
+HalfStrips::HalfStrips(Emitter &e, const Multiplier &multiplier, ProductSetup setup,
+                       const Dim &offset)
+    : e(e), half(setup.panels.half), stripElements(setup.panels.getStripElements()),
+      floats(e.advance(setup.scratch, e.getI8Type(), e.size(offset))) {
+  setup.panels.half = nullptr;
+  tiles = multiplier.start(e, setup);
+}
+
+Value HalfStrips::areWidenedFor(const Index &tileCount) {
+  return e.size(kFewTiles).isLess(tileCount);
+}
+
+Value HalfStrips::locate(const Index &slot) {
+  return e.advance(floats, e.getF32Type(), slot * stripElements);
+}
+
+void HalfStrips::widen(const Index &tileCount, Value strip, const Index &slot) {
+  auto halves = VectorType::get(kPanelColumns, getMemoryType(half));
+  e.when(areWidenedFor(tileCount), [&] {
+    Value target = locate(slot);
+    e.loop(e.size(0), e.size(stripElements), kPanelColumns, [&](const Index &at) {
+      e.store(e.widenHalves(e.load(halves, e.advance(strip, half, at)), half),
+              e.advance(target, e.getF32Type(), at));
+    });
+  });
+}
+
+TileOperands HalfStrips::redirect(TileOperands operands, const Index &slot) {
+  operands.panels = locate(slot);
+  return operands;
+}
