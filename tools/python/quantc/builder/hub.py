@@ -15,7 +15,7 @@ _SETTINGS = "*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.codes", "*.tikt
 # These hold the same model again, for other engines.
 _OTHER_FORMS = "onnx/*", "openvino/*", "coreml/*", "original/*", "runs/*"
 # The safe format comes first. A repository often has both.
-_WEIGHTS = "model.safetensors", "pytorch_model.bin"
+WEIGHTS = "model.safetensors", "pytorch_model.bin"
 
 
 def is_name(text: str) -> bool:
@@ -50,7 +50,7 @@ def _download_folder(name: str, repository: str, revision: str | None) -> Path:
         raise CompileError(
             f"{name} has no config.json; if it holds GGUF files, name one: {repository}/FILE.gguf"
         )
-    for weights in _WEIGHTS:
+    for weights in WEIGHTS:
         # The modules of sentence-transformers have subfolders, each with weights of its own.
         lacking = {x.parent for x in folder.rglob("config.json") if not _has_weights(x.parent)}
         if patterns := [str((x / weights).relative_to(folder)) for x in lacking]:
@@ -59,7 +59,7 @@ def _download_folder(name: str, repository: str, revision: str | None) -> Path:
 
 
 def _has_weights(folder: Path) -> bool:
-    for weights in _WEIGHTS:
+    for weights in WEIGHTS:
         shards = _list_shards(folder, weights)
         if (folder / weights).is_file() or (shards and all((folder / x).is_file() for x in shards)):
             return True

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import operator
+import struct
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from . import guards
 from .decomposition import decompose
+from .half_weights import HalfWeights
 
 Json = dict[str, Any]
 
@@ -66,24 +68,41 @@ def _describe(tensor: Any) -> Json:
     return {"dtype": _DTYPE_CODES[tensor.dtype], "sizes": [_size(size) for size in tensor.shape]}
 
 
+def _write_aligned(archive: zipfile.ZipFile, name: str, tensor: Any) -> None:
+    """Pads the entry's header as PyTorch does, so that the compiler can map the data in place."""
+    alignment, header_bytes, padding_id = 64, 30 + 4 + 20, 0x4246
+    assert archive.fp
+    padding = -(archive.fp.tell() + header_bytes + len(name)) % alignment
+    entry = zipfile.ZipInfo(name)
+    entry.extra = struct.pack(f"<HH{padding}x", padding_id, padding)
+    with archive.open(entry, "w", force_zip64=True) as file:
+        file.write(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+
+
 class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
         self.weights: Json = {}
+        # The entry for each place in memory, which its tensor keeps from being used again.
+        self.entries: dict[Any, tuple[str, Any]] = {}
         self.specs: list[Json] = []
         # The argument to write for each node. An input or a decomposed node has another name there.
         self.aliases: dict[torch.fx.Node, Json] = {}
 
+    def add_entry(self, tensor: Any) -> str:
+        """Tied weights have several paths, but are written once."""
+        place = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        if place not in self.entries:
+            self.entries[place] = f"weight_{len(self.entries)}", tensor
+            _write_aligned(self.archive, f"model/data/weights/{self.entries[place][0]}", tensor)
+        return self.entries[place][0]
+
     def add_tensor(self, name: str, path: str, tensor: Any) -> None:
         if path not in self.weights:
-            data = tensor.detach().cpu().contiguous()
-            entry = f"weight_{len(self.weights)}"
-            content = data.reshape(-1).view(torch.uint8).numpy().tobytes()
-            self.archive.writestr(f"model/data/weights/{entry}", content)
-            layout = {
-                "strides": [_size(each) for each in data.stride()],
-                "storage_offset": _size(0),
-            }
+            data = tensor.detach().cpu()
+            entry = self.add_entry(data)
+            strides = torch.empty(data.shape, device="meta").stride()
+            layout = {"strides": [_size(each) for each in strides], "storage_offset": _size(0)}
             self.weights[path] = {"path_name": entry, "tensor_meta": _describe(data) | layout}
         self.specs.append({"buffer": {"arg": {"name": name}, "buffer_name": path}})
 
@@ -150,8 +169,12 @@ class _Writer:
             self.aliases.setdefault(node, _name(name))
             if path := _find_attribute(node):
                 value = operator.attrgetter(path)(module)
-                # A subclass is only read through its inner tensors.
-                if (
+                if isinstance(value, HalfWeights) and node.users:
+                    self.add_tensor(f"{name}.stored", prefix + path, value.stored)
+                    operands = [_name(f"{name}.stored"), self.argument(value.dtype, module)]
+                    graph["nodes"].append(self.call(name, "torch.ops.aten.to.dtype", operands, {}))
+                # Any other subclass is only read through its inner tensors.
+                elif (
                     torch.is_tensor(value)
                     and node.users
                     and not is_traceable_wrapper_subclass(value)

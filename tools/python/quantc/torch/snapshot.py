@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .half_weights import HalfWeights
+
 Undo = Callable[[], Any]
 
 
@@ -107,6 +109,9 @@ def _save_one(value: Any) -> tuple[list[Undo], list[Any]]:
         return [_save_container(value)], _list_items(value)
     if isinstance(value, tuple):
         return [], list(value)
+    if isinstance(value, HalfWeights):
+        # They cannot change, so they need no copy.
+        return [], []
     if isinstance(value, torch.UntypedStorage):
         return [_save_storage(value)], []
     if isinstance(value, np.ndarray):
