@@ -94,9 +94,23 @@ def test_an_encoder_can_be_replaced(tmp_path):
         )
 
 
-def test_a_model_that_loops_over_its_tokens_takes_one_at_a_time(tmp_path):
-    model = make_model("mamba", num_hidden_layers=1)
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [("mamba", {}), ("mamba2", {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 8})],
+    ids=["loop", "chunks"],
+)
+def test_a_graph_that_takes_only_some_lengths_gets_single_tokens(family, config, tmp_path):
+    model = make_model(family, num_hidden_layers=1, **config)
     check_logits(compile_model(model, tmp_path)[0], model)
+
+
+def test_a_sequence_may_fill_a_table_of_positions(tmp_path):
+    """This family slices a stored mask, and PyTorch assumes that a slice is not the whole."""
+    config = {"num_layers": 1, "attention_types": [[["global"], 1]]}
+    model = make_model("gpt_neo", max_position_embeddings=TOKENS.numel(), **config)
+    generator, text = compile_model(model, tmp_path)
+    check_logits(generator, model)
+    assert "qc.pieces = array<i64: 128, 128>" in text
 
 
 def test_positions_that_each_token_rescales_are_refused(tmp_path):
@@ -105,6 +119,13 @@ def test_positions_that_each_token_rescales_are_refused(tmp_path):
         export_generator(model, tmp_path, context=33)
 
 
-def test_a_model_without_a_cache_is_refused(tmp_path):
-    with pytest.raises(package.CompileError, match="keeps nothing in transformers' cache"):
-        export_generator(make_model("openai-gpt"), tmp_path)
+@pytest.mark.parametrize(
+    ("family", "config", "message"),
+    [
+        ("openai-gpt", {}, "keeps nothing in transformers' cache"),
+        ("recurrent_gemma", {"num_hidden_layers": 3, "lru_width": 64}, "keeps a state in 'model"),
+    ],
+)
+def test_a_model_that_does_not_use_the_cache_is_refused(family, config, message, tmp_path):
+    with pytest.raises(package.CompileError, match=message):
+        export_generator(make_model(family, **config), tmp_path)

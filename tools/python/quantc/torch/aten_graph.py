@@ -221,10 +221,12 @@ def save(
     saved_guards: Sequence[str] = (),
     branches: Sequence[Any] = (),
     output_names: Sequence[str] = (),
+    conditions: Sequence[Any] | None = None,
 ) -> list[str]:
     """Returns the names of the inputs, which are the graph's own unless `names` gives them.
 
     Each run checks the graph's own guards, `saved_guards` as text, and `branches` as formulas.
+    `conditions` take the place of the graph's own guards and ranges.
     Outputs are numbered, unless `output_names` names them.
     """
     placeholders = module.graph.find_nodes(op="placeholder")
@@ -250,7 +252,9 @@ def save(
             ],
         }
         model: Json = {"graph_module": {"graph": graph, "signature": signature}}
-        model |= {"schema_version": {"major": 8}} | guards.describe(module, inputs, branches)
+        model |= {"schema_version": {"major": 8}} | guards.describe(
+            module, inputs, branches, conditions
+        )
         model["guards_code"] = [*model.get("guards_code", ()), *saved_guards]
         archive.writestr("model/archive_format", "pt2")
         archive.writestr("model/archive_version", "0")

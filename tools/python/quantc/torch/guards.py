@@ -52,8 +52,16 @@ def recording_branches() -> Iterator[list[Any]]:
         yield conditions
 
 
-def describe(module: Any, inputs: Mapping[str, Any], branches: Sequence[Any]) -> dict[str, Any]:
-    """The ranges and guards of the sizes, in the JSON of an export archive."""
+def describe(
+    module: Any,
+    inputs: Mapping[str, Any],
+    branches: Sequence[Any],
+    conditions: Sequence[Any] | None,
+) -> dict[str, Any]:
+    """The ranges and guards of the sizes, in the JSON of an export archive.
+
+    If there are `conditions`, they are the only guards besides `branches`, and there is no range.
+    """
     sizes = [size.node for x in inputs.values() for size in x.shape if not isinstance(size, int)]
     if not sizes:
         return {}
@@ -68,13 +76,15 @@ def describe(module: Any, inputs: Mapping[str, Any], branches: Sequence[Any]) ->
         for axis, size in enumerate(tensor.shape):
             if isinstance(size, torch.SymInt) and size.node.expr.is_symbol:
                 names.setdefault(size.node.expr, sympy.Symbol(f"L['{name}'].size()[{axis}]"))
-    conditions = [*(guard.expr for guard in environment.guards), *branches]
+    ranges = {}
+    if conditions is None:
+        conditions = [guard.expr for guard in environment.guards]
+        ranges = {str(symbol): environment.var_to_range[symbol] for symbol in symbols}
     guards = [
         PythonPrinter().doprint(guard.xreplace(names))
-        for guard in dict.fromkeys(map(environment.replace, conditions))
+        for guard in dict.fromkeys(map(environment.replace, (*conditions, *branches)))
         if guard.free_symbols and guard.free_symbols <= symbols
     ]
-    ranges = {str(symbol): environment.var_to_range[symbol] for symbol in symbols}
     return {
         "range_constraints": {
             name: {

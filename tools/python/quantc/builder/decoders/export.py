@@ -4,20 +4,22 @@ A decoder alone has one graph. With an encoder it has two, since only a sequence
 computes the keys and values of cross-attention.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.export import Dim, ShapesCollection
 
-from ...torch import aten_graph
+from ...compiler.errors import CompileError
 from .caches import CacheLayout, Length, make_empty_cache
-from .layers import copying_frequencies, preparing_layers
+from .layers import preparing_layers
+from .tracing import Trace
 
 # Export takes sizes of 0 and 1 for constants. These also differ, so that none passes for another.
 _NEW_TOKENS, _EARLIER_TOKENS, _ENCODER_TOKENS = 3, 5, 7
+_LONGEST_TO_TRY = 1024
 
 
 @dataclass(frozen=True)
@@ -27,33 +29,6 @@ class Encoder:
     module: Any
     inputs: Mapping[str, Any]
     open_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-
-
-class _Graph(torch.nn.Module):
-    """A function of named tensors. Export finds the weights that it reads in `model`."""
-
-    def __init__(self, model: Any, names: Sequence[str], function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.model, self._names, self._function = model, names, function
-
-    def forward(self, *tensors: Any) -> Any:
-        with copying_frequencies(self.model):
-            return self._function(**dict(zip(self._names, tensors, strict=True)))
-
-
-def _trace(
-    model: Any,
-    function: Callable[..., Any],
-    inputs: Mapping[str, Any],
-    open_axes: Mapping[str, Sequence[int]],
-    openness: Any = Dim.DYNAMIC,
-) -> Any:
-    shapes = ShapesCollection()
-    for name, axes in open_axes.items():
-        shapes[inputs[name]] = dict.fromkeys(axes, openness)
-    graph = _Graph(model, [*inputs], function)
-    program = torch.export.export(graph, (*inputs.values(),), dynamic_shapes=shapes, strict=False)
-    return program.module(check_guards=False)
 
 
 def _make_tokens(count: int) -> Any:
@@ -66,10 +41,14 @@ def _require_equal(sizes: Sequence[Any]) -> None:
         torch._check(size == sizes[0])
 
 
-def _has_open_length(graph: Any) -> bool:
-    tokens, *_ = graph.graph.find_nodes(op="placeholder")
-    length = tokens.meta["val"].shape[1]
-    return isinstance(length, torch.SymInt) and not length.node.expr.is_number
+def _copy_attributes(model: Any) -> dict[str, Any]:
+    """The tensors that modules hold besides their parameters and buffers."""
+    return {
+        f"{path}.{name}": value.clone()
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if torch.is_tensor(value)
+    }
 
 
 class _Decoder:
@@ -80,6 +59,7 @@ class _Decoder:
         cache = make_empty_cache(model.config)
         self._run(_make_tokens(_EARLIER_TOKENS), cache, encoded)
         self._layout = CacheLayout(cache)
+        self._refuse_other_state()
         self._pasts = {f"past_{slot.name}": slot for slot in self._layout.slots}
 
     def _run(self, tokens: Any, cache: Any, encoded: Any) -> Any:
@@ -87,6 +67,19 @@ class _Decoder:
         if encoded is not None:
             inputs = {"decoder_input_ids": tokens, "encoder_outputs": (encoded,)}
         return self._model(**inputs, cache=cache, use_cache=True, return_dict=True).logits
+
+    def _refuse_other_state(self) -> None:
+        """A graph would hold such a state as a constant."""
+        if not (before := _copy_attributes(self._model)):
+            return
+        others = _make_tokens(_EARLIER_TOKENS) + 1
+        self._run(others, make_empty_cache(self._model.config), self._encoded)
+        for name, tensor in _copy_attributes(self._model).items():
+            if name in before and not torch.equal(tensor, before[name]):
+                raise CompileError(
+                    f"the model keeps a state in '{name}', and not in transformers' cache, where "
+                    "quantc could follow it; build it with '--task library' for a whole text"
+                )
 
     def _run_first(self, input_ids: Any, encoder_hidden_states: Any) -> list[Any]:
         cache = make_empty_cache(self._model.config)
@@ -104,38 +97,42 @@ class _Decoder:
         cache = self._layout.make_cache([*pasts.values()], earlier_tokens=position_ids[0, 0])
         return [self._run(input_ids, cache, encoder_hidden_states), *self._layout.read(cache)]
 
-    def _save(self, graph: Any, inputs: Mapping[str, Any], path: Path) -> None:
-        presents = [f"present_{slot.name}" for slot in self._layout.slots]
-        aten_graph.save(graph, path, [*inputs], output_names=["logits", *presents])
+    def _save(self, trace: Trace, path: Path) -> None:
+        trace.save(path, ["logits", *(f"present_{slot.name}" for slot in self._layout.slots)])
 
-    def save_first(self, path: Path) -> None:
-        inputs = {"input_ids": _make_tokens(_NEW_TOKENS), "encoder_hidden_states": self._encoded}
-        graph = _trace(self._model, self._run_first, inputs, dict.fromkeys(inputs, (1,)))
-        self._save(graph, inputs, path)
-
-    def save_later(self, path: Path, *, takes_one_token: bool = False) -> None:
-        """The graph is traced with a past, and for several tokens unless `takes_one_token`.
-
-        It must also hold for no past and for one token. Models test for those only to take
-        shortcuts, and the check against the float model runs both.
-        """
-        count = 1 if takes_one_token else _NEW_TOKENS
+    def _trace_later(self, count: int) -> Trace:
         positions = torch.arange(count)[None] + _EARLIER_TOKENS
         inputs = {"input_ids": _make_tokens(count), "position_ids": positions}
-        open_axes = {} if takes_one_token else dict.fromkeys(inputs, (1,))
+        open_axes = dict.fromkeys(inputs if count > 1 else (), (1,))
         if self._encoded is not None:
             inputs["encoder_hidden_states"] = self._encoded
             open_axes["encoder_hidden_states"] = (1,)
         for (name, slot), example in zip(self._pasts.items(), self._layout.examples, strict=True):
             inputs[name] = example.clone(memory_format=torch.contiguous_format)
             if slot.length != Length.FIXED:
-                open_axes[name] = (example.dim() - 2,)
-        graph = _trace(self._model, self._run_later, inputs, open_axes, Dim.AUTO)
-        if takes_one_token or _has_open_length(graph):
-            self._save(graph, inputs, path)
-        else:
-            # The model loops over its tokens in Python, so the library must do that.
-            self.save_later(path, takes_one_token=True)
+                open_axes[name] = (-2 % example.dim(),)
+        return Trace(self._model, self._run_later, inputs, open_axes, may_fix_sizes=count > 1)
+
+    def _takes_any_prompt(self, trace: Trace) -> bool:
+        """It does not if the model loops over its tokens in Python, or cuts them into chunks."""
+        config = self._model.config.get_text_config(decoder=True)
+        longest = min(getattr(config, "max_position_embeddings", 0) or math.inf, _LONGEST_TO_TRY)
+        counts = range(2, int(longest) - _EARLIER_TOKENS)
+        caches = [x for x, slot in self._pasts.items() if slot.length == Length.EARLIER_TOKENS]
+        axes = [("input_ids", 1), *((name, -2) for name in caches[:1])]
+        return trace.allows(axes, [(count, _EARLIER_TOKENS)[: len(axes)] for count in counts])
+
+    def save_alone(self, folder: Path) -> None:
+        trace = self._trace_later(_NEW_TOKENS)
+        if not self._takes_any_prompt(trace):
+            trace = self._trace_later(1)
+        self._save(trace, folder / "model.pt2")
+
+    def save_after_encoder(self, folder: Path) -> None:
+        inputs = {"input_ids": _make_tokens(_NEW_TOKENS), "encoder_hidden_states": self._encoded}
+        first = Trace(self._model, self._run_first, inputs, dict.fromkeys(inputs, (1,)))
+        self._save(first, folder / "decoder_model.pt2")
+        self._save(self._trace_later(1), folder / "decoder_with_past_model.pt2")
 
 
 class _TextEncoder(torch.nn.Module):
@@ -145,11 +142,6 @@ class _TextEncoder(torch.nn.Module):
 
     def forward(self, input_ids: Any) -> Any:
         return self.encoder(input_ids=input_ids, return_dict=True).last_hidden_state
-
-
-def _save_encoder(encoder: Encoder, path: Path) -> None:
-    graph = _trace(encoder.module, encoder.module, encoder.inputs, encoder.open_axes)
-    aten_graph.save(graph, path, [*encoder.inputs], output_names=["last_hidden_state"])
 
 
 def export_generator(
@@ -165,11 +157,11 @@ def export_generator(
             tokens = {"input_ids": _make_tokens(_ENCODER_TOKENS)}
             encoder = encoder or Encoder(_TextEncoder(model), tokens, {"input_ids": [1]})
             decoder = _Decoder(model, encoder.module(**encoder.inputs).contiguous())
-            _save_encoder(encoder, folder / "encoder_model.pt2")
-            decoder.save_first(folder / "decoder_model.pt2")
-            decoder.save_later(folder / "decoder_with_past_model.pt2", takes_one_token=True)
+            trace = Trace(encoder.module, encoder.module, encoder.inputs, encoder.open_axes)
+            trace.save(folder / "encoder_model.pt2", ["last_hidden_state"])
+            decoder.save_after_encoder(folder)
         else:
-            _Decoder(model).save_later(folder / "model.pt2")
+            _Decoder(model).save_alone(folder)
     model.config.to_json_file(folder / "config.json", use_diff=False)
     model.generation_config.to_json_file(folder / "generation_config.json")
     return folder, ["--generate", *([f"--context={context}"] if context else [])]
