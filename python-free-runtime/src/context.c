@@ -225,6 +225,7 @@ const qc_api_t qc_runtime_v1 = {
     .set_seed = set_seed,
     .append_for = qc_append_for,
     .resume_append = qc_resume_append,
-    .sample_first = qc_sample_first,
+    .sample_with = qc_sample_with,
     .configured_tokens = qc_configured_tokens,
+    .is_causal = qc_is_causal,
 };

@@ -91,7 +91,7 @@ static double add_weights(const candidate_t *list, size_t count) {
 }
 
 /* Draws a candidate, in proportion to its weight. The list is not empty. */
-static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *sampling,
+static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *sampling, float min_p,
                       size_t length) {
   size_t first = 0;
   if (sampling->top_k && sampling->top_k < count)
@@ -99,6 +99,12 @@ static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *samp
   if (sampling->top_p > 0 && sampling->top_p < 1)
     first += keep_best(list + first, count - first, SIZE_MAX,
                        add_weights(list + first, count - first) * sampling->top_p);
+  /* The likeliest token has the weight one. */
+  size_t end = first;
+  for (size_t i = first; i < count; ++i)
+    if (list[i].weight >= min_p)
+      list[end++] = list[i];
+  count = end;
   double left = draw(sampling->seed, length) * add_weights(list + first, count - first);
   while (first + 1 < count && (left -= list[first].weight) >= 0)
     ++first;
@@ -111,7 +117,8 @@ static void forbid(float *logits, size_t count, int64_t token) {
 }
 
 /* Rules out the tokens that the model's configuration forbids here. */
-static void apply_rules(const qc_state_t *state, bool is_first, float *logits, size_t count) {
+static void apply_configuration(const qc_state_t *state, bool is_first, float *logits,
+                                size_t count) {
   const qc_generator_t *generator = &state->model->tables->generator;
   const qc_array_t *sequences = qc_table_at(state->model, generator->forbidden.offset);
   for (size_t i = 0; i < generator->forbidden.count; ++i) {
@@ -128,56 +135,88 @@ static void apply_rules(const qc_state_t *state, bool is_first, float *logits, s
     forbid(logits, count, suppressed[i]);
 }
 
+/* Starts from the model's own logits, so a token that occurs twice is penalized once. */
+static void penalize_repeats(const qc_state_t *state, float penalty, const float *original,
+                             float *logits, size_t count) {
+  for (size_t i = 0; i < state->length; ++i) {
+    int64_t token = state->tokens[i];
+    if ((uint64_t)token < count)
+      logits[token] = original[token] < 0 ? original[token] * penalty : original[token] / penalty;
+  }
+}
+
+static void forbid_repeated_ngrams(const qc_state_t *state, size_t size, float *logits,
+                                   size_t count) {
+  size_t before = size - 1;
+  for (size_t last = before; last < state->length; ++last)
+    if (memcmp(state->tokens + last - before, state->tokens + state->length - before,
+               before * sizeof *state->tokens) == 0)
+      forbid(logits, count, state->tokens[last]);
+}
+
+static void apply_rules(const qc_state_t *state, const qc_token_rules_t *rules,
+                        const float *original, float *logits, size_t count) {
+  memcpy(logits, original, count * sizeof *logits);
+  if (rules->repetition_penalty != 0)
+    penalize_repeats(state, rules->repetition_penalty, original, logits, count);
+  if (rules->no_repeat_ngram_size)
+    forbid_repeated_ngrams(state, rules->no_repeat_ngram_size, logits, count);
+  for (size_t i = 0; rules->allowed && i < count; ++i)
+    if (i / 8 >= rules->allowed_bytes || !(rules->allowed[i / 8] >> i % 8 & 1))
+      logits[i] = -__builtin_inff();
+  apply_configuration(state, rules->is_first, logits, count);
+}
+
 static qc_status_t sample_logits(const float *logits, size_t count, const qc_sampling_t *sampling,
-                                 size_t length, int64_t *token) {
+                                 const qc_token_rules_t *rules, size_t length, int64_t *token) {
+  size_t best = find_best(logits, count), possible = 0;
+  if ((rules->allowed || rules->no_repeat_ngram_size) && !(logits[best] > -__builtin_inff()))
+    return QC_INVALID_ARGUMENT;
   bool is_greedy = !sampling || sampling->temperature == 0;
   candidate_t *list = is_greedy ? NULL : malloc(count * sizeof *list);
   if (!is_greedy && !list)
     return QC_OUT_OF_RESOURCES;
 
-  uint64_t callers_mode = qc_enter_float_mode();
-  size_t best = find_best(logits, count), possible = 0;
   for (size_t i = 0; list && i < count; ++i) {
     list[possible] =
         (candidate_t){exponential((logits[i] - logits[best]) / sampling->temperature), (uint32_t)i};
     possible += list[possible].weight > 0;
   }
-  *token = possible ? choose(list, possible, sampling, length) : (int64_t)best;
-  qc_restore_float_mode(callers_mode);
+  *token = possible ? choose(list, possible, sampling, rules->min_p, length) : (int64_t)best;
   free(list);
   return QC_OK;
 }
 
-static qc_status_t sample(const qc_state_t *state, const qc_sampling_t *sampling, bool is_first,
-                          int64_t *token) {
+static bool is_share(float value) { return value >= 0 && value <= 1; }
+
+qc_status_t qc_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
+                           const qc_token_rules_t *rules, int64_t *token) {
   size_t count = 0;
   const float *logits = qc_logits(state, &count);
-  if (!logits ||
-      (sampling && !(sampling->temperature >= 0 && sampling->top_p >= 0 && sampling->top_p <= 1)))
+  if (!logits || (sampling && !(sampling->temperature >= 0 && is_share(sampling->top_p))) ||
+      !(rules->repetition_penalty >= 0 && is_share(rules->min_p)))
     return QC_INVALID_ARGUMENT;
   const qc_generator_t *generator = &state->model->tables->generator;
   if (generator->forced_second.count && state->length == 1) {
     *token = *(const int64_t *)qc_table_at(state->model, generator->forced_second.offset);
     return QC_OK;
   }
-  if (!generator->forbidden.count && !generator->suppressed_first.count)
-    return sample_logits(logits, count, sampling, state->length, token);
-
-  float *allowed = malloc(count * sizeof *allowed);
-  if (!allowed)
+  bool has_rules = generator->forbidden.count || generator->suppressed_first.count ||
+                   rules->repetition_penalty != 0 || rules->no_repeat_ngram_size || rules->allowed;
+  float *ruled = has_rules ? malloc(count * sizeof *ruled) : NULL;
+  if (has_rules && !ruled)
     return QC_OUT_OF_RESOURCES;
-  memcpy(allowed, logits, count * sizeof *allowed);
-  apply_rules(state, is_first, allowed, count);
-  qc_status_t status = sample_logits(allowed, count, sampling, state->length, token);
-  free(allowed);
+
+  uint64_t callers_mode = qc_enter_float_mode();
+  if (ruled)
+    apply_rules(state, rules, logits, ruled, count);
+  qc_status_t status =
+      sample_logits(ruled ? ruled : logits, count, sampling, rules, state->length, token);
+  qc_restore_float_mode(callers_mode);
+  free(ruled);
   return status;
 }
 
 qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token) {
-  return sample(state, sampling, false, token);
-}
-
-qc_status_t qc_sample_first(const qc_state_t *state, const qc_sampling_t *sampling,
-                            int64_t *token) {
-  return sample(state, sampling, true, token);
+  return qc_sample_with(state, sampling, &(qc_token_rules_t){0}, token);
 }

@@ -32,6 +32,8 @@ size_t qc_context_length(const qc_model_t *model) {
   return (size_t)model->tables->generator.context_length;
 }
 
+int qc_is_causal(const qc_model_t *model) { return model->tables->generator.is_causal != 0; }
+
 const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count) {
   const qc_generator_t *generator = &model->tables->generator;
   qc_array_t list = role == QC_START_TOKEN ? generator->start : generator->ends;

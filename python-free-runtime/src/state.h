@@ -60,6 +60,7 @@ qc_status_t qc_check_owner(qc_context_t *context, const qc_state_t *state);
 
 const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count);
 size_t qc_context_length(const qc_model_t *model);
+int qc_is_causal(const qc_model_t *model);
 qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created);
 void qc_destroy_state(qc_state_t *state);
 qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_tensor_t *inputs,
@@ -73,7 +74,8 @@ qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t 
 const int64_t *qc_tokens(const qc_state_t *state, size_t *count);
 const float *qc_logits(const qc_state_t *state, size_t *count);
 qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token);
-qc_status_t qc_sample_first(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token);
+qc_status_t qc_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
+                           const qc_token_rules_t *rules, int64_t *token);
 qc_status_t qc_rewind(qc_state_t *state, size_t length);
 qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created);
 

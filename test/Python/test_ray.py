@@ -136,7 +136,7 @@ def test_forms_of_a_tensor_column(tmp_path, library, wrap):
     x = np.arange(30, dtype=np.float32).reshape(5, 2, 3)
     pq.write_table(pa.table({"x": wrap(x)}), tmp_path / "in.parquet")
     (task,) = quantc.ray._Batches(str(tmp_path / "in.parquet"), 3).get_read_tasks()
-    worker = quantc.ray._Worker(lambda: quantc.InferenceSession(library), None, None)
+    worker = quantc.ray._Worker(lambda: quantc.ray._compute_with(quantc.InferenceSession(library)))
     results = [table["y"].to_pylist() for block in task() for table in worker(block)]
     assert results == [quantc.load(library)(batch).tolist() for batch in (x[:3], x[3:])]
 
@@ -158,7 +158,7 @@ def test_forms_of_a_tensor_column(tmp_path, library, wrap):
     ],
 )
 def test_unfit_columns(library, columns, message):
-    worker = quantc.ray._Worker(lambda: quantc.InferenceSession(library), None, None)
+    worker = quantc.ray._Worker(lambda: quantc.ray._compute_with(quantc.InferenceSession(library)))
     with pytest.raises(ValueError, match=message):
         worker.extend(pa.table(columns))
 

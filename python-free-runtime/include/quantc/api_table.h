@@ -51,8 +51,10 @@ typedef struct qc_api {
   qc_status_t (*set_seed)(qc_context_t *, const qc_seed_t *);
   qc_status_t (*append_for)(qc_context_t *, qc_state_t *, const int64_t *, size_t, uint32_t, int *);
   qc_status_t (*resume_append)(qc_context_t *, qc_state_t *, uint32_t, int *);
-  qc_status_t (*sample_first)(const qc_state_t *, const qc_sampling_t *, int64_t *);
+  qc_status_t (*sample_with)(const qc_state_t *, const qc_sampling_t *, const qc_token_rules_t *,
+                             int64_t *);
   const int64_t *(*configured_tokens)(const qc_model_t *, qc_token_role_t, size_t *);
+  int (*is_causal)(const qc_model_t *);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -202,6 +204,10 @@ QC_API size_t qc_model_context_length(const qc_model_t *model) {
   return qc_has_revision(model, 3) ? qc_api_of(model)->context_length(model) : 0;
 }
 
+QC_API int qc_model_is_causal(const qc_model_t *model) {
+  return qc_has_revision(model, 4) && qc_api_of(model)->is_causal(model);
+}
+
 QC_API const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t role,
                                       size_t *count) {
   *count = 0;
@@ -255,10 +261,15 @@ QC_API qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t 
   return qc_api_of(state)->sample(state, sampling, token);
 }
 
-QC_API qc_status_t qc_state_sample_first(const qc_state_t *state, const qc_sampling_t *sampling,
-                                         int64_t *token) {
-  return qc_has_revision(state, 4) ? qc_api_of(state)->sample_first(state, sampling, token)
-                                   : qc_state_sample(state, sampling, token);
+QC_API qc_status_t qc_state_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
+                                        const qc_token_rules_t *rules, int64_t *token) {
+  if (qc_has_revision(state, 4))
+    return qc_api_of(state)->sample_with(state, sampling, rules, token);
+  /* An older model suppresses no token, so `is_first` changes nothing there. */
+  if (rules->repetition_penalty != 0 || rules->min_p != 0 || rules->no_repeat_ngram_size ||
+      rules->allowed)
+    return QC_OUTDATED_MODEL;
+  return qc_state_sample(state, sampling, token);
 }
 
 QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length) {

@@ -117,6 +117,21 @@ typedef struct qc_sampling {
   uint64_t seed;
 } qc_sampling_t;
 
+/* More rules for the choice of a token, as transformers defines them. Zero turns each off. */
+typedef struct qc_token_rules {
+  /* Nonzero for the first token after a prompt, at which a configuration may suppress more. */
+  int is_first;
+  /* Divides the positive logit of each token in the sequence, and multiplies a negative one. */
+  float repetition_penalty;
+  /* After `top_p`, keeps the tokens that are at least this share as likely as the likeliest. */
+  float min_p;
+  /* No run of so many tokens may occur twice in the sequence. */
+  size_t no_repeat_ngram_size;
+  /* Unless this is NULL, token t is allowed only if bit t % 8 of byte t / 8 is there and is set. */
+  const uint8_t *allowed;
+  size_t allowed_bytes;
+} qc_token_rules_t;
+
 /* What random operators draw from. Equal numbers give equal bits on any processor. */
 typedef struct qc_seed {
   uint64_t seed;   /* For the operators that have no seed in the model's file. */
@@ -246,6 +261,10 @@ QC_API size_t qc_model_context_length(const qc_model_t *model);
  * them to the compiler. There may be none. The list lasts as long as the model stays loaded. */
 QC_API const int64_t *qc_model_tokens(const qc_model_t *model, qc_token_role_t role, size_t *count);
 
+/* Nonzero if a generator's logits have the same bits however a sequence is cut into appends. A
+ * rewound state can then serve any other sequence that begins with its tokens. */
+QC_API int qc_model_is_causal(const qc_model_t *model);
+
 /* Creates an empty state, which the caller owns. Its cache takes memory as it fills. On failure it
  * is NULL: QC_INVALID_ARGUMENT means that the model was not compiled with --generate. */
 QC_API qc_status_t qc_state_create(const qc_model_t *model, qc_state_t **state);
@@ -292,10 +311,10 @@ QC_API const float *qc_state_logits(const qc_state_t *state, size_t *count);
 QC_API qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
                                    int64_t *token);
 
-/* As qc_state_sample, for the first token after a prompt, at which a configuration may suppress
- * more. */
-QC_API qc_status_t qc_state_sample_first(const qc_state_t *state, const qc_sampling_t *sampling,
-                                         int64_t *token);
+/* As qc_state_sample, under more rules. Also returns QC_INVALID_ARGUMENT if the penalty is
+ * negative, `min_p` is not from 0 to 1, or the rules leave no token. */
+QC_API qc_status_t qc_state_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
+                                        const qc_token_rules_t *rules, int64_t *token);
 
 /* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */
 QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length);

@@ -133,6 +133,58 @@ def test_samples_follow_the_distribution(model, top_k, top_p):
     np.testing.assert_allclose(seen, weights[kept] / weights[kept].sum(), atol=0.015)
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"repetition_penalty": 1.7},
+        {"repetition_penalty": 0.5, "no_repeat_ngram_size": 2},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 3},
+    ],
+)
+def test_rules_against_repeats_are_transformers(model, rules):
+    import torch
+    import transformers
+
+    steps = transformers.LogitsProcessorList()
+    if "repetition_penalty" in rules:
+        steps.append(transformers.RepetitionPenaltyLogitsProcessor(rules["repetition_penalty"]))
+    if "no_repeat_ngram_size" in rules:
+        steps.append(transformers.NoRepeatNGramLogitsProcessor(rules["no_repeat_ngram_size"]))
+    state = after(model, [3, 3, 5])
+    for _ in range(30):
+        scores = steps(torch.tensor([state.tokens]), torch.tensor(state.logits[None]))
+        state.append([int(scores.argmax())])
+    tokens = list(model.generate([3, 3, 5], max_tokens=30, **rules))
+    assert tokens == state.tokens[3:] != list(model.generate([3, 3, 5], max_tokens=30))
+
+
+def test_min_p_keeps_the_tokens_near_the_best(model):
+    state = after(model, [3])
+    weights = np.exp((state.logits - state.logits.max()) / 2)
+    least = np.sort(weights)[-6:-4].mean()
+    draws = {state.sample(2, seed=seed, min_p=least) for seed in range(500)}
+    assert draws == set(np.argsort(weights)[-5:])
+
+
+def test_only_allowed_tokens_are_chosen(model):
+    state, allowed = after(model, [3]), np.isin(np.arange(13), [2, 9, 12])
+    assert {state.sample(50, seed=seed, allowed=allowed) for seed in range(99)} == {2, 9, 12}
+    assert state.sample(allowed=allowed) == max([2, 9, 12], key=state.logits.__getitem__)
+    for none in allowed[:2], allowed[:0]:
+        with pytest.raises(package.RunError, match="leave no token"):
+            state.sample(allowed=none)
+    with pytest.raises(package.RunError, match="one boolean for each token"):
+        state.sample(allowed=[2, 9])
+
+
+def test_nothing_stops_a_reply_before_min_tokens(model):
+    (first,) = model.generate([3], max_tokens=1)
+    assert not list(model.generate([3], stop=[first]))
+    tokens = list(model.generate([3], stop=[first], min_tokens=4, max_tokens=4))
+    assert len(tokens) == 4 and first not in tokens
+
+
 def test_text_streams_through_a_tokenizer(folder, model, tmp_path):
     from tokenizers import Tokenizer, models, pre_tokenizers
 

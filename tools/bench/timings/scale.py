@@ -90,8 +90,12 @@ class Job:
     def rate(self, open_session: Callable[[], Any]) -> float:
         """Rows a second, including the time to start the workers."""
         start, batches = time.perf_counter(), quantc.ray._Batches(str(self.source), BATCH)
-        worker = open_session, self.prepare, pool
-        quantc.ray._run_pipeline(worker, batches, str(self.new_destination()), None, threads=1)
+        prepare, destination = self.prepare, str(self.new_destination())
+
+        def open_model() -> quantc.ray.Compute:
+            return quantc.ray._compute_with(open_session(), prepare, pool)
+
+        quantc.ray._run_pipeline(open_model, batches, destination, None, threads=1)
         return len(self.table) / (time.perf_counter() - start)
 
     def compare_rates(self, address: str, rounds: int) -> None:

@@ -10,7 +10,7 @@ import tempfile
 import urllib.parse
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -33,10 +33,14 @@ from .ort.options import SessionOptions
 from .ort.session import InferenceSession
 from .runtime.installation import LIBQUANTC, PACKAGE
 from .runtime.library import load_api, read_summary
+from .tasks.folder import LIBRARY, BuiltFolder, TaskKind, is_built
+from .tasks.text_columns import TextColumns
 
 __all__ = ["infer"]
 
 Arrays = Mapping[str, NDArray[Any]]
+# Gives the new columns of a batch.
+Compute = Callable[[pa.Table], Arrays]
 # Enough to hide the cost of a task, and little to lose with a worker.
 _BATCHES_PER_TASK = 16
 
@@ -119,9 +123,9 @@ class _Batches(Datasource):  # type: ignore[misc]
         dataset = pyarrow.dataset.dataset(source, format="parquet", partitioning="hive")
         self._tasks, self.count = [], 0
         files = list(dataset.get_fragments())
-        united = _unite_schemas(dataset.schema, (file.physical_schema for file in files))
+        self.schema = _unite_schemas(dataset.schema, (file.physical_schema for file in files))
         for file in files:
-            schema = _keep_tensor_types(united, file.physical_schema)
+            schema = _keep_tensor_types(self.schema, file.physical_schema)
             for row_group in file.split_by_row_group():
                 (about,) = row_group.row_groups
                 if count := math.ceil(about.num_rows / batch_size):
@@ -144,16 +148,35 @@ class _Batches(Datasource):  # type: ignore[misc]
         return self._tasks
 
 
+def _open_session(content: bytes, threads: int) -> InferenceSession:
+    options = SessionOptions()
+    options.intra_op_num_threads = threads
+    return InferenceSession(content, options)
+
+
+def _compute_with(
+    session: InferenceSession,
+    prepare: Compute | None = None,
+    finish: Callable[[Arrays, Arrays], Arrays] | None = None,
+) -> Compute:
+    input_names = [port.name for port in session.get_inputs()]
+    output_names = [port.name for port in session.get_outputs()]
+
+    def compute(batch: pa.Table) -> Arrays:
+        if prepare:
+            inputs = prepare(batch)
+        else:
+            present = (name for name in input_names if name in batch.column_names)
+            inputs = {name: _to_numpy(name, batch[name]) for name in present}
+        outputs = dict(zip(output_names, session.run(None, dict(inputs)), strict=True))
+        return finish(outputs, inputs) if finish else outputs
+
+    return compute
+
+
 class _Worker:
-    def __init__(
-        self,
-        open_session: Callable[[], InferenceSession],
-        prepare: Callable[[pa.Table], Arrays] | None,
-        finish: Callable[[Arrays, Arrays], Arrays] | None,
-    ) -> None:
-        self.session, self.prepare, self.finish = open_session(), prepare, finish
-        self.input_names = [port.name for port in self.session.get_inputs()]
-        self.output_names = [port.name for port in self.session.get_outputs()]
+    def __init__(self, open_model: Callable[[], Compute]) -> None:
+        self.compute = open_model()
 
     def __call__(self, batches: pa.Table) -> Iterator[pa.Table]:
         """Ray joins the results, since only it can join tensor columns of several shapes."""
@@ -161,15 +184,9 @@ class _Worker:
             yield self.extend(pickle.loads(batch))
 
     def extend(self, batch: pa.Table) -> pa.Table:
-        if self.prepare:
-            inputs = self.prepare(batch)
-        else:
-            present = (name for name in self.input_names if name in batch.column_names)
-            inputs = {name: _to_numpy(name, batch[name]) for name in present}
-        outputs = dict(zip(self.output_names, self.session.run(None, dict(inputs)), strict=True))
-        for name, array in (self.finish(outputs, inputs) if self.finish else outputs).items():
+        for name, array in self.compute(batch).items():
             if name in batch.column_names:
-                raise ValueError(f"the source already has a column {name!r}; rename it in `finish`")
+                raise ValueError(f"the source already has a column {name!r}; rename one of them")
             batch = batch.append_column(name, _to_arrow(name, np.asarray(array), len(batch)))
         return batch
 
@@ -297,7 +314,7 @@ class _Destination:
 
 
 def _run_pipeline(
-    worker_arguments: tuple[Any, ...],
+    open_model: Callable[[], Compute],
     batches: _Batches,
     destination: str,
     workers: int | None,
@@ -309,7 +326,7 @@ def _run_pipeline(
     # The workers take every processor, so the light stages around them reserve none.
     ray.data.read_datasource(batches, override_num_blocks=blocks, num_cpus=0).map_batches(
         _Worker,
-        fn_constructor_args=worker_arguments,
+        fn_constructor_args=(open_model,),
         batch_format="pyarrow",
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=count),
@@ -327,7 +344,8 @@ def infer(
     source: str | os.PathLike[str],
     destination: str | os.PathLike[str],
     *,
-    prepare: Callable[[pa.Table], Arrays] | None = None,
+    text: str | Sequence[str] = "text",
+    prepare: Compute | None = None,
     finish: Callable[[Arrays, Arrays], Arrays] | None = None,
     batch_size: int = 32,
     address: str | None = None,
@@ -336,24 +354,29 @@ def infer(
 ) -> None:
     """Writes the rows of `source`, with a column for each result, to the new folder `destination`.
 
-    `model` is a compiled library, which is sent to the workers. `prepare(batch)` gives the inputs
-    by name; without it they are the columns of those names. `finish(outputs, inputs)` gives the new
+    `model` is a built folder or a compiled library, which is sent to the workers. A folder's model
+    reads the column `text`, or a reranker two. For a library, `prepare(batch)` gives the inputs by
+    name; without it they are the columns of those names. `finish(outputs, inputs)` gives the new
     columns; without it they are the outputs. A batch is `batch_size` consecutive rows of one row
     group. Without `address`, the Ray that this process has joined is used, or else a local one.
     """
     if min(batch_size, threads, 1 if workers is None else workers) < 1:
         raise ValueError("batch_size, workers and threads must be at least 1")
+    path = Path(model)
+    if is_built(path) and (prepare or finish or BuiltFolder.read(path).task == TaskKind.LIBRARY):
+        path /= LIBRARY
     # Refuses a file that is no compiled model, before Ray starts.
-    read_summary(model)
-    content = Path(model).read_bytes()
+    read_summary(path / LIBRARY if is_built(path) else path)
     batches = _Batches(_absolute(source), batch_size)
+    content = TextColumns(path, text, batches.schema) if is_built(path) else path.read_bytes()
     # A local Ray ends first, so that no task still writes when a failed job's files are removed.
     with _Destination(_absolute(destination)).staging() as staging, _connect(address):
         shipped = ray.put(content)
 
-        def open_session() -> InferenceSession:
-            options = SessionOptions()
-            options.intra_op_num_threads = threads
-            return InferenceSession(ray.get(shipped), options)
+        def open_model() -> Compute:
+            received: TextColumns | bytes = ray.get(shipped)
+            if isinstance(received, TextColumns):
+                return received.open(threads)
+            return _compute_with(_open_session(received, threads), prepare, finish)
 
-        _run_pipeline((open_session, prepare, finish), batches, staging, workers, threads)
+        _run_pipeline(open_model, batches, staging, workers, threads)

@@ -3,7 +3,6 @@
 import ctypes
 import operator
 import os
-import secrets
 import threading
 import weakref
 from collections import abc
@@ -16,8 +15,9 @@ from numpy.typing import NDArray
 
 from .contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
 from .element_types import get_type_code
-from .library import Library, RunError, Sampling, Status, Tensor, copy_array
+from .library import Library, RunError, Status, Tensor, copy_array
 from .model import Port, make_seed, read_ports, to_array
+from .sampling import Sampler
 from .text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
@@ -128,39 +128,23 @@ class State:
         top_k: int = 0,
         top_p: float | None = None,
         seed: int | None = None,
+        *,
+        is_first: bool = False,
+        **rules: Any,
     ) -> int:
         """Chooses the next token, and does not append it.
 
-        Temperature zero takes the likeliest. That is the default, unless `top_k` or `top_p` is
-        given: then it is one. Without a seed, each call draws anew.
+        Temperature zero takes the likeliest. That is the default, unless `top_k`, `top_p` or
+        `min_p` is given: then it is one. Without a seed, each call draws anew. The rules `min_p`,
+        `repetition_penalty` and `no_repeat_ngram_size` are transformers', and `allowed` has a
+        boolean for each token. `is_first` marks the first token of a reply.
         """
-        return self._choose(self._api.qc_state_sample, temperature, top_k, top_p, seed)
+        return self._choose(Sampler(temperature, top_k, top_p, seed, **rules), is_first)
 
-    def _choose(
-        self,
-        function: Any,
-        temperature: float | None = None,
-        top_k: int = 0,
-        top_p: float | None = None,
-        seed: int | None = None,
-    ) -> int:
-        if temperature is None:
-            temperature = 1 if top_k or top_p is not None else 0
-        top_p = 1 if top_p is None else top_p
-        if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1):
-            raise RunError("temperature and top_k cannot be negative, and top_p lies in (0, 1]")
-        if seed is None:
-            seed = secrets.randbits(64) if temperature else 0
-        token = ctypes.c_int64()
-        sampling = Sampling(temperature, top_p, top_k, seed)
+    def _choose(self, sampler: Sampler, is_first: bool) -> int:
         with self._lock:
             self._append_pending()
-            status = function(self._handle, byref(sampling), byref(token))
-        if status == Status.OUT_OF_RESOURCES:
-            raise MemoryError("cannot allocate the list of candidates")
-        if status:
-            raise RunError("there are no logits; append a token first")
-        return token.value
+            return sampler.choose(self._handle, is_first)
 
     def rewind(self, length: int) -> None:
         """Keeps only the first tokens."""
@@ -190,7 +174,8 @@ class Generator:
     `tokenizer` is a `tokenizers.Tokenizer`, or the path of its `tokenizer.json`. Only `stream`
     needs one. `inputs` are those of the encoder, if there is one. `end_tokens` are those
     that the model's configuration names, and may be changed. `operator_seed` is for the model's own
-    random operators, if it has any, and not for sampling.
+    random operators, if it has any, and not for sampling. If it `is_causal`, logits have the same
+    bits however a sequence is cut into appends.
     """
 
     def __init__(
@@ -209,6 +194,7 @@ class Generator:
             raise RunError(f"{path} was not compiled with --generate")
         self._api, self._model = library.api, library.model
         self.context_length = library.context_length
+        self.is_causal = bool(self._api.qc_model_is_causal(self._model))
         self.inputs = ports[2:]
         self.summary: dict[str, Any] = library.summary
         self.target = self._contexts.of_this_process().prepare()
@@ -253,6 +239,7 @@ class Generator:
         *,
         state: State | None = None,
         max_tokens: int | None = None,
+        min_tokens: int = 0,
         stop: Collection[int] = (),
         **sampling: Any,
     ) -> abc.Generator[int, None, None]:
@@ -260,17 +247,22 @@ class Generator:
 
         `state` goes on from an earlier call, or comes from `start`. It ends with each token that
         was yielded, and then the one that stopped it. An empty sequence begins with the model's
-        start token. `sampling` is as in `State.sample`. A state has one reply at a time: an
-        earlier one cannot go on after this one has begun.
+        start token. Nothing stops the reply before `min_tokens`. `sampling` is as in
+        `State.sample`. A state has one reply at a time: an earlier one cannot go on after this one
+        has begun.
         """
+        sampler = early = Sampler(**sampling)
         state = state or self.start()
         state._reply = reply = object()
         state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
         ends = {*self.end_tokens, *map(operator.index, stop)}
-        first, later = self._api.qc_state_sample_first, self._api.qc_state_sample
+        if min_tokens > 0:
+            allowed = np.array(sampling.get("allowed", np.ones(len(state.logits), bool)))
+            allowed[[x for x in ends if 0 <= x < len(allowed)]] = False
+            early = Sampler(**{**sampling, "allowed": allowed})
         remaining = self.context_length - len(state.tokens)
-        for _ in range(remaining if max_tokens is None else min(remaining, max_tokens)):
-            token = state._choose(later if state._is_replying else first, **sampling)
+        for count in range(remaining if max_tokens is None else min(remaining, max_tokens)):
+            token = state._choose(early if count < min_tokens else sampler, not state._is_replying)
             if token in ends:
                 state.append([token])
                 return
@@ -306,20 +298,13 @@ class Generator:
         if self.tokenizer is None:
             raise RunError("text needs a tokenizer; pass one to Generator")
         finder = StopFinder(() if stop is None else stop)
-        specials = get_special_tokens(self.tokenizer)
         may_go_on, state = state is not None, state or self.start()
         earlier = state.tokens
         tokens = self._encode(self.tokenizer, prompt, is_start=not earlier)
         detokenizer = Detokenizer(self.tokenizer, earlier + tokens)
-        for token in self.generate(tokens, state=state, **options):
-            if token in specials:
-                text = finder.add(specials[token], is_shown=False)
-            else:
-                text = finder.add(detokenizer.add(token))
-            if text:
-                yield text
-            if finder.has_stopped:
-                return
+        yield from detokenizer.spell(self.generate(tokens, state=state, **options), finder)
+        if finder.has_stopped:
+            return
         is_cut = may_go_on and state._is_replying and len(state.tokens) < self.context_length
         if text := finder.add("" if is_cut else detokenizer.finish()) + finder.finish():
             yield text

@@ -57,15 +57,6 @@ class PortRecord(ctypes.Structure):
     )
 
 
-class Sampling(ctypes.Structure):
-    _fields_ = (
-        ("temperature", ctypes.c_float),
-        ("top_p", ctypes.c_float),
-        ("top_k", c_size_t),
-        ("seed", ctypes.c_uint64),
-    )
-
-
 class Seed(ctypes.Structure):
     _fields_ = (("seed", ctypes.c_uint64), ("stream", ctypes.c_uint64))
 

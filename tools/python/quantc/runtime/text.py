@@ -1,7 +1,7 @@
 """Converts between a generator's tokens and text."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .library import RunError
@@ -76,6 +76,19 @@ class Detokenizer:
                 self._window, self._emitted = recent, [end]
             self._fresh = len(self._window)
         return piece
+
+    def spell(self, tokens: Iterable[int], finder: "StopFinder") -> Iterator[str]:
+        """Yields the text that the finder releases, and takes no token after a stop."""
+        specials = get_special_tokens(self._tokenizer)
+        for token in tokens:
+            if token in specials:
+                text = finder.add(specials[token], is_shown=False)
+            else:
+                text = finder.add(self.add(token))
+            if text:
+                yield text
+            if finder.has_stopped:
+                return
 
     def finish(self) -> str:
         """The bytes that never became a character."""

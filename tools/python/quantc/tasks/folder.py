@@ -11,6 +11,7 @@ from ..runtime.library import RunError
 FORMAT = 1
 MANIFEST = "quantc.json"
 LIBRARY = "model.so"
+TOKENIZER = "tokenizer.json"
 
 
 class TaskKind(enum.StrEnum):
@@ -50,8 +51,12 @@ class BuiltFolder:
             fields = json.loads((path / MANIFEST).read_text("utf-8-sig"))
             if fields["format"] > FORMAT:
                 raise RunError(f"{path} was built by a later release of quantc; upgrade quantc")
-            parts = (dict(fields[name]) for name in ("settings", "report", "files"))
-            return cls(path, TaskKind(fields["task"]), *parts)
+            settings, report, files = (dict(fields[x]) for x in ("settings", "report", "files"))
+            if any(Path(name).name != name for name in files):
+                raise ValueError("it lists a file outside the folder")
+            return cls(path, TaskKind(fields["task"]), settings, report, files)
+        except RunError:
+            raise
         except (ValueError, TypeError, KeyError) as error:
             raise RunError(f"{path / MANIFEST} is damaged ({error!r}); build it again") from None
 
@@ -65,12 +70,12 @@ class BuiltFolder:
 
     def write_manifest(self) -> None:
         """Lists the files that the folder has now."""
-        paths = sorted(x for x in self.path.rglob("*") if x.is_file() and x.name != MANIFEST)
+        paths = sorted(x for x in self.path.iterdir() if x.name != MANIFEST)
         fields = {
             "format": FORMAT,
             "task": self.task,
             "settings": self.settings,
             "report": self.report,
-            "files": {str(x.relative_to(self.path)): x.stat().st_size for x in paths},
+            "files": {x.name: x.stat().st_size for x in paths},
         }
         (self.path / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n", "utf-8")

@@ -1,0 +1,100 @@
+"""Joins a model's generation settings with a caller's. They have transformers' names."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..runtime.library import RunError
+
+_DEFAULTS: dict[str, Any] = {
+    "do_sample": False,
+    "temperature": 1.0,
+    "top_k": 50,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+    "seed": None,
+    "max_new_tokens": None,
+    "max_length": None,
+    "min_new_tokens": None,
+    "min_length": 0,
+    "stop_strings": (),
+}
+# quantc lacks these. Each would change the answer, unless it has this value.
+_NEUTRAL: dict[str, Any] = {
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "typical_p": 1,
+    "top_h": None,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "exponential_decay_length_penalty": None,
+    "sequence_bias": None,
+    "guidance_scale": 1,
+    "penalty_alpha": 0,
+    "dola_layers": None,
+    "force_words_ids": None,
+    "token_healing": False,
+    "watermarking_config": None,
+}
+SETTING_NAMES = *_DEFAULTS, *_NEUTRAL
+# The names that `Generator` uses.
+_ALIASES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "stop": "stop_strings"}
+_WARPERS = "temperature", "top_k", "top_p", "min_p"
+_COUNTS = "max_new_tokens", "max_length", "min_new_tokens", "min_length"
+
+
+@dataclass(frozen=True)
+class GenerationSettings:
+    """`options` are those of `Generator.generate`."""
+
+    stop_strings: Any
+    options: dict[str, Any]
+
+
+def _refuse_what_is_lacking(settings: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for name, neutral in _NEUTRAL.items():
+        if settings.get(name) not in (None, neutral):
+            origin = "the call has" if name in given else "the model's settings have"
+            raise RunError(
+                f"{origin} {name}={settings[name]!r}, which quantc lacks; to go without it, "
+                f"set {name}={neutral!r}"
+            )
+
+
+def join_settings(
+    own: Mapping[str, Any], given: Mapping[str, Any], prompt_length: int, usual: int, room: int
+) -> GenerationSettings:
+    """A reply has at most `room` tokens, and `usual` unless a setting gives a limit."""
+    given = {_ALIASES.get(name, name): value for name, value in given.items()}
+    if unknown := [name for name in given if name not in SETTING_NAMES]:
+        raise RunError(f"{unknown[0]!r} is no setting; there are {', '.join(_DEFAULTS)}")
+    # None leaves a setting as it is, or turns off one that quantc lacks.
+    given = {name: x for name, x in given.items() if x is not None or name in _NEUTRAL}
+    settings = {**_DEFAULTS, **own, **given}
+    _refuse_what_is_lacking(settings, given)
+    for name in _COUNTS:
+        if not (isinstance(count := settings[name] or 0, int) and count >= 0):
+            raise RunError(f"{name} is {count!r}; expected a number of tokens")
+
+    options = {x: settings[x] for x in ("seed", "repetition_penalty", "no_repeat_ngram_size")}
+    # Who sets a temperature wants it to count, though transformers would also need do_sample.
+    if given.get("do_sample", settings["do_sample"] or not given.keys().isdisjoint(_WARPERS)):
+        options |= {name: settings[name] for name in _WARPERS}
+    most, least = settings["max_new_tokens"], settings["min_new_tokens"]
+    if "max_length" in given and "max_new_tokens" not in given:
+        most = None
+    if most is None and (settings["max_length"] or math.inf) <= prompt_length:
+        raise RunError(
+            f"the prompt has {prompt_length} tokens, and max_length is {settings['max_length']}; "
+            "set max_tokens"
+        )
+    if most is None:
+        most = settings["max_length"] - prompt_length if settings["max_length"] else usual
+    options["max_tokens"] = min(most, room)
+    options["min_tokens"] = settings["min_length"] - prompt_length if least is None else least
+    return GenerationSettings(settings["stop_strings"], options)
