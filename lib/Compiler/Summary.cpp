@@ -53,7 +53,7 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
       summary.floatProducts.push_back(
           {toText(getNodeName(op)),
            op.canBeInteger() ? "only its weights are quantized; see --quantize-dynamically"
-                             : "its zero points are floats, or its blocks too long",
+                             : "its zero points or its table are floats, or its blocks too long",
            evaluateDim(macs, sizes)});
     }
   }

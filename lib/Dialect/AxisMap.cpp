@@ -172,8 +172,20 @@ AxisMap ConvOp::getAxisMap() {
   return map;
 }
 
+AxisMap IndexedDenseOp::getAxisMap() {
+  AxisMap map = mapRows(*this);
+  map.map(1, 1, getRank(getResult()) - 1);
+  map.mapAll(2, 0);
+  return map;
+}
+
 /// The columns lie in panels, so no axis of the codes runs along them.
-AxisMap BlockDenseOp::getAxisMap() { return mapRows(*this); }
+AxisMap BlockDenseOp::getAxisMap() {
+  AxisMap map = mapRows(*this);
+  if (getIndexed())
+    map.mapAll(getNumOperands() - 1, 0);
+  return map;
+}
 
 // Ops that combine the elements along one axis.
 

@@ -98,7 +98,7 @@ static bool handlesItsHalves(Operation *op) {
   auto hasSingles = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
   return llvm::none_of(types, hasHalves) ||
          isa<ConstantOp, ViewOpInterface, IfOp, RaggedLoopOp, YieldOp, func::ReturnOp>(op) ||
-         isStateOp(op) ||
+         isStateOp(op) || isa<GatherOp, BlockDenseOp>(op) ||
          (isa<CastOp>(op) && (llvm::any_of(types, hasSingles) || llvm::all_equal(types)));
 }
 

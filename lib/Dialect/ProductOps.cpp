@@ -163,26 +163,21 @@ LogicalResult ConvOp::verify() {
   return success();
 }
 
-LogicalResult BlockDenseOp::verify() {
-  if (!llvm::is_contained({2, 4, 8}, getBits()) || getBlockSize() <= 0 ||
-      getBlockSize() > kMaxElements || getBlockSize() % 16 != 0) // C1
-    return emitOpError("expects 2, 4 or 8 bits, and a block size that is a multiple of 16");
-  if (getRank(getLhs()) == 0 || getRank(*this) == 0 ||
-      ShapedType::isDynamic(getLhs().getType().getShape().back()) ||
-      ShapedType::isDynamic(getType().getShape().back())) // C2
-    return emitOpError("expects a constant depth and number of columns");
-  Dim columns = getDims(*this).back(), panels = Dim::ceilDiv(columns, kCodePanelColumns);
-  Dim blocks = Dim::ceilDiv(getDims(getLhs()).back(), getBlockSize());
-  Dims codes = {panels, blocks * (getBlockSize() * getBits() / (8 * kCodeTupleBytes)),
-                kCodePanelColumns, kCodeTupleBytes};
-  Dims scales = {panels, blocks, kCodePanelColumns};
-  if (getDims(getCodes()) != codes || getDims(getScales()) != scales) // C2
-    return emitOpError() << "expects codes of shape " << formatDims(codes)
-                         << " and scales of shape " << formatDims(scales);
-  if (getRank(getZeroPoints()) != 0 && getDims(getZeroPoints()) != scales) // C3
-    return emitOpError() << "expects one zero point, or " << formatDims(scales);
-  if (getInteger() && !canBeInteger()) // C4
-    return emitOpError() << "expects integer zero points, and blocks of at most "
-                         << kMaxIntegerBlock;
-  return verifyResultDims(*this, getResultDims(getLhs(), columns));
+LogicalResult qc::verifyRowIndices(Operation *op, Value lhs, Value indices) {
+  if (getRank(lhs) == 0 ||
+      ArrayRef<Dim>(getDims(lhs)).drop_back() != ArrayRef<Dim>(getDims(indices)))
+    return op->emitOpError("expects an index for each row");
+  return success();
+}
+
+LogicalResult IndexedDenseOp::verify() {
+  RankedTensorType stack = getRhs().getType();
+  if (stack.getRank() != 3 || !stack.hasStaticShape() || stack.getDimSize(0) == 0) // C2
+    return emitOpError("expects a stack of constant shape, with at least one matrix");
+  if (failed(verifyRowIndices(*this, getLhs(), getIndices()))) // C1
+    return failure();
+  if (getDims(getLhs()).back() != stack.getDimSize(2)) // C1
+    return emitOpError() << "cannot multiply " << formatDims(getDims(getLhs())) << " by "
+                         << formatDims(getDims(stack));
+  return verifyResultDims(*this, getResultDims(getLhs(), stack.getDimSize(1)));
 }

@@ -29,6 +29,21 @@ Value qc::joinLanes(Emitter &e, ArrayRef<Value> vectors) {
       lower, upper, llvm::to_vector(llvm::seq(llvm::size(vectors) * countLanes(vectors.front()))));
 }
 
+Value qc::mapRegisters(Emitter &e, Value vector, int64_t width, function_ref<Value(Value)> map) {
+  int64_t lanes = countLanes(vector);
+  if (lanes == width)
+    return map(vector);
+  Values results;
+  for (int64_t first = 0; first < lanes; first += width) {
+    auto taken = llvm::map_to_vector(llvm::seq(first, first + width), [&](int64_t lane) {
+      return lane < lanes ? lane : vector::ShuffleOp::kPoisonIndex;
+    });
+    results.push_back(
+        map(e.make<LLVM::FreezeOp>(e.make<vector::ShuffleOp>(vector, vector, taken))));
+  }
+  return takeLanes(e, joinLanes(e, results), 0, lanes);
+}
+
 Value qc::interleave(Emitter &e, ArrayRef<Value> vectors) {
   int64_t count = llvm::size(vectors), length = countLanes(vectors.front());
   if (llvm::isPowerOf2_64(count)) {

@@ -5,6 +5,12 @@
 using namespace mlir;
 using namespace mlir::qc;
 
+static bool isGiven(const Tensor &tensor) { return tensor.getElementType() != nullptr; }
+
+static Type getByteType(const Tensor &any) {
+  return IntegerType::get(any.getElementType().getContext(), 8, IntegerType::Unsigned);
+}
+
 /// Turns `[columns, turns, width]` into `[panels, turns, 16, width]`, padded with zeros.
 static Tensor arrangeInPanels(const Tensor &source, int64_t columns, int64_t turns, int64_t width) {
   Tensor result(source.getElementType(), {llvm::divideCeilSigned(columns, kCodePanelColumns), turns,
@@ -18,94 +24,146 @@ static Tensor arrangeInPanels(const Tensor &source, int64_t columns, int64_t tur
   return result;
 }
 
-static ElementsAttr arrangeParameters(const Tensor &source, const BlockWeights::Format &format) {
-  Tensor panels = arrangeInPanels(source, format.columns, format.getBlocks(), 1);
+/// Null for an absent parameter.
+static ElementsAttr arrangeParameters(const Tensor &source, int64_t columns, int64_t count) {
+  if (!isGiven(source))
+    return {};
+  Tensor panels = arrangeInPanels(source, columns, count, 1);
   return panels.reshape(panels.getShape().drop_back()).toAttr("blocks");
 }
 
-BlockWeights::BlockWeights(const Format &format, const Tensor &codes, const Tensor &scales,
-                           const Tensor &zeroPoints)
-    : format(format),
-      codes(arrangeInPanels(codes, format.columns, format.getColumnBytes() / kCodeTupleBytes,
-                            kCodeTupleBytes)
-                .toAttr("codes")),
-      scales(arrangeParameters(scales, format)) {
-  bool areEqual = zeroPoints.allOf([&](double zero) { return zero == zeroPoints.getNumber(0); });
-  this->zeroPoints = areEqual && zeroPoints.size() > 0 ? zeroPoints.copyStrided({}, {}).toAttr()
-                                                       : arrangeParameters(zeroPoints, format);
+/// Importers widen halves to floats. This gives such parameters their own type back.
+static Tensor narrowIfExact(const Tensor &floats) {
+  if (!isGiven(floats) || !floats.getElementType().isF32())
+    return floats;
+  Builder types(floats.getElementType().getContext());
+  for (FloatType half : {types.getF16Type(), types.getBF16Type()}) {
+    Tensor halves(half, floats.getShape());
+    bool isInexact = false;
+    for (int64_t i = 0; i < floats.size() && !isInexact; ++i) {
+      APFloat value(floats.getFloat(i));
+      value.convert(half.getFloatSemantics(), APFloat::rmNearestTiesToEven, &isInexact);
+      halves.setInt(i, static_cast<int64_t>(value.bitcastToAPInt().getZExtValue()));
+    }
+    if (!isInexact)
+      return halves;
+  }
+  return floats;
+}
+
+/// Takes these positions from each column. One past the column's end gives zero.
+static Tensor takeFromColumns(const Tensor &source, int64_t columns, ArrayRef<int64_t> positions) {
+  int64_t length = source.size() / columns, count = llvm::size(positions);
+  Tensor result(source.getElementType(), {columns, count});
+  for (int64_t column = 0; column < columns; ++column)
+    for (int64_t i = 0; i < count; ++i)
+      if (positions[i] < length)
+        result.copyRun(column * count + i, source, column * length + positions[i], 1);
+  return result;
+}
+
+bool BlockWeights::Format::isValid() const {
+  return getBlockFormat().isValid() && std::min(columns, depth) > 0 &&
+         std::max({columns, depth, blockSize}) <= INT32_MAX;
+}
+
+BlockWeights::BlockWeights(const Format &format, const Tensor &codes, const Parameters &parameters)
+    : BlockWeights(format, codes, parameters, /*order=*/{}) {}
+
+BlockWeights::BlockWeights(const Format &format, const Tensor &codes, const Parameters &parameters,
+                           ArrayRef<int64_t> order)
+    : format(format), order(order), stored(format), table(parameters.table) {
+  if (!order.empty())
+    stored.depth = llvm::size(order);
+  int64_t columns = stored.columns, blocks = stored.getBlocks();
+  this->codes =
+      arrangeInPanels(codes, columns, stored.getColumnBytes() / kCodeTupleBytes, kCodeTupleBytes)
+          .toAttr("codes");
+  scales = arrangeParameters(narrowIfExact(parameters.scales), columns, stored.getSuperBlocks());
+  offsets = arrangeParameters(narrowIfExact(parameters.offsets), columns, stored.getSuperBlocks());
+  subScales = arrangeParameters(parameters.subScales, columns, blocks);
+  subOffsets = arrangeParameters(parameters.subOffsets, columns, blocks);
+  Tensor zeros =
+      isGiven(parameters.zeroPoints) ? parameters.zeroPoints : Tensor(getByteType(codes), {});
+  bool areEqual = zeros.allOf([&](double zero) { return zero == zeros.getNumber(0); });
+  zeroPoints = areEqual && zeros.size() > 0 ? zeros.copyStrided({}, {}).toAttr()
+                                            : arrangeParameters(zeros, columns, blocks);
 }
 
 Tensor BlockWeights::packCodes(const Format &format, const Tensor &bytes) {
-  Type byte = IntegerType::get(bytes.getElementType().getContext(), 8, IntegerType::Unsigned);
-  Tensor packed(byte, {format.columns, format.getColumnBytes()});
-  for (int64_t column = 0; column < format.columns; ++column) {
-    auto *to = reinterpret_cast<uint8_t *>(packed.getMutableBytes().data()) +
-               column * format.getColumnBytes();
-    const char *from = bytes.getBytes().data() + column * format.depth;
-    for (int64_t k = 0; k < format.depth; ++k)
-      to[k * format.bits / 8] |= from[k] << (k * format.bits % 8);
-  }
+  BlockFormat layout = format.getBlockFormat();
+  Tensor packed(getByteType(bytes), {format.columns, format.getColumnBytes()});
+  auto addFields = [&](auto locate, int64_t lowestBit, int64_t width) {
+    auto places = llvm::map_to_vector(llvm::seq(format.depth),
+                                      [&](int64_t k) { return (layout.*locate)(k); });
+    for (int64_t column = 0; column < format.columns; ++column) {
+      auto *to = reinterpret_cast<uint8_t *>(packed.getMutableBytes().data()) +
+                 column * format.getColumnBytes();
+      const char *from = bytes.getBytes().data() + column * format.depth;
+      for (BlockFormat::Place place : places)
+        to[place.byte] |= (*from++ >> lowestBit & ((1 << width) - 1)) << place.shift;
+    }
+  };
+  addFields(&BlockFormat::locateLowBits, 0, layout.getLowBits());
+  if (layout.getHighBits())
+    addFields(&BlockFormat::locateHighBits, layout.getLowBits(), layout.getHighBits());
   return packed;
 }
 
-Value BlockWeights::createProduct(ImplicitLocOpBuilder &builder, Value lhs,
-                                  bool prefersIntegers) const {
-  auto operands = llvm::map_to_vector(ArrayRef{codes, scales, zeroPoints}, [&](ElementsAttr data) {
-    return ConstantOp::create(builder, data).getResult();
-  });
-  auto product =
-      BlockDenseOp::create(builder, withSize(lhs, getRank(lhs) - 1, format.columns), lhs,
-                           operands[0], operands[1], operands[2], format.bits, format.blockSize);
-  product.setInteger(prefersIntegers && product.canBeInteger());
-  return product;
+BlockWeights BlockWeights::fromGroups(const Format &format, const Tensor &bytes,
+                                      const Parameters &parameters, ArrayRef<int64_t> groups) {
+  assert(format.superBlockSize == 0 && llvm::size(groups) == format.depth);
+  SmallVector<SmallVector<int64_t, 0>> members(format.getBlocks());
+  for (int64_t k : llvm::seq(format.depth))
+    members[groups[k]].push_back(k);
+  // Groups may differ in size, so each is padded to whole blocks, which repeat its parameters.
+  SmallVector<int64_t> order, blockGroups;
+  for (int64_t group : llvm::seq(format.getBlocks())) {
+    if (members[group].empty())
+      continue;
+    order.resize(blockGroups.size() * format.blockSize, format.depth);
+    order.append(members[group]);
+    blockGroups.resize(llvm::divideCeilSigned(llvm::size(order), format.blockSize), group);
+  }
+
+  Parameters sorted = parameters;
+  for (Tensor *each : {&sorted.scales, &sorted.zeroPoints, &sorted.offsets})
+    if (each->size() == format.columns * format.getBlocks())
+      *each = takeFromColumns(*each, format.columns, blockGroups);
+  if (llvm::equal(order, llvm::seq(format.depth)))
+    return {format, packCodes(format, bytes), sorted};
+  Format padded = format;
+  padded.depth = llvm::size(order);
+  return {format, packCodes(padded, takeFromColumns(bytes, format.columns, order)), sorted, order};
 }
 
-Value BlockWeights::createLookup(ImplicitLocOpBuilder &b, Value indices) const {
-  Type i64 = b.getI64Type(), i32 = b.getI32Type(), f32 = b.getF32Type();
-  auto scalar = [&](Type type, int64_t value) {
-    return createScalar(b, b.getLoc(), type, static_cast<double>(value));
-  };
-  auto tabulate = [&](Type type, int64_t count, function_ref<int64_t(int64_t)> element) -> Value {
-    Tensor list(type, count);
-    for (int64_t i : llvm::seq(count))
-      list.setInt(i, element(i));
-    return ConstantOp::create(b, list.toAttr());
-  };
-
-  // A gather from 0, 1, 2, ... checks each index, and resolves a negative one.
-  Dim count = product(getDims(indices));
-  Value all = IotaOp::create(b, RankedTensorType::get(format.columns, i64));
-  Value columns = GatherOp::create(b, all, ReshapeOp::create(b, indices, Dims{count, 1}), 0);
-  Value panels = DivOp::create(b, columns, scalar(i64, kCodePanelColumns));
-  Value lanes = MulAddOp::create(b, panels, scalar(i64, -kCodePanelColumns), columns);
-
-  // Gathers, for weight `k` of each column, that column's element `position(k)` of `data`.
-  auto fetch = [&](ElementsAttr data, int64_t width,
-                   function_ref<int64_t(int64_t)> position) -> Value {
-    Value table = ConstantOp::create(b, data);
-    if (getRank(table) == 0)
-      return table;
-    int64_t panelElements = data.getShapedType().getDimSize(1) * kCodePanelColumns * width;
-    Value starts = MulAddOp::create(b, panels, scalar(i64, panelElements),
-                                    MulOp::create(b, lanes, scalar(i64, width)));
-    Value offsets = tabulate(i64, format.depth, [&](int64_t k) {
-      return position(k) / width * kCodePanelColumns * width + position(k) % width;
-    });
-    return GatherOp::create(b, ReshapeOp::create(b, table, Dim(data.getNumElements())),
-                            AddOp::create(b, starts, offsets), 0);
-  };
-  auto getBlock = [&](int64_t k) { return k / format.blockSize; };
-  auto getShift = [&](int64_t k) { return k * format.bits % 8; };
-
-  // Each code is masked in place in its byte, and then shifted down by an exact division.
-  Value bytes = fetch(codes, kCodeTupleBytes, [&](int64_t k) { return k * format.bits / 8; });
-  Value masks = tabulate(i32, format.depth,
-                         [&](int64_t k) { return ((1 << format.bits) - 1) << getShift(k); });
-  Value units = tabulate(i32, format.depth, [&](int64_t k) { return 1 << getShift(k); });
-  Value fields = CastOp::create(b, AndOp::create(b, CastOp::create(b, bytes, i32), masks), f32);
-  Value centered = SubOp::create(b, DivOp::create(b, fields, CastOp::create(b, units, f32)),
-                                 CastOp::create(b, fetch(zeroPoints, 1, getBlock), f32));
-  Dims dims = getDims(indices);
-  dims.push_back(format.depth);
-  return ReshapeOp::create(b, MulOp::create(b, centered, fetch(scales, 1, getBlock)), dims);
+Value BlockWeights::createIndexedProduct(ImplicitLocOpBuilder &builder, Value lhs, Value indices,
+                                         int64_t columns, bool prefersIntegers) const {
+  int64_t depthAxis = getRank(lhs) - 1;
+  if (stored.depth > format.depth) {
+    Dims before(depthAxis + 1, 0), after = before;
+    after.back() = 1;
+    Value zero = createScalar(builder, builder.getLoc(), builder.getF32Type(), 0);
+    lhs = PadOp::create(builder, lhs, zero, before, after);
+  }
+  // Equal lists are one attribute, so the layers that share an order also share this gather.
+  if (!order.empty())
+    lhs = GatherOp::create(builder, lhs,
+                           ConstantOp::create(builder, builder.getI64TensorAttr(order)), depthAxis);
+  SmallVector<Value> operands;
+  for (ElementsAttr data : {codes, scales, zeroPoints, subScales, offsets, subOffsets})
+    if (data)
+      operands.push_back(ConstantOp::create(builder, data));
+  if (indices)
+    operands.push_back(indices);
+  auto product = BlockDenseOp::create(
+      builder, withSize(lhs, depthAxis, columns), lhs, operands[0], operands[1], operands[2],
+      ArrayRef(operands).drop_front(3), format.bits, format.blockSize,
+      /*super_block_size=*/nullptr, /*with_offsets=*/offsets != nullptr,
+      table.empty() ? nullptr : builder.getDenseF32ArrayAttr(table),
+      /*indexed=*/indices != nullptr);
+  if (format.superBlockSize)
+    product.setSuperBlockSize(format.superBlockSize);
+  product.setInteger(prefersIntegers && product.canBeInteger());
+  return product;
 }

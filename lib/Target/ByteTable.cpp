@@ -102,14 +102,5 @@ Value qc::lookUpBytes(Emitter &e, const Machine &machine, Value table, Value byt
   int64_t lanes = e.getLanes(), step = isX86 && !isAvx2 ? 4 * kLanes : kLanes;
   if (isAvx2 && lanes % (int64_t{2} * kLanes) == 0)
     step = int64_t{2} * kLanes;
-  Values results;
-  for (int64_t first = 0; first < lanes; first += step) {
-    // Lanes past the vector's end hold any value, and are dropped again.
-    auto taken = llvm::map_to_vector(llvm::seq(first, first + step), [&](int64_t lane) {
-      return lane < lanes ? lane : vector::ShuffleOp::kPoisonIndex;
-    });
-    Value part = e.make<LLVM::FreezeOp>(e.make<vector::ShuffleOp>(bytes, bytes, taken));
-    results.push_back(lookUp(e, table, part));
-  }
-  return takeLanes(e, joinLanes(e, results), 0, lanes);
+  return mapRegisters(e, bytes, step, [&](Value part) { return lookUp(e, table, part); });
 }

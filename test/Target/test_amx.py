@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from test_block_formats import make_products
 from test_block_products import SHAPES, make_model
 
 from harness import BIN, EMULATED, Program, assert_same_bits, call, interpreted, quantc, save_inputs
@@ -74,6 +75,13 @@ def test_packed_weights_in_real_instructions(tmp_path, unit):
     for x in normal(8, 500), normal(37, 500):
         for program in programs:
             assert_same_bits(program(x), interpreted(model)(x), f"with {len(x)} rows")
+
+
+@on_the_unit
+def test_each_block_format_in_real_instructions(tmp_path, unit):
+    model, (inputs, _) = make_products(tmp_path)
+    for program in compile_for(unit, model):
+        assert_same_bits(program(*inputs), interpreted(model)(*inputs))
 
 
 def test_the_trap_fails_a_program_without_amx_instructions(tmp_path):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 DTYPES = {
@@ -11,7 +12,8 @@ DTYPES = {
     **{f"i{bits}": np.dtype(f"int{bits}").type for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": np.dtype(f"uint{bits}").type for bits in (8, 16, 32, 64)},
 }
-ELEMENTS = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+HALVES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+ELEMENTS = {np.dtype(dtype): name for name, dtype in (DTYPES | HALVES).items()}
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,8 @@ IntegerAttr getAxisAttr(MLIRContext *context, std::optional<int64_t> axis);
 
 /// Checks `0 <= axis < rank`.
 LogicalResult verifyAxis(Operation *op, int64_t axis, int64_t rank);
+/// Checks that there is one index for each row of a product's left operand.
+LogicalResult verifyRowIndices(Operation *op, Value lhs, Value indices);
 /// Checks the shape of an op's only result.
 LogicalResult verifyResultDims(Operation *op, ArrayRef<Dim> expected);
 

@@ -88,43 +88,90 @@ def QC_ConvOp : QC_ProductOp<"conv",
   }];
 }
 
+def QC_IndexedDenseOp : QC_Op<"indexed_dense", [Pure, QC_HasAxisMap]> {
+  let summary = "Multiplies each row by one matrix of a stack, as a mixture of experts does";
+  let description = [{
+    `result[..., n]` is the sum over `k` of `lhs[..., k] * rhs[indices[...], n, k]`, as in
+    `qc.dense`. An index is clamped to the stack, and halves are widened. Compiled code reads only
+    the matrices that some row chooses.
+
+    Requires (C1) shapes as in the formula, and (C2) a constant shape of `rhs` with at least one
+    matrix.
+
+        %y = qc.indexed_dense %x, %w, %ids
+            : tensor<3x8xf32>, tensor<4x5x8xf32>, tensor<3xi64> -> tensor<3x5xf32>
+  }];
+  let arguments = (ins QC_FloatTensor:$lhs, QC_TensorOf<[F32, F16, BF16]>:$rhs,
+                       QC_IndexTensor:$indices);
+  let results = (outs QC_FloatTensor:$result);
+  let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "Value":$indices), [{
+    build($_builder, $_state, withSize(lhs, getRank(lhs) - 1, getDims(rhs)[1]), lhs, rhs, indices);
+  }]>];
+  let assemblyFormat = "operands attr-dict `:` type(operands) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def QC_BlockDenseOp : QC_Op<"block_dense", [Pure, QC_HasAxisMap]> {
-  let summary = "Multiplies rows by weights of 2, 4 or 8 bits, which have a scale for each block";
+  let summary = "Multiplies rows by weights of 2 to 8 bits, which have a scale for each block";
   let description = [{
     Each column of the weights is cut into blocks of `block_size` codes, and `lhs` is padded with
-    zeros to whole blocks. A weight is `(code - zeroPoint) * scale`, and the sum is that of
-    `qc.dense`.
+    zeros to whole blocks. A code's value is `code - zeroPoint`. With a `table` it is `table[code]`,
+    and the zero points are ignored. A weight is `value * scale`, or with `offsets` the fused
+    `value * scale + offset`. The sum is that of `qc.dense`.
+
+    Scales and offsets are widened to `f32`. A scale `e` of type `ui8` stands for `2^(e - 128)`. With
+    a `super_block`, so many codes share a scale and an offset. A block's own are then those times
+    its sub-scale and its sub-offset.
 
     With `integer`, each block of each row of `lhs` is first quantized to int8: if `m` is its
-    largest magnitude, `x` becomes `round(x * (127 / m))`. The block's sum is then exact. The result
-    is a chain of fused multiply-adds, of each block's sum and `m / 127 * scale`.
+    largest magnitude, `x` becomes `round(x * (127 / m))`. The block's sum of bytes times values is
+    then exact. The result is a chain of fused multiply-adds, of each block's sum and
+    `m / 127 * scale`. With `offsets`, each is followed by one of the offset and
+    `m / 127 * sum(bytes)`.
 
-    A column's codes are packed with the low bits first, and cut into tuples of 4 bytes. `codes` has
-    the shape `[panels, tuples, 16, 4]`, where column `n` is number `n % 16` of panel `n / 16`. All
-    targets read this layout without repacking it. `scales` is `[panels, blocks, 16]`.
+    With `indexed`, the weights are a stack of matrices, each of whole panels. Each row of `lhs`
+    meets the matrix that its index names, which is clamped to those that exist.
 
-    Requires (C1) 2, 4 or 8 bits and a block size that is a multiple of 16, (C2) these shapes, with a
-    constant depth and number of columns, (C3) zero points of rank 0 or of the scales' shape, and (C4)
-    with `integer`, `ui8` zero points and blocks of at most 512.
+    A column's codes are packed with the low bits first, and cut into tuples of 4 bytes. Those of 3,
+    5 and 6 bits are split into two fields, as `BlockFormat.h` shows. `codes` has the shape
+    `[panels, tuples, 16, 4]`, where column `n` is number `n % 16` of panel `n / 16`. All targets
+    read this layout. The other parameters are `[panels, blocks or super-blocks, 16]`.
+
+    Requires (C1) 2 to 6 or 8 bits, a block size that is a multiple of 16, or of 32 for 3 and 5 bits,
+    and super-blocks of whole blocks, (C2) these shapes, with a constant depth and number of columns,
+    (C3) one zero point of rank 0, or one for each block, and (C4) with `integer`, `ui8` zero points,
+    a table of `i8` values, and blocks of at most 512. (C5) `more` has, in this order, those of the
+    `i8` sub-scales, the float offsets, the `i8` sub-offsets and the indices that the attributes
+    call for. (C6) A table has 16 entries, for 4 bits. (C7) There is an integer index for each row.
 
         %y = qc.block_dense %x, %w, %s, %z bits 4 block 32 integer
             : tensor<3x64xf32>, tensor<1x8x16x4xui8>, tensor<1x2x16xf32>, tensor<ui8> -> tensor<3x9xf32>
   }];
-  let arguments = (ins QC_FloatTensor:$lhs, QC_TensorOf<[UI8]>:$codes, QC_FloatTensor:$scales,
-                       QC_TensorOf<[UI8, F32]>:$zeroPoints, SI64Attr:$bits, SI64Attr:$block_size,
+  // Optional operands would need a list of their sizes, which stored files lack.
+  let arguments = (ins QC_FloatTensor:$lhs, QC_TensorOf<[UI8]>:$codes,
+                       QC_TensorOf<[F32, F16, BF16, UI8]>:$scales,
+                       QC_TensorOf<[UI8, F32]>:$zeroPoints, Variadic<QC_Tensor>:$more,
+                       SI64Attr:$bits, SI64Attr:$block_size,
+                       OptionalAttr<SI64Attr>:$super_block_size, UnitAttr:$with_offsets,
+                       OptionalAttr<DenseF32ArrayAttr>:$table, UnitAttr:$indexed,
                        UnitAttr:$integer);
   let results = (outs QC_FloatTensor:$result);
   let assemblyFormat = [{
-    operands `bits` $bits `block` $block_size (`integer` $integer^)? attr-dict `:` type(operands)
-    `->` type($result)
+    operands `bits` $bits `block` $block_size (`super_block` $super_block_size^)?
+    (`offsets` $with_offsets^)? (`table` $table^)? (`indexed` $indexed^)? (`integer` $integer^)?
+    attr-dict `:` type(operands) `->` type($result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    /// Each of these is null if the op has none.
+    Value getSubScales();
+    Value getOffsets();
+    Value getSubOffsets();
+    Value getIndices();
+    /// The number of matrices in the stack, which is 1 without indices.
+    int64_t getMatrices();
     /// Whether C4 holds.
-    bool canBeInteger() {
-      return !getZeroPoints().getType().getElementType().isF32() &&
-             getBlockSize() <= kMaxIntegerBlock;
-    }
+    bool canBeInteger();
   }];
 }
 

@@ -13,6 +13,10 @@ Value takeLanes(Emitter &e, Value vector, int64_t first, int64_t count, int64_t 
 /// Concatenates vectors of one type.
 Value joinLanes(Emitter &e, ArrayRef<Value> vectors);
 
+/// Applies `map` to each register of `width` lanes, and joins its results. A last register that
+/// the vector does not fill has any values in its other lanes.
+Value mapRegisters(Emitter &e, Value vector, int64_t width, function_ref<Value(Value)> map);
+
 /// Takes one element from each vector in turn.
 Value interleave(Emitter &e, ArrayRef<Value> vectors);
 

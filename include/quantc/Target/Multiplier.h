@@ -58,14 +58,21 @@ struct Strip {
   Value panels;
 };
 
-/// Pointers to the scales and zero points of packed weights, laid out as in `qc.block_dense`.
+/// The parameters of packed weights, laid out as in `qc.block_dense`.
 struct BlockParameters {
-  Value scales;
-  /// Both are null if the zero point is the middle code.
-  Value zeroPoints;
-  Type zeroPointType;
-  /// Whether all blocks have one zero point.
-  bool sharesZeroPoint = false;
+  struct Array {
+    /// Whether one element serves the whole matrix.
+    bool isShared() const { return blocks == 0; }
+
+    /// A pointer, or null if the weights have no such parameters.
+    Value start = {};
+    Type element = {};
+    /// The number of a column's blocks that have one element.
+    int64_t blocks = 1;
+  };
+
+  /// Without zero points, PackedFormat::getCenter is the zero point.
+  Array scales, subScales, offsets, subOffsets, zeroPoints;
 };
 
 /// What a kernel tells a Multiplier about its product.

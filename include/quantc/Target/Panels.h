@@ -3,6 +3,7 @@
 #ifndef QUANTC_TARGET_PANELS_H
 #define QUANTC_TARGET_PANELS_H
 
+#include "quantc/Dialect/BlockFormat.h"
 #include "quantc/Interpreter/Tensor.h"
 #include "quantc/abi.h"
 
@@ -42,15 +43,6 @@ struct Geometry {
   int64_t unroll = 1;
   /// Whether a tile of any lower height also takes one pass over the weights, in registers.
   bool hasEachHeight = true;
-};
-
-/// The format of packed weights, as `qc.block_dense` defines it.
-struct PackedFormat {
-  /// The bytes that `plan.pack_rows` stores for one block of a row of the left operand.
-  int64_t getRowBlockBytes() const { return isInteger ? blockSize + 8 : blockSize * 4; }
-
-  int64_t bits, blockSize;
-  bool isInteger;
 };
 
 /// A matrix as `[panel][k / tupleSize][column in panel][k % tupleSize]`, padded with zeros, so that

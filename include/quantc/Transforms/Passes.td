@@ -39,7 +39,7 @@ def FoldConstantsPass : QC_FunctionPass<"qc-fold-constants"> {
 }
 
 def RecognizeFunctionsPass : QC_FunctionPass<"qc-recognize-functions"> {
-  let summary = "Finds GELU and layer normalization that are spelled out in simpler ops";
+  let summary = "Finds GELU, layer normalization and `qc.indexed_dense` where simpler ops spell them out";
 }
 
 def CheckScalesPass : QC_FunctionPass<"qc-check-scales"> {
@@ -180,8 +180,8 @@ def FormGeneratorPass : Pass<"qc-form-generator", "::mlir::ModuleOp"> {
   let summary = "Turns a decoder into a generator, which keeps its caches and states";
   let description = [{
     This is what `--generate` runs. The module has one function, or else `@decoder` with any of
-    `@encoder` and `@decoder_with_past`. They give way to one function from the new tokens, the
-    earlier ones and the encoder's inputs to the last token's logits.
+    `@encoder`, `@embedding` and `@decoder_with_past`. They give way to one function from the new
+    tokens, the earlier ones and the encoder's inputs to the last token's logits.
 
     Each pair of a past and a present becomes one of these, or the pass fails:
 

@@ -131,6 +131,15 @@ LogicalResult plan::ScatterOp::verify() { // C1
   return getNestRank(*this) == 2 ? success() : emitOpError("expects a nest of two axes");
 }
 
+LogicalResult plan::LinearAttentionOp::verify() {
+  if (getNestRank(*this) < 3) // C1
+    return emitOpError("expects a nest of tokens, rows and columns");
+  for (Value view : getOperands())
+    if (!cast<ViewType>(view.getType()).getElement().isF32()) // C2
+      return emitOpError("expects views of floats");
+  return success();
+}
+
 LogicalResult plan::PackOp::verify() {
   if (getNestRank(*this) < 2) // C1
     return emitOpError("expects a nest of matrices");

@@ -17,23 +17,55 @@ LogicalResult plan::ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emit
 }
 
 LogicalResult plan::PackedAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t bits,
-                                       int64_t blockSize, bool, bool) {
-  if (!llvm::is_contained({2, 4, 8}, bits) || blockSize <= 0 || blockSize % 16 != 0) // C1
-    return emitError() << "expects 2, 4 or 8 bits, and a block size that is a multiple of 16";
+                                       int64_t blockSize, int64_t superBlockSize, bool,
+                                       DenseF32ArrayAttr table, bool isInteger, bool isUnsigned,
+                                       bool) {
+  if (!BlockFormat{bits, blockSize, superBlockSize}.isValid()) // C1
+    return emitError() << "expects " << BlockFormat::kRequirement;
+  if (table && (bits != 4 || table.size() != kCodeTableSize ||
+                (isInteger && !holdsBytes(table.asArrayRef())))) // C1
+    return emitError() << "expects a table of 16 entries for 4 bits, and of bytes for integers";
+  if (isUnsigned && (bits == 8 || table)) // C2
+    return emitError() << "expects unsigned codes to have fewer than 8 bits, and no table";
   return success();
+}
+
+PackedFormat plan::PackedAttr::getFormat() const {
+  return {{getBits(), getBlockSize(), getSuperBlockSize()},
+          getInteger(),
+          getOffsets(),
+          getIsUnsigned(),
+          getTable() ? getTable().asArrayRef() : ArrayRef<float>()};
 }
 
 template <typename Op>
 static LogicalResult verifyBlockParameters(Op op) {
-  size_t count = op.getBlockParameters().size();
-  if (op.getPacked() ? count < 1 || count > 2 : count != 0)
-    return op.emitOpError("expects scales and optional zero points, and only for packed weights");
+  size_t count = op.getBlockParameters().size(), least = 0, most = 0;
+  if (plan::PackedAttr packed = op.getPackedAttr()) {
+    least = size_t{packed.getSuperBlockSize() ? 2U : 1U} * (packed.getOffsets() ? 2 : 1);
+    most = packed.getIsUnsigned() || packed.getTable() ? least : least + 1;
+  }
+  if (count < least || count > most)
+    return op.emitOpError("expects the parameters that the format of packed weights calls for");
   if (op.getPacked() && (op.getLhsZeroPoint() || !op.getType().getElementType().isF32()))
     return op.emitOpError("expects packed weights to meet floats");
   return success();
 }
 
+template <typename Op>
+static LogicalResult verifyIndices(Op op) {
+  if (!op.getIndices())
+    return op.getMatrices() ? op.emitOpError("expects indices for its matrices") : success();
+  Access indices = Access::of(op.getIndices());
+  if (op.getMatrices().value_or(0) <= 0 || indices.strides.empty() || indices.strides.back() != 0 ||
+      !(indices.element.isSignlessInteger(32) || indices.element.isSignlessInteger(64)))
+    return op.emitOpError("expects at least one matrix, and an i32 or i64 index for each row");
+  return success();
+}
+
 LogicalResult plan::ProductOp::verify() {
+  if (failed(verifyIndices(*this))) // C5
+    return failure();
   Dims depth = getDepth().toDims();
   if (depth.size() != getLhsStrides().getElements().size()) // C1
     return emitOpError("expects a stride for each axis of the depth");
@@ -47,6 +79,8 @@ LogicalResult plan::ProductOp::verify() {
 }
 
 LogicalResult plan::TiledProductOp::verify() {
+  if (failed(verifyIndices(*this))) // C5
+    return failure();
   if (getSegments().getElements().size() != getStrides().getElements().size() ||
       !product(getSegments().toDims()).getConstant()) // C1
     return emitOpError("expects a constant grid of segments, with a stride for each axis");

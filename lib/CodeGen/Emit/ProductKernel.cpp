@@ -27,7 +27,7 @@ static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, T
   if (Type element = op.getPanels().getType().getElement(); isHalf(element))
     panels.half = element;
   if (plan::PackedAttr packed = op.getPackedAttr())
-    panels.packed = {packed.getBits(), packed.getBlockSize(), packed.getInteger()};
+    panels.packed = packed.getFormat();
   return panels;
 }
 
@@ -153,6 +153,21 @@ private:
 
   Value getStart(Value view) { return e.getAddress(Access::of(view), {}); }
 
+  BlockParameters findBlockParameters(const PackedFormat &format) {
+    SmallVector<Value> views = llvm::to_vector_of<Value>(llvm::reverse(op.getBlockParameters()));
+    auto take = [&](bool exists, int64_t blocks) -> BlockParameters::Array {
+      if (!exists)
+        return {};
+      Value view = views.pop_back_val();
+      return {getStart(view), Access::of(view).element, blocks};
+    };
+    bool hasLevels = format.superBlockSize != 0;
+    return {take(true, format.getBlocksPerScale()), take(hasLevels, 1),
+            take(format.hasOffsets, format.getBlocksPerScale()),
+            take(format.hasOffsets && hasLevels, 1),
+            take(!views.empty(), op.getPackedAttr().getSharesZeroPoint() ? 0 : 1)};
+  }
+
   void startTiles(const Dim &maxRows, const Dim &maxLines) {
     ProductSetup setup = {panels, listTileHeights(), sweepColumns, element.isInteger(64),
                           schedule.getFewColumns()};
@@ -161,12 +176,8 @@ private:
     setup.scratch = e.getScratch();
     if (op.getLhsZeroPoint())
       setup.lhsZeroPoint = e.load(e.getI8Type(), getStart(op.getLhsZeroPoint()));
-    if (ValueRange views = op.getBlockParameters(); !views.empty()) {
-      Value zeroPoints = views.size() > 1 ? views[1] : Value();
-      setup.blockParameters = {getStart(views[0]), zeroPoints ? getStart(zeroPoints) : Value(),
-                               zeroPoints ? Access::of(zeroPoints).element : Type(),
-                               op.getPacked()->getSharesZeroPoint()};
-    }
+    if (panels.packed)
+      setup.blockParameters = findBlockParameters(*panels.packed);
     for (auto [index, table] : llvm::enumerate(op.getTables()))
       setup.tables[cast<StringAttr>(op.getTableNamesAttr()[index]).getValue()] = getStart(table);
     tiles = multiplier.start(e, setup);

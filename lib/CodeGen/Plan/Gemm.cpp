@@ -17,7 +17,7 @@ static SmallVector<int64_t> toConstants(ArrayRef<Dim> dims) {
 static std::optional<PackedFormat> getFormat(plan::PackedAttr attr) {
   if (!attr)
     return std::nullopt;
-  return PackedFormat{attr.getBits(), attr.getBlockSize(), attr.getInteger()};
+  return attr.getFormat();
 }
 
 Segments Segments::cut(int64_t depth) const {

@@ -370,16 +370,26 @@ private:
   }
 
   Value convertOp(BlockDenseOp op) {
+    if (op.getIndexed())
+      return {};
     Value zeroPoints = op.getZeroPoints();
     bool isShared = getRank(zeroPoints) == 0;
+    std::optional<double> zero = isShared ? evaluateScalar(zeroPoints) : std::nullopt;
+    bool isUnsigned = !op.getTable() && zero == 0 && op.getBits() < 8;
+    bool hasZeroPoints = !op.getTable() && !isUnsigned && zero != 1 << (op.getBits() - 1);
     Access lhs = placement.locate(op.getLhs());
     Dim termStride = std::exchange(lhs.strides.back(), 0);
     Value rows = nest.view(lhs), codes = viewWhole(op.getCodes());
     SmallVector<Value> parameters = {viewWhole(op.getScales())};
-    if (!isShared || evaluateScalar(zeroPoints) != 1 << (op.getBits() - 1))
+    for (Value each : {op.getSubScales(), op.getOffsets(), op.getSubOffsets()})
+      if (each)
+        parameters.push_back(viewWhole(each));
+    if (hasZeroPoints)
       parameters.push_back(viewWhole(zeroPoints));
     auto format = plan::PackedAttr::get(op.getContext(), op.getBits(), op.getBlockSize(),
-                                        op.getInteger(), isShared && parameters.size() > 1);
+                                        op.getSuperBlockSize().value_or(0), op.getWithOffsets(),
+                                        op.getTableAttr(), op.getInteger(), isUnsigned,
+                                        isShared && hasZeroPoints);
     return plan::ProductOp::create(nest, getScalarType(op), rows, codes, /*lhsZeroPoint=*/nullptr,
                                    parameters, attr(ArrayRef(getDims(op.getLhs()).back())),
                                    attr(ArrayRef(termStride)), /*rhs_stride=*/nullptr, format,

@@ -141,7 +141,8 @@ private:
         DimAttr::get(context, segments.length), DimsAttr::fromDims(context, segments.shape),
         DimsAttr::fromDims(context, segments.strides), op.getPackedAttr(),
         names.empty() ? nullptr : inner.getStrArrayAttr(names), schedule,
-        capacity ? DimAttr::get(context, *capacity) : nullptr);
+        capacity ? DimAttr::get(context, *capacity) : nullptr, op.getIndices(),
+        op.getMatricesAttr());
   }
 
   /// The left operand as a tensor of its own, and that tensor's shape `[rows..., depth...]`.
@@ -181,15 +182,18 @@ private:
     const PackedFormat &format = *gemm.packed;
     Type byte = outer.getI8Type();
     Dim rowBytes = panels.getIterations() * format.getRowBlockBytes();
-    auto purpose = plan::PackedAttr::get(op.getContext(), format.bits, format.blockSize,
-                                         format.isInteger, /*shares_zero_point=*/false);
+    // Weights of different formats can share the rows, if those depend on nothing that differs.
+    SmallVector<int64_t> layout = {format.blockSize};
+    if (format.isInteger)
+      layout.append({format.getLowBits(), format.getCenter(), format.getRowBlockBytes()});
+    Attribute purpose = outer.getI64ArrayAttr(layout);
     Value &buffer = shared.getCopy(outer.getBlock(), source, dims, purpose);
     if (!buffer) {
       buffer = allocate(outer, byte, gemm.countRows() * rowBytes).buffer;
       NestBuilder nest(outer.getLoc(), dims);
       Value element = nest.load(source);
       plan::PackRowsOp::create(nest, element, nest.view(getRows(buffer, byte, rowBytes)),
-                               format.bits, format.blockSize, format.isInteger);
+                               op.getPackedAttr());
       nest.finish(outer);
     }
     return getRows(buffer, byte, rowBytes);

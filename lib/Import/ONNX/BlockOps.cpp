@@ -2,6 +2,8 @@
 
 #include "OperatorTable.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::compose;
@@ -12,11 +14,20 @@ static Type getByteType(Node &node) {
   return node.getBuilder().getIntegerType(8, /*isSigned=*/false);
 }
 
+/// ONNX packs codes of these widths as BlockFormat does, and has no others.
 static bool isValid(const Format &format) {
-  return llvm::is_contained({2, 4, 8}, format.bits) && format.blockSize > 0 &&
-         format.blockSize % 16 == 0 && format.blockSize <= INT32_MAX &&
-         std::min(format.columns, format.depth) > 0 &&
-         std::max(format.columns, format.depth) <= INT32_MAX;
+  return llvm::is_contained({2, 4, 8}, format.bits) && format.isValid();
+}
+
+/// Gives each field of `bits` a byte of its own. The fields of a row are packed with the low bits
+/// first, and padded to `rowBytes`.
+static Tensor unpackRows(const Tensor &packed, int64_t bits, int64_t rowBytes, int64_t length) {
+  Tensor bytes(packed.getElementType(), {packed.size() / rowBytes, length});
+  for (int64_t i : llvm::seq(bytes.size())) {
+    int64_t bit = i % length * bits;
+    bytes.setInt(i, packed.getInt(i / length * rowBytes + bit / 8) >> bit % 8 & ((1 << bits) - 1));
+  }
+  return bytes;
 }
 
 static Tensor makeSharedZeroPoint(Node &node, int64_t value) {
@@ -85,7 +96,9 @@ std::optional<BlockWeights> onnx_import::findBlockWeights(Node &node, Value matr
 
 /// Reads ONNX Runtime's packed form: codes at input `first`, and scales and zero points from input
 /// 2 on. Each column's zero points are packed as its codes are, and padded to a whole byte.
-static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size_t first) {
+/// `groups` is empty, or has the block of each position in the depth.
+static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size_t first,
+                                          ArrayRef<int64_t> groups = {}) {
   if (!isValid(format))
     return node.emitError() << "expected 2, 4 or 8 bits, blocks of a multiple of 16, and a matrix "
                                "that is not empty";
@@ -115,16 +128,17 @@ static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size
       padded.copyRun(column * format.getColumnBytes(), *codes, column * given, given);
     codes = padded;
   }
-  if (node.getInput(3) && !zeroPoints->isFloat()) {
-    Tensor unpacked(byte, {columns, blocks});
-    for (int64_t i : llvm::seq(unpacked.size())) {
-      int64_t bit = i % blocks * format.bits;
-      unpacked.setInt(i, zeroPoints->getInt(i / blocks * zeroBytes + bit / 8) >> bit % 8 &
-                             ((1 << format.bits) - 1));
-    }
-    zeroPoints = unpacked;
-  }
-  return BlockWeights(format, *codes, *scales, *zeroPoints);
+  if (node.getInput(3) && !zeroPoints->isFloat())
+    zeroPoints = unpackRows(*zeroPoints, format.bits, zeroBytes, blocks);
+  if (groups.empty())
+    return BlockWeights(format, *codes, *scales, *zeroPoints);
+  if (llvm::size(groups) < format.depth ||
+      !llvm::all_of(groups, [&](int64_t group) { return group >= 0 && group < blocks; }))
+    return node.emitError() << "expected g_idx to name one of the " << blocks
+                            << " blocks for each of " << format.depth << " rows";
+  return BlockWeights::fromGroups(
+      format, unpackRows(*codes, format.bits, format.getColumnBytes(), format.depth),
+      {*scales, /*subScales=*/{}, *zeroPoints}, groups.take_front(format.depth));
 }
 
 static LogicalResult importMatMulNBits(Node &node) {
@@ -132,17 +146,66 @@ static LogicalResult importMatMulNBits(Node &node) {
   node.requireDefault("weight_prepacked", 0);
   Format format = {node.getInt("N", 0), node.getInt("K", 0), node.getInt("bits", 4),
                    node.getInt("block_size", 0)};
-  FailureOr<BlockWeights> weights = readPacked(node, format, 1);
   FailureOr<SmallVector<double>> groups = node.getConstantNumbers(4);
-  if (failed(weights) || failed(groups))
+  if (failed(groups))
     return failure();
-  for (auto [k, group] : llvm::enumerate(*groups))
-    if (std::llround(group) != static_cast<int64_t>(k) / format.blockSize)
-      return node.emitError() << "g_idx reorders the blocks, which is not supported; quantize the "
-                                 "model without activation order";
+  FailureOr<BlockWeights> weights =
+      readPacked(node, format, 1, llvm::map_to_vector(*groups, [](double group) {
+                   return static_cast<int64_t>(std::llround(group));
+                 }));
+  if (failed(weights))
+    return failure();
   Value result =
       multiplyBlocks(node, node[0], *weights, node.getInt("accuracy_level", 0) == kIntegerLevel);
   return node.setOutput(scaleAndShift({node, result}, {}, node.getInput(5)));
+}
+
+/// The values of bitsandbytes' codes: FP4's, and then NF4's, which are quantiles of a normal
+/// distribution.
+static constexpr std::array<std::array<float, kCodeTableSize>, 2> kBnb4Tables = {
+    {{0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F, -0.0F, -1.0F / 192, -2.0F / 3,
+      -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F},
+     {-1, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+      0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1}}};
+
+/// The blocks run through the whole `[N, K]` matrix, so one may end in the row after its first.
+static LogicalResult importMatMulBnb4(Node &node) {
+  node.getFlag("training_mode"); // It changes no result.
+  node.requireDefault("transB", 1);
+  int64_t kind = node.getInt("quant_type", -1), fileBlock = node.getInt("block_size", 0);
+  Format format = {node.getInt("N", 0), node.getInt("K", 0), 4, fileBlock};
+  if (!format.isValid() || (kind != 0 && kind != 1))
+    return node.emitError() << "expected FP4 or NF4, blocks of a multiple of 16, and a matrix that "
+                               "is not empty";
+  int64_t count = format.columns * format.depth;
+  std::optional<Tensor> packed = evaluateConstant(node[1]), scales = evaluateConstant(node[2]);
+  if (!packed || !scales)
+    return node.emitError() << "the weights and scales must be constant";
+  if (packed->getElementType() != getByteType(node) || !scales->getElementType().isF32() ||
+      packed->size() != llvm::divideCeilSigned(count, 2) ||
+      scales->size() != llvm::divideCeilSigned(count, fileBlock))
+    return node.emitError() << "the weights or scales do not fit a matrix of " << format.columns
+                            << " x " << format.depth;
+  const std::array<float, kCodeTableSize> &table = kBnb4Tables[kind];
+  // The first code of a byte is in its high bits.
+  Tensor codes(getByteType(node), {format.columns, format.depth});
+  for (int64_t i : llvm::seq(count))
+    codes.setInt(i, packed->getInt(i / 2) >> (i % 2 == 0 ? 4 : 0) & 15);
+
+  // Shorter blocks end with each row. Where those would be too short, the weights become floats.
+  format.blockSize = std::gcd(fileBlock, format.depth);
+  if (!format.isValid()) {
+    Tensor floats(node.getF32Type(), codes.getShape());
+    for (int64_t i : llvm::seq(count))
+      floats.setFloat(i, table[codes.getInt(i)] * scales->getFloat(i / fileBlock));
+    return node.setOutput(linear(node, node[0], node.create<ConstantOp>(floats.toAttr()), {}));
+  }
+  BlockWeights::Parameters parameters = {Tensor(node.getF32Type(), count / format.blockSize)};
+  for (int64_t block : llvm::seq(parameters.scales.size()))
+    parameters.scales.setFloat(block, scales->getFloat(block * format.blockSize / fileBlock));
+  parameters.table.assign(table.begin(), table.end());
+  BlockWeights weights(format, BlockWeights::packCodes(format, codes), parameters);
+  return node.setOutput(multiplyBlocks(node, node[0], weights));
 }
 
 static LogicalResult importGatherBlockQuantized(Node &node) {
@@ -176,6 +239,8 @@ static LogicalResult importGatherBlockQuantized(Node &node) {
 void onnx_import::registerBlockOps(OperatorTable &table) {
   table.addMicrosoft("GatherBlockQuantized", Inputs{3, 4}, importGatherBlockQuantized,
                      "The data must be a constant matrix of integers, and its rows are gathered");
+  table.addMicrosoft("MatMulBnb4", Inputs{3, 3}, importMatMulBnb4,
+                     "The weights must be constant, and `transB` must be 1");
   table.addMicrosoft("MatMulNBits", Inputs{3, 6}, importMatMulNBits,
-                     "The weights must be constant, and `g_idx` must not reorder their blocks");
+                     "The weights and `g_idx` must be constant");
 }

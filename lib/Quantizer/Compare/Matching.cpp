@@ -3,6 +3,7 @@
 #include "Support/Distance.h"
 #include "Support/ModelCopy.h"
 #include "quantc/Analysis/ValueKinds.h"
+#include "quantc/Interpreter/BlockWeights.h"
 
 #include "llvm/ADT/BitVector.h"
 
@@ -72,26 +73,18 @@ static std::vector<double> sampleWeights(ProductOpInterface product) {
 
 /// Returns the same subset of block-quantized weights, in the order of the float matrix.
 static std::vector<double> sampleWeights(BlockDenseOp product) {
-  std::optional<Tensor> codes = evaluateConstant(product.getCodes()),
-                        scales = evaluateConstant(product.getScales()),
-                        zeroPoints = evaluateConstant(product.getZeroPoints());
-  if (!codes || !scales || !zeroPoints)
-    return {};
-  int64_t depth = *getDims(product.getLhs()).back().getConstant(), bits = product.getBits();
-  std::vector<double> sampled;
-  for (int64_t index : samplePositions(*getDims(product).back().getConstant() * depth)) {
-    int64_t column = index / depth, k = index % depth, byte = k * bits / 8;
-    auto locate = [&](const Tensor &panels, int64_t position) {
-      return (column / kCodePanelColumns * panels.getShape()[1] + position) * kCodePanelColumns +
-             column % kCodePanelColumns;
-    };
-    int64_t packed = codes->getInt(locate(*codes, byte / kCodeTupleBytes) * kCodeTupleBytes +
-                                   byte % kCodeTupleBytes);
-    int64_t block = locate(*scales, k / product.getBlockSize());
-    auto code = static_cast<double>((packed >> (k * bits % 8)) & ((1 << bits) - 1));
-    sampled.push_back((code - zeroPoints->getNumber(zeroPoints->getRank() == 0 ? 0 : block)) *
-                      scales->getNumber(block));
+  SmallVector<Tensor> operands(1);
+  for (Value operand : product.getOperands().drop_front()) {
+    std::optional<Tensor> constant = evaluateConstant(operand);
+    if (!constant)
+      return {};
+    operands.push_back(*constant);
   }
+  BlockReader reader(product, operands);
+  int64_t depth = *getDims(product.getLhs()).back().getConstant();
+  std::vector<double> sampled;
+  for (int64_t index : samplePositions(*getDims(product).back().getConstant() * depth))
+    sampled.push_back(reader.getWeight(index / depth, index % depth));
   return sampled;
 }
 

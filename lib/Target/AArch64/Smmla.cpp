@@ -181,14 +181,13 @@ private:
 };
 
 /// Each block has sums of its own beside the results, so the tile is done in two halves of 8
-/// columns. In the copies, a block's steps are followed by its scales, and then by what the zero
-/// points need. Those floats are repeated to match the squares.
+/// columns. In the copies, a block's steps are followed by its factors, which are repeated to match
+/// the squares.
 class PackedCopies final : public Repacking {
 public:
   PackedCopies(Emitter &e, const ProductSetup &setup, DotInstruction smmla)
-      : Repacking(e, setup), smmla(smmla), format(*panels.packed),
-        hasZeroPoints(setup.blockParameters.zeroPointType != nullptr),
-        blockBytes((format.blockSize / kStepTerms + (hasZeroPoints ? 2 : 1)) * kRegisterBytes) {}
+      : Repacking(e, setup), smmla(smmla), format(*panels.packed), factors(listFactors(setup)),
+        blockBytes((format.blockSize / kStepTerms + llvm::size(factors)) * kRegisterBytes) {}
 
   Dim getTileBytes() const override { return panels.getIterations() * kRowPairs * blockBytes; }
   Dim getStripBytes() const override { return panels.getIterations() * kColumnPairs * blockBytes; }
@@ -198,10 +197,10 @@ public:
           height = tile.height, blocks = tile.operands.iterations;
     call("pair_rows", {&from, &stride, &height, &blocks, &to}, [&](Emitter &e) {
       e.loop(e.size(0), {e, blocks}, 1, to, [&](const Index &block, ValueRange start) {
-        return Values{copyRowBlock(e, start.front(), [&](Type type, int64_t row, const Index &at) {
-          Index offset = (Index(e, height) + -1).min(row) * Index(e, stride) +
-                         block * format.getRowBlockBytes() + at;
-          return e.load(type, e.advance(from, e.getI8Type(), offset));
+        return Values{copyRowBlock(e, start.front(), [&](int64_t row) {
+          return e.advance(from, e.getI8Type(),
+                           (Index(e, height) + -1).min(row) * Index(e, stride) +
+                               block * format.getRowBlockBytes());
         })};
       });
     });
@@ -244,53 +243,45 @@ private:
     callShared(e, kind, kind.str() + describePackedWeights(setup), parameters, emitBody);
   }
 
-  /// `load` reads a row at an offset into the block. Returns the end of the copy.
-  Value copyRowBlock(Emitter &e, Value to,
-                     function_ref<Value(Type, int64_t row, const Index &)> load) const {
+  /// `locate` gives the start of a row's block. Returns the end of the copy.
+  Value copyRowBlock(Emitter &e, Value to, function_ref<Value(int64_t row)> locate) const {
     to = e.loop(e.size(0), e.size(format.blockSize), kRegisterBytes, to,
                 [&](const Index &at, Values next) {
                   Values rows = llvm::map_to_vector(llvm::seq(kTileRows), [&](int64_t row) {
-                    return load(getRegisterOf(e.getI8Type()), row, at);
+                    return e.load(getRegisterOf(e.getI8Type()),
+                                  e.advance(locate(row), e.getI8Type(), at));
                   });
                   storeRowPairs(e, rows, next.front());
                   return next;
                 })
              .front();
-    auto storeFloats = [&](function_ref<Value(int64_t row)> get) {
+    for (Factor factor : factors) {
+      auto load = [&](int64_t row) {
+        return e.splat(loadRowFactor(e, format, locate(row), factor), 2);
+      };
       for (int64_t row = 0; row < kTileRows; row += 2)
-        storeRegisters(e, joinLanes(e, {e.splat(get(row), 2), e.splat(get(row + 1), 2)}), to);
-    };
-    storeFloats([&](int64_t row) { return load(e.getF32Type(), row, e.size(format.blockSize)); });
-    if (hasZeroPoints)
-      storeFloats([&](int64_t row) {
-        Value offset = load(e.getI32Type(), row, e.size(format.blockSize + int64_t{sizeof(float)}));
-        return e.make<arith::SIToFPOp>(e.getF32Type(), offset);
-      });
+        storeRegisters(e, joinLanes(e, {load(row), load(row + 1)}), to);
+    }
     return to;
   }
 
   /// Copies one block of the 8 columns in two registers. Returns the end of the copy.
   Value copyColumnBlock(Emitter &e, PackedStrip &weights, int64_t firstRegister, const Index &block,
                         Value to) const {
-    to = e.loop(e.size(0), e.size(format.blockSize / PackedStrip::kStepCodes), 1, to,
-                [&](const Index &step, Values next) {
-                  std::array halves = {weights.unpack(firstRegister, block, step),
-                                       weights.unpack(firstRegister + 1, block, step)};
-                  for (size_t tuple : {0, 2})
-                    for (const Values &tuples : halves)
-                      storeColumnPairs(e, tuples[tuple], tuples[tuple + 1], next.front());
-                  return next;
-                })
-             .front();
-    auto storeFloats = [&](Value (PackedStrip::*load)(int64_t, const Index &)) {
+    to = e.loop(e.size(0), e.size(weights.steps), 1, to, [&](const Index &step, Values next) {
+            std::array halves = {weights.unpack(firstRegister, block, step),
+                                 weights.unpack(firstRegister + 1, block, step)};
+            for (int64_t tuple = 0; tuple < weights.stepTuples; tuple += 2)
+              for (const Values &tuples : halves)
+                storeColumnPairs(e, tuples[tuple], tuples[tuple + 1], next.front());
+            return next;
+          }).front();
+    for (Factor factor : factors) {
       for (int64_t reg : {firstRegister, firstRegister + 1}) {
-        Value floats = (weights.*load)(reg, block);
+        Value floats = weights.loadFactor(reg, block, factor);
         storeRegisters(e, {zip(e, floats, floats, 2, 4, 0), zip(e, floats, floats, 2, 4, 1)}, to);
       }
-    };
-    storeFloats(&PackedStrip::loadScales);
-    if (hasZeroPoints)
-      storeFloats(&PackedStrip::loadExcess);
+    }
     return to;
   }
 
@@ -307,24 +298,25 @@ private:
     });
     Value &columns = state.back() = sums.pop_back_val();
     Value &rows = state.end()[-2] = sums.pop_back_val();
-    Values rowScales = loadRegisters(e, e.getF32Type(), rows, kRowPairs);
-    Values scales = loadRegisters(e, e.getF32Type(), columns, kHalfPairs);
-    Values offsets, excess(kHalfPairs);
-    if (hasZeroPoints) {
-      offsets = loadRegisters(e, e.getF32Type(), rows, kRowPairs);
-      excess = loadRegisters(e, e.getF32Type(), columns, kHalfPairs);
-    }
-    for (size_t index : llvm::seq(sums.size())) {
-      size_t row = index / kHalfPairs, column = index % kHalfPairs;
-      state[index] = addScaledBlock(e, state[index], sums[index], rowScales[row], scales[column],
-                                    excess[column], [&] { return offsets[row]; });
-    }
+    auto loadFactors = [&](Value &from, int64_t pairs) {
+      SmallVector<Values> ofPairs(pairs);
+      for (size_t left = factors.size(); left > 0; --left)
+        for (auto [list, floats] :
+             llvm::zip(ofPairs, loadRegisters(e, e.getF32Type(), from, pairs)))
+          list.push_back(floats);
+      return ofPairs;
+    };
+    SmallVector<Values> ofRows = loadFactors(rows, kRowPairs);
+    SmallVector<Values> ofColumns = loadFactors(columns, kHalfPairs);
+    for (size_t index : llvm::seq(sums.size()))
+      state[index] = addScaledBlock(e, state[index], sums[index], factors,
+                                    ofRows[index / kHalfPairs], ofColumns[index % kHalfPairs]);
     return state;
   }
 
   DotInstruction smmla;
   const PackedFormat &format;
-  bool hasZeroPoints;
+  SmallVector<Factor, 3> factors;
   /// What one block of a pair of rows or of columns takes.
   int64_t blockBytes;
 };

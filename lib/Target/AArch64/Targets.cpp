@@ -67,7 +67,8 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   };
   DotInstruction byteDot = isReal ? sdot : emulateSdot, matrix = isReal ? smmla : emulateSmmla;
   auto bytes = bytesInTile({4, 1}, {byteDot, /*tuplesInLoad=*/4});
-  auto packed = makePackedDot(4, {4, 1}, {isReal ? sdotOfCodes : emulateSdot});
+  PackedInstructions packed = {isReal ? sdotOfCodes : emulateSdot, /*widen=*/nullptr,
+                               WholeBytes::Signed};
   return {{"aarch64-i8mm",
            {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
             QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},
@@ -76,7 +77,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
            floats,
            int16,
            addSmmlaForBytes(bytes, matrix),
-           addSmmlaForPacked(packed, matrix),
+           addSmmlaForPacked(makePackedDot(4, {4, 1}, packed), matrix),
            /*prefersWinogradForBytes=*/false,
            byteDot},
           {"aarch64-dotprod",
@@ -87,7 +88,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
            floats,
            int16,
            bytes,
-           packed,
+           makeUnpackingDot(4, {4, 1}, packed),
            /*prefersWinogradForBytes=*/false,
            byteDot},
           {"aarch64-neon",
@@ -98,5 +99,5 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
            int16,
            bytesInTile({2, 1}, {isReal ? smullSadalp : emulateSdot, /*tuplesInLoad=*/1,
                                 /*hasHalfSums=*/true}),
-           makePackedDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};
+           makeUnpackingDot(4, {2, 1}, {addProductsToWords, emulateVpmaddwd})}};
 }

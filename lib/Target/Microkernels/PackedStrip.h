@@ -19,7 +19,8 @@ struct PackedOperands {
   SmallVector<Value *> listAfter(ArrayRef<Value *> others);
 
   /// These point at the strip's first panel.
-  Value codes, scales, zeroPoints;
+  Value codes;
+  BlockParameters parameters;
   /// The number of blocks in a row.
   Value blocks;
   /// The matrix's last panel, counted from the strip's first. A tile that reaches past it reads
@@ -30,54 +31,104 @@ struct PackedOperands {
 /// All that a function depends on if it reads the weights of this product.
 std::string describePackedWeights(const ProductSetup &setup);
 
+/// In an integer product, each block has these pairs of floats beside its bytes:
+///
+///     Factor      Of a row                  Of a column
+///     Scale       scale                     scale
+///     ZeroPoint   -center * sum(bytes)      zeroPoint / center - 1
+///     Offset      scale * sum(bytes)        offset
+///
+/// A block's sum is `sum(code * byte) - zeroPoint * sum(bytes)`. Kernels compute it as if the zero
+/// point were the center, and the second pair makes up the difference, which is exact in floats.
+enum class Factor : uint8_t { Scale, ZeroPoint, Offset };
+
+/// The factors that this product has, in the order above.
+SmallVector<Factor, 3> listFactors(const ProductSetup &setup);
+
+/// These read the block at `start` of a row that `plan.pack_rows` has stored. The first gives the
+/// row's factor for zero points as an `i32`.
+Value loadRowCentering(Emitter &e, const PackedFormat &format, Value start);
+Value loadRowFactor(Emitter &e, const PackedFormat &format, Value start, Factor factor);
+
 /// Returns `result` plus one block's share of it. `sum` is the exact sum of the row's bytes times
-/// the codes less the middle one. `excess` is null or from loadExcess, and then `loadOffset` gives
-/// the row's `-middle * sum(x)` as floats.
-Value addScaledBlock(Emitter &e, Value result, Value sum, Value rowScale, Value scales,
-                     Value excess, function_ref<Value()> loadOffset);
+/// the unpacked codes less the center. Each of the lists has a vector for each of `factors`.
+Value addScaledBlock(Emitter &e, Value result, Value sum, ArrayRef<Factor> factors,
+                     ArrayRef<Value> ofRow, ArrayRef<Value> ofColumns);
 
-/// `reg` counts the registers that a row of the tile has.
-class PackedStrip {
+/// What a multiplication takes of each unpacked code.
+struct ByteField {
+  int64_t shift, width;
+  /// Whether the center is subtracted, which leaves a signed byte.
+  bool isCentered = false;
+};
+
+/// The weights of an integer product, as its microkernel reads them. `reg` counts the registers
+/// that a row of the tile has. A block is read in *steps* of 16 or 32 codes.
+class StripReader {
 public:
-  /// The codes of a column that unpack takes at once. Each block has a whole number of such steps.
-  static constexpr int64_t kStepCodes = 16;
+  StripReader(Emitter &e, const ProductSetup &setup);
+  virtual ~StripReader() = default;
 
-  PackedStrip(Emitter &e, const ProductSetup &setup, const PackedOperands &operands);
-
-  Value loadCodes(int64_t reg, const Index &block, const Index &tuple);
-  /// Takes `width` bits of each byte, from bit `shift` on.
-  Value takeField(Value codes, int64_t shift, int64_t width);
-  /// One step's codes less the middle one, as four registers of tuples of signed bytes. They are in
-  /// the order in which `plan.pack_rows` stores the row's bytes.
-  Emitter::Values unpack(int64_t reg, const Index &block, const Index &step);
-  Value loadScales(int64_t reg, const Index &block);
-  Value loadZeroPoints(int64_t reg, const Index &block);
-  /// `zeroPoint / middle - 1`, which is exact. Null if the zero point is the middle code.
-  Value loadExcess(int64_t reg, const Index &block);
-
-  /// With few rows all the time goes to memory, and the processor's own prefetching stops at each
-  /// page. So each step prefetches as many cache lines of the next strip as it reads of this one.
-  /// A block has `lines` lines in each panel, and the step reads `count` of them from `first` on.
-  void prefetch(Value start, int64_t lines, const Index &block, const Index &first, int64_t count);
-
-protected:
-  Value shiftDown(Value codes, int64_t distance);
+  /// One field of the four codes that are number `tuple` of a step, for each column. The codes are
+  /// in the order in which `plan.pack_rows` stores the row's bytes.
+  virtual Value loadField(int64_t reg, const Index &block, const Index &step, int64_t tuple,
+                          ByteField field) = 0;
+  virtual Value loadFactor(int64_t reg, const Index &block, Factor factor) = 0;
+  /// A microkernel calls these once for each block, and once for each step.
+  virtual void prefetchBlock(const Index &block) {}
+  virtual void prefetchStep(const Index &block, const Index &step) {}
 
   Emitter &e;
   const ProductSetup &setup;
   const PackedFormat &format;
-  const BlockParameters &parameters;
-  const PackedOperands &operands;
-  /// `tuples` counts those of one block.
-  int64_t lanes, tuples;
-  Index blocks;
-  Type byte;
-  VectorType floats, integers, bytes;
+  /// The columns in a register, and the registers in a row of the tile.
+  const int64_t lanes, registers;
+  /// The steps in a block, and the unpacked tuples in a step.
+  const int64_t steps, stepTuples;
+  const Type byte;
+  const VectorType floats, integers, bytes;
+};
+
+/// Reads the weights where they are stored, and unpacks them in registers.
+class PackedStrip final : public StripReader {
+public:
+  PackedStrip(Emitter &e, const ProductSetup &setup, const PackedOperands &operands);
+
+  Value loadField(int64_t reg, const Index &block, const Index &step, int64_t tuple,
+                  ByteField field) override;
+  Value loadFactor(int64_t reg, const Index &block, Factor factor) override;
+  /// With few rows all the time goes to memory, and the processor's own prefetching stops at each
+  /// page. So these prefetch as much of the next strip as is read of this one.
+  void prefetchBlock(const Index &block) override;
+  void prefetchStep(const Index &block, const Index &step) override;
+  void prefetchRun(const Index &block, const Index &run);
+
+  /// One step's codes less the center, as tuples of signed bytes. It also prefetches.
+  Emitter::Values unpack(int64_t reg, const Index &block, const Index &step);
+
+  /// These give floats. A value is that of code number `code` of a run, before its scale.
+  Value loadZeroPoints(int64_t reg, const Index &block);
+  Value loadValues(int64_t reg, const Index &block, const Index &run, int64_t code,
+                   Value zeroPoints);
 
 private:
-  Index locateBlock(int64_t reg, const Index &block);
-  Value loadParameters(Value start, Type element, int64_t reg, const Index &block);
-  double getMiddleCode() const { return 1 << (format.bits - 1); }
+  Index getPanel(int64_t reg);
+  Value loadTuple(int64_t reg, const Index &block, const Index &tuple);
+  Value shiftDown(Value words, int64_t distance);
+  Value takeBits(Value words, int64_t from, int64_t width, int64_t to = 0);
+  Value unpackField(int64_t reg, const Index &block, const Index &first, int64_t tuple,
+                    ByteField field);
+  Value centerCodes(Value words, int64_t position, Value zeroPoints);
+  Value loadParameters(const BlockParameters::Array &array, int64_t reg, const Index &block);
+  Value loadLevels(const BlockParameters::Array &upper, const BlockParameters::Array &factors,
+                   int64_t reg, const Index &block);
+  void prefetchTuples(const Index &block, const Index &first, int64_t count);
+
+  const PackedOperands &operands;
+  const BlockParameters &parameters;
+  /// The stored tuples in a block.
+  int64_t tuples;
+  Index blocks;
 };
 
 } // namespace mlir::qc

@@ -20,26 +20,22 @@ static constexpr int64_t kBlocksAtOnce = 4, kFirstLhs = 4, kFirstRhs = 6;
 
 namespace {
 
-/// One block of a copy has the 16 rows or columns in lines of bytes, and then a line for each of
-/// these.
-enum RowLine : uint8_t { RowScales, RowOffsets, RowLines };
-enum ColumnLine : uint8_t { Scales, Excess, InitialSums, ColumnLines };
-
+/// One block of a copy has the 16 rows or columns in lines of bytes, and then a line for each
+/// factor. The columns have one more, with the sums to start from.
 class PackedCopies final : public Repacking {
 public:
   PackedCopies(Emitter &e, const ProductSetup &setup, const MatrixUnit &unit,
                DotInstruction byteDot)
       : Repacking(e, setup), unit(unit), byteDot(byteDot), format(*panels.packed),
-        hasZeroPoints(setup.blockParameters.zeroPointType != nullptr),
-        lines(format.blockSize * kRows / kLineBytes), depth(std::gcd(format.blockSize, kLineBytes)),
-        byte(e.getI8Type()), floats(VectorType::get(kPanelColumns, e.getF32Type())),
+        factors(listFactors(setup)), lines(format.blockSize * kRows / kLineBytes),
+        rowLines(lines + llvm::size(factors)), columnLines(rowLines + 1),
+        depth(std::gcd(format.blockSize, kLineBytes)), byte(e.getI8Type()),
+        floats(VectorType::get(kPanelColumns, e.getF32Type())),
         integers(floats.clone(e.getI32Type())), state(e.allocate(byte, MatrixUnit::kStateBytes)) {}
 
-  Dim getTileBytes() const override {
-    return panels.getIterations() * (lines + RowLines) * kLineBytes;
-  }
+  Dim getTileBytes() const override { return panels.getIterations() * rowLines * kLineBytes; }
   Dim getStripBytes() const override {
-    return panels.getIterations() * panels.tile.panels * (lines + ColumnLines) * kLineBytes;
+    return panels.getIterations() * panels.tile.panels * columnLines * kLineBytes;
   }
 
   void start() override {
@@ -60,7 +56,7 @@ public:
         Index start = (Index(e, height) + -1).min(row) * Index(e, stride);
         e.loop(e.size(0), {e, blocks}, 1, [&](const Index &block) {
           copyRowBlock(e, e.advance(from, byte, start + block * format.getRowBlockBytes()),
-                       getLine(e, to, block * (lines + RowLines)), row);
+                       getLine(e, to, block * rowLines), row);
         });
       });
     });
@@ -74,7 +70,7 @@ public:
       e.loop(e.size(0), blocks, 1, [&](const Index &block) {
         for (int64_t panel : llvm::seq(panels.tile.panels))
           copyColumnBlock(e, weights, panel, block,
-                          getLine(e, to, (blocks * panel + block) * (lines + ColumnLines)));
+                          getLine(e, to, (blocks * panel + block) * columnLines));
       });
     });
   }
@@ -86,7 +82,7 @@ public:
     call("blocks_matrix", {&rows, &strip, &blocks, &sums, &stride, &height, &registers},
          [&](Emitter &e) {
            e.loop(e.size(0), e.size(panels.tile.panels), 1, [&](const Index &panel) {
-             Value columns = getLine(e, strip, panel * Index(e, blocks) * (lines + ColumnLines));
+             Value columns = getLine(e, strip, panel * Index(e, blocks) * columnLines);
              Values results = multiplyPanel(e, registers, rows, columns, {e, blocks});
              for (int64_t row : llvm::seq(kRows))
                e.when(e.size(row).isLess({e, height}), [&] {
@@ -105,8 +101,12 @@ private:
   Value getLine(Emitter &e, Value start, const Index &line) const {
     return e.advance(start, byte, line * kLineBytes);
   }
-  Value getRowFloat(Emitter &e, Value block, RowLine line, const Index &row) const {
-    return e.advance(getLine(e, block, e.size(lines + line)), e.getF32Type(), row);
+  /// `number` counts the factors.
+  Value getFactors(Emitter &e, Value block, size_t number) const {
+    return getLine(e, block, e.size(lines + static_cast<int64_t>(number)));
+  }
+  Value getInitialSums(Emitter &e, Value block) const {
+    return getLine(e, block, e.size(rowLines));
   }
 
   void copyRowBlock(Emitter &e, Value from, Value to, const Index &row) const {
@@ -116,20 +116,16 @@ private:
       e.store(e.make<arith::XOrIOp>(values, e.constant(bytes, INT8_MIN)),
               e.advance(to, byte, row * format.blockSize + at));
     }
-    Value end = e.advance(from, byte, e.size(format.blockSize));
-    e.store(e.load(e.getF32Type(), end), getRowFloat(e, to, RowScales, row));
-    if (!hasZeroPoints)
-      return;
-    Value offset = e.load(e.getI32Type(), e.advance(end, e.getF32Type(), e.size(1)));
-    e.store(e.make<arith::SIToFPOp>(e.getF32Type(), offset), getRowFloat(e, to, RowOffsets, row));
+    for (auto [number, factor] : llvm::enumerate(factors))
+      e.store(loadRowFactor(e, format, from, factor),
+              e.advance(getFactors(e, to, number), e.getF32Type(), row));
   }
 
   void copyColumnBlock(Emitter &e, PackedStrip &weights, int64_t panel, const Index &block,
                        Value to) const {
     Value zeros = e.constant(integers, 0);
-    Values total = e.loop(
-        e.size(0), e.size(format.blockSize / PackedStrip::kStepCodes), 1, zeros,
-        [&](const Index &step, Values sum) {
+    Values total =
+        e.loop(e.size(0), e.size(weights.steps), 1, zeros, [&](const Index &step, Values sum) {
           Values tuples = weights.unpack(panel, block, step);
           for (auto [index, tuple] : llvm::enumerate(tuples)) {
             e.store(tuple, getLine(e, to, step * llvm::size(tuples) + static_cast<int64_t>(index)));
@@ -137,23 +133,17 @@ private:
           }
           return sum;
         });
-    auto store = [&](ColumnLine line, Value vector) {
-      e.store(vector, getLine(e, to, e.size(lines + line)));
-    };
-    store(InitialSums, e.make<arith::SubIOp>(zeros, total.front()));
-    store(Scales, weights.loadScales(panel, block));
-    if (hasZeroPoints)
-      store(Excess, weights.loadExcess(panel, block));
+    e.store(e.make<arith::SubIOp>(zeros, total.front()), getInitialSums(e, to));
+    for (auto [number, factor] : llvm::enumerate(factors))
+      e.store(weights.loadFactor(panel, block, factor), getFactors(e, to, number));
   }
 
   /// Returns the results of each row.
   Values multiplyPanel(Emitter &e, Value registers, Value rows, Value columns,
                        const Index &blocks) const {
     Value sums = e.allocate(byte, kBlocksAtOnce * kRows * kLineBytes);
-    auto getRows = [&](const Index &block) { return getLine(e, rows, block * (lines + RowLines)); };
-    auto getColumns = [&](const Index &block) {
-      return getLine(e, columns, block * (lines + ColumnLines));
-    };
+    auto getRows = [&](const Index &block) { return getLine(e, rows, block * rowLines); };
+    auto getColumns = [&](const Index &block) { return getLine(e, columns, block * columnLines); };
     Values zeros(kRows, e.constant(floats, 0));
     return e.loop(
         e.size(0), blocks, kBlocksAtOnce, zeros, [&](const Index &first, ValueRange results) {
@@ -174,7 +164,7 @@ private:
   }
 
   void sumBlock(Emitter &e, Value registers, int64_t sums, Value rows, Value columns) const {
-    unit.load(e, registers, sums, {getLine(e, columns, e.size(lines + InitialSums)), e.size(0)});
+    unit.load(e, registers, sums, {getInitialSums(e, columns), e.size(0)});
     for (int64_t at = 0; at < format.blockSize; at += depth) {
       int64_t turn = (sums + at / depth) % 2;
       unit.load(e, registers, kFirstLhs + turn,
@@ -186,18 +176,16 @@ private:
   }
 
   Values scaleBlock(Emitter &e, Value sums, Value rows, Value columns, Values results) const {
-    auto loadColumns = [&](ColumnLine line) {
-      return e.load(floats, getLine(e, columns, e.size(lines + line)));
-    };
-    Value scales = loadColumns(Scales), excess = hasZeroPoints ? loadColumns(Excess) : Value();
+    Values ofColumns = llvm::map_to_vector(llvm::seq(factors.size()), [&](size_t number) {
+      return e.load(floats, getFactors(e, columns, number));
+    });
     for (int64_t row : llvm::seq(kRows)) {
-      auto loadRow = [&](RowLine line) {
-        return e.splat(e.load(e.getF32Type(), getRowFloat(e, rows, line, e.size(row))),
-                       kPanelColumns);
-      };
+      Values ofRow = llvm::map_to_vector(llvm::seq(factors.size()), [&](size_t number) {
+        Value at = e.advance(getFactors(e, rows, number), e.getF32Type(), e.size(row));
+        return e.splat(e.load(e.getF32Type(), at), kPanelColumns);
+      });
       Value sum = e.load(integers, getLine(e, sums, e.size(row)));
-      results[row] = addScaledBlock(e, results[row], sum, loadRow(RowScales), scales, excess,
-                                    [&] { return loadRow(RowOffsets); });
+      results[row] = addScaledBlock(e, results[row], sum, factors, ofRow, ofColumns);
     }
     return results;
   }
@@ -205,9 +193,11 @@ private:
   const MatrixUnit &unit;
   DotInstruction byteDot;
   const PackedFormat &format;
-  bool hasZeroPoints;
-  /// The lines that one block's bytes take, and the terms that one instruction adds.
-  int64_t lines, depth;
+  SmallVector<Factor, 3> factors;
+  /// The lines that one block's bytes take, and those that all of it takes in each copy.
+  int64_t lines, rowLines, columnLines;
+  /// The terms that one instruction adds.
+  int64_t depth;
   Type byte;
   VectorType floats, integers;
   Value state;

@@ -64,7 +64,7 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
   };
   WordInstructions words = {isReal ? vpmaddubsw : emulateVpmaddubsw,
                             isReal ? vpmaddwd : emulateVpmaddwd};
-  PackedInstructions packedByVnni = {byteDot, /*widen=*/nullptr, /*takesWholeBytes=*/true};
+  PackedInstructions packedByVnni = {byteDot, /*widen=*/nullptr, WholeBytes::Unsigned};
   PackedInstructions packedByWords = {isReal ? addWords<vpmaddubsw> : addWords<emulateVpmaddubsw>,
                                       words.widen};
   const MatrixUnit &amx = getAmx(/*emulated=*/emulation == Emulation::Full);
@@ -92,7 +92,7 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            zmmFloats,
            int16(16, zmmTiles, vpdpwssd),
            vnni(16, zmmTiles),
-           makePackedDot(16, {8, 2}, packedByVnni),
+           makeUnpackingDot(16, {8, 2}, packedByVnni),
            /*prefersWinogradForBytes=*/false,
            byteDot},
           {"x86-avxvnni",
@@ -103,7 +103,7 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            ymmFloats,
            int16(8, ymmTiles, vpdpwssd),
            vnni(8, ymmTiles),
-           makePackedDot(8, {4, 1}, packedByVnni),
+           makeUnpackingDot(8, {4, 1}, packedByVnni),
            /*prefersWinogradForBytes=*/false,
            byteDot},
           // These two have smaller tiles, which leave registers for the weights of two iterations.
@@ -114,7 +114,7 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            zmmFloats,
            int16(16, zmmTiles, addProductsOfWords),
            makeVpmaddubswDot(16, {{6, 3}, {4, 4}, {8, 2}, {8, 1}}, words),
-           makePackedDot(16, {8, 2}, packedByWords),
+           makeUnpackingDot(16, {8, 2}, packedByWords),
            /*prefersWinogradForBytes=*/true},
           {"x86-avx2",
            {Architecture::X86_64, "x86-64-v3", "x86-64-v3", "", QC_FEATURE_AVX2},
@@ -123,6 +123,6 @@ std::vector<Target> qc::getX86Targets(Emulation emulation) {
            ymmFloats,
            int16(8, ymmTiles, addProductsOfWords),
            makeVpmaddubswDot(8, {{4, 1}}, words),
-           makePackedDot(8, {4, 1}, packedByWords),
+           makeUnpackingDot(8, {4, 1}, packedByWords),
            /*prefersWinogradForBytes=*/true}};
 }

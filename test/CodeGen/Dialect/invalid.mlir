@@ -211,7 +211,7 @@ plan.nest <8, 8, 16> {
 %x = plan.alloc <4096>
 plan.nest <8, 8, 16> {
   %v = plan.view %x offset <0> strides <0, 0, 0> : <arena> -> <f32>
-  // expected-error @below {{expects scales and optional zero points}}
+  // expected-error @below {{expects the parameters that the format of packed weights calls for}}
   %0 = plan.product %v, %v packed <bits = 4, block_size = 32>(%v, %v, %v : !plan.view<f32>, !plan.view<f32>, !plan.view<f32>)
       depth <8> lhs_strides <1>
       : <f32>, <f32> -> tensor<f32>
@@ -255,8 +255,18 @@ plan.nest <8, 8, 16> {
 
 // -----
 
-// expected-error @below {{expects 2, 4 or 8 bits}}
-#packed = #plan.packed<bits = 3, block_size = 32>
+// expected-error @below {{expects 2 to 6 or 8 bits}}
+#packed = #plan.packed<bits = 7, block_size = 32>
+
+// -----
+
+// expected-error @below {{expects a table of 16 entries}}
+#packed = #plan.packed<bits = 4, block_size = 32, table = [1.0, 2.0]>
+
+// -----
+
+// expected-error @below {{expects unsigned codes to have fewer than 8 bits}}
+#packed = #plan.packed<bits = 8, block_size = 32, is_unsigned = true>
 
 // -----
 

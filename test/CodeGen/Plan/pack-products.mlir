@@ -190,7 +190,7 @@ func.func @main(%x: tensor<2x1280xf32> {qc.name = "negative_blocked"}) -> tensor
 // CHECK-LABEL: "packed_weights"
 // CHECK:         %[[CODES:.+]] = plan.weights {{.+}} : tensor<1x8x16x4xui8>
 // CHECK:         %[[ROWS:.+]] = plan.alloc <240>
-// CHECK:         plan.pack_rows {{.+}} bits 4 block 32 integer
+// CHECK:         plan.pack_rows {{.+}} packed <bits = 4, block_size = 32, integer = true>
 // CHECK:         %[[RHS:.+]] = plan.view %[[CODES]]
 // CHECK:         %[[LHS:.+]] = plan.view %[[ROWS]] offset <0> strides <80, 0>
 // CHECK:         plan.tiled_product %[[LHS]], %[[RHS]] packed <bits = 4, block_size = 32, integer = true>{{.+}} length <64>

@@ -101,6 +101,27 @@ def Plan_ScatterOp : Plan_AnchorOp<"scatter", "scatter", "false",
   let hasVerifier = 1;
 }
 
+def Plan_LinearAttentionOp : Plan_AnchorOp<"linear_attention", "linear_attention", "false"> {
+  let summary = "Stores both results of `qc.linear_attention`";
+  let description = [{
+    The nest (C1) ends in the tokens, the rows of the state and its columns. All views (C2) are of
+    floats, and have a stride of zero along the axes that their tensors lack.
+
+        plan.linear_attention %q, %k, %v decays %d from %s into %y, %next rates %b
+            : !plan.view<f32>, !plan.view<f32>, ...
+  }];
+  let arguments = (ins Arg<Plan_View, "", [MemRead]>:$queries, Arg<Plan_View, "", [MemRead]>:$keys,
+                       Arg<Plan_View, "", [MemRead]>:$values, Arg<Plan_View, "", [MemRead]>:$decays,
+                       Arg<Plan_View, "", [MemRead]>:$state, Arg<Plan_View, "", [MemWrite]>:$outputs,
+                       Arg<Plan_View, "", [MemWrite]>:$finalState,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$rates);
+  let assemblyFormat = [{
+    $queries `,` $keys `,` $values `decays` $decays `from` $state `into` $outputs `,` $finalState
+    (`rates` $rates^)? attr-dict `:` type(operands)
+  }];
+  let hasVerifier = 1;
+}
+
 defvar Plan_Tile = ConfinedAttr<DenseI64ArrayAttr,
                                 [DenseArrayCount<2>, DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>;
 

@@ -3,6 +3,7 @@
 #ifndef QUANTC_CODEGEN_DIALECT_OPS_H
 #define QUANTC_CODEGEN_DIALECT_OPS_H
 
+#include "quantc/Dialect/BlockFormat.h"
 #include "quantc/Dialect/Ops.h"
 
 #include "quantc/CodeGen/Dialect/Dialect.h.inc"

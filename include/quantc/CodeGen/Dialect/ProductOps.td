@@ -61,13 +61,21 @@ def Plan_PackedAttr : AttrDef<Plan_Dialect, "Packed"> {
   let mnemonic = "packed";
   let summary = "The format of packed weights";
   let description = [{
-    The parameters are those of `qc.block_dense`: (C1) 2, 4 or 8 bits, and a block size that is a
-    multiple of 16. With `shares_zero_point`, all blocks have one zero point.
+    The parameters are those of `qc.block_dense`, with (C1) its requirements. With
+    `shares_zero_point`, all blocks have one zero point. With `is_unsigned` that is 0, which (C2)
+    needs fewer than 8 bits and no table.
   }];
   let parameters = (ins "int64_t":$bits, "int64_t":$block_size,
+                        DefaultValuedParameter<"int64_t", "0">:$super_block_size,
+                        DefaultValuedParameter<"bool", "false">:$offsets,
+                        OptionalParameter<"DenseF32ArrayAttr">:$table,
                         DefaultValuedParameter<"bool", "false">:$integer,
+                        DefaultValuedParameter<"bool", "false">:$is_unsigned,
                         DefaultValuedParameter<"bool", "false">:$shares_zero_point);
   let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    PackedFormat getFormat() const;
+  }];
   let genVerifyDecl = 1;
 }
 
@@ -75,7 +83,11 @@ defvar Plan_ZeroPointFormat = "(`zero_point` `(` $lhsZeroPoint^ `:` type($lhsZer
 defvar Plan_PackedFormat =
     "(`packed` $packed^ `(` $blockParameters `:` type($blockParameters) `)`)?";
 
-def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOperandSegments]> {
+defvar Plan_IndicesFormat =
+    " (`indices` `(` $indices^ `:` type($indices) `)` `of` $matrices)? ";
+
+def Plan_ProductOp : Plan_AnchorOp<"product", "product", "!getIndices()",
+                                   [AttrSizedOperandSegments]> {
   let summary = "One element of a GEMM, on operands as they lie";
   let description = [{
     Computes the sum over `k` of `(lhs[k] - zero_point) * rhs[k]`. The nest's last axis counts
@@ -85,11 +97,15 @@ def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOpera
 
     With `packed`, the sum is that of `qc.block_dense`. There is then (C2) no `rhs_stride`, and one
     axis of constant depth. `rhs` points at the start of the codes. The operands after the format are
-    (C3) the starts of the scales and of the zero points. Without the latter, the zero point is
-    `2^(bits - 1)`.
+    (C3) the starts of the scales, and of those of the sub-scales, offsets and sub-offsets that it
+    has. The zero points may follow, unless the codes are unsigned or have a table. Otherwise the
+    zero point is `2^(bits - 1)`.
 
     With `winograd`, the sum is that of such a `qc.conv`, and so it is with `int16` too. The first
     needs (C4) floats, and the second needs the first.
+
+    With `indices`, `rhs` points into the first of (C5) so many `matrices`, which follow each other
+    without gaps. Each row meets the one that its index chooses, as in `qc.indexed_dense`.
 
     `plan-schedule-products` adds a `schedule`, and `plan-pack-products` then replaces the op.
 
@@ -102,9 +118,18 @@ def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOpera
                        QC_DimsAttr:$depth, QC_DimsAttr:$lhs_strides,
                        OptionalAttr<QC_DimAttr>:$rhs_stride, OptionalAttr<Plan_PackedAttr>:$packed,
                        OptionalAttr<Plan_ScheduleAttr>:$schedule, UnitAttr:$winograd,
-                       UnitAttr:$int16);
+                       UnitAttr:$int16, Arg<Optional<Plan_View>, "", [MemRead]>:$indices,
+                       OptionalAttr<SI64Attr>:$matrices);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
-  let assemblyFormat = "$lhs `,` $rhs " # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat) # [{
+  let builders = [OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs, "Value":$lhsZeroPoint,
+      "ValueRange":$blockParameters, "DimsAttr":$depth, "DimsAttr":$lhsStrides, "DimAttr":$rhsStride,
+      "PackedAttr":$packed, "ScheduleAttr":$schedule), [{
+    build($_builder, $_state, type, lhs, rhs, lhsZeroPoint, blockParameters, depth, lhsStrides,
+          rhsStride, packed, schedule, /*winograd=*/false, /*int16=*/false, /*indices=*/Value(),
+          /*matrices=*/IntegerAttr());
+  }]>];
+  let assemblyFormat = "$lhs `,` $rhs "
+      # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat, Plan_IndicesFormat) # [{
     `depth` $depth `lhs_strides` $lhs_strides (`rhs_stride` $rhs_stride^)?
     (`winograd` $winograd^)? (`int16` $int16^)? (`schedule` $schedule^)?
     attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
@@ -112,7 +137,7 @@ def Plan_ProductOp : Plan_AnchorOp<"product", "product", "true", [AttrSizedOpera
   let hasVerifier = 1;
 }
 
-def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
+def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "!getIndices()",
                                         [AttrSizedOperandSegments]> {
   let summary = "One element of a GEMM, on operands as the target's microkernel reads them";
   let description = [{
@@ -123,7 +148,7 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
 
     `zero_point` and (C3) `packed` are as in `plan.product`, but with `packed` the rows come from
     `plan.pack_rows`. `tables` are data that the target derived from the weights, and that only it
-    reads. They have (C4) a name each, and change no result.
+    reads. They have (C4) a name each, and change no result. (C5) `indices` are as in `plan.product`.
 
         %sum = plan.tiled_product %x, %w length <24> segments <3> strides <80>
             schedule <segments, tile_rows = 4, tile_panels = 1, sweep = 2, block_rows = 384>
@@ -136,9 +161,12 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "true",
                        QC_DimsAttr:$segments, QC_DimsAttr:$strides,
                        OptionalAttr<Plan_PackedAttr>:$packed,
                        OptionalAttr<StrArrayAttr>:$table_names, Plan_ScheduleAttr:$schedule,
-                       OptionalAttr<QC_DimAttr>:$depth_capacity);
+                       OptionalAttr<QC_DimAttr>:$depth_capacity,
+                       Arg<Optional<Plan_View>, "", [MemRead]>:$indices,
+                       OptionalAttr<SI64Attr>:$matrices);
   let results = (outs 0DTensorOf<[F32, I32, I64]>:$result);
-  let assemblyFormat = "$lhs `,` $panels " # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat) # [{
+  let assemblyFormat = "$lhs `,` $panels "
+      # !strconcat(Plan_ZeroPointFormat, Plan_PackedFormat, Plan_IndicesFormat) # [{
     (`tables` $table_names^ `(` $tables `:` type($tables) `)`)?
     `length` $length `segments` $segments `strides` $strides (`depth_capacity` $depth_capacity^)?
     `schedule` $schedule
@@ -214,15 +242,13 @@ def Plan_PackRowsOp : Plan_AnchorOp<"pack_rows", "pack", "false"> {
   let summary = "Stores each row as the microkernel for packed weights reads it";
   let description = [{
     `rows` points at the start of each row, which is a list of blocks. Without `integer` a block is
-    its floats. With it, it is its bytes in the order in which codes of so many `bits` are unpacked,
-    their scale as a float, and as an `i32` their sum times `-2^(bits - 1)`.
+    its floats. With it, it is its bytes in the order in which the codes are unpacked, their scale as
+    a float, and as an `i32` their sum times minus the middle code. If the weights have offsets, the
+    bytes' sum times their scale follows.
   }];
-  let arguments = (ins Plan_Float:$input, Arg<Plan_View, "", [MemWrite]>:$rows, SI64Attr:$bits,
-                       SI64Attr:$block_size, UnitAttr:$integer);
-  let assemblyFormat = [{
-    $input `into` $rows `bits` $bits `block` $block_size (`integer` $integer^)? attr-dict `:`
-    type($rows)
-  }];
+  let arguments = (ins Plan_Float:$input, Arg<Plan_View, "", [MemWrite]>:$rows,
+                       Plan_PackedAttr:$packed);
+  let assemblyFormat = "$input `into` $rows `packed` $packed attr-dict `:` type($rows)";
 }
 
 def Plan_RoundRowsOp : Plan_AnchorOp<"round_rows", "round", "true"> {

@@ -30,6 +30,9 @@ def KeepWeightsNarrowPass : Pass<"qc-keep-weights-narrow", "::mlir::func::FuncOp
     Otherwise the weights are dequantized when the model is compiled. The bits are the same either
     way. Unpacking in registers costs instructions and saves memory traffic, so it applies where rows
     are few, as in a generator, and to weights that have a scale for each block.
+
+    A table of floats that are all exactly `f16` or `bf16` is stored in that type. One that a dense
+    layer also multiplies by is read from that layer's panels, so it is stored once.
   }];
 }
 

@@ -1,0 +1,176 @@
+#include "PackedTile.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::qc;
+using Values = Emitter::Values;
+
+SmallVector<ByteField, 2> qc::listFields(const PackedFormat &format,
+                                         const PackedInstructions &dot) {
+  int64_t width = format.getUnpackedBits();
+  if (width < 8 || dot.wholeBytes == WholeBytes::Unsigned)
+    return {{0, width}};
+  if (dot.wholeBytes == WholeBytes::Signed)
+    return {{0, width, /*isCentered=*/true}};
+  return {{4, 4}, {0, 4}};
+}
+
+/// The number of instructions that a partial sum of 16 bits can take without overflow. Each adds
+/// two products.
+static int64_t countTuplesInWords(ByteField field) {
+  int64_t largest = 2 * ((int64_t{1} << field.width) - 1) * static_cast<int64_t>(kLargestBlockByte);
+  return static_cast<int64_t>(llvm::bit_floor<uint64_t>(INT16_MAX / largest));
+}
+
+namespace {
+
+/// Each list of sums here has one value for each register of the tile, row by row.
+class PackedTile {
+public:
+  PackedTile(StripReader &weights, const PackedRows &rows)
+      : e(weights.e), weights(weights), format(weights.format), rows(rows),
+        registers(weights.registers) {}
+
+  void emit(Value blocks, function_ref<Values(const Index &block, Values results)> addBlock) {
+    // The larger tiles spill.
+    e.alignStack();
+    Values zeros(rows.count * registers, e.constant(weights.floats, 0));
+    Values results =
+        e.loop(e.size(0), {e, blocks}, 1, zeros, [&](const Index &block, ValueRange old) {
+          weights.prefetchBlock(block);
+          return addBlock(block, old);
+        });
+    for (int64_t index : llvm::seq(rows.count * registers)) {
+      int64_t offset =
+          index / registers * weights.setup.sumsStride + index % registers * weights.lanes;
+      e.store(results[index], e.advance(rows.sums, e.getF32Type(), e.size(offset)));
+    }
+  }
+
+  Values addIntegerBlock(const PackedInstructions &dot, const Index &block, Values results) {
+    Values sums(results.size(), e.constant(weights.integers, 0));
+    for (ByteField field : listFields(format, dot)) {
+      Value width = e.constant(weights.integers, static_cast<double>(field.width));
+      for (Value &sum : sums)
+        sum = e.createOrFold<arith::ShLIOp>(sum, width);
+      // To start from the row's `-center * sum(bytes)` subtracts the center from each code.
+      if (field.shift == 0 && !field.isCentered && !format.isUnsigned)
+        for (int64_t row : llvm::seq(rows.count)) {
+          Value start = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
+          for (Value &sum : MutableArrayRef(sums).slice(row * registers, registers))
+            sum = e.createOrFold<arith::AddIOp>(sum, start);
+        }
+      sums = e.loop(e.size(0), e.size(weights.steps), 1, sums, [&](const Index &step, Values old) {
+        return addStep(dot, block, step, field, old);
+      });
+    }
+
+    SmallVector<Factor, 3> factors = listFactors(weights.setup);
+    for (int64_t reg : llvm::seq(registers)) {
+      Values ofColumns = llvm::map_to_vector(
+          factors, [&](Factor factor) { return weights.loadFactor(reg, block, factor); });
+      for (int64_t row : llvm::seq(rows.count)) {
+        Values ofRow = llvm::map_to_vector(factors, [&](Factor factor) {
+          if (factor != Factor::ZeroPoint)
+            return e.splat(loadRowFactor(e, format, locate(row, block), factor), weights.lanes);
+          Value whole = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
+          return e.make<arith::SIToFPOp>(weights.floats, whole);
+        });
+        Value &result = results[row * registers + reg];
+        result = addScaledBlock(e, result, sums[row * registers + reg], factors, ofRow, ofColumns);
+      }
+    }
+    return results;
+  }
+
+  Values addFloatBlock(PackedStrip &stored, const Index &block, const Values &initial) {
+    Values scales, offsets, zeroPoints;
+    for (int64_t reg : llvm::seq(registers)) {
+      scales.push_back(stored.loadFactor(reg, block, Factor::Scale));
+      offsets.push_back(format.hasOffsets ? stored.loadFactor(reg, block, Factor::Offset)
+                                          : Value());
+      zeroPoints.push_back(stored.loadZeroPoints(reg, block));
+    }
+    int64_t runCodes = format.getRunCodes();
+    Index runs = e.size(format.blockSize / runCodes);
+    return e.loop(e.size(0), runs, 1, initial, [&](const Index &run, Values sums) {
+      stored.prefetchRun(block, run);
+      for (int64_t code : llvm::seq(runCodes)) {
+        auto columns = llvm::map_to_vector(llvm::seq(registers), [&](int64_t reg) {
+          Value values = stored.loadValues(reg, block, run, code, zeroPoints[reg]);
+          return offsets[reg] ? e.make<math::FmaOp>(values, scales[reg], offsets[reg])
+                              : e.make<arith::MulFOp>(values, scales[reg]);
+        });
+        for (int64_t row : llvm::seq(rows.count)) {
+          Value left = loadFromRow(e.getF32Type(), row, block, run * runCodes + code);
+          for (auto [sum, weight] : llvm::zip(llvm::drop_begin(sums, row * registers), columns))
+            sum = e.make<math::FmaOp>(left, weight, sum);
+        }
+      }
+      return sums;
+    });
+  }
+
+private:
+  Value locate(int64_t row, const Index &block) {
+    return e.advance(rows.start, weights.byte,
+                     Index(e, rows.stride) * row + block * format.getRowBlockBytes());
+  }
+
+  /// Broadcasts one element of a row's block.
+  Value loadFromRow(Type element, int64_t row, const Index &block, const Index &number) {
+    return e.splat(e.load(element, e.advance(locate(row, block), element, number)), weights.lanes);
+  }
+
+  /// Adds the products of one field of a step's codes.
+  Values addStep(const PackedInstructions &dot, const Index &block, const Index &step,
+                 ByteField field, Values sums) {
+    if (field.shift == 0)
+      weights.prefetchStep(block, step);
+    int64_t atOnce =
+        dot.widen ? std::min(countTuplesInWords(field), weights.stepTuples) : weights.stepTuples;
+    for (int64_t first = 0; first < weights.stepTuples; first += atOnce) {
+      Values partial = dot.widen ? Values(sums.size()) : sums;
+      for (int64_t tuple : llvm::seq(first, first + atOnce)) {
+        auto columns = llvm::map_to_vector(llvm::seq(registers), [&](int64_t reg) {
+          return weights.loadField(reg, block, step, tuple, field);
+        });
+        for (int64_t row : llvm::seq(rows.count)) {
+          Value left = e.make<vector::BitCastOp>(
+              weights.bytes,
+              loadFromRow(e.getI32Type(), row, block, step * weights.stepTuples + tuple));
+          for (auto [sum, codes] : llvm::zip(llvm::drop_begin(partial, row * registers), columns))
+            sum = dot.accumulate(e, sum, codes, left);
+        }
+      }
+      for (auto [sum, part] : llvm::zip_equal(sums, partial))
+        sum = dot.widen ? dot.widen(e, sum, part) : part;
+    }
+    return sums;
+  }
+
+  Emitter &e;
+  StripReader &weights;
+  const PackedFormat &format;
+  const PackedRows &rows;
+  int64_t registers;
+};
+
+} // namespace
+
+void qc::emitIntegerTile(StripReader &weights, const PackedInstructions &dot,
+                         const PackedRows &rows, Value blocks) {
+  PackedTile tile(weights, rows);
+  tile.emit(blocks, [&](const Index &block, const Values &results) {
+    return tile.addIntegerBlock(dot, block, results);
+  });
+}
+
+void qc::emitFloatTile(PackedStrip &weights, const PackedRows &rows, Value blocks) {
+  PackedTile tile(weights, rows);
+  tile.emit(blocks, [&](const Index &block, const Values &results) {
+    return tile.addFloatBlock(weights, block, results);
+  });
+}

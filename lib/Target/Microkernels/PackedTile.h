@@ -1,0 +1,29 @@
+// The microkernels for packed weights.
+
+#ifndef QUANTC_LIB_TARGET_MICROKERNELS_PACKEDTILE_H
+#define QUANTC_LIB_TARGET_MICROKERNELS_PACKEDTILE_H
+
+#include "PackedDot.h"
+#include "PackedStrip.h"
+
+namespace mlir::qc {
+
+/// The rows of one call of a microkernel.
+struct PackedRows {
+  int64_t count;
+  /// The first row, as `plan.pack_rows` stores it, and the bytes from one row to the next.
+  Value start, stride;
+  Value sums;
+};
+
+/// The parts in which these instructions multiply an unpacked code, from the highest down.
+SmallVector<ByteField, 2> listFields(const PackedFormat &format, const PackedInstructions &dot);
+
+/// Each of these emits the body of a microkernel, for a product with so many `blocks`.
+void emitIntegerTile(StripReader &weights, const PackedInstructions &dot, const PackedRows &rows,
+                     Value blocks);
+void emitFloatTile(PackedStrip &weights, const PackedRows &rows, Value blocks);
+
+} // namespace mlir::qc
+
+#endif
