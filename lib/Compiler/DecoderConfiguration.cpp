@@ -55,9 +55,13 @@ static llvm::Expected<json::Object> readObject(StringRef folder, StringRef name,
   return std::move(*parsed->getAsObject());
 }
 
-static void readStateNames(const json::Object &decoder, DecoderConfiguration &found) {
+/// Pairs the decoder's pasts with the outputs of `producer`. That is the decoder itself, or for the
+/// names with the prefix `cross_` its encoder.
+static void readStateNames(const json::Object &decoder, const json::Object &producer,
+                           const std::string &prefix, DecoderConfiguration &found) {
   constexpr int64_t kMaxLayers = 4096;
-  const json::Object *inputs = decoder.getObject("inputs"), *outputs = decoder.getObject("outputs");
+  const json::Object *inputs = decoder.getObject("inputs");
+  const json::Object *outputs = producer.getObject("outputs");
   int64_t layers = std::min(decoder.getInteger("num_hidden_layers").value_or(0), kMaxLayers);
   for (std::string part : {"key", "value", "conv", "recurrent"}) {
     for (int64_t layer = 0; inputs && outputs && layer < layers; ++layer) {
@@ -65,8 +69,9 @@ static void readStateNames(const json::Object &decoder, DecoderConfiguration &fo
         auto [before, after] = pattern.value_or("").split("%d");
         return (before + Twine(layer) + after).str();
       };
-      if (std::optional<StringRef> past = inputs->getString("past_" + part + "_names"))
-        found.presents[expand(past)] = expand(outputs->getString("present_" + part + "_names"));
+      if (std::optional<StringRef> past = inputs->getString(prefix + "past_" + part + "_names"))
+        found.presents[expand(past)] =
+            expand(outputs->getString(prefix + "present_" + part + "_names"));
     }
   }
 }
@@ -159,15 +164,24 @@ llvm::Expected<DecoderConfiguration> DecoderConfiguration::read(StringRef folder
   found.hasEncoder = model.getBoolean("is_encoder_decoder") == true;
   if (const json::Object *settings = genai.getObject("model")) {
     if (const json::Object *decoder = settings->getObject("decoder")) {
-      readStateNames(*decoder, found);
+      readStateNames(*decoder, *decoder, "", found);
       found.lostWindow = findLostWindow(*decoder);
       found.fileName = decoder->getString("filename").value_or("");
+      if (const json::Object *encoder = settings->getObject("encoder")) {
+        readStateNames(*decoder, *encoder, "cross_", found);
+        found.encoderFileName = encoder->getString("filename").value_or("");
+      }
     }
+    if (const json::Object *embedding = settings->getObject("embedding"))
+      found.embeddingFileName = embedding->getString("filename").value_or("");
   }
   // Tokens are those of the whole model, and a part's may be only the defaults of its family.
   sources.pop_back();
   sources.insert(sources.begin() + (genai.getObject("model") ? 2 : 1), &model);
   if (llvm::Error error = readTokenRules(sources, found))
     return error;
+  // GenAI's builder drops `decoder_start_token_id`, for which `bos_token_id` cannot stand.
+  if (!found.encoderFileName.empty())
+    found.rules.start.clear();
   return found;
 }

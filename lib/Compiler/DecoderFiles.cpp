@@ -10,7 +10,8 @@ namespace path = llvm::sys::path;
 
 // A variant's name, such as `_int8`, follows each of these.
 static constexpr StringLiteral kEncoder = "encoder_model", kMerged = "decoder_model_merged",
-                               kFirst = "decoder_model", kLater = "decoder_with_past_model";
+                               kFirst = "decoder_model", kLater = "decoder_with_past_model",
+                               kPlain = "model", kEmbedding = "embed_tokens";
 
 static std::string locate(StringRef folder, const Twine &name) {
   SmallString<256> joined(folder);
@@ -23,8 +24,9 @@ static SmallVector<std::string> listDecoders(StringRef folder, StringRef extensi
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error))
-    if (StringRef name = path::filename(entry->path());
-        name.ends_with_insensitive(extension) && !name.starts_with(kEncoder))
+    if (StringRef name = path::filename(entry->path()); name.ends_with_insensitive(extension) &&
+                                                        !name.starts_with(kEncoder) &&
+                                                        !name.starts_with(kEmbedding))
       names.push_back(name.str());
   llvm::sort(names);
   return names;
@@ -35,7 +37,7 @@ static llvm::Expected<std::string> chooseDecoder(StringRef folder) {
   SmallVector<std::string> names = listDecoders(folder, ".onnx");
   if (names.empty())
     names = listDecoders(folder, ".pt2");
-  for (StringRef stem : {StringRef("model"), StringRef(kMerged), StringRef(kFirst), StringRef()}) {
+  for (StringRef stem : {StringRef(kPlain), StringRef(kMerged), StringRef(kFirst), StringRef()}) {
     auto fitting =
         llvm::filter_to_vector(names, [&](StringRef name) { return name.starts_with(stem); });
     for (const std::string &name : fitting)
@@ -49,6 +51,14 @@ static llvm::Expected<std::string> chooseDecoder(StringRef folder) {
   }
   return llvm::createStringError("the folder lacks a decoder; expected model.onnx, " + kMerged +
                                  ".onnx, or " + kFirst + ".onnx with " + kLater + ".onnx");
+}
+
+/// The hub's file of the decoder's variant, or else the plain one. Empty if there is neither.
+static std::string findEmbedding(StringRef folder, StringRef variant) {
+  for (StringRef ending : {variant, StringRef(".onnx")})
+    if (std::string file = locate(folder, kEmbedding + ending); fs::exists(file))
+      return file;
+  return "";
 }
 
 llvm::Expected<DecoderFiles> DecoderFiles::find(StringRef given) {
@@ -75,7 +85,14 @@ llvm::Expected<DecoderFiles> DecoderFiles::find(StringRef given) {
   if (std::string encoder = locate(folder, kEncoder + variant);
       (isMerged || isSplit) && (files.configuration.hasEncoder || fs::exists(encoder)))
     files.encoder = encoder;
-  for (const std::string &part : {files.encoder, files.first, files.later})
+  if (StringRef named = files.configuration.encoderFileName; !named.empty())
+    files.encoder = locate(folder, named);
+  if (!isMerged && !isSplit)
+    variant.consume_front(kPlain);
+  files.embedding = findEmbedding(folder, variant);
+  if (StringRef named = files.configuration.embeddingFileName; !named.empty())
+    files.embedding = locate(folder, named);
+  for (const std::string &part : {files.encoder, files.embedding, files.first, files.later})
     if (!part.empty() && part != given && !fs::exists(part))
       return llvm::createStringError("the folder lacks '" + path::filename(part) + "'");
   return files;

@@ -9,6 +9,7 @@
 #include "quantc/Compiler/DecoderFiles.h"
 #include "quantc/Support/OutputFile.h"
 #include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/SeparateEmbedding.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
@@ -33,6 +34,12 @@ LogicalResult LoadedModel::import(const ModelSource &source, const std::string &
   return success(module && succeeded(verify(*module)));
 }
 
+static bool takesEmbeddings(func::FuncOp decoder) {
+  return llvm::any_of(llvm::seq(decoder.getNumArguments()), [&](unsigned input) {
+    return getInputName(decoder, input) == kEmbeddingsInput;
+  });
+}
+
 LogicalResult LoadedModel::importGenerator(const ModelSource &source,
                                            const GenerationOptions &options) {
   llvm::Expected<DecoderFiles> parts = DecoderFiles::find(source.path);
@@ -42,11 +49,14 @@ LogicalResult LoadedModel::importGenerator(const ModelSource &source,
   std::string later = parts->later == parts->first ? "" : parts->later;
   for (const auto &[file, name] : {std::pair{later, kDecoderWithPastFunction},
                                    {parts->first, kDecoderFunction},
+                                   {parts->embedding, kEmbeddingFunction},
                                    {parts->encoder, kEncoderFunction}}) {
-    if (file.empty())
+    // `function` is the decoder when the embedding has its turn.
+    if (file.empty() || (name == kEmbeddingFunction && !takesEmbeddings(function)))
       continue;
     // The flags for sizes and inputs are the decoder's.
-    if (failed(import(name == kEncoderFunction ? ModelSource() : source, file)) ||
+    bool isDecoder = name == kDecoderFunction || name == kDecoderWithPastFunction;
+    if (failed(import(isDecoder ? source : ModelSource(), file)) ||
         failed(advance({}, Stage::Executable)))
       return failure();
     if (isGenerator(function))

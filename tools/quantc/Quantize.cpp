@@ -87,7 +87,8 @@ static std::optional<DecoderFiles> postponeGeneration(ModelSource &source) {
     return std::nullopt;
   // Loading reports what is wrong with the folder.
   std::optional<DecoderFiles> parts = llvm::expectedToOptional(DecoderFiles::find(source.path));
-  if (!parts || !parts->encoder.empty() || parts->first != parts->later)
+  if (!parts || !parts->encoder.empty() || !parts->embedding.empty() ||
+      parts->first != parts->later)
     return std::nullopt;
   source.path = parts->first;
   source.generation.reset();

@@ -18,8 +18,8 @@ struct DecoderConfiguration {
   std::optional<int64_t> lostWindow;
   /// The output that follows an input of the past.
   std::map<std::string, std::string> presents;
-  /// The decoder's file, if it is named.
-  std::string fileName;
+  /// The files of the decoder, the encoder and the embedding, where they are named.
+  std::string fileName, encoderFileName, embeddingFileName;
   bool hasEncoder = false;
   /// Their start token is the one for a decoder with no encoder, and `decoderStart` the other.
   TokenRules rules;

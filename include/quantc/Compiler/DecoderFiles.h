@@ -11,8 +11,8 @@ struct DecoderFiles {
   /// `path` is a folder, or the decoder's own file, beside which the other parts lie.
   static llvm::Expected<DecoderFiles> find(StringRef path);
 
-  /// The encoder is empty if there is none. The two decoders may be one file.
-  std::string encoder, first, later;
+  /// The encoder and the embedding are empty if there is none. The two decoders may be one file.
+  std::string encoder, embedding, first, later;
   DecoderConfiguration configuration;
 };
 

@@ -1,5 +1,6 @@
 #include "Stages.h"
 #include "quantc/Transforms/Passes.h"
+#include "quantc/Transforms/SeparateEmbedding.h"
 
 namespace mlir::qc {
 #define GEN_PASS_DEF_FORMGENERATORPASS
@@ -16,17 +17,20 @@ static FailureOr<Decoder> findFunctions(ModuleOp module) {
                      module.lookupSymbol<func::FuncOp>(kDecoderFunction),
                      module.lookupSymbol<func::FuncOp>(kDecoderWithPastFunction),
                      {},
-                     kDefaultContext};
+                     kDefaultContext,
+                     module.lookupSymbol<func::FuncOp>(kEmbeddingFunction)};
   if (functions.size() == 1)
     decoder = {nullptr, functions.front(), nullptr, {}, kDefaultContext};
   auto hasRole = [&](func::FuncOp function) {
-    return llvm::is_contained({decoder.encoder, decoder.first, decoder.later}, function) &&
+    return llvm::is_contained({decoder.encoder, decoder.embedding, decoder.first, decoder.later},
+                              function) &&
            function.getBody().hasOneBlock();
   };
   if (!decoder.first || !llvm::all_of(functions, hasRole))
     return emitError(module.getLoc())
            << "expected one function, or @" << kDecoderFunction << " with @" << kEncoderFunction
-           << ", @" << kDecoderWithPastFunction << " or both, each of one block";
+           << ", @" << kEmbeddingFunction << " or @" << kDecoderWithPastFunction
+           << ", each of one block";
   if (!llvm::all_of(functions, [](func::FuncOp each) { return succeeded(verifyModel(each)); }))
     return failure();
   decoder.later = decoder.later ? decoder.later : decoder.first;

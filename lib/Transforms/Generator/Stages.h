@@ -15,6 +15,8 @@ struct Decoder {
   /// The output that follows each input of the past, where the exporters' names do not tell.
   std::map<std::string, std::string> presents;
   int64_t contextLength;
+  /// Turns tokens into what the decoder takes in their place. Null if there is none.
+  func::FuncOp embedding = nullptr;
 };
 
 /// Builds a function with a generator's signature and attributes, except that it also takes each

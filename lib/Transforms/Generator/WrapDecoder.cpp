@@ -5,6 +5,7 @@
 #include "quantc/Builder/Compositions.h"
 #include "quantc/Builder/Control.h"
 #include "quantc/Builder/Inline.h"
+#include "quantc/Transforms/SeparateEmbedding.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -31,11 +32,30 @@ static bool shareSymbol(const Dim &a, const Dim &b) {
                       [&](const Dim &each) { return collectSymbols(b).count(each); });
 }
 
+/// The batch and the length of the new tokens, or of their embeddings. Empty if it takes neither.
+static Dims getTokenDims(func::FuncOp model) {
+  if (std::optional<unsigned> ids = findInput(model, InputRole::TokenIds))
+    return getDims(model.getArgument(*ids));
+  for (BlockArgument input : model.getArguments())
+    if (getInputName(model, input.getArgNumber()) == kEmbeddingsInput && getRank(input) > 0)
+      return Dims(ArrayRef(getDims(input)).drop_back());
+  return {};
+}
+
+/// What to do about an input of the decoder for which there is no value.
+static StringRef adviseOnInput(StringRef name) {
+  if (name == kEmbeddingsInput)
+    return "put the model's embed_tokens.onnx beside it, or name the embedding's file in "
+           "genai_config.json";
+  if (getInputRole(name) == InputRole::EncoderOutput)
+    return "pass the folder that also holds the encoder";
+  return "give it a value with --fix-input, or an output with --state";
+}
+
 /// The axis on which a past has its positions: the last open one that is not the batch's. A
 /// recurrent state has none.
 static std::optional<int64_t> findPositionAxis(func::FuncOp model, Value past, StringRef present) {
-  std::optional<unsigned> ids = findInput(model, InputRole::TokenIds);
-  Dims idDims = ids ? getDims(model.getArgument(*ids)) : Dims(), dims = getDims(past);
+  Dims idDims = getTokenDims(model), dims = getDims(past);
   std::optional<unsigned> output = findOutput(model, present);
   Dims next = output ? getDims(model.getResultTypes()[*output]) : Dims();
   for (int64_t axis : llvm::reverse(llvm::seq(getRank(past)))) {
@@ -61,6 +81,8 @@ struct State {
   /// The sizes of the past, in terms of the number of earlier tokens.
   Dims dims = {};
   BlockArgument argument = {};
+  /// Set if the present is this output of the encoder, as the keys of cross-attention may be.
+  std::optional<unsigned> encoderOutput = std::nullopt;
 };
 
 /// What a decoder does not declare, and so is learned by building its wrapper again.
@@ -133,17 +155,18 @@ private:
         present = given.mapped();
       if (!present)
         continue;
-      if (!findOutput(decoder.first, *present))
+      State state = {name, *present, input.getType(), findPositionAxis(later, input, *present)};
+      if (decoder.encoder && !findOutput(decoder.first, *present))
+        state.encoderOutput = findOutput(decoder.encoder, *present);
+      if (!state.encoderOutput && !findOutput(decoder.first, *present))
         return c.emitError() << "no output '" << *present << "' follows input '" << name
                              << "'; name the right one with --state " << name << "=OUTPUT";
-      State state = {name, *present, input.getType(), findPositionAxis(later, input, *present)};
       state.dims = getDeclaredDims(state, past);
       states.push_back(state);
     }
     if (!unused.empty())
       return c.emitError() << "the decoder has no input named '" << unused.begin()->first << "'";
-    std::optional<unsigned> ids = findInput(later, InputRole::TokenIds);
-    Dims idDims = ids ? getDims(later.getArgument(*ids)) : Dims();
+    Dims idDims = getTokenDims(later);
     assumed.takesOneToken = !idDims.empty() && idDims.back() == 1;
     return success(c.check(
         !states.empty(),
@@ -219,6 +242,11 @@ private:
     return past;
   }
 
+  Value fill(Type element, double value, ArrayRef<Dim> dims) {
+    Value scalar = c.scalar(isHalf(element) ? c.getF32Type() : element, value);
+    return broadcast(c, c.cast(scalar, element), dims);
+  }
+
   /// Null if the name tells nothing.
   Value makeInput(StringRef name, Type type, Value ids, bool isFirst) {
     Type element = getElementTypeOrSelf(type);
@@ -226,24 +254,28 @@ private:
     auto asRow = [&](Value list) {
       return c.cast(getDims(type).size() == 1 ? list : replaceAxes(c, list, 0, 0, Dim(1)), element);
     };
-    auto fill = [&](double value, ArrayRef<Dim> dims) {
-      Value scalar = c.scalar(isHalf(element) ? c.getF32Type() : element, value);
-      return broadcast(c, isHalf(element) ? c.create<CastOp>(scalar, element) : scalar, dims);
-    };
     InputRole role = getInputRole(name);
     const State *state =
         llvm::find_if(states, [&](const State &each) { return each.past == name; });
     if (state != states.end() && !isFirst)
       return state->argument;
+    if (state != states.end() && state->encoderOutput)
+      return encoderOutputs[*state->encoderOutput];
     if (state != states.end() && role != InputRole::EncoderOutput)
-      return fill(0, getDeclaredDims(*state, 0));
+      return fill(element, 0, getDeclaredDims(*state, 0));
     switch (role) {
     case InputRole::TokenIds:
       return asRow(ids);
     case InputRole::Mask:
-      return fill(1, {1, (isFirst ? 0 : countMaskedPast(type)) + length});
-    case InputRole::Positions:
-      return asRow(Expr(c, c.iota(length)) + Expr(c, c.sizeScalar(isFirst ? 0 : past)));
+      return fill(element, 1, {1, (isFirst ? 0 : countMaskedPast(type)) + length});
+    case InputRole::Positions: {
+      Value row = asRow(Expr(c, c.iota(length)) + Expr(c, c.sizeScalar(isFirst ? 0 : past)));
+      // A picture's positions have several coordinates, such as [3, batch, length]. Text has the
+      // same number in each.
+      Dims dims = getDims(type);
+      bool hasCoordinates = dims.size() == 3 && dims[0].getConstant() > 1;
+      return hasCoordinates ? broadcast(c, row, Dims{dims[0], 1, length}) : row;
+    }
     case InputRole::HasPast:
       return c.reshape(c.scalar(element, isFirst ? 0 : 1), Dims(getDims(type).size(), 1));
     case InputRole::EncoderOutput:
@@ -257,17 +289,49 @@ private:
     llvm_unreachable("each role has a case");
   }
 
-  /// Returns the last position's logits, and then each state's present, or null if it has none.
-  Results runDecoder(func::FuncOp model, Value ids, bool isFirst) {
+  /// Runs the graph of the embedding, if there is one, and returns its outputs by their names.
+  FailureOr<llvm::StringMap<Value>> embed(Value ids, bool isFirst) {
+    func::FuncOp model = decoder.embedding;
+    llvm::StringMap<Value> embeddings;
+    if (!model)
+      return embeddings;
     SmallVector<Value> inputs;
     for (BlockArgument input : model.getArguments()) {
       std::string name = getInputName(model, input.getArgNumber());
-      if (!inputs.emplace_back(makeInput(name, input.getType(), ids, isFirst)))
-        return c.emitError()
-               << "input '" << name << "' of the decoder has no known role; "
-               << (getInputRole(name) == InputRole::EncoderOutput
-                       ? "pass the folder that also holds the encoder"
-                       : "give it a value with --fix-input, or an output with --state");
+      if (inputs.emplace_back(makeInput(name, input.getType(), ids, isFirst)))
+        continue;
+      // It may also take the features of pictures or sounds, of which a text has none.
+      Dims dims = llvm::map_to_vector<4>(
+          getDims(input), [](const Dim &size) { return Dim(size.getConstant().value_or(0)); });
+      if (product(dims) != 0)
+        return c.emitError() << "input '" << name
+                             << "' of the embedding has no known role, and cannot be empty";
+      inputs.back() = fill(getElementTypeOrSelf(input), 0, dims);
+    }
+    Results outputs = inlineModel(c, model, inputs);
+    if (failed(outputs))
+      return failure();
+    for (auto [index, output] : llvm::enumerate(*outputs))
+      embeddings[getOutputName(model, index)] = output;
+    if (outputs->size() == 1)
+      embeddings[kEmbeddingsInput] = outputs->front();
+    return embeddings;
+  }
+
+  /// Returns the last position's logits, and then each state's present, or null if it has none.
+  Results runDecoder(func::FuncOp model, Value ids, bool isFirst) {
+    FailureOr<llvm::StringMap<Value>> embeddings = embed(ids, isFirst);
+    if (failed(embeddings))
+      return failure();
+    SmallVector<Value> inputs;
+    for (BlockArgument input : model.getArguments()) {
+      std::string name = getInputName(model, input.getArgNumber());
+      // The two files may be variants of different types.
+      if (Value embedded = embeddings->lookup(name))
+        inputs.push_back(c.cast(embedded, getElementTypeOrSelf(input)));
+      else if (!inputs.emplace_back(makeInput(name, input.getType(), ids, isFirst)))
+        return c.emitError() << "input '" << name << "' of the decoder has no known role; "
+                             << adviseOnInput(name);
     }
     Results outputs = inlineModel(c, model, inputs);
     if (failed(outputs))
@@ -291,7 +355,10 @@ private:
         c.cast(c.reshape(logits, getDims(logits).back()), c.getF32Type())};
     for (const State &state : states) {
       bool isEncoded = isFirst && getInputRole(state.past) == InputRole::EncoderOutput;
-      results.push_back(isEncoded ? encoded : find(state.present));
+      if (isFirst && state.encoderOutput)
+        results.push_back(encoderOutputs[*state.encoderOutput]);
+      else
+        results.push_back(isEncoded ? encoded : find(state.present));
     }
     return results;
   }
@@ -302,6 +369,7 @@ private:
       Results outputs = inlineModel(c, decoder.encoder, encoderInputs);
       if (failed(outputs) || !c.checkRank(outputs->front(), 3, 3, "the encoder's output"))
         return failure();
+      encoderOutputs = *outputs;
       encoded = outputs->front();
       if (std::optional<unsigned> input = findInput(decoder.later, InputRole::EncoderOutput)) {
         std::string name = getInputName(decoder.later, *input);
@@ -418,7 +486,7 @@ private:
   bool mustRebuild = false;
   Dim count = Dim::symbol("new"), past = Dim::symbol("past");
   Value tokens, encoded, encoderMask;
-  SmallVector<Value> encoderInputs;
+  SmallVector<Value> encoderInputs, encoderOutputs;
 };
 
 } // namespace
