@@ -6,6 +6,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from .torch.registration import register_backend as _register_backend
+
+_register_backend()
+
 if TYPE_CHECKING:
     from ._public import *  # noqa: F403
 else:

@@ -17,7 +17,7 @@ SESSION_ERRORS = tuple(_ORT_ERRORS)
 
 
 class FallbackWarning(UserWarning):
-    """ONNX Runtime runs a model or an input in quantc's place. The message says why."""
+    """ONNX Runtime or PyTorch runs a model or an input in quantc's place. The message says why."""
 
 
 class RunEndedError(RunError):

@@ -16,7 +16,7 @@ def _redirect(onnxruntime: Any) -> None:
 
 def patch_onnxruntime() -> None:
     """Sessions that are made from here on are quantc's. See docs/python.md."""
-    when_imported(_redirect)
+    when_imported("onnxruntime", _redirect)
     folder = str(Path(__file__).resolve().with_name("startup"))
     paths = os.environ.get("PYTHONPATH", "")
     if folder not in paths.split(os.pathsep):

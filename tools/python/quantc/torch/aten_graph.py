@@ -17,6 +17,7 @@ import sympy
 import torch
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
 
 from . import guards
 from .decomposition import decompose
@@ -149,6 +150,14 @@ class _Writer:
             node.name, f"torch.ops.aten.fake_quantize_per_{kind}_affine", arguments, {}
         )
 
+    def add_sum(self, graph: Json, node: Any, owner: Any, name: str) -> Json:
+        """`sym_sum` takes any number of sizes, in a list or one by one."""
+        total, *terms = (self.argument(each, owner) for each in tree_leaves(node.args))
+        for index, term in enumerate(terms):
+            graph["nodes"].append(self.call(f"{name}/{index}", "add", [total, term], {}))
+            total = _name(f"{name}/{index}")
+        return total
+
     def add_call(self, graph: Json, node: Any, owner: Any, name: str) -> None:
         if parts := decompose(node, owner):
             body, operands = parts
@@ -158,6 +167,12 @@ class _Writer:
                 self.aliases[inner] = self.argument(operand, owner)
             self.add_nodes(graph, body, f"{name}/")
             self.aliases[node] = self.argument(body.graph.output_node().args[0], body)
+            return
+        if _takes_only_result(node):
+            self.aliases[node] = self.argument(node.args[0], owner)
+            return
+        if node.target is torch.sym_sum:
+            self.aliases[node] = self.add_sum(graph, node, owner, name)
             return
         arguments = [self.argument(each, owner) for each in node.args]
         named = {key: self.argument(each, owner) for key, each in node.kwargs.items()}
@@ -204,6 +219,15 @@ def _find_attribute(node: Any) -> str | None:
         outer = _find_attribute(node.args[0])
         return outer and f"{outer}.{node.args[1]}"
     return None
+
+
+def _takes_only_result(node: Any) -> bool:
+    """FX takes a lone result of `torch.cond` from a tuple, but in an archive it has none."""
+    source = node.args[0] if node.target is operator.getitem else None
+    return (
+        isinstance(getattr(source, "target", None), torch._ops.HigherOrderOperator)
+        and len(node.args[0].meta.get("val", ())) == 1
+    )
 
 
 def _target(node: Any) -> str:
@@ -256,12 +280,15 @@ def save(
             module, inputs, branches, conditions
         )
         model["guards_code"] = [*model.get("guards_code", ()), *saved_guards]
-        archive.writestr("model/archive_format", "pt2")
-        archive.writestr("model/archive_version", "0")
-        archive.writestr("model/models/model.json", json.dumps(model))
-        archive.writestr(
-            "model/data/weights/model_weights_config.json", json.dumps({"config": writer.weights})
-        )
+        texts = {
+            "archive_format": "pt2",
+            "archive_version": "0",
+            "models/model.json": json.dumps(model),
+            "data/weights/model_weights_config.json": json.dumps({"config": writer.weights}),
+        }
+        for name, text in texts.items():
+            # A plain name would get the time of day, and the cache would never see a file twice.
+            archive.writestr(zipfile.ZipInfo(f"model/{name}"), text)
     return [*inputs]
 
 

@@ -41,7 +41,7 @@ def _without_recursion(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _make_table() -> dict[Any, Callable[..., Any]]:
+def make_table() -> dict[Any, Callable[..., Any]]:
     """Many decompositions end in PyTorch's primitives, which know their spelling in ATen."""
     packets = (getattr(torch.ops.prims, name) for name in torch.ops.prims)
     primitives = (each.default for each in packets if hasattr(each, "default"))
@@ -80,7 +80,7 @@ def decompose(node: Any, owner: Any) -> tuple[Any, list[Any]] | None:
             # Each operand needs a tensor of its own, and an operator may change it in place.
             values = [_find_value(each, owner, mode) for each in operands]
             values = [each.clone() if torch.is_tensor(each) else each for each in values]
-            body = make_fx(call, _make_table())(*values)
+            body = make_fx(call, make_table())(*values)
     except Exception:
         # The compiler then refuses the operator by its name.
         return None

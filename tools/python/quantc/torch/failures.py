@@ -31,7 +31,7 @@ def check_is_live(model: Any) -> None:
         )
 
 
-def _summarize(error: Exception) -> str:
+def summarize(error: Exception) -> str:
     """One line of PyTorch's message, which may go on for pages or speak only of its own source."""
     text = str(error).strip()
     if "INTERNAL ASSERT FAILED" in text:
@@ -62,7 +62,7 @@ def _locate(model: Any, error: Exception) -> str:
 
 def describe_failure(model: Any, action: str, error: Exception, advice: str = "") -> CompileError:
     """`cannot ACTION MODULE: CAUSE; ADVICE`."""
-    message = f"cannot {action} {_locate(model, error)}: {_summarize(error).rstrip('.!')}"
+    message = f"cannot {action} {_locate(model, error)}: {summarize(error).rstrip('.!')}"
     return CompileError(f"{message}; {advice}" if advice else message)
 
 

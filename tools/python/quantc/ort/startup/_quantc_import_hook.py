@@ -1,4 +1,4 @@
-"""Calls a function on onnxruntime once a program imports it, without importing it any sooner.
+"""Calls a function on a module once a program imports it, without importing it any sooner.
 
 A child process loads this file without its package, and may be an older Python.
 """
@@ -12,15 +12,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_MODULE = "onnxruntime"
-
 
 class _Finder:
-    def __init__(self, act: Callable[[Any], None]) -> None:
-        self._act = act
+    def __init__(self, name: str, act: Callable[[Any], None]) -> None:
+        self._name, self._act = name, act
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != _MODULE:
+        if name != self._name:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (x.find_spec(name, path, target) for x in later if hasattr(x, "find_spec"))
@@ -30,15 +28,15 @@ class _Finder:
 
             def execute_and_act(module: Any) -> None:
                 execute(module)
-                if module.__name__ == _MODULE:
+                if module.__name__ == name:
                     self._act(module)
 
             spec.loader.exec_module = execute_and_act
         return spec
 
 
-def when_imported(act: Callable[[Any], None]) -> None:
-    if module := sys.modules.get(_MODULE):
+def when_imported(name: str, act: Callable[[Any], None]) -> None:
+    if module := sys.modules.get(name):
         act(module)
     else:
-        sys.meta_path.insert(0, _Finder(act))
+        sys.meta_path.insert(0, _Finder(name, act))

@@ -28,7 +28,7 @@ def _patch(onnxruntime: object) -> None:
     importlib.import_module("quantc.ort.redirect").redirect(onnxruntime)
 
 
-when_imported(_patch)
+when_imported("onnxruntime", _patch)
 # This file hides the installation's own sitecustomize, which must still run.
 sys.path[:] = [each for each in sys.path if each != _FOLDER]
 _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))
