@@ -6,7 +6,7 @@ import sys
 import types
 from pathlib import Path
 
-from . import commands
+from .commands import NAMES as COMMAND_NAMES
 from .ort.patch import patch_onnxruntime
 
 _EXIT_USAGE = 2
@@ -94,7 +94,7 @@ def main(words: list[str]) -> int:
             from .ort.cache_command import run_cache_command  # Imports NumPy.
 
             return run_cache_command(rest)
-        case [name, *rest] if name in commands.NAMES:
+        case [name, *rest] if name in COMMAND_NAMES:
             from .commands.main import run_command  # Imports NumPy.
 
             return run_command(name, rest)
