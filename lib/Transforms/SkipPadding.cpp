@@ -217,6 +217,9 @@ struct SkipPadding final : qc::impl::SkipPaddingPassBase<SkipPadding> {
     OpPassManager repair(ModuleOp::getOperationName()), cleanup(func::FuncOp::getOperationName());
     buildRepairPipeline(repair);
     buildCleanupPipeline(cleanup);
+    // A classifier needs only the first token of its last layer.
+    cleanup.addPass(createTakeLastRowPass());
+    buildCleanupPipeline(cleanup);
     func::FuncOp function = getModelFunction(getOperation());
     if (!function || failed(runPipeline(repair, getOperation())) || failed(verifyModel(function)) ||
         failed(wrap(function)) || failed(runPipeline(cleanup, function)))

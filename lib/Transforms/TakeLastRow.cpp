@@ -9,52 +9,56 @@ namespace mlir::qc {
 using namespace mlir;
 using namespace mlir::qc;
 
-/// The axis of which each user of the value takes only the last position, if there is one.
-static std::optional<int64_t> findSlicedAxis(Value value) {
-  std::optional<int64_t> axis;
+/// One of the value's users, if all are slices of the same one position. That is the last of an
+/// axis, or the first of an open one, as an encoder's class token is.
+static SliceOp findOnlySlice(Value value) {
+  SliceOp found;
   for (Operation *user : value.getUsers()) {
     auto slice = dyn_cast<SliceOp>(user);
-    if (!slice || (axis && axis != slice.getAxis()))
-      return std::nullopt;
-    axis = slice.getAxis();
-    if (slice.getStart().getValue() != getDims(value)[*axis] - 1 || getDims(slice)[*axis] != 1)
-      return std::nullopt;
+    if (!slice || getDims(slice)[slice.getAxis()] != 1 ||
+        (found && (found.getAxis() != slice.getAxis() || found.getStart() != slice.getStart())))
+      return {};
+    found = slice;
   }
-  return axis;
+  if (!found)
+    return {};
+  Dim start = found.getStart().getValue(), size = getDims(value)[found.getAxis()];
+  return start == size - 1 || (start == 0 && !size.getConstant()) ? found : SliceOp();
 }
 
-/// Before: qc.slice(op(%x, %y)), of the last position
+/// Before: qc.slice(op(%x, %y)), of one position
 /// After:  op(qc.slice(%x), qc.slice(%y))
 ///
-/// Exact, since the op computes that position from the same one of its operands. Returns whether
-/// the op has changed.
-static bool moveSlicesAbove(Operation *op, IRRewriter &rewriter) {
-  std::optional<int64_t> axis =
-      op->getNumResults() == 1 ? findSlicedAxis(op->getResult(0)) : std::nullopt;
-  std::optional<AxisMap> map = axis ? findAxisMap(op) : std::nullopt;
-  if (!map || !map->isIndependent(*axis))
-    return false;
+/// Exact, since the op computes that position from the same one of its operands. Returns the
+/// position if the op has changed.
+static std::optional<Dim> moveSlicesAbove(Operation *op, IRRewriter &rewriter) {
+  SliceOp only = op->getNumResults() == 1 ? findOnlySlice(op->getResult(0)) : SliceOp();
+  std::optional<AxisMap> map = only ? findAxisMap(op) : std::nullopt;
+  if (!map || !map->isIndependent(only.getAxis()))
+    return std::nullopt;
   Value result = op->getResult(0);
-  Dim size = getDims(result)[*axis];
+  int64_t axis = only.getAxis();
+  Dim position = only.getStart().getValue();
+  Dim size = getDims(result)[axis];
   SmallVector<std::pair<OpOperand *, int64_t>> sliced;
   for (OpOperand &use : op->getOpOperands()) {
-    std::optional<int64_t> own = map->getOperandAxis(use.getOperandNumber(), *axis);
+    std::optional<int64_t> own = map->getOperandAxis(use.getOperandNumber(), axis);
     if (!own || getDims(use.get())[*own] == 1)
       continue;
     // Only a run knows whether a broadcast from another open size repeats anything.
     if (getDims(use.get())[*own] != size)
-      return false;
+      return std::nullopt;
     sliced.emplace_back(&use, *own);
   }
 
   Location loc = result.user_begin()->getLoc();
   rewriter.setInsertionPoint(op);
   for (auto [use, own] : sliced)
-    use->set(SliceOp::create(rewriter, loc, use->get(), own, size - 1, Dim(1)));
-  result.setType(withSize(result, *axis, 1));
+    use->set(SliceOp::create(rewriter, loc, use->get(), own, position, Dim(1)));
+  result.setType(withSize(result, axis, 1));
   for (Operation *slice : llvm::to_vector(result.getUsers()))
     rewriter.replaceOp(slice, result);
-  return true;
+  return position;
 }
 
 namespace {
@@ -65,15 +69,18 @@ struct TakeLastRow final : qc::impl::TakeLastRowPassBase<TakeLastRow> {
     IRRewriter rewriter(&getContext());
     (void)runRegionDCE(rewriter, getOperation().getBody());
 
-    // Users come before their producers in this order, so a slice keeps moving until it has passed
-    // a product. A rewrite erases only ops that have been visited.
+    // Users come before their producers in this order, so a slice keeps moving. One of the last
+    // position stops once it has passed a product. A rewrite erases only ops that have been
+    // visited.
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) { ops.push_back(op); });
     DenseSet<Operation *> stops;
     for (Operation *op : llvm::reverse(ops)) {
       auto isStop = [&](Operation *user) { return stops.contains(user); };
-      if (llvm::none_of(op->getUsers(), isStop) && moveSlicesAbove(op, rewriter) &&
-          isa<ProductOpInterface, BlockDenseOp>(op))
+      if (llvm::any_of(op->getUsers(), isStop))
+        continue;
+      std::optional<Dim> position = moveSlicesAbove(op, rewriter);
+      if (position && *position != 0 && isa<ProductOpInterface, BlockDenseOp>(op))
         for (Value operand : op->getOperands())
           stops.insert(operand.getDefiningOp<SliceOp>());
     }

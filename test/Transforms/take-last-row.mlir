@@ -71,3 +71,28 @@ func.func @negative_op_without_an_axis_map(%x: tensor<4xi1>) -> tensor<1xi64> {
   %last = qc.slice %found axis 0 from <3> step 1 : tensor<4xi64> -> tensor<1xi64>
   return %last : tensor<1xi64>
 }
+
+// CHECK-LABEL: func @first_row_passes_all_products(
+// CHECK-SAME:    %[[X:[^:]+]]:
+// CHECK:         %[[ROW:.+]] = qc.slice %[[X]] axis 0 from <0>
+// CHECK:         %[[WIDE:.+]] = qc.dense %[[ROW]]
+// CHECK:         %[[FIRST:.+]] = qc.dense %[[WIDE]], {{.+}} -> tensor<1x4xf32>
+// CHECK:         return %[[FIRST]]
+func.func @first_row_passes_all_products(%x: !hidden, %up: tensor<6x4xf32>, %down: tensor<4x6xf32>)
+    -> tensor<1x4xf32> {
+  %wide = qc.dense %x, %up : !hidden, tensor<6x4xf32> -> !logits
+  %narrow = qc.dense %wide, %down : !logits, tensor<4x6xf32> -> !hidden
+  %first = qc.slice %narrow axis 0 from <0> step 1 : !hidden -> tensor<1x4xf32>
+  return %first : tensor<1x4xf32>
+}
+
+// CHECK-LABEL: func @negative_first_and_last_row(
+// CHECK:         %[[ALL:.+]] = qc.neg
+// CHECK:         qc.slice %[[ALL]]
+// CHECK:         qc.slice %[[ALL]]
+func.func @negative_first_and_last_row(%x: !hidden) -> (tensor<1x4xf32>, tensor<1x4xf32>) {
+  %all = qc.neg %x : !hidden
+  %first = qc.slice %all axis 0 from <0> step 1 : !hidden -> tensor<1x4xf32>
+  %last = qc.slice %all axis 0 from <n - 1> step 1 : !hidden -> tensor<1x4xf32>
+  return %first, %last : tensor<1x4xf32>, tensor<1x4xf32>
+}

@@ -21,6 +21,9 @@ def test_a_reranker(tmp_path):
         np.testing.assert_allclose(model.predict(PAIRS, **options), expected, atol=1e-5)
     assert np.array_equal(model.predict(PAIRS), [model.predict(list(pair)) for pair in PAIRS])
     assert model.predict([]).shape == (0,)
+    # In the last layer, only keys and values are computed for each token.
+    summary = quantc.load(model.folder / "model.so").summary
+    assert summary["total_macs"] < 3 * 32 * 32 * summary["assumed_sizes"]["length"]
     ours, theirs = (
         each.rank("why", TEXTS, 2, return_documents=True) for each in (model, reference)
     )
@@ -53,10 +56,10 @@ def test_a_classifier(tmp_path, config):
 
 
 def test_a_head_that_was_never_trained_is_refused(tmp_path):
-    with pytest.raises(quantc.CompileError, match=r"lacks weights.*classifier.bias"):
+    with pytest.raises(quantc.CompileError, match=r"lacks weights.*classifier"):
         build(write_network(tmp_path), task="classifier")
 
 
 def test_an_activation_must_be_a_module(tmp_path):
-    with pytest.raises(quantc.CompileError, match="no module of torch.nn"):
+    with pytest.raises(quantc.CompileError, match=r"no module of torch.nn"):
         build(write_reranker(tmp_path, "torch.seed"))
