@@ -61,6 +61,7 @@ def test_shapes_and_wrong_arguments(default):
     assert np.array_equal(model.encode(iter(TEXTS * 50))[-7:], model.encode(np.array(TEXTS)))
     for arguments, options, message in [
         (["a", None], {}, "text 1 is of type NoneType"),
+        ({"text": "a"}, {}, "text 0 is of type dict"),
         (b"a", {}, "text 0 is of type bytes"),
         ("\udc80", {}, "no valid Unicode"),
         ("a", {"prompt_name": "quer"}, "did you mean 'query'"),

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import transformers
 
 from ..compiler.errors import ArgumentError, CompileError
 from .job import Job
 from .ladder import Feed
 from .samples import list_sample_files
+from .tokenizer_files import load_tokenizer
 
 # The inputs that have one meaning throughout transformers.
 AXES = {
@@ -46,9 +46,7 @@ def _find_picture_sizes(job: Job) -> dict[str, int]:
 def _has_token_types(job: Job) -> bool:
     if job.source.read_json("tokenizer_config.json") is None:
         return getattr(job.config.get_text_config(), "type_vocab_size", 0) > 1
-    options = job.source.loading_options
-    tokenizer = transformers.AutoTokenizer.from_pretrained(job.source.folder, **options)
-    return "token_type_ids" in tokenizer.model_input_names
+    return "token_type_ids" in load_tokenizer(job.source).model_input_names
 
 
 def _list_inputs(job: Job, model: Any) -> list[str]:

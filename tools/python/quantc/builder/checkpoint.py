@@ -16,6 +16,7 @@ from .hub import WEIGHTS
 from .source import Source
 
 _FETCH_AGAIN = "download or copy the model again"
+_CHECK_CONFIG = "check that its config.json belongs to these weights"
 _MOST_NAMES = 3
 
 
@@ -75,22 +76,26 @@ def _contradicts(model: Any, key: str) -> bool:
     return hasattr(module, "weight") and (leaf == "bias" or "scale" in leaf)
 
 
-def _check_loading(source: Source, model: Any, report: dict[str, Any]) -> None:
+def describe_missing(source: Source, model: Any, names: Collection[str]) -> CompileError:
+    return CompileError(
+        f"{source.name} lacks weights that {type(model).__name__} needs: {_list_some(names)}; "
+        f"{_CHECK_CONFIG}, and that it was trained for this task"
+    )
+
+
+def check_loading(source: Source, model: Any, report: dict[str, Any]) -> None:
     """transformers would draw random weights where it has found none that fit."""
-    advice = "check that its config.json belongs to these weights"
     if misshapen := {
         f"{name} is {[*found]} and not {[*expected]}"
         for name, found, expected in report["mismatched_keys"]
     }:
-        raise CompileError(f"in {source.name}, {_list_some(misshapen)}; {advice}")
+        raise CompileError(f"in {source.name}, {_list_some(misshapen)}; {_CHECK_CONFIG}")
     if missing := report["missing_keys"]:
-        raise CompileError(
-            f"{source.name} lacks weights that {type(model).__name__} needs: "
-            f"{_list_some(missing)}; {advice}, and that it was trained for this task"
-        )
+        raise describe_missing(source, model, missing)
     if unused := [key for key in report["unexpected_keys"] if _contradicts(model, key)]:
         raise CompileError(
-            f"{source.name} has weights that its layers do not use: {_list_some(unused)}; {advice}"
+            f"{source.name} has weights that its layers do not use: {_list_some(unused)}; "
+            f"{_CHECK_CONFIG}"
         )
 
 
@@ -124,7 +129,7 @@ def build_model(source: Source, config: Any, auto_class: Any, state_dict: dict[s
         local_files_only=True,
         use_kernels=False,
     )
-    _check_loading(source, model, report)
+    check_loading(source, model, report)
     if model.can_generate() and not source.gguf_file:
         model.generation_config = _read_generation_config(source)
     return model.eval().requires_grad_(False)

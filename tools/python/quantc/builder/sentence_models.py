@@ -88,4 +88,4 @@ def load_sentence_model(job: Job, kind: type) -> tuple[Any, list[str]]:
         **MODEL_OPTIONS,
         **options,
     )
-    return model.eval(), spoil_missing_weights(network, loading["missing_keys"])
+    return model.eval(), spoil_missing_weights(job, network, loading)

@@ -11,19 +11,21 @@ import torch
 from sentence_transformers.sentence_transformer.modules import Pooling
 
 from ..compiler.errors import CompileError
-from ..tasks.folder import BuiltFolder
-from ..tasks.text_encoder import TOKENIZER, Feed, Rows, Text, Tokenization
+from ..runtime.model import load
+from ..tasks.folder import BuiltFolder, TaskKind
+from ..tasks.text_encoder import Feed, Rows, Text, Tokenization
+from .checkpoint import describe_missing
 from .exporting import Exported, Tensors, export_module
 from .job import Agreement, Built, Job
 from .ladder import SKIP_PADDING, Ladder
-from .loading_rules import describe_missing
 from .pooling import pool
 from .text_samples import Split
+from .tokenizer_files import check_knows_words, write_tokenizer
 
 _TOKEN_INPUTS = "input_ids", "attention_mask", "token_type_ids"
 # A tokenizer that knows no limit has a huge one.
 _LARGEST_LIMIT = 2**31
-_TEXTS_TO_RUN_ALONE = 8
+_RAGGED_BATCH = "A short text.", "And one that is a little longer than that.", "Three"
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class TextEncoderBuild:
             "default_prompt_name": model.default_prompt_name,
             **head.settings,
         }
-        tokenizer.backend_tokenizer.save(str(job.folder / TOKENIZER), pretty=False)
+        write_tokenizer(job, tokenizer)
         self._tokenization = Tokenization(BuiltFolder(job.folder, job.task, self._settings), 0)
 
     def _check_takes_text(self) -> None:
@@ -79,14 +81,7 @@ class TextEncoderBuild:
                 f"{name} puts its texts into a chat template or expands them, which quantc does "
                 "not do for this task; build it with --task library, and make its inputs yourself"
             )
-        if not first.tokenizer.is_fast:
-            raise CompileError(
-                f"the tokenizer of {name} is written in Python, so it cannot run without "
-                "transformers; build the model with --task library"
-            )
-        # Without its files, transformers makes a tokenizer that knows only the special tokens.
-        if len(first.tokenizer) <= len(first.tokenizer.all_special_ids):
-            raise CompileError(f"{name} has no tokenizer; save one into its folder")
+        check_knows_words(self._job.source, first.tokenizer)
 
     def _make_feed(self, texts: Sequence[Text], prompt: str) -> Feed:
         feed = self._tokenization.make_feed(texts, prompt, self._settings["max_seq_length"])
@@ -114,7 +109,7 @@ class TextEncoderBuild:
         rows = np.concatenate([self._run_float(each) for each in features])
         if not np.isfinite(rows).all():
             if self._missing:
-                raise describe_missing(self._job, self._missing)
+                raise describe_missing(self._job.source, self._model[0].model, self._missing)
             raise CompileError(f"{self._job.source.name} gives NaN or infinity even in PyTorch")
         return rows
 
@@ -122,7 +117,7 @@ class TextEncoderBuild:
         if limit := self._settings["max_seq_length"]:
             self._preprocess("One two " * limit + "three", "")
         # sentence-transformers embeds a text without tokens only as the padding of a batch.
-        if "takes_pairs" not in self._settings and not self._make_feed([""], "")["input_ids"].size:
+        if self._job.task == TaskKind.EMBEDDER and not self._make_feed([""], "")["input_ids"].size:
             empty = self._run_float(self._model.preprocess(["", "a"], prompt=""))[0]
             self._settings["without_tokens"] = empty.tolist() if np.isfinite(empty).all() else None
 
@@ -139,15 +134,20 @@ class TextEncoderBuild:
                 features = module(features)
         return {self._head.output: self._head.finish(features)}
 
-    def _export(self, texts: list[Text]) -> Exported:
+    def _takes_batches(self) -> bool:
+        """A decoder that knows no padding token finds the last token only in a batch of one."""
+        try:
+            self._run_float(self._model.preprocess(list(_RAGGED_BATCH)))
+        except ValueError:
+            return False
+        return True
+
+    def _export(self) -> Exported:
         """The example has padding, so that the trace takes no shortcut for a full mask."""
-        # A decoder that knows no padding token finds the last token only in a batch of one.
-        is_single = (
-            self._job.config.get_text_config().pad_token_id is None and len(self._model) == 1
-        )
-        feed = self._make_feed(texts[: 1 if is_single else 3], "")
+        takes_batches = self._takes_batches()
+        feed = self._make_feed(_RAGGED_BATCH if takes_batches else _RAGGED_BATCH[:1], "")
         example = {name: torch.from_numpy(array) for name, array in feed.items()}
-        batch = {} if is_single else {0: "batch"}
+        batch = {0: "batch"} if takes_batches else {}
         axes = {name: batch | ({1: "length"} if x.ndim == 2 else {}) for name, x in feed.items()}
         return export_module(self._job, self._model, self._compute, example, axes)
 
@@ -160,22 +160,29 @@ class TextEncoderBuild:
                 groups.setdefault(prompt, []).append(text)
         return groups
 
-    def _check(self, groups: dict[str, list[Text]], expected: Rows) -> Agreement:
-        def run(is_batched: bool, count: int | None = None) -> Rows:
-            self._settings["is_batched"] = is_batched
-            parts = [self._head.run(task, xs[:count], prompt) for prompt, xs in groups.items()]
-            return np.concatenate(parts)
+    def _may_batch(self) -> bool:
+        """Whether the library gives each text in a batch the bits that it gives the text alone."""
+        library = load(self._job.library, threads=1)
+        if SKIP_PADDING not in library.summary["built"]["options"] or not self._takes_batches():
+            return False
+        # The compiler keeps some padding for a model that reads a token's neighbours.
+        alone = [library(**self._make_feed([text], ""))[0] for text in _RAGGED_BATCH]
+        return np.array_equal(library(**self._make_feed(_RAGGED_BATCH, "")), alone)
 
+    def _check(self, groups: dict[str, list[Text]], expected: Rows) -> Agreement:
+        self._settings["is_batched"] = self._may_batch()
         task = self._job.open(self._settings)
-        # The compiler may keep some padding, for a model that reads a token's neighbours.
-        is_batched = SKIP_PADDING in task.summary["built"]["options"] and np.array_equal(
-            run(True, _TEXTS_TO_RUN_ALONE), run(False, _TEXTS_TO_RUN_ALONE)
-        )
         start = time.perf_counter()
-        rows = run(is_batched)
-        speed = f"{len(rows) / (time.perf_counter() - start):.0f} texts a second"
-        note = "" if is_batched else ", one at a time"
-        return replace(self._head.compare(rows, expected), speed=speed + note)
+        rows = np.concatenate([self._head.run(task, xs, prompt) for prompt, xs in groups.items()])
+        rate = len(rows) / (time.perf_counter() - start)
+        feeds = (
+            self._tokenization.make_feed(xs, prompt, self._settings["max_seq_length"])
+            for prompt, xs in groups.items()
+        )
+        tokens = sum(each["attention_mask"].sum() for each in feeds) / len(rows)
+        note = "" if self._settings["is_batched"] else ", one at a time"
+        speed = f"{rate:.0f} texts a second, of {tokens:.0f} tokens on average{note}"
+        return replace(self._head.compare(rows, expected), speed=speed)
 
     def build(self, samples: Split) -> Built:
         calibration, checks = map(self._group_by_prompt, samples)
@@ -184,7 +191,7 @@ class TextEncoderBuild:
         self._note_edge_cases()
         ladder = Ladder(
             self._job,
-            self._export(["A short text.", "And one that is a little longer than that.", "Three"]),
+            self._export(),
             lambda: self._check(checks, expected),
             [self._make_feed([x], prompt) for prompt, texts in calibration.items() for x in texts],
             self._head.max_errors,

@@ -64,7 +64,7 @@ def _parse(line: str, path: Path, has_pairs: bool) -> Text | None:
     return None
 
 
-def _read_samples(source: Path, has_pairs: bool) -> list[Text]:
+def read_samples(source: Path, has_pairs: bool = False) -> list[Text]:
     samples: dict[Text, None] = {}
     for path in list_sample_files(source, (".txt", ".tsv", ".jsonl")):
         for number, line in enumerate(_read_lines(path), 1):
@@ -83,7 +83,7 @@ def _read_samples(source: Path, has_pairs: bool) -> list[Text]:
 
 def choose_texts(source: Path | None, *, has_texts: bool, has_pairs: bool) -> Split:
     """Our own texts calibrate if the user's are too few, and then check along with them."""
-    given = _read_samples(source, has_pairs) if source else []
+    given = read_samples(source, has_pairs) if source else []
     calibration, checks = split_samples(given, _MOST_SAMPLES)
     if calibration:
         return calibration, checks

@@ -13,11 +13,15 @@ from .source import Source
 _PROBE = " Héllo, World!  It's 12345.6 km\nto 東京 🙂\tend "
 
 
-def load_tokenizer(source: Source) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **source.loading_options)
-    # Where the files are missing, transformers makes up a tokenizer that knows no word.
+def check_knows_words(source: Source, tokenizer: Any) -> None:
+    """Where the files are missing, transformers makes up a tokenizer that knows no word."""
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise CompileError(f"{source.name} has no tokenizer; save one into its folder")
+
+
+def load_tokenizer(source: Source) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **source.loading_options)
+    check_knows_words(source, tokenizer)
     return tokenizer
 
 

@@ -1,6 +1,6 @@
 """Turns texts into vectors, as SentenceTransformer does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Embedder(TextEncoder):
         width = self.truncate_dim if truncate_dim is None else truncate_dim
         if width is not None and width < 1:
             raise RunError(f"truncate_dim is {width}; expected at least 1")
-        listed = [texts] if isinstance(texts, str | bytes) else texts
+        listed = [texts] if isinstance(texts, str | bytes | Mapping) else texts
         checked = [check_text(text, number) for number, text in enumerate(listed)]
         limit = self._settings["task_lengths"].get(task) or self.max_seq_length
         rows = self._run(checked, self._find_prompt(prompt_name, prompt), limit)
@@ -56,14 +56,18 @@ class Embedder(TextEncoder):
             rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_NORM)
         return rows[0] if isinstance(texts, str) else rows
 
+    def _find_name(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.prompts), None)
+
     def encode_query(
         self, texts: str | Iterable[str], prompt_name: str | None = None, **options: Any
     ) -> Rows:
         """As `encode`, with the model's prompt and length for queries."""
-        return self.encode(texts, prompt_name or "query", task="query", **options)
+        return self.encode(texts, prompt_name or self._find_name("query"), task="query", **options)
 
     def encode_document(
         self, texts: str | Iterable[str], prompt_name: str | None = None, **options: Any
     ) -> Rows:
         """As `encode`, with the model's prompt and length for documents."""
-        return self.encode(texts, prompt_name or "document", task="document", **options)
+        name = prompt_name or self._find_name("document", "passage", "corpus")
+        return self.encode(texts, name, task="document", **options)

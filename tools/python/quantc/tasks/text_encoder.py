@@ -10,10 +10,9 @@ from tokenizers import Tokenizer
 
 from ..runtime.library import RunError
 from ..runtime.model import load, refuse_name
-from .folder import BuiltFolder
+from .folder import TOKENIZER, BuiltFolder
 from .task import Task
 
-TOKENIZER = "tokenizer.json"
 # This bounds the memory of a call. The library makes groups of its own from the rows of a run.
 _TEXTS_IN_A_RUN = 256
 
@@ -91,6 +90,8 @@ class Tokenization:
 class TextEncoder(Task):
     """`max_seq_length`, `prompts` and `default_prompt_name` are as in sentence-transformers."""
 
+    _advice_on_length = "lower max_seq_length"
+
     def __init__(self, folder: BuiltFolder, threads: int) -> None:
         super().__init__(folder, threads)
         self.max_seq_length: int | None = folder.settings["max_seq_length"]
@@ -99,7 +100,6 @@ class TextEncoder(Task):
         self._settings = folder.settings
         self._tokenization = Tokenization(folder, threads)
         self._model = load(folder.library, threads=threads)
-        self.summary = self._model.summary
 
     def _find_prompt(self, prompt_name: str | None, prompt: str | None) -> str:
         name = self.default_prompt_name if prompt_name is None else prompt_name
@@ -137,8 +137,6 @@ class TextEncoder(Task):
                     f"text {first + group[lengths[group].argmax()]} has {length} tokens, and the "
                     f"model takes {most}; {self._advice_on_length}"
                 ) from error
-
-    _advice_on_length = "lower max_seq_length"
 
     def _run(self, texts: Sequence[Text], prompt: str, limit: int | None) -> Rows:
         rows = np.empty((len(texts), self._settings["width"]), np.float32)

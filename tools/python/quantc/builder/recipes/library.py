@@ -12,15 +12,11 @@ import transformers
 from ...compiler.errors import ArgumentError, CompileError
 from ...runtime.library import RunError
 from ..array_samples import convert_feed, make_up_feed, read_feeds
+from ..checkpoint import describe_missing
 from ..exporting import Tensors, export_module
 from ..job import Agreement, Built, Choice, Job
 from ..ladder import Feed, Ladder
-from ..loading_rules import (
-    MODEL_OPTIONS,
-    describe_missing,
-    refuse_packed_weights,
-    spoil_missing_weights,
-)
+from ..loading_rules import MODEL_OPTIONS, refuse_packed_weights, spoil_missing_weights
 from ..open_sizes import PICTURE_AXES, find_growth, grow, keep_axes, name_axes
 from ..samples import split_samples
 
@@ -42,14 +38,16 @@ def _load(job: Job) -> tuple[Any, list[str]]:
         job.source.folder, config=job.config, output_loading_info=True, **options
     )
     model.config.use_cache, model.config.return_dict = False, True
-    return model.eval(), spoil_missing_weights(model, loading["missing_keys"])
+    return model.eval(), spoil_missing_weights(job, model, loading)
 
 
 def _to_tensors(feed: Feed) -> Tensors:
     return {name: torch.from_numpy(array) for name, array in feed.items()}
 
 
-def _compare(feeds: Sequence[Feed], actual: Sequence[Feed], expected: Sequence[Feed]) -> Any:
+def _compare(
+    feeds: Sequence[Feed], actual: Sequence[Feed], expected: Sequence[Feed]
+) -> tuple[float, ...]:
     """Returns the distance of the worst output over all feeds, and the largest on one feed."""
     squares = np.zeros((len(feeds), len(expected[0]), 2))
     for number, (feed, ours, theirs) in enumerate(zip(feeds, actual, expected, strict=True)):
@@ -93,7 +91,7 @@ class _LibraryBuild:
         tensors = {name: x for name, x in results.items() if torch.is_tensor(x)}
         names = [name for name, x in tensors.items() if not (missing and x.isnan().any())]
         if names[:1] != list(tensors)[:1]:
-            raise describe_missing(self._job, missing)
+            raise describe_missing(self._job.source, self._model, missing)
         if not names or any(tensors[name].isnan().any() for name in names):
             raise CompileError(f"{self._job.source.name} gives NaN or no tensor, even in PyTorch")
         return names
