@@ -57,22 +57,24 @@ def count_warnings(cause, function):
     return len(messages)
 
 
-@pytest.mark.parametrize("has_entry_point", [False, True])
-def test_importing_the_package_or_installing_it_registers_the_name(tmp_path, has_entry_point):
-    """The first way imports quantc before PyTorch. In the second, PyTorch imports it."""
-    script = "import quantc, sys; assert not {'torch', 'numpy'} & {*sys.modules}\n"
-    if has_entry_point:
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-        target = project["entry-points"]["torch_dynamo_backends"]["quantc"]
-        (record := tmp_path / "quantc-0.dist-info").mkdir()
-        (record / "METADATA").write_text("Name: quantc\nVersion: 0\n")
-        (record / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nquantc = {target}\n")
-        script = ""
-    script += """import torch
-torch.compile(abs, backend="quantc")
+def test_the_name_is_registered_and_processes_share_the_cache(tmp_path):
+    """One process imports quantc before PyTorch. In the other, PyTorch finds the entry point."""
+    script = """import torch
+torch.manual_seed(0)
+run = torch.compile(torch.nn.Linear(8, 3).requires_grad_(False), backend="quantc", dynamic=True)
+run(torch.ones(5, 8))
 assert "quantc" in torch.compiler.list_backends()"""
-    paths = f"{ROOT / 'tools/python'}:{tmp_path}"
-    call(sys.executable, "-c", script, env=os.environ | {"PYTHONPATH": paths})
+    variables = {"PYTHONPATH": f"{ROOT}/tools/python:{tmp_path}", "QUANTC_CACHE": f"{tmp_path}/cache"}
+    start = "import quantc, sys; assert not {'torch', 'numpy'} & {*sys.modules}\n"
+    call(sys.executable, "-c", start + script, env=os.environ | variables)
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["quantc"]
+    (record := tmp_path / "quantc-0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: quantc\nVersion: 0\n")
+    (record / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nquantc = {target}\n")
+    call(sys.executable, "-c", script, env=os.environ | variables)
+    assert len([*tmp_path.glob("cache/*/*.so")]) == 1
 
 
 def test_one_library_takes_all_sizes(loads):
@@ -115,22 +117,15 @@ def test_a_wrong_option_is_an_error(options):
         compiled(nn.Linear(8, 2), **options)(X)
 
 
-def test_the_cache_serves_a_later_run_and_threads_follow_pytorch(loads, monkeypatch):
-    model = nn.Linear(8, 3)
-    compiled(model)(X)
-    torch.compiler.reset()
-    # An archive's entries have the time of day, unless their writer sets another.
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + 60)
-    run = compiled(copy.deepcopy(model))
+def test_threads_follow_pytorch(loads):
+    run = compiled(nn.Linear(8, 3))
     run(X)
     try:
         torch.set_num_threads(2)
         run(X)
     finally:
         torch.set_num_threads(1)
-    assert [threads for threads, _ in loads] == [1, 1, 2]
-    assert len({result.library for _, result in loads}) == 1
+    assert [threads for threads, _ in loads] == [1, 2]
 
 
 def quantize_with(config):
@@ -159,6 +154,14 @@ def test_quantized_models_run_in_integers(loads, make):
     assert result.summary["int8_share"] > 0.9
 
 
+def test_a_change_inside_a_quantized_weight_is_seen():
+    model, x = quantize_with(config := ao.Int8DynamicActivationInt8WeightConfig())
+    run = compiled(model)
+    run(x)
+    model.load_state_dict(quantize_with(config)[0].state_dict())
+    assert distance(run(x).numpy(), model(x).numpy()) < 5e-3
+
+
 CHANGES = {
     "in place": lambda layer: layer.weight.mul_(2),
     "one element through data": lambda layer: layer.weight.data[1, 2].add_(1),
@@ -180,6 +183,21 @@ def test_each_change_of_a_weight_is_seen(loads, mode):
             for _ in range(2):
                 assert_close(run(X), layer(X), msg=name)
     assert len(loads) == 1 + len(CHANGES)
+
+
+def test_training_between_calls_is_seen():
+    """Fused optimizers and the statistics of a batch norm count no new version."""
+    model = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4)).eval()
+    run, optimizer = compiled(model), torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    assert_close(run(X), model(X))
+    with torch.enable_grad():
+        model(X).sum().backward()
+    assert_close(run(X), model(X))
+    optimizer.step()
+    assert_close(run(X), model(X))
+    model.train()(X)
+    model.eval()
+    assert_close(run(X), model(X))
 
 
 def test_a_change_is_seen_by_each_graph_that_has_the_weight():
