@@ -1,6 +1,5 @@
 """Every command and code sample of the manual and of --help."""
 
-import io
 import json
 import re
 import shlex
@@ -12,6 +11,8 @@ import torch
 
 import decoders
 import quantc
+import quantc.ray
+import tiny_encoders
 from harness import BIN, ROOT, call, distance
 from manual import EXAMPLE, read_blocks, run_page
 from onnx_text import run_reference
@@ -61,11 +62,12 @@ def write_minilm_stand_in(folder):
 
 def test_readme(workspace):
     write_minilm_stand_in(workspace / "build/minilm")
+    tiny_encoders.write_embedder(workspace / "sentence-transformers/all-MiniLM-L6-v2")
     (workspace / "docs").symlink_to(ROOT / "docs")
     model = torch.nn.Sequential(torch.nn.Embedding(9, 4))
     ids = torch.ones((2, 3), dtype=torch.int64)
     scope, printed = run_page("README.md", {"quantc": quantc, "converted": model, "ids": ids})
-    assert "from float, over 8 samples" in printed
+    assert "from float, over 8 samples" in printed and len(scope["vectors"]) == 2
     assert '"median_ms"' in printed and "Fresh bread.\n" in printed
     assert torch.equal(scope["run"](ids[:1]), model(ids[:1]))
     assert (EXAMPLE / "classify.c").read_text() in (ROOT / "README.md").read_text()
@@ -131,29 +133,35 @@ def test_quantization(workspace):
     assert "<svg" in Path("report.html").read_text()
 
 
-def test_generation(workspace, monkeypatch, capsys):
+def test_generation(workspace, capsys):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    markers = sorted(set(re.findall(r"<\|\w+\|>", (ROOT / "docs/generation.md").read_text())))
-    words = [f"w{i}" for i in range(decoders.VOCABULARY - len(markers))]
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "w0"))
+    text = "? Once upon a time And then translate English to German : Good morning"
+    words = text.split() + [f"w{i}" for i in range(decoders.VOCABULARY - len(text.split()))]
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.add_special_tokens(markers)
-    for folder in Path("smol"), Path("whisper"):
+    for folder in Path("smol"), Path("t5"):
         folder.mkdir()
         tokenizer.save(str(folder / "tokenizer.json"))
     decoders.write_int4(Path("smol"))
-    decoders.write_translator(Path("whisper"), is_merged=True)
-    np.save("features.npy", [[3, 1, 4]])
-    monkeypatch.setattr("sys.stdin", io.StringIO("w1 w2\n"))
+    decoders.write_translator(Path("t5"), is_merged=True)
+    Path("t5/generation_config.json").write_text('{"decoder_start_token_id": 0}')
     scope = run_page("docs/generation.md")[0]
-    answer, transcript = capsys.readouterr().out.splitlines()
-    assert answer.split() == tokenizer.decode(scope["state"].tokens[7:]).split() != []
-    assert transcript.split() == tokenizer.decode(scope["heard"].tokens[4:]).split() != []
+    first, second, translation = map(str.split, capsys.readouterr().out.splitlines())
+    story = tokenizer.decode(scope["state"].tokens).split()
+    assert story == [*words[1:5], *first, "And", "then", *second] and first and second
+    assert translation == tokenizer.decode(scope["heard"].tokens[1:]).split() != []
 
 
 def test_scale(workspace):
-    rows = run_page("docs/scale.md")[0]["embedded"].to_pylist()
+    embedder = tiny_encoders.build(tiny_encoders.write_embedder(workspace / "tiny"), weights="float")
+    Path("minilm").symlink_to(embedder.folder)
+    with quantc.ray._connect(None):
+        scope = run_page("docs/scale.md")[0]
+    for row in scope["vectors"].to_pylist():
+        assert row["embedding"] == embedder.encode(row["text"]).tolist()
+    assert len(scope["vectors"]) == 2
+    rows = scope["embedded"].to_pylist()
     assert len(rows) == 2
     for row in rows:
         ids = np.array([row["ids"]])
