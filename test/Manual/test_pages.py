@@ -38,7 +38,7 @@ def test_links_lead_somewhere():
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [
-                    re.sub(r"\W+", "-", title.lower().replace("'", "")) for title in titles
+                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
                 ]
 
 
@@ -154,7 +154,9 @@ def test_generation(workspace, capsys):
 
 
 def test_scale(workspace):
-    embedder = tiny_encoders.build(tiny_encoders.write_embedder(workspace / "tiny"), weights="float")
+    embedder = tiny_encoders.build(
+        tiny_encoders.write_embedder(workspace / "tiny"), weights="float"
+    )
     Path("minilm").symlink_to(embedder.folder)
     with quantc.ray._connect(None):
         scope = run_page("docs/scale.md")[0]

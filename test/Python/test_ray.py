@@ -15,7 +15,9 @@ from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
 import harness
 import quantc.ray
+import tiny_encoders
 from onnx_text import save
+from quantc.tasks.text_columns import TextColumns
 
 # Each row depends on the others of its batch.
 GRAPH = """(float[n,2,3] x) => (float[n,2,3] y) {
@@ -161,6 +163,23 @@ def test_unfit_columns(library, columns, message):
     worker = quantc.ray._Worker(lambda: quantc.ray._compute_with(quantc.InferenceSession(library)))
     with pytest.raises(ValueError, match=message):
         worker.extend(pa.table(columns))
+
+
+def test_a_built_folder_takes_columns_of_text(tmp_path):
+    model = tiny_encoders.build(tiny_encoders.write_reranker(tmp_path / "tiny"), weights="float")
+    questions = pa.array(["a cat", "a cat"]).dictionary_encode()
+    batch = pa.table({"q": questions, "p": ["the dog", ""], "n": [1, 2], "gap": ["a", None]})
+    shipped = pickle.loads(pickle.dumps(TextColumns(model.folder, ["q", "p"], batch.schema)))
+    scores = quantc.ray._Worker(lambda: shipped.open(1)).extend(batch)["score"].to_pylist()
+    assert scores == model.predict([("a cat", "the dog"), ("a cat", "")]).tolist()
+    for columns, cause in [
+        ("text", "no column 'text'"),
+        (["q", "n"], "holds int64"),
+        (["q", "p", "q"], "one column or"),
+        (["q", "gap"], "has nulls"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            TextColumns(model.folder, columns, batch.schema).open(1)(batch)
 
 
 def test_a_model_must_be_compiled(library, tmp_path):

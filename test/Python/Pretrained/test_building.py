@@ -192,8 +192,9 @@ def test_only_what_a_build_reads_is_downloaded(monkeypatch):
     wanted += ["2_Dense/config.json", "2_Dense/pytorch_model.bin"]
     others = ["pytorch_model.bin", "modeling.py", "onnx/config.json", "consolidated.safetensors"]
 
-    def download(repository, revision, **patterns):
-        assert (repository, revision) == ("owner/model", "v2")
+    def download(repository, revision, tqdm_class, **patterns):
+        assert repository == "owner/model"
+        assert revision == ("snapshot" if Path("snapshot").exists() else "v2")
         for name in huggingface_hub.utils.filter_repo_objects(wanted + others, **patterns):
             Path("snapshot", name).parent.mkdir(parents=True, exist_ok=True)
             Path("snapshot", name).write_text(json.dumps({"weight_map": dict(enumerate(shards))}))

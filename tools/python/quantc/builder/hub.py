@@ -2,7 +2,9 @@
 
 import json
 import re
+import sys
 from pathlib import Path
+from typing import Any
 
 from ..compiler.errors import CompileError
 from ..runtime.extras import require_extra
@@ -36,16 +38,19 @@ def _list_shards(folder: Path, weights: str) -> list[str]:
 
 def _download_folder(name: str, repository: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
 
-    def fetch(patterns: list[str]) -> Path:
-        others = list(_OTHER_FORMS)
-        return Path(
-            snapshot_download(
-                repository, revision=revision, allow_patterns=patterns, ignore_patterns=others
-            )
-        )
+    class NoBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **{**options, "disable": True})
 
-    folder = fetch(list(_SETTINGS))
+    def fetch(patterns: list[str], revision: str | None, is_large: bool) -> Path:
+        # With the settings among them, the library never warns that no file matches.
+        wanted = {"allow_patterns": [*_SETTINGS, *patterns], "ignore_patterns": list(_OTHER_FORMS)}
+        bar = None if is_large and sys.stderr.isatty() else NoBar
+        return Path(snapshot_download(repository, revision=revision, tqdm_class=bar, **wanted))
+
+    folder = fetch([], revision, is_large=False)
     if not any(folder.glob("*.json")):
         raise CompileError(
             f"{name} has no config.json; if it holds GGUF files, name one: {repository}/FILE.gguf"
@@ -54,7 +59,8 @@ def _download_folder(name: str, repository: str, revision: str | None) -> Path:
         # The modules of sentence-transformers have subfolders, each with weights of its own.
         lacking = {x.parent for x in folder.rglob("config.json") if not _has_weights(x.parent)}
         if patterns := [str((x / weights).relative_to(folder)) for x in lacking]:
-            folder = fetch(patterns + _list_shards(folder, weights))
+            # The folder is named after its commit, so a push meanwhile cannot mix two versions.
+            fetch(patterns + _list_shards(folder, weights), folder.name, folder in lacking)
     return folder
 
 
@@ -86,7 +92,12 @@ def download(name: str) -> Path:
         raise CompileError(f"{name} is no folder here, and no model on the hub; {advice}") from None
     except errors.RevisionNotFoundError:
         raise CompileError(f"{repository} has no revision {revision!r}") from None
-    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled):
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        if isinstance(refusal := error.__cause__, errors.HfHubHTTPError):
+            raise CompileError(
+                f"the hub answers {refusal.response.status_code} for {name}; check the name and "
+                "your access to it, or pass a folder that holds the model"
+            ) from None
         raise CompileError(
             f"{name} has not been downloaded, and the hub cannot be reached; go online and unset "
             "HF_HUB_OFFLINE, or pass a folder that holds the model"
