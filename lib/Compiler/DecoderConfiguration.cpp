@@ -58,20 +58,20 @@ static llvm::Expected<json::Object> readObject(StringRef folder, StringRef name,
 /// Pairs the decoder's pasts with the outputs of `producer`. That is the decoder itself, or for the
 /// names with the prefix `cross_` its encoder.
 static void readStateNames(const json::Object &decoder, const json::Object &producer,
-                           const std::string &prefix, DecoderConfiguration &found) {
+                           StringRef prefix, DecoderConfiguration &found) {
   constexpr int64_t kMaxLayers = 4096;
   const json::Object *inputs = decoder.getObject("inputs");
   const json::Object *outputs = producer.getObject("outputs");
   int64_t layers = std::min(decoder.getInteger("num_hidden_layers").value_or(0), kMaxLayers);
-  for (std::string part : {"key", "value", "conv", "recurrent"}) {
+  for (StringRef part : {"key", "value", "conv", "recurrent"}) {
+    auto makeKey = [&](StringRef side) { return (prefix + side + part + "_names").str(); };
     for (int64_t layer = 0; inputs && outputs && layer < layers; ++layer) {
       auto expand = [&](std::optional<StringRef> pattern) {
         auto [before, after] = pattern.value_or("").split("%d");
         return (before + Twine(layer) + after).str();
       };
-      if (std::optional<StringRef> past = inputs->getString(prefix + "past_" + part + "_names"))
-        found.presents[expand(past)] =
-            expand(outputs->getString(prefix + "present_" + part + "_names"));
+      if (std::optional<StringRef> past = inputs->getString(makeKey("past_")))
+        found.presents[expand(past)] = expand(outputs->getString(makeKey("present_")));
     }
   }
 }

@@ -62,6 +62,53 @@ static LogicalResult importRotaryEmbedding(Node &node) {
   return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, x) : x);
 }
 
+/// Which pairs are turned by a token's height, and which by its width. Its time turns the others.
+/// The three take consecutive sections, or else take turns until a section is used up.
+static std::pair<Expr, Expr> assignPairs(Node &node, ArrayRef<int64_t> sections, bool takeTurns) {
+  Expr pair(node, node.iota(llvm::sum_of(sections)));
+  auto isBelow = [&](int64_t end) { return pair < pair.with(node.sizeScalar(end)); };
+  if (!takeTurns) {
+    Expr isTime = isBelow(sections[0]), isBeforeWidth = isBelow(sections[0] + sections[1]);
+    return {isBeforeWidth ^ isTime, pair >= pair.with(node.sizeScalar(sections[0] + sections[1]))};
+  }
+  Expr turn = pair - pair / 3 * 3;
+  return {equal(turn, 1) & isBelow(3 * sections[1]), equal(turn, 2) & isBelow(3 * sections[2])};
+}
+
+/// A token of a picture has three positions: a time, a height and a width.
+static LogicalResult importMultimodalRotaryEmbedding(Node &node) {
+  node.requireDefault("is_packed_batching", 0);
+  SmallVector<int64_t> sections = node.getInts("mrope_section");
+  auto isCount = [](int64_t size) { return size >= 0 && size <= INT32_MAX; };
+  if (!node.checkRank(node[0], 3, 4, "an input") || !node.checkRank(node[1], 3, 3, "positions") ||
+      !node.checkRank(node[2], 2, 2, "a rotary table") ||
+      !node.checkRank(node[3], 2, 2, "a rotary table") ||
+      !node.check(node.getFloat("scale", 1) == 1, "a scale is not supported") ||
+      !node.check(sections.size() == 3 && llvm::all_of(sections, isCount) &&
+                      llvm::sum_of(sections) > 0,
+                  "mrope_section must be three numbers of pairs"))
+    return failure();
+  int64_t pairs = llvm::sum_of(sections), heads = node.getInt("num_heads", 0);
+  int64_t turned = node.getInt("rotary_embedding_dim", 0);
+  Value x = node[0];
+  if (getRank(x) == 3)
+    x = splitHeads(node, x, heads ? heads : Dim::floorDiv(getDims(x)[2], 2 * pairs));
+  node.requireEqual(turned ? turned : getDims(x)[3], 2 * pairs);
+
+  auto [byHeight, byWidth] = assignPairs(node, sections, node.getFlag("mrope_layout"));
+  SmallVector<Value> positions = split(node, node[1], 0, {1, 1, 1}), factors;
+  for (Value table : {node[2], node[3]}) {
+    node.requireEqual(getDims(table)[1], pairs);
+    auto lookUp = [&](size_t axis) {
+      return Expr(node, node.create<GatherOp>(table, dropAxes(node, positions[axis], 0), 0));
+    };
+    Expr time = lookUp(0), height = lookUp(1), width = lookUp(2);
+    factors.push_back(select(byWidth, width, select(byHeight, height, time)));
+  }
+  x = rotate(node, x, factors[0], factors[1], node.getFlag("interleaved"));
+  return node.setOutput(getRank(node[0]) == 3 ? joinHeads(node, x) : x);
+}
+
 namespace {
 
 class GroupedAttention {
@@ -360,5 +407,6 @@ void onnx_import::registerDecoderOps(OperatorTable &table) {
       "So is a run that would evict from a `sliding_window_cache`");
   table.addMicrosoft("MultiHeadAttention", Inputs{1, 8}, importMultiHeadAttention,
                      "A buffer that the past and the present share is refused");
+  table.addMicrosoft("MRotaryEmbedding", Inputs{4}, importMultimodalRotaryEmbedding);
   table.addMicrosoft("RotaryEmbedding", Inputs{4}, importRotaryEmbedding);
 }

@@ -96,6 +96,25 @@ def test_rotary_embedding(tmp_path, shape, attributes, positions):
 
 
 @pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 3, 32), "mrope_section=[2, 3, 3], num_heads=2"),
+        ((2, 4, 3, 16), "mrope_section=[5, 2, 1], mrope_layout=1, interleaved=1"),
+        (
+            (2, 3, 48),
+            "mrope_section=[2, 3, 3], mrope_layout=1, num_heads=2, rotary_embedding_dim=16",
+        ),
+    ],
+)
+def test_multimodal_rotary_embedding(tmp_path, shape, attributes):
+    positions = np.random.default_rng(0).integers(40, size=(3, 2, 3))
+    inputs = f"float{list(shape)} x, int64[3,2,3] at"
+    nodes = f"out = com.microsoft.MRotaryEmbedding<{attributes}>(x, at, cos, sin)"
+    path = with_weights(build(tmp_path, inputs, "", nodes), **TABLES)
+    check_on(path, [normal(*shape), positions])
+
+
+@pytest.mark.parametrize(
     ("operands", "attributes"),
     [
         ("q, k, k, bias, mask", ""),

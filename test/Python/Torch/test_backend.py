@@ -1,9 +1,7 @@
 """`torch.compile(backend="quantc")` gives PyTorch's results, in a library or with one warning."""
 
-import copy
 import os
 import sys
-import time
 import tomllib
 import warnings
 
@@ -64,7 +62,10 @@ torch.manual_seed(0)
 run = torch.compile(torch.nn.Linear(8, 3).requires_grad_(False), backend="quantc", dynamic=True)
 run(torch.ones(5, 8))
 assert "quantc" in torch.compiler.list_backends()"""
-    variables = {"PYTHONPATH": f"{ROOT}/tools/python:{tmp_path}", "QUANTC_CACHE": f"{tmp_path}/cache"}
+    variables = {
+        "PYTHONPATH": f"{ROOT}/tools/python:{tmp_path}",
+        "QUANTC_CACHE": f"{tmp_path}/cache",
+    }
     start = "import quantc, sys; assert not {'torch', 'numpy'} & {*sys.modules}\n"
     call(sys.executable, "-c", start + script, env=os.environ | variables)
 
@@ -149,9 +150,9 @@ def quantize_by_pt2e():
 )
 def test_quantized_models_run_in_integers(loads, make):
     model, x = make()
-    assert distance(compiled(model)(x).numpy(), model(x).numpy()) < 5e-3
+    assert distance(compiled(model, dynamic=True)(x).numpy(), model(x).numpy()) < 5e-3
     ((_, result),) = loads
-    assert result.summary["int8_share"] > 0.9
+    assert result.summary["int8_share"] > 0.9 and len(result.summary["inputs"]) == 1
 
 
 def test_a_change_inside_a_quantized_weight_is_seen():
