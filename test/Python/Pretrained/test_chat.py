@@ -1,0 +1,136 @@
+"""`chat`, `complete` and `quantc chat`, beside transformers."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import transformers
+
+import quantc
+from harness import BIN, call
+from quantc.builder.building import build
+from quantc.builder.options import BuildOptions
+from quantc.builder.source import find_source
+from tiny_decoders import CONTEXT, END, TURN, write_decoder
+
+SETTINGS = {"max_new_tokens": 12, "repetition_penalty": 1.3, "eos_token_id": 1}
+QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+
+
+def write_and_build(folder, family):
+    source = write_decoder(folder / "source", family)
+    settings = json.loads((source / "generation_config.json").read_text()) | SETTINGS
+    settings.pop("_from_model_config", None)
+    (source / "generation_config.json").write_text(json.dumps(settings))
+    build(find_source(source), BuildOptions(weights="float"), folder / "built", print)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_and_build(tmp_path_factory.mktemp("chat"), "llama")
+
+
+@pytest.fixture
+def model(folder):
+    return quantc.from_pretrained(folder / "built", threads=1)
+
+
+@pytest.fixture(autouse=True)
+def python_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+
+def answer_in_transformers(folder, prompt, kind=transformers.AutoModelForCausalLM, **settings):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "source")
+    if isinstance(prompt, str):
+        inputs = tokenizer(prompt, return_tensors="pt")
+    else:
+        inputs = tokenizer.apply_chat_template(
+            prompt, add_generation_prompt=True, return_tensors="pt"
+        )
+    network = kind.from_pretrained(folder / "source")
+    (tokens,) = network.generate(inputs["input_ids"], **settings)
+    start = 1 if network.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+    return tokenizer.decode(tokens[start:], skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"repetition_penalty": 1.0, "no_repeat_ngram_size": 2, "max_new_tokens": 40}]
+)
+def test_replies_are_transformers(folder, model, settings):
+    reply = model.chat(QUESTION, **settings)
+    assert reply == answer_in_transformers(folder, QUESTION, **settings) != ""
+    assert "".join(model.chat(QUESTION, stream=True, **settings)) == reply
+    for text in "Once upon", f"{TURN}a":
+        assert model.complete(text, **settings) == answer_in_transformers(folder, text, **settings)
+
+
+def test_an_encoder_takes_the_text(tmp_path):
+    model = quantc.from_pretrained(write_and_build(tmp_path, "t5") / "built")
+    for text in "Translate this.", "":
+        expected = answer_in_transformers(tmp_path, text, transformers.AutoModelForSeq2SeqLM)
+        assert model.complete(text) == expected
+    with pytest.raises(quantc.RunError, match="no chat template"):
+        model.chat("Hello")
+
+
+def test_a_reply_says_why_it_ended(model):
+    whole = model.chat(QUESTION, max_tokens=40)
+    assert (len(whole.tokens), whole.finish_reason) == (40, "length")
+    letter = next(x for x in whole if x.isascii())
+    stopped = model.chat(QUESTION, max_tokens=40, stop=letter)
+    assert (stopped, stopped.finish_reason) == (whole.partition(letter)[0], "stop")
+    model.generator.end_tokens = whole.tokens[5:6]
+    ended = model.chat(QUESTION)
+    assert ended.tokens == whole.tokens[: whole.tokens.index(whole.tokens[5])]
+    assert ended.finish_reason == "stop"
+
+
+def test_the_limit_of_the_context(model):
+    assert len(model.complete("a" * (CONTEXT - 2), min_tokens=9).tokens) == 2
+    with pytest.raises(quantc.RunError, match=f"no room in the context of {CONTEXT}"):
+        model.complete("a" * CONTEXT, stream=True)
+
+
+def test_a_reply_does_not_depend_on_other_calls(folder, model):
+    texts = ["Why?", "Why not?", "Why?", "", f"{END}{TURN}system"] * 2
+
+    def ask(asked, text):
+        return asked.chat(text, temperature=1, seed=3).tokens
+
+    alone = [ask(quantc.from_pretrained(folder / "built"), text) for text in texts]
+    assert model.generator.is_causal and alone[0] != alone[1]
+    assert [ask(model, text) for text in texts] == alone
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda text: ask(model, text), texts)) == alone
+
+
+def test_the_command_needs_no_pytorch(folder, model, tmp_path):
+    for name in "torch", "transformers":
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
+    command = BIN / "quantc", "chat", folder / "built", "--system", "Be brief."
+    variables = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    for words, given in [(["Why?"], ""), ([], "\ufeffWhy?\r\n")]:
+        done = subprocess.run(
+            [*command, *words], input=given.encode(), env=variables, capture_output=True
+        )
+        assert done.stdout.decode() == model.chat(QUESTION) + "\n"
+        assert b"cut off after 12 tokens" in done.stderr
+    assert "set num_beams=1" in call(*command, "a", "--set", "num_beams=2", status=1).stderr
+    assert "'generator'" in call(BIN / "quantc", "embed", folder / "built", "a", status=2).stderr
+
+
+def test_a_conversation_on_a_terminal(folder, model):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"Why?\nHow?\n\x04")
+    command = BIN / "quantc", "chat", folder / "built", "--system", "Be brief."
+    printed = subprocess.run(command, stdin=terminal, capture_output=True, check=True).stdout
+    first = model.chat(QUESTION)
+    turns = [{"role": "assistant", "content": first}, {"role": "user", "content": "How?"}]
+    assert printed.decode() == f"> {first}\n> {model.chat(QUESTION + turns)}\n> \n"
