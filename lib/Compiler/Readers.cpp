@@ -2,6 +2,7 @@
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Parser/Parser.h"
+#include "quantc/Interpreter/MappedFiles.h"
 #include "quantc/Support/Text.h"
 #include "quantc/files.h"
 #include "llvm/Support/FileSystem.h"
@@ -57,8 +58,11 @@ static OwningOpRef<ModuleOp> readQC(Reading &reading) {
   if (!isBytecode(*parsed) &&
       failed(checkNesting(UnknownLoc::get(&reading.context), parsed->getBuffer())))
     return nullptr;
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(parsed), {});
+  // The weights of bytecode point into the file, and keep it through its source manager.
+  std::shared_ptr<llvm::SourceMgr> sources(
+      new llvm::SourceMgr,
+      [file = shareMappedFile(std::move(reading.file))](llvm::SourceMgr *each) { delete each; });
+  sources->AddNewSourceBuffer(std::move(parsed), {});
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &reading.context);
   func::FuncOp main = module ? getModelFunction(*module) : nullptr;
   if (!main || failed(verifyInputs(main)))

@@ -182,7 +182,7 @@ bool Archive::check(const Twine &name, Entry &entry, StringRef content) {
   bool isIntact = content.size() == entry.bytes &&
                   (entry.isChecked || !entry.checksum ||
                    entry.checksum == llvm::crc32(llvm::arrayRefFromStringRef(content)));
-  file->dontNeedIfMmap();
+  releasePages(*file);
   if (!isIntact)
     emitError(loc) << "the archive's entry '" << name << "' is damaged";
   return entry.isChecked = isIntact;

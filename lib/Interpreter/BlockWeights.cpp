@@ -1,6 +1,7 @@
 #include "quantc/Interpreter/BlockWeights.h"
 
 #include "quantc/Dialect/Ops.h"
+#include "quantc/Interpreter/HalfWeights.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -32,25 +33,6 @@ static ElementsAttr arrangeParameters(const Tensor &source, int64_t columns, int
   return panels.reshape(panels.getShape().drop_back()).toAttr("blocks");
 }
 
-/// Importers widen halves to floats. This gives such parameters their own type back.
-static Tensor narrowIfExact(const Tensor &floats) {
-  if (!isGiven(floats) || !floats.getElementType().isF32())
-    return floats;
-  Builder types(floats.getElementType().getContext());
-  for (FloatType half : {types.getF16Type(), types.getBF16Type()}) {
-    Tensor halves(half, floats.getShape());
-    bool isInexact = false;
-    for (int64_t i = 0; i < floats.size() && !isInexact; ++i) {
-      APFloat value(floats.getFloat(i));
-      value.convert(half.getFloatSemantics(), APFloat::rmNearestTiesToEven, &isInexact);
-      halves.setInt(i, static_cast<int64_t>(value.bitcastToAPInt().getZExtValue()));
-    }
-    if (!isInexact)
-      return halves;
-  }
-  return floats;
-}
-
 /// Takes these positions from each column. One past the column's end gives zero.
 static Tensor takeFromColumns(const Tensor &source, int64_t columns, ArrayRef<int64_t> positions) {
   int64_t length = source.size() / columns, count = llvm::size(positions);
@@ -79,8 +61,10 @@ BlockWeights::BlockWeights(const Format &format, const Tensor &codes, const Para
   this->codes =
       arrangeInPanels(codes, columns, stored.getColumnBytes() / kCodeTupleBytes, kCodeTupleBytes)
           .toAttr("codes");
-  scales = arrangeParameters(narrowIfExact(parameters.scales), columns, stored.getSuperBlocks());
-  offsets = arrangeParameters(narrowIfExact(parameters.offsets), columns, stored.getSuperBlocks());
+  // Importers widen halves to floats. This gives such parameters their own type back.
+  auto narrow = [](const Tensor &floats) { return narrowIfExact(floats, /*fewest=*/1); };
+  scales = arrangeParameters(narrow(parameters.scales), columns, stored.getSuperBlocks());
+  offsets = arrangeParameters(narrow(parameters.offsets), columns, stored.getSuperBlocks());
   subScales = arrangeParameters(parameters.subScales, columns, blocks);
   subOffsets = arrangeParameters(parameters.subOffsets, columns, blocks);
   Tensor zeros =

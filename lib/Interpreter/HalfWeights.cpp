@@ -78,12 +78,12 @@ static std::optional<Tensor> narrowTo(Type half, const Tensor &floats, Convert c
   return halves;
 }
 
-Tensor qc::narrowIfExact(const Tensor &tensor) {
-  if (!tensor.getElementType().isF32() || tensor.size() < kManyWeights)
+Tensor qc::narrowIfExact(const Tensor &tensor, int64_t fewest) {
+  if (tensor.size() < fewest || !tensor.getElementType().isF32())
     return tensor;
   Builder builder(tensor.getElementType().getContext());
-  std::optional<Tensor> halves = narrowTo(builder.getBF16Type(), tensor, toExactBFloat);
-  return halves ? *halves : narrowTo(builder.getF16Type(), tensor, toExactHalf).value_or(tensor);
+  std::optional<Tensor> halves = narrowTo(builder.getF16Type(), tensor, toExactHalf);
+  return halves ? *halves : narrowTo(builder.getBF16Type(), tensor, toExactBFloat).value_or(tensor);
 }
 
 Tensor qc::readRows(const Tensor &weights, int64_t first, int64_t count) {

@@ -1,6 +1,8 @@
 #include "quantc/Interpreter/MappedFiles.h"
 
 #include <mutex>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <vector>
 
 using namespace mlir;
@@ -20,6 +22,15 @@ struct MappedFiles {
 
 } // namespace
 
+/// LLVM's dontNeedIfMmap calls posix_madvise, which glibc ignores.
+void qc::releasePages(const llvm::MemoryBuffer &buffer) {
+  if (buffer.getBufferKind() != llvm::MemoryBuffer::MemoryBuffer_MMap)
+    return;
+  size_t before = reinterpret_cast<uintptr_t>(buffer.getBufferStart()) % getpagesize();
+  madvise(const_cast<char *>(buffer.getBufferStart() - before), before + buffer.getBufferSize(),
+          MADV_DONTNEED);
+}
+
 std::shared_ptr<llvm::MemoryBuffer> qc::shareMappedFile(std::unique_ptr<llvm::MemoryBuffer> file) {
   std::shared_ptr<llvm::MemoryBuffer> shared = std::move(file);
   auto &[mutex, files] = MappedFiles::get();
@@ -34,5 +45,5 @@ void qc::releaseMappedPages() {
   std::scoped_lock lock(mutex);
   for (const auto &each : files)
     if (std::shared_ptr<llvm::MemoryBuffer> file = each.lock())
-      file->dontNeedIfMmap();
+      releasePages(*file);
 }

@@ -81,8 +81,8 @@ def test_samples_lower_the_error(tmp_path, rng, depth, columns):
 def test_a_tied_table_is_stored_once(tmp_path, rng):
     model = decoder(tmp_path, rng)
     quantized, _ = m.quantize(model, [], *INT4)
-    # Two copies in float take 64 bits for each weight. One in blocks takes 5.
-    assert quantized.stat().st_size < 7 / 64 * model.stat().st_size
+    # Two copies in float take 64 bits for each weight. One in a head's blocks takes 6.5.
+    assert quantized.stat().st_size < 8 / 64 * model.stat().st_size
     assert m.error(quantized, model, [complete(rng.integers(0, 8192, (1, 20)))]) < 0.15
 
 
@@ -171,7 +171,7 @@ def test_a_folder_with_an_encoder_alone_gives_a_plain_model(tmp_path):
     assert output.read_bytes() == m.quantize(model, [], *INT4)[0].read_bytes()
 
 
-def test_a_head_of_its_own_gets_8_bits(tmp_path, rng):
+def test_a_head_gets_6_bits(tmp_path, rng):
     weights = {"words": rng.standard_normal((1024, 32)), "head": m.matrix(rng, 32, 1024)}
     # As many columns as the table has rows do not make a head of a layer that others follow.
     weights |= {"up": m.matrix(rng, 32, 1024), "down": m.matrix(rng, 1024, 32)}
@@ -180,7 +180,7 @@ def test_a_head_of_its_own_gets_8_bits(tmp_path, rng):
     model = m.save(tmp_path / "float.onnx", "int64[n] ids, float[n, 32] x", nodes, weights)
     x = np.float32(rng.standard_normal((5, 32)))
     _, scores, up, _ = compiled(m.quantize(model, [], *INT4)[0])(np.arange(5), x)
-    assert distance(scores, x @ weights["head"]) < 0.01 < 0.05 < distance(up, x @ weights["up"])
+    assert distance(scores, x @ weights["head"]) < 0.03 < 0.06 < distance(up, x @ weights["up"])
 
 
 def test_int8_alone_gives_blocks(tmp_path, rng):

@@ -33,9 +33,9 @@ std::optional<Tensor> evaluateWeights(Value value);
 
 /// Returns any other tensor as it is.
 Tensor widenHalves(const Tensor &tensor);
-/// The same values as halves, if there are many, and one of the two types holds each exactly.
-/// Otherwise returns the tensor as it is.
-Tensor narrowIfExact(const Tensor &tensor);
+/// The same values as halves, if there are at least `fewest`, and one of the two types holds each
+/// exactly. Otherwise returns the tensor as it is.
+Tensor narrowIfExact(const Tensor &tensor, int64_t fewest = kManyWeights);
 
 /// Some positions along the first axis of floats or halves, as floats. The result may point into
 /// `weights`, and does not keep them alive.

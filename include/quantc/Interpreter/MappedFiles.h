@@ -9,11 +9,15 @@
 
 namespace mlir::qc {
 
+/// A page that has been read counts as the process's memory from then on. This gives up those of a
+/// buffer, if it is mapped. They come back if they are read again.
+void releasePages(const llvm::MemoryBuffer &buffer);
+
 /// Subjects the file to releaseMappedPages, for as long as anything holds it.
 std::shared_ptr<llvm::MemoryBuffer> shareMappedFile(std::unique_ptr<llvm::MemoryBuffer> file);
 
-/// A page that has been read counts as the process's memory from then on. So code that goes through
-/// all the weights calls this after each tensor. The pages come back if they are read again.
+/// Releases the pages of each shared file. Code that goes through all the weights calls this after
+/// each tensor.
 void releaseMappedPages();
 
 } // namespace mlir::qc

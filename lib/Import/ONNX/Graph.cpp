@@ -1,10 +1,9 @@
 #include "Graph.h"
 
 #include "TensorData.h"
+#include "quantc/Interpreter/MappedFiles.h"
 
 #include <queue>
-#include <sys/mman.h>
-#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -305,15 +304,6 @@ FailureOr<SmallVector<Value>> GraphImporter::importOperator(const onnx::NodeProt
   if (failed(imported) || failed(node.checkComplete()) || failed(node.finish()))
     return failure();
   return llvm::to_vector(node.getOutputs());
-}
-
-/// LLVM's dontNeedIfMmap calls posix_madvise, which glibc ignores.
-static void releasePages(const llvm::MemoryBuffer &buffer) {
-  if (buffer.getBufferKind() != llvm::MemoryBuffer::MemoryBuffer_MMap)
-    return;
-  size_t before = reinterpret_cast<uintptr_t>(buffer.getBufferStart()) % getpagesize();
-  madvise(const_cast<char *>(buffer.getBufferStart() - before), before + buffer.getBufferSize(),
-          MADV_DONTNEED);
 }
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &source, Scope &scope) {

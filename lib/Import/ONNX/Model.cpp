@@ -4,6 +4,7 @@
 #include "Graph.h"
 #include "TensorData.h"
 #include "quantc/Import/Attempts.h"
+#include "quantc/Interpreter/MappedFiles.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -113,7 +114,7 @@ static OwningOpRef<ModuleOp> importFile(MLIRContext &context, llvm::MemoryBuffer
   onnx::ModelProto model;
   if (!model.ParseFromArray(file.getBufferStart(), static_cast<int>(file.getBufferSize())))
     return refuse("the ONNX file is truncated or damaged, or its branches nest too deep");
-  file.dontNeedIfMmap();
+  releasePages(file);
 
   std::optional<int64_t> opset = getStandardOpset(model.opset_import());
   if (model.graph().output().empty() || model.opset_import().empty())

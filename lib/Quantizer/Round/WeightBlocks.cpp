@@ -10,7 +10,7 @@ using namespace mlir::qc;
 using namespace mlir::qc::quantizer;
 
 static constexpr int64_t kBlockSize = 32;
-static constexpr float kLowestCode = -8, kHighestCode = 7, kLargestByte = 127;
+static constexpr float kLowestCode = -8, kHighestCode = 7;
 /// Keeps the product with an activation's scale in the normal range of float.
 static constexpr float kMinScale = 1e-18F;
 /// A table that is tied to a layer gets more damping. Feedback moves weights away from their
@@ -61,16 +61,16 @@ static float searchScale(ArrayRef<float> weights, const float *importance) {
   return largest * (products[best] / squares[best]);
 }
 
-/// In 8 bits a search gains too little for its time, so the largest weight just fits.
-static float chooseByteScale(ArrayRef<float> weights) {
+/// In more bits a search gains too little for its time, so the largest weight just fits.
+static float fitScale(ArrayRef<float> weights, float highestCode) {
   float largest = 0;
   for (float weight : weights)
     largest = std::max(largest, std::fabs(weight));
-  return std::max(largest / kLargestByte, kMinScale);
+  return std::max(largest / highestCode, kMinScale);
 }
 
 /// Rounds a scale to a bf16, which takes half the space and has the same range. The codes are
-/// chosen afterwards, so this costs no accuracy, as long as no byte is clipped.
+/// chosen afterwards, so this costs no accuracy, as long as a fitted one clips nothing.
 static float shortenScale(float scale, bool roundsUp) {
   constexpr uint32_t kDroppedBits = 0xffff;
   uint32_t bits = llvm::bit_cast<uint32_t>(scale) + (roundsUp ? kDroppedBits : kDroppedBits / 2);
@@ -78,17 +78,17 @@ static float shortenScale(float scale, bool roundsUp) {
 }
 
 static WeightGrid chooseGrid(const Tensor &weights, int64_t bits, ArrayRef<float> importance) {
-  bool isByte = bits == 8;
-  WeightGrid grid = {isByte ? -kLargestByte : kLowestCode, isByte ? kLargestByte : kHighestCode,
-                     kBlockSize};
+  bool searches = bits == 4;
+  auto highest = static_cast<float>(llvm::maxIntN(bits));
+  WeightGrid grid = {searches ? kLowestCode : -highest, highest, kBlockSize};
   std::vector<float> row(importance.size());
   for (int64_t start = 0; start < weights.size(); start += llvm::size(row)) {
     for (auto [k, weight] : llvm::enumerate(row))
       weight = weights.getFloat(start + static_cast<int64_t>(k));
     for (size_t first = 0; first < row.size(); first += kBlockSize) {
       ArrayRef<float> block = ArrayRef(row).drop_front(first).take_front(kBlockSize);
-      float scale = isByte ? chooseByteScale(block) : searchScale(block, &importance[first]);
-      grid.scales.push_back(shortenScale(scale, /*roundsUp=*/isByte));
+      float scale = searches ? searchScale(block, &importance[first]) : fitScale(block, highest);
+      grid.scales.push_back(shortenScale(scale, /*roundsUp=*/!searches));
     }
   }
   return grid;
@@ -196,8 +196,8 @@ static bool scoresVocabulary(const QuantConfig &config, const Layer &layer) {
 LogicalResult quantizer::roundToBlocks(QuantConfig &config, int64_t bits, ModelRunner &runner) {
   // A table of positions or of rotations is small, and every token suffers from its error.
   constexpr double kSmallTableShare = 0.02;
-  // A head that holds more of the weights would make the model much larger and slower in 8 bits.
-  constexpr double kLargeHeadShare = 1.0 / 6;
+  // In 4 bits a head adds a third of a model's divergence from float. In 6 it adds almost none.
+  constexpr int64_t kHeadBits = 6;
   std::vector<SmallVector<Layer *>> groups = groupByWeights(config);
   double total = 0;
   for (ArrayRef<Layer *> group : groups)
@@ -210,10 +210,9 @@ LogicalResult quantizer::roundToBlocks(QuantConfig &config, int64_t bits, ModelR
         layer->reasonForFloat = "a table this small adds more error than it saves space";
       return success();
     }
-    bool isWider =
-        (share <= kLargeHeadShare || llvm::none_of(group, isLookup)) &&
+    bool isHead =
         llvm::any_of(group, [&](const Layer *layer) { return scoresVocabulary(config, *layer); });
-    roundWeights(group, isWider ? 8 : bits);
+    roundWeights(group, isHead ? std::max(bits, kHeadBits) : bits);
     return success();
   });
 }
