@@ -1,5 +1,6 @@
 """Checks transformers' pipelines under torch.compile, and times them beside Inductor."""
 
+import copy
 import os
 import statistics
 import sys
@@ -11,10 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import resources
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
 from PIL import Image
+from torch._inductor import config as inductor
 
 import quantc
 from common.flags import make_parser, parse_flags
@@ -59,8 +62,8 @@ TASKS = {
 
 def answer(pipeline: Any, forward: Any, inputs: list[Any]) -> list[Any]:
     """Gives the pipeline one input at a time. Returns all its records, such as a label's."""
-    pipeline.model.forward = forward
-    results = map(pipeline, inputs)
+    with mock.patch.object(pipeline.model, "forward", forward):
+        results = [*map(pipeline, inputs)]
     return [x for each in results for x in (each if isinstance(each, list) else [each])]
 
 
@@ -80,9 +83,10 @@ def race(name: str, precisions: list[str], has_inductor: bool) -> bool:
     forward = pipeline.model.forward
     runs = {"PyTorch": partial(answer, pipeline, forward, inputs)}
     expected, passed = runs["PyTorch"](), True
-    compile_forward = partial(torch.compile, forward, dynamic=task.list_inputs is not list_pictures)
+    is_dynamic = task.list_inputs is not list_pictures
     for precision in precisions:
-        fast = compile_forward(backend="quantc", options={"flags": ["--precision", precision]})
+        options = {"flags": ["--precision", precision]}
+        fast = torch.compile(forward, backend="quantc", dynamic=is_dynamic, options=options)
         runs[precision], start = partial(answer, pipeline, fast, inputs), time.perf_counter()
         difference = compare_scores(runs[precision](), expected)
         seconds, agrees = time.perf_counter() - start, difference <= TOLERANCES[precision]
@@ -90,8 +94,12 @@ def race(name: str, precisions: list[str], has_inductor: bool) -> bool:
         print_verdict(agrees)
         passed &= agrees
     if has_inductor:
-        runs["Inductor"] = partial(answer, pipeline, compile_forward(), inputs)
-        runs["Inductor"]()
+        # It gets a copy of the model. It takes writable pointers, so quantc would hash shared
+        # weights again after each of its runs.
+        fast = torch.compile(copy.deepcopy(forward), dynamic=is_dynamic)
+        runs["Inductor"] = partial(answer, pipeline, fast, inputs)
+        with inductor.patch(freezing=True):
+            runs["Inductor"]()
     times = time_runs(runs, ROUNDS)
     for precision in precisions:
         peers = [peer for peer in times if peer not in precisions]
