@@ -137,6 +137,7 @@ void registerCheckOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
 void registerLayerOps(OperatorTable &table);
 void registerMovementOps(OperatorTable &table);
+void registerPackedOps(OperatorTable &table);
 void registerPythonOps(OperatorTable &table);
 void registerQuantizationOps(OperatorTable &table);
 void registerQuantizedOps(OperatorTable &table);
@@ -154,6 +155,13 @@ Expr groupNorm(Call &call);
 Object lookUpEmbedding(Call &call, const Object &table);
 /// Combines the rows that `indices` select, in the bags that `offsets` mark.
 Value reduceBags(Call &call, const Object &table, std::optional<int64_t> paddingIndex);
+
+// These return null unless the weights are packed.
+
+/// `x` times the transpose of `matrix`, as in a linear layer.
+Value applyPacked(Call &call, Value x, Value matrix);
+Value multiplyPacked(Call &call, Value lhs, Value rhs);
+Value lookUpPacked(Call &call, Value table, Value indices);
 
 struct Geometry {
   SmallVector<int64_t> stride, padding, dilation;

@@ -41,9 +41,9 @@ const OperatorTable &OperatorTable::get() {
     // Python's own arithmetic comes first, since the tensors' would take numbers too.
     for (auto *add :
          {registerPythonOps, registerActivationOps, registerArithmeticOps, registerCheckOps,
-          registerIndexingOps, registerLayerOps, registerMovementOps, registerQuantizationOps,
-          registerQuantizedOps, registerRecurrentOps, registerReductionOps, registerResamplingOps,
-          registerShuffleOps, registerSourceOps, registerTorchaoOps})
+          registerIndexingOps, registerLayerOps, registerMovementOps, registerPackedOps,
+          registerQuantizationOps, registerQuantizedOps, registerRecurrentOps, registerReductionOps,
+          registerResamplingOps, registerShuffleOps, registerSourceOps, registerTorchaoOps})
       add(all);
     return all;
   }();

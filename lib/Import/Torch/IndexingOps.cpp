@@ -23,7 +23,8 @@ Object torch_import::lookUpEmbedding(Call &call, const Object &table) {
   auto lookUp = [&](Value rows) {
     if (!call.check(rows != nullptr, "expected a table") || !call.checkRank(rows, 1, 2, "a table"))
       return Expr(call, indices);
-    return Expr(call, call.create<GatherOp>(rows, indices, 0));
+    Value unpacked = lookUpPacked(call, rows, indices);
+    return Expr(call, unpacked ? unpacked : call.create<GatherOp>(rows, indices, 0));
   };
   auto read = [&](const Object &tensor) {
     std::shared_ptr<Cell> cell = call.program.toCell(call, tensor);

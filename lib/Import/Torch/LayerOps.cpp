@@ -13,6 +13,8 @@ using namespace mlir::qc::torch_import;
 /// needs its scales along one axis.
 static Object applyLinear(Call &call) {
   Value x = call["input"];
+  if (Value product = applyPacked(call, x, call["weight"]))
+    return scaleAndShift({call, product}, {}, call["bias"]);
   auto view = x.getDefiningOp<ReshapeOp>();
   auto rows = view ? view.getInput().getDefiningOp<DequantizeOp>() : nullptr;
   if (!rows || rows.getAxis() != 0 || getRank(rows) != 2 || getRank(x) < 2 ||
@@ -20,6 +22,11 @@ static Object applyLinear(Call &call) {
     return linear(call, x, call["weight"], call["bias"]);
   return replaceAxes(call, linear(call, rows, call["weight"], call["bias"]), 0, 1,
                      ArrayRef<Dim>(getDims(x)).drop_back());
+}
+
+static Value multiplyMatrices(Call &call, Value lhs, Value rhs) {
+  Value product = multiplyPacked(call, lhs, rhs);
+  return product ? product : matmul(call, lhs, rhs);
 }
 
 /// Weights that are cast from bytes, and scaled after the product, are imported as quantized
@@ -32,14 +39,14 @@ static Object multiply(Call &call) {
     Value bytes = widened.getInput(), one = call.scalarLike(rhs, 1);
     rhs = call.create<DequantizeOp>(bytes, one, call.scalarLike(bytes, 0));
   }
-  return matmul(call, call["self"], rhs);
+  return multiplyMatrices(call, call["self"], rhs);
 }
 
 static Object multiplyAndAdd(Call &call) {
   auto scale = [&](Expr x, StringRef factor) {
     return call.getFloat(factor) == 1 ? x : x * call.getScalar(factor, x);
   };
-  Expr result = scale({call, matmul(call, call["lhs"], call["rhs"])}, "alpha");
+  Expr result = scale({call, multiplyMatrices(call, call["lhs"], call["rhs"])}, "alpha");
   return call.getFloat("beta") == 0 ? result : result + scale(call["self"], "beta");
 }
 

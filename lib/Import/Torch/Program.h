@@ -6,6 +6,10 @@
 #include "Object.h"
 #include "quantc/Import/Import.h"
 
+namespace mlir::qc {
+class BlockWeights;
+} // namespace mlir::qc
+
 namespace mlir::qc::torch_import {
 
 struct Arguments {
@@ -49,6 +53,10 @@ public:
   SmallVector<DequantizeOp> impliedRoundings;
   /// Python's floats are f32 constants here. These are their exact values, for tensors of f64.
   DenseMap<Value, double> doubles;
+  /// Packed weights, by the stored tensors that they come from, and by the floats that they stand
+  /// for.
+  std::map<std::string, std::shared_ptr<BlockWeights>> packedByOperands;
+  DenseMap<Value, const BlockWeights *> packedByFloats;
   /// Set while a float trace stands in for a quantized module.
   bool toleratesMixing = false;
 

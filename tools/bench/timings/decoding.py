@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,30 +14,10 @@ import onnxruntime_genai as genai
 
 import quantc
 from common.flags import add_baseline_flags, make_parser, parse_flags
-from common.programs import Compiled, compare_compile_times, output_of
+from common.programs import Compiled, compare_compile_times
+from common.token_rates import NEW_TOKENS, Rates, Timer, race, time_llama, time_quantc, time_steps
 from models import hub
 from models.decoder_exports import build_with_genai
-
-NEW_TOKENS = 48
-# Tokens a second, for the prompt and for those that follow it.
-Rates = tuple[float, float]
-Timer = Callable[[list[int]], Rates]
-
-
-def time_steps(feed: Callable[[], object], step: Callable[[], object], length: int) -> Rates:
-    start = time.perf_counter()
-    feed()
-    fed = time.perf_counter()
-    for _ in range(NEW_TOKENS):
-        step()
-    return length / (fed - start), NEW_TOKENS / (time.perf_counter() - fed)
-
-
-def time_quantc(model: quantc.Generator, prompt: list[int]) -> Rates:
-    state = model.start()
-    return time_steps(
-        partial(state.append, prompt), lambda: state.append([state.sample()]), len(prompt)
-    )
 
 
 def load_genai(folder: Path, threads: int) -> Any:
@@ -60,14 +39,6 @@ def time_genai(model: Any, prompt: list[int]) -> Rates:
     return time_steps(feed, generator.generate_next_token, len(prompt))
 
 
-def time_llama(program: Path, file: Path, threads: int, prompt: list[int]) -> Rates:
-    def rate(sizes: str) -> float:
-        flags = f"-o json -r 1 -t {threads} {sizes}".split()
-        return float(json.loads(output_of(program, "-m", file, *flags))[0]["avg_ts"])
-
-    return rate(f"-p {len(prompt)} -n 0"), rate(f"-p 0 -n {NEW_TOKENS} -d {len(prompt)}")
-
-
 def time_first_token(start: Callable[[], object]) -> float:
     before = time.perf_counter()
     start()
@@ -83,14 +54,6 @@ def compare_starts(folder: Path, library: Path, prompt: list[int]) -> None:
 
     ours = time_first_token(lambda: next(quantc.Generator(library, threads=1).generate(prompt)))
     print(f"First token, with loading: {ours:.2f} s, GenAI {time_first_token(start_genai):.2f} s")
-
-
-def race(timers: dict[str, Timer], prompt: list[int], rounds: int) -> str:
-    """quantc's two rates, and their ratios to each peer's."""
-    rates = np.array([[timer(prompt) for timer in timers.values()] for _ in range(rounds)])
-    cells = [f"{statistics.median(each):.0f}" for each in rates[:, 0].T]
-    ratios = np.median(rates[:, :1] / rates[:, 1:], axis=0)
-    return " | ".join([*cells, *(f"{ratio:.2f}" for ratio in ratios.flat)])
 
 
 def make_timers(

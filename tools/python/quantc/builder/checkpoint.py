@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import transformers
 from ..compiler.errors import CompileError
 from ..torch.half_weights import widen_lazily
 from .hub import WEIGHTS
+from .published.gguf_file import GgufFile
+from .published.loading import load_gguf, load_grouped, take_quantization
 from .source import Source
 
 _FETCH_AGAIN = "download or copy the model again"
@@ -106,21 +109,19 @@ def _read_generation_config(source: Source) -> Any:
     return transformers.GenerationConfig.from_model_config(source.read_json("config.json"))
 
 
-def _choose_class(config: Any, auto_class: Any) -> tuple[Any, Any]:
-    """Returns a class and its part of the configuration. An auto class takes no state dict."""
-    if issubclass(auto_class, transformers.PreTrainedModel):
-        return auto_class, config
+def _make_skeleton(config: Any, auto_class: Any) -> Any:
+    """The model without weights. It shows the class, and that one's part of the configuration."""
     with torch.device("meta"):
-        empty = auto_class.from_config(copy.deepcopy(config), trust_remote_code=False)
-    return type(empty), empty.config
+        if issubclass(auto_class, transformers.PreTrainedModel):
+            return auto_class(copy.deepcopy(config))
+        return auto_class.from_config(copy.deepcopy(config), trust_remote_code=False)
 
 
-def build_model(source: Source, config: Any, auto_class: Any, state_dict: dict[str, Any]) -> Any:
+def _build_model(source: Source, skeleton: Any, state_dict: dict[str, Any]) -> Any:
     """A model that computes in float32, for inference, and that shares the given tensors."""
-    model_class, config = _choose_class(config, auto_class)
-    model, report = model_class.from_pretrained(
+    model, report = type(skeleton).from_pretrained(
         None,
-        config=config,
+        config=skeleton.config,
         state_dict={name: widen_lazily(tensor) for name, tensor in state_dict.items()},
         dtype=torch.float32,
         ignore_mismatched_sizes=True,
@@ -139,4 +140,12 @@ def load_model(source: Source, config: Any, auto_class: Any) -> Any:
     """Loads the source as one of transformers' classes, such as `AutoModelForCausalLM`."""
     if source.read_json("adapter_config.json") is not None:
         raise CompileError(f"{source.name} has an adapter; merge that into its weights first")
-    return build_model(source, config, auto_class, read_state_dict(source))
+    config = copy.deepcopy(config)
+    grouped = take_quantization(source, config)
+    skeleton = _make_skeleton(config, auto_class)
+    build = partial(_build_model, source, skeleton)
+    if source.gguf_file:
+        return load_gguf(GgufFile(source.folder / source.gguf_file), skeleton, build)
+    if grouped:
+        return load_grouped(grouped, read_state_dict(source), skeleton, build)
+    return build(read_state_dict(source))

@@ -7,6 +7,8 @@ from transformers.models.auto import modeling_auto as auto
 
 from ..compiler.errors import CompileError
 from ..tasks.folder import TaskKind
+from .published.gguf_config import read_gguf_config
+from .published.gguf_file import GgufFile
 from .source import Source
 
 # In transformers' own tables, a class may be under several heads. The first one counts.
@@ -21,6 +23,8 @@ _HEADS = (
 
 def read_config(source: Source) -> Any:
     """Refuses a model that needs code of its own."""
+    if source.gguf_file:
+        return read_gguf_config(GgufFile(source.folder / source.gguf_file))
     # Early versions of sentence-transformers kept the network in a subfolder.
     first, *_ = source.read_json("modules.json") or [{}]
     subfolder = "" if source.read_json("config.json") else first.get("path", "")

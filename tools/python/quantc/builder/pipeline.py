@@ -43,6 +43,8 @@ def fill_folder(
         task = TaskKind(options.task or find_task(source, config))
         if options.context and task != TaskKind.GENERATOR:
             raise ArgumentError(f"only a text generator has a context, and {source.name} is none")
+        if source.gguf_file and task != TaskKind.GENERATOR:
+            raise ArgumentError("a GGUF file builds only to a text generator; leave out --task")
         # Only this recipe is imported, since some libraries take seconds to load.
         recipe = importlib.import_module(f"{__package__}.recipes.{task}")
         built: Built = recipe.build(Job(source, options, task, config, folder, scratch, say))

@@ -8,6 +8,8 @@ from ..compiler.errors import CompileError
 from ..runtime import text
 from ..tasks.folder import TOKENIZER
 from .job import Job
+from .published.gguf_file import GgufFile
+from .published.gguf_tokenizer import load_gguf_tokenizer
 from .source import Source
 
 _PROBE = " Héllo, World!  It's 12345.6 km\nto 東京 🙂\tend "
@@ -20,6 +22,8 @@ def check_knows_words(source: Source, tokenizer: Any) -> None:
 
 
 def load_tokenizer(source: Source) -> Any:
+    if source.gguf_file:
+        return load_gguf_tokenizer(GgufFile(source.folder / source.gguf_file))
     tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **source.loading_options)
     check_knows_words(source, tokenizer)
     return tokenizer

@@ -7,6 +7,7 @@ from typing import Any
 
 import transformers
 
+from ...compiler.errors import ArgumentError
 from ...compiler.program import Words
 from ...runtime.generation import Generator
 from ..candidates import Candidate, choose_candidate
@@ -16,6 +17,7 @@ from ..decoders.agreement import measure
 from ..decoders.examples import make_examples
 from ..decoders.export import export_generator
 from ..job import Agreement, Built, Job
+from ..published.packed import describe_weights
 from ..text_samples import read_samples
 from ..tokenizer_files import load_tokenizer
 
@@ -42,6 +44,16 @@ def _list_candidates(job: Job, exported: Path, flags: Words) -> Iterator[Candida
             yield Candidate(weights, partial(quantize, weights))
 
 
+def _list_packed_candidates(
+    job: Job, formats: str, exported: Path, flags: Words
+) -> Iterator[Candidate]:
+    """Published codes are never rounded again, so only the activations leave a choice."""
+    if not job.options.weights:
+        in_bytes = [*flags, "--quantize-dynamically"]
+        yield Candidate(f"{formats} with int8 activations", lambda: (exported, in_bytes))
+    yield Candidate(f"{formats} with float activations", lambda: (exported, flags), is_exact=True)
+
+
 def _load(job: Job) -> Any:
     auto_class: Any = transformers.AutoModelForCausalLM
     if job.config.is_encoder_decoder:
@@ -52,6 +64,11 @@ def _load(job: Job) -> Any:
 
 def build(job: Job) -> Built:
     texts, tokenizer, model = _choose_texts(job), load_tokenizer(job.source), _load(job)
+    formats = describe_weights(model)
+    if formats and job.options.weights not in (None, "float"):
+        raise ArgumentError(
+            f"{job.source.name} has its weights in {formats} already; leave out --weights"
+        )
     settings = write_text_files(job, tokenizer, model.generation_config)
     job.say("running the float model")
     examples = make_examples(model, tokenizer, texts, job.scratch, job.options.context)
@@ -61,4 +78,8 @@ def build(job: Job) -> Built:
     def check() -> Agreement:
         return measure(Generator(job.library), examples, is_float=job.options.weights == "float")
 
-    return Built(settings, choose_candidate(job, _list_candidates(job, exported, flags), check))
+    if formats:
+        candidates = _list_packed_candidates(job, formats, exported, flags)
+    else:
+        candidates = _list_candidates(job, exported, flags)
+    return Built(settings, choose_candidate(job, candidates, check))

@@ -1,0 +1,1 @@
+"""Loads GGUF files, and GPTQ and AWQ checkpoints, with their weights exactly as they are packed."""
