@@ -24,6 +24,23 @@ static int64_t countTuplesInWords(ByteField field) {
   return static_cast<int64_t>(llvm::bit_floor<uint64_t>(INT16_MAX / largest));
 }
 
+/// Passes a sum through an empty `asm`, which LLVM can neither move nor see through. It would
+/// otherwise finish one sum after another, and spill all the operands that they share.
+static Value keepInOrder(Emitter &e, Value sum) {
+  const Machine &machine = e.getLibrary().getMachine();
+  bool isX86 = machine.architecture == Architecture::X86_64;
+  int64_t registerBits = !isX86 ? 128 : machine.features & QC_FEATURE_AVX512 ? 512 : 256;
+  auto type = cast<VectorType>(sum.getType());
+  if (type.getNumElements() * type.getElementTypeBitWidth() > registerBits)
+    return sum;
+  return LLVM::InlineAsmOp::create(
+             e, TypeRange(type), ValueRange(sum),
+             {e.getNamedAttr("asm_string", e.getStringAttr("")),
+              e.getNamedAttr("constraints", e.getStringAttr(isX86 ? "=v,0" : "=w,0")),
+              e.getNamedAttr("has_side_effects", e.getUnitAttr())})
+      .getResult(0);
+}
+
 namespace {
 
 /// Each list of sums here has one value for each register of the tile, row by row.
@@ -114,6 +131,9 @@ public:
   }
 
 private:
+  /// The sums of one row share no operands.
+  Value pin(Value sum) { return rows.count > 1 ? keepInOrder(e, sum) : sum; }
+
   Value locate(int64_t row, const Index &block) {
     return e.advance(rows.start, weights.byte,
                      Index(e, rows.stride) * row + block * format.getRowBlockBytes());
@@ -142,11 +162,11 @@ private:
               weights.bytes,
               loadFromRow(e.getI32Type(), row, block, step * weights.stepTuples + tuple));
           for (auto [sum, codes] : llvm::zip(llvm::drop_begin(partial, row * registers), columns))
-            sum = dot.accumulate(e, sum, codes, left);
+            sum = pin(dot.accumulate(e, sum, codes, left));
         }
       }
       for (auto [sum, part] : llvm::zip_equal(sums, partial))
-        sum = dot.widen ? dot.widen(e, sum, part) : part;
+        sum = dot.widen ? pin(dot.widen(e, sum, part)) : part;
     }
     return sums;
   }
