@@ -66,7 +66,7 @@ def _list_views(model, architecture):
         stem, suffix = re.fullmatch(r"(.*?)(\.weight|\.bias)?", path).groups(".weight")
         known = stem.replace("dt_bias", "dt_proj").replace("experts.gate_up", "experts.up")
         name, view = names.get_name(known), tensor.data
-        suffix = ".bias" if "dt_bias" in path else "" if "A_log" in path else suffix
+        suffix = ".bias" if "dt_bias" in path else "" if path.endswith(("A_log", ".D")) else suffix
         if "experts.gate_up" in path:
             for part, half in zip(("gate", "up"), view.chunk(2, 1), strict=True):
                 yield name.replace("up", part) + suffix, half.shape, half

@@ -105,6 +105,16 @@ FAMILIES = {
         },
     ),
     "transposed": ("gpt2", {"n_inner": 96}, "gpt2", {}),
+    "no attention": (
+        "mamba",
+        {"time_step_rank": 8, "state_size": 8},
+        "mamba",
+        {
+            "settings": {"{}.feed_forward_length": 0, "{}.attention.head_count": 0}
+            | {"{}.ssm.time_step_rank": 8, "{}.ssm.state_size": 8, "{}.ssm.inner_size": 128},
+            "change": lambda name, floats: -np.exp(floats) if name.endswith("ssm_a") else floats,
+        },
+    ),
     "convolutions": (
         "lfm2",
         {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},

@@ -152,8 +152,9 @@ class _Settings:
 
     def _move_plain_settings(self) -> None:
         for key, names in _SIZES.items():
-            if key in self._left:
-                self._set(names, self._left.pop(key))
+            # A family without such a layer has the size 0.
+            if size := self._left.pop(key, 0):
+                self._set(names, size)
         for key, names in _BEHAVIOR.items():
             if key in self._left and self._set(names, self._left[key] or None):
                 del self._left[key]

@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
+import gguf
 import torch
 from transformers import modeling_gguf_pytorch_utils as legacy
 from transformers.integrations.gguf.gguf_conversion_mapping import GGUF_ARCHS
@@ -13,11 +14,26 @@ from .gguf_config import ADVICE, FREQUENCY_DIVISORS, LONGROPE_FACTORS
 from .gguf_file import GgufFile
 
 
+def _map_names(file: GgufFile, skeleton: Any, processor: Any) -> dict[str, str]:
+    """The parameter for each tensor. transformers would make the table again for each module."""
+    numbers = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
+    table = gguf.get_tensor_name_map(numbers[file.architecture], skeleton.config.num_hidden_layers)
+    names = {}
+    for parameter in skeleton.state_dict():
+        spellings = parameter, parameter.removeprefix(f"{skeleton.base_model_prefix}.")
+        found = (table.get_name(each, try_suffixes=(".weight", ".bias")) for each in spellings)
+        if name := next(filter(None, found), None):
+            names[name] = parameter
+        else:
+            processor.perform_fallback_tensor_mapping(names, "", "", parameter)
+    return names
+
+
 def _process(file: GgufFile, skeleton: Any, tensors: Tensors) -> Tensors:
     """For most architectures, transformers has a `TensorProcessor` that works on NumPy's arrays."""
     kind = legacy.TENSOR_PROCESSORS.get(file.architecture, legacy.TensorProcessor)
     processor = kind(skeleton.config.to_dict())
-    names = legacy.get_gguf_hf_weights_map(skeleton, processor, file.architecture)
+    names = _map_names(file, skeleton, processor)
     results: Tensors = {}
     for name, tensor in tensors.items():
         # NumPy has no bfloat16. llama.cpp keeps in float32 whatever is more than moved.
