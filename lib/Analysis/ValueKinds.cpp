@@ -1,5 +1,6 @@
 #include "quantc/Analysis/ValueKinds.h"
 
+#include "quantc/Dialect/Generation.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -31,6 +32,9 @@ DenseMap<Value, ValueKind> qc::classifyValues(func::FuncOp function) {
       continue;
     ValueKind kind =
         isa<IotaOp, SeedOp, SizesOp>(op) ? ValueKind::MaskOrIndex : ValueKind::Constant;
+    // A state has no operands, but holds what an earlier run computed.
+    if (auto state = dyn_cast<StateOp>(op))
+      kind = getInputKind(getContents(state.getType()).getElementType());
     for (Value operand : op->getOperands())
       kind = std::max(kind, kinds.at(operand));
     auto gather = dyn_cast<GatherOp>(op);
