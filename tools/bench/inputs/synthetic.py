@@ -10,12 +10,23 @@ from PIL import Image, ImageDraw
 SAMPLE_RATE = 16000
 
 
+def _synthesize(text: str, effects: str) -> NDArray[np.float32]:
+    wave = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "160", "--stdout", text])
+    to_samples = f"sox -V1 -t wav - -t f32 - vol 0.8 rate {SAMPLE_RATE} {effects}"
+    return np.frombuffer(subprocess.check_output(to_samples.split(), input=wave), np.float32)
+
+
+def read_aloud(texts: Sequence[str], seconds: int) -> tuple[NDArray[np.float32], str]:
+    """Speaks whole texts until the time is reached. Returns the samples, and what was said."""
+    parts: list[NDArray[np.float32]] = []
+    while sum(map(len, parts)) < seconds * SAMPLE_RATE:
+        parts.append(_synthesize(texts[len(parts)], "pad 0.2"))
+    return np.concatenate(parts), " ".join(texts[: len(parts)])
+
+
 def speak(text: str, seconds: int = 5) -> NDArray[np.float32]:
     """The text as eSpeak NG says it, padded with silence, at zero mean and unit variance."""
-    wave = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "160", "--stdout", text])
-    to_samples = f"sox -V1 -t wav - -t f32 - vol 0.8 rate {SAMPLE_RATE} pad 0.2 {seconds}"
-    raw = subprocess.check_output(to_samples.split(), input=wave)
-    samples = np.frombuffer(raw, np.float32)[: seconds * SAMPLE_RATE]
+    samples = _synthesize(text, f"pad 0.2 {seconds}")[: seconds * SAMPLE_RATE]
     normal: NDArray[np.float32] = (samples - samples.mean()) / samples.std()
     return normal
 

@@ -17,6 +17,7 @@ from .caches import CacheLayout, Length, make_empty_cache
 from .layers import preparing_layers
 from .tracing import Trace
 
+ENCODER_PREFIX = "encoder."
 # Export takes sizes of 0 and 1 for constants. These also differ, so that none passes for another.
 _NEW_TOKENS, _EARLIER_TOKENS, _ENCODER_TOKENS = 3, 5, 7
 _LONGEST_TO_TRY = 1024
@@ -158,6 +159,7 @@ def export_generator(
             encoder = encoder or Encoder(_TextEncoder(model), tokens, {"input_ids": [1]})
             decoder = _Decoder(model, encoder.module(**encoder.inputs).contiguous())
             trace = Trace(encoder.module, encoder.module, encoder.inputs, encoder.open_axes)
+            trace.prefix_layers(ENCODER_PREFIX)
             trace.save(folder / "encoder_model.pt2", ["last_hidden_state"])
             decoder.save_after_encoder(folder)
         else:

@@ -73,6 +73,12 @@ class Trace:
         holds = sympy.lambdify(symbols, conditions, ["math", {"torch": torch}], PythonPrinter)
         return all(all(holds(*sample)) for sample in samples)
 
+    def prefix_layers(self, prefix: str) -> None:
+        """Each graph numbers its layers from zero, so flags could not tell two graphs apart."""
+        for node in self._graph.graph.nodes:
+            if node.op == "call_function":
+                node.name = prefix + node.name
+
     def save(self, path: Path, output_names: Sequence[str]) -> None:
         names = [*self._inputs]
         aten_graph.save(

@@ -1,9 +1,12 @@
 """A recording as a model hears it: one channel at the model's rate, a stretch at a time."""
 
+import contextlib
+import itertools
 import math
 import numbers
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,9 +85,10 @@ def _read_blocks(audio: Any, given_rate: float | None, rate: int) -> Generator[S
 
 
 class Recording:
-    """`audio` is a path, or samples at `given_rate`. It is read once, from its start to its end."""
+    """`audio` is a path, or samples at `given_rate`. It is read from its start to its end."""
 
     def __init__(self, audio: Any, rate: int, given_rate: float | None = None) -> None:
+        self._audio, self._rates = audio, (rate, given_rate)
         self._blocks = _read_blocks(audio, given_rate, rate)
         self._start, self._held = 0, np.zeros(0, np.float32)
 
@@ -96,6 +100,16 @@ class Recording:
             end += len(block)
         self._start, self._held = start, np.concatenate(pieces)[start - self._start :]
         return self._held[:count], len(self._held) <= count
+
+    @property
+    def is_pipe(self) -> bool:
+        return isinstance(self._audio, str | os.PathLike) and not Path(self._audio).is_file()
+
+    def scan(self, length: int) -> Iterator[Samples]:
+        """Reads it anew in stretches of `length` samples, and leaves this reading where it is."""
+        with contextlib.closing(Recording(self._audio, *self._rates)) as again:
+            reads = (again.read(start, length)[0] for start in itertools.count(0, length))
+            yield from itertools.takewhile(len, reads)
 
     def close(self) -> None:
         self._blocks.close()
