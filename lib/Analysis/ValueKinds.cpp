@@ -41,7 +41,8 @@ DenseMap<Value, ValueKind> qc::classifyValues(func::FuncOp function) {
     bool looksUpRows = gather && kinds.at(gather.getInput()) == ValueKind::Constant &&
                        gather.getAxis() < getRank(gather.getInput()) - 1;
     if (kind == ValueKind::MaskOrIndex &&
-        (looksUpRows || isa<ProductOpInterface, BlockDenseOp>(op) || unpacksWeights(op, kinds)))
+        (looksUpRows || isa<ProductOpInterface, IndexedDenseOp, BlockDenseOp>(op) ||
+         unpacksWeights(op, kinds)))
       kind = ValueKind::Data;
     for (Value result : op->getResults())
       kinds[result] = kind;

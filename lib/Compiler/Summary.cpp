@@ -57,6 +57,13 @@ Summary Summary::of(func::FuncOp function, ArrayRef<Target> targets) {
            evaluateDim(macs, sizes)});
     }
   }
+  for (IndexedDenseOp op : collectOps<IndexedDenseOp>(function)) {
+    Dim macs = product(getDims(op)) * getDims(op.getLhs()).back() * countSteps(op);
+    total = total + macs;
+    summary.floatProducts.push_back({toText(getNodeName(op)),
+                                     "experts are quantized only in blocks; see quantize --weights",
+                                     evaluateDim(macs, sizes)});
+  }
   SmallVector<ProductOpInterface> products = collectOps<ProductOpInterface>(function);
   std::optional<Int16Candidates> candidates;
   if (llvm::any_of(products, [](ProductOpInterface each) { return each.getInt16().has_value(); }))

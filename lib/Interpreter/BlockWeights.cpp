@@ -94,6 +94,18 @@ Tensor BlockWeights::packCodes(const Format &format, const Tensor &bytes) {
   return packed;
 }
 
+Tensor BlockWeights::joinStack(const Tensor &stack) {
+  int64_t matrices = stack.getShape()[0], columns = stack.getShape()[1],
+          width = stack.getShape()[2];
+  int64_t padded = llvm::divideCeilSigned(columns, kCodePanelColumns) * kCodePanelColumns;
+  if (padded == columns)
+    return stack.reshape({matrices * columns, width});
+  Tensor joined(stack.getElementType(), {matrices * padded, width});
+  for (int64_t matrix : llvm::seq(matrices))
+    joined.copyRun(matrix * padded * width, stack, matrix * columns * width, columns * width);
+  return joined;
+}
+
 BlockWeights BlockWeights::fromGroups(const Format &format, const Tensor &bytes,
                                       const Parameters &parameters, ArrayRef<int64_t> groups) {
   assert(format.superBlockSize == 0 && llvm::size(groups) == format.depth);

@@ -180,6 +180,8 @@ llvm::Expected<Tensor> qc::evaluateOp(Operation *op, ArrayRef<Tensor> operands,
     evaluateProduct(matrixProduct, operands, result);
   } else if (auto blockProduct = dyn_cast<BlockDenseOp>(op)) {
     evaluateBlockProduct(blockProduct, operands, result);
+  } else if (isa<IndexedDenseOp>(op)) {
+    evaluateIndexedProduct(operands, result);
   } else if (operands.size() != 1 || !evaluateReduction(op, operands[0], result)) {
     return refuseUnknown(op);
   }

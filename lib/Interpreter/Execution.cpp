@@ -1,5 +1,6 @@
 #include "Execution.h"
 
+#include "OpFamilies.h"
 #include "llvm/ADT/ScopeExit.h"
 
 #include <deque>
@@ -72,6 +73,8 @@ private:
       return repeat(loop, Tensors(operands));
     if (auto loop = dyn_cast<RaggedLoopOp>(op))
       return runPieces(loop, operands[0]);
+    if (isa<LinearAttentionOp>(op))
+      return interpreter::evaluateLinearAttention(operands);
     if (auto size = dyn_cast<BindSizeOp>(op)) {
       int64_t value = operands[0].getInt(0);
       if (value < 0)

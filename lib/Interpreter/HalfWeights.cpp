@@ -11,6 +11,8 @@ using namespace mlir::qc;
 bool qc::canReadHalves(OpOperand &use) {
   if (auto dense = dyn_cast<DenseOp>(use.getOwner()))
     return &use == &dense.getRhsMutable() && !dense.getInt16();
+  if (auto indexed = dyn_cast<IndexedDenseOp>(use.getOwner()))
+    return &use == &indexed.getRhsMutable();
   return isa<GatherOp>(use.getOwner());
 }
 

@@ -83,6 +83,9 @@ Tensor multiplyFloats(const Tensor &rows, const Tensor &columns);
 Tensor multiplyInInt16(Int16Scales scales, const Tensor &rows, const Tensor &columns);
 void evaluateInt16Product(ProductOpInterface product, ArrayRef<Tensor> operands, Tensor &result);
 void evaluateBlockProduct(BlockDenseOp op, ArrayRef<Tensor> operands, Tensor &result);
+void evaluateIndexedProduct(ArrayRef<Tensor> operands, Tensor &result);
+/// Makes both results itself.
+SmallVector<Tensor> evaluateLinearAttention(ArrayRef<Tensor> operands);
 /// False if the op is no reduction.
 bool evaluateReduction(Operation *op, const Tensor &input, Tensor &result);
 

@@ -4,6 +4,7 @@
 #include "OpFamilies.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/HalfWeights.h"
 
 using namespace mlir;
 using namespace mlir::qc;
@@ -96,6 +97,24 @@ static void multiply(ProductOpInterface product, ArrayRef<Tensor> operands, Tens
       else
         result.setInt(first + column, sums[column]);
     }
+  }
+}
+
+void interpreter::evaluateIndexedProduct(ArrayRef<Tensor> operands, Tensor &result) {
+  const Tensor &lhs = operands[0], &stack = operands[1], &indices = operands[2];
+  int64_t matrices = stack.getShape()[0], columns = stack.getShape()[1],
+          depth = stack.getShape()[2];
+  std::map<int64_t, SmallVector<int64_t>> rowsByMatrix;
+  for (int64_t row : llvm::seq(indices.size()))
+    rowsByMatrix[std::clamp<int64_t>(indices.getInt(row), 0, matrices - 1)].push_back(row);
+  for (const auto &[number, rows] : rowsByMatrix) {
+    Tensor matrix = readRows(stack, number, 1).reshape({columns, depth});
+    Tensor chosen(lhs.getElementType(), {llvm::size(rows), depth});
+    for (int64_t i : llvm::seq(llvm::size(rows)))
+      chosen.copyRun(i * depth, lhs, rows[i] * depth, depth);
+    Tensor sums = multiplyFloats(chosen, matrix);
+    for (int64_t i : llvm::seq(llvm::size(rows)))
+      result.copyRun(rows[i] * columns, sums, i * columns, columns);
   }
 }
 

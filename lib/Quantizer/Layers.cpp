@@ -33,6 +33,15 @@ static std::optional<Tensor> matchEmbeddingTable(Operation *op) {
   return table;
 }
 
+/// The experts' weights, as the one tall matrix that blocks are made of.
+static std::optional<Tensor> matchExperts(Operation *op) {
+  auto experts = dyn_cast<IndexedDenseOp>(op);
+  std::optional<Tensor> stack = experts ? evaluateWeights(experts.getRhs()) : std::nullopt;
+  if (!stack || stack->size() == 0)
+    return std::nullopt;
+  return BlockWeights::joinStack(*stack);
+}
+
 /// Returns `query` for the node name `MatMul 'query'`.
 static std::string getBareName(Operation *op) {
   std::string name = getNodeName(op);
@@ -82,6 +91,8 @@ static bool convolvesTokens(ProductOpInterface product) {
 
 static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, ValueKind> &kinds,
                                       const QuantizerOptions &options) {
+  if (isa<IndexedDenseOp>(layer.op) && !options.blockBits)
+    return "experts are quantized only in blocks, with --weights alone";
   auto product = dyn_cast_if_present<ProductOpInterface>(layer.op);
   if (!product)
     return "";
@@ -98,6 +109,23 @@ static std::string findReasonForFloat(const Layer &layer, const DenseMap<Value, 
   if (options.isDynamic && !layer.weights)
     return "a product of two activations needs calibration";
   return "";
+}
+
+/// The products whose results choose experts. They are small, and an error there sends a token
+/// through other weights altogether.
+static DenseSet<Operation *> findRouters(func::FuncOp function) {
+  SetVector<Value> sources;
+  for (IndexedDenseOp op : collectOps<IndexedDenseOp>(function))
+    sources.insert(op.getIndices());
+  DenseSet<Operation *> routers;
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (isa_and_present<ProductOpInterface>(op))
+      routers.insert(op);
+    else if (op)
+      sources.insert_range(op->getOperands());
+  }
+  return routers;
 }
 
 static bool suitsInt16(const Layer &layer, const Int16Candidates &candidates) {
@@ -155,11 +183,14 @@ LogicalResult quantizer::findLayers(QuantConfig &config, const QuantizerOptions 
           {op, isa<BatchMatmulOp>(op) ? std::nullopt : evaluateWeights(product.getRhs())});
     else if (std::optional<Tensor> table = matchEmbeddingTable(op))
       config.layers.push_back({op, table});
+    else if (std::optional<Tensor> stack = matchExperts(op))
+      config.layers.push_back({op, stack});
   }
   if (config.layers.empty())
     return emitError(UnknownLoc::get(config.function.getContext()))
            << "the model has no product or embedding table to quantize";
   Int16Candidates candidates(config.function);
+  DenseSet<Operation *> routers = findRouters(config.function);
   for (Layer &layer : config.layers) {
     bool isFinite = hasFiniteWeights(layer);
     layer.mayUseInt16 = isFinite && suitsInt16(layer, candidates);
@@ -167,6 +198,10 @@ LogicalResult quantizer::findLayers(QuantConfig &config, const QuantizerOptions 
                                     : "its weights are infinite, NaN or a mask";
     if (isa<ConvOp>(layer.op) && !layer.weights)
       layer.reasonForFloat = "its filters are not constant";
+    if (routers.contains(layer.op)) {
+      layer.reasonForFloat = "it chooses the experts";
+      layer.mayUseInt16 = false;
+    }
   }
   for (const std::string &pattern : options.keepFloat)
     if (failed(keepFloat(config, pattern)))

@@ -32,7 +32,7 @@ struct CheckSubnormals final : qc::impl::CheckSubnormalsPassBase<CheckSubnormals
     int64_t multiplied = 0;
     Operation *first = nullptr;
     getOperation().walk([&](Operation *op) {
-      auto user = llvm::find_if(op->getUsers(), llvm::IsaPred<ProductOpInterface>);
+      auto user = llvm::find_if(op->getUsers(), llvm::IsaPred<ProductOpInterface, IndexedDenseOp>);
       if (!holdsWeights(op) || (!zero && user == op->user_end()))
         return;
       Tensor weights = *evaluateWeights(op->getResult(0));

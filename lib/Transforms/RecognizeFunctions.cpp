@@ -1,4 +1,6 @@
+#include "IndexedProducts.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Interpreter.h"
 #include "quantc/Transforms/Passes.h"
 
@@ -100,10 +102,45 @@ struct RecognizeLayerNorm final : OpRewritePattern<DivOp> {
   }
 };
 
+/// Before: slice(softmax(concat(scores, sinks))), of the scores
+/// After:  the same of concat(sinks, scores), in a generator
+///
+/// Sinks after the keys would be summed in a lane that depends on the length of the run, so a token
+/// would have other bits in a prompt than alone. Subtracting the maximum first changes nothing.
+struct RecognizeSinks final : OpRewritePattern<SliceOp> {
+  using Base::Base;
+
+  LogicalResult matchAndRewrite(SliceOp op, PatternRewriter &rewriter) const override {
+    auto softmax = op.getInput().getDefiningOp<SoftmaxOp>();
+    int64_t axis = getRank(op) - 1;
+    if (!softmax || !softmax->hasOneUse() || op.getAxis() != axis || op.getStep() != 1 ||
+        op.getStart().getValue() != 0 || !isGenerator(op->getParentOfType<func::FuncOp>()))
+      return rewriter.notifyMatchFailure(op, "not the first weights of a generator's softmax");
+    Value all = softmax.getInput();
+    if (auto centered = all.getDefiningOp<SubOp>())
+      if (auto peak = centered.getRhs().getDefiningOp<ReduceMaxOp>();
+          peak && peak.getAxis() == axis && peak.getInput() == centered.getLhs())
+        all = peak.getInput();
+    auto concat = all.getDefiningOp<ConcatOp>();
+    if (!concat || concat.getAxis() != axis || concat.getInputs().size() != 2)
+      return rewriter.notifyMatchFailure(op, "the scores are not joined of two parts");
+    Value scores = concat.getInputs().front(), sinks = concat.getInputs().back();
+    Dim keys = getDims(scores).back(), count = getDims(sinks).back();
+    if (getDims(op).back() != keys || keys.getConstant() || !count.getConstant())
+      return rewriter.notifyMatchFailure(op, "the slice drops no fixed number of sinks");
+
+    all = ConcatOp::create(rewriter, concat.getLoc(), ValueRange{sinks, scores}, axis);
+    Value weights = SoftmaxOp::create(rewriter, softmax.getLoc(), all.getType(), all);
+    rewriter.replaceOpWithNewOp<SliceOp>(op, weights, axis, count, keys);
+    return success();
+  }
+};
+
 struct RecognizeFunctions final : qc::impl::RecognizeFunctionsPassBase<RecognizeFunctions> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add<RecognizeGelu, RecognizeLayerNorm>(&getContext());
+    patterns.add<RecognizeGelu, RecognizeLayerNorm, RecognizeSinks>(&getContext());
+    addIndexedProductPatterns(patterns);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

@@ -80,7 +80,7 @@ struct TakeLastRow final : qc::impl::TakeLastRowPassBase<TakeLastRow> {
       if (llvm::any_of(op->getUsers(), isStop))
         continue;
       std::optional<Dim> position = moveSlicesAbove(op, rewriter);
-      if (position && *position != 0 && isa<ProductOpInterface, BlockDenseOp>(op))
+      if (position && *position != 0 && isa<ProductOpInterface, IndexedDenseOp, BlockDenseOp>(op))
         for (Value operand : op->getOperands())
           stops.insert(operand.getDefiningOp<SliceOp>());
     }

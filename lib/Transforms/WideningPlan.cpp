@@ -168,7 +168,7 @@ private:
       if (op.getNumResults() != 0 && !isUsedBy(live))
         continue;
       live.insert(&op);
-      if (isa<DenseOp, ConvOp, BlockDenseOp>(op) || isUsedBy(feedsLayer))
+      if (isa<DenseOp, ConvOp, IndexedDenseOp, BlockDenseOp>(op) || isUsedBy(feedsLayer))
         feedsLayer.insert(&op);
     }
   }

@@ -47,6 +47,10 @@ public:
   /// Packs `[columns, depth]` codes, each in a byte of its own and below `2^bits`, into `codes`.
   static Tensor packCodes(const Format &format, const Tensor &bytes);
 
+  /// Turns `[matrices, columns, n]` into the rows of one matrix. Zeros pad each part to whole
+  /// panels.
+  static Tensor joinStack(const Tensor &stack);
+
   /// Weights whose code `k` belongs to block `groups[k]`, as in GPTQ's activation order. `bytes` is
   /// as for packCodes, and the format has no super-blocks. The codes are stored sorted by their
   /// blocks, so a product first gathers its left operand into that order.

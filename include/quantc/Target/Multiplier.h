@@ -56,6 +56,8 @@ struct Strip {
   /// The strip's number in the matrix, and its first column in the task's buffer of sums.
   Index number, column;
   Value panels;
+  /// For a stack of matrices, the number of panels before the strip's matrix. Otherwise null.
+  Value earlierPanels = {};
 };
 
 /// The parameters of packed weights, laid out as in `qc.block_dense`.
@@ -87,6 +89,8 @@ struct ProductSetup {
   bool hasFewColumns = false;
   /// The most rows, and the most tiles, in a row block.
   Dim blockRows = 0, blockTiles = 0;
+  /// The rows that a block is likely to have, if those may be far fewer.
+  std::optional<Dim> usualRows = std::nullopt;
   /// The calling thread's own memory, with room for TileEmitter::getScratchBytes.
   Value scratch = {};
   /// A byte to subtract from each element of the left operand, or null. See getExactSpan.

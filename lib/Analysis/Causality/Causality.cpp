@@ -15,6 +15,7 @@
 #include "HiddenScores.h"
 #include "Histories.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/Interpreter.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -95,6 +96,8 @@ private:
       return visitBranch(branch);
     if (isa<RequireOp>(op) || histories.bookkeeping.contains(op))
       return true;
+    if (auto attention = dyn_cast<LinearAttentionOp>(op))
+      return visitLinearAttention(attention);
     // Nothing is proved of any other state that runs replace.
     if (auto state = dyn_cast<StateOp>(op))
       return isa<CacheType>(state.getType());
@@ -154,6 +157,21 @@ private:
     return axis > 0 && axis < getRank(result) - 1 && cast<ConvOp>(op).getSteps()[axis - 1] == 1;
   }
 
+  /// The op takes the tokens in turn, so it may stop after any of them if its state is kept.
+  bool visitLinearAttention(LinearAttentionOp op) {
+    TokenAxis tokens = {getRank(op.getValues()) - 2};
+    known[op.getOutputs()] = {tokens, std::nullopt};
+    auto isPerToken = [&](Value operand) {
+      if (Result facts = find(operand))
+        return facts->query == tokens && !facts->key;
+      auto repeat = operand.getDefiningOp<BroadcastOp>();
+      return operand == op.getState() ||
+             (repeat && getRank(repeat.getInput()) == 0 && isInvariant(repeat.getInput()));
+    };
+    return histories.recurrences.contains(op) && llvm::all_of(op.getOperands(), isPerToken) &&
+           formulas.getSizes(op.getValues())[tokens.axis] == formulas.count;
+  }
+
   bool visitBranch(IfOp op) {
     Block &first = op.getThenRegion().front(), &second = op.getElseRegion().front();
     if (find(op.getCondition()) || !visit(first) || !visit(second) ||
@@ -189,6 +207,11 @@ private:
       return find(read.getSource());
     if (llvm::any_of(op->getOperands(), [&](Value x) { return isa<BlockArgument>(x) && !find(x); }))
       return std::nullopt;
+    if (auto lookup = dyn_cast<GatherOp>(op); lookup && rowWidths.contains(lookup.getIndices()))
+      return followRowLookup(lookup);
+    if (auto sum = dyn_cast<AddOp>(op))
+      if (Result indices = findRowIndices(sum))
+        return indices;
     std::optional<AxisMap> map = findAxisMap(op);
     if (!map)
       return std::nullopt;
@@ -208,6 +231,37 @@ private:
     if (!fresh || fresh->key || !(fresh->query == TokenAxis{op.getAxis()}))
       return std::nullopt;
     return TokenFacts{std::nullopt, fresh->query};
+  }
+
+  // A router looks up the scores of each token's best experts in that token's row. Importers write
+  // this as `gather(flat rows, token * width + gather(iota(width), columns))`.
+
+  /// Such indices differ from run to run, so they pass only if they serve nothing but lookups.
+  Result findRowIndices(AddOp op) {
+    auto columns = op.getRhs().getDefiningOp<GatherOp>();
+    Result facts = columns ? find(columns) : std::nullopt;
+    auto isIndices = [](OpOperand &use) {
+      return isa<GatherOp>(use.getOwner()) && use.getOperandNumber() == 1;
+    };
+    if (!facts || !facts->query || facts->key || find(op.getLhs()) ||
+        getDims(columns) != getDims(op) || !llvm::all_of(op->getUses(), isIndices))
+      return std::nullopt;
+    std::optional<Tensor> numbers = evaluateConstant(columns.getInput());
+    int64_t width = numbers ? numbers->size() : 0;
+    if (!numbers ||
+        !numbers->allOf([&](double x) { return x >= 0 && x < static_cast<double>(width); }) ||
+        evaluate(op.getLhsMutable(), *facts, {p, q + 1 + following}, q, k).integer != q * width)
+      return std::nullopt;
+    rowWidths[op] = width;
+    return facts;
+  }
+
+  Result followRowLookup(GatherOp op) {
+    Result rows = find(op.getInput());
+    int64_t width = rowWidths.at(op.getIndices());
+    bool hasOwnRows = rows && !rows->key && rows->query == TokenAxis{0, width} &&
+                      formulas.getSizes(op.getInput()) == Dims{formulas.count * width};
+    return hasOwnRows ? find(op.getIndices()) : std::nullopt;
   }
 
   // Ops that treat each token alone.
@@ -416,6 +470,8 @@ private:
   DenseMap<Value, TokenFacts> known;
   /// The values that have a history before the new tokens, each with that axis.
   DenseMap<Value, int64_t> axesWithHistory;
+  /// The indices that findRowIndices has found, each with the width of its rows.
+  DenseMap<Value, int64_t> rowWidths;
   DenseSet<Value> invariants;
   /// The symbols whose values may differ from run to run.
   std::set<Dim> runSymbols = {formulas.count, formulas.total};

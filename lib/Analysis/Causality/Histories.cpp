@@ -44,8 +44,25 @@ causality::Histories::Histories(func::FuncOp generator) {
     Value state = update.getState();
     Walk walk = {update.getValues(), llvm::to_vector(llvm::seq(getRank(state))), {update}};
     walk.skipTransposes(/*areShared=*/false);
+    if (!update->use_empty() || !state.hasNUses(2))
+      continue;
+    auto finishAtState = [&] {
+      walk.skipTransposes(/*areShared=*/false);
+      if (!walk.pass<StateReadOp>() || walk.value != state || !isIdentityPermutation(walk.axes))
+        return false;
+      bookkeeping.insert_range(walk.passed);
+      bookkeeping.insert(state.getDefiningOp());
+      return true;
+    };
+    if (auto attention = walk.value.getDefiningOp<LinearAttentionOp>();
+        attention && walk.value == attention.getFinalState() && walk.value.hasOneUse()) {
+      walk.value = attention.getState();
+      if (finishAtState())
+        recurrences.insert(attention);
+      continue;
+    }
     auto last = walk.pass<SliceOp>();
-    if (!last || last.getStep() != 1 || !update->use_empty() || !state.hasNUses(2))
+    if (!last || last.getStep() != 1)
       continue;
     int64_t axis = walk.axes[last.getAxis()];
     Dim kept = getDims(last)[last.getAxis()];
@@ -57,11 +74,7 @@ causality::Histories::Histories(func::FuncOp generator) {
     if (!concat || concat.getInputs().size() != 2 || walk.axes[concat.getAxis()] != axis)
       continue;
     walk.value = concat.getInputs().front();
-    walk.skipTransposes(/*areShared=*/false);
-    if (!walk.pass<StateReadOp>() || walk.value != state || !isIdentityPermutation(walk.axes))
-      continue;
-    concats.insert(concat);
-    bookkeeping.insert_range(walk.passed);
-    bookkeeping.insert(state.getDefiningOp());
+    if (finishAtState())
+      concats.insert(concat);
   }
 }

@@ -18,7 +18,9 @@ struct Histories {
 
   /// The ops that give `all`.
   DenseSet<Operation *> concats;
-  /// The ops that only lead from a state to such a concat, or from there back to the state.
+  /// Each `qc.linear_attention` that alone reads a state, and replaces it with its final one.
+  DenseSet<Operation *> recurrences;
+  /// The ops that only lead from a state to one of those, or from there back to the state.
   DenseSet<Operation *> bookkeeping;
 };
 

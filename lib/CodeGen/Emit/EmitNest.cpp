@@ -40,7 +40,7 @@ FailureOr<EmittedKernel> codegen::emitNest(FunctionLibrary &library, const Targe
       .Case<plan::SoftmaxOp, plan::LayerNormOp, plan::ReduceOp, plan::RunningSumOp, plan::TopKOp,
             plan::FindOp, plan::FindKeysOp, plan::SuppressOp, plan::ScatterOp, plan::DepthwiseOp,
             plan::WinogradOp, plan::PackOp, plan::TiledProductOp, plan::PackRowsOp,
-            plan::RoundRowsOp>([&](auto op) {
+            plan::RoundRowsOp, plan::LinearAttentionOp>([&](auto op) {
         emitAnchor(e, op);
         return e.finishNest();
       })

@@ -31,6 +31,7 @@ void emitAnchor(NestEmitter &e, plan::FindOp op);
 void emitAnchor(NestEmitter &e, plan::FindKeysOp op);
 void emitAnchor(NestEmitter &e, plan::SuppressOp op);
 void emitAnchor(NestEmitter &e, plan::ScatterOp op);
+void emitAnchor(NestEmitter &e, plan::LinearAttentionOp op);
 void emitAnchor(NestEmitter &e, plan::DepthwiseOp op);
 void emitWinogradOfBytes(NestEmitter &e, plan::WinogradOp op);
 void emitWinogradOfFloats(NestEmitter &e, plan::WinogradOp op);

@@ -4,6 +4,7 @@
 #include "HalfStrips.h"
 #include "Kernels.h"
 #include "RowBlocks.h"
+#include "RowGroups.h"
 #include "quantc/Target/Multiplier.h"
 
 #include <numeric>
@@ -83,6 +84,8 @@ public:
   void emit() {
     if (product(e.shape) == 0)
       return e.forEachTask(e.shape, [](ArrayRef<Index>) {});
+    if (op.getIndices())
+      return emitGroups();
     auto chain = op->getParentOfType<plan::ChainOp>();
     Dims grid(ArrayRef(e.shape).drop_back(2));
     bool joinsLines = !chain && !grid.empty() && rhs.strides[rowAxis - 1] == 0;
@@ -101,8 +104,6 @@ public:
     grid.append({Dim::ceilDiv(rows, blockRows), sweeps});
     startTiles(Dim::min(rows, blockRows), Dim::min(lines, blockLines));
 
-    Value isFirstTask = e.allocate(e.getI1Type(), 1);
-    e.store(e.constant(e.getI1Type(), 1), isFirstTask);
     e.forEachTask(grid, [&](SmallVector<Index> task) {
       Index firstStrip = task.pop_back_val() * sweep, firstRow = task.pop_back_val() * blockRows;
       if (linesLead)
@@ -112,15 +113,7 @@ public:
         block.batch.back() = task.back() * blockLines;
         block.lines = (e.size(lines) - block.batch.back()).min(blockLines);
       }
-      // The tasks of a row block follow each other, so a block is new at its first sweep, or at the
-      // first task of this call.
-      tiles->startTask(
-          e.make<arith::OrIOp>(firstStrip.isEqual(0), e.load(e.getI1Type(), isFirstTask)),
-          [&](auto body) {
-            forEachTile(block, [&](const TileRows &at, ArrayRef<Index>) { body(at); });
-          },
-          [&](auto body) { forEachStrip(block, firstStrip, body); });
-      e.store(e.constant(e.getI1Type(), 0), isFirstTask);
+      startTask(block, firstStrip);
       schedule.isKBlocked() ? emitKBlockedTask(block, firstStrip) : emitTask(block, firstStrip);
     });
     tiles->finish();
@@ -132,15 +125,50 @@ private:
     SmallVector<Index> batch;
     /// The same rows are taken from each line.
     Index lines, firstRow, rows;
+    /// Set if the product has indices. The block then has one line, and no coordinates.
+    std::optional<RowGroups::Group> group = std::nullopt;
   };
+
+  /// With indices, the row blocks are groups of rows that meet the same matrix.
+  void emitGroups() {
+    groups.emplace(e, op,
+                   panels.packed ? panels.getIterations() * panels.packed->getRowBlockBytes()
+                                 : panels.segmentLength * getByteWidth(lhs.element));
+    startTiles(groups->getMostRows(), 1);
+    Dims grid = {groups->getMostGroups(), Dim::ceilDiv(panels.getStrips(), sweep)};
+    e.forEachTask(grid, [&](ArrayRef<Index> task) {
+      groups->withGroup(task[0], [&](const RowGroups::Group &group) {
+        RowBlock block = {{}, e.size(1), e.size(0), group.rows, group};
+        startTask(block, task[1] * sweep);
+        emitTask(block, task[1] * sweep);
+      });
+    });
+    tiles->finish();
+  }
+
+  void startTask(const RowBlock &block, const Index &firstStrip) {
+    // The tasks of a row block follow each other, so a block is new at its first sweep, or at the
+    // first task of this call.
+    Value isNewBlock =
+        e.make<arith::OrIOp>(firstStrip.isEqual(0), e.load(e.getI1Type(), isFirstTask));
+    if (block.group)
+      e.when(isNewBlock, [&] { groups->copyRows(*block.group); });
+    tiles->startTask(
+        isNewBlock,
+        [&](auto body) {
+          forEachTile(block, [&](const TileRows &at, ArrayRef<Index>) { body(at); });
+        },
+        [&](auto body) { forEachStrip(block, firstStrip, body); });
+    e.store(e.constant(e.getI1Type(), 0), isFirstTask);
+  }
 
   /// Row blocks are whole tiles. So if all sizes are known, only the last tile can be lower.
   SmallVector<int64_t> listTileHeights() const {
     std::optional<int64_t> count = rows.getConstant();
-    if (!count || !tileRows.getConstant()) {
+    if (groups || !count || !tileRows.getConstant()) {
       // Rows such as `196 * batch` are too many to lower the tiles, and leave only even heights.
       int64_t unit = rows.substitute([](const auto &) { return Dim(1); }).getConstant().value_or(0);
-      bool hasUnits = unit >= tile.rows * tile.rows && rows.divideExactly(unit) &&
+      bool hasUnits = unit >= tile.rows * tile.rows && rows.divideExactly(unit) && !groups &&
                       !op->getParentOfType<plan::ChainOp>();
       int64_t step = hasUnits ? std::gcd(unit, tile.rows) : 1;
       return llvm::map_to_vector(llvm::seq(tile.rows / step),
@@ -173,7 +201,11 @@ private:
                           schedule.getFewColumns()};
     setup.blockRows = maxRows * maxLines;
     setup.blockTiles = Dim::ceilDiv(maxRows, tileRows) * maxLines;
-    setup.scratch = e.getScratch();
+    Dim groupBytes = groups ? groups->getScratchBytes() : 0;
+    setup.scratch =
+        groups ? e.advance(e.getScratch(), e.getI8Type(), e.size(groupBytes)) : e.getScratch();
+    if (groups)
+      setup.usualRows = groups->getUsualRows();
     if (op.getLhsZeroPoint())
       setup.lhsZeroPoint = e.load(e.getI8Type(), getStart(op.getLhsZeroPoint()));
     if (panels.packed)
@@ -187,7 +219,9 @@ private:
       halves.emplace(e, multiplier, setup, scratch);
       scratch = scratch + halves->getStripBytes() * (schedule.isKBlocked() ? 1 : sweep);
     }
-    e.reserveScratch(scratch);
+    e.reserveScratch(groupBytes + scratch);
+    isFirstTask = e.allocate(e.getI1Type(), 1);
+    e.store(e.constant(e.getI1Type(), 1), isFirstTask);
   }
 
   Index countTilesInLine(const RowBlock &block) const {
@@ -212,6 +246,8 @@ private:
   void forEachTile(const RowBlock &block,
                    function_ref<void(const TileRows &, ArrayRef<Index>)> body) {
     RowLayout layout = {lhs.strides[rowAxis], op.getSegments().toDims(), op.getStrides().toDims()};
+    if (block.group)
+      layout.rowStride = Dim::floorDiv(groups->getCopyBytes(), getByteWidth(lhs.element));
     Index tilesInLine = countTilesInLine(block);
     e.loop(e.size(0), block.lines, 1, [&](const Index &line) {
       e.loop(e.size(0), tilesInLine, 1, [&](const Index &index) {
@@ -220,10 +256,12 @@ private:
           point.back() = point.back() + line;
         Index row = index * tileRows;
         point.push_back(block.firstRow + row);
-        TileOperands operands = {layout,        e.getAddress(lhs, point),
-                                 /*panels=*/{}, e.size(panels.getIterations()), sums, sweepColumns};
-        Index height =
-            rows.divideExactly(tile.rows) ? e.size(tile.rows) : (block.rows - row).min(tileRows);
+        Value first = block.group ? groups->getCopy(row) : e.getAddress(lhs, point);
+        TileOperands operands = {layout, first,       /*panels=*/{}, e.size(panels.getIterations()),
+                                 sums,   sweepColumns};
+        Index height = rows.divideExactly(tile.rows) && !block.group
+                           ? e.size(tile.rows)
+                           : (block.rows - row).min(tileRows);
         body({line * tilesInLine + index, line * block.rows + row, height, operands}, point);
       });
     });
@@ -233,10 +271,19 @@ private:
                     function_ref<void(const Strip &)> body) {
     Dim strips = panels.getStrips();
     Index count = strips.divideExactly(sweep) ? e.size(sweep) : (e.size(strips) - first).min(sweep);
-    Value matrix = e.getAddress(rhs, block.batch);
+    Value matrix = e.getAddress(rhs, block.batch), earlierPanels;
+    if (block.group) {
+      // Only packed weights are not padded to whole strips.
+      Index earlier =
+          block.group->matrix *
+          (panels.packed ? Dim::ceilDiv(panels.columns, kPanelColumns) : strips * tile.panels);
+      matrix = e.advance(matrix, rhs.element, earlier * panels.getPanelElements());
+      earlierPanels = earlier;
+    }
     e.loop(e.size(0), count, 1, [&](const Index &index) {
       body({first + index, index * tile.getColumns(),
-            e.advance(matrix, rhs.element, (first + index) * panels.getStripElements())});
+            e.advance(matrix, rhs.element, (first + index) * panels.getStripElements()),
+            earlierPanels});
     });
   }
 
@@ -347,7 +394,16 @@ private:
           multiplyTile(block, at, strip, operands, strip.number - firstStrip);
         });
       };
-      auto finish = [&] { getEpilogue(point, at.height, firstStrip, sums).finishAll(); };
+      auto finish = [&] {
+        if (!block.group)
+          return getEpilogue(point, at.height, firstStrip, sums).finishAll();
+        // The rows of a group lie anywhere in the nest.
+        e.loop(e.size(0), at.height, 1, [&](const Index &row) {
+          getEpilogue(groups->locateRow(*block.group, at.firstRow + row), e.size(1), firstStrip,
+                      e.advance(sums, element, row * sweepColumns))
+              .finishAll();
+        });
+      };
       if (direct)
         return multiply();
       if (!schedule.getInterleaved()) {
@@ -449,6 +505,9 @@ private:
   Operation *columnOffset;
   std::unique_ptr<TileEmitter> tiles;
   std::optional<HalfStrips> halves;
+  std::optional<RowGroups> groups;
+  /// An i1 on the stack.
+  Value isFirstTask;
 };
 
 } // namespace
@@ -467,6 +526,9 @@ LogicalResult codegen::checkSchedule(plan::TiledProductOp op, const Target &targ
     return op.emitOpError() << "has a tile that " << target.name << " lacks";
   bool isPlain = !schedule.isKBlocked() && !schedule.getFewColumns() &&
                  !getElementTypeOrSelf(op.getType()).isInteger(64);
+  if (op.getIndices() && (!isPlain || schedule.getInterleaved() || schedule.getPrefetchRows() ||
+                          schedule.getEvenTiles() || !op.getSegments().getElements().empty()))
+    return op.emitOpError("needs a plain schedule and whole rows for its indices");
   if (schedule.getInterleaved() && !(isPlain && multiplier.canInterleave()))
     return op.emitOpError("cannot interleave its epilogue");
   if (schedule.getInitialSums() && !(isPlain && multiplier.takesInitialSums()))

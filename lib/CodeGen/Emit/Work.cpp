@@ -22,6 +22,9 @@ static Work<Dim> countWork(plan::NestOp nest) {
       work.isFloat = !packed.getInteger();
       work.weightBytes = Dim::floorDiv(nest.getDims().back() * depth * packed.getBits(), 8);
     }
+    if (std::optional<int64_t> matrices = op.getMatrices())
+      work.weightBytes = work.weightBytes *
+                         Dim::min(product(ArrayRef<Dim>(nest.getDims()).drop_back()), *matrices);
   }
   // Winograd's algorithm counts as the direct convolution that it replaces.
   for (plan::WinogradOp op : nest.getOps<plan::WinogradOp>()) {
@@ -32,6 +35,12 @@ static Work<Dim> countWork(plan::NestOp nest) {
     work.multiplyAdds = points * product(op.getWindow().toDims()) * op.getGroup();
     work.isFloat = op.getWeights().getType().getElement().isF32();
     work.isDepthwise = true;
+  }
+  // Each element of the state is decayed, recalled, updated and read.
+  if (!nest.getOps<plan::LinearAttentionOp>().empty()) {
+    work.multiplyAdds = points * 4;
+    work.isFloat = true;
+    return work;
   }
   bool hasOtherAnchor = nest.getAnchor() && work.multiplyAdds == 0;
   work.pointwiseOps = points * (nest.countComputations() + (hasOtherAnchor ? kAnchorOps : 0));

@@ -17,7 +17,8 @@ static bool givesFewChannels(Operation *op) {
 bool codegen::takesEpilogue(Operation *op) {
   if (givesFewChannels(op))
     return false;
-  return isa<ProductOpInterface, BlockDenseOp, SoftmaxOp, LayerNormOp, GatherOp>(op);
+  return isa<ProductOpInterface, IndexedDenseOp, BlockDenseOp, SoftmaxOp, LayerNormOp, GatherOp>(
+      op);
 }
 
 bool codegen::canCompute(OpOperand &use) {

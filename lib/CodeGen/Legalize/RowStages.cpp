@@ -107,7 +107,8 @@ unsigned RowStages::chooseStage(Operation *op) const {
     latest = std::max(latest, getStage(input.getDefiningOp()));
   for (Operation *binder : getBinders(op))
     latest = std::max(latest, getStage(binder));
-  bool readsWeights = isa<ProductOpInterface, BlockDenseOp>(op) && !isInside(op->getOperand(1));
+  bool readsWeights =
+      isa<ProductOpInterface, IndexedDenseOp, BlockDenseOp>(op) && !isInside(op->getOperand(1));
   if ((readsWeights || isPacked(latest)) && treatsRowsAlone(op))
     return latest | 1;
   return llvm::alignTo(latest, 2);

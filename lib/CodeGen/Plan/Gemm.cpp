@@ -44,6 +44,10 @@ Gemm::Gemm(plan::ProductOp op, const Target &target)
     matrices.push_back(rhs.strides[axis] == 0 ? 1 : shape[axis]);
   Dim columnStride = rhs.strides.back();
   rhs.strides.truncate(matrices.size());
+  if (std::optional<int64_t> count = op.getMatrices()) {
+    matrices = {*count};
+    rhs.strides = {depth * shape.back()};
+  }
   matrices.append({depth, shape.back()});
   rhs.strides.append({packed ? 0 : op.getRhsStrideAttr().getValue(), columnStride});
 }
@@ -135,6 +139,8 @@ std::optional<StringRef> Gemm::findObstacleToWinograd() const {
 std::optional<StringRef> Gemm::findObstacle(Algorithm algorithm) const {
   if (packed.has_value() != (algorithm == Algorithm::Packed))
     return packed ? "the weights are packed" : "the weights are not packed";
+  if (op.getIndices() && (algorithm == Algorithm::Segments || algorithm == Algorithm::Winograd))
+    return "its rows are sorted by their indices";
   if (op.getWinograd() && algorithm != Algorithm::Winograd)
     return "the op asks for Winograd's algorithm";
   switch (algorithm) {

@@ -18,6 +18,11 @@ Location codegen::getNamedLoc(Operation *op) {
 /// The points that the kernel visits: those of its results, or of what it reduces.
 static Dims getNestShape(KernelOp kernel) {
   Operation *last = kernel.getBody()->getTerminator()->getPrevNode();
+  if (auto attention = dyn_cast<LinearAttentionOp>(last)) {
+    Dims shape = getDims(attention.getKeys());
+    shape.push_back(getDims(attention.getValues()).back());
+    return shape;
+  }
   bool reduces = last->hasTrait<Reduction>() || isa<TopKOp, FindOp, ValueRangeOp>(last);
   return getDims(reduces ? last->getOperand(0) : last->getResult(0));
 }
@@ -120,8 +125,8 @@ private:
   /// would gather a transposed one, such as attention's relative bias, which is slower than a copy.
   bool wouldGather(ArrayRef<Dim> dims, const Access &access) {
     return !dims.empty() && !plan::isShort(dims.back()) && !plan::isShort(access.strides.back()) &&
-           llvm::any_of(*kernel.getBody(),
-                        llvm::IsaPred<ProductOpInterface, BlockDenseOp, SoftmaxOp, LayerNormOp>);
+           llvm::any_of(*kernel.getBody(), llvm::IsaPred<ProductOpInterface, IndexedDenseOp,
+                                                         BlockDenseOp, SoftmaxOp, LayerNormOp>);
   }
 
   /// The result of the kernel that the op's own becomes. Nothing can follow such an op.
@@ -133,6 +138,8 @@ private:
   LogicalResult convert(Operation *op) {
     if (auto rounding = dyn_cast<RoundRowsOp>(op))
       return convertRounding(rounding);
+    if (auto attention = dyn_cast<LinearAttentionOp>(op))
+      return convertLinearAttention(attention);
     if (op->hasTrait<Reduction>() || isa<RunningSumOp, TopKOp, FindOp, ValueRangeOp>(op)) {
       if (!op->hasOneUse() || !isa<YieldOp>(*op->user_begin()))
         return op->emitOpError("must give a result of its kernel, and nothing else");
@@ -141,8 +148,9 @@ private:
     }
     Value scalar =
         TypeSwitch<Operation *, Value>(op)
-            .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, BlockDenseOp, IotaOp,
-                  SeedOp, SizesOp, SuppressOp>([&](auto known) { return convertOp(known); })
+            .Case<GatherOp, MapBytesOp, ConvOp, DenseOp, BatchMatmulOp, IndexedDenseOp,
+                  BlockDenseOp, IotaOp, SeedOp, SizesOp, SuppressOp>(
+                [&](auto known) { return convertOp(known); })
             .Case([&](SoftmaxOp softmax) {
               return plan::SoftmaxOp::create(nest, read(softmax.getInput()), /*rows=*/nullptr);
             })
@@ -199,6 +207,36 @@ private:
     plan::RoundRowsOp::create(
         nest, rows, codes, nest.view(scales), attr(ArrayRef(terms).drop_back()),
         attr(ArrayRef(layout.strides).drop_back()), op.getMaxL1(), op.getMaxL2(), op.getMaxPeak());
+    return success();
+  }
+
+  /// The nest ends in the tokens and the two axes of the state. Each tensor lacks one of these.
+  LogicalResult convertLinearAttention(LinearAttentionOp op) {
+    if (op->getPrevNode() || !llvm::equal(op.getResults(), kernel.getYielded()))
+      return op.emitOpError("must be a kernel of its own");
+    enum Axis : int8_t { Tokens = -2, Rows = -1, Columns = 0 };
+    auto without = [&](Axis axis, Access access) {
+      access.strides.insert(access.strides.end() + axis, 0);
+      return nest.view(access);
+    };
+    auto viewResult = [&](Axis axis, unsigned result) {
+      return without(axis, placement.placeResult(kernel.getResult(result)));
+    };
+    Value rates;
+    if (op.getRates()) {
+      Access perToken = placement.locate(op.getRates());
+      perToken.strides.back() = 0;
+      rates = without(Columns, perToken);
+    }
+    std::array views = {without(Columns, placement.locate(op.getQueries())),
+                        without(Columns, placement.locate(op.getKeys())),
+                        without(Rows, placement.locate(op.getValues())),
+                        without(Columns, placement.locate(op.getDecays())),
+                        without(Tokens, placement.locate(op.getState())),
+                        viewResult(Rows, 0),
+                        viewResult(Tokens, 1)};
+    plan::LinearAttentionOp::create(nest, views[0], views[1], views[2], views[3], views[4],
+                                    views[5], views[6], rates);
     return success();
   }
 
@@ -370,8 +408,6 @@ private:
   }
 
   Value convertOp(BlockDenseOp op) {
-    if (op.getIndexed())
-      return {};
     Value zeroPoints = op.getZeroPoints();
     bool isShared = getRank(zeroPoints) == 0;
     std::optional<double> zero = isShared ? evaluateScalar(zeroPoints) : std::nullopt;
@@ -390,10 +426,39 @@ private:
                                         op.getSuperBlockSize().value_or(0), op.getWithOffsets(),
                                         op.getTableAttr(), op.getInteger(), isUnsigned,
                                         isShared && hasZeroPoints);
-    return plan::ProductOp::create(nest, getScalarType(op), rows, codes, /*lhsZeroPoint=*/nullptr,
-                                   parameters, attr(ArrayRef(getDims(op.getLhs()).back())),
-                                   attr(ArrayRef(termStride)), /*rhs_stride=*/nullptr, format,
-                                   /*schedule=*/nullptr);
+    auto product =
+        plan::ProductOp::create(nest, getScalarType(op), rows, codes, /*lhsZeroPoint=*/nullptr,
+                                parameters, attr(ArrayRef(getDims(op.getLhs()).back())),
+                                attr(ArrayRef(termStride)), /*rhs_stride=*/nullptr, format,
+                                /*schedule=*/nullptr);
+    return op.getIndexed() ? addIndices(product, op.getIndices(), op.getMatrices()) : product;
+  }
+
+  /// Has each row of the product meet the matrix that its index names.
+  Value addIndices(plan::ProductOp product, Value indices, int64_t matrices) {
+    Access access = placement.locate(indices);
+    access.strides.push_back(0);
+    OpBuilder::InsertionGuard guard(nest);
+    nest.setInsertionPoint(product);
+    product.getIndicesMutable().assign(nest.view(access));
+    product.setMatrices(matrices);
+    return product;
+  }
+
+  Value convertOp(IndexedDenseOp op) {
+    Access lhs = placement.locate(op.getLhs()), rhs = placement.locate(op.getRhs());
+    Dims stack = getDims(op.getRhs());
+    if (rhs.strides[0] != stack[1] * stack[2])
+      rhs = placement.copyToArena(op.getRhs());
+    Dim termStride = std::exchange(lhs.strides.back(), 0), rhsStride = rhs.strides.pop_back_val();
+    rhs.strides.erase(rhs.strides.begin());
+    rhs.strides.insert(rhs.strides.begin(), nest.getRank() - 1, 0);
+    Value left = nest.view(lhs), right = nest.view(rhs);
+    auto product = plan::ProductOp::create(
+        nest, getScalarType(op), left, right, /*lhsZeroPoint=*/nullptr,
+        /*blockParameters=*/ValueRange(), attr(ArrayRef(stack[2])), attr(ArrayRef(termStride)),
+        attr(rhsStride), /*packed=*/nullptr, /*schedule=*/nullptr);
+    return addIndices(product, op.getIndices(), op.getRhs().getType().getDimSize(0));
   }
 
   Value convertOp(ProductOpInterface op) {

@@ -211,7 +211,11 @@ private:
   Value viewPanels() {
     Value buffer =
         weights ? placeInWeights(outer, shared.intern(*weights)).buffer : packInEachRun();
-    return plan::ViewOp::create(inner, getMatrices(buffer, gemm.shape.size()));
+    Access matrices = getMatrices(buffer, gemm.shape.size());
+    // With indices, the kernel finds each matrix from the first.
+    if (op.getIndices())
+      llvm::fill(matrices.strides, 0);
+    return plan::ViewOp::create(inner, matrices);
   }
 
   Value packInEachRun() {

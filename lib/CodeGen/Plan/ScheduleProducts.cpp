@@ -82,6 +82,8 @@ public:
       scheduleWinogradOfBytes();
     else if (schedule.algorithm == Algorithm::Packed)
       schedulePacked();
+    else if (op.getIndices())
+      scheduleIndexed();
     else
       scheduleTiles();
     op.setScheduleAttr(schedule.toAttr(op.getContext()));
@@ -201,6 +203,15 @@ private:
     constexpr int64_t kBlockRows = 128;
     schedule.tile = chooseTile(geometry, gemm.shape.back(), gemm.target.rates);
     schedule.blockRows = kBlockRows;
+  }
+
+  /// Each matrix meets few rows, so the time goes to fetching the weights.
+  void scheduleIndexed() {
+    schedule.tile = chooseTile(geometry, gemm.shape.back(), gemm.target.rates);
+    Panels panels = gemm.getPanels(schedule.tile, gemm.getSegments(schedule.algorithm));
+    schedule.sweep = chooseSweep(panels);
+    schedule.blockRows = chooseBlockRows(panels);
+    schedule.prefetchWeights = gemm.multiplier.prefetches();
   }
 
   void scheduleTiles() {

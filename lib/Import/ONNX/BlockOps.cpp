@@ -94,18 +94,24 @@ std::optional<BlockWeights> onnx_import::findBlockWeights(Node &node, Value matr
   return pack(node, found->second);
 }
 
-/// Reads ONNX Runtime's packed form: codes at input `first`, and scales and zero points from input
-/// 2 on. Each column's zero points are packed as its codes are, and padded to a whole byte.
-/// `groups` is empty, or has the block of each position in the depth.
-static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size_t first,
-                                          ArrayRef<int64_t> groups = {}) {
+FailureOr<BlockWeights> onnx_import::readPacked(Node &node, const Format &format,
+                                                const PackedInputs &inputs,
+                                                ArrayRef<int64_t> groups) {
   if (!isValid(format))
     return node.emitError() << "expected 2, 4 or 8 bits, blocks of a multiple of 16, and a matrix "
                                "that is not empty";
-  std::optional<Tensor> codes = evaluateConstant(node[first]), scales = evaluateConstant(node[2]);
-  std::optional<Tensor> zeroPoints = node.getInput(3)
-                                         ? evaluateConstant(node[3])
-                                         : makeSharedZeroPoint(node, 1 << (format.bits - 1));
+  bool hasZeroPoints = node.getInput(inputs.zeroPoints) != nullptr;
+  auto read = [&](size_t input) {
+    std::optional<Tensor> tensor = evaluateConstant(node[input]);
+    if (!tensor || !inputs.areStacks || tensor->getRank() < 2 || tensor->size() == 0)
+      return tensor;
+    int64_t matrices = tensor->getShape()[0], columns = tensor->getShape()[1];
+    return std::optional(BlockWeights::joinStack(
+        tensor->reshape({matrices, columns, tensor->size() / (matrices * columns)})));
+  };
+  std::optional<Tensor> codes = read(inputs.codes), scales = read(inputs.scales);
+  std::optional<Tensor> zeroPoints =
+      hasZeroPoints ? read(inputs.zeroPoints) : makeSharedZeroPoint(node, 1 << (format.bits - 1));
   if (!codes || !scales || !zeroPoints)
     return node.emitError() << "the weights, scales and zero points must be constant";
   int64_t blocks = format.getBlocks(), columns = format.columns;
@@ -118,8 +124,7 @@ static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size
   int64_t given = codes->size() / columns;
   if (!holds(*codes, byte, given) || given > format.getColumnBytes() ||
       given * 8 < format.depth * format.bits || !holds(*scales, f32, blocks) ||
-      (node.getInput(3) && !holds(*zeroPoints, byte, zeroBytes) &&
-       !holds(*zeroPoints, f32, blocks)))
+      (hasZeroPoints && !holds(*zeroPoints, byte, zeroBytes) && !holds(*zeroPoints, f32, blocks)))
     return node.emitError() << "the weights, scales or zero points do not fit " << columns
                             << " columns of " << blocks << " blocks";
   if (given < format.getColumnBytes()) {
@@ -128,7 +133,7 @@ static FailureOr<BlockWeights> readPacked(Node &node, const Format &format, size
       padded.copyRun(column * format.getColumnBytes(), *codes, column * given, given);
     codes = padded;
   }
-  if (node.getInput(3) && !zeroPoints->isFloat())
+  if (hasZeroPoints && !zeroPoints->isFloat())
     zeroPoints = unpackRows(*zeroPoints, format.bits, zeroBytes, blocks);
   if (groups.empty())
     return BlockWeights(format, *codes, *scales, *zeroPoints);
@@ -150,7 +155,7 @@ static LogicalResult importMatMulNBits(Node &node) {
   if (failed(groups))
     return failure();
   FailureOr<BlockWeights> weights =
-      readPacked(node, format, 1, llvm::map_to_vector(*groups, [](double group) {
+      readPacked(node, format, {/*codes=*/1}, llvm::map_to_vector(*groups, [](double group) {
                    return static_cast<int64_t>(std::llround(group));
                  }));
   if (failed(weights))
@@ -221,7 +226,8 @@ static LogicalResult importGatherBlockQuantized(Node &node) {
   auto read = [&]() -> std::optional<BlockWeights> {
     if (node.getModel().narrowWidths.contains(node[0]))
       return pack(node, {node[0], node[2], node.getInput(3), 1, blockSize});
-    return readPacked(node, {shape->front(), shape->back() * 8 / bits, bits, blockSize}, 0);
+    return readPacked(node, {shape->front(), shape->back() * 8 / bits, bits, blockSize},
+                      {/*codes=*/0});
   };
   std::optional<BlockWeights> table = read();
   if (!table)

@@ -7,14 +7,15 @@ using namespace mlir::qc::onnx_import;
 const OperatorTable &OperatorTable::get() {
   static const OperatorTable table = [] {
     OperatorTable all;
-    for (auto *add : {registerActivationOps,    registerAttentionOps,     registerBlockOps,
-                      registerDecoderOps,       registerElementwiseOps,   registerFusedOps,
-                      registerIndexingOps,      registerNormalizationOps, registerProductOps,
-                      registerQLinearOps,       registerQuantizationOps,  registerRandomOps,
-                      registerRecurrentOps,     registerReductionOps,     registerResizeOps,
-                      registerSamplingOps,      registerSelectionOps,     registerSequenceOps,
-                      registerShapeOps,         registerSignalOps,        registerSourceOps,
-                      registerTrigonometricOps, registerWindowOps})
+    for (auto *add : {registerActivationOps,     registerAttentionOps,     registerBlockOps,
+                      registerDecoderOps,        registerElementwiseOps,   registerFusedOps,
+                      registerIndexingOps,       registerNormalizationOps, registerProductOps,
+                      registerQLinearOps,        registerQuantizationOps,  registerRandomOps,
+                      registerRecurrentOps,      registerReductionOps,     registerResizeOps,
+                      registerSamplingOps,       registerSelectionOps,     registerSequenceOps,
+                      registerShapeOps,          registerSignalOps,        registerSourceOps,
+                      registerTrigonometricOps,  registerWindowOps,        registerExpertOps,
+                      registerLinearAttentionOps})
       add(all);
     all.add("If", Opsets{1}, Inputs{1}, nullptr, "Both branches must give the same ranks");
     all.add("Loop", Opsets{1}, Inputs{0, Inputs::kAny}, nullptr, "Each state must keep its rank");

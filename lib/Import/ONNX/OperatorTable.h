@@ -50,8 +50,10 @@ void registerAttentionOps(OperatorTable &table);
 void registerBlockOps(OperatorTable &table);
 void registerDecoderOps(OperatorTable &table);
 void registerElementwiseOps(OperatorTable &table);
+void registerExpertOps(OperatorTable &table);
 void registerFusedOps(OperatorTable &table);
 void registerIndexingOps(OperatorTable &table);
+void registerLinearAttentionOps(OperatorTable &table);
 void registerNormalizationOps(OperatorTable &table);
 void registerProductOps(OperatorTable &table);
 void registerQLinearOps(OperatorTable &table);
@@ -79,6 +81,16 @@ Value averagePool(Node &node, Value x, bool countsOverhang = false);
 
 /// The packed form of a matrix that was dequantized in blocks along `depthAxis`, if it has one.
 std::optional<BlockWeights> findBlockWeights(Node &node, Value matrix, int64_t depthAxis);
+/// The numbers of a node's inputs that hold packed weights.
+struct PackedInputs {
+  size_t codes, scales = 2, zeroPoints = 3;
+  /// Whether each has a first axis that counts matrices; see BlockWeights::joinStack.
+  bool areStacks = false;
+};
+/// Reads ONNX Runtime's packed form. Each column's zero points are packed as its codes are, and
+/// padded to a whole byte. `groups` is empty, or has the block of each position in the depth.
+FailureOr<BlockWeights> readPacked(Node &node, const BlockWeights::Format &format,
+                                   const PackedInputs &inputs, ArrayRef<int64_t> groups = {});
 Value lookUpBlocks(Node &node, const BlockWeights &table, Value indices);
 Value multiplyBlocks(Node &node, Value lhs, const BlockWeights &weights,
                      bool prefersIntegers = false);

@@ -106,20 +106,64 @@ static void inherit(Call &call, Sharing sharing, Object &result) {
   }
 }
 
-/// Returns `base` with the elements of a view replaced, or null. To find those elements, the view's
-/// ops are applied to a tensor of the base's positions.
-static Value writeThrough(Call &call, Value base, Value view, Value updates) {
-  SmallVector<Operation *> steps;
+using ViewSteps = SmallVector<Operation *>;
+
+/// The ops that lead from `base` to its view, from the last to the first.
+static std::optional<ViewSteps> findSteps(Value base, Value view) {
+  ViewSteps steps;
   for (; view != base; view = steps.back()->getOperand(0)) {
     steps.push_back(view.getDefiningOp());
     // A write to an element that the view repeats would be ambiguous.
     if (auto op = dyn_cast_if_present<ViewOpInterface>(steps.back()); !op || op.repeatsElements())
-      return {};
+      return std::nullopt;
   }
-  Dims dims = getDims(base);
-  Value positions = call.reshape(call.iota(product(dims)), dims);
+  return steps;
+}
+
+static Value takeView(Call &call, const ViewSteps &steps, Value base) {
   for (Operation *step : llvm::reverse(steps))
-    positions = cloneMovement(call.getBuilder(), step, positions);
+    base = cloneMovement(call.getBuilder(), step, base);
+  return base;
+}
+
+static bool slicesFixedAxis(Operation *op) {
+  constexpr int64_t kLongestAxis = 4096;
+  auto slice = dyn_cast<SliceOp>(op);
+  return slice && slice.getStart().getValue().getConstant() &&
+         getDims(slice)[slice.getAxis()].getConstant() &&
+         getDims(slice.getInput())[slice.getAxis()].getConstant().value_or(INT64_MAX) <=
+             kLongestAxis;
+}
+
+/// The input of such a slice, with the sliced positions taken from `updates`.
+static Value replaceSlice(Call &call, SliceOp slice, Value updates) {
+  int64_t axis = slice.getAxis(), size = slice.getInput().getType().getDimSize(axis);
+  auto sources = llvm::to_vector_of<Dim>(llvm::seq(size));
+  for (int64_t position : llvm::seq(slice.getType().getDimSize(axis)))
+    if (int64_t at = *slice.getStart().getValue().getConstant() + position * slice.getStep();
+        at >= 0 && at < size)
+      sources[at] = size + position;
+  return call.create<GatherOp>(compose::concat(call, {slice.getInput(), updates}, axis),
+                               call.sizeList(sources), axis);
+}
+
+/// Returns `base` with the elements of a view replaced, or null. To find those elements, the view's
+/// ops are applied to a tensor of the base's positions.
+static Value writeThrough(Call &call, Value base, Value view, Value updates) {
+  std::optional<ViewSteps> steps = findSteps(base, view);
+  if (!steps)
+    return {};
+  Dims dims = getDims(base);
+  // A scatter would hide from the proofs about axes that the open ones are left alone.
+  if (!product(dims).getConstant() && llvm::all_of(*steps, [](Operation *step) {
+        return isa<ReshapeOp>(step) || slicesFixedAxis(step);
+      })) {
+    for (Operation *step : *steps)
+      updates = isa<SliceOp>(step) ? replaceSlice(call, cast<SliceOp>(step), updates)
+                                   : call.reshape(updates, getDims(step->getOperand(0)));
+    return updates;
+  }
+  Value positions = takeView(call, *steps, call.reshape(call.iota(product(dims)), dims));
   Value flat = call.reshape(base, product(dims));
   return call.reshape(compose::scatterAt(call, flat, positions, updates, Combiner::Replace), dims);
 }
@@ -135,6 +179,13 @@ static void overwrite(Call &call, Cell &target, const Cell &result) {
     root = root->base.get();
   if (root != &target && root->writesSeen == before) {
     if (Value updated = writeThrough(call, root->value, target.value, value)) {
+      // The views between the two stay readable, as `row` does after `row[::2] = 0`.
+      for (Cell *view = target.base.get(); view != root; view = view->base.get()) {
+        if (std::optional<ViewSteps> steps = findSteps(root->value, view->value)) {
+          view->value = takeView(call, *steps, updated);
+          view->writesSeen = *view->writes;
+        }
+      }
       root->value = updated;
       root->writesSeen = *root->writes;
     }

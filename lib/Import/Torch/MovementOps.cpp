@@ -170,6 +170,18 @@ static Object splitIntoSections(Call &call) {
                    }));
 }
 
+/// Each piece is a Python slice from one position to the next.
+static Object splitAtPositions(Call &call) {
+  int64_t axis = call.getInt("dim");
+  Dims ends = call.getSizes("indices");
+  ends.push_back(getDims(call["self"])[axis]);
+  List pieces;
+  Dim start = 0;
+  for (const Dim &end : ends)
+    pieces.emplace_back(slice(call, call["self"], axis, std::exchange(start, end), end));
+  return pieces;
+}
+
 static Object unbind(Call &call) {
   List parts = splitEvenly(call, 1);
   for (Object &part : parts)
@@ -257,6 +269,7 @@ void torch_import::registerMovementOps(OperatorTable &table) {
   addView("split split_with_sizes", "Tensor self, size[] split_sizes, axis dim=0", splitByLengths);
   addView("chunk", "Tensor self, int chunks, axis dim=0", chunk);
   addView("tensor_split", "Tensor self, int sections, axis dim=0", splitIntoSections);
+  addView("tensor_split", "Tensor self, size[] indices, axis dim=0", splitAtPositions);
   addView("unbind", "Tensor self, axis dim=0", unbind);
 
   table.add("contiguous", "Tensor self, ...", copy, Sharing::Alias);

@@ -2,6 +2,7 @@
 
 #include "Call.h"
 
+#include "quantc/Builder/LinearAttention.h"
 #include "quantc/Builder/Recurrent.h"
 
 using namespace mlir;
@@ -170,7 +171,17 @@ static Object applyDynamicCell(Call &call) {
   return failed(products) ? Object() : applyOneStep(call, *products);
 }
 
+static Object applyDeltaRule(Call &call) {
+  compose::LinearAttention attention = {call["queries"], call["keys"],  call["values"],
+                                        call["decays"],  call["rates"], call["state"]};
+  FailureOr<std::pair<Value, Value>> results = attention.create(call);
+  return failed(results) ? Object() : List{results->first, results->second};
+}
+
 void torch_import::registerRecurrentOps(OperatorTable &table) {
+  table.add("quantc::delta_rule",
+            "Tensor queries, Tensor keys, Tensor values, Tensor decays, Tensor rates, Tensor state",
+            applyDeltaRule);
   table.add("lstm gru rnn_tanh rnn_relu",
             "Tensor input, Tensor[] hx, Tensor[] params, int has_biases, int num_layers, "
             "float dropout, int train, int bidirectional, int batch_first",

@@ -194,7 +194,13 @@ private:
     b.setInsertionPoint(op);
     b.setLoc(op->getLoc());
     auto product = dyn_cast_if_present<ProductOpInterface>(op);
-    Value result = product ? multiply(layer, product) : lookUp(layer, cast<GatherOp>(op));
+    Value result;
+    if (auto experts = dyn_cast<IndexedDenseOp>(op))
+      result = layer.blocks->createIndexedProduct(b, experts.getLhs(), experts.getIndices(),
+                                                  experts.getType().getShape().back(),
+                                                  /*prefersIntegers=*/true);
+    else
+      result = product ? multiply(layer, product) : lookUp(layer, cast<GatherOp>(op));
     if (layer.correction && !correctBias(layer, old))
       result = AddOp::create(b, result, constant(layer.correction));
     if (!switches.empty()) {

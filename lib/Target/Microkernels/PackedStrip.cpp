@@ -25,11 +25,12 @@ PackedOperands::PackedOperands(Emitter &e, const ProductSetup &setup, const Stri
       blocks(e.size(setup.panels.getIterations())) {
   const Panels &panels = setup.panels;
   Index firstPanel = strip.number * panels.tile.panels;
+  Index inStack = strip.earlierPanels ? firstPanel + Index(e, strip.earlierPanels) : firstPanel;
   for (Array *array : listArrays(parameters))
     if (array->start && !array->isShared())
       array->start = e.advance(
           array->start, array->element,
-          firstPanel * (Dim::ceilDiv(panels.getIterations(), array->blocks) * kCodePanelColumns));
+          inStack * (Dim::ceilDiv(panels.getIterations(), array->blocks) * kCodePanelColumns));
   lastPanel = e.size(Dim::ceilDiv(panels.columns, kCodePanelColumns) - 1) - firstPanel;
 }
 

@@ -15,7 +15,8 @@ public:
   RepackingEmitter(Emitter &e, const ProductSetup &given, int64_t fewestRows,
                    std::unique_ptr<TileEmitter> direct, std::unique_ptr<Repacking> repacking)
       : TileEmitter(e, given), direct(std::move(direct)), copies(std::move(repacking)),
-        surplus(setup.blockRows - fewestRows), tileBytes(roundToLines(copies->getTileBytes())),
+        surplus(setup.usualRows.value_or(setup.blockRows) - fewestRows),
+        tileBytes(roundToLines(copies->getTileBytes())),
         stripBytes(roundToLines(copies->getStripBytes())),
         sweepBytes(stripBytes * (setup.sumsStride / setup.panels.tile.getColumns())) {
     choose([&] { copies->start(); }, [] {});

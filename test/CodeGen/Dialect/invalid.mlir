@@ -352,3 +352,33 @@ plan.chain <1> x <4> by 24 {
     %checked = plan.check_zero %0
   }
 }
+
+// -----
+
+%x = plan.input 0
+plan.nest <4, 4> {
+  %v = plan.view %x offset <0> strides <4, 0> : <input> -> <f32>
+  // expected-error @below {{an i32 or i64 index for each row}}
+  %sum = plan.product %v, %v indices(%v : !plan.view<f32>) of 2 depth <4> lhs_strides <1>
+      rhs_stride <1> : <f32>, <f32> -> tensor<f32>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4, 4> {
+  %v = plan.view %x offset <0> strides <4, 1> : <input> -> <f32>
+  // expected-error @below {{expects a nest of tokens, rows and columns}}
+  plan.linear_attention %v, %v, %v decays %v from %v into %v, %v : !plan.view<f32>, !plan.view<f32>,
+      !plan.view<f32>, !plan.view<f32>, !plan.view<f32>, !plan.view<f32>, !plan.view<f32>
+}
+
+// -----
+
+%x = plan.input 0
+plan.nest <4, 4, 4> {
+  %v = plan.view %x offset <0> strides <0, 4, 1> : <input> -> <i32>
+  // expected-error @below {{expects views of floats}}
+  plan.linear_attention %v, %v, %v decays %v from %v into %v, %v : !plan.view<i32>, !plan.view<i32>,
+      !plan.view<i32>, !plan.view<i32>, !plan.view<i32>, !plan.view<i32>, !plan.view<i32>
+}

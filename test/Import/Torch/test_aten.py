@@ -28,6 +28,14 @@ def views_in_place(x):
     return first.softmax(0), turned.t_(), (x * 2).unsqueeze_(1), masked
 
 
+def writes_through_two_views(x):
+    y = x * 2
+    row = y[:, 0]
+    row[..., 1::2] = y[:, 1, 1::2]
+    row[..., :1] = y[:, 2, :1]
+    return row + 1, y
+
+
 def promotion(x):
     small, whole = (x * 9).to(torch.int8), (x * 9).long()
     return (
@@ -51,7 +59,9 @@ FUNCTIONS = {
     "aliases": lambda x: (x.multiply(x).subtract(1).divide(2).negative().absolute(), x.less(0)),
     "sections": lambda x: x.tensor_split(3, -1),
     "standardized": lambda x: f.batch_norm(x, None, None, x[0, :, 0], training=True),
+    "split_at_positions": lambda x: x.tensor_split([1, -1, 9], -1)[:3],
     "in_place": in_place,
+    "writes_through_two_views": writes_through_two_views,
     "views_in_place": views_in_place,
     "promotion": promotion,
     "lookalike_overloads": lambda x: (

@@ -14,6 +14,8 @@ import torch
 
 from ...compiler.errors import CompileError
 from .caches import CacheLayout, Length, make_empty_cache
+from .delta_rule import replacing_delta_rules
+from .experts import indexing_experts
 from .layers import preparing_layers
 from .tracing import Trace
 
@@ -153,7 +155,12 @@ def export_generator(
     An encoder-decoder takes token ids, unless `encoder` replaces its own encoder.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with torch.no_grad(), preparing_layers(model, context):
+    with (
+        torch.no_grad(),
+        preparing_layers(model, context),
+        indexing_experts(model),
+        replacing_delta_rules(model),
+    ):
         if model.config.is_encoder_decoder:
             tokens = {"input_ids": _make_tokens(_ENCODER_TOKENS)}
             encoder = encoder or Encoder(_TextEncoder(model), tokens, {"input_ids": [1]})
