@@ -138,7 +138,7 @@ class _Decoder:
         self._save(self._trace_later(1), folder / "decoder_with_past_model.pt2")
 
 
-class _TextEncoder(torch.nn.Module):
+class _TextEncoder(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.encoder = model.get_encoder()

@@ -14,7 +14,7 @@ from ...torch.guards import recording_branches
 from .layers import copying_frequencies
 
 
-class _Function(torch.nn.Module):
+class _Function(torch.nn.Module):  # type: ignore[misc]
     """Export finds the weights that the function reads in `model`."""
 
     def __init__(self, model: Any, names: Sequence[str], function: Callable[..., Any]) -> None:
