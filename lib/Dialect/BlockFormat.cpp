@@ -29,7 +29,9 @@ BlockFormat::Place BlockFormat::locateHighBits(int64_t code) const {
 }
 
 int64_t PackedFormat::getUnpackedBits() const {
-  int64_t width = table.empty() ? bits : 1;
+  if (table.empty() || !holdsBytes(table))
+    return bits;
+  int64_t width = 1;
   for (float entry : table)
     width = std::max<int64_t>(
         width, APInt(8, static_cast<int64_t>(entry), /*isSigned=*/true).getSignificantBits());

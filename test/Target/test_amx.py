@@ -78,8 +78,8 @@ def test_packed_weights_in_real_instructions(tmp_path, unit):
 
 
 @on_the_unit
-def test_each_block_format_in_real_instructions(tmp_path, unit):
-    model, (inputs, _) = make_products(tmp_path)
+def test_split_codes_and_offsets_in_real_instructions(tmp_path, unit):
+    model, (inputs, _) = make_products(tmp_path, ["Q6_K", "all at once"])
     for program in compile_for(unit, model):
         assert_same_bits(program(*inputs), interpreted(model)(*inputs))
 

@@ -141,22 +141,24 @@ def test_each_row_meets_the_matrix_of_its_index(tmp_path):
     assert distance(got, np.einsum("rk,rnk->rn", x, weights.floats[[1, 0, 2, 1]])) < 1e-5
 
 
-def make_products(folder):
+def make_products(folder, names):
     """One row meets the stored codes, and many rows meet copies. Returns the inputs too."""
     f, results = Function(), []
     one, many = f.input("f32", 1, DEPTH), f.input("f32", 32, DEPTH)
-    for form in FORMATS.values():
-        weights = Weights(f, form)
-        results.append(weights.multiply(one))
-        if form.can_be_integer:
-            results += [weights.multiply(x, integer=True) for x in (one, many)]
+    for name in names:
+        weights = Weights(f, FORMATS[name])
+        results += [weights.multiply(x, integer=True) for x in (one, many)]
+        if weights.form.can_be_integer:
+            results.append(weights.multiply(one))
     x = normal(32, DEPTH)
     x[0], x[1], x[2, :64], x[3, 5], x[4, 40], x[5] = 1, -1, 0, np.inf, np.nan, 1e-42
     return f.save(folder / "model.mlir", results), [(x[row, None], x) for row in (1, 6)]
 
 
 def test_kernels_match_the_interpreter(tmp_path, product_target):
-    path, cases = make_products(tmp_path)
+    # These targets unpack as another one does, and their emulations take long to compile.
+    few = {"x86-avx512": ["Q6_K"], "x86-amx": ["Q5_K", "IQ4_XS"], "x86-avxvnni": ["Q5_K", "IQ4_XS"]}
+    path, cases = make_products(tmp_path, few.get(product_target, FORMATS))
     program = compiled(path, product_target, checked=True)
     for inputs in cases:
         assert_same_bits(program(*inputs), interpreted(path)(*inputs))

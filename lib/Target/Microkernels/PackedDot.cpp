@@ -1,5 +1,6 @@
 #include "PackedDot.h"
 
+#include "Families.h"
 #include "Microkernel.h"
 #include "PackedTile.h"
 #include "Repacking.h"
@@ -61,10 +62,7 @@ private:
       callShared(e, kind, getKey(kind, setup),
                  operands.listAfter({&rows.start, &rows.stride, &rows.sums}), [&](Emitter &inner) {
                    PackedStrip stored(inner, setup, operands);
-                   if (stored.format.isInteger)
-                     emitIntegerTile(stored, dot, rows, operands.blocks);
-                   else
-                     emitFloatTile(stored, rows, operands.blocks);
+                   emitPackedTile(stored, dot, rows, operands.blocks);
                  });
     });
   }
@@ -97,14 +95,17 @@ private:
 };
 
 /// A strip that has been unpacked into memory. It is a list of lines with four bytes for each
-/// column. A block has the lines of each field's tuples, and then one for each factor.
+/// column. In an integer product, a block has the lines of each field's tuples, and then one for
+/// each factor. In a float product it has a line for each weight.
 class UnpackedStrip final : public StripReader {
 public:
   UnpackedStrip(Emitter &e, const ProductSetup &setup, const PackedInstructions &dot, Value start)
       : StripReader(e, setup), fields(listFields(format, dot)), factors(listFactors(setup)),
         codeLines(llvm::size(fields) * steps * stepTuples), start(start) {}
 
-  int64_t getBlockBytes() const { return (codeLines + llvm::size(factors)) * getLineBytes(); }
+  int64_t getBlockBytes() const {
+    return (format.isInteger ? codeLines + llvm::size(factors) : format.blockSize) * getLineBytes();
+  }
 
   Value loadField(int64_t reg, const Index &block, const Index &step, int64_t tuple,
                   ByteField field) override {
@@ -114,8 +115,30 @@ public:
     return e.load(floats, locateFactor(reg, block, factor));
   }
 
+  LoadWeights startFloatBlock(const Index &block) override {
+    return [=](int64_t reg, const Index &run, int64_t code) {
+      return e.load(floats, locateWeight(reg, block, run, code));
+    };
+  }
+
   void copyBlock(StripReader &from, const Index &block) {
     from.prefetchBlock(block);
+    format.isInteger ? copyFields(from, block) : copyWeights(from, block);
+  }
+
+private:
+  void copyWeights(StripReader &from, const Index &block) {
+    LoadWeights load = from.startFloatBlock(block);
+    int64_t runCodes = format.getRunCodes();
+    e.loop(e.size(0), e.size(format.blockSize / runCodes), 1, [&](const Index &run) {
+      from.prefetchRun(block, run);
+      for (int64_t reg : llvm::seq(registers))
+        for (int64_t code : llvm::seq(runCodes))
+          e.store(load(reg, run, code), locateWeight(reg, block, run, code));
+    });
+  }
+
+  void copyFields(StripReader &from, const Index &block) {
     e.loop(e.size(0), e.size(steps), 1, [&](const Index &step) {
       from.prefetchStep(block, step);
       for (int64_t reg : llvm::seq(registers))
@@ -133,7 +156,6 @@ public:
         e.store(from.loadFactor(reg, block, factor), locateFactor(reg, block, factor));
   }
 
-private:
   int64_t getLineBytes() const { return registers * lanes * kCodeTupleBytes; }
 
   Value locate(int64_t reg, const Index &block, const Index &line) {
@@ -145,6 +167,9 @@ private:
                     ByteField field) {
     int64_t number = field.shift == fields.front().shift ? 0 : 1;
     return locate(reg, block, (step + number * steps) * stepTuples + tuple);
+  }
+  Value locateWeight(int64_t reg, const Index &block, const Index &run, int64_t code) {
+    return locate(reg, block, run * format.getRunCodes() + code);
   }
   Value locateFactor(int64_t reg, const Index &block, Factor factor) {
     return locate(reg, block, e.size(codeLines + (llvm::find(factors, factor) - factors.begin())));
@@ -185,7 +210,7 @@ public:
       callShared(e, kind, getKey(kind, setup),
                  {&rows.start, &rows.stride, &rows.sums, &start, &blocks}, [&](Emitter &inner) {
                    UnpackedStrip weights(inner, setup, dot, start);
-                   emitIntegerTile(weights, dot, rows, blocks);
+                   emitPackedTile(weights, dot, rows, blocks);
                  });
     });
   }
@@ -200,9 +225,7 @@ private:
 /// strip, so it is slower to read.
 static bool gainsFromCopies(const ProductSetup &setup, const PackedInstructions &dot) {
   const PackedFormat &format = *setup.panels.packed;
-  if (!format.isInteger)
-    return false;
-  if (format.getHighBits() || format.superBlockSize || !format.table.empty())
+  if (!format.isInteger || format.getHighBits() || format.superBlockSize || !format.table.empty())
     return true;
   bool takesStoredBytes = format.bits == 8 && dot.wholeBytes != WholeBytes::None;
   return !takesStoredBytes && setup.panels.tile.rows < kMostRows;
@@ -217,10 +240,12 @@ std::shared_ptr<const Multiplier> qc::makeUnpackingDot(int64_t lanes, Tile tile,
                                                        PackedInstructions instructions) {
   // A copy costs about as much as unpacking for three tiles.
   constexpr int64_t kFewestTiles = 4;
+  auto start = [=](Emitter &e, const ProductSetup &setup) -> std::unique_ptr<Repacking> {
+    auto copies = std::make_unique<UnpackedCopies>(e, setup, instructions);
+    // Each tile reads the whole copy, which must stay in the cache beside the rows.
+    bool fits = (copies->getStripBytes() - kServerCaches.level2 / 2).isKnownNegative();
+    return fits && gainsFromCopies(setup, instructions) ? std::move(copies) : nullptr;
+  };
   return makeRepacking(makePackedDot(lanes, tile, instructions), kFewestTiles * tile.rows,
-                       /*readLength=*/1, [=](Emitter &e, const ProductSetup &setup) {
-                         return gainsFromCopies(setup, instructions)
-                                    ? std::make_unique<UnpackedCopies>(e, setup, instructions)
-                                    : nullptr;
-                       });
+                       /*readLength=*/1, start);
 }

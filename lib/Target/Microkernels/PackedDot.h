@@ -27,8 +27,8 @@ struct PackedInstructions {
 std::shared_ptr<const Multiplier> makePackedDot(int64_t lanes, Tile tile,
                                                 PackedInstructions instructions);
 
-/// The same, but where an integer product has many rows, each task first unpacks its strip into
-/// memory, once for all of them.
+/// The same, but where a product has many rows, each task first unpacks its strip into memory, once
+/// for all of them.
 std::shared_ptr<const Multiplier> makeUnpackingDot(int64_t lanes, Tile tile,
                                                    PackedInstructions instructions);
 

@@ -44,7 +44,8 @@ SmallVector<Value *> PackedOperands::listAfter(ArrayRef<Value *> others) {
 
 std::string qc::describePackedWeights(const ProductSetup &setup) {
   const PackedFormat &format = *setup.panels.packed;
-  std::string key = llvm::formatv(" {0} {1} {2}", format.bits, format.blockSize, format.isUnsigned);
+  std::string key = llvm::formatv(" {0} {1} {2} {3}", format.bits, format.blockSize,
+                                  format.isInteger, format.isUnsigned);
   for (const Array *array : listArrays(setup.blockParameters))
     key += array->start ? " " + getElementName(array->element) + "/" + std::to_string(array->blocks)
                         : " -";
@@ -144,8 +145,7 @@ Value PackedStrip::loadLevels(const Array &upper, const Array &factors, int64_t 
 
 Value PackedStrip::loadZeroPoints(int64_t reg, const Index &block) {
   if (!parameters.zeroPoints.start)
-    return e.constant(floats,
-                      holdsBytes(format.table) ? static_cast<double>(format.getCenter()) : 0);
+    return e.constant(floats, static_cast<double>(format.getCenter()));
   Value zeros = loadParameters(parameters.zeroPoints, reg, block);
   return parameters.zeroPoints.element.isF32() ? zeros : e.make<arith::UIToFPOp>(floats, zeros);
 }
@@ -252,6 +252,20 @@ Value PackedStrip::loadValues(int64_t reg, const Index &block, const Index &run,
                   {0, format.getUnpackedBits()});
   return centerCodes(e.make<vector::BitCastOp>(integers, unpacked), lowByte % kCodeTupleBytes * 8,
                      zeroPoints);
+}
+
+StripReader::LoadWeights PackedStrip::startFloatBlock(const Index &block) {
+  Values scales, offsets, zeroPoints;
+  for (int64_t reg : llvm::seq(registers)) {
+    scales.push_back(loadFactor(reg, block, Factor::Scale));
+    offsets.push_back(format.hasOffsets ? loadFactor(reg, block, Factor::Offset) : Value());
+    zeroPoints.push_back(loadZeroPoints(reg, block));
+  }
+  return [=](int64_t reg, const Index &run, int64_t code) {
+    Value values = loadValues(reg, block, run, code, zeroPoints[reg]);
+    return offsets[reg] ? e.make<math::FmaOp>(values, scales[reg], offsets[reg])
+                        : e.make<arith::MulFOp>(values, scales[reg]);
+  };
 }
 
 void PackedStrip::prefetchTuples(const Index &block, const Index &first, int64_t count) {

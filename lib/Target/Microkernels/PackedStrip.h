@@ -62,8 +62,8 @@ struct ByteField {
   bool isCentered = false;
 };
 
-/// The weights of an integer product, as its microkernel reads them. `reg` counts the registers
-/// that a row of the tile has. A block is read in *steps* of 16 or 32 codes.
+/// The weights as a microkernel reads them. `reg` counts the registers that a row of the tile has.
+/// An integer product reads a block in *steps* of 16 or 32 codes, and a float product in runs.
 class StripReader {
 public:
   StripReader(Emitter &e, const ProductSetup &setup);
@@ -74,9 +74,16 @@ public:
   virtual Value loadField(int64_t reg, const Index &block, const Index &step, int64_t tuple,
                           ByteField field) = 0;
   virtual Value loadFactor(int64_t reg, const Index &block, Factor factor) = 0;
-  /// A microkernel calls these once for each block, and once for each step.
+
+  /// Gives the floats for code number `code` of a run.
+  using LoadWeights = std::function<Value(int64_t reg, const Index &run, int64_t code)>;
+  /// Emits what all runs of a block share.
+  virtual LoadWeights startFloatBlock(const Index &block) = 0;
+
+  /// A microkernel calls these once for each block, and once for each step or run.
   virtual void prefetchBlock(const Index &block) {}
   virtual void prefetchStep(const Index &block, const Index &step) {}
+  virtual void prefetchRun(const Index &block, const Index &run) {}
 
   Emitter &e;
   const ProductSetup &setup;
@@ -97,21 +104,21 @@ public:
   Value loadField(int64_t reg, const Index &block, const Index &step, int64_t tuple,
                   ByteField field) override;
   Value loadFactor(int64_t reg, const Index &block, Factor factor) override;
+  LoadWeights startFloatBlock(const Index &block) override;
   /// With few rows all the time goes to memory, and the processor's own prefetching stops at each
   /// page. So these prefetch as much of the next strip as is read of this one.
   void prefetchBlock(const Index &block) override;
   void prefetchStep(const Index &block, const Index &step) override;
-  void prefetchRun(const Index &block, const Index &run);
+  void prefetchRun(const Index &block, const Index &run) override;
 
   /// One step's codes less the center, as tuples of signed bytes. It also prefetches.
   Emitter::Values unpack(int64_t reg, const Index &block, const Index &step);
 
+private:
   /// These give floats. A value is that of code number `code` of a run, before its scale.
   Value loadZeroPoints(int64_t reg, const Index &block);
   Value loadValues(int64_t reg, const Index &block, const Index &run, int64_t code,
                    Value zeroPoints);
-
-private:
   Index getPanel(int64_t reg);
   Value loadTuple(int64_t reg, const Index &block, const Index &tuple);
   Value shiftDown(Value words, int64_t distance);

@@ -46,18 +46,18 @@ namespace {
 /// Each list of sums here has one value for each register of the tile, row by row.
 class PackedTile {
 public:
-  PackedTile(StripReader &weights, const PackedRows &rows)
-      : e(weights.e), weights(weights), format(weights.format), rows(rows),
+  PackedTile(StripReader &weights, const PackedInstructions &dot, const PackedRows &rows)
+      : e(weights.e), weights(weights), format(weights.format), dot(dot), rows(rows),
         registers(weights.registers) {}
 
-  void emit(Value blocks, function_ref<Values(const Index &block, Values results)> addBlock) {
+  void emit(Value blocks) {
     // The larger tiles spill.
     e.alignStack();
     Values zeros(rows.count * registers, e.constant(weights.floats, 0));
     Values results =
         e.loop(e.size(0), {e, blocks}, 1, zeros, [&](const Index &block, ValueRange old) {
           weights.prefetchBlock(block);
-          return addBlock(block, old);
+          return format.isInteger ? addIntegerBlock(block, old) : addFloatBlock(block, old);
         });
     for (int64_t index : llvm::seq(rows.count * registers)) {
       int64_t offset =
@@ -66,24 +66,42 @@ public:
     }
   }
 
-  Values addIntegerBlock(const PackedInstructions &dot, const Index &block, Values results) {
-    Values sums(results.size(), e.constant(weights.integers, 0));
-    for (ByteField field : listFields(format, dot)) {
-      Value width = e.constant(weights.integers, static_cast<double>(field.width));
-      for (Value &sum : sums)
-        sum = e.createOrFold<arith::ShLIOp>(sum, width);
-      // To start from the row's `-center * sum(bytes)` subtracts the center from each code.
-      if (field.shift == 0 && !field.isCentered && !format.isUnsigned)
-        for (int64_t row : llvm::seq(rows.count)) {
-          Value start = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
-          for (Value &sum : MutableArrayRef(sums).slice(row * registers, registers))
-            sum = e.createOrFold<arith::AddIOp>(sum, start);
-        }
+private:
+  /// The sums of the rows' bytes times the unpacked codes less the center.
+  Values sumBlock(const Index &block) {
+    SmallVector<ByteField, 2> fields = listFields(format, dot);
+    Values sums(rows.count * registers, e.constant(weights.integers, 0));
+    // To add the row's `-center * sum(bytes)` subtracts the center from each code.
+    auto center = [&] {
+      if (fields.front().isCentered || format.isUnsigned)
+        return;
+      for (int64_t row : llvm::seq(rows.count)) {
+        Value term = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
+        for (Value &sum : MutableArrayRef(sums).slice(row * registers, registers))
+          sum = e.createOrFold<arith::AddIOp>(sum, term);
+      }
+    };
+    // That is free as the start of a dot instruction's sums. Beside partial sums it would take
+    // registers, so there it comes last.
+    bool centersFirst = !dot.widen && fields.size() == 1;
+    if (centersFirst)
+      center();
+    for (ByteField field : fields) {
+      if (field.shift != fields.front().shift)
+        for (Value &sum : sums)
+          sum = e.make<arith::ShLIOp>(
+              sum, e.constant(weights.integers, static_cast<double>(field.width)));
       sums = e.loop(e.size(0), e.size(weights.steps), 1, sums, [&](const Index &step, Values old) {
-        return addStep(dot, block, step, field, old);
+        return addStep(block, step, field, std::move(old));
       });
     }
+    if (!centersFirst)
+      center();
+    return sums;
+  }
 
+  Values addIntegerBlock(const Index &block, Values results) {
+    Values sums = sumBlock(block);
     SmallVector<Factor, 3> factors = listFactors(weights.setup);
     for (int64_t reg : llvm::seq(registers)) {
       Values ofColumns = llvm::map_to_vector(
@@ -102,24 +120,15 @@ public:
     return results;
   }
 
-  Values addFloatBlock(PackedStrip &stored, const Index &block, const Values &initial) {
-    Values scales, offsets, zeroPoints;
-    for (int64_t reg : llvm::seq(registers)) {
-      scales.push_back(stored.loadFactor(reg, block, Factor::Scale));
-      offsets.push_back(format.hasOffsets ? stored.loadFactor(reg, block, Factor::Offset)
-                                          : Value());
-      zeroPoints.push_back(stored.loadZeroPoints(reg, block));
-    }
+  Values addFloatBlock(const Index &block, const Values &initial) {
+    StripReader::LoadWeights load = weights.startFloatBlock(block);
     int64_t runCodes = format.getRunCodes();
     Index runs = e.size(format.blockSize / runCodes);
     return e.loop(e.size(0), runs, 1, initial, [&](const Index &run, Values sums) {
-      stored.prefetchRun(block, run);
+      weights.prefetchRun(block, run);
       for (int64_t code : llvm::seq(runCodes)) {
-        auto columns = llvm::map_to_vector(llvm::seq(registers), [&](int64_t reg) {
-          Value values = stored.loadValues(reg, block, run, code, zeroPoints[reg]);
-          return offsets[reg] ? e.make<math::FmaOp>(values, scales[reg], offsets[reg])
-                              : e.make<arith::MulFOp>(values, scales[reg]);
-        });
+        auto columns = llvm::map_to_vector(llvm::seq(registers),
+                                           [&](int64_t reg) { return load(reg, run, code); });
         for (int64_t row : llvm::seq(rows.count)) {
           Value left = loadFromRow(e.getF32Type(), row, block, run * runCodes + code);
           for (auto [sum, weight] : llvm::zip(llvm::drop_begin(sums, row * registers), columns))
@@ -130,7 +139,6 @@ public:
     });
   }
 
-private:
   /// The sums of one row share no operands.
   Value pin(Value sum) { return rows.count > 1 ? keepInOrder(e, sum) : sum; }
 
@@ -145,8 +153,7 @@ private:
   }
 
   /// Adds the products of one field of a step's codes.
-  Values addStep(const PackedInstructions &dot, const Index &block, const Index &step,
-                 ByteField field, Values sums) {
+  Values addStep(const Index &block, const Index &step, ByteField field, Values sums) {
     if (field.shift == 0)
       weights.prefetchStep(block, step);
     int64_t atOnce =
@@ -174,23 +181,14 @@ private:
   Emitter &e;
   StripReader &weights;
   const PackedFormat &format;
+  const PackedInstructions &dot;
   const PackedRows &rows;
   int64_t registers;
 };
 
 } // namespace
 
-void qc::emitIntegerTile(StripReader &weights, const PackedInstructions &dot,
-                         const PackedRows &rows, Value blocks) {
-  PackedTile tile(weights, rows);
-  tile.emit(blocks, [&](const Index &block, const Values &results) {
-    return tile.addIntegerBlock(dot, block, results);
-  });
-}
-
-void qc::emitFloatTile(PackedStrip &weights, const PackedRows &rows, Value blocks) {
-  PackedTile tile(weights, rows);
-  tile.emit(blocks, [&](const Index &block, const Values &results) {
-    return tile.addFloatBlock(weights, block, results);
-  });
+void qc::emitPackedTile(StripReader &weights, const PackedInstructions &dot, const PackedRows &rows,
+                        Value blocks) {
+  PackedTile(weights, dot, rows).emit(blocks);
 }

@@ -19,10 +19,9 @@ struct PackedRows {
 /// The parts in which these instructions multiply an unpacked code, from the highest down.
 SmallVector<ByteField, 2> listFields(const PackedFormat &format, const PackedInstructions &dot);
 
-/// Each of these emits the body of a microkernel, for a product with so many `blocks`.
-void emitIntegerTile(StripReader &weights, const PackedInstructions &dot, const PackedRows &rows,
-                     Value blocks);
-void emitFloatTile(PackedStrip &weights, const PackedRows &rows, Value blocks);
+/// Emits the body of a microkernel, for a product with so many `blocks`.
+void emitPackedTile(StripReader &weights, const PackedInstructions &dot, const PackedRows &rows,
+                    Value blocks);
 
 } // namespace mlir::qc
 
