@@ -32,7 +32,7 @@ def test_products_give_the_bits_of_floats(tmp_path, target, dtype):
     model = m.save(tmp_path / "model.onnx", "float[n, 70] x, float[n, 2400] y", nodes, weights)
     program, oracle = compiled(model, target, checked=True), interpreted(optimized(model))
     # Few rows widen the weights in registers, and many in scratch memory.
-    for rows in 1, 13, 83:
+    for rows in 1, 13, 211:
         inputs = draw((rows, 70), np.float32), draw((rows, 2400), np.float32)
         assert_same_bits(program(*inputs), oracle(*inputs), f"for {rows} rows")
 

@@ -4,8 +4,9 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
-/// Up to this many tiles, widening in each costs less than a pass of its own.
-static constexpr int64_t kFewTiles = 4;
+/// The pass over a strip takes about 0.4 times as long as a tile. Widening in registers adds only
+/// 2% to each tile on Zen 3, though more where it shares its pipes with the multiplications.
+static constexpr int64_t kFewTiles = 12;
 
 bool HalfStrips::pays(plan::TiledProductOp op, const ProductSetup &setup) {
   return setup.panels.half && !setup.hasFewColumns &&
