@@ -105,3 +105,22 @@ def write_ctc(folder, family="wav2vec2", **config):
     for part in model, tokenizer, transformers.Wav2Vec2FeatureExtractor():
         part.save_pretrained(folder)
     return folder
+
+
+def write_moonshine(folder):
+    """An encoder-decoder that takes a waveform of any length, and has no timestamps."""
+    tokenizer = _make_whisper_tokenizer()
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.MoonshineConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=64,
+        max_position_embeddings=16,
+        initializer_range=0.3,
+        **{f"{part}_{name}": sizes[name] for part in ("encoder", "decoder") for name in sizes},
+    )
+    torch.manual_seed(0)
+    model = transformers.MoonshineForConditionalGeneration(config)
+    for part in model, tokenizer, transformers.Wav2Vec2FeatureExtractor(do_normalize=False):
+        part.save_pretrained(folder)
+    return folder

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import quantc
@@ -27,7 +28,14 @@ from quantc.tasks.speech.ctc import CtcDecoder, CtcSettings, find_seam
 from quantc.tasks.speech.recording import Recording
 from quantc.tasks.speech.transcript import Segment
 from quantc.tasks.speech.windows import Reply
-from tiny_speech import RATE, WINDOW_SECONDS, write_ctc, write_recording, write_whisper
+from tiny_speech import (
+    RATE,
+    WINDOW_SECONDS,
+    write_ctc,
+    write_moonshine,
+    write_recording,
+    write_whisper,
+)
 
 WINDOW = WINDOW_SECONDS * RATE
 
@@ -130,6 +138,20 @@ def test_a_reply_that_never_ends_is_reported(monkeypatch, whisper):
     script_replies(monkeypatch, whisper, [0, "la la", ...])
     with pytest.warns(UserWarning, match=r"text for 0\.0 s to 2\.0 s does not end"):
         assert whisper.transcribe(np.ones(WINDOW), timestamps=True) == "la la"
+
+
+def test_without_timestamps_windows_end_at_pauses(tmp_path, monkeypatch):
+    folder = write_moonshine(tmp_path / "moonshine")
+    model, samples = build_and_open(folder, weights="float"), make_up_sound(RATE, RATE)
+    reference = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    expected = reference.generate(torch.tensor(samples)[None], max_length=16)[0].tolist()
+    reply = model.decoder.reply(samples, model.decoder.make_request(None, None, False))
+    assert reply.prompt + reply.tokens == expected
+    asked = script_replies(monkeypatch, model, ["one"], ["two"])
+    long = np.ones(40 * RATE)
+    long[26 * RATE : 27 * RATE] = 0
+    assert model.transcribe(long) == "one two"
+    assert [seconds for seconds, _ in asked] == [26.95, 13.05]
 
 
 def test_silence_and_very_short_recordings(whisper, ctc):

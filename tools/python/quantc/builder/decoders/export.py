@@ -27,11 +27,15 @@ _LONGEST_TO_TRY = 1024
 
 @dataclass(frozen=True)
 class Encoder:
-    """`module(**inputs)` gives the hidden states. The generator gets inputs of the same names."""
+    """`module(**inputs)` gives the hidden states. The generator gets inputs of the same names.
+
+    `output_type` is the class in which the model expects those, if a tuple will not do.
+    """
 
     module: Any
     inputs: Mapping[str, Any]
     open_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    output_type: Any = None
 
 
 def _make_tokens(count: int) -> Any:
@@ -57,8 +61,8 @@ def _copy_attributes(model: Any) -> dict[str, Any]:
 class _Decoder:
     """Runs the model once, to see what it keeps in its cache. `encoded` is an encoder's output."""
 
-    def __init__(self, model: Any, encoded: Any = None) -> None:
-        self._model, self._encoded = model, encoded
+    def __init__(self, model: Any, encoded: Any = None, output_type: Any = None) -> None:
+        self._model, self._encoded, self._output_type = model, encoded, output_type
         cache = make_empty_cache(model.config)
         self._run(_make_tokens(_EARLIER_TOKENS), cache, encoded)
         self._layout = CacheLayout(cache)
@@ -68,7 +72,10 @@ class _Decoder:
     def _run(self, tokens: Any, cache: Any, encoded: Any) -> Any:
         inputs = {"input_ids": tokens}
         if encoded is not None:
-            inputs = {"decoder_input_ids": tokens, "encoder_outputs": (encoded,)}
+            given = (
+                self._output_type(last_hidden_state=encoded) if self._output_type else (encoded,)
+            )
+            inputs = {"decoder_input_ids": tokens, "encoder_outputs": given}
         return self._model(**inputs, cache=cache, use_cache=True, return_dict=True).logits
 
     def _refuse_other_state(self) -> None:
@@ -164,7 +171,8 @@ def export_generator(
         if model.config.is_encoder_decoder:
             tokens = {"input_ids": _make_tokens(_ENCODER_TOKENS)}
             encoder = encoder or Encoder(_TextEncoder(model), tokens, {"input_ids": [1]})
-            decoder = _Decoder(model, encoder.module(**encoder.inputs).contiguous())
+            encoded = encoder.module(**encoder.inputs).contiguous()
+            decoder = _Decoder(model, encoded, encoder.output_type)
             trace = Trace(encoder.module, encoder.module, encoder.inputs, encoder.open_axes)
             trace.prefix_layers(ENCODER_PREFIX)
             trace.save(folder / "encoder_model.pt2", ["last_hidden_state"])

@@ -36,8 +36,11 @@ class _AudioEncoder(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.features, self.encoder = features, model.get_encoder()
 
+    def encode(self, samples: torch.Tensor) -> Any:
+        return self.encoder(self.features(samples), return_dict=True)
+
     def forward(self, samples: torch.Tensor) -> torch.Tensor:
-        return self.encoder(self.features(samples), return_dict=True).last_hidden_state
+        return self.encode(samples).last_hidden_state
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +128,8 @@ def _compile_floor(job: Job, features: LogMel) -> None:
 
 def _build_encoder_decoder(parts: _Parts) -> Built:
     job, model, rules = parts.job, parts.model, read_token_rules(parts.model)
-    encoder = Encoder(_AudioEncoder(parts.features, model), parts.make_example(), {"samples": [1]})
+    module, example = _AudioEncoder(parts.features, model), parts.make_example()
+    encoder = Encoder(module, example, {"samples": [1]}, type(module.encode(**example)))
     # A timestamp counts the positions of the encoder's output.
     step = 1 if rules.no_timestamps is None else parts.window // model.config.max_source_positions
     windows = WindowSettings(parts.rate, parts.window, step, parts.features.margin)

@@ -109,4 +109,4 @@ def make_features(extractor: Any) -> LogMel | Waveform:
                 "it has only waveforms, and log-mel spectrograms of a fixed window without dither; "
                 "build it with --task library, and pass it the extractor's features"
             )
-    return module.eval()
+    return module

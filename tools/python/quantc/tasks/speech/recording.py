@@ -63,6 +63,7 @@ def _mix_down(block: Samples) -> Samples:
 
 
 def _read_blocks(audio: Any, given_rate: float | None, rate: int) -> Generator[Samples, None, None]:
+    blocks: Iterator[tuple[Samples, float]]
     if isinstance(audio, str | os.PathLike):
         if given_rate is not None:
             raise RunError("a file has its own sampling rate; pass sampling_rate only with samples")
