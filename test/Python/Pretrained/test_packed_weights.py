@@ -85,9 +85,10 @@ def test_groups_in_any_order(tmp_path, bits):
     ("use", "products"),
     [
         (lambda ids, x, w: torch.addmm(x[:, :ROWS], x, w.flatten(0, 1).T), 0),
+        (lambda ids, x, w: torch.bmm(w[ids], x.unsqueeze(-1)), 1),
         (lambda ids, x, w: w[ids] * x[:, None], 0),
     ],
-    ids=["flattened", "no product"],
+    ids=["flattened", "experts", "no product"],
 )
 def test_uses_of_a_stack(tmp_path, use, products):
     stack = make_blocks("Q4_K").reshape(3, 16, -1)

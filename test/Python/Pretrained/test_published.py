@@ -325,6 +325,13 @@ def test_builds_a_gguf_file_and_stores_its_table_once(tmp_path):
         build(find_source(path), BuildOptions(task="embedder"), tmp_path / "built", print)
 
 
+def test_builds_experts_from_a_gguf_file(tmp_path):
+    model = make_model("qwen3_moe", **ONE_LAYER, **QWEN3_MOE | {"num_experts": 256})
+    path = write_gguf(tmp_path / "m.gguf", model, "qwen3moe", "MXFP4")
+    assert build_and_compare(path, model, tmp_path / "built", "float")[0] < 1e-5
+    assert (tmp_path / "built/model.so").stat().st_size < 1.5 * path.stat().st_size
+
+
 def test_builds_a_gptq_checkpoint(tmp_path):
     model = make_model("gpt2", **ONE_LAYER)
     folder = write_grouped(tmp_path / "gptq", model, desc_act=True)
