@@ -12,7 +12,9 @@ import torch
 import decoders
 import quantc
 import quantc.ray
+import tiny_decoders
 import tiny_encoders
+import tiny_speech
 from harness import BIN, ROOT, call, distance
 from manual import EXAMPLE, read_blocks, run_page
 from onnx_text import run_reference
@@ -71,6 +73,23 @@ def test_readme(workspace):
     assert '"median_ms"' in printed and "Fresh bread.\n" in printed
     assert torch.equal(scope["run"](ids[:1]), model(ids[:1]))
     assert (EXAMPLE / "classify.c").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_models(workspace):
+    """A folder comes before a name on the hub."""
+    tiny_encoders.write_embedder(workspace / "sentence-transformers/all-MiniLM-L6-v2")
+    tiny_encoders.write_reranker(workspace / "cross-encoder/ms-marco-MiniLM-L6-v2")
+    tiny_decoders.write_decoder(workspace / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    tiny_speech.write_whisper(workspace / "openai/whisper-tiny")
+    tiny_speech.write_recording(workspace / "speech.wav")
+    scope, printed = run_page("docs/models.md")
+    assert "mean cosine" in printed and " --> " in printed
+    np.testing.assert_array_equal(np.load("vectors.npy"), scope["vectors"])
+    np.testing.assert_array_equal(
+        quantc.from_pretrained("minilm").encode("A first text"), scope["vectors"][0]
+    )
+    assert scope["best"][0]["score"] == max(scope["scores"])
+    assert scope["reply"].tokens and scope["text"].segments
 
 
 def test_architecture(workspace):

@@ -118,6 +118,14 @@ def test_the_cache_builds_once_for_each_content(fill):
     assert build_cached().library.read_text() == "[]"
 
 
+def test_naming_the_models_own_task_costs_no_second_build(fill):
+    Path("model/config.json").write_text('{"model_type": "bert"}')
+    assert build_cached(task=TaskKind.LIBRARY).path == build_cached().path
+    assert build_cached(task="library").path == build_cached().path
+    assert fill.call_count == 1
+    assert build_cached(task=TaskKind.EMBEDDER).path != build_cached().path
+
+
 def test_built_folders_are_listed_trimmed_and_cleared(fill, monkeypatch):
     first = build_cached().path
     assert "model, built in float" in call(BIN / "quantc", "cache", "list").stdout

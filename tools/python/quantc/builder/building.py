@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+import json
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 
 from ..compiler.errors import CompileError
 from ..compiler.program import run_program
@@ -30,12 +32,16 @@ def describe_report(folder: BuiltFolder) -> list[str]:
     return lines + [f"speed: {agreement['speed']}"] * bool(agreement["speed"])
 
 
-def _fill(source: Source, options: BuildOptions, folder: Path, scratch: Path, say: Say) -> None:
+def _import_pipeline(source: Source) -> ModuleType:
     require_extra("build", f"building {source.name}")
-    say(f"reading {source.name}")
-    from .pipeline import fill_folder
+    from . import pipeline
 
-    fill_folder(source, options, folder, scratch, say)
+    return pipeline
+
+
+def _fill(source: Source, options: BuildOptions, folder: Path, scratch: Path, say: Say) -> None:
+    say(f"reading {source.name}")
+    _import_pipeline(source).fill_folder(source, options, folder, scratch, say)
 
 
 def build(source: Source, options: BuildOptions, destination: Path, say: Say) -> BuiltFolder:
@@ -53,14 +59,24 @@ def _hash_files(paths: Iterable[Path]) -> list[tuple[str, str]]:
     return hashes
 
 
-def _make_key(source: Source, options: BuildOptions) -> str:
-    """The compiler adds its own build and this processor's target."""
+def _identify_inputs(source: Source, samples: Path | None) -> str:
+    """Changes with each file that a build reads, quantc's own too."""
     files = sorted(x for x in PACKAGE.rglob("*") if x.suffix in (".py", ".txt"))
-    if options.samples:
-        files += options.samples, *sorted(options.samples.rglob("*"))
+    if samples:
+        files += samples, *sorted(samples.rglob("*"))
     model = source if source.is_snapshot else (source.name, _hash_files(source.list_files()))
-    parts = model, dataclasses.replace(options, samples=None), _hash_files(files)
-    return hashlib.sha256(repr(parts).encode(errors="surrogateescape")).hexdigest()
+    return repr((model, _hash_files(files)))
+
+
+def _locate(inputs: str, options: BuildOptions) -> Path:
+    """The compiler adds its own build and this processor's target to the key.
+
+    If the folder is there, this also removes older entries until the cache is within its limit.
+    """
+    text = json.dumps([inputs, options.weights, options.task, options.context, options.target])
+    key = hashlib.sha256(text.encode()).hexdigest()
+    printed = run_program(["cache", "locate", f"--key={key}", "--diagnostics=json"]).output
+    return Path(printed.removesuffix("\n"))
 
 
 def _find_whole(path: Path) -> BuiltFolder | None:
@@ -74,20 +90,22 @@ def _find_whole(path: Path) -> BuiltFolder | None:
 
 def build_cached(source: Source, options: BuildOptions, say: Say) -> BuiltFolder:
     """Of the processes that ask for one model at once, one builds it and the others wait."""
-    key = _make_key(source, options)
-    locate = "cache", "locate", f"--key={key}", "--diagnostics=json"
-    destination = Path(run_program(locate).output.removesuffix("\n"))
-    if found := _find_whole(destination):
-        return found
+    inputs = _identify_inputs(source, options.samples)
+    # Naming the task that the model has anyway must not cost a second build.
+    unnamed = dataclasses.replace(options, task=None)
+    for each in dict.fromkeys([unnamed, options]):
+        if (found := _find_whole(_locate(inputs, each))) and options.task in (None, found.task):
+            return found
+    if options.task and options.task == _import_pipeline(source).read_task(source):
+        options = unnamed
+    destination = _locate(inputs, options)
     with stage(destination, is_own=True) as (folder, scratch):
         if found := _find_whole(destination):
             return found
         _fill(source, options, folder, scratch, say)
-        if _make_key(source, options) != key:
+        if _identify_inputs(source, options.samples) != inputs:
             raise CompileError(f"a file of {source.name} changed while it was built")
-    # This also removes older entries, if the cache is now past its limit.
-    run_program(locate)
-    built = BuiltFolder.read(destination)
+    built = BuiltFolder.read(_locate(inputs, options))
     for line in describe_report(built):
         say(line)
     return built

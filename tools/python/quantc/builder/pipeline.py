@@ -35,6 +35,12 @@ def _naming_failures(source: Source) -> Iterator[None]:
         raise CompileError(f"cannot build {source.name}: {cause}") from error
 
 
+def read_task(source: Source) -> TaskKind:
+    """The task that a build takes if it is given none."""
+    with isolated(), _naming_failures(source):
+        return find_task(source, read_config(source))
+
+
 def fill_folder(
     source: Source, options: BuildOptions, folder: Path, scratch: Path, say: Callable[[str], None]
 ) -> None:
