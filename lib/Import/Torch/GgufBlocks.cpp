@@ -123,7 +123,7 @@ static constexpr std::array<float, kCodeTableSize> kDoubledFloats = {
     0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 // clang-format off
-static const BlockType kBlockTypes[] = {
+static constexpr BlockType kBlockTypes[] = {
     // name, values, bytes, bits, blockSize, zeroPoint, scaleAt, offsetAt, hasExponent, table
     {"Q4_0",    32,  18, 4, 32,   8,   0, {}, false, {}, unpackNibbles<2>},
     {"Q4_1",    32,  20, 4, 32,   0,   0,  2, false, {}, unpackNibbles<4>},

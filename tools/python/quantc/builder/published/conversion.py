@@ -48,7 +48,7 @@ class _RowNumbers:
         rows = pairs[..., 0].long()
         owners = torch.searchsorted(self._starts, rows.flatten(), right=True) - 1
         used, places = owners.unique(return_inverse=True)
-        sources = [self._matrices[index] for index in used]
+        sources: list[Packed] = [self._matrices[index] for index in used]
         if not all(each.has_format_of(sources[0]) for each in sources):
             raise CompileError(
                 f"{name} joins matrices of different types or orders, so it cannot stay packed; "
@@ -65,7 +65,7 @@ def _are_pairs(pairs: Any) -> bool:
     if pairs.shape[-1] != 2:
         return False
     first, second = pairs.unbind(-1)
-    return torch.equal(first.floor(), first) and torch.equal(first + _SECOND, second)
+    return bool(first.floor().equal(first) and second.equal(first + _SECOND))
 
 
 def _take_rows(parts: tuple[Any, ...], order: Any) -> Any:

@@ -207,8 +207,9 @@ class _Settings:
             self._fields["rope_scaling"] = self._fields.pop("rope_parameters", {}) | scaling
 
     def _refuse_what_is_left(self) -> None:
-        families = self._file.architecture, self._kind.model_type
-        renamed = next((GGUF_CONFIG_MAPPING[x] for x in families if x in GGUF_CONFIG_MAPPING), {})
+        renamed = GGUF_CONFIG_MAPPING.get(self._file.architecture) or GGUF_CONFIG_MAPPING.get(
+            self._kind.model_type, {}
+        )
         for key, value in self._left.items():
             is_read = renamed.get(key) and key not in _BEHAVIOR
             if not (is_read or key in _UNUSED or _NEUTRAL.get(key) == value):

@@ -58,7 +58,7 @@ class GgufFile:
         return list(reader.read_gguf_metadata(str(self.path), (TOKENS,))[0][TOKENS])
 
     def _check_version(self) -> None:
-        (version,) = struct.unpack_from("<I", self._bytes, 4)
+        (version,) = struct.unpack_from("<I", self._bytes.data, 4)
         if version not in _VERSIONS:
             self.refuse(
                 "is not in version 2 or 3 of GGUF with the low bytes first; convert the model again"

@@ -45,7 +45,7 @@ class Packed:
         return zeros.mT if self.is_transposed else zeros
 
 
-class _Unpacking(torch.nn.Module):
+class _Unpacking(torch.nn.Module):  # type: ignore[misc]
     """A parametrization. It computes the floats at each use, so a model never holds them all."""
 
     def __init__(self, packed: Packed) -> None:
