@@ -195,7 +195,7 @@ std::optional<Archive::Bytes> Archive::map(const Twine &name, size_t alignment) 
     StringRef content = findPacked(file->getBuffer(), entry.headerOffset, entry.packedBytes);
     if (llvm::isAddrAligned(llvm::Align(alignment), content.data()))
       return check(name, entry, content)
-                 ? std::optional(Bytes{{file, content.data()}, llvm::size(content)})
+                 ? std::optional(Bytes{{file, content.begin()}, llvm::size(content)})
                  : std::nullopt;
   }
   std::shared_ptr<const std::string> copy = read(name);

@@ -39,7 +39,7 @@ def _list_weight_files(source: Source) -> list[Path]:
     raise CompileError(f"{source.name} has neither {' nor '.join(WEIGHTS)}; {_FETCH_AGAIN}")
 
 
-def _map_file(path: Path) -> dict[str, Any]:
+def _map_file(path: Path) -> Any:
     try:
         return transformers.modeling_utils.load_state_dict(path, weights_only=True)
     except pickle.UnpicklingError:

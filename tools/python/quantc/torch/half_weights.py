@@ -20,7 +20,7 @@ _LOOKUPS = {aten.embedding, aten.index, aten.index_select}
 _PIECE = 1 << 20
 
 
-class HalfWeights(torch.Tensor):
+class HalfWeights(torch.Tensor):  # type: ignore[misc]
     """A float32 tensor that cannot change. Each operator widens `stored` as it reads it.
 
     Converting the module instead would triple its memory. Loading it in half precision would also
@@ -28,7 +28,7 @@ class HalfWeights(torch.Tensor):
     """
 
     stored: Any
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
     def __new__(cls: Any, stored: Any) -> Any:
