@@ -6,7 +6,7 @@ import transformers
 from sentence_transformers import CrossEncoder
 
 import quantc
-from tiny_encoders import build, write_classifier, write_network, write_reranker
+from tiny_encoders import build, make_tokenizer, write_classifier, write_network, write_reranker
 
 TEXTS = ["The cat.", "", "What is a DOG for? "]
 LONG = "long " * 200
@@ -36,7 +36,12 @@ def test_a_reranker(tmp_path):
     "config",
     [
         {},
-        {"problem_type": "multi_label_classification"},
+        # RoBERTa reserves a position, which this tokenizer does not know.
+        {
+            "problem_type": "multi_label_classification",
+            "family": "roberta",
+            "tokenizer": make_tokenizer(model_max_length=None),
+        },
         # A decoder looks for its last token. Without a padding token it takes no batch.
         {"problem_type": "regression", "family": "gpt2", "pad_token_id": None},
     ],
@@ -46,7 +51,9 @@ def test_a_classifier(tmp_path, config):
     model = build(source, weights="float")
     pipeline = transformers.pipeline("text-classification", str(source), top_k=None)
     items = [*TEXTS, {"text": "why", "text_pair": "this is why"}, LONG]
-    results = [{x["label"]: x["score"] for x in each} for each in pipeline(items, truncation=True)]
+    assert model.max_seq_length == (63 if "tokenizer" in config else 48)
+    listed = pipeline(items, truncation=True, max_length=model.max_seq_length)
+    results = [{x["label"]: x["score"] for x in each} for each in listed]
     expected = [[each[label] for label in model.labels] for each in results]
     np.testing.assert_allclose(model.predict(items, truncation=True), expected, atol=1e-5)
     assert model.predict(TEXTS[:2]).shape == (2, 3)

@@ -52,3 +52,15 @@ def test_samples_allow_int8(tmp_path):
     assert model.inputs[0].shape == ("batch", 3, 16, 16)
     expected = reference(torch.from_numpy(pictures)).logits.detach()
     np.testing.assert_allclose(model(pictures), expected, atol=0.1)
+
+
+def test_a_picture_whose_size_the_trace_fixes(tmp_path):
+    stages = {"embed_dim": 16, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
+    config = transformers.SwinConfig(image_size=32, **stages)
+    transformers.SwinModel(config).save_pretrained(tmp_path)
+    assert build(tmp_path).inputs[0].shape == ("batch", 3, 32, 32)
+
+
+def test_inputs_that_cannot_be_made_up(tmp_path):
+    with pytest.raises(quantc.CompileError, match=r"made-up inputs.*pass --samples"):
+        build(write_network(tmp_path, "AutoModelForMultipleChoice"))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..torch.capture import save
+from ..torch.capture import save, save_trace
 from .job import Job
 
 Tensors = dict[str, Any]
@@ -44,10 +44,13 @@ def export_module(
     compute: Callable[[Tensors], Tensors],
     example: Tensors,
     open_axes: OpenAxes,
+    *,
+    only_traces: bool = False,
 ) -> Exported:
     """`weights` is the module that holds all the tensors that `compute` reads."""
     job.say("exporting")
     path = job.scratch / "model.pt"
     module = _name_inputs(weights, compute, list(example))
     shapes = tuple(open_axes.get(name, {}) for name in example)
-    return Exported(path, save(module, tuple(example.values()), shapes, path))
+    write = save_trace if only_traces else save
+    return Exported(path, write(module, tuple(example.values()), shapes, path))

@@ -1,5 +1,6 @@
 """The steps that the builds of embedders and classifiers share."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from .tokenizer_files import check_knows_words, write_tokenizer
 _TOKEN_INPUTS = "input_ids", "attention_mask", "token_type_ids"
 # A tokenizer that knows no limit has a huge one.
 _LARGEST_LIMIT = 2**31
+_LONGEST_TO_TRY = 1024
 _RAGGED_BATCH = "A short text.", "And one that is a little longer than that.", "Three"
 
 
@@ -57,6 +59,7 @@ class TextEncoderBuild:
         inputs = [name for name in _TOKEN_INPUTS if name in given]
         if any(isinstance(each, Pooling) and not each.include_prompt for each in model):
             inputs.append("prompt_length")
+        self._lower_limit_to_fit()
         limit = model.max_seq_length
         self._settings = {
             "inputs": inputs,
@@ -82,6 +85,22 @@ class TextEncoderBuild:
                 "not do for this task; build it with --task library, and make its inputs yourself"
             )
         check_knows_words(self._job.source, first.tokenizer)
+
+    def _lower_limit_to_fit(self) -> None:
+        """Without a limit of its own, a tokenizer gets the number of the model's positions.
+
+        Some models reserve the first few, so that they fail on a text of that length.
+        """
+        most = self._model.max_seq_length
+        positions = getattr(self._job.config, "max_position_embeddings", None)
+        if most != positions or most > _LONGEST_TO_TRY:
+            return
+        for limit in range(most, 0, -1):
+            self._model.max_seq_length = limit
+            with contextlib.suppress(IndexError, RuntimeError):
+                self._model(self._model.preprocess(["a " * most]))
+                return
+        self._model.max_seq_length = most
 
     def _make_feed(self, texts: Sequence[Text], prompt: str) -> Feed:
         feed = self._tokenization.make_feed(texts, prompt, self._settings["max_seq_length"])

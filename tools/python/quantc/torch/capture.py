@@ -194,6 +194,13 @@ def _save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]
     return _save_module(model, inputs, dynamic_shapes, path)
 
 
+def save_trace(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
+    """As `save`, but never turns to export, which can take minutes on some open sizes."""
+    with reporting(model, "capture"):
+        tracing.refuse_state(model, inputs)
+        return _save_trace(model, inputs, dynamic_shapes, path)[0]
+
+
 def save(model: Any, inputs: Any, dynamic_shapes: Any, path: Path) -> list[str]:
     """Returns the flags that the compiler needs beside the file. Fails with a CompileError."""
     with reporting(model, "capture"):

@@ -24,6 +24,8 @@ _MOST_SAMPLES = 32
 # These are relative distances. Made-up inputs tell little of real ones, so their limit is stricter.
 _MOST_ERROR, _MOST_ERROR_IF_MADE_UP, _MOST_ERROR_OF_ONE = 0.06, 0.01, 0.2
 _MAX_ERRORS = 0.045, 0.02
+# What models raise for inputs that do not fit them.
+_REFUSALS = ValueError, RuntimeError, IndexError, TypeError, AssertionError
 
 
 def _load(job: Job) -> tuple[Any, list[str]]:
@@ -82,12 +84,21 @@ class _LibraryBuild:
         self.settings = {"labels": [labels[number] for number in sorted(labels)]}
 
     def _count_logits(self) -> int:
-        return int(self._run_float(self._checks[0])["logits"].shape[-1])
+        """A segmentation has its classes before the picture's axes."""
+        logits = self._run_float(self._checks[0])["logits"]
+        return int(logits.shape[1 if logits.ndim == 4 else -1])
 
     def _choose_outputs(self, missing: list[str]) -> list[str]:
         """Leaves out those that are no tensors, or that come from weights that the files lack."""
         self._job.say("running the float model")
-        results = self._model(**_to_tensors(self._checks[0]))
+        try:
+            results = self._model(**_to_tensors(self._checks[0]))
+        except _REFUSALS as error:
+            kind = "its samples" if self._job.options.samples else "made-up inputs"
+            raise CompileError(
+                f"{self._job.source.name} does not run on {kind} ({error}); pass --samples with "
+                ".npz files of what its processor gives"
+            ) from error
         tensors = {name: x for name, x in results.items() if torch.is_tensor(x)}
         names = [name for name, x in tensors.items() if not (missing and x.isnan().any())]
         if names[:1] != list(tensors)[:1]:
@@ -106,7 +117,7 @@ class _LibraryBuild:
     def _runs(self, feed: Feed) -> bool:
         try:
             self._run_float(feed)
-        except (ValueError, RuntimeError, IndexError, AssertionError):
+        except _REFUSALS:
             return False
         return True
 
@@ -132,7 +143,11 @@ class _LibraryBuild:
         axes = name_axes(first)
         example = _to_tensors(grow(first, axes, {"batch": growth.get("batch", 0)}))
         open_axes = keep_axes(axes, growth)
-        exported = export_module(self._job, self._model, self._compute, example, open_axes)
+        # Export is very slow on the formulas of a picture's windows, and a fixed size will do.
+        has_open_picture = not growth.keys().isdisjoint(PICTURE_AXES)
+        exported = export_module(
+            self._job, self._model, self._compute, example, open_axes, only_traces=has_open_picture
+        )
         feeds = [*self._checks, grow(first, axes, growth)]
         return Ladder(
             self._job,
