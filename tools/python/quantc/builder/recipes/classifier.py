@@ -30,7 +30,7 @@ def _find_logits(activation: Any, scores: Rows) -> NDArray[np.float64]:
     wide = scores.astype(np.float64)
     probabilities = wide.clip(_LEAST_PROBABILITY, _MOST_PROBABILITY)
     if isinstance(activation, torch.nn.Sigmoid):
-        return np.log(probabilities / (1 - probabilities))
+        return np.asarray(np.log(probabilities / (1 - probabilities)))
     if isinstance(activation, torch.nn.Softmax):
         logs = np.log(probabilities)
         return np.asarray(logs - logs.mean(axis=1, keepdims=True))

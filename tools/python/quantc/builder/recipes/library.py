@@ -32,9 +32,9 @@ def _load(job: Job) -> tuple[Any, list[str]]:
     """Also returns the weights that the files lack."""
     refuse_packed_weights(job)
     name, *_ = job.config.architectures or ["AutoModel"]
-    kind = getattr(transformers, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
-        kind = transformers.AutoModel
+    found: Any = getattr(transformers, name, None)
+    is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
+    kind: Any = found if is_model else transformers.AutoModel
     options = MODEL_OPTIONS | job.source.loading_options
     model, loading = kind.from_pretrained(
         job.source.folder, config=job.config, output_loading_info=True, **options
