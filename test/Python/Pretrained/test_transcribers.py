@@ -15,7 +15,7 @@ import torch
 import transformers
 
 import quantc
-from harness import call
+from harness import BIN, call
 from quantc.builder.building import build
 from quantc.builder.options import BuildOptions
 from quantc.builder.source import find_source
@@ -272,6 +272,13 @@ def test_with_samples_int8_is_tried_first(tmp_path, capsys, whisper_folder):
         report = build_and_open(folder, samples=samples).report
         assert "3 s of samples" in report["agreement"]["text"]
         assert "compiling in int8\nchecking" in capsys.readouterr().out
+
+
+def test_the_spectrogram_is_never_rounded(tmp_path, whisper_folder):
+    model = build_and_open(shutil.copytree(whisper_folder, tmp_path / "whisper"), weights="int8")
+    listing = call(BIN / "quantc", "inspect", model.folder / "model.so").stdout
+    assert "float    aten::conv1d 'encoder.conv1d'" in listing
+    assert "float    aten::matmul 'encoder.matmul'" in listing
 
 
 def test_samples_are_recordings(tmp_path):

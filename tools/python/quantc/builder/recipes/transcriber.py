@@ -93,12 +93,15 @@ def _build_ctc(parts: _Parts) -> Built:
     return Built(settings, ladder.climb())
 
 
-def _list_candidates(job: Job, exported: Path, flags: Words) -> Iterator[Candidate]:
+def _list_candidates(parts: _Parts, exported: Path, flags: Words) -> Iterator[Candidate]:
     """A decoder's step is bound by reading its weights, and the encoder by multiplying."""
+    job = parts.job
+    # A spectrogram's logarithm would magnify the rounding of its faint bands.
+    exact = [f"--keep-float={ENCODER_PREFIX}{name}" for name in parts.features.layers]
 
     def quantize(*words: str) -> tuple[Path, Words]:
         path = job.scratch / "quantized.mlirbc"
-        job.run_compiler("quantize", exported, [*flags, *words, "-o", path])
+        job.run_compiler("quantize", exported, [*flags, *exact, *words, "-o", path])
         return path, ["--precision=int16"]
 
     asked, wide_encoder = job.options.weights, f"--keep-float={ENCODER_PREFIX}*"
@@ -141,7 +144,7 @@ def _build_encoder_decoder(parts: _Parts) -> Built:
     exported, flags = export_generator(model, job.scratch / "exported", encoder=encoder)
     if isinstance(parts.features, LogMel):
         _compile_floor(job, parts.features)
-    return Built(settings, choose_candidate(job, _list_candidates(job, exported, flags), check))
+    return Built(settings, choose_candidate(job, _list_candidates(parts, exported, flags), check))
 
 
 def build(job: Job) -> Built:

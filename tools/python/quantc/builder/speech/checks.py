@@ -15,7 +15,7 @@ from ..job import Agreement
 from ..options import BuildOptions
 from .features import extract
 
-# The mean KL divergence of a token's probabilities. Whisper-tiny's 8-bit decoder has up to 0.002.
+# The mean KL divergence of a token's probabilities. Whisper-tiny's 8-bit decoder has about 0.002.
 _MOST_DIVERGENCE = 0.004
 # A model that is unsure of every token has a small divergence even if its logits are wrong.
 _MOST_DISTANCE, _MOST_DISTANCE_IN_FLOAT = 0.1, 0.005

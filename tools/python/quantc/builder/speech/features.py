@@ -26,6 +26,9 @@ class LogMel(nn.Module):  # type: ignore[misc]
     how many of the window's samples lie past the recording's end, and then the recording's floor.
     """
 
+    # The names of its two products in an exported graph, where each is the first of its kind.
+    layers = "conv1d", "matmul"
+
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         size, self.hop, self.window = extractor.n_fft, extractor.hop_length, extractor.n_samples
@@ -67,7 +70,7 @@ class LogMel(nn.Module):  # type: ignore[misc]
 class Waveform(nn.Module):  # type: ignore[misc]
     """Any number of samples as they are, or with zero mean and unit variance."""
 
-    window, margin = None, 0
+    window, margin, layers = None, 0, ()
 
     def __init__(self, extractor: Any) -> None:
         super().__init__()
