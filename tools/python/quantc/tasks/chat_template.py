@@ -29,7 +29,7 @@ class _PublicNamespace(jinja2.utils.Namespace):
 
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
-            raise jinja2.sandbox.SecurityError(f"it sets the private attribute {name!r}")
+            raise jinja2.exceptions.SecurityError(f"it sets the private attribute {name!r}")
         super().__setitem__(name, value)
 
 
