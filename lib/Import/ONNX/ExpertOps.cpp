@@ -100,7 +100,8 @@ private:
   Expr applyLayer(size_t number, Value rows) {
     const LayerInputs &inputs = layers[number];
     Value weights = node.getInput(inputs.weights);
-    if (!node.checkRank(weights, 3, 3, "the experts' weights"))
+    if (!node.check(weights != nullptr, "the experts' weights are missing") ||
+        !node.checkRank(weights, 3, 3, "the experts' weights"))
       return {node, rows};
     Dims shape = {experts, getDims(weights)[1], getDims(rows).back()};
     FailureOr<SmallVector<int64_t>> sizes = node.toConstants(shape, "the experts' shape");
@@ -172,8 +173,8 @@ static LogicalResult importGatedAdd(Node &node) {
 
 void onnx_import::registerExpertOps(OperatorTable &table) {
   table.addMicrosoft("GatedAdd", Inputs{3}, importGatedAdd, "A `gate_weight` is refused");
-  table.addMicrosoft("MoE", Inputs{5, 8}, importMoE, "`use_sparse_mixer` is refused");
-  table.addMicrosoft("QMoE", Inputs{7, 15}, importQMoE,
+  table.addMicrosoft("MoE", Inputs{3, 8}, importMoE, "`use_sparse_mixer` is refused");
+  table.addMicrosoft("QMoE", Inputs{3, 15}, importQMoE,
                      "The weights must be constant integers, and not prepacked for CUDA. "
                      "`use_sparse_mixer` is refused");
 }

@@ -44,6 +44,18 @@ GROUPED = """x = Gather(table, input_ids) part = MatMul(x, narrow) other = Neg(p
 CONVOLVE = """e = Gather(table, input_ids) channels = Transpose<perm=[0,2,1]>(e)
     mixed, present_conv = com.microsoft.CausalConvWithState<activation="silu">
     (channels, taps, bias, past_conv) x = Transpose<perm=[0,2,1]>(mixed)"""
+RECUR = """x = Gather(table, input_ids) small = MatMul(x, mix) decay = LogSoftmax(x)
+    gates2 = Slice(small, at0, at2, at2) beta = Sigmoid(gates2)
+    h, last = com.microsoft.LinearAttention<q_num_heads=2, kv_num_heads=2>
+    (x, x, small, past_s, decay, beta) logits = MatMul(h, head)"""
+# Each token looks up its two best scores, in a list of all rows that it takes to be so far apart.
+ROUTE = """ best, chosen = TopK(x, at2) n = Shape<start=1, end=2>(x) count = Squeeze(n)
+    tokens = Range(zero, count, one) column = Unsqueeze(tokens, at1)
+    width = Constant<value_int=16>()
+    apart = Constant<value_int={}>() starts = Mul(column, apart) numbers = Range(zero, width, one)
+    within = Gather(numbers, chosen) at = Add(starts, within) back = Neg(at1)
+    all = Reshape(x, back) found = Gather(all, at) gain = ReduceSum(found, at2) h = Mul(x, gain)
+    logits = MatMul(h, head)"""
 
 # The inputs and the nodes of decoders with caches.
 CACHES = {
@@ -94,6 +106,18 @@ REPLACED = {
         + APPEND.format("present_", "past_")
         + ATTEND,
         True,
+    ),
+    "delta rule": ("float[b,2,8,8] past_s", f"{RECUR} present_s = Identity(last)", True),
+    "delta rule that forgets after each run": (
+        "float[b,2,8,8] past_s",
+        f"{RECUR} present_s = Tanh(last)",
+        False,
+    ),
+    "router": ("float[b,16,2] past_conv", CONVOLVE + ROUTE.format(16), True),
+    "router that reads other tokens' scores": (
+        "float[b,16,2] past_conv",
+        CONVOLVE + ROUTE.format(8),
+        False,
     ),
     "lstm": (
         "float[1,b,16] past_h, float[1,b,16] past_c",

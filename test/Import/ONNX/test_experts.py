@@ -9,6 +9,7 @@ from onnx_text import build, check_on, normal, with_weights
 
 EXPERTS, WIDTH = 5, 32
 SWIGLU = 'activation_type="swiglu", swiglu_fusion=1, normalize_routing_weights=1'
+WITHOUT_BIASES = 'up, up_scales, "", down, down_scales'
 CLAMPED = f"{SWIGLU}, activation_alpha=1.702, activation_beta=1.0, swiglu_limit=0.7"
 
 
@@ -36,6 +37,11 @@ def test_float_experts(tmp_path, attributes):
         "down_biases": normal(EXPERTS, WIDTH),
     }
     check_mixture(write_mixture(tmp_path, "MoE", attributes, ", ".join(weights), **weights))
+
+
+def test_float_experts_without_biases(tmp_path):
+    weights = {"up": normal(EXPERTS, 16, WIDTH) / 6, "down": normal(EXPERTS, WIDTH, 8)}
+    check_mixture(write_mixture(tmp_path, "MoE", SWIGLU, 'up, "", down', **weights))
 
 
 def make_packed(bits, block, inner=64):
@@ -70,7 +76,7 @@ def test_packed_experts(tmp_path, bits, block, has_zero_points):
 
 def test_packed_experts_in_integers(tmp_path):
     weights, attributes = make_packed(4, 32), f"{SWIGLU}, block_size=32, accuracy_level=4"
-    path = write_mixture(tmp_path, "QMoE", attributes, ", ".join(weights), **weights)
+    path = write_mixture(tmp_path, "QMoE", attributes, WITHOUT_BIASES, **weights)
     assert quantc("compile", path, "--emit", "qc", "-o", "-").stdout.count(" integer") == 2
     targets = "x86-avx2", "x86-amx", "aarch64-i8mm"
     check_on(

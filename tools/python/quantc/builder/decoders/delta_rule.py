@@ -22,8 +22,7 @@ _HOOKS = (
 _NORM_EPSILON = 1e-6
 
 
-@torch.library.custom_op("quantc::delta_rule", mutates_args=())
-def delta_rule(
+def _compute_results(
     queries: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
@@ -45,11 +44,14 @@ def delta_rule(
     return outputs, state
 
 
-@delta_rule.register_fake
 def _describe_results(
     queries: Any, keys: Any, values: Any, decays: Any, rates: Any, state: Any
 ) -> tuple[Any, Any]:
     return values.new_empty(values.shape), torch.empty_like(state)
+
+
+delta_rule = torch.library.custom_op("quantc::delta_rule", _compute_results, mutates_args=())
+delta_rule.register_fake(_describe_results)
 
 
 def _normalize(rows: Any) -> Any:
