@@ -147,6 +147,9 @@ def TakeLastRowPass : QC_FunctionPass<"qc-take-last-row"> {
     Moves a slice of the last position of an axis above each op that treats the positions of that
     axis alone, and that has no other use. It stops once it has passed a product. So a generator
     multiplies only its last token by the vocabulary.
+
+    A slice of the first position of an open axis moves too, and past any number of products. So
+    under `--padded-by` a classifier computes most of its last layer for its first token alone.
   }];
 }
 
