@@ -183,6 +183,12 @@ def test_a_missing_extra_is_named(monkeypatch):
         build()
 
 
+def test_a_later_tokenizers_is_refused(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(ImportError, match="tokenizers<1"):
+        build()
+
+
 @pytest.mark.parametrize(
     ("kind", "cause"),
     [(errors.GatedRepoError, "accept its terms"), (errors.RepositoryNotFoundError, "spelling")],

@@ -2,7 +2,9 @@
 
 import json
 import os
+import pickle
 import pty
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -111,15 +113,27 @@ def test_a_reply_does_not_depend_on_other_calls(folder, model):
         assert list(pool.map(lambda text: ask(model, text), texts)) == alone
 
 
+def test_a_pickled_model_opens_its_folder_again(folder, tmp_path):
+    model = quantc.from_pretrained(shutil.copytree(folder / "built", tmp_path / "built"))
+    pickled = pickle.dumps(model)
+    assert pickle.loads(pickled).chat(QUESTION) == model.chat(QUESTION)
+    manifest = tmp_path / "built/quantc.json"
+    manifest.write_text(manifest.read_text().replace("1.3,", "1.4,"))
+    with pytest.raises(quantc.RunError, match="built again"):
+        pickle.loads(pickled)
+
+
 def test_the_command_needs_no_pytorch(folder, model, tmp_path):
     for name in "torch", "transformers":
         (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
     command = BIN / "quantc", "chat", folder / "built", "--system", "Be brief."
     variables = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    for words, given in [(["Why?"], ""), ([], "\ufeffWhy?\r\n")]:
-        done = subprocess.run(
-            [*command, *words], input=given.encode(), env=variables, capture_output=True
-        )
+    for words, given in [
+        (["Why?", "--set", "stop=Paris"], b""),
+        ([], "Why?\r\n".encode("utf-8-sig")),
+        ([], "Why?\r\n".encode("utf-16")),
+    ]:
+        done = subprocess.run([*command, *words], input=given, env=variables, capture_output=True)
         assert done.stdout.decode() == model.chat(QUESTION) + "\n"
         assert b"cut off after 12 tokens" in done.stderr
     assert "set num_beams=1" in call(*command, "a", "--set", "num_beams=2", status=1).stderr

@@ -103,6 +103,11 @@ def test_no_other_way_leads_to_a_control_token(tokenizer):
     ]
 
 
+def test_tools_are_not_dropped(tokenizer):
+    with pytest.raises(RunError, match="leaves tools out"):
+        encode(tokenizer, from_user("a"), [{"name": "add"}], "{{ messages[0].content }}")
+
+
 def test_a_template_that_reads_only_parts(tokenizer):
     template = "{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
     assert tokenizer.decode(encode(tokenizer, from_user("kept"), template=template)) == "kept"
@@ -116,6 +121,7 @@ def test_a_template_that_reads_only_parts(tokenizer):
         ([{"role": "user|><|system", "content": "a"}], "each message must be"),
         ([{"role": "user"}], "has no content"),
         (from_user([{"type": "image", "url": "a.png"}]), "must be text"),
+        (from_user("caf\udce9"), "no valid Unicode"),
         (from_user(object()), "only what JSON can hold"),
     ],
 )
@@ -168,6 +174,9 @@ def test_a_callers_settings_replace_the_models(own, given, expected):
         ({}, {"typical_p": 0.5}, "the call has typical_p"),
         ({}, {"temprature": 1}, "'temprature' is no setting"),
         ({}, {"max_tokens": -1}, "expected a number of tokens"),
+        ({}, {"do_sample": "false"}, "expected True or False"),
+        ({}, {"stop": 2}, "expected a text"),
+        ({}, {"temperature": "1"}, "expected a number"),
         ({"max_length": 10}, {}, "set max_tokens"),
     ],
 )

@@ -145,6 +145,7 @@ def test_channels_in_opposite_phase_do_not_cancel():
     ("audio", "rate", "message"),
     [
         ([0.0, np.nan], None, "NaN"),
+        ([0.0, -9000.0], None, "sample of 9000; scale"),
         ([0.0], 16, "rate of 16; expected one in Hz"),
         (np.zeros((80, 3000)), None, "80 channels"),
         (np.zeros((1, 80, 3000)), None, r"shape \(1, 80, 3000\)"),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler.errors import CompileError
+from ..tasks.folder import LIBRARY, MANIFEST
 from . import hub
 
 _GGUF_MAGIC = b"GGUF"
@@ -75,6 +76,8 @@ def _find_in_folder(name: str, folder: Path) -> Source:
         for path in *folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin"):
             _refuse_pointer(path)
         return Source(name, folder)
+    if (folder / LIBRARY).is_file():
+        raise CompileError(f"{folder} has a library, but no {MANIFEST}; copy or build it again")
     if files := sorted(map(str, folder.glob("*.gguf"))):
         raise CompileError(f"{folder} has no config.json; pass one of {', '.join(files)}")
     raise CompileError(f"{folder} has no config.json; pass a folder that save_pretrained wrote")

@@ -3,11 +3,13 @@
 import argparse
 import ast
 import importlib
+import itertools
 import sys
 from typing import Any
 
 from ..compiler.errors import ArgumentError
 from ..runtime.library import RunError
+from ..runtime.lines import read_lines
 from ..tasks.folder import TaskKind
 from .flags import add_source_flags, open_model
 
@@ -18,11 +20,14 @@ EXAMPLES = (
 
 
 def _parse_setting(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
+    """A value that is no literal of Python's is text."""
+    name, equals, value = text.partition("=")
+    if not equals or name in ("messages", "text", "stream"):
+        raise argparse.ArgumentTypeError(f"expected a setting such as top_p=0.9, not {text!r}")
     try:
         return name, ast.literal_eval(value)
     except (ValueError, SyntaxError):
-        raise argparse.ArgumentTypeError(f"expected such as num_beams=1, not {text!r}") from None
+        return name, value
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -95,5 +100,6 @@ def run(flags: argparse.Namespace) -> None:
     elif sys.stdin.isatty():
         conversation.hold()
     else:
-        sys.stdin.reconfigure(encoding="utf-8-sig", newline=None)  # type: ignore[union-attr]
-        conversation.answer(sys.stdin.read().removesuffix("\n"))
+        with open(sys.stdin.fileno(), "rb", closefd=False) as file:
+            lines = itertools.chain.from_iterable(read_lines(file, "the standard input"))
+            conversation.answer("\n".join(lines))

@@ -22,7 +22,13 @@ _SUBTITLES = "srt", "vtt"
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add_source_flags(parser)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument(
+        "files",
+        nargs="+",
+        type=lambda name: Path("/dev/stdin" if name == "-" else name),
+        metavar="FILE",
+        help="a recording, or - for the standard input",
+    )
     parser.add_argument("--language", help="a code such as fr, or a name; default: detect it")
     parser.add_argument("--task", help="transcribe (the default), or translate into English")
     parser.add_argument(

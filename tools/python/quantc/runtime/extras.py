@@ -16,3 +16,10 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs quantc's extra '{extra}'; install the wheel with it, or run: "
             f"pip install {' '.join(missing)}"
         )
+    if "tokenizers" in (modules or _MODULES[extra]):
+        from tokenizers import __version__
+
+        if not __version__.startswith("0."):
+            raise ImportError(
+                f"{purpose} cannot use tokenizers {__version__}; run: pip install 'tokenizers<1'"
+            )

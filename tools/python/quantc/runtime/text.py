@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from .extras import require_extra
 from .library import RunError
 
 # What a tokenizer decodes from bytes that are no character, or not yet one.
@@ -11,9 +12,21 @@ _REPLACEMENT = "\ufffd"
 _MOST_BYTES_IN_A_CHARACTER = 4
 
 
+def check_text(text: object, name: str) -> str:
+    """The tokenizer's own errors do not say what is wrong with a text."""
+    if not isinstance(text, str):
+        raise RunError(f"{name} is of type {type(text).__name__}; expected a string")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise RunError(f"{name} is no valid Unicode: {error}") from None
+    return text
+
+
 def load_tokenizer(source: Any) -> Any:
     """Turns off any saved truncation and padding, as transformers does: they are for training."""
-    from tokenizers import Tokenizer  # Only text needs the package.
+    require_extra("text", "generating text", "tokenizers")
+    from tokenizers import Tokenizer
 
     if isinstance(source, str | os.PathLike):
         tokenizer = Tokenizer.from_file(os.fspath(source))

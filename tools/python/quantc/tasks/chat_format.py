@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..runtime.library import RunError
+from ..runtime.text import check_text
 from .chat_template import ChatTemplate
 from .control_tokens import ControlTokens
 
@@ -97,4 +98,7 @@ class ChatFormat:
             raise RunError("a chat takes a text, or a list of at least one message")
         prepared = list(map(self._prepare, _to_plain_data(messages)))
         tools, variables = _map_texts(_to_plain_data([tools, variables]), self._controls.escape)
-        return self._controls.encode(self._render(prepared, tools, variables))
+        prompt = check_text(self._render(prepared, tools, variables), "the chat's prompt")
+        if tools and prompt == self._render(prepared, None, variables):
+            raise RunError("the model's chat template leaves tools out; describe them in a message")
+        return self._controls.encode(prompt)

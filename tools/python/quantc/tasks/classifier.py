@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..runtime.library import RunError
+from ..runtime.text import check_text
 from .folder import BuiltFolder
-from .text_encoder import Rows, Text, TextEncoder, check_text
+from .text_encoder import Rows, Text, TextEncoder
 
 
 def _check_item(item: Any, number: int) -> Text:
@@ -15,10 +16,10 @@ def _check_item(item: Any, number: int) -> Text:
         second = item.get("text_pair")
         item = item.get("text") if second is None else (item.get("text"), second)
     if not isinstance(item, list | tuple | np.ndarray):
-        return check_text(item, number)
+        return check_text(item, f"text {number}")
     if len(item) != 2:
         raise RunError(f"pair {number} has {len(item)} parts; expected two texts")
-    return check_text(item[0], number), check_text(item[1], number)
+    return check_text(item[0], f"text {number}"), check_text(item[1], f"text {number}")
 
 
 class Classifier(TextEncoder):

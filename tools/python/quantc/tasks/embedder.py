@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..runtime.library import RunError
+from ..runtime.text import check_text
 from .folder import BuiltFolder
-from .text_encoder import Rows, TextEncoder, check_text
+from .text_encoder import Rows, TextEncoder
 
 # The least length that torch.nn.functional.normalize divides by.
 _LEAST_NORM = 1e-12
@@ -47,8 +48,8 @@ class Embedder(TextEncoder):
         width = self.truncate_dim if truncate_dim is None else truncate_dim
         if width is not None and width < 1:
             raise RunError(f"truncate_dim is {width}; expected at least 1")
-        listed = [texts] if isinstance(texts, str | bytes | Mapping) else texts
-        checked = [check_text(text, number) for number, text in enumerate(listed)]
+        listed = [texts] if isinstance(texts, str | bytes | Mapping | None) else texts
+        checked = [check_text(text, f"text {number}") for number, text in enumerate(listed)]
         limit = self._settings["task_lengths"].get(task) or self.max_seq_length
         rows = self._run(checked, self._find_prompt(prompt_name, prompt), limit)
         rows = np.ascontiguousarray(rows[:, :width])

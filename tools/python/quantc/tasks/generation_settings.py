@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 from ..runtime.library import RunError
@@ -45,7 +46,7 @@ SETTING_NAMES = *_DEFAULTS, *_NEUTRAL
 # The names that `Generator` uses.
 _ALIASES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "stop": "stop_strings"}
 _WARPERS = "temperature", "top_k", "top_p", "min_p"
-_COUNTS = "max_new_tokens", "max_length", "min_new_tokens", "min_length"
+_COUNTS = "max_new_tokens", "max_length", "min_new_tokens", "min_length", "no_repeat_ngram_size"
 
 
 @dataclass(frozen=True)
@@ -66,20 +67,38 @@ def _refuse_what_is_lacking(settings: Mapping[str, Any], given: Mapping[str, Any
             )
 
 
+def _check_type(name: str, value: Any) -> None:
+    match name:
+        case "do_sample":
+            fits, expected = isinstance(value, bool), "True or False"
+        case "stop_strings":
+            fits, expected = isinstance(value, str | list | tuple), "a text or a list of texts"
+        case "seed":
+            fits, expected = isinstance(value, Integral), "a whole number"
+        case _ if name in (*_COUNTS, "top_k"):
+            fits, expected = isinstance(value, Integral) and int(value) >= 0, "a number of tokens"
+        case _:
+            fits, expected = isinstance(value, Real), "a number"
+    if not (fits or value is None):
+        raise RunError(f"{name} is {value!r}; expected {expected}")
+
+
 def join_settings(
     own: Mapping[str, Any], given: Mapping[str, Any], prompt_length: int, usual: int, room: int
 ) -> GenerationSettings:
     """A reply has at most `room` tokens, and `usual` unless a setting gives a limit."""
     given = {_ALIASES.get(name, name): value for name, value in given.items()}
     if unknown := [name for name in given if name not in SETTING_NAMES]:
-        raise RunError(f"{unknown[0]!r} is no setting; there are {', '.join(_DEFAULTS)}")
+        raise RunError(
+            f"{unknown[0]!r} is no setting; there are {', '.join([*_DEFAULTS, *_ALIASES])}. "
+            "A chat template's own options go in template_variables"
+        )
     # None leaves a setting as it is, or turns off one that quantc lacks.
     given = {name: x for name, x in given.items() if x is not None or name in _NEUTRAL}
     settings = {**_DEFAULTS, **own, **given}
     _refuse_what_is_lacking(settings, given)
-    for name in _COUNTS:
-        if not (isinstance(count := settings[name] or 0, int) and count >= 0):
-            raise RunError(f"{name} is {count!r}; expected a number of tokens")
+    for name in _DEFAULTS:
+        _check_type(name, settings[name])
 
     options = {x: settings[x] for x in ("seed", "repetition_penalty", "no_repeat_ngram_size")}
     # Who sets a temperature wants it to count, though transformers would also need do_sample.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
-from ..runtime.text import Detokenizer, StopFinder
+from ..runtime.text import Detokenizer, StopFinder, check_text
 from .chat_format import ChatFormat, Message
 from .folder import TOKENIZER, BuiltFolder
 from .generation_settings import GenerationSettings, join_settings
@@ -114,9 +114,7 @@ class TextGenerator(Task):
 
         The text is the whole prompt, so a special token that it spells is that token.
         """
-        if not isinstance(text, str):
-            raise RunError(f"complete takes one text, not a {type(text).__name__}")
-        prompt = self.tokenizer.encode(text).ids
+        prompt = self.tokenizer.encode(check_text(text, "the prompt")).ids
         pieces = self._answer(prompt, settings, (), continues=not self.generator.inputs)
         return pieces if stream else pieces.finish()
 

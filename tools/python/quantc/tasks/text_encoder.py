@@ -21,16 +21,6 @@ Feed = dict[str, NDArray[Any]]
 Rows = NDArray[np.float32]
 
 
-def check_text(text: object, number: int) -> str:
-    if not isinstance(text, str):
-        raise RunError(f"text {number} is of type {type(text).__name__}; expected a string")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise RunError(f"text {number} is no valid Unicode: {error}") from None
-    return text
-
-
 class Tokenization:
     """Turns texts into a library's inputs, as the model's own library would."""
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..runtime.generation import Generator
+from ..runtime.library import RunError
 from ..runtime.model import Model
 from .folder import TOKENIZER, BuiltFolder
 from .speech.ctc import CtcDecoder, CtcSettings
@@ -49,6 +50,8 @@ class Transcriber(Task):
         timestamps: bool = False,
     ) -> Iterator[Segment]:
         """As `transcribe`, but yields each segment as soon as it is known."""
+        if timestamps not in (True, False, None):
+            raise RunError(f"timestamps is {timestamps!r}; expected True, which times each phrase")
         with contextlib.closing(Recording(audio, self.sampling_rate, sampling_rate)) as recording:
             yield from self.decoder.decode(recording, language, task, bool(timestamps))
 

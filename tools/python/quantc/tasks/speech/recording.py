@@ -22,6 +22,8 @@ Samples = NDArray[np.float32]
 _MOST_CHANNELS = 64
 # A lower rate holds no speech, and is most likely given in kHz.
 _LOWEST_RATE = 1000
+# Lossy decoders and mixers overshoot a little. Floats beyond this are on the scale of integers.
+_LOUDEST_SAMPLE = 16
 # Channels cancel if their mean has less than this share of what unrelated channels would leave.
 _CANCELLED_ENERGY = 0.1
 
@@ -77,6 +79,10 @@ def _read_blocks(audio: Any, given_rate: float | None, rate: int) -> Generator[S
             raise RunError(f"{name} has a sampling rate of {own_rate!r}; expected one in Hz")
         if not np.isfinite(block).all():
             raise RunError(f"{name} has samples that are NaN or infinite; replace them with zeros")
+        if (peak := np.abs(block).max()) > _LOUDEST_SAMPLE:
+            raise RunError(
+                f"{name} has a sample of {peak:g}; scale the samples to lie from -1 to 1"
+            )
         if own_rate != rate and not resampler:
             resampler = soxr.ResampleStream(own_rate, rate, num_channels=1)
         mixed = _mix_down(block)
