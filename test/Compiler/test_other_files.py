@@ -29,7 +29,10 @@ def safetensors(header_length):
 
 CONTENTS = {
     "empty": (b"", "the file is empty"),
-    "safetensors": (safetensors(96), "safetensors file, which holds weights and no graph; pass its"),
+    "safetensors": (
+        safetensors(96),
+        "safetensors file, which holds weights and no graph; pass its",
+    ),
     "safetensors-like-onnx": (safetensors(0x108), "safetensors file"),
     "gguf": (b"GGUF\3\0\0\0", "GGUF file"),
     "ort": (b"\x14\0\0\0ORTM\0\0", "take the .onnx file"),
@@ -106,7 +109,11 @@ def write_repository(*names):
     ("make", "cause", "error"),
     [
         (write_pointer, "git lfs pull", (quantc.RunError, quantc.CompileError)),
-        (lambda: "Qwen/Qwen2.5-0.5B", "name on a hub, download", FileNotFoundError),
+        (
+            lambda: "Qwen/Qwen2.5-0.5B",
+            "name on the hub, pass it to 'quantc build'",
+            FileNotFoundError,
+        ),
         (
             lambda: write_repository("onnx/b.onnx", "onnx/a.onnx", "z.pt2", "model.safetensors"),
             "model files in it: .*z.pt2, .*onnx/a.onnx, .*onnx/b.onnx",

@@ -429,7 +429,7 @@ private:
     auto product =
         plan::ProductOp::create(nest, getScalarType(op), rows, codes, /*lhsZeroPoint=*/nullptr,
                                 parameters, attr(ArrayRef(getDims(op.getLhs()).back())),
-                                attr(ArrayRef(termStride)), /*rhs_stride=*/nullptr, format,
+                                attr(ArrayRef(termStride)), /*rhsStride=*/nullptr, format,
                                 /*schedule=*/nullptr);
     return op.getIndexed() ? addIndices(product, op.getIndices(), op.getMatrices()) : product;
   }
