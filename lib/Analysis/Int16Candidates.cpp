@@ -74,6 +74,12 @@ bool Int16Candidates::attendsToCache(ProductOpInterface product) const {
       join && !findSource(join.getInputs().front()) &&
       !getDims(join.getInputs().front())[join.getAxis()].getConstant())
     return true;
+  // GroupQueryAttention places the new keys in a branch, and the model returns the result.
+  if (Operation *source = findSource(product.getRhs());
+      isa_and_present<IfOp, ScatterOp>(source) &&
+      llvm::is_contained(
+          llvm::map_range(function->getRegion(0).front().back().getOperands(), findSource), source))
+    return true;
   if (!isGenerator(function) || kinds.at(product.getRhs()) == ValueKind::Constant)
     return false;
   // A first run may read its keys before they are in a cache, but must give the same bits.

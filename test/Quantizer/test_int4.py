@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import decoders
 import float_models as m
 from harness import BIN, TARGETS, assert_same_bits, call, compiled, distance, quantc
 
@@ -116,6 +117,28 @@ def test_a_folder_becomes_a_generator(tmp_path, rng):
     logits = compiled(plain)(*complete(texts[0]).values())[0]
     assert np.load(tmp_path / "output_0.npy").ravel()[-1] == logits[0, -1].argmax()
     assert "64" in call(*command, "--tokens", 40, status=1).stderr
+
+
+@pytest.mark.parametrize("flags", [INT4, ("--dynamic",)])
+def test_grouped_attention_keeps_its_cache_in_place(tmp_path, rng, flags):
+    """In int16 each token would round the whole cache, and compiling would warn of that."""
+    past = "float[batch,1,past,32]"
+    graph = f"""(int64[batch,new] input_ids, int64[batch,total] attention_mask,
+        {past} "past_key_values.0.key", {past} "past_key_values.0.value")
+        => (logits, "present.0.key", "present.0.value") <int64[1] one = {{1}}> {{
+        count = ReduceSum(attention_mask, one) last = Sub(count, one) lasts = Cast<to=6>(last)
+        shape = Shape<start=1>(attention_mask) length = Cast<to=6>(shape)
+        x = Gather(words, input_ids) all = MatMul(x, qkv)
+        seen, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
+            <num_heads=2, kv_num_heads=1>
+            (all, "", "", "past_key_values.0.key", "past_key_values.0.value", lasts, length)
+        logits = MatMul(seen, head) }}"""
+    shapes = {"words": (96, 64), "qkv": (64, 128), "head": (64, 96)}
+    arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    model, rounded = decoders.save(tmp_path, "model.onnx", graph, **arrays), tmp_path / "q.mlirbc"
+    quantc("quantize", model, *flags, "-o", rounded)
+    done = quantc("compile", rounded, "--generate", "-o", tmp_path / "model.so")
+    assert "int16" not in done.stdout and not done.stderr
 
 
 def test_compare_pairs_layers_in_blocks(tmp_path):
