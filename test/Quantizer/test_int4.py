@@ -82,8 +82,8 @@ def test_samples_lower_the_error(tmp_path, rng, depth, columns):
 def test_a_tied_table_is_stored_once(tmp_path, rng):
     model = decoder(tmp_path, rng)
     quantized, _ = m.quantize(model, [], *INT4)
-    # Two copies in float take 64 bits for each weight. One in a head's blocks takes 6.5.
-    assert quantized.stat().st_size < 8 / 64 * model.stat().st_size
+    # Two copies in float take 64 bits for each weight. One in blocks takes 4.5.
+    assert quantized.stat().st_size < 7 / 64 * model.stat().st_size
     assert m.error(quantized, model, [complete(rng.integers(0, 8192, (1, 20)))]) < 0.15
 
 

@@ -198,6 +198,8 @@ LogicalResult quantizer::roundToBlocks(QuantConfig &config, int64_t bits, ModelR
   constexpr double kSmallTableShare = 0.02;
   // In 4 bits a head adds a third of a model's divergence from float. In 6 it adds almost none.
   constexpr int64_t kHeadBits = 6;
+  // Each token reads the whole head. Widening a tied one of this share slows decoding by a tenth.
+  constexpr double kLargeHeadShare = 1.0 / 6;
   std::vector<SmallVector<Layer *>> groups = groupByWeights(config);
   double total = 0;
   for (ArrayRef<Layer *> group : groups)
@@ -210,9 +212,10 @@ LogicalResult quantizer::roundToBlocks(QuantConfig &config, int64_t bits, ModelR
         layer->reasonForFloat = "a table this small adds more error than it saves space";
       return success();
     }
-    bool isHead =
+    bool isWider =
+        (share <= kLargeHeadShare || llvm::none_of(group, isLookup)) &&
         llvm::any_of(group, [&](const Layer *layer) { return scoresVocabulary(config, *layer); });
-    roundWeights(group, isHead ? std::max(bits, kHeadBits) : bits);
+    roundWeights(group, isWider ? std::max(bits, kHeadBits) : bits);
     return success();
   });
 }
