@@ -11,7 +11,7 @@ from ..runtime.lines import read_lines
 from ..tasks.text_encoder import Text
 from .samples import list_sample_files, split_samples
 
-_TEXTS = Path(__file__).with_name("texts")
+OWN_TEXTS = Path(__file__).with_name("texts")
 _MOST_SAMPLES = 192
 # Each long text joins this many passages. Models treat late positions and long rows differently.
 _PASSAGES_IN_LONG_TEXTS = 2, 2, 3, 3, 4, 6, 12
@@ -28,9 +28,9 @@ def _read_lines(path: Path) -> Iterator[str]:
 
 def _make_own(half: int, *, has_texts: bool, has_pairs: bool) -> list[Text]:
     """The two halves share no sentence. Neighbouring questions are on related topics."""
-    rows = [line.split("\t") for line in _read_lines(_TEXTS / "questions.txt")]
+    rows = [line.split("\t") for line in _read_lines(OWN_TEXTS / "questions.txt")]
     questions, passages = zip(*(x for n, x in enumerate(rows) if n // 2 % 2 == half), strict=True)
-    statements = list(_read_lines(_TEXTS / "statements.txt"))[half::2]
+    statements = list(_read_lines(OWN_TEXTS / "statements.txt"))[half::2]
     rng = random.Random(half)
     long = [" ".join(rng.sample(passages, count)) for count in _PASSAGES_IN_LONG_TEXTS]
     samples: list[Text] = []

@@ -18,14 +18,12 @@ from ..decoders.examples import make_examples
 from ..decoders.export import export_generator
 from ..job import Agreement, Built, Job
 from ..published.packed import describe_weights
-from ..text_samples import read_samples
+from ..text_samples import OWN_TEXTS, read_samples
 from ..tokenizer_files import load_tokenizer
-
-_TEXTS = Path(__file__).parent.with_name("texts")
 
 
 def _choose_texts(job: Job) -> list[str]:
-    own = _TEXTS / ("requests.txt" if job.config.is_encoder_decoder else "passages.txt")
+    own = OWN_TEXTS / ("requests.txt" if job.config.is_encoder_decoder else "passages.txt")
     return list(map(str, read_samples(job.options.samples or own, has_pairs=False)))
 
 
