@@ -183,6 +183,9 @@ def test_nothing_stops_a_reply_before_min_tokens(model):
     assert not list(model.generate([3], stop=[first]))
     tokens = list(model.generate([3], stop=[first], min_tokens=4, max_tokens=4))
     assert len(tokens) == 4 and first not in tokens
+    assert tokens == list(
+        model.generate([3], stop=[first], min_tokens=4, max_tokens=4, allowed=None)
+    )
 
 
 def test_text_streams_through_a_tokenizer(folder, model, tmp_path):

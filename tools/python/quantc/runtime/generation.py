@@ -257,7 +257,8 @@ class Generator:
         state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
         ends = {*self.end_tokens, *map(operator.index, stop)}
         if min_tokens > 0:
-            allowed = np.array(sampling.get("allowed", np.ones(len(state.logits), bool)))
+            given = sampling.get("allowed")
+            allowed = np.ones(len(state.logits), bool) if given is None else np.array(given)
             allowed[[x for x in ends if 0 <= x < len(allowed)]] = False
             early = Sampler(**{**sampling, "allowed": allowed})
         remaining = self.context_length - len(state.tokens)
