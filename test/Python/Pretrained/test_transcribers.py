@@ -15,7 +15,7 @@ import torch
 import transformers
 
 import quantc
-from harness import BIN, call
+from harness import BIN, ROOT, call
 from quantc.builder.building import build
 from quantc.builder.options import BuildOptions
 from quantc.builder.source import find_source
@@ -291,7 +291,8 @@ def test_samples_are_recordings(tmp_path):
     assert list(map(len, read_clips(tmp_path, RATE, RATE))) == [RATE, RATE // 2]
 
 
-def test_the_command_needs_no_pytorch(tmp_path, whisper):
+def test_the_command_needs_no_pytorch(tmp_path, whisper, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tools/python"))
     file = write_recording(tmp_path / "a.mp3", 5, 44100)
     script = f"""
 import sys
