@@ -200,7 +200,7 @@ class Generator:
         self.target = self._contexts.of_this_process().prepare()
         self.tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
         self.end_tokens = self._read_tokens(_END_TOKENS)
-        self._start_tokens = self._read_tokens(_START_TOKEN)
+        self.start_tokens = self._read_tokens(_START_TOKEN)
 
     def _read_tokens(self, role: int) -> list[int]:
         count = c_size_t()
@@ -254,7 +254,7 @@ class Generator:
         sampler = early = Sampler(**sampling)
         state = state or self.start()
         state._reply = reply = object()
-        state.append(prompt if len(prompt) or state.tokens else self._start_tokens)
+        state.append(prompt if len(prompt) or state.tokens else self.start_tokens)
         ends = {*self.end_tokens, *map(operator.index, stop)}
         if min_tokens > 0:
             given = sampling.get("allowed")
@@ -280,8 +280,8 @@ class Generator:
             return add_start_tokens(tokenizer, text, tokens)
         # The special tokens that the tokenizer adds are meant for the encoder's text. A decoder's
         # prompt gets the start token, unless it begins with a special one, as Whisper's does.
-        is_marked = not tokens or tokens[0] in (*get_special_tokens(tokenizer), *self._start_tokens)
-        return tokens if is_marked else self._start_tokens + tokens
+        is_marked = not tokens or tokens[0] in (*get_special_tokens(tokenizer), *self.start_tokens)
+        return tokens if is_marked else self.start_tokens + tokens
 
     def stream(
         self,

@@ -61,6 +61,7 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Any, earlier: Sequence[int]) -> None:
         self._tokenizer, self._window = tokenizer, list(earlier)
+        self._specials = get_special_tokens(tokenizer)
         # Where the tokens start that have come since the last whole character.
         self._fresh = len(earlier)
         # The earlier tokens may end within a character, which spoils the bytes before it too.
@@ -90,15 +91,16 @@ class Detokenizer:
             self._fresh = len(self._window)
         return piece
 
+    def feed(self, token: int, finder: "StopFinder") -> str:
+        """Gives the finder the token's text, and returns what it releases."""
+        if token in self._specials:
+            return finder.add(self._specials[token], is_shown=False)
+        return finder.add(self.add(token))
+
     def spell(self, tokens: Iterable[int], finder: "StopFinder") -> Iterator[str]:
         """Yields the text that the finder releases, and takes no token after a stop."""
-        specials = get_special_tokens(self._tokenizer)
         for token in tokens:
-            if token in specials:
-                text = finder.add(specials[token], is_shown=False)
-            else:
-                text = finder.add(self.add(token))
-            if text:
+            if text := self.feed(token, finder):
                 yield text
             if finder.has_stopped:
                 return

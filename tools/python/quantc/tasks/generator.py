@@ -1,56 +1,23 @@
 """Chats and completes texts with a built decoder. See docs/models.md."""
 
-import contextlib
 import functools
 from collections import abc, deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
-from ..runtime.text import Detokenizer, StopFinder, check_text
+from ..runtime.text import StopFinder, check_text
 from .chat_format import ChatFormat, Message
 from .folder import TOKENIZER, BuiltFolder
-from .generation_settings import GenerationSettings, join_settings
+from .generation_settings import join_settings
+from .reply import Reply, ReplyPlan, ReplyStream, ReplyWriter
 from .task import Task
 
 # A model that only continues text may never end by itself. transformers' pipeline has this limit.
 _MOST_TOKENS_OF_A_CONTINUATION = 256
-
-FinishReason = Literal["stop", "length"]
-
-
-class Reply(str):
-    """Text, which also has its `tokens`. Its `finish_reason` is "length" if a limit cut it."""
-
-    tokens: list[int]
-    finish_reason: FinishReason
-
-
-class ReplyStream(Iterator[str]):
-    """Yields pieces of text. After the last one, `reply` is the whole."""
-
-    def __init__(self, pieces: abc.Generator[str, None, Reply]) -> None:
-        self._pieces = pieces
-        self.reply: Reply | None = None
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str:
-        try:
-            return next(self._pieces)
-        except StopIteration as end:
-            self.reply = end.value if self.reply is None else self.reply
-            raise
-
-    def finish(self) -> Reply:
-        deque(self, maxlen=0)
-        if self.reply is None:
-            raise RunError("this reply was interrupted")
-        return self.reply
 
 
 def _count_shared(first: Sequence[int], second: Sequence[int]) -> int:
@@ -100,9 +67,7 @@ class TextGenerator(Task):
         `tools` and `template_variables` go to the chat template. Other keywords replace the model's
         generation settings.
         """
-        tools, variables = settings.pop("tools", None), settings.pop("template_variables", None)
-        prompt = self.encode_chat(messages, tools, variables)
-        pieces = self._answer(prompt, settings, self._settings["chat_end_tokens"], False)
+        pieces = ReplyStream(self._spell(self.plan_chat(messages, **settings)))
         return pieces if stream else pieces.finish()
 
     @overload
@@ -114,13 +79,27 @@ class TextGenerator(Task):
 
         The text is the whole prompt, so a special token that it spells is that token.
         """
-        prompt = self.tokenizer.encode(check_text(text, "the prompt")).ids
-        pieces = self._answer(prompt, settings, (), continues=not self.generator.inputs)
+        plan = self.plan_completion(check_text(text, "the prompt"), **settings)
+        pieces = ReplyStream(self._spell(plan))
         return pieces if stream else pieces.finish()
 
-    def _answer(
+    def plan_chat(self, messages: Any, **settings: Any) -> ReplyPlan:
+        """Checks and tokenizes the arguments of `chat`, and does not run the model."""
+        tools, variables = settings.pop("tools", None), settings.pop("template_variables", None)
+        prompt = self.encode_chat(messages, tools, variables)
+        return self._plan(prompt, settings, self._settings["chat_end_tokens"], continues=False)
+
+    def plan_completion(self, prompt: str | Sequence[int], **settings: Any) -> ReplyPlan:
+        """As `plan_chat`, for `complete`. The prompt may also be tokens."""
+        if isinstance(prompt, str):
+            prompt = self.tokenizer.encode(check_text(prompt, "the prompt")).ids
+        elif outside := [x for x in prompt if not 0 <= x < self.tokenizer.get_vocab_size()]:
+            raise RunError(f"token {outside[0]} of the prompt is outside the vocabulary")
+        return self._plan(list(prompt), settings, (), continues=not self.generator.inputs)
+
+    def _plan(
         self, prompt: list[int], given: Mapping[str, Any], ends: Sequence[int], continues: bool
-    ) -> ReplyStream:
+    ) -> ReplyPlan:
         """Checks all that it can now, so that an error does not wait for the first piece."""
         # With an encoder, the decoder's own prompt is its start token.
         length = 1 if self.generator.inputs else max(len(prompt), 1)
@@ -132,48 +111,44 @@ class TextGenerator(Task):
         room = self.generator.context_length - length
         usual = _MOST_TOKENS_OF_A_CONTINUATION if continues else room
         settings = join_settings(self._settings["generation"], given, length, usual, room)
-        detokenizer = Detokenizer(self.tokenizer, prompt if continues else ())
-        return ReplyStream(self._spell(prompt, settings, ends, detokenizer))
+        StopFinder(settings.stop_strings)  # Refuses bad stop strings.
+        return ReplyPlan(prompt, settings, ends, continues)
 
-    def _start(self, prompt: list[int]) -> tuple[State, list[int]]:
-        """Returns a state, and the tokens that it still needs."""
-        if self.generator.inputs:
-            ids = np.array([prompt], np.int64)
-            arrays = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-            return self.generator.start(*(arrays[x.name] for x in self.generator.inputs)), []
-        with contextlib.suppress(IndexError):
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether a reply may go on from the state of another, with no change in any bit."""
+        return self.generator.is_causal and not self.generator.inputs
+
+    def start(self, plan: ReplyPlan) -> State:
+        """An empty state of the decoder. It has the plan's prompt only as an encoder's input."""
+        ids = np.array([plan.prompt], np.int64)
+        arrays = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+        return self.generator.start(*(arrays[x.name] for x in self.generator.inputs))
+
+    def list_first_tokens(self, plan: ReplyPlan) -> list[int]:
+        """The tokens that the decoder reads before it chooses one."""
+        is_given = plan.prompt and not self.generator.inputs
+        return plan.prompt if is_given else self.generator.start_tokens
+
+    def _spell(self, plan: ReplyPlan) -> abc.Generator[str, None, Reply]:
+        writer, prompt = ReplyWriter(plan, self.tokenizer), self.list_first_tokens(plan)
+        try:
             state = self._idle.pop()
-            # The last token must run, for its logits.
-            state.rewind(shared := _count_shared(state.tokens, prompt[:-1]))
-            return state, prompt[shared:]
-        return self.generator.start(), prompt
-
-    def _spell(
-        self,
-        prompt: list[int],
-        settings: GenerationSettings,
-        ends: Sequence[int],
-        detokenizer: Detokenizer,
-    ) -> abc.Generator[str, None, Reply]:
-        finder, pieces, tokens = StopFinder(settings.stop_strings), [], []
-        state, rest = self._start(prompt)
-
-        def generate() -> Iterator[int]:
-            for token in self.generator.generate(rest, state=state, stop=ends, **settings.options):
-                tokens.append(token)
-                yield token
-
-        for piece in detokenizer.spell(generate(), finder):
-            pieces.append(piece)
-            yield piece
-        if not finder.has_stopped and (piece := finder.add(detokenizer.finish()) + finder.finish()):
-            pieces.append(piece)
-            yield piece
-        reply = Reply("".join(pieces))
-        reply.tokens = tokens
-        is_cut = len(tokens) == settings.options["max_tokens"] and not finder.has_stopped
-        reply.finish_reason = "length" if is_cut else "stop"
-        # Otherwise an answer's last bits, and so perhaps its words, would depend on earlier calls.
-        if self.generator.is_causal and not self.generator.inputs:
+        except IndexError:
+            state = self.start(plan)
+        # The last token must run, for its logits.
+        state.rewind(shared := _count_shared(state.tokens, prompt[:-1]))
+        options = plan.settings.options
+        for token in self.generator.generate(
+            prompt[shared:], state=state, stop=plan.ends, **options
+        ):
+            if piece := writer.add(token):
+                yield piece
+            if writer.has_stopped:
+                break
+        rest, reply = writer.finish()
+        if rest:
+            yield rest
+        if self.shares_prefixes:
             self._idle.append(state)
         return reply

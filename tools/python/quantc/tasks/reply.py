@@ -1,0 +1,92 @@
+"""A text generator's reply: its plan, and its way from tokens to text.
+
+`chat`, `complete` and the server's engine all go through these, so they give the same answers.
+"""
+
+from collections import abc, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from ..runtime.library import RunError
+from ..runtime.text import Detokenizer, StopFinder
+from .generation_settings import GenerationSettings
+
+FinishReason = Literal["stop", "length"]
+
+
+class Reply(str):
+    """Text, which also has its `tokens`. Its `finish_reason` is "length" if a limit cut it."""
+
+    tokens: list[int]
+    finish_reason: FinishReason
+
+
+class ReplyStream(Iterator[str]):
+    """Yields pieces of text. After the last one, `reply` is the whole."""
+
+    def __init__(self, pieces: abc.Generator[str, None, Reply]) -> None:
+        self._pieces = pieces
+        self.reply: Reply | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.reply = end.value if self.reply is None else self.reply
+            raise
+
+    def finish(self) -> Reply:
+        deque(self, maxlen=0)
+        if self.reply is None:
+            raise RunError("this reply was interrupted")
+        return self.reply
+
+
+@dataclass(frozen=True)
+class ReplyPlan:
+    """All that decides a reply. If the model has an encoder, the `prompt` goes to that.
+
+    `ends` are tokens that end the reply, besides the model's own. A reply that `continues` its
+    prompt is spelled as a part of the same text.
+    """
+
+    prompt: list[int]
+    settings: GenerationSettings
+    ends: Sequence[int]
+    continues: bool
+
+
+class ReplyWriter:
+    """Takes a reply's tokens one by one, without the end token, and gives its text."""
+
+    def __init__(self, plan: ReplyPlan, tokenizer: Any) -> None:
+        self._most_tokens = plan.settings.options["max_tokens"]
+        self._detokenizer = Detokenizer(tokenizer, plan.prompt if plan.continues else ())
+        self._finder = StopFinder(plan.settings.stop_strings)
+        self._pieces: list[str] = []
+        self.tokens: list[int] = []
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether the text has reached a stop string. No token may follow then."""
+        return self._finder.has_stopped
+
+    def add(self, token: int) -> str:
+        """Returns the text that is now certain."""
+        self.tokens.append(token)
+        self._pieces.append(self._detokenizer.feed(token, self._finder))
+        return self._pieces[-1]
+
+    def finish(self) -> tuple[str, Reply]:
+        """Returns the text that was still held back, and the whole reply."""
+        finder = self._finder
+        rest = "" if self.has_stopped else finder.add(self._detokenizer.finish()) + finder.finish()
+        reply = Reply("".join(self._pieces) + rest)
+        reply.tokens = self.tokens
+        is_cut = len(self.tokens) == self._most_tokens and not self.has_stopped
+        reply.finish_reason = "length" if is_cut else "stop"
+        return rest, reply
