@@ -1,9 +1,12 @@
 /* Cuts new tokens into runs of the model, and keeps the caches and states true to the tokens. */
 
-#include "state.h"
+#include "append.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
 static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
                                 const int64_t *tokens, size_t count) {
@@ -21,6 +24,22 @@ static qc_status_t check_tokens(qc_context_t *context, const qc_state_t *state,
   return QC_OK;
 }
 
+qc_status_t qc_check_append(qc_context_t *context, const qc_append_t *append) {
+  if (!append->state)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "an append has no state");
+  qc_status_t status = qc_check_owner(context, append->state);
+  if (!status && !append->state->memory.logits.data)
+    status = qc_set_inputs(context, append->state, NULL, 0);
+  if (status)
+    return status;
+  if (append->logit_rows > append->count)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "%zu tokens cannot give %zu rows of logits",
+                   append->count, append->logit_rows);
+  if (append->logit_rows > 0 && !append->logits)
+    return qc_fail(context, QC_INVALID_ARGUMENT, "there is no memory for the rows of logits");
+  return check_tokens(context, append->state, append->tokens, append->count);
+}
+
 /* The last switch that a sequence of this length has passed, or zero. */
 static size_t find_switch(const qc_state_t *state, size_t length) {
   const qc_array_t list = qc_generator_of(state)->switches;
@@ -32,9 +51,9 @@ static size_t find_switch(const qc_state_t *state, size_t length) {
 }
 
 /* Goes back to the last token after which the caches and states can go on. */
-static void drop_stale_work(qc_state_t *state) {
-  if (state->computed > state->length)
-    state->computed = state->length;
+static void drop_stale_work(qc_state_t *state, size_t length) {
+  if (state->computed > length)
+    state->computed = length;
   /* A position may have been computed from later tokens of its run, which a rewind has dropped. */
   while (!qc_generator_of(state)->is_causal && state->computed > 0 &&
          !state->run_ends[state->computed])
@@ -42,31 +61,64 @@ static void drop_stale_work(qc_state_t *state) {
   size_t passed = find_switch(state, state->goal);
   if (passed != state->passed_switch || state->computed < passed) {
     state->computed = 0;
-    memset(state->run_ends, false, state->length + 1);
+    memset(state->run_ends, false, length + 1);
   }
   state->passed_switch = passed;
   if (state->memory.snapshots.count > 0)
     state->computed = qc_rewind_snapshots(&state->memory.snapshots, state->computed);
 }
 
-/* The number of tokens for the next run. */
-static size_t choose_chunk(const qc_state_t *state) {
+/* Crossing a switch computes the whole sequence again. So where the scored tokens cross one, each
+ * of them is a goal of its own. */
+static void set_goal(qc_appending_t *appending) {
+  qc_state_t *state = appending->state;
+  size_t next = larger(appending->first_scored, appending->reached + 1);
+  bool crosses = find_switch(state, next) != find_switch(state, appending->final_length);
+  state->goal = crosses ? next : appending->final_length;
+  drop_stale_work(state, appending->reached);
+}
+
+qc_appending_t qc_open_append(const qc_append_t *append) {
+  qc_state_t *state = append->state;
+  size_t final_length = state->length + append->count;
+  qc_appending_t appending = {state, final_length, final_length + 1 - larger(append->logit_rows, 1),
+                              append->logit_rows > 0 ? append->logits : NULL, state->length};
+  state->has_logits = false;
+  state->paused_in = NULL;
+  set_goal(&appending);
+  memmove(state->tokens + state->length, append->tokens, append->count * sizeof *append->tokens);
+  return appending;
+}
+
+bool qc_find_next_run(qc_appending_t *appending) {
+  const qc_state_t *state = appending->state;
+  if (state->computed == appending->final_length)
+    return false;
+  if (state->computed == state->goal) {
+    appending->reached = state->goal;
+    set_goal(appending);
+  }
+  return true;
+}
+
+size_t qc_choose_chunk(const qc_appending_t *appending, size_t at) {
+  const qc_state_t *state = appending->state;
   const qc_generator_t *generator = qc_generator_of(state);
-  size_t at = state->computed;
+  size_t length = appending->reached;
   size_t end =
       at + (size_t)(at == 0 ? generator->first_prefill_chunk : generator->later_prefill_chunk);
   /* Where the runs' lengths matter, the tokens that a rewind has left run as they did before, and
    * as if nothing had ever followed them. */
-  if (!generator->is_causal && at < state->length && state->length > state->passed_switch) {
+  if (!generator->is_causal && at < length && length > state->passed_switch) {
     size_t earlier_end = at + 1;
-    while (earlier_end < state->length && !state->run_ends[earlier_end])
+    while (earlier_end < length && !state->run_ends[earlier_end])
       ++earlier_end;
-    end = earlier_end < end ? earlier_end : end;
+    end = smaller(earlier_end, end);
   }
   /* The model tells from the length of each run which side of the switch it is on. */
-  if (end <= state->passed_switch)
-    end = state->passed_switch + 1;
-  return (end < state->goal ? end : state->goal) - at;
+  end = larger(end, state->passed_switch + 1);
+  size_t next_scored = larger(appending->first_scored, larger(length, at) + 1);
+  return smaller(smaller(end, next_scored), state->goal) - at;
 }
 
 /* A run reads the replaced states from the latest snapshot, and writes them into the next. */
@@ -88,87 +140,29 @@ static bool locate_buffers(qc_state_t *state) {
   return true;
 }
 
-/* Goes on with the run that has paused, or else starts the next. */
-static qc_status_t run_chunk(qc_context_t *context, qc_state_t *state, int64_t deadline,
-                             int *finished) {
-  int64_t left = deadline == QC_NO_DEADLINE ? 0 : deadline - qc_now_in_milliseconds();
-  uint32_t milliseconds = left > 0 ? (uint32_t)left : 0;
-  if (state->paused_in)
-    return qc_context_resume(context, milliseconds, finished);
+qc_status_t qc_set_up_run(qc_context_t *context, qc_state_t *state, size_t at, size_t chunk) {
   const qc_generator_t *generator = qc_generator_of(state);
   qc_sequence_memory_t *memory = &state->memory;
   if (!locate_buffers(state))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes for the states",
                    memory->snapshots.bytes);
-  memory->inputs[generator->new_tokens] =
-      qc_list_tokens(state->tokens + state->computed, choose_chunk(state));
-  memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, state->computed);
-  size_t inputs = state->model->tables->inputs.count;
-  return deadline == QC_NO_DEADLINE
-             ? qc_context_run(context, memory->inputs, inputs, &memory->logits, 1)
-             : qc_context_run_for(context, memory->inputs, inputs, &memory->logits, 1, milliseconds,
-                                  finished);
-}
-
-static qc_status_t run_chunks(qc_context_t *context, qc_state_t *state, int64_t deadline,
-                              int *finished) {
-  qc_sequence_memory_t *memory = &state->memory;
-  while (state->computed < state->goal) {
-    context->states = memory->buffers;
-    qc_status_t status = run_chunk(context, state, deadline, finished);
-    context->states = NULL;
-    state->paused_in = *finished ? NULL : context;
-    if (status || !*finished)
-      return status;
-    size_t chunk = (size_t)memory->inputs[qc_generator_of(state)->new_tokens].shape[0];
-    memset(state->run_ends + state->computed + 1, false, chunk);
-    state->computed += chunk;
-    state->run_ends[state->computed] = true;
-    if (memory->snapshots.count > 0)
-      qc_commit_snapshot(&memory->snapshots, state->computed);
-  }
-  state->length = state->goal;
-  state->has_logits = true;
+  memory->inputs[generator->new_tokens] = qc_list_tokens(state->tokens + at, chunk);
+  memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, at);
   return QC_OK;
 }
 
-static qc_status_t append_until(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
-                                size_t count, int64_t deadline, int *finished) {
-  *finished = 1;
-  qc_status_t status = qc_check_owner(context, state);
-  if (!status && !state->memory.logits.data)
-    status = qc_set_inputs(context, state, NULL, 0);
-  if (!status)
-    status = check_tokens(context, state, tokens, count);
-  if (status || count == 0)
-    return status;
-  state->has_logits = false;
-  state->paused_in = NULL;
-  state->goal = state->length + count;
-  drop_stale_work(state);
-  memmove(state->tokens + state->length, tokens, count * sizeof *tokens);
-  return run_chunks(context, state, deadline, finished);
-}
+void qc_commit_run(const qc_appending_t *appending, size_t chunk, const float *logits) {
+  qc_state_t *state = appending->state;
+  qc_sequence_memory_t *memory = &state->memory;
+  memset(state->run_ends + state->computed + 1, false, chunk);
+  size_t end = state->computed += chunk;
+  state->run_ends[end] = true;
+  if (memory->snapshots.count > 0)
+    qc_commit_snapshot(&memory->snapshots, end);
 
-qc_status_t qc_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
-                      size_t count) {
-  int finished = 0;
-  return append_until(context, state, tokens, count, QC_NO_DEADLINE, &finished);
-}
-
-qc_status_t qc_append_for(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
-                          size_t count, uint32_t milliseconds, int *finished) {
-  return append_until(context, state, tokens, count, qc_now_in_milliseconds() + milliseconds,
-                      finished);
-}
-
-qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t milliseconds,
-                             int *finished) {
-  *finished = 1;
-  if (qc_check_owner(context, state))
-    return QC_INVALID_ARGUMENT;
-  if (state->paused_in != context || !context->is_paused ||
-      context->outputs[0] != state->memory.logits.data)
-    return qc_fail(context, QC_INVALID_ARGUMENT, "no append to this state is paused");
-  return run_chunks(context, state, qc_now_in_milliseconds() + milliseconds, finished);
+  size_t bytes = memory->logits.bytes;
+  if (appending->logits && end >= appending->first_scored && end > appending->reached)
+    memcpy((char *)appending->logits + (end - appending->first_scored) * bytes, logits, bytes);
+  if (end == appending->final_length && logits != memory->logits.data)
+    memcpy(memory->logits.data, logits, bytes);
 }

@@ -92,6 +92,7 @@ bool qc_allocate_tables(qc_context_t *context) {
 
 static void destroy(qc_context_t *context) {
   qc_pool_release(context->pool);
+  qc_free_stepping(context);
   qc_set_scratch(context, NULL, 0);
   qc_visit_step_contexts(context, free_tables);
   free(context->shared_steps);
@@ -223,9 +224,10 @@ const qc_api_t qc_runtime_v1 = {
     .rewind = qc_rewind,
     .copy = qc_copy_state,
     .set_seed = set_seed,
-    .append_for = qc_append_for,
+    .step_for = qc_append_all_for,
     .resume_append = qc_resume_append,
     .sample_with = qc_sample_with,
     .configured_tokens = qc_configured_tokens,
     .is_causal = qc_is_causal,
+    .step = qc_append_all,
 };

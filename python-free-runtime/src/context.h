@@ -21,6 +21,8 @@ typedef struct qc_late_slot {
 } qc_late_slot_t;
 
 typedef struct qc_shared_steps qc_shared_steps_t;
+typedef struct qc_batch qc_batch_t;
+typedef struct qc_stepping qc_stepping_t;
 
 struct qc_context {
   const qc_api_t *api;
@@ -34,8 +36,14 @@ struct qc_context {
   /* The data of each input and output. A late output has it once the run has ended. */
   char **inputs, **outputs;
   bool has_ended;
-  /* The buffers that QC_IN_STATE names. They are set only during an append. */
+  /* The buffers that QC_IN_STATE names. */
   char *const *states;
+  /* NULL until a generator has run. Only a step may run one, since it gives the states. */
+  qc_stepping_t *stepping;
+  qc_batch_t *batch;
+  bool is_stepping;
+  /* Counts the instructions that have set a late size. */
+  uint64_t size_changes;
 
   /* The last one is scratch memory, for a dispatch that needs more than the arena has. */
   qc_late_slot_t *late_slots;
@@ -95,6 +103,8 @@ bool qc_allocate_tables(qc_context_t *context);
 qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size_t input_count,
                           size_t output_count);
 
+/* Computes all the sizes of a list that follow from others. Returns false on overflow. */
+bool qc_compute_sizes(const qc_model_t *model, int64_t *sizes);
 /* Computes these sizes again. Returns false on overflow. */
 bool qc_update_sizes(qc_context_t *context, qc_array_t ids);
 

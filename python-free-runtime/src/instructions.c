@@ -1,6 +1,6 @@
 /* What each instruction of a variant does. */
 
-#include "context.h"
+#include "batch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -114,6 +114,7 @@ static qc_status_t check(qc_context_t *context, const qc_instruction_t *instruct
 /* Returns false if a size is out of range. */
 static bool set_sizes(qc_context_t *context, const qc_instruction_t *instruction) {
   int64_t *sizes = context->sizes;
+  ++context->size_changes;
   if (instruction->action == QC_DO_SET_SIZES) {
     const qc_pair_t *pairs = qc_table_at(context->model, instruction->pairs.offset);
     for (size_t i = 0; i < instruction->pairs.count; ++i)
@@ -164,6 +165,10 @@ qc_status_t qc_step(qc_context_t *context) {
     return qc_start_ragged_loop(context, instruction);
   case QC_DO_NEXT_STEP:
     return qc_continue_ragged_loop(context, instruction);
+  case QC_DO_FIRST_RUN:
+    return qc_start_batch_loop(context, instruction);
+  case QC_DO_NEXT_RUN:
+    return qc_continue_batch_loop(context, instruction);
   default:
     return set_sizes(context, instruction) ? QC_OK : refuse(context, instruction);
   }

@@ -6,42 +6,14 @@
  * The others then stop at the next instruction, and all threads finish those steps together.
  */
 
-#include "context.h"
+#include "step_contexts.h"
 
-#include <stdalign.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum {
-  /* What an instruction costs besides its kernel, in cycles. */
-  INSTRUCTION_COST = 100,
-  /* A step with less work for each thread gains little if the threads share its dispatches. */
-  MIN_SHARE_COST = 32000
-};
-
-/* The context in which one thread does steps. It has its own sizes, and its own memory for the
- * buffers of the loop's body. */
-typedef struct qc_step_context {
-  alignas(QC_CACHE_LINE_BYTES) qc_context_t context;
-  /* Whether it has begun a step of an outer loop, and not finished it. */
-  bool is_in_step;
-} qc_step_context_t;
-
-/* What the threads have in common while they do steps. It lasts through a pause. */
-struct qc_shared_steps {
-  /* How many loops have been shared, and which of those is the current outer one. */
-  uint64_t loops, outer_loop;
-  atomic_int_fast64_t next_step;
-  atomic_bool has_run_out;
-  /* One for each thread in an innermost loop, and then one for each in an outer loop. */
-  qc_step_context_t contexts[];
-};
 
 /* One execution of a loop. */
 typedef struct steps {
   qc_context_t *context;
-  const qc_ragged_loop_t *loop;
+  const qc_loop_record_t *loop;
   const qc_instruction_t *instruction;
   const int64_t *offsets;
   int64_t count;
@@ -51,9 +23,7 @@ typedef struct steps {
 } steps_t;
 
 static steps_t find_steps(qc_context_t *context, const qc_instruction_t *instruction) {
-  const qc_ragged_loop_t *loop =
-      (const qc_ragged_loop_t *)qc_table_at(context->model, context->variant->loops.offset) +
-      instruction->loop;
+  const qc_loop_record_t *loop = qc_loop_of(context, instruction);
   return (steps_t){context, loop, instruction, qc_locate(context, loop->offsets),
                    .count = context->sizes[loop->count]};
 }
@@ -81,19 +51,6 @@ static bool enter_step(qc_context_t *context, const steps_t *steps, int64_t step
   return qc_update_sizes(context, steps->instruction->dependents);
 }
 
-/* Returns NULL if memory is short. */
-static qc_shared_steps_t *get_shared_steps(qc_context_t *context) {
-  while (context->owner)
-    context = context->owner;
-  if (!context->shared_steps) {
-    size_t bytes = sizeof(qc_shared_steps_t) + 2 * context->threads * sizeof(qc_step_context_t);
-    context->shared_steps = aligned_alloc(alignof(qc_shared_steps_t), bytes);
-    if (context->shared_steps)
-      memset(context->shared_steps, 0, bytes);
-  }
-  return context->shared_steps;
-}
-
 /* Returns false if a size overflows. */
 static bool set_threads(qc_context_t *context, const steps_t *steps, qc_pool_t *pool,
                         size_t threads) {
@@ -109,22 +66,13 @@ static bool prepare(qc_step_context_t *own, const steps_t *steps) {
   qc_context_t *context = &own->context;
   if (context->loop_number == steps->number)
     return true;
-  context->model = owner->model;
-  context->variant = owner->variant;
-  if (!qc_allocate_tables(context))
+  if (!qc_join_owner(context, owner, steps->number))
     return false;
-  context->owner = owner;
-  context->slot_offsets = owner->slot_offsets;
-  context->inputs = owner->inputs;
-  context->outputs = owner->outputs;
-  context->states = owner->states;
-  /* It takes no scratch memory from the arena, whose shares suit the tasks of several threads. */
-  context->arena = (qc_arena_t){.start = owner->arena.start};
   memcpy(context->sizes, owner->sizes, owner->model->tables->sizes.count * sizeof *owner->sizes);
-  if (!set_threads(context, steps, NULL, 1))
-    return false;
-  context->loop_number = steps->number;
-  return true;
+  if (set_threads(context, steps, NULL, 1))
+    return true;
+  context->loop_number = 0;
+  return false;
 }
 
 /* A kernel for the pool. There is a task for each position and one for each step, so the threads
@@ -157,16 +105,10 @@ static int32_t run_short_steps(const int64_t *unused, void *const *arguments, vo
 
 /* The cycles of all steps, as if they had equal lengths. Zero if that overflows. */
 static int64_t estimate_cost(qc_context_t *context, const steps_t *steps) {
-  const qc_model_t *model = context->model;
-  const qc_instruction_t *instructions = qc_table_at(model, context->variant->instructions.offset);
-  const qc_dispatch_t *dispatches = qc_table_at(model, context->variant->dispatches.offset);
-  int64_t cost = (int64_t)(steps->loop->end - steps->loop->body) * INSTRUCTION_COST;
-  bool overflow = !enter_step(context, steps, 0, steps->offsets[steps->count] / steps->count);
-  for (size_t i = steps->loop->body; i < steps->loop->end; ++i)
-    if (instructions[i].action == QC_DO_DISPATCH)
-      overflow |= __builtin_add_overflow(
-          cost, context->sizes[dispatches[instructions[i].dispatch].cost], &cost);
-  return overflow || __builtin_mul_overflow(cost, steps->count, &cost) ? 0 : cost;
+  if (!enter_step(context, steps, 0, steps->offsets[steps->count] / steps->count))
+    return 0;
+  int64_t cost = qc_estimate_step(context, steps->loop, context->sizes);
+  return __builtin_mul_overflow(cost, steps->count, &cost) ? 0 : cost;
 }
 
 /* Has the threads do the short steps, and sets `least_long_step`. A step is long if it would keep
@@ -180,11 +122,11 @@ static bool share_short_steps(qc_context_t *context, steps_t *steps) {
   int64_t cost = estimate_cost(context, steps);
   if (cost <= 0)
     return false;
-  steps->shared = get_shared_steps(context);
+  steps->shared = qc_get_shared_steps(context);
   if (!steps->shared)
     return false;
   int64_t half_a_share = total / (2 * threads),
-          enough = threads * MIN_SHARE_COST / (cost / tasks + 1);
+          enough = threads * QC_MIN_SHARE_COST / (cost / tasks + 1);
   context->least_long_step = (half_a_share > enough ? half_a_share : enough) + 1;
   steps->number = ++steps->shared->loops;
   qc_job_t job = {.kernel = run_short_steps,
@@ -247,7 +189,7 @@ static int32_t run_outer_steps(const int64_t *unused, void *const *arguments, vo
 static bool start_outer_loop(qc_context_t *context, steps_t *steps) {
   if (context->owner || steps->count < (int64_t)context->threads)
     return false;
-  qc_shared_steps_t *shared = steps->shared = get_shared_steps(context);
+  qc_shared_steps_t *shared = steps->shared = qc_get_shared_steps(context);
   if (!shared)
     return false;
   shared->outer_loop = ++shared->loops;
@@ -327,10 +269,4 @@ qc_status_t qc_continue_ragged_loop(qc_context_t *context, const qc_instruction_
   /* In order, the failure recurs with the message that one thread gives. */
   context->shares_outer_loop = false;
   return go_on(context, &steps, 0);
-}
-
-void qc_visit_step_contexts(qc_context_t *context, void (*visit)(qc_context_t *)) {
-  for (size_t i = 0; context->shared_steps && i < 2 * context->threads; ++i)
-    if (context->shared_steps->contexts[i].context.late_slots)
-      visit(&context->shared_steps->contexts[i].context);
 }

@@ -98,7 +98,7 @@ int64_t qc_now_in_milliseconds(void) {
 
 /* Goes on from `next_instruction` until the run ends, fails, or pauses for the deadline. */
 static qc_status_t advance(qc_context_t *context, int64_t deadline) {
-  if (context->model->tables->generator.context_length && !context->states)
+  if (context->model->tables->generator.context_length && !context->is_stepping)
     return qc_fail(context, QC_INVALID_ARGUMENT, "a generator runs only by qc_state_append");
   const qc_array_t list = context->variant->instructions;
   const qc_instruction_t *instructions = qc_table_at(context->model, list.offset);
@@ -112,7 +112,7 @@ static qc_status_t advance(qc_context_t *context, int64_t deadline) {
     /* A loop need not have a dispatch. */
     if (!status && context->next_instruction < list.count &&
         (action == QC_DO_DISPATCH || action == QC_DO_JUMP_UNLESS || action == QC_DO_FIRST_STEP ||
-         action == QC_DO_NEXT_STEP))
+         action == QC_DO_NEXT_STEP || action == QC_DO_FIRST_RUN))
       context->is_paused = qc_is_past_deadline(context);
   }
   context->has_ended = !status && !context->is_paused;

@@ -1,6 +1,6 @@
 /* From the shapes of a run's inputs to every size that it needs. */
 
-#include "context.h"
+#include "batch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -46,6 +46,14 @@ static bool apply_rule(const qc_size_rule_t *rule, const int64_t *sizes, int64_t
     *size = (a < b) == (rule->op == QC_SIZE_MIN) ? a : b;
     return true;
   }
+}
+
+bool qc_compute_sizes(const qc_model_t *model, int64_t *sizes) {
+  const qc_size_rule_t *rules = qc_table_at(model, model->tables->sizes.offset);
+  for (size_t id = 0; id < model->tables->sizes.count; ++id)
+    if (rules[id].op >= QC_SIZE_ADD && !apply_rule(&rules[id], sizes, &sizes[id]))
+      return false;
+  return true;
 }
 
 bool qc_update_sizes(qc_context_t *context, qc_array_t ids) {
@@ -129,6 +137,7 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
   const qc_model_t *model = context->model;
   const qc_tables_t *tables = model->tables;
   context->is_paused = context->has_ended = false;
+  qc_leave_batch_loop(context);
   if (input_count != tables->inputs.count)
     return qc_fail(context, QC_INVALID_ARGUMENT,
                    "the model has %" PRIu32 " inputs, but %zu were given", tables->inputs.count,
@@ -144,9 +153,14 @@ qc_status_t qc_bind_sizes(qc_context_t *context, const qc_tensor_t *inputs, size
       return QC_INVALID_ARGUMENT;
 
   const qc_size_rule_t *rules = qc_table_at(model, tables->sizes.offset);
+  const qc_batch_t *batch = context->batch;
   for (qc_size_id_t id = 0; id < tables->sizes.count; ++id) {
     if (rules[id].op == QC_SIZE_THREADS) {
       context->sizes[id] = (int64_t)context->threads;
+    } else if (rules[id].op == QC_SIZE_BATCH_RUNS) {
+      context->sizes[id] = batch ? (int64_t)batch->count : 0;
+    } else if (rules[id].op == QC_SIZE_BATCH_TOKENS) {
+      context->sizes[id] = batch ? batch->offsets[batch->count] : 0;
     } else if (rules[id].op == QC_SIZE_SEED) {
       if (!choose_seed(context, &context->sizes[id]))
         return qc_fail(context, QC_INVALID_ARGUMENT, "the system gives no random seed; set one");

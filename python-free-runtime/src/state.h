@@ -67,8 +67,10 @@ qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_ten
                           size_t count);
 qc_status_t qc_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
                       size_t count);
-qc_status_t qc_append_for(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
-                          size_t count, uint32_t milliseconds, int *finished);
+qc_status_t qc_append_all(qc_context_t *context, const qc_append_t *appends, size_t count);
+qc_status_t qc_append_all_for(qc_context_t *context, const qc_append_t *appends, size_t count,
+                              uint32_t milliseconds, int *finished);
+void qc_free_stepping(qc_context_t *context);
 qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t milliseconds,
                              int *finished);
 const int64_t *qc_tokens(const qc_state_t *state, size_t *count);

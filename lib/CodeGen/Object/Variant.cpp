@@ -20,7 +20,7 @@ public:
     // Only now does the table have all the sizes that a symbol can change.
     for (const auto &[position, symbols] : changes)
       instructions[position].dependents = tables.addArray(sizes.findDependents(symbols));
-    for (qc_ragged_loop_t &loop : loops)
+    for (qc_loop_record_t &loop : loops)
       loop.dependents_of_threads = tables.addArray(sizes.findDependents(loop.threads));
     return {tables.addString(target.name), target.machine.features,
             tables.addArray(slots),        lateSlots,
@@ -143,7 +143,7 @@ private:
 
   LogicalResult addOp(plan::RaggedLoopOp op) {
     auto addSymbol = [&](StringRef name) { return sizes.add(Dim::symbol(name)); };
-    qc_ragged_loop_t loop = {};
+    qc_loop_record_t loop = {};
     loop.offsets = arguments.size();
     arguments.emplace_back(buffers.at(op.getBuffer())).offset = addSize(op.getOffset());
     loop.count = addSize(op.getCount());
@@ -221,7 +221,7 @@ private:
   std::vector<qc_dispatch_t> dispatches;
   std::vector<qc_instruction_t> instructions;
   std::vector<qc_bare_loop_t> bareLoops;
-  std::vector<qc_ragged_loop_t> loops;
+  std::vector<qc_loop_record_t> loops;
   DenseMap<Value, qc_argument_t> buffers;
   /// The symbols that an instruction sets.
   std::map<uint32_t, SmallVector<qc_size_id_t>> changes;

@@ -52,9 +52,11 @@ typedef uint32_t qc_size_id_t;
 
 enum {
   QC_SIZE_CONSTANT,
-  QC_SIZE_INPUT,   /* Axis `rhs` of input `lhs`. */
-  QC_SIZE_THREADS, /* The number of threads that the context has. */
-  QC_SIZE_SEED,    /* The seed and the stream may be any 64 bits, so no rule combines them. */
+  QC_SIZE_INPUT,        /* Axis `rhs` of input `lhs`. */
+  QC_SIZE_THREADS,      /* The number of threads that the context has. */
+  QC_SIZE_BATCH_RUNS,   /* The number of a generator's runs in the batch. */
+  QC_SIZE_BATCH_TOKENS, /* The number of their new tokens. */
+  QC_SIZE_SEED,         /* The seed and the stream may be any 64 bits, so no rule combines them. */
   QC_SIZE_STREAM,
   QC_SIZE_LATE, /* Zero, until an instruction sets it. */
   QC_SIZE_ADD,  /* This and the rest combine the earlier sizes `lhs` and `rhs`. */
@@ -136,7 +138,9 @@ enum {
   QC_DO_SWAP,       /* Exchanges the memory of `slot` and `other_slot`. */
   QC_DO_PUBLISH,    /* Makes the late `slot` the data of `output`. */
   QC_DO_FIRST_STEP, /* Checks the offsets of the ragged `loop`, and starts it. */
-  QC_DO_NEXT_STEP   /* Ends a step of `loop`. */
+  QC_DO_NEXT_STEP,  /* Ends a step of `loop`. */
+  QC_DO_FIRST_RUN,  /* The same two for a batch loop, which takes a step for each run of a batch. */
+  QC_DO_NEXT_RUN
 };
 
 typedef struct qc_pair {
@@ -159,8 +163,9 @@ typedef struct qc_instruction {
   qc_array_t dependents; /* qc_size_id_t: the sizes to compute again afterwards. */
 } qc_instruction_t;
 
-/* A loop over the pieces of a range. Its steps are independent. */
-typedef struct qc_ragged_loop {
+/* A loop over the pieces of a range. Its steps are independent. A batch loop needs only
+ * `counter`, `start`, `length`, `body`, `end` and `threads`. */
+typedef struct qc_loop_record {
   uint32_t offsets; /* The argument that holds `count + 1` int64_t, which rise from 0 to `total`. */
   qc_size_id_t count, total;
   qc_size_id_t counter, start, length; /* The late sizes that each step sets. */
@@ -171,7 +176,7 @@ typedef struct qc_ragged_loop {
   /* A thread that does a step alone sets this size to 1, and computes these others again. */
   qc_size_id_t threads;
   qc_array_t dependents_of_threads; /* qc_size_id_t */
-} qc_ragged_loop_t;
+} qc_loop_record_t;
 
 /* A kernel that only repeats a microkernel's inner loop, to measure the processor's peak. It has
  * one task, and needs no sizes, arguments or scratch. */
@@ -197,7 +202,7 @@ typedef struct qc_variant {
   qc_array_t dispatches;   /* qc_dispatch_t */
   qc_array_t instructions; /* qc_instruction_t */
   qc_array_t bare_loops;   /* qc_bare_loop_t */
-  qc_array_t loops;        /* qc_ragged_loop_t */
+  qc_array_t loops;        /* qc_loop_record_t */
 } qc_variant_t;
 
 /* A value that QUANTC_MAX_TARGET may have, and the features that it leaves. */
@@ -224,7 +229,11 @@ typedef struct qc_state_record {
 
 #define QC_NO_INPUT UINT32_MAX
 
-/* A generator's only output is the logits. A run finds its states as the one before left them. */
+/* Which of a generator's runs can share a batch. A first run may go another way than later ones. */
+enum { QC_BATCH_NO_RUNS, QC_BATCH_LATER_RUNS, QC_BATCH_ALL_RUNS };
+
+/* A generator's only output is the logits, with a row for each run of a batch. A run finds its
+ * states as the one before left them. */
 typedef struct qc_generator {
   int64_t context_length; /* Zero if the model is no generator. */
   /* The most tokens for a sequence's first run, and for a later one. */
@@ -236,6 +245,9 @@ typedef struct qc_generator {
   qc_array_t states;         /* qc_state_record_t */
   /* Nonzero if a token's results do not depend on the other tokens of its run. */
   uint32_t is_causal;
+  uint32_t batching; /* One of QC_BATCH_*. */
+  /* Nonzero if a batch may hold several runs of one sequence. */
+  uint32_t chains_runs;
   /* int64_t, rising: the lengths beyond which every position is computed in another way. */
   qc_array_t switches;
   /* int64_t: the tokens that the model's configuration gives these roles. */

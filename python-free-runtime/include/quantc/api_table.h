@@ -49,12 +49,13 @@ typedef struct qc_api {
   qc_status_t (*copy)(const qc_state_t *, qc_state_t **);
   /* Revision 4. */
   qc_status_t (*set_seed)(qc_context_t *, const qc_seed_t *);
-  qc_status_t (*append_for)(qc_context_t *, qc_state_t *, const int64_t *, size_t, uint32_t, int *);
+  qc_status_t (*step_for)(qc_context_t *, const qc_append_t *, size_t, uint32_t, int *);
   qc_status_t (*resume_append)(qc_context_t *, qc_state_t *, uint32_t, int *);
   qc_status_t (*sample_with)(const qc_state_t *, const qc_sampling_t *, const qc_token_rules_t *,
                              int64_t *);
   const int64_t *(*configured_tokens)(const qc_model_t *, qc_token_role_t, size_t *);
   int (*is_causal)(const qc_model_t *);
+  qc_status_t (*step)(qc_context_t *, const qc_append_t *, size_t);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -234,12 +235,22 @@ QC_API qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state, con
   return QC_CALL_SINCE(3, context, append(context, state, tokens, count));
 }
 
+QC_API qc_status_t qc_context_step(qc_context_t *context, const qc_append_t *appends,
+                                   size_t count) {
+  return QC_CALL_SINCE(4, context, step(context, appends, count));
+}
+
+QC_API qc_status_t qc_context_step_for(qc_context_t *context, const qc_append_t *appends,
+                                       size_t count, uint32_t milliseconds, int *finished) {
+  *finished = 1;
+  return QC_CALL_SINCE(4, context, step_for(context, appends, count, milliseconds, finished));
+}
+
 QC_API qc_status_t qc_state_append_for(qc_context_t *context, qc_state_t *state,
                                        const int64_t *tokens, size_t count, uint32_t milliseconds,
                                        int *finished) {
-  *finished = 1;
-  return QC_CALL_SINCE(4, context,
-                       append_for(context, state, tokens, count, milliseconds, finished));
+  qc_append_t append = {state, tokens, count, NULL, 0};
+  return qc_context_step_for(context, &append, 1, milliseconds, finished);
 }
 
 QC_API qc_status_t qc_state_resume(qc_context_t *context, qc_state_t *state, uint32_t milliseconds,

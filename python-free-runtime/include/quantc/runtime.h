@@ -132,6 +132,18 @@ typedef struct qc_token_rules {
   size_t allowed_bytes;
 } qc_token_rules_t;
 
+/* The tokens that a step adds to one state. */
+typedef struct qc_append {
+  qc_state_t *state;
+  const int64_t *tokens;
+  size_t count;
+  /* This gets the scores after each of the last `logit_rows` tokens, as [logit_rows, vocabulary].
+   * They are those of appending the last `logit_rows - 1` tokens one by one. With no rows it may be
+   * NULL. */
+  float *logits;
+  size_t logit_rows;
+} qc_append_t;
+
 /* What random operators draw from. Equal numbers give equal bits on any processor. */
 typedef struct qc_seed {
   uint64_t seed;   /* For the operators that have no seed in the model's file. */
@@ -284,6 +296,16 @@ QC_API qc_status_t qc_state_set_inputs(qc_context_t *context, qc_state_t *state,
  * any failure the state has the tokens that it had before. */
 QC_API qc_status_t qc_state_append(qc_context_t *context, qc_state_t *state, const int64_t *tokens,
                                    size_t count);
+
+/* Appends to several states at once, any mix of prompts and single tokens. They go through each
+ * product with weights together, and each state gets the bits that qc_state_append would give it.
+ * Fails as that does, or if a state occurs twice. After any failure no state has new tokens. */
+QC_API qc_status_t qc_context_step(qc_context_t *context, const qc_append_t *appends, size_t count);
+
+/* As qc_context_step, but pauses as qc_context_run_for does. A paused step still borrows its states
+ * and its rows of logits. It goes on with qc_state_resume, for any state that gets tokens. */
+QC_API qc_status_t qc_context_step_for(qc_context_t *context, const qc_append_t *appends,
+                                       size_t count, uint32_t milliseconds, int *finished);
 
 /* As qc_state_append, but pauses as qc_context_run_for does. A paused append goes on with
  * qc_state_resume, on the same context. Until it has finished, the state has its earlier tokens and

@@ -255,7 +255,7 @@ def test_an_interrupted_append_leaves_the_earlier_tokens(model, monkeypatch, pau
         return resume(*arguments)
 
     state, expected = after(model, [5]), after(model, [5], PROMPT[::-1]).logits
-    monkeypatch.setattr(package.runtime.generation, "MILLISECONDS_BETWEEN_PAUSES", 0)
+    monkeypatch.setattr(package.runtime.stepping, "MILLISECONDS_BETWEEN_PAUSES", 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(model._api, "qc_state_resume", resume_or_interrupt)
         state.append(PROMPT)

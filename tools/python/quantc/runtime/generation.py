@@ -1,5 +1,6 @@
 """Generates tokens and text with a model from `quantc compile --generate`."""
 
+import contextlib
 import ctypes
 import operator
 import os
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .contexts import MILLISECONDS_BETWEEN_PAUSES, Context, Contexts
+from .contexts import Context, Contexts
 from .element_types import get_type_code
-from .library import Library, RunError, Status, Tensor, copy_array
+from .library import Library, RunError, Tensor, copy_array
 from .model import Port, make_seed, read_ports, to_array
 from .sampling import Sampler
+from .stepping import Append, append_all
 from .text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
 _TOKENS = Port("tokens", np.dtype(np.int64), ("count",))
@@ -60,20 +62,6 @@ class State:
         count = c_size_t(len(tensors))
         context.check(self._api.qc_state_set_inputs(context.handle, self._handle, tensors, count))
 
-    def _append_with_pauses(self, context: Context, tokens: NDArray[Any]) -> None:
-        """Python handles signals at each pause."""
-        api, finished = self._api, ctypes.c_int()
-        handles = context.handle, self._handle
-        given = c_void_p(tokens.ctypes.data), c_size_t(tokens.size)
-        pause = MILLISECONDS_BETWEEN_PAUSES, byref(finished)
-        status = api.qc_state_append_for(*handles, *given, *pause)
-        # A model that cannot pause appends them in one call.
-        if status == Status.OUTDATED_MODEL:
-            status = api.qc_state_append(*handles, *given)
-        context.check(status)
-        while not finished:
-            context.check(api.qc_state_resume(*handles, *pause))
-
     def _read(self, function: Any, dtype: type) -> NDArray[Any]:
         count = c_size_t()
         with self._lock:
@@ -88,7 +76,7 @@ class State:
         return count.value
 
     def _run(self, tokens: NDArray[Any]) -> None:
-        self._contexts.of_this_process().with_context(self._append_with_pauses, tokens)
+        self._contexts.of_this_process().with_context(append_all, [Append(self._handle, tokens)])
 
     def _defer(self, token: int) -> None:
         """Holds a generated token back, to be appended when the state is next used.
@@ -196,6 +184,7 @@ class Generator:
         self.context_length = library.context_length
         self.is_causal = bool(self._api.qc_model_is_causal(self._model))
         self.inputs = ports[2:]
+        self.vocabulary = int(read_ports(library.model, self._api.qc_model_output)[0].shape[0])
         self.summary: dict[str, Any] = library.summary
         self.target = self._contexts.of_this_process().prepare()
         self.tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
@@ -232,6 +221,37 @@ class Generator:
         )
         self._contexts.of_this_process().with_context(state._set_inputs, tensors)
         return state
+
+    def step(
+        self,
+        appends: Iterable[tuple[State, Sequence[int] | NDArray[Any]]],
+        logit_rows: int | Sequence[int] = 0,
+    ) -> list[NDArray[np.float32]]:
+        """Appends tokens to several states at once. Each gets the bits that `append` gives it.
+
+        Returns for each state the logits after each of its last `logit_rows` new tokens. That is
+        one number, or one for each state. After an error no state has new tokens.
+        """
+        pairs = [(state, to_array(_TOKENS, tokens)) for state, tokens in appends]
+        counts = np.ravel(logit_rows).tolist() * (1 if np.ndim(logit_rows) else len(pairs))
+        if len(counts) != len(pairs):
+            raise RunError(f"logit_rows has {len(counts)} numbers for {len(pairs)} states")
+        for count, (_, tokens) in zip(counts, pairs, strict=True):
+            if not 0 <= operator.index(count) <= tokens.size:
+                raise RunError(f"{tokens.size} tokens cannot give {count} rows of logits")
+        rows = [np.empty((count, self.vocabulary), np.float32) for count in counts]
+        with contextlib.ExitStack() as locks:
+            # All threads lock states in the same order, so none waits for another forever.
+            for state in sorted({state for state, _ in pairs}, key=id):
+                locks.enter_context(state._lock)
+                state._append_pending()
+            self._contexts.of_this_process().with_context(
+                append_all,
+                [Append(x._handle, tokens, y) for (x, tokens), y in zip(pairs, rows, strict=True)],
+            )
+            for state, tokens in pairs:
+                state._is_replying &= not tokens.size
+        return rows
 
     def generate(
         self,
