@@ -17,6 +17,7 @@ inline constexpr PythonCommand kPythonCommands[] = {
     {"embed", "Turn texts into vectors with a pretrained model"},
     {"chat", "Talk to a pretrained language model"},
     {"transcribe", "Turn recordings into text with a pretrained model"},
+    {"serve", "Serve pretrained models over HTTP, with OpenAI's API"},
 };
 
 /// If the arguments are for such a command, or ask for its help, this process becomes

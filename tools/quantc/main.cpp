@@ -107,8 +107,8 @@ static int runCommand(const Flags &flags, const CompilerHooks &hooks) {
   if (flags.compare)
     return toExitStatus(compareModels(
         source, {flags.reference, flags.data, flags.report, flags.json}, hooks, llvm::outs()));
-  return refuseUsage("expected a command: build, embed, chat, transcribe, compile, eval, inspect, "
-                     "quantize, compare, cache or operators\nquantc --help says more");
+  return refuseUsage("expected a command: build, embed, chat, transcribe, serve, compile, eval, "
+                     "inspect, quantize, compare, cache or operators\nquantc --help says more");
 }
 
 int main(int argc, char **argv) {

@@ -13,7 +13,7 @@ _EXIT_USAGE = 2
 _USAGE = """\
 usage: python -m quantc SCRIPT [ARG...]
        python -m quantc -m MODULE [ARG...]
-       python -m quantc {build | embed | chat | transcribe} SOURCE ...
+       python -m quantc {build | embed | chat | transcribe | serve} SOURCE ...
        python -m quantc cache {list | fill MODEL... | clear}
        python -m quantc {--help | --version}
 """

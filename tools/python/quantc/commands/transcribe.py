@@ -1,7 +1,6 @@
 """Print the text of recordings: WAV, FLAC, MP3 or Ogg files of any length."""
 
 import argparse
-import html
 import json
 import sys
 import warnings
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ..compiler.errors import ArgumentError
 from ..tasks.folder import TaskKind
+from ..tasks.speech.subtitles import format_subtitles, to_line
 from ..tasks.speech.transcript import Segment, Transcript
 from .flags import add_source_flags, open_model
 
@@ -39,38 +39,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _format_time(seconds: float, decimal_mark: str) -> str:
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    whole, fraction = divmod(milliseconds, 1000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{whole:02}{decimal_mark}{fraction:03}"
-
-
-def _format_span(segment: Segment, decimal_mark: str) -> str:
-    return " --> ".join(_format_time(x, decimal_mark) for x in (segment.start, segment.end))
-
-
-def _to_line(text: str) -> str:
-    """An empty line would end a subtitle, and a control character could steer the terminal."""
-    return "".join(x for x in " ".join(text.split()) if x >= " " and not "\x7f" <= x <= "\x9f")
-
-
 def format_lines(segments: Iterable[Segment], form: str, file: Path) -> Iterator[str]:
     if form == "json":
         text = Transcript.from_segments(segments)
         parts = [{"start": x.start, "end": x.end, "text": x.text.strip()} for x in text.segments]
         fields = {"file": str(file), "language": text.language, "text": text, "segments": parts}
         yield json.dumps(fields)
-        return
-    if form == "vtt":
-        yield "WEBVTT\n"
-    for number, segment in enumerate(segments, 1):
-        line = _to_line(segment.text)
-        if form == "srt":
-            yield f"{number}\n{_format_span(segment, ',')}\n{line.replace('-->', '->')}\n"
-        elif form == "vtt":
-            yield f"{_format_span(segment, '.')}\n{html.escape(line, quote=False)}\n"
-        else:
-            yield line
+    elif form in _SUBTITLES:
+        yield from format_subtitles(segments, form)
+    else:
+        yield from (to_line(segment.text) for segment in segments)
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -2,10 +2,20 @@
 
 import importlib.util
 
-_TEXT = "huggingface_hub", "jinja2", "soundfile", "soxr", "tokenizers"
+_TEXT = "huggingface_hub", "jinja2", "llguidance", "soundfile", "soxr", "tokenizers"
+_HTTP = (
+    "httptools",
+    "prometheus_client",
+    "pydantic",
+    "python_multipart",
+    "starlette",
+    "uvicorn",
+    "uvloop",
+)
 _MODULES = {
     "text": _TEXT,
     "build": (*_TEXT, "accelerate", "gguf", "sentence_transformers", "torch", "transformers"),
+    "serve": (*_TEXT, *_HTTP),
 }
 
 

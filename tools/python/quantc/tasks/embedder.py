@@ -14,6 +14,11 @@ from .text_encoder import Rows, TextEncoder
 _LEAST_NORM = 1e-12
 
 
+def normalize(rows: Rows) -> Rows:
+    unit: Rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_NORM)
+    return unit
+
+
 class Embedder(TextEncoder):
     """`truncate_dim` is how many of an embedding's first elements are kept, or None for all."""
 
@@ -54,7 +59,7 @@ class Embedder(TextEncoder):
         rows = self._run(checked, self._find_prompt(prompt_name, prompt), limit)
         rows = np.ascontiguousarray(rows[:, :width])
         if normalize_embeddings:
-            rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_NORM)
+            rows = normalize(rows)
         return rows[0] if isinstance(texts, str) else rows
 
     def _find_name(self, *names: str) -> str | None:

@@ -1,7 +1,8 @@
 """What embedders and classifiers share: prompts, tokens, and a row of results for each text."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ _TEXTS_IN_A_RUN = 256
 Text = str | tuple[str, str]
 Feed = dict[str, NDArray[Any]]
 Rows = NDArray[np.float32]
+
+
+def _is_long_pair(text: Text, limit: int) -> bool:
+    return not isinstance(text, str) and min(map(len, text)) > limit
 
 
 class Tokenization:
@@ -43,7 +48,28 @@ class Tokenization:
             self._by_limit[limit] = tokenizer
         return self._by_limit[limit]
 
+    def _encode_long_pair(self, pair: Sequence[str], limit: int) -> Any:
+        """The tokenizer would join each piece that it cuts off one text with each of the other's.
+
+        That takes memory with the square of the length. So each text is cut first, and the longer
+        one stays longer, since that decides which gets the odd token.
+        """
+        whole = self._get_tokenizer(None)
+        parts = [whole.encode_batch_fast([x], add_special_tokens=False)[0] for x in pair]
+        shorter = min(map(len, parts))
+        for part in parts:
+            kept = limit + (len(part) > shorter)
+            part.truncate(kept, direction=self._settings["truncation_side"])
+        return self._get_tokenizer(limit).post_process(*parts)
+
     def _encode(self, texts: Sequence[Text], limit: int | None) -> list[Any]:
+        if limit and any(_is_long_pair(x, limit) for x in texts):
+            return [
+                self._encode_long_pair(x, limit)
+                if _is_long_pair(x, limit)
+                else self._encode([x], limit)[0]
+                for x in texts
+            ]
         encode = self._get_tokenizer(limit).encode_batch_fast
         # The tokenizer spreads a batch over all processors.
         return [encode([x])[0] for x in texts] if self._threads == 1 else list(encode(texts))
@@ -58,22 +84,40 @@ class Tokenization:
         if prompt:
             texts = [prompt + x if isinstance(x, str) else (prompt + x[0], x[1]) for x in texts]
         encodings = self._encode(texts, limit)
-        lengths = np.fromiter(map(len, encodings), np.int64)
+        ids, type_ids = [x.ids for x in encodings], (x.type_ids for x in encodings)
+        return self._pad(ids, type_ids, prompt)
+
+    @functools.cached_property
+    def _vocabulary(self) -> int:
+        return int(self._get_tokenizer(self._settings["max_seq_length"]).get_vocab_size())
+
+    def make_feed_of_ids(self, ids: Sequence[list[int]], first: int) -> Feed:
+        """Takes the tokens as they are, and adds none. `first` numbers the texts in messages."""
+        limit, vocabulary = self._settings["max_seq_length"], self._vocabulary
+        for number, row in enumerate(ids, first):
+            if limit and len(row) > limit:
+                raise RunError(f"text {number} has {len(row)} tokens, and the model takes {limit}")
+            if row and not 0 <= min(row) <= max(row) < vocabulary:
+                raise RunError(f"text {number} has a token outside the vocabulary of {vocabulary}")
+        return self._pad(ids, ([0] * len(row) for row in ids), "")
+
+    def _pad(self, ids: Sequence[list[int]], type_ids: Iterable[list[int]], prompt: str) -> Feed:
+        lengths = np.fromiter(map(len, ids), np.int64)
         mask = np.arange(lengths.max()) < lengths[:, None]
 
-        def pad(rows: Iterator[list[int]], filler: int) -> NDArray[np.int64]:
+        def pad(rows: Iterable[list[int]], filler: int) -> NDArray[np.int64]:
             padded = np.full(mask.shape, filler, np.int64)
             padded[mask] = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
             return padded
 
         feed = {
-            "input_ids": pad((x.ids for x in encodings), self._settings["pad_id"]),
+            "input_ids": pad(ids, self._settings["pad_id"]),
             "attention_mask": mask.astype(np.int64),
         }
         if "token_type_ids" in self._settings["inputs"]:
-            feed["token_type_ids"] = pad((x.type_ids for x in encodings), 0)
+            feed["token_type_ids"] = pad(type_ids, 0)
         if "prompt_length" in self._settings["inputs"]:
-            feed["prompt_length"] = np.full(len(texts), self._count_prompt_tokens(prompt))
+            feed["prompt_length"] = np.full(len(ids), self._count_prompt_tokens(prompt))
         return feed
 
 
@@ -127,6 +171,21 @@ class TextEncoder(Task):
                     f"text {first + group[lengths[group].argmax()]} has {length} tokens, and the "
                     f"model takes {most}; {self._advice_on_length}"
                 ) from error
+
+    def run_batch(self, texts: Sequence[Any], first: int) -> tuple[Rows, list[int]]:
+        """For a server. Returns the library's row for each text, and its number of tokens.
+
+        The texts are valid strings or pairs, or else all lists of token ids. `first` is the number
+        of the first, for messages.
+        """
+        if isinstance(texts[0], list):
+            feed = self._tokenization.make_feed_of_ids(texts, first)
+        else:
+            prompt = self._find_prompt(None, None)
+            feed = self._tokenization.make_feed(texts, prompt, self.max_seq_length)
+        rows = np.empty((len(texts), self._settings["width"]), np.float32)
+        self._run_rows(feed, rows, first)
+        return rows, feed["attention_mask"].sum(axis=1).tolist()
 
     def _run(self, texts: Sequence[Text], prompt: str, limit: int | None) -> Rows:
         rows = np.empty((len(texts), self._settings["width"]), np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ..runtime.contexts import OnPause
 from ..runtime.generation import Generator
 from ..runtime.library import RunError
 from ..runtime.model import Model
@@ -48,12 +49,16 @@ class Transcriber(Task):
         language: str | None = None,
         task: str | None = None,
         timestamps: bool = False,
+        on_pause: OnPause = None,
     ) -> Iterator[Segment]:
-        """As `transcribe`, but yields each segment as soon as it is known."""
+        """As `transcribe`, but yields each segment as soon as it is known.
+
+        It calls `on_pause` between pieces of its work, and ends if that raises.
+        """
         if timestamps not in (True, False, None):
             raise RunError(f"timestamps is {timestamps!r}; expected True, which times each phrase")
         with contextlib.closing(Recording(audio, self.sampling_rate, sampling_rate)) as recording:
-            yield from self.decoder.decode(recording, language, task, bool(timestamps))
+            yield from self.decoder.decode(recording, language, task, bool(timestamps), on_pause)
 
     def transcribe(
         self,

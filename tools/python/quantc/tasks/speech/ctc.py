@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.contexts import OnPause
 from ...runtime.library import RunError
 from ...runtime.model import Model
 from .recording import Recording, Samples
@@ -86,21 +87,24 @@ class CtcDecoder:
         lacking = _FEWEST_FRAMES * self.settings.samples_per_frame - len(samples)
         return np.pad(samples, (0, max(lacking, 0)))
 
-    def score(self, samples: Samples) -> NDArray[np.float32]:
+    def score(self, samples: Samples, on_pause: OnPause = None) -> NDArray[np.float32]:
         """Returns logits of [frames, tokens]."""
-        logits: NDArray[np.float32] = self._model(self.pad(samples)[None])[0]
+        outputs = self._model.run([self.pad(samples)[None]], on_pause=on_pause)
+        logits: NDArray[np.float32] = outputs[0][0]
         return logits
 
-    def _read_tokens(self, recording: Recording) -> Iterator[int]:
+    def _read_tokens(self, recording: Recording, on_pause: OnPause) -> Iterator[int]:
         rate, stride = self.settings.rate, self.settings.samples_per_frame
         # Each chunk starts on a frame, so that the frames of all chunks line up.
         step = (CHUNK_SECONDS - _OVERLAP_SECONDS) * rate // stride
         overlap: Tokens = np.zeros(0, np.intp)
         for frame in itertools.count(0, step):
+            if on_pause:
+                on_pause()
             samples, is_last = recording.read(frame * stride, CHUNK_SECONDS * rate)
             if not len(samples):
                 return
-            tokens = self.score(samples).argmax(axis=-1)
+            tokens = self.score(samples, on_pause).argmax(axis=-1)
             if frame:
                 seam = find_seam(overlap, tokens)
                 tokens[:seam] = overlap[:seam]
@@ -111,12 +115,17 @@ class CtcDecoder:
             overlap = tokens[step:]
 
     def decode(
-        self, recording: Recording, language: str | None, task: str | None, timestamps: bool
+        self,
+        recording: Recording,
+        language: str | None,
+        task: str | None,
+        timestamps: bool,
+        on_pause: OnPause = None,
     ) -> Iterator[Segment]:
         """The times come with the tokens, so `timestamps` changes nothing."""
         if language is not None:
             raise RunError("this model has no choice of languages; leave the language out")
         if task not in (None, "transcribe"):
             raise RunError(f"the task is {task!r}, and this model can only transcribe")
-        pieces = spell(self._read_tokens(recording), self.settings.pieces)
+        pieces = spell(self._read_tokens(recording, on_pause), self.settings.pieces)
         return _form_segments(pieces, self.settings.rate / self.settings.samples_per_frame)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...runtime.callers import warn_caller
+from ...runtime.contexts import OnPause
 from ...runtime.generation import Generator, State
 from ...runtime.model import Model
 from .recording import Recording, Samples
@@ -83,6 +84,11 @@ class Request:
     task: list[int]
     timestamps: bool
     around: Surroundings | None = None
+    on_pause: OnPause = None
+
+    def pause(self) -> None:
+        if self.on_pause:
+            self.on_pause()
 
 
 class WindowDecoder:
@@ -106,9 +112,13 @@ class WindowDecoder:
         lacking = round(_SHORTEST_SECONDS * self.settings.rate) - len(samples)
         return np.pad(samples, (0, max(lacking, 0)))
 
-    def _measure_floor(self, windows: Iterable[Samples]) -> float:
-        padded = (np.pad(each, (0, self.settings.window - len(each))) for each in windows)
-        return max((self._load_floor()(each[None]).item() for each in padded), default=1)
+    def _measure_floor(self, windows: Iterable[Samples], request: Request) -> float:
+        def measure(samples: Samples) -> float:
+            request.pause()
+            padded = np.pad(samples, (0, self.settings.window - len(samples)))
+            return float(self._load_floor()(padded[None]).item())
+
+        return max(map(measure, windows), default=1)
 
     def _make_excerpt(self, samples: Samples, around: Surroundings) -> Samples:
         """Gives the form that `builder.speech.features.LogMel` describes."""
@@ -138,6 +148,7 @@ class WindowDecoder:
         chooser, prompt = TokenChooser(rules, request.timestamps), state.tokens
         tokens: list[int] = []
         for _ in range(self.context_length - len(prompt)):
+            request.pause()
             if tokens:
                 state.append(tokens[-1:])
             if (token := chooser.choose(state.logits)) in rules.end_tokens:
@@ -198,8 +209,9 @@ class WindowDecoder:
         request = replace(request, timestamps=request.timestamps or not is_short)
         has_surroundings = settings.margin and not is_short
         if has_surroundings and not recording.is_pipe:
-            floor = self._measure_floor(recording.scan(settings.window))
+            floor = self._measure_floor(recording.scan(settings.window), request)
         while True:
+            request.pause()
             lead = min(position, settings.margin)
             sound, _ = recording.read(position - lead, lead + settings.window + settings.margin + 1)
             before, samples, after = np.split(sound, [lead, lead + settings.window])
@@ -208,7 +220,8 @@ class WindowDecoder:
                 return
             if has_surroundings:
                 # A pipe cannot be read twice, so its floor is that of the sound so far.
-                floor = max(floor, self._measure_floor([samples] if recording.is_pipe else []))
+                unmeasured = [samples] if recording.is_pipe else []
+                floor = max(floor, self._measure_floor(unmeasured, request))
                 around = Surroundings(before, after[: settings.margin], floor)
                 request = replace(request, around=around)
             reading = _Reading(request.language, [], len(samples))
@@ -228,7 +241,13 @@ class WindowDecoder:
         return Request(self.rules.find_language(language), self.rules.find_task(task), timestamps)
 
     def decode(
-        self, recording: Recording, language: str | None, task: str | None, timestamps: bool
+        self,
+        recording: Recording,
+        language: str | None,
+        task: str | None,
+        timestamps: bool,
+        on_pause: OnPause = None,
     ) -> Iterator[Segment]:
         """A recording longer than a window has timestamps in any case, if the model has them."""
-        return self._decode(recording, self.make_request(language, task, timestamps))
+        request = self.make_request(language, task, timestamps)
+        return self._decode(recording, replace(request, on_pause=on_pause))
