@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 _CODE_DIGITS = 7
 
 
-def _match_any(texts: Iterable[str]) -> re.Pattern[str]:
+def match_any(texts: Iterable[str]) -> re.Pattern[str]:
     """The longest text wins, as in the tokenizer."""
     return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
@@ -52,8 +52,8 @@ class ControlTokens:
             for number, token in added.items()
             if token.special or (token.content.strip() and token.content in templates)
         }
-        self._any = _match_any(self._numbers)
-        self._special = _match_any(token.content for token in added.values() if token.special)
+        self._any = match_any(self._numbers)
+        self._special = match_any(token.content for token in added.values() if token.special)
         self._starts = tuple({x[:end] for x in self._numbers for end in range(1, len(x))})
         # No filter of a template changes digits, and no user can guess these.
         self._mark = f"{secrets.randbits(128):039d}"
