@@ -157,14 +157,27 @@ LogicalResult LoadedModel::advance(const ModelSource &source, Stage stage) {
   bool usesInt16 = source.precision == Precision::Int16;
   if (usesInt16 && stage == Stage::Executable)
     stage = Stage::Optimized;
-  if (stage == Stage::Executable && !source.quantizeDynamically && !source.zeroSubnormalWeights)
+  if (stage == Stage::Executable && !source.quantizeDynamically && !source.zeroSubnormalWeights &&
+      source.kvCache == KVCache::AsInModel)
     return success();
-  auto optimize = [&](OpPassManager &passes) {
+  auto prepare = [&](OpPassManager &passes) {
     buildPreparePipeline(passes, source.quantizeDynamically, source.zeroSubnormalWeights);
-    if (stage == Stage::Optimized)
-      buildFusePipeline(passes, usesInt16);
   };
-  return success(succeeded(runPipeline(optimize)) && succeeded(verifyModel(function)));
+  auto fuse = [&](OpPassManager &passes) { buildFusePipeline(passes, usesInt16); };
+  return success(succeeded(runPipeline(prepare)) && succeeded(convertCaches(source.kvCache)) &&
+                 (stage != Stage::Optimized || succeeded(runPipeline(fuse))) &&
+                 succeeded(verifyModel(function)));
+}
+
+LogicalResult LoadedModel::convertCaches(KVCache type) {
+  if (type == KVCache::AsInModel)
+    return success();
+  FlagScope scope(&context, "--kv-cache");
+  return runPipeline([&](OpPassManager &passes) {
+    OpPassManager &each = passes.nest<func::FuncOp>();
+    each.addPass(createConvertCachesPass({getName(type).str()}));
+    buildCleanupPipeline(each);
+  });
 }
 
 LogicalResult LoadedModel::runPipeline(function_ref<void(OpPassManager &)> build) {

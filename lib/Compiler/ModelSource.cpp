@@ -67,11 +67,16 @@ static void addTorchFlags(const TorchOptions &torch, FlagList &list) {
              [type = activations](ModelSource &to) { to.torch.activations = type; });
 }
 
+StringRef qc::getName(KVCache type) {
+  constexpr std::array<StringLiteral, 4> kNames = {"", "float32", "float16", "int8"};
+  return kNames[static_cast<size_t>(type)];
+}
+
 // The cache's key is made of these flags, so none may be missing. Each struct is taken apart by a
 // structured binding, which stops compiling when the struct gains a field.
 std::vector<Flag> qc::listFlags(const ModelSource &source) {
   const auto &[path, shapes, torch, quantizeDynamically, unquantizeIndices, zeroSubnormalWeights,
-               quantizeFloat, precision, paddedBy, generation, exampleFiles] = source;
+               quantizeFloat, precision, kvCache, paddedBy, generation, exampleFiles] = source;
   FlagList list;
   addShapeFlags(shapes, list);
   addTorchFlags(torch, list);
@@ -83,6 +88,9 @@ std::vector<Flag> qc::listFlags(const ModelSource &source) {
       list.add(each.first, "", "", [each](ModelSource &to) { to.*each.second = true; });
   if (precision == Precision::Int16)
     list.add("--precision", "", "int16", [](ModelSource &to) { to.precision = Precision::Int16; });
+  if (kvCache != KVCache::AsInModel)
+    list.add("--kv-cache", "", getName(kvCache),
+             [type = kvCache](ModelSource &to) { to.kvCache = type; });
   if (!paddedBy.empty())
     list.add("--padded-by", "", paddedBy,
              [mask = paddedBy](ModelSource &to) { to.paddedBy = mask; });

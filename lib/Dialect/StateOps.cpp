@@ -70,7 +70,7 @@ LogicalResult StateUpdateOp::verify() {
 static LogicalResult verifyRead(Operation *op) { // C1
   RankedTensorType contents = getContents(op->getOperand(0).getType());
   Type stored = contents.getElementType(), element = getElementTypeOrSelf(op->getResult(0));
-  if (element != stored && !(isHalf(stored) && element.isF32()))
+  if (element != stored && !((isHalf(stored) || stored.isSignlessInteger(8)) && element.isF32()))
     return op->emitOpError() << "cannot read " << getElementName(stored) << " as "
                              << getElementName(element);
   return verifyResultDims(op, getDims(contents));

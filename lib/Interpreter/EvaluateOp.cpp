@@ -2,6 +2,7 @@
 
 #include "OpFamilies.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "quantc/Interpreter/HalfWeights.h"
 #include "quantc/Interpreter/Seed.h"
 
 using namespace mlir;
@@ -119,9 +120,10 @@ static Tensor evaluateStateOp(Operation *op, ArrayRef<Tensor> operands, ArrayRef
   const Tensor &stored = operands[0];
   if (stored.getElementType() == result.getElementType())
     return stored;
-  const llvm::fltSemantics &half = cast<FloatType>(stored.getElementType()).getFloatSemantics();
+  if (isHalf(stored.getElementType()))
+    return widenHalves(stored);
   for (int64_t i = 0; i < result.size(); ++i)
-    result.setFloat(i, APFloat(half, APInt(16, stored.getInt(i) & 0xffff)).convertToFloat());
+    result.setFloat(i, static_cast<float>(stored.getInt(i)));
   return result;
 }
 

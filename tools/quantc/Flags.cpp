@@ -151,6 +151,7 @@ static int readSide(Side side, ModelSource &source) {
   source.unquantizeIndices = side.get(flags.unquantizeIndices);
   source.zeroSubnormalWeights = side.get(flags.zeroSubnormalWeights);
   source.precision = side.get(flags.precision);
+  source.kvCache = side.get(flags.kvCache);
   source.paddedBy = side.get(flags.paddedBy);
   if (int status = readGenerationFlags(side, source))
     return status;

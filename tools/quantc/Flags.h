@@ -121,6 +121,16 @@ struct Flags {
   cl::list<std::string> states{"state",
                                cl::desc("With --generate, an input and the output that follows it"),
                                cl::value_desc("PAST=PRESENT"), cl::sub(writers), cl::cat(category)};
+  cl::opt<KVCache> kvCache{
+      "kv-cache",
+      cl::desc("How a generator stores keys and values; by default as its file does"),
+      cl::values(clEnumValN(KVCache::Float32, "float32", "without rounding"),
+                 clEnumValN(KVCache::Float16, "float16", "in about half of that memory"),
+                 clEnumValN(KVCache::Int8, "int8", "in about a quarter")),
+      cl::sub(compile),
+      cl::sub(eval),
+      cl::sub(inspect),
+      cl::cat(category)};
 
   cl::opt<std::string> name{"name", cl::desc("Export PREFIX_get; the default is the output's name"),
                             cl::value_desc("PREFIX"), cl::sub(compile), cl::cat(category)};

@@ -64,6 +64,7 @@ private:
   LogicalResult importGenerator(const ModelSource &source, const GenerationOptions &options);
   LogicalResult formGenerator(const GenerationOptions &options);
   LogicalResult advance(const ModelSource &source, Stage stage);
+  LogicalResult convertCaches(KVCache type);
 
   CompilerHooks hooks;
   std::string path;

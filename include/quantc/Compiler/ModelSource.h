@@ -18,6 +18,11 @@ struct GenerationOptions {
 /// How the products that a model has in float are computed.
 enum class Precision : uint8_t { Float32, Int16 };
 
+/// The type in which a generator stores its keys and values.
+enum class KVCache : uint8_t { AsInModel, Float32, Float16, Int8 };
+/// As the flag and `qc-convert-caches` spell it.
+StringRef getName(KVCache type);
+
 /// A model's file, and the options that say how to read it.
 struct ModelSource {
   std::string path;
@@ -32,6 +37,7 @@ struct ModelSource {
   /// Has compileModel quantize a float model first, as `quantc quantize --dynamic` does.
   bool quantizeFloat = false;
   Precision precision = Precision::Float32;
+  KVCache kvCache = KVCache::AsInModel;
   /// The input that masks the padding, if that is to be skipped.
   std::string paddedBy = {};
   /// If set, `path` may be a folder.

@@ -40,6 +40,9 @@ struct TileOperands {
   Value initialSums = {};
   /// Whether to add to what `sums` holds, as K blocking needs. Only float microkernels can.
   bool accumulates = false;
+  /// If set, the iterations take turns to prefetch so many streams, which start `prefetchStride`
+  /// bytes apart. Each turn moves a stream on by one row of a panel.
+  int64_t prefetchStreams = 0;
 };
 
 /// The rows of one tile.

@@ -91,8 +91,8 @@ struct Panels {
   std::optional<Dim> depthCapacity = std::nullopt;
   /// Set for packed weights. Their last strip is not padded to whole tiles.
   std::optional<PackedFormat> packed = std::nullopt;
-  /// Set if a cache stores its floats as `f16` or `bf16`.
-  Type half = {};
+  /// Set if the floats are stored as `f16`, `bf16` or `i8`.
+  Type narrow = {};
 };
 
 } // namespace mlir::qc

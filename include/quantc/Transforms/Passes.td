@@ -204,6 +204,23 @@ def FormGeneratorPass : Pass<"qc-form-generator", "::mlir::ModuleOp"> {
   ];
 }
 
+def ConvertCachesPass : QC_FunctionPass<"qc-convert-caches"> {
+  let summary = "Stores a generator's keys and values in another type";
+  let description = [{
+    This is `--kv-cache`. It runs after `qc-prepare`, and applies to each cache of floats that has
+    another type, and to each constant state that only products read.
+
+    For `float16` and `int8`, each position of each head is stored divided by a scale of its own,
+    which goes into a second cache. The scale is `max(m / top, 2^-126)`, where `m` is the largest
+    magnitude, and `top` is 1 for halves and 127 for bytes. Both round ties to even. The products
+    read the stored numbers. A key's scale multiplies its score, and a value's its weight.
+
+    The pass fails if such a cache has a reader that is no float product, or if there is no cache.
+    It records the type in `qc.kv_cache`, and converts no generator twice.
+  }];
+  let options = [Option<"type", "type", "std::string", [{"float16"}], "float32, float16 or int8">];
+}
+
 def UpgradeGeneratorPass : QC_FunctionPass<"qc-upgrade-generator"> {
   let summary = "Gives a generator of format 2 the ops for its states";
   let description = [{

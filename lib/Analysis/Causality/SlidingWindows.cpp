@@ -12,6 +12,15 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::causality;
 
+/// Whether a score or a weight is multiplied by what a cache holds for its key. Such a scale is a
+/// part of the key or the value, and so is no mask.
+static bool isStoredScale(OpOperand &use) {
+  Value source = use.get();
+  while (auto view = source.getDefiningOp<ViewOpInterface>())
+    source = view.getInput();
+  return isa<MulOp>(use.getOwner()) && source.getDefiningOp<CacheReadOp>();
+}
+
 namespace {
 
 class WindowProof {
@@ -105,7 +114,7 @@ private:
       }
       operands.push_back(index ? formulas.evaluate(use, *index, run).constant
                                : evaluateScalar(use.get()));
-      areMasksKnown &= operands.back().has_value();
+      areMasksKnown &= operands.back().has_value() || isStoredScale(use);
     }
     return entry->second = foldMasked(op, operands);
   }

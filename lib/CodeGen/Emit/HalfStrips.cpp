@@ -9,16 +9,16 @@ using namespace mlir::qc::codegen;
 static constexpr int64_t kFewTiles = 12;
 
 bool HalfStrips::pays(plan::TiledProductOp op, const ProductSetup &setup) {
-  return setup.panels.half && !setup.hasFewColumns &&
+  return setup.panels.narrow && !setup.hasFewColumns &&
          plan::Access::of(op.getPanels()).getPlace() == plan::Place::Weights &&
          !(kFewTiles - setup.blockTiles).isKnownNonNegative();
 }
 
 HalfStrips::HalfStrips(Emitter &e, const Multiplier &multiplier, ProductSetup setup,
                        const Dim &offset)
-    : e(e), half(setup.panels.half), stripElements(setup.panels.getStripElements()),
+    : e(e), half(setup.panels.narrow), stripElements(setup.panels.getStripElements()),
       floats(e.advance(setup.scratch, e.getI8Type(), e.size(offset))) {
-  setup.panels.half = nullptr;
+  setup.panels.narrow = nullptr;
   tiles = multiplier.start(e, setup);
 }
 

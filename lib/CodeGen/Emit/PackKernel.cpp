@@ -115,8 +115,10 @@ static void appendColumns(NestEmitter &e, plan::PackOp op, const Panels &panels,
 }
 
 void codegen::emitAnchor(NestEmitter &e, plan::PackOp op) {
-  Type element = op.getSource().getType().getElement();
-  const Multiplier &multiplier = e.target.getMultiplier(isHalf(element) ? e.getF32Type() : element);
+  Access target = Access::of(op.getPanels());
+  bool meetsFloats = isHalf(target.element) || target.getPlace() == plan::Place::State;
+  const Multiplier &multiplier =
+      e.target.getMultiplier(meetsFloats ? e.getF32Type() : target.element);
   Panels panels = {&multiplier.geometry,
                    {op.getTile()[0], op.getTile()[1]},
                    e.shape[e.shape.size() - 2],

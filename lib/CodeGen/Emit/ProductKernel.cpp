@@ -25,8 +25,9 @@ static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, T
                    op.getParentOp().getDims().back()};
   if (DimAttr capacity = op.getDepthCapacityAttr())
     panels.depthCapacity = capacity.getValue();
-  if (Type element = op.getPanels().getType().getElement(); isHalf(element))
-    panels.half = element;
+  if (Type element = op.getPanels().getType().getElement();
+      getElementTypeOrSelf(op).isF32() && !op.getPacked() && !element.isF32())
+    panels.narrow = element;
   if (plan::PackedAttr packed = op.getPackedAttr())
     panels.packed = packed.getFormat();
   return panels;

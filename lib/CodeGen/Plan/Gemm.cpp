@@ -55,7 +55,7 @@ Gemm::Gemm(plan::ProductOp op, const Target &target)
 LogicalResult Gemm::checkOperands() const {
   Builder builder(op);
   Type f32 = builder.getF32Type();
-  Type loaded = (cache || hasConstantWeights()) && isHalf(rhs.element) ? f32 : rhs.element;
+  Type loaded = cache || (hasConstantWeights() && isHalf(rhs.element)) ? f32 : rhs.element;
   bool typesFit =
       op.getWinograd() ? lhs.element == f32 && rhs.element == f32
       : packed ? lhs.element == f32 && rhs.element.isInteger(8)

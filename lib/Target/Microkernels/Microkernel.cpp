@@ -41,8 +41,10 @@ void Microkernel::call(Emitter &caller, const Panels &panels, int64_t rows, Tile
   std::string kind = llvm::formatv("{0}_{1}_{2}x{3}", operands.height ? "any_tile" : "tile",
                                    getElementName(panels.geometry->getLhsType(caller.getContext())),
                                    rows, panels.tile.getColumns());
-  if (panels.half)
-    kind += "_" + getElementName(panels.half);
+  if (panels.narrow)
+    kind += "_" + getElementName(panels.narrow);
+  if (operands.prefetchStreams != 0)
+    kind += "_fetching_" + std::to_string(operands.prefetchStreams);
   // A known depth is part of the function, and no parameter.
   std::optional<int64_t> depth = getConstantIntValue(operands.iterations);
   if (depth)
@@ -99,13 +101,16 @@ Value Microkernel::getLhs(int64_t row, const Index &iterationInSegment) {
 
 Value Microkernel::getRhs(int64_t column, const Index &tuple) {
   Index offset = tuple * (kPanelColumns * geometry.tupleSize) + panels.getColumnOffset(column);
-  return e.advance(operands.panels, panels.half ? panels.half : element, offset);
+  return e.advance(operands.panels, panels.narrow ? panels.narrow : element, offset);
 }
 
 Value Microkernel::loadRhs(int64_t column, const Index &tuple, int64_t count) {
-  Type stored = panels.half ? getMemoryType(panels.half) : element;
+  Type stored = panels.narrow ? getMemoryType(panels.narrow) : element;
   Value vector = e.load(VectorType::get(count, stored), getRhs(column, tuple));
-  return panels.half ? e.widenHalves(vector, panels.half) : vector;
+  if (!panels.narrow)
+    return vector;
+  return isHalf(panels.narrow) ? e.widenHalves(vector, panels.narrow)
+                               : e.make<arith::SIToFPOp>(VectorType::get(count, element), vector);
 }
 
 Value Microkernel::getSums(int64_t row, int64_t column) {
@@ -115,6 +120,10 @@ Value Microkernel::getSums(int64_t row, int64_t column) {
 void Microkernel::prefetch(const Index &iteration) {
   if (!operands.prefetch)
     return;
-  Index ahead = iteration * Index(e, operands.prefetchStride);
+  Index stride(e, operands.prefetchStride), ahead = iteration * stride;
+  if (int64_t streams = operands.prefetchStreams) {
+    int64_t rowBytes = kPanelColumns * getByteWidth(panels.narrow ? panels.narrow : element);
+    ahead = iteration % streams * stride + iteration / streams * rowBytes;
+  }
   e.prefetch(e.advance(operands.prefetch, e.getI8Type(), ahead));
 }

@@ -41,7 +41,7 @@ public:
   Value getLhs(int64_t row, const Index &iterationInSegment);
   /// The address of one tuple of a column. Tuples are counted over all segments.
   Value getRhs(int64_t column, const Index &tuple);
-  /// Loads `count` elements from there, and widens them if they are halves.
+  /// Loads `count` elements from there, and widens them if they are narrow.
   Value loadRhs(int64_t column, const Index &tuple, int64_t count);
   Value getSums(int64_t row, int64_t column);
   void prefetch(const Index &iteration);

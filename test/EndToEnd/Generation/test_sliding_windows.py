@@ -28,9 +28,11 @@ def write_decoder(folder, attributes, groups=2, table=TABLE):
     return with_weights(save(folder, graph), table=table, narrow=narrow, head=TABLE.T.copy())
 
 
-def store(path, context=256):
+def store(path, *flags, context=256):
     stored = path.with_suffix(".mlir")
-    quantc("compile", path, "--generate", "--context", context, "--emit", "qc", "-o", stored)
+    quantc(
+        "compile", path, "--generate", "--context", context, *flags, "--emit", "qc", "-o", stored
+    )
     return stored
 
 
@@ -60,6 +62,21 @@ def test_a_window_is_read_from_the_packed_cache(tmp_path, more):
     np.testing.assert_allclose(whole[0], expected[0, -1], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("kv_cache", "more"), [("float16", ""), ("int8", ", softcap=2.0, smooth_softmax=1")]
+)
+def test_a_converted_cache_keeps_its_window(tmp_path, kv_cache, more):
+    path = write_decoder(tmp_path, f"local_window_size={WINDOW}{more}")
+    # A stored generator has its slices already.
+    later = compiled(store(path), "native", "--kv-cache", kv_cache).command[-1]
+    expected = find_logits(later, *([each] for each in PROMPT))
+    stored = store(path, "--kv-cache", kv_cache)
+    plan = quantc("compile", stored, "--emit", "kernels", "-o", "-")
+    assert not plan.stderr and f"qc.windows = array<i64: {WINDOW}>" in stored.read_text()
+    assert not re.search(r"plan\.nest <.*past \+ new>", plan.stdout)
+    assert_same_bits([expected], interpreted(stored)(np.int64(PROMPT), np.int64([])))
+
+
 def test_nan_before_the_window_is_left_out(tmp_path):
     table = TABLE.copy()
     table[0] = np.nan
@@ -70,10 +87,15 @@ def test_nan_before_the_window_is_left_out(tmp_path):
     assert_same_bits([logits], interpreted(stored)(np.int64(last), np.int64(earlier)))
 
 
-@pytest.mark.parametrize("attributes", ["scale=0.1", "local_window_size=530"])
-def test_threads_that_share_a_head_change_no_bit(tmp_path, attributes):
+@pytest.mark.parametrize(
+    ("attributes", "kv_cache"),
+    [("scale=0.1", "float32"), ("local_window_size=530", "float32"), ("scale=0.1", "int8")],
+)
+def test_threads_that_share_a_head_change_no_bit(tmp_path, attributes, kv_cache):
     """Three threads split attention from about 770 keys on, and 64 threads from about 400."""
-    stored = store(write_decoder(tmp_path, attributes, groups=1), context=1024)
+    stored = store(
+        write_decoder(tmp_path, attributes, groups=1), "--kv-cache", kv_cache, context=1024
+    )
     program, prompt = compiled(stored, checked=True), np.int64(PROMPT * 6)
     assert "plan.if" in quantc("compile", stored, "--emit", "kernels", "-o", "-").stdout
     pieces = prompt[:-3].tolist(), prompt[-3:].tolist()

@@ -39,6 +39,18 @@ def test_the_default_is_int8_if_that_is_close(tmp_path):
     assert generator.context_length == 40 and generator.is_causal
 
 
+def test_a_type_of_kv_cache_is_built_and_measured(tmp_path):
+    samples = write_samples(tmp_path, *TEXTS)
+    built, _ = build(tmp_path, weights="float", samples=samples, kv_cache="int8")
+    assert 1e-4 < built.report["agreement"]["figures"]["distance"] < 0.05
+    assert "with a KV cache of int8" in building.describe_report(built)[0]
+    assert b"--kv-cache=int8" in built.library.read_bytes()
+    with pytest.raises(quantc.ArgumentError, match="built already, with a KV cache of int8"):
+        quantc.from_pretrained(built.path, kv_cache="float16")
+    keys = {building._locate("", BuildOptions(kv_cache=x)) for x in (None, "float16", "int8")}
+    assert len(keys) == 3
+
+
 def test_weights_are_widened_until_they_are_close(tmp_path, monkeypatch):
     monkeypatch.setattr(agreement, "_MAX_DISTANCE", 1e-3)
     built, said = build(tmp_path, samples=write_samples(tmp_path, *TEXTS))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .builder.building import build_cached, say_on_stderr
-from .builder.options import BuildOptions, Weights
+from .builder.options import BuildOptions, KVCache, Weights
 from .builder.source import find_source
 from .compiler.errors import ArgumentError
 from .tasks.folder import BuiltFolder, TaskKind, is_built
@@ -19,6 +19,8 @@ def find_built(source: str | os.PathLike[str], options: BuildOptions) -> BuiltFo
     folder = BuiltFolder.read(path)
     if options.weights or options.samples or options.context:
         raise ArgumentError(f"{path} is built already, so it takes no weights, samples or context")
+    if options.kv_cache not in (None, stored := folder.report.get("kv_cache", "float32")):
+        raise ArgumentError(f"{path} is built already, with a KV cache of {stored}")
     if options.task not in (None, folder.task):
         raise ArgumentError(f"{path} was built for the task '{folder.task}', not '{options.task}'")
     return folder
@@ -32,11 +34,14 @@ def from_pretrained(
     samples: str | os.PathLike[str] | None = None,
     task: TaskKind | None = None,
     context: int | None = None,
+    kv_cache: KVCache | None = None,
 ) -> Any:
     """Opens a hub name, a model's folder, a GGUF file or a built folder. See docs/models.md.
 
     All but the last are built once, into the cache. A call runs on up to `threads` threads; zero
     means all. The other options are the flags of `quantc build`.
     """
-    options = BuildOptions(weights, Path(samples) if samples else None, task, context)
+    options = BuildOptions(
+        weights, Path(samples) if samples else None, task, context, kv_cache=kv_cache
+    )
     return open_task(find_built(source, options), threads)

@@ -28,7 +28,10 @@ def say_on_stderr(text: str) -> None:
 def describe_report(folder: BuiltFolder) -> list[str]:
     agreement = folder.report["agreement"]
     verdict = "" if agreement["is_close"] else "; that is further than a default build allows"
-    lines = [f"{folder.task} in {folder.report['weights']}: {agreement['text']}{verdict}"]
+    form = folder.report["weights"]
+    if kv_cache := folder.report.get("kv_cache"):
+        form += f", with a KV cache of {kv_cache}"
+    lines = [f"{folder.task} in {form}: {agreement['text']}{verdict}"]
     return lines + [f"speed: {agreement['speed']}"] * bool(agreement["speed"])
 
 
@@ -73,7 +76,8 @@ def _locate(inputs: str, options: BuildOptions) -> Path:
 
     If the folder is there, this also removes older entries until the cache is within its limit.
     """
-    text = json.dumps([inputs, options.weights, options.task, options.context, options.target])
+    # `inputs` has the content of the samples, whose path plays no part.
+    text = json.dumps([inputs, *dataclasses.astuple(dataclasses.replace(options, samples=None))])
     key = hashlib.sha256(text.encode()).hexdigest()
     printed = run_program(["cache", "locate", f"--key={key}", "--diagnostics=json"]).output
     return Path(printed.removesuffix("\n"))

@@ -31,7 +31,8 @@ def choose_candidate(
     """Leaves the first candidate that is close in `job.library`, which is what `check` measures.
 
     Where the user has named the weights, the last candidate is kept even if it is not close. The
-    report then says so.
+    report then says so. The same holds for a type of KV cache. That comes after the choice, so that
+    its error neither hides a fault nor widens the weights.
     """
     last, refusal = None, None
     for candidate in candidates:
@@ -59,6 +60,11 @@ def choose_candidate(
             f"even in {candidate.weights} the result differs from PyTorch's ({agreement.text}), "
             "so nothing was written"
         )
+    if kv_cache := job.options.kv_cache:
+        job.say(f"compiling and checking with a KV cache of {kv_cache}")
+        flags = [*flags, f"--kv-cache={kv_cache}"]
+        compile_library(job, model, flags, "usable")
+        agreement = check()
     if job.options.target not in ("native", "usable"):
         job.say(f"compiling for {job.options.target}")
         compile_library(job, model, flags, job.options.target)

@@ -8,6 +8,7 @@ from ..compiler.errors import ArgumentError
 from ..tasks.folder import TaskKind
 
 Weights = Literal["int8", "int4", "int16", "float"]
+KVCache = Literal["float32", "float16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class BuildOptions:
     """None leaves the choice to the build.
 
     `samples` is a file or a folder of inputs to measure on. `context` is a generator's most tokens.
-    `target` is as in `quantc compile`.
+    `target` and `kv_cache` are as in `quantc compile`.
     """
 
     weights: Weights | None = None
@@ -23,11 +24,12 @@ class BuildOptions:
     task: TaskKind | None = None
     context: int | None = None
     target: str = "native"
+    kv_cache: KVCache | None = None
 
     def __post_init__(self) -> None:
-        if self.weights not in (None, *get_args(Weights)):
-            choices = ", ".join(get_args(Weights))
-            raise ArgumentError(f"weights is {self.weights!r}; expected one of {choices}")
+        for name, choices in ("weights", get_args(Weights)), ("kv_cache", get_args(KVCache)):
+            if (given := getattr(self, name)) not in (None, *choices):
+                raise ArgumentError(f"{name} is {given!r}; expected one of {', '.join(choices)}")
         if self.task not in (None, *TaskKind):
             raise ArgumentError(f"task is {self.task!r}; expected one of {', '.join(TaskKind)}")
         if self.samples and not self.samples.exists():

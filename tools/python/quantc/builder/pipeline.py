@@ -49,6 +49,9 @@ def fill_folder(
         task = TaskKind(options.task or find_task(source, config))
         if options.context and task != TaskKind.GENERATOR:
             raise ArgumentError(f"only a text generator has a context, and {source.name} is none")
+        transcribes_tokens = task == TaskKind.TRANSCRIBER and config.is_encoder_decoder
+        if options.kv_cache and task != TaskKind.GENERATOR and not transcribes_tokens:
+            raise ArgumentError(f"only a decoder has a KV cache, and {source.name} has none")
         if source.gguf_file and task != TaskKind.GENERATOR:
             raise ArgumentError("a GGUF file builds only to a text generator; leave out --task")
         # Only this recipe is imported, since some libraries take seconds to load.
@@ -58,6 +61,7 @@ def fill_folder(
         "source": source.name,
         "quantc": get_version(),
         "weights": built.choice.weights,
+        **({"kv_cache": options.kv_cache} if options.kv_cache else {}),
         "agreement": dataclasses.asdict(built.choice.agreement),
     }
     BuiltFolder(folder, task, built.settings, report).write_manifest()

@@ -29,7 +29,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     if is_built(Path(flags.source)):
         raise ArgumentError(f"{flags.source} is built already; pass the model that it came from")
-    options = BuildOptions(flags.weights, flags.samples, flags.task, flags.context, flags.target)
+    options = BuildOptions(
+        flags.weights, flags.samples, flags.task, flags.context, flags.target, flags.kv_cache
+    )
     folder = build(find_source(flags.source), options, flags.output, say_on_stderr)
     print(f"{flags.output}: {sum(folder.files.values()) / 1e6:.1f} MB")
     print(*describe_report(folder), sep="\n")

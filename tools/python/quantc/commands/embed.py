@@ -28,7 +28,7 @@ Batches = Iterable[NDArray[np.float32]]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add_source_flags(parser)
+    add_source_flags(parser, has_decoder=False)
     parser.add_argument("texts", nargs="*", metavar="TEXT")
     parser.add_argument("--input", type=Path, metavar="FILE", help="a text on each line")
     about = "an .npy or a .jsonl file; default: a JSON list on each line of standard output"

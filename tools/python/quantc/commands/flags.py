@@ -4,20 +4,24 @@ import argparse
 from pathlib import Path
 from typing import Any, get_args
 
-from ..builder.options import BuildOptions, Weights
+from ..builder.options import BuildOptions, KVCache, Weights
 from ..compiler.errors import ArgumentError
 from ..pretrained import find_built
 from ..tasks.folder import TaskKind
 from ..tasks.opening import open_task
 
 
-def add_source_flags(parser: argparse.ArgumentParser, *, takes_built: bool = True) -> None:
+def add_source_flags(
+    parser: argparse.ArgumentParser, *, takes_built: bool = True, has_decoder: bool = True
+) -> None:
     kinds = "a name on the hub, a model's folder, a GGUF file"
     parser.add_argument("source", metavar="SOURCE", help=kinds + " or a built folder" * takes_built)
-    add_build_flags(parser, runs=takes_built)
+    add_build_flags(parser, runs=takes_built, has_decoder=has_decoder)
 
 
-def add_build_flags(parser: argparse.ArgumentParser, *, runs: bool) -> argparse._ArgumentGroup:
+def add_build_flags(
+    parser: argparse.ArgumentParser, *, runs: bool, has_decoder: bool = True
+) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("how to build it")
     group.add_argument(
         "--weights",
@@ -27,6 +31,12 @@ def add_build_flags(parser: argparse.ArgumentParser, *, runs: bool) -> argparse.
     group.add_argument(
         "--samples", type=Path, metavar="PATH", help="inputs of your own, to measure that on"
     )
+    if has_decoder:
+        group.add_argument(
+            "--kv-cache",
+            choices=get_args(KVCache),
+            help="the type of a decoder's keys and values; default: float32",
+        )
     if runs:
         parser.add_argument("--threads", type=int, default=0, metavar="N", help="default: all")
     return group
@@ -36,5 +46,6 @@ def open_model(flags: argparse.Namespace, task: TaskKind | None, source: str | N
     """Builds the source, by default that of the flags, for this task, unless it is built."""
     if flags.threads < 0:
         raise ArgumentError("--threads cannot be negative")
-    options = BuildOptions(flags.weights, flags.samples, task, getattr(flags, "context", None))
+    context, kv_cache = getattr(flags, "context", None), getattr(flags, "kv_cache", None)
+    options = BuildOptions(flags.weights, flags.samples, task, context, kv_cache=kv_cache)
     return open_task(find_built(source or flags.source, options), flags.threads)
