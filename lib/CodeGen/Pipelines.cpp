@@ -48,6 +48,7 @@ static void buildLegalizePipeline(OpPassManager &modulePasses, ArrayRef<std::str
   shared.addPass(createKeepWeightsNarrowPass());
   addCleanup(shared);
   shared.addPass(createPackStatesPass());
+  shared.addPass(createBatchRunsPass());
   shared.addPass(createPackRowsPass());
   shared.addPass(createAvoidCopiesPass());
   shared.addPass(createExpandSaturationPass());

@@ -1,3 +1,4 @@
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Dialect/Model.h"
 
 using namespace mlir;
@@ -114,6 +115,10 @@ LogicalResult LoopOp::verifyRegions() {
 
 SmallVector<StringRef> RaggedLoopOp::getBoundSymbols() {
   return {getCounter(), getStart(), getLength()};
+}
+
+Dim RaggedLoopOp::getCount() {
+  return isBatchLoop() ? getRunCount() : getDims(getOffsets()).front() - 1;
 }
 
 std::optional<int64_t> RaggedLoopOp::getJoinedAxis(unsigned result) {

@@ -46,6 +46,11 @@ Dims TokenCounts::withPast(ArrayRef<Dim> dims, const Dim &length) const {
   });
 }
 
+SmallVector<RaggedLoopOp> qc::collectBatchLoops(func::FuncOp function) {
+  return llvm::filter_to_vector(collectOps<RaggedLoopOp>(function),
+                                [](RaggedLoopOp loop) { return loop.isBatchLoop(); });
+}
+
 /// The fewest and the most writes of the state that a run of the block makes. A loop may repeat
 /// its writes any number of times.
 static std::pair<int64_t, int64_t> countWrites(Block &block, StateOp state) {

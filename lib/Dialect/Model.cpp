@@ -109,6 +109,8 @@ LogicalResult qc::verifyExecutable(Operation *op) {
     return emitError(op->getLoc(), "'qc.kernel' belongs to code generation, not to a model");
   if (auto state = dyn_cast<StateOp>(op); state && state.getPacked())
     return emitError(op->getLoc(), "a packed state belongs to code generation, not to a model");
+  if (auto loop = dyn_cast<RaggedLoopOp>(op); loop && loop.isBatchLoop())
+    return emitError(op->getLoc(), "a batch loop belongs to code generation, not to a model");
   if (!isa<func::ReturnOp>(op) && !isa_and_present<QCDialect>(op->getDialect()))
     return emitError(op->getLoc()) << "'" << op->getName() << "' is not a qc op";
   if (!handlesItsHalves(op))
@@ -230,6 +232,11 @@ SmallVector<std::string> qc::findSymbols(const Dim &dim, const llvm::StringSet<>
       found.insert(atom.name);
   });
   return llvm::to_vector(found);
+}
+
+bool qc::isCheckedAtStart(RequireOp op, const llvm::StringSet<> &lateSymbols) {
+  return isa<func::FuncOp>(op->getParentOp()) &&
+         findSymbols(op.getMargin().getValue(), lateSymbols).empty();
 }
 
 std::optional<int64_t> qc::findUpperBound(func::FuncOp function, const Dim &dim) {

@@ -1,4 +1,5 @@
 #include "quantc/Emitter/SizeTable.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Seed.h"
 #include "llvm/ADT/BitVector.h"
 #include <set>
@@ -39,6 +40,8 @@ qc_size_id_t SizeTable::addAtom(const Dim::Atom &atom) {
       return addRule(QC_SIZE_THREADS, 0, 0);
     if (!symbols.count(atom.name) && (atom.name == kSeedSymbol || atom.name == kStreamSymbol))
       return addRule(atom.name == kSeedSymbol ? QC_SIZE_SEED : QC_SIZE_STREAM, 0, 0);
+    if (!symbols.count(atom.name) && (atom.name == kRunsSymbol || atom.name == kBatchTokensSymbol))
+      return addRule(atom.name == kRunsSymbol ? QC_SIZE_BATCH_RUNS : QC_SIZE_BATCH_TOKENS, 0, 0);
     if (!symbols.count(atom.name))
       return addRule(QC_SIZE_LATE,
                      lateSymbols.try_emplace(atom.name, lateSymbols.size()).first->second, 0);

@@ -115,22 +115,28 @@ def QC_RaggedLoopOp : QC_BindingOp<"ragged_loop", [NoRegionArguments, SingleBloc
           %shares = qc.softmax %piece : tensor<?xf32, #qc.dims<n>>
           qc.yield %shares : tensor<?xf32, #qc.dims<n>>
         }
+
+    A *batch loop* has the word `runs` in place of offsets. It belongs to code generation, and takes a
+    step for each run of a generator's batch, which is as long as that run's new tokens. There are
+    `#runs` steps, and `#tokens` is their total. In a step, the function's arguments, their sizes and
+    the states are that run's. A step may read what an earlier one has appended to a cache.
   }];
   let arguments = (ins StrAttr:$counter, StrAttr:$start, StrAttr:$length,
-                       ConfinedType<QC_TensorOf<[I64]>, [HasAnyRankOfPred<[1]>],
-                                    "list of i64", "::mlir::RankedTensorType">:$offsets,
+                       Optional<ConfinedType<QC_TensorOf<[I64]>, [HasAnyRankOfPred<[1]>],
+                                             "list of i64", "::mlir::RankedTensorType">>:$offsets,
                        QC_DimAttr:$total);
   let results = (outs Variadic<QC_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $counter `,` $start `,` $length `in` $offsets `:` type($offsets) `to` $total
+    $counter `,` $start `,` $length `in` ($offsets^ `:` type($offsets)):(`runs`)? `to` $total
     (`->` type($results)^)? attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
     /// The number of steps.
-    Dim getCount() { return getDims(getOffsets()).front() - 1; }
+    Dim getCount();
+    bool isBatchLoop() { return !getOffsets(); }
     /// The axis along which a result's parts are joined. Nothing if they are stacked.
     std::optional<int64_t> getJoinedAxis(unsigned result);
     /// Where a step's part lies, given the layout of the whole result.

@@ -66,6 +66,14 @@ struct TokenCounts {
   int64_t context;
 };
 
+/// The number of runs in a batch, and that of all their new tokens. The runtime sets them.
+inline constexpr StringLiteral kRunsSymbol = "#runs", kBatchTokensSymbol = "#tokens";
+inline Dim getRunCount() { return Dim::symbol(kRunsSymbol); }
+inline Dim getBatchTokenCount() { return Dim::symbol(kBatchTokensSymbol); }
+
+/// The loops that `qc-batch-runs` has made, or into which its loop has been split.
+SmallVector<RaggedLoopOp> collectBatchLoops(func::FuncOp function);
+
 /// Creates the op that reads a cache, or the one that reads another state.
 Value createRead(OpBuilder &builder, Location loc, Value state, Type element);
 /// Appends to a cache, or updates another state, and returns the written state. `isFirstRun` tells

@@ -76,6 +76,9 @@ void requireOneOrEqual(const Dim &from, const Dim &to, RequireFn require);
 /// The symbols that the function's ops bind.
 llvm::StringSet<> getLateSymbols(func::FuncOp function);
 
+/// Whether a run can check the requirement from its inputs' sizes, before its first kernel.
+bool isCheckedAtStart(RequireOp op, const llvm::StringSet<> &lateSymbols);
+
 /// Returns the members of `symbols` that occur in `dim`, in order and without duplicates.
 SmallVector<std::string> findSymbols(const Dim &dim, const llvm::StringSet<> &symbols);
 

@@ -110,7 +110,7 @@ class QC_ReadOp<string mnemonic, Type source> : QC_Op<mnemonic, [Pure]> {
 def QC_CacheReadOp : QC_ReadOp<"cache_read", QC_Cache> {
   let summary = "The positions that a cache holds";
   let description = [{
-    The result is (C1) the contents. `f16` and `bf16` may be read as `f32`, which is exact.
+    The result is (C1) the contents. `f16`, `bf16` and `i8` may be read as `f32`, which is exact.
 
         %k = qc.cache_read %all : !qc.cache<tensor<?x64xf16, #qc.dims<past>>, axis 0, capacity 4096>
             -> tensor<?x64xf32, #qc.dims<past>>
@@ -120,7 +120,7 @@ def QC_CacheReadOp : QC_ReadOp<"cache_read", QC_Cache> {
 def QC_StateReadOp : QC_ReadOp<"state_read", QC_State> {
   let summary = "The tensor that a state holds";
   let description = [{
-    The result is (C1) the contents. `f16` and `bf16` may be read as `f32`, which is exact.
+    The result is (C1) the contents. `f16`, `bf16` and `i8` may be read as `f32`, which is exact.
 
         %x = qc.state_read %h : !qc.state<tensor<64xf32>> -> tensor<64xf32>
   }];

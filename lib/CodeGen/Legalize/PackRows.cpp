@@ -14,6 +14,13 @@ using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
 
+static Value cloneWith(OpBuilder &builder, Operation *op, ValueRange operands, ArrayRef<Dim> dims) {
+  Operation *clone = builder.clone(*op);
+  clone->setOperands(operands);
+  clone->getResult(0).setType(getTensorType(dims, getElementTypeOrSelf(op->getResult(0))));
+  return clone->getResult(0);
+}
+
 namespace {
 
 /// Builds the stages in blocks of their own, since a loop's results are known only once all later
@@ -32,9 +39,13 @@ public:
       else if (!RowStages::isRepeated(&op) || isa<BindSizeOp>(op))
         copy(&op, stage);
     }
+    for (Operation &op : loop.getBody()->without_terminator())
+      if (isStateWrite(&op) && !copiedWrites.contains(&op))
+        copy(&op, analysis.getStage(&op));
     for (auto [result, part] : llvm::zip_equal(loop.getResults(), loop.getYielded())) {
       unsigned stage = analysis.getFirstLoop(part);
-      result.replaceAllUsesWith(loop.getJoinedAxis(result.getResultNumber())
+      result.replaceAllUsesWith(loop.getJoinedAxis(result.getResultNumber()) ||
+                                        wholes.contains(part)
                                     ? getWhole(part)
                                     : yield(get(part, stage), stage, result.getType()));
     }
@@ -183,27 +194,31 @@ private:
     for (Value input : analysis.getInputs(op))
       get(input, stage);
     appendTo(stage, op->getLoc()).clone(*op, stages[stage].copies);
+    if (isStateWrite(op))
+      copiedWrites.insert(op);
   }
+
+  Dim countAllRows(const Dim &rows) { return rows == 1 ? loop.getCount() : total; }
 
   /// A value without rows, as a tensor that broadcasts to a packed result of shape `dims`. Its axes
   /// lie from `firstAxis` on, and each row along `rowAxis` has its own step's elements.
-  Value spread(Value value, int64_t firstAxis, int64_t rank, int64_t rowAxis, unsigned stage) {
+  Value spread(Value value, int64_t firstAxis, int64_t rank, int64_t rowAxis, const Dim &rows,
+               unsigned stage) {
     ImplicitLocOpBuilder builder = appendTo(stage, value.getLoc());
     Dims dims(rank, 1);
     llvm::copy(getDims(value), dims.begin() + firstAxis);
     if (!analysis.isInside(value))
       return getRank(value) == 0 ? value : ReshapeOp::create(builder, value, dims);
-    dims[rowAxis] = total;
+    dims[rowAxis] = countAllRows(rows);
     if (product(getDims(value)) == 1)
-      return ReshapeOp::create(builder, repeatForRows(value), dims);
+      return ReshapeOp::create(builder, rows == 1 ? getWhole(value) : repeatForRows(value), dims);
     Operation *op = value.getDefiningOp();
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-      return spread(operand, firstAxis + getRank(value) - getRank(operand), rank, rowAxis, stage);
+      return spread(operand, firstAxis + getRank(value) - getRank(operand), rank, rowAxis, rows,
+                    stage);
     });
-    Operation *clone = builder.clone(*op);
-    clone->setOperands(operands);
-    clone->getResult(0).setType(getBroadcastType(operands, getElementTypeOrSelf(value)));
-    return clone->getResult(0);
+    return cloneWith(builder, op, operands,
+                     getDims(getBroadcastType(operands, getElementTypeOrSelf(value))));
   }
 
   /// A list that has each step's only element once for each of its rows.
@@ -218,31 +233,60 @@ private:
     return lists.lookup(value);
   }
 
-  void pack(Operation *op, unsigned stage) {
+  /// Builds the op for the rows of all steps, which lie along `rowAxis`.
+  Value packRows(Operation *op, int64_t rowAxis, const Dim &rows, unsigned stage) {
     Value result = op->getResult(0);
-    int64_t rank = getRank(result), rowAxis = *analysis.findRowAxis(result);
+    int64_t rank = getRank(result);
+    ImplicitLocOpBuilder builder = appendTo(stage, op->getLoc());
     SmallVector<Value> operands(op->getOperands());
     bool isSpread = false;
     for (auto [use, operand] : llvm::zip_equal(op->getOpOperands(), operands)) {
-      if (analysis.findRowAxis(operand)) {
+      if (analysis.hasRows(use, rows)) {
         operand = getWhole(operand);
+        if (rows == 1)
+          operand =
+              ReshapeOp::create(builder, operand, getDims(withSize(use.get(), 0, loop.getCount())));
       } else if (analysis.isInside(operand)) {
         int64_t first = isa<RequantizeOp>(op) ? getFirstResultAxis(use) : rank - getRank(operand);
-        operand = spread(operand, first, rank, rowAxis, stage);
+        operand = spread(operand, first, rank, rowAxis, rows, stage);
         isSpread = true;
       }
     }
-    ImplicitLocOpBuilder builder = appendTo(stage, op->getLoc());
     // A requantize takes scales along one axis only. These two ops are its definition.
-    if (isSpread && isa<RequantizeOp>(op)) {
-      Value real = CastOp::create(builder, operands[0], builder.getF32Type());
-      wholes.map(result, MulOp::create(builder, real, operands[1]).getResult());
-      return;
-    }
-    Operation *clone = builder.clone(*op);
-    clone->setOperands(operands);
-    clone->getResult(0).setType(withSize(result, rowAxis, total));
-    wholes.map(result, clone->getResult(0));
+    if (isSpread && isa<RequantizeOp>(op))
+      return MulOp::create(builder, CastOp::create(builder, operands[0], builder.getF32Type()),
+                           operands[1]);
+    return cloneWith(builder, op, operands, getDims(withSize(result, rowAxis, countAllRows(rows))));
+  }
+
+  /// The sizes of a stack of the value, with axes of 1 up to `rank` so that it broadcasts.
+  Dims getStackDims(Value value, int64_t rank = 0) {
+    Dims dims(1 + std::max<int64_t>(rank - getRank(value), 0), 1);
+    dims.front() = loop.getCount();
+    llvm::append_range(dims, getDims(value));
+    return dims;
+  }
+
+  Value packStacks(Operation *op, ImplicitLocOpBuilder &builder) {
+    Value result = op->getResult(0);
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) -> Value {
+      if (!analysis.isInside(operand))
+        return operand;
+      return ReshapeOp::create(builder, getWhole(operand), getStackDims(operand, getRank(result)));
+    });
+    return cloneWith(builder, op, operands, getStackDims(result));
+  }
+
+  void pack(Operation *op, unsigned stage) {
+    Value result = op->getResult(0);
+    ImplicitLocOpBuilder builder = appendTo(stage, op->getLoc());
+    if (analysis.takesStacks(op))
+      return wholes.map(result, packStacks(op, builder));
+    auto [rowAxis, rows] = *analysis.findRows(op);
+    Value whole = packRows(op, rowAxis, rows, stage);
+    if (rows == 1)
+      whole = ReshapeOp::create(builder, whole, getStackDims(result));
+    wholes.map(result, whole);
   }
 
   RaggedLoopOp loop;
@@ -252,6 +296,7 @@ private:
   /// The results of `getWhole` and of `repeatForRows`.
   IRMapping wholes, lists;
   std::map<Dim, Dim> largest;
+  DenseSet<Operation *> copiedWrites;
 };
 
 } // namespace
@@ -275,7 +320,9 @@ struct PackRows final : qc::impl::PackRowsPassBase<PackRows> {
     for (RaggedLoopOp loop : collectOps<RaggedLoopOp>(getOperation())) {
       if (collectOps<RaggedLoopOp>(loop).size() > 1)
         continue;
-      hoistInvariants(loop);
+      // A batch loop holds nothing else, though its inputs may look the same in each step.
+      if (!loop.isBatchLoop())
+        hoistInvariants(loop);
       RowStages stages(loop);
       if (!stages.hasPackedStage()) {
         log.record(loop, "kept", "", "no product treats the rows of a step alone");

@@ -9,6 +9,11 @@ using namespace mlir::qc::codegen;
 RowStages::RowStages(RaggedLoopOp loop)
     : body(loop.getBody()), length(Dim::symbol(loop.getLength())),
       symbols(llvm::from_range, loop.getBoundSymbols()) {
+  if (loop.isBatchLoop()) {
+    auto function = loop->getParentOfType<func::FuncOp>();
+    symbols.insert_range(llvm::make_first_range(getSymbolSources(function)));
+    symbols.insert_range(llvm::make_first_range(getBroadcastSymbols(function)));
+  }
   for (BindingOpInterface op : body->getOps<BindingOpInterface>())
     for (StringRef name : op.getBoundSymbols()) {
       symbols.insert(name);
@@ -29,6 +34,32 @@ std::optional<int64_t> RowStages::findRowAxis(Value value) const {
       llvm::count_if(dims, [&](const Dim &size) { return varies(size); }) > 1)
     return std::nullopt;
   return found - dims.begin();
+}
+
+bool RowStages::canStack(Value value) const {
+  return getRank(value) < kMaxRank &&
+         llvm::none_of(getDims(value), [&](const Dim &size) { return varies(size); });
+}
+
+std::optional<std::pair<int64_t, Dim>> RowStages::findRows(Operation *op) const {
+  Value result = op->getResult(0);
+  if (std::optional<int64_t> axis = findRowAxis(result))
+    return {{*axis, length}};
+  if (canStack(result) && getRank(result) > 0 && getDims(result).front() == 1)
+    return {{0, 1}};
+  return std::nullopt;
+}
+
+bool RowStages::hasRows(OpOperand &operand, const Dim &rows) const {
+  Value value = operand.get();
+  if (rows == length)
+    return findRowAxis(value).has_value();
+  // A product's other operand may be a whole state, which is not worth a copy.
+  Operation *op = operand.getOwner();
+  if (isa<ProductOpInterface>(op) && operand.getOperandNumber() > 0)
+    return false;
+  return isInside(value) && canStack(value) && getRank(value) > 0 && getDims(value).front() == 1 &&
+         findAxisMap(op)->getResultAxis(operand.getOperandNumber(), 0) == 0;
 }
 
 SetVector<Value> RowStages::getInputs(Operation *op) const {
@@ -57,9 +88,13 @@ SetVector<Operation *> RowStages::getBinders(Operation *op) const {
 /// step, such as a dynamic scale, or elementwise ops combine such numbers with tensors from
 /// outside.
 bool RowStages::canSpread(Value value) const {
-  if (!isInside(value) || product(getDims(value)) == 1)
+  if (!isInside(value))
     return true;
   Operation *op = value.getDefiningOp();
+  if (isPacked(getStage(op)))
+    return false;
+  if (product(getDims(value)) == 1)
+    return true;
   return op->hasTrait<Broadcasts>() && !hasOpenSize(op) &&
          llvm::all_of(op->getOperands(), [&](Value operand) { return canSpread(operand); });
 }
@@ -75,14 +110,29 @@ static bool takesValuePerRow(OpOperand &operand) {
   return op->hasTrait<Broadcasts>();
 }
 
+bool RowStages::takesStacks(Operation *op) const {
+  auto blocks = dyn_cast<BlockDenseOp>(op);
+  bool takesAnyRank = isa<ReshapeOp, DenseOp>(op) || (blocks && !blocks.getIndexed());
+  if (!op->hasTrait<Broadcasts>() && !(takesAnyRank && isInside(op->getOperand(0))))
+    return false;
+  return canStack(op->getResult(0)) && llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
+           return !isInside(operand.get()) ||
+                  (canStack(operand.get()) &&
+                   (operand.getOperandNumber() == 0 || takesValuePerRow(operand)));
+         });
+}
+
 bool RowStages::treatsRowsAlone(Operation *op) const {
   std::optional<AxisMap> map = findAxisMap(op);
-  std::optional<int64_t> axis = map ? findRowAxis(op->getResult(0)) : std::nullopt;
+  std::optional<std::pair<int64_t, Dim>> found = map ? findRows(op) : std::nullopt;
+  if (!found)
+    return false;
+  int64_t axis = found->first;
+  const Dim &rows = found->second;
   auto stopIfVarying = [&](DimAttr size) {
     return varies(size.getValue()) ? WalkResult::interrupt() : WalkResult::advance();
   };
-  if (!axis || !map->isIndependent(*axis) ||
-      op->getAttrDictionary().walk(stopIfVarying).wasInterrupted())
+  if (!map->isIndependent(axis) || op->getAttrDictionary().walk(stopIfVarying).wasInterrupted())
     return false;
   // The scale of a term follows from all its columns, so those of several steps must not meet.
   if (auto product = dyn_cast<ProductOpInterface>(op); product &&
@@ -91,11 +141,12 @@ bool RowStages::treatsRowsAlone(Operation *op) const {
     return false;
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
     unsigned number = operand.getOperandNumber();
-    if (std::optional<int64_t> own = findRowAxis(operand.get()))
-      return map->getResultAxis(number, *own) == axis;
-    // A broadcast may take an axis whose size is known to be the length only when it runs.
-    if (std::optional<int64_t> own = map->getOperandAxis(number, *axis);
-        own && getDims(operand.get())[*own] != 1)
+    if (hasRows(operand, rows))
+      return map->getResultAxis(number, findRowAxis(operand.get()).value_or(0)) == axis;
+    // A broadcast may take an axis whose size is known to be the length only when it runs. And an
+    // axis of 1 that meets a single row need not be one that the op can repeat.
+    if (std::optional<int64_t> own = map->getOperandAxis(number, axis);
+        own && (getDims(operand.get())[*own] != 1 || (rows == 1 && !op->hasTrait<Broadcasts>())))
       return false;
     return !isInside(operand.get()) || (takesValuePerRow(operand) && canSpread(operand.get()));
   });
@@ -109,7 +160,7 @@ unsigned RowStages::chooseStage(Operation *op) const {
     latest = std::max(latest, getStage(binder));
   bool readsWeights =
       isa<ProductOpInterface, IndexedDenseOp, BlockDenseOp>(op) && !isInside(op->getOperand(1));
-  if ((readsWeights || isPacked(latest)) && treatsRowsAlone(op))
+  if ((readsWeights || isPacked(latest)) && (takesStacks(op) || treatsRowsAlone(op)))
     return latest | 1;
   return llvm::alignTo(latest, 2);
 }

@@ -20,14 +20,18 @@ namespace mlir::qc::codegen {
 ///     %s = qc.batch_matmul %h, %k     2, since both operands belong to the step
 ///     %p = qc.softmax %s              2
 ///     %y = qc.dense %p, %v            3, if %v is from outside
+///
+/// A tensor of fixed sizes, such as the last position, counts as one row for each step. An op that
+/// names an axis cannot take a further one, so it needs a first axis of 1 to hold those rows.
 class RowStages {
 public:
   explicit RowStages(RaggedLoopOp loop);
 
   static bool isPacked(unsigned stage) { return stage % 2 == 1; }
-  /// Whether the op computes so little that each loop that needs it has a copy.
+  /// Whether the op computes so little that each loop that needs it has a copy. A state cannot
+  /// leave a loop, so the write that gives it is repeated too, and stores the same values again.
   static bool isRepeated(Operation *op) {
-    return isa<ViewOpInterface, IotaOp, SizesOp, BindSizeOp>(op);
+    return isa<ViewOpInterface, IotaOp, SizesOp, BindSizeOp>(op) || isStateOp(op);
   }
 
   unsigned getStage(Operation *op) const { return stages.at(op); }
@@ -42,12 +46,19 @@ public:
   bool varies(const Dim &size) const { return !findSymbols(size, symbols).empty(); }
   /// The axis that is as long as the step, if no other size of the value varies.
   std::optional<int64_t> findRowAxis(Value value) const;
+  /// Whether the op takes the values of all steps as they are stacked, along a further first axis.
+  bool takesStacks(Operation *op) const;
+  /// The axis along which any other packed op's result has its rows, and their number in a step.
+  std::optional<std::pair<int64_t, Dim>> findRows(Operation *op) const;
+  /// Whether an operand of such an op has those rows too, so that the op takes it for all steps.
+  bool hasRows(OpOperand &operand, const Dim &rows) const;
   /// The values from the loop's body that an op or its regions read.
   SetVector<Value> getInputs(Operation *op) const;
   /// The other ops of the body that bind a symbol which this one uses.
   SetVector<Operation *> getBinders(Operation *op) const;
 
 private:
+  bool canStack(Value value) const;
   bool treatsRowsAlone(Operation *op) const;
   bool canSpread(Value value) const;
   unsigned chooseStage(Operation *op) const;
@@ -56,7 +67,7 @@ private:
 
   Block *body;
   Dim length;
-  /// The symbols of the loop, and those that its body binds.
+  /// The symbols of the loop, those that its body binds, and in a batch loop the inputs' sizes.
   llvm::StringSet<> symbols;
   llvm::StringMap<Operation *> binders;
   DenseMap<Operation *, unsigned> stages;

@@ -86,6 +86,10 @@ static qc_generator_t writeGenerator(TableWriter &tables, plan::GeneratorOp op) 
   generator.first_prefill_chunk = op.getFirstPrefillChunk();
   generator.later_prefill_chunk = op.getLaterPrefillChunk();
   generator.is_causal = op->hasAttr(kCausalAttr);
+  generator.batching = op.getBatchesFirstRuns()   ? QC_BATCH_ALL_RUNS
+                       : op.getBatchesLaterRuns() ? QC_BATCH_LATER_RUNS
+                                                  : QC_BATCH_NO_RUNS;
+  generator.chains_runs = op.getChainsRuns();
   generator.new_tokens = kNewTokensInput;
   generator.earlier_tokens = kEarlierTokensInput;
   generator.optional_mask = op.getOptionalMask().value_or(QC_NO_INPUT);

@@ -21,7 +21,8 @@ public:
     for (const auto &[position, symbols] : changes)
       instructions[position].dependents = tables.addArray(sizes.findDependents(symbols));
     for (qc_loop_record_t &loop : loops)
-      loop.dependents_of_threads = tables.addArray(sizes.findDependents(loop.threads));
+      if (instructions[loop.end].action == QC_DO_NEXT_STEP)
+        loop.dependents_of_threads = tables.addArray(sizes.findDependents(loop.threads));
     return {tables.addString(target.name), target.machine.features,
             tables.addArray(slots),        lateSlots,
             tables.addArray(arguments),    tables.addArray(dispatches),
@@ -59,7 +60,7 @@ private:
           return declare(QC_IN_WEIGHTS, tables.addWeights(weights.getValue()));
         })
         .Case<plan::AllocOp, plan::DispatchOp, plan::TogetherOp, plan::IfOp, plan::WhileOp,
-              plan::RaggedLoopOp>([&](auto known) { return addOp(known); })
+              plan::RaggedLoopOp, plan::BatchLoopOp>([&](auto known) { return addOp(known); })
         .Case<plan::BareLoopOp, plan::ReadSizeOp, plan::SetSizesOp, plan::CheckOp, plan::GrowOp,
               plan::SwapOp, plan::PublishOp>([&](auto known) {
           addOp(known);
@@ -74,7 +75,8 @@ private:
     if (!slot)
       return op.emitOpError("has no slot; run plan-assign-slots");
     qc_size_id_t none = sizes.add(0), bytes = addSize(op.getBytes());
-    if (!op.getLate() && op->getParentOfType<plan::RaggedLoopOp>())
+    if (!op.getLate() &&
+        (op->getParentOfType<plan::RaggedLoopOp>() || op->getParentOfType<plan::BatchLoopOp>()))
       return op.emitOpError("must be late, since it lies in a ragged loop");
     buffers[op] = {op.getLate() ? QC_IN_LATE : QC_IN_ARENA, none, *slot};
     if (op.getLate()) {
@@ -141,30 +143,46 @@ private:
     return success();
   }
 
-  LogicalResult addOp(plan::RaggedLoopOp op) {
+  template <typename Loop>
+  qc_loop_record_t describeSteps(Loop op) {
     auto addSymbol = [&](StringRef name) { return sizes.add(Dim::symbol(name)); };
     qc_loop_record_t loop = {};
-    loop.offsets = arguments.size();
-    arguments.emplace_back(buffers.at(op.getBuffer())).offset = addSize(op.getOffset());
-    loop.count = addSize(op.getCount());
-    loop.total = addSize(op.getTotal());
     loop.counter = addSymbol(op.getCounter());
     loop.start = addSymbol(op.getStart());
     loop.length = addSymbol(op.getLength());
     loop.threads = sizes.add(getThreadCount());
+    return loop;
+  }
+
+  /// Adds the body after the instruction `first`, and ends it with the action `next`.
+  LogicalResult addLoop(qc_loop_record_t &loop, uint32_t first, Block &body, uint32_t next) {
+    if (failed(add(body)))
+      return failure();
+    loop.body = first + 1;
+    loop.end = instruct(next);
+    instructions[first].loop = instructions[loop.end].loop = loops.size();
+    loops.push_back(loop);
+    return success();
+  }
+
+  LogicalResult addOp(plan::RaggedLoopOp op) {
+    qc_loop_record_t loop = describeSteps(op);
+    loop.offsets = arguments.size();
+    arguments.emplace_back(buffers.at(op.getBuffer())).offset = addSize(op.getOffset());
+    loop.count = addSize(op.getCount());
+    loop.total = addSize(op.getTotal());
     loop.is_innermost =
         collectOps<plan::RaggedLoopOp>(op).size() == 1 && collectOps<plan::WhileOp>(op).empty();
     uint32_t first = instruct(QC_DO_FIRST_STEP, 0, 0, op.getMessage());
-    if (failed(add(*op.getBody())))
+    if (failed(addLoop(loop, first, *op.getBody(), QC_DO_NEXT_STEP)))
       return failure();
-    loop.body = first + 1;
-    loop.end = instruct(QC_DO_NEXT_STEP);
-    for (uint32_t position : {first, loop.end}) {
-      instructions[position].loop = loops.size();
-      changes[position] = {loop.counter, loop.start, loop.length};
-    }
-    loops.push_back(loop);
+    changes[first] = changes[loop.end] = {loop.counter, loop.start, loop.length};
     return success();
+  }
+
+  LogicalResult addOp(plan::BatchLoopOp op) {
+    qc_loop_record_t loop = describeSteps(op);
+    return addLoop(loop, instruct(QC_DO_FIRST_RUN), *op.getBody(), QC_DO_NEXT_RUN);
   }
 
   void addOp(plan::BareLoopOp op) {

@@ -1,4 +1,5 @@
 #include "quantc/CodeGen/Plan/Passes.h"
+#include "quantc/Dialect/Generation.h"
 #include "quantc/Interpreter/Interpreter.h"
 
 namespace mlir::qc {
@@ -10,7 +11,7 @@ using namespace mlir;
 using namespace mlir::qc;
 
 static SymbolValues getLikelySizes(plan::SignatureOp signature) {
-  SymbolValues sizes;
+  SymbolValues sizes = {{kRunsSymbol.str(), 1}, {kBatchTokensSymbol.str(), kUsualLength}};
   for (auto size : signature.getOps<plan::InputSizeOp>())
     sizes[size.getSymbol().str()] = size.getLikely();
   for (auto size : signature.getOps<plan::BroadcastSizeOp>())
@@ -51,7 +52,7 @@ public:
       for (plan::AllocOp alloc : allocs)
         if (known.try_emplace(alloc, all.size()).second)
           start(alloc, op);
-      if (isa<plan::IfOp, plan::WhileOp, plan::RaggedLoopOp>(op))
+      if (isa<plan::IfOp, plan::WhileOp, plan::RaggedLoopOp, plan::BatchLoopOp>(op))
         for (Region &region : op->getRegions())
           measure(region.front());
       for (plan::AllocOp alloc : allocs)

@@ -120,8 +120,9 @@ struct BuildPlan final : qc::impl::BuildPlanPassBase<BuildPlan> {
         function.emitOpError("must have exactly one block");
         return signalPassFailure();
       }
+      // A generator was verified before it was batched, and no longer has the form of one.
       if (!getTargetOf(function) || failed(verifyInputs(function)) ||
-          failed(verifyGenerator(function)))
+          (collectBatchLoops(function).empty() && failed(verifyGenerator(function))))
         return signalPassFailure();
       OpBuilder builder(function);
       if (function == functions.front())

@@ -158,14 +158,19 @@ LogicalResult ControlFlow::build(LoopOp op) {
 /// The sizes of the results are known before the loop, so each step stores its parts in place.
 LogicalResult ControlFlow::build(RaggedLoopOp op) {
   locateCapturedViews(op);
-  Access offsets = placement.locateWithAdjacentRows(op.getOffsets());
+  std::optional<Access> offsets;
+  if (!op.isBatchLoop())
+    offsets = placement.locateWithAdjacentRows(op.getOffsets());
   for (Value result : op.getResults())
     placement.placeResult(result);
-  auto loop = plan::RaggedLoopOp::create(builder, op.getCounter(), op.getStart(), op.getLength(),
-                                         offsets.buffer,
-                                         attr(offsets.offset * getByteWidth(offsets.element)),
-                                         attr(op.getCount()), op.getTotal(), op.describeFailure());
-  return buildRegion(op.getRegion(), loop.getRegion(), [&] {
+  Operation *loop =
+      offsets ? plan::RaggedLoopOp::create(builder, op.getCounter(), op.getStart(), op.getLength(),
+                                           offsets->buffer,
+                                           attr(offsets->offset * getByteWidth(offsets->element)),
+                                           attr(op.getCount()), op.getTotal(), op.describeFailure())
+              : plan::BatchLoopOp::create(builder, op.getCounter(), op.getStart(), op.getLength())
+                    .getOperation();
+  return buildRegion(op.getRegion(), loop->getRegion(0), [&] {
     for (OpOperand &part : op.getBody()->getTerminator()->getOpOperands())
       placement.fill(*placement.findOutput(part), part.get());
   });

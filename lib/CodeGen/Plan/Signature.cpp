@@ -6,11 +6,6 @@
 using namespace mlir;
 using namespace mlir::qc;
 
-bool codegen::isCheckedAtStart(RequireOp op, const llvm::StringSet<> &lateSymbols) {
-  return isa<func::FuncOp>(op->getParentOp()) &&
-         findSymbols(op.getMargin().getValue(), lateSymbols).empty();
-}
-
 /// The encoder's mask, if callers may leave it out. Its length must be that of another input, since
 /// inputs are padded to a length that is fixed.
 static std::optional<unsigned> findOptionalMask(func::FuncOp function) {
@@ -31,11 +26,29 @@ static std::optional<unsigned> findOptionalMask(func::FuncOp function) {
   return isOptional ? input : std::nullopt;
 }
 
+/// Whether a run finds in each loop what an earlier run of its sequence has written, and whether
+/// that saves reading the weights again. It holds if only caches change, and each is read where it
+/// is appended to.
+static bool canChainRuns(ArrayRef<RaggedLoopOp> loops) {
+  auto stopAtEarlyRead = [](Operation *op) {
+    bool readsEarly = isa<CacheReadOp>(op) && op->getOperand(0).getDefiningOp<StateOp>();
+    return readsEarly || isa<StateUpdateOp>(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return loops.size() > 1 && llvm::none_of(loops, [&](RaggedLoopOp loop) {
+           return loop->walk(stopAtEarlyRead).wasInterrupted();
+         });
+}
+
 static void describeGenerator(ImplicitLocOpBuilder &b, func::FuncOp function) {
   auto pieces = function->getAttrOfType<DenseI64ArrayAttr>(kPiecesAttr);
   auto generator = plan::GeneratorOp::create(b, TokenCounts::of(function).context, pieces[0],
                                              pieces[1], IntegerAttr());
   generator.setOptionalMask(findOptionalMask(function));
+  if (SmallVector<RaggedLoopOp> loops = collectBatchLoops(function); !loops.empty()) {
+    generator.setBatchesFirstRuns(loops.front()->getParentOp() == function);
+    generator.setBatchesLaterRuns(true);
+    generator.setChainsRuns(canChainRuns(loops));
+  }
   for (StringRef name : {kSwitchesAttr, kCausalAttr, kTokenRulesAttr})
     if (Attribute attribute = function->getAttr(name))
       generator->setDiscardableAttr(name, attribute);
@@ -51,8 +64,12 @@ void codegen::buildSignature(OpBuilder &builder, func::FuncOp function) {
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
     plan::InputPortOp::create(b, getInputName(function, index), cast<RankedTensorType>(type),
                               function.getArgAttrOfType<DimsAttr>(index, kGivenSizesAttr));
+  // Callers see the logits of one run.
+  size_t batchAxes = collectBatchLoops(function).empty() ? 0 : 1;
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-    plan::OutputPortOp::create(b, getOutputName(function, index), cast<RankedTensorType>(type));
+    plan::OutputPortOp::create(b, getOutputName(function, index),
+                               getTensorType(ArrayRef<Dim>(getDims(type)).drop_front(batchAxes),
+                                             getElementTypeOrSelf(type)));
   if (isGenerator(function))
     describeGenerator(b, function);
 

@@ -7,9 +7,6 @@
 
 namespace mlir::qc::codegen {
 
-/// Whether the signature holds the requirement, so that a run checks it before its first kernel.
-bool isCheckedAtStart(RequireOp op, const llvm::StringSet<> &lateSymbols);
-
 /// Adds the `plan.signature` of a function that has been through qc-state-requirements.
 void buildSignature(OpBuilder &builder, func::FuncOp function);
 

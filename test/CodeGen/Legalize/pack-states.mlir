@@ -32,7 +32,7 @@
 // PLAN-DAG:  plan.view {{.*}} offset <16 * past>
 // PLAN-DAG:  plan.pack {{.*}} depth_capacity 100 : <f16>
 // PLAN-NOT:  plan.pack
-// PLAN:      plan.tiled_product {{.*}} length <past + new> {{.*}} depth_capacity <100>
+// PLAN:      plan.tiled_product {{.*}} length <past + "#run tokens"> {{.*}} depth_capacity <100>
 func.func @two_layouts(%tokens: !ids, %earlier: tensor<?xi64, #qc.dims<past>>) -> tensor<32xf32>
     attributes {qc.context = 100, qc.pieces = array<i64: 8, 8>} {
   %cache = qc.state "past" -> "present" : !old

@@ -10,19 +10,19 @@
 !longer = !qc.cache<!values, axis 0, capacity 4096>
 
 // CHECK-LABEL: "long"
-// CHECK:         %[[SCORES:.+]] = plan.alloc <{{.*}}min(16, new)
+// CHECK:         %[[SCORES:.+]] = plan.alloc <{{.*}}min(16, "#run tokens")
 // CHECK:         plan.if <{{.*}}"#threads"
 // CHECK-NOT:       plan.chain
 // CHECK:           plan.tiled_product {{.*}} length <64>
 // CHECK:           plan.view %[[SCORES]]
-// CHECK:           plan.chain <2> x <new>
-// CHECK:             plan.view %[[SCORES]] offset <0> strides <0, past + new, 1>
+// CHECK:           plan.chain <2> x <"#run tokens">
+// CHECK:             plan.view %[[SCORES]] offset <0> strides <0, past + "#run tokens", 1>
 // CHECK:             plan.softmax
-// CHECK:             plan.nest <2, new, 32>
-// CHECK:             plan.tiled_product {{.*}} length <past + new> {{.*}} tile_panels = 2
+// CHECK:             plan.nest <2, "#run tokens", 32>
+// CHECK:             plan.tiled_product {{.*}} length <past + "#run tokens"> {{.*}} tile_panels = 2
 // CHECK:         else
 // CHECK-NEXT:      plan.chain
-// CHECK:             plan.tiled_product {{.*}} length <past + new> {{.*}} tile_panels = 4
+// CHECK:             plan.tiled_product {{.*}} length <past + "#run tokens"> {{.*}} tile_panels = 4
 func.func @main(%tokens: !ids {qc.name = "long"}, %earlier: tensor<?xi64, #qc.dims<past>>)
     -> tensor<64xf32> attributes {qc.context = 4096, qc.pieces = array<i64: 8, 8>} {
   %cache = qc.state "past" -> "present" : !old

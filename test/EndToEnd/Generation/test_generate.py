@@ -76,7 +76,7 @@ def test_the_runner_decodes_greedily(folder, model, tmp_path, target):
 
 def test_the_cache_is_not_copied_and_one_row_meets_the_head(folder):
     plan = quantc("compile", folder, "--generate", "--emit", "kernels", "-o", "-").stdout
-    assert f"plan.nest <1, {VOCABULARY}>" in plan and f"<new, {VOCABULARY}>" not in plan
+    assert f'plan.nest <"#runs", {VOCABULARY}>' in plan and f'tokens", {VOCABULARY}>' not in plan
     assert "plan.if" not in plan and "<2, 16 * past>" not in plan
     assert plan.count("plan.pack ") == 2 and "first_column <past>" in plan
     assert f"depth_capacity {CONTEXT}" in plan

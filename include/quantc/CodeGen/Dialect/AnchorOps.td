@@ -128,9 +128,10 @@ defvar Plan_Tile = ConfinedAttr<DenseI64ArrayAttr,
 def Plan_PackOp : Plan_AnchorOp<"pack", "pack", "false", [AllTypesMatch<["source", "panels"]>]> {
   let summary = "Copies matrices into panels, for a `tile` of so many rows and panels";
   let description = [{
-    The nest (C1) ends in the depth and the columns. `panels` points at each matrix. A cache (C2) of
-    floats or halves gains rows or columns. With `depth_capacity`, its panels lie as far apart as for
-    that depth. With `first_column`, so many columns are packed already, and these follow them.
+    The nest (C1) ends in the depth and the columns. `panels` points at each matrix. A state has the
+    panels of a float product, whatever its type. A cache (C2) of floats, halves or signed bytes gains
+    rows or columns. With `depth_capacity`, its panels lie as far apart as for that depth.
+    With `first_column`, so many columns are packed already, and these follow them.
   }];
   let arguments = (ins Arg<Plan_View, "", [MemRead]>:$source,
                        Arg<Plan_View, "", [MemWrite]>:$panels, Plan_Tile:$tile,

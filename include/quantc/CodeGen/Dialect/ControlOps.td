@@ -63,6 +63,18 @@ def Plan_RaggedLoopOp : Plan_Op<"ragged_loop", [NoRegionArguments, NoTerminator,
   }];
 }
 
+def Plan_BatchLoopOp : Plan_Op<"batch_loop", [NoRegionArguments, NoTerminator, SingleBlock]> {
+  let summary = "Runs a region for each run of a generator's batch";
+  let description = [{
+    The symbols are as in a batch loop of `qc.ragged_loop`, and are the same in all loops of a
+    variant. In a step, `plan.input`, `plan.state` and the sizes of the inputs are those of its run.
+    Threads share the steps as in `plan.ragged_loop`, but those of one sequence keep their order.
+  }];
+  let arguments = (ins StrAttr:$counter, StrAttr:$start, StrAttr:$length);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$counter `,` $start `,` $length attr-dict-with-keyword $region";
+}
+
 def Plan_GrowOp : Plan_Op<"grow"> {
   let summary = "Gives a buffer room for so many bytes, and keeps its content";
   let arguments = (ins Plan_BufferIn<"Arena">:$buffer, QC_DimAttr:$bytes);

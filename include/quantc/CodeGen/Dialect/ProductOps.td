@@ -144,7 +144,8 @@ def Plan_TiledProductOp : Plan_AnchorOp<"tiled_product", "product", "!getIndices
     `panels` points at a matrix that is packed for the schedule's tile. A row of `lhs` is read in
     contiguous segments of `length` terms, which lie on a grid of the shape `segments` with (C1) a
     stride for each axis. With K blocking, which (C2) only floats allow, each segment has a matrix of
-    its own. `depth_capacity` is as in `plan.pack`. Panels of halves are widened as they are loaded.
+    its own. `depth_capacity` is as in `plan.pack`. Floats may meet panels of halves, or a
+    state's bytes, which are widened as they are loaded.
 
     `zero_point` and (C3) `packed` are as in `plan.product`, but with `packed` the rows come from
     `plan.pack_rows`. `tables` are data that the target derived from the weights, and that only it

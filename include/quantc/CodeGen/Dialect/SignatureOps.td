@@ -42,9 +42,14 @@ def Plan_GeneratorOp : Plan_SignaturePart<"generator"> {
     The first run of a sequence takes at most `first_prefill_chunk` tokens, and each later one at
     most `later_prefill_chunk`. Callers may leave out the input at position `optional_mask`, which
     is then all ones.
+
+    With `batches_later_runs` or `batches_first_runs`, several such runs may share a batch, and the
+    output has a row for each. With `chains_runs`, some of them may be of one sequence.
   }];
   let arguments = (ins SI64Attr:$context_length, SI64Attr:$first_prefill_chunk,
-                       SI64Attr:$later_prefill_chunk, OptionalAttr<I32Attr>:$optional_mask);
+                       SI64Attr:$later_prefill_chunk, OptionalAttr<I32Attr>:$optional_mask,
+                       UnitAttr:$batches_first_runs, UnitAttr:$batches_later_runs,
+                       UnitAttr:$chains_runs);
   let assemblyFormat = [{
     `context` $context_length `prefill_chunks` $first_prefill_chunk `,` $later_prefill_chunk
     (`optional_mask` $optional_mask^)? attr-dict

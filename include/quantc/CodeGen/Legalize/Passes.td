@@ -47,6 +47,16 @@ def AvoidCopiesPass : Pass<"qc-avoid-copies", "::mlir::func::FuncOp"> {
   }];
 }
 
+def BatchRunsPass : Pass<"qc-batch-runs", "::mlir::func::FuncOp"> {
+  let summary = "Makes a generator do several runs at once";
+  let description = [{
+    All that differs between runs moves into a batch loop of `qc.ragged_loop`, and the function gives a
+    row of logits for each run. `qc-pack-rows` then takes the products with weights out of that loop.
+
+    Where the first run of a sequence has a branch of its own, only the later runs are batched.
+  }];
+}
+
 def PackRowsPass : Pass<"qc-pack-rows", "::mlir::func::FuncOp"> {
   let summary = "Multiplies the rows of all steps of a ragged loop together";
   let description = [{
@@ -55,7 +65,8 @@ def PackRowsPass : Pass<"qc-pack-rows", "::mlir::func::FuncOp"> {
     The other ops form loops between them, which all have the symbols of the original.
 
     A number that a step computes for itself, such as the scale of a dynamic quantization, is repeated
-    for each of its positions. No result changes.
+    for each of its positions. A tensor of fixed sizes that starts with an axis of 1, such as the last
+    position, counts as one row for each step. No result changes.
   }];
 }
 
