@@ -29,7 +29,7 @@ static bool decode(const request_t *request, qc_state_t *state, const qc_tensor_
   for (size_t i = 0; i < count; ++i) {
     if (i > 0 && !check(request, qc_state_append(context, state, &tokens[i - 1], 1)))
       return false;
-    if (qc_state_sample_with(state, NULL, &(qc_token_rules_t){.is_first = i == 0}, &tokens[i]))
+    if (qc_state_sample_with(state, NULL, &(qc_token_rules_t){.reply_start = length}, &tokens[i]))
       return qc_complain(request->path, "out of memory");
   }
   /* The first token comes with the prompt, so it is not counted. */

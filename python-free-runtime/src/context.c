@@ -2,6 +2,7 @@
 
 #include "context.h"
 #include "affinity.h"
+#include "sampling.h"
 #include "state.h"
 
 #include <stdarg.h>
@@ -230,4 +231,10 @@ const qc_api_t qc_runtime_v1 = {
     .configured_tokens = qc_configured_tokens,
     .is_causal = qc_is_causal,
     .step = qc_append_all,
+    .score = qc_score_logits,
+    .advance = qc_advance,
+    .create_beams = qc_create_beams,
+    .destroy_beams = qc_destroy_beams,
+    .advance_beams = qc_advance_beams,
+    .read_beam = qc_read_beam,
 };

@@ -1,44 +1,10 @@
-/* Chooses a token from logits. It uses only operations that IEEE 754 defines, so each processor and
- * each libc makes the same choice. */
+/* Chooses a token from logits, and gives log-probabilities. Nothing sorts the vocabulary. */
 
-#include "context.h"
+#include "sampling.h"
+
 #include "processor.h"
-#include "state.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct candidate {
-  float weight;
-  uint32_t token;
-} candidate_t;
-
-/* Returns the first position that has the largest logit. NaN never wins against a number. */
-static size_t find_best(const float *logits, size_t count) {
-  size_t best = 0;
-  float highest = -__builtin_inff();
-  for (size_t i = 0; i < count; ++i) {
-    if (logits[i] > highest) {
-      highest = logits[i];
-      best = i;
-    }
-  }
-  return best;
-}
-
-/* e^x for x up to zero, as 2^n * e^r with Taylor's series in r. NaN gives zero. */
-static float exponential(float x) {
-  if (!(x > -80))
-    return 0;
-  int32_t n = (int32_t)(x * 1.44269504F - 0.5F);
-  float r = x - (float)n * 0.693359375F + (float)n * 2.12194440e-4F;
-  float series =
-      1 + r * (1 + r * (1.F / 2 + r * (1.F / 6 + r * (1.F / 24 + r * (1.F / 120 + r / 720)))));
-  uint32_t bits = (uint32_t)(n + 127) << 23;
-  float power = 0;
-  memcpy(&power, &bits, sizeof power);
-  return series * power;
-}
+#include <float.h>
 
 /* Draw number `counter` of SplitMix64, in [0, 1). Neighbouring seeds give unrelated draws. */
 static double draw(uint64_t seed, uint64_t counter) {
@@ -52,171 +18,134 @@ static double draw(uint64_t seed, uint64_t counter) {
   return (double)(int64_t)(bits >> 11) * 0x1p-53;
 }
 
-static bool outranks(candidate_t a, candidate_t b) {
-  return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
-}
-
-static void sift_down(candidate_t *heap, size_t count, size_t at) {
-  candidate_t moved = heap[at];
-  for (size_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
-    child += child + 1 < count && outranks(heap[child + 1], heap[child]);
-    if (!outranks(heap[child], moved))
+/* Lays the weights of at least `least` end to end, by token, and finds the one at `share`. */
+static int64_t pick_by_token(const qc_workspace_t *workspace, float least, double share,
+                             int64_t best) {
+  enum { STRIDE = 512 };
+  size_t count = workspace->count, at = 0;
+  double left = share * qc_add_weights(workspace, 0, count, least);
+  for (; at + STRIDE < count; at += STRIDE) {
+    double sum = qc_add_weights(workspace, at, at + STRIDE, least);
+    if (left < sum)
       break;
-    heap[at] = heap[child];
+    left -= sum;
   }
-  heap[at] = moved;
+  int64_t token = best;
+  for (; at < count && left >= 0; ++at) {
+    if (workspace->weights[at] >= least) {
+      left -= workspace->weights[at];
+      token = (int64_t)at;
+    }
+  }
+  return token;
 }
 
-/* Moves the best candidates to the end of the list, until there are `most` or their weights reach
- * `enough`, and returns where they start. A heap spares sorting the whole vocabulary. */
-static size_t keep_best(candidate_t *list, size_t count, size_t most, double enough) {
-  for (size_t at = count / 2; at-- > 0;)
-    sift_down(list, count, at);
-  size_t first = count;
-  for (double kept = 0; first > 0 && count - first < most && kept < enough;) {
-    candidate_t best = list[0];
-    list[0] = list[--first];
-    sift_down(list, first, 0);
-    list[first] = best;
-    kept += best.weight;
-  }
-  return first;
-}
-
-static double add_weights(const candidate_t *list, size_t count) {
-  double total = 0;
+/* The same for the candidates, from the lightest to the heaviest. */
+static int64_t pick_by_weight(qc_candidate_t *list, size_t count, float least, double share) {
+  size_t kept = 0;
   for (size_t i = 0; i < count; ++i)
-    total += list[i].weight;
-  return total;
+    if (qc_value_of(list[i]) >= least)
+      list[kept++] = list[i];
+  double total = qc_add_candidates(list, kept);
+  return qc_token_of(list[qc_keep_largest(list, kept, SIZE_MAX, total - share * total) - 1]);
 }
 
-/* Draws a candidate, in proportion to its weight. The list is not empty. */
-static int64_t choose(candidate_t *list, size_t count, const qc_sampling_t *sampling, float min_p,
-                      size_t length) {
-  size_t first = 0;
-  if (sampling->top_k && sampling->top_k < count)
-    first = keep_best(list, count, sampling->top_k, __builtin_inf());
-  if (sampling->top_p > 0 && sampling->top_p < 1)
-    first += keep_best(list + first, count - first, SIZE_MAX,
-                       add_weights(list + first, count - first) * sampling->top_p);
-  /* The likeliest token has the weight one. */
-  size_t end = first;
-  for (size_t i = first; i < count; ++i)
-    if (list[i].weight >= min_p)
-      list[end++] = list[i];
-  count = end;
-  double left = draw(sampling->seed, length) * add_weights(list + first, count - first);
-  while (first + 1 < count && (left -= list[first].weight) >= 0)
-    ++first;
-  return list[first].token;
+/* Lists the fewest candidates whose weights reach `top_p` of the total. */
+static size_t find_nucleus(const qc_workspace_t *workspace, float top_p) {
+  size_t count = workspace->count;
+  double total = qc_add_weights(workspace, 0, count, 0), enough = total * top_p;
+  /* All weights below this add up to less than may be left out. A higher bar usually holds too. */
+  float safe = (float)((total - enough) / (double)(int64_t)count / 2), least = 256 * safe;
+  while (least > safe && qc_add_weights(workspace, 0, count, least) < enough)
+    least /= 16;
+  size_t found = qc_find_top(workspace, workspace->weights, least, SIZE_MAX);
+  return qc_keep_largest(workspace->candidates, found, SIZE_MAX, enough);
 }
 
-static void forbid(float *logits, size_t count, int64_t token) {
-  if ((uint64_t)token < count)
-    logits[token] = -__builtin_inff();
-}
-
-/* Rules out the tokens that the model's configuration forbids here. */
-static void apply_configuration(const qc_state_t *state, bool is_first, float *logits,
-                                size_t count) {
-  const qc_generator_t *generator = &state->model->tables->generator;
-  const qc_array_t *sequences = qc_table_at(state->model, generator->forbidden.offset);
-  for (size_t i = 0; i < generator->forbidden.count; ++i) {
-    const int64_t *tokens = qc_table_at(state->model, sequences[i].offset);
-    size_t before = sequences[i].count - 1;
-    if (before <= state->length &&
-        memcmp(tokens, state->tokens + state->length - before, before * sizeof *tokens) == 0)
-      forbid(logits, count, tokens[before]);
+/* The best token has the weight one, so no rule here leaves the list empty. */
+static int64_t pick(const qc_workspace_t *workspace, const qc_sampling_t *sampling, float min_p,
+                    double share, int64_t best) {
+  qc_candidate_t *list = workspace->candidates;
+  float least = min_p > FLT_MIN ? min_p : FLT_MIN;
+  bool has_top_p = sampling->top_p > 0 && sampling->top_p < 1;
+  size_t count = sampling->top_k;
+  /* One more shows whether `top_k` leaves out any token that is possible. */
+  if (count > 0 && count < workspace->count &&
+      qc_find_top(workspace, workspace->weights, FLT_MIN, count + 1) > count) {
+    count = qc_keep_largest(list, count + 1, count, QC_INFINITY);
+    if (has_top_p)
+      count = qc_keep_largest(list, count, count, qc_add_candidates(list, count) * sampling->top_p);
+  } else if (has_top_p) {
+    count = find_nucleus(workspace, sampling->top_p);
+  } else {
+    return pick_by_token(workspace, least, share, best);
   }
-  /* A forced token does not count as the reply's first. */
-  is_first |= generator->forced_second.count && state->length == 2;
-  const int64_t *suppressed = qc_table_at(state->model, generator->suppressed_first.offset);
-  for (size_t i = 0; is_first && i < generator->suppressed_first.count; ++i)
-    forbid(logits, count, suppressed[i]);
+  return pick_by_weight(list, count, least, share);
 }
 
-/* Starts from the model's own logits, so a token that occurs twice is penalized once. */
-static void penalize_repeats(const qc_state_t *state, float penalty, const float *original,
-                             float *logits, size_t count) {
-  for (size_t i = 0; i < state->length; ++i) {
-    int64_t token = state->tokens[i];
-    if ((uint64_t)token < count)
-      logits[token] = original[token] < 0 ? original[token] * penalty : original[token] / penalty;
+bool qc_choose(const qc_workspace_t *workspace, qc_history_t history, const qc_sampling_t *sampling,
+               const qc_token_rules_t *rules, const float *logits, int64_t *token) {
+  logits = qc_apply_rules(workspace, history, rules, logits);
+  *token = 0;
+  if (!qc_find_top(workspace, logits, -FLT_MAX, 1))
+    return !qc_rules_can_forbid(history, rules);
+  *token = qc_token_of(workspace->candidates[0]);
+  float highest = logits[*token];
+  if (sampling && sampling->temperature > 0 && highest < QC_INFINITY) {
+    qc_weigh(workspace, logits, highest, sampling->temperature);
+    *token = pick(workspace, sampling, rules->min_p, draw(sampling->seed, history.length), *token);
   }
+  return true;
 }
 
-static void forbid_repeated_ngrams(const qc_state_t *state, size_t size, float *logits,
-                                   size_t count) {
-  size_t before = size - 1;
-  for (size_t last = before; last < state->length; ++last)
-    if (memcmp(state->tokens + last - before, state->tokens + state->length - before,
-               before * sizeof *state->tokens) == 0)
-      forbid(logits, count, state->tokens[last]);
-}
-
-static void apply_rules(const qc_state_t *state, const qc_token_rules_t *rules,
-                        const float *original, float *logits, size_t count) {
-  memcpy(logits, original, count * sizeof *logits);
-  if (rules->repetition_penalty != 0)
-    penalize_repeats(state, rules->repetition_penalty, original, logits, count);
-  if (rules->no_repeat_ngram_size)
-    forbid_repeated_ngrams(state, rules->no_repeat_ngram_size, logits, count);
-  for (size_t i = 0; rules->allowed && i < count; ++i)
-    if (i / 8 >= rules->allowed_bytes || !(rules->allowed[i / 8] >> i % 8 & 1))
-      logits[i] = -__builtin_inff();
-  apply_configuration(state, rules->is_first, logits, count);
-}
-
-static qc_status_t sample_logits(const float *logits, size_t count, const qc_sampling_t *sampling,
-                                 const qc_token_rules_t *rules, size_t length, int64_t *token) {
-  size_t best = find_best(logits, count), possible = 0;
-  if ((rules->allowed || rules->no_repeat_ngram_size) && !(logits[best] > -__builtin_inff()))
-    return QC_INVALID_ARGUMENT;
-  bool is_greedy = !sampling || sampling->temperature == 0;
-  candidate_t *list = is_greedy ? NULL : malloc(count * sizeof *list);
-  if (!is_greedy && !list)
-    return QC_OUT_OF_RESOURCES;
-
-  for (size_t i = 0; list && i < count; ++i) {
-    list[possible] =
-        (candidate_t){exponential((logits[i] - logits[best]) / sampling->temperature), (uint32_t)i};
-    possible += list[possible].weight > 0;
+void qc_score(const qc_workspace_t *workspace, const float *logits, int64_t token, size_t top_count,
+              qc_score_t *scores) {
+  qc_normalizer_t normalizer = qc_find_normalizer(workspace, logits);
+  *scores++ = (qc_score_t){token, qc_normalize(normalizer, logits[token])};
+  size_t found = qc_rank_top(workspace, logits, top_count);
+  for (size_t i = 0; i < found; ++i) {
+    qc_candidate_t next = workspace->candidates[i];
+    scores[i] = (qc_score_t){qc_token_of(next), qc_normalize(normalizer, qc_value_of(next))};
   }
-  *token = possible ? choose(list, possible, sampling, rules->min_p, length) : (int64_t)best;
-  free(list);
-  return QC_OK;
+  for (size_t i = found; i < top_count; ++i)
+    scores[i] = (qc_score_t){-1, -QC_INFINITY};
 }
 
-static bool is_share(float value) { return value >= 0 && value <= 1; }
+bool qc_is_sampling_valid(const qc_sampling_t *sampling) {
+  return sampling->temperature >= 0 && sampling->top_p >= 0 && sampling->top_p <= 1;
+}
 
 qc_status_t qc_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
                            const qc_token_rules_t *rules, int64_t *token) {
   size_t count = 0;
   const float *logits = qc_logits(state, &count);
-  if (!logits || (sampling && !(sampling->temperature >= 0 && is_share(sampling->top_p))) ||
-      !(rules->repetition_penalty >= 0 && is_share(rules->min_p)))
+  if (!logits || (sampling && !qc_is_sampling_valid(sampling)) || !qc_are_rules_valid(rules))
     return QC_INVALID_ARGUMENT;
-  const qc_generator_t *generator = &state->model->tables->generator;
-  if (generator->forced_second.count && state->length == 1) {
-    *token = *(const int64_t *)qc_table_at(state->model, generator->forced_second.offset);
-    return QC_OK;
-  }
-  bool has_rules = generator->forbidden.count || generator->suppressed_first.count ||
-                   rules->repetition_penalty != 0 || rules->no_repeat_ngram_size || rules->allowed;
-  float *ruled = has_rules ? malloc(count * sizeof *ruled) : NULL;
-  if (has_rules && !ruled)
+  qc_workspace_t workspace;
+  if (!qc_create_workspace(&workspace, count, 0))
     return QC_OUT_OF_RESOURCES;
-
   uint64_t callers_mode = qc_enter_float_mode();
-  if (ruled)
-    apply_rules(state, rules, logits, ruled, count);
-  qc_status_t status =
-      sample_logits(ruled ? ruled : logits, count, sampling, rules, state->length, token);
+  qc_history_t history = {state->model, state->tokens, state->length};
+  bool has_chosen = qc_choose(&workspace, history, sampling, rules, logits, token);
   qc_restore_float_mode(callers_mode);
-  free(ruled);
-  return status;
+  qc_destroy_workspace(&workspace);
+  return has_chosen ? QC_OK : QC_INVALID_ARGUMENT;
 }
 
 qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token) {
   return qc_sample_with(state, sampling, &(qc_token_rules_t){0}, token);
+}
+
+qc_status_t qc_score_logits(const float *logits, size_t count, int64_t token, size_t top_count,
+                            qc_score_t *scores) {
+  if (count > UINT32_MAX || (uint64_t)token >= count)
+    return QC_INVALID_ARGUMENT;
+  qc_workspace_t workspace;
+  if (!qc_create_workspace(&workspace, count, 0))
+    return QC_OUT_OF_RESOURCES;
+  uint64_t callers_mode = qc_enter_float_mode();
+  qc_score(&workspace, logits, token, top_count, scores);
+  qc_restore_float_mode(callers_mode);
+  qc_destroy_workspace(&workspace);
+  return QC_OK;
 }

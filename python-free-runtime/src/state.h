@@ -75,9 +75,6 @@ qc_status_t qc_resume_append(qc_context_t *context, qc_state_t *state, uint32_t 
                              int *finished);
 const int64_t *qc_tokens(const qc_state_t *state, size_t *count);
 const float *qc_logits(const qc_state_t *state, size_t *count);
-qc_status_t qc_sample(const qc_state_t *state, const qc_sampling_t *sampling, int64_t *token);
-qc_status_t qc_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
-                           const qc_token_rules_t *rules, int64_t *token);
 qc_status_t qc_rewind(qc_state_t *state, size_t length);
 qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created);
 

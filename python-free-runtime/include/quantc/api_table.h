@@ -56,6 +56,12 @@ typedef struct qc_api {
   const int64_t *(*configured_tokens)(const qc_model_t *, qc_token_role_t, size_t *);
   int (*is_causal)(const qc_model_t *);
   qc_status_t (*step)(qc_context_t *, const qc_append_t *, size_t);
+  qc_status_t (*score)(const float *, size_t, int64_t, size_t, qc_score_t *);
+  qc_status_t (*advance)(qc_context_t *, qc_reply_t *const *, size_t);
+  qc_status_t (*create_beams)(const qc_state_t *, const qc_beam_options_t *, qc_beams_t **);
+  void (*destroy_beams)(qc_beams_t *);
+  qc_status_t (*advance_beams)(qc_context_t *, qc_beams_t *, int *);
+  const int64_t *(*read_beam)(const qc_beams_t *, size_t, size_t *, float *);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -276,11 +282,43 @@ QC_API qc_status_t qc_state_sample_with(const qc_state_t *state, const qc_sampli
                                         const qc_token_rules_t *rules, int64_t *token) {
   if (qc_has_revision(state, 4))
     return qc_api_of(state)->sample_with(state, sampling, rules, token);
-  /* An older model suppresses no token, so `is_first` changes nothing there. */
-  if (rules->repetition_penalty != 0 || rules->min_p != 0 || rules->no_repeat_ngram_size ||
-      rules->allowed)
+  /* An older model suppresses no token, so `reply_start` changes nothing there. */
+  if (rules->repetition_penalty != 0 || rules->presence_penalty != 0 ||
+      rules->frequency_penalty != 0 || rules->min_p != 0 || rules->no_repeat_ngram_size ||
+      rules->bias_count || rules->allowed || rules->min_length)
     return QC_OUTDATED_MODEL;
   return qc_state_sample(state, sampling, token);
+}
+
+QC_API qc_status_t qc_model_score(const qc_model_t *model, const float *logits, size_t count,
+                                  int64_t token, size_t top_count, qc_score_t *scores) {
+  return QC_CALL_SINCE(4, model, score(logits, count, token, top_count, scores));
+}
+
+QC_API qc_status_t qc_context_advance(qc_context_t *context, qc_reply_t *const *replies,
+                                      size_t count) {
+  return QC_CALL_SINCE(4, context, advance(context, replies, count));
+}
+
+QC_API qc_status_t qc_beams_create(const qc_state_t *state, const qc_beam_options_t *options,
+                                   qc_beams_t **search) {
+  *search = NULL;
+  return QC_CALL_SINCE(4, state, create_beams(state, options, search));
+}
+
+QC_API void qc_beams_destroy(qc_beams_t *search) {
+  if (search)
+    qc_api_of(search)->destroy_beams(search);
+}
+
+QC_API qc_status_t qc_beams_advance(qc_context_t *context, qc_beams_t *search, int *finished) {
+  *finished = 1;
+  return QC_CALL_SINCE(4, context, advance_beams(context, search, finished));
+}
+
+QC_API const int64_t *qc_beams_result(const qc_beams_t *search, size_t rank, size_t *count,
+                                      float *score) {
+  return qc_api_of(search)->read_beam(search, rank, count, score);
 }
 
 QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length) {

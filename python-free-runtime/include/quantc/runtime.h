@@ -117,19 +117,33 @@ typedef struct qc_sampling {
   uint64_t seed;
 } qc_sampling_t;
 
-/* More rules for the choice of a token, as transformers defines them. Zero turns each off. */
+typedef struct qc_token_bias {
+  int64_t token;
+  float bias; /* Finite, or minus infinity. */
+} qc_token_bias_t;
+
+/* More rules for the choice of a token. Zero turns each off. The lists are borrowed. */
 typedef struct qc_token_rules {
-  /* Nonzero for the first token after a prompt, at which a configuration may suppress more. */
-  int is_first;
+  /* The length of the prompt. At this length a model's configuration may suppress more tokens. */
+  size_t reply_start;
   /* Divides the positive logit of each token in the sequence, and multiplies a negative one. */
   float repetition_penalty;
+  /* A token that the reply has n times loses `presence_penalty + n * frequency_penalty`. */
+  float presence_penalty, frequency_penalty;
   /* After `top_p`, keeps the tokens that are at least this share as likely as the likeliest. */
   float min_p;
   /* No run of so many tokens may occur twice in the sequence. */
   size_t no_repeat_ngram_size;
+  /* These are added to the logits before any penalty. */
+  const qc_token_bias_t *biases;
+  size_t bias_count;
   /* Unless this is NULL, token t is allowed only if bit t % 8 of byte t / 8 is there and is set. */
   const uint8_t *allowed;
   size_t allowed_bytes;
+  /* The tokens that end a reply; see qc_model_tokens. None is chosen while the sequence is shorter
+   * than `min_length`, unless `allowed` allows nothing else. */
+  const int64_t *end_tokens;
+  size_t end_count, min_length;
 } qc_token_rules_t;
 
 /* The tokens that a step adds to one state. */
@@ -143,6 +157,68 @@ typedef struct qc_append {
   float *logits;
   size_t logit_rows;
 } qc_append_t;
+
+/* A token's log-probability under the model alone, before any temperature or rule. */
+typedef struct qc_score {
+  int64_t token;
+  float logprob;
+} qc_score_t;
+
+typedef enum qc_ending {
+  QC_GOES_ON = 0,
+  QC_CHOSE_END_TOKEN = 1,
+  QC_REACHED_MAX_LENGTH = 2,
+  QC_NO_TOKEN_LEFT = 3 /* The rules forbid all. */
+} qc_ending_t;
+
+#define QC_DRAFT_RECORDS 5
+
+/* A reply that qc_context_advance writes. Start it from zeros. All its pointers are borrowed. */
+typedef struct qc_reply {
+  /* Any state that holds the first of `tokens`. If it holds all, it needs its logits. */
+  qc_state_t *state;
+  /* The prompt and the chosen tokens. The list has room for `max_length`, where the reply ends. */
+  int64_t *tokens;
+  size_t length, max_length;
+  qc_sampling_t sampling;
+  qc_token_rules_t rules;
+  /* The most tokens of a prompt for one step. Zero, or a model that is not causal, takes all. */
+  size_t max_chunk;
+  /* The most tokens that a step may guess ahead. It does so only where that should save time,
+   * unless `always_drafts` is nonzero. A draft changes no token and no score. */
+  size_t max_draft;
+  int always_drafts;
+  /* Unless `scores` is NULL, each token from position `next_scored` on gets 1 + `top_count` of
+   * them, as from qc_model_score, and both move on. The state may not hold that token yet. */
+  qc_score_t *scores;
+  size_t top_count, next_scored;
+  qc_ending_t ending;
+  float draft_record[QC_DRAFT_RECORDS]; /* The runtime's own notes on how often it guessed right. */
+} qc_reply_t;
+
+/* When a beam search that has `beams` results stops. */
+typedef enum qc_early_stopping {
+  QC_STOP_WHEN_UNLIKELY = 0, /* The best beam would not beat the worst result if it ended now. */
+  QC_STOP_WHEN_FULL = 1,     /* At once. */
+  QC_STOP_WHEN_PROVEN = 2    /* It would not at any length. */
+} qc_early_stopping_t;
+
+/* The search of transformers. Its `rules` apply to log-probabilities, and `min_p` is unused. */
+typedef struct qc_beam_options {
+  size_t beams;
+  size_t max_length; /* With the prompt. */
+  /* A result's sum of log-probabilities is divided by its number of tokens, to this power. */
+  float length_penalty;
+  qc_early_stopping_t early_stopping;
+  int renormalizes; /* Nonzero makes the probabilities add up to one again after the rules. */
+  /* If there are any, a result of `max_length` ends with one of these, at no cost. */
+  const int64_t *forced_ends;
+  size_t forced_end_count;
+  qc_token_rules_t rules;
+} qc_beam_options_t;
+
+/* A beam search that is under way, or its results. One call at a time may use it. */
+typedef struct qc_beams qc_beams_t;
 
 /* What random operators draw from. Equal numbers give equal bits on any processor. */
 typedef struct qc_seed {
@@ -333,10 +409,41 @@ QC_API const float *qc_state_logits(const qc_state_t *state, size_t *count);
 QC_API qc_status_t qc_state_sample(const qc_state_t *state, const qc_sampling_t *sampling,
                                    int64_t *token);
 
-/* As qc_state_sample, under more rules. Also returns QC_INVALID_ARGUMENT if the penalty is
- * negative, `min_p` is not from 0 to 1, or the rules leave no token. */
+/* As qc_state_sample, under more rules. Also returns QC_INVALID_ARGUMENT if a rule's number is out
+ * of its range, or the rules leave no token. */
 QC_API qc_status_t qc_state_sample_with(const qc_state_t *state, const qc_sampling_t *sampling,
                                         const qc_token_rules_t *rules, int64_t *token);
+
+/* Writes 1 + `top_count` scores for a row of `count` logits: that of `token`, and then those of the
+ * likeliest tokens, best first. Where too few are possible, the rest have the token -1. The bits
+ * are the same on any processor. Returns QC_INVALID_ARGUMENT if the row lacks `token`. */
+QC_API qc_status_t qc_model_score(const qc_model_t *model, const float *logits, size_t count,
+                                  int64_t token, size_t top_count, qc_score_t *scores);
+
+/* In one step, appends to each reply's state the tokens that it lacks. Then each reply whose state
+ * has all chooses a token as qc_state_sample_with does, and one more for each right guess of its
+ * draft. Its state lacks only the last of them. Fails as qc_context_step does, or if a reply has
+ * ended or breaks a rule of qc_reply_t. After any failure no reply has moved. */
+QC_API qc_status_t qc_context_advance(qc_context_t *context, qc_reply_t *const *replies,
+                                      size_t count);
+
+/* Creates a search for what follows the state's tokens. The caller owns it; on failure it is NULL.
+ * It copies the state and `options`, and borrows the lists that those point to. Returns
+ * QC_INVALID_ARGUMENT if the state has no logits, or an option is out of its range. */
+QC_API qc_status_t qc_beams_create(const qc_state_t *state, const qc_beam_options_t *options,
+                                   qc_beams_t **search);
+
+/* NULL is allowed. */
+QC_API void qc_beams_destroy(qc_beams_t *search);
+
+/* Adds a token to each beam, in one step. Sets `finished` to one if the search has ended. It fails
+ * as qc_context_step does, which ends it too. */
+QC_API qc_status_t qc_beams_advance(qc_context_t *context, qc_beams_t *search, int *finished);
+
+/* The tokens after the prompt, with any end token, of the result that has this rank; zero is the
+ * best. NULL if there are fewer results. The list lasts until the search changes. */
+QC_API const int64_t *qc_beams_result(const qc_beams_t *search, size_t rank, size_t *count,
+                                      float *score);
 
 /* Keeps only the first `length` tokens. Returns QC_INVALID_ARGUMENT if there are fewer. */
 QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length);

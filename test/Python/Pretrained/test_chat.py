@@ -24,9 +24,9 @@ SETTINGS = {"max_new_tokens": 12, "repetition_penalty": 1.3, "eos_token_id": 1}
 QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
 
 
-def write_and_build(folder, family):
+def write_and_build(folder, family, **own):
     source = write_decoder(folder / "source", family)
-    settings = json.loads((source / "generation_config.json").read_text()) | SETTINGS
+    settings = json.loads((source / "generation_config.json").read_text()) | SETTINGS | own
     settings.pop("_from_model_config", None)
     (source / "generation_config.json").write_text(json.dumps(settings))
     build(find_source(source), BuildOptions(weights="float"), folder / "built", print)
@@ -63,7 +63,12 @@ def answer_in_transformers(folder, prompt, kind=transformers.AutoModelForCausalL
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"repetition_penalty": 1.0, "no_repeat_ngram_size": 2, "max_new_tokens": 40}]
+    "settings",
+    [
+        {},
+        {"repetition_penalty": 1.0, "no_repeat_ngram_size": 2, "max_new_tokens": 40},
+        {"num_beams": 3, "length_penalty": 0.5},
+    ],
 )
 def test_replies_are_transformers(folder, model, settings):
     reply = model.chat(QUESTION, **settings)
@@ -74,10 +79,15 @@ def test_replies_are_transformers(folder, model, settings):
 
 
 def test_an_encoder_takes_the_text(tmp_path):
-    model = quantc.from_pretrained(write_and_build(tmp_path, "t5") / "built")
+    own = {"num_beams": 4, "length_penalty": 2.0, "forced_eos_token_id": 1}
+    model = quantc.from_pretrained(write_and_build(tmp_path, "t5", **own) / "built")
+    kind, greedy = transformers.AutoModelForSeq2SeqLM, {"num_beams": 1, "length_penalty": 1.0}
     for text in "Translate this.", "":
-        expected = answer_in_transformers(tmp_path, text, transformers.AutoModelForSeq2SeqLM)
-        assert model.complete(text) == expected
+        assert model.complete(text) == answer_in_transformers(tmp_path, text, kind)
+        expected = answer_in_transformers(tmp_path, text, kind, **greedy, forced_eos_token_id=None)
+        assert model.complete(text, **greedy) == expected
+    best = model.complete("Translate this.", num_return_sequences=3)
+    assert best.score > best.others[0].score > best.others[1].score
     with pytest.raises(quantc.RunError, match="no chat template"):
         model.chat("Hello")
 
@@ -92,6 +102,16 @@ def test_a_reply_says_why_it_ended(model):
     ended = model.chat(QUESTION)
     assert ended.tokens == whole.tokens[: whole.tokens.index(whole.tokens[5])]
     assert ended.finish_reason == "stop"
+
+
+def test_openais_settings(model):
+    options = {"logit_bias": {70: 100}, "logprobs": 2, "repetition_penalty": 1}
+    reply = model.chat(QUESTION, **options)
+    assert reply.tokens == [x.token for x in reply.logprobs] == [70] * 12
+    assert all(len(x.top) == 2 and x.logprob < x.top[0][1] for x in reply.logprobs)
+    assert model.chat(QUESTION, frequency_penalty=60, **options).tokens.count(70) == 2
+    assert model.chat(QUESTION, logit_bias={1: 100}).tokens == []
+    assert model.chat(QUESTION, logit_bias={1: 100}, ignore_end_tokens=True).tokens == [1] * 12
 
 
 def test_the_limit_of_the_context(model):
@@ -136,7 +156,7 @@ def test_the_command_needs_no_pytorch(folder, model, tmp_path):
         done = subprocess.run([*command, *words], input=given, env=variables, capture_output=True)
         assert done.stdout.decode() == model.chat(QUESTION) + "\n"
         assert b"cut off after 12 tokens" in done.stderr
-    assert "set num_beams=1" in call(*command, "a", "--set", "num_beams=2", status=1).stderr
+    assert "set typical_p=1" in call(*command, "a", "--set", "typical_p=0.5", status=1).stderr
     assert "'generator'" in call(BIN / "quantc", "embed", folder / "built", "a", status=2).stderr
 
 

@@ -170,7 +170,11 @@ def test_a_callers_settings_replace_the_models(own, given, expected):
 @pytest.mark.parametrize(
     ("own", "given", "cause"),
     [
-        ({"num_beams": 4}, {}, "model's settings have num_beams=4, .* set num_beams=1"),
+        ({"top_h": 0.4}, {}, "model's settings have top_h=0.4, .* set top_h=None"),
+        ({"num_beams": 4}, {"temperature": 1}, "beam search with sampling; .* set num_beams=1"),
+        ({"num_beams": 4}, {"stop": "."}, "beam search with stop strings"),
+        ({}, {"num_return_sequences": 2}, "at most num_beams"),
+        ({}, {"logit_bias": {"1": 2}}, "expected a mapping from tokens"),
         ({}, {"typical_p": 0.5}, "the call has typical_p"),
         ({}, {"temprature": 1}, "'temprature' is no setting"),
         ({}, {"max_tokens": -1}, "expected a number of tokens"),

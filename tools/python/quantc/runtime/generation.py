@@ -2,23 +2,26 @@
 
 import contextlib
 import ctypes
+import itertools
 import operator
 import os
 import threading
 import weakref
-from collections import abc
+from collections import abc, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from .beams import Beam, BeamSearch
 from .contexts import Context, Contexts
+from .decoding import Decoding, advance_all
 from .element_types import get_type_code
 from .library import Library, RunError, Tensor, copy_array
 from .model import Port, make_seed, read_ports, to_array
-from .sampling import Sampler
+from .sampling import NO_LOGITS, Sampler, Score, check_tokens, score_logits
 from .stepping import Append, append_all
 from .text import Detokenizer, StopFinder, add_start_tokens, get_special_tokens, load_tokenizer
 
@@ -38,9 +41,10 @@ class State:
     def __init__(self, api: ctypes.CDLL, contexts: Contexts, make: Any, source: Any) -> None:
         self._api, self._contexts, self._handle = api, contexts, c_void_p()
         self._locks: dict[int, threading.RLock] = {}
-        # Whether the last token was generated, so that the next is not the first of a reply.
-        self._is_replying = False
+        # If the last token was generated, the length of the prompt before its reply.
+        self._reply_start: int | None = None
         # A token that a reply has yielded, and its position. The model runs on it at the next use.
+        # Until then the runtime's state may be behind it, or ahead of it by a draft.
         self._pending: tuple[int, int] | None = None
         # Identifies the latest call of `generate`. An earlier one may not continue.
         self._reply = object()
@@ -78,19 +82,20 @@ class State:
     def _run(self, tokens: NDArray[Any]) -> None:
         self._contexts.of_this_process().with_context(append_all, [Append(self._handle, tokens)])
 
-    def _defer(self, token: int) -> None:
+    def _defer(self, token: int, position: int, reply_start: int) -> None:
         """Holds a generated token back, to be appended when the state is next used.
 
         So the caller gets each token one step sooner, and may drop the reply at any time.
         """
         with self._lock:
-            self._pending, self._is_replying = (token, self._count_tokens()), True
+            self._pending, self._reply_start = (token, position), reply_start
 
     def _append_pending(self) -> None:
         with self._lock:
-            # An interrupt may have come just after the token went in.
-            if self._pending and self._pending[1] == self._count_tokens():
-                self._run(np.array(self._pending[:1], _TOKENS.dtype))
+            if self._pending:
+                token, position = self._pending
+                self._api.qc_state_rewind(self._handle, c_size_t(position))
+                self._run(np.array([token], _TOKENS.dtype))
             self._pending = None
 
     def append(self, tokens: Sequence[int] | NDArray[Any]) -> None:
@@ -99,7 +104,7 @@ class State:
         with self._lock:
             self._append_pending()
             self._run(array)
-            self._is_replying &= not array.size
+            self._reply_start = None if array.size else self._reply_start
 
     @property
     def tokens(self) -> list[int]:
@@ -117,31 +122,35 @@ class State:
         top_p: float | None = None,
         seed: int | None = None,
         *,
-        is_first: bool = False,
+        reply_start: int = 0,
         **rules: Any,
     ) -> int:
         """Chooses the next token, and does not append it.
 
         Temperature zero takes the likeliest. That is the default, unless `top_k`, `top_p` or
         `min_p` is given: then it is one. Without a seed, each call draws anew. The rules `min_p`,
-        `repetition_penalty` and `no_repeat_ngram_size` are transformers', and `allowed` has a
-        boolean for each token. `is_first` marks the first token of a reply.
+        `repetition_penalty` and `no_repeat_ngram_size` are transformers'. `logit_bias`,
+        `presence_penalty` and `frequency_penalty` are OpenAI's, and the last two count the tokens
+        from `reply_start` on, which is the prompt's length. `allowed` has a boolean for each token.
         """
-        return self._choose(Sampler(temperature, top_k, top_p, seed, **rules), is_first)
-
-    def _choose(self, sampler: Sampler, is_first: bool) -> int:
+        drawing: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
         with self._lock:
             self._append_pending()
-            return sampler.choose(self._handle, is_first)
+            vocabulary = c_size_t()
+            if not self._api.qc_state_logits(self._handle, byref(vocabulary)):
+                raise RunError(NO_LOGITS)
+            sampler = Sampler(vocabulary.value, seed=seed, **drawing, **rules)
+            sampler.set_limits(reply_start, 0, 0)
+            return sampler.choose(self._handle)
 
     def rewind(self, length: int) -> None:
         """Keeps only the first tokens."""
         with self._lock:
-            if operator.index(length) > self._count_tokens():
+            if self._pending and operator.index(length) > self._pending[1]:
                 self._append_pending()
             if length < 0 or self._api.qc_state_rewind(self._handle, c_size_t(length)):
                 raise RunError(f"the state has no {length} tokens to keep")
-            self._pending, self._is_replying = None, False
+            self._pending, self._reply_start = None, None
 
     def reset(self) -> None:
         self.rewind(0)
@@ -150,10 +159,21 @@ class State:
         with self._lock:
             self._append_pending()
             copy = State(self._api, self._contexts, self._api.qc_state_copy, self._handle)
-            copy._is_replying = self._is_replying
+            copy._reply_start = self._reply_start
         return copy
 
     __copy__ = copy
+
+
+@contextlib.contextmanager
+def _use_states(states: Iterable[State]) -> Iterator[None]:
+    with contextlib.ExitStack() as locks:
+        # All threads lock states in the same order, so none waits for another forever.
+        for state in sorted(set(states), key=id):
+            locks.enter_context(state._lock)
+            if state._pending:
+                state._append_pending()
+        yield
 
 
 class Generator:
@@ -240,57 +260,126 @@ class Generator:
             if not 0 <= operator.index(count) <= tokens.size:
                 raise RunError(f"{tokens.size} tokens cannot give {count} rows of logits")
         rows = [np.empty((count, self.vocabulary), np.float32) for count in counts]
-        with contextlib.ExitStack() as locks:
-            # All threads lock states in the same order, so none waits for another forever.
-            for state in sorted({state for state, _ in pairs}, key=id):
-                locks.enter_context(state._lock)
-                state._append_pending()
+        with _use_states(state for state, _ in pairs):
             self._contexts.of_this_process().with_context(
                 append_all,
                 [Append(x._handle, tokens, y) for (x, tokens), y in zip(pairs, rows, strict=True)],
             )
             for state, tokens in pairs:
-                state._is_replying &= not tokens.size
+                state._reply_start = None if tokens.size else state._reply_start
         return rows
 
+    def score(self, logits: ArrayLike, tokens: ArrayLike, top: int = 0) -> list[Score]:
+        """For each row of logits, the log-probabilities of its token and of the `top` likeliest."""
+        return score_logits(self._model, logits, tokens, top)
+
+    def _make_reply(
+        self, stop: Collection[int] = (), ignore_end_tokens: bool = False, **options: Any
+    ) -> Decoding:
+        ends = [*stop] if ignore_end_tokens else [*self.end_tokens, *stop]
+        return Decoding(self.vocabulary, self.context_length, ends, **options)
+
+    def begin_reply(self, prompt: Sequence[int] | NDArray[Any], **options: Any) -> Decoding:
+        """Checks a reply to a whole prompt, and runs nothing. Give it a state, and `advance` it.
+
+        It takes the options of `generate`. With `logprobs=n` it has `scores`, each with the n
+        likeliest tokens, and with `score_prompt=True` it has `prompt_scores` too.
+        """
+        tokens = to_array(_TOKENS, prompt if len(prompt) else self.start_tokens)
+        if not tokens.size:
+            raise RunError("the prompt is empty, and the model has no start token")
+        if tokens.size > self.context_length:
+            raise RunError(f"the context holds {self.context_length} tokens, not {tokens.size}")
+        check_tokens(tokens, self.vocabulary)
+        reply = self._make_reply(**options)
+        reply.start_from(tokens, tokens.size)
+        return reply
+
+    def advance(self, replies: Iterable[Decoding]) -> None:
+        """In one step, gives each reply's state what it lacks, and then chooses its next tokens.
+
+        No reply's tokens depend on the others. If this raises, no reply has moved.
+        """
+        pairs = []
+        for reply in replies:
+            if reply.state is None:
+                raise RunError("a reply has no state; set its `state` first")
+            pairs.append((reply, reply.state))
+        with _use_states(state for _, state in pairs):
+            self._contexts.of_this_process().with_context(advance_all, pairs)
+            for _, state in pairs:
+                state._reply_start = None
+
+    def _append_prompt(self, state: State, prompt: Sequence[int] | NDArray[Any]) -> None:
+        state.append(prompt if len(prompt) or state.tokens else self.start_tokens)
+
     def generate(
-        self,
-        prompt: Sequence[int] | NDArray[Any],
-        *,
-        state: State | None = None,
-        max_tokens: int | None = None,
-        min_tokens: int = 0,
-        stop: Collection[int] = (),
-        **sampling: Any,
+        self, prompt: Sequence[int] | NDArray[Any], *, state: State | None = None, **options: Any
     ) -> abc.Generator[int, None, None]:
         """Appends the prompt, and yields tokens until an end token, one of `stop` or a limit.
 
         `state` goes on from an earlier call, or comes from `start`. It ends with each token that
         was yielded, and then the one that stopped it. An empty sequence begins with the model's
-        start token. Nothing stops the reply before `min_tokens`. `sampling` is as in
-        `State.sample`. A state has one reply at a time: an earlier one cannot go on after this one
+        start token. A state has one reply at a time: an earlier one cannot go on after this one
         has begun.
+
+        The options are those of `State.sample`, and `max_tokens`, `min_tokens`, `stop`,
+        `ignore_end_tokens`, `constraint` and `speculate`, which docs/sampling.md describes.
         """
-        sampler = early = Sampler(**sampling)
+        if options.get("logprobs") is not None or options.get("score_prompt"):
+            raise RunError("`generate` yields only tokens; for their scores, use `begin_reply`")
+        reply = self._make_reply(**options)
         state = state or self.start()
-        state._reply = reply = object()
-        state.append(prompt if len(prompt) or state.tokens else self.start_tokens)
-        ends = {*self.end_tokens, *map(operator.index, stop)}
-        if min_tokens > 0:
-            given = sampling.get("allowed")
-            allowed = np.ones(len(state.logits), bool) if given is None else np.array(given)
-            allowed[[x for x in ends if 0 <= x < len(allowed)]] = False
-            early = Sampler(**{**sampling, "allowed": allowed})
-        remaining = self.context_length - len(state.tokens)
-        for count in range(remaining if max_tokens is None else min(remaining, max_tokens)):
-            token = state._choose(early if count < min_tokens else sampler, not state._is_replying)
-            if token in ends:
-                state.append([token])
-                return
-            state._defer(token)
+        state._reply = this_reply = object()
+        self._append_prompt(state, prompt)
+        ahead: deque[int] = deque()
+        for count in itertools.count():
+            with state._lock:
+                # If the caller has used the state, the reply goes on from what that has now.
+                if not state._pending or state._count_tokens() < reply.length - 1:
+                    tokens = state._read(self._api.qc_state_tokens, np.int64)
+                    start = len(tokens) if state._reply_start is None else state._reply_start
+                    reply.start_from(tokens, start, count)
+                    ahead.clear()
+                if not ahead and reply.length < reply.max_length and not reply.ending:
+                    self._contexts.of_this_process().with_context(advance_all, [(reply, state)])
+                    ahead.extend(reply.chosen)
+                if not ahead:
+                    if reply.error:
+                        raise reply.error
+                    return
+                token = ahead.popleft()
+                state._defer(token, reply.length - len(ahead) - 1, start)
+                if reply.ending == "stop" and not ahead:
+                    state._append_pending()
+                    state._reply_start = None
+                    return
             yield token
-            if state._reply is not reply:
+            if state._reply is not this_reply:
                 raise RunError("another reply has begun on this state; give each reply a copy")
+
+    def search_beams(
+        self,
+        prompt: Sequence[int] | NDArray[Any],
+        *,
+        state: State | None = None,
+        stop: Collection[int] = (),
+        **options: Any,
+    ) -> list[Beam]:
+        """Appends the prompt as `generate` does, and returns the best replies, best first.
+
+        The state gets no token of theirs. `num_beams`, `num_return_sequences`, `length_penalty`,
+        `early_stopping`, `renormalize_logits` and `forced_eos_token_id` are transformers'. The
+        limits and the rules are those of `generate`, and apply to log-probabilities.
+        """
+        search = BeamSearch(self.vocabulary, [*self.end_tokens, *stop], **options)
+        state = state or self.start()
+        with state._lock:
+            self._append_prompt(state, prompt)
+            length = state._count_tokens()
+            return self._contexts.of_this_process().with_context(
+                search.run, state._handle, length, self.context_length - length
+            )
 
     def _encode(self, tokenizer: Any, text: str, is_start: bool) -> list[int]:
         tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
@@ -326,6 +415,7 @@ class Generator:
         yield from detokenizer.spell(self.generate(tokens, state=state, **options), finder)
         if finder.has_stopped:
             return
-        is_cut = may_go_on and state._is_replying and len(state.tokens) < self.context_length
+        is_replying = state._reply_start is not None
+        is_cut = may_go_on and is_replying and len(state.tokens) < self.context_length
         if text := finder.add("" if is_cut else detokenizer.finish()) + finder.finish():
             yield text

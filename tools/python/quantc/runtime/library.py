@@ -77,7 +77,7 @@ def load_api() -> ctypes.CDLL:
     # All other functions return an int or nothing.
     for text in "library_summary", "status_message", "context_target", "context_error":
         getattr(api, f"qc_{text}").restype = c_char_p
-    for pointer in "library_model", "model_tokens", "state_tokens", "state_logits":
+    for pointer in "library_model", "model_tokens", "state_tokens", "state_logits", "beams_result":
         getattr(api, f"qc_{pointer}").restype = c_void_p
     for size in "model_output_count", "model_context_length":
         getattr(api, f"qc_{size}").restype = c_size_t

@@ -16,7 +16,19 @@ _DEFAULTS: dict[str, Any] = {
     "min_p": 0.0,
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "logit_bias": None,
+    "logprobs": None,
     "seed": None,
+    "speculate": None,
+    "ignore_end_tokens": False,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "length_penalty": 1.0,
+    "early_stopping": False,
+    "renormalize_logits": False,
+    "forced_eos_token_id": None,
     "max_new_tokens": None,
     "max_length": None,
     "min_new_tokens": None,
@@ -25,8 +37,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 # quantc lacks these. Each would change the answer, unless it has this value.
 _NEUTRAL: dict[str, Any] = {
-    "num_beams": 1,
-    "num_return_sequences": 1,
+    "num_beam_groups": 1,
     "typical_p": 1,
     "top_h": None,
     "epsilon_cutoff": 0,
@@ -47,14 +58,33 @@ SETTING_NAMES = *_DEFAULTS, *_NEUTRAL
 _ALIASES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "stop": "stop_strings"}
 _WARPERS = "temperature", "top_k", "top_p", "min_p"
 _COUNTS = "max_new_tokens", "max_length", "min_new_tokens", "min_length", "no_repeat_ngram_size"
+_RULES = (
+    "repetition_penalty",
+    "no_repeat_ngram_size",
+    "presence_penalty",
+    "frequency_penalty",
+    "logit_bias",
+)
+_BEAM_SETTINGS = (
+    "num_beams",
+    "num_return_sequences",
+    "length_penalty",
+    "early_stopping",
+    "renormalize_logits",
+    "forced_eos_token_id",
+)
 
 
 @dataclass(frozen=True)
 class GenerationSettings:
-    """`options` are those of `Generator.generate`."""
+    """`options` are those of `Generator.begin_reply`.
+
+    Unless `beams` is None, the reply comes from `Generator.search_beams`, with those options.
+    """
 
     stop_strings: Any
     options: dict[str, Any]
+    beams: dict[str, Any] | None = None
 
 
 def _refuse_what_is_lacking(settings: Mapping[str, Any], given: Mapping[str, Any]) -> None:
@@ -69,18 +99,52 @@ def _refuse_what_is_lacking(settings: Mapping[str, Any], given: Mapping[str, Any
 
 def _check_type(name: str, value: Any) -> None:
     match name:
-        case "do_sample":
+        case "do_sample" | "speculate" | "ignore_end_tokens" | "renormalize_logits":
             fits, expected = isinstance(value, bool), "True or False"
         case "stop_strings":
             fits, expected = isinstance(value, str | list | tuple), "a text or a list of texts"
+        case "early_stopping":
+            fits, expected = isinstance(value, bool) or value == "never", 'True, False or "never"'
+        case "logit_bias":
+            fits = isinstance(value, Mapping) and all(
+                isinstance(token, Integral) and isinstance(bias, Real)
+                for token, bias in value.items()
+            )
+            expected = "a mapping from tokens to numbers"
+        case "forced_eos_token_id":
+            tokens = value if isinstance(value, list) else [value]
+            fits, expected = all(isinstance(x, Integral) for x in tokens), "a token or a list"
+        case "num_beams" | "num_return_sequences":
+            fits, expected = isinstance(value, Integral) and int(value) > 0, "a number from 1 up"
         case "seed":
             fits, expected = isinstance(value, Integral), "a whole number"
-        case _ if name in (*_COUNTS, "top_k"):
+        case _ if name in (*_COUNTS, "top_k", "logprobs"):
             fits, expected = isinstance(value, Integral) and int(value) >= 0, "a number of tokens"
         case _:
             fits, expected = isinstance(value, Real), "a number"
     if not (fits or value is None):
         raise RunError(f"{name} is {value!r}; expected {expected}")
+
+
+def _choose_beams(settings: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any] | None:
+    count = settings["num_beams"]
+    if settings["num_return_sequences"] > count:
+        raise RunError(f"num_return_sequences is at most num_beams, which is {count}")
+    if count == 1:
+        return None
+    for lacking, is_wanted in {
+        "sampling": options.get("temperature"),
+        "stop strings": settings["stop_strings"],
+        "logprobs": settings["logprobs"] is not None,
+        "ignore_end_tokens": settings["ignore_end_tokens"],
+    }.items():
+        if is_wanted:
+            raise RunError(
+                f"num_beams is {count}, and quantc lacks beam search with {lacking}; go without "
+                "that, or set num_beams=1"
+            )
+    shared = {name: options[name] for name in (*_RULES, "max_tokens", "min_tokens")}
+    return shared | {name: settings[name] for name in _BEAM_SETTINGS}
 
 
 def join_settings(
@@ -100,7 +164,9 @@ def join_settings(
     for name in _DEFAULTS:
         _check_type(name, settings[name])
 
-    options = {x: settings[x] for x in ("seed", "repetition_penalty", "no_repeat_ngram_size")}
+    options = {
+        x: settings[x] for x in (*_RULES, "seed", "logprobs", "speculate", "ignore_end_tokens")
+    }
     # Who sets a temperature wants it to count, though transformers would also need do_sample.
     if given.get("do_sample", settings["do_sample"] or not given.keys().isdisjoint(_WARPERS)):
         options |= {name: settings[name] for name in _WARPERS}
@@ -116,4 +182,4 @@ def join_settings(
         most = settings["max_length"] - prompt_length if settings["max_length"] else usual
     options["max_tokens"] = min(most, room)
     options["min_tokens"] = settings["min_length"] - prompt_length if least is None else least
-    return GenerationSettings(settings["stop_strings"], options)
+    return GenerationSettings(settings["stop_strings"], options, _choose_beams(settings, options))

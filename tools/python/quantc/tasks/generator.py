@@ -1,12 +1,14 @@
 """Chats and completes texts with a built decoder. See docs/models.md."""
 
 import functools
+import itertools
 from collections import abc, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from ..runtime.decoding import Decoding
 from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
 from ..runtime.text import StopFinder, check_text
@@ -130,23 +132,58 @@ class TextGenerator(Task):
         is_given = plan.prompt and not self.generator.inputs
         return plan.prompt if is_given else self.generator.start_tokens
 
+    def begin_reply(self, plan: ReplyPlan, choice: int = 0, score_prompt: bool = False) -> Decoding:
+        """For a plan without beams. Each of a plan's choices draws with the next seed."""
+        options = dict(plan.settings.options)
+        if options["seed"] is not None:
+            options["seed"] += choice
+        stop = () if options["ignore_end_tokens"] else plan.ends
+        prompt = self.list_first_tokens(plan)
+        return self.generator.begin_reply(prompt, stop=stop, score_prompt=score_prompt, **options)
+
+    def search_beams(self, plan: ReplyPlan, state: State) -> Reply:
+        """For a plan with beams. The state holds any start of the plan's first tokens."""
+        rest, replies = self.list_first_tokens(plan)[len(state.tokens) :], []
+        options = plan.settings.beams or {}
+        for beam in self.generator.search_beams(rest, state=state, stop=plan.ends, **options):
+            writer = ReplyWriter(plan, self.tokenizer)
+            for token in beam.tokens:
+                writer.add(token)
+            replies.append(writer.finish()[1])
+            replies[-1].score = beam.score
+        replies[0].others = replies[1:]
+        return replies[0]
+
+    def _decode(self, plan: ReplyPlan, state: State) -> abc.Generator[str, None, tuple[str, Reply]]:
+        """Yields text, and returns as `ReplyWriter.finish` does."""
+        writer, decoding = ReplyWriter(plan, self.tokenizer), self.begin_reply(plan)
+        decoding.state = state
+        # Unlike `advance`, this lets Ctrl-C end a long prompt.
+        state.append(decoding.tokens[len(state.tokens) :])
+        while not (decoding.ending or writer.has_stopped):
+            self.generator.advance([decoding])
+            spelled = decoding.chosen[:-1] if decoding.ending == "stop" else decoding.chosen
+            for token, score in zip(
+                spelled, decoding.scores or itertools.repeat(None), strict=False
+            ):
+                if not writer.has_stopped and (piece := writer.add(token, score)):
+                    yield piece
+        if decoding.error and not writer.has_stopped:
+            raise decoding.error
+        return writer.finish()
+
     def _spell(self, plan: ReplyPlan) -> abc.Generator[str, None, Reply]:
-        writer, prompt = ReplyWriter(plan, self.tokenizer), self.list_first_tokens(plan)
         try:
             state = self._idle.pop()
         except IndexError:
             state = self.start(plan)
         # The last token must run, for its logits.
-        state.rewind(shared := _count_shared(state.tokens, prompt[:-1]))
-        options = plan.settings.options
-        for token in self.generator.generate(
-            prompt[shared:], state=state, stop=plan.ends, **options
-        ):
-            if piece := writer.add(token):
-                yield piece
-            if writer.has_stopped:
-                break
-        rest, reply = writer.finish()
+        state.rewind(_count_shared(state.tokens, self.list_first_tokens(plan)[:-1]))
+        if plan.settings.beams:
+            reply = self.search_beams(plan, state)
+            rest = str(reply)
+        else:
+            rest, reply = yield from self._decode(plan, state)
         if rest:
             yield rest
         if self.shares_prefixes:

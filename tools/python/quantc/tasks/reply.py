@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from ..runtime.library import RunError
+from ..runtime.sampling import Score
 from ..runtime.text import Detokenizer, StopFinder
 from .generation_settings import GenerationSettings
 
@@ -20,6 +21,11 @@ class Reply(str):
 
     tokens: list[int]
     finish_reason: FinishReason
+    # With the setting `logprobs`, one for each token.
+    logprobs: Sequence[Score] = ()
+    # After a beam search: its score, and the further replies of `num_return_sequences`.
+    score: float | None = None
+    others: Sequence["Reply"] = ()
 
 
 class ReplyStream(Iterator[str]):
@@ -69,15 +75,18 @@ class ReplyWriter:
         self._finder = StopFinder(plan.settings.stop_strings)
         self._pieces: list[str] = []
         self.tokens: list[int] = []
+        self.logprobs: list[Score] = []
 
     @property
     def has_stopped(self) -> bool:
         """Whether the text has reached a stop string. No token may follow then."""
         return self._finder.has_stopped
 
-    def add(self, token: int) -> str:
+    def add(self, token: int, score: Score | None = None) -> str:
         """Returns the text that is now certain."""
         self.tokens.append(token)
+        if score:
+            self.logprobs.append(score)
         self._pieces.append(self._detokenizer.feed(token, self._finder))
         return self._pieces[-1]
 
@@ -86,7 +95,7 @@ class ReplyWriter:
         finder = self._finder
         rest = "" if self.has_stopped else finder.add(self._detokenizer.finish()) + finder.finish()
         reply = Reply("".join(self._pieces) + rest)
-        reply.tokens = self.tokens
+        reply.tokens, reply.logprobs = self.tokens, self.logprobs
         is_cut = len(self.tokens) == self._most_tokens and not self.has_stopped
         reply.finish_reason = "length" if is_cut else "stop"
         return rest, reply
