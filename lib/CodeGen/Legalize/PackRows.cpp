@@ -117,34 +117,42 @@ private:
     return entry->second;
   }
 
-  /// The first axis that is as long as the step. Without one, the steps' values are stacked.
-  std::optional<int64_t> findJoinedAxis(ArrayRef<Dim> dims) const {
-    const Dim *found = llvm::find(dims, length);
-    return found == dims.end() ? std::nullopt : std::optional(found - dims.begin());
-  }
+  /// Turns a multiple of the step's length into that multiple of another size.
+  Dim scale(const Dim &rows, const Dim &size) const { return *rows.divideExactly(length) * size; }
+  Dim countAllRows(const Dim &rows) { return rows == 1 ? loop.getCount() : scale(rows, total); }
 
   /// Has a loop yield a value of its own. Other sizes that vary are padded to their largest, so a
   /// mask of `[length, length]` becomes `[total, largest length]`.
   Value collect(Value part, unsigned stage) {
     Dims dims = getDims(part), none(dims.size(), 0), missing = none;
-    std::optional<int64_t> joined = findJoinedAxis(dims);
+    std::optional<int64_t> joined = analysis.findJoinedAxis(dims);
     for (auto [axis, size, after] : llvm::zip(llvm::seq(llvm::size(dims)), dims, missing)) {
       if (axis == joined) {
-        size = total;
+        size = scale(size, total);
       } else if (analysis.varies(size)) {
         after = getLargest(size) - size;
         size = size + after;
       }
     }
     Type element = getElementTypeOrSelf(part);
+    ImplicitLocOpBuilder builder = appendTo(stage, part.getLoc());
     if (missing != none) {
-      ImplicitLocOpBuilder builder = appendTo(stage, part.getLoc());
       part = PadOp::create(builder, part, createScalar(builder, part.getLoc(), element, 0), none,
                            missing);
     }
     if (!joined)
       dims.insert(dims.begin(), loop.getCount());
-    return yield(part, stage, getTensorType(dims, element));
+    if (!joined || dims[*joined] == total)
+      return yield(part, stage, getTensorType(dims, element));
+
+    // A loop joins only an axis of its length, so the multiple gets an axis of its own meanwhile.
+    Dims split = getDims(part);
+    split.insert(split.begin() + *joined, length);
+    split[*joined + 1] = scale(split[*joined + 1], 1);
+    part = ReshapeOp::create(builder, part, split);
+    split[*joined] = total;
+    ImplicitLocOpBuilder after = appendTo(stage + 1, part.getLoc());
+    return ReshapeOp::create(after, yield(part, stage, getTensorType(split, element)), dims);
   }
 
   /// The tensor that holds a value of the body for all steps.
@@ -161,7 +169,7 @@ private:
     Value part = getWhole(value);
     ImplicitLocOpBuilder builder = appendTo(stage, value.getLoc());
     Dims dims = getDims(value);
-    std::optional<int64_t> joined = findJoinedAxis(dims);
+    std::optional<int64_t> joined = analysis.findJoinedAxis(dims);
     if (!joined) {
       part = SliceOp::create(builder, part, 0, Dim::symbol(loop.getCounter()), Dim(1));
       part = ReshapeOp::create(builder, part, ArrayRef<Dim>(getDims(part)).drop_front());
@@ -169,7 +177,8 @@ private:
     for (auto [axis, size] : llvm::zip(llvm::seq(llvm::size(dims)), dims))
       if (analysis.varies(size))
         part = SliceOp::create(builder, part, axis,
-                               axis == joined ? Dim::symbol(loop.getStart()) : Dim(0), size);
+                               axis == joined ? scale(size, Dim::symbol(loop.getStart())) : Dim(0),
+                               size);
     return part;
   }
 
@@ -198,8 +207,6 @@ private:
       copiedWrites.insert(op);
   }
 
-  Dim countAllRows(const Dim &rows) { return rows == 1 ? loop.getCount() : total; }
-
   /// A value without rows, as a tensor that broadcasts to a packed result of shape `dims`. Its axes
   /// lie from `firstAxis` on, and each row along `rowAxis` has its own step's elements.
   Value spread(Value value, int64_t firstAxis, int64_t rank, int64_t rowAxis, const Dim &rows,
@@ -211,7 +218,8 @@ private:
       return getRank(value) == 0 ? value : ReshapeOp::create(builder, value, dims);
     dims[rowAxis] = countAllRows(rows);
     if (product(getDims(value)) == 1)
-      return ReshapeOp::create(builder, rows == 1 ? getWhole(value) : repeatForRows(value), dims);
+      return ReshapeOp::create(builder, rows == 1 ? getWhole(value) : repeatForRows(value, rows),
+                               dims);
     Operation *op = value.getDefiningOp();
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
       return spread(operand, firstAxis + getRank(value) - getRank(operand), rank, rowAxis, rows,
@@ -222,14 +230,15 @@ private:
   }
 
   /// A list that has each step's only element once for each of its rows.
-  Value repeatForRows(Value value) {
+  Value repeatForRows(Value value, const Dim &rows) {
+    IRMapping &lists = listsByRows[rows];
     if (Value known = lists.lookupOrNull(value))
       return known;
     unsigned stage = analysis.getFirstLoop(value);
     Value element = get(value, stage);
     ImplicitLocOpBuilder builder = appendTo(stage, value.getLoc());
     element = ReshapeOp::create(builder, element, Dims());
-    lists.map(value, collect(BroadcastOp::create(builder, element, length), stage));
+    lists.map(value, collect(BroadcastOp::create(builder, element, rows), stage));
     return lists.lookup(value);
   }
 
@@ -294,7 +303,8 @@ private:
   Dim length, total;
   std::map<unsigned, Stage> stages;
   /// The results of `getWhole` and of `repeatForRows`.
-  IRMapping wholes, lists;
+  IRMapping wholes;
+  std::map<Dim, IRMapping> listsByRows;
   std::map<Dim, Dim> largest;
   DenseSet<Operation *> copiedWrites;
 };

@@ -27,13 +27,21 @@ unsigned RowStages::getFirstLoop(Value value) const {
   return isInside(value) ? llvm::alignTo(getStage(value.getDefiningOp()), 2) : 0;
 }
 
+std::optional<int64_t> RowStages::findJoinedAxis(ArrayRef<Dim> dims) const {
+  const Dim *found = llvm::find(dims, length);
+  // Joining the parts of a multiple takes a further axis.
+  if (found == dims.end() && llvm::size(dims) < kMaxRank)
+    found = llvm::find_if(dims, [&](const Dim &size) {
+      return size.divideExactly(length).value_or(0).getConstant() > 0;
+    });
+  return found == dims.end() ? std::nullopt : std::optional(found - dims.begin());
+}
+
 std::optional<int64_t> RowStages::findRowAxis(Value value) const {
   Dims dims = getDims(value);
-  const Dim *found = llvm::find(dims, length);
-  if (found == dims.end() ||
-      llvm::count_if(dims, [&](const Dim &size) { return varies(size); }) > 1)
+  if (llvm::count_if(dims, [&](const Dim &size) { return varies(size); }) > 1)
     return std::nullopt;
-  return found - dims.begin();
+  return findJoinedAxis(dims);
 }
 
 bool RowStages::canStack(Value value) const {
@@ -44,7 +52,7 @@ bool RowStages::canStack(Value value) const {
 std::optional<std::pair<int64_t, Dim>> RowStages::findRows(Operation *op) const {
   Value result = op->getResult(0);
   if (std::optional<int64_t> axis = findRowAxis(result))
-    return {{*axis, length}};
+    return {{*axis, getDims(result)[*axis]}};
   if (canStack(result) && getRank(result) > 0 && getDims(result).front() == 1)
     return {{0, 1}};
   return std::nullopt;
@@ -52,8 +60,8 @@ std::optional<std::pair<int64_t, Dim>> RowStages::findRows(Operation *op) const 
 
 bool RowStages::hasRows(OpOperand &operand, const Dim &rows) const {
   Value value = operand.get();
-  if (rows == length)
-    return findRowAxis(value).has_value();
+  if (rows != 1)
+    return findRowAxis(value) && llvm::is_contained(getDims(value), rows);
   // A product's other operand may be a whole state, which is not worth a copy.
   Operation *op = operand.getOwner();
   if (isa<ProductOpInterface>(op) && operand.getOperandNumber() > 0)

@@ -44,7 +44,10 @@ public:
   bool isInside(Value value) const { return value.getParentBlock() == body; }
   /// Whether the size can differ between the steps.
   bool varies(const Dim &size) const { return !findSymbols(size, symbols).empty(); }
-  /// The axis that is as long as the step, if no other size of the value varies.
+  /// The first axis that is as long as the step, or else a fixed multiple of that, as the rows of
+  /// experts are. Without one, the steps' values are stacked.
+  std::optional<int64_t> findJoinedAxis(ArrayRef<Dim> dims) const;
+  /// The same, if no other size of the value varies.
   std::optional<int64_t> findRowAxis(Value value) const;
   /// Whether the op takes the values of all steps as they are stacked, along a further first axis.
   bool takesStacks(Operation *op) const;

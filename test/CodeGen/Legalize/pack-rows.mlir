@@ -147,3 +147,25 @@ func.func @negative_size_from_data(%x: !all, %w: tensor<4x4xf32>, %counts: tenso
   }
   return %y : !all
 }
+
+// -----
+
+!all = tensor<?x4xf32, #qc.dims<all>>
+!rows = tensor<?x4xf32, #qc.dims<n>>
+!halves = tensor<?x2xf32, #qc.dims<2 * n>>
+
+// Each position has two rows, as it has for two experts.
+// CHECK-LABEL: func @multiple_of_the_length(
+// CHECK:         %[[Y:.+]] = qc.dense {{.+}} -> tensor<?x2xf32, #qc.dims<2 * all>>
+// CHECK:         qc.ragged_loop
+// CHECK:           qc.slice %[[Y]] axis 0 from <2 * start>
+func.func @multiple_of_the_length(%x: !all, %w: tensor<2x2xf32>, %offsets: tensor<4xi64>) -> !all {
+  %y = qc.ragged_loop "i", "start", "n" in %offsets : tensor<4xi64> to <all> -> !all {
+    %own = qc.slice %x axis 0 from <start> step 1 : !all -> !rows
+    %halves = qc.reshape %own : !rows -> !halves
+    %turned = qc.dense %halves, %w : !halves, tensor<2x2xf32> -> !halves
+    %joined = qc.reshape %turned : !halves -> !rows
+    qc.yield %joined : !rows
+  }
+  return %y : !all
+}

@@ -65,8 +65,8 @@ def PackRowsPass : Pass<"qc-pack-rows", "::mlir::func::FuncOp"> {
     The other ops form loops between them, which all have the symbols of the original.
 
     A number that a step computes for itself, such as the scale of a dynamic quantization, is repeated
-    for each of its positions. A tensor of fixed sizes that starts with an axis of 1, such as the last
-    position, counts as one row for each step. No result changes.
+    for each of its positions. A tensor of fixed sizes, such as the last position, counts as one
+    row for each step. No result changes.
   }];
 }
 
