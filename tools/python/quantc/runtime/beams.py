@@ -3,20 +3,36 @@
 import ctypes
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from .contexts import Context
+from .contexts import Context, Contexts
 from .library import RunError, copy_array, load_api
 from .sampling import NO_LOGITS, NO_TOKEN_LEFT, Rules, RulesRecord, check_status
+
+if TYPE_CHECKING:
+    from .generation import State
+
+_Result = TypeVar("_Result")
+# Work that pauses after each run of the model, so that a server can do other work in between.
+Steps = Generator[None, None, _Result]
 
 # In the order of qc_early_stopping_t.
 _EARLY_STOPPING = False, True, "never"
 # Each beam is a state, so a slip of the finger could take all memory.
 _MOST_BEAMS = 1024
+
+
+def run_to_end(steps: Steps[_Result]) -> _Result:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: _Result = end.value
+            return result
 
 
 class _OptionsRecord(ctypes.Structure):
@@ -85,21 +101,28 @@ class BeamSearch:
             forced_end_count=len(self._forced),
         )
 
-    def run(self, context: Context, state: c_void_p, length: int, room: int) -> list[Beam]:
-        """The state has `length` tokens, and its context has room for `room` more."""
+    def run(self, contexts: Contexts, state: "State", context_length: int) -> Steps[list[Beam]]:
+        """Searches from a copy of the state, which the first step takes."""
         api, search, finished = load_api(), c_void_p(), c_int()
-        most = room if self._max_tokens is None else min(room, self._max_tokens)
-        if most <= 0:
-            return [Beam([], 0.0, None)]
-        if not api.qc_state_logits(state, byref(c_size_t())):
-            raise RunError(NO_LOGITS)
-        self._rules.set_limits(length, length, self._min_tokens)
-        self._record.rules, self._record.max_length = self._rules.record, length + most
+
+        def advance(context: Context) -> None:
+            context.check(api.qc_beams_advance(context.handle, search, byref(finished)))
+
         try:
-            check_status(api.qc_beams_create(state, byref(self._record), byref(search)))
-            # Python handles signals between the steps.
+            with state._lock:
+                length = state._count_tokens()
+                room = context_length - length
+                most = room if self._max_tokens is None else min(room, self._max_tokens)
+                if most <= 0:
+                    return [Beam([], 0.0, None)]
+                if not api.qc_state_logits(state._handle, byref(c_size_t())):
+                    raise RunError(NO_LOGITS)
+                self._rules.set_limits(length, length, self._min_tokens)
+                self._record.rules, self._record.max_length = self._rules.record, length + most
+                check_status(api.qc_beams_create(state._handle, byref(self._record), byref(search)))
             while not finished:
-                context.check(api.qc_beams_advance(context.handle, search, byref(finished)))
+                contexts.of_this_process().with_context(advance)
+                yield
             beams = [x for rank in range(self._wanted) if (x := self._read(search, rank))]
         finally:
             api.qc_beams_destroy(search)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .beams import Beam, BeamSearch
+from .beams import Beam, BeamSearch, Steps, run_to_end
 from .contexts import Context, Contexts
 from .decoding import Decoding, advance_all
 from .element_types import get_type_code
@@ -372,14 +372,18 @@ class Generator:
         `early_stopping`, `renormalize_logits` and `forced_eos_token_id` are transformers'. The
         limits and the rules are those of `generate`, and apply to log-probabilities.
         """
+        return run_to_end(self._step_beams(prompt, state or self.start(), stop, options))
+
+    def _step_beams(
+        self,
+        prompt: Sequence[int] | NDArray[Any],
+        state: State,
+        stop: Collection[int],
+        options: dict[str, Any],
+    ) -> Steps[list[Beam]]:
         search = BeamSearch(self.vocabulary, [*self.end_tokens, *stop], **options)
-        state = state or self.start()
-        with state._lock:
-            self._append_prompt(state, prompt)
-            length = state._count_tokens()
-            return self._contexts.of_this_process().with_context(
-                search.run, state._handle, length, self.context_length - length
-            )
+        self._append_prompt(state, prompt)
+        return search.run(self._contexts, state, self.context_length)
 
     def _encode(self, tokenizer: Any, text: str, is_start: bool) -> list[int]:
         tokens: list[int] = tokenizer.encode(text, add_special_tokens=False).ids

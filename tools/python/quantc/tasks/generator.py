@@ -1,13 +1,13 @@
 """Chats and completes texts with a built decoder. See docs/models.md."""
 
 import functools
-import itertools
 from collections import abc, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from ..runtime.beams import Steps, run_to_end
 from ..runtime.decoding import Decoding
 from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
@@ -141,11 +141,11 @@ class TextGenerator(Task):
         prompt = self.list_first_tokens(plan)
         return self.generator.begin_reply(prompt, stop=stop, score_prompt=score_prompt, **options)
 
-    def search_beams(self, plan: ReplyPlan, state: State) -> Reply:
+    def search_beams(self, plan: ReplyPlan, state: State) -> Steps[Reply]:
         """For a plan with beams. The state holds any start of the plan's first tokens."""
         rest, replies = self.list_first_tokens(plan)[len(state.tokens) :], []
         options = plan.settings.beams or {}
-        for beam in self.generator.search_beams(rest, state=state, stop=plan.ends, **options):
+        for beam in (yield from self.generator._step_beams(rest, state, plan.ends, options)):
             writer = ReplyWriter(plan, self.tokenizer)
             for token in beam.tokens:
                 writer.add(token)
@@ -162,14 +162,7 @@ class TextGenerator(Task):
         state.append(decoding.tokens[len(state.tokens) :])
         while not (decoding.ending or writer.has_stopped):
             self.generator.advance([decoding])
-            spelled = decoding.chosen[:-1] if decoding.ending == "stop" else decoding.chosen
-            for token, score in zip(
-                spelled, decoding.scores or itertools.repeat(None), strict=False
-            ):
-                if not writer.has_stopped and (piece := writer.add(token, score)):
-                    yield piece
-        if decoding.error and not writer.has_stopped:
-            raise decoding.error
+            yield from writer.add_chosen(decoding)
         return writer.finish()
 
     def _spell(self, plan: ReplyPlan) -> abc.Generator[str, None, Reply]:
@@ -180,7 +173,7 @@ class TextGenerator(Task):
         # The last token must run, for its logits.
         state.rewind(_count_shared(state.tokens, self.list_first_tokens(plan)[:-1]))
         if plan.settings.beams:
-            reply = self.search_beams(plan, state)
+            reply = run_to_end(self.search_beams(plan, state))
             rest = str(reply)
         else:
             rest, reply = yield from self._decode(plan, state)

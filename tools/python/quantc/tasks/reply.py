@@ -3,11 +3,13 @@
 `chat`, `complete` and the server's engine all go through these, so they give the same answers.
 """
 
+import itertools
 from collections import abc, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from ..runtime.decoding import Decoding
 from ..runtime.library import RunError
 from ..runtime.sampling import Score
 from ..runtime.text import Detokenizer, StopFinder
@@ -89,6 +91,15 @@ class ReplyWriter:
             self.logprobs.append(score)
         self._pieces.append(self._detokenizer.feed(token, self._finder))
         return self._pieces[-1]
+
+    def add_chosen(self, decoding: Decoding) -> Iterator[str]:
+        """Adds the tokens of the last step up to any stop, and yields their text."""
+        spelled = decoding.chosen[:-1] if decoding.ending == "stop" else decoding.chosen
+        for token, score in zip(spelled, decoding.scores or itertools.repeat(None), strict=False):
+            if not self.has_stopped and (piece := self.add(token, score)):
+                yield piece
+        if decoding.error and not self.has_stopped:
+            raise decoding.error
 
     def finish(self) -> tuple[str, Reply]:
         """Returns the text that was still held back, and the whole reply."""
