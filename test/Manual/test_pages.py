@@ -92,6 +92,14 @@ def test_models(workspace):
     assert scope["reply"].tokens and scope["text"].segments
 
 
+def test_tools(workspace):
+    source = workspace / "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tiny_decoders.write_decoder(source, max_position_embeddings=1024)
+    scope = run_page("docs/tools.md")[0]
+    assert scope["mood"] in ("happy", "sad") and scope["city"] in ("Oslo", "Rome")
+    assert scope["reply"].finish_reason == "tool_calls" and not scope["answer"].tool_calls
+
+
 def test_architecture(workspace):
     assert "llvm.func" in run_page("docs/architecture.md")[1]
 

@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jsonschema
 import pytest
 import transformers
 
@@ -168,3 +169,29 @@ def test_a_conversation_on_a_terminal(folder, model):
     first = model.chat(QUESTION)
     turns = [{"role": "assistant", "content": first}, {"role": "user", "content": "How?"}]
     assert printed.decode() == f"> {first}\n> {model.chat(QUESTION + turns)}\n> \n"
+
+
+def test_a_reply_in_json(model):
+    schema = {"type": "array", "items": {"enum": ["é", 5]}, "minItems": 2, "maxItems": 3}
+    settings = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    for ask in model.chat, model.complete:
+        for more in {}, {"temperature": 2, "seed": 1}, {"min_tokens": 200}:
+            reply = ask("Why?", max_tokens=300, **settings, **more)
+            jsonschema.validate(json.loads(reply), schema)
+            assert reply.finish_reason == "stop"
+    assert "".join(model.chat("Why?", stream=True, **settings)) == model.chat("Why?", **settings)
+    for more in {"num_beams": 2}, {"ignore_end_tokens": True}:
+        with pytest.raises(quantc.RunError, match="response_format need"):
+            model.chat("Why?", **settings, **more)
+
+
+def test_a_reply_that_calls_a_tool(model):
+    parameters = {"properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    tool = {"type": "function", "function": {"name": "light", "parameters": parameters}}
+    reply = model.chat("Why?", tools=[tool], tool_choice=tool, max_tokens=150)
+    (made,) = reply.tool_calls
+    jsonschema.validate(json.loads(made["function"]["arguments"]), parameters)
+    assert reply.message == {"role": "assistant", "content": None, "tool_calls": [made]}
+    assert (reply.finish_reason, made["function"]["name"]) == ("tool_calls", "light")
+    cut = model.chat("Why?", tools=[tool], tool_choice=tool, max_tokens=15)
+    assert (cut, cut.finish_reason, cut.tool_calls) == ('<tool_call>\n{"n', "length", [])

@@ -13,6 +13,7 @@ from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
 from ..runtime.text import StopFinder, check_text
 from .chat_format import ChatFormat, Message
+from .constrained.planner import PlannedChat, Planner, ReplyRules
 from .folder import TOKENIZER, BuiltFolder
 from .generation_settings import join_settings
 from .reply import Reply, ReplyPlan, ReplyStream, ReplyWriter
@@ -20,6 +21,7 @@ from .task import Task
 
 # A model that only continues text may never end by itself. transformers' pipeline has this limit.
 _MOST_TOKENS_OF_A_CONTINUATION = 256
+_KEYWORDS_OF_RULES = "tools", "tool_choice", "parallel_tool_calls", "response_format"
 
 
 def _count_shared(first: Sequence[int], second: Sequence[int]) -> int:
@@ -48,6 +50,16 @@ class TextGenerator(Task):
         templates, named = self._settings["chat_templates"], self._settings["named_tokens"]
         return ChatFormat(self.tokenizer, templates, named)
 
+    @functools.cached_property
+    def _planner(self) -> Planner:
+        ends = *self.generator.end_tokens, *self._settings["chat_end_tokens"]
+        return Planner(self.tokenizer, self.generator.vocabulary, ends)
+
+    def _read_chat(self, messages: Any, variables: Any, **request: Any) -> PlannedChat:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return self._planner.plan_chat(self._format, messages, variables or {}, **request)
+
     def encode_chat(
         self,
         messages: str | Sequence[Message],
@@ -55,9 +67,7 @@ class TextGenerator(Task):
         template_variables: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The tokens of the prompt that `chat` would give to the model."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        return self._format.encode(messages, tools, template_variables or {})
+        return self._read_chat(messages, template_variables, tools=tools)[0]
 
     @overload
     def chat(self, messages: Any, *, stream: Literal[True], **settings: Any) -> ReplyStream: ...
@@ -66,8 +76,8 @@ class TextGenerator(Task):
     def chat(self, messages: Any, *, stream: bool = False, **settings: Any) -> Reply | ReplyStream:
         """The assistant's reply to a list of messages, or to one text of the user.
 
-        `tools` and `template_variables` go to the chat template. Other keywords replace the model's
-        generation settings.
+        docs/tools.md describes `tools`, `tool_choice`, `parallel_tool_calls` and `response_format`.
+        `template_variables` go to the chat template. Other keywords replace the model's settings.
         """
         pieces = ReplyStream(self._spell(self.plan_chat(messages, **settings)))
         return pieces if stream else pieces.finish()
@@ -87,9 +97,11 @@ class TextGenerator(Task):
 
     def plan_chat(self, messages: Any, **settings: Any) -> ReplyPlan:
         """Checks and tokenizes the arguments of `chat`, and does not run the model."""
-        tools, variables = settings.pop("tools", None), settings.pop("template_variables", None)
-        prompt = self.encode_chat(messages, tools, variables)
-        return self._plan(prompt, settings, self._settings["chat_end_tokens"], continues=False)
+        request = {name: settings.pop(name, None) for name in _KEYWORDS_OF_RULES}
+        prompt, rules = self._read_chat(
+            messages, settings.pop("template_variables", None), **request
+        )
+        return self._plan(prompt, settings, self._settings["chat_end_tokens"], False, rules)
 
     def plan_completion(self, prompt: str | Sequence[int], **settings: Any) -> ReplyPlan:
         """As `plan_chat`, for `complete`. The prompt may also be tokens."""
@@ -97,10 +109,18 @@ class TextGenerator(Task):
             prompt = self.tokenizer.encode(check_text(prompt, "the prompt")).ids
         elif outside := [x for x in prompt if not 0 <= x < self.tokenizer.get_vocab_size()]:
             raise RunError(f"token {outside[0]} of the prompt is outside the vocabulary")
-        return self._plan(list(prompt), settings, (), continues=not self.generator.inputs)
+        rules = self._planner.plan_completion(list(prompt), settings.pop("response_format", None))
+        # The rules may finish with any end token.
+        ends = self._settings["chat_end_tokens"] if rules else ()
+        return self._plan(list(prompt), settings, ends, not self.generator.inputs, rules)
 
     def _plan(
-        self, prompt: list[int], given: Mapping[str, Any], ends: Sequence[int], continues: bool
+        self,
+        prompt: list[int],
+        given: Mapping[str, Any],
+        ends: Sequence[int],
+        continues: bool,
+        rules: ReplyRules | None,
     ) -> ReplyPlan:
         """Checks all that it can now, so that an error does not wait for the first piece."""
         # With an encoder, the decoder's own prompt is its start token.
@@ -114,7 +134,11 @@ class TextGenerator(Task):
         usual = _MOST_TOKENS_OF_A_CONTINUATION if continues else room
         settings = join_settings(self._settings["generation"], given, length, usual, room)
         StopFinder(settings.stop_strings)  # Refuses bad stop strings.
-        return ReplyPlan(prompt, settings, ends, continues)
+        if rules and (settings.beams or settings.options["ignore_end_tokens"]):
+            raise RunError(
+                "tools and response_format need num_beams=1, and cannot ignore the end tokens"
+            )
+        return ReplyPlan(prompt, settings, ends, continues, rules)
 
     @property
     def shares_prefixes(self) -> bool:
@@ -138,6 +162,7 @@ class TextGenerator(Task):
         if options["seed"] is not None:
             options["seed"] += choice
         stop = () if options["ignore_end_tokens"] else plan.ends
+        options["constraint"] = plan.rules.make_constraint() if plan.rules else None
         prompt = self.list_first_tokens(plan)
         return self.generator.begin_reply(prompt, stop=stop, score_prompt=score_prompt, **options)
 

@@ -13,9 +13,10 @@ from ..runtime.decoding import Decoding
 from ..runtime.library import RunError
 from ..runtime.sampling import Score
 from ..runtime.text import Detokenizer, StopFinder
+from .constrained.planner import ReplyRules
 from .generation_settings import GenerationSettings
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 class Reply(str):
@@ -28,6 +29,19 @@ class Reply(str):
     # After a beam search: its score, and the further replies of `num_return_sequences`.
     score: float | None = None
     others: Sequence["Reply"] = ()
+    # With `tools` or a `response_format`: the calls, in OpenAI's form, and the model's thought.
+    tool_calls: Sequence[dict[str, Any]] = ()
+    reasoning: str = ""
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's message, to append to the chat."""
+        message: dict[str, Any] = {"role": "assistant", "content": str(self)}
+        if self.tool_calls:
+            message |= {"content": str(self) or None, "tool_calls": list(self.tool_calls)}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        return message
 
 
 class ReplyStream(Iterator[str]):
@@ -59,13 +73,14 @@ class ReplyPlan:
     """All that decides a reply. If the model has an encoder, the `prompt` goes to that.
 
     `ends` are tokens that end the reply, besides the model's own. A reply that `continues` its
-    prompt is spelled as a part of the same text.
+    prompt is spelled as a part of the same text. `rules` hold it to a format or to tools.
     """
 
     prompt: list[int]
     settings: GenerationSettings
     ends: Sequence[int]
     continues: bool
+    rules: ReplyRules | None = None
 
 
 class ReplyWriter:
@@ -73,7 +88,9 @@ class ReplyWriter:
 
     def __init__(self, plan: ReplyPlan, tokenizer: Any) -> None:
         self._most_tokens = plan.settings.options["max_tokens"]
-        self._detokenizer = Detokenizer(tokenizer, plan.prompt if plan.continues else ())
+        self._reader = plan.rules.make_reader() if plan.rules else None
+        earlier = plan.prompt if plan.continues else ()
+        self._detokenizer = self._reader or Detokenizer(tokenizer, earlier)
         self._finder = StopFinder(plan.settings.stop_strings)
         self._pieces: list[str] = []
         self.tokens: list[int] = []
@@ -108,5 +125,7 @@ class ReplyWriter:
         reply = Reply("".join(self._pieces) + rest)
         reply.tokens, reply.logprobs = self.tokens, self.logprobs
         is_cut = len(self.tokens) == self._most_tokens and not self.has_stopped
-        reply.finish_reason = "length" if is_cut else "stop"
+        if self._reader:
+            reply.tool_calls, reply.reasoning = self._reader.tool_calls, self._reader.reasoning
+        reply.finish_reason = "length" if is_cut else "tool_calls" if reply.tool_calls else "stop"
         return rest, reply
