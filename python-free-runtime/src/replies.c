@@ -5,6 +5,7 @@
  * logits for positions 10, 11 and 12. Those for 11 count only if the choice at 10 is the drafted
  * one. So each token is chosen from the logits that it would have had without a draft. */
 
+#include "append.h"
 #include "processor.h"
 #include "sampling.h"
 
@@ -59,9 +60,7 @@ static const char *find_fault(const qc_reply_t *reply) {
 static qc_status_t check_replies(qc_context_t *context, qc_reply_t *const *replies, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     qc_state_t *state = replies[i]->state;
-    qc_status_t status = qc_check_owner(context, state);
-    if (!status && !state->memory.logits.data)
-      status = qc_set_inputs(context, state, NULL, 0);
+    qc_status_t status = qc_check_append(context, &(qc_append_t){.state = state});
     if (status)
       return status;
     const char *fault = find_fault(replies[i]);

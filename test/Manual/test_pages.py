@@ -90,6 +90,10 @@ def test_models(workspace):
     )
     assert scope["best"][0]["score"] == max(scope["scores"])
     assert scope["reply"].tokens and scope["text"].segments
+    # This page takes the decoder that the last one has built.
+    scope = run_page("docs/sampling.md")[0]
+    assert len(scope["reply"].logprobs) == len(scope["reply"].tokens) > 0
+    assert all(reply.ending for reply in scope["replies"])
 
 
 def test_tools(workspace):

@@ -94,6 +94,7 @@ def test_a_reply_goes_on_in_a_fresh_state(models):
 def test_it_drafts_by_itself_only_where_that_pays(models):
     same = {"logit_bias": {7: 99}, "max_tokens": 40}
     assert count_steps(models["int4"], speculate=False, **same) == 40
+    assert count_steps(models["int4"], **same) < count_steps(models["int4"], 16, **same) <= 40
     assert count_steps(models["int4"], speculate=True, **same) < 10
     assert count_steps(models["hybrid"], **same) == 40
 
