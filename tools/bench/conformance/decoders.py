@@ -20,7 +20,7 @@ NEW_TOKENS = 24
 EXPORTED = (
     hub.SMOL,
     "openai-community/gpt2",
-    "google/flan-t5-small",
+    hub.FLAN_T5,
     hub.WHISPER_TINY,
     hub.WHISPER_BASE,
 )

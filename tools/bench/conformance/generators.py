@@ -24,7 +24,6 @@ from quantc.builder.decoders.export import export_generator
 from quantc.builder.options import BuildOptions
 from quantc.builder.source import find_source
 
-TRANSLATOR = "google/flan-t5-small"
 PASSAGES, TOKENS_OF_PASSAGE = 6, 256
 MAX_CHANGE_OF_PERPLEXITY, LEAST_SAME_TRANSLATIONS = 0.02, 10
 MAX_DISTANCE = 2e-5
@@ -73,8 +72,8 @@ def check_perplexity(scratch: Path) -> bool:
 
 
 def check_translations(scratch: Path) -> bool:
-    generator = build_generator(TRANSLATOR, scratch, BuildOptions())
-    model, tokenizer = load(TRANSLATOR, transformers.AutoModelForSeq2SeqLM)
+    generator = build_generator(hub.FLAN_T5, scratch, BuildOptions())
+    model, tokenizer = load(hub.FLAN_T5, transformers.AutoModelForSeq2SeqLM)
     same = 0
     for sentence in sentences.EVALUATION:
         ids = torch.tensor([tokenizer.encode(f"Translate to German: {sentence}")])

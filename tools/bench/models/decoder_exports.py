@@ -32,20 +32,20 @@ def build_with_genai(name: str, precision: str, cache: Path) -> Path:
     return cached(cache / f"{Path(name).name}-genai-{precision}", build)
 
 
-def export_with_optimum(name: str, cache: Path) -> Path:
-    """A folder with weights in int8, as transformers.js publishes it."""
+def export_with_optimum(name: str, cache: Path, in_int8: bool = True) -> Path:
+    """A folder with weights in int8, as transformers.js publishes it, or else in float."""
+    export = partial(output_of, EXPORTER / "optimum-cli", "export", "onnx", "-m", name)
+    in_float = partial(cached, cache / f"{Path(name).name}-optimum-float", export)
 
-    def export(folder: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            output_of(EXPORTER / "optimum-cli", "export", "onnx", "-m", name, scratch)
-            shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*.onnx*"))
-            for part in "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx":
-                if (source := Path(scratch, part)).exists():
-                    quantization.quantize_dynamic(
-                        source, folder / part, extra_options={"EnableSubgraph": True}
-                    )
+    def quantize(folder: Path) -> None:
+        shutil.copytree(in_float(), folder, ignore=shutil.ignore_patterns("*.onnx*"))
+        for part in "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx":
+            if (source := in_float() / part).exists():
+                quantization.quantize_dynamic(
+                    source, folder / part, extra_options={"EnableSubgraph": True}
+                )
 
-    return cached(cache / f"{Path(name).name}-optimum-int8", export)
+    return cached(cache / f"{Path(name).name}-optimum-int8", quantize) if in_int8 else in_float()
 
 
 def convert_with_ctranslate2(name: str, cache: Path) -> Path:
