@@ -56,7 +56,7 @@ void qc_learn_from_choice(qc_reply_t *reply, int64_t token) {
  * read the weights, and each further one adds `cost`. A right guess saves a row's mean time. */
 static float find_break_even(const qc_context_t *context, size_t rows) {
   uint32_t dots = QC_FEATURE_AVX512_VNNI | QC_FEATURE_AVX_VNNI | QC_FEATURE_I8MM;
-  float cost = context->variant->features & dots ? 0.3F : 0.5F, count = (float)(int64_t)rows;
+  float cost = context->variant->features & dots ? 0.2F : 0.35F, count = (float)(int64_t)rows;
   return cost * count / (1 + cost * (count - 1));
 }
 
