@@ -2,6 +2,8 @@
 
 #include "append.h"
 
+#include "caches.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -40,32 +42,19 @@ qc_status_t qc_check_append(qc_context_t *context, const qc_append_t *append) {
   return check_tokens(context, append->state, append->tokens, append->count);
 }
 
-/* The last switch that a sequence of this length has passed, or zero. */
-static size_t find_switch(const qc_state_t *state, size_t length) {
-  const qc_array_t list = qc_generator_of(state)->switches;
-  const int64_t *switches = qc_table_at(state->model, list.offset);
-  size_t passed = 0;
-  for (size_t i = 0; i < list.count && (size_t)switches[i] < length; ++i)
-    passed = (size_t)switches[i];
-  return passed;
-}
-
 /* Goes back to the last token after which the caches and states can go on. */
 static void drop_stale_work(qc_state_t *state, size_t length) {
-  if (state->computed > length)
-    state->computed = length;
-  /* A position may have been computed from later tokens of its run, which a rewind has dropped. */
-  while (!qc_generator_of(state)->is_causal && state->computed > 0 &&
-         !state->run_ends[state->computed])
-    --state->computed;
-  size_t passed = find_switch(state, state->goal);
+  state->computed = qc_find_run_end(state, length);
+  size_t passed = qc_find_switch(state, state->goal);
   if (passed != state->passed_switch || state->computed < passed) {
     state->computed = 0;
     memset(state->run_ends, false, length + 1);
   }
   state->passed_switch = passed;
-  if (state->memory.snapshots.count > 0)
-    state->computed = qc_rewind_snapshots(&state->memory.snapshots, state->computed);
+  state->computed = qc_find_start(state, length);
+  qc_rewind_snapshots(&state->memory.snapshots, state->computed);
+  if (state->computed == 0)
+    qc_empty_caches(state);
 }
 
 /* Crossing a switch computes the whole sequence again. So where the scored tokens cross one, each
@@ -73,7 +62,7 @@ static void drop_stale_work(qc_state_t *state, size_t length) {
 static void set_goal(qc_appending_t *appending) {
   qc_state_t *state = appending->state;
   size_t next = larger(appending->first_scored, appending->reached + 1);
-  bool crosses = find_switch(state, next) != find_switch(state, appending->final_length);
+  bool crosses = qc_find_switch(state, next) != qc_find_switch(state, appending->final_length);
   state->goal = crosses ? next : appending->final_length;
   drop_stale_work(state, appending->reached);
 }
@@ -129,7 +118,7 @@ static bool locate_buffers(qc_state_t *state) {
     const qc_storage_t *storage = &memory->storage[i];
     char **pair = &memory->buffers[2 * i];
     if (qc_state_records(state)[i].kind != QC_STATE_REPLACED) {
-      pair[0] = storage->data;
+      pair[0] = memory->pages.data + storage->offset;
     } else if (next) {
       pair[0] = qc_latest_snapshot(&memory->snapshots) + storage->offset;
       pair[1] = next + storage->offset;
@@ -146,6 +135,7 @@ qc_status_t qc_set_up_run(qc_context_t *context, qc_state_t *state, size_t at, s
   if (!locate_buffers(state))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate %zu bytes for the states",
                    memory->snapshots.bytes);
+  qc_prepare_caches(state, at, at + chunk);
   memory->inputs[generator->new_tokens] = qc_list_tokens(state->tokens + at, chunk);
   memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, at);
   return QC_OK;

@@ -2,8 +2,8 @@
 
 #include "context.h"
 #include "affinity.h"
+#include "caches.h"
 #include "sampling.h"
-#include "state.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -237,4 +237,11 @@ const qc_api_t qc_runtime_v1 = {
     .destroy_beams = qc_destroy_beams,
     .advance_beams = qc_advance_beams,
     .read_beam = qc_read_beam,
+    .copy_prefix = qc_copy_prefix,
+    .assign = qc_assign_state,
+    .reusable = qc_count_reusable,
+    .state_bytes = qc_count_state_bytes,
+    .model_state_bytes = qc_count_model_bytes,
+    .bytes_for = qc_bound_state_bytes,
+    .bytes_to_reach = qc_bound_added_bytes,
 };

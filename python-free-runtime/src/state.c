@@ -2,6 +2,9 @@
 
 #include "state.h"
 
+#include "caches.h"
+#include "virtual_memory.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,17 +15,11 @@ static size_t count_encoder_inputs(const qc_state_t *state) {
   return qc_generator_of(state)->encoder_inputs.count;
 }
 
-/* The position of one of the encoder's inputs among those of the model. */
-static uint32_t locate_encoder_input(const qc_state_t *state, size_t index) {
-  const uint32_t *list = qc_table_at(state->model, qc_generator_of(state)->encoder_inputs.offset);
-  return list[index];
-}
-
 /* Gives `to` the shape of `from`, and a copy of any data. Returns false if memory is short. */
-static bool copy_tensor(qc_tensor_t *to, const qc_tensor_t *from) {
+static bool copy_tensor(qc_account_t *account, qc_tensor_t *to, const qc_tensor_t *from) {
   *to = *from;
   to->bytes = from->data ? from->bytes : 0;
-  to->data = qc_map_zeros(to->bytes);
+  to->data = qc_create_block(account, to->bytes);
   if (to->data && from->data)
     memcpy(to->data, from->data, to->bytes);
   return to->data != NULL;
@@ -43,19 +40,20 @@ const int64_t *qc_configured_tokens(const qc_model_t *model, qc_token_role_t rol
 
 void qc_destroy_state(qc_state_t *state) {
   qc_sequence_memory_t *memory = &state->memory;
-  for (size_t i = 0; memory->inputs && i < count_encoder_inputs(state); ++i) {
-    const qc_tensor_t *input = &memory->inputs[locate_encoder_input(state, i)];
-    qc_unmap(input->data, input->bytes);
-  }
-  for (size_t i = 0; memory->storage && i < count_states(state); ++i)
-    qc_unmap(memory->storage[i].data, memory->storage[i].bytes);
-  qc_unmap(memory->logits.data, memory->logits.bytes);
+  for (size_t i = 0; memory->inputs && i < count_encoder_inputs(state); ++i)
+    qc_release_block(qc_encoder_input(state, i)->data);
+  qc_release_block(memory->logits.data);
+  qc_lock_sharing();
+  qc_free_pages(&memory->pages);
+  qc_unlock_sharing();
   qc_free_snapshots(&memory->snapshots);
   free(memory->inputs);
   free(memory->storage);
   free((void *)memory->buffers);
   free(state->tokens);
+  free(state->writers);
   free(state->run_ends);
+  qc_close_account(state->account);
   free(state);
 }
 
@@ -68,6 +66,8 @@ qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created) {
     return QC_OUT_OF_RESOURCES;
   *state = (qc_state_t){.api = model->api,
                         .model = model,
+                        .account = qc_open_account(model),
+                        .writers = calloc(qc_context_length(model), sizeof *state->writers),
                         .tokens = calloc(qc_context_length(model), sizeof *state->tokens),
                         .run_ends = calloc(qc_context_length(model) + 1, sizeof *state->run_ends)};
   /* One more than needed, since allocating nothing may give NULL. */
@@ -75,8 +75,8 @@ qc_status_t qc_create_state(const qc_model_t *model, qc_state_t **created) {
   memory->inputs = calloc(count_inputs(state), sizeof *memory->inputs);
   memory->storage = calloc(count_states(state) + 1, sizeof *memory->storage);
   memory->buffers = (char **)calloc(2 * count_states(state) + 1, sizeof *memory->buffers);
-  if (!state->tokens || !state->run_ends || !memory->inputs || !memory->storage ||
-      !memory->buffers) {
+  if (!state->account || !state->writers || !state->tokens || !state->run_ends || !memory->inputs ||
+      !memory->storage || !memory->buffers) {
     qc_destroy_state(state);
     return QC_OUT_OF_RESOURCES;
   }
@@ -110,7 +110,7 @@ static bool fill_mask(const qc_context_t *context, qc_state_t *state, size_t ind
   const qc_port_record_t *ports = qc_table_at(state->model, state->model->tables->inputs.offset);
   qc_tensor_t *mask = &state->memory.inputs[index];
   mask->bytes = (size_t)context->sizes[ports[index].bytes];
-  mask->data = qc_map_zeros(mask->bytes);
+  mask->data = qc_create_block(state->account, mask->bytes);
   if (!mask->data)
     return false;
   const float real = 1;
@@ -124,28 +124,27 @@ static bool fill_mask(const qc_context_t *context, qc_state_t *state, size_t ind
 /* The context has bound the sizes of the state's inputs. Returns false if memory is short. */
 static bool allocate_storage(const qc_context_t *context, qc_state_t *state) {
   const int64_t *sizes = context->sizes;
-  size_t snapshot_bytes = 0;
+  qc_sequence_memory_t *memory = &state->memory;
+  size_t snapshot_bytes = 0, page = qc_page_bytes();
   bool has_snapshots = false;
   for (size_t i = 0; i < count_states(state); ++i) {
     const qc_state_record_t *record = &qc_state_records(state)[i];
-    qc_storage_t *storage = &state->memory.storage[i];
-    *storage = (qc_storage_t){.offset = snapshot_bytes,
-                              .bytes = (size_t)sizes[record->bytes],
-                              .segments = (size_t)sizes[record->segments],
-                              .segment_bytes = (size_t)sizes[record->segment_bytes],
-                              .step_bytes = (size_t)sizes[record->step_bytes]};
-    if (record->kind == QC_STATE_REPLACED) {
-      has_snapshots = true;
-      snapshot_bytes += qc_align_up(storage->bytes);
-      if (snapshot_bytes > PTRDIFF_MAX / 2)
-        return false;
-      continue;
-    }
-    storage->data = qc_map_zeros(storage->bytes);
-    if (!storage->data)
+    bool is_replaced = record->kind == QC_STATE_REPLACED;
+    size_t *total = is_replaced ? &snapshot_bytes : &memory->cache_bytes;
+    size_t bytes = (size_t)sizes[record->bytes];
+    memory->storage[i] = (qc_storage_t){
+        .offset = *total,
+        .bytes = bytes,
+        .segments = record->kind == QC_STATE_CACHE ? (size_t)sizes[record->segments] : 1,
+        .segment_bytes = (size_t)sizes[record->segment_bytes],
+        .step_bytes = (size_t)sizes[record->step_bytes]};
+    has_snapshots |= is_replaced;
+    *total += is_replaced ? qc_align_up(bytes) : (bytes + QC_OVERREAD + page - 1) / page * page;
+    if (*total > PTRDIFF_MAX / 2)
       return false;
   }
-  return !has_snapshots || qc_start_snapshots(&state->memory.snapshots, snapshot_bytes);
+  return qc_create_pages(&memory->pages, state->account, memory->cache_bytes) &&
+         (!has_snapshots || qc_start_snapshots(&memory->snapshots, state->account, snapshot_bytes));
 }
 
 /* Gives a new state its memory, for these inputs of an encoder. */
@@ -156,9 +155,9 @@ static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_te
   memory->inputs[generator->new_tokens] = qc_list_tokens(state->tokens, 1);
   memory->inputs[generator->earlier_tokens] = qc_list_tokens(state->tokens, 0);
   for (size_t i = 0; i < count_encoder_inputs(state); ++i) {
-    uint32_t index = locate_encoder_input(state, i);
+    uint32_t index = qc_locate_encoder_input(state, i);
     if (!(lacks_mask && index == generator->optional_mask) &&
-        !copy_tensor(&memory->inputs[index], inputs++))
+        !copy_tensor(state->account, &memory->inputs[index], inputs++))
       return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the encoder's inputs");
   }
   if (lacks_mask)
@@ -167,7 +166,7 @@ static qc_status_t prepare(qc_context_t *context, qc_state_t *state, const qc_te
     return QC_INVALID_ARGUMENT;
   if (lacks_mask && !fill_mask(context, state, generator->optional_mask))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the encoder's mask");
-  memory->logits.data = qc_map_zeros(memory->logits.bytes);
+  memory->logits.data = qc_create_block(state->account, memory->logits.bytes);
   if (!memory->logits.data || !allocate_storage(context, state))
     return qc_fail(context, QC_OUT_OF_RESOURCES, "cannot allocate the cache for %zu tokens",
                    qc_context_length(state->model));
@@ -190,7 +189,13 @@ qc_status_t qc_set_inputs(qc_context_t *context, qc_state_t *state, const qc_ten
   qc_status_t status = prepare(context, fresh, inputs, lacks_mask);
   if (!status) {
     qc_state_t old = *state;
-    *state = (qc_state_t){old.api, old.model, old.tokens, old.run_ends, .memory = fresh->memory};
+    *state = (qc_state_t){old.api,
+                          old.model,
+                          old.account,
+                          old.tokens,
+                          old.writers,
+                          old.run_ends,
+                          .memory = fresh->memory};
     fresh->memory = old.memory;
   }
   qc_destroy_state(fresh);
@@ -213,58 +218,6 @@ qc_status_t qc_rewind(qc_state_t *state, size_t length) {
   state->has_logits &= length == state->length;
   state->length = length;
   state->paused_in = NULL;
-  return QC_OK;
-}
-
-/* Copies only what `length` positions take of a cache, since the rest has no pages yet. */
-static bool copy_storage(qc_storage_t *to, const qc_storage_t *from,
-                         const qc_state_record_t *record, size_t length) {
-  *to = *from;
-  if (!from->data)
-    return true;
-  to->data = qc_map_zeros(to->bytes);
-  if (!to->data)
-    return false;
-  if (record->kind == QC_STATE_CONSTANT) {
-    memcpy(to->data, from->data, length > 0 ? to->bytes : 0);
-    return true;
-  }
-  size_t used = (length + record->step_positions - 1) / record->step_positions * to->step_bytes;
-  for (size_t i = 0; i < to->segments; ++i)
-    memcpy(to->data + i * to->segment_bytes, from->data + i * to->segment_bytes,
-           used < to->segment_bytes ? used : to->segment_bytes);
-  return true;
-}
-
-static bool copy_memory(qc_state_t *copy, const qc_state_t *state) {
-  qc_sequence_memory_t *to = &copy->memory;
-  const qc_sequence_memory_t *from = &state->memory;
-  bool copied = copy_tensor(&to->logits, &from->logits);
-  for (size_t i = 0; copied && i < count_encoder_inputs(state); ++i) {
-    uint32_t index = locate_encoder_input(state, i);
-    copied = copy_tensor(&to->inputs[index], &from->inputs[index]);
-  }
-  for (size_t i = 0; copied && i < count_states(state); ++i)
-    copied = copy_storage(&to->storage[i], &from->storage[i], &qc_state_records(state)[i],
-                          copy->computed);
-  return copied && qc_copy_snapshot(&to->snapshots, &from->snapshots, copy->computed);
-}
-
-qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created) {
-  qc_status_t status = qc_create_state(state->model, created);
-  if (status)
-    return status;
-  qc_state_t *copy = *created;
-  memcpy(copy->tokens, state->tokens, state->length * sizeof *copy->tokens);
-  memcpy(copy->run_ends, state->run_ends, (state->length + 1) * sizeof *copy->run_ends);
-  copy->length = state->length;
-  copy->computed = state->computed < state->length ? state->computed : state->length;
-  copy->passed_switch = state->passed_switch;
-  copy->has_logits = state->has_logits;
-  if (state->memory.logits.data && !copy_memory(copy, state)) {
-    qc_destroy_state(copy);
-    *created = NULL;
-    return QC_OUT_OF_RESOURCES;
-  }
+  qc_trim_caches(state);
   return QC_OK;
 }

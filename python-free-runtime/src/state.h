@@ -4,21 +4,28 @@
 #define QUANTC_RUNTIME_STATE_H
 
 #include "context.h"
+#include "pages.h"
 #include "snapshots.h"
 
 /* The memory of one cache or state, with the sizes of its qc_state_record_t. */
 typedef struct qc_storage {
-  /* NULL for a replaced state, which lies at `offset` in each snapshot. */
-  char *data;
+  /* In the pages, or for a replaced state in each snapshot. */
   size_t offset;
   size_t bytes, segments, segment_bytes, step_bytes;
 } qc_storage_t;
 
 /* All the memory whose size depends on the encoder's inputs. It is empty until they are set. */
 typedef struct qc_sequence_memory {
-  /* This owns the data of the logits, and that of the encoder's inputs. */
+  /* The data of the logits and of the encoder's inputs are blocks. */
   qc_tensor_t *inputs, logits;
   qc_storage_t *storage;
+  /* All caches and constant states, which take `cache_bytes` when they are full. */
+  qc_pages_t pages;
+  size_t cache_bytes;
+  /* No later position has pages. */
+  size_t held;
+  /* Windows have dropped positions that a run would need if it started before this. */
+  size_t earliest_start;
   qc_snapshots_t snapshots;
   /* The buffers that QC_IN_STATE names, for the run that is under way. */
   char **buffers;
@@ -27,7 +34,10 @@ typedef struct qc_sequence_memory {
 struct qc_state {
   const qc_api_t *api;
   const qc_model_t *model;
+  qc_account_t *account;
   int64_t *tokens;
+  /* For each position, the number of the run that computed it, in this state or in a source. */
+  uint64_t *writers;
   /* For each number of tokens, whether a run of the model ended there. */
   bool *run_ends;
   size_t length;
@@ -49,6 +59,16 @@ static inline const qc_generator_t *qc_generator_of(const qc_state_t *state) {
 
 static inline const qc_state_record_t *qc_state_records(const qc_state_t *state) {
   return qc_table_at(state->model, qc_generator_of(state)->states.offset);
+}
+
+/* The position of one of the encoder's inputs among those of the model. */
+static inline uint32_t qc_locate_encoder_input(const qc_state_t *state, size_t index) {
+  const uint32_t *list = qc_table_at(state->model, qc_generator_of(state)->encoder_inputs.offset);
+  return list[index];
+}
+
+static inline qc_tensor_t *qc_encoder_input(const qc_state_t *state, size_t index) {
+  return &state->memory.inputs[qc_locate_encoder_input(state, index)];
 }
 
 static inline qc_tensor_t qc_list_tokens(int64_t *tokens, size_t count) {
@@ -77,5 +97,7 @@ const int64_t *qc_tokens(const qc_state_t *state, size_t *count);
 const float *qc_logits(const qc_state_t *state, size_t *count);
 qc_status_t qc_rewind(qc_state_t *state, size_t length);
 qc_status_t qc_copy_state(const qc_state_t *state, qc_state_t **created);
+qc_status_t qc_copy_prefix(const qc_state_t *state, size_t length, qc_state_t **created);
+qc_status_t qc_assign_state(qc_state_t *to, const qc_state_t *from);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "Variant.h"
 
+#include "quantc/Analysis/CacheReach.h"
 #include "quantc/CodeGen/Emit/Sizes.h"
 #include "quantc/CodeGen/Object/Object.h"
 #include "quantc/Dialect/Generation.h"
@@ -69,12 +70,14 @@ static qc_array_t writeStates(TableWriter &tables, plan::SignatureOp signature) 
     qc_size_id_t none = tables.sizes.add(0);
     uint32_t kind =
         port.getKind() == plan::StateKind::Constant ? QC_STATE_CONSTANT : QC_STATE_REPLACED;
+    auto reach = port->getAttrOfType<IntegerAttr>(kReachAttr);
     if (plan::GrowthAttr growth = port.getGrowthAttr())
       states.push_back({QC_STATE_CACHE, addSize(port.getBytes()), addSize(growth.getSegments()),
                         addSize(growth.getSegmentBytes()), addSize(growth.getStepBytes()),
-                        static_cast<uint32_t>(growth.getStepPositions())});
+                        static_cast<uint32_t>(growth.getStepPositions()),
+                        static_cast<uint32_t>(reach ? reach.getInt() : 0)});
     else
-      states.push_back({kind, addSize(port.getBytes()), none, none, none, 0});
+      states.push_back({kind, addSize(port.getBytes()), none, none, none, 0, 0});
   }
   return tables.addArray(states);
 }

@@ -3,6 +3,7 @@
 
 #include "StateStorage.h"
 
+#include "quantc/Analysis/CacheReach.h"
 #include "quantc/Target/Multiplier.h"
 #include "quantc/Target/Target.h"
 
@@ -55,11 +56,14 @@ void StateStorage::describe(ImplicitLocOpBuilder &builder) const {
          position);
   }
   StateOp op = state;
-  plan::StatePortOp::create(builder, op.getPast(),
-                            cache        ? plan::StateKind::Cache
-                            : isConstant ? plan::StateKind::Constant
-                                         : plan::StateKind::Replaced,
-                            isPacked, getTensorType(full, element), inBytes(elements), growth);
+  auto port =
+      plan::StatePortOp::create(builder, op.getPast(),
+                                cache        ? plan::StateKind::Cache
+                                : isConstant ? plan::StateKind::Constant
+                                             : plan::StateKind::Replaced,
+                                isPacked, getTensorType(full, element), inBytes(elements), growth);
+  if (std::optional<int64_t> reach = findReach(op))
+    port->setAttr(kReachAttr, builder.getI64IntegerAttr(*reach));
 
   TokenCounts tokens = TokenCounts::of(op->getParentOfType<func::FuncOp>());
   Dim margin =

@@ -225,6 +225,8 @@ typedef struct qc_state_record {
    * `step_positions` positions that are begun. */
   qc_size_id_t segments, segment_bytes, step_bytes;
   uint32_t step_positions;
+  /* If not zero, a run reads at most this many of the positions before its own. */
+  uint32_t reach;
 } qc_state_record_t;
 
 #define QC_NO_INPUT UINT32_MAX

@@ -62,6 +62,13 @@ typedef struct qc_api {
   void (*destroy_beams)(qc_beams_t *);
   qc_status_t (*advance_beams)(qc_context_t *, qc_beams_t *, int *);
   const int64_t *(*read_beam)(const qc_beams_t *, size_t, size_t *, float *);
+  qc_status_t (*copy_prefix)(const qc_state_t *, size_t, qc_state_t **);
+  qc_status_t (*assign)(qc_state_t *, const qc_state_t *);
+  size_t (*reusable)(const qc_state_t *, size_t);
+  size_t (*state_bytes)(const qc_state_t *);
+  size_t (*model_state_bytes)(const qc_model_t *);
+  size_t (*bytes_for)(const qc_state_t *, size_t);
+  size_t (*bytes_to_reach)(const qc_state_t *, size_t);
 } qc_api_t;
 
 static inline const qc_api_t *qc_api_of(const void *handle) {
@@ -329,6 +336,35 @@ QC_API void qc_state_reset(qc_state_t *state) { (void)qc_state_rewind(state, 0);
 
 QC_API qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy) {
   return qc_api_of(state)->copy(state, copy);
+}
+
+QC_API qc_status_t qc_state_copy_prefix(const qc_state_t *state, size_t length, qc_state_t **copy) {
+  *copy = NULL;
+  return QC_CALL_SINCE(4, state, copy_prefix(state, length, copy));
+}
+
+QC_API qc_status_t qc_state_assign(qc_state_t *to, const qc_state_t *from) {
+  return QC_CALL_SINCE(4, to, assign(to, from));
+}
+
+QC_API size_t qc_state_reusable(const qc_state_t *state, size_t length) {
+  return qc_has_revision(state, 4) ? qc_api_of(state)->reusable(state, length) : 0;
+}
+
+QC_API size_t qc_state_bytes(const qc_state_t *state) {
+  return qc_has_revision(state, 4) ? qc_api_of(state)->state_bytes(state) : 0;
+}
+
+QC_API size_t qc_model_state_bytes(const qc_model_t *model) {
+  return qc_has_revision(model, 4) ? qc_api_of(model)->model_state_bytes(model) : 0;
+}
+
+QC_API size_t qc_state_bytes_for(const qc_state_t *state, size_t length) {
+  return qc_has_revision(state, 4) ? qc_api_of(state)->bytes_for(state, length) : 0;
+}
+
+QC_API size_t qc_state_bytes_to_reach(const qc_state_t *state, size_t length) {
+  return qc_has_revision(state, 4) ? qc_api_of(state)->bytes_to_reach(state, length) : 0;
 }
 
 /* NOLINTEND(modernize-use-nullptr,misc-definitions-in-headers) */

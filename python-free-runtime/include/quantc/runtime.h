@@ -451,8 +451,37 @@ QC_API qc_status_t qc_state_rewind(qc_state_t *state, size_t length);
 /* Drops all tokens, and keeps the encoder's inputs. */
 QC_API void qc_state_reset(qc_state_t *state);
 
-/* Creates a state that goes on as `state` would. The caller owns it; on failure it is NULL. */
+/* Creates a state that goes on as `state` would. The caller owns it; on failure it is NULL. The two
+ * share the memory of their tokens, and may be changed or destroyed in any order and on any
+ * threads. Several threads may copy one state at once, while none changes it. */
 QC_API qc_status_t qc_state_copy(const qc_state_t *state, qc_state_t **copy);
+
+/* As qc_state_copy, followed by a rewind of the copy. */
+QC_API qc_status_t qc_state_copy_prefix(const qc_state_t *state, size_t length, qc_state_t **copy);
+
+/* Makes `to` go on as `from` would. If both stem from one state, this copies only the positions
+ * since they parted, which for a few is far cheaper than qc_state_copy. After a failure `to` has
+ * the tokens that it had. QC_INVALID_ARGUMENT means that the two are of different models. */
+QC_API qc_status_t qc_state_assign(qc_state_t *to, const qc_state_t *from);
+
+/* How many tokens the next append would not compute again after a rewind to `length`. A snapshot or
+ * a window can make that fewer than `length`. This and the next four give zero for a model from
+ * before revision 4. */
+QC_API size_t qc_state_reusable(const qc_state_t *state, size_t length);
+
+/* The bytes of caches, snapshots, logits and inputs that the state holds alone, so that destroying
+ * it would free them. */
+QC_API size_t qc_state_bytes(const qc_state_t *state);
+
+/* The same for all states of the model together. What they share is counted once. */
+QC_API size_t qc_model_state_bytes(const qc_model_t *model);
+
+/* The most that a sequence of `length` tokens holds, if it shares nothing and has the encoder's
+ * inputs of `state`. Those must have been set, or a token appended. */
+QC_API size_t qc_state_bytes_for(const qc_state_t *state, size_t length);
+
+/* The most by which qc_model_state_bytes grows while appends bring the state to `length` tokens. */
+QC_API size_t qc_state_bytes_to_reach(const qc_state_t *state, size_t length);
 
 #ifdef __cplusplus
 }

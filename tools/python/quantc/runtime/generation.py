@@ -19,7 +19,7 @@ from .beams import Beam, BeamSearch, Steps, run_to_end
 from .contexts import Context, Contexts
 from .decoding import Decoding, advance_all
 from .element_types import get_type_code
-from .library import Library, RunError, Tensor, copy_array
+from .library import Library, RunError, Status, Tensor, copy_array, describe_status
 from .model import Port, make_seed, read_ports, to_array
 from .sampling import NO_LOGITS, Sampler, Score, check_tokens, score_logits
 from .stepping import Append, append_all
@@ -33,6 +33,12 @@ _START_TOKEN, _END_TOKENS = 0, 1
 def _destroy(api: ctypes.CDLL, handle: c_void_p, owner: Contexts) -> None:
     """`owner` keeps the library loaded until now."""
     api.qc_state_destroy(handle)
+
+
+def _check_revision(status: int) -> int:
+    if status == Status.OUTDATED_MODEL:
+        raise RunError(describe_status(status))
+    return status
 
 
 class State:
@@ -155,14 +161,57 @@ class State:
     def reset(self) -> None:
         self.rewind(0)
 
-    def copy(self) -> "State":
+    def copy(self, length: int | None = None) -> "State":
+        """A state with the same tokens, or only the first `length`, that shares their memory."""
+        api = self._api
+
+        def copy_prefix(handle: c_void_p, created: Any) -> int:
+            return _check_revision(api.qc_state_copy_prefix(handle, c_size_t(kept), created))
+
         with self._lock:
             self._append_pending()
-            copy = State(self._api, self._contexts, self._api.qc_state_copy, self._handle)
-            copy._reply_start = self._reply_start
+            count = self._count_tokens()
+            kept = count if length is None else operator.index(length)
+            if not 0 <= kept <= count:
+                raise RunError(f"the state has no {length} tokens to copy")
+            make = api.qc_state_copy if kept == count else copy_prefix
+            copy = State(api, self._contexts, make, self._handle)
+            copy._reply_start = self._reply_start if kept == count else None
         return copy
 
     __copy__ = copy
+
+    def assign(self, other: "State") -> None:
+        """Becomes equal to `other`. That is cheap if the two parted only a few tokens ago."""
+        with _use_states((self, other)):
+            status = _check_revision(self._api.qc_state_assign(self._handle, other._handle))
+            if status == Status.INVALID_ARGUMENT:
+                raise RunError("the state belongs to another model")
+            if status:
+                raise MemoryError("cannot allocate a state")
+            self._pending, self._reply_start, self._reply = None, other._reply_start, object()
+
+    def _measure(self, function: Any, *lengths: int) -> int:
+        with self._lock:
+            self._append_pending()
+            return int(function(self._handle, *(c_size_t(max(x, 0)) for x in lengths)))
+
+    def count_reusable(self, length: int) -> int:
+        """How many tokens would not be computed again after `rewind(length)` or `copy(length)`."""
+        return self._measure(self._api.qc_state_reusable, length)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that this state holds alone."""
+        return self._measure(self._api.qc_state_bytes)
+
+    def nbytes_for(self, length: int) -> int:
+        """The most that a sequence of this length holds, with the same inputs of the encoder."""
+        return self._measure(self._api.qc_state_bytes_for, length)
+
+    def nbytes_to_reach(self, length: int) -> int:
+        """The most by which `Generator.state_bytes` grows while this state grows to that length."""
+        return self._measure(self._api.qc_state_bytes_to_reach, length)
 
 
 @contextlib.contextmanager
@@ -210,6 +259,11 @@ class Generator:
         self.tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
         self.end_tokens = self._read_tokens(_END_TOKENS)
         self.start_tokens = self._read_tokens(_START_TOKEN)
+
+    @property
+    def state_bytes(self) -> int:
+        """The memory that all states of the model hold. What they share is counted once."""
+        return int(self._api.qc_model_state_bytes(self._model))
 
     def _read_tokens(self, role: int) -> list[int]:
         count = c_size_t()

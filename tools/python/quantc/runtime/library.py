@@ -79,8 +79,10 @@ def load_api() -> ctypes.CDLL:
         getattr(api, f"qc_{text}").restype = c_char_p
     for pointer in "library_model", "model_tokens", "state_tokens", "state_logits", "beams_result":
         getattr(api, f"qc_{pointer}").restype = c_void_p
-    for size in "model_output_count", "model_context_length":
+    for size in "model_output_count", "model_context_length", "model_state_bytes":
         getattr(api, f"qc_{size}").restype = c_size_t
+    for size in "reusable", "bytes", "bytes_for", "bytes_to_reach":
+        getattr(api, f"qc_state_{size}").restype = c_size_t
     return api
 
 
