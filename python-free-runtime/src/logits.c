@@ -30,7 +30,7 @@ bool qc_create_workspace(qc_workspace_t *workspace, size_t count, uint32_t featu
   workspace->candidates = malloc((count + 1) * (sizeof(qc_candidate_t) + 2 * sizeof(float)));
   if (!workspace->candidates)
     return false;
-  workspace->ruled = (float *)(void *)(workspace->candidates + count);
+  workspace->ruled = (float *)(workspace->candidates + count);
   workspace->weights = workspace->ruled + count;
   return true;
 }

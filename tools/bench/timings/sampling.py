@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from common.flags import make_parser, parse_flags
 from common.measure import median_ratio, print_verdict, time_in_turns
 from common.programs import Compiled
@@ -22,6 +24,7 @@ CHOICES: dict[str, dict[str, Any]] = {
     "temperature 0.7, top_p 0.9": {"temperature": 0.7, "top_p": 0.9},
     "temperature 1, top_p 0.95": {"temperature": 1, "top_p": 0.95},
     "top_k 50, with penalties": {"top_k": 50, "repetition_penalty": 1.1, "presence_penalty": 1},
+    "greedy, with a mask": {"allowed": np.arange(1 << 18) % 3 == 0},
     "greedy, with 5 logprobs": {"logprobs": 5},
 }
 PASSAGE = sentences.passage(sentences.EVALUATION[:7], 0)

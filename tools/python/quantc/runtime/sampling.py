@@ -72,7 +72,7 @@ def make_score_table(rows: int, top_count: int, vocabulary: int) -> NDArray[Any]
 
 
 def read_scores(table: NDArray[Any]) -> list[Score]:
-    return [Score(*own, [x for x in top if x[0] >= 0]) for own, *top in table.tolist()]
+    return [Score(own[0], own[1], [x for x in top if x[0] >= 0]) for own, *top in table.tolist()]
 
 
 def score_logits(model: c_void_p, logits: ArrayLike, tokens: ArrayLike, top: int) -> list[Score]:
