@@ -208,12 +208,10 @@ static bool replace_beams(const qc_beams_t *search, size_t count) {
       continue;
     while (spare->is_live)
       ++spare;
-    qc_state_t *copy = NULL;
-    if (qc_copy_state(parent->state, &copy))
+    if (spare->state ? qc_assign_state(spare->state, parent->state)
+                     : qc_copy_state(parent->state, &spare->state))
       return false;
-    if (spare->state)
-      qc_destroy_state(spare->state);
-    *spare = (beam_t){copy, next->token, next->score, true};
+    *spare = (beam_t){spare->state, next->token, next->score, true};
   }
   return true;
 }

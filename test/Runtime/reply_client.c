@@ -2,10 +2,12 @@
  */
 
 #include "expect.h"
-#include "model.h"
+#include "quantc/runtime.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+const qc_model_t *model_get(void);
 
 enum { REPLIES = 4, PROMPT = 6, LENGTH = 40, TOP = 3 };
 static const int64_t prompt[PROMPT] = {3, 1, 4, 3, 1, 4}, ends[] = {2};

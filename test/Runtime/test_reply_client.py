@@ -18,8 +18,17 @@ def build_client(folder, target, *flags, from_sources=False):
         runtime = re.search(r"qc_runtime_\w+", call("llvm-nm-22", archive).stdout)[0]
         call("ar", "d", archive, "runtime.o")
         flags = *flags, f"-Dqc_runtime_v1={runtime}", *(RUNTIME / "src").glob("*.c")
-    includes = "-I", folder, "-I", RUNTIME / "include"
-    call("clang-22", "-fuse-ld=lld", *includes, *flags, CLIENT, archive, "-o", program)
+    call(
+        "clang-22",
+        "-fuse-ld=lld",
+        "-I",
+        RUNTIME / "include",
+        *flags,
+        CLIENT,
+        archive,
+        "-o",
+        program,
+    )
     return program
 
 
