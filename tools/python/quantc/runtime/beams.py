@@ -5,16 +5,14 @@ import math
 import operator
 from collections.abc import Collection, Generator
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from .contexts import Context, Contexts
 from .library import RunError, copy_array, load_api
 from .sampling import NO_LOGITS, NO_TOKEN_LEFT, Rules, RulesRecord, check_status
-
-if TYPE_CHECKING:
-    from .generation import State
+from .state import State
 
 _Result = TypeVar("_Result")
 # Work that pauses after each run of the model, so that a server can do other work in between.
@@ -101,7 +99,7 @@ class BeamSearch:
             forced_end_count=len(self._forced),
         )
 
-    def run(self, contexts: Contexts, state: "State", context_length: int) -> Steps[list[Beam]]:
+    def run(self, contexts: Contexts, state: State, context_length: int) -> Steps[list[Beam]]:
         """Searches from a copy of the state, which the first step takes."""
         api, search, finished = load_api(), c_void_p(), c_int()
 

@@ -4,7 +4,7 @@ import ctypes
 import operator
 from collections.abc import Collection, Sequence
 from ctypes import byref, c_size_t, c_void_p
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,7 @@ from .sampling import (
     make_score_table,
     read_scores,
 )
-
-if TYPE_CHECKING:
-    from .generation import State
+from .state import State
 
 Ending = Literal["stop", "length", "error"]
 # In the order of qc_ending_t.
@@ -160,7 +158,7 @@ class Decoding:
             return []
         return read_scores(self._table[begin - self._first_scored : end - self._first_scored])
 
-    def _prepare(self, state: "State") -> None:
+    def _prepare(self, state: State) -> None:
         record, self.chosen = self._record, []
         record.state, record.max_chunk = state._handle, self.max_chunk
         record.max_draft = self.max_draft if self._may_draft else 0
@@ -183,7 +181,7 @@ class Decoding:
             except RunError as error:
                 self.error = error
 
-    def _advance_outdated(self, context: Context, state: "State") -> None:
+    def _advance_outdated(self, context: Context, state: State) -> None:
         """A library of quantc 0.1 has no steps, so this appends and then chooses one token."""
         record = self._record
         if record.scores:
@@ -199,7 +197,7 @@ class Decoding:
             record.ending = _ENDINGS.index("length")
 
 
-def advance_all(context: Context, pairs: Sequence[tuple[Decoding, "State"]]) -> None:
+def advance_all(context: Context, pairs: Sequence[tuple[Decoding, State]]) -> None:
     """The caller holds the states' locks."""
     for reply, state in pairs:
         if reply.ending:
