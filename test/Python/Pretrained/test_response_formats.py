@@ -95,6 +95,13 @@ def test_no_way_around_a_schema(stage, schema, text):
         stage.play(text, response_format=ask_for(schema))
 
 
+@pytest.mark.parametrize(
+    "schema", [{"const": "a\x01"}, {"const": "a\x7f"}, {"type": "string", "pattern": r"^a\x01$"}]
+)
+def test_control_characters_are_kept(stage, schema):
+    jsonschema.validate(json.loads(stage.babble(0, response_format=ask_for(schema)).text), schema)
+
+
 def test_a_model_that_thinks_first():
     ending = "{{ start }}{# </think> #}"
     stage = Stage(NO_CALLS + ending)
@@ -126,6 +133,7 @@ def chain(links):
         ({"properties": {"a": {"minimun": 1}}}, "schema/properties/a/minimun cannot be"),
         ({"format": "shoe-size"}, "Unknown format: shoe-size$"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf .* not supported$"),
+        ({"minProperties": 2}, "a key may repeat"),
         ({"pattern": "(?=a)"}, "look-around"),
         ({"enum": [2**53 + 1]}, "cannot be enforced exactly"),
         ({"minimum": float("nan")}, "NaN"),

@@ -1,6 +1,7 @@
 """Checks a JSON schema, and reduces it to the keywords that a grammar enforces."""
 
 import json
+import re
 from typing import Any
 
 from ...runtime.library import RunError
@@ -29,8 +30,10 @@ _MOST_REFERENCES = 256
 _MOST_CHARACTERS = 200_000
 # Models indent in these ways. With no bound, a small one may write spaces until it is cut off.
 _WHITESPACE = r"\x20|\n[\x20\t]{0,24}"
-# With \u, a key could spell a declared property in another way, and so escape its schema.
+# With \u, a key could spell a declared property in another way, and so escape its schema. But
+# without it, llguidance silently drops the control characters that a constant or a pattern names.
 _ESCAPES = 'nrbtf\\"'
+_CONTROL_CHARACTER = re.compile(r"\\u00([01]|7f)|\\\\([xuUav]|p\{C)|:cntrl:")
 
 
 def _is_rounded(value: Any) -> bool:
@@ -50,6 +53,8 @@ def _find_fault(keyword: str, value: Any) -> str | None:
         return "cannot be enforced; leave it out"
     if keyword == "$ref" and not str(value).startswith("#"):
         return "points outside the schema, and nothing is fetched; put the definition in $defs"
+    if keyword == "minProperties" and value not in (0, 1):
+        return "cannot be enforced above 1, since a key may repeat; use `required`"
     if _is_rounded(value):
         return "has a number beyond 2**53, which cannot be enforced exactly"
     return None
@@ -104,9 +109,10 @@ class SchemaReader:
 
 def write_json_rule(schema: Any, *, is_strict: bool) -> str:
     """The body of a grammar's rule for the values that fit a reduced schema."""
+    escapes = f"{_ESCAPES}u" if _CONTROL_CHARACTER.search(json.dumps(schema)) else _ESCAPES
     options = {
         "whitespace_pattern": _WHITESPACE,
-        "json_allowed_escapes": _ESCAPES,
+        "json_allowed_escapes": escapes,
         "lenient": not is_strict,
     }
     schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
