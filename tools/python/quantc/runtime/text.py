@@ -10,6 +10,8 @@ from .library import RunError
 # What a tokenizer decodes from bytes that are no character, or not yet one.
 _REPLACEMENT = "\ufffd"
 _MOST_BYTES_IN_A_CHARACTER = 4
+# So many characters take a few milliseconds to tokenize.
+_LONG_TEXT = 4096
 
 
 def check_text(text: object, name: str) -> str:
@@ -21,6 +23,13 @@ def check_text(text: object, name: str) -> str:
     except UnicodeEncodeError as error:
         raise RunError(f"{name} is no valid Unicode: {error}") from None
     return text
+
+
+def encode_text(tokenizer: Any, text: str, *, add_special_tokens: bool) -> list[int]:
+    """`encode` holds the GIL, so a long text would stop a server's other threads."""
+    if len(text) < _LONG_TEXT:
+        return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+    return list(tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
 
 
 def load_tokenizer(source: Any) -> Any:

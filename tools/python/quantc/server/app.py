@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -18,6 +17,8 @@ from .catalog import Catalog
 from .encoders import EmbeddingFields, EmbeddingService, RerankFields, RerankService
 from .errors import ApiError, to_api_error
 from .exchange import BodyBudget, Exchange, respond_with_json
+from .generation import GenerationService
+from .generation_fields import ChatFields, CompletionFields
 from .metrics import Metrics
 from .settings import Settings
 from .transcription import TranscriptionFields, TranscriptionService, read_form
@@ -51,6 +52,8 @@ class App:
         # The router tries them in this order, so the one with the most requests comes first.
         handlers: list[tuple[str, str, _Handler]] = [
             ("POST", "/v1/embeddings", self._embed),
+            ("POST", "/v1/chat/completions", self._chat),
+            ("POST", "/v1/completions", self._complete),
             ("POST", "/v1/rerank", self._rerank),
             ("POST", "/v1/audio/transcriptions", functools.partial(self._hear, "transcribe")),
             ("POST", "/v1/audio/translations", functools.partial(self._hear, "translate")),
@@ -113,9 +116,17 @@ class App:
             # The scope and the exchange refer to each other, and would wait for the collector.
             del scope[_EXCHANGE]
             route = scope["route"].path_format if scope["route"] else ""
-            seconds = time.perf_counter() - exchange.started_at
             status = exchange.status or _CLIENT_LEFT
-            self._metrics.count_request(route, exchange.model, status, seconds)
+            self._metrics.count_request(route, exchange.model, status, exchange.seconds)
+
+    async def _chat(self, exchange: Exchange) -> None:
+        fields = ChatFields.parse(await exchange.read_body())
+        await self._catalog.choose(exchange, fields.model, GenerationService).chat(exchange, fields)
+
+    async def _complete(self, exchange: Exchange) -> None:
+        fields = CompletionFields.parse(await exchange.read_body())
+        service = self._catalog.choose(exchange, fields.model, GenerationService)
+        await service.complete(exchange, fields)
 
     async def _embed(self, exchange: Exchange) -> None:
         fields = EmbeddingFields.parse(await exchange.read_body())

@@ -14,8 +14,10 @@ from ..tasks.generator import TextGenerator
 from ..tasks.task import Task
 from ..tasks.transcriber import Transcriber
 from .encoders import EmbeddingService, RerankService
+from .engine import default_cache_bytes
 from .errors import ApiError
 from .exchange import Exchange
+from .generation import GenerationService
 from .metrics import Metrics
 from .service import Provisions, Service
 from .settings import Settings
@@ -27,6 +29,8 @@ _Kind = TypeVar("_Kind", bound=Service)
 
 def _start_service(model: Task, provisions: Provisions) -> Service:
     match model:
+        case TextGenerator():
+            return GenerationService(model, provisions)
         case Embedder():
             return EmbeddingService(model, provisions)
         case Classifier():
@@ -50,7 +54,7 @@ class Catalog:
             for name, each in sources.items()
         }
         generators = sum(isinstance(each, TextGenerator) for each in models.values())
-        cache_bytes = (settings.cache_memory or 0) // max(generators, 1)
+        cache_bytes = max((settings.cache_memory or default_cache_bytes()) // max(generators, 1), 1)
         have_own_processors = 0 < settings.threads * len(models) <= len(os.sched_getaffinity(0))
         shared_turns = Turns()
         self._created = int(time.time())

@@ -10,6 +10,8 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from ..runtime.library import RunError
+from ..tasks.generator import PromptTooLongError
+from .engine import Closed, Overloaded, TooLarge
 
 _log = logging.getLogger("quantc.server")
 # A message may quote a value of the request, which may be as large as a body.
@@ -67,6 +69,14 @@ def to_api_error(error: BaseException) -> ApiError:
     match error:
         case ApiError():
             return error
+        case Overloaded():
+            return refuse_load("this model's queue is full", error.retry_after)
+        case TooLarge():
+            return refuse_size(f"{error}; see --cache-memory")
+        case Closed():
+            return ApiError(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
+        case PromptTooLongError():
+            return ApiError(str(error), code="context_length_exceeded")
         case RunError():
             return ApiError(str(error))
         case HTTPException():

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Any
@@ -55,12 +55,16 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, budget: BodyBudget) -> None:
         self.scope, self._receive, self._send, self._budget = scope, receive, send, budget
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.started_at = time.perf_counter()
+        self._started_at = time.perf_counter()
         self.model = ""
         self.status: int | None = None
         self.has_left = False
-        self._held = 0
+        self.body_bytes = 0
         self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started_at
 
     async def read_body(self) -> bytes:
         """From then on, the calling task is cancelled if the client leaves."""
@@ -76,9 +80,9 @@ class Exchange:
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             pieces.append(piece := message.get("body", b""))
-            self._held += len(piece)
+            self.body_bytes += len(piece)
             self._budget.held += len(piece)
-            self._budget.check(self._held)
+            self._budget.check(self.body_bytes)
             has_more = message.get("more_body", False)
         loop = asyncio.get_running_loop()
         self._watch = loop.call_later(_UNWATCHED_SECONDS, self._begin_watch, asyncio.current_task())
@@ -102,8 +106,13 @@ class Exchange:
         self.status = response.status_code
         await response(self.scope, self._receive, self._send)
 
-    async def stream(self, events: AsyncGenerator[bytes, None]) -> None:
-        """Sends server-sent events. The status waits for the first, so it can still be an error."""
+    async def stream(
+        self, events: AsyncGenerator[bytes, None], on_first: Callable[[float], None] | None = None
+    ) -> None:
+        """Sends server-sent events. The status waits for the first, so it can still be an error.
+
+        `on_first` gets the seconds that the first took.
+        """
 
         def carry(body: bytes, has_more: bool = True) -> Message:
             return {"type": "http.response.body", "body": body, "more_body": has_more}
@@ -116,6 +125,8 @@ class Exchange:
         ]
         async with aclosing(events):
             first, last = await anext(events), b""
+            if on_first:
+                on_first(self.seconds)
             self.status = HTTPStatus.OK.value
             start = {"type": "http.response.start", "status": self.status, "headers": headers}
             await self._send(start)
@@ -131,4 +142,4 @@ class Exchange:
 
     def close(self) -> None:
         self._end_watch()
-        self._budget.held -= self._held
+        self._budget.held -= self.body_bytes

@@ -13,6 +13,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from ..runtime.text import encode_text
+
 _CODE_DIGITS = 7
 
 
@@ -82,11 +84,11 @@ class ControlTokens:
     def encode(self, prompt: str) -> list[int]:
         """The prompt was rendered from escaped text."""
         text = self.unescape(prompt)
-        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        tokens = encode_text(self._tokenizer, text, add_special_tokens=False)
         controls = set(self._numbers.values())
         intended = [self._numbers[x] for x in self._any.findall(prompt)]
         # Making the second tokenizer can take a second, and few prompts need it.
         if [x for x in tokens if x in controls] != intended:
             renamed = self.unescape(self._any.sub(lambda match: self._rename(match[0]), prompt))
-            tokens = self._renaming_tokenizer.encode(renamed, add_special_tokens=False).ids
+            tokens = encode_text(self._renaming_tokenizer, renamed, add_special_tokens=False)
         return tokens

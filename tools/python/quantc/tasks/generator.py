@@ -11,7 +11,7 @@ from ..runtime.beams import Steps, run_to_end
 from ..runtime.decoding import Decoding
 from ..runtime.generation import Generator, State
 from ..runtime.library import RunError
-from ..runtime.text import StopFinder, check_text
+from ..runtime.text import StopFinder, check_text, encode_text
 from .chat_format import ChatFormat, Message
 from .constrained.planner import PlannedChat, Planner, ReplyRules
 from .folder import TOKENIZER, BuiltFolder
@@ -27,6 +27,10 @@ _KEYWORDS_OF_RULES = "tools", "tool_choice", "parallel_tool_calls", "response_fo
 def _count_shared(first: Sequence[int], second: Sequence[int]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
+
+
+class PromptTooLongError(RunError):
+    """The prompt fills the context."""
 
 
 class TextGenerator(Task):
@@ -105,9 +109,12 @@ class TextGenerator(Task):
 
     def plan_completion(self, prompt: str | Sequence[int], **settings: Any) -> ReplyPlan:
         """As `plan_chat`, for `complete`. The prompt may also be tokens."""
+        vocabulary = self.tokenizer.get_vocab_size()
         if isinstance(prompt, str):
-            prompt = self.tokenizer.encode(check_text(prompt, "the prompt")).ids
-        elif outside := [x for x in prompt if not 0 <= x < self.tokenizer.get_vocab_size()]:
+            prompt = encode_text(
+                self.tokenizer, check_text(prompt, "the prompt"), add_special_tokens=True
+            )
+        elif outside := [x for x in prompt if not 0 <= x < vocabulary]:
             raise RunError(f"token {outside[0]} of the prompt is outside the vocabulary")
         rules = self._planner.plan_completion(list(prompt), settings.pop("response_format", None))
         # The rules may finish with any end token.
@@ -126,7 +133,7 @@ class TextGenerator(Task):
         # With an encoder, the decoder's own prompt is its start token.
         length = 1 if self.generator.inputs else max(len(prompt), 1)
         if length >= self.generator.context_length:
-            raise RunError(
+            raise PromptTooLongError(
                 f"the prompt has {length} tokens, and leaves no room in the context of "
                 f"{self.generator.context_length}"
             )
