@@ -16,15 +16,14 @@ using namespace mlir::qc;
 
 static constexpr StringLiteral kCounter = "#run", kStart = "#run start", kLength = "#run tokens";
 
-/// The ops of a block whose results or effects differ between runs, in order. `earlier` holds those
-/// of the block around it.
-static SetVector<Operation *> findOpsOfRun(Block &block, const SetVector<Operation *> &earlier) {
+/// The ops of a block whose results or effects differ between runs, in order.
+static SetVector<Operation *> findOpsOfRun(Block &block) {
   auto function = block.getParent()->getParentOfType<func::FuncOp>();
   llvm::StringSet<> lateSymbols = getLateSymbols(function);
   SetVector<Operation *> found;
   auto isOfRun = [&](Value value) {
     Operation *source = value.getDefiningOp();
-    return !source || isa<StateOp>(source) || found.contains(source) || earlier.contains(source);
+    return !source || isa<StateOp>(source) || found.contains(source);
   };
   for (Operation &op : block.without_terminator()) {
     // The runtime handles these for each run before the batch starts.
@@ -45,10 +44,11 @@ static IfOp findFirstRunBranch(func::FuncOp function, const SetVector<Operation 
   if (!branch || branch.getNumResults() != 1 ||
       !llvm::all_of(ops, [&](Operation *op) { return op == branch || isPure(op); }))
     return {};
-  PositionFormulas::Run later = {Dim::symbol("earlier") + 1, Dim::symbol("further") + 1};
-  return PositionFormulas(function).evaluate(branch.getCondition(), {}, later).constant == 0
-             ? branch
-             : IfOp();
+  auto evaluateAfter = [&](const Dim &past) {
+    PositionFormulas::Run run = {past, Dim::symbol("further") + 1};
+    return PositionFormulas(function).evaluate(branch.getCondition(), {}, run).constant;
+  };
+  return evaluateAfter(0) == 1 && evaluateAfter(Dim::symbol("earlier") + 1) == 0 ? branch : IfOp();
 }
 
 /// Gives the region its own copy of each of the ops that it reads.
@@ -62,6 +62,23 @@ static void copyIntoRegion(ArrayRef<Operation *> ops, Region &region) {
     for (auto [outer, own] : llvm::zip_equal(op->getResults(), builder.clone(*op)->getResults()))
       replaceAllUsesInRegionWith(outer, own, region);
   }
+}
+
+/// Leaves no op of a run before the branch. Outside a batch loop it would give the value of the
+/// batch's first run, and CSE would take that for an equal op inside the loop.
+static void sinkIntoBranch(ArrayRef<Operation *> ops, IfOp branch) {
+  for (Region &region : branch->getRegions())
+    copyIntoRegion(ops, region);
+  // A first run is a batch of its own, so only then is this sum 1.
+  Dim sum = TokenCounts::of(branch->getParentOfType<func::FuncOp>()).past + getRunCount();
+  ImplicitLocOpBuilder builder(branch.getLoc(), branch);
+  Type element = builder.getI64Type();
+  Value size = SizesOp::create(builder, getTensorType({}, element),
+                               DimsAttr::fromDims(builder.getContext(), sum));
+  branch.getConditionMutable().set(CompareOp::create(
+      builder, Predicate::Equal, size, createScalar(builder, branch.getLoc(), element, 1)));
+  for (Operation *op : llvm::reverse(ops))
+    op->erase();
 }
 
 static Type getBatchType(Value logits) {
@@ -109,13 +126,12 @@ struct BatchRuns final : qc::impl::BatchRunsPassBase<BatchRuns> {
       return;
     Operation *end = function.front().getTerminator();
     Type type = getBatchType(end->getOperand(0));
-    SetVector<Operation *> ops = findOpsOfRun(function.front(), {});
+    SetVector<Operation *> ops = findOpsOfRun(function.front());
     if (IfOp branch = findFirstRunBranch(function, ops)) {
       ops.remove(branch);
-      copyIntoRegion(ops.getArrayRef(), branch.getElseRegion());
+      sinkIntoBranch(ops.getArrayRef(), branch);
       Block &later = branch.getElseRegion().front();
-      formLoop(function, later, findOpsOfRun(later, ops));
-      // A first run is a batch of its own.
+      formLoop(function, later, findOpsOfRun(later));
       OpOperand &first = branch.getThenRegion().front().getTerminator()->getOpOperand(0);
       ImplicitLocOpBuilder builder(branch.getLoc(), first.getOwner());
       first.set(ReshapeOp::create(builder, first.get(), getDims(type)));

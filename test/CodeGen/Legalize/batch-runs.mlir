@@ -84,3 +84,33 @@ func.func @negative_input_is_no_weight(%tokens: !ids, %earlier: tensor<?xi64, #q
   %logits = qc.reshape %y : tensor<1x4xf32> -> tensor<4xf32>
   return %logits : tensor<4xf32>
 }
+
+// -----
+
+!ids = tensor<?xi64, #qc.dims<new>>
+
+// Only later runs are batched. Each reads its own `past`, though the condition had the same op.
+// CHECK-LABEL: func @first_run(
+// CHECK:         qc.if
+// CHECK:         else
+// CHECK:           qc.ragged_loop
+// CHECK:             qc.sizes {{.*}}past
+
+// PLAN: plan.generator {{.+}} {batches_later_runs}
+// PLAN: plan.batch_loop
+// PLAN:   qc.sizes <past>
+func.func @first_run(%tokens: !ids, %earlier: tensor<?xi64, #qc.dims<past>>) -> tensor<1xf32>
+    attributes {qc.context = 100, qc.pieces = array<i64: 8, 1>} {
+  %zero = qc.constant dense<0> : tensor<i64>
+  %past = qc.sizes <past> : tensor<i64>
+  %is_first = qc.compare eq %past, %zero : tensor<i64>, tensor<i64> -> tensor<i1>
+  %logits = qc.if %is_first : tensor<i1> binds [] -> tensor<1xf32> {
+    %start = qc.constant dense<7.0> : tensor<1xf32>
+    qc.yield %start : tensor<1xf32>
+  } else {
+    %position = qc.cast %past : tensor<i64> -> tensor<f32>
+    %later = qc.reshape %position : tensor<f32> -> tensor<1xf32>
+    qc.yield %later : tensor<1xf32>
+  }
+  return %logits : tensor<1xf32>
+}
