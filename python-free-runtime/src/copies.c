@@ -22,7 +22,9 @@ static bool share_memory(qc_state_t *copy, const qc_state_t *state, size_t reusa
   to->logits = from->logits;
   to->logits.data = qc_create_block(copy->account, to->logits.bytes);
   to->cache_bytes = from->cache_bytes;
-  if (!to->logits.data || !qc_create_pages(&to->pages, copy->account, to->cache_bytes))
+  to->cache_segments = from->cache_segments;
+  if (!to->logits.data ||
+      !qc_create_pages(&to->pages, copy->account, to->cache_bytes, to->cache_segments))
     return false;
   qc_share_caches(copy, state, reusable);
   return true;

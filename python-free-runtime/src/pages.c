@@ -8,8 +8,10 @@
 /* An entry of the table is the position of a file, with at most one of the flags. */
 enum { FILE_MASK = QC_MAX_PAGE_FILES - 1, PRIVATE = 8, SHARED = 16, WANTED = 32 };
 
-/* Fewer pages are copied, since sharing costs a file, or a mapping for each stretch. */
-enum { LEAST_SHARED_PAGES = 32, LEAST_PAGES_PER_STRETCH = 2 };
+/* Fewer pages are copied, since sharing costs a file, and makes each later page dearer. */
+enum { LEAST_SHARED_PAGES = 32, LEAST_PAGES_PER_SEGMENT = 2 };
+/* Punching takes time for each range that maps the file, so with more of them it is done rarely. */
+enum { ZERO_PAGES_PER_USER = 32 };
 
 /* A page of a file is a hole, or else its mark is FILLED plus the number of ranges that share it. A
  * filled page that none shares is an *orphan*, which stays while a forked process may read it. */
@@ -19,6 +21,8 @@ struct qc_page_file {
   qc_memory_file_t memory;
   uint32_t *marks;
   size_t filled_count, orphan_count;
+  /* The holes that writes have filled with zeros, at most. */
+  size_t zero_count;
   /* The ranges that map the file. */
   size_t users;
 };
@@ -58,6 +62,10 @@ static size_t count_entries(const qc_pages_t *pages, int flag) {
   return count;
 }
 
+static bool is_worth_sharing(const qc_pages_t *pages, size_t count) {
+  return count >= LEAST_SHARED_PAGES && count >= LEAST_PAGES_PER_SEGMENT * pages->segments;
+}
+
 static qc_page_file_t *create_file(const qc_pages_t *pages) {
   qc_page_file_t *file = calloc(1, sizeof *file);
   uint32_t *marks = calloc(pages->count, sizeof *marks);
@@ -85,8 +93,9 @@ static size_t punch(const qc_pages_t *pages, qc_page_file_t *file, size_t begin,
   size_t count = 0;
   for (size_t page = begin; page < end; ++page) {
     size_t first = page;
-    while (page < end && file->marks[page] == mark)
-      file->marks[page++] = HOLE;
+    for (; page < end && file->marks[page] == mark; ++page)
+      if (mark != HOLE)
+        file->marks[page] = HOLE;
     if (page > first)
       qc_punch_file(&file->memory, first * pages->page_bytes, (page - first) * pages->page_bytes);
     count += page - first;
@@ -118,10 +127,17 @@ static void detach(const qc_pages_t *pages, stretch_t stretch) {
   qc_page_file_t *file = pages->files[stretch.entry & FILE_MASK];
   qc_detach(pages->data + stretch.begin * pages->page_bytes,
             count_pages(stretch) * pages->page_bytes);
-  if (stretch.entry & SHARED)
+  if (stretch.entry & SHARED) {
     unshare(pages, stretch);
-  else if (is_made_here(file)) /* The system has filled each hole with zeros, to copy those. */
-    punch(pages, file, stretch.begin, stretch.end, HOLE);
+    return;
+  }
+  /* The system has filled each hole with zeros, only to copy those. */
+  file->zero_count += count_pages(stretch);
+  if (file->zero_count > pages->segments + ZERO_PAGES_PER_USER * file->users &&
+      is_made_here(file)) {
+    punch(pages, file, 0, pages->count, HOLE);
+    file->zero_count = 0;
+  }
 }
 
 bool qc_is_torn(const qc_pages_t *pages) {
@@ -129,12 +145,13 @@ bool qc_is_torn(const qc_pages_t *pages) {
   return mover != 0 && mover != qc_identify_process();
 }
 
-bool qc_create_pages(qc_pages_t *pages, qc_account_t *account, size_t bytes) {
+bool qc_create_pages(qc_pages_t *pages, qc_account_t *account, size_t bytes, size_t segments) {
   size_t page_bytes = qc_page_bytes();
   size_t count = bytes > page_bytes ? (bytes + page_bytes - 1) / page_bytes : 1;
   *pages = (qc_pages_t){.data = qc_map_zeros(count * page_bytes),
                         .count = count,
                         .page_bytes = page_bytes,
+                        .segments = segments,
                         .account = account};
   pages->table = pages->data ? calloc(count, 1) : NULL;
   return pages->table != NULL;
@@ -231,14 +248,14 @@ static void choose_files(const qc_pages_t *pages, qc_page_file_t *const *files,
     positions[i] = -1;
     largest = counts[i] > counts[largest] ? i : largest;
   }
-  if (counts[largest] < LEAST_SHARED_PAGES)
+  if (!is_worth_sharing(pages, counts[largest]))
     return;
   chosen[0] = files[largest];
   positions[largest] = 0;
   size_t mappings = 0;
   for (int i = 0, next = 1; i < QC_MAX_PAGE_FILES; ++i) {
     /* Each stretch also cuts the mapping under it in two. */
-    if (positions[i] < 0 && counts[i] > 0 && counts[i] >= LEAST_PAGES_PER_STRETCH * stretches[i] &&
+    if (positions[i] < 0 && is_worth_sharing(pages, counts[i]) &&
         qc_may_add_mappings(mappings + 2 * stretches[i])) {
       mappings += 2 * stretches[i];
       chosen[next] = files[i];
@@ -357,14 +374,14 @@ static void publish(qc_pages_t *next, qc_pages_t *pages) {
  * before the old one goes, so a refusal by the system leaves the pages as they were. */
 static void offer(qc_pages_t *pages, const qc_pages_t *wanting) {
   qc_pages_t next;
-  if (qc_create_pages(&next, pages->account, pages->count * pages->page_bytes)) {
+  if (qc_create_pages(&next, pages->account, pages->count * pages->page_bytes, pages->segments)) {
     for (stretch_t own = {0}; advance(&own, pages->table, pages->count);) {
       if (own.entry & SHARED)
         set_entries(&next, own, own.entry);
       else if (own.entry & PRIVATE)
         memcpy(next.table + own.begin, wanting->table + own.begin, count_pages(own));
     }
-    if (count_entries(&next, WANTED) >= LEAST_SHARED_PAGES)
+    if (is_worth_sharing(pages, count_entries(&next, WANTED)))
       publish(&next, pages);
   }
   qc_free_pages(&next);

@@ -19,6 +19,8 @@ typedef struct qc_page_file qc_page_file_t;
 typedef struct qc_pages {
   char *data;
   size_t count, page_bytes;
+  /* The number of places at which the content grows. Many things cost a system call for each. */
+  size_t segments;
   /* For each page, whether it is unused, private or shared, and which of the files lies under it.
    */
   uint8_t *table;
@@ -31,7 +33,7 @@ typedef struct qc_pages {
 } qc_pages_t;
 
 /* All pages start unused. Returns false if memory is short; the pages must be freed even then. */
-bool qc_create_pages(qc_pages_t *pages, qc_account_t *account, size_t bytes);
+bool qc_create_pages(qc_pages_t *pages, qc_account_t *account, size_t bytes, size_t segments);
 void qc_free_pages(qc_pages_t *pages);
 
 static inline bool qc_has_files(const qc_pages_t *pages) { return pages->files[0] != NULL; }

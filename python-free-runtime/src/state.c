@@ -138,12 +138,14 @@ static bool allocate_storage(const qc_context_t *context, qc_state_t *state) {
         .segments = record->kind == QC_STATE_CACHE ? (size_t)sizes[record->segments] : 1,
         .segment_bytes = (size_t)sizes[record->segment_bytes],
         .step_bytes = (size_t)sizes[record->step_bytes]};
+    memory->cache_segments += is_replaced ? 0 : memory->storage[i].segments;
     has_snapshots |= is_replaced;
     *total += is_replaced ? qc_align_up(bytes) : (bytes + QC_OVERREAD + page - 1) / page * page;
     if (*total > PTRDIFF_MAX / 2)
       return false;
   }
-  return qc_create_pages(&memory->pages, state->account, memory->cache_bytes) &&
+  return qc_create_pages(&memory->pages, state->account, memory->cache_bytes,
+                         memory->cache_segments) &&
          (!has_snapshots || qc_start_snapshots(&memory->snapshots, state->account, snapshot_bytes));
 }
 

@@ -21,7 +21,7 @@ typedef struct qc_sequence_memory {
   qc_storage_t *storage;
   /* All caches and constant states, which take `cache_bytes` when they are full. */
   qc_pages_t pages;
-  size_t cache_bytes;
+  size_t cache_bytes, cache_segments;
   /* No later position has pages. */
   size_t held;
   /* Windows have dropped positions that a run would need if it started before this. */

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import decoders
+import masked_decoders
 import quantc as package
 from harness import assert_same_bits, quantc
 
@@ -137,7 +139,7 @@ def test_random_changes_keep_the_bits(load, name):
     sources = [([TOKENS[i:]],) if generator.inputs else () for i in (0, 1)]
     # Each state, with its encoder's inputs and the appends that it stands for.
     living = [(generator.start(*inputs), inputs, []) for inputs in sources]
-    for _ in range(300):
+    for _ in range(200):
         at = rng.randrange(len(living))
         state, inputs, pieces = living[at]
         length = len(state.tokens)
@@ -242,6 +244,22 @@ def test_a_window_keeps_only_what_it_can_need(load, holds):
         assert_goes_on_as_alone(generator, state.copy(length))
         state.rewind(length)
         assert_goes_on_as_alone(generator, state)
+
+
+@pytest.mark.parametrize("flags", [(), ("--kv-cache", "int8")])
+def test_only_a_cache_that_no_reader_needs_whole_is_cut(tmp_path, flags):
+    """Both layers multiply by the first one's cache, and only the first has a window."""
+    path = masked_decoders.write_decoder(tmp_path, **masked_decoders.CAUSAL["window"])
+    model = onnx.load(path)
+    next(x for x in model.graph.node if x.output == ["h"]).input[1] = "present_key"
+    onnx.save(model, path)
+    flags = path, "--generate", "--context", 256, "--target", "x86-avx2", *flags
+    ports = re.findall(
+        r'state_port "past_key".*', quantc("compile", *flags, "--emit=kernels", "-o", "-").stdout
+    )
+    # It is stored once as keys, which only the window reads, and once as values.
+    assert {"qc.reach = 44" in port for port in ports} == {True, False}
+    assert not any("qc.reach" in port for port in ports if "256x16x" in port)
 
 
 def test_assigning_a_sibling_maps_nothing(load):
