@@ -15,9 +15,10 @@ from common.engines import ORT_SATURATES, OnnxRuntime
 from common.measure import Array
 from common.programs import Compiled, share_in_int8
 from inputs import sentences
+from models import hub
 from models.onnx_export import cached, quantize_both_ways
 
-NAME, LAYERS, HEADS, WIDTH = "distilbert/distilgpt2", 6, 12, 64
+NAME, LAYERS, HEADS, WIDTH = hub.DISTILGPT2, 6, 12, 64
 PAST = [f"past_{layer}_{part}" for layer in range(LAYERS) for part in ("key", "value")]
 INPUTS = ["input_ids", "attention_mask", "position_ids", *PAST]
 NEW_TOKENS = 20

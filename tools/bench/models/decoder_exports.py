@@ -1,4 +1,4 @@
-"""Exports decoders with GenAI's builder, Optimum and CTranslate2, into the cache."""
+"""Exports decoders with GenAI's builder, quantc's, Optimum and CTranslate2, into the cache."""
 
 import shutil
 import sys
@@ -30,6 +30,24 @@ def build_with_genai(name: str, precision: str, cache: Path) -> Path:
             output_of(sys.executable, *builder, "-o", folder, *source)
 
     return cached(cache / f"{Path(name).name}-genai-{precision}", build)
+
+
+def export_with_quantc(name: str, cache: Path) -> Path:
+    """The folder that `quantc build` would compile, in floats and with its tokenizer."""
+
+    def export(folder: Path) -> None:
+        # These take seconds to import, and a cached folder needs neither.
+        import transformers
+
+        from quantc.builder.decoders.export import export_generator
+
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype="float32", attn_implementation="eager"
+        )
+        export_generator(model, folder)
+        transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+
+    return cached(cache / f"{Path(name).name}-quantc", export)
 
 
 def export_with_optimum(name: str, cache: Path, in_int8: bool = True) -> Path:

@@ -1,6 +1,7 @@
 """The names, on Hugging Face's hub, of the models that several commands use."""
 
 BERT = "google-bert/bert-base-uncased"
+DISTILGPT2 = "distilbert/distilgpt2"
 FLAN_T5 = "google/flan-t5-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
