@@ -1,5 +1,6 @@
 #include "ChainKernel.h"
 
+#include "CachePrefetch.h"
 #include "EmitNest.h"
 #include "RowBlocks.h"
 #include "SeenKeys.h"
@@ -60,6 +61,9 @@ static FailureOr<std::vector<Stage>> emitStages(FunctionLibrary &library, const 
   for (plan::NestOp nest : body.getOps<plan::NestOp>()) {
     Stage &stage = stages.emplace_back(Stage{nest});
     getUsedValuesDefinedAbove(nest->getRegions(), stage.buffers);
+    for (plan::TiledProductOp op : nest.getOps<plan::TiledProductOp>())
+      if (plan::TiledProductOp partner = CachePrefetch::findPartner(op, target))
+        stage.buffers.insert(Access::of(partner.getPanels()).buffer);
     FailureOr<EmittedKernel> kernel = emitNest(library, target, nest, stage.buffers.getArrayRef());
     if (failed(kernel))
       return failure();

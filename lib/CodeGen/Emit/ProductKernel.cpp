@@ -1,5 +1,6 @@
 // The GEMM kernel: the loops around the microkernel calls, as the product's schedule says.
 
+#include "CachePrefetch.h"
 #include "Epilogue.h"
 #include "HalfStrips.h"
 #include "Kernels.h"
@@ -392,7 +393,10 @@ private:
       };
       auto multiply = [&] {
         forEachPart([&](const Strip &strip, const TileOperands &operands) {
-          multiplyTile(block, at, strip, operands, strip.number - firstStrip);
+          CachePrefetch(e, op, panels)
+              .emit(block.batch, at, strip, operands, [&](const TileOperands &aimed) {
+                multiplyTile(block, at, strip, aimed, strip.number - firstStrip);
+              });
         });
       };
       auto finish = [&] {

@@ -83,12 +83,41 @@ Values Microkernel::forEachSegment(ValueRange initial,
                 });
 }
 
+/// Goes in rounds, each of which prefetches one cache line of each stream. To compute an address in
+/// each iteration would slow a low tile by a fifth.
+static Values iterateWithStreams(Microkernel &microkernel, ValueRange initial,
+                                 function_ref<Values(const Index &, ValueRange)> iterate) {
+  Emitter &e = microkernel.e;
+  const TileOperands &operands = microkernel.operands;
+  Type stored = microkernel.panels.narrow ? microkernel.panels.narrow : microkernel.element;
+  int64_t streams = operands.prefetchStreams;
+  int64_t length = streams * QC_ALIGNMENT / (kPanelColumns * getByteWidth(stored));
+  Index end(e, operands.iterations), rounds = end / length;
+  auto fetch = [&](const Index &round) {
+    for (int64_t stream : llvm::seq(streams))
+      e.prefetch(e.advance(operands.prefetch, e.getI8Type(),
+                           Index(e, operands.prefetchStride) * stream + round * QC_ALIGNMENT));
+  };
+  Values sums = e.loop(e.size(0), rounds, 1, initial, [&](const Index &round, ValueRange before) {
+    fetch(round);
+    return e.loop(e.size(0), e.size(length), streams, before, [&](const Index &at, Values old) {
+      for (int64_t next : llvm::seq(streams))
+        old = iterate(round * length + at + next, old);
+      return old;
+    });
+  });
+  e.when((rounds * length).isLess(end), [&] { fetch(rounds); });
+  return e.loop(rounds * length, end, 1, sums, iterate);
+}
+
 Values
 Microkernel::forEachIteration(ValueRange initial,
                               function_ref<Values(const Index &, const Index &, ValueRange)> body) {
   return forEachSegment(initial, [&](const Index &first, ValueRange carried) {
-    return e.loop(e.size(0), {e, operands.iterations}, 1, carried,
-                  [&](const Index &at, ValueRange old) { return body(at, first + at, old); });
+    auto iterate = [&](const Index &at, ValueRange old) { return body(at, first + at, old); };
+    if (operands.prefetchStreams != 0)
+      return iterateWithStreams(*this, carried, iterate);
+    return e.loop(e.size(0), {e, operands.iterations}, 1, carried, iterate);
   });
 }
 
@@ -118,12 +147,8 @@ Value Microkernel::getSums(int64_t row, int64_t column) {
 }
 
 void Microkernel::prefetch(const Index &iteration) {
-  if (!operands.prefetch)
+  if (!operands.prefetch || operands.prefetchStreams != 0)
     return;
-  Index stride(e, operands.prefetchStride), ahead = iteration * stride;
-  if (int64_t streams = operands.prefetchStreams) {
-    int64_t rowBytes = kPanelColumns * getByteWidth(panels.narrow ? panels.narrow : element);
-    ahead = iteration % streams * stride + iteration / streams * rowBytes;
-  }
+  Index ahead = iteration * Index(e, operands.prefetchStride);
   e.prefetch(e.advance(operands.prefetch, e.getI8Type(), ahead));
 }
