@@ -17,6 +17,8 @@ torch.set_num_threads(threads)
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = threads
 model = ORTModelForSeq2SeqLM.from_pretrained(folder, session_options=options)
+# Optimum derives the size of a head from the width, which is wrong for this model.
+model.decoder.embed_size_per_head = model.config.d_kv
 tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 for line in sys.stdin:
     prompts, settings = json.loads(line)
