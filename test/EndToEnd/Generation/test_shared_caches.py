@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import mmap
 import os
 import random
 import re
@@ -341,3 +342,17 @@ def test_a_copy_is_plain_where_the_system_is_short(load, limit):
         resource.setrlimit(limit, before)
     assert copy.nbytes >= 600 * TOKEN_BYTES
     assert_goes_on_as_alone(generator, copy)
+
+
+def test_a_branch_is_copied_where_mappings_are_short(load):
+    generator = load("full")
+    root = run(generator, TOKENS[:1000])
+    first, second = grow(root, TOKENS[:300]), grow(root, TOKENS[1:301])
+    shared = first.copy()
+    with contextlib.ExitStack() as mappings:
+        for _ in range(24_000):
+            mappings.enter_context(mmap.mmap(-1, 1))
+        copy = second.copy()
+    assert shared.nbytes < 100 * TOKEN_BYTES < 300 * TOKEN_BYTES <= copy.nbytes < 400 * TOKEN_BYTES
+    for state in copy, second:
+        assert_goes_on_as_alone(generator, state)
