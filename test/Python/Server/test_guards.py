@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from harness import call
-from quantc.server import exchange
+from quantc.server import exchange, listening
 from servers import (
     COMMAND,
     check_error,
@@ -39,6 +39,8 @@ def test_models_and_routes(server):
     check_error(server.http.get(f"/{SECRET}"), 404)
     check_error(wrong := server.http.get("/v1/embeddings"), 405)
     assert wrong.headers["Allow"] == "POST"
+    (garbled := server.connect()).sendall(b"no request\r\n\r\n")
+    assert read_answer(garbled)[1]["error"]["type"] == "invalid_request_error"
     check_error(server.post("embeddings", model=SECRET, input="a"), 404)
     assert SECRET not in server.http.get("/metrics").text
 
@@ -118,6 +120,16 @@ def test_a_fault_of_the_server_is_logged_without_the_text(server, embedder, monk
         assert SECRET not in check_error(server.post("embeddings", input=SECRET), 500)
     assert "KeyError" in caplog.text and SECRET not in caplog.text
     assert server.post("embeddings", input=SECRET).status_code == 200
+
+
+def test_the_system_is_to_drop_a_client_that_stops_reading(monkeypatch):
+    monkeypatch.setattr(listening, "STALL_SECONDS", 1)
+    with (
+        listening.listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 1000
 
 
 def is_listening(server):

@@ -193,6 +193,7 @@ def test_what_cannot_change_the_answer_is_taken(server):
         ({"n": 128, "logprobs": True, "top_logprobs": 20}, 413, "logprobs"),
         ({"messages": []}, 400, "messages"),
         ({"messages": [7]}, 400, None),
+        ({"messages": [{"role": None, "content": "a"}]}, 400, None),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, None),
         ({"messages": [{"role": "user", "content": "a" * 200_000}]}, 413, "messages"),
         ({"tools": [{}]}, 400, None),

@@ -14,7 +14,6 @@ from ..tasks.generator import PromptTooLongError
 from .engine import Closed, Overloaded, TooLarge
 
 _log = logging.getLogger("quantc.server")
-# A message may quote a value of the request, which may be as large as a body.
 _LONGEST_MESSAGE = 1000
 _TYPES = {
     HTTPStatus.UNAUTHORIZED: "authentication_error",
@@ -23,6 +22,11 @@ _TYPES = {
     HTTPStatus.INTERNAL_SERVER_ERROR: "server_error",
     HTTPStatus.SERVICE_UNAVAILABLE: "server_error",
 }
+
+
+def _clean(text: str) -> str:
+    """A text may quote a request, so it may be as long as a body, or be no valid Unicode."""
+    return text[:_LONGEST_MESSAGE].encode(errors="replace").decode()
 
 
 class ApiError(Exception):
@@ -42,9 +46,9 @@ class ApiError(Exception):
 
     def describe(self) -> dict[str, Any]:
         fields = {
-            "message": str(self)[:_LONGEST_MESSAGE].encode(errors="replace").decode(),
+            "message": _clean(str(self)),
             "type": _TYPES.get(self.status, "invalid_request_error"),
-            "param": self.param and self.param[:_LONGEST_MESSAGE],
+            "param": self.param and _clean(self.param),
             "code": self.code,
         }
         return {"error": fields}

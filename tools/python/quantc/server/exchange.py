@@ -84,8 +84,9 @@ class Exchange:
             self._budget.held += len(piece)
             self._budget.check(self.body_bytes)
             has_more = message.get("more_body", False)
-        loop = asyncio.get_running_loop()
-        self._watch = loop.call_later(_UNWATCHED_SECONDS, self._begin_watch, asyncio.current_task())
+        loop, request = asyncio.get_running_loop(), asyncio.current_task()
+        assert request
+        self._watch = loop.call_later(_UNWATCHED_SECONDS, self._begin_watch, request)
         return b"".join(pieces)
 
     def _begin_watch(self, request: asyncio.Task[Any]) -> None:

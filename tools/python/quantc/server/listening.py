@@ -11,7 +11,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from .exchange import STALL_SECONDS
+from .errors import ApiError
+from .exchange import STALL_SECONDS, encode_json
 
 _BACKLOG = 2048
 # Clients drop an idle connection sooner. Otherwise they could send on one that is just closing.
@@ -20,7 +21,7 @@ _LONGEST_HEAD_BYTES = 1 << 20
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn would gather a request's line and headers without any limit."""
+    """uvicorn would gather a request's line and headers without limit, and refuse in plain text."""
 
     _head_bytes: int | None = None
 
@@ -37,7 +38,15 @@ class _Protocol(HttpToolsProtocol):
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _LONGEST_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response("The request's headers are too long.")
+                self.send_400_response("the request's headers are too long")
+
+    def send_400_response(self, msg: str) -> None:
+        body = encode_json(ApiError(msg).describe())
+        self.transport.write(
+            b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
+            b"content-length: %d\r\nconnection: close\r\n\r\n%b" % (len(body), body)
+        )
+        self.transport.close()
 
 
 def listen(host: str, port: int) -> socket.socket:

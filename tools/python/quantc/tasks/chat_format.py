@@ -91,7 +91,8 @@ def _read_call(call: Any) -> dict[str, Any]:
 
 def _read_message(message: Any) -> dict[str, Any]:
     """A field that is None counts as absent, as OpenAI's clients mean it."""
-    if not isinstance(message, dict) or not re.fullmatch(r"[\w-]+", str(message.get("role", ""))):
+    role = message.get("role") if isinstance(message, dict) else None
+    if not (isinstance(role, str) and re.fullmatch(r"[\w-]+", role)):
         raise RunError('each message must be such as {"role": "user", "content": "Hello"}')
     fields = {key: value for key, value in message.items() if value is not None}
     if calls := fields.pop("tool_calls", None):
