@@ -33,8 +33,9 @@ bool make_inputs(const request_t *request, const qc_model_t *model, const given_
 bool run_once(const request_t *request);
 /* Copies the outputs whose sizes were unknown until the run ended. */
 bool fetch_late_outputs(const request_t *request);
-/* Decodes greedily after the prompt, and prints the rates. The inputs are those of the encoder, and
- * the first output receives the new tokens. With `profiles`, there may be no prompt and no tokens.
+/* Decodes greedily after each prompt, and prints the rates. The inputs are those of the encoder,
+ * and the first output receives the new tokens. With `profiles`, there may be no prompt and no
+ * tokens.
  */
 bool generate(const request_t *request, const qc_model_t *model, const char *prompt, size_t tokens,
               bool profiles);
