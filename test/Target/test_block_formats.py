@@ -144,13 +144,13 @@ def test_each_row_meets_the_matrix_of_its_index(tmp_path):
 def make_products(folder, names):
     """One row meets the stored codes, and many rows meet copies. Returns the inputs too."""
     f, results = Function(), []
-    one, many = f.input("f32", 1, DEPTH), f.input("f32", 32, DEPTH)
+    one, many = f.input("f32", 1, DEPTH), f.input("f32", 64, DEPTH)
     for name in names:
         weights = Weights(f, FORMATS[name])
         results += [weights.multiply(x, integer=True) for x in (one, many)]
         if weights.form.can_be_integer:
             results.append(weights.multiply(one))
-    x = normal(32, DEPTH)
+    x = normal(64, DEPTH)
     x[0], x[1], x[2, :64], x[3, 5], x[4, 40], x[5] = 1, -1, 0, np.inf, np.nan, 1e-42
     return f.save(folder / "model.mlir", results), [(x[row, None], x) for row in (1, 6)]
 

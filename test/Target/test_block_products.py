@@ -53,7 +53,8 @@ def test_kernels_match_the_interpreter(tmp_path, product_target):
     x = normal(135, 500)
     # The largest sums, empty blocks, and values that are no numbers.
     x[0], x[1], x[2, :64], x[3, 5], x[4, 40], x[5] = 1, -1, 0, np.inf, np.nan, 1e-42
-    for rows in (0, 1, 7, 135):
+    # Low tiles have microkernels of their own, also after tiles that read a copy.
+    for rows in (0, 1, 2, 7, 67, 135):
         assert_same_bits(program(x[:rows]), interpreted(path)(x[:rows]), f"at {rows} rows")
 
 
@@ -78,16 +79,16 @@ def test_microkernels_align_their_spills(tmp_path):
 
 
 def test_a_tied_table_is_stored_once(tmp_path):
-    codes, scales = make_blocks(np.random.default_rng(0), 4000, 256)
+    codes, scales = make_blocks(np.random.default_rng(0), 16000, 256)
     nodes = """table = Reshape(w, rows)
         x = com.microsoft.GatherBlockQuantized<block_size=32, bits=4>(table, ids, s)
-        out1 = com.microsoft.MatMulNBits<K=256, N=4000, bits=4, block_size=32>(x, w, s)
+        out1 = com.microsoft.MatMulNBits<K=256, N=16000, bits=4, block_size=32>(x, w, s)
         out2 = Identity(x)"""
-    path = build(tmp_path, "int64[n] ids", "int64[2] rows = {4000, 128}", nodes)
-    check_on(with_weights(path, w=codes, s=scales), [np.int64([0, 17, 3999, -2])])
+    path = build(tmp_path, "int64[n] ids", "int64[2] rows = {16000, 128}", nodes)
+    check_on(with_weights(path, w=codes, s=scales), [np.int64([0, 17, 15999, -2])])
     library = compiled(path, "native").command[-1]
     assert library.stat().st_size < 1.2 * (codes.nbytes + scales.nbytes)
-    assert not compiled(path)(np.int64([4000]))[1].any()
+    assert not compiled(path)(np.int64([16000]))[1].any()
 
 
 @pytest.mark.parametrize("kind", ["INT4", "UINT4", "INT8"])

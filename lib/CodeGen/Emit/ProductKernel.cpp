@@ -4,66 +4,14 @@
 #include "Epilogue.h"
 #include "HalfStrips.h"
 #include "Kernels.h"
+#include "Prefetcher.h"
+#include "ProductFacts.h"
 #include "RowBlocks.h"
-#include "RowGroups.h"
 #include "quantc/Target/Multiplier.h"
-
-#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qc;
 using namespace mlir::qc::codegen;
-
-static const Multiplier &getMultiplier(plan::TiledProductOp op, const Target &target) {
-  return target.getMultiplier(op.getLhs().getType().getElement(), op.getPacked().has_value());
-}
-
-/// With K blocking, the result describes the matrix of one segment.
-static Panels getPanels(plan::TiledProductOp op, const Multiplier &multiplier, Tile tile) {
-  int64_t segments =
-      op.getSchedule().isKBlocked() ? 1 : *product(op.getSegments().toDims()).getConstant();
-  Panels panels = {&multiplier.geometry, tile, op.getLength().getValue(), segments,
-                   op.getParentOp().getDims().back()};
-  if (DimAttr capacity = op.getDepthCapacityAttr())
-    panels.depthCapacity = capacity.getValue();
-  if (Type element = op.getPanels().getType().getElement();
-      getElementTypeOrSelf(op).isF32() && !op.getPacked() && !element.isF32())
-    panels.narrow = element;
-  if (plan::PackedAttr packed = op.getPackedAttr())
-    panels.packed = packed.getFormat();
-  return panels;
-}
-
-/// The view of a row buffer into which the microkernel can store the sums itself, or null. That
-/// needs a nest that does nothing else with them, and rows that have room for whole tiles.
-static Value findDirectResult(plan::TiledProductOp op, const Panels &panels) {
-  plan::NestOp nest = op.getParentOp();
-  plan::ScheduleAttr schedule = op.getSchedule();
-  auto store = dyn_cast<plan::StoreOp>(nest.getBody()->back());
-  if (!store || store.getValue() != op || !op->hasOneUse() || nest.countComputations() != 1 ||
-      op.getPacked() || schedule.isKBlocked() || schedule.getFewColumns())
-    return {};
-  Access result = Access::of(store.getView());
-  bool hasRoom = result.getPlace() == plan::Place::Scratch && result.strides.back() == 1 &&
-                 result.strides.end()[-2] ==
-                     plan::withAllKeys(op, panels.getStrips()) * panels.tile.getColumns();
-  return hasRoom ? store.getView() : Value();
-}
-
-/// The op that adds an integer for each column to the product, or subtracts one, if that is the
-/// product's only use.
-static Operation *findColumnOffset(plan::TiledProductOp op) {
-  if (!op->hasOneUse() || !getElementTypeOrSelf(op.getType()).isInteger(32))
-    return nullptr;
-  Operation *user = *op->user_begin();
-  auto offsets =
-      isa<AddOp, SubOp>(user) ? user->getOperand(1).getDefiningOp<plan::LoadOp>() : nullptr;
-  if (!offsets)
-    return nullptr;
-  Dims strides = Access::of(offsets.getView()).strides;
-  strides.pop_back();
-  return llvm::all_of(strides, [](const Dim &stride) { return stride == 0; }) ? user : nullptr;
-}
 
 namespace {
 
@@ -74,9 +22,9 @@ public:
         lhs(Access::of(op.getLhs())), rhs(Access::of(op.getPanels())),
         multiplier(getMultiplier(op, e.target)), tileRows(getTileRows(op, sizes)),
         tile{tileRows.getConstant().value_or(schedule.getTileRows()), schedule.getTilePanels()},
-        panels(getPanels(op, multiplier, tile)), rowAxis(e.shape.size() - 2),
-        rows(e.shape[rowAxis]), sweep(schedule.getSweep()), sweepColumns(sweep * tile.getColumns()),
-        element(getElementTypeOrSelf(op.getType())),
+        panels(getPanels(op, multiplier, tile)), prefetcher(e, op, panels, tileRows),
+        rowAxis(e.shape.size() - 2), rows(e.shape[rowAxis]), sweep(schedule.getSweep()),
+        sweepColumns(sweep * tile.getColumns()), element(getElementTypeOrSelf(op.getType())),
         sums(schedule.isKBlocked() ? e.getScratch()
                                    : e.allocate(element, tile.rows * sweepColumns)),
         columnOffset(schedule.getInitialSums() ? findColumnOffset(op) : nullptr) {}
@@ -122,15 +70,6 @@ public:
   }
 
 private:
-  struct RowBlock {
-    /// The first line's coordinates on the axes before the rows.
-    SmallVector<Index> batch;
-    /// The same rows are taken from each line.
-    Index lines, firstRow, rows;
-    /// Set if the product has indices. The block then has one line, and no coordinates.
-    std::optional<RowGroups::Group> group = std::nullopt;
-  };
-
   /// With indices, the row blocks are groups of rows that meet the same matrix.
   void emitGroups() {
     groups.emplace(e, op,
@@ -164,43 +103,9 @@ private:
     e.store(e.constant(e.getI1Type(), 0), isFirstTask);
   }
 
-  /// Row blocks are whole tiles. So if all sizes are known, only the last tile can be lower.
-  SmallVector<int64_t> listTileHeights() const {
-    std::optional<int64_t> count = rows.getConstant();
-    if (groups || !count || !tileRows.getConstant()) {
-      // Rows such as `196 * batch` are too many to lower the tiles, and leave only even heights.
-      int64_t unit = rows.substitute([](const auto &) { return Dim(1); }).getConstant().value_or(0);
-      bool hasUnits = unit >= tile.rows * tile.rows && rows.divideExactly(unit) && !groups &&
-                      !op->getParentOfType<plan::ChainOp>();
-      int64_t step = hasUnits ? std::gcd(unit, tile.rows) : 1;
-      return llvm::map_to_vector(llvm::seq(tile.rows / step),
-                                 [&](int64_t index) { return tile.rows - index * step; });
-    }
-    if (*count > tile.rows && *count % tile.rows != 0)
-      return {tile.rows, *count % tile.rows};
-    return {std::min(*count, tile.rows)};
-  }
-
-  Value getStart(Value view) { return e.getAddress(Access::of(view), {}); }
-
-  BlockParameters findBlockParameters(const PackedFormat &format) {
-    SmallVector<Value> views = llvm::to_vector_of<Value>(llvm::reverse(op.getBlockParameters()));
-    auto take = [&](bool exists, int64_t blocks) -> BlockParameters::Array {
-      if (!exists)
-        return {};
-      Value view = views.pop_back_val();
-      return {getStart(view), Access::of(view).element, blocks};
-    };
-    bool hasLevels = format.superBlockSize != 0;
-    return {take(true, format.getBlocksPerScale()), take(hasLevels, 1),
-            take(format.hasOffsets, format.getBlocksPerScale()),
-            take(format.hasOffsets && hasLevels, 1),
-            take(!views.empty(), op.getPackedAttr().getSharesZeroPoint() ? 0 : 1)};
-  }
-
   void startTiles(const Dim &maxRows, const Dim &maxLines) {
-    ProductSetup setup = {panels, listTileHeights(), sweepColumns, element.isInteger(64),
-                          schedule.getFewColumns()};
+    ProductSetup setup = {panels, listTileHeights(op, tile, tileRows), sweepColumns,
+                          element.isInteger(64), schedule.getFewColumns()};
     setup.blockRows = maxRows * maxLines;
     setup.blockTiles = Dim::ceilDiv(maxRows, tileRows) * maxLines;
     Dim groupBytes = groups ? groups->getScratchBytes() : 0;
@@ -208,12 +113,7 @@ private:
         groups ? e.advance(e.getScratch(), e.getI8Type(), e.size(groupBytes)) : e.getScratch();
     if (groups)
       setup.usualRows = groups->getUsualRows();
-    if (op.getLhsZeroPoint())
-      setup.lhsZeroPoint = e.load(e.getI8Type(), getStart(op.getLhsZeroPoint()));
-    if (panels.packed)
-      setup.blockParameters = findBlockParameters(*panels.packed);
-    for (auto [index, table] : llvm::enumerate(op.getTables()))
-      setup.tables[cast<StringAttr>(op.getTableNamesAttr()[index]).getValue()] = getStart(table);
+    findParameters(e, op, setup);
     tiles = multiplier.start(e, setup);
     Dim scratch = schedule.isKBlocked() ? setup.blockRows * sweepColumns * sizeof(float)
                                         : tiles->getScratchBytes();
@@ -226,12 +126,6 @@ private:
     e.store(e.constant(e.getI1Type(), 1), isFirstTask);
   }
 
-  Index countTilesInLine(const RowBlock &block) const {
-    return (block.rows + (tileRows - 1)) / tileRows;
-  }
-
-  Index countTiles(const RowBlock &block) const { return countTilesInLine(block) * block.lines; }
-
   /// `slot` is the strip's number among those that HalfStrips holds at a time.
   void multiplyTile(const RowBlock &block, const TileRows &at, const Strip &strip,
                     const TileOperands &operands, const Index &slot) {
@@ -239,7 +133,7 @@ private:
     if (!halves)
       return multiplyInPlace();
     e.when(
-        halves->areWidenedFor(countTiles(block)),
+        halves->areWidenedFor(block.countTiles(tileRows)),
         [&] { halves->getTiles().multiply(at, strip, halves->redirect(operands, slot)); },
         multiplyInPlace);
   }
@@ -250,7 +144,7 @@ private:
     RowLayout layout = {lhs.strides[rowAxis], op.getSegments().toDims(), op.getStrides().toDims()};
     if (block.group)
       layout.rowStride = Dim::floorDiv(groups->getCopyBytes(), getByteWidth(lhs.element));
-    Index tilesInLine = countTilesInLine(block);
+    Index tilesInLine = block.countTilesInLine(tileRows);
     e.loop(e.size(0), block.lines, 1, [&](const Index &line) {
       e.loop(e.size(0), tilesInLine, 1, [&](const Index &index) {
         SmallVector<Index> point = block.batch;
@@ -289,47 +183,6 @@ private:
     });
   }
 
-  /// Where a microkernel starts to prefetch, and the bytes by which each iteration moves on.
-  using Prefetch = std::pair<Value, Value>;
-
-  Dim countIterations() const { return panels.getIterations() * panels.segments; }
-
-  /// The tiles of a task share the work of fetching a strip.
-  Prefetch fetchStrip(const RowBlock &block, const TileRows &at, Value next) {
-    Index tileCount = countTiles(block);
-    int64_t iterationBytes =
-        panels.getIterationDepth() * tile.getColumns() * getByteWidth(rhs.element);
-    Index stride = (tileCount + (iterationBytes - 1)) / tileCount;
-    return {e.advance(next, e.getI8Type(), at.number * stride * countIterations()), stride};
-  }
-
-  /// The strips of a sweep share the work of fetching the next tile's rows. Of a window only the
-  /// last segment is new, since the lines before have read the others.
-  Prefetch fetchNextRows(const TileRows &at, const Strip &strip) {
-    Dim elements = lhs.strides[rowAxis] * tileRows;
-    Dim stride =
-        Dim::min(Dim::ceilDiv(elements * getByteWidth(lhs.element), countIterations() * sweep),
-                 QC_ALIGNMENT);
-    Index segment = at.operands.layout.getSegmentOffset(e, e.size(panels.segments - 1));
-    Value next = e.advance(at.operands.lhs, lhs.element, segment + elements);
-    Index share = strip.column / tile.getColumns() * (stride * countIterations());
-    return {e.advance(next, e.getI8Type(), share), e.size(stride)};
-  }
-
-  /// If the schedule asks for both, only the first row block fetches weights. They are cached then.
-  Prefetch getPrefetch(const RowBlock &block, const TileRows &at, const Strip &strip) {
-    Value next = e.advance(strip.panels, rhs.element, e.size(panels.getStripElements() * sweep));
-    if (!schedule.getPrefetchRows())
-      return schedule.getPrefetchWeights() ? fetchStrip(block, at, next) : Prefetch();
-    Prefetch ofRows = fetchNextRows(at, strip);
-    if (!schedule.getPrefetchWeights())
-      return ofRows;
-    Prefetch ofSweep = fetchStrip(block, at, next);
-    Value isFirstBlock = llvm::accumulate(block.batch, block.firstRow).isEqual(0);
-    return {e.select(isFirstBlock, ofSweep.first, ofRows.first),
-            e.select(isFirstBlock, ofSweep.second, ofRows.second)};
-  }
-
   /// Returns the row at which the sums of a sweep start, or null if that is zero.
   Value storeInitialSums(const Index &firstColumn) {
     if (!columnOffset)
@@ -363,7 +216,7 @@ private:
     if (const Dim &columns = e.shape.back(); !columns.divideExactly(tile.getColumns()))
       result = both(result, (firstColumn + (sweepColumns - 1)).isLess(e.size(columns)));
     if (halves)
-      result = both(result, halves->areWidenedFor(countTiles(block)));
+      result = both(result, halves->areWidenedFor(block.countTiles(tileRows)));
     return both(result, e.size(tileRows).isEqual(tile.rows));
   }
 
@@ -372,7 +225,7 @@ private:
     Value direct = findDirectResult(op, panels), initialSums = storeInitialSums(firstColumn);
     if (halves)
       forEachStrip(block, firstStrip, [&](const Strip &strip) {
-        halves->widen(countTiles(block), strip.panels, strip.number - firstStrip);
+        halves->widen(block.countTiles(tileRows), strip.panels, strip.number - firstStrip);
       });
     forEachTile(block, [&](const TileRows &at, ArrayRef<Index> point) {
       auto forEachPart = [&](function_ref<void(const Strip &, const TileOperands &)> body) {
@@ -387,7 +240,7 @@ private:
           }
           if (initialSums)
             operands.initialSums = e.advance(initialSums, element, strip.column);
-          std::tie(operands.prefetch, operands.prefetchStride) = getPrefetch(block, at, strip);
+          std::tie(operands.prefetch, operands.prefetchStride) = prefetcher.fetch(block, at, strip);
           body(strip, operands);
         });
       };
@@ -469,7 +322,7 @@ private:
         Index ahead(e, e.select((strip.number + 1).isLess(endStrip), e.size(1), leap));
         Value next = e.advance(matrix, rhs.element, ahead * panels.getStripElements());
         if (halves)
-          halves->widen(countTiles(block), matrix, e.size(0));
+          halves->widen(block.countTiles(tileRows), matrix, e.size(0));
         forEachTile(block, [&](const TileRows &at, ArrayRef<Index>) {
           TileOperands operands = at.operands;
           operands.lhs =
@@ -479,7 +332,8 @@ private:
           operands.sums = e.advance(getSums(at), element, strip.column);
           operands.accumulates = true;
           if (schedule.getPrefetchWeights())
-            std::tie(operands.prefetch, operands.prefetchStride) = fetchStrip(block, at, next);
+            std::tie(operands.prefetch, operands.prefetchStride) =
+                prefetcher.fetchStrip(block, at, next);
           multiplyTile(block, at, strip, operands, e.size(0));
         });
       });
@@ -499,6 +353,7 @@ private:
   Dim tileRows;
   Tile tile;
   Panels panels;
+  Prefetcher prefetcher;
   size_t rowAxis;
   Dim rows;
   int64_t sweep, sweepColumns;
@@ -516,31 +371,5 @@ private:
 };
 
 } // namespace
-
-LogicalResult codegen::checkSchedule(plan::TiledProductOp op, const Target &target) {
-  plan::ScheduleAttr schedule = op.getSchedule();
-  const Multiplier &multiplier = getMultiplier(op, target);
-  const Geometry &geometry = multiplier.geometry;
-  Tile tile = {schedule.getTileRows(), schedule.getTilePanels()};
-  if (schedule.getFewColumns() &&
-      (schedule.isKBlocked() || !getPanels(op, multiplier, tile).canLayLanesAlongRows()))
-    return op.emitOpError("cannot lay its lanes along the rows");
-  bool hasTile = schedule.getFewColumns() ? tile == geometry.getFewColumnsTile()
-                                          : llvm::is_contained(geometry.tiles, tile);
-  if (!hasTile || (schedule.getEvenTiles() && !geometry.hasEachHeight))
-    return op.emitOpError() << "has a tile that " << target.name << " lacks";
-  bool isPlain = !schedule.isKBlocked() && !schedule.getFewColumns() &&
-                 !getElementTypeOrSelf(op.getType()).isInteger(64);
-  if (op.getIndices() && (!isPlain || schedule.getInterleaved() || schedule.getPrefetchRows() ||
-                          schedule.getEvenTiles() || !op.getSegments().getElements().empty()))
-    return op.emitOpError("needs a plain schedule and whole rows for its indices");
-  if (schedule.getInterleaved() && !(isPlain && multiplier.canInterleave()))
-    return op.emitOpError("cannot interleave its epilogue");
-  if (schedule.getInitialSums() && !(isPlain && multiplier.takesInitialSums()))
-    return op.emitOpError("cannot start its sums at an offset");
-  if (getElementTypeOrSelf(op.getType()).isInteger(64) && !op.getSegments().getElements().empty())
-    return op.emitOpError("cannot read segments for sums of 64 bits");
-  return success();
-}
 
 void codegen::emitAnchor(NestEmitter &e, plan::TiledProductOp op) { ProductEmitter(e, op).emit(); }

@@ -4,10 +4,24 @@
 #ifndef QUANTC_LIB_CODEGEN_EMIT_ROWBLOCKS_H
 #define QUANTC_LIB_CODEGEN_EMIT_ROWBLOCKS_H
 
+#include "RowGroups.h"
 #include "quantc/CodeGen/Dialect/Ops.h"
 #include "quantc/Emitter/SizeTable.h"
 
 namespace mlir::qc::codegen {
+
+/// The rows of a product's task.
+struct RowBlock {
+  Index countTilesInLine(const Dim &tileRows) const { return (rows + (tileRows - 1)) / tileRows; }
+  Index countTiles(const Dim &tileRows) const { return countTilesInLine(tileRows) * lines; }
+
+  /// The first line's coordinates on the axes before the rows.
+  SmallVector<Index> batch;
+  /// The same rows are taken from each line.
+  Index lines, firstRow, rows;
+  /// Set if the product has indices. The block then has one line, and no coordinates.
+  std::optional<RowGroups::Group> group = std::nullopt;
+};
 
 /// The number of tasks that keeps a run's threads busy. It is zero for a single thread.
 Dim countWantedTasks(SizeTable &sizes);

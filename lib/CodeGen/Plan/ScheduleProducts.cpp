@@ -197,12 +197,12 @@ private:
         llvm::divideCeilSigned(std::min(sweepColumns, columns), tile.getColumns()), 1);
   }
 
-  /// The rows of a block stay in the cache while each strip of the weights passes them once. The
-  /// microkernel prefetches by itself.
+  /// The rows of a block stay in the cache while each strip of the weights passes them once.
   void schedulePacked() {
     constexpr int64_t kBlockRows = 128;
     schedule.tile = chooseTile(geometry, gemm.shape.back(), gemm.target.rates);
     schedule.blockRows = kBlockRows;
+    schedule.prefetchWeights = true;
   }
 
   /// Each matrix meets few rows, so the time goes to fetching the weights.

@@ -68,7 +68,7 @@ std::vector<Target> qc::getAArch64Targets(Emulation emulation) {
   DotInstruction byteDot = isReal ? sdot : emulateSdot, matrix = isReal ? smmla : emulateSmmla;
   auto bytes = bytesInTile({4, 1}, {byteDot, /*tuplesInLoad=*/4});
   PackedInstructions packed = {isReal ? sdotOfCodes : emulateSdot, /*widen=*/nullptr,
-                               WholeBytes::Signed};
+                               WholeBytes::Signed, /*tuplesInLoad=*/4};
   return {{"aarch64-i8mm",
            {Architecture::AArch64, "generic", "neoverse-v1", "+neon,+dotprod,+i8mm",
             QC_FEATURE_NEON | QC_FEATURE_DOTPROD | QC_FEATURE_I8MM},

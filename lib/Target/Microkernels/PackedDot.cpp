@@ -11,36 +11,35 @@ using namespace mlir::qc;
 
 /// The sums of more rows would not fit the registers.
 static constexpr int64_t kMostRows = 8;
+/// With fewer tiles than this, no copy of a strip pays.
+static constexpr int64_t kFewestTiles = 3;
+
+/// Whether one shift and one mask unpack the codes, and the scales need no arithmetic.
+static bool isCheapToUnpack(const PackedFormat &format) {
+  return format.isInteger && !format.getHighBits() && !format.superBlockSize &&
+         format.table.empty();
+}
 
 static std::string getKey(StringRef kind, const ProductSetup &setup) {
   return kind.str() + describePackedWeights(setup) + " " + std::to_string(setup.sumsStride);
 }
 
-/// These microkernels are long, so there is one only for each power of two. A tile of 7 rows has
-/// parts of 4, 2 and 1. `call` gets the name for each part's microkernel, which starts with
-/// `prefix`.
-static void forEachPart(Emitter &e, const ProductSetup &setup, const Index &height,
-                        const TileOperands &given, StringRef prefix,
-                        function_ref<void(PackedRows &, StringRef kind)> call) {
+/// Returns `count` rows of a tile, from `first` on.
+static PackedRows takeRows(Emitter &e, const TileOperands &given, const Index &first,
+                           int64_t count) {
+  const Dim &rowStride = given.layout.rowStride;
+  return {count,
+          e.advance(given.lhs, e.getI8Type(), first * rowStride),
+          e.size(rowStride),
+          e.advance(given.sums, e.getF32Type(), first * given.sumsStride),
+          given.prefetch,
+          given.prefetchStride};
+}
+
+static std::string nameMicrokernel(StringRef prefix, const ProductSetup &setup, int64_t rows) {
   const PackedFormat &format = *setup.panels.packed;
-  auto callFrom = [&](const Index &first, int64_t count) {
-    const Dim &rowStride = given.layout.rowStride;
-    PackedRows rows = {count, e.advance(given.lhs, e.getI8Type(), first * rowStride),
-                       e.size(rowStride),
-                       e.advance(given.sums, e.getF32Type(), first * given.sumsStride)};
-    std::string kind = llvm::formatv("{0}_{1}_{2}_{3}x{4}", prefix, format.isInteger ? "i8" : "f32",
-                                     format.bits, count, setup.panels.tile.getColumns());
-    call(rows, kind);
-  };
-  auto keepBits = [&](int64_t mask) {
-    return Index(e, e.make<arith::AndIOp>(height, e.size(mask)));
-  };
-  if (setup.heights.front() >= kMostRows)
-    e.loop(e.size(0), keepBits(-kMostRows), kMostRows,
-           [&](const Index &first) { callFrom(first, kMostRows); });
-  for (int64_t part = kMostRows / 2; part > 0; part /= 2)
-    if (llvm::any_of(setup.heights, [&](int64_t each) { return each & part; }))
-      e.when(keepBits(part).isEqual(part), [&] { callFrom(keepBits(-2 * part), part); });
+  return llvm::formatv("{0}_{1}_{2}_{3}x{4}", prefix, format.isInteger ? "i8" : "f32", format.bits,
+                       rows, setup.panels.tile.getColumns());
 }
 
 namespace {
@@ -56,15 +55,29 @@ public:
   }
 
 private:
+  /// These microkernels are long, so there are only those for 8 rows, for 4, and for what is left.
   void callMicrokernel(const Index &height, const TileOperands &given) override {
-    forEachPart(e, setup, height, given, "blocks", [&](PackedRows &rows, StringRef kind) {
-      PackedOperands operands = *weights;
-      callShared(e, kind, getKey(kind, setup),
-                 operands.listAfter({&rows.start, &rows.stride, &rows.sums}), [&](Emitter &inner) {
-                   PackedStrip stored(inner, setup, operands);
-                   emitPackedTile(stored, dot, rows, operands.blocks);
-                 });
-    });
+    constexpr int64_t kHalf = kMostRows / 2;
+    auto mayBe = [&](auto test) { return llvm::any_of(setup.heights, test); };
+    Index eights = height / kMostRows * kMostRows, fours = height / kHalf * kHalf;
+    if (setup.heights.front() >= kMostRows)
+      e.loop(e.size(0), eights, kMostRows,
+             [&](const Index &first) { call(takeRows(e, given, first, kMostRows)); });
+    if (mayBe([](int64_t each) { return each % kMostRows >= kHalf; }))
+      e.when(eights.isLess(fours), [&] { call(takeRows(e, given, eights, kHalf)); });
+    for (int64_t rest : llvm::seq<int64_t>(1, kHalf))
+      if (mayBe([&](int64_t each) { return each % kHalf == rest; }))
+        e.when((height - fours).isEqual(rest), [&] { call(takeRows(e, given, fours, rest)); });
+  }
+
+  void call(PackedRows rows) {
+    PackedOperands operands = *weights;
+    std::string kind = nameMicrokernel("blocks", setup, rows.count);
+    callShared(e, kind, getKey(kind, setup), operands.listAfter(rows.listOperands()),
+               [&](Emitter &inner) {
+                 PackedStrip stored(inner, setup, operands);
+                 emitPackedTile(stored, dot, rows, operands.blocks);
+               });
   }
 
   const PackedInstructions &dot;
@@ -82,9 +95,6 @@ public:
                     /*unroll=*/1,
                     /*hasEachHeight=*/false}),
         instructions(instructions) {}
-
-  /// The microkernel prefetches the next strip by itself.
-  bool prefetches() const override { return false; }
 
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
     return std::make_unique<PackedTileEmitter>(e, setup, instructions);
@@ -122,7 +132,7 @@ public:
   }
 
   void copyBlock(StripReader &from, const Index &block) {
-    from.prefetchBlock(block);
+    from.prefetchParameters(block);
     format.isInteger ? copyFields(from, block) : copyWeights(from, block);
   }
 
@@ -131,7 +141,6 @@ private:
     LoadWeights load = from.startFloatBlock(block);
     int64_t runCodes = format.getRunCodes();
     e.loop(e.size(0), e.size(format.blockSize / runCodes), 1, [&](const Index &run) {
-      from.prefetchRun(block, run);
       for (int64_t reg : llvm::seq(registers))
         for (int64_t code : llvm::seq(runCodes))
           e.store(load(reg, run, code), locateWeight(reg, block, run, code));
@@ -140,7 +149,6 @@ private:
 
   void copyFields(StripReader &from, const Index &block) {
     e.loop(e.size(0), e.size(steps), 1, [&](const Index &step) {
-      from.prefetchStep(block, step);
       for (int64_t reg : llvm::seq(registers))
         for (ByteField field : fields) {
           // LLVM merges the equal loads among these only if no store lies between them.
@@ -204,18 +212,29 @@ public:
                });
   }
 
-  void multiply(const Index &height, const TileOperands &given, Value, Value copy) override {
-    forEachPart(e, setup, height, given, "unpacked", [&](PackedRows &rows, StringRef kind) {
-      Value start = copy, blocks = given.iterations;
-      callShared(e, kind, getKey(kind, setup),
-                 {&rows.start, &rows.stride, &rows.sums, &start, &blocks}, [&](Emitter &inner) {
-                   UnpackedStrip weights(inner, setup, dot, start);
-                   emitPackedTile(weights, dot, rows, blocks);
-                 });
+  int64_t getFewestRows() const override { return countFewestTiles() * panels.tile.rows; }
+  bool takesLowTiles() const override { return false; }
+
+  void multiply(const Index &, const TileOperands &given, Value, Value copy) override {
+    PackedRows rows = takeRows(e, given, e.size(0), panels.tile.rows);
+    rows.fewestTiles = countFewestTiles();
+    Value blocks = given.iterations;
+    SmallVector<Value *> operands = rows.listOperands();
+    operands.append({&copy, &blocks});
+    std::string kind = nameMicrokernel("unpacked", setup, rows.count);
+    callShared(e, kind, getKey(kind, setup), operands, [&](Emitter &inner) {
+      UnpackedStrip weights(inner, setup, dot, copy);
+      emitPackedTile(weights, dot, rows, blocks);
     });
   }
 
 private:
+  /// The less a tile saves by reading the copy, the more tiles it takes to pay for it.
+  int64_t countFewestTiles() const {
+    constexpr int64_t kFewestForCheapCodes = 8;
+    return isCheapToUnpack(*panels.packed) ? kFewestForCheapCodes : kFewestTiles;
+  }
+
   PackedInstructions dot;
 };
 
@@ -225,10 +244,11 @@ private:
 /// strip, so it is slower to read.
 static bool gainsFromCopies(const ProductSetup &setup, const PackedInstructions &dot) {
   const PackedFormat &format = *setup.panels.packed;
-  if (!format.isInteger || format.getHighBits() || format.superBlockSize || !format.table.empty())
+  if (!isCheapToUnpack(format))
     return true;
   bool takesStoredBytes = format.bits == 8 && dot.wholeBytes != WholeBytes::None;
-  return !takesStoredBytes && setup.panels.tile.rows < kMostRows;
+  // Sums of 16 bits take two instructions for each tuple, where a dot instruction takes one.
+  return !takesStoredBytes && (!dot.widen || setup.panels.tile.rows < kMostRows);
 }
 
 std::shared_ptr<const Multiplier> qc::makePackedDot(int64_t lanes, Tile tile,
@@ -238,8 +258,6 @@ std::shared_ptr<const Multiplier> qc::makePackedDot(int64_t lanes, Tile tile,
 
 std::shared_ptr<const Multiplier> qc::makeUnpackingDot(int64_t lanes, Tile tile,
                                                        PackedInstructions instructions) {
-  // A copy costs about as much as unpacking for three tiles.
-  constexpr int64_t kFewestTiles = 4;
   auto start = [=](Emitter &e, const ProductSetup &setup) -> std::unique_ptr<Repacking> {
     auto copies = std::make_unique<UnpackedCopies>(e, setup, instructions);
     // Each tile reads the whole copy, which must stay in the cache beside the rows.

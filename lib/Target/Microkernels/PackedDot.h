@@ -20,6 +20,8 @@ struct PackedInstructions {
   /// Adds partial sums of 16 bits to sums of 32. Null if the partial sums have 32 bits themselves.
   Value (*widen)(ImplicitLocOpBuilder &builder, Value sums, Value words) = nullptr;
   WholeBytes wholeBytes = WholeBytes::None;
+  /// The tuples of a row that one load brings, if the instruction can take any one of them.
+  int64_t tuplesInLoad = 1;
 };
 
 /// Unpacks the codes in registers, again for each tile. `lanes` is the number of columns in one

@@ -175,6 +175,10 @@ Value PackedStrip::shiftDown(Value words, int64_t distance) {
 
 /// Moves `width` bits of each byte from one position to another, and clears the others.
 Value PackedStrip::takeBits(Value words, int64_t from, int64_t width, int64_t to) {
+  // AArch64 can shift bytes, and then needs no mask for their highest bits.
+  if (from + width == 8 && to == 0)
+    return e.createOrFold<arith::ShRUIOp>(e.make<vector::BitCastOp>(bytes, words),
+                                          e.constant(bytes, static_cast<double>(from)));
   return e.make<arith::AndIOp>(e.make<vector::BitCastOp>(bytes, shiftDown(words, from - to)),
                                e.constant(bytes, ((1 << width) - 1) << to));
 }
@@ -213,7 +217,7 @@ Value PackedStrip::loadField(int64_t reg, const Index &block, const Index &step,
 Values PackedStrip::unpack(int64_t reg, const Index &block, const Index &step) {
   if (reg == 0) {
     prefetchStep(block, step);
-    prefetchBlock(block);
+    prefetchParameters(block);
   }
   return llvm::map_to_vector(llvm::seq(stepTuples), [&](int64_t tuple) {
     return loadField(reg, block, step, tuple, {0, format.getUnpackedBits(), /*isCentered=*/true});
@@ -268,23 +272,14 @@ StripReader::LoadWeights PackedStrip::startFloatBlock(const Index &block) {
   };
 }
 
-void PackedStrip::prefetchTuples(const Index &block, const Index &first, int64_t count) {
-  int64_t panels = setup.panels.tile.panels;
-  Index ahead = ((blocks + block) * tuples + first) * panels;
-  for (int64_t line : llvm::seq(count * panels))
+void PackedStrip::prefetchStep(const Index &block, const Index &step) {
+  int64_t lines = tuples / steps * setup.panels.tile.panels;
+  Index ahead = ((blocks + block) * steps + step) * lines;
+  for (int64_t line : llvm::seq(lines))
     e.prefetch(e.advance(operands.codes, byte, (ahead + line) * kPanelTupleBytes));
 }
 
-void PackedStrip::prefetchStep(const Index &block, const Index &step) {
-  prefetchTuples(block, step * (tuples / steps), tuples / steps);
-}
-
-void PackedStrip::prefetchRun(const Index &block, const Index &run) {
-  int64_t count = format.countTuples(format.getRunCodes());
-  prefetchTuples(block, run * count, count);
-}
-
-void PackedStrip::prefetchBlock(const Index &block) {
+void PackedStrip::prefetchParameters(const Index &block) {
   for (const Array *array : listArrays(parameters)) {
     if (!array->start || array->isShared())
       continue;

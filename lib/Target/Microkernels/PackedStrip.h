@@ -80,10 +80,8 @@ public:
   /// Emits what all runs of a block share.
   virtual LoadWeights startFloatBlock(const Index &block) = 0;
 
-  /// A microkernel calls these once for each block, and once for each step or run.
-  virtual void prefetchBlock(const Index &block) {}
-  virtual void prefetchStep(const Index &block, const Index &step) {}
-  virtual void prefetchRun(const Index &block, const Index &run) {}
+  /// Prefetches a block's parameters in the next strip, unless this is a copy.
+  virtual void prefetchParameters(const Index &block) {}
 
   Emitter &e;
   const ProductSetup &setup;
@@ -105,13 +103,10 @@ public:
                   ByteField field) override;
   Value loadFactor(int64_t reg, const Index &block, Factor factor) override;
   LoadWeights startFloatBlock(const Index &block) override;
-  /// With few rows all the time goes to memory, and the processor's own prefetching stops at each
-  /// page. So these prefetch as much of the next strip as is read of this one.
-  void prefetchBlock(const Index &block) override;
-  void prefetchStep(const Index &block, const Index &step) override;
-  void prefetchRun(const Index &block, const Index &run) override;
+  void prefetchParameters(const Index &block) override;
 
-  /// One step's codes less the center, as tuples of signed bytes. It also prefetches.
+  /// One step's codes less the center, as tuples of signed bytes. It also prefetches as much of the
+  /// next strip.
   Emitter::Values unpack(int64_t reg, const Index &block, const Index &step);
 
 private:
@@ -129,7 +124,7 @@ private:
   Value loadParameters(const BlockParameters::Array &array, int64_t reg, const Index &block);
   Value loadLevels(const BlockParameters::Array &upper, const BlockParameters::Array &factors,
                    int64_t reg, const Index &block);
-  void prefetchTuples(const Index &block, const Index &first, int64_t count);
+  void prefetchStep(const Index &block, const Index &step);
 
   const PackedOperands &operands;
   const BlockParameters &parameters;

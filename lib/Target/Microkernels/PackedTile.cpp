@@ -24,19 +24,33 @@ static int64_t countTuplesInWords(ByteField field) {
   return static_cast<int64_t>(llvm::bit_floor<uint64_t>(INT16_MAX / largest));
 }
 
+namespace {
+struct RegisterFile {
+  int64_t count, bits;
+};
+} // namespace
+
+static bool isX86(Emitter &e) {
+  return e.getLibrary().getMachine().architecture == Architecture::X86_64;
+}
+
+static RegisterFile getRegisterFile(Emitter &e) {
+  if (!isX86(e))
+    return {32, 128};
+  return e.getLibrary().getMachine().features & QC_FEATURE_AVX512 ? RegisterFile{32, 512}
+                                                                  : RegisterFile{16, 256};
+}
+
 /// Passes a sum through an empty `asm`, which LLVM can neither move nor see through. It would
 /// otherwise finish one sum after another, and spill all the operands that they share.
 static Value keepInOrder(Emitter &e, Value sum) {
-  const Machine &machine = e.getLibrary().getMachine();
-  bool isX86 = machine.architecture == Architecture::X86_64;
-  int64_t registerBits = !isX86 ? 128 : machine.features & QC_FEATURE_AVX512 ? 512 : 256;
   auto type = cast<VectorType>(sum.getType());
-  if (type.getNumElements() * type.getElementTypeBitWidth() > registerBits)
+  if (type.getNumElements() * type.getElementTypeBitWidth() > getRegisterFile(e).bits)
     return sum;
   return LLVM::InlineAsmOp::create(
              e, TypeRange(type), ValueRange(sum),
              {e.getNamedAttr("asm_string", e.getStringAttr("")),
-              e.getNamedAttr("constraints", e.getStringAttr(isX86 ? "=v,0" : "=w,0")),
+              e.getNamedAttr("constraints", e.getStringAttr(isX86(e) ? "=v,0" : "=w,0")),
               e.getNamedAttr("has_side_effects", e.getUnitAttr())})
       .getResult(0);
 }
@@ -53,20 +67,50 @@ public:
   void emit(Value blocks) {
     // The larger tiles spill.
     e.alignStack();
-    Values zeros(rows.count * registers, e.constant(weights.floats, 0));
-    Values results =
-        e.loop(e.size(0), {e, blocks}, 1, zeros, [&](const Index &block, ValueRange old) {
-          weights.prefetchBlock(block);
+    int64_t count = rows.count * registers, kept = countKeptResults();
+    Value zeros = e.constant(weights.floats, 0);
+    for (int64_t index : llvm::seq(kept, count))
+      e.store(zeros, locateResult(index));
+    Values results = e.loop(
+        e.size(0), {e, blocks}, 1, Values(kept, zeros), [&](const Index &block, ValueRange old) {
+          weights.prefetchParameters(block);
           return format.isInteger ? addIntegerBlock(block, old) : addFloatBlock(block, old);
         });
-    for (int64_t index : llvm::seq(rows.count * registers)) {
-      int64_t offset =
-          index / registers * weights.setup.sumsStride + index % registers * weights.lanes;
-      e.store(results[index], e.advance(rows.sums, e.getF32Type(), e.size(offset)));
-    }
+    for (int64_t index : llvm::seq(kept))
+      e.store(results[index], locateResult(index));
   }
 
 private:
+  /// The results that fit the registers beside a block's sums and operands. The others are updated
+  /// in memory, since LLVM would spill them several times in each block.
+  int64_t countKeptResults() const {
+    int64_t count = rows.count * registers;
+    if (!format.isInteger)
+      return count;
+    constexpr int64_t kTemporaries = 6;
+    int64_t operands = registers + (dot.tuplesInLoad > 1 ? rows.count : 0) + kTemporaries;
+    int64_t sums = count * llvm::size(listFields(format, dot));
+    return std::clamp<int64_t>(getRegisterFile(e).count - sums - operands, 0, count);
+  }
+
+  Value locateResult(int64_t index) {
+    int64_t offset =
+        index / registers * weights.setup.sumsStride + index % registers * weights.lanes;
+    return e.advance(rows.sums, e.getF32Type(), e.size(offset));
+  }
+
+  /// Prefetches this tile's share of the next strip's codes, for one of a block's equal `parts`.
+  /// The processor's own prefetching stops at each page.
+  void prefetch(const Index &block, const Index &part, int64_t parts) {
+    if (!rows.prefetch)
+      return;
+    Index stride(e, rows.prefetchStride);
+    Index ahead = block * stride + part * ((stride + (parts - 1)) / parts);
+    int64_t lines = format.countTuples(format.blockSize) / parts * weights.setup.panels.tile.panels;
+    for (int64_t line : llvm::seq(llvm::divideCeilSigned(lines, rows.fewestTiles)))
+      e.prefetch(e.advance(rows.prefetch, weights.byte, ahead + line * kPanelTupleBytes));
+  }
+
   /// The sums of the rows' bytes times the unpacked codes less the center.
   Values sumBlock(const Index &block) {
     SmallVector<ByteField, 2> fields = listFields(format, dot);
@@ -100,37 +144,47 @@ private:
     return sums;
   }
 
-  Values addIntegerBlock(const Index &block, Values results) {
+  /// Takes and returns the results that are kept in registers, which are the first ones.
+  Values addIntegerBlock(const Index &block, Values kept) {
     Values sums = sumBlock(block);
     SmallVector<Factor, 3> factors = listFactors(weights.setup);
-    for (int64_t reg : llvm::seq(registers)) {
-      Values ofColumns = llvm::map_to_vector(
-          factors, [&](Factor factor) { return weights.loadFactor(reg, block, factor); });
-      for (int64_t row : llvm::seq(rows.count)) {
-        Values ofRow = llvm::map_to_vector(factors, [&](Factor factor) {
-          if (factor != Factor::ZeroPoint)
-            return e.splat(loadRowFactor(e, format, locate(row, block), factor), weights.lanes);
-          Value whole = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
-          return e.make<arith::SIToFPOp>(weights.floats, whole);
-        });
-        Value &result = results[row * registers + reg];
-        result = addScaledBlock(e, result, sums[row * registers + reg], factors, ofRow, ofColumns);
+    SmallVector<Values> ofColumns(registers);
+    for (int64_t reg : llvm::seq(registers))
+      for (Factor factor : factors)
+        ofColumns[reg].push_back(weights.loadFactor(reg, block, factor));
+    for (int64_t row : llvm::seq(rows.count)) {
+      Values ofRow = llvm::map_to_vector(factors, [&](Factor factor) {
+        if (factor != Factor::ZeroPoint)
+          return e.splat(loadRowFactor(e, format, locate(row, block), factor), weights.lanes);
+        Value whole = e.splat(loadRowCentering(e, format, locate(row, block)), weights.lanes);
+        return e.make<arith::SIToFPOp>(weights.floats, whole);
+      });
+      for (int64_t reg : llvm::seq(registers)) {
+        int64_t index = row * registers + reg;
+        auto addTo = [&](Value result) {
+          return addScaledBlock(e, result, sums[index], factors, ofRow, ofColumns[reg]);
+        };
+        if (index < llvm::size(kept))
+          kept[index] = addTo(kept[index]);
+        else
+          e.store(addTo(e.load(weights.floats, locateResult(index))), locateResult(index));
       }
     }
-    return results;
+    return kept;
   }
 
   Values addFloatBlock(const Index &block, const Values &initial) {
     StripReader::LoadWeights load = weights.startFloatBlock(block);
     int64_t runCodes = format.getRunCodes();
-    Index runs = e.size(format.blockSize / runCodes);
-    return e.loop(e.size(0), runs, 1, initial, [&](const Index &run, Values sums) {
-      weights.prefetchRun(block, run);
+    int64_t runs = format.blockSize / runCodes;
+    return e.loop(e.size(0), e.size(runs), 1, initial, [&](const Index &run, Values sums) {
+      prefetch(block, run, runs);
       for (int64_t code : llvm::seq(runCodes)) {
         auto columns = llvm::map_to_vector(llvm::seq(registers),
                                            [&](int64_t reg) { return load(reg, run, code); });
         for (int64_t row : llvm::seq(rows.count)) {
-          Value left = loadFromRow(e.getF32Type(), row, block, run * runCodes + code);
+          Value at = e.advance(locate(row, block), e.getF32Type(), run * runCodes + code);
+          Value left = e.splat(e.load(e.getF32Type(), at), weights.lanes);
           for (auto [sum, weight] : llvm::zip(llvm::drop_begin(sums, row * registers), columns))
             sum = e.make<math::FmaOp>(left, weight, sum);
         }
@@ -147,17 +201,26 @@ private:
                      Index(e, rows.stride) * row + block * format.getRowBlockBytes());
   }
 
-  /// Broadcasts one element of a row's block.
-  Value loadFromRow(Type element, int64_t row, const Index &block, const Index &number) {
-    return e.splat(e.load(element, e.advance(locate(row, block), element, number)), weights.lanes);
+  /// Broadcasts one of a step's tuples. `loaded` holds the row's last load.
+  Value loadTuple(int64_t row, const Index &block, const Index &step, int64_t tuple,
+                  Value &loaded) {
+    int64_t lane = tuple % dot.tuplesInLoad;
+    if (lane == 0)
+      loaded =
+          e.load(VectorType::get(dot.tuplesInLoad, e.getI32Type()),
+                 e.advance(locate(row, block), e.getI32Type(), step * weights.stepTuples + tuple));
+    Value spread =
+        e.make<vector::ShuffleOp>(loaded, loaded, SmallVector<int64_t>(weights.lanes, lane));
+    return e.make<vector::BitCastOp>(weights.bytes, spread);
   }
 
   /// Adds the products of one field of a step's codes.
   Values addStep(const Index &block, const Index &step, ByteField field, Values sums) {
     if (field.shift == 0)
-      weights.prefetchStep(block, step);
+      prefetch(block, step, weights.steps);
     int64_t atOnce =
         dot.widen ? std::min(countTuplesInWords(field), weights.stepTuples) : weights.stepTuples;
+    Values loaded(rows.count);
     for (int64_t first = 0; first < weights.stepTuples; first += atOnce) {
       Values partial = dot.widen ? Values(sums.size()) : sums;
       for (int64_t tuple : llvm::seq(first, first + atOnce)) {
@@ -165,9 +228,7 @@ private:
           return weights.loadField(reg, block, step, tuple, field);
         });
         for (int64_t row : llvm::seq(rows.count)) {
-          Value left = e.make<vector::BitCastOp>(
-              weights.bytes,
-              loadFromRow(e.getI32Type(), row, block, step * weights.stepTuples + tuple));
+          Value left = loadTuple(row, block, step, tuple, loaded[row]);
           for (auto [sum, codes] : llvm::zip(llvm::drop_begin(partial, row * registers), columns))
             sum = pin(dot.accumulate(e, sum, codes, left));
         }

@@ -10,10 +10,18 @@ namespace mlir::qc {
 
 /// The rows of one call of a microkernel.
 struct PackedRows {
+  SmallVector<Value *> listOperands() {
+    return {&start, &stride, &sums, &prefetch, &prefetchStride};
+  }
+
   int64_t count;
   /// The first row, as `plan.pack_rows` stores it, and the bytes from one row to the next.
   Value start, stride;
   Value sums;
+  /// As in TileOperands, where an iteration is a block.
+  Value prefetch, prefetchStride;
+  /// The fewest tiles that share the prefetching of a strip.
+  int64_t fewestTiles = 1;
 };
 
 /// The parts in which these instructions multiply an unpacked code, from the highest down.

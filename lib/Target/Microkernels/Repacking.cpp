@@ -36,8 +36,12 @@ public:
   }
 
   void multiply(const TileRows &tile, const Strip &strip, const TileOperands &operands) override {
-    choose([&] { copies->multiply(tile.height, operands, locate(tile), locate(strip)); },
-           [&] { direct->multiply(tile, strip, operands); });
+    auto withCopies = [&] { copies->multiply(tile.height, operands, locate(tile), locate(strip)); };
+    auto without = [&] { direct->multiply(tile, strip, operands); };
+    if (copies->takesLowTiles())
+      return choose(withCopies, without);
+    Value isWhole = tile.height.isEqual(setup.panels.tile.rows);
+    e.when(e.make<arith::AndIOp>(isWhole, e.size(-1).isLess(e.size(surplus))), withCopies, without);
   }
 
   void finish() override {
@@ -82,11 +86,12 @@ public:
   bool takesInitialSums() const override { return direct->takesInitialSums(); }
 
   std::unique_ptr<TileEmitter> start(Emitter &e, const ProductSetup &setup) const override {
-    std::unique_ptr<Repacking> copies =
-        (setup.blockRows - fewestRows).isKnownNegative() ? nullptr : startRepacking(e, setup);
-    if (!copies)
+    auto mayReach = [&](int64_t rows) { return !(setup.blockRows - rows).isKnownNegative(); };
+    std::unique_ptr<Repacking> copies = mayReach(fewestRows) ? startRepacking(e, setup) : nullptr;
+    if (!copies || !mayReach(copies->getFewestRows()))
       return direct->start(e, setup);
-    return std::make_unique<RepackingEmitter>(e, setup, fewestRows, direct->start(e, setup),
+    int64_t fewest = std::max(fewestRows, copies->getFewestRows());
+    return std::make_unique<RepackingEmitter>(e, setup, fewest, direct->start(e, setup),
                                               std::move(copies));
   }
 

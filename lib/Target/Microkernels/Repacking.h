@@ -22,6 +22,10 @@ public:
   /// A low tile's last row takes the place of each missing one.
   virtual void copyTile(const TileRows &tile, Value to) = 0;
   virtual void copyStrip(const Strip &strip, Value to) = 0;
+  /// The fewest rows in a block for which the copies pay, if this product needs more than most.
+  virtual int64_t getFewestRows() const { return 0; }
+  /// Whether `multiply` takes tiles that are lower than the highest. If not, they read no copies.
+  virtual bool takesLowTiles() const { return true; }
   /// `operands` point at the stored operands, and `rows` and `strip` at their copies.
   virtual void multiply(const Index &height, const TileOperands &operands, Value rows,
                         Value strip) = 0;

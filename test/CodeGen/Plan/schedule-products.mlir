@@ -55,7 +55,7 @@ plan.variant attributes {qc.target = "x86-avx512vnni"} {
     %rhs = plan.view %w offset <0> strides <0, 0, 9> : <weights> -> <i8>
     %0 = plan.product %lhs, %rhs depth <3, 3> lhs_strides <19, 1> rhs_stride <1> : <ui8>, <i8> -> tensor<i32>
   }
-  // CHECK: <packed, tile_rows = 8, tile_panels = 2, sweep = 1, block_rows = 128>
+  // CHECK: <packed, tile_rows = 8, tile_panels = 2, sweep = 1, block_rows = 128, prefetch_weights = true>
   plan.nest <n, 32> {
     %lhs = plan.view %x offset <0> strides <64, 0> : <arena> -> <f32>
     %codes = plan.view %w offset <0> strides <0, 0> : <weights> -> <ui8>
