@@ -1,6 +1,7 @@
 #include "Emulation.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -9,15 +10,6 @@ using namespace mlir::qc;
 static Value addAdjacent(ImplicitLocOpBuilder &builder, Value terms) {
   auto halves = vector::DeinterleaveOp::create(builder, terms);
   return arith::AddIOp::create(builder, halves.getRes1(), halves.getRes2());
-}
-
-static Value clampToWord(ImplicitLocOpBuilder &builder, Value sums) {
-  auto bound = [&](int32_t value) {
-    return arith::ConstantOp::create(
-        builder, DenseElementsAttr::get(cast<ShapedType>(sums.getType()), value));
-  };
-  return arith::MaxSIOp::create(builder, arith::MinSIOp::create(builder, sums, bound(INT16_MAX)),
-                                bound(INT16_MIN));
 }
 
 static Type withElement(Value vector, Type element) {
@@ -42,10 +34,21 @@ static Value emulate(ImplicitLocOpBuilder &builder, Value sums, Value lhs, Value
   return addToLanes(builder, sums, multiply<ExtendLhsOp>(builder, lhs, rhs));
 }
 
+/// Each product fits a word. Shifts take the bytes apart, since LLVM is slow to compile shuffles.
 Value qc::emulateVpmaddubsw(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
-  Value pairs = addAdjacent(builder, multiply<arith::ExtUIOp>(builder, lhs, rhs));
-  return arith::TruncIOp::create(builder, withElement(pairs, builder.getI16Type()),
-                                 clampToWord(builder, pairs));
+  auto words =
+      VectorType::get(cast<VectorType>(lhs.getType()).getNumElements() / 2, builder.getI16Type());
+  Value eight = arith::ConstantOp::create(builder, DenseElementsAttr::get(words, int16_t{8}));
+  auto multiplyHighBytes = [&](Value left, Value right) -> Value {
+    Value first = arith::ShRUIOp::create(builder, left, eight);
+    return arith::MulIOp::create(builder, first, arith::ShRSIOp::create(builder, right, eight));
+  };
+  lhs = vector::BitCastOp::create(builder, words, lhs);
+  rhs = vector::BitCastOp::create(builder, words, rhs);
+  Value high = multiplyHighBytes(lhs, rhs);
+  lhs = arith::ShLIOp::create(builder, lhs, eight);
+  rhs = arith::ShLIOp::create(builder, rhs, eight);
+  return LLVM::SAddSat::create(builder, multiplyHighBytes(lhs, rhs), high);
 }
 
 Value qc::emulateVpmaddwd(ImplicitLocOpBuilder &builder, Value sums, Value words) {
