@@ -9,7 +9,7 @@ add_custom_command(OUTPUT classifier.h classifier.so minilm.h minilm.so
   DEPENDS quantc ${example}/classifier.mlir)
 file(GLOB clients CONFIGURE_DEPENDS Runtime/api_client.c Runtime/mock_machine.c
   Runtime/planted_faults.c Runtime/pool_stress.c Runtime/server.c Runtime/libquantc_client.c
-  Compatibility/*.c Compatibility/*/*.c ${example}/*.c)
+  Runtime/reply_client.c Compatibility/*.c Compatibility/*/*.c ${example}/*.c)
 add_library(QuantcClients OBJECT ${clients} classifier.h)
 target_include_directories(QuantcClients SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(QuantcClients PRIVATE _DEFAULT_SOURCE)
