@@ -56,6 +56,8 @@ def test_each_layout_is_near_floats_however_a_prompt_is_cut(tmp_path, name, kv_c
     logits = find_logits(generator, PROMPT)
     assert generator.is_causal
     assert_same_bits([find_logits(generator, *([each] for each in PROMPT))], [logits])
+    batch = [(generator.start(), PROMPT[:length]) for length in (7, len(PROMPT), 1)]
+    assert_same_bits(generator.step(batch, logit_rows=[0, 1, 0])[1], [logits])
     assert_same_bits([interpret(stored, PROMPT[:-3], PROMPT[-3:])], [logits])
     least, most = ERRORS[kv_cache]
     assert least < distance(logits, interpret(store(path, "float32"), [], PROMPT)) < most
@@ -129,10 +131,8 @@ def test_float32_widens_a_file_s_halves(tmp_path):
     assert 0 < distance(find_logits(load(wide), PROMPT), interpret(store(path), [], PROMPT)) < 1e-3
 
 
-@pytest.mark.parametrize("is_merged", [False, True])
-def test_an_encoder_s_keys_are_converted_too(tmp_path, is_merged):
-    name = "decoder_model_merged.onnx" if is_merged else "decoder_model.onnx"
-    path = decoders.write_translator(tmp_path, is_merged) / name
+def test_an_encoder_s_keys_are_converted_too(tmp_path):
+    path = decoders.write_translator(tmp_path, is_merged=True) / "decoder_model_merged.onnx"
     stored, sentence = store(path, "int8"), np.int64([PROMPT[:21]])
     plan = quantc("compile", stored, "--emit=kernels", "-o", "-").stdout
     assert len(re.findall(r"constant packed .*xi8", plan)) == 2

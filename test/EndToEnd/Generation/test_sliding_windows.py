@@ -74,7 +74,14 @@ def test_a_converted_cache_keeps_its_window(tmp_path, kv_cache, more):
     plan = quantc("compile", stored, "--emit", "kernels", "-o", "-")
     assert not plan.stderr and f"qc.windows = array<i64: {WINDOW}>" in stored.read_text()
     assert not re.search(r"plan\.nest <.*past \+ new>", plan.stdout)
+    assert plan.stdout.count("qc.reach") == 4
     assert_same_bits([expected], interpreted(stored)(np.int64(PROMPT), np.int64([])))
+
+
+def test_each_product_for_a_few_tokens_prefetches_the_other_s_cache(tmp_path):
+    stored = store(write_decoder(tmp_path, "scale=0.1"))
+    code = quantc("compile", stored, "--target=x86-avx2", "--emit=llvm", "-o", "-").stdout
+    assert len(re.findall(r"define .*tile_f32_2x16_fetching_4", code)) == 2
 
 
 def test_nan_before_the_window_is_left_out(tmp_path):

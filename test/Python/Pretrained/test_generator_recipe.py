@@ -45,7 +45,7 @@ def test_a_type_of_kv_cache_is_built_and_measured(tmp_path):
     assert 1e-4 < built.report["agreement"]["figures"]["distance"] < 0.05
     assert "with a KV cache of int8" in building.describe_report(built)[0]
     assert b"--kv-cache=int8" in built.library.read_bytes()
-    with pytest.raises(quantc.ArgumentError, match="built already, with a KV cache of int8"):
+    with pytest.raises(quantc.CompileError, match="built already, with a KV cache of int8"):
         quantc.from_pretrained(built.path, kv_cache="float16")
     keys = {building._locate("", BuildOptions(kv_cache=x)) for x in (None, "float16", "int8")}
     assert len(keys) == 3
