@@ -97,7 +97,7 @@ static std::pair<Value, Value> roundRows(ImplicitLocOpBuilder &builder, Value ro
 }
 
 /// `scales` has a row for each matrix, with an element for each position of the state.
-static void applyScales(ImplicitLocOpBuilder &builder, StateReader reader, Value scales,
+static void applyScales(ImplicitLocOpBuilder &builder, const StateReader &reader, Value scales,
                         bool areKeys) {
   ProductOpInterface product = reader.product;
   Value scaled = areKeys ? product.getResult() : product.getLhs();
