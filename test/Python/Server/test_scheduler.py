@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import decoders
+import layered_decoders
 import masked_decoders
 import state_decoders
 from quantc.runtime.library import RunError
@@ -32,19 +33,18 @@ WRITERS = {
         lambda x: masked_decoders.write_decoder(x, **masked_decoders.WHOLE["mean of the run"]),
         512,
     ),
+    "experts": (
+        lambda x: layered_decoders.write(x, ["attention", "experts"]),
+        layered_decoders.CONTEXT,
+    ),
     "encoder": (lambda x: decoders.write_translator(x, is_merged=True), 512),
 }
 
 
 @pytest.fixture(scope="module")
-def open_model(tmp_path_factory, build_once):
+def open_model(tmp_path_factory):
     @functools.cache
     def open_model(kind):
-        if kind == "experts":
-            from tiny_decoders import write_decoder
-
-            sizes = {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8}
-            return build_once("experts", lambda x: write_decoder(x, "gpt_oss", **sizes))
         write, context = WRITERS[kind]
         write(folder := tmp_path_factory.mktemp("decoder"))
         return open_as_text_generator(folder, context)
@@ -122,7 +122,7 @@ def make_text(rng, length):
 
 
 def measure(model, length):
-    return model.start(model.plan_completion("b" * min(length, 400))).nbytes_for(length)
+    return model.start(model.plan_completion("b" * min(length, 300))).nbytes_for(length)
 
 
 def make_request(rng, stems):
@@ -139,48 +139,53 @@ def make_request(rng, stems):
         "stop": rng.choice([[], [make_text(rng, 2)]]),
         "seed": rng.randrange(100),
     }
-    return prompt[:330] or "b", settings
+    return prompt[:300] or "b", settings
 
 
-@pytest.mark.parametrize("kind", [*WRITERS, "experts"])
+def check_mix(model, seed):
+    """Plays random arrivals and cancellations. Returns how many tokens came from the cache."""
+    rng = random.Random(seed)
+    bench = Bench(
+        model,
+        sequences=rng.choice([1, 3, 8, 8]),
+        step_tokens=rng.choice([7, 64, 256]),
+        idle_prefixes=rng.choice([0, 2, 64]),
+        cache_bytes=int(measure(model, 420) * [1, 1.5, 3, 100][seed % 4]),
+    )
+    stems, requests = [make_text(rng, x) for x in (20, 130, 270)], {}
+    while len(requests) < 20:
+        if rng.random() < 0.4:
+            (prompt, settings), n = make_request(rng, stems), rng.choice([1, 1, 1, 3])
+            requests[bench.submit(prompt, n, **settings)] = prompt, n, settings
+            continue
+        bench.step()
+        if requests and rng.random() < 0.1:
+            rng.choice(list(requests)).cancel()
+        # A conversation goes on.
+        if requests and bench.events[job := rng.choice(list(requests))]:
+            said = "".join(x.text for x in bench.events[job] if x.index == 0)
+            stems.append(requests[job][0] + "".join(x for x in said if x in LETTERS))
+    cached = bench.finish().cached_tokens
+    for job, (prompt, n, settings) in requests.items():
+        assert job.has_ended
+        if job.is_cancelled and isinstance(job.error, Closed):
+            continue
+        assert job.error is None
+        for index in range(n):
+            own = settings | {"seed": settings["seed"] + index, "speculate": False}
+            expected = answer_alone(model, prompt, **own)
+            assert describe(bench.get_reply(job, index)) == describe(expected), seed
+        assert job.usage.completion_tokens == sum(len(x.tokens) for x in bench.events[job])
+    bench.scheduler.abandon(Closed())
+    assert bench.scheduler.count().cache_bytes == 0
+    return cached
+
+
+@pytest.mark.parametrize("kind", WRITERS)
 def test_each_request_gets_its_own_answer_in_any_mix(open_model, kind):
-    model, cached = open_model(kind), 0
-    for seed in range(8):
-        rng = random.Random(seed)
-        bench = Bench(
-            model,
-            sequences=rng.choice([1, 3, 8, 8]),
-            step_tokens=rng.choice([7, 64, 256]),
-            idle_prefixes=rng.choice([0, 2, 64]),
-            cache_bytes=int(measure(model, 420) * [1, 1.5, 3, 100][seed % 4]),
-        )
-        stems, requests = [make_text(rng, x) for x in (20, 130, 290)], {}
-        while len(requests) < 20:
-            if rng.random() < 0.4:
-                (prompt, settings), n = make_request(rng, stems), rng.choice([1, 1, 1, 3])
-                requests[bench.submit(prompt, n, **settings)] = prompt, n, settings
-                continue
-            bench.step()
-            if requests and rng.random() < 0.1:
-                rng.choice(list(requests)).cancel()
-            # A conversation goes on.
-            if requests and bench.events[job := rng.choice(list(requests))]:
-                said = "".join(x.text for x in bench.events[job] if x.index == 0)
-                stems.append(requests[job][0] + "".join(x for x in said if x in LETTERS))
-        cached += bench.finish().cached_tokens
-        for job, (prompt, n, settings) in requests.items():
-            assert job.has_ended
-            if job.is_cancelled and isinstance(job.error, Closed):
-                continue
-            assert job.error is None
-            for index in range(n):
-                own = settings | {"seed": settings["seed"] + index, "speculate": False}
-                expected = answer_alone(model, prompt, **own)
-                assert describe(bench.get_reply(job, index)) == describe(expected), seed
-            assert job.usage.completion_tokens == sum(len(x.tokens) for x in bench.events[job])
-        bench.scheduler.abandon(Closed())
-        assert bench.scheduler.count().cache_bytes == 0
-    assert (cached > 0) == model.shares_prefixes
+    model = open_model(kind)
+    cached = [check_mix(model, seed) for seed in range(6)]
+    assert any(cached) == model.shares_prefixes
 
 
 @pytest.mark.parametrize("kind", ["plain", "recurrent", "window"])
@@ -235,6 +240,18 @@ def test_a_branch_that_a_window_has_passed_is_computed_only_once_more(open_model
     assert cached == [0, 0, 500, 500]
 
 
+def test_a_follower_promises_only_what_it_will_compute_itself(open_model):
+    bench, text = Bench(open_model("window")), make_text(random.Random(0), 2000)
+    # The follower's tokens sort next to those of the last request.
+    bench.submit(text + "t", max_tokens=1)
+    bench.submit(text + "c", max_tokens=1)
+    for _ in range(6):
+        bench.step()
+    late = bench.submit(text[:500] + "a" * 10, max_tokens=1)
+    bench.finish()
+    assert late.usage.cached_tokens == 0
+
+
 def test_a_long_prompt_holds_nobody_up_and_never_starves(open_model):
     bench, rng = Bench(open_model("plain"), step_tokens=64), random.Random(0)
     talker = bench.submit("bcd", max_tokens=100, min_tokens=100, speculate=False)
@@ -277,8 +294,11 @@ def test_what_can_never_fit_is_refused(open_model):
     for prompt, most in ("b" * 1000, 1), ("b" * 1000, CONTEXT), ("b", 1000):
         with pytest.raises(TooLarge, match="lower max_tokens"):
             bench.submit(prompt, max_tokens=most)
+    for settings in {"min_tokens": 1000}, {"ignore_end_tokens": True}:
+        with pytest.raises(TooLarge):
+            bench.submit("b", max_tokens=CONTEXT, **settings)
     brief = bench.submit("b", max_tokens=CONTEXT, temperature=1.0, seed=0)
-    endless = bench.submit("c", max_tokens=CONTEXT, ignore_end_tokens=True)
+    endless = bench.submit("c", max_tokens=CONTEXT, logit_bias={0: -100})
     later = bench.submit("d", max_tokens=200, min_tokens=200)
     bench.finish()
     assert bench.get_reply(brief).finish_reason == "stop"

@@ -60,7 +60,7 @@ class Job:
         return not self._unfinished
 
     def cancel(self) -> None:
-        """Frees the states at the next step. Any thread may call it, also after the end."""
+        """Ends the job at the next step. Any thread may call it, also after the end."""
         self.is_cancelled = True
 
     def add(self, event: Event) -> None:

@@ -83,6 +83,9 @@ class Prefixes:
                 break
             best.shared = max(best.shared, shared)
             if isinstance(source, Choice) and source.computed < shared:
+                # A follower will not compute these tokens. Its leader is among the sources.
+                if source.leader and shared <= source.fork_length:
+                    continue
                 # To wait for a few more tokens than are ready elsewhere does not pay.
                 length, gain = shared, max(shared - LEAST_WORTH_SHARING, LEAST_WORTH_SHARING)
             else:

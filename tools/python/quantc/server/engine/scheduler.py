@@ -80,9 +80,11 @@ class Scheduler:
             raise RunError(f"n is {n}; expected at least 1")
         kind = BeamChoice if plan.settings.beams else Choice
         first = kind(self._model, plan, job, 0, score_prompt)
+        length, options = first.max_length, plan.settings.options
         # A reply that only the context limits will mostly end long before that, so it may try.
-        is_open = first.max_length == self._model.generator.context_length
-        self.memory.check_alone(first, first.next_length if is_open else first.max_length)
+        if length == self._model.generator.context_length and not options["ignore_end_tokens"]:
+            length = min(max(first.next_length, first.length + options["min_tokens"]), length)
+        self.memory.check_alone(first, length)
         return [first, *(kind(self._model, plan, job, index, False) for index in range(1, n))]
 
     def add(self, choices: Iterable[Choice]) -> None:
@@ -144,7 +146,10 @@ class Scheduler:
             self._waiting = [x for x in self._waiting if not x.job.has_ended]
 
     def _retire(self, choice: Choice) -> None:
-        """Takes a choice out of the running ones, and keeps its state for later prompts."""
+        """Takes a choice out of the running ones, and keeps its state for later prompts.
+
+        That holds for a cancelled one too: a user who stops a reply mostly goes on with the chat.
+        """
         self._running.remove(choice)
         if self._model.shares_prefixes:
             self._prefixes.remove(choice)
@@ -193,9 +198,6 @@ class Scheduler:
             return False
         choice.fork_length = length
         if isinstance(source, Choice):
-            # A recurrent state can be copied only at a length that it has had itself.
-            while source.leader and source.fork_length >= length:
-                source = source.leader
             choice.leader = source
             self._follow(choice)
         elif source is None:
