@@ -3,14 +3,15 @@
 import functools
 import random
 
+import layered_decoders
 import numpy as np
 import pytest
 
 import decoders
-import layered_decoders
 import masked_decoders
 import state_decoders
 from quantc.runtime.library import RunError
+from quantc.runtime.state import State
 from quantc.server.engine import Closed, Job, Limits, TooLarge
 from quantc.server.engine.prefix_index import PrefixIndex
 from quantc.server.engine.scheduler import Scheduler
@@ -286,6 +287,23 @@ def test_a_preempted_reply_keeps_its_bits(open_model, kind):
     for seed, job in enumerate(jobs):
         expected = answer_alone(model, "bcd", seed=seed, **settings)
         assert describe(bench.get_reply(job)) == describe(expected)
+
+
+def test_copies_that_share_nothing_stay_within_the_limit(open_model, monkeypatch):
+    model, prompt = open_model("plain"), make_text(random.Random(0), 1500)
+
+    def compute_again(state, length):
+        copy = model.generator.start()
+        copy.append(state.tokens[:length])
+        return copy
+
+    monkeypatch.setattr(State, "copy", compute_again)
+    bench = Bench(model, cache_bytes=int(2.5 * measure(model, 1500)))
+    jobs = {x: bench.submit(prompt + x * 30, max_tokens=40, min_tokens=40) for x in "cdefg"}
+    bench.finish()
+    for letter, job in jobs.items():
+        expected = answer_alone(model, prompt + letter * 30, max_tokens=40, min_tokens=40)
+        assert bench.get_reply(job) == expected
 
 
 def test_what_can_never_fit_is_refused(open_model):

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from ...runtime.beams import Steps
-from ...runtime.generation import State
+from ...runtime.state import State
 from ...tasks.generator import TextGenerator
 from ...tasks.reply import Reply, ReplyPlan, ReplyWriter
 from .job import Event, Job
@@ -37,6 +37,8 @@ class Choice:
         # The running choice whose state this one will copy, once that has `fork_length` tokens.
         self.leader: Choice | None = None
         self.fork_length = 0
+        # The most that a copy of a prefix has taken for it.
+        self.copied_bytes = 0
         # A length at which its state is to be copied for later requests, or zero.
         self.checkpoint = 0
 

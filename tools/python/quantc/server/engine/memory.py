@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ...runtime.state import State
 from ...tasks.generator import TextGenerator
 from .choice import Choice
 from .limits import TooLarge
@@ -43,7 +44,19 @@ class Memory:
 
     def bound_copy(self, choice: Choice) -> int:
         """A copy has pages of its own where the shared tokens begin and end."""
-        return self._bound_unshared(choice, 1)
+        return max(self._bound_unshared(choice, 1), choice.copied_bytes)
+
+    def copy(
+        self, choice: Choice, state: State, length: int, spared: Idle | None = None
+    ) -> State | None:
+        """Returns None if the copy does not fit after all.
+
+        The runtime shares pages only where that pays and the system allows it. So a copy's cost is
+        known only afterwards, and the choice keeps it in mind for its next try.
+        """
+        before, copy = self.used, state.copy(length)
+        choice.copied_bytes = max(choice.copied_bytes, self.used - before)
+        return copy if self.make_room((), spared=spared) else None
 
     def _bound_growth(self, choice: Choice) -> int:
         if choice.state and not choice.beams:

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from ...runtime.generation import State
+from ...runtime.state import State
 from .choice import Choice
 from .prefix_index import PrefixIndex, Tokens
 

@@ -199,15 +199,12 @@ class Scheduler:
         choice.fork_length = length
         if isinstance(source, Choice):
             choice.leader = source
-            self._follow(choice)
+            if not self._follow(choice):
+                return False
         elif source is None:
             choice.set_state(self._model.start(choice.plan))
-        elif length >= source.claim_length or not fits:
-            self._prefixes.remove(source)
-            source.state.rewind(length)
-            choice.set_state(source.state)
         else:
-            choice.set_state(source.state.copy(length))
+            self._start_from_idle(choice, source, length, may_copy=fits)
         # Two prompts have parted here, and no state was left to go on from. More may come.
         is_branch = match.shared - length >= 2 * LEAST_WORTH_SHARING
         choice.checkpoint = match.shared if is_branch else 0
@@ -217,6 +214,14 @@ class Scheduler:
         self._has_room = False
         self._count_start(choice)
         return True
+
+    def _start_from_idle(self, choice: Choice, idle: Idle, length: int, may_copy: bool) -> None:
+        if may_copy and length < idle.claim_length:
+            choice.set_state(self.memory.copy(choice, idle.state, length, spared=idle))
+        if not choice.state:
+            self._prefixes.remove(idle)
+            idle.state.rewind(length)
+            choice.set_state(idle.state)
 
     def _count_start(self, choice: Choice) -> None:
         """A follower counts once it has its state, since its leader may leave before that."""
@@ -228,23 +233,31 @@ class Scheduler:
             self._counts.cached_tokens += choice.computed
             self._counts.prompt_tokens += choice.job.usage.prompt_tokens
 
-    def _follow(self, choice: Choice) -> None:
+    def _follow(self, choice: Choice) -> bool:
+        """Copies the leader's state, if that is ready. Returns False if there is no room for it."""
         leader = choice.leader
-        if leader and leader.state and leader.computed >= choice.fork_length:
-            choice.set_state(leader.state.copy(choice.fork_length))
-            self._has_room = False
-            self._count_start(choice)
+        if not (leader and leader.state and leader.computed >= choice.fork_length):
+            return True
+        choice.set_state(self.memory.copy(choice, leader.state, choice.fork_length))
+        self._has_room = False
+        self._count_start(choice)
+        return choice.state is not None
+
+    def _leave_checkpoint(self, choice: Choice) -> None:
+        if not (choice.state and 0 < choice.checkpoint <= choice.computed):
+            return
+        length, choice.checkpoint, self._has_room = choice.checkpoint, 0, False
+        fits = self.memory.make_room(self._running, self.memory.bound_copy(choice))
+        if copy := fits and self.memory.copy(choice, choice.state, length):
+            idle = Idle(copy, claim_length=math.inf)
+            self._prefixes.add_idle(idle, choice.decoding.tokens[:length])
 
     def _copy_prefixes(self) -> None:
         for choice in [x for x in self._running if x.leader or x.checkpoint]:
             with self._blaming(choice):
-                self._follow(choice)
-                if choice.state and 0 < choice.checkpoint <= choice.computed:
-                    length, choice.checkpoint = choice.checkpoint, 0
-                    if self.memory.make_room(self._running, self.memory.bound_copy(choice)):
-                        idle = Idle(choice.state.copy(length), claim_length=math.inf)
-                        self._prefixes.add_idle(idle, choice.decoding.tokens[:length])
-                        self._has_room = False
+                if not self._follow(choice):
+                    self._send_back(choice)
+                self._leave_checkpoint(choice)
 
     # Steps.
 
