@@ -3,11 +3,11 @@
 import functools
 import random
 
-import layered_decoders
 import numpy as np
 import pytest
 
 import decoders
+import layered_decoders
 import masked_decoders
 import state_decoders
 from quantc.runtime.library import RunError
