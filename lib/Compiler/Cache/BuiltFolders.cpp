@@ -14,8 +14,10 @@ llvm::Expected<std::string> qc::locateBuiltFolder(const CacheOptions &cache, Str
   std::string compiler;
   if (llvm::Error error = identifyCompiler().moveInto(compiler))
     return error;
-  const Target *target = findNativeTarget();
-  std::string key = hashTexts({compiler, target ? target->getSpelling() : "", modelKey.str()});
+  llvm::Expected<std::vector<Target>> targets = resolveTargets({"usable"});
+  if (!targets)
+    return targets.takeError();
+  std::string key = hashTexts({compiler, targets->front().getSpelling(), modelKey.str()});
   closeToOthers(cache.root);
   KeyFolder folder;
   if (llvm::Error error = folder.open(cache.root, key, /*creates=*/true))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import quantc
-from harness import distance
+from harness import EMULATED, distance
 from quantc.builder import building
 from quantc.builder.decoders import agreement, layers
 from quantc.builder.options import BuildOptions
@@ -49,6 +49,13 @@ def test_a_type_of_kv_cache_is_built_and_measured(tmp_path):
         quantc.from_pretrained(built.path, kv_cache="float16")
     keys = {building._locate("", BuildOptions(kv_cache=x)) for x in (None, "float16", "int8")}
     assert len(keys) == 3
+
+
+@pytest.mark.skipif("x86-avx512" in EMULATED, reason="this processor cannot run x86-avx512")
+def test_a_cap_on_the_target_is_part_of_the_key(monkeypatch):
+    uncapped = building._locate("", BuildOptions())
+    monkeypatch.setenv("QUANTC_MAX_TARGET", "x86-avx2")
+    assert building._locate("", BuildOptions()) != uncapped
 
 
 def test_weights_are_widened_until_they_are_close(tmp_path, monkeypatch):
