@@ -14,10 +14,11 @@ public:
   ColumnGatherer(ImplicitLocOpBuilder &b, const BlockWeights::Format &format, Value indices)
       : b(b), layout(format.getBlockFormat()), blocks(format.getBlocks()), i64(b.getI64Type()),
         i32(b.getI32Type()), f32(b.getF32Type()) {
-    // A gather from 0, 1, 2, ... checks each index, and resolves a negative one.
-    Value all = IotaOp::create(b, RankedTensorType::get(format.columns, i64));
+    // A gather from 0, 1, 2, ... checks each index, and resolves a negative one. The list is a
+    // constant, since each run would have to write a `qc.iota` of the whole vocabulary.
+    Value all = tabulate(i32, format.columns, [](int64_t i) { return static_cast<double>(i); });
     Value list = ReshapeOp::create(b, indices, Dims{product(getDims(indices)), 1, 1});
-    Value columns = GatherOp::create(b, all, list, 0);
+    Value columns = CastOp::create(b, GatherOp::create(b, all, list, 0), i64);
     panels = DivOp::create(b, columns, scalar(kCodePanelColumns));
     lanes = MulAddOp::create(b, panels, scalar(-kCodePanelColumns), columns);
   }
