@@ -58,6 +58,15 @@ def test_kernels_match_the_interpreter(tmp_path, product_target):
         assert_same_bits(program(x[:rows]), interpreted(path)(x[:rows]), f"at {rows} rows")
 
 
+def test_one_row_alternates_between_the_halves(tmp_path):
+    path = make_model(tmp_path, [(4, 32, 96, 90, "packed")], [4])
+    code = quantc("compile", path, "--target", "x86-avx2", "--emit", "asm", "-o", "-").stdout
+    assert "blocks_i8_4_1x16_fetching_2" in code
+    program, x = compiled(path, checked=True), normal(5, 500)
+    for rows in (1, 5):
+        assert_same_bits(program(x[:rows]), interpreted(path)(x[:rows]), f"at {rows} rows")
+
+
 def test_the_largest_codes_do_not_saturate(tmp_path, product_target):
     arrays = {"w": np.full((16, 1, 256), 255, np.uint8), "s": np.ones((16, 1), np.float32)}
     nodes = "".join(

@@ -8,7 +8,39 @@ Prefetcher::Prefetcher(Emitter &e, plan::TiledProductOp op, const Panels &panels
                        const Dim &tileRows)
     : e(e), schedule(op.getSchedule()), lhs(Access::of(op.getLhs())),
       rhs(Access::of(op.getPanels())), panels(panels), tileRows(tileRows),
-      iterations(panels.getIterations() * panels.segments) {}
+      iterations(panels.getIterations() * panels.segments),
+      allRows(product(ArrayRef<Dim>(op.getParentOp().getDims()).drop_back())) {
+  // A strip of several panels is several streams already, and floats wait for their arithmetic.
+  bool isOneStream = panels.packed && panels.packed->isInteger && panels.tile.panels == 1 &&
+                     schedule.getSweep() == 1 && schedule.getPrefetchWeights();
+  int64_t strips = panels.getStrips().getConstant().value_or(0);
+  if (isOneStream && strips % 2 == 0 && allRows.getConstant().value_or(1) == 1 &&
+      !op.getIndices() && !op->getParentOfType<plan::ChainOp>())
+    stripsInHalf = strips / 2;
+}
+
+Index Prefetcher::orderSweep(const Index &task) {
+  if (!mayAlternate())
+    return task;
+  Index alternating = task % 2 * stripsInHalf + task / 2;
+  return {e, e.select(e.size(allRows).isEqual(1), alternating, task)};
+}
+
+void Prefetcher::emitAlternating(const Strip &strip, const TileOperands &operands,
+                                 function_ref<void(const TileOperands &)> multiply) {
+  auto alternate = [&] {
+    Dim stripBytes = panels.getStripElements(), halfBytes = stripBytes * stripsInHalf;
+    Index inFirstHalf = strip.number / stripsInHalf * (Dim::floorDiv(stripBytes, 2) - halfBytes);
+    TileOperands aimed = operands;
+    aimed.prefetch = e.advance(strip.panels, e.getI8Type(), inFirstHalf + stripBytes);
+    aimed.prefetchStride = e.size(halfBytes);
+    aimed.prefetchStreams = 2;
+    multiply(aimed);
+  };
+  if (allRows == 1)
+    return alternate();
+  e.when(e.size(allRows).isEqual(1), alternate, [&] { multiply(operands); });
+}
 
 /// The tiles of a task have equal shares. Those of packed weights are not evened out, so there a
 /// share goes by the tile's height.

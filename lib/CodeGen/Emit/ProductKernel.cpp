@@ -55,7 +55,8 @@ public:
     startTiles(Dim::min(rows, blockRows), Dim::min(lines, blockLines));
 
     e.forEachTask(grid, [&](SmallVector<Index> task) {
-      Index firstStrip = task.pop_back_val() * sweep, firstRow = task.pop_back_val() * blockRows;
+      Index firstStrip = prefetcher.orderSweep(task.pop_back_val()) * sweep;
+      Index firstRow = task.pop_back_val() * blockRows;
       if (linesLead)
         std::rotate(task.begin(), task.begin() + 1, task.end());
       RowBlock block = {task, e.size(1), firstRow, (e.size(rows) - firstRow).min(blockRows)};
@@ -246,10 +247,12 @@ private:
       };
       auto multiply = [&] {
         forEachPart([&](const Strip &strip, const TileOperands &operands) {
-          CachePrefetch(e, op, panels)
-              .emit(block.batch, at, strip, operands, [&](const TileOperands &aimed) {
-                multiplyTile(block, at, strip, aimed, strip.number - firstStrip);
-              });
+          auto call = [&](const TileOperands &aimed) {
+            multiplyTile(block, at, strip, aimed, strip.number - firstStrip);
+          };
+          if (prefetcher.mayAlternate())
+            return prefetcher.emitAlternating(strip, operands, call);
+          CachePrefetch(e, op, panels).emit(block.batch, at, strip, operands, call);
         });
       };
       auto finish = [&] {

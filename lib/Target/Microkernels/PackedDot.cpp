@@ -57,6 +57,12 @@ public:
 private:
   /// These microkernels are long, so there are only those for 8 rows, for 4, and for what is left.
   void callMicrokernel(const Index &height, const TileOperands &given) override {
+    // Only a single row has streams.
+    if (given.prefetchStreams != 0) {
+      PackedRows row = takeRows(e, given, e.size(0), 1);
+      row.prefetchStreams = given.prefetchStreams;
+      return call(row);
+    }
     constexpr int64_t kHalf = kMostRows / 2;
     auto mayBe = [&](auto test) { return llvm::any_of(setup.heights, test); };
     Index eights = height / kMostRows * kMostRows, fours = height / kHalf * kHalf;
@@ -73,6 +79,8 @@ private:
   void call(PackedRows rows) {
     PackedOperands operands = *weights;
     std::string kind = nameMicrokernel("blocks", setup, rows.count);
+    if (rows.prefetchStreams != 0)
+      kind += "_fetching_" + std::to_string(rows.prefetchStreams);
     callShared(e, kind, getKey(kind, setup), operands.listAfter(rows.listOperands()),
                [&](Emitter &inner) {
                  PackedStrip stored(inner, setup, operands);

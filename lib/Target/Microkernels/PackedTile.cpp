@@ -105,10 +105,17 @@ private:
     if (!rows.prefetch)
       return;
     Index stride(e, rows.prefetchStride);
-    Index ahead = block * stride + part * ((stride + (parts - 1)) / parts);
     int64_t lines = format.countTuples(format.blockSize) / parts * weights.setup.panels.tile.panels;
-    for (int64_t line : llvm::seq(llvm::divideCeilSigned(lines, rows.fewestTiles)))
-      e.prefetch(e.advance(rows.prefetch, weights.byte, ahead + line * kPanelTupleBytes));
+    auto fetchLines = [&](const Index &ahead, int64_t sharers) {
+      for (int64_t line : llvm::seq(llvm::divideCeilSigned(lines, sharers)))
+        e.prefetch(e.advance(rows.prefetch, weights.byte, ahead + line * kPanelTupleBytes));
+    };
+    int64_t streams = rows.prefetchStreams;
+    if (streams == 0)
+      return fetchLines(block * stride + part * ((stride + (parts - 1)) / parts), rows.fewestTiles);
+    for (int64_t stream : llvm::seq(streams))
+      fetchLines((block * parts + part) * (lines * kPanelTupleBytes / streams) + stride * stream,
+                 streams);
   }
 
   /// The sums of the rows' bytes times the unpacked codes less the center.

@@ -18,8 +18,10 @@ struct PackedRows {
   /// The first row, as `plan.pack_rows` stores it, and the bytes from one row to the next.
   Value start, stride;
   Value sums;
-  /// As in TileOperands, where an iteration is a block.
+  /// As in TileOperands, where an iteration is a block. Streams move on together, and between them
+  /// take as many bytes as are read.
   Value prefetch, prefetchStride;
+  int64_t prefetchStreams = 0;
   /// The fewest tiles that share the prefetching of a strip.
   int64_t fewestTiles = 1;
 };
