@@ -55,9 +55,14 @@ class Compiled:
     def describe_cost(self) -> str:
         return f"{self.seconds:.1f} s and {self.peak_bytes / 1e6:.0f} MB"
 
+    @property
+    def runner(self) -> tuple[Path, Path]:
+        """The start of a command that runs the model."""
+        return self._programs / "quantc-run", self.library
+
     def command(self, feed: Feed) -> list[str | Path]:
         """Saves the inputs, and returns a command that runs the model once, on one thread."""
-        command: list[str | Path] = [self._programs / "quantc-run", self.library, "--threads=1"]
+        command: list[str | Path] = [*self.runner, "--threads=1"]
         for index, (name, array) in enumerate(feed.items()):
             path = self.folder / f"input_{index}.npy"
             np.save(path, array)

@@ -23,8 +23,9 @@ import quantc
 from common.flags import make_parser, parse_flags
 from common.measure import Array, median_ratio, print_verdict, time_runs
 from inputs import corpora
+from models import hub
 
-MODELS = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+MODELS = hub.MINILM, hub.RERANKER
 LEAST_MEAN_COSINE, LEAST_COSINE, LEAST_AGREEMENT = 0.997, 0.98, 0.98
 # In a near tie, the float model's best two are this close in probability.
 NEAR_TIE = 0.05

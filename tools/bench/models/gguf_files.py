@@ -1,4 +1,4 @@
-"""Makes Q4_K_M files of models with Llama's layers, by llama.cpp's own quantizer."""
+"""Makes GGUF files of models with Llama's layers, by llama.cpp's own quantizer."""
 
 import json
 import tempfile
@@ -86,13 +86,13 @@ def _make_model(is_seeded: bool) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
 
-def make_q4_k_m(cache: Path, programs: Path, *, is_seeded: bool) -> Path:
-    """SmolLM2, or a wider model with seeded weights and the same vocabulary."""
-    path = cache / f"{'seeded' if is_seeded else 'SmolLM2'}-Q4_K_M.gguf"
+def make_gguf(cache: Path, programs: Path, kind: str, *, is_seeded: bool = False) -> Path:
+    """SmolLM2, or a wider model with seeded weights and its vocabulary. `kind` is as in Q4_0."""
+    path = cache / f"{'seeded' if is_seeded else 'SmolLM2'}-{kind}.gguf"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             halves, quantized = Path(scratch, "f16.gguf"), Path(scratch, path.name)
             _write_halves(_make_model(is_seeded), halves)
-            output_of(programs / "llama-quantize", halves, quantized, "Q4_K_M")
+            output_of(programs / "llama-quantize", halves, quantized, kind)
             quantized.rename(path)
     return path

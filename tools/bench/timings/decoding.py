@@ -1,112 +1,139 @@
-"""Times SmolLM2 with 4-bit weights beside ONNX Runtime GenAI, and llama.cpp if it is given."""
+"""Times SmolLM2 with 4-bit weights, for one sequence and for many, beside GenAI and llama.cpp."""
 
 import argparse
-import json
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnxruntime_genai as genai
 
 import quantc
 from common.flags import add_baseline_flags, make_parser, parse_flags
-from common.programs import Compiled, compare_compile_times
-from common.token_rates import NEW_TOKENS, Rates, Timer, race, time_llama, time_quantc, time_steps
+from common.measure import median_ratio, time_in_turns
+from common.programs import BIN, Compiled, compare_compile_times, output_of
+from common.targets import SHARE_OF_RATIOS, Targets
 from models import hub
 from models.decoder_exports import build_with_genai
+from models.gguf_files import make_gguf
+from models.llama_programs import add_llama_flag, get_llama_programs
+from timings._decoders import Decoder, GenAI, LlamaCpp, Quantc
+
+_SEQUENCES, _PROMPT_LENGTHS, _LENGTH_BEFORE_DECODING = (1, 4, 8, 16, 32), (64, 512), 64
+_DECODING_RATIO, _PROMPT_RATIO = 2 * SHARE_OF_RATIOS, 2.5 * SHARE_OF_RATIOS
+# Two runs of one build differ by about this much.
+_LEAST_SHARE_OF_BASELINE = 0.97
+_TOKENS = np.random.default_rng(0).integers(100, 40000, (max(_SEQUENCES), max(_PROMPT_LENGTHS)))
+
+Timers = dict[str, Callable[[], float]]
 
 
-def load_genai(folder: Path, threads: int) -> Any:
-    config = genai.Config(str(folder))
-    options = {"session_options": {"intra_op_num_threads": threads}}
-    config.overlay(json.dumps({"model": {"decoder": options}}))
-    return genai.Model(config)
+def race(timers: Timers, rounds: int, least: float | None, targets: Targets) -> str:
+    """Returns the cells of a row. After the first round, only the fastest peer takes turns."""
+    rates = time_in_turns(timers, 1)
+    ours, *peers = timers
+    fastest = sorted(peers, key=lambda name: rates[name][0])[-1:]
+    for name, more in time_in_turns({x: timers[x] for x in (ours, *fastest)}, rounds - 1).items():
+        rates[name] += more
+    cells = [f"{np.median(each):.0f}" for each in rates.values()]
+    for name in fastest:
+        ratio = median_ratio(rates[ours], rates[name])
+        cells.append(f"{ratio:.2f}" if least is None else targets.check_least(ratio, least))
+    return " | ".join(cells)
 
 
-def time_genai(model: Any, prompt: list[int]) -> Rates:
-    settings, length = genai.GeneratorParams(model), len(prompt) + NEW_TOKENS + 2
-    settings.set_search_options(max_length=length, min_length=length, do_sample=False)
-    generator = genai.Generator(model, settings)
-
-    def feed() -> None:
-        generator.append_tokens(prompt)
-        generator.generate_next_token()
-
-    return time_steps(feed, generator.generate_next_token, len(prompt))
-
-
-def time_first_token(start: Callable[[], object]) -> float:
-    before = time.perf_counter()
-    start()
-    return time.perf_counter() - before
-
-
-def compare_starts(folder: Path, library: Path, prompt: list[int]) -> None:
-    def start_genai() -> None:
-        model = load_genai(folder, 1)
-        generator = genai.Generator(model, genai.GeneratorParams(model))
-        generator.append_tokens(prompt)
-        generator.generate_next_token()
-
-    ours = time_first_token(lambda: next(quantc.Generator(library, threads=1).generate(prompt)))
-    print(f"First token, with loading: {ours:.2f} s, GenAI {time_first_token(start_genai):.2f} s")
+def compare_rates(
+    engines: dict[str, Decoder], threads: int, flags: argparse.Namespace, targets: Targets
+) -> None:
+    ratio_title = " To the fastest peer |" * (len(engines) > 1)
+    print(f"| Tokens a second, {threads=} | {' | '.join(engines)} |{ratio_title}")
+    for length in _PROMPT_LENGTHS:
+        prompt = _TOKENS[0, :length]
+        timers: Timers = {name: partial(x.time_prompt, prompt) for name, x in engines.items()}
+        cells = race(timers, flags.rounds, _PROMPT_RATIO, targets)
+        print(f"| A prompt of {length} | {cells} |", flush=True)
+    for sequences in flags.sequences:
+        work = _TOKENS[:sequences, :_LENGTH_BEFORE_DECODING], max(flags.tokens, 96 // sequences)
+        timers = {name: partial(x.time_decoding, *work) for name, x in engines.items()}
+        cells = race(timers, flags.rounds, _DECODING_RATIO if sequences > 1 else None, targets)
+        print(f"| Decoding, {sequences} at once | {cells} |", flush=True)
 
 
-def make_timers(
-    libraries: dict[str, Path], folder: Path, threads: int, flags: argparse.Namespace
-) -> dict[str, Timer]:
-    timers: dict[str, Timer] = {
-        name: partial(time_quantc, quantc.Generator(library, threads=threads))
-        for name, library in libraries.items()
+def compare_with_baseline(ours: Quantc, other: Quantc, rounds: int, targets: Targets) -> None:
+    for length in _PROMPT_LENGTHS:
+        prompt = _TOKENS[:1, :length]
+        timers: Timers = {
+            "ours": partial(ours.time_decoding, prompt, 48),
+            "other": partial(other.time_decoding, prompt, 48),
+        }
+        cells = race(timers, rounds, _LEAST_SHARE_OF_BASELINE, targets)
+        print(f"| One sequence after {length} tokens, and the baseline's | {cells} |", flush=True)
+
+
+def compute_logits(library: Path, programs: Path) -> str:
+    """The logits after a prompt and a step, by the Python package of the library's build."""
+    code = f"""import quantc
+state = quantc.Generator({str(library)!r}).start()
+state.append({_TOKENS[0, :31].tolist()})
+state.append([100])
+print(state.logits.tobytes().hex())"""
+    package = programs.resolve().parents[1] / "tools/python"
+    return output_of("env", f"PYTHONPATH={package}", sys.executable, "-c", code)
+
+
+def compile_baseline(source: Path, ours: Compiled, flags: argparse.Namespace) -> Compiled:
+    other = Compiled(source, ours.folder / "baseline", "--generate", programs=flags.baseline)
+    compare_compile_times(ours, other, flags.compile_rounds)
+    is_same = compute_logits(ours.library, BIN) == compute_logits(other.library, flags.baseline)
+    print(f"  the baseline gives {'the same' if is_same else 'OTHER'} bits")
+    return other
+
+
+def compare_starts(source: Path, library: Path) -> None:
+    prompt, start = _TOKENS[0, :32], time.perf_counter()
+    next(quantc.Generator(library, threads=1).generate(prompt))
+    middle = time.perf_counter()
+    GenAI(source, threads=1).time_prompt(prompt)
+    ours, theirs = middle - start, time.perf_counter() - middle
+    print(f"First token, with loading: {ours:.2f} s, GenAI {theirs:.2f} s")
+
+
+def open_peers(source: Path, threads: int, flags: argparse.Namespace) -> dict[str, Decoder]:
+    programs = get_llama_programs(flags)
+    llama = partial(LlamaCpp, programs, make_gguf(flags.cache, programs, "Q4_0"), threads)
+    return {
+        "GenAI": GenAI(source, threads),
+        "llama.cpp": llama(flash_attention="off"),
+        "llama.cpp, flash attention": llama(flash_attention="on"),
     }
-    if not flags.no_peers:
-        timers["GenAI"] = partial(time_genai, load_genai(folder, threads))
-        if flags.llama:
-            timers["llama.cpp"] = partial(time_llama, flags.llama[0], flags.llama[1], threads)
-    return timers
-
-
-def compute_logits(library: Path, prompt: list[int]) -> bytes:
-    """Returns the logits after the prompt and one step of decoding."""
-    state = quantc.Generator(library).start()
-    state.append(prompt[:-1])
-    state.append(prompt[-1:])
-    return state.logits.tobytes()
 
 
 def main() -> None:
     parser = make_parser(__doc__, has_cache=True)
-    parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"))
-    parser.add_argument("--rounds", type=int, default=5)
+    add_llama_flag(parser)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--sequences", type=int, nargs="+", choices=range(1, 33), metavar="N")
+    parser.add_argument("--tokens", type=int, default=16, help="the least that a sequence decodes")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.set_defaults(sequences=_SEQUENCES)
     add_baseline_flags(parser)
-    flags = parse_flags(parser)
-    folder = build_with_genai(hub.SMOL, "int4", flags.cache)
-    tokens = np.random.default_rng(0).integers(100, 40000, 512).tolist()
+    flags, targets = parse_flags(parser), Targets()
+    source = build_with_genai(hub.SMOL, "int4", flags.cache)
     with tempfile.TemporaryDirectory() as scratch:
-        ours = Compiled(folder, Path(scratch), "--generate")
+        ours = Compiled(source, Path(scratch), "--generate")
         print(f"{ours.library.stat().st_size / 1e6:.0f} MB, compiled in {ours.describe_cost()}")
-        libraries = {"quantc": ours.library}
-        if flags.baseline:
-            other = Compiled(
-                folder, Path(scratch, "baseline"), "--generate", programs=flags.baseline
-            )
-            compare_compile_times(ours, other, flags.compile_rounds)
-            libraries["baseline"] = other.library
-            is_same = len({compute_logits(each, tokens[:32]) for each in libraries.values()}) == 1
-            print(f"  the baseline gives {'the same' if is_same else 'OTHER'} bits")
+        other = compile_baseline(source, ours, flags) if flags.baseline else None
         if not flags.no_peers:
-            compare_starts(folder, ours.library, tokens[:32])
-        for threads in 1, 2:
-            timers = make_timers(libraries, folder, threads, flags)
-            if threads == 1:
-                titles = "".join(f" {peer}, prompt | {peer}, decoding |" for peer in [*timers][1:])
-                print(f"| Threads | Prompt | Prompt, tokens/s | Decoding, tokens/s |{titles}")
-            for length in 32, 512:
-                print(f"| {threads} | {length} | {race(timers, tokens[:length], flags.rounds)} |")
+            compare_starts(source, ours.library)
+        for threads in flags.threads:
+            engine = Quantc(ours, threads)
+            peers = {} if flags.no_peers else open_peers(source, threads, flags)
+            compare_rates({"quantc": engine, **peers}, threads, flags, targets)
+            if other:
+                compare_with_baseline(engine, Quantc(other, threads), flags.rounds + 2, targets)
+    targets.finish()
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from common.flags import make_parser, parse_flags
 from common.measure import distance, print_verdict
 from common.programs import BIN, measure_command, output_of
 from common.token_rates import Timer, race, time_llama, time_quantc
-from models.gguf_files import find_llama_programs, make_q4_k_m
+from models.gguf_files import find_llama_programs, make_gguf
 
 _MOST_GROWTH = 1.15
 # Both engines round the activations, in blocks of different sizes.
@@ -56,7 +56,7 @@ def main() -> None:
     flags = parse_flags(parser)
     programs, passed = find_llama_programs(flags.cache), True
     for is_seeded in False, True:
-        file = make_q4_k_m(flags.cache, programs, is_seeded=is_seeded)
+        file = make_gguf(flags.cache, programs, "Q4_K_M", is_seeded=is_seeded)
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "built")
             command = BIN / "quantc", "build", file, "-o", folder
