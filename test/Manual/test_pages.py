@@ -1,8 +1,11 @@
 """Every command and code sample of the manual and of --help."""
 
+import contextlib
 import json
 import re
 import shlex
+import shutil
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ import tiny_speech
 from harness import BIN, ROOT, call, distance
 from manual import EXAMPLE, read_blocks, run_page
 from onnx_text import run_reference
+from servers import Client, serve_by_command
 
 # Their commands download, and run in `tools/dev bench install`.
 DOWNLOADING = {"install.md", "search.md"}
@@ -200,6 +204,39 @@ def test_scale(workspace):
         ids = np.array([row["ids"]])
         expected = run_reference("model.onnx", ids, np.ones_like(ids))[0][0].mean(0)
         assert distance(np.array(row["embedding"]), expected) < 0.05
+
+
+def test_serving(workspace, capsys):
+    """Both servers get free ports in place of the page's."""
+    from ray import serve
+
+    # Built folders stand for the names, which saves each process the import of PyTorch.
+    for name, write in {
+        "sentence-transformers/all-MiniLM-L6-v2": tiny_encoders.write_embedder,
+        "HuggingFaceTB/SmolLM2-135M-Instruct": tiny_decoders.write_decoder,
+    }.items():
+        built = quantc.from_pretrained(write(workspace / "sources" / name), weights="float")
+        shutil.copytree(built.folder, name)
+    Path("smol").symlink_to(name)
+    command = read_blocks("docs/serving.md")[0][1]
+    assert command.startswith("quantc serve ")
+    with serve_by_command(*shlex.split(command)[2:]) as own, quantc.ray._connect(None):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            ray_port = probe.getsockname()[1]
+        ports = {"8000": str(own.port), "8080": str(ray_port)}
+
+        def edit(code):
+            return "" if code == command else re.sub("8000|8080", lambda x: ports[x[0]], code)
+
+        try:
+            scope, printed = run_page("docs/serving.md", edit=edit)
+            with contextlib.closing(Client(ray_port)) as replica:
+                answer = replica.post("chat/completions", messages=scope["messages"], max_tokens=20)
+        finally:
+            serve.shutdown()
+    text = answer.json()["choices"][0]["message"]["content"]
+    assert text and text in capsys.readouterr().out and len(scope["vector"]) > 1
+    assert json.JSONDecoder().raw_decode(printed)[0]["choices"] == answer.json()["choices"]
 
 
 def test_the_examples_in_help(workspace):

@@ -21,15 +21,16 @@ def check_excerpt(excerpt, whole):
         assert any(re.fullmatch(pattern, line) for line in lines), wanted
 
 
-def run_page(page, scope=None):
+def run_page(page, scope=None, edit=lambda code: code):
     """Runs it in the current folder. Returns its Python names, and what its commands printed.
 
-    A block of text must have been printed, and one of C, Rust or CMake must be in an example. One
-    of MLIR must be an excerpt of what the last commands printed.
+    A block of text must have been printed, and one of any other language must be in an example. One
+    of MLIR must be an excerpt of what the last commands printed. `edit` may change each block.
     """
     shutil.copytree(EXAMPLE, Path.cwd(), dirs_exist_ok=True)
     scope, printed, latest = scope or {}, "", ""
     for language, code in read_blocks(page):
+        code = edit(code)
         if language == "python":
             exec(code, scope)
         elif language == "text":
