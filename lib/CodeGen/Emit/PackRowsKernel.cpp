@@ -21,7 +21,7 @@ static SmallVector<int64_t> getUnpackingOrder(int64_t bits, int64_t lanes) {
   });
 }
 
-/// Combines what `next` gives for each vector of a block's floats, which are integers.
+/// Combines the integers that `next` gives for each vector of a block's floats.
 static Value reduceBlock(NestEmitter &e, const PackedFormat &format, Value floats,
                          function_ref<Value(Value, Value)> combine,
                          function_ref<Value(const Index &, Value values)> next) {
