@@ -72,6 +72,12 @@ Value Legalizer::convertOperand(Value operand, Type to) {
                          pad.getBefore().toDims(), pad.getAfter());
   }
 
+  // In a batch loop an input is the current run's. Before the loop it would be the first run's.
+  auto loop = rewriter.getInsertionBlock()->getParent()->getParentOfType<RaggedLoopOp>();
+  if (!producer && loop && loop.isBatchLoop() &&
+      isa<func::FuncOp>(operand.getParentBlock()->getParentOp()))
+    return recode(operand, to);
+
   auto uses = llvm::to_vector(llvm::make_pointer_range(operand.getUses()));
   rewriter.setInsertionPointAfterValue(operand);
   Value converted = recode(operand, to);

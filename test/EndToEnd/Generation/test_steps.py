@@ -53,6 +53,28 @@ def test_more_states_and_tokens_than_a_batch_holds(model):
         assert state.logits.tobytes() == after(model, prompt).logits.tobytes()
 
 
+@pytest.mark.parametrize(("element", "dtype"), [("i8", np.int8), ("ui8", np.uint8)])
+def test_a_product_of_bytes_reads_the_inputs_of_its_own_state(tmp_path, element, dtype):
+    """Every target converts one of the two operands, for one of the two types."""
+    row, matrix = f"tensor<1x4x{element}>", f"tensor<4x4x{element}>"
+    (tmp_path / "bytes.mlir").write_text(
+        f"""func.func @main(%tokens: tensor<?xi64, #qc.dims<new>>,
+            %earlier: tensor<?xi64, #qc.dims<past>>, %x: {row}, %w: {matrix}) -> tensor<4xf32>
+            attributes {{qc.context = 100, qc.pieces = array<i64: 1, 1>}} {{
+          %y = qc.dense %x, %w : {row}, {matrix} -> tensor<1x4xi32>
+          %floats = qc.cast %y : tensor<1x4xi32> -> tensor<1x4xf32>
+          %logits = qc.reshape %floats : tensor<1x4xf32> -> tensor<4xf32>
+          return %logits : tensor<4xf32>
+        }}"""
+    )
+    quantc("compile", tmp_path / "bytes.mlir", "--generate", "-o", tmp_path / "bytes.so")
+    model = package.Generator(tmp_path / "bytes.so")
+    inputs = np.random.default_rng(0).integers(100, size=(3, 5, 4))
+    states = [model.start(dtype(x[:1]), dtype(x[1:])) for x in inputs]
+    model.step((state, [1]) for state in states)
+    np.testing.assert_array_equal([x.logits for x in states], [x[1:] @ x[0] for x in inputs])
+
+
 def test_rows_of_logits(model):
     first, second, idle = model.start(), after(model, PROMPT[:3]), after(model, [1])
     rows = model.step([(first, PROMPT), (second, PROMPT[3:5]), (idle, [])], [100, 0, 0])
