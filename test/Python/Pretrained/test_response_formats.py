@@ -132,7 +132,10 @@ def chain(links):
         ({"items": {"uniqueItems": True}}, "schema/items/uniqueItems cannot be enforced"),
         ({"properties": {"a": {"minimun": 1}}}, "schema/properties/a/minimun cannot be"),
         ({"format": "shoe-size"}, "Unknown format: shoe-size$"),
-        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf .* not supported$"),
+        (
+            {"oneOf": [{"type": "integer"}, {"type": "number"}]},
+            "oneOf .* not supported; use anyOf$",
+        ),
         ({"minProperties": 2}, "a key may repeat"),
         ({"pattern": "(?=a)"}, "look-around"),
         ({"enum": [2**53 + 1]}, "cannot be enforced exactly"),

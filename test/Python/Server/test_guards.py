@@ -1,8 +1,12 @@
 """Who may use a server, what it does with bad requests, and how the command starts and ends."""
 
 import contextlib
+import gc
+import http.client
+import select
 import signal
 import socket
+from unittest import mock
 
 import openai
 import pytest
@@ -11,6 +15,7 @@ from harness import call
 from quantc.server import exchange, listening
 from servers import (
     COMMAND,
+    PATIENCE,
     check_error,
     get_environment,
     read_answer,
@@ -36,7 +41,7 @@ def test_models_and_routes(server):
     with pytest.raises(openai.NotFoundError, match="there is org/embed"):
         server.openai.models.retrieve("other")
     assert server.http.get("/health").json() == {"status": "ok"}
-    check_error(server.http.get(f"/{SECRET}"), 404)
+    assert "/v1/chat/completions" in check_error(server.http.get(f"/{SECRET}"), 404)
     check_error(wrong := server.http.get("/v1/embeddings"), 405)
     assert wrong.headers["Allow"] == "POST"
     (garbled := server.connect()).sendall(b"no request\r\n\r\n")
@@ -111,6 +116,30 @@ def test_unfinished_bodies_are_bounded(server, monkeypatch):
     assert read_answer(server.begin("embeddings", withheld=1, content=b"{}"))[0] == 408
 
 
+@pytest.mark.parametrize("is_reused", [False, True])
+def test_unfinished_headers_have_a_time_limit(server, monkeypatch, is_reused):
+    def begin(data):
+        client = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
+        client.connect()
+        if is_reused:
+            client.request("GET", "/health")
+            client.getresponse().read()
+        client.sock.sendall(data)
+        return client.sock
+
+    monkeypatch.setattr(listening, "STALL_SECONDS", 0.5)
+    slow_body = server.begin("embeddings", withheld=1, json={"input": "a"})
+    silent, unfinished = begin(b"\r\n" * is_reused), begin(b"GET /health HTTP/1.1\r\n")
+    with begin(b"GET /health HTTP/1.1\r\nA: ") as trickling, contextlib.suppress(ConnectionError):
+        wait_until(lambda: trickling.send(b"a") and select.select([trickling], [], [], 0)[0])
+    assert read_answer(unfinished)[0] == 408
+    with silent:
+        assert silent.recv(1) == b""
+    # The limit ends with the headers.
+    slow_body.sendall(b"}")
+    assert read_answer(slow_body)[0] == 200
+
+
 def test_a_fault_of_the_server_is_logged_without_the_text(server, embedder, monkeypatch, caplog):
     def fail(texts, first):
         raise KeyError(texts)
@@ -130,6 +159,13 @@ def test_the_system_is_to_drop_a_client_that_stops_reading(monkeypatch):
         listener.accept()[0] as accepted,
     ):
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 1000
+
+
+def test_objects_can_be_collected_again_after_serving(monkeypatch):
+    monkeypatch.setattr(listening, "make_server", mock.Mock())
+    monkeypatch.setattr(listening, "signal", mock.Mock())
+    listening.serve(None, None, lambda: None)
+    assert gc.get_freeze_count() == 0
 
 
 def is_listening(server):
@@ -163,6 +199,17 @@ def test_the_command_takes_a_key_logs_nothing_and_finishes_its_requests(embedder
         assert read_answer(unfinished)[0] == 200
         assert server.process.communicate() == ("", "")
         assert server.process.returncode == 0
+
+
+def test_a_second_ctrl_c_ends_the_command_at_once(embedder):
+    with serve_by_command(embedder.folder) as server:
+        with server.begin("embeddings", withheld=1, json={"input": "a"}):
+            wait_until(lambda: server.measure("body_bytes"))
+            server.process.send_signal(signal.SIGINT)
+            wait_until(lambda: not is_listening(server))
+            server.process.send_signal(signal.SIGINT)
+            assert server.process.communicate() == ("", "")
+        assert server.process.returncode == -signal.SIGINT
 
 
 def test_the_command_refuses_bad_flags_before_it_builds(tmp_path):

@@ -13,7 +13,7 @@ from ..compiler.program import run_program
 from ..runtime.extras import require_extra
 from ..runtime.installation import PACKAGE
 from ..runtime.library import RunError
-from ..tasks.folder import BuiltFolder
+from ..tasks.folder import BuiltFolder, TaskKind
 from .options import BuildOptions
 from .source import Source
 from .staging import stage
@@ -90,6 +90,18 @@ def _find_whole(path: Path) -> BuiltFolder | None:
     except (RunError, OSError):
         return None
     return folder
+
+
+def find_task(source: Source, options: BuildOptions) -> TaskKind:
+    """Needs no PyTorch if the cache has the build, with or without the options of a decoder."""
+    inputs = _identify_inputs(source, options.samples)
+    no_context = dataclasses.replace(options, context=None)
+    for each in dict.fromkeys(
+        [options, no_context, dataclasses.replace(no_context, kv_cache=None)]
+    ):
+        if found := _find_whole(_locate(inputs, each)):
+            return found.task
+    return TaskKind(_import_pipeline(source).read_task(source))
 
 
 def build_cached(source: Source, options: BuildOptions, say: Say) -> BuiltFolder:

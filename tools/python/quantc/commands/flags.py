@@ -1,12 +1,13 @@
 """The flags that several commands share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 from ..builder.options import BuildOptions, KVCache, Weights
 from ..compiler.errors import ArgumentError
-from ..pretrained import find_built
+from ..pretrained import divide_options, find_built
 from ..tasks.folder import TaskKind
 from ..tasks.opening import open_task
 
@@ -42,10 +43,19 @@ def add_build_flags(
     return group
 
 
-def open_model(flags: argparse.Namespace, task: TaskKind | None, source: str | None = None) -> Any:
-    """Builds the source, by default that of the flags, for this task, unless it is built."""
+def open_model(flags: argparse.Namespace, task: TaskKind) -> Any:
+    return open_models(flags, task, [flags.source])[0]
+
+
+def open_models(
+    flags: argparse.Namespace, task: TaskKind | None, sources: Sequence[str]
+) -> list[Any]:
+    """Builds each source for this task, unless it is built."""
     if flags.threads < 0:
         raise ArgumentError("--threads cannot be negative")
     context, kv_cache = getattr(flags, "context", None), getattr(flags, "kv_cache", None)
     options = BuildOptions(flags.weights, flags.samples, task, context, kv_cache=kv_cache)
-    return open_task(find_built(source or flags.source, options), flags.threads)
+    return [
+        open_task(find_built(source, own), flags.threads)
+        for source, own in zip(sources, divide_options(sources, options), strict=True)
+    ]

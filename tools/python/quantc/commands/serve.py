@@ -11,7 +11,7 @@ from ..compiler.errors import ArgumentError
 from ..runtime.extras import require_extra
 from ..server import Settings, create_app
 from ..tasks.folder import TaskKind
-from .flags import add_build_flags, open_model
+from .flags import add_build_flags, open_models
 
 EXAMPLES = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -129,7 +129,7 @@ def run(flags: argparse.Namespace) -> None:
             warning = f"anyone who can reach this machine can use the server; set {_KEY_VARIABLE}"
             print(f"quantc: warning: {warning}", file=sys.stderr)
         task = flags.task and TaskKind(flags.task)
-        models = {name: open_model(flags, task, source) for name, source in sources.items()}
+        models = dict(zip(sources, open_models(flags, task, list(sources.values())), strict=True))
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         news = f"quantc: serving {', '.join(models)} at {url}"
         serve(create_app(models, settings), listener, lambda: print(news, flush=True))

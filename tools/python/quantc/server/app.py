@@ -66,7 +66,10 @@ class App:
             for method, path, handle in handlers
         ]
         routes.append(Route("/health", _Endpoint(self._report_health, None), methods=["GET"]))
-        self._router = Router(routes, redirect_slashes=False, lifespan=self._live)
+        self._router = Router(
+            routes, redirect_slashes=False, default=self._refuse_path, lifespan=self._live
+        )
+        self._paths = [route.path_format for route in routes]
         self._entry: ASGIApp = self._serve
         if self._access.origins:
             self._entry = CORSMiddleware(
@@ -92,7 +95,7 @@ class App:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = scope[_EXCHANGE] = Exchange(scope, receive, send, self._budget)
-        # With this, the router raises its 404 and 405, so they get the shape of other errors.
+        # With this, the router raises its 405, so that gets the shape of other errors.
         scope["app"], scope["route"] = self, None
         try:
             self._access.check_source(scope, exchange.headers)
@@ -118,6 +121,12 @@ class App:
             route = scope["route"].path_format if scope["route"] else ""
             status = exchange.status or _CLIENT_LEFT
             self._metrics.count_request(route, exchange.model, status, exchange.seconds)
+
+    async def _refuse_path(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._router.not_found(scope, receive, send)
+        message = f"this server has no such path; it has {', '.join(self._paths)}"
+        raise ApiError(message, HTTPStatus.NOT_FOUND)
 
     async def _chat(self, exchange: Exchange) -> None:
         fields = ChatFields.parse(await exchange.read_body())

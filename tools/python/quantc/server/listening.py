@@ -1,11 +1,14 @@
 """Runs the application in uvicorn, on a socket of its own, until a signal comes."""
 
+import asyncio
 import gc
 import logging
 import signal
 import socket
 import warnings
 from collections.abc import Callable
+from http import HTTPStatus
+from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -21,9 +24,18 @@ _LONGEST_HEAD_BYTES = 1 << 20
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn would gather a request's line and headers without limit, and refuse in plain text."""
+    """uvicorn sets no limit on the size or the time of headers, and refuses in plain text."""
 
     _head_bytes: int | None = None
+    _head_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_head_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_head_timer()
+        super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
         self._head_bytes = 0
@@ -31,22 +43,55 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
+        self._stop_head_timer()
         super().on_headers_complete()
 
     def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
+        # Any byte stops uvicorn's timer for an idle connection, even one that begins no request.
+        if not self.cycle or self.cycle.response_complete:
+            self._start_head_timer()
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _LONGEST_HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response("the request's headers are too long")
 
     def send_400_response(self, msg: str) -> None:
-        body = encode_json(ApiError(msg).describe())
+        self._refuse(ApiError(msg))
+
+    def _start_head_timer(self) -> None:
+        """Further bytes do not restart it, so headers cannot trickle in for ever."""
+        if not self._head_timer:
+            self._head_timer = self.loop.call_later(STALL_SECONDS, self._drop_stalled)
+
+    def _stop_head_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
+
+    def _drop_stalled(self) -> None:
+        if self._head_bytes is None or self.transport.is_closing():
+            self.transport.close()
+        else:
+            self._refuse(ApiError("the headers did not arrive", HTTPStatus.REQUEST_TIMEOUT))
+
+    def _refuse(self, error: ApiError) -> None:
+        body = encode_json(error.describe())
         self.transport.write(
-            b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
-            b"content-length: %d\r\nconnection: close\r\n\r\n%b" % (len(body), body)
+            b"HTTP/1.1 %d %b\r\n" % (error.status, error.status.phrase.encode())
+            + b"content-type: application/json\r\n"
+            + b"content-length: %d\r\nconnection: close\r\n\r\n%b" % (len(body), body)
         )
         self.transport.close()
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second Ctrl-C ends the process. uvicorn would print a traceback for each request."""
+        if self.should_exit and sig == signal.SIGINT:
+            signal.signal(sig, signal.SIG_DFL)
+            signal.raise_signal(sig)
+        super().handle_exit(sig, frame)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -79,7 +124,7 @@ def make_server(app: ASGIApp) -> uvicorn.Server:
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
-    return uvicorn.Server(config)
+    return _Server(config)
 
 
 def serve(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], None]) -> None:
@@ -94,5 +139,9 @@ def serve(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], None]) -
             signal.signal(number, server.handle_exit)
     # All that was loaded stays, so the collector need not stop requests to look through it.
     gc.freeze()
-    on_ready()
-    server.run([listener])
+    try:
+        on_ready()
+        server.run([listener])
+    finally:
+        # Otherwise libraries that a build has loaded report their objects as leaks at the exit.
+        gc.unfreeze()

@@ -42,6 +42,8 @@ class Constraint:
             cause = _shorten(self._matcher.get_error())
             if cause.startswith("NoExtension"):
                 cause = "the model has no token that could come next"
+            elif cause.startswith("oneOf"):
+                cause += "; use anyOf"
             raise RunError(f"the schema cannot be enforced: {cause}")
 
     def compute_mask(self) -> NDArray[np.uint8]:
