@@ -1,3 +1,4 @@
+#include "BatchVerifier.h"
 #include "ControlFlow.h"
 #include "KernelToNest.h"
 #include "Signature.h"
@@ -121,8 +122,9 @@ struct BuildPlan final : qc::impl::BuildPlanPassBase<BuildPlan> {
         return signalPassFailure();
       }
       // A generator was verified before it was batched, and no longer has the form of one.
+      SmallVector<RaggedLoopOp> loops = collectBatchLoops(function);
       if (!getTargetOf(function) || failed(verifyInputs(function)) ||
-          (collectBatchLoops(function).empty() && failed(verifyGenerator(function))))
+          failed(loops.empty() ? verifyGenerator(function) : verifyBatch(function, loops)))
         return signalPassFailure();
       OpBuilder builder(function);
       if (function == functions.front())
