@@ -14,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from .allocator import return_large_blocks
 from .errors import ApiError
 from .exchange import STALL_SECONDS, encode_json
 
@@ -139,6 +140,7 @@ def serve(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], None]) -
             signal.signal(number, server.handle_exit)
     # All that was loaded stays, so the collector need not stop requests to look through it.
     gc.freeze()
+    return_large_blocks()
     try:
         on_ready()
         server.run([listener])
