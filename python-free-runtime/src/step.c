@@ -134,7 +134,8 @@ static qc_status_t run_batches(qc_context_t *context, bool is_paused, int64_t de
   qc_status_t status = QC_OK;
   context->is_stepping = true;
   for (; !status && *finished; is_paused = false) {
-    if (!is_paused && ((status = plan_batch(context)) || stepping->run_count == 0))
+    status = is_paused ? QC_OK : plan_batch(context);
+    if (status || stepping->run_count == 0)
       break;
     status = is_paused ? qc_resume(context, count_milliseconds_until(deadline), finished)
                        : start_batch(context, deadline, finished);

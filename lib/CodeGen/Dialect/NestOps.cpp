@@ -144,8 +144,10 @@ LogicalResult plan::PackOp::verify() {
   if (getNestRank(*this) < 2) // C1
     return emitOpError("expects a nest of matrices");
   Type element = getSource().getType().getElement();
-  if ((getDepthCapacity() || getFirstColumn()) && !element.isF32() && !isHalf(element) &&
-      !(element.isSignlessInteger(8) && Access::of(getPanels()).getPlace() == Place::State)) // C2
+  bool canGrow =
+      element.isF32() || isHalf(element) ||
+      (element.isSignlessInteger(8) && Access::of(getPanels()).getPlace() == Place::State);
+  if ((getDepthCapacity() || getFirstColumn()) && !canGrow) // C2
     return emitOpError("can extend only a matrix of floats");
   return success();
 }
