@@ -14,7 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from .allocator import return_large_blocks
+from .allocator import return_free_pages, return_large_blocks
 from .errors import ApiError
 from .exchange import STALL_SECONDS, encode_json
 
@@ -141,6 +141,7 @@ def serve(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], None]) -
     # All that was loaded stays, so the collector need not stop requests to look through it.
     gc.freeze()
     return_large_blocks()
+    return_free_pages()
     try:
         on_ready()
         server.run([listener])
