@@ -207,12 +207,12 @@ def test_ctc_has_the_text_of_transformers(ctc_folder, ctc):
 
 @pytest.mark.parametrize("seconds", [29.98, 30, 30.02, 55, 55.02, 83])
 def test_ctc_chunks_give_each_frame_once(seconds):
-    def model(samples):
-        return np.eye(4)[samples[:, :-80][:, 319::320].astype(int)]
+    def run(inputs, on_pause):
+        return [np.eye(4)[inputs[0][:, :-80][:, 319::320].astype(int)]]
 
     tokens = np.random.default_rng(0).integers(4, size=round(seconds * 50))
     pieces = ["", " ", "a", "b"]
-    decoder = CtcDecoder(model, CtcSettings(RATE, 320, pieces))
+    decoder = CtcDecoder(SimpleNamespace(run=run), CtcSettings(RATE, 320, pieces))
     recording = Recording(tokens.repeat(320).astype(np.float32), RATE)
     segments = list(decoder.decode(recording, None, None, timestamps=False))
     expected = "".join(pieces[token] for token, _ in itertools.groupby(tokens[:-1]))
